@@ -1,0 +1,119 @@
+"""ONNX Runtime."""
+
+import ctypes
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import onnx
+
+from graphcert import Description, Numerics, SetupError, Unsupported
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at import; a vendor's models are secret
+
+import onnxruntime as ort
+from onnxruntime.capi import onnxruntime_pybind11_state as errors
+
+_LEVELS = {
+    "off": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
+    "basic": ort.GraphOptimizationLevel.ORT_ENABLE_BASIC,
+    "extended": ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
+    "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
+}
+_CPU = "CPUExecutionProvider"
+
+
+class OnnxRuntime:
+    def __init__(self, provider: str = "cpu", optimization: str = "all") -> None:
+        available = {name.removesuffix("ExecutionProvider").lower(): name for name in ort.get_available_providers()}
+        short = provider.lower().removesuffix("executionprovider")
+        if short not in available:
+            raise SetupError(f"this build has no provider {provider!r}; choose from {', '.join(available)}")
+        if optimization not in _LEVELS:
+            raise SetupError(f"unknown optimization {optimization!r}; choose from {', '.join(_LEVELS)}")
+        self._provider = available[short]
+        self._options = ort.SessionOptions()
+        self._options.graph_optimization_level = _LEVELS[optimization]
+        self._options.intra_op_num_threads = 1  # faster on small graphs
+        self._options.log_severity_level = 3
+        if self._provider != _CPU:
+            self._options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        self._opset = self._highest_opset()
+
+    def describe(self) -> Description:
+        # The CPU kernels work on 16-bit floats in float32, which is also how they convert to them.
+        on_cpu = Numerics(accumulator="float32", casts_via_float32=True, repeatable=True)
+        numerics = on_cpu if self._provider == _CPU else Numerics()
+        return Description(version=ort.__version__, device=self._provider, opset=self._opset, numerics=numerics)
+
+    def compile(self, model: onnx.ModelProto) -> Callable[[dict[str, Any]], dict[str, Any]]:
+        with _typed_refusals():
+            session = self._session(model)
+        names = [output.name for output in session.get_outputs()]
+
+        def run(inputs: dict[str, Any]) -> dict[str, Any]:
+            with _typed_refusals():
+                values = session.run_with_ort_values(names, {name: _to_ort(array) for name, array in inputs.items()})
+            return {name: _from_ort(value) for name, value in zip(names, values, strict=True)}
+
+        return run
+
+    def _session(self, model: onnx.ModelProto) -> Any:
+        session = ort.InferenceSession(
+            model.SerializeToString(), self._options, [self._provider], enable_fallback=False
+        )
+        if self._provider not in session.get_providers():
+            raise SetupError(f"{self._provider} did not start, and onnxruntime fell back to the CPU")
+        return session
+
+    def _highest_opset(self) -> int:
+        refusal = None
+        for opset in range(onnx.defs.onnx_opset_version(), 10, -1):
+            version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)], ignore_unknown=True)
+            header = f'<ir_version: {version}, opset_import: ["" : {opset}]>'
+            try:
+                self._session(onnx.parser.parse_model(header + "probe (float[2] x) => (float[2] y) { y = Add(x, x) }"))
+            except (errors.Fail, errors.InvalidArgument, errors.NotImplemented) as error:
+                refusal = error
+            else:
+                return opset
+        raise SetupError(f"{self._provider} cannot even add two tensors: {refusal}")
+
+
+@contextmanager
+def _typed_refusals() -> Iterator[None]:
+    try:
+        yield
+    except errors.NotImplemented as error:
+        raise Unsupported(error) from error
+    except (errors.Fail, errors.InvalidArgument, errors.InvalidGraph) as error:
+        known = (
+            "not a registered function/op",
+            "fallback to CPU EP has been explicitly disabled",
+            "Unsupported model IR",
+        )
+        if any(text in str(error) for text in known):
+            raise Unsupported(error) from error
+        raise
+
+
+def _to_ort(array: Any) -> Any:
+    if array.dtype.isbuiltin == 1:
+        return ort.OrtValue.ortvalue_from_numpy(array)
+    if not hasattr(ort.OrtValue, "ortvalue_from_numpy_with_onnx_type"):
+        raise Unsupported(f"this version's Python interface cannot feed {array.dtype}")
+    code = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(f"uint{8 * array.itemsize}"), code)
+
+
+def _from_ort(value: Any) -> Any:
+    if value.element_type() < onnx.TensorProto.BFLOAT16:
+        return value.numpy()
+    if not hasattr(value, "tensor_size_in_bytes"):
+        raise Unsupported(f"this version's Python interface cannot return {value.data_type()}")
+    content = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes()) if np.prod(value.shape()) else b""
+    return onnx.numpy_helper.to_array(
+        onnx.TensorProto(data_type=value.element_type(), dims=value.shape(), raw_data=content)
+    )

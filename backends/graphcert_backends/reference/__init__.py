@@ -1,0 +1,43 @@
+"""The plain implementation: each tensor in its own type, one node after another, with no compiler in between."""
+
+from collections.abc import Callable
+
+import onnx
+
+import graphcert
+from graphcert import Description, Feature, Numerics, Program, Unsupported
+from graphcert.toolkit import Array, Arrays, CannotJudge, Evaluator, Graph
+from graphcert_backends.reference.session import ReferenceSession
+
+_FEATURES = frozenset(
+    {
+        *(Feature.TRAINING, Feature.ACCUMULATION, Feature.REPLICATION),
+        *(Feature.HISTOGRAM_SCALING, Feature.BACKOFF_SCALING),
+        *(Feature.SEED, Feature.GENERATOR_STATE, Feature.STOCHASTIC_ROUNDING),
+    }
+)
+
+
+class Reference:
+    def describe(self) -> Description:
+        return Description(
+            version=graphcert.__version__,
+            device="cpu",
+            opset=onnx.defs.onnx_opset_version(),
+            features=_FEATURES,
+            numerics=Numerics(accumulator="float32", repeatable=True),
+        )
+
+    def compile(self, model: onnx.ModelProto) -> Callable[[Arrays], dict[str, Array]]:
+        evaluator = Evaluator()
+
+        def run(inputs: Arrays) -> dict[str, Array]:
+            try:
+                return evaluator.outputs(Graph.from_model(model), inputs)
+            except CannotJudge as gap:
+                raise Unsupported(gap) from gap
+
+        return run
+
+    def open(self, program: Program) -> ReferenceSession:
+        return ReferenceSession(program)

@@ -1,0 +1,1 @@
+"""The generated and the pinned cases of each family."""

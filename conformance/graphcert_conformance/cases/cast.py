@@ -1,0 +1,231 @@
+"""Cases for casts and quantisation."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from graphcert import Observe, Program, Unsupported
+from graphcert.generate import optimizers, programs
+from graphcert.generate.graphs import defined_for, graph_case, named_model, operand
+from graphcert.generate.networks import Layers
+from graphcert.interface import names
+from graphcert.interface.arrays import Array
+from graphcert.interface.cases import GraphCase, Run, TrainingCase
+from graphcert.ops.builder import Builder, Tensor
+from graphcert.tensors import values
+from graphcert.tensors.draw import Draw
+from graphcert.tensors.rounding import store
+from graphcert.tensors.types import BOOL, FLOAT16, FLOAT32, INT8, INT32, INTEGERS, TYPES, ElementType
+
+Function = Callable[[Tensor], Tensor]
+
+
+def _through(*targets: ElementType) -> Function:
+    return lambda x: reduce(lambda tensor, target: tensor.op("Cast", to=target.code), targets, x)
+
+
+def _on_sample(draw: Draw, function: Function, pool: Array) -> GraphCase:
+    """An elementwise function on some of the values for which it is defined."""
+    shape = values.vector_shape(draw)
+    sample = draw.bulk().choice(defined_for(function, pool, draw), math.prod(shape)).reshape(shape)
+    return _on(draw, function, sample, constant=draw.boolean(0.3))
+
+
+def _on(draw: Draw, function: Function, sample: Array, constant: bool) -> GraphCase:
+    return graph_case(function(operand(Builder(draw.opset), "x", sample, constant)).named("y"))
+
+
+def _on_all(draw: Draw, function: Function, pool: Array) -> Iterator[GraphCase]:
+    defined = defined_for(function, pool, draw)
+    return (_on(draw, function, defined, constant) for constant in (False, True))
+
+
+def _whole_pool(draw: Draw, source: ElementType, targets: Sequence[ElementType]) -> Array:
+    return values.every_value(source) if source.bits <= 16 else values.awkward(draw.bulk(), source, targets, 1024)
+
+
+def pair(draw: Draw, source: ElementType, target: ElementType) -> GraphCase:
+    return _on_sample(draw, _through(target), values.awkward(draw.bulk(), source, [target]))
+
+
+def whole_pair(draw: Draw, source: ElementType, target: ElementType) -> Iterator[GraphCase]:
+    """Every value of a source of up to 16 bits; all edges and thousands of ties of a wider one."""
+    return _on_all(draw, _through(target), _whole_pool(draw, source, [target]))
+
+
+def chain(draw: Draw, via: str) -> GraphCase:
+    kinds = {"integer": INTEGERS, "float": [t for t in TYPES if t.is_float], "bool": [BOOL], "any": TYPES}
+    middle = [draw.choice(kinds[via]) for _ in range(draw.integer(2, 3) if via == "any" else 1)]
+    source, last = (draw.choice(kinds[draw.choice(("float", "float", "integer", "bool"))]) for _ in range(2))
+    return _on_sample(draw, _through(*middle, last), values.awkward(draw.bulk(), source, [*middle, last]))
+
+
+def chain_ends(draw: Draw, via: str) -> Iterator[GraphCase]:
+    """A chain with one common type of the kind in the middle, between the commonest types at either end."""
+    middle = {"integer": [INT32], "float": [FLOAT32], "bool": [BOOL], "any": [INT32, FLOAT16]}[via]
+    for source, last in ((FLOAT32, FLOAT32), (FLOAT32, BOOL), (INT32, INT32), (FLOAT32, INT8)):
+        function = _through(*middle, last)
+        yield _on(draw, function, defined_for(function, values.awkward(draw.bulk(), source, middle), draw), False)
+
+
+_AFTER_NARROWING: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "widen": lambda x, narrow: narrow.cast(x.type),
+    "residue": lambda x, narrow: x - narrow.cast(x.type),
+    "compare": lambda x, narrow: narrow.cast(x.type).op("Equal", x),
+    "truncate": lambda x, narrow: (narrow.cast(x.type) * 2**14).cast(INT32),
+}
+
+
+def narrowing(draw: Draw, source: ElementType, target: ElementType, use: str | None = None) -> GraphCase:
+    after = _AFTER_NARROWING[use or draw.choice(list(_AFTER_NARROWING))]
+    pool = values.ordinary(draw.bulk(), source, [256])
+    return _on_sample(draw, lambda x: after(x, x.cast(target)), pool)
+
+
+def round_trip(draw: Draw, source: ElementType, target: ElementType) -> Iterator[GraphCase]:
+    return _on_all(draw, _through(target, source), values.awkward(draw.bulk(), source, [target]))
+
+
+def _streamed(draw: Draw, function: Function, *streams: Array) -> TrainingCase:
+    """An inference program that takes one run for each stream of shape [B, ...]."""
+    builder = Builder(draw.opset)
+    y = function(builder.input("x", streams[0][0])).named("y")
+    program = Program(named_model([y], builder), observe={"y": Observe()}, steps=len(streams[0]))
+    return TrainingCase(program, [Run({"x": stream[:, None, None]}) for stream in streams])
+
+
+def _times(factor: float, through: ElementType) -> Function:
+    return lambda x: (x.cast(through) * factor).cast(x.type)
+
+
+def stream(draw: Draw, byte: ElementType) -> TrainingCase:
+    function = _times(draw.choice((1, 2, 5, 0.5, 3)), draw.choice((FLOAT16, FLOAT32)))
+    pool, shape = (
+        defined_for(function, values.every_value(byte), draw),
+        (draw.integer(1, 4), *values.vector_shape(draw)),
+    )
+    return _streamed(draw, function, *draw.bulk().choice(pool, (draw.integer(1, 3), *shape)))
+
+
+def times_five(draw: Draw, byte: ElementType) -> Iterator[TrainingCase]:
+    function = _times(5, FLOAT16)
+    yield _streamed(draw, function, defined_for(function, values.every_value(byte), draw)[None])
+
+
+def gradient(draw: Draw) -> TrainingCase:
+    """A weight that reaches the loss twice: through float casts, and through an integer."""
+    layers = Layers(draw, draw.choice(("float32", "master", "float16")))
+    hidden = layers.matmul(layers.input((draw.integer(1, 3), draw.integer(1, 5))), draw.integer(1, 5))
+    stepped = layers.activation((hidden * 4).cast(draw.choice((INT8, INT32))).cast(FLOAT32))
+    smooth = layers.activation(hidden.cast(FLOAT16 if hidden.type is FLOAT32 else FLOAT32)).cast(FLOAT32)
+    net = layers.with_loss(layers.identity_loss(smooth + stepped * 8))
+    program = programs.watched_program(net, optimizers.optimizer(draw, "sgd"))
+    observe = {**program.observe, **dict.fromkeys((*net.activations, names.gradient("x")), Observe())}
+    program = replace(program, observe=observe)
+    return TrainingCase(program, programs.history(draw, program, 1))
+
+
+def _byte_operands(draw: Draw, byte: ElementType, shape: Sequence[int]) -> Array:
+    """Small enough for the sum of two to fit."""
+    return np.asarray(draw.bulk().integers(byte.lowest // 2, byte.highest // 2 + 1, shape)).astype(byte.dtype)
+
+
+def byte_sum(draw: Draw, byte: ElementType) -> GraphCase:
+    builder, shape = Builder(draw.opset), values.vector_shape(draw)
+    x = builder.input("x", _byte_operands(draw, byte, shape))
+    other = operand(builder, "c", _byte_operands(draw, byte, draw.choice((shape, shape[-1:], ()))), draw.boolean())
+    return graph_case((x + other).named("y"))
+
+
+def byte_sum_program(draw: Draw, byte: ElementType) -> TrainingCase:
+    shape = values.vector_shape(draw)
+    other = _byte_operands(draw, byte, shape)
+    return _streamed(draw, lambda x: x + other, _byte_operands(draw, byte, (1, *shape)))
+
+
+def control_program(case: TrainingCase) -> TrainingCase:
+    """The same bytes streamed in and out, with casts only."""
+    draw = Draw.seeded(0, case.program.model.opset_import[0].version)
+    streams = [values[:, 0, 0] for event in case.history if isinstance(event, Run) for values in event.inputs.values()]
+    return _streamed(draw, lambda x: x.cast(FLOAT16).cast(x.type), *streams[:1])
+
+
+class _Quantizer:
+    """A shape, and a scale and a zero point for it: per tensor or per axis, each fed or constant."""
+
+    def __init__(self, draw: Draw, real: ElementType, stored: ElementType, shape: tuple[int, ...], plain: bool) -> None:
+        needed = 21 if stored.bits == 16 else 13 if real is FLOAT32 else 19
+        if draw.opset < needed:
+            raise Unsupported(f"quantising {real} to {stored} needs opset {needed}")
+        self.builder, self.bulk, self.shape, self.real, self.stored = (
+            Builder(draw.opset),
+            draw.bulk(),
+            shape,
+            real,
+            stored,
+        )
+        self.attributes: dict[str, int] = {}
+        size, self.spread = (), ()  # type: tuple[int, ...], tuple[int, ...]
+        if shape and not plain and draw.boolean(0.4):
+            axis = self.attributes["axis"] = draw.integer(-len(shape), len(shape) - 1)
+            size, self.spread = (shape[axis],), (shape[axis], *[1] * (len(shape) - 1 - axis % len(shape)))
+        # With a power of two the quotient is exact, and only then can a tie be judged.
+        scales = (
+            np.exp2(self.bulk.integers(-6, 1, size))
+            if plain or not draw.boolean(0.3)
+            else self.bulk.uniform(0.01, 1, size)
+        )
+        zeros = self.bulk.integers(stored.lowest // 2, stored.highest // 2, size) | 1 - (
+            not plain and draw.boolean(0.25)
+        )
+        self.scale = operand(self.builder, "scale", store(np.asarray(scales), real), not draw.boolean(0.3))
+        self.zero = operand(self.builder, "zero", np.asarray(zeros).astype(stored.dtype), not draw.boolean(0.3))
+
+    def reals(self, steps: Array) -> Array:
+        """The numbers that fall on these steps of the stored type, before rounding."""
+        scale, zero = (part.example.astype(np.float64).reshape(self.spread) for part in (self.scale, self.zero))
+        return store((steps - zero) * scale, self.real)
+
+    def drawn_reals(self) -> Array:
+        """Ties, values between steps, and values just and far beyond the range."""
+        stored, bulk, shape = self.stored, self.bulk, self.shape
+        steps = bulk.integers(stored.lowest - 4, stored.highest + 5, shape) + bulk.choice(
+            [0, 0.5, 0.5, 0.25, 0.7], shape
+        )
+        far = bulk.choice([-1, 1], shape) * np.exp2(bulk.uniform(stored.bits, 40, shape))
+        reals = self.reals(np.where(bulk.random(shape) < 0.1, far, steps)).astype(np.float64)
+        return store(np.clip(reals, self.real.lowest, self.real.highest), self.real)
+
+    def quantize(self, x: Tensor) -> Tensor:
+        return x.op("QuantizeLinear", self.scale, self.zero, **self.attributes)
+
+    def dequantize(self, x: Tensor) -> Tensor:
+        return x.op("DequantizeLinear", self.scale, self.zero, **self.attributes)
+
+
+def quantize(draw: Draw, real: ElementType, stored: ElementType, back: bool = False) -> GraphCase:
+    quantizer = _Quantizer(draw, real, stored, values.vector_shape(draw), plain=False)
+    y = quantizer.quantize(operand(quantizer.builder, "x", quantizer.drawn_reals(), draw.boolean(0.3)))
+    return graph_case((quantizer.dequantize(y) if back else y).named("y"))
+
+
+def every_tie(draw: Draw, real: ElementType, stored: ElementType) -> Iterator[GraphCase]:
+    steps = np.arange(2 * stored.lowest - 8, 2 * stored.highest + 9) / 2
+    quantizer = _Quantizer(draw, real, stored, steps.shape, plain=True)
+    yield graph_case(quantizer.quantize(quantizer.builder.input("x", quantizer.reals(steps))).named("y"))
+
+
+def dequantize(draw: Draw, stored: ElementType, real: ElementType) -> GraphCase:
+    shape = values.vector_shape(draw)
+    quantizer = _Quantizer(draw, real, stored, shape, plain=False)
+    steps = values.any_bits(quantizer.bulk, stored, math.prod(shape)).reshape(shape)
+    return graph_case(quantizer.dequantize(operand(quantizer.builder, "x", steps, draw.boolean(0.3))).named("y"))
+
+
+def every_step(draw: Draw, stored: ElementType, real: ElementType) -> Iterator[GraphCase]:
+    steps = values.every_value(stored)
+    quantizer = _Quantizer(draw, real, stored, steps.shape, plain=True)
+    yield graph_case(quantizer.dequantize(quantizer.builder.input("x", steps)).named("y"))

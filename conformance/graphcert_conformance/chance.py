@@ -1,0 +1,172 @@
+"""Reading random results as events with known chances, for the statistical checks."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphcert.interface import names
+from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.cases import Run
+from graphcert.ops.evaluate import Evaluator
+from graphcert.ops.graph import Graph, Node
+from graphcert.oracle.evidence import Evidence
+from graphcert.oracle.statistics import RISK, require_distribution, require_independent, require_rate
+from graphcert.oracle.transcript import Transcript
+from graphcert.tensors.rounding import as_float64, round_to, spacing
+from graphcert.tensors.types import FLOAT16, FLOAT64, type_of
+
+# With fewer draws than this, a check on rates or independence would notice too little to count.
+ENOUGH_DRAWS = 4096
+
+
+@dataclass(frozen=True)
+class Events:
+    """Whether each of a tensor's draws came out one way, and the chance that it would. `groups` sorts them by kind."""
+
+    name: str
+    happened: Array
+    chances: Array
+    groups: Array
+
+
+def require_lawful(streams: list[Events], rule: str) -> Evidence:
+    """In each group of each tensor, and in each group of all together, events happen at their rate."""
+    evidence = Evidence()
+    for stream in (*streams, _joined(streams)) if streams else ():
+        for group in np.unique(stream.groups):
+            chosen = stream.groups == group
+            evidence += require_rate(stream.name, stream.happened[chosen], stream.chances[chosen], rule)
+    return evidence.telling_if(sum(stream.happened.size for stream in streams) >= ENOUGH_DRAWS)
+
+
+def require_unrelated(streams: list[Events], rule: str) -> Evidence:
+    if not streams:
+        return Evidence(telling=False)
+    together = _joined(streams)
+    evidence = require_independent(together.name, together.happened - together.chances, rule)
+    return evidence.telling_if(together.happened.size >= ENOUGH_DRAWS)
+
+
+def must_differ(streams: list[Events]) -> bool:
+    """Whether two independent draws of these events are all but sure to differ somewhere."""
+    return sum(float(np.log(s.chances**2 + (1 - s.chances) ** 2).sum()) for s in streams) < math.log(RISK)
+
+
+def _joined(streams: list[Events]) -> Events:
+    happened, chances, groups = (
+        np.concatenate([getattr(stream, field).ravel() for stream in streams])
+        for field in ("happened", "chances", "groups")
+    )
+    return Events(", ".join(stream.name for stream in streams), happened, chances, groups)
+
+
+def _kept(name: str, mask: Array, ratio: Array) -> Events:
+    return Events(name, mask, np.full(mask.shape, 1 - float(ratio)), np.zeros(mask.shape, int))
+
+
+def mask_events(transcript: Transcript) -> list[Events]:
+    program = transcript.case.program
+    graph = Graph.from_model(program.model)
+    return [
+        _kept(node.outputs[1], np.concatenate(transcript.series(node.outputs[1])), graph.constants[node.inputs[1]])
+        for node in graph.nodes
+        if node.op == "Dropout" and node.outputs[1] in program.observe
+    ]
+
+
+def _rounded_up(name: str, exact: Array, results: Array) -> Events:
+    """Grouped by sign and by chance, since a bias towards zero or towards the nearest averages out over all."""
+    lower = round_to(exact, FLOAT16, "down")
+    chances = (exact - lower) / spacing(exact, FLOAT16)
+    # Subnormals are left to the bounds, as a backend may declare that it flushes them. Such places get no surprise.
+    drawn = np.abs(exact) >= FLOAT16.smallest_normal
+    groups = np.where(drawn, 4 * (exact < 0) + np.floor(4 * chances), -1).astype(int)
+    return Events(name, drawn & (as_float64(results) > lower), np.where(drawn, chances, 0.0), groups)
+
+
+def rounding_events(transcript: Transcript) -> list[Events]:
+    """Of the observed float16 results of elementwise nodes whose operands are fed or constant."""
+    program = transcript.case.program
+    graph, runs = (
+        Graph.from_model(program.model),
+        [event for event in transcript.case.history if isinstance(event, Run)],
+    )
+    given = {**graph.constants, **{name: np.concatenate([run.inputs[name] for run in runs]) for name in graph.inputs}}
+    unrounded, streams = Evaluator(FLOAT64, rounding=lambda values, type_: values), []
+    for node in graph.nodes:
+        name, is_direct = node.outputs[0], set(node.inputs) <= set(given) - set(program.weights)
+        if node.op in ("Add", "Cast", "Mul") and is_direct and name in program.observe:
+            results = np.concatenate(transcript.series(name))
+            (exact,) = unrounded.node(node, [given[operand] for operand in node.inputs])
+            if results.dtype == np.float16 and exact.shape == results.shape:
+                streams.append(_rounded_up(name, exact, results))
+    return streams
+
+
+def update_events(transcript: Transcript) -> Iterator[Events]:
+    """Of float16 weights under SGD that has only a learning rate, and one micro-batch a step."""
+    program = transcript.case.program
+    optimizer, start = program.optimizer, program.state()
+    if optimizer is None or optimizer.kind != "sgd" or program.accumulation * program.replicas > 1 or program.scaling:
+        return
+    for weight in program.weights:
+        h = {key: hyperparameter.value for key, hyperparameter in optimizer.for_weight(weight).items()}
+        is_plain = (h["wd"], h["mm"], h["dm"], h["vs"], optimizer.loss_scale.value) == (0, 0, 0, 1, 1)
+        if is_plain and start[weight].dtype == np.float16:
+            after, gradient = (
+                np.concatenate(transcript.series(name))[:, 0, 0] for name in (weight, names.gradient(weight))
+            )
+            before = np.concatenate([start[weight][None], after[:-1]])
+            yield _rounded_up(weight, as_float64(before) - h["lr"] * as_float64(gradient), after)
+
+
+def _cumulative(node: Node, x: Array) -> Array:
+    if "Uniform" in node.op:
+        return np.asarray(np.clip((x - node.get("low", 0.0)) / (node.get("high", 1.0) - node.get("low", 0.0)), 0, 1))
+    standard = (x - node.get("mean", 0.0)) / (node.get("scale", 1.0) * math.sqrt(2))
+    return np.asarray((1 + np.vectorize(math.erf, otypes=[float])(standard)) / 2)
+
+
+def _returned_random_nodes(graph: Graph) -> list[Node]:
+    random = (node for node in graph.nodes if node.op.startswith("Random") or node.op in ("Bernoulli", "Dropout"))
+    return [node for node in random if node.outputs[-1] in graph.outputs]
+
+
+def require_distributions(graph: Graph, inputs: Arrays, outputs: Arrays) -> Evidence:
+    evidence = Evidence()
+    for node in _returned_random_nodes(graph):
+        samples = outputs[node.outputs[-1]]
+        if node.op.startswith("Random"):
+            values = as_float64(samples)
+            # A draw may be made in the result's type, then scaled and shifted in it.
+            reach = max(abs(node.get(key, 1.0)) for key in ("low", "high", "mean", "scale"))
+            resolution = 2 * spacing(np.maximum(np.abs(values), reach), type_of(samples))
+            evidence += require_distribution(node.outputs[0], values, lambda x, n=node: _cumulative(n, x), resolution)  # type: ignore[misc]
+        else:
+            evidence += require_lawful(
+                [_node_events(graph, node, inputs, outputs)], "random nodes have the stated distribution"
+            )
+    return evidence.telling_if(evidence.elements >= ENOUGH_DRAWS)
+
+
+def node_events(graph: Graph, inputs: Arrays, outputs: Arrays) -> list[Events]:
+    """Of the random nodes that must be independent: all but those with a `seed` that another has too."""
+    nodes = _returned_random_nodes(graph)
+    seeds = [node.get("seed") for node in nodes]
+    unique = [node for node in nodes if node.get("seed") is None or seeds.count(node.get("seed")) == 1]
+    return [_node_events(graph, node, inputs, outputs) for node in unique]
+
+
+def _node_events(graph: Graph, node: Node, inputs: Arrays, outputs: Arrays) -> Events:
+    name, given = node.outputs[-1], {**graph.constants, **inputs}
+    if node.op == "Dropout":
+        return _kept(name, outputs[name], given[node.inputs[1]])
+    values = as_float64(outputs[name])
+    if node.op == "Bernoulli":
+        chances = as_float64(given[node.inputs[0]])
+        return Events(name, values > 0, chances, np.floor(4 * chances).astype(int))
+    # Against their own median, so that a wrong distribution is not also reported as dependence.
+    above = values > np.median(values)
+    return Events(name, above, np.full(values.shape, above.mean()), np.zeros(values.shape, int))

@@ -1,0 +1,45 @@
+"""Comparing two sessions on one program."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from graphcert import Program
+from graphcert.interface.arrays import Array
+from graphcert.interface.cases import Run
+from graphcert.oracle.judge import require_identical
+from graphcert.oracle.transcript import Transcript
+from graphcert.testing import Backend, Evidence, TrainingCase
+
+# A program made only of these has no sum whose order could change.
+_ORDERLESS = {"Add", "Cast", "Identity", "Mul", "Sub"}
+
+
+def without(case: TrainingCase, *kinds: type) -> TrainingCase:
+    return replace(case, history=[event for event in case.history if not isinstance(event, kinds)])
+
+
+def masks_of(program: Program) -> list[str]:
+    """The observed masks of the program's Dropout nodes."""
+    nodes = (node for node in program.model.graph.node if node.op_type == "Dropout")
+    return [mask for node in nodes for mask in node.output[1:] if mask in program.observe]
+
+
+def repeating(backend: Backend, program: Program) -> list[str]:
+    """The observed tensors that must come out the same when the program runs again from the same state and seed."""
+    if backend.description.numerics.repeatable or {node.op_type for node in program.model.graph.node} <= _ORDERLESS:
+        return list(program.observe)
+    return masks_of(program)
+
+
+def require_same_runs(backend: Backend, actual: Transcript, expected: Transcript, rule: str) -> Evidence:
+    """The runs of two sessions agree bit for bit, as far as this backend can be held to that."""
+    evidence, program = Evidence(), expected.case.program
+    for index, (ours, theirs) in enumerate(zip(_runs(actual), _runs(expected), strict=True)):
+        for name in repeating(backend, program):
+            evidence += require_identical(name, ours[name], theirs[name], step=index * program.steps, rule=rule)
+    return evidence
+
+
+def _runs(transcript: Transcript) -> Iterator[dict[str, Array]]:
+    pairs = zip(transcript.case.history, transcript.answers, strict=True)
+    return (dict(answer.tensors) for event, answer in pairs if isinstance(event, Run))

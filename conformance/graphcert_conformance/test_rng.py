@@ -1,0 +1,238 @@
+"""Seeds and generator state, dropout, stochastic rounding, and random nodes in plain graphs."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from graphcert import Feature, SessionError
+from graphcert.generate.networks import PRECISIONS
+from graphcert.interface.errors import Cause
+from graphcert.ops.graph import Graph
+from graphcert.oracle.judge import judge_graph, lenient
+from graphcert.oracle.transcript import Transcript
+from graphcert.running.checks import check_training, read
+from graphcert.running.play import Player, play
+from graphcert.testing import Backend, Evidence, Failure, GraphCase, Reload, Reseed, Run, TrainingCase, requirement
+from graphcert_conformance import chance
+from graphcert_conformance.cases import rng as cases
+from graphcert_conformance.comparing import repeating, require_same_runs, without
+
+SEEDS = {Feature.SESSIONS, Feature.SEED}
+ROUNDING = {Feature.STOCHASTIC_ROUNDING}
+STATE = {*SEEDS, *ROUNDING, Feature.GENERATOR_STATE}
+
+few_masks = partial(cases.masks, size=256)
+few_roundings = partial(cases.roundings, size=1024)
+
+
+def seeded_training(source: str) -> set[Feature]:
+    return {Feature.TRAINING, *SEEDS, *(() if source == cases.DROPOUT else ROUNDING)}
+
+
+@requirement(
+    "rng.seed-before-prepare",
+    over=(cases.DROPOUT, cases.ROUNDING),
+    needs=seeded_training,
+    cases=cases.random_training,
+    pinned=cases.rounded_normalisation,
+    share=0.25,
+)
+def test_seed_before_prepare(backend: Backend, case: TrainingCase) -> Evidence:
+    """Setting the seed before `prepare` is an error that says so; after it, it works, with no random operator too."""
+    with Player(backend, case.program, prepare=False) as player:
+        try:
+            player.session.set_seed(1)
+        except SessionError as error:
+            if "prepar" not in str(error).lower():
+                raise Failure(Cause.WRONG_VALUE, f"the error does not mention preparing: {error}") from None
+        else:
+            raise Failure(Cause.NOT_REFUSED, "a seed was accepted before `prepare`")
+        player.session.prepare()
+        transcript = player.play(*case.history)
+    return read(backend, transcript).evidence
+
+
+@requirement("rng.seed-advances", needs=SEEDS, cases=few_masks, share=0.5)
+def test_seed_advances(backend: Backend, case: TrainingCase) -> Evidence:
+    """The seed has 64 bits and advances as the program runs; set in a new session, it continues the stream."""
+    runs, history, seeds = [event for event in case.history if isinstance(event, Run)], [], []
+    with Player(backend, case.program) as player:
+        player.play(*(event for event in case.history if isinstance(event, Reseed)))
+        for run in runs:
+            seeds.append(player.session.get_seed())
+            player.play(run)
+        transcript = player.play()
+        if not all(0 <= seed < 2**64 for seed in seeds) or len({*seeds, player.session.get_seed()}) <= len(runs):
+            raise Failure(Cause.WRONG_VALUE, f"the seed must be a new 64-bit number before each run, but was {seeds}")
+    for seed, run in zip(seeds, runs, strict=True):
+        history += [Reload(), Reseed(seed), run]
+    continued = play(backend, replace(case, history=history))
+    evidence = require_same_runs(backend, continued, transcript, "a seed that was read continues the stream")
+    return read(backend, transcript).evidence + evidence
+
+
+def _require_different(name: str, first: list[chance.Events], second: list[chance.Events], what: str) -> Evidence:
+    if not chance.must_differ(first):
+        return Evidence(telling=False)
+    if all(np.array_equal(a.happened, b.happened) for a, b in zip(first, second, strict=True)):
+        raise Failure(Cause.WRONG_VALUE, f"{name} are the same {what}", rule="different seeds give different draws")
+    return Evidence.checked()
+
+
+def _under_other_seeds(backend: Backend, case: TrainingCase) -> list[Transcript]:
+    """With the lowest and with the highest bit of each seed flipped."""
+    histories = ([Reseed(e.seed ^ bit) if isinstance(e, Reseed) else e for e in case.history] for bit in (1, 2**63))
+    is_seeded = isinstance(case.history[0], Reseed)
+    return [play(backend, replace(case, history=history)) for history in histories if is_seeded]
+
+
+@requirement("rng.seed-repeats", needs=SEEDS, cases=few_masks, share=0.5)
+def test_seed_repeats(backend: Backend, case: TrainingCase) -> Evidence:
+    """The same seed gives the same masks, and a seed that differs in any bit gives others."""
+    transcript = play(backend, case)
+    evidence, others = read(backend, transcript).evidence, _under_other_seeds(backend, case)
+    if others:
+        evidence += require_same_runs(backend, play(backend, case), transcript, "one seed gives one stream")
+    for other in others:
+        evidence += _require_different("the masks", *map(chance.mask_events, (transcript, other)), "under another seed")
+    return evidence.telling_if(bool(others))
+
+
+@requirement("rng.seed-resets-state", needs=STATE, cases=few_roundings, share=0.5)
+def test_seed_resets_state(backend: Backend, case: TrainingCase) -> Evidence:
+    """Setting the seed resets the generator state, so the same roundings come again in the same session."""
+    if not isinstance(case.history[0], Reseed) or case.program.optimizer:
+        return Evidence(telling=False)
+    with Player(backend, case.program) as player:
+        first = player.play(*case.history)
+        both = player.play(*case.history)
+    second = replace(first, answers=both.answers[len(case.history) :])
+    return read(backend, both).evidence + require_same_runs(backend, second, first, "setting the seed resets the state")
+
+
+@requirement("rng.malformed-state", needs=STATE, cases=few_roundings, share=0.25)
+def test_malformed_state(backend: Backend, case: TrainingCase) -> Evidence:
+    """A generator state that is empty or cut short is refused, and leaves the session as it was."""
+    with Player(backend, case.program) as player:
+        for event in case.history:
+            transcript, state = player.play(event), player.session.get_generator_state()
+            for length in sorted({0, len(state) // 2} - {len(state)}):
+                try:
+                    player.session.set_generator_state(state[:length])
+                except SessionError:
+                    continue
+                raise Failure(Cause.NOT_REFUSED, f"a state of {len(state)} bytes was accepted when cut to {length}")
+    evidence = read(backend, transcript).evidence
+    if isinstance(case.history[0], Reseed):
+        evidence += require_same_runs(backend, transcript, play(backend, case), "a refused state changes nothing")
+    return evidence
+
+
+@requirement(
+    "rng.resume",
+    over=(cases.DROPOUT, cases.ROUNDING, cases.BOTH),
+    needs=lambda source: seeded_training(source) | (set() if source == cases.DROPOUT else STATE),
+    cases=cases.resumed,
+    pinned=cases.dropout_then_product,
+)
+def test_resume(backend: Backend, case: TrainingCase) -> Evidence:
+    """A session restored from its checkpoint, seed and generator state goes on as if it had never stopped."""
+    transcript = play(backend, case)
+    evidence = read(backend, transcript).evidence
+    if not isinstance(case.history[0], Reseed) or not repeating(backend, case.program):
+        return evidence.telling_if(False)
+    uninterrupted = play(backend, without(case, Reload))
+    evidence += require_same_runs(backend, transcript, uninterrupted, "a restored session continues the stream")
+    return evidence.telling_if(any(isinstance(event, Reload) for event in case.history))
+
+
+@requirement("rng.dropout", over=PRECISIONS, needs={Feature.TRAINING, Feature.SEED}, cases=cases.dropout_training)
+def test_dropout(backend: Backend, case: TrainingCase) -> Evidence:
+    """Dropout gives x * mask / (1 - ratio), and its gradient uses the mask of the forward pass."""
+    transcript = play(backend, case)
+    evidence = read(backend, transcript).evidence
+    return evidence.telling_if(any(0 < each.happened.mean() < 1 for each in chance.mask_events(transcript)))
+
+
+@requirement("rng.dropout-masks", needs=SEEDS, cases=cases.masks)
+def test_dropout_masks(backend: Backend, case: TrainingCase) -> Evidence:
+    """Masks keep elements at the stated rate, independently across elements, nodes, micro-batches and runs."""
+    transcript = play(backend, case)
+    evidence, masks = read(backend, transcript).evidence, chance.mask_events(transcript)
+    evidence += chance.require_lawful(masks, "a mask keeps an element with chance 1 - ratio")
+    return evidence + chance.require_unrelated(masks, "masks are independent")
+
+
+def _require_rounding_law(roundings: list[chance.Events]) -> Evidence:
+    evidence = chance.require_lawful(roundings, "the chance of rounding up is the share of the gap covered")
+    return evidence + chance.require_unrelated(roundings, "roundings are independent")
+
+
+@requirement("rng.rounding-law", needs=ROUNDING, cases=cases.roundings, pinned=cases.one_plus_a_little)
+def test_rounding_law(backend: Backend, case: TrainingCase) -> Evidence:
+    """A result between neighbours a < b becomes b with chance (x - a) / (b - a), independently of every other."""
+    transcript = play(backend, case)
+    evidence = read(backend, transcript).evidence
+    if not case.program.stochastic_rounding:
+        return evidence.telling_if(False)
+    return evidence + _require_rounding_law(chance.rounding_events(transcript))
+
+
+@requirement("rng.rounding-exact-values", needs=ROUNDING, cases=partial(cases.roundings, exact=True), share=0.5)
+def test_rounding_exact_values(backend: Backend, case: TrainingCase) -> Evidence:
+    """Stochastic rounding never changes a result that float16 can hold."""
+    return check_training(backend, case)
+
+
+@requirement(
+    "rng.rounding-repeats", needs=SEEDS | ROUNDING, cases=few_roundings, pinned=cases.one_plus_a_little, share=0.5
+)
+def test_rounding_repeats(backend: Backend, case: TrainingCase) -> Evidence:
+    """Roundings differ from run to run and from seed to seed, and the same seed repeats every run."""
+    transcript = play(backend, case)
+    evidence, others = read(backend, transcript).evidence, _under_other_seeds(backend, case)
+    if not others or not case.program.stochastic_rounding:
+        return evidence.telling_if(False)
+    evidence += require_same_runs(backend, play(backend, case), transcript, "one seed gives one stream")
+    roundings = chance.rounding_events(transcript)
+    for other in others:
+        evidence += _require_different("the roundings", roundings, chance.rounding_events(other), "under another seed")
+    return evidence + chance.require_unrelated(roundings, "roundings differ from run to run")
+
+
+@requirement("rng.rounding-updates", needs={Feature.TRAINING, *ROUNDING}, cases=cases.small_updates, share=0.5)
+def test_rounding_updates(backend: Backend, case: TrainingCase) -> Evidence:
+    """Float16 weights are stored by stochastic rounding, so updates far below their spacing add up on average."""
+    transcript = play(backend, case)
+    evidence = read(backend, transcript).evidence
+    if not case.program.stochastic_rounding:
+        return evidence.telling_if(False)
+    return evidence + _require_rounding_law(list(chance.update_events(transcript)))
+
+
+@requirement(
+    "rng.rounding-training",
+    needs={Feature.TRAINING, *ROUNDING},
+    cases=partial(cases.random_training, source=cases.BOTH),
+)
+def test_rounding_training(backend: Backend, case: TrainingCase) -> Evidence:
+    """Under stochastic rounding every activation, gradient and update is still within one rounding of its value."""
+    return check_training(backend, case)
+
+
+@requirement("rng.random-node", over=cases.RANDOM_NODES, cases=cases.random_node, share=0.5)
+def test_random_node(backend: Backend, case: GraphCase) -> Evidence:
+    """A random node has its stated distribution, and every user of its result sees the same draw."""
+    graph, outputs = Graph.from_model(case.model), backend.run(case.model, case.inputs)
+    # That judges the range and the users. Only the statistics can make a draw decided.
+    judge_graph(graph, case.inputs, outputs, lenient(backend.description.numerics))
+    return chance.require_distributions(graph, case.inputs, outputs)
+
+
+@requirement("rng.independent-nodes", over=cases.RANDOM_NODES, cases=cases.twin_nodes, share=0.5)
+def test_independent_nodes(backend: Backend, case: GraphCase) -> Evidence:
+    """Random nodes are independent, however alike they are, unless they carry the same `seed`."""
+    graph, outputs = Graph.from_model(case.model), backend.run(case.model, case.inputs)
+    judge_graph(graph, case.inputs, outputs, lenient(backend.description.numerics))
+    return chance.require_unrelated(chance.node_events(graph, case.inputs, outputs), "random nodes are independent")

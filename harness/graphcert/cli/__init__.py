@@ -1,0 +1,109 @@
+"""The `graphcert` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
+
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from graphcert import __version__
+from graphcert.interface.errors import SetupError
+from graphcert.results.records import ExitStatus
+from graphcert.results.text import clipped
+
+_backend = click.option(
+    "--backend", multiple=True, metavar="SPEC", help="NAME[:key=value,...]. Repeat to test several."
+)
+_out = click.option("--out", metavar="DIR", help="Where results and findings go.")
+_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="graphcert")
+def cli() -> None:
+    """Certify an ONNX graph compiler.
+
+    Exit status: 0 nothing failed and something was decided; 1 a failure; 2 wrong usage, input or set-up;
+    3 the run is incomplete, decided nothing, or hit a fault in graphcert.
+    """
+
+
+@cli.command()
+@_backend
+@click.option("--only", multiple=True, metavar="PREFIX", help="Only requirements whose id starts so. Repeatable.")
+@click.option("--effort", metavar="smoke|ci|certify", help="How many cases to try. [default: smoke]")
+@click.option("--seed", type=int, metavar="N", help="The seed of all generated cases. [default: 0]")
+@_out
+def run(**given: Any) -> int:
+    """Run the conformance suite. Defaults can stand in [tool.graphcert] of pyproject.toml."""
+    from graphcert.cli.run import run_suite
+
+    return run_suite(given)
+
+
+@cli.command()
+@click.argument("path", type=click.Path(path_type=Path))
+@_backend
+@_out
+def check(path: Path, **given: Any) -> int:
+    """Replay a finding, or judge a folder in ONNX's test-data layout."""
+    from graphcert.cli.check import check_path
+
+    return check_path(path, given)
+
+
+@cli.command()
+@_json
+def backends(as_json: bool) -> int:
+    """List the registered backends."""
+    from graphcert.cli.listings import list_backends
+
+    return list_backends(as_json)
+
+
+@cli.command()
+@click.option("--only", multiple=True, metavar="PREFIX", help="Only those whose id starts so. Repeatable.")
+@_json
+def requirements(only: tuple[str, ...], as_json: bool) -> int:
+    """List the requirements."""
+    from graphcert.cli.listings import list_requirements
+
+    return list_requirements(only, as_json)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.exit(status_of(arguments))
+
+
+def status_of(arguments: Sequence[str] | None) -> int:
+    try:
+        return int(cli.main(arguments, prog_name="graphcert", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+    except click.ClickException as error:
+        _complain(error.format_message())
+    except SetupError as error:
+        _complain(str(error))
+    except (click.Abort, KeyboardInterrupt):
+        _complain("interrupted")
+        return ExitStatus.INCONCLUSIVE
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return ExitStatus.INCONCLUSIVE
+    except OSError as error:
+        _complain(str(error))
+        return ExitStatus.INCONCLUSIVE
+    except Exception:
+        traceback.print_exc()
+        _complain("this is a fault in graphcert, and says nothing about the backend")
+        return ExitStatus.INCONCLUSIVE
+    return ExitStatus.USAGE
+
+
+def _complain(message: str) -> None:
+    click.echo(f"graphcert: {clipped(message, 1000)}", err=True)

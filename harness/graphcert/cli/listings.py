@@ -1,0 +1,72 @@
+"""`graphcert backends` and `graphcert requirements`."""
+
+import json
+import sys
+from collections.abc import Sequence
+from importlib.util import find_spec
+from itertools import groupby
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from graphcert.interface.registry import Registry
+from graphcert.results.records import ExitStatus
+from graphcert.results.text import clipped, printable
+
+
+def list_backends(as_json: bool) -> int:
+    registry = Registry()
+    rows = [
+        {
+            "name": each.name,
+            "kind": each.kind,
+            "installed": all(find_spec(module.partition(".")[0]) for module in each.requires),
+            "install": each.install,
+            "summary": each.summary,
+        }
+        for each in sorted(registry.backends.values(), key=lambda each: each.name)
+    ]
+    if as_json:
+        print(json.dumps(rows, indent=1))
+    else:
+        table = Table("backend", "kind", "", box=None, pad_edge=False)
+        for row in rows:
+            note = "" if row["installed"] else f" Not installed: {row['install']}"
+            table.add_row(*(Text(clipped(str(cell))) for cell in (row["name"], row["kind"], f"{row['summary']}{note}")))
+        Console(width=None if sys.stdout.isatty() else 160).print(table)
+    return _warn(registry)
+
+
+def list_requirements(only: Sequence[str], as_json: bool) -> int:
+    from graphcert.running.catalog import load_requirements, select
+
+    registry = Registry()
+    chosen = select(load_requirements(registry.suites).values(), only, "ci")
+    if as_json:
+        rows = [
+            {
+                "id": each.id,
+                "family": each.family,
+                "rule": each.rule,
+                "needs": sorted(each.needs),
+                "smoke": each.in_smoke,
+            }
+            for each in chosen
+        ]
+        print(json.dumps(rows, indent=1))
+        return _warn(registry)
+    console = Console(highlight=False)
+    for name, members in groupby(chosen, lambda each: each.id.partition("[")[0]):
+        group = list(members)
+        console.print(Text(printable(name), "bold"))
+        console.print(Text(printable(f"  {group[0].rule}")))
+        if parameters := " ".join(each.id.removeprefix(name) for each in group).strip():
+            console.print(Text(printable(f"  {parameters}"), "dim"))
+    return _warn(registry)
+
+
+def _warn(registry: Registry) -> int:
+    for message in registry.broken.values():
+        print(f"graphcert: warning: {clipped(message, 1000)}", file=sys.stderr)
+    return ExitStatus.OK

@@ -1,0 +1,102 @@
+"""The readable account in a finding."""
+
+import dataclasses
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from textwrap import indent
+from typing import Any
+
+import numpy as np
+import onnx
+
+from graphcert.interface.arrays import Arrays, initializers
+from graphcert.interface.cases import Case, Event, GraphCase, Run, TrainingCase, Update
+from graphcert.interface.optimizer import Hyperparameter, Optimizer
+from graphcert.interface.program import Program
+
+_INLINE_ELEMENTS = 16
+
+
+def account(record: Mapping[str, Any], headline: str, case: Case, files: Sequence[str]) -> str:
+    backend, details = record["backend"], record["details"]
+    model = case.model if isinstance(case, GraphCase) else case.program.model
+    sections = {
+        "Rule": record["rule"],
+        "What happened": headline,
+        "Wrong elements": "\n".join(
+            f"{details.get('tensor', '')}{each['index'] or ''} is {each['actual']}; it must be {each['expected']}"
+            for each in details.get("elements", ())
+        ),
+        "Graph": graph_text(model),
+        "Constants": _arrays(initializers(model)),
+        "Inputs": _arrays(case.inputs) if isinstance(case, GraphCase) else "",
+        "Program": "\n".join(_program(case.program)) if isinstance(case, TrainingCase) else "",
+        "History": "\n".join(map(_event, case.history)) if isinstance(case, TrainingCase) else "",
+        "Traceback": details.get("traceback", ""),
+        "The backend's output": details.get("output", ""),
+        "Replay, in this folder": shlex.join(["graphcert", "check", ".", "--backend", backend["spec"]]),
+    }
+    if any(name.startswith("step/") for name in files):
+        sections["The step as a plain model"] = "step/ has the graph that the compiler was given, with its inputs."
+    title = (
+        f"{record['requirement']}: {record['cause']} on {backend['backend']} {backend['version']} ({record['route']})"
+    )
+    body = (f"{name}\n{indent(text.rstrip(), '    ')}" for name, text in sections.items() if text)
+    return "\n\n".join([title, *body]) + "\n"
+
+
+def graph_text(model: onnx.ModelProto) -> str:
+    """In ONNX's text syntax. Large constants are shown as inputs."""
+    short = onnx.ModelProto()
+    short.CopyFrom(model)
+    del short.graph.initializer[:]
+    declared = {value.name for value in short.graph.input}
+    for tensor in model.graph.initializer:
+        if np.prod(tensor.dims) <= _INLINE_ELEMENTS:
+            array = onnx.numpy_helper.to_array(tensor)
+            short.graph.initializer.append(onnx.helper.make_tensor(tensor.name, tensor.data_type, tensor.dims, array))
+        elif tensor.name not in declared:
+            short.graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
+    return onnx.printer.to_text(short)
+
+
+def _arrays(arrays: Arrays) -> str:
+    def shown(values: Any) -> str:
+        plain = values.astype(np.float32) if values.dtype.kind == "V" else values
+        return np.array2string(
+            plain.ravel(), threshold=_INLINE_ELEMENTS, edgeitems=4, floatmode="unique", max_line_width=200
+        )
+
+    return "\n".join(f"{name}: {array.dtype}{list(array.shape)} = {shown(array)}" for name, array in arrays.items())
+
+
+def _program(program: Program) -> Iterator[str]:
+    plain = Program(program.model)
+    for field in dataclasses.fields(program):
+        value = getattr(program, field.name)
+        if field.name == "optimizer" and value:
+            yield f"optimizer: {_optimizer(value)}"
+        elif field.name == "observe":
+            yield "observe: " + ", ".join(
+                name + ("" if how.kind == "all" else f" ({how.kind})") for name, how in value.items()
+            )
+        elif value and value != getattr(plain, field.name):
+            yield f"{field.name}: {', '.join(value) if field.name == 'weights' else value}"
+
+
+def _optimizer(optimizer: Optimizer) -> str:
+    def listed(given: Mapping[str, Hyperparameter]) -> str:
+        return ", ".join(f"{key} {h.value:.7g}{' (variable)' * h.variable}" for key, h in given.items())
+
+    decay = "" if optimizer.kind == "sgd" else f", {optimizer.decay} decay"
+    parts = [f"{optimizer.algorithm}{decay}, {listed({**optimizer.hyperparameters, 'ls': optimizer.loss_scale})}"]
+    return "; ".join(parts + [f"for {weight}: {listed(given)}" for weight, given in optimizer.overrides.items()])
+
+
+def _event(event: Event) -> str:
+    if isinstance(event, Run):
+        return f"run\n{indent(_arrays(event.inputs), '    ')}"
+    if isinstance(event, Update):
+        return f"update to {_optimizer(event.optimizer)}"
+    details = "".join(f", {key} {value}" for key, value in vars(event).items() if value is not None)
+    return type(event).__name__.lower() + details

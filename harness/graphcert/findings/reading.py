@@ -1,0 +1,55 @@
+"""Reading a finding back."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from graphcert.findings.testdata import MODEL_FILE, read_bytes, read_data_sets, read_model, read_tensor
+from graphcert.findings.writing import FINDING_FILE, FORMAT
+from graphcert.interface.cases import Case, Checkpoint, Reload, Reseed, Run, TrainingCase, Update
+from graphcert.interface.codec import Bulk, decode
+from graphcert.interface.errors import CannotJudge, SetupError, one_line
+from graphcert.ops.graph import Graph
+
+
+def read_finding(folder: Path) -> tuple[str, Case]:
+    """The id of the requirement that failed, and the case."""
+    path = folder / FINDING_FILE
+    try:
+        record = json.loads(read_bytes(path))
+    except (ValueError, RecursionError) as error:
+        raise SetupError(f"{path} is not valid JSON: {error}") from error
+    if not isinstance(record, dict) or type(record.get("format")) is not int:
+        raise SetupError(f"{path} is not a graphcert finding: it has no format number")
+    if record["format"] > FORMAT:
+        raise SetupError(f"{path} has format {record['format']}, and this graphcert reads up to {FORMAT}; upgrade it")
+    if not isinstance(record.get("requirement"), str):
+        raise SetupError(f"{path} does not name its requirement")
+    if "training" not in record:
+        return record["requirement"], read_data_sets(folder)[0].case
+
+    def get(name: Any) -> Bulk:
+        if not (folder / name).resolve().is_relative_to(folder.resolve()):
+            raise SetupError(f"{path} refers to {name}, which is outside the finding")
+        return read_model(folder / name) if name == MODEL_FILE else read_tensor(folder / name)[1]
+
+    try:
+        case = decode(record["training"], get)
+        _require_playable(case)
+    except (AttributeError, CannotJudge, KeyError, TypeError, ValueError) as error:
+        raise SetupError(f"{path} has a damaged program or history: {one_line(error)}") from error
+    return record["requirement"], case
+
+
+def _require_playable(case: TrainingCase) -> None:
+    program = case.program
+    steps, inputs = program.steps, Graph.from_model(program.model).inputs
+    for event in case.history:
+        if not isinstance(event, Run | Checkpoint | Reload | Reseed | Update):
+            raise ValueError(f"{event!r} is not an event")
+        if isinstance(event, Reload):
+            steps = event.steps or steps
+        for name, signature in inputs.items() if isinstance(event, Run) else ():
+            given, shape = event.inputs[name], (steps, program.accumulation, program.replicas, *signature.zeros().shape)  # type: ignore[union-attr]
+            if (given.dtype, given.shape) != (signature.type.dtype, shape):
+                raise ValueError(f"input {name} is {given.dtype}{list(given.shape)}, not {signature.type}{list(shape)}")

@@ -1,0 +1,39 @@
+"""Making a failing case small: take the first simpler variant that still fails, and go on from there."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+from graphcert.findings import smaller_graphs, smaller_programs
+from graphcert.interface.cases import Case, GraphCase
+from graphcert.interface.codec import digest
+
+
+def size_of(case: Case) -> tuple[int, ...]:
+    """Orders the cases of one kind, the simplest first."""
+    return smaller_graphs.size_of(case) if isinstance(case, GraphCase) else smaller_programs.size_of(case)
+
+
+def reduce_case(case: Case, still_fails: Callable[[Case], bool], may_go_on: Callable[[], bool]) -> Case:
+    seen, position = {digest(case)}, 0
+    while may_go_on():
+        # Variants before the last success have mostly been tried in a larger form, so they come last.
+        for index, variant in _rotated(case, position):
+            if not may_go_on():
+                return case
+            key = digest(variant)
+            if key not in seen and size_of(variant) <= size_of(case):
+                seen.add(key)
+                if still_fails(variant):
+                    case, position = variant, index
+                    break
+        else:
+            break
+    return case
+
+
+def _rotated(case: Case, position: int) -> Iterator[tuple[int, Case]]:
+    def variants() -> Iterator[Case]:
+        return smaller_graphs.variants(case) if isinstance(case, GraphCase) else smaller_programs.variants(case)
+
+    yield from islice(enumerate(variants()), position, None)
+    yield from islice(enumerate(variants()), position)

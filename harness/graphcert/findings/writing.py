@@ -1,0 +1,97 @@
+"""The files of a finding."""
+
+import json
+import re
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto
+
+import graphcert
+from graphcert.findings.account import account
+from graphcert.findings.testdata import MODEL_FILE, layout_files
+from graphcert.interface.arrays import to_tensor
+from graphcert.interface.cases import Case, GraphCase, Run, TrainingCase
+from graphcert.interface.codec import Bulk, digest, encode
+from graphcert.interface.description import Numerics
+from graphcert.interface.errors import CannotJudge, Failure
+from graphcert.ops.graph import Graph
+from graphcert.oracle.judge import right_answer
+
+FORMAT = 1
+FINDING_FILE = "finding.json"
+
+
+@dataclass(frozen=True)
+class Finding:
+    requirement: str
+    rule: str
+    route: str
+    seed: int
+    case: Case
+    failure: Failure
+
+    def headline(self) -> str:
+        """What went wrong; for training, after a line that says where and under which rule."""
+        details = self.failure.details
+        place = [
+            f"{key.replace('_', '-')} {details[key]}" for key in ("step", "micro_batch", "replica") if key in details
+        ]
+        context = ", ".join([*place, *([f"rule: {details['rule']}"] if "rule" in details else [])])
+        return "\n".join(filter(None, [context, " ".join(self.failure.summary.split())]))
+
+
+def finding_files(finding: Finding, backend: dict[str, Any], numerics: Numerics) -> tuple[str, dict[str, bytes]]:
+    """The finding's path in a result folder, and its files. `backend` is the record of the one that failed."""
+    case, failure = finding.case, finding.failure
+    files = _test_data(case if isinstance(case, GraphCase) else _first_micro_batch(case), numerics)
+    record = {
+        "format": FORMAT,
+        "graphcert": graphcert.__version__,
+        "requirement": finding.requirement,
+        "rule": finding.rule,
+        "cause": failure.cause,
+        "summary": failure.summary,
+        "route": finding.route,
+        "seed": finding.seed,
+        "backend": backend,
+        "details": encode(failure.details, str),
+    }
+    if isinstance(case, TrainingCase):
+        record["training"] = _stored(case, files)
+    if failure.lowered_step:
+        files |= {f"step/{name}": content for name, content in _test_data(failure.lowered_step, numerics).items()}
+    files |= {f"dumps/{name}": content for name, content in failure.dumps.items()}
+    files[FINDING_FILE] = json.dumps(record, indent=1).encode() + b"\n"
+    files["README.txt"] = account(record, finding.headline(), case, list(files)).encode()
+    words = re.sub(r"[^A-Za-z0-9.]+", "-", f"{backend['backend'][:32]}-{finding.requirement}").strip("-.")
+    return f"findings/{words[:100]}-{digest([backend['backend'], finding.requirement, case])[:6]}", files
+
+
+def _test_data(case: GraphCase, numerics: Numerics) -> dict[str, bytes]:
+    try:
+        return layout_files(case, right_answer(Graph.from_model(case.model), case.inputs, numerics))
+    except CannotJudge:
+        return layout_files(case, {})
+
+
+def _first_micro_batch(case: TrainingCase) -> GraphCase:
+    run = next((event for event in case.history if isinstance(event, Run)), None)
+    inputs = Graph.from_model(case.program.model).inputs
+    fed = {name: run.inputs[name][0, 0, 0, ...] if run else signature.zeros() for name, signature in inputs.items()}
+    return GraphCase(case.program.model, fed)
+
+
+def _stored(case: TrainingCase, files: dict[str, bytes]) -> Any:
+    numbers = count()
+
+    def put(bulk: Bulk) -> str:
+        if isinstance(bulk, ModelProto):
+            return MODEL_FILE
+        name = f"history/{next(numbers)}.pb"
+        files[name] = to_tensor(np.asarray(bulk)).SerializeToString()
+        return name
+
+    return encode(case, put)

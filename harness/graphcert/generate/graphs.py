@@ -1,0 +1,45 @@
+"""Turning a builder's tensors into cases."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import numpy as np
+from onnx import ModelProto
+
+from graphcert.interface.arrays import Array
+from graphcert.interface.cases import GraphCase
+from graphcert.interface.description import Numerics
+from graphcert.ops.builder import Builder, Tensor
+from graphcert.oracle.bounds import Bounder, points
+from graphcert.oracle.judge import lenient
+from graphcert.tensors.draw import Draw
+
+# So that what a generator avoids does not depend on the backend.
+_ANY_NUMERICS = lenient(Numerics(cast_rounding="either", float_to_int="either"))
+
+
+def operand(builder: Builder, name: str, values: Array, constant: bool) -> Tensor:
+    """A constant goes through the compiler's folding, and a fed operand through its kernels."""
+    return builder.constant(values, name) if constant else builder.input(name, values)
+
+
+def graph_case(*outputs: Tensor) -> GraphCase:
+    """The graph that computes these tensors, fed with the examples of its inputs."""
+    builder = outputs[0].builder
+    graph = builder.graph(outputs)
+    return GraphCase(graph.to_model(), {name: builder.inputs[name] for name in graph.inputs})
+
+
+def named_model(outputs: Iterable[Tensor], builder: Builder) -> ModelProto:
+    """A model in which each node has a name of its own, as stages and provenance need."""
+    graph = builder.graph(outputs)
+    nodes = tuple(replace(node, name=f"{node.op}_{index}") for index, node in enumerate(graph.nodes))
+    return replace(graph, nodes=nodes).to_model("program")
+
+
+def defined_for(function: Callable[[Tensor], Tensor], pool: Array, draw: Draw) -> Array:
+    """The values of a pool for which ONNX defines an elementwise function."""
+    builder = Builder(draw.opset)
+    result = function(builder.input("x", pool))
+    bounds = Bounder(_ANY_NUMERICS).graph(builder.graph([result]), points({"x": pool}))
+    return np.asarray(pool[~bounds[result.name].undefined])

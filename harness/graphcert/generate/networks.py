@@ -1,0 +1,170 @@
+"""Small networks to train."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from onnx import ModelProto
+
+from graphcert.generate.graphs import named_model
+from graphcert.interface.arrays import Array
+from graphcert.ops.builder import Builder, Tensor
+from graphcert.tensors.draw import Draw
+from graphcert.tensors.rounding import store
+from graphcert.tensors.types import FLOAT16, FLOAT32
+
+# `master` keeps float32 weights, which the model casts to float16.
+PRECISIONS = ("float32", "float16", "master")
+LOSS = "loss"
+GAIN = "gain"  # a fed factor on the loss: infinite, it forces an overflow, and tiny, an underflow
+LABEL = "label"
+CLASSES = 3  # the least number of outputs of a network with labels
+
+
+@dataclass(frozen=True)
+class Network:
+    model: ModelProto
+    weights: tuple[str, ...]
+    activations: tuple[str, ...]  # the float tensors between layers
+    masks: tuple[str, ...]
+    is_half: bool
+
+
+class Layers:
+    """Builds a network layer by layer, and keeps the names that programs need."""
+
+    def __init__(self, draw: Draw, precision: str) -> None:
+        self.builder, self.bulk = Builder(draw.opset), draw.bulk()
+        self.type = FLOAT32 if precision == "float32" else FLOAT16
+        self._weight_type = FLOAT16 if precision == "float16" else FLOAT32
+        self._weights: list[str] = []
+        self._activations: list[str] = []
+        self._masks: list[str] = []
+
+    def input(self, shape: Sequence[int], name: str = "x") -> Tensor:
+        return self.builder.input(name, np.zeros(shape, self.type.dtype))
+
+    def activation(self, tensor: Tensor) -> Tensor:
+        tensor = tensor.named(f"h{len(self._activations)}")
+        self._activations.append(tensor.name)
+        return tensor
+
+    def weight(self, values: Array, kind: str = "w") -> Tensor:
+        weight = self.builder.constant(store(values, self._weight_type), f"{kind}{len(self._weights)}")
+        self._weights.append(weight.name)
+        return weight if weight.type is self.type else self.activation(weight.cast(self.type))
+
+    def random_weight(self, shape: Sequence[int], inputs: int, kind: str = "w") -> Tensor:
+        return self.weight(self.bulk.standard_normal(shape) / math.sqrt(inputs), kind)
+
+    def gemm(self, x: Tensor, width: int, transposed: bool = False) -> Tensor:
+        shape = (width, x.shape[1]) if transposed else (x.shape[1], width)
+        weight, bias = self.random_weight(shape, x.shape[1]), self.random_weight([width], 4, "b")
+        return self.activation(x.op("Gemm", weight, bias, transB=int(transposed)))
+
+    def matmul(self, x: Tensor, width: int) -> Tensor:
+        return self.activation(x @ self.random_weight((x.shape[-1], width), x.shape[-1]))
+
+    def conv(self, x: Tensor, channels: int, kernel: Sequence[int], **attributes: object) -> Tensor:
+        weight = self.random_weight((channels, x.shape[1], *kernel), x.shape[1] * math.prod(kernel))
+        return self.activation(x.op("Conv", weight, **attributes))
+
+    def batch_norm(self, x: Tensor, momentum: float = 0.9) -> Tensor:
+        channels, number = x.shape[1], len(self._weights)
+        scale = self.weight(self.bulk.uniform(0.5, 1.5, channels), "scale")
+        bias = self.random_weight([channels], 4, "b")
+        mean = self.builder.constant(np.zeros(channels, self.type.dtype), f"mean{number}")
+        variance = self.builder.constant(np.ones(channels, self.type.dtype), f"variance{number}")
+        operands = (x, scale, bias, mean, variance)
+        y, *_ = self.builder.op_with_outputs(3, "BatchNormalization", *operands, training_mode=1, momentum=momentum)
+        return self.activation(y)
+
+    def dropout(self, x: Tensor, ratio: float) -> Tensor:
+        y, mask = self.builder.op_with_outputs(2, "Dropout", x, np.array(ratio, np.float32), np.array(True))
+        self._masks.append(mask.named(f"mask{len(self._masks)}").name)
+        return self.activation(y)
+
+    def identity_loss(self, x: Tensor, mean: bool = True) -> Tensor:
+        # In float32, since the sum behind a float16 mean can overflow.
+        return x.cast(FLOAT32).reduce("ReduceMean" if mean else "ReduceSum")
+
+    def l1_loss(self, x: Tensor, factor: float, mean: bool = True) -> Tensor:
+        return self.identity_loss(x.op("Abs"), mean) * factor
+
+    def squared_loss(self, x: Tensor) -> Tensor:
+        error = self.activation(x - self.input(x.shape, "target")).cast(FLOAT32)
+        return self.identity_loss(error * error)
+
+    def likelihood_loss(self, probabilities: Tensor, ignored: int | None = None, mean: bool = True) -> Tensor:
+        samples, classes = probabilities.shape
+        label = self.builder.input(LABEL, np.zeros(samples, np.int32))
+        chosen = label.reshape((samples, 1)).op("Equal", np.arange(classes, dtype=np.int32))
+        picked = probabilities.cast(FLOAT32).where(chosen).sum([1])
+        losses = -picked.op("Max", probabilities.type.smallest_normal).op("Log")
+        if ignored is None:
+            return self.identity_loss(losses, mean)
+        kept = label.op("Equal", ignored).op("Not")
+        total = losses.where(kept).sum()
+        return total / kept.cast(FLOAT32).sum().op("Max", 1) if mean else total
+
+    def finish(self, *outputs: Tensor) -> Network:
+        model = named_model(outputs, self.builder)
+        return Network(model, tuple(self._weights), tuple(self._activations), tuple(self._masks), self.type is FLOAT16)
+
+    def with_loss(self, loss: Tensor, gain: bool = False) -> Network:
+        if gain:
+            loss = loss * self.builder.input(GAIN, np.ones((), np.float32))
+        return self.finish(loss.named(LOSS))
+
+
+def network(
+    draw: Draw, precision: str, dropout: bool = False, gain: bool = False, per_sample: bool = False, depth: int = 1
+) -> Network:
+    """Dense layers, at least `depth` of them, perhaps after a convolution. `per_sample` keeps samples from mixing."""
+    layers = Layers(draw, precision)
+    normalises = not per_sample and draw.boolean(0.2)
+    samples = draw.integer(4, 6) if normalises else draw.integer(1, 4)
+    x = _convolution(draw, layers, samples) if draw.boolean(0.2) else layers.input((samples, _width(draw)))
+    count = depth + draw.integer(0, 2)
+    has_labels = draw.boolean(0.3)
+    dropped = draw.integer(0, count - 1) if dropout else None
+    for index in range(count):
+        width = max(_width(draw), CLASSES if has_labels else 1)
+        if normalises and index == 0:
+            x = layers.activation(layers.batch_norm(layers.matmul(x, width), draw.choice((0.9, 0.5))).op("Tanh"))
+        else:
+            x = _dense(draw, layers, x, width)
+        if index == dropped or (dropout and draw.boolean(0.3)):
+            x = layers.dropout(x, draw.choice((0.5, 0.25, 0.4, 0.1)))
+    mean = not draw.boolean(0.3)
+    if has_labels:
+        ignored = None if per_sample else draw.choice((None, 1))
+        return layers.with_loss(layers.likelihood_loss(layers.activation(x.op("Softmax")), ignored, mean), gain)
+    kind = draw.choice(("identity", "squared", "l1"))
+    if kind == "squared":
+        return layers.with_loss(layers.squared_loss(x), gain)
+    return layers.with_loss(layers.l1_loss(x, 0.5, mean) if kind == "l1" else layers.identity_loss(x, mean), gain)
+
+
+def _width(draw: Draw) -> int:
+    return draw.choice((1, 2, 3, 4, 5, 7, 8, 9, 17))
+
+
+def _convolution(draw: Draw, layers: Layers, samples: int) -> Tensor:
+    x = layers.input((samples, draw.integer(1, 2), draw.integer(3, 4), 3))
+    pads = [draw.integer(0, 1) for _ in range(4)]
+    y = layers.conv(x, draw.integer(1, 2), (draw.integer(1, 3), 2), strides=[draw.integer(1, 2), 2], pads=pads)
+    return layers.activation(y.reshape((samples, math.prod(y.shape[1:]))))
+
+
+def _dense(draw: Draw, layers: Layers, x: Tensor, width: int) -> Tensor:
+    form = draw.choice(("matmul", "gemm", "gemm", "bias", "shared"))
+    y = layers.gemm(x, width, draw.boolean()) if form == "gemm" else layers.matmul(x, width)
+    if form == "bias":
+        y = layers.activation(y + layers.random_weight([width], 4, "b"))
+    if form == "shared":  # a weight and an activation with two users each, whose gradients must be added
+        weight = layers.random_weight((width, width), 2 * width)
+        y = layers.activation(y + layers.activation(layers.activation(y @ weight) @ weight))
+    function = draw.choice((None, "Relu", "Tanh", "Sigmoid"))
+    return layers.activation(y.op(function)) if function else y

@@ -1,0 +1,93 @@
+"""Programs around networks, and the histories that their sessions go through."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from graphcert.generate import optimizers
+from graphcert.generate.networks import CLASSES, GAIN, LABEL, LOSS, PRECISIONS, Network, network
+from graphcert.interface import names
+from graphcert.interface.cases import Checkpoint, Event, Reload, Run, TrainingCase, Update
+from graphcert.interface.optimizer import Optimizer
+from graphcert.interface.program import Observe, Program
+from graphcert.ops.graph import Graph
+from graphcert.tensors.draw import Draw
+from graphcert.tensors.values import ordinary
+
+
+def bare_program(net: Network, optimizer: Optimizer, **options: Any) -> Program:
+    """Only the loss and any masks are observed, so the compiler is free to fuse the whole step."""
+    observe = dict.fromkeys((LOSS, *net.masks), Observe())
+    return Program(net.model, loss=LOSS, weights=net.weights, optimizer=optimizer, observe=observe, **options)
+
+
+def watched_program(net: Network, optimizer: Optimizer, **options: Any) -> Program:
+    """Everything is observed that lockstep judging needs for sharp bounds."""
+    program = bare_program(net, optimizer, **options)
+    watched = [*program.observe, *program.state(), names.SCALE_IN_USE, *map(names.gradient, net.weights)]
+    if net.is_half:
+        watched += [*net.activations, *map(names.gradient, net.activations)]
+    return replace(program, observe=dict.fromkeys(watched, Observe()))
+
+
+def inference_program(net: Network, **options: Any) -> Program:
+    outputs = [value.name for value in net.model.graph.output]
+    return Program(net.model, observe=dict.fromkeys((*outputs, *net.masks), Observe()), **options)
+
+
+def batches(bulk: Generator, program: Program, gain: float = 1.0) -> Run:
+    """Fresh inputs for each micro-batch, since a constant gradient hides lost state."""
+    inputs = {}
+    for name, signature in Graph.from_model(program.model).inputs.items():
+        shape = (program.steps, program.accumulation, program.replicas, *signature.zeros().shape)
+        if name == GAIN:
+            inputs[name] = np.full(shape, gain, signature.type.dtype)
+        elif name == LABEL:
+            inputs[name] = bulk.integers(CLASSES, size=shape).astype(signature.type.dtype)
+        else:
+            inputs[name] = ordinary(bulk, signature.type, shape)
+    return Run(inputs)
+
+
+def history(
+    draw: Draw, program: Program, runs: int, between: Sequence[str] = ("nothing", "checkpoint"), gain: float = 1.0
+) -> list[Event]:
+    """Runs, with one of the `between` events after each but the last, and a checkpoint at the end.
+
+    Those events are `nothing`, `checkpoint`, `reload`, `resize` (a reload with other steps a run) and `update`.
+    """
+    bulk = draw.bulk()
+    events: list[Event] = [batches(bulk, program, gain)]
+    for _ in range(runs - 1):
+        kind = draw.choice(between)
+        if kind == "checkpoint":
+            events.append(Checkpoint())
+        elif kind == "reload":
+            events.append(Reload())
+        elif kind == "resize":
+            program = replace(program, steps=draw.integer(1, 3))
+            events.append(Reload(program.steps))
+        elif kind == "update" and program.optimizer:
+            update = optimizers.updated(draw, program.optimizer, with_scale=program.scaling is None)
+            program = replace(program, optimizer=update)
+            events.append(Update(update))
+        events.append(batches(bulk, program, gain))
+    return [*events, Checkpoint()]
+
+
+def step_options(draw: Draw, accumulates: bool = True) -> dict[str, Any]:
+    accumulation = draw.choice((1, 1, 2, 3)) if accumulates else 1
+    return {"steps": draw.integer(1, 3), "accumulation": accumulation, "reduction": draw.choice(("sum", "mean"))}
+
+
+def training_case(draw: Draw, precision: str | None = None, algorithm: str | None = None) -> TrainingCase:
+    """Any network and optimizer, through a few runs with checkpoints, reloads and updates between them."""
+    net = network(draw, precision or draw.choice(PRECISIONS))
+    optimizer = optimizers.optimizer(draw, algorithm, draw.subset(net.weights, 0.2))
+    program = watched_program(net, optimizer, **step_options(draw))
+    return TrainingCase(
+        program, history(draw, program, draw.integer(2, 3), ("nothing", "checkpoint", "reload", "update"))
+    )

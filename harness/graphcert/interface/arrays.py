@@ -1,0 +1,54 @@
+"""Arrays, and their conversion to and from ONNX tensors with the same dtypes under every supported onnx version."""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+from onnx import ModelProto, TensorProto, numpy_helper
+
+Array: TypeAlias = NDArray[Any]
+Arrays: TypeAlias = Mapping[str, Array]
+
+
+def dtype_named(name: str) -> np.dtype[Any]:
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name, name))
+    if dtype.kind in "OSU" or dtype.fields:
+        raise ValueError(f"{name} is not a numeric type")
+    return dtype
+
+
+def to_array(tensor: TensorProto) -> Array:
+    array = numpy_helper.to_array(tensor)
+    if tensor.data_type != TensorProto.BFLOAT16:
+        return array
+    # Before onnx 1.19, bfloat16 arrives as float32 or as tagged integers.
+    return array.view(ml_dtypes.bfloat16) if array.itemsize == 2 else array.astype(ml_dtypes.bfloat16)
+
+
+def to_tensor(array: Array, name: str = "") -> TensorProto:
+    if array.dtype == ml_dtypes.bfloat16:
+        return TensorProto(name=name, data_type=TensorProto.BFLOAT16, dims=array.shape, raw_data=array.tobytes())
+    return numpy_helper.from_array(array, name)
+
+
+def initializers(model: ModelProto) -> dict[str, Array]:
+    return {tensor.name: to_array(tensor) for tensor in model.graph.initializer}
+
+
+def with_initializers(model: ModelProto, arrays: Arrays) -> ModelProto:
+    """A copy of `model` in which `arrays` replace or join the initializers."""
+    copy = ModelProto()
+    copy.CopyFrom(model)
+    present = {tensor.name: tensor for tensor in copy.graph.initializer}
+    for name, array in arrays.items():
+        slot = present[name] if name in present else copy.graph.initializer.add()
+        slot.CopyFrom(to_tensor(np.asarray(array), name))
+    return copy
+
+
+def fed_inputs(model: ModelProto) -> list[str]:
+    """The inputs that have no initializer to fall back on."""
+    given = {tensor.name for tensor in model.graph.initializer}
+    return [value.name for value in model.graph.input if value.name not in given]

@@ -1,0 +1,64 @@
+"""The two kinds of case. Each is plain data, so it can be reduced, stored in a finding and replayed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from onnx import ModelProto
+
+from graphcert.interface.arrays import Arrays
+from graphcert.interface.optimizer import Optimizer
+from graphcert.interface.program import Program
+
+
+@dataclass(frozen=True)
+class GraphCase:
+    """A plain ONNX model and the inputs to run it on."""
+
+    model: ModelProto
+    inputs: Arrays
+
+
+@dataclass(frozen=True)
+class Run:
+    """Run on inputs of shape [B, A, R, ...]."""
+
+    inputs: Arrays
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Take a checkpoint, and go on in the same session."""
+
+
+@dataclass(frozen=True)
+class Reload:
+    """Go on in a new session from a checkpoint, the seed and the generator state; with `steps` a run, if given."""
+
+    steps: int | None = None
+
+
+@dataclass(frozen=True)
+class Reseed:
+    seed: int
+
+
+@dataclass(frozen=True)
+class Update:
+    """Offer a new optimizer, which the session must accept or refuse as the semantics say."""
+
+    optimizer: Optimizer
+
+
+Event: TypeAlias = Run | Checkpoint | Reload | Reseed | Update
+
+
+@dataclass(frozen=True)
+class TrainingCase:
+    """A program, and what happens to its session."""
+
+    program: Program
+    history: Sequence[Event]
+
+
+Case: TypeAlias = GraphCase | TrainingCase

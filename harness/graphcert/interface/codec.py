@@ -1,0 +1,103 @@
+"""Our plain data as JSON, for the wire and for findings. Decoding builds only the listed classes and runs no code."""
+
+import dataclasses
+import hashlib
+import json
+import math
+from collections.abc import Callable, Mapping, Set
+from typing import Any, TypeAlias
+
+import numpy as np
+from onnx import ModelProto
+
+from graphcert.interface.arrays import Array, dtype_named
+from graphcert.interface.cases import Checkpoint, GraphCase, Reload, Reseed, Run, TrainingCase, Update
+from graphcert.interface.description import Description, Numerics
+from graphcert.interface.optimizer import Hyperparameter, Optimizer
+from graphcert.interface.program import BackoffScaling, HistogramScaling, Observe, Program
+
+Bulk: TypeAlias = Array | ModelProto | bytes
+
+_CLASSES: dict[str, type] = {
+    cls.__name__: cls
+    for cls in (
+        *(Description, Numerics, Hyperparameter, Optimizer, Observe, HistogramScaling, BackoffScaling, Program),
+        *(GraphCase, TrainingCase, Run, Checkpoint, Reload, Reseed, Update),
+    )
+}
+_TAG = "$"
+
+
+def encode(value: Any, put: Callable[[Bulk], Any]) -> Any:
+    """`value` as JSON data. `put` stores each array, model and byte string, and returns a reference to it."""
+    if isinstance(value, np.ndarray | ModelProto | bytes):
+        return {_TAG: "bulk", "at": put(value)}
+    if isinstance(value, np.generic):
+        return encode(value.item(), put)
+    if isinstance(value, float) and not math.isfinite(value):
+        return {_TAG: "float", "value": repr(value)}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, Mapping):
+        entries = {str(key): encode(item, put) for key, item in value.items()}
+        return {_TAG: "mapping", "entries": list(entries.items())} if _TAG in entries else entries
+    if isinstance(value, list | tuple | Set):
+        return [encode(item, put) for item in (sorted(value) if isinstance(value, Set) else value)]
+    if type(value) in _CLASSES.values():
+        fields = {field.name: encode(getattr(value, field.name), put) for field in dataclasses.fields(value)}
+        return {_TAG: type(value).__name__, **fields}
+    raise TypeError(f"{type(value).__name__} is not plain data")
+
+
+def decode(data: Any, get: Callable[[Any], Bulk]) -> Any:
+    """The inverse of `encode`; `get` fetches what `put` stored."""
+    if isinstance(data, list):
+        return [decode(item, get) for item in data]
+    if not isinstance(data, dict):
+        return data
+    tag = data.get(_TAG)
+    if tag == "bulk":
+        return get(data["at"])
+    if tag == "float":
+        return float(data["value"])
+    if tag == "mapping":
+        return {key: decode(item, get) for key, item in data["entries"]}
+    fields = {key: decode(item, get) for key, item in data.items() if key != _TAG}
+    if tag is None:
+        return fields
+    if tag not in _CLASSES:
+        raise ValueError(f"unknown kind of record {tag!r}")
+    return _CLASSES[tag](**fields)
+
+
+def pack(value: Any) -> bytes:
+    """`value` as one line of JSON, followed by the bytes that the line refers to."""
+    payload = bytearray()
+
+    def put(bulk: Bulk) -> list[Any]:
+        start = len(payload)
+        if isinstance(bulk, np.ndarray):
+            payload.extend(bulk.astype(bulk.dtype.newbyteorder("="), copy=False).tobytes())
+            return [start, len(payload), dtype_named(bulk.dtype.name).name, bulk.shape]
+        payload.extend(bulk if isinstance(bulk, bytes) else bulk.SerializeToString(deterministic=True))
+        return [start, len(payload), "bytes" if isinstance(bulk, bytes) else "model", None]
+
+    return json.dumps(encode(value, put)).encode() + b"\n" + payload
+
+
+def unpack(message: bytes) -> Any:
+    header, _, payload = message.partition(b"\n")
+
+    def get(reference: list[Any]) -> Bulk:
+        start, end, kind, shape = reference
+        if kind == "bytes":
+            return payload[start:end]
+        if kind == "model":
+            return ModelProto.FromString(payload[start:end])
+        return np.frombuffer(payload[start:end], dtype_named(kind)).reshape(shape).copy()
+
+    return decode(json.loads(header), get)
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(pack(value)).hexdigest()

@@ -1,0 +1,76 @@
+"""What a backend says about itself."""
+
+from collections.abc import Set
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from graphcert.interface.errors import unknown
+
+
+class Feature(StrEnum):
+    """Something that a backend's sessions can do."""
+
+    SESSIONS = "sessions"  # never declared: a backend has it when it has an `open` method
+    TRAINING = "training"
+    ACCUMULATION = "accumulation"
+    HISTOGRAM_SCALING = "histogram-scaling"
+    BACKOFF_SCALING = "backoff-scaling"
+    SEED = "seed"
+    GENERATOR_STATE = "generator-state"
+    STOCHASTIC_ROUNDING = "stochastic-rounding"
+    REPLICATION = "replication"
+    PIPELINING = "pipelining"
+    RECOMPUTATION = "recomputation"
+    OUTLINING = "outlining"
+    PROVENANCE = "provenance"
+
+    @classmethod
+    def _missing_(cls, value: object) -> None:
+        raise ValueError(unknown("feature", str(value), (feature.value for feature in cls)))
+
+
+_CHOICES = {
+    "cast_rounding": ("nearest-even", "toward-zero", "either"),
+    "float_to_int": ("toward-zero", "nearest-even", "either"),
+    "accumulator": ("same", "float32", "float64"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Numerics:
+    """Declared arithmetic. It sets the bounds, and is recorded with every result."""
+
+    cast_rounding: str = "nearest-even"
+    float_to_int: str = "toward-zero"
+    accumulator: str = "same"
+    flushes_subnormals: bool = False
+    saturates_float16: bool = False
+    product_bits: int | None = None
+    transform_convolution: bool = False
+    casts_via_float32: bool = False
+    repeatable: bool = False
+
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            if getattr(self, name) not in choices:
+                raise ValueError(unknown(name, str(getattr(self, name)), choices))
+        if self.product_bits is not None and not 2 <= self.product_bits <= 53:
+            raise ValueError(f"product_bits counts significand bits, from 2 to 53, not {self.product_bits}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Description:
+    """A backend's version, the device that really runs, its highest opset, its features and its numerics."""
+
+    version: str = "unknown"
+    device: str = "unknown"
+    opset: int = 21
+    features: Set[Feature] = frozenset()
+    numerics: Numerics = field(default_factory=Numerics)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "features", frozenset(map(Feature, self.features)))
+        object.__setattr__(self, "version", str(self.version))
+        object.__setattr__(self, "device", str(self.device))
+        if not isinstance(self.opset, int) or self.opset < 1:
+            raise ValueError(f"opset must be a positive integer, not {self.opset!r}")

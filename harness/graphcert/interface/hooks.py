@@ -1,0 +1,57 @@
+"""The hooks through which plugins add backends and requirements, and receive results."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pluggy
+
+from graphcert.interface.errors import unknown
+
+hookspec = pluggy.HookspecMarker("graphcert")
+hookimpl = pluggy.HookimplMarker("graphcert")
+
+KINDS = ("reference", "simulator", "hardware")
+
+
+@dataclass(frozen=True)
+class Registration:
+    """A backend's entry in the list. Nothing is imported until a worker needs it.
+
+    `factory` is `package.module:name` or `path/to/file.py:name`. `install` is the command that we show when the
+    factory cannot be imported. `requires` names the modules whose presence means that the backend is installed.
+    """
+
+    name: str
+    kind: str
+    factory: str
+    install: str = ""
+    requires: tuple[str, ...] = ()
+    summary: str = ""
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", self.name):
+            raise ValueError(f"a backend's name takes letters, digits, '.', '-' and '_', not {self.name!r}")
+        if self.kind not in KINDS:
+            raise ValueError(unknown("kind of backend", self.kind, KINDS))
+        if not isinstance(self.factory, str) or ":" not in self.factory:
+            raise ValueError(f"the factory must be a string like 'package.module:name', not {self.factory!r}")
+
+
+@hookspec
+def graphcert_backends() -> Iterable[Registration]:
+    """Return the backends that this plugin offers."""
+    raise NotImplementedError
+
+
+@hookspec
+def graphcert_requirements() -> Iterable[str]:
+    """Return the names of packages whose `test_*` modules hold requirements."""
+    raise NotImplementedError
+
+
+@hookspec
+def graphcert_results(results: dict[str, Any], folder: Path) -> None:
+    """Receive the contents of `results.json` when a run ends, with the folder that holds it."""

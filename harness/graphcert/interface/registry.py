@@ -1,0 +1,86 @@
+"""Finding plugins, and asking them what they offer."""
+
+from collections.abc import Iterable, Iterator
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any
+
+import pluggy
+
+from graphcert.interface import hooks
+from graphcert.interface.errors import SetupError, one_line, unknown
+from graphcert.interface.hooks import Registration
+
+_HOOKS = ("graphcert_backends", "graphcert_requirements", "graphcert_results")
+
+
+class Registry:
+    """The installed plugins, and any modules given by hand.
+
+    A plugin that cannot be loaded is set aside in `broken`, so that it stops only those who need it.
+    """
+
+    def __init__(self, modules: Iterable[Any] = ()) -> None:
+        self._manager = pluggy.PluginManager("graphcert")
+        self._manager.add_hookspecs(hooks)
+        self.broken: dict[str, str] = {}
+        self.backends: dict[str, Registration] = {}
+        self.suites: list[str] = []
+        self._owners: dict[str, list[str]] = {}
+        for entry in sorted(entry_points(group="graphcert"), key=lambda entry: entry.value):
+            package = entry.dist.name if entry.dist else entry.module
+            try:
+                self._add(entry.load(), entry.value)
+            except (Exception, SystemExit) as error:
+                self.broken[entry.value] = (
+                    f"plugin {entry.name!r} ({entry.value}) is broken: {one_line(error)}; "
+                    f"repair it, or remove it with: pip uninstall {package}"
+                )
+        for module in modules:
+            name = getattr(module, "__file__", None) or repr(module)
+            try:
+                self._add(module, name)
+            except Exception as error:
+                raise SetupError(f"plugin {name} is broken: {one_line(error)}") from error
+
+    def backend(self, name: str) -> Registration:
+        if name not in self.backends:
+            if self.broken:
+                raise SetupError(f"no backend {name!r} was loaded, and {'; '.join(self.broken.values())}")
+            raise SetupError(unknown("backend", name, self.backends))
+        if len(owners := self._owners[name]) > 1:
+            raise SetupError(f"backend {name!r} is registered by both {owners[0]} and {owners[1]}; remove one")
+        return self.backends[name]
+
+    def announce(self, results: dict[str, Any], folder: Path) -> None:
+        self._manager.hook.graphcert_results(results=results, folder=folder)
+
+    def _add(self, plugin: Any, name: str) -> None:
+        if self._manager.is_registered(plugin):
+            return
+        try:
+            self._manager.register(plugin, name)
+            self._reject_misspelt_hooks(plugin)
+            registrations = list(self._ask(plugin, "graphcert_backends", Registration))
+            suites = list(self._ask(plugin, "graphcert_requirements", str))
+        except BaseException:
+            if self._manager.is_registered(plugin):
+                self._manager.unregister(plugin)
+            raise
+        self.suites += suites
+        for registration in registrations:
+            self.backends.setdefault(registration.name, registration)
+            self._owners.setdefault(registration.name, []).append(name)
+
+    def _reject_misspelt_hooks(self, plugin: Any) -> None:
+        for caller in self._manager.get_hookcallers(plugin) or ():
+            if caller.name not in _HOOKS:
+                raise ValueError(unknown("hook", caller.name, _HOOKS))
+
+    def _ask(self, plugin: Any, hook: str, expected: type) -> Iterator[Any]:
+        others = [other for other in self._manager.get_plugins() if other is not plugin]
+        for answer in self._manager.subset_hook_caller(hook, others)():
+            for item in [answer] if isinstance(answer, expected) else answer:
+                if not isinstance(item, expected):
+                    raise TypeError(f"{hook} must return {expected.__name__} objects, not {type(item).__name__}")
+                yield item

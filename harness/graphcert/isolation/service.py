@@ -1,0 +1,111 @@
+"""The worker's side: it holds the backend, and turns each request into a reply of plain data."""
+
+import traceback
+from collections.abc import Callable, Mapping
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto
+
+from graphcert.interface.arrays import Array, dtype_named
+from graphcert.interface.codec import pack, unpack
+from graphcert.interface.description import Description
+from graphcert.interface.errors import Cause, Failure, SessionError, SetupError, Unsupported, one_line
+from graphcert.interface.program import Program
+from graphcert.isolation.loading import build_backend
+
+
+class Service:
+    """Compiled models and sessions are known to the other side by number."""
+
+    def __init__(self) -> None:
+        self._backend: Any = None
+        self._held: dict[int, Any] = {}
+        self._numbers = count()
+
+    def answer(self, request: bytes) -> bytes:
+        method, *arguments = unpack(request)
+        try:
+            return pack({"value": getattr(self, f"_{method}")(*arguments)})
+        except (Unsupported, SessionError, SetupError) as error:
+            kind = next(kind for kind in (Unsupported, SessionError, SetupError) if isinstance(error, kind))
+            return pack({"error": kind.__name__, "message": str(error)})
+        except Failure as failure:
+            return pack({"error": "Failure", "cause": failure.cause, "message": failure.summary})
+        except Exception as error:
+            return pack({"error": "other", "message": one_line(error), "traceback": traceback.format_exc()})
+
+    def _start(self, factory: str, options: Mapping[str, str], install: str, dump_folder: str) -> dict[str, Any]:
+        try:
+            self._backend = build_backend(factory, options, Path(dump_folder))
+        except ImportError as error:
+            raise SetupError(f"{error}; install it with: {install}" if install else str(error)) from error
+        description = self._backend.describe() if hasattr(self._backend, "describe") else Description()
+        if not isinstance(description, Description):
+            raise SetupError(f"`describe` must return a graphcert.Description, not {type(description).__name__}")
+        levels = [level for level in ("compile", "open") if hasattr(self._backend, level)]
+        return {"description": description, "levels": levels}
+
+    def _hold(self, item: Any) -> int:
+        number = next(self._numbers)
+        self._held[number] = item
+        return number
+
+    def _compile(self, model: ModelProto) -> int:
+        return self._hold(self._backend.compile(model))
+
+    def _execute(self, number: int, inputs: dict[str, Array]) -> dict[str, Array]:
+        return _checked_call(self._held[number], inputs)
+
+    def _open(self, program: Program) -> int:
+        return self._hold(self._backend.open(program))
+
+    def _session(self, number: int, method: str, *arguments: Any) -> Any:
+        session = self._held[number]
+        if not hasattr(session, method):
+            if method == "close":
+                return None
+            raise Unsupported(f"the backend's sessions have no `{method}` method")
+        if method == "run":
+            return _checked_call(session.run, *arguments)
+        result = getattr(session, method)(*arguments)
+        expected = _RESULTS.get(method)
+        if expected is None:
+            return None
+        if not isinstance(result, expected):
+            raise Failure(Cause.WRONG_TYPE, f"`{method}` returned a {type(result).__name__}")
+        return result
+
+    def _release(self, numbers: list[int]) -> None:
+        for number in numbers:
+            self._held.pop(number, None)
+
+
+_RESULTS: dict[str, Any] = {
+    "checkpoint": ModelProto,
+    "get_seed": int | np.integer,
+    "get_generator_state": bytes,
+    "provenance": list,
+}
+
+
+def _checked_call(function: Callable[[dict[str, Array]], Any], inputs: dict[str, Array]) -> dict[str, Array]:
+    copies = {name: array.copy() for name, array in inputs.items()}
+    outputs = function(dict(copies))
+    for name, array in inputs.items():
+        if copies[name].tobytes() != array.tobytes():
+            raise Failure(Cause.WRONG_VALUE, f"the backend wrote into its input {name}")
+    if not isinstance(outputs, Mapping):
+        raise Failure(Cause.WRONG_TYPE, f"outputs must be a dict from names to arrays, not a {type(outputs).__name__}")
+    return {str(name): _as_array(str(name), value) for name, value in outputs.items()}
+
+
+def _as_array(name: str, value: Any) -> Array:
+    try:
+        array = np.asarray(value)
+        dtype_named(array.dtype.name)
+    except (TypeError, ValueError):
+        raise Failure(Cause.WRONG_TYPE, f"{name} is a {type(value).__name__}, not an array of numbers") from None
+    return array

@@ -1,0 +1,1 @@
+"""Graphs, and one record for each operator: its values, its bound and its gradient."""

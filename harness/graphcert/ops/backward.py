@@ -1,0 +1,66 @@
+"""Reverse-mode differentiation, which emits ONNX nodes from each operator's gradient rule."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from graphcert.interface.errors import CannotJudge
+from graphcert.interface.names import gradient
+from graphcert.ops.builder import Builder, Tensor
+from graphcert.ops.table import operator_named
+
+
+def differentiate(builder: Builder, loss: Tensor, seed: Tensor, wanted: Iterable[str]) -> dict[str, Tensor]:
+    """Add the nodes that give `seed * dloss/dx` for each wanted tensor x, under the name `gradient/x`.
+
+    Each new node has the origin of the forward node whose rule made it.
+    """
+    wanted = set(wanted)
+    forward = list(builder.nodes)
+    depends = set(wanted)
+    for node in forward:
+        if depends.intersection(node.inputs):
+            depends.update(node.outputs)
+
+    shares: dict[str, list[Tensor]] = {loss.name: [seed.cast(loss.type).reshape(loss.shape)]}
+    found: dict[str, Tensor] = {}
+
+    def total(name: str) -> Tensor:
+        first, *others = shares.pop(name)
+        result = sum(others, first)
+        if name in wanted:
+            result = found[name] = builder.alias(result, gradient(name))
+        return result
+
+    for node in reversed(forward):
+        if node.outputs[0] not in shares:
+            continue
+        builder.origin = node.origin
+        dy = total(node.outputs[0])
+        needed = [bool(name) and name in depends and builder[name].type.is_float for name in node.inputs]
+        if not any(needed):
+            continue
+        rule = operator_named(node.op).gradient
+        if rule is None:
+            raise CannotJudge(f"there is no gradient for operator {node.op}")
+        inputs = [builder[name] if name else None for name in node.inputs]
+        results = rule(node, dy, builder[node.outputs[0]], *inputs)
+        for name, share, is_needed in zip(node.inputs, results, needed, strict=False):
+            if is_needed and share is not None:
+                shares.setdefault(name, []).append(sum_to(share, builder[name].shape))
+
+    for name in sorted(wanted - set(found)):
+        if not builder[name].type.is_float:
+            raise ValueError(f"{name} is not a float tensor, so it has no gradient")
+        users = (node.origin for node in forward if name in node.inputs or name in node.outputs)
+        builder.origin = next(users, builder.origin)
+        shares.setdefault(name, [builder.constant(np.zeros_like(builder[name].example))])
+        total(name)
+    return found
+
+
+def sum_to(share: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Undo broadcasting."""
+    extra = len(share.shape) - len(shape)
+    axes = [axis for axis, size in enumerate(share.shape) if axis < extra or size != shape[axis - extra]]
+    return share.sum(axes, keepdims=bool(shape) and not extra).reshape(shape)

@@ -1,0 +1,211 @@
+"""Building graphs node by node. Each tensor carries an example value, which gives its type and shape."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from graphcert.interface.arrays import Array, Arrays
+from graphcert.ops.evaluate import Evaluator
+from graphcert.ops.graph import DEFAULT_OPSET, Graph, Node, Signature
+from graphcert.ops.operator import several
+from graphcert.ops.table import operator_named
+from graphcert.tensors.rounding import store
+from graphcert.tensors.types import ElementType, type_of
+
+Operand: TypeAlias = "Tensor | Array | float | None"
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """A value in a graph under construction. In its operators, a plain number becomes a constant of the same type."""
+
+    builder: "Builder"
+    name: str
+    example: Array
+
+    @property
+    def type(self) -> ElementType:
+        return type_of(self.example)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.example.shape
+
+    def like(self, value: "Tensor | Array | float") -> "Tensor":
+        if isinstance(value, Tensor):
+            return value
+        return self.builder.constant(store(np.asarray(value), self.type))
+
+    def op(self, op: str, *others: Operand, **attributes: Any) -> "Tensor":
+        """A node with this tensor as its first input. Arrays become constants in their own type."""
+        operands = [self.like(other) if isinstance(other, int | float) else other for other in others]
+        return self.builder.op(op, self, *operands, **attributes)
+
+    def __add__(self, other: Operand) -> "Tensor":
+        return self.op("Add", other)
+
+    def __sub__(self, other: Operand) -> "Tensor":
+        return self.op("Sub", other)
+
+    def __rsub__(self, other: float) -> "Tensor":
+        return self.like(other) - self
+
+    def __mul__(self, other: Operand) -> "Tensor":
+        return self.op("Mul", other)
+
+    def __truediv__(self, other: Operand) -> "Tensor":
+        return self.op("Div", other)
+
+    def __matmul__(self, other: "Tensor") -> "Tensor":
+        return self.op("MatMul", other)
+
+    def __neg__(self) -> "Tensor":
+        return self.op("Neg")
+
+    def where(self, condition: "Tensor", otherwise: "Tensor | float" = 0) -> "Tensor":
+        return self.builder.op("Where", condition, self, self.like(otherwise))
+
+    def cast(self, type_: ElementType) -> "Tensor":
+        return self if type_ is self.type else self.op("Cast", to=type_.code)
+
+    def reshape(self, shape: Sequence[int]) -> "Tensor":
+        if tuple(shape) == self.shape:
+            return self
+        return self.op("Reshape", int64s(shape), **({"allowzero": 1} if 0 in shape else {}))
+
+    def transpose(self, *order: int) -> "Tensor":
+        return self.op("Transpose", perm=list(order))
+
+    def broadcast_to(self, shape: Sequence[int]) -> "Tensor":
+        return self if tuple(shape) == self.shape else self.op("Expand", int64s(shape))
+
+    def part(self, axis: int, start: int, end: int) -> "Tensor":
+        if (start, end) == (0, self.shape[axis]):
+            return self
+        return self.op("Slice", int64s([start]), int64s([end]), int64s([axis]))
+
+    def reduce(self, op: str, axes: Iterable[int] | None = None, keepdims: bool = False) -> "Tensor":
+        chosen = list(range(len(self.shape)) if axes is None else axes)
+        if not chosen:
+            return self
+        if self.builder.opset >= (13 if op == "ReduceSum" else 18):
+            return self.op(op, int64s(chosen), keepdims=int(keepdims))
+        return self.op(op, axes=chosen, keepdims=int(keepdims))
+
+    def sum(self, axes: Iterable[int] | None = None, keepdims: bool = False) -> "Tensor":
+        return self.reduce("ReduceSum", axes, keepdims)
+
+    def named(self, name: str) -> "Tensor":
+        return self.builder.name(self, name)
+
+
+def int64s(values: Iterable[int]) -> Array:
+    return np.array(list(values), np.int64)
+
+
+class Builder:
+    def __init__(self, opset: int = DEFAULT_OPSET, reserved: Iterable[str] = (), prefix: str = "t") -> None:
+        self.opset = opset
+        self.origin = ""  # stamped on new nodes
+        self.tensors: dict[str, Tensor] = {}
+        self.nodes: list[Node] = []
+        self.inputs: dict[str, Array] = {}
+        self.constants: dict[str, Array] = {}
+        self._reserved = set(reserved)
+        self._names = (f"{prefix}{number}" for number in count())
+        self._shared: dict[tuple[str, tuple[int, ...], bytes], Tensor] = {}
+        self._evaluator = Evaluator()
+
+    @classmethod
+    def around(cls, graph: Graph, inputs: Arrays | None = None, variable: Iterable[str] = ()) -> "Builder":
+        """A builder with the inputs and constants of a graph but no nodes yet. `variable` constants become inputs."""
+        builder = cls(graph.opset, (name for node in graph.nodes for name in node.outputs))
+        for name, signature in graph.inputs.items():
+            builder.input(name, signature.zeros() if inputs is None else inputs[name])
+        fed = set(variable)
+        for name, array in graph.constants.items():
+            builder.input(name, array) if name in fed else builder.constant(array, name)
+        return builder
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self.tensors[name]
+
+    def fresh_name(self) -> str:
+        return next(name for name in self._names if name not in self.tensors and name not in self._reserved)
+
+    def input(self, name: str, example: Array) -> Tensor:
+        self.inputs[name] = example = np.asarray(example)
+        return self._define(name, example)
+
+    def constant(self, array: Array, name: str | None = None) -> Tensor:
+        """A constant. Those without a name are shared between equal values."""
+        array = np.asarray(array)
+        if name is not None:
+            self.constants[name] = array
+            return self._define(name, array)
+        key = (array.dtype.name, array.shape, array.tobytes())
+        if key not in self._shared:
+            self._shared[key] = self.constant(array, self.fresh_name())
+        return self._shared[key]
+
+    def op(self, op: str, *operands: Operand, **attributes: Any) -> Tensor:
+        return self.op_with_outputs(1, op, *operands, **attributes)[0]
+
+    def op_with_outputs(self, outputs: int, op: str, *operands: Operand, **attributes: Any) -> list[Tensor]:
+        inputs = [self._name_of(operand) for operand in operands]
+        while inputs and not inputs[-1]:
+            inputs.pop()
+        names = tuple(self.fresh_name() for _ in range(outputs))
+        return self.add(Node(op, tuple(inputs), names, attributes, self.opset, origin=self.origin))
+
+    def add(self, node: Node) -> list[Tensor]:
+        examples = self._evaluator.node(node, [self[name].example if name else None for name in node.inputs])
+        self.nodes.append(node)
+        return [self._define(name, example) for name, example in zip(node.outputs, examples, strict=False) if name]
+
+    def add_plainly(self, node: Node) -> None:
+        """Add a node, spelled out in plainer operators if its record knows how."""
+        self.origin = node.origin or node.name
+        expand = operator_named(node.op).expand
+        if expand is None:
+            self.add(replace(node, name="", origin=self.origin))
+            return
+        first = len(self.nodes)
+        results = several(expand(node, *(self[name] if name else None for name in node.inputs)))
+        self._rename({result.name: name for result, name in zip(results, node.outputs, strict=False) if name}, first)
+
+    def alias(self, tensor: Tensor, name: str) -> Tensor:
+        """The same value under another name, through an Identity node."""
+        return self.add(Node("Identity", (tensor.name,), (name,), opset=self.opset, origin=self.origin))[0]
+
+    def name(self, tensor: Tensor, name: str) -> Tensor:
+        """Give the result of the last node a name, in place of the one it had. Any other tensor gets an alias."""
+        self._rename({tensor.name: name}, max(len(self.nodes) - 1, 0))
+        return self[name]
+
+    def graph(self, outputs: Iterable[Tensor]) -> Graph:
+        """The graph that computes these tensors, with nothing that they do not need."""
+        inputs = {name: Signature.of(example) for name, example in self.inputs.items()}
+        results = {tensor.name: Signature.of(tensor.example) for tensor in outputs}
+        return Graph(inputs, dict(self.constants), tuple(self.nodes), results, self.opset).pruned()
+
+    def _rename(self, names: dict[str, str], first: int) -> None:
+        """Rename what the nodes from `first` on have made, and alias anything older."""
+        made = {name for node in self.nodes[first:] for name in node.outputs} - self._reserved
+        recent = {old: new for old, new in names.items() if old in made}
+        self.nodes[first:] = [node.renamed(recent) for node in self.nodes[first:]]
+        self._reserved.update(names.values())
+        for old, new in names.items():
+            self._define(new, self.tensors.pop(old).example) if old in recent else self.alias(self[old], new)
+
+    def _define(self, name: str, example: Array) -> Tensor:
+        self.tensors[name] = Tensor(self, name, example)
+        return self.tensors[name]
+
+    def _name_of(self, operand: Operand) -> str:
+        if operand is None:
+            return ""
+        return (operand if isinstance(operand, Tensor) else self.constant(np.asarray(operand))).name

@@ -1,0 +1,51 @@
+"""Computing the values of nodes and graphs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from graphcert.interface.arrays import Array, Arrays
+from graphcert.ops.graph import Graph, Node
+from graphcert.ops.operator import several
+from graphcert.ops.table import operator_named
+from graphcert.tensors.rounding import store
+from graphcert.tensors.types import FLOAT32, ElementType, type_of, wider
+
+
+@dataclass
+class Evaluator:
+    """Computes each node in at least the `working` precision, then has `rounding` store its float results."""
+
+    working: ElementType = FLOAT32
+    rounding: Callable[[Array, ElementType], Array] = store
+    generator: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
+
+    @np.errstate(all="ignore")
+    def node(self, node: Node, inputs: Sequence[Array | None]) -> list[Array]:
+        operator = operator_named(node.op)
+        leading = (node, self.generator) if operator.random else (node,)
+        if not operator.rounds:
+            return [np.asarray(result) for result in several(operator.values(*leading, *inputs))]
+        types = [None if array is None else type_of(array) for array in inputs]
+        widened = [
+            array.astype(wider(type_, self.working).dtype, copy=False) if type_ and type_.is_float else array  # type: ignore[union-attr]
+            for array, type_ in zip(inputs, types, strict=True)
+        ]
+        results = several(operator.values(*leading, *widened))
+        return [
+            self.rounding(np.asarray(result), type_) if type_.is_float else np.asarray(result).astype(type_.dtype)
+            for result, type_ in zip(results, operator.result_types(node, types), strict=False)
+        ]
+
+    def tensors(self, graph: Graph, inputs: Arrays) -> dict[str, Array]:
+        """The value of every tensor in the graph."""
+        values = {**graph.constants, **inputs}
+        for node in graph.nodes:
+            results = self.node(node, [values[name] if name else None for name in node.inputs])
+            values.update(zip(node.outputs, results, strict=False))
+        return values
+
+    def outputs(self, graph: Graph, inputs: Arrays) -> dict[str, Array]:
+        values = self.tensors(graph, inputs)
+        return {name: values[name] for name in graph.outputs}

@@ -1,0 +1,1 @@
+"""The operator records, one family to a file."""

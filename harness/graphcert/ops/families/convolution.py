@@ -1,0 +1,135 @@
+"""Convolution, and the geometry of sliding windows."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from graphcert.interface.arrays import Array
+from graphcert.interface.description import Numerics
+from graphcert.ops.families.movement import gather_or_zero
+from graphcert.ops.graph import Node
+from graphcert.ops.operator import Operator
+from graphcert.tensors.arithmetic import add
+from graphcert.tensors.contraction import contract
+from graphcert.tensors.interval import Interval, rearranged
+
+if TYPE_CHECKING:
+    from graphcert.ops.builder import Tensor
+
+
+@dataclass(frozen=True)
+class Window:
+    """How a kernel slides along one spatial axis."""
+
+    size: int
+    kernel: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+
+    @property
+    def span(self) -> int:
+        return self.dilation * (self.kernel - 1) + 1
+
+
+def windows(node: Node, sizes: Sequence[int], kernel: Sequence[int]) -> list[Window]:
+    rank, mode = len(sizes), node.get("auto_pad", "NOTSET")
+    strides, dilations = node.get("strides", [1] * rank), node.get("dilations", [1] * rank)
+    pads = node.get("pads", [0] * 2 * rank) if mode == "NOTSET" else [0] * 2 * rank
+    result = []
+    for axis, size in enumerate(sizes):
+        window = Window(size, kernel[axis], strides[axis], dilations[axis], pads[axis], pads[rank + axis])
+        if mode in ("SAME_UPPER", "SAME_LOWER"):
+            total = max((-(-size // window.stride) - 1) * window.stride + window.span - size, 0)
+            before = total // 2 if mode == "SAME_UPPER" else total - total // 2
+            window = replace(window, before=before, after=total - before)
+        result.append(window)
+    return result
+
+
+def patches(padded: Array, axes: Sequence[Window]) -> Array:
+    """A view of shape [N, C, *positions, *kernel]."""
+    view = sliding_window_view(padded, [axis.span for axis in axes], range(2, padded.ndim))  # type: ignore[call-overload]
+    steps = [slice(None, None, axis.stride) for axis in axes] + [slice(None, None, axis.dilation) for axis in axes]
+    return np.asarray(view[(..., *steps)])
+
+
+def correlate(node: Node, x: Array, w: Array) -> Array:
+    axes, groups, rank = windows(node, x.shape[2:], w.shape[2:]), node.get("group", 1), x.ndim - 2
+    view = patches(np.pad(x, [(0, 0), (0, 0), *((axis.before, axis.after) for axis in axes)]), axes)
+    positions, length = view.shape[2 : 2 + rank], math.prod(w.shape[1:])
+    columns = np.moveaxis(view, range(2, 2 + rank), range(-rank, 0)).reshape(
+        len(x), groups, length, math.prod(positions)
+    )
+    return np.asarray(w.reshape(groups, len(w) // groups, length) @ columns).reshape(len(x), len(w), *positions)
+
+
+def per_channel(values: Array, rank: int) -> Array:
+    return values.reshape([-1] + [1] * (rank - 2))
+
+
+def _values(node: Node, x: Array, w: Array, bias: Array | None = None) -> Array:
+    y = correlate(node, x, w)
+    return y if bias is None else np.asarray(y + per_channel(bias, x.ndim))
+
+
+def _bound(node: Node, numerics: Numerics, x: Interval, w: Interval, bias: Interval | None = None) -> Interval:
+    y = contract(partial(correlate, node), x, w, math.prod(w.shape[1:]), numerics, numerics.transform_convolution)
+    padded = any(axis.before or axis.after for axis in windows(node, x.shape[2:], w.shape[2:]))
+    if padded and not (np.isfinite(w.lo) & np.isfinite(w.hi) & ~w.nan).all():
+        # Padding may be multiplied or skipped, and times an infinite weight that makes a difference.
+        y = replace(y, nan=np.ones(y.shape, bool))
+    return y if bias is None else add(y, rearranged(lambda part: per_channel(part, len(x.shape)), bias))
+
+
+def _gradient(
+    node: Node, dy: "Tensor", y: "Tensor", x: "Tensor", w: "Tensor", bias: "Tensor | None" = None
+) -> Sequence["Tensor"]:
+    groups, axes = node.get("group", 1), windows(node, x.shape[2:], w.shape[2:])
+
+    def share(tensor: "Tensor", axis: int, group: int) -> "Tensor":
+        size = tensor.shape[axis] // groups
+        return tensor.part(axis, group * size, (group + 1) * size)
+
+    def joined(parts: list["Tensor"], axis: int) -> "Tensor":
+        return parts[0] if groups == 1 else parts[0].op("Concat", *parts[1:], axis=axis)
+
+    dx = [_input_gradient(share(dy, 1, group), share(w, 0, group), axes) for group in range(groups)]
+    dw = [_weight_gradient(share(dy, 1, group), share(x, 1, group), axes) for group in range(groups)]
+    return joined(dx, 1), joined(dw, 0), dy.sum([0, *range(2, len(dy.shape))])
+
+
+def _swap_leading(x: "Tensor") -> "Tensor":
+    return x.transpose(1, 0, *range(2, len(x.shape)))
+
+
+def _input_gradient(dy: "Tensor", w: "Tensor", axes: Sequence[Window]) -> "Tensor":
+    """A plain convolution of `dy`, spread out by the strides, with the flipped kernel."""
+    for index, axis in enumerate(axes, start=2):
+        position, remainder = np.divmod(np.arange(axis.size + axis.span - 1) + axis.before - axis.span + 1, axis.stride)
+        dy = gather_or_zero(dy, index, np.where((remainder == 0) & (position < dy.shape[index]), position, -1))
+        w = gather_or_zero(w, index, np.arange(axis.kernel)[::-1])
+    return dy.op("Conv", _swap_leading(w), dilations=[axis.dilation for axis in axes])
+
+
+def _weight_gradient(dy: "Tensor", x: "Tensor", axes: Sequence[Window]) -> "Tensor":
+    """A convolution over the batch with `dy` as the kernel, in which strides and dilations trade places."""
+    dw = _swap_leading(x).op(
+        "Conv",
+        _swap_leading(dy),
+        strides=[axis.dilation for axis in axes],
+        dilations=[axis.stride for axis in axes],
+        pads=[axis.before for axis in axes] + [axis.after for axis in axes],
+    )
+    for index, axis in enumerate(axes, start=2):
+        dw = dw.part(index, 0, axis.kernel)
+    return _swap_leading(dw)
+
+
+OPERATORS = [Operator("Conv", _values, bound=_bound, gradient=_gradient, rounds=True)]

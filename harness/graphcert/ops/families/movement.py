@@ -1,0 +1,198 @@
+"""Operators that move, copy or drop elements without computing."""
+
+import math
+from collections.abc import Callable, Container, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from graphcert.interface.arrays import Array
+from graphcert.interface.description import Numerics
+from graphcert.interface.errors import CannotJudge
+from graphcert.ops.graph import Node
+from graphcert.ops.operator import Operator
+from graphcert.tensors.interval import Interval, rearranged
+
+if TYPE_CHECKING:
+    from graphcert.ops.builder import Tensor
+
+
+def movement(
+    name: str,
+    values: Callable[..., Array],
+    gradient: Callable[..., Sequence["Tensor | None"]] | None,
+    data: Container[int] = (0,),
+) -> Operator:
+    """The inputs at the positions in `data` are moved. The others say how, and must be known exactly."""
+
+    def bound(node: Node, numerics: Numerics, *inputs: Interval | None) -> Interval:
+        moved = {index: x for index, x in enumerate(inputs) if x is not None and index in data}
+        fixed = [None if x is None or index in moved else x.value() for index, x in enumerate(inputs)]
+
+        def move(*parts: Array) -> Array:
+            given = dict(zip(moved, parts, strict=True))
+            return values(node, *(given.get(index, other) for index, other in enumerate(fixed)))
+
+        return rearranged(move, *moved.values())
+
+    return Operator(name, values, bound=bound, gradient=gradient)
+
+
+def gather_or_zero(x: "Tensor", axis: int, positions: Array) -> "Tensor":
+    """The elements at these positions along an axis, with zeros where a position is negative."""
+    size, rank = x.shape[axis], len(x.shape)
+    if np.array_equal(positions, np.arange(size)):
+        return x
+    if (positions < 0).any():
+        x = x.op("Pad", np.array([index == rank + axis for index in range(2 * rank)], np.int64))
+    return x.op("Gather", np.where(positions < 0, size, positions).astype(np.int64), axis=axis)
+
+
+def _back_in_shape(node: Node, dy: "Tensor", y: "Tensor", x: "Tensor", *others: Any) -> Sequence["Tensor"]:
+    return [dy.reshape(x.shape)]
+
+
+def _passed_on(node: Node, dy: "Tensor", *others: Any) -> Sequence["Tensor"]:
+    return [dy]
+
+
+def _reshape(node: Node, x: Array, shape: Array) -> Array:
+    keep_zeros = node.get("allowzero")
+    return x.reshape([x.shape[axis] if size == 0 and not keep_zeros else size for axis, size in enumerate(shape)])
+
+
+def _axes(node: Node, given: Array | None) -> tuple[int, ...] | None:
+    axes = node.get("axes") if given is None else given.tolist()
+    return None if axes is None else tuple(axes)
+
+
+def _order(node: Node, rank: int) -> list[int]:
+    return list(node.get("perm", range(rank)[::-1]))
+
+
+def _concat_gradient(node: Node, dy: "Tensor", y: "Tensor", *parts: "Tensor") -> Sequence["Tensor"]:
+    axis = node.get("axis")
+    ends = np.cumsum([part.shape[axis] for part in parts]).tolist()
+    return [dy.part(axis, end - part.shape[axis], end) for part, end in zip(parts, ends, strict=True)]
+
+
+def _slice_positions(
+    shape: tuple[int, ...], starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
+) -> dict[int, Array]:
+    positions = {}
+    for index, (start, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
+        axis = index if axes is None else int(axes[index]) % len(shape)
+        size, step = shape[axis], 1 if steps is None else int(steps[index])
+        start, end = (bound + size if bound < 0 else bound for bound in (start, end))
+        # Unlike Python, ONNX clamps a backward slice's start to the first element.
+        top, bottom = (size, 0) if step > 0 else (size - 1, -1)
+        positions[axis] = np.array(range(min(max(start, 0), top), min(max(end, bottom), top), step), np.int64)
+    return positions
+
+
+def _slice(node: Node, x: Array, *limits: Any) -> Array:
+    if node.opset < 10:
+        raise CannotJudge("there is no rule for Slice before opset 10")
+    for axis, positions in _slice_positions(x.shape, *limits).items():
+        x = np.take(x, positions, axis)
+    return x
+
+
+def _slice_gradient(node: Node, dy: "Tensor", y: "Tensor", x: "Tensor", *limits: Any) -> Sequence["Tensor"]:
+    for axis, positions in _slice_positions(x.shape, *(limit and limit.example for limit in limits)).items():
+        sources = np.full(x.shape[axis], -1)
+        sources[positions] = np.arange(len(positions))
+        dy = gather_or_zero(dy, axis, sources)
+    return [dy]
+
+
+def _pad_widths(rank: int, pads: Array, axes: Array | None) -> list[tuple[int, int]]:
+    widths = [(0, 0)] * rank
+    for index, axis in enumerate(range(rank) if axes is None else axes.tolist()):
+        widths[axis] = (int(pads[index]), int(pads[index + len(pads) // 2]))
+    return widths
+
+
+def _pad(
+    node: Node, x: Array, pads: Array | None = None, value: Array | None = None, axes: Array | None = None
+) -> Array:
+    if pads is None:
+        raise CannotJudge("there is no rule for Pad before opset 11")
+    widths, mode = _pad_widths(x.ndim, pads, axes), node.get("mode", "constant")
+    if not widths:
+        return x
+    grown = [(max(before, 0), max(after, 0)) for before, after in widths]
+    if mode != "constant":
+        if grown != widths:
+            raise CannotJudge(f"ONNX does not say whether Pad crops before or after it pads in mode {mode}")
+        return np.asarray(np.pad(x, grown, mode))
+    padded = np.pad(x, grown, constant_values=np.zeros((), x.dtype) if value is None else value.reshape(()))
+    crops = (
+        slice(max(-before, 0), size - max(-after, 0))
+        for size, (before, after) in zip(padded.shape, widths, strict=True)
+    )
+    return np.asarray(padded[tuple(crops)])
+
+
+def _pad_bound(
+    node: Node,
+    numerics: Numerics,
+    x: Interval,
+    pads: Interval | None = None,
+    value: Interval | None = None,
+    axes: Interval | None = None,
+) -> Interval:
+    widths, chosen = pads.value() if pads else None, axes.value() if axes else None
+    return rearranged(
+        lambda data, fill: _pad(node, data, widths, fill, chosen), x, value or Interval.constant(0, x.type)
+    )
+
+
+def _pad_gradient(
+    node: Node, dy: "Tensor", y: "Tensor", x: "Tensor", pads: "Tensor", value: Any = None, axes: "Tensor | None" = None
+) -> Sequence["Tensor"]:
+    if node.get("mode", "constant") != "constant":
+        raise CannotJudge("only constant padding has a gradient")
+    for axis, (before, _) in enumerate(_pad_widths(len(x.shape), pads.example, axes.example if axes else None)):
+        positions = np.arange(x.shape[axis]) + before
+        dy = gather_or_zero(dy, axis, np.where(positions < dy.shape[axis], positions, -1))
+    return [dy]
+
+
+def _gather_gradient(node: Node, dy: "Tensor", y: "Tensor", x: "Tensor", indices: "Tensor") -> Sequence["Tensor"]:
+    """A product with the indices in one-hot form, which sums the shares of repeated ones."""
+    axis, count = node.get("axis", 0) % len(x.shape), indices.example.size
+    row, slots = indices.reshape((1, count)), np.arange(x.shape[axis], dtype=indices.type.dtype)[:, None]
+    hits = row.op("Equal", slots).op("Or", row.op("Equal", slots - slots.dtype.type(len(slots))))
+    stacked = dy.reshape((math.prod(x.shape[:axis]), count, math.prod(x.shape[axis + 1 :])))
+    return [(hits.cast(x.type) @ stacked).reshape(x.shape)]
+
+
+def _constant(node: Node) -> Array:
+    ((kind, value),) = node.attributes.items()
+    if kind == "value":
+        return np.asarray(value)
+    if kind not in ("value_int", "value_ints", "value_float", "value_floats"):
+        raise CannotJudge(f"there is no rule for Constant with {kind}")
+    return np.array(value, np.int64 if "int" in kind else np.float32)
+
+
+OPERATORS = [
+    Operator("Constant", _constant, bound=lambda node, numerics: Interval.point(_constant(node))),
+    Operator("Identity", lambda node, x: x, bound=lambda node, numerics, x: x, gradient=_passed_on),
+    movement("Reshape", _reshape, _back_in_shape),
+    movement("Squeeze", lambda node, x, axes=None: np.squeeze(x, _axes(node, axes)), _back_in_shape),
+    movement("Unsqueeze", lambda node, x, axes=None: np.expand_dims(x, _axes(node, axes) or ()), _back_in_shape),
+    movement(
+        "Transpose",
+        lambda node, x: x.transpose(_order(node, x.ndim)),
+        lambda node, dy, y, x: [dy.transpose(*np.argsort(_order(node, len(x.shape))).tolist())],
+    ),
+    movement(
+        "Expand", lambda node, x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(shape))), _passed_on
+    ),
+    movement("Concat", lambda node, *parts: np.concatenate(parts, node.get("axis")), _concat_gradient, range(2**31)),
+    movement("Slice", _slice, _slice_gradient),
+    movement("Gather", lambda node, x, indices: np.take(x, indices, node.get("axis", 0)), _gather_gradient),
+    Operator("Pad", _pad, bound=_pad_bound, gradient=_pad_gradient),
+]

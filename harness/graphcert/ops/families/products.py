@@ -1,0 +1,62 @@
+"""Matrix products."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from graphcert.interface.arrays import Array
+from graphcert.ops.graph import Node
+from graphcert.ops.operator import Operator
+from graphcert.tensors.contraction import contract
+from graphcert.tensors.types import FLOAT32
+
+if TYPE_CHECKING:
+    from graphcert.ops.builder import Tensor
+
+
+def _matmul(a: Array, b: Array) -> Array:
+    return np.asarray(np.matmul(a, b))
+
+
+def _swapped(x: "Tensor") -> "Tensor":
+    rank = len(x.shape)
+    return x.transpose(*range(rank - 2), rank - 1, rank - 2)
+
+
+def _matmul_gradient(node: Node, dy: "Tensor", y: "Tensor", a: "Tensor", b: "Tensor") -> Sequence["Tensor"]:
+    left = a if len(a.shape) > 1 else a.reshape((1, *a.shape))
+    right = b if len(b.shape) > 1 else b.reshape((*b.shape, 1))
+    dy = dy.reshape((*np.broadcast_shapes(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1]))
+    da, db = dy @ _swapped(right), _swapped(left) @ dy
+    return da, db if right is b else db.reshape(db.shape[:-1])
+
+
+def _gemm(node: Node, a: Array, b: Array, c: Array | None = None) -> Array:
+    def scaled(x: Array, factor: float) -> Array:
+        return x if factor == 1 else x * factor
+
+    product = scaled(_matmul(a.T if node.get("transA") else a, b.T if node.get("transB") else b), node.get("alpha", 1))
+    return product if c is None else np.asarray(product + scaled(c, node.get("beta", 1)))
+
+
+def _gemm_expansion(node: Node, a: "Tensor", b: "Tensor", c: "Tensor | None" = None) -> "Tensor":
+    def scaled(x: "Tensor", factor: float) -> "Tensor":
+        # The attribute is a float32, which an implementation may or may not round to the tensor's type.
+        return x if factor == 1 else x * x.builder.constant(np.array(factor, FLOAT32.dtype)).cast(x.type)
+
+    product = (_swapped(a) if node.get("transA") else a) @ (_swapped(b) if node.get("transB") else b)
+    product = scaled(product, node.get("alpha", 1))
+    return product if c is None else product + scaled(c, node.get("beta", 1))
+
+
+OPERATORS = [
+    Operator(
+        "MatMul",
+        lambda node, a, b: _matmul(a, b),
+        bound=lambda node, numerics, a, b: contract(_matmul, a, b, a.shape[-1], numerics),
+        gradient=_matmul_gradient,
+        rounds=True,
+    ),
+    Operator("Gemm", _gemm, expand=_gemm_expansion, rounds=True),
+]

@@ -1,0 +1,101 @@
+"""QuantizeLinear and DequantizeLinear."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphcert.interface.arrays import Array
+from graphcert.interface.description import Numerics
+from graphcert.interface.errors import CannotJudge
+from graphcert.ops.graph import Node
+from graphcert.ops.operator import Operator, no_gradient
+from graphcert.tensors.arithmetic import divide, multiply, subtract
+from graphcert.tensors.conversion import convert
+from graphcert.tensors.interval import Interval, any_undefined, rearranged
+from graphcert.tensors.rounding import lowest_bit, round_to
+from graphcert.tensors.types import UINT8, ElementType, type_coded, type_of
+
+# ONNX fixes how the quotient becomes an integer, but not how operands reach the type in which it is computed.
+_ANY_ROUNDING = Numerics(cast_rounding="either")
+
+
+def _spread(node: Node, shape: tuple[int, ...], parameter: Array) -> Array:
+    """A scale or zero point in a shape that broadcasts against the data: per tensor, per axis or per block."""
+    if parameter.size == 1 and not node.get("block_size"):
+        return parameter.reshape(())
+    axis = node.get("axis", 1) % len(shape)
+    if block := node.get("block_size"):
+        return np.take(parameter, np.arange(shape[axis]) // block, axis)
+    return parameter.reshape([-1] + [1] * (len(shape) - axis - 1))
+
+
+def _spread_bounds(node: Node, x: Interval, parameter: Interval) -> Interval:
+    return rearranged(lambda part: _spread(node, x.shape, part), parameter)
+
+
+def _quantized_type(node: Node, zero_type: ElementType | None) -> ElementType:
+    type_ = zero_type or (type_coded(node.get("output_dtype")) if node.get("output_dtype") else UINT8)
+    if not type_.is_integer:
+        raise CannotJudge(f"there is no rule for quantising to {type_}")
+    return type_
+
+
+def _quantize(node: Node, x: Array, scale: Array, zero: Array | None = None) -> Array:
+    type_ = _quantized_type(node, None if zero is None else type_of(zero))
+    offset = 0 if zero is None else _spread(node, x.shape, zero).astype(np.float64)
+    steps = np.rint(x / _spread(node, x.shape, scale)).astype(np.float64)
+    return np.asarray(np.clip(np.nan_to_num(steps) + offset, type_.lowest, type_.highest))
+
+
+def _quantize_bound(
+    node: Node, numerics: Numerics, x: Interval, scale: Interval, zero: Interval | None = None
+) -> Interval:
+    type_ = _quantized_type(node, zero.type if zero else None)
+    working = type_coded(node.get("precision")) if node.get("precision") else scale.type
+    if not working.is_float:
+        raise CannotJudge("there is no rule for an integer scale")
+    dividend, divisor = (convert(part, working, _ANY_ROUNDING) for part in (x, _spread_bounds(node, x, scale)))
+    quotient = divide(dividend.settled(), divisor)
+    # Dividing by a power of two is exact, also through a reciprocal, so there a tie must go to the even side.
+    size = np.abs(divisor.lo)
+    exact = divisor.is_point & (lowest_bit(size) == size) & (size >= working.smallest_normal)
+    exact &= size * working.smallest_normal <= 1
+    ends = dividend.lo / divisor.lo, dividend.hi / divisor.lo
+    lo = np.where(exact, round_to(np.minimum(*ends), working, "down"), quotient.lo)
+    hi = np.where(exact, round_to(np.maximum(*ends), working, "up"), quotient.hi)
+    offset = _spread_bounds(node, x, zero) if zero else Interval.constant(0, type_)
+    lo, hi = (np.clip(np.rint(q) + z, type_.lowest, type_.highest) for q, z in ((lo, offset.lo), (hi, offset.hi)))
+    return Interval.between(type_, lo, hi, False, quotient.nan | any_undefined(quotient, offset))
+
+
+def _dequantized_type(node: Node, types: Sequence[Any]) -> Sequence[ElementType]:
+    return [type_coded(node.get("output_dtype")) if node.get("output_dtype") else types[1]]
+
+
+def _dequantize(node: Node, x: Array, scale: Array, zero: Array | None = None) -> Array:
+    offset = 0 if zero is None else _spread(node, x.shape, zero).astype(np.float64)
+    return np.asarray((x.astype(np.float64) - offset) * _spread(node, x.shape, scale))
+
+
+def _dequantize_bound(
+    node: Node, numerics: Numerics, x: Interval, scale: Interval, zero: Interval | None = None
+) -> Interval:
+    (working,) = _dequantized_type(node, (x.type, scale.type))
+    steps = convert(x, working, _ANY_ROUNDING)
+    if zero is not None:
+        steps = subtract(steps, convert(_spread_bounds(node, x, zero), working, _ANY_ROUNDING))
+    return multiply(steps, convert(_spread_bounds(node, x, scale), working, _ANY_ROUNDING))
+
+
+OPERATORS = [
+    Operator(
+        "QuantizeLinear",
+        _quantize,
+        bound=_quantize_bound,
+        gradient=no_gradient,
+        rounds=True,
+        result_types=lambda node, types: [_quantized_type(node, types[2] if len(types) > 2 else None)],
+    ),
+    Operator("DequantizeLinear", _dequantize, bound=_dequantize_bound, rounds=True, result_types=_dequantized_type),
+]

@@ -1,0 +1,87 @@
+"""Reductions over axes."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from graphcert.interface.arrays import Array
+from graphcert.interface.description import Numerics
+from graphcert.ops.graph import Node
+from graphcert.ops.operator import Operator
+from graphcert.tensors import contraction, integers
+from graphcert.tensors.interval import Interval
+from graphcert.tensors.types import type_of
+
+if TYPE_CHECKING:
+    from graphcert.ops.builder import Tensor
+
+
+def reduced_axes(node: Node, rank: int, given: Array | None) -> tuple[int, ...]:
+    axes = node.get("axes", []) if given is None else given.tolist()
+    if not axes:
+        return () if node.get("noop_with_empty_axes") else tuple(range(rank))
+    return tuple(sorted({axis % rank for axis in axes}))
+
+
+def reduction(
+    name: str,
+    values: Callable[[Array, tuple[int, ...], bool], Any],
+    bound: Callable[[Interval, tuple[int, ...], bool, Numerics], Interval],
+    gradient: Callable[["Tensor", "Tensor", "Tensor", tuple[int, ...]], "Tensor"],
+    rounds: bool = True,
+) -> Operator:
+    """`gradient` takes (dy, y, x, axes), with the reduced axes kept in dy and y."""
+
+    def node_values(node: Node, x: Array, axes: Array | None = None) -> Array:
+        return np.asarray(values(x, reduced_axes(node, x.ndim, axes), bool(node.get("keepdims", 1))))
+
+    def node_bound(node: Node, numerics: Numerics, x: Interval, axes: Interval | None = None) -> Interval:
+        chosen = reduced_axes(node, len(x.shape), axes.value() if axes else None)
+        return bound(x, chosen, bool(node.get("keepdims", 1)), numerics)
+
+    def node_gradient(
+        node: Node, dy: "Tensor", y: "Tensor", x: "Tensor", axes: "Tensor | None" = None
+    ) -> Sequence["Tensor"]:
+        chosen = reduced_axes(node, len(x.shape), axes.example if axes else None)
+        kept = [1 if axis in chosen else size for axis, size in enumerate(x.shape)]
+        return [gradient(dy.reshape(kept), y.reshape(kept), x, chosen).broadcast_to(x.shape)]
+
+    return Operator(name, node_values, bound=node_bound, gradient=node_gradient, rounds=rounds)
+
+
+def _count(shape: tuple[int, ...], axes: tuple[int, ...]) -> int:
+    return math.prod(shape[axis] for axis in axes)
+
+
+def _mean(x: Array, axes: tuple[int, ...], keepdims: bool) -> Any:
+    total, count = np.asarray(x.sum(axes, keepdims=keepdims)), _count(x.shape, axes)
+    return total / count if x.dtype.kind == "f" else integers.truncated_quotient(total, np.array(count, total.dtype))
+
+
+def _extreme(name: str, pick: np.ufunc) -> Operator:
+    def values(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
+        type_ = type_of(x)
+        lowest, highest = (-np.inf, np.inf) if type_.is_float else (type_.lowest, type_.highest)
+        start = np.array(lowest if pick is np.maximum else highest, x.dtype)
+        return np.asarray(pick.reduce(x, axes, keepdims=keepdims, initial=start))
+
+    def bound(x: Interval, axes: tuple[int, ...], keepdims: bool, numerics: Numerics) -> Interval:
+        undefined = np.asarray((x.undefined | x.nan).any(axes, keepdims=keepdims))
+        return Interval.between(x.type, values(x.lo, axes, keepdims), values(x.hi, axes, keepdims), False, undefined)
+
+    def gradient(dy: "Tensor", y: "Tensor", x: "Tensor", axes: tuple[int, ...]) -> "Tensor":
+        """Ties share it evenly."""
+        chosen = x.op("Equal", y).cast(x.type)
+        return dy * chosen / chosen.sum(axes, keepdims=True)
+
+    return reduction(name, values, bound, gradient, rounds=False)
+
+
+OPERATORS = [
+    reduction("ReduceSum", lambda x, axes, keep: x.sum(axes, keepdims=keep), contraction.total, lambda dy, *_: dy),
+    reduction("ReduceMean", _mean, contraction.mean, lambda dy, y, x, axes: dy / _count(x.shape, axes)),
+    _extreme("ReduceMax", np.maximum),
+    _extreme("ReduceMin", np.minimum),
+]

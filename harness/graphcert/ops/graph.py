@@ -1,0 +1,132 @@
+"""A light form of an ONNX graph, with arrays and Python values in place of protobuf messages."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
+
+from graphcert.interface.arrays import Array, initializers, to_array, to_tensor
+from graphcert.interface.errors import CannotJudge
+from graphcert.tensors.types import ElementType, type_coded, type_of
+
+DEFAULT_OPSET = 21  # the newest that every compiler we know accepts
+
+
+class Signature(NamedTuple):
+    type: ElementType
+    shape: tuple[int | str | None, ...] | None
+
+    @classmethod
+    def of(cls, array: Array) -> "Signature":
+        return cls(type_of(array), array.shape)
+
+    def zeros(self) -> Array:
+        shape = [size for size in self.shape or () if isinstance(size, int)]
+        if self.shape is None or len(shape) < len(self.shape):
+            raise CannotJudge("a program's inputs need fixed shapes")
+        return np.zeros(shape, self.type.dtype)
+
+
+@dataclass(frozen=True)
+class Node:
+    """An absent optional input or output has the empty name. `origin` names the model's node that this one serves."""
+
+    op: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    opset: int = DEFAULT_OPSET
+    name: str = ""
+    origin: str = ""
+
+    def get(self, attribute: str, default: Any = None) -> Any:
+        return self.attributes.get(attribute, default)
+
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        inputs, outputs = (tuple(names.get(name, name) for name in side) for side in (self.inputs, self.outputs))
+        return replace(self, inputs=inputs, outputs=outputs)
+
+
+@dataclass(frozen=True)
+class Graph:
+    inputs: Mapping[str, Signature]
+    constants: Mapping[str, Array]
+    nodes: tuple[Node, ...]
+    outputs: Mapping[str, Signature]
+    opset: int = DEFAULT_OPSET
+
+    @classmethod
+    def from_model(cls, model: ModelProto) -> Self:
+        opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), DEFAULT_OPSET)
+        constants = initializers(model)
+        return cls(
+            {value.name: _signature(value) for value in model.graph.input if value.name not in constants},
+            constants,
+            tuple(_node(node, opset) for node in model.graph.node),
+            {value.name: _signature(value) for value in model.graph.output},
+            opset,
+        )
+
+    def to_model(self, name: str = "case") -> ModelProto:
+        def declared(values: Mapping[str, Signature]) -> list[ValueInfoProto]:
+            return [helper.make_tensor_value_info(key, type_.code, shape) for key, (type_, shape) in values.items()]
+
+        nodes = [_node_proto(node) for node in self.nodes]
+        constants = [to_tensor(array, key) for key, array in self.constants.items()]
+        graph = helper.make_graph(nodes, name, declared(self.inputs), declared(self.outputs), constants)
+        opsets = [helper.make_opsetid("", self.opset)]
+        # The oldest IR version that will do, since compilers refuse versions newer than they know.
+        version = helper.find_min_ir_version_for(opsets)
+        return helper.make_model(graph, opset_imports=opsets, ir_version=version, producer_name="graphcert")
+
+    def pruned(self) -> Self:
+        """Without the nodes, constants and inputs that no output depends on."""
+        nodes, used = needed_for(self.nodes, self.outputs)
+        return replace(
+            self,
+            nodes=tuple(nodes),
+            inputs={name: signature for name, signature in self.inputs.items() if name in used},
+            constants={name: array for name, array in self.constants.items() if name in used},
+        )
+
+
+def needed_for(nodes: Iterable[Node], wanted: Iterable[str]) -> tuple[list[Node], set[str]]:
+    """The nodes that the wanted tensors depend on, in order, and the names of all tensors involved."""
+    used, kept = set(wanted), []
+    for node in reversed(list(nodes)):
+        if used.intersection(node.outputs):
+            kept.append(node)
+            used.update(name for name in node.inputs if name)
+    return kept[::-1], used
+
+
+def _signature(value: ValueInfoProto) -> Signature:
+    if not value.type.HasField("tensor_type"):
+        raise CannotJudge(f"{value.name} is not a tensor")
+    tensor = value.type.tensor_type
+    sizes = tuple(dim.dim_value if dim.HasField("dim_value") else dim.dim_param or None for dim in tensor.shape.dim)
+    return Signature(type_coded(tensor.elem_type), sizes if tensor.HasField("shape") else None)
+
+
+def _node(node: NodeProto, opset: int) -> Node:
+    op = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+    attributes = {attribute.name: _attribute(attribute) for attribute in node.attribute}
+    return Node(op, tuple(node.input), tuple(node.output), attributes, opset, node.name)
+
+
+def _attribute(attribute: AttributeProto) -> Any:
+    value = helper.get_attribute_value(attribute)
+    if isinstance(value, TensorProto):
+        return to_array(value)
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _node_proto(node: Node) -> NodeProto:
+    proto = helper.make_node(node.op, node.inputs, node.outputs, node.name or None)
+    for name, value in sorted(node.attributes.items()):
+        empty = isinstance(value, list | tuple) and not value
+        value = to_tensor(value) if isinstance(value, np.ndarray) else value
+        proto.attribute.append(helper.make_attribute(name, value, attr_type=AttributeProto.INTS if empty else None))
+    return proto

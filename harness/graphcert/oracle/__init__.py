@@ -1,0 +1,1 @@
+"""What is acceptable: bounds for graphs, the judge, the training equations, and statistical checks."""

@@ -1,0 +1,116 @@
+"""Carrying intervals of acceptable values through a graph."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.description import Numerics
+from graphcert.ops.builder import Builder
+from graphcert.ops.graph import Graph, Node
+from graphcert.ops.operator import several
+from graphcert.ops.table import operator_named
+from graphcert.tensors.conversion import widened
+from graphcert.tensors.interval import Interval
+from graphcert.tensors.rounding import round_stochastically, round_to, spacing
+from graphcert.tensors.settling import as_declared
+from graphcert.tensors.types import FLOAT16, FLOAT32
+
+
+@dataclass(frozen=True)
+class Bounder:
+    """Computes bounds under one set of rules.
+
+    `strict_casts` holds every Cast to really rounding. `draws` has the uniform numbers that the host fed for random
+    and stochastically rounded tensors. `pin` sees each tensor's bounds, and returns those that later nodes build on.
+    """
+
+    numerics: Numerics
+    strict_casts: bool = False
+    draws: Arrays = field(default_factory=dict)
+    pin: Callable[[str, Interval], Interval] = lambda name, bounds: bounds
+
+    @np.errstate(all="ignore")
+    def graph(self, graph: Graph, inputs: Mapping[str, Interval]) -> dict[str, Interval]:
+        """The bounds of every tensor."""
+        given = {name: Interval.point(array) for name, array in graph.constants.items()} | dict(inputs)
+        known = {name: self._admit(name, bounds) for name, bounds in given.items()}
+        for node in graph.nodes:
+            self._node(node, known)
+        return known
+
+    def _admit(self, name: str, bounds: Interval) -> Interval:
+        return self.pin(name, as_declared(bounds, self.numerics))
+
+    def _node(self, node: Node, known: dict[str, Interval]) -> None:
+        operator = operator_named(node.op)
+        if operator.bound is None:
+            self._spelled_out(node, known)
+            return
+        inputs = [known[name] if name else None for name in node.inputs]
+        drawn = self.draws.get(node.outputs[0])
+        if drawn is not None and operator.random:
+            results: tuple[Interval, ...] = (Interval.point(drawn),)
+        elif drawn is not None:
+            results = (self._stochastic(node, inputs, drawn),)
+        else:
+            results = several(operator.bound(node, self.numerics, *inputs))
+        if self.strict_casts and node.op == "Cast":
+            results = (results[0].representable(),)
+        for name, bounds in zip(node.outputs, results, strict=False):
+            if name:
+                known[name] = self._admit(name, bounds)
+
+    def _spelled_out(self, node: Node, known: dict[str, Interval]) -> None:
+        builder = Builder(node.opset, reserved=node.outputs, prefix=f"{node.outputs[0]}/")
+        for name in filter(None, node.inputs):
+            builder.input(name, known[name].lo.astype(known[name].type.dtype))
+        builder.add_plainly(node)
+        local = {name: known[name] for name in builder.inputs}
+        local |= {name: as_declared(Interval.point(array), self.numerics) for name, array in builder.constants.items()}
+        # The casts of an expansion are ours, and may round in any way.
+        lenient = replace(self, strict_casts=False, numerics=replace(self.numerics, cast_rounding="either"))
+        for part in builder.nodes:
+            lenient._node(part, local)
+        known.update((name, local[name]) for name in node.outputs if name)
+
+    def _stochastic(self, node: Node, inputs: list[Interval | None], uniform: Array) -> Interval:
+        """A float16 result of the lowered route: computed in float32, then rounded as the fed numbers dictate."""
+        wide = [widened(x, FLOAT32) if x and x.type is FLOAT16 else x for x in inputs]
+        if node.op == "Cast":
+            node = replace(node, attributes={"to": FLOAT32.code})
+        bound = operator_named(node.op).bound
+        assert bound is not None
+        (exact,) = several(bound(node, self.numerics, *wide))
+        # Only the share of the gap that a tiny negative number has covered is not exact in float32.
+        lo = round_stochastically(exact.lo, FLOAT16, np.minimum(uniform + 2.0**-24, 1 - 2.0**-53))
+        hi = round_stochastically(exact.hi, FLOAT16, np.maximum(uniform - 2.0**-24, 0))
+        return Interval.between(FLOAT16, lo, hi, exact.nan, exact.undefined)
+
+
+@np.errstate(all="ignore")
+def around_observed(observed: Array, bounds: Interval) -> Interval:
+    """What a backend may hold where it returned `observed`: one ULP more or less, as it may keep extra precision."""
+    seen = Interval.point(observed)
+    if not seen.type.is_float:
+        return seen
+    gap = np.where(np.isfinite(seen.lo), spacing(seen.lo, seen.type), 0.0)
+    lo = np.minimum(seen.lo - gap, seen.type.highest)
+    hi = np.maximum(seen.hi + gap, seen.type.lowest)
+    # The largest value also stands for anything above it that was rounded down.
+    lo, hi = np.where(lo < seen.type.lowest, -np.inf, lo), np.where(hi > seen.type.highest, np.inf, hi)
+    return Interval.between(seen.type, np.maximum(lo, bounds.lo), np.minimum(hi, bounds.hi), seen.nan)
+
+
+def points(arrays: Arrays) -> dict[str, Interval]:
+    return {name: Interval.point(np.asarray(array)) for name, array in arrays.items()}
+
+
+def nearest_within(values: Array, bounds: Interval) -> Array:
+    """An acceptable answer: `values`, moved into the bounds where they are outside."""
+    with np.errstate(all="ignore"):
+        inner = bounds.representable()
+        moved = np.clip(values.astype(inner.lo.dtype), inner.lo, inner.hi)
+        moved = round_to(np.where(np.isnan(moved), inner.lo, moved), bounds.type) if bounds.type.is_float else moved
+        return np.where(bounds.contains(values), values, moved.astype(values.dtype))

@@ -1,0 +1,104 @@
+"""Judging what a backend returned: names, then types, then shapes, then values."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.description import Numerics
+from graphcert.interface.errors import Cause, Failure
+from graphcert.ops.evaluate import Evaluator
+from graphcert.ops.graph import Graph
+from graphcert.ops.table import operator_named
+from graphcert.oracle.bounds import Bounder, around_observed, nearest_within, points
+from graphcert.oracle.evidence import Evidence
+from graphcert.tensors.interval import Interval
+from graphcert.tensors.types import FLOAT64
+
+_LISTED_ELEMENTS = 8
+
+
+def lenient(numerics: Numerics) -> Numerics:
+    """Rounding twice on the way to a 16-bit float fails `cast.single-rounding`, and no other requirement."""
+    return replace(numerics, casts_via_float32=True)
+
+
+def judge_graph(
+    graph: Graph, inputs: Arrays, outputs: Arrays, numerics: Numerics, strict_casts: bool = False
+) -> Evidence:
+    """Raise `Failure` unless every output is acceptable."""
+    require_names(outputs, graph.outputs)
+    random = {name for node in graph.nodes if operator_named(node.op).random for name in node.outputs}
+    evidence = Evidence()
+
+    def pin(name: str, bounds: Interval) -> Interval:
+        nonlocal evidence
+        if name not in graph.outputs:
+            return bounds
+        evidence += judge_tensor(name, outputs[name], bounds)
+        # What was drawn is known only from the backend, and the nodes after it must agree with it.
+        return around_observed(outputs[name], bounds) if name in random else bounds
+
+    Bounder(numerics, strict_casts, pin=pin).graph(graph, points(inputs))
+    return evidence
+
+
+def right_answer(graph: Graph, inputs: Arrays, numerics: Numerics) -> dict[str, Array]:
+    """Outputs that are acceptable under the strictest reading."""
+    bounds = Bounder(numerics, strict_casts=True).graph(graph, points(inputs))
+    values = Evaluator(FLOAT64).outputs(graph, inputs)
+    return {name: nearest_within(value, bounds[name]) for name, value in values.items()}
+
+
+def require_names(returned: Arrays, expected: Iterable[str], **where: Any) -> None:
+    for name in expected:
+        if name not in returned:
+            present = ", ".join(returned) or "nothing"
+            raise Failure(Cause.WRONG_SHAPE, f"{name} is missing; what came back is {present}", tensor=name, **where)
+
+
+def require_form(name: str, actual: Array, dtype: np.dtype[Any], shape: tuple[int, ...], **where: Any) -> None:
+    if actual.dtype != dtype:
+        raise Failure(Cause.WRONG_TYPE, f"{name} is {actual.dtype}, not {dtype}", tensor=name, **where)
+    if actual.shape != shape:
+        summary = f"{name} has shape {list(actual.shape)}, not {list(shape)}"
+        raise Failure(Cause.WRONG_SHAPE, summary, tensor=name, **where)
+
+
+def judge_tensor(name: str, actual: Array, bounds: Interval, **where: Any) -> Evidence:
+    """`where` says which step or rule the tensor belongs to, and goes into the failure."""
+    require_form(name, actual, bounds.type.dtype, bounds.shape, **where)
+    wrong = np.argwhere(~bounds.contains(actual))
+    if not len(wrong):
+        return Evidence.of(bounds)
+    inner = bounds.representable()
+    elements = [_element(tuple(index), actual, inner) for index in wrong[:_LISTED_ELEMENTS].tolist()]
+    first = elements[0]
+    summary = f"{name}{first['index'] or ''} is {first['actual']}, but must be {first['expected']}"
+    if len(wrong) > 1:
+        summary += f" ({len(wrong)} of {actual.size} elements are wrong)"
+    raise Failure(
+        Cause.WRONG_VALUE, summary, tensor=name, wrong=len(wrong), size=actual.size, elements=elements, **where
+    )
+
+
+def require_identical(name: str, actual: Array, expected: Array, **where: Any) -> Evidence:
+    """Equal values. As everywhere, one NaN is as good as another, and so is one zero."""
+    return judge_tensor(name, actual, Interval.point(expected), **where)
+
+
+def _element(index: tuple[int, ...], actual: Array, bounds: Interval) -> dict[str, Any]:
+    def text(values: Array) -> str:
+        value = values[index]
+        if not bounds.type.is_float:
+            return str(value)
+        # The shortest decimal that tells this value from its neighbours; 16-bit values are shown in float32.
+        return str(np.float64(value) if bounds.type is FLOAT64 else np.float32(value))
+
+    lo, hi = text(bounds.lo), text(bounds.hi)
+    expected = lo if lo == hi else f"from {lo} to {hi}"
+    if bounds.nan[index] and not bounds.only_nan[index]:
+        expected += ", or nan"
+    return {"index": list(index), "actual": text(actual), "lo": lo, "hi": hi, "expected": expected}

@@ -1,0 +1,206 @@
+"""Judging a session in lockstep: each step from the backend's own previous state, so that bounds never pile up."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from graphcert.interface import names
+from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.cases import Checkpoint, Reload, Run, Update
+from graphcert.interface.description import Numerics
+from graphcert.interface.errors import Cause, Failure
+from graphcert.interface.optimizer import Optimizer
+from graphcert.ops.microbatch import micro_batch
+from graphcert.oracle.bounds import Bounder, around_observed, points
+from graphcert.oracle.evidence import Evidence
+from graphcert.oracle.judge import judge_tensor, lenient, require_identical, require_names
+from graphcert.oracle.observations import Observations
+from graphcert.oracle.step import State, successors
+from graphcert.oracle.transcript import Answer, Transcript
+from graphcert.tensors import contraction
+from graphcert.tensors.interval import Interval, rearranged
+
+_MOST_READINGS = 32
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One way to explain the answers so far. There are several only while bounds leave a decision open."""
+
+    state: State
+    evidence: Evidence = field(default_factory=Evidence)
+    skipped: tuple[bool, ...] = ()  # for each step
+    scales: tuple[float, ...] = ()  # in use at each step
+    addends: tuple[tuple[str, int, Interval], ...] = ()  # of this run's `sum` observations, with their replica
+
+
+def judge_transcript(transcript: Transcript, numerics: Numerics) -> Reading:
+    """Raise `Failure`, naming the step, the tensor and the rule, unless the semantics allow every answer."""
+    return _Lockstep(transcript, numerics).judge()
+
+
+class _Lockstep:
+    def __init__(self, transcript: Transcript, numerics: Numerics) -> None:
+        self.transcript = transcript
+        self.program = transcript.case.program
+        self.optimizer = self.program.optimizer
+        self.batch = micro_batch(self.program)
+        self.numerics = lenient(numerics)
+        if self.program.stochastic_rounding:
+            self.numerics = replace(self.numerics, cast_rounding="either")
+        self.readings = [Reading(State.at_start(self.program))]
+        self.step = 0
+
+    def judge(self) -> Reading:
+        for event, answer in zip(self.transcript.case.history, self.transcript.answers, strict=True):
+            if isinstance(event, Run):
+                self._run(event.inputs, answer.tensors)
+            elif isinstance(event, Checkpoint | Reload):
+                self._keep(partial(self._checkpoint, answer.tensors, isinstance(event, Reload)))
+            elif isinstance(event, Update):
+                self._update(event.optimizer, answer)
+            if isinstance(event, Reload) and event.steps:
+                self.program = replace(self.program, steps=event.steps)
+            if len(self.readings) > _MOST_READINGS:
+                return replace(self.readings[0], evidence=self.readings[0].evidence.telling_if(False))
+        return self.readings[0]
+
+    def _keep(self, advance: Callable[[Reading], Iterable[Reading]]) -> None:
+        """Go on with the readings that survive. If none does, the failure of the first one is the verdict."""
+        survivors: list[Reading] = []
+        failures: list[Failure] = []
+        for reading in self.readings:
+            try:
+                survivors += advance(reading)
+            except Failure as failure:
+                failures.append(failure)
+        if not survivors:
+            raise failures[0]
+        self.readings = survivors
+
+    def _update(self, optimizer: Optimizer, answer: Answer) -> None:
+        assert self.optimizer is not None
+        objection = self.optimizer.objection_to(optimizer)
+        where: dict[str, Any] = {"step": self.step, "rule": "updating the optimizer"}
+        if objection and answer.refusal is None:
+            raise Failure(Cause.NOT_REFUSED, f"an update was accepted in which {objection}", **where)
+        if not objection and answer.refusal is not None:
+            raise Failure(Cause.REFUSED, f"a legal update was refused: {answer.refusal}", **where)
+        if not objection:
+            self.optimizer = optimizer
+
+    def _checkpoint(self, saved: Arrays, reloads: bool, reading: Reading) -> list[Reading]:
+        where = {"step": max(self.step - 1, 0), "rule": "a checkpoint holds the state that the steps so far lead to"}
+        state, evidence = reading.state, reading.evidence
+        expected = state.seen_by(0)
+        require_names(saved, expected, **where)
+        for name, bounds in expected.items():
+            evidence += judge_tensor(name, saved[name], bounds, **where)
+        first = points({name: saved[name] for name in state.running[0]})
+        running = [first] * len(state.running) if reloads else [first, *state.running[1:]]
+        state = replace(state, shared=points({name: saved[name] for name in state.shared}), running=running)
+        return [replace(reading, state=state, evidence=evidence)]
+
+    def _run(self, inputs: Arrays, outputs: Arrays) -> None:
+        seen = Observations(self.program, self.batch, outputs, self.step)
+        for index in range(self.program.steps):
+            self._keep(partial(self._step, inputs, seen, index))
+            self._keep(partial(self._stored, seen, index))
+            self.step += 1
+            if len(self.readings) > _MOST_READINGS:
+                return
+        self._keep(partial(self._sums, outputs))
+
+    def _step(self, inputs: Arrays, seen: Observations, index: int, reading: Reading) -> list[Reading]:
+        """The forward and backward passes, and every state that the update may then give."""
+        state, evidence, addends = reading.state, reading.evidence, list(reading.addends)
+        running, moved = [dict(statistics) for statistics in state.running], self.program.running_statistics()
+        scale = state.scale_in_use(self.optimizer) if self.optimizer else np.ones((), np.float32)
+        batches: list[Mapping[str, Interval]] = []
+
+        def pin(micro: int, replica: int, name: str, bounds: Interval) -> Interval:
+            nonlocal evidence
+            if name not in self.program.observe or name not in self.batch.outputs:
+                return bounds
+            if self.program.observe[name].kind == "sum":
+                addends.append((name, replica, bounds))
+            if (value := seen.at(name, index, micro, replica)) is None:
+                return bounds
+            evidence += judge_tensor(name, value, bounds, **self._where(name, micro, replica))
+            return around_observed(value, bounds)
+
+        for micro, replica in self._micro_batches():
+            fed = points({name: values[index, micro, replica] for name, values in inputs.items()})
+            given = {**fed, **state.shared, **running[replica], names.SCALE_IN_USE: Interval.point(scale)}
+            bounder = Bounder(self.numerics, draws=seen.draws(index, micro, replica), pin=partial(pin, micro, replica))
+            batches.append(bounder.graph(self.batch, {name: given[name] for name in self.batch.inputs}))
+            running[replica].update((old, batches[-1][new].settled()) for old, new in moved.items())
+
+        state = replace(state, running=running)
+        states = successors(self.program, self.optimizer, self.numerics, state, batches) if self.optimizer else [state]
+        scales = (*reading.scales, float(scale))
+        return [Reading(new, evidence, (*reading.skipped, new.skipped), scales, tuple(addends)) for new in states]
+
+    def _stored(self, seen: Observations, index: int, reading: Reading) -> list[Reading]:
+        """The observed state after a step. All micro-batches of the step, and all replicas, show the same weights."""
+        state, evidence, addends = reading.state, reading.evidence, list(reading.addends)
+        shared, running = dict(state.shared), [dict(statistics) for statistics in state.running]
+        first: dict[tuple[str, int], Array] = {}
+        for name, how in self.program.observe.items():
+            for micro, replica in self._micro_batches():
+                home = shared if name in shared else running[replica]
+                if name not in home:
+                    break
+                if how.kind == "sum":
+                    addends.append((name, replica, home[name]))
+                if (value := seen.at(name, index, micro, replica)) is None:
+                    continue
+                where, key = self._where(name, micro, replica, state.skipped), (name, 0 if home is shared else replica)
+                if key in first:
+                    require_identical(name, value, first[key], **where | {"rule": "all copies of the state agree"})
+                    continue
+                first[key] = value
+                evidence += judge_tensor(name, value, home[name], **where)
+                # Within a run a compiler may carry state in extra precision. Between runs it is as stored.
+                is_last = index + 1 == self.program.steps or name == names.FACTOR
+                home[name] = Interval.point(value) if is_last else around_observed(value, home[name])
+        state = replace(state, shared=shared, running=running)
+        return [replace(reading, state=state, evidence=evidence, addends=tuple(addends))]
+
+    @np.errstate(all="ignore")
+    def _sums(self, outputs: Arrays, reading: Reading) -> list[Reading]:
+        evidence = reading.evidence
+        # The running total may be kept in the tensor's own type.
+        numerics = replace(self.numerics, accumulator="same")
+        for name, replica in dict.fromkeys(addend[:2] for addend in reading.addends):
+            parts = [bounds.settled() for *key, bounds in reading.addends if key == [name, replica]]
+            total = contraction.total(rearranged(lambda *fields: np.stack(fields), *parts), (0,), False, numerics)
+            where = {"step": self.step - 1, "replica": replica, "rule": "`sum` adds all micro-batches of a run"}
+            evidence += judge_tensor(name, np.asarray(outputs[name][replica]), total, **where)
+        return [replace(reading, evidence=evidence, addends=())]
+
+    def _micro_batches(self) -> Iterable[tuple[int, int]]:
+        return product(range(self.program.accumulation), range(self.program.replicas))
+
+    def _where(self, name: str, micro: int, replica: int, skipped: bool = False) -> dict[str, Any]:
+        where: dict[str, Any] = {"step": self.step, "rule": self._rule(name, skipped)}
+        if self.program.accumulation > 1:
+            where["micro_batch"] = micro
+        if self.program.replicas > 1:
+            where["replica"] = replica
+        return where
+
+    def _rule(self, name: str, skipped: bool) -> str:
+        if name in (names.SCALE_IN_USE, names.FACTOR, names.COUNTER):
+            return "the loss-scale policy" if self.program.scaling else "the loss scale"
+        if name.startswith(names.GRADIENT):
+            return "backpropagation from the loss scale"
+        if name in self.program.running_statistics():
+            return "running statistics move once a micro-batch"
+        if self.optimizer and (name in self.program.weights or name.startswith("optimizer/")):
+            return "a non-finite step changes nothing" if skipped else f"the {self.optimizer.algorithm} update"
+        return "the forward pass"

@@ -1,0 +1,125 @@
+"""The states that one training step may lead to, given bounds on its gradients."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
+
+from graphcert.interface import names
+from graphcert.interface.arrays import Array
+from graphcert.interface.description import Numerics
+from graphcert.interface.optimizer import Optimizer
+from graphcert.interface.program import Program
+from graphcert.oracle.bounds import points
+from graphcert.oracle.equations import Value, update
+from graphcert.oracle.scaling import next_factors
+from graphcert.tensors import arithmetic
+from graphcert.tensors.conversion import rounded_either_way, widened
+from graphcert.tensors.interval import Interval, rearranged
+from graphcert.tensors.settling import as_declared
+from graphcert.tensors.types import FLOAT32, wider
+
+
+@dataclass(frozen=True)
+class State:
+    """What a session may hold between steps. Counters and the factor are always single values."""
+
+    shared: Mapping[str, Interval]
+    running: Sequence[Mapping[str, Interval]]  # running statistics, for each replica
+    skipped: bool = False  # whether the last step was
+
+    @classmethod
+    def at_start(cls, program: Program) -> "State":
+        start = points(program.state())
+        running = {name: start.pop(name) for name in program.running_statistics()}
+        return cls(start, [running] * program.replicas)
+
+    def seen_by(self, replica: int) -> dict[str, Interval]:
+        return {**self.shared, **self.running[replica]}
+
+    def number(self, name: str, default: float = 0) -> float:
+        return float(self.shared[name].lo) if name in self.shared else default
+
+    def scale_in_use(self, optimizer: Optimizer) -> Array:
+        return np.array(optimizer.loss_scale.value * self.number(names.FACTOR, 1), np.float32)
+
+
+@np.errstate(all="ignore")
+def successors(
+    program: Program, optimizer: Optimizer, numerics: Numerics, state: State, batches: Sequence[Mapping[str, Interval]]
+) -> Iterator[State]:
+    """`batches` has the bounds of each micro-batch on each replica. Where bounds leave a decision open, both follow."""
+    divisor = Value(Interval.point(state.scale_in_use(optimizer)), numerics)
+    if program.reduction == "mean":
+        divisor = divisor * divisor.of(len(batches))
+    gradients = {}
+    for weight in program.weights:
+        # A backend may accumulate in the gradient's own type.
+        total = reduce(arithmetic.add, (batch[names.gradient(weight)].settled() for batch in batches))
+        total = widened(as_declared(total, numerics), wider(total.type, FLOAT32))
+        gradients[weight] = (divisor.of(total) / divisor.of(widened(divisor.bounds, total.type))).bounds
+
+    if program.scaling is None:
+        yield _applied(program, optimizer, numerics, state, gradients)
+        return
+    tracked = [batch[names.gradient(name)] for batch in batches for name in program.tracked()]
+    factor, counter = state.number(names.FACTOR), int(state.number(names.COUNTER))
+    for finite in _finiteness(list(gradients.values())):
+        if finite:
+            after = _applied(program, optimizer, numerics, state, {w: _finite(g) for w, g in gradients.items()})
+        else:
+            after = replace(state, skipped=True)
+        factors, count = next_factors(program.scaling, optimizer.loss_scale.value, factor, counter, finite, tracked)
+        for value in factors:
+            scaling = points({names.FACTOR: np.array(value, np.float32), names.COUNTER: np.array(count, np.int64)})
+            yield replace(after, shared={**after.shared, **scaling})
+
+
+def _finiteness(gradients: Sequence[Interval]) -> list[bool]:
+    possibly = all(((g.lo < np.inf) & (g.hi > -np.inf)).all() for g in gradients)
+    surely = all((np.isfinite(g.lo) & np.isfinite(g.hi) & ~g.nan).all() for g in gradients)
+    return [True] * possibly + [False] * (not surely)
+
+
+def _finite(g: Interval) -> Interval:
+    if (np.isfinite(g.lo) & np.isfinite(g.hi) & ~g.nan).all():
+        return g
+    return Interval.between(g.type, np.maximum(g.lo, g.type.lowest), np.minimum(g.hi, g.type.highest))
+
+
+def _applied(
+    program: Program, optimizer: Optimizer, numerics: Numerics, state: State, gradients: Mapping[str, Interval]
+) -> State:
+    shared, step = dict(state.shared), int(state.number(names.STEP)) + 1
+    if names.STEP in shared:
+        shared[names.STEP] = Interval.point(np.array(step, np.int64))
+    # Every equation is elementwise, so all weights go through it together, end to end in one vector.
+    weights = program.weights
+    sizes = [shared[weight].lo.size for weight in weights]
+    unit = Value(Interval.constant(1, FLOAT32), numerics)
+
+    def joined(parts: Sequence[Interval]) -> Value:
+        wide = [widened(as_declared(part, numerics), FLOAT32) for part in parts]
+        return unit.of(rearranged(lambda *fields: np.concatenate([field.ravel() for field in fields]), *wide))
+
+    def keep(value: Value, targets: Sequence[str]) -> None:
+        for name, end, size in zip(targets, np.cumsum(sizes), sizes, strict=True):
+            old = shared[name]
+            fields = (value.bounds.lo, value.bounds.hi, value.bounds.nan, value.bounds.undefined)
+            part = Interval(FLOAT32, *(field[end - size : end].reshape(old.shape) for field in fields))  # type: ignore[call-arg, arg-type]
+            shared[name] = as_declared(rounded_either_way(part, old.type), numerics)
+
+    in_force = [optimizer.for_weight(weight) for weight in weights]
+    hyperparameters = {
+        key: unit.of(Interval.point(np.repeat(np.array([h[key].value for h in in_force], np.float32), sizes)))
+        for key in optimizer.hyperparameters
+    }
+    slots = {slot: [names.slot(weight, slot) for weight in weights] for slot in optimizer.slots}
+    old = {slot: joined([shared[name] for name in members]) for slot, members in slots.items()}
+    w, g = joined([shared[weight] for weight in weights]), joined([gradients[weight] for weight in weights])
+    new_weights, new = update(optimizer, hyperparameters, w, g, old, step)
+    keep(new_weights, weights)
+    for slot, members in slots.items():
+        keep(new[slot], members)
+    return replace(state, shared=shared, skipped=False)

@@ -1,0 +1,86 @@
+"""The pytest plugin. Every pytest run loads this module, so it imports the rest only when a test needs a backend."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
+
+import pytest
+
+if TYPE_CHECKING:
+    from graphcert.running.pytest_hooks import PytestHooks
+    from graphcert.running.target import Target
+
+HOOKS_NAME = "graphcert-hooks"
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "backend": {
+        "action": "append",
+        "metavar": "SPEC",
+        "help": "a backend to test, as NAME[:key=value,...]; repeatable",
+    },
+    "only": {"action": "append", "metavar": "PREFIX", "help": "only requirements whose id starts so; repeatable"},
+    "effort": {"metavar": "EFFORT", "help": "smoke (the default), ci or certify"},
+    "seed": {"type": int, "metavar": "N", "help": "the seed of all generated cases (default: 0)"},
+    "out": {"metavar": "DIR", "help": "where results and findings go (default: graphcert-results)"},
+}
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("graphcert", "certifying ONNX compilers")
+    for name, definition in _OPTIONS.items():
+        group.addoption(f"--graphcert-{name}", **definition)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "graphcert(kind=..., needs=...): only on such backends, or with such features")
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "graphcert_backend" in metafunc.fixturenames:
+        labels = list(activate(metafunc.config).certification.specs)
+        metafunc.parametrize("graphcert_backend", labels, indirect=True, scope="session")
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    for item in items:
+        if item.get_closest_marker("graphcert") and "graphcert_backend" not in getattr(item, "fixturenames", ()):
+            raise pytest.UsageError(f"{item.nodeid} has the graphcert marker, so it must use graphcert_backend")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_node_collection_finished(node: Any, ids: list[str]) -> None:
+    """The controller of xdist collects nothing itself, so it learns from its workers that the run is ours."""
+    if node.config.getoption("graphcert_backend") or any("graphcert_conformance" in name for name in ids):
+        activate(node.config)
+
+
+def activate(config: pytest.Config) -> "PytestHooks":
+    active: Any = config.pluginmanager.get_plugin(HOOKS_NAME)
+    if active is not None:
+        return cast("PytestHooks", active)
+    from graphcert.interface.errors import SetupError
+    from graphcert.interface.registry import Registry
+    from graphcert.results.text import printable
+    from graphcert.running.certification import Certification
+    from graphcert.running.pytest_hooks import PytestHooks
+    from graphcert.running.settings import load_settings
+
+    given = {name: config.getoption(f"graphcert_{name}") for name in _OPTIONS}
+    conftests = [plugin for name, plugin in config.pluginmanager.list_name_plugin() if name.endswith("conftest.py")]
+    try:
+        certification = Certification(load_settings(given, config.invocation_params.dir), Registry(conftests))
+    except SetupError as error:
+        pytest.exit(f"graphcert: {printable(str(error))}", 2)
+    hooks = PytestHooks(certification, config)
+    config.pluginmanager.register(hooks, HOOKS_NAME)
+    return hooks
+
+
+@pytest.fixture(scope="session")
+def graphcert_backend(request: pytest.FixtureRequest) -> "Target":
+    """Each backend that --graphcert-backend names, running in its worker."""
+    return activate(request.config).certification.target(request.param)
+
+
+@pytest.fixture
+def _graphcert_examine(request: pytest.FixtureRequest) -> Callable[..., None]:
+    return partial(activate(request.config).examine, request.node)

@@ -1,0 +1,1 @@
+"""Verdicts, the folder that stores them, and their display."""

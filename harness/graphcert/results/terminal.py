@@ -1,0 +1,90 @@
+"""The summary of a run: a table of families against backends, then each failure with the command that replays it."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from graphcert.results.folder import RESULTS_FILE
+from graphcert.results.records import BackendRecord, ExitStatus, Result, Results, Verdict
+from graphcert.results.text import clipped, printable, replay_command
+
+STYLES = {
+    Verdict.PASS: "green",
+    Verdict.FAIL: "bold red",
+    Verdict.WAIVED: "cyan",
+    Verdict.UNDECIDED: "yellow",
+    Verdict.UNSUPPORTED: "dim",
+    Verdict.ERROR: "bold magenta",
+}
+_SHOWN_FAILURES = 25
+
+
+def family_of(result: Result) -> str:
+    return result.id.partition(".")[0]
+
+
+def counts(results: Iterable[Result], separator: str = ", ") -> Text:
+    totals = Counter(result.verdict for result in results)
+    return Text(separator).join(Text(f"{totals[key]} {key}", style) for key, style in STYLES.items() if totals[key])
+
+
+def print_summary(console: Console, results: Results, folder: Path) -> None:
+    if any(run.results for run in results.runs):
+        console.print(_table(results, console.width))
+    for run in results.runs:
+        for line in _problems(run, folder):
+            console.print(line, soft_wrap=True)
+    console.print(_conclusion(results, folder), soft_wrap=True)
+
+
+def _table(results: Results, width: int) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    table.add_column("family", no_wrap=True)
+    for run in results.runs:
+        routes = sorted({result.route for result in run.results} - {"direct"})
+        heading = Text(printable(run.backend)).append(f"\n{clipped(', '.join([run.version, *routes]), 40)}", "dim")
+        table.add_column(heading, overflow="fold")
+    separator = ", " if width >= 20 + 36 * len(results.runs) else "\n"
+    for family in dict.fromkeys(family_of(result) for run in results.runs for result in run.results):
+        cells = (counts((r for r in run.results if family_of(r) == family), separator) for run in results.runs)
+        table.add_row(Text(family), *cells)
+    return table
+
+
+def _problems(run: BackendRecord, folder: Path) -> Iterator[Text]:
+    order = (Verdict.FAIL, Verdict.ERROR, Verdict.UNDECIDED)
+    problems = [result for verdict in order for result in run.results if result.verdict == verdict]
+    for result in problems[:_SHOWN_FAILURES]:
+        heading = Text(result.verdict.upper(), STYLES[Verdict(result.verdict)])
+        heading.append(printable(f" {result.id} on {run.backend}"), "not bold default")
+        yield heading.append(f": {result.cause}" if result.cause else "", "not bold default")
+        for line in result.message.splitlines():
+            yield Text(f"  {clipped(line)}")
+        if result.verdict == Verdict.ERROR:
+            yield Text(
+                f"  This is a fault in graphcert or its set-up, not a verdict. {RESULTS_FILE} has the traceback."
+            )
+        for finding in result.findings:
+            yield Text(f"  {replay_command(folder / finding, run.spec)}", "cyan")
+        yield Text()
+    if len(problems) > _SHOWN_FAILURES:
+        yield Text(f"{len(problems) - _SHOWN_FAILURES} more on {printable(run.backend)} are in {RESULTS_FILE}.\n")
+    if run.results and all(result.verdict == Verdict.UNSUPPORTED for result in run.results):
+        yield Text(f"{printable(run.backend)} supports nothing that was tried: {clipped(run.results[0].message)}\n")
+
+
+def _conclusion(results: Results, folder: Path) -> Text:
+    everything = [result for run in results.runs for result in run.results]
+    line = counts(everything) if everything else Text("No results")
+    cases = sum(result.cases for result in everything)
+    line.append(f" ({cases} {'case' if cases == 1 else 'cases'}, effort {results.effort}, seed {results.seed}).")
+    if not results.complete:
+        line.append(" The run is incomplete.", "bold yellow")
+    elif results.exit_status() is ExitStatus.INCONCLUSIVE:
+        line.append(" The run is inconclusive.", "bold yellow")
+    return line.append(printable(f"\nResults: {folder / RESULTS_FILE}"))

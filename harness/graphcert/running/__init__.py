@@ -1,0 +1,1 @@
+"""Putting requirements to backends."""

@@ -1,0 +1,63 @@
+"""One run: its settings, its backends and its result folder. The command and the pytest plugin both drive this."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+
+from graphcert.interface.errors import SetupError, one_line
+from graphcert.interface.registry import Registry
+from graphcert.interface.spec import parse_spec
+from graphcert.results.folder import ResultFolder
+from graphcert.results.records import BackendRecord, Outcome, Results
+from graphcert.running.settings import Settings
+from graphcert.running.target import Target
+
+
+class Certification:
+    def __init__(self, settings: Settings, registry: Registry) -> None:
+        """Raises `SetupError` for a backend that is misspelt or named twice."""
+        self.settings, self.registry = settings, registry
+        self.on_outcome: Callable[[BackendRecord, Outcome], None] = lambda backend, outcome: None
+        specs = [parse_spec(text) for text in settings.backend]
+        self.specs = {spec.label: spec for spec in specs}
+        for spec in specs:
+            registry.backend(spec.name)
+            if self.specs[spec.label] is not spec:
+                raise SetupError(f"two backends are both called {spec.label!r}; tell them apart with label=NAME")
+        self._targets: dict[str, Target] = {}
+        self.warnings = list(registry.broken.values())
+        self.results: Results | None = None  # once finished
+
+    def target(self, label: str) -> Target:
+        """The backend, started on first use. Raises `SetupError` if it cannot be."""
+        if label not in self._targets:
+            self._targets[label] = Target(self.specs[label], self.registry.backend(self.specs[label].name))
+        return self._targets[label]
+
+    @cached_property
+    def folder(self) -> ResultFolder:
+        settings = self.settings
+        return ResultFolder(Path(settings.out).expanduser(), settings.seed, settings.effort, settings.only)
+
+    def start(self) -> None:
+        """Find every fault of the set-up before the first case runs, and before an earlier run is moved aside."""
+        records = [self.target(label).record() for label in self.specs]
+        if not self.folder.results.runs:
+            self.folder.results.runs += records
+
+    def record(self, backend: BackendRecord, outcome: Outcome) -> None:
+        self.folder.add(backend, outcome)
+        self.on_outcome(backend, outcome)
+
+    def finish(self, complete: bool) -> None:
+        while self._targets:
+            self._targets.popitem()[1].close()
+        if "folder" not in vars(self) or self.results is not None:
+            return
+        self.results = self.folder.results
+        self.folder.finish(complete)
+        try:
+            self.registry.announce(asdict(self.results), self.folder.path)
+        except Exception as error:
+            self.warnings.append(f"a plugin failed on the results: {one_line(error)}")

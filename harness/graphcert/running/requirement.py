@@ -1,0 +1,127 @@
+"""Requirements: a stable id, a rule in one sentence, the cases to try, and the check."""
+
+import inspect
+import re
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import pytest
+from hypothesis.strategies import SearchStrategy, nothing
+
+from graphcert.generate.search import as_strategy
+from graphcert.interface.cases import Case
+from graphcert.interface.description import Feature, Numerics
+from graphcert.oracle.evidence import Evidence
+from graphcert.running.target import Target
+from graphcert.tensors.draw import Draw
+
+_CASES = {"smoke": 2, "ci": 16, "certify": 160}
+
+
+@dataclass(frozen=True, eq=False)
+class Requirement:
+    id: str
+    rule: str
+    parameters: tuple[Any, ...]
+    needs: frozenset[Feature]
+    unless: Callable[[Numerics], str | None]
+    in_smoke: bool
+    _check: Callable[..., Evidence]
+    _cases: Callable[..., Case] | SearchStrategy[Case]
+    _pinned: Callable[..., Iterable[Case]]
+    _share: float
+
+    def __repr__(self) -> str:
+        return self.id
+
+    @property
+    def family(self) -> str:
+        return self.id.partition(".")[0]
+
+    def count(self, effort: str) -> int:
+        """How many generated cases must tell."""
+        return max(round(_CASES[effort] * self._share), 1)
+
+    def strategy(self, opset: int) -> SearchStrategy[Case]:
+        cases = self._cases
+        if isinstance(cases, SearchStrategy):
+            return cases
+        return as_strategy(lambda draw: cases(draw, *self.parameters), opset)
+
+    def pinned(self, opset: int) -> Iterable[Case]:
+        """The cases that run at every effort and under every seed."""
+        return self._pinned(Draw.seeded(self.id, opset), *self.parameters)
+
+    def check(self, backend: Target, case: Case) -> Evidence:
+        takes_parameters = len(inspect.signature(self._check).parameters) > 2
+        with backend.case():
+            evidence = self._check(backend, case, *(self.parameters if takes_parameters else ()))
+        if not isinstance(evidence, Evidence):
+            raise TypeError(f"the check of {self.id} must return the Evidence of what it judged")
+        return evidence
+
+
+def for_given_cases(name: str, rule: str, check: Callable[..., Evidence]) -> Requirement:
+    """A requirement with no cases of its own."""
+    return Requirement(name, rule, (), frozenset(), lambda numerics: None, True, check, nothing(), lambda draw: (), 1)
+
+
+def requirement(
+    name: str,
+    *,
+    cases: Callable[..., Case] | SearchStrategy[Case],
+    pinned: Callable[..., Iterable[Case]] = lambda draw, *parameters: (),
+    over: Iterable[Any] = ((),),
+    smoke: Collection[str] | None = None,
+    needs: Iterable[Feature | str] | Callable[..., Iterable[Feature]] = (),
+    unless: Callable[[Numerics], str | None] = lambda numerics: None,
+    share: float = 1.0,
+) -> Callable[[Callable[..., Evidence]], Callable[..., None]]:
+    """Turn a check `(backend, case) -> Evidence`, whose docstring states the rule, into a pytest test.
+
+    The check must be sound for any case, since it is also given reduced ones.
+
+    over
+        One requirement is made for each item, a parameter or a tuple of them, with the id `name[a-b]`. The parameters
+        follow the draw in calls to `cases` and `pinned`, are all that `needs` gets, and go to a check that takes them.
+    smoke
+        The parameters, as `a-b`, that `smoke` samples. By default, all.
+    unless
+        Gives the reason why the rule does not apply under some declared numerics.
+    share
+        Of the usual number of cases.
+    """
+    if not re.fullmatch(r"[a-z][a-z0-9-]*\.[A-Za-z0-9-]+", name):
+        raise ValueError(f"a requirement is named family.rule, not {name!r}")
+    rows = [item if isinstance(item, tuple) else (item,) for item in over]
+    labels = ["-".join(map(str, row)) for row in rows]
+    if strays := set(smoke or ()) - set(labels):
+        raise ValueError(f"{name} has no parameters {sorted(strays)} for smoke to sample")
+
+    def decorate(check: Callable[..., Evidence]) -> Callable[..., None]:
+        rule = " ".join((inspect.getdoc(check) or "").partition("\n\n")[0].split())
+        if not rule:
+            raise ValueError(f"{name} needs a docstring that states its rule")
+        requirements = [
+            Requirement(
+                f"{name}[{label}]" if label else name,
+                rule,
+                row,
+                frozenset(map(Feature, needs(*row) if callable(needs) else needs)),
+                unless,
+                smoke is None or label in smoke,
+                *(check, cases, pinned, share),
+            )
+            for row, label in zip(rows, labels, strict=True)
+        ]
+
+        @pytest.mark.parametrize("graphcert_requirement", requirements, ids=str)
+        def test(graphcert_backend: Target, graphcert_requirement: Requirement, _graphcert_examine: Any) -> None:
+            _graphcert_examine(graphcert_requirement, graphcert_backend)
+
+        test.__name__, test.__doc__, test.__module__ = check.__name__, check.__doc__, check.__module__
+        test.graphcert_requirements = requirements  # type: ignore[attr-defined]
+        return test
+
+    return decorate

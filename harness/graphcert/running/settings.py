@@ -1,0 +1,61 @@
+"""What a run is asked to do: the command line, over the defaults in `[tool.graphcert]`."""
+
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from graphcert.interface.errors import SetupError, unknown
+
+EFFORTS = ("smoke", "ci", "certify")
+
+
+@dataclass(frozen=True)
+class Settings:
+    backend: Sequence[str] = ("reference",)
+    only: Sequence[str] = ()
+    effort: str = "smoke"
+    seed: int = 0
+    out: str = "graphcert-results"
+
+
+def load_settings(given: Mapping[str, Any], folder: Path) -> Settings:
+    """`given` has None or an empty list for each option that was left out."""
+    chosen = {key: value for key, value in given.items() if value not in (None, (), [])}
+    return Settings(**(_defaults(folder) | {key: _checked(key, value, "") for key, value in chosen.items()}))
+
+
+def _defaults(folder: Path) -> dict[str, Any]:
+    path = next((path for parent in (folder, *folder.parents) if (path := parent / "pyproject.toml").is_file()), None)
+    if path is None:
+        return {}
+    try:
+        tools = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("tool", {})
+    except (OSError, ValueError) as error:
+        raise SetupError(f"cannot read {path}: {error}") from error
+    table = tools.get("graphcert", {}) if isinstance(tools, dict) else {}
+    if not isinstance(table, dict):
+        raise SetupError(f"{path}: tool.graphcert must be a table")
+    defaults = {key: _checked(key, value, f"{path}, [tool.graphcert]: ") for key, value in table.items()}
+    if "out" in defaults:
+        defaults["out"] = str(path.parent / Path(defaults["out"]).expanduser())
+    return defaults
+
+
+def _checked(key: str, value: Any, source: str) -> Any:
+    known = {field.name: field.default for field in fields(Settings)}
+    if key not in known:
+        raise SetupError(source + unknown("key", key, known))
+    if isinstance(known[key], tuple):
+        value = [value] if isinstance(value, str) else value
+        if not isinstance(value, list | tuple) or not all(isinstance(item, str) and item.strip() for item in value):
+            raise SetupError(f"{source}{key} must be a name or a list of names, not {value!r}")
+        return tuple(item.strip() for item in value) or known[key]
+    if key == "effort" and value not in EFFORTS:
+        raise SetupError(source + unknown("effort", str(value), EFFORTS))
+    if key == "seed" and (type(value) is not int or value < 0):
+        raise SetupError(f"{source}seed must be a whole number from 0 up, not {value!r}")
+    if key == "out" and not (isinstance(value, str) and value):
+        raise SetupError(f"{source}out must be the path of a folder, not {value!r}")
+    return value

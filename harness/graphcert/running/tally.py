@@ -1,0 +1,39 @@
+"""Adding cases up to a verdict."""
+
+from dataclasses import dataclass, field
+
+from graphcert.oracle.evidence import Evidence
+from graphcert.results.records import Verdict
+
+
+@dataclass
+class Tally:
+    """Only a telling case with something in it to judge counts."""
+
+    evidence: Evidence = field(default_factory=Evidence)
+    cases: int = 0
+    exact_cases: int = 0
+    idle_cases: int = 0
+    refusals: list[str] = field(default_factory=list)
+
+    def add(self, evidence: Evidence) -> None:
+        if evidence.telling and evidence.elements:
+            self.evidence += evidence
+            self.cases += 1
+            self.exact_cases += evidence.exact == evidence.elements
+        else:
+            self.idle_cases += 1
+
+    @property
+    def decided(self) -> float:
+        return self.evidence.decided / self.evidence.elements if self.evidence.elements else 0.0
+
+    def verdict(self) -> tuple[Verdict, str]:
+        """The verdict if nothing failed, and the reason for it."""
+        if len(self.refusals) > self.cases + self.idle_cases:
+            return Verdict.UNSUPPORTED, self.refusals[0]
+        if not self.cases:
+            return Verdict.UNDECIDED, "no case could have shown the rule to be broken"
+        if self.decided < 0.5:
+            return Verdict.UNDECIDED, f"only {self.decided:.0%} of the elements have sharp bounds"
+        return Verdict.PASS, ""

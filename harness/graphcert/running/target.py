@@ -1,0 +1,135 @@
+"""The backend under test, as requirements and vendors' own tests see it."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto
+
+from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.backend import Session
+from graphcert.interface.codec import digest, encode
+from graphcert.interface.description import Description, Feature
+from graphcert.interface.errors import Cause, Failure, SessionError, Unsupported
+from graphcert.interface.hooks import Registration
+from graphcert.interface.program import Observe, Program
+from graphcert.interface.spec import Spec
+from graphcert.isolation.connection import Connection
+from graphcert.lowering import session as lowered
+from graphcert.results.records import BackendRecord
+from graphcert.running.refusals import Refusals
+from graphcert.running.sessions import RemoteSession
+from graphcert.running.tally import Tally
+
+_KEPT_MODELS = 8
+
+
+class Target:
+    """`name`, `kind`, `description`, `features`, `run` and `open` are public; the rest is the harness's."""
+
+    def __init__(self, spec: Spec, registration: Registration) -> None:
+        self.spec, self.name, self.kind = spec, spec.label, registration.kind
+        self._connection = Connection(spec, registration)
+        self._compiled: dict[str, int] = {}
+        self._generation = self._connection.generation
+        self._refusals = Refusals(self._execute)
+        self.tally = Tally()  # of the checks in a vendor's own test
+        self.is_in_case = False
+        self.description: Description = self._connection.description
+        is_native = "open" in self._connection.levels
+        self.program_route = "native" if is_native else "lowered"
+        features = self.description.features | {Feature.SESSIONS} if is_native else lowered.FEATURES
+        if self.description.numerics.saturates_float16:
+            features -= {Feature.BACKOFF_SCALING}  # which waits for an overflow that never comes
+        self.features = frozenset(features)
+
+    def __repr__(self) -> str:
+        return f"<backend {self.name}>"
+
+    def run(self, model: ModelProto, inputs: Arrays) -> dict[str, Array]:
+        """The outputs of a plain model, which is compiled on first use. Raises `Unsupported` or `Failure`."""
+        self._require_opset(model)
+        inputs = {name: np.asarray(values) for name, values in inputs.items()}
+        try:
+            return self._execute(model, inputs)
+        except Unsupported as refusal:
+            raise self._refusals.explain(model, inputs, refusal) from None
+
+    @contextlib.contextmanager
+    def open(self, program: Program) -> Iterator[Session]:
+        """A session, not yet prepared: the backend's own if it has them, or else a lowered one."""
+        self._require_opset(program.model)
+        self.require(program.features())
+        native = self.program_route == "native"
+        session = RemoteSession(self._connection, program) if native else lowered.LoweredSession(program, self.run)
+        try:
+            yield session
+        except BaseException:
+            with contextlib.suppress(Failure, SessionError, Unsupported):  # the first error is the one to report
+                session.close()
+            raise
+        session.close()
+
+    def require(self, features: frozenset[Feature]) -> None:
+        if missing := ", ".join(sorted(features - self.features)):
+            why = "the backend does not declare" if self.program_route == "native" else "only a native session can show"
+            raise Unsupported(f"{why}: {missing}")
+
+    @contextlib.contextmanager
+    def case(self) -> Iterator[None]:
+        """Around one case: a failure takes the backend's output and dumps with it, and nothing is carried over."""
+        self._connection.tidy()
+        self.is_in_case = True
+        try:
+            try:
+                yield
+            except SessionError as error:
+                raise Failure(Cause.REFUSED, f"a legal call was refused: {error}") from error
+            finally:
+                self.is_in_case = False
+                self._release(keep=0)
+        except Failure as failure:
+            self._connection.attach_traces(failure)
+            raise
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def record(self) -> BackendRecord:
+        described: dict[str, Any] = encode(replace(self.description, features=self.features), str)
+        del described["$"], described["numerics"]["$"]
+        return BackendRecord(
+            backend=self.name, spec=self.spec.text, kind=self.kind, isolated=self.spec.isolate, **described
+        )
+
+    def _require_opset(self, model: ModelProto) -> None:
+        for entry in model.opset_import:
+            if entry.domain in ("", "ai.onnx") and entry.version > self.description.opset:
+                raise Unsupported(
+                    f"the model needs opset {entry.version}, and the backend ends at {self.description.opset}"
+                )
+
+    def _execute(self, model: ModelProto, inputs: Arrays) -> dict[str, Array]:
+        if "compile" not in self._connection.levels:
+            return self._execute_in_session(model, inputs)
+        self._release(keep=_KEPT_MODELS)
+        key = digest(model)
+        if key not in self._compiled:
+            self._compiled[key] = self._connection.call("compile", "compile", model)
+        return dict(self._connection.call("run", "execute", self._compiled[key], inputs))
+
+    def _execute_in_session(self, model: ModelProto, inputs: Arrays) -> dict[str, Array]:
+        program = Program(model, observe={value.name: Observe("final") for value in model.graph.output})
+        with self.open(program) as session:
+            session.prepare()
+            outputs = session.run({name: values[None, None, None] for name, values in inputs.items()})
+        return {name: values[0, ...] if values.shape[:1] == (1,) else values for name, values in outputs.items()}
+
+    def _release(self, keep: int) -> None:
+        if self._generation != self._connection.generation:
+            self._compiled, self._generation = {}, self._connection.generation
+        if len(self._compiled) > keep:
+            numbers, self._compiled = list(self._compiled.values()), {}
+            self._connection.call("release", "release", numbers)

@@ -1,0 +1,1 @@
+"""Element types, rounding, and intervals of acceptable values with their arithmetic."""

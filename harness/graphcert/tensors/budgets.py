@@ -1,0 +1,128 @@
+"""Functions that no hardware rounds correctly, each with its error budget. `docs/numerics.md` gives the sources."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from graphcert.interface.arrays import Array
+from graphcert.interface.description import Numerics
+from graphcert.tensors.arithmetic import DIVISION_ROUNDINGS, absolute, multiply
+from graphcert.tensors.contraction import accumulator
+from graphcert.tensors.interval import Interval, any_undefined
+from graphcert.tensors.settling import outward_near_zero
+from graphcert.tensors.types import FLOAT64, ElementType
+
+_EXP_ULPS = 3
+_LOG_ULPS = 3
+_SQRT_ULPS = 4.5  # a reciprocal square root at 2 ULP, then a division
+_TANH_ULPS = 8
+_FLOOR_ULPS = 4  # in ULP of 1.0, for functions that are computed by way of values near 1
+_OWN_ERROR = 4 * FLOAT64.epsilon  # of NumPy's float64 functions
+
+
+def within(type_: ElementType, lo: Array, hi: Array, ulps: Array | float, floor: float = 0) -> tuple[Array, Array]:
+    """The range from `lo` to `hi`, widened by a relative budget, and by an absolute one in ULP of 1.0."""
+    relative = np.expm1(np.minimum(ulps * type_.epsilon, 700)) + _OWN_ERROR
+    slack = [np.where(np.isfinite(end), np.abs(end) * relative + floor * type_.epsilon, 0.0) for end in (lo, hi)]
+    low, high = outward_near_zero(lo - slack[0], hi + slack[1], type_)
+    low = np.where(low < type_.lowest, -np.inf, np.where(np.isfinite(lo), np.minimum(low, type_.highest), low))
+    return low, np.where(high > type_.highest, np.inf, np.where(np.isfinite(hi), np.maximum(high, type_.lowest), high))
+
+
+def increasing(
+    function: Callable[[Array], Array], x: Interval, ulps: Array | float, floor: float = 0, least: float = -np.inf
+) -> Interval:
+    """An increasing function with no result below `least`."""
+    lo, hi = within(x.type, function(x.lo), function(x.hi), ulps, floor)
+    return Interval.between(x.type, np.maximum(lo, least), hi, x.nan, x.undefined)
+
+
+def _reach(x: Interval) -> Array:
+    """The size of an exponent, as far as it matters: beyond this, the result has left every type's range."""
+    ends = (np.where(np.isfinite(end), np.abs(end), 0.0) for end in (x.lo, x.hi))
+    return np.asarray(np.minimum(np.maximum(*ends), -2 * np.log(x.type.smallest_normal)))
+
+
+def _on_nonnegative(result: Callable[[Interval], Interval], x: Interval) -> Interval:
+    """A function that is NaN below zero."""
+    negative = x.hi < 0
+    lo, hi = np.where(negative, np.nan, np.maximum(x.lo, 0.0)), np.where(negative, np.nan, x.hi)
+    return result(Interval.between(x.type, lo, hi, x.nan | (x.lo < 0), x.undefined))
+
+
+def _exponential(x: Array) -> Array:
+    # A result that only float64 loses is still finite, and still above zero.
+    return np.where(np.isfinite(x), np.clip(np.exp(x), FLOAT64.tiny, FLOAT64.highest), np.exp(x))
+
+
+def exp(x: Interval) -> Interval:
+    return increasing(_exponential, x, _EXP_ULPS + 2 * _reach(x), least=0)
+
+
+def log(x: Interval) -> Interval:
+    return _on_nonnegative(lambda inside: increasing(np.log, inside, _LOG_ULPS, _FLOOR_ULPS), x)
+
+
+def sqrt(x: Interval) -> Interval:
+    return _on_nonnegative(lambda inside: increasing(np.sqrt, inside, _SQRT_ULPS, least=0), x)
+
+
+def tanh(x: Interval) -> Interval:
+    return increasing(np.tanh, x, _TANH_ULPS, _FLOOR_ULPS)
+
+
+def logistic(x: Array) -> Array:
+    small = np.exp(-np.abs(x))
+    return np.asarray(np.where(x < 0, small, np.ones_like(small)) / (1 + small))
+
+
+def sigmoid(x: Interval) -> Interval:
+    # The exponential's error shrinks with its share of the denominator, which is largest for negative operands.
+    ulps = _EXP_ULPS + 1 + DIVISION_ROUNDINGS + 2 * np.where(x.lo < 0, _reach(x), 1.0)
+    return increasing(logistic, x, ulps, _FLOOR_ULPS)
+
+
+def power(x: Interval, y: Interval) -> Interval:
+    """exp(y * log|x|) with the budgets of those steps, and the signs and special cases of C's pow."""
+    size = exp(multiply(y.settled(), log(absolute(x))).settled())
+    whole = (y.lo == y.hi) & (y.lo == np.floor(y.lo))
+    even = whole & (np.fmod(y.lo, 2) == 0)
+    may_flip, flips = (x.lo < 0) & ~even, (x.hi < 0) & whole & ~even
+    lo, hi = np.where(may_flip, -size.hi, size.lo), np.where(flips, -size.lo, size.hi)
+    only_nan = (x.hi < 0) & (y.lo == y.hi) & ~whole
+    lo, hi = np.where(only_nan, np.nan, lo), np.where(only_nan, np.nan, hi)
+    # ONNX does not settle the cases in which C's pow departs from the formula, such as 0^0 and NaN^0.
+    not_finite = ~(np.isfinite(x.lo) & np.isfinite(x.hi) & np.isfinite(y.lo) & np.isfinite(y.hi)) | x.nan | y.nan
+    undefined = any_undefined(x, y) | not_finite | ((x.lo <= 0) & (x.hi >= 0) & (y.lo <= 0))
+    return Interval.between(x.type, lo, hi, (x.lo < 0) & ~whole, undefined)
+
+
+def softmax(x: Interval, axis: int, numerics: Numerics) -> Interval:
+    def in_row(mask: Array) -> Array:
+        return np.asarray(mask.any(axis, keepdims=True))
+
+    peak = x.hi.max(axis, keepdims=True, initial=-np.inf)
+    low, high = np.exp(x.lo - peak), np.exp(x.hi - peak)
+    # An element is least when it is at its lowest and the others at their highest.
+    others_high, others_low = (np.maximum(e.sum(axis, keepdims=True) - e, 0.0) for e in (high, low))
+    slack = _OWN_ERROR * high.sum(axis, keepdims=True)
+    lo, hi = low / (low + others_high + slack), high / np.maximum(high + others_low - slack, high)
+
+    # Subtracting the peak costs one ULP of the distance to it, and the exponential two more. In the denominator,
+    # distances count by their weight, which makes log(n) at most.
+    count = max(x.shape[axis], 1)
+    distance = np.minimum(np.nan_to_num(peak - x.lo), -2 * np.log(x.type.smallest_normal))
+    summing = count * accumulator(x.type, numerics).epsilon / x.type.epsilon + 1
+    lo, hi = within(
+        x.type,
+        lo,
+        np.maximum(hi, FLOAT64.tiny),
+        2 * _EXP_ULPS + 3 * (distance + np.log(count)) + summing + DIVISION_ROUNDINGS,
+    )
+
+    only_nan = in_row(x.only_nan)
+    unsure = in_row(x.nan | (x.hi == np.inf)) | ~in_row(x.lo > -np.inf)
+    lost = np.isnan(lo) | np.isnan(hi)
+    lo = np.where(only_nan, np.nan, np.where(lost, 0.0, np.maximum(lo, 0.0)))
+    hi = np.where(only_nan, np.nan, np.where(lost, 1 + _FLOOR_ULPS * x.type.epsilon, hi))
+    return Interval.between(x.type, lo, hi, unsure, in_row(x.undefined))

@@ -1,0 +1,164 @@
+"""Sums, and sums of products, taken in any order. Call them with NumPy's floating-point warnings off."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from graphcert.interface.arrays import Array
+from graphcert.interface.description import Numerics
+from graphcert.tensors import integers
+from graphcert.tensors.arithmetic import divide
+from graphcert.tensors.conversion import rounded_either_way, widened
+from graphcert.tensors.interval import Expression, Interval
+from graphcert.tensors.settling import settle
+from graphcert.tensors.types import FLOAT64, ElementType, type_named, wider
+
+# Each element of its result is a sum of products of one element of each operand.
+Bilinear: TypeAlias = Callable[[Array, Array], Array]
+
+# Winograd and FFT convolutions mix a whole tile, with coefficients that amplify rounding errors.
+_TRANSFORM_ROUNDINGS = 64
+
+
+def accumulator(type_: ElementType, numerics: Numerics) -> ElementType:
+    return type_ if numerics.accumulator == "same" else wider(type_, type_named(numerics.accumulator))
+
+
+def total(x: Interval, axes: tuple[int, ...], keepdims: bool, numerics: Numerics) -> Interval:
+    def summed(values: Array, factor: Array) -> Array:
+        return np.asarray((values * factor).sum(axis=axes, keepdims=keepdims))
+
+    count = int(np.prod([x.shape[axis] for axis in axes]))
+    one = Interval.constant(1, x.type)
+    if not x.type.is_float:
+        return _of_integers(summed, x, one)
+    final_rounding = accumulator(x.type, numerics) is not x.type
+    return _of_floats(summed, x, one, count, numerics, own_roundings=final_rounding)
+
+
+def mean(x: Interval, axes: tuple[int, ...], keepdims: bool, numerics: Numerics) -> Interval:
+    wide = accumulator(x.type, numerics) if x.type.is_float else x.type
+    count = Interval.constant(int(np.prod([x.shape[axis] for axis in axes])), wide)
+    if wide is x.type:
+        return divide(total(x, axes, keepdims, numerics), count)
+    return rounded_either_way(divide(total(widened(x, wide), axes, keepdims, numerics), count), x.type)
+
+
+def contract(
+    function: Bilinear, a: Interval, b: Interval, length: int, numerics: Numerics, transformed: bool = False
+) -> Interval:
+    """`function(a, b)`, which sums at most `length` products for each element, perhaps in a transformed domain."""
+    if not a.type.is_float:
+        return _of_integers(function, a, b)
+    if numerics.product_bits is not None and numerics.product_bits < a.type.precision:
+        a, b = _shortened(a, numerics.product_bits), _shortened(b, numerics.product_bits)
+    if transformed:
+        a, b = _smeared(a), _smeared(b)
+    return _of_floats(function, a, b, length, numerics, own_roundings=1 + _TRANSFORM_ROUNDINGS * transformed)
+
+
+def _shortened(a: Interval, bits: int) -> Interval:
+    x = a.as_expression()
+    fits = x.magnitude < x.grain * 2.0**bits
+    depth = x.roundings + 2.0 ** (a.type.precision - bits)
+    return replace(a, expression=Expression(x.lo, x.hi, x.magnitude, np.where(fits, x.grain, 0.0), depth))
+
+
+def _smeared(a: Interval) -> Interval:
+    x = a.as_expression()
+    peak = np.full(a.shape, x.magnitude.max(initial=0.0))
+    spoilt = np.full(a.shape, not (np.isfinite(a.lo) & np.isfinite(a.hi) & ~a.nan).all())
+    return replace(a, undefined=spoilt, expression=replace(x, magnitude=peak, grain=np.zeros(a.shape)))
+
+
+def _of_floats(
+    function: Bilinear, a: Interval, b: Interval, length: int, numerics: Numerics, own_roundings: float
+) -> Interval:
+    x, y = a.as_expression(), b.as_expression()
+    (x_mid, x_radius), (y_mid, y_radius) = _finite_part(x), _finite_part(y)
+    mid, magnitude = function(x_mid, y_mid), function(x.magnitude, y.magnitude)
+    radius = np.zeros(mid.shape)
+    if x_radius.any() or y_radius.any():
+        radius = function(np.abs(x_mid), y_radius) + function(x_radius, np.abs(y_mid) + y_radius)
+        radius = np.where(radius > 0, radius + 4 * FLOAT64.epsilon * magnitude, 0.0)
+
+    wide = accumulator(a.type, numerics)
+    finest = float(x.grain.min(initial=np.inf)), float(y.grain.min(initial=np.inf))
+    grain = np.inf if np.inf in finest else min(finest[0] * finest[1], FLOAT64.highest)
+    vanishes = (
+        (magnitude == 0) & (function(1.0 * (x.magnitude > 0), 1.0 * (y.magnitude > 0)) == 0)
+        if (magnitude == 0).any()
+        else False
+    )
+    underflow = wide.smallest_normal if numerics.flushes_subnormals else wide.tiny
+    if grain < underflow:
+        radius = radius + np.where(vanishes, 0.0, length * underflow)
+
+    lo, hi, nan, undefined = mid - radius, mid + radius, np.zeros(mid.shape, bool), np.zeros(mid.shape, bool)
+    lost = ~np.isfinite(mid + radius)  # float64 itself overflowed
+    if lost.any():
+        lo, hi, nan = np.where(lost, -np.inf, lo), np.where(lost, np.inf, hi), lost
+    if not (_is_ordinary(a) and _is_ordinary(b)):
+        lo, hi, invalid = _with_infinities(function, a, b, lo, hi)
+        nan, undefined = nan | invalid, _touches(function, a.undefined, b.undefined)
+
+    terms = 1 + max(length - 1, 0) * wide.epsilon / a.type.epsilon
+    grains = np.where(vanishes, np.inf, np.where(radius > 0, 0.0, grain))
+    expression = Expression(lo, hi, magnitude, grains, x.roundings + y.roundings + own_roundings, terms)
+    nonnegative = own_roundings <= 1 and bool((a.lo >= 0).all() and (b.lo >= 0).all())
+    return settle(a.type, expression, nan, undefined, nonnegative)
+
+
+def _is_ordinary(a: Interval) -> bool:
+    return bool(np.isfinite(a.lo).all() and np.isfinite(a.hi).all() and not a.nan.any() and not a.undefined.any())
+
+
+def _finite_part(x: Expression) -> tuple[Array, Array]:
+    """Midpoints and radii, with an infinite end moved to the other one."""
+    lo = np.where(np.isfinite(x.lo), x.lo, np.where(np.isfinite(x.hi), x.hi, 0.0))
+    hi = np.where(np.isfinite(x.hi), x.hi, lo)
+    radius = hi / 2 - lo / 2
+    return np.where(lo == hi, lo, lo + radius), np.where(lo == hi, 0.0, np.maximum(radius, FLOAT64.tiny))
+
+
+def _meets(function: Bilinear, *pairs: tuple[Array, Array]) -> Array:
+    """The results with a product whose factors are marked, in one of the pairs of masks."""
+    return np.asarray(sum(function(1.0 * np.asarray(p), 1.0 * np.asarray(q)) for p, q in pairs)) > 0
+
+
+def _touches(function: Bilinear, in_a: Array, in_b: Array) -> Array:
+    return _meets(function, (in_a, np.ones(in_b.shape, bool)), (np.ones(in_a.shape, bool), in_b))
+
+
+def _with_infinities(function: Bilinear, a: Interval, b: Interval, lo: Array, hi: Array) -> tuple[Array, Array, Array]:
+    def infinite(a_top: Array, a_bottom: Array, b_top: Array, b_bottom: Array) -> Array:
+        return _meets(
+            function,
+            *((a_top == np.inf, b_top > 0), (a_top > 0, b_top == np.inf)),
+            *((a_bottom == -np.inf, b_bottom < 0), (a_bottom < 0, b_bottom == -np.inf)),
+        )
+
+    may_rise, may_fall = infinite(a.hi, a.lo, b.hi, b.lo), infinite(a.hi, a.lo, -b.lo, -b.hi)
+    rises, falls = infinite(a.lo, a.hi, b.lo, b.hi), infinite(a.lo, a.hi, -b.hi, -b.lo)
+    a_zero, b_zero = (a.lo <= 0) & (a.hi >= 0), (b.lo <= 0) & (b.hi >= 0)
+    # A kernel may skip zeros, so zero times infinity may be NaN but need not be.
+    invalid = _meets(function, (np.isinf(a.lo) | np.isinf(a.hi), b_zero), (a_zero, np.isinf(b.lo) | np.isinf(b.hi)))
+    only_nan = _touches(function, a.only_nan, b.only_nan) | (rises & falls)
+    lo = np.where(only_nan, np.nan, np.where(rises, np.inf, np.where(may_fall, -np.inf, lo)))
+    hi = np.where(only_nan, np.nan, np.where(falls, -np.inf, np.where(may_rise, np.inf, hi)))
+    return lo, hi, invalid | (may_rise & may_fall) | _touches(function, a.nan, b.nan)
+
+
+def _of_integers(function: Bilinear, a: Interval, b: Interval) -> Interval:
+    a_lo, a_hi, b_lo, b_hi = (end.astype(object) for end in (a.lo, a.hi, b.lo, b.hi))
+    a_reach, b_reach = np.maximum(np.abs(a.lo.astype(float)), a.hi), np.maximum(np.abs(b.lo.astype(float)), b.hi)
+    if function(np.asarray(a_reach), np.asarray(b_reach)).max(initial=0) < 2**60:
+        a_lo, a_hi, b_lo, b_hi = (end.astype(np.int64) for end in (a.lo, a.hi, b.lo, b.hi))
+    value = function(a_lo, b_lo)
+    a_width, b_width = np.asarray(a_hi - a_lo), np.asarray(b_hi - b_lo)
+    radius = np.zeros_like(value)
+    if a_width.any() or b_width.any():
+        radius = function(np.asarray(abs(a_lo)), b_width) + function(a_width, np.asarray(abs(b_lo) + b_width))
+    return integers.fitted(a.type, value - radius, value + radius, _touches(function, a.undefined, b.undefined))

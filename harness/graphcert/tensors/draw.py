@@ -1,0 +1,45 @@
+"""The source of choices for generators, which can then run under Hypothesis or from a plain seed."""
+
+import random
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+
+
+class Draw:
+    """Choices shrink towards the lowest number, False and the first option, so generators list the simplest first.
+
+    `opset` is the one to build graphs in.
+    """
+
+    def __init__(self, integer: Callable[[int, int], int], opset: int) -> None:
+        self._integer = integer
+        self.opset = opset
+
+    @classmethod
+    def seeded(cls, seed: int | str, opset: int) -> "Draw":
+        return cls(random.Random(seed).randint, opset)
+
+    def integer(self, low: int, high: int) -> int:
+        """From `low` to `high`, both included."""
+        return low if low == high else self._integer(low, high)
+
+    def boolean(self, chance: float = 0.5) -> bool:
+        return self.integer(0, 99) >= 100 - round(100 * chance)
+
+    def choice(self, options: Sequence[T]) -> T:
+        return options[self.integer(0, len(options) - 1)]
+
+    def subset(self, options: Iterable[T], chance: float = 0.5) -> list[T]:
+        return [option for option in options if self.boolean(chance)]
+
+    def shuffled(self, options: Iterable[T]) -> list[T]:
+        remaining = list(options)
+        return [remaining.pop(self.integer(0, len(remaining) - 1)) for _ in range(len(remaining))]
+
+    def bulk(self) -> np.random.Generator:
+        """A generator to fill tensors from, which is far faster than drawing each element."""
+        return np.random.default_rng(self.integer(0, 2**32 - 1))

@@ -1,0 +1,54 @@
+"""Exact arithmetic on integer intervals. ONNX leaves overflow and division by zero undefined."""
+
+from collections.abc import Callable
+from functools import reduce
+from itertools import product
+
+import numpy as np
+
+from graphcert.interface.arrays import Array
+from graphcert.tensors.interval import Interval, any_undefined
+from graphcert.tensors.types import ElementType
+
+
+def unbounded(values: Array) -> Array:
+    """The same integers in a dtype in which a product of two cannot overflow."""
+    small = values.size == 0 or max(-int(values.min()), int(values.max())) < 2**24
+    return values.astype(np.int64 if small else object)
+
+
+def fitted(type_: ElementType, lo: Array, hi: Array, undefined: Array) -> Interval:
+    lo, hi = np.asarray(lo), np.asarray(hi)
+    overflows = np.asarray((lo.astype(object) < type_.lowest) | (hi.astype(object) > type_.highest), bool)
+    return Interval.between(type_, lo, hi, False, undefined | overflows)
+
+
+def corners(operation: Callable[..., Array], *operands: Interval) -> Interval:
+    """An operation that takes its extremes at the ends of its operands."""
+    ends = [(_at_least_1d(operand.lo), _at_least_1d(operand.hi)) for operand in operands]
+    results = [operation(*corner) for corner in product(*ends)]
+    lo, hi = reduce(np.minimum, results), reduce(np.maximum, results)
+    undefined = any_undefined(*operands)
+    return fitted(operands[0].type, lo.reshape(undefined.shape), hi.reshape(undefined.shape), undefined)
+
+
+def _at_least_1d(values: Array) -> Array:
+    # On arrays of rank 0, NumPy would hand back Python integers and then try to fit them into 64 bits.
+    return np.atleast_1d(unbounded(values))
+
+
+def truncated_quotient(a: Array, b: Array) -> Array:
+    divisor = np.where(b == 0, np.ones_like(b), b)
+    floor = a // divisor
+    return np.asarray(floor + ((floor < 0) & (floor * divisor != a)).astype(a.dtype))
+
+
+def divide(a: Interval, b: Interval) -> Interval:
+    quotient = corners(truncated_quotient, a, b)
+    return Interval.between(a.type, quotient.lo, quotient.hi, False, quotient.undefined | ((b.lo <= 0) & (b.hi >= 0)))
+
+
+def absolute(a: Interval) -> Interval:
+    ends = corners(np.abs, a)
+    lo = np.where((a.lo <= 0) & (a.hi >= 0), np.zeros_like(ends.lo), ends.lo)
+    return Interval.between(a.type, lo, ends.hi, False, ends.undefined)

@@ -1,0 +1,92 @@
+"""Rounding float64 values to a narrower float type, in one step and in any direction.
+
+NumPy and ml_dtypes round only to nearest, and reach bfloat16 by way of float32, so they cannot serve as the judge.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from graphcert.interface.arrays import Array
+from graphcert.tensors.types import FLOAT64, ElementType
+
+_TO_INTEGER: dict[str, Callable[[Array], Array]] = {
+    "nearest-even": np.rint,
+    "toward-zero": np.trunc,
+    "down": np.floor,
+    "up": np.ceil,
+}
+
+
+def spacing(x: Array, type_: ElementType) -> Array:
+    """The gap between the values of the type at and just beyond `x`, away from zero."""
+    _, exponent = np.frexp(np.clip(np.abs(x), type_.smallest_normal, type_.highest))
+    return np.asarray(np.ldexp(1.0, exponent - type_.precision))
+
+
+def to_integer(x: Array, mode: str) -> Array:
+    return np.asarray(_TO_INTEGER[mode](x))
+
+
+@np.errstate(all="ignore")
+def round_to(x: Array, type_: ElementType, mode: str = "nearest-even") -> Array:
+    """`x` rounded to the type, still as float64."""
+    if type_ is FLOAT64:
+        return x
+    gap = spacing(x, type_)
+    # Far beyond the range the quotient could overflow; twice the largest value rounds the same way.
+    within = np.where(np.isfinite(x), np.clip(x, 2 * type_.lowest, 2 * type_.highest), x)
+    quotient = within / gap
+    # The quotient of a tiny value underflows only if the gap is above 1, which it never is near zero.
+    rounded = _TO_INTEGER[mode](quotient) * gap
+    finite = np.isfinite(x)
+    above = type_.highest if mode in ("down", "toward-zero") else np.inf
+    below = type_.lowest if mode in ("up", "toward-zero") else -np.inf
+    rounded = np.where(finite & (rounded > type_.highest), above, rounded)
+    return np.where(finite & (rounded < type_.lowest), below, rounded)
+
+
+@np.errstate(all="ignore")
+def round_stochastically(x: Array, type_: ElementType, uniform: Array) -> Array:
+    """The upper neighbour where `uniform`, in [0, 1), is below the share of the gap that `x` has covered."""
+    lower, upper = round_to(x, type_, "down"), round_to(x, type_, "up")
+    gap = spacing(x, type_)
+    return np.where(
+        uniform < x / gap - np.floor(x / gap), upper, np.where(np.abs(x) >= type_.highest + gap, x * np.inf, lower)
+    )
+
+
+@np.errstate(all="ignore")
+def store(x: Array, type_: ElementType) -> Array:
+    """`x` as an array of the type, rounded once to nearest-even."""
+    x = np.asarray(x)
+    if type_.is_float and type_.bits < 32 and x.dtype == np.float64:
+        x = round_to(x, type_)
+    return x.astype(type_.dtype, copy=False)
+
+
+@np.errstate(all="ignore")
+def as_float64(x: Array) -> Array:
+    return np.asarray(x).astype(np.float64)
+
+
+def integers_to_float64(x: Array, mode: str) -> Array:
+    """Integers as float64. After mode `odd`, a later narrowing gives what it would from the exact value."""
+    if x.itemsize < 8:
+        return x.astype(np.float64)
+    low_bits = x & x.dtype.type(0xFFFFFFFF)
+    high, low = (x - low_bits).astype(np.float64), low_bits.astype(np.float64)
+    nearest = np.asarray(high + low)
+    excess = (high - nearest) + low  # exact, as in Dekker's sum
+    lower = np.where(excess < 0, np.nextafter(nearest, -np.inf), nearest)
+    upper = np.where(excess > 0, np.nextafter(nearest, np.inf), nearest)
+    if mode == "odd":
+        return np.where(lower.view(np.int64) & 1, lower, upper)
+    return {"nearest-even": nearest, "down": lower, "up": upper, "toward-zero": np.where(x < 0, upper, lower)}[mode]
+
+
+def lowest_bit(x: Array) -> Array:
+    """The largest power of two that divides each finite value; infinity for zero."""
+    fraction, exponent = np.frexp(np.where(np.isfinite(x), x, 0.0))
+    significand = np.ldexp(np.abs(fraction), 53).astype(np.int64)
+    return np.where(significand == 0, np.inf, np.ldexp((significand & -significand).astype(np.float64), exponent - 53))

@@ -1,0 +1,121 @@
+"""From an exact expression to the bounds on every legal floating-point evaluation of it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from graphcert.interface.arrays import Array
+from graphcert.interface.description import Numerics
+from graphcert.tensors.interval import Expression, Interval
+from graphcert.tensors.rounding import round_to
+from graphcert.tensors.types import FLOAT16, FLOAT64, ElementType
+
+
+def is_exact(expression: Expression, type_: ElementType) -> Array:
+    """Where every partial result, in any grouping, is a multiple of the grain that the type can hold."""
+    magnitude, grain = expression.magnitude, expression.grain
+    fits = (magnitude < grain * 2.0**type_.precision) & (grain >= type_.tiny) & (magnitude <= type_.highest)
+    return np.asarray(fits | (np.isinf(grain) & (magnitude == 0)))
+
+
+def settle(
+    type_: ElementType, expression: Expression, nan: Array, undefined: Array, nonnegative: Array | bool = False
+) -> Interval:
+    """Bounds for an expression. `nonnegative` marks the elements that have no negative term."""
+    exact = is_exact(expression, type_)
+    lo, hi = expression.lo, expression.hi
+    if not exact.all():
+        lo, hi, lost = _one_rounding(expression, type_) if expression.roundings <= 1 else _many(expression, type_)
+        lo = np.where(nonnegative & (lo < 0), 0.0, lo)
+        nan = nan | (lost & ~exact & ~np.asarray(nonnegative))
+        lo, hi = np.where(exact, expression.lo, lo), np.where(exact, expression.hi, hi)
+        expression = _with_range_errors(expression, lo, hi, exact, type_)
+    bounds = Interval.between(type_, lo, hi, nan, undefined)
+    if bounds.undefined.any():
+        expression = _absorbing(expression, bounds.lo, bounds.hi, bounds.undefined)
+    lo, hi, magnitude, grain = (
+        np.broadcast_to(part, bounds.shape)
+        for part in (expression.lo, expression.hi, expression.magnitude, expression.grain)
+    )
+    return replace(bounds, expression=Expression(lo, hi, magnitude, grain, expression.depth, expression.terms))
+
+
+def _one_rounding(expression: Expression, type_: ElementType) -> tuple[Array, Array, Array]:
+    # Our own float64 result may be rounded, and then the true one lies a little to either side.
+    rounded = ~is_exact(expression, FLOAT64)
+    lo = np.where(
+        rounded & _may_be_rounded(expression.lo, expression), np.nextafter(expression.lo, -np.inf), expression.lo
+    )
+    hi = np.where(
+        rounded & _may_be_rounded(expression.hi, expression), np.nextafter(expression.hi, np.inf), expression.hi
+    )
+    return round_to(lo, type_, "down"), round_to(hi, type_, "up"), np.array(False)
+
+
+def _may_be_rounded(end: Array, expression: Expression) -> Array:
+    """An infinite end is exact, unless float64 itself overflowed."""
+    return np.asarray(np.isfinite(end) | np.isinf(expression.magnitude))
+
+
+def _many(expression: Expression, type_: ElementType) -> tuple[Array, Array, Array]:
+    growth = np.expm1(expression.roundings * np.log1p(type_.epsilon + FLOAT64.epsilon))
+    error = np.where(expression.magnitude == 0, 0.0, growth * expression.magnitude)
+    lo, hi = outward_near_zero(expression.lo - error, expression.hi + error, type_)
+    overflows = ~(expression.magnitude + error <= type_.highest) & ~np.isnan(expression.lo)
+    if not overflows.any():
+        return lo, hi, np.array(False)
+    # A partial result may overflow. With no cancellation the sign survives, and rounding down stops at the top.
+    positive, negative = expression.lo >= expression.magnitude, expression.hi <= -expression.magnitude
+    floor = np.where(positive, np.fmin(lo, type_.highest * max(1 - growth, 0)), -np.inf)
+    ceiling = np.where(negative, np.fmax(hi, type_.lowest * max(1 - growth, 0)), np.inf)
+    return np.where(overflows, floor, lo), np.where(overflows, ceiling, hi), overflows & ~positive & ~negative
+
+
+def outward_near_zero(lo: Array, hi: Array, type_: ElementType) -> tuple[Array, Array]:
+    """Move subnormal ends out to values of the type: there, the error of a rounding is absolute and not relative."""
+    low, high = np.abs(lo) < type_.smallest_normal, np.abs(hi) < type_.smallest_normal
+    if type_ is FLOAT64:  # our own arithmetic underflows here too
+        return np.where(low, lo - type_.tiny, lo), np.where(high, hi + type_.tiny, hi)
+    if low.any():
+        lo = np.where(low, np.floor(lo / type_.tiny) * type_.tiny, lo)
+    if high.any():
+        hi = np.where(high, np.ceil(hi / type_.tiny) * type_.tiny, hi)
+    return lo, hi
+
+
+def _with_range_errors(expression: Expression, lo: Array, hi: Array, exact: Array, type_: ElementType) -> Expression:
+    """Underflow and overflow are not relative errors, so later nodes must find them in the exact value."""
+    underflows = (lo < type_.smallest_normal) & (hi > -type_.smallest_normal) & (expression.grain < type_.tiny)
+    overflows = (np.isinf(lo) | np.isinf(hi)) & (lo != hi)
+    affected = (underflows | overflows) & ~exact
+    return _absorbing(expression, lo, hi, affected) if affected.any() else expression
+
+
+def _absorbing(expression: Expression, lo: Array, hi: Array, where: Array) -> Expression:
+    reach = np.maximum(*(np.where(np.isfinite(end), np.abs(end), 0.0) for end in (lo, hi)))
+    unbounded = np.isinf(lo) | np.isinf(hi)
+    return replace(
+        expression,
+        lo=np.where(where, lo, expression.lo),
+        hi=np.where(where, hi, expression.hi),
+        magnitude=np.where(where & unbounded, reach, np.maximum(expression.magnitude, np.where(where, reach, 0.0))),
+        grain=np.where(where, 0.0, expression.grain),
+    )
+
+
+def as_declared(x: Interval, numerics: Numerics) -> Interval:
+    """Also allow what the backend declares that it does to any float: flush subnormals, saturate float16."""
+    saturates = numerics.saturates_float16 and x.type is FLOAT16
+    if not x.type.is_float or not (numerics.flushes_subnormals or saturates):
+        return x
+    lo, hi = x.lo, x.hi
+    if numerics.flushes_subnormals:
+        lo = np.where((lo > 0) & (lo < x.type.smallest_normal), 0.0, lo)
+        hi = np.where((hi < 0) & (hi > -x.type.smallest_normal), 0.0, hi)
+    if saturates:
+        lo, hi = np.minimum(lo, x.type.highest), np.maximum(hi, x.type.lowest)
+    changed = (lo < x.lo) | (hi > x.hi)
+    if not changed.any():
+        return x
+    expression = _absorbing(x.expression, lo, hi, changed) if x.expression else None
+    return replace(x, lo=np.asarray(lo), hi=np.asarray(hi), expression=expression)

@@ -1,0 +1,94 @@
+"""The element types that we can generate and judge."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from onnx import TensorProto
+
+from graphcert.interface.arrays import Array, dtype_named
+from graphcert.interface.errors import CannotJudge
+
+
+@dataclass(frozen=True, eq=False)
+class ElementType:
+    name: str
+    code: int  # in TensorProto.DataType
+    dtype: np.dtype[Any]
+    bits: int
+    lowest: Any  # exact: a Python int for integer types
+    highest: Any
+    precision: int = 0  # significand bits, the hidden one included; 0 unless a float
+    smallest_normal: float = 0.0
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def is_float(self) -> bool:
+        return self.precision > 0
+
+    @property
+    def is_integer(self) -> bool:
+        return not self.is_float and self is not BOOL
+
+    @property
+    def epsilon(self) -> float:
+        """One ULP of 1.0, which bounds the relative error of rounding to either neighbour."""
+        return 2.0 ** (1 - self.precision)
+
+    @property
+    def tiny(self) -> float:
+        """The smallest subnormal."""
+        return self.smallest_normal * self.epsilon
+
+
+def _float(name: str, code: int) -> ElementType:
+    dtype = dtype_named(name)
+    info = ml_dtypes.finfo(dtype)
+    top = float(info.max)
+    return ElementType(name, code, dtype, info.bits, -top, top, int(info.nmant) + 1, float(info.smallest_normal))
+
+
+def _integer(name: str, code: int) -> ElementType:
+    dtype = dtype_named(name)
+    info = ml_dtypes.iinfo(dtype)
+    return ElementType(name, code, dtype, info.bits, int(info.min), int(info.max))
+
+
+BOOL = ElementType("bool", TensorProto.BOOL, np.dtype(bool), 1, 0, 1)
+INT8, UINT8 = _integer("int8", TensorProto.INT8), _integer("uint8", TensorProto.UINT8)
+INT16, UINT16 = _integer("int16", TensorProto.INT16), _integer("uint16", TensorProto.UINT16)
+INT32, UINT32 = _integer("int32", TensorProto.INT32), _integer("uint32", TensorProto.UINT32)
+INT64, UINT64 = _integer("int64", TensorProto.INT64), _integer("uint64", TensorProto.UINT64)
+FLOAT16, BFLOAT16 = _float("float16", TensorProto.FLOAT16), _float("bfloat16", TensorProto.BFLOAT16)
+FLOAT32, FLOAT64 = _float("float32", TensorProto.FLOAT), _float("float64", TensorProto.DOUBLE)
+
+INTEGERS = (INT8, UINT8, INT16, UINT16, INT32, UINT32, INT64, UINT64)
+FLOATS = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
+TYPES = (BOOL, *INTEGERS, *FLOATS)
+
+_BY_CODE = {type_.code: type_ for type_ in TYPES}
+_BY_DTYPE = {type_.dtype: type_ for type_ in TYPES}
+
+
+def type_of(array: Array) -> ElementType:
+    if array.dtype not in _BY_DTYPE:
+        raise CannotJudge(f"there is no rule for type {array.dtype}")
+    return _BY_DTYPE[array.dtype]
+
+
+def type_named(name: str) -> ElementType:
+    return _BY_DTYPE[dtype_named(name)]
+
+
+def type_coded(code: int) -> ElementType:
+    if code not in _BY_CODE:
+        known = code in TensorProto.DataType.values()
+        raise CannotJudge(f"there is no rule for type {TensorProto.DataType.Name(code).lower() if known else code}")
+    return _BY_CODE[code]
+
+
+def wider(first: ElementType, second: ElementType) -> ElementType:
+    return second if second.precision > first.precision else first
