@@ -47,14 +47,14 @@ def test_small_gradients(backend: Backend, case: TrainingCase) -> Evidence:
     return reading.evidence.telling_if(rescued.any())
 
 
-@requirement("loss-scaling.histogram", needs=policy("histogram"), cases=cases.histogram, share=2)
+@requirement("loss-scaling.histogram", needs=policy("histogram"), cases=cases.histogram)
 def test_histogram(backend: Backend, case: TrainingCase) -> Evidence:
     """The histogram policy halves the scale if too many tracked gradients reach the edge, or else doubles it."""
     reading = read(backend, play(backend, case))
     return reading.evidence.telling_if(any(after < before for before, after in pairwise(reading.scales)))
 
 
-@requirement("loss-scaling.backoff", needs=policy("backoff"), cases=cases.backoff, share=1.5)
+@requirement("loss-scaling.backoff", needs=policy("backoff"), cases=cases.backoff)
 def test_backoff(backend: Backend, case: TrainingCase) -> Evidence:
     """The backoff policy halves the scale after a non-finite step, and doubles it after enough clean steps in a row."""
     reading = read(backend, play(backend, case))

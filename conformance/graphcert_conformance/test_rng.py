@@ -7,6 +7,7 @@ import numpy as np
 
 from graphcert import Feature, SessionError
 from graphcert.generate.networks import PRECISIONS
+from graphcert.interface.cases import Event
 from graphcert.interface.errors import Cause
 from graphcert.ops.graph import Graph
 from graphcert.oracle.judge import judge_graph, lenient
@@ -56,7 +57,7 @@ def test_seed_before_prepare(backend: Backend, case: TrainingCase) -> Evidence:
 @requirement("rng.seed-advances", needs=SEEDS, cases=few_masks, share=0.5)
 def test_seed_advances(backend: Backend, case: TrainingCase) -> Evidence:
     """The seed has 64 bits and advances as the program runs; set in a new session, it continues the stream."""
-    runs, history, seeds = [event for event in case.history if isinstance(event, Run)], [], []
+    runs, seeds = [event for event in case.history if isinstance(event, Run)], []
     with Player(backend, case.program) as player:
         player.play(*(event for event in case.history if isinstance(event, Reseed)))
         for run in runs:
@@ -65,6 +66,7 @@ def test_seed_advances(backend: Backend, case: TrainingCase) -> Evidence:
         transcript = player.play()
         if not all(0 <= seed < 2**64 for seed in seeds) or len({*seeds, player.session.get_seed()}) <= len(runs):
             raise Failure(Cause.WRONG_VALUE, f"the seed must be a new 64-bit number before each run, but was {seeds}")
+    history: list[Event] = []
     for seed, run in zip(seeds, runs, strict=True):
         history += [Reload(), Reseed(seed), run]
     continued = play(backend, replace(case, history=history))
@@ -72,11 +74,15 @@ def test_seed_advances(backend: Backend, case: TrainingCase) -> Evidence:
     return read(backend, transcript).evidence + evidence
 
 
-def _require_different(name: str, first: list[chance.Events], second: list[chance.Events], what: str) -> Evidence:
+def _require_different(name: str, first: list[chance.Events], second: list[chance.Events]) -> Evidence:
     if not chance.must_differ(first):
         return Evidence(telling=False)
     if all(np.array_equal(a.happened, b.happened) for a, b in zip(first, second, strict=True)):
-        raise Failure(Cause.WRONG_VALUE, f"{name} are the same {what}", rule="different seeds give different draws")
+        raise Failure(
+            Cause.WRONG_VALUE,
+            f"the {name} are the same under another seed",
+            rule="different seeds give different draws",
+        )
     return Evidence.checked()
 
 
@@ -95,7 +101,7 @@ def test_seed_repeats(backend: Backend, case: TrainingCase) -> Evidence:
     if others:
         evidence += require_same_runs(backend, play(backend, case), transcript, "one seed gives one stream")
     for other in others:
-        evidence += _require_different("the masks", *map(chance.mask_events, (transcript, other)), "under another seed")
+        evidence += _require_different("masks", chance.mask_events(transcript), chance.mask_events(other))
     return evidence.telling_if(bool(others))
 
 
@@ -197,7 +203,7 @@ def test_rounding_repeats(backend: Backend, case: TrainingCase) -> Evidence:
     evidence += require_same_runs(backend, play(backend, case), transcript, "one seed gives one stream")
     roundings = chance.rounding_events(transcript)
     for other in others:
-        evidence += _require_different("the roundings", roundings, chance.rounding_events(other), "under another seed")
+        evidence += _require_different("roundings", roundings, chance.rounding_events(other))
     return evidence + chance.require_unrelated(roundings, "roundings differ from run to run")
 
 

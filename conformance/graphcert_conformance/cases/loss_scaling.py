@@ -7,7 +7,7 @@ import numpy as np
 
 from graphcert import BackoffScaling, HistogramScaling, Hyperparameter, Optimizer, Program
 from graphcert.generate import optimizers, programs
-from graphcert.generate.networks import GAIN, LABEL, Layers, Network, network
+from graphcert.generate.networks import GAIN, LABEL, Layers, Network, network, shallow_network
 from graphcert.interface.cases import Checkpoint, Event, Reload, Run, TrainingCase
 from graphcert.tensors.draw import Draw
 
@@ -18,12 +18,14 @@ def _optimizer(draw: Draw, scale: float, algorithm: str | None = None, variable:
     return replace(optimizers.optimizer(draw, algorithm), loss_scale=Hyperparameter(scale, variable))
 
 
-def _policy(draw: Draw, kind: str, net: Network) -> HistogramScaling | BackoffScaling:
-    if kind == "backoff":
-        return BackoffScaling(interval=draw.integer(1, 3))
+def _histogram_policy(draw: Draw, net: Network) -> HistogramScaling:
     tracked = draw.subset(net.activations[:3]) if draw.boolean(0.3) else ()
-    edge, threshold = draw.choice((0.125, 0.5, 2.0**-6, 2.0**-8)), draw.choice((1e-7, 0.2, 0.5))
-    return HistogramScaling(edge=edge, threshold=threshold, period=draw.choice((1, 1, 2, 3)), tracked=tracked)
+    edge, threshold = draw.choice((0.125, 2.0**-6, 2.0**-8, 0.5)), draw.choice((1e-7, 0.2, 0.5))
+    return HistogramScaling(edge=edge, threshold=threshold, period=draw.choice((1, 1, 2)), tracked=tracked)
+
+
+def _policy(draw: Draw, kind: str, net: Network) -> HistogramScaling | BackoffScaling:
+    return BackoffScaling(interval=draw.integer(1, 3)) if kind == "backoff" else _histogram_policy(draw, net)
 
 
 def _automatic(draw: Draw, kind: str, scale: float, **options: object) -> Program:
@@ -72,7 +74,12 @@ def small_gradients(draw: Draw, precision: str) -> TrainingCase:
 
 
 def histogram(draw: Draw) -> TrainingCase:
-    program = _automatic(draw, "histogram", 2.0 ** draw.integer(8, 13), steps=draw.integer(2, 3))
+    """The scale starts near the edge, so that some gradients reach it and some do not."""
+    net = network(draw, draw.choice(HALF_PRECISIONS))
+    policy = _histogram_policy(draw, net)
+    scale = min(2.0 ** draw.integer(15, 19) * policy.edge, 2.0**14)
+    options = {**programs.step_options(draw), "scaling": policy, "steps": draw.integer(2, 3)}
+    program = programs.watched_program(net, _optimizer(draw, scale), **options)
     return TrainingCase(program, programs.history(draw, program, 2))
 
 
@@ -139,9 +146,9 @@ def in_one_run(case: TrainingCase) -> TrainingCase:
 
 
 def whole_steps(draw: Draw, kind: str) -> TrainingCase:
-    net = network(draw, draw.choice(HALF_PRECISIONS), gain=True)
+    net = shallow_network(draw, draw.choice(HALF_PRECISIONS), gain=True)
     policy = None if kind == "fixed" else _policy(draw, kind, net)
     optimizer = _optimizer(draw, draw.choice((16.0, 10.0)), variable=bool(policy) or draw.boolean())
     program = programs.bare_program(net, optimizer, **{**programs.step_options(draw), "steps": 1, "scaling": policy})
-    history = programs.history(draw, program, draw.integer(2, 4), ("checkpoint",))
+    history = programs.history(draw, program, draw.integer(2, 4), ("checkpoint",), exact=True)
     return TrainingCase(program, _with_overflows(draw, history, 0.2) if policy else history)

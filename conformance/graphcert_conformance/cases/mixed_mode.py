@@ -6,7 +6,7 @@ from itertools import product
 
 from graphcert import Hyperparameter, Optimizer
 from graphcert.generate import optimizers, programs
-from graphcert.generate.networks import PRECISIONS, Layers, Network, network
+from graphcert.generate.networks import PRECISIONS, Layers, Network, network, shallow_network
 from graphcert.interface.cases import Checkpoint, Event, TrainingCase, Update
 from graphcert.interface.optimizer import ALGORITHMS
 from graphcert.tensors.draw import Draw
@@ -145,10 +145,12 @@ def refused(draw: Draw, change: str) -> TrainingCase:
 
 
 def whole_steps(draw: Draw, precision: str) -> TrainingCase:
-    net = network(draw, precision)
+    net = network(draw, precision, per_sample=True) if precision == "float32" else shallow_network(draw, precision)
     optimizer = optimizers.optimizer(draw, weights=draw.subset(net.weights, 0.2))
     program = programs.bare_program(net, optimizer, **{**programs.step_options(draw), "steps": 1})
-    return TrainingCase(program, programs.history(draw, program, draw.integer(2, 3), ("checkpoint",)))
+    return TrainingCase(
+        program, programs.history(draw, program, draw.integer(2, 3), ("checkpoint",), exact=net.is_half)
+    )
 
 
 def resumed(draw: Draw, kind: str) -> TrainingCase:

@@ -146,7 +146,9 @@ def _random_nodes(draw: Draw, op: str, seeds: list[int | None], size: int) -> Gr
         x = builder.input("x", store(draw.bulk().uniform(1, 2, shape), type_))
         operands = [x, np.array(draw.choice((0.5, 0.25, 0.9)), np.float32), np.array(True)]
     elif op == "Bernoulli":
-        operands = [builder.input("x", store(draw.bulk().uniform(0, draw.choice((0.5, 0.8)), shape), type_))]
+        # Twins get even chances, so that only dependence between them can show, and not a wrong rate.
+        chances = draw.bulk().uniform(0, draw.choice((0.5, 0.8)), shape) if len(seeds) == 1 else np.full(shape, 0.5)
+        operands = [builder.input("x", store(chances, type_))]
     else:
         attributes = {"low": centre, "high": centre + width} if "Uniform" in op else {"mean": centre, "scale": width}
         if op.endswith("Like"):

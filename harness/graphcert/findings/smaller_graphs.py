@@ -1,6 +1,6 @@
 """Simpler variants of a plain graph and its inputs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -80,12 +80,13 @@ def _fewer_elements(graph: Graph, values: Arrays) -> Iterator[tuple[Graph, Array
     for length in sorted({size for array in given.values() for size in array.shape if size > 1}, reverse=True):
         half = length // 2
         for kept in (slice(half), slice(half, None), slice(length - 1), slice(1, None)):
-            cut = _cut(given, length, kept)
-            yield replace(graph, constants={name: cut[name] for name in graph.constants}), cut
+            shorter = {name: cut(array, length, kept) for name, array in given.items()}
+            yield replace(graph, constants={name: shorter[name] for name in graph.constants}), shorter
 
 
-def _cut(arrays: Mapping[str, Array], length: int, kept: slice) -> dict[str, Array]:
-    return {
-        name: array[(*(kept if size == length else slice(None) for size in array.shape), ...)]
-        for name, array in arrays.items()
-    }
+def cut(array: Array, length: int, kept: slice, first_axis: int = 0) -> Array:
+    """With only the `kept` part of each axis that has this length."""
+    for axis in range(first_axis, array.ndim):
+        if array.shape[axis] == length:
+            array = array.take(range(length)[kept], axis)
+    return array

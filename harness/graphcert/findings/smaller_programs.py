@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from graphcert.findings.smaller_graphs import INVALID, bypasses
+from graphcert.findings.smaller_graphs import INVALID, bypasses, cut
 from graphcert.interface import names
 from graphcert.interface.arrays import Array
 from graphcert.interface.cases import Event, Reload, Run, TrainingCase, Update
@@ -49,9 +49,9 @@ def _default(option: str) -> Any:
     return next(field.default for field in dataclasses.fields(Program) if field.name == option)
 
 
-def _with_inputs(case: TrainingCase, change: Callable[[str, Array], Array]) -> list[Event]:
+def _with_inputs(case: TrainingCase, change: Callable[[Array], Array]) -> list[Event]:
     return [
-        Run({name: change(name, values) for name, values in event.inputs.items()}) if isinstance(event, Run) else event
+        Run({name: change(values) for name, values in event.inputs.items()}) if isinstance(event, Run) else event
         for event in case.history
     ]
 
@@ -73,7 +73,7 @@ def _fewer_steps(case: TrainingCase) -> Iterator[Change]:
 def _shorter_runs(case: TrainingCase, kept: slice, steps: int) -> TrainingCase:
     history = [
         Reload(min(event.steps, steps)) if isinstance(event, Reload) and event.steps else event
-        for event in _with_inputs(case, lambda name, values: values[kept])
+        for event in _with_inputs(case, lambda values: values[kept])
     ]
     return TrainingCase(replace(case.program, steps=min(case.program.steps, steps)), history)
 
@@ -87,7 +87,7 @@ def _fewer_options(case: TrainingCase) -> Iterator[Change]:
         yield partial(_reprogrammed, case, stages={}, devices=())
     for axis, name in ((1, "accumulation"), (2, "replicas")):
         for count in sorted({1, getattr(program, name) - 1} & set(range(1, getattr(program, name)))):
-            history = _with_inputs(case, lambda _, values: values.take(range(count), axis))  # noqa: B023
+            history = _with_inputs(case, partial(np.take, indices=range(count), axis=axis))
             yield partial(_reprogrammed, replace(case, history=history), **{name: count})
 
 
@@ -161,15 +161,11 @@ def _ending_at(case: TrainingCase, graph: Graph, index: int, loss: str) -> Train
 
 
 def _narrowed(case: TrainingCase, graph: Graph, length: int, kept: int) -> TrainingCase:
-    def cut(array: Array, outer: int = 0) -> Array:
-        axes = (
-            slice(kept) if size == length and axis >= outer else slice(None) for axis, size in enumerate(array.shape)
-        )
-        return array[(*axes, ...)]
-
-    inputs = {name: Signature.of(cut(signature.zeros())) for name, signature in graph.inputs.items()}
-    narrow = replace(graph, inputs=inputs, constants={name: cut(array) for name, array in graph.constants.items()})
-    return _remodelled(replace(case, history=_with_inputs(case, lambda name, values: cut(values, 3))), narrow)
+    narrow = partial(cut, length=length, kept=slice(kept))
+    inputs = {name: Signature.of(narrow(signature.zeros())) for name, signature in graph.inputs.items()}
+    constants = {name: narrow(array) for name, array in graph.constants.items()}
+    history = _with_inputs(case, partial(narrow, first_axis=3))
+    return _remodelled(replace(case, history=history), replace(graph, inputs=inputs, constants=constants))
 
 
 def _remodelled(case: TrainingCase, graph: Graph) -> TrainingCase:

@@ -147,6 +147,14 @@ def network(
     return layers.with_loss(layers.l1_loss(x, 0.5, mean) if kind == "l1" else layers.identity_loss(x, mean), gain)
 
 
+def shallow_network(draw: Draw, precision: str, gain: bool = False) -> Network:
+    """One layer whose gradients are exact on exact inputs, so that bounds are sharp with nothing observed."""
+    layers = Layers(draw, precision)
+    y = layers.gemm(layers.input((draw.integer(1, 3), draw.integer(1, 5))), _width(draw), draw.boolean())
+    y = layers.activation(y.op("Relu")) if draw.boolean() else y
+    return layers.with_loss(layers.l1_loss(y, 0.5, False) if draw.boolean() else layers.identity_loss(y, False), gain)
+
+
 def _width(draw: Draw) -> int:
     return draw.choice((1, 2, 3, 4, 5, 7, 8, 9, 17))
 

@@ -38,7 +38,7 @@ def inference_program(net: Network, **options: Any) -> Program:
     return Program(net.model, observe=dict.fromkeys((*outputs, *net.masks), Observe()), **options)
 
 
-def batches(bulk: Generator, program: Program, gain: float = 1.0) -> Run:
+def batches(bulk: Generator, program: Program, gain: float = 1.0, exact: bool = False) -> Run:
     """Fresh inputs for each micro-batch, since a constant gradient hides lost state."""
     inputs = {}
     for name, signature in Graph.from_model(program.model).inputs.items():
@@ -48,19 +48,24 @@ def batches(bulk: Generator, program: Program, gain: float = 1.0) -> Run:
         elif name == LABEL:
             inputs[name] = bulk.integers(CLASSES, size=shape).astype(signature.type.dtype)
         else:
-            inputs[name] = ordinary(bulk, signature.type, shape)
+            inputs[name] = ordinary(bulk, signature.type, shape, exact)
     return Run(inputs)
 
 
 def history(
-    draw: Draw, program: Program, runs: int, between: Sequence[str] = ("nothing", "checkpoint"), gain: float = 1.0
+    draw: Draw,
+    program: Program,
+    runs: int,
+    between: Sequence[str] = ("nothing", "checkpoint"),
+    gain: float = 1.0,
+    exact: bool = False,
 ) -> list[Event]:
     """Runs, with one of the `between` events after each but the last, and a checkpoint at the end.
 
     Those events are `nothing`, `checkpoint`, `reload`, `resize` (a reload with other steps a run) and `update`.
     """
     bulk = draw.bulk()
-    events: list[Event] = [batches(bulk, program, gain)]
+    events: list[Event] = [batches(bulk, program, gain, exact)]
     for _ in range(runs - 1):
         kind = draw.choice(between)
         if kind == "checkpoint":
@@ -74,7 +79,7 @@ def history(
             update = optimizers.updated(draw, program.optimizer, with_scale=program.scaling is None)
             program = replace(program, optimizer=update)
             events.append(Update(update))
-        events.append(batches(bulk, program, gain))
+        events.append(batches(bulk, program, gain, exact))
     return [*events, Checkpoint()]
 
 

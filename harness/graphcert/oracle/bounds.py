@@ -13,7 +13,7 @@ from graphcert.ops.operator import several
 from graphcert.ops.table import operator_named
 from graphcert.tensors.conversion import widened
 from graphcert.tensors.interval import Interval
-from graphcert.tensors.rounding import round_stochastically, round_to, spacing
+from graphcert.tensors.rounding import as_float64, round_stochastically, round_to, spacing
 from graphcert.tensors.settling import as_declared
 from graphcert.tensors.types import FLOAT16, FLOAT32
 
@@ -33,8 +33,9 @@ class Bounder:
 
     @np.errstate(all="ignore")
     def graph(self, graph: Graph, inputs: Mapping[str, Interval]) -> dict[str, Interval]:
-        """The bounds of every tensor."""
-        given = {name: Interval.point(array) for name, array in graph.constants.items()} | dict(inputs)
+        """The bounds of every tensor. `inputs` may have those of constants too, to save making them again."""
+        given = {name: Interval.point(array) for name, array in graph.constants.items() if name not in inputs}
+        given.update(inputs)
         known = {name: self._admit(name, bounds) for name, bounds in given.items()}
         for node in graph.nodes:
             self._node(node, known)
@@ -92,15 +93,17 @@ class Bounder:
 @np.errstate(all="ignore")
 def around_observed(observed: Array, bounds: Interval) -> Interval:
     """What a backend may hold where it returned `observed`: one ULP more or less, as it may keep extra precision."""
-    seen = Interval.point(observed)
-    if not seen.type.is_float:
-        return seen
-    gap = np.where(np.isfinite(seen.lo), spacing(seen.lo, seen.type), 0.0)
-    lo = np.minimum(seen.lo - gap, seen.type.highest)
-    hi = np.maximum(seen.hi + gap, seen.type.lowest)
-    # The largest value also stands for anything above it that was rounded down.
-    lo, hi = np.where(lo < seen.type.lowest, -np.inf, lo), np.where(hi > seen.type.highest, np.inf, hi)
-    return Interval.between(seen.type, np.maximum(lo, bounds.lo), np.minimum(hi, bounds.hi), seen.nan)
+    type_ = bounds.type
+    if not type_.is_float:
+        return Interval.point(observed)
+    values = as_float64(observed)
+    gap = spacing(values, type_)
+    lo, hi = values - gap, values + gap
+    if not np.abs(values).max(initial=0.0) < type_.highest:
+        # Infinity and the largest value each stand for anything beyond the range.
+        lo = np.where(lo < type_.lowest, -np.inf, np.minimum(lo, type_.highest))
+        hi = np.where(hi > type_.highest, np.inf, np.maximum(hi, type_.lowest))
+    return Interval.between(type_, np.maximum(lo, bounds.lo), np.minimum(hi, bounds.hi))
 
 
 def points(arrays: Arrays) -> dict[str, Interval]:

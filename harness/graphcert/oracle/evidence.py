@@ -1,5 +1,6 @@
 """How much a passed check really showed."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -24,7 +25,7 @@ class Evidence:
         counts = self.elements + other.elements, self.decided + other.decided, self.exact + other.exact
         return Evidence(*counts, self.telling and other.telling)
 
-    def telling_if(self, condition: bool) -> "Evidence":
+    def telling_if(self, condition: bool | np.bool_) -> "Evidence":
         return self + Evidence(telling=bool(condition))
 
     @classmethod
@@ -36,14 +37,14 @@ class Evidence:
     @np.errstate(all="ignore")
     def of(cls, bounds: Interval) -> Self:
         inner = bounds.representable()
-        defined, exact = ~inner.undefined, inner.is_point & ~inner.undefined
-        sharp = exact
+        defined = ~inner.undefined
+        sharp = exact = inner.is_point & defined
         if inner.type.is_float:
             # The least that each value can be, so that a blunt bound cannot raise its own yardstick.
-            least = np.where(inner.lo > 0, inner.lo, np.where(inner.hi < 0, -inner.hi, 0.0))
+            least = np.maximum(np.maximum(inner.lo, -inner.hi), 0.0)
             least = least[np.isfinite(least)]
             peak = least.max(initial=0.0)
-            rms = peak * np.sqrt(np.mean((least / peak) ** 2)) if peak else 0.0
+            rms = peak * math.sqrt(np.square(least / peak).sum() / least.size) if peak else 0.0
             limit = rms * (2.0**-10 if inner.type.bits > 16 else 2.0**-4)
             sharp = exact | ((inner.hi - inner.lo < limit) & ~inner.nan)
-        return cls(int(defined.sum()), int((sharp & defined).sum()), int(exact.sum()))
+        return cls(int(np.count_nonzero(defined)), int(np.count_nonzero(sharp)), int(np.count_nonzero(exact)))

@@ -70,10 +70,10 @@ def require_form(name: str, actual: Array, dtype: np.dtype[Any], shape: tuple[in
 def judge_tensor(name: str, actual: Array, bounds: Interval, **where: Any) -> Evidence:
     """`where` says which step or rule the tensor belongs to, and goes into the failure."""
     require_form(name, actual, bounds.type.dtype, bounds.shape, **where)
-    wrong = np.argwhere(~bounds.contains(actual))
-    if not len(wrong):
+    acceptable = bounds.contains(actual)
+    if acceptable.all():
         return Evidence.of(bounds)
-    inner = bounds.representable()
+    wrong, inner = np.argwhere(~acceptable), bounds.representable()
     elements = [_element(tuple(index), actual, inner) for index in wrong[:_LISTED_ELEMENTS].tolist()]
     first = elements[0]
     summary = f"{name}{first['index'] or ''} is {first['actual']}, but must be {first['expected']}"

@@ -49,12 +49,14 @@ class _Lockstep:
         self.program = transcript.case.program
         self.optimizer = self.program.optimizer
         self.batch = micro_batch(self.program)
+        self.constants = points(self.batch.constants)
         self.numerics = lenient(numerics)
         if self.program.stochastic_rounding:
             self.numerics = replace(self.numerics, cast_rounding="either")
         self.readings = [Reading(State.at_start(self.program))]
         self.step = 0
 
+    @np.errstate(all="ignore")
     def judge(self) -> Reading:
         for event, answer in zip(self.transcript.case.history, self.transcript.answers, strict=True):
             if isinstance(event, Run):
@@ -137,7 +139,9 @@ class _Lockstep:
             fed = points({name: values[index, micro, replica] for name, values in inputs.items()})
             given = {**fed, **state.shared, **running[replica], names.SCALE_IN_USE: Interval.point(scale)}
             bounder = Bounder(self.numerics, draws=seen.draws(index, micro, replica), pin=partial(pin, micro, replica))
-            batches.append(bounder.graph(self.batch, {name: given[name] for name in self.batch.inputs}))
+            batches.append(
+                bounder.graph(self.batch, self.constants | {name: given[name] for name in self.batch.inputs})
+            )
             running[replica].update((old, batches[-1][new].settled()) for old, new in moved.items())
 
         state = replace(state, running=running)
@@ -171,7 +175,6 @@ class _Lockstep:
         state = replace(state, shared=shared, running=running)
         return [replace(reading, state=state, evidence=evidence, addends=tuple(addends))]
 
-    @np.errstate(all="ignore")
     def _sums(self, outputs: Arrays, reading: Reading) -> list[Reading]:
         evidence = reading.evidence
         # The running total may be kept in the tensor's own type.

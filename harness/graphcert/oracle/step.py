@@ -45,7 +45,6 @@ class State:
         return np.array(optimizer.loss_scale.value * self.number(names.FACTOR, 1), np.float32)
 
 
-@np.errstate(all="ignore")
 def successors(
     program: Program, optimizer: Optimizer, numerics: Numerics, state: State, batches: Sequence[Mapping[str, Interval]]
 ) -> Iterator[State]:
@@ -78,14 +77,18 @@ def successors(
 
 def _finiteness(gradients: Sequence[Interval]) -> list[bool]:
     possibly = all(((g.lo < np.inf) & (g.hi > -np.inf)).all() for g in gradients)
-    surely = all((np.isfinite(g.lo) & np.isfinite(g.hi) & ~g.nan).all() for g in gradients)
+    surely = all(g.is_ordinary for g in gradients)
     return [True] * possibly + [False] * (not surely)
 
 
 def _finite(g: Interval) -> Interval:
-    if (np.isfinite(g.lo) & np.isfinite(g.hi) & ~g.nan).all():
+    if g.is_ordinary:
         return g
     return Interval.between(g.type, np.maximum(g.lo, g.type.lowest), np.minimum(g.hi, g.type.highest))
+
+
+def _part(vector: Interval, where: slice, shape: tuple[int, ...]) -> Interval:
+    return rearranged(lambda field: field[where].reshape(shape), vector.settled())
 
 
 def _applied(
@@ -105,10 +108,8 @@ def _applied(
 
     def keep(value: Value, targets: Sequence[str]) -> None:
         for name, end, size in zip(targets, np.cumsum(sizes), sizes, strict=True):
-            old = shared[name]
-            fields = (value.bounds.lo, value.bounds.hi, value.bounds.nan, value.bounds.undefined)
-            part = Interval(FLOAT32, *(field[end - size : end].reshape(old.shape) for field in fields))  # type: ignore[call-arg, arg-type]
-            shared[name] = as_declared(rounded_either_way(part, old.type), numerics)
+            part = _part(value.bounds, slice(end - size, end), shared[name].shape)
+            shared[name] = as_declared(rounded_either_way(part, shared[name].type), numerics)
 
     in_force = [optimizer.for_weight(weight) for weight in weights]
     hyperparameters = {

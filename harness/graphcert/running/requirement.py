@@ -116,12 +116,12 @@ def requirement(
             for row, label in zip(rows, labels, strict=True)
         ]
 
-        @pytest.mark.parametrize("graphcert_requirement", requirements, ids=str)
         def test(graphcert_backend: Target, graphcert_requirement: Requirement, _graphcert_examine: Any) -> None:
             _graphcert_examine(graphcert_requirement, graphcert_backend)
 
         test.__name__, test.__doc__, test.__module__ = check.__name__, check.__doc__, check.__module__
-        test.graphcert_requirements = requirements  # type: ignore[attr-defined]
+        vars(test)["graphcert_requirements"] = requirements
+        pytest.mark.parametrize("graphcert_requirement", requirements, ids=str)(test)  # marks it in place
         return test
 
     return decorate

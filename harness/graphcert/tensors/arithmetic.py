@@ -10,7 +10,7 @@ from graphcert.interface.arrays import Array
 from graphcert.tensors import integers
 from graphcert.tensors.interval import Expression, Interval, any_undefined
 from graphcert.tensors.settling import settle
-from graphcert.tensors.types import BOOL
+from graphcert.tensors.types import BOOL, FLOAT64
 
 # TOSA and WebGPU allow 2.5 ULP, which admits multiplying by a rounded reciprocal.
 DIVISION_ROUNDINGS = 3
@@ -21,9 +21,11 @@ def add(a: Interval, b: Interval) -> Interval:
         return integers.corners(np.add, a, b)
     x, y = a.as_expression(), b.as_expression()
     lo, hi = x.lo + y.lo, x.hi + y.hi
-    # Opposite infinities at one end leave the other end as the only number.
-    lo, hi = np.where(np.isnan(lo), hi, lo), np.where(np.isnan(hi), lo, hi)
-    cancels = ((a.hi == np.inf) & (b.lo == -np.inf)) | ((a.lo == -np.inf) & (b.hi == np.inf))
+    cancels = np.array(False)
+    if not (a.is_ordinary and b.is_ordinary):
+        # Opposite infinities at one end leave the other end as the only number.
+        lo, hi = np.where(np.isnan(lo), hi, lo), np.where(np.isnan(hi), lo, hi)
+        cancels = ((a.hi == np.inf) & (b.lo == -np.inf)) | ((a.lo == -np.inf) & (b.hi == np.inf))
     depth, terms = max(x.depth, y.depth), x.terms + y.terms
     total = Expression(lo, hi, x.magnitude + y.magnitude, np.minimum(x.grain, y.grain), depth, terms)
     return settle(a.type, total, a.nan | b.nan | cancels, any_undefined(a, b), (a.lo >= 0) & (b.lo >= 0))
@@ -46,12 +48,14 @@ def multiply(a: Interval, b: Interval) -> Interval:
         return integers.corners(np.multiply, a, b)
     x, y = a.as_expression(), b.as_expression()
     lo, hi = _extremes(np.multiply, x, y)
-    invalid = (_spans_zero(a) & _reaches_infinity(b)) | (_spans_zero(b) & _reaches_infinity(a))
+    invalid = np.array(False)
+    if not (a.is_ordinary and b.is_ordinary):
+        invalid = (_spans_zero(a) & _reaches_infinity(b)) | (_spans_zero(b) & _reaches_infinity(a))
     if a is b:
         lo, invalid = np.maximum(lo, 0.0), np.array(False)
     has_zero = (np.isinf(x.grain) & (x.magnitude == 0)) | (np.isinf(y.grain) & (y.magnitude == 0))
     magnitude = np.where(has_zero, 0.0, x.magnitude * y.magnitude)
-    grain = np.where(has_zero, np.inf, np.nan_to_num(x.grain * y.grain, posinf=0.0))
+    grain = np.where(has_zero, np.inf, np.minimum(x.grain * y.grain, FLOAT64.highest))
     product = Expression(lo, hi, magnitude, grain, x.roundings + y.roundings + 1)
     return settle(a.type, product, a.nan | b.nan | invalid, any_undefined(a, b), a is b or _same_sign(a, b))
 

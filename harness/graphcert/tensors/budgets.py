@@ -8,7 +8,7 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.tensors.arithmetic import DIVISION_ROUNDINGS, absolute, multiply
 from graphcert.tensors.contraction import accumulator
-from graphcert.tensors.interval import Interval, any_undefined
+from graphcert.tensors.interval import Interval, any_undefined, finite_reach
 from graphcert.tensors.settling import outward_near_zero
 from graphcert.tensors.types import FLOAT64, ElementType
 
@@ -39,8 +39,7 @@ def increasing(
 
 def _reach(x: Interval) -> Array:
     """The size of an exponent, as far as it matters: beyond this, the result has left every type's range."""
-    ends = (np.where(np.isfinite(end), np.abs(end), 0.0) for end in (x.lo, x.hi))
-    return np.asarray(np.minimum(np.maximum(*ends), -2 * np.log(x.type.smallest_normal)))
+    return np.asarray(np.minimum(finite_reach(x.lo, x.hi), -2 * np.log(x.type.smallest_normal)))
 
 
 def _on_nonnegative(result: Callable[[Interval], Interval], x: Interval) -> Interval:

@@ -69,7 +69,7 @@ def _shortened(a: Interval, bits: int) -> Interval:
 def _smeared(a: Interval) -> Interval:
     x = a.as_expression()
     peak = np.full(a.shape, x.magnitude.max(initial=0.0))
-    spoilt = np.full(a.shape, not (np.isfinite(a.lo) & np.isfinite(a.hi) & ~a.nan).all())
+    spoilt = np.full(a.shape, not a.is_ordinary)
     return replace(a, undefined=spoilt, expression=replace(x, magnitude=peak, grain=np.zeros(a.shape)))
 
 
@@ -84,39 +84,44 @@ def _of_floats(
         radius = function(np.abs(x_mid), y_radius) + function(x_radius, np.abs(y_mid) + y_radius)
         radius = np.where(radius > 0, radius + 4 * FLOAT64.epsilon * magnitude, 0.0)
 
-    wide = accumulator(a.type, numerics)
-    finest = float(x.grain.min(initial=np.inf)), float(y.grain.min(initial=np.inf))
-    grain = np.inf if np.inf in finest else min(finest[0] * finest[1], FLOAT64.highest)
-    vanishes = (
-        (magnitude == 0) & (function(1.0 * (x.magnitude > 0), 1.0 * (y.magnitude > 0)) == 0)
-        if (magnitude == 0).any()
-        else False
-    )
+    wide, grain = accumulator(a.type, numerics), _grain(function, x, y, magnitude)
     underflow = wide.smallest_normal if numerics.flushes_subnormals else wide.tiny
-    if grain < underflow:
-        radius = radius + np.where(vanishes, 0.0, length * underflow)
+    radius = radius + (grain < underflow) * (length * underflow)
 
     lo, hi, nan, undefined = mid - radius, mid + radius, np.zeros(mid.shape, bool), np.zeros(mid.shape, bool)
     lost = ~np.isfinite(mid + radius)  # float64 itself overflowed
     if lost.any():
         lo, hi, nan = np.where(lost, -np.inf, lo), np.where(lost, np.inf, hi), lost
-    if not (_is_ordinary(a) and _is_ordinary(b)):
+    if not (a.is_ordinary and b.is_ordinary):
         lo, hi, invalid = _with_infinities(function, a, b, lo, hi)
         nan, undefined = nan | invalid, _touches(function, a.undefined, b.undefined)
 
     terms = 1 + max(length - 1, 0) * wide.epsilon / a.type.epsilon
-    grains = np.where(vanishes, np.inf, np.where(radius > 0, 0.0, grain))
+    grains = np.where(radius > 0, 0.0, grain)
     expression = Expression(lo, hi, magnitude, grains, x.roundings + y.roundings + own_roundings, terms)
     nonnegative = own_roundings <= 1 and bool((a.lo >= 0).all() and (b.lo >= 0).all())
     return settle(a.type, expression, nan, undefined, nonnegative)
 
 
-def _is_ordinary(a: Interval) -> bool:
-    return bool(np.isfinite(a.lo).all() and np.isfinite(a.hi).all() and not a.nan.any() and not a.undefined.any())
+def _grain(function: Bilinear, x: Expression, y: Expression, magnitude: Array) -> Array:
+    """The finest grain of any product, but 0 where a factor has none, and infinity where every product is zero."""
+    x_known, y_known = x.grain > 0, y.grain > 0
+    finest = float(x.grain.min(initial=np.inf, where=x_known)) * float(y.grain.min(initial=np.inf, where=y_known))
+    grain = np.full(magnitude.shape, min(finest, FLOAT64.highest))
+    if not (x_known.any() and y_known.any()):
+        grain[...] = 0
+    elif not (x_known.all() and y_known.all()):
+        grain[_meets(function, (~x_known, y.grain < np.inf), (x.grain < np.inf, ~y_known))] = 0
+    if not magnitude.all():
+        grain[~_meets(function, (x.grain < np.inf, y.grain < np.inf))] = np.inf
+    return grain
 
 
 def _finite_part(x: Expression) -> tuple[Array, Array]:
     """Midpoints and radii, with an infinite end moved to the other one."""
+    radius = (x.hi - x.lo) / 2
+    if radius.max(initial=0.0) < np.inf:
+        return x.lo + radius, radius
     lo = np.where(np.isfinite(x.lo), x.lo, np.where(np.isfinite(x.hi), x.hi, 0.0))
     hi = np.where(np.isfinite(x.hi), x.hi, lo)
     radius = hi / 2 - lo / 2

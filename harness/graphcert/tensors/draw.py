@@ -42,4 +42,5 @@ class Draw:
 
     def bulk(self) -> np.random.Generator:
         """A generator to fill tensors from, which is far faster than drawing each element."""
-        return np.random.default_rng(self.integer(0, 2**32 - 1))
+        # With a key of its own, so that a backend that also seeds NumPy does not draw our inputs again.
+        return np.random.default_rng(np.random.SeedSequence(self.integer(0, 2**32 - 1), spawn_key=(0x6763,)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Self
 
 import numpy as np
@@ -63,7 +63,7 @@ class Interval:
     ) -> Self:
         """An interval from parts that broadcast. Undefined elements are opened to the type's whole range."""
         dtype = np.dtype(np.float64) if type_.is_float else type_.dtype
-        lo, hi, nan, undefined = np.broadcast_arrays(lo, hi, nan, undefined)
+        lo, hi, nan, undefined = in_one_shape(lo, hi, nan, undefined)
         if undefined.any():
             ends = (-np.inf, np.inf) if type_.is_float else (type_.lowest, type_.highest)
             inside = (np.where(undefined, np.zeros((), end.dtype), end).astype(dtype) for end in (lo, hi))
@@ -91,6 +91,11 @@ class Interval:
     def is_point(self) -> Array:
         return np.asarray(((self.lo == self.hi) & ~self.nan) | self.only_nan)
 
+    @cached_property
+    def is_ordinary(self) -> bool:
+        """Whether every element is surely a finite number."""
+        return bool(np.isfinite(self.hi - self.lo).all() and not self.nan.any())
+
     def value(self) -> Array:
         """The one array that this interval allows, for operands such as shapes and axes."""
         if not self.is_point.all():
@@ -98,14 +103,17 @@ class Interval:
         return self.lo.astype(self.type.dtype)
 
     def as_expression(self) -> Expression:
-        if self.expression is not None:
-            return self.expression
-        ends = (np.where(np.isfinite(end), np.abs(end), 0.0) for end in (self.lo, self.hi))
-        return Expression(self.lo, self.hi, np.maximum(*ends), np.where(self.lo == self.hi, lowest_bit(self.lo), 0.0))
+        return self.expression or self._as_operand
+
+    @cached_property
+    def _as_operand(self) -> Expression:
+        magnitude, single = finite_reach(self.lo, self.hi), self.lo == self.hi
+        grain = np.where(single, lowest_bit(self.lo), 0.0) if single.any() else np.zeros(self.shape)
+        return Expression(self.lo, self.hi, magnitude, grain)
 
     def settled(self) -> Self:
         """The same bounds, as an operand that no compiler regroups with what made it."""
-        return replace(self, expression=None)
+        return replace(self, expression=None) if self.expression else self
 
     def representable(self) -> "Interval":
         """Only the values that the type can hold."""
@@ -118,6 +126,21 @@ class Interval:
         values = as_float64(array) if self.type.is_float else array
         inside = ((self.lo <= values) & (values <= self.hi)) | self.undefined
         return np.asarray(inside | (self.nan & np.isnan(values)) if self.type.is_float else inside)
+
+
+def in_one_shape(*parts: Array | bool) -> list[Array]:
+    """Like `np.broadcast_arrays`, which costs more than the arithmetic on small tensors."""
+    shape = np.broadcast(*parts).shape
+    return [part if type(part) is np.ndarray and part.shape == shape else np.full(shape, part) for part in parts]
+
+
+def finite_reach(lo: Array, hi: Array) -> Array:
+    """The size of the larger end, leaving out ends that are not finite."""
+    low, high = np.abs(lo), np.abs(hi)
+    reach = np.asarray(np.maximum(low, high))
+    if reach.max(initial=0.0) < np.inf:
+        return reach
+    return np.asarray(np.maximum(np.where(np.isfinite(low), low, 0.0), np.where(np.isfinite(high), high, 0.0)))
 
 
 def hull(first: Interval, second: Interval) -> Interval:
@@ -146,11 +169,12 @@ def rearranged(move: Callable[..., Array], *operands: Interval) -> Interval:
 
 def select(condition: Interval, if_true: Interval, if_false: Interval) -> Interval:
     """Either operand, by a condition that may itself be open."""
+
+    def by(chosen: Array, first: Interval, second: Interval) -> Interval:
+        return rearranged(lambda a, b: np.asarray(np.where(chosen, a, b)), first, second)
+
     if condition.is_point.all():
-        return rearranged(lambda a, b: np.where(condition.lo, a, b), if_true, if_false)
-    surely, possibly = (
-        rearranged(lambda a, b, chosen=chosen: np.where(chosen, a, b), if_true.settled(), if_false.settled())
-        for chosen in (condition.lo, condition.hi)
-    )
+        return by(condition.lo, if_true, if_false)
+    surely, possibly = (by(chosen, if_true.settled(), if_false.settled()) for chosen in (condition.lo, condition.hi))
     either = hull(surely, possibly)
     return Interval.between(either.type, either.lo, either.hi, either.nan, either.undefined | condition.undefined)

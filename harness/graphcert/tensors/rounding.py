@@ -20,7 +20,7 @@ _TO_INTEGER: dict[str, Callable[[Array], Array]] = {
 
 def spacing(x: Array, type_: ElementType) -> Array:
     """The gap between the values of the type at and just beyond `x`, away from zero."""
-    _, exponent = np.frexp(np.clip(np.abs(x), type_.smallest_normal, type_.highest))
+    _, exponent = np.frexp(np.minimum(np.maximum(np.abs(x), type_.smallest_normal), type_.highest))
     return np.asarray(np.ldexp(1.0, exponent - type_.precision))
 
 
@@ -33,17 +33,14 @@ def round_to(x: Array, type_: ElementType, mode: str = "nearest-even") -> Array:
     """`x` rounded to the type, still as float64."""
     if type_ is FLOAT64:
         return x
-    gap = spacing(x, type_)
-    # Far beyond the range the quotient could overflow; twice the largest value rounds the same way.
-    within = np.where(np.isfinite(x), np.clip(x, 2 * type_.lowest, 2 * type_.highest), x)
-    quotient = within / gap
-    # The quotient of a tiny value underflows only if the gap is above 1, which it never is near zero.
-    rounded = _TO_INTEGER[mode](quotient) * gap
-    finite = np.isfinite(x)
+    shift = type_.precision - np.maximum(np.frexp(x)[1], type_.least_exponent)
+    rounded = np.asarray(np.ldexp(_TO_INTEGER[mode](np.ldexp(x, shift)), -shift))
+    overflows = np.abs(rounded) > type_.highest
+    if not overflows.any():
+        return rounded
     above = type_.highest if mode in ("down", "toward-zero") else np.inf
     below = type_.lowest if mode in ("up", "toward-zero") else -np.inf
-    rounded = np.where(finite & (rounded > type_.highest), above, rounded)
-    return np.where(finite & (rounded < type_.lowest), below, rounded)
+    return np.where(overflows & np.isfinite(x), np.where(x > 0, above, below), rounded)
 
 
 @np.errstate(all="ignore")

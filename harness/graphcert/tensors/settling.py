@@ -1,12 +1,13 @@
 """From an exact expression to the bounds on every legal floating-point evaluation of it."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
-from graphcert.tensors.interval import Expression, Interval
+from graphcert.tensors.interval import Expression, Interval, finite_reach, in_one_shape
 from graphcert.tensors.rounding import round_to
 from graphcert.tensors.types import FLOAT16, FLOAT64, ElementType
 
@@ -27,20 +28,20 @@ def settle(
     if not exact.all():
         lo, hi, lost = _one_rounding(expression, type_) if expression.roundings <= 1 else _many(expression, type_)
         lo = np.where(nonnegative & (lo < 0), 0.0, lo)
-        nan = nan | (lost & ~exact & ~np.asarray(nonnegative))
-        lo, hi = np.where(exact, expression.lo, lo), np.where(exact, expression.hi, hi)
+        if lost is not None:
+            nan = nan | (lost & ~exact & ~np.asarray(nonnegative))
+        if exact.any():
+            lo, hi = np.where(exact, expression.lo, lo), np.where(exact, expression.hi, hi)
         expression = _with_range_errors(expression, lo, hi, exact, type_)
     bounds = Interval.between(type_, lo, hi, nan, undefined)
     if bounds.undefined.any():
         expression = _absorbing(expression, bounds.lo, bounds.hi, bounds.undefined)
-    lo, hi, magnitude, grain = (
-        np.broadcast_to(part, bounds.shape)
-        for part in (expression.lo, expression.hi, expression.magnitude, expression.grain)
-    )
-    return replace(bounds, expression=Expression(lo, hi, magnitude, grain, expression.depth, expression.terms))
+    *parts, _ = in_one_shape(expression.lo, expression.hi, expression.magnitude, expression.grain, bounds.lo)
+    spread = Expression(parts[0], parts[1], parts[2], parts[3], expression.depth, expression.terms)
+    return Interval(type_, bounds.lo, bounds.hi, bounds.nan, bounds.undefined, spread)
 
 
-def _one_rounding(expression: Expression, type_: ElementType) -> tuple[Array, Array, Array]:
+def _one_rounding(expression: Expression, type_: ElementType) -> tuple[Array, Array, Array | None]:
     # Our own float64 result may be rounded, and then the true one lies a little to either side.
     rounded = ~is_exact(expression, FLOAT64)
     lo = np.where(
@@ -49,7 +50,7 @@ def _one_rounding(expression: Expression, type_: ElementType) -> tuple[Array, Ar
     hi = np.where(
         rounded & _may_be_rounded(expression.hi, expression), np.nextafter(expression.hi, np.inf), expression.hi
     )
-    return round_to(lo, type_, "down"), round_to(hi, type_, "up"), np.array(False)
+    return round_to(lo, type_, "down"), round_to(hi, type_, "up"), None
 
 
 def _may_be_rounded(end: Array, expression: Expression) -> Array:
@@ -57,18 +58,21 @@ def _may_be_rounded(end: Array, expression: Expression) -> Array:
     return np.asarray(np.isfinite(end) | np.isinf(expression.magnitude))
 
 
-def _many(expression: Expression, type_: ElementType) -> tuple[Array, Array, Array]:
-    growth = np.expm1(expression.roundings * np.log1p(type_.epsilon + FLOAT64.epsilon))
-    error = np.where(expression.magnitude == 0, 0.0, growth * expression.magnitude)
+def _many(expression: Expression, type_: ElementType) -> tuple[Array, Array, Array | None]:
+    """Also where the result may be NaN, if anywhere."""
+    growth = math.expm1(min(expression.roundings * math.log1p(type_.epsilon + FLOAT64.epsilon), 700))
+    error = growth * expression.magnitude
     lo, hi = outward_near_zero(expression.lo - error, expression.hi + error, type_)
     overflows = ~(expression.magnitude + error <= type_.highest) & ~np.isnan(expression.lo)
     if not overflows.any():
-        return lo, hi, np.array(False)
+        return lo, hi, None
     # A partial result may overflow. With no cancellation the sign survives, and rounding down stops at the top.
+    infinite = np.isinf(expression.lo) & (expression.lo == expression.hi)
     positive, negative = expression.lo >= expression.magnitude, expression.hi <= -expression.magnitude
     floor = np.where(positive, np.fmin(lo, type_.highest * max(1 - growth, 0)), -np.inf)
     ceiling = np.where(negative, np.fmax(hi, type_.lowest * max(1 - growth, 0)), np.inf)
-    return np.where(overflows, floor, lo), np.where(overflows, ceiling, hi), overflows & ~positive & ~negative
+    opened = overflows & ~infinite
+    return np.where(opened, floor, lo), np.where(opened, ceiling, hi), overflows & (infinite | ~(positive | negative))
 
 
 def outward_near_zero(lo: Array, hi: Array, type_: ElementType) -> tuple[Array, Array]:
@@ -92,7 +96,7 @@ def _with_range_errors(expression: Expression, lo: Array, hi: Array, exact: Arra
 
 
 def _absorbing(expression: Expression, lo: Array, hi: Array, where: Array) -> Expression:
-    reach = np.maximum(*(np.where(np.isfinite(end), np.abs(end), 0.0) for end in (lo, hi)))
+    reach = finite_reach(lo, hi)
     unbounded = np.isinf(lo) | np.isinf(hi)
     return replace(
         expression,

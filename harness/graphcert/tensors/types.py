@@ -1,6 +1,8 @@
 """The element types that we can generate and judge."""
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import ml_dtypes
@@ -25,20 +27,25 @@ class ElementType:
     def __repr__(self) -> str:
         return self.name
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         return self.precision > 0
 
-    @property
+    @cached_property
     def is_integer(self) -> bool:
         return not self.is_float and self is not BOOL
 
-    @property
+    @cached_property
     def epsilon(self) -> float:
         """One ULP of 1.0, which bounds the relative error of rounding to either neighbour."""
         return 2.0 ** (1 - self.precision)
 
-    @property
+    @cached_property
+    def least_exponent(self) -> int:
+        """Of the smallest normal value, as `frexp` counts."""
+        return math.frexp(self.smallest_normal)[1]
+
+    @cached_property
     def tiny(self) -> float:
         """The smallest subnormal."""
         return self.smallest_normal * self.epsilon

@@ -82,7 +82,7 @@ def _values(node: Node, x: Array, w: Array, bias: Array | None = None) -> Array:
 def _bound(node: Node, numerics: Numerics, x: Interval, w: Interval, bias: Interval | None = None) -> Interval:
     y = contract(partial(correlate, node), x, w, math.prod(w.shape[1:]), numerics, numerics.transform_convolution)
     padded = any(axis.before or axis.after for axis in windows(node, x.shape[2:], w.shape[2:]))
-    if padded and not (np.isfinite(w.lo) & np.isfinite(w.hi) & ~w.nan).all():
+    if padded and not w.is_ordinary:
         # Padding may be multiplied or skipped, and times an infinite weight that makes a difference.
         y = replace(y, nan=np.ones(y.shape, bool))
     return y if bias is None else add(y, rearranged(lambda part: per_channel(part, len(x.shape)), bias))

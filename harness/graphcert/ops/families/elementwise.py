@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from itertools import permutations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -47,13 +48,12 @@ def _sign_bound(x: Interval) -> Interval:
     return Interval.between(x.type, np.sign(x.lo), np.sign(x.hi), False, x.undefined | x.nan)
 
 
-def _extreme(name: str, pick: Callable[[Array, Array], Array]) -> Operator:
+def _extreme(name: str, pick: Callable[[Array, Array], Array], beats: str) -> Operator:
     def gradient(dy: "Tensor", y: "Tensor", *inputs: "Tensor") -> Sequence["Tensor"]:
-        """At a tie, the first operand takes it all."""
-        shares = []
-        for x in inputs:
-            shares.append(dy.where(x.op("Equal", y)))
-            dy = dy.where(x.op("Equal", y).op("Not"))
+        """At a tie, the first operand takes it all. Comparing with `y` instead would leave all bounds open."""
+        shares = [dy] * len(inputs)
+        for (i, x), (j, rival) in permutations(enumerate(inputs), 2):
+            shares[i] = shares[i].where(x.op(beats if j < i else f"{beats}OrEqual", rival))
         return shares
 
     def bound(*inputs: Interval) -> Interval:
@@ -99,8 +99,8 @@ OPERATORS = [
         lambda dy, y, x: [dy.where(x.op("Greater", 0))],
         rounds=False,
     ),
-    _extreme("Max", np.maximum),
-    _extreme("Min", np.minimum),
+    _extreme("Max", np.maximum, "Greater"),
+    _extreme("Min", np.minimum, "Less"),
     elementwise("Sqrt", np.sqrt, budgets.sqrt, lambda dy, y, x: [dy / (y + y)]),
     elementwise("Exp", np.exp, budgets.exp, lambda dy, y, x: [dy * y]),
     elementwise("Log", np.log, budgets.log, lambda dy, y, x: [dy / x]),

@@ -36,7 +36,8 @@ def _gemm(node: Node, a: Array, b: Array, c: Array | None = None) -> Array:
     def scaled(x: Array, factor: float) -> Array:
         return x if factor == 1 else x * factor
 
-    product = scaled(_matmul(a.T if node.get("transA") else a, b.T if node.get("transB") else b), node.get("alpha", 1))
+    operands = (x.swapaxes(-1, -2) if node.get(flag) else x for x, flag in ((a, "transA"), (b, "transB")))
+    product = scaled(_matmul(*operands), node.get("alpha", 1))
     return product if c is None else np.asarray(product + scaled(c, node.get("beta", 1)))
 
 

@@ -26,7 +26,7 @@ def _spread(node: Node, shape: tuple[int, ...], parameter: Array) -> Array:
         return parameter.reshape(())
     axis = node.get("axis", 1) % len(shape)
     if block := node.get("block_size"):
-        return np.take(parameter, np.arange(shape[axis]) // block, axis)
+        return np.asarray(np.take(parameter, np.arange(shape[axis]) // block, axis))
     return parameter.reshape([-1] + [1] * (len(shape) - axis - 1))
 
 

@@ -25,7 +25,7 @@ def _result_types(node: Node, types: Sequence[Any]) -> Sequence[ElementType]:
 
 def _generator(node: Node, shared: Generator) -> Generator:
     seed = node.get("seed")
-    return shared if seed is None else np.random.default_rng(np.array(seed, np.float64).view(np.uint64))
+    return shared if seed is None else np.random.default_rng(np.array([seed], np.float64).view(np.uint64))
 
 
 def _distribution(
@@ -93,7 +93,11 @@ def _dropout_expansion(
     ratio = ratio or builder.constant(np.array(0.5, np.float32))
     seed = {} if node.get("seed") is None else {"seed": float(node.get("seed"))}
     mask = builder.op("RandomUniform", shape=list(x.shape), **seed).op("GreaterOrEqual", ratio.cast(FLOAT32))
-    return x * mask.cast(x.type) / (1 - ratio).cast(x.type), mask
+    kept = x * mask.cast(x.type)
+    # ONNX does not say in which type the scale is computed, so the less precise of the two will do.
+    if ratio.type.precision < x.type.precision:
+        return kept * (ratio.like(1) / (1 - ratio)).cast(x.type), mask
+    return kept / (1 - ratio).cast(x.type), mask
 
 
 OPERATORS = [

@@ -1,0 +1,120 @@
+"""Backends that go wrong in the ways that a harness must survive and report."""
+
+import ctypes
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from onnx import TensorProto
+
+from graphcert import Unsupported
+from graphcert_backends.reference import Reference
+
+
+class Plain:
+    """The reference, at the compile level only. `spoil` may change each output."""
+
+    def spoil(self, array):
+        return array
+
+    def compile(self, model):
+        run = Reference().compile(model)
+        return lambda inputs: {name: self.spoil(array) for name, array in run(inputs).items()}
+
+
+class Coarse(Plain):
+    def spoil(self, array):
+        if array.dtype != np.float32:
+            return array
+        rounded = ((np.atleast_1d(array).view(np.uint32) + np.uint32(0x1000)) & np.uint32(0xFFFFE000)).view(np.float32)
+        return np.where(np.isfinite(array), rounded.reshape(array.shape), array)
+
+
+class Scaled(Plain):
+    def spoil(self, array):
+        with np.errstate(all="ignore"):
+            return array * np.float32(1.0005) if array.dtype == np.float32 else array
+
+
+class Widening(Plain):
+    def spoil(self, array):
+        return array.astype(np.int64)
+
+
+class Flattening(Plain):
+    def spoil(self, array):
+        return array[None]
+
+
+class Once(Plain):
+    """Wrong the first time only."""
+
+    calls = 0
+
+    def spoil(self, array):
+        self.calls += 1
+        return array + 1 if self.calls == 1 else array
+
+
+class OnInt8(Plain):
+    """Misbehaves on models that cast to int8, in the way that `does` names."""
+
+    def __init__(self, does: str, dump_folder: Path, pid_file: str = ""):
+        self.does, self.dump_folder, self.pid_file = does, dump_folder, pid_file
+
+    def compile(self, model):
+        casts = (node for node in model.graph.node if node.op_type == "Cast")
+        if all(node.attribute[0].i != TensorProto.INT8 for node in casts):
+            return super().compile(model)
+        print("lowering the int8 cast", flush=True)
+        (self.dump_folder / "pass.ir").write_text("after fusion")
+        if self.pid_file:
+            child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+            Path(self.pid_file).write_text(f"{os.getpid()} {child.pid}")
+        return getattr(self, self.does)
+
+    def segfault(self, inputs):
+        ctypes.string_at(0)
+
+    def hang(self, inputs):
+        ctypes.PyDLL(None).sleep(600)  # holds the interpreter's lock, so nothing in the process can step in
+
+    def exit(self, inputs):
+        os._exit(7)
+
+    def throw(self, inputs):
+        raise RuntimeError("\x1b[31mno [bold]kernel")
+
+    def garble(self, inputs):
+        return [1, 2]
+
+    def scribble(self, inputs):
+        inputs["x"][...] = 3
+        return {}
+
+
+class Nothing:
+    def compile(self, model):
+        raise Unsupported("no operators yet")
+
+
+class NoChains(Plain):
+    """Has every node, but refuses graphs."""
+
+    def compile(self, model):
+        if len(model.graph.node) > 1:
+            raise Unsupported("fusion failed")
+        return super().compile(model)
+
+
+class NoSqrt(Plain):
+    def compile(self, model):
+        if any(node.op_type == "Sqrt" for node in model.graph.node):
+            raise Unsupported("no Sqrt")
+        return super().compile(model)
+
+
+class SessionsOnly:
+    describe, open = Reference.describe, Reference.open

@@ -1,0 +1,86 @@
+"""Running the command and single requirements from tests."""
+
+import contextlib
+import io
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import onnx
+
+from graphcert.cli import status_of
+from graphcert.interface.registry import Registry
+from graphcert.interface.spec import parse_spec
+from graphcert.running.catalog import load_requirements, select
+from graphcert.running.examination import Examination
+from graphcert.running.target import Target
+
+HERE = Path(__file__).parent
+
+
+def local(name, module="faulty_backends", **options):
+    """The specification of a backend in one of the support modules."""
+    return ",".join([f"local:factory={HERE / module}.py:{name}", *(f"{k}={v}" for k, v in options.items())])
+
+
+def model(text, opset=21):
+    parsed = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}]> case {text}')
+    onnx.checker.check_model(parsed, full_check=True)
+    return parsed
+
+
+@cache
+def catalog():
+    return load_requirements(Registry().suites)
+
+
+def started(spec):
+    parsed = parse_spec(spec)
+    return contextlib.closing(Target(parsed, Registry().backend(parsed.name)))
+
+
+def examine(spec, *only, effort="smoke", seed=0, reduce=False):
+    """The result of each chosen requirement, by id."""
+    with started(spec) as backend:
+        chosen = select(catalog().values(), only, effort)
+        return {each.id: Examination(each, backend, effort, seed, reduce).run().result for each in chosen}
+
+
+def not_passed(results):
+    return {name: f"{each.verdict}: {each.message}" for name, each in results.items() if each.verdict != "pass"}
+
+
+@dataclass
+class Finished:
+    status: int
+    out: str
+    err: str
+
+    @staticmethod
+    def results(folder="graphcert-results"):
+        return json.loads(Path(folder, "results.json").read_text())
+
+    def verdicts(self, folder="graphcert-results"):
+        return {result["id"]: result for run in self.results(folder)["runs"] for result in run["results"]}
+
+
+def command(*arguments, **options):
+    """Run graphcert as a user does."""
+    done = subprocess.run(
+        [sys.executable, "-m", "graphcert", *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=240,
+        **options,
+    )
+    return Finished(done.returncode, done.stdout, done.stderr)
+
+
+def in_process(*arguments):
+    """Quicker than `command`, for what never gets as far as starting pytest."""
+    with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(io.StringIO()) as err:
+        status = status_of([str(argument) for argument in arguments])
+    return Finished(status, out.getvalue(), err.getvalue())

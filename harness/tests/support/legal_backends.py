@@ -1,0 +1,116 @@
+"""Backends that are right in awkward ways. Whatever the suite holds against one of them is a false alarm."""
+
+import math
+
+import numpy as np
+
+from graphcert import Description, Numerics
+from graphcert.ops.builder import Builder
+from graphcert.ops.evaluate import Evaluator
+from graphcert.ops.families.convolution import patches, per_channel, windows
+from graphcert.ops.families.reductions import reduced_axes
+from graphcert.ops.graph import Graph
+from graphcert.ops.table import OPERATORS
+from graphcert.tensors.rounding import as_float64, round_to, store
+from graphcert.tensors.types import FLOAT64, type_of
+
+
+class Awkward:
+    """Rounds every operation `up`, `down` or at `random`, and sums in a random order, rounding each partial sum."""
+
+    def __init__(self, rounding: str = "random", flush: bool = False):
+        self.rounding, self.flush = rounding, flush
+        self.generator = np.random.default_rng(1)
+
+    def describe(self):
+        return Description(opset=99, numerics=Numerics(flushes_subnormals=self.flush))
+
+    def compile(self, model):
+        graph = Graph.from_model(model)
+        plain = {}
+
+        def run(inputs):
+            key = tuple(array.shape for array in inputs.values())
+            if key not in plain:
+                builder = Builder.around(graph, inputs)
+                for node in graph.nodes:
+                    builder.add_plainly(node)
+                plain[key] = builder
+            values = {**plain[key].constants, **inputs}
+            with np.errstate(all="ignore"):
+                for node in plain[key].nodes:
+                    results = self.node(node, [values[name] if name else None for name in node.inputs])
+                    values.update(zip(node.outputs, results, strict=False))
+            return {name: values[name] for name in graph.outputs}
+
+        return run
+
+    def rounded(self, x, type_):
+        x = as_float64(x)
+        down, up = round_to(x, type_, "down"), round_to(x, type_, "up")
+        chosen = {"up": up, "down": down}.get(self.rounding)
+        x = np.where(self.generator.random(x.shape) < 0.5, down, up) if chosen is None else chosen
+        return np.where(np.abs(x) < type_.smallest_normal, 0.0, x) if self.flush else x
+
+    def stored(self, x, type_):
+        return store(self.rounded(x, type_), type_)
+
+    def node(self, node, inputs):
+        if node.op in ("MatMul", "Conv", "ReduceSum", "ReduceMean") and type_of(inputs[0]).is_float:
+            type_ = type_of(inputs[0])
+            return [store(getattr(self, node.op)(node, type_, as_float64(inputs[0]), *inputs[1:]), type_)]
+        # ONNX or the declared numerics fix how these round.
+        is_fixed = node.op in ("Cast", "CastLike") or OPERATORS[node.op].random
+        return Evaluator(FLOAT64, store if is_fixed else self.stored, self.generator).node(node, inputs)
+
+    def total(self, terms, type_):
+        """Over the last axis: pairwise in a random order, or from one end to the other."""
+        terms = terms[..., self.generator.permutation(terms.shape[-1])]
+        pairwise = terms.shape[-1] > 64 or self.generator.random() < 0.5
+        while terms.shape[-1] > 1:
+            count = terms.shape[-1] // 2 if pairwise else 1
+            sums = self.rounded(terms[..., :count] + terms[..., count : 2 * count], type_)
+            terms = np.concatenate([sums, terms[..., 2 * count :]], axis=-1)
+        return np.asarray(terms.sum(-1))
+
+    def MatMul(self, node, type_, a, b):  # noqa: N802
+        left, right = np.atleast_2d(a), as_float64(b if b.ndim > 1 else b[:, None])
+        products = left[..., :, None, :] * right.swapaxes(-1, -2)[..., None, :, :]
+        return self.total(self.rounded(products, type_), type_).reshape(np.matmul(a, as_float64(b)).shape)
+
+    def Conv(self, node, type_, x, w, bias=None):  # noqa: N802
+        axes, groups, rank = windows(node, x.shape[2:], w.shape[2:]), node.get("group", 1), x.ndim - 2
+        view = patches(np.pad(x, [(0, 0), (0, 0), *((axis.before, axis.after) for axis in axes)]), axes)
+        positions, length = view.shape[2 : 2 + rank], math.prod(w.shape[1:])
+        columns = np.moveaxis(view, range(2, 2 + rank), range(-rank, 0))
+        columns = columns.reshape(len(x), groups, length, math.prod(positions))
+        y = self.MatMul(node, type_, as_float64(w).reshape(groups, len(w) // groups, length), columns)
+        y = y.reshape(len(x), len(w), *positions)
+        return y if bias is None else self.rounded(y + per_channel(as_float64(bias), x.ndim), type_)
+
+    def ReduceSum(self, node, type_, x, axes=None):  # noqa: N802
+        chosen = reduced_axes(node, x.ndim, axes)
+        kept = [size for axis, size in enumerate(x.shape) if axis not in chosen]
+        terms = np.moveaxis(x, chosen, range(-len(chosen), 0)).reshape(*kept, math.prod(x.shape[a] for a in chosen))
+        return self.total(terms, type_).reshape(x.sum(chosen, keepdims=bool(node.get("keepdims", 1))).shape)
+
+    def ReduceMean(self, node, type_, x, axes=None):  # noqa: N802
+        count = np.array(math.prod(x.shape[axis] for axis in reduced_axes(node, x.ndim, axes)), float)
+        return self.rounded(self.ReduceSum(node, type_, x, axes) * self.rounded(1 / count, type_), type_)
+
+
+class Lavish:
+    """Keeps every float in float64 until it is returned. Only `cast.narrowing` may object."""
+
+    def describe(self):
+        return Description(opset=99)
+
+    def compile(self, model):
+        graph, generator = Graph.from_model(model), np.random.default_rng(2)
+
+        def run(inputs):
+            typed = Evaluator().tensors(graph, inputs)
+            values = Evaluator(FLOAT64, lambda x, type_: as_float64(x), generator).tensors(graph, inputs)
+            return {name: store(values[name], type_of(typed[name])) for name in graph.outputs}
+
+        return run

@@ -1,0 +1,89 @@
+"""Every gradient rule against central differences in float64."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from graphcert.ops.backward import differentiate
+from graphcert.ops.builder import Builder, int64s
+from graphcert.ops.evaluate import Evaluator
+from graphcert.ops.operator import no_gradient
+from graphcert.ops.table import OPERATORS
+from graphcert.tensors.types import FLOAT32, FLOAT64, INT32
+
+
+def node(op, *shapes, extra=(), outputs=1, **attributes):
+    return op, shapes, lambda *xs: xs[0].builder.op_with_outputs(outputs, op, *xs, *extra, **attributes)[0]
+
+
+CASES = [
+    *(node(op, (2, 1, 3), (4, 1)) for op in ("Add", "Sub", "Mul", "Div", "Max", "Min")),
+    *(node(op, (2, 3)) for op in ("Neg", "Abs", "Relu", "Exp", "Tanh", "Sigmoid", "Identity", "Floor", "Sign")),
+    *((op, [(2, 3)], lambda x, op=op: x.op("Abs").op(op)) for op in ("Sqrt", "Log")),
+    node("Max", (3,), (2, 3), ()),
+    ("Pow", [(2, 3), (3,)], lambda x, y: x.op("Abs").op("Pow", y)),
+    ("Where", [(2, 3), (3,)], lambda x, y: x.where(x.op("Less", 0), y)),
+    ("Cast", [(4,)], lambda x: x.op("Cast", to=FLOAT64.code) + (x * 3).cast(INT32).cast(FLOAT64)),
+    ("Mul", [(3,)], lambda x: x * x * x),
+    *(node("MatMul", *shapes) for shapes in ([(2, 3), (3, 4)], [(3,), (2, 3, 4)], [(2, 1, 2, 3), (3,)], [(3,), (3,)])),
+    node("MatMul", (2, 1, 2, 3), (3, 3, 2)),
+    node("Gemm", (3, 2), (4, 3), (4,), transA=1, transB=1, alpha=0.5, beta=2.0),
+    node("Conv", (2, 2, 5, 4), (3, 2, 2, 3), (3,)),
+    node("Conv", (1, 4, 7, 6), (2, 2, 3, 2), group=2, strides=[3, 2], dilations=[1, 2], pads=[2, 0, 1, 3]),
+    node("Conv", (2, 1, 6), (2, 1, 3), auto_pad="SAME_LOWER", strides=[2]),
+    *(node(op, (2, 3, 2), extra=[int64s([0, -1])], keepdims=0) for op in ("ReduceSum", "ReduceMean", "ReduceMax")),
+    node("ReduceMin", (2, 3)),
+    node("Softmax", (2, 3, 2), axis=1),
+    node("BatchNormalization", (3, 2, 2), (2,), (2,), extra=[np.zeros(2), np.ones(2)], outputs=3, training_mode=1),
+    node("BatchNormalization", (3, 2), (2,), (2,), (2,), extra=[np.ones(2)]),
+    node("Dropout", (4, 3), extra=[np.array(0.25), np.array(True)], seed=3),
+    node("Reshape", (2, 3), extra=[int64s([3, -1])]),
+    node("Squeeze", (2, 1, 3)),
+    node("Unsqueeze", (2, 3), extra=[int64s([1])]),
+    node("Transpose", (2, 3, 4), perm=[1, 2, 0]),
+    node("Expand", (3, 1), extra=[int64s([2, 1, 4])]),
+    node("Concat", (2, 1), (2, 3), (2, 2), axis=-1),
+    node("Slice", (5, 4), extra=[int64s(part) for part in ([-1, 1], [0, 9], [0, 1], [-2, 1])]),
+    node("Pad", (3, 4), extra=[int64s([1, -1, 2, -1])]),
+    node("Gather", (2, 4, 2), extra=[np.array([[0, -1], [3, 1]])], axis=1),
+]
+
+
+def worst_error(shapes, function):
+    generator, builder = np.random.default_rng(0), Builder()
+    inputs = {
+        f"x{i}": np.asarray(generator.uniform(0.3, 1.5, s) * generator.choice([-1, 1], s)) for i, s in enumerate(shapes)
+    }
+    y = function(*(builder.input(name, array) for name, array in inputs.items()))
+    model = builder.graph([(y * generator.standard_normal(y.shape)).sum().named("loss")])
+    plain = Builder.around(model)
+    for each in model.nodes:
+        plain.add_plainly(each)
+    gradients = differentiate(plain, plain["loss"], plain.constant(np.array(3, FLOAT32.dtype)), inputs)
+    graph = plain.graph([plain["loss"], *gradients.values()])
+    computed, errors = Evaluator().outputs(graph, inputs), []
+    for name, array in inputs.items():
+        assert computed[gradients[name].name].shape == array.shape
+        for index in np.ndindex(array.shape):
+            step = np.zeros(array.shape)
+            step[index] = 1e-6
+            above, below = (Evaluator().outputs(graph, inputs | {name: array + s})["loss"] for s in (step, -step))
+            errors.append(abs(computed[gradients[name].name][index] - 3 * (above - below) / 2e-6))
+    return max(errors)
+
+
+@pytest.mark.parametrize(("shapes", "function"), [case[1:] for case in CASES], ids=[case[0] for case in CASES])
+def test_gradient_matches_central_differences(shapes, function):
+    assert worst_error(shapes, function) < 1e-6
+
+
+def test_every_rule_has_a_case():
+    with_rules = {name for name, op in OPERATORS.items() if op.gradient and op.gradient is not no_gradient}
+    assert with_rules <= {case[0] for case in CASES}
+
+
+def test_a_gradient_that_is_a_little_off_is_noticed(monkeypatch):
+    wrong = replace(OPERATORS["Exp"], gradient=lambda node, dy, y, x: [dy * y * 1.0005])
+    monkeypatch.setitem(OPERATORS, "Exp", wrong)
+    assert worst_error(*node("Exp", (2, 3))[1:]) > 1e-4

@@ -1,0 +1,55 @@
+"""ONNX's own node tests, read from the installed package, as an outside check on our bounds and values."""
+
+import warnings
+
+import numpy as np
+from onnx import TensorProto, numpy_helper
+from onnx.backend.test.loader import load_model_tests
+
+from graphcert import Numerics
+from graphcert.interface.arrays import fed_inputs
+from graphcert.interface.errors import CannotJudge, Failure
+from graphcert.ops.evaluate import Evaluator
+from graphcert.ops.graph import Graph
+from graphcert.ops.table import OPERATORS
+from graphcert.oracle.judge import judge_graph, lenient
+from graphcert.tensors.types import FLOAT64
+
+# Cases in which ONNX's stored answer is the less exact side. docs/numerics.md explains each.
+LESS_EXACT = set()
+
+
+def _arrays(names, values):
+    tensors = (numpy_helper.to_array(v) if isinstance(v, TensorProto) else np.asarray(v) for v in values)
+    return dict(zip(names, tensors, strict=True))
+
+
+def covered_cases():
+    """Those whose operators and types we all cover."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cases = load_model_tests(kind="node")
+    for case in cases:
+        try:
+            graph = Graph.from_model(case.model)
+        except CannotJudge:
+            continue
+        for inputs, outputs in case.data_sets if all(node.op in OPERATORS for node in graph.nodes) else ():
+            yield case.name, graph, _arrays(fed_inputs(case.model), inputs), _arrays(graph.outputs, outputs)
+
+
+def test_stored_answers_and_our_own_values_are_within_the_bounds():
+    outside, operators, numerics = {}, set(), lenient(Numerics())
+    for name, graph, inputs, outputs in covered_cases():
+        try:
+            for working in (Evaluator(), Evaluator(FLOAT64)):
+                judge_graph(graph, inputs, working.outputs(graph, inputs), numerics)
+            judge_graph(graph, inputs, outputs, numerics)
+        except CannotJudge:
+            continue
+        except Failure as failure:
+            outside[name] = str(failure)
+        operators.update(node.op for node in graph.nodes)
+    assert {name: why for name, why in outside.items() if name not in LESS_EXACT} == {}
+    assert set(outside) == LESS_EXACT
+    assert {name for name, operator in OPERATORS.items() if not operator.random} <= operators

@@ -1,0 +1,83 @@
+"""Bounds hold every legal evaluation, on graphs and values far wilder than the suite's."""
+
+import numpy as np
+import pytest
+
+from graphcert.generate.graphs import graph_case
+from graphcert.interface.errors import Failure
+from graphcert.ops.builder import Builder
+from graphcert.tensors import values
+from graphcert.tensors.draw import Draw
+from graphcert.tensors.rounding import as_float64, store
+from graphcert.tensors.types import FLOAT16, FLOATS, INT8, INT32, INT64, UINT64
+from graphcert.testing import judge
+from legal_backends import Awkward, Lavish
+
+UNARY = ("Neg", "Abs", "Sign", "Floor", "Relu", "Sqrt", "Exp", "Log", "Tanh", "Sigmoid", "Softmax", "Transpose")
+BINARY = ("Add", "Add", "Sub", "Mul", "Mul", "Div", "Max", "Min", "Pow", "MatMul")
+BACKENDS = {
+    "up": lambda: Awkward("up"),
+    "down": lambda: Awkward("down"),
+    "random": Awkward,
+    "flushing": lambda: Awkward(flush=True),
+    "lavish": Lavish,
+}
+
+
+@np.errstate(all="ignore")
+def wild_case(seed):
+    draw = Draw.seeded(seed, 21)
+    builder, bulk, size = Builder(), draw.bulk(), draw.integer(1, 4)
+    type_ = draw.choice((*FLOATS, *FLOATS, INT8, INT32, INT64, UINT64))
+
+    def operand(name):
+        style = draw.choice(("ordinary", "exact", "awkward", "scaled"))
+        array = values.ordinary(bulk, type_, (size, size), style == "exact")
+        if style == "awkward":
+            array = bulk.choice(values.awkward(bulk, type_, [FLOAT16]), (size, size))
+        elif style == "scaled" and type_.is_float:
+            array = store(
+                as_float64(array) * draw.choice((type_.smallest_normal, type_.highest / 4)) ** draw.choice((0.5, 1)),
+                type_,
+            )
+        return builder.input(name, array)
+
+    tensors = [operand(f"x{index}") for index in range(3)]
+    for _ in range(draw.integer(1, 5)):
+        a, b, kind = tensors[-1], draw.choice(tensors), draw.integer(0, 9)
+        if kind < 5:
+            result = a.op(draw.choice(BINARY if type_.is_float else (*BINARY[:-2], "MatMul")), b)
+        elif kind < 7:
+            result = a.op(draw.choice(UNARY if type_.is_float else ("Abs", "Transpose")))
+        elif kind == 7:
+            result = a.reduce(draw.choice(("ReduceSum", "ReduceMean", "ReduceMax")), [1], True).broadcast_to(a.shape)
+        elif kind == 8:
+            result = a.where(a.op(draw.choice(("Less", "GreaterOrEqual", "Equal")), b), draw.choice(tensors))
+        else:
+            result = a.op("Cast", to=draw.choice((*FLOATS, INT32)).code).op("Cast", to=type_.code)
+        tensors.append(result)
+    return graph_case(tensors[-1])
+
+
+def false_alarms(backend, seeds):
+    alarms = {}
+    for seed in seeds:
+        case = wild_case(seed)
+        try:
+            judge(case.model, case.inputs, backend.compile(case.model)(case.inputs), backend.describe().numerics)
+        except Failure as failure:
+            alarms[seed] = str(failure)
+    return alarms
+
+
+@pytest.mark.parametrize("name", BACKENDS)
+def test_legal_evaluations_raise_no_alarm(name):
+    assert false_alarms(BACKENDS[name](), (f"{name}{seed}" for seed in range(300))) == {}
+
+
+def test_the_same_cases_catch_an_error_of_a_few_ulp():
+    class Drifting(Awkward):
+        def rounded(self, x, type_):
+            return super().rounded(np.asarray(as_float64(x) * (1 + 8 * type_.epsilon)), type_)
+
+    assert len(false_alarms(Drifting(), range(100))) > 25
