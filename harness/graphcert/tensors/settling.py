@@ -67,7 +67,7 @@ def _many(expression: Expression, type_: ElementType) -> tuple[Array, Array, Arr
     if not overflows.any():
         return lo, hi, None
     # A partial result may overflow. With no cancellation the sign survives, and rounding down stops at the top.
-    infinite = np.isinf(expression.lo) & (expression.lo == expression.hi)
+    infinite = np.isinf(expression.lo) & (expression.lo == expression.hi) & np.isfinite(error)
     positive, negative = expression.lo >= expression.magnitude, expression.hi <= -expression.magnitude
     floor = np.where(positive, np.fmin(lo, type_.highest * max(1 - growth, 0)), -np.inf)
     ceiling = np.where(negative, np.fmax(hi, type_.lowest * max(1 - growth, 0)), np.inf)
