@@ -5,12 +5,17 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
 from graphcert.interface.arrays import Array
+from graphcert.ops import schema
+from graphcert.ops.drawing import Site, unary
 from graphcert.ops.graph import Node
+from graphcert.ops.subject import Subject
 from graphcert.tensors.interval import Interval
-from graphcert.tensors.types import ElementType
+from graphcert.tensors.types import TYPES, ElementType
 
 if TYPE_CHECKING:
     from graphcert.ops.builder import Tensor
+
+_ANY_SUBJECT = Subject()
 
 
 def _like_first_input(node: Node, types: Sequence[Any]) -> Sequence[ElementType]:
@@ -31,6 +36,9 @@ class Operator:
         The same results from plainer operators. They then give the bound and the gradient, if the record has none.
     gradient(node, dy, y, *tensors)
         The gradient for each input, or None, from that of the first output `y`. Broadcasting is undone by the caller.
+    draw(site)
+        Adds one valid node on `site.x`, a tensor that the record `accepts`, and returns its outputs; or adds none and
+        returns None. Call it through `Site.apply`.
     """
 
     name: str
@@ -39,9 +47,19 @@ class Operator:
     bound: Callable[..., Interval | tuple[Interval, ...]] | None = None
     expand: Callable[..., "Tensor | tuple[Tensor, ...]"] | None = None
     gradient: Callable[..., Sequence["Tensor | None"]] | None = None
+    draw: Callable[[Site], "list[Tensor] | None"] = unary
+    subject: Subject = _ANY_SUBJECT
     rounds: bool = False
     random: bool = False
     result_types: Callable[[Node, Sequence[Any]], Sequence[ElementType]] = _like_first_input
+
+    def types(self, opset: int, among: tuple[ElementType, ...] = TYPES) -> Sequence[ElementType]:
+        """The types that a subject may have. There are none in an opset that lacks the operator."""
+        return schema.allowed_types(self.name, opset, self.subject.position, among)
+
+    def accepts(self, x: "Tensor") -> bool:
+        """Whether a tensor can be the subject: by its type in its builder's opset, its rank and its values."""
+        return bool(self.types(x.builder.opset, (x.type,))) and self.subject.admits(x.example)
 
 
 def no_gradient(node: Node, dy: "Tensor", y: "Tensor", *inputs: "Tensor") -> Sequence[None]:

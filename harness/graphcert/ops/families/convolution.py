@@ -4,18 +4,26 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
+from graphcert.ops.drawing import Site
 from graphcert.ops.families.movement import gather_or_zero
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
+from graphcert.ops.subject import Subject
 from graphcert.tensors.arithmetic import add
 from graphcert.tensors.contraction import contract
+from graphcert.tensors.domains import (
+    ANY,
+    FINITE,
+    Domain,
+)
+from graphcert.tensors.draw import Draw
 from graphcert.tensors.interval import Interval, rearranged
 
 if TYPE_CHECKING:
@@ -132,4 +140,56 @@ def _weight_gradient(dy: "Tensor", x: "Tensor", axes: Sequence[Window]) -> "Tens
     return _swap_leading(dw)
 
 
-OPERATORS = [Operator("Conv", _values, bound=_bound, gradient=_gradient, rounds=True)]
+def image_shape(draw: Draw) -> tuple[int, ...]:
+    """A batch, channels that may be near a tile width, and one to three spatial axes."""
+    rank = draw.choice((2, 2, 2, 1, 1, 3))
+    sizes = [draw.integer(1, (12, 8, 4)[rank - 1]) for _ in range(rank)]
+    if rank < 3 and draw.boolean(0.2):
+        sizes[-1] = draw.choice((15, 16, 17, 33))
+    return draw.choice((1, 1, 2)), draw.choice((1, 2, 3, 4, 6, 8, 9, 16, 17)), *sizes
+
+
+def images(domain: Domain = ANY) -> Subject:
+    return Subject(range(3, 6), domain, empty=False, shape=image_shape)
+
+
+def draw_windows(site: Site, wide_pads: bool = False) -> dict[str, Any]:
+    """The attributes of a kernel that fits the subject. Pads are narrower than the kernel, unless `wide_pads`."""
+    draw, sizes = site.draw, site.x.shape[2:]
+    mode = draw.choice((None, None, None, None, "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
+    padded = mode in (None, "NOTSET") and draw.boolean(0.6)
+    strided, dilated = draw.boolean(), site.has("dilations") and draw.boolean(0.3)
+    axes = []
+    for size in sizes:
+        kernel, dilation = draw.choice((1, 2, 3, 3, 4, 5)), draw.integer(1, 3) if dilated else 1
+        before, after = (draw.integer(0, 2) if padded else 0 for _ in range(2))
+        kernel = min(kernel, (size + (before + after) * wide_pads - 1) // dilation + 1)
+        if not wide_pads:
+            before, after = min(before, kernel - 1), min(after, kernel - 1)
+        axes.append(Window(size, kernel, draw.integer(1, 3) if strided else 1, dilation, before, after))
+    return {
+        "auto_pad": mode,
+        "kernel_shape": [axis.kernel for axis in axes],
+        "strides": [axis.stride for axis in axes] if strided else None,
+        "dilations": [axis.dilation for axis in axes] if dilated else None,
+        "pads": [axis.before for axis in axes] + [axis.after for axis in axes] if padded else None,
+    }
+
+
+def draw_filters(site: Site) -> tuple[tuple[int, ...], dict[str, Any]]:
+    """The shape of a convolution's weights, and its attributes."""
+    channels, attributes = site.x.shape[1], draw_windows(site, wide_pads=True)
+    groups = site.draw.choice((1, 1, channels, site.draw.choice([n for n in range(1, 9) if channels % n == 0])))
+    maps = site.size() if groups == 1 else groups * site.draw.integer(1, 2)
+    shape = (maps, channels // groups, *attributes["kernel_shape"])
+    if site.draw.boolean():
+        del attributes["kernel_shape"]
+    return shape, {**attributes, "group": groups if groups > 1 else site.option("group", 1)}
+
+
+def _draw(site: Site) -> "list[Tensor]":
+    shape, attributes = draw_filters(site)
+    return site.node(site.x, site.like(shape, FINITE), site.optional(shape[:1]), **attributes)
+
+
+OPERATORS = [Operator("Conv", _values, bound=_bound, gradient=_gradient, draw=_draw, subject=images(), rounds=True)]

@@ -1,6 +1,7 @@
 """Elementwise arithmetic and functions."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from itertools import permutations
 from typing import TYPE_CHECKING, Any
@@ -9,10 +10,22 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
+from graphcert.ops.drawing import Site, unary
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator, no_gradient
+from graphcert.ops.subject import Subject
 from graphcert.tensors import arithmetic, budgets, integers
 from graphcert.tensors.conversion import convert
+from graphcert.tensors.domains import (
+    ADDENDS,
+    ANY,
+    FACTORS,
+    NONZERO,
+    NUMBERS,
+    POSITIVE,
+    Domain,
+    Style,
+)
 from graphcert.tensors.interval import Interval, any_undefined
 
 if TYPE_CHECKING:
@@ -25,6 +38,8 @@ def elementwise(
     bound: Callable[..., Interval],
     gradient: Callable[..., Any] | None = None,
     rounds: bool = True,
+    draw: Callable[[Site], "list[Tensor] | None"] = unary,
+    domain: Domain = ANY,
 ) -> Operator:
     """An operator with no attributes. `gradient` takes (dy, y, *inputs); without one, the result is a step function."""
     return Operator(
@@ -32,8 +47,54 @@ def elementwise(
         lambda node, *inputs: values(*inputs),
         bound=lambda node, numerics, *inputs: bound(*inputs),
         gradient=no_gradient if gradient is None else lambda node, *tensors: gradient(*tensors),
+        draw=draw,
+        subject=Subject(domain=domain),
         rounds=rounds,
     )
+
+
+def binary(domain: Domain = ANY, swaps: bool = True) -> Callable[[Site], "list[Tensor]"]:
+    """Draws a second operand that broadcasts with the subject, and that may come first if `swaps`."""
+
+    def draw(site: Site) -> "list[Tensor]":
+        operands = [site.x, site.like(site.compatible(site.x.shape), domain)]
+        return site.node(*(site.draw.shuffled(operands) if swaps else operands))
+
+    return draw
+
+
+def variadic(domain: Domain) -> Callable[[Site], "list[Tensor]"]:
+    def draw(site: Site) -> "list[Tensor]":
+        operands, shape = [site.x], site.x.shape
+        for _ in range(site.draw.choice((1, 1, 2, 3, 0))):
+            operands.append(site.like(site.compatible(shape), domain))
+            shape = np.broadcast_shapes(shape, operands[-1].shape)
+        return site.node(*site.draw.shuffled(operands))
+
+    return draw
+
+
+def _draw_difference(site: Site) -> "list[Tensor]":
+    if site.x.type.lowest < 0:
+        return binary(ADDENDS)(site)
+    # No unsigned difference may be negative.
+    other = site.like(site.compatible(site.x.shape), ADDENDS)
+    if (other.example >= site.x.example).all():
+        return site.node(other, site.x)
+    return site.node(site.x, site.given(np.asarray(np.minimum(other.example, site.x.example))))
+
+
+def draw_quotient(site: Site, **attributes: Any) -> "list[Tensor]":
+    """Integer division by zero, or of the lowest value by -1, ends the process on most compilers."""
+    x, shape = site.x, site.compatible(site.x.shape)
+    divisors = ANY if x.type.is_float and site.style is Style.SPECIAL else NONZERO
+    if divisors.holds(x.example) and site.draw.boolean(0.25):
+        a, b = site.like(shape, ADDENDS), x
+    else:
+        a, b = x, site.like(shape, divisors)
+    if x.type.is_integer and x.type.lowest and (a.example == x.type.lowest).any() and (b.example == -1).any():
+        a, b = x, site.like(shape, Domain(low=1))
+    return site.node(a, b, **attributes)
 
 
 def _divide(a: Array, b: Array) -> Array:
@@ -59,7 +120,7 @@ def _extreme(name: str, pick: Callable[[Array, Array], Array], beats: str) -> Op
     def bound(*inputs: Interval) -> Interval:
         return reduce(partial(arithmetic.extreme, pick), inputs)
 
-    return elementwise(name, lambda *inputs: reduce(pick, inputs), bound, gradient, rounds=False)
+    return elementwise(name, lambda *inputs: reduce(pick, inputs), bound, gradient, False, variadic(NUMBERS), NUMBERS)
 
 
 def _power_values(node: Node, x: Array, y: Array) -> Array:
@@ -83,14 +144,41 @@ def _power_gradient(node: Node, dy: "Tensor", y: "Tensor", base: "Tensor", expon
     return dy * power * base.op("Pow", power - 1), (dy * y * base.op("Log")).cast(exponent.type)
 
 
+def _draw_power(site: Site) -> "list[Tensor]":
+    x, draw = site.x, site.draw
+    type_ = x.type
+    if type_ not in site.types(1) or (site.opset >= 12 and draw.boolean(0.3)):
+        type_ = draw.choice(site.types(1))
+    shape = site.compatible(x.shape)
+    if x.type.is_float and type_.is_float and POSITIVE.holds(x.example) and draw.boolean():
+        return site.node(x, site.operand(type_, shape, Domain(-3, 3, nan=False)))
+    exponents: list[float] = [2, 3, 1, 0, *([-1, -2] if x.type.is_float and type_.lowest < 0 else [])]
+    if x.type.is_float and type_.is_float:
+        exponents += [0.5, -0.5, 1.5]
+    chosen = np.array(draw.choice(exponents)) if draw.boolean() else site.bulk().choice(exponents, shape)
+    return site.node(x, site.given(np.asarray(chosen).astype(type_.dtype)))
+
+
+_SIGNED = Domain(terms=2)  # the lowest integer has no negative
+_FROM_ZERO = Domain(low=0, nan_outside=True)
+
 OPERATORS = [
-    elementwise("Add", np.add, arithmetic.add, lambda dy, y, a, b: (dy, dy)),
-    elementwise("Sub", np.subtract, arithmetic.subtract, lambda dy, y, a, b: (dy, -dy)),
-    elementwise("Mul", np.multiply, arithmetic.multiply, lambda dy, y, a, b: (dy * b, dy * a)),
-    elementwise("Div", _divide, arithmetic.divide, lambda dy, y, a, b: (dy / b, -(dy * y) / b)),
-    elementwise("Neg", np.negative, arithmetic.negate, lambda dy, y, x: [-dy], rounds=False),
-    elementwise("Abs", np.abs, arithmetic.absolute, lambda dy, y, x: [dy * x.op("Sign")], rounds=False),
-    elementwise("Sign", np.sign, _sign_bound, rounds=False),
+    elementwise("Add", np.add, arithmetic.add, lambda dy, y, a, b: (dy, dy), draw=binary(ADDENDS), domain=ADDENDS),
+    elementwise(
+        "Sub", np.subtract, arithmetic.subtract, lambda dy, y, a, b: (dy, -dy), draw=_draw_difference, domain=ADDENDS
+    ),
+    elementwise(
+        "Mul",
+        np.multiply,
+        arithmetic.multiply,
+        lambda dy, y, a, b: (dy * b, dy * a),
+        draw=binary(FACTORS),
+        domain=FACTORS,
+    ),
+    elementwise("Div", _divide, arithmetic.divide, lambda dy, y, a, b: (dy / b, -(dy * y) / b), draw=draw_quotient),
+    elementwise("Neg", np.negative, arithmetic.negate, lambda dy, y, x: [-dy], rounds=False, domain=_SIGNED),
+    elementwise("Abs", np.abs, arithmetic.absolute, lambda dy, y, x: [dy * x.op("Sign")], rounds=False, domain=_SIGNED),
+    elementwise("Sign", np.sign, _sign_bound, rounds=False, domain=NUMBERS),
     elementwise("Floor", np.floor, partial(arithmetic.stepwise, np.floor), rounds=False),
     elementwise(
         "Relu",
@@ -98,13 +186,22 @@ OPERATORS = [
         _relu_bound,
         lambda dy, y, x: [dy.where(x.op("Greater", 0))],
         rounds=False,
+        domain=NUMBERS,
     ),
     _extreme("Max", np.maximum, "Greater"),
     _extreme("Min", np.minimum, "Less"),
-    elementwise("Sqrt", np.sqrt, budgets.sqrt, lambda dy, y, x: [dy / (y + y)]),
+    elementwise("Sqrt", np.sqrt, budgets.sqrt, lambda dy, y, x: [dy / (y + y)], domain=_FROM_ZERO),
     elementwise("Exp", np.exp, budgets.exp, lambda dy, y, x: [dy * y]),
-    elementwise("Log", np.log, budgets.log, lambda dy, y, x: [dy / x]),
+    elementwise("Log", np.log, budgets.log, lambda dy, y, x: [dy / x], domain=replace(_FROM_ZERO, nonzero=True)),
     elementwise("Tanh", np.tanh, budgets.tanh, lambda dy, y, x: [dy * (1 - y * y)]),
     elementwise("Sigmoid", budgets.logistic, budgets.sigmoid, lambda dy, y, x: [dy * y * (1 - y)]),
-    Operator("Pow", _power_values, bound=_power_bound, gradient=_power_gradient, rounds=True),
+    Operator(
+        "Pow",
+        _power_values,
+        bound=_power_bound,
+        gradient=_power_gradient,
+        draw=_draw_power,
+        subject=Subject(domain=Domain(nan=False, infinite=False, factors=3)),
+        rounds=True,
+    ),
 ]

@@ -1,19 +1,39 @@
 """Comparisons, logic and selection."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
-from graphcert.ops.families.elementwise import elementwise
+from graphcert.ops.drawing import Site
+from graphcert.ops.families.elementwise import binary, elementwise
 from graphcert.ops.operator import Operator
+from graphcert.ops.subject import Subject
 from graphcert.tensors.arithmetic import equal, less
 from graphcert.tensors.interval import Interval, any_undefined, select
 from graphcert.tensors.types import BOOL
 
+if TYPE_CHECKING:
+    from graphcert.ops.builder import Tensor
+
+
+def _draw_comparison(site: Site) -> "list[Tensor]":
+    """Now and then against some of the subject's own values, as ties are rare otherwise."""
+    x = site.x
+    if not x.example.size or not site.draw.boolean(0.3):
+        return binary()(site)
+    return site.node(x, site.given(np.where(site.bulk().random(x.shape) < 0.5, x.example, x.example.flat[0])))
+
+
+def _draw_selection(site: Site) -> "list[Tensor]":
+    other = site.like(site.compatible(site.x.shape))
+    condition = site.operand(BOOL, site.compatible(np.broadcast_shapes(site.x.shape, other.shape)))
+    return site.node(condition, *site.draw.shuffled([site.x, other]))
+
 
 def _exact(name: str, values: Callable[..., Array], bound: Callable[..., Interval]) -> Operator:
-    return elementwise(name, values, bound, rounds=False)
+    return elementwise(name, values, bound, rounds=False, draw=_draw_comparison)
 
 
 def _connective(name: str, function: Callable[[Array, Array], Array]) -> Operator:
@@ -30,14 +50,18 @@ OPERATORS = [
     _exact("LessOrEqual", np.less_equal, lambda a, b: less(a, b, or_equal=True)),
     _exact("Greater", np.greater, lambda a, b: less(b, a)),
     _exact("GreaterOrEqual", np.greater_equal, lambda a, b: less(b, a, or_equal=True)),
-    _exact("Not", np.logical_not, lambda a: Interval.between(BOOL, ~a.hi, ~a.lo, False, a.undefined)),
+    elementwise(
+        "Not", np.logical_not, lambda a: Interval.between(BOOL, ~a.hi, ~a.lo, False, a.undefined), rounds=False
+    ),
     _connective("And", np.logical_and),
     _connective("Or", np.logical_or),
-    elementwise(
+    _connective("Xor", np.logical_xor),
+    Operator(
         "Where",
-        np.where,
-        select,
-        lambda dy, y, condition, a, b: (None, dy.where(condition), dy.like(0).where(condition, dy)),
-        rounds=False,
+        lambda node, condition, a, b: np.where(condition, a, b),
+        bound=lambda node, numerics, *inputs: select(*inputs),
+        gradient=lambda node, dy, y, condition, a, b: (None, dy.where(condition), dy.like(0).where(condition, dy)),
+        draw=_draw_selection,
+        subject=Subject(position=1),
     ),
 ]

@@ -9,8 +9,11 @@ import numpy as np
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
+from graphcert.ops.drawing import Site
+from graphcert.ops.families import movement_draws as draws
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
+from graphcert.ops.subject import Subject, at_least
 from graphcert.tensors.interval import Interval, rearranged
 
 if TYPE_CHECKING:
@@ -20,8 +23,10 @@ if TYPE_CHECKING:
 def movement(
     name: str,
     values: Callable[..., Array],
-    gradient: Callable[..., Sequence["Tensor | None"]] | None,
+    draw: Callable[[Site], "list[Tensor] | None"],
+    gradient: Callable[..., Sequence["Tensor | None"]] | None = None,
     data: Container[int] = (0,),
+    subject: Subject | None = None,
 ) -> Operator:
     """The inputs at the positions in `data` are moved. The others say how, and must be known exactly."""
 
@@ -35,7 +40,7 @@ def movement(
 
         return rearranged(move, *moved.values())
 
-    return Operator(name, values, bound=bound, gradient=gradient)
+    return Operator(name, values, bound=bound, gradient=gradient, draw=draw, subject=subject or Subject())
 
 
 def gather_or_zero(x: "Tensor", axis: int, positions: Array) -> "Tensor":
@@ -178,21 +183,50 @@ def _constant(node: Node) -> Array:
 
 
 OPERATORS = [
-    Operator("Constant", _constant, bound=lambda node, numerics: Interval.point(_constant(node))),
+    Operator(
+        "Constant",
+        _constant,
+        bound=lambda node, numerics: Interval.point(_constant(node)),
+        draw=draws.constant,
+        subject=Subject(position=None),
+    ),
     Operator("Identity", lambda node, x: x, bound=lambda node, numerics, x: x, gradient=_passed_on),
-    movement("Reshape", _reshape, _back_in_shape),
-    movement("Squeeze", lambda node, x, axes=None: np.squeeze(x, _axes(node, axes)), _back_in_shape),
-    movement("Unsqueeze", lambda node, x, axes=None: np.expand_dims(x, _axes(node, axes) or ()), _back_in_shape),
+    movement("Reshape", _reshape, draws.reshape, _back_in_shape),
+    movement("Squeeze", lambda node, x, axes=None: np.squeeze(x, _axes(node, axes)), draws.squeeze, _back_in_shape),
+    movement(
+        "Unsqueeze",
+        lambda node, x, axes=None: np.expand_dims(x, _axes(node, axes) or ()),
+        draws.unsqueeze,
+        _back_in_shape,
+        subject=Subject(range(5)),
+    ),
     movement(
         "Transpose",
         lambda node, x: x.transpose(_order(node, x.ndim)),
+        draws.transpose,
         lambda node, dy, y, x: [dy.transpose(*np.argsort(_order(node, len(x.shape))).tolist())],
     ),
     movement(
-        "Expand", lambda node, x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(shape))), _passed_on
+        "Expand",
+        lambda node, x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(shape))),
+        draws.expand,
+        _passed_on,
     ),
-    movement("Concat", lambda node, *parts: np.concatenate(parts, node.get("axis")), _concat_gradient, range(2**31)),
-    movement("Slice", _slice, _slice_gradient),
-    movement("Gather", lambda node, x, indices: np.take(x, indices, node.get("axis", 0)), _gather_gradient),
-    Operator("Pad", _pad, bound=_pad_bound, gradient=_pad_gradient),
+    movement(
+        "Concat",
+        lambda node, *parts: np.concatenate(parts, node.get("axis")),
+        draws.concat,
+        _concat_gradient,
+        range(2**31),
+        at_least(1),
+    ),
+    movement("Slice", _slice, draws.slice_, _slice_gradient, subject=at_least(1)),
+    movement(
+        "Gather",
+        lambda node, x, indices: np.take(x, indices, node.get("axis", 0)),
+        draws.gather,
+        _gather_gradient,
+        subject=Subject(range(1, 5), empty=False),
+    ),
+    Operator("Pad", _pad, bound=_pad_bound, gradient=_pad_gradient, draw=draws.pad, subject=at_least(1)),
 ]

@@ -9,10 +9,16 @@ import numpy as np
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
+from graphcert.ops.drawing import Site
 from graphcert.ops.families.convolution import per_channel
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
+from graphcert.ops.subject import at_least
 from graphcert.tensors import budgets
+from graphcert.tensors.domains import (
+    FINITE,
+    POSITIVE,
+)
 from graphcert.tensors.interval import Interval, rearranged
 from graphcert.tensors.types import FLOAT32, wider
 
@@ -93,12 +99,42 @@ def _attribute(beside: "Tensor", value: float) -> "Tensor":
     return beside.builder.constant(np.array(value, wider(beside.type, FLOAT32).dtype)).cast(beside.type)
 
 
+def _draw_along_axis(site: Site) -> "list[Tensor]":
+    return site.node(site.x, axis=None if site.rank > 1 and site.draw.boolean(0.25) else site.axis())
+
+
+def _draw_batch_norm(site: Site) -> "list[Tensor]":
+    x, draw = site.x, site.draw
+    training = site.has("training_mode") and draw.boolean(0.25)
+    mixed = site.opset >= 15 and draw.boolean(0.2)
+    gains, moments = (draw.choice((x.type, FLOAT32)) if mixed else x.type for _ in range(2))
+    domains = ((gains, FINITE), (gains, FINITE), (moments, FINITE), (moments, POSITIVE))
+    return site.node(
+        x,
+        *(site.operand(type_, x.shape[1:2], domain) for type_, domain in domains),
+        outputs=3 if training else 1,
+        epsilon=site.option("epsilon", 1e-3, 0.25),
+        momentum=site.option("momentum", 0.5, 0.99),
+        training_mode=1 if training else site.option("training_mode", 0),
+    )
+
+
 OPERATORS = [
-    Operator("Softmax", _softmax, bound=_softmax_bound, gradient=_softmax_gradient, rounds=True),
+    Operator(
+        "Softmax",
+        _softmax,
+        bound=_softmax_bound,
+        gradient=_softmax_gradient,
+        draw=_draw_along_axis,
+        subject=at_least(1),
+        rounds=True,
+    ),
     Operator(
         "BatchNormalization",
         _batch_norm,
         expand=_batch_norm_expansion,
+        draw=_draw_batch_norm,
+        subject=at_least(2, FINITE, empty=False),
         rounds=True,
         result_types=lambda node, types: [types[0], types[3], types[4]],
     ),

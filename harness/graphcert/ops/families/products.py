@@ -6,9 +6,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from graphcert.interface.arrays import Array
+from graphcert.ops.drawing import Site
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
+from graphcert.ops.subject import Subject, at_least
 from graphcert.tensors.contraction import contract
+from graphcert.tensors.domains import (
+    CONTRACTED,
+)
 from graphcert.tensors.types import FLOAT32
 
 if TYPE_CHECKING:
@@ -34,7 +39,7 @@ def _matmul_gradient(node: Node, dy: "Tensor", y: "Tensor", a: "Tensor", b: "Ten
 
 def _gemm(node: Node, a: Array, b: Array, c: Array | None = None) -> Array:
     def scaled(x: Array, factor: float) -> Array:
-        return x if factor == 1 else x * factor
+        return x if factor == 1 else x * (int(factor) if factor == int(factor) and x.dtype.kind != "f" else factor)
 
     operands = (x.swapaxes(-1, -2) if node.get(flag) else x for x, flag in ((a, "transA"), (b, "transB")))
     product = scaled(_matmul(*operands), node.get("alpha", 1))
@@ -51,13 +56,45 @@ def _gemm_expansion(node: Node, a: "Tensor", b: "Tensor", c: "Tensor | None" = N
     return product if c is None else product + scaled(c, node.get("beta", 1))
 
 
+def partner_shape(site: Site, on_left: bool = False) -> tuple[int, ...]:
+    """The shape of a matrix, a stack of them or a vector, by which the subject can be multiplied."""
+    shape = site.x.shape
+    length = shape[-2 if on_left and len(shape) > 1 else -1]
+    if site.draw.boolean(0.1):
+        return (length,)
+    stack = site.compatible(shape[:-2]) if site.draw.boolean() else ()
+    return (*stack, site.size(), length) if on_left else (*stack, length, site.size())
+
+
+def _draw_matmul(site: Site) -> "list[Tensor]":
+    on_left = site.draw.boolean(0.25)
+    other = site.like(partner_shape(site, on_left), CONTRACTED)
+    return site.node(other, site.x) if on_left else site.node(site.x, other)
+
+
+def _draw_gemm(site: Site) -> "list[Tensor]":
+    trans_a, trans_b = site.option("transA", 0, 1), site.option("transB", 1, 0, 1)
+    rows, length = site.x.shape[:: -1 if trans_a else 1]
+    columns = site.size()
+    b = site.like((length, columns)[:: -1 if trans_b else 1], CONTRACTED)
+    c = site.optional(site.narrower((rows, columns)), CONTRACTED)
+    # ONNX does not say how a fraction of an integer is rounded.
+    factors = (1.0, 2.0, 0.5, -1.0, 0.3) if site.x.type.is_float else (1.0, 2.0)
+    alpha, beta = site.option("alpha", *factors), site.option("beta", *factors)
+    return site.node(site.x, b, c, alpha=alpha, beta=beta, transA=trans_a, transB=trans_b)
+
+
 OPERATORS = [
     Operator(
         "MatMul",
         lambda node, a, b: _matmul(a, b),
         bound=lambda node, numerics, a, b: contract(_matmul, a, b, a.shape[-1], numerics),
         gradient=_matmul_gradient,
+        draw=_draw_matmul,
+        subject=at_least(1, CONTRACTED),
         rounds=True,
     ),
-    Operator("Gemm", _gemm, expand=_gemm_expansion, rounds=True),
+    Operator(
+        "Gemm", _gemm, expand=_gemm_expansion, draw=_draw_gemm, subject=Subject(range(2, 3), CONTRACTED), rounds=True
+    ),
 ]

@@ -1,20 +1,29 @@
 """QuantizeLinear and DequantizeLinear."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
+from graphcert.ops.drawing import Site
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator, no_gradient
+from graphcert.ops.subject import Subject
 from graphcert.tensors.arithmetic import divide, multiply, subtract
 from graphcert.tensors.conversion import convert
+from graphcert.tensors.domains import (
+    NUMBERS,
+    Style,
+)
 from graphcert.tensors.interval import Interval, any_undefined, rearranged
-from graphcert.tensors.rounding import lowest_bit, round_to
-from graphcert.tensors.types import UINT8, ElementType, type_coded, type_of
+from graphcert.tensors.rounding import lowest_bit, round_to, store
+from graphcert.tensors.types import FLOAT32, UINT8, ElementType, type_coded, type_of
+
+if TYPE_CHECKING:
+    from graphcert.ops.builder import Tensor
 
 # ONNX fixes how the quotient becomes an integer, but not how operands reach the type in which it is computed.
 _ANY_ROUNDING = Numerics(cast_rounding="either")
@@ -88,14 +97,66 @@ def _dequantize_bound(
     return multiply(steps, convert(_spread_bounds(node, x, scale), working, _ANY_ROUNDING))
 
 
+def draw_scale(site: Site, type_: ElementType, shape: Sequence[int] = ()) -> "Tensor":
+    """Powers of two make the quotient exact, and only then can a tie be judged."""
+    bulk, exact = site.bulk(), site.style is Style.EXACT or site.draw.boolean(0.3)
+    scales = np.exp2(bulk.integers(-5, 1, shape)) if exact else bulk.uniform(0.01, 0.5, shape)
+    return site.given(store(np.asarray(scales), type_))
+
+
+def draw_zero(site: Site, type_: ElementType, shape: Sequence[int] = ()) -> "Tensor":
+    if type_.is_float or type_.bits == 32 or site.draw.boolean(0.2):
+        return site.given(np.zeros(shape, type_.dtype))
+    return site.given(np.asarray(site.bulk().integers(type_.lowest, type_.highest + 1, shape)).astype(type_.dtype))
+
+
+def _draw_granularity(site: Site) -> tuple[tuple[int, ...], dict[str, Any]]:
+    """The shape of the scale, and the attributes that go with it."""
+    shape = list(site.x.shape)
+    if not (site.x.example.size and shape and site.has("axis") and site.draw.boolean(0.4)):
+        return (), {}
+    axis = site.axis()
+    if not (site.has("block_size") and site.draw.boolean(0.3)):
+        return (shape[axis],), {"axis": None if axis == 1 and site.draw.boolean() else axis}
+    block = site.draw.choice((2, 3, 4, 16))
+    shape[axis] = -(-shape[axis] // block)
+    return tuple(shape), {"axis": axis, "block_size": block}
+
+
+def _draw_quantize(site: Site) -> "list[Tensor] | None":
+    if not site.x.type.is_float:
+        return None
+    stored, (shape, attributes) = site.draw.choice(site.types(None)), _draw_granularity(site)
+    scale = draw_scale(site, site.x.type, shape)
+    if site.draw.boolean(0.25) and (stored is UINT8 or site.has("output_dtype")):
+        return site.node(site.x, scale, output_dtype=None if stored is UINT8 else stored.code, **attributes)
+    return site.node(site.x, scale, draw_zero(site, stored, shape), **attributes)
+
+
+def _draw_dequantize(site: Site) -> "list[Tensor]":
+    shape, attributes = _draw_granularity(site)
+    scale = draw_scale(site, site.draw.choice([FLOAT32, *site.types(1)]), shape)
+    zero = draw_zero(site, site.x.type, shape) if site.draw.boolean(0.75) else None
+    return site.node(site.x, scale, zero, **attributes)
+
+
 OPERATORS = [
     Operator(
         "QuantizeLinear",
         _quantize,
         bound=_quantize_bound,
         gradient=no_gradient,
+        draw=_draw_quantize,
+        subject=Subject(domain=NUMBERS),
         rounds=True,
         result_types=lambda node, types: [_quantized_type(node, types[2] if len(types) > 2 else None)],
     ),
-    Operator("DequantizeLinear", _dequantize, bound=_dequantize_bound, rounds=True, result_types=_dequantized_type),
+    Operator(
+        "DequantizeLinear",
+        _dequantize,
+        bound=_dequantize_bound,
+        draw=_draw_dequantize,
+        rounds=True,
+        result_types=_dequantized_type,
+    ),
 ]

@@ -9,14 +9,21 @@ from numpy.random import Generator
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
+from graphcert.ops.drawing import Site
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator, no_gradient
+from graphcert.ops.subject import Subject
 from graphcert.tensors.conversion import rounded_either_way
+from graphcert.tensors.domains import (
+    PROBABILITIES,
+)
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.types import BOOL, FLOAT32, ElementType, type_coded
 
 if TYPE_CHECKING:
     from graphcert.ops.builder import Tensor
+
+_PARAMETERS = {"low": (-1.0, 0.5), "high": (2.0,), "mean": (1.0, -3.0), "scale": (0.5, 2.0)}
 
 
 def _result_types(node: Node, types: Sequence[Any]) -> Sequence[ElementType]:
@@ -41,8 +48,24 @@ def _distribution(
         lo, hi = (np.full(like.shape if like else node.get("shape"), end) for end in support(node))
         return rounded_either_way(Interval.between(type_, lo, hi), type_)
 
+    def draw(site: Site) -> "list[Tensor] | None":
+        x, seed = site.x, site.option("seed", 1.0)
+        settings: dict[str, Any] = {key: site.option(key, *options) for key, options in _PARAMETERS.items()}
+        if name.endswith("Like"):
+            kept = x.type in site.types(None) and site.draw.boolean()
+            return site.node(x, dtype=None if kept else site.draw.choice(site.types(None)).code, seed=seed, **settings)
+        return site.node(shape=list(x.shape), dtype=x.type.code, seed=seed, **settings)
+
     return Operator(
-        name, values, bound=bound, gradient=no_gradient, rounds=True, random=True, result_types=_result_types
+        name,
+        values,
+        bound=bound,
+        gradient=no_gradient,
+        draw=draw,
+        subject=Subject() if name.endswith("Like") else Subject(range(1, 9), position=None),
+        rounds=True,
+        random=True,
+        result_types=_result_types,
     )
 
 
@@ -100,6 +123,15 @@ def _dropout_expansion(
     return kept / (1 - ratio).cast(x.type), mask
 
 
+def _draw_dropout(site: Site) -> "list[Tensor]":
+    """Outside training, where it is not random. The `rng` family has the rest."""
+    if site.opset < 12:
+        return site.node(site.x, ratio=site.option("ratio", 0.25))
+    ratio = site.given(np.array(site.draw.choice((0.5, 0, 0.25)), np.float32)) if site.draw.boolean() else None
+    training = site.setting(np.array(False)) if site.draw.boolean() else None
+    return site.node(site.x, ratio, training, outputs=site.draw.integer(1, 2), seed=site.option("seed", 1))
+
+
 OPERATORS = [
     _distribution("RandomUniform", _uniform, _uniform_range),
     _distribution("RandomUniformLike", _uniform, _uniform_range),
@@ -110,6 +142,8 @@ OPERATORS = [
         lambda node, generator, chance: (_generator(node, generator).random(chance.shape) < chance).astype(np.float32),
         bound=_bernoulli_bound,
         gradient=no_gradient,
+        draw=lambda site: site.node(site.x, dtype=site.option("dtype", *(type_.code for type_ in site.types(None)))),
+        subject=Subject(domain=PROBABILITIES),
         rounds=True,
         random=True,
         result_types=_result_types,
@@ -118,6 +152,7 @@ OPERATORS = [
         "Dropout",
         _dropout,
         expand=_dropout_expansion,
+        draw=_draw_dropout,
         rounds=True,
         random=True,
         result_types=lambda node, types: [types[0], BOOL],

@@ -8,9 +8,16 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
+from graphcert.ops.drawing import Site
+from graphcert.ops.families.movement_draws import with_axes
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
+from graphcert.ops.subject import Subject
 from graphcert.tensors import contraction, integers
+from graphcert.tensors.domains import (
+    NUMBERS,
+    SUMMED,
+)
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.types import type_of
 
@@ -25,11 +32,18 @@ def reduced_axes(node: Node, rank: int, given: Array | None) -> tuple[int, ...]:
     return tuple(sorted({axis % rank for axis in axes}))
 
 
+def _draw(site: Site) -> "list[Tensor]":
+    axes = site.axes() if site.draw.boolean(0.8) else [] if site.draw.boolean() else None
+    noop = site.option("noop_with_empty_axes", 0, 1)
+    return with_axes(site, axes, keepdims=site.option("keepdims", 0, 0, 1), noop_with_empty_axes=noop)
+
+
 def reduction(
     name: str,
     values: Callable[[Array, tuple[int, ...], bool], Any],
     bound: Callable[[Interval, tuple[int, ...], bool, Numerics], Interval],
     gradient: Callable[["Tensor", "Tensor", "Tensor", tuple[int, ...]], "Tensor"],
+    subject: Subject,
     rounds: bool = True,
 ) -> Operator:
     """`gradient` takes (dy, y, x, axes), with the reduced axes kept in dy and y."""
@@ -48,7 +62,9 @@ def reduction(
         kept = [1 if axis in chosen else size for axis, size in enumerate(x.shape)]
         return [gradient(dy.reshape(kept), y.reshape(kept), x, chosen).broadcast_to(x.shape)]
 
-    return Operator(name, node_values, bound=node_bound, gradient=node_gradient, rounds=rounds)
+    return Operator(
+        name, node_values, bound=node_bound, gradient=node_gradient, draw=_draw, subject=subject, rounds=rounds
+    )
 
 
 def _count(shape: tuple[int, ...], axes: tuple[int, ...]) -> int:
@@ -76,12 +92,24 @@ def _extreme(name: str, pick: np.ufunc) -> Operator:
         chosen = x.op("Equal", y).cast(x.type)
         return dy * chosen / chosen.sum(axes, keepdims=True)
 
-    return reduction(name, values, bound, gradient, rounds=False)
+    return reduction(name, values, bound, gradient, Subject(domain=NUMBERS), rounds=False)
 
 
 OPERATORS = [
-    reduction("ReduceSum", lambda x, axes, keep: x.sum(axes, keepdims=keep), contraction.total, lambda dy, *_: dy),
-    reduction("ReduceMean", _mean, contraction.mean, lambda dy, y, x, axes: dy / _count(x.shape, axes)),
+    reduction(
+        "ReduceSum",
+        lambda x, axes, keep: x.sum(axes, keepdims=keep),
+        contraction.total,
+        lambda dy, *_: dy,
+        Subject(domain=SUMMED),
+    ),
+    reduction(
+        "ReduceMean",
+        _mean,
+        contraction.mean,
+        lambda dy, y, x, axes: dy / _count(x.shape, axes),
+        Subject(domain=SUMMED, empty=False),
+    ),
     _extreme("ReduceMax", np.maximum),
     _extreme("ReduceMin", np.minimum),
 ]

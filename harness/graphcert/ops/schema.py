@@ -1,0 +1,54 @@
+"""What ONNX's schemas say about an operator in one opset."""
+
+from functools import cache
+
+from onnx import TensorProto, defs
+
+from graphcert.tensors.types import TYPES, ElementType
+
+OLDEST_OPSET = 11
+
+
+@cache
+def _schema(op: str, opset: int) -> defs.OpSchema | None:
+    try:
+        schema = defs.get_schema(op, opset)
+    except defs.SchemaError:
+        return None
+    return None if schema.deprecated else schema
+
+
+def exists(op: str, opset: int) -> bool:
+    return _schema(op, opset) is not None
+
+
+@cache
+def versions(op: str) -> tuple[int, ...]:
+    """The first opset of each version of the operator, from the oldest that we generate."""
+    schemas = (_schema(op, opset) for opset in range(OLDEST_OPSET, defs.onnx_opset_version() + 1))
+    return tuple(sorted({max(schema.since_version, OLDEST_OPSET) for schema in schemas if schema}))
+
+
+@cache
+def has(op: str, opset: int, name: str) -> bool:
+    """Whether there is an attribute or an input of this name."""
+    schema = _schema(op, opset)
+    return schema is not None and (name in schema.attributes or any(name == each.name for each in schema.inputs))
+
+
+@cache
+def has_attribute(op: str, opset: int, name: str) -> bool:
+    schema = _schema(op, opset)
+    return schema is not None and name in schema.attributes
+
+
+@cache
+def allowed_types(
+    op: str, opset: int, position: int | None, among: tuple[ElementType, ...] = TYPES
+) -> tuple[ElementType, ...]:
+    """The types of the input at a position, or with None those of the first output."""
+    schema = _schema(op, opset)
+    if schema is None:
+        return ()
+    formal = schema.outputs[0] if position is None else schema.inputs[min(position, len(schema.inputs) - 1)]
+    return tuple(type_ for type_ in among if f"tensor({TensorProto.DataType.Name(type_.code).lower()})" in formal.types)
