@@ -38,10 +38,12 @@ class Examination:
         self._found: tuple[Case, Failure] | None = None
         self._calls = _REDUCTION_CALLS[effort] if reduce else 0
         self._uses_programs = bool(requirement.needs)
+        self._is_replay = False
 
     def run(self, cases: Iterable[Case] | None = None) -> Outcome:
         """Try the requirement's own cases, or just the given ones."""
-        started = time.monotonic()
+        # A given case is asked only whether it fails, not whether it would have been worth generating.
+        started, self._is_replay = time.monotonic(), cases is not None
         try:
             verdict, reason = self._verdict(cases)
             outcome = Outcome(self._result(verdict, reason)) if self._found is None else self._failed(*self._found)
@@ -101,7 +103,8 @@ class Examination:
         self._tried[key] = False
         self._uses_programs |= isinstance(case, TrainingCase)
         try:
-            self._tally.add(self._requirement.check(self._backend, case))
+            evidence = self._requirement.check(self._backend, case)
+            self._tally.add(replace(evidence, telling=True) if self._is_replay else evidence)
         except Unsupported as refusal:
             self._tally.refusals.append(str(refusal))
         except Failure as failure:

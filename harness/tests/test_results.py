@@ -1,0 +1,80 @@
+"""The result folder, and the summary on the terminal."""
+
+import io
+import json
+from pathlib import Path
+
+import pytest
+from rich.console import Console
+
+from graphcert import SetupError
+from graphcert.results.folder import ResultFolder
+from graphcert.results.records import BackendRecord, Outcome, Result
+from graphcert.results.terminal import print_summary
+
+
+def filled(*verdicts, name="npu", message="", complete=True):
+    folder = ResultFolder(Path("out"), 0, "smoke")
+    backend = BackendRecord(
+        backend=name,
+        spec=name,
+        kind="hardware",
+        version="1",
+        device="",
+        opset=21,
+        isolated=True,
+        features=[],
+        numerics={},
+    )
+    for index, verdict in enumerate(verdicts):
+        files = {f"findings/f{index}/model.onnx": b"model"} if verdict == "fail" else {}
+        folder.add(backend, Outcome(Result(id=f"a.b{index}", verdict=verdict, route="direct", message=message), files))
+    folder.finish(complete)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "complete", "status"),
+    [
+        ("pass unsupported undecided", True, 0),
+        ("pass fail error", False, 1),
+        ("pass", False, 3),
+        ("pass error", True, 3),
+        ("unsupported undecided", True, 3),
+        ("", True, 3),
+    ],
+)
+def test_exit_status(verdicts, complete, status):
+    assert filled(*verdicts.split(), complete=complete).results.exit_status() == status
+
+
+def test_an_earlier_run_is_moved_aside_and_other_files_are_left():
+    filled("fail")
+    Path("out/notes.txt").write_text("mine")
+    filled("pass")
+    assert sorted(path.name for path in Path("out").iterdir()) == ["earlier", "notes.txt", "results.json"]
+    assert Path("out/earlier/1/findings/f0/model.onnx").read_bytes() == b"model"
+    assert json.loads(Path("out/earlier/1/results.json").read_text())["runs"][0]["results"][0]["verdict"] == "fail"
+
+
+def test_someone_elses_results_are_never_touched():
+    Path("out").mkdir()
+    Path("out/results.json").write_text("[1]")
+    with pytest.raises(SetupError, match="not from a graphcert run"):
+        filled("pass")
+    assert Path("out/results.json").read_text() == "[1]"
+
+
+def test_two_runs_cannot_share_a_folder():
+    first = ResultFolder(Path("out"), 0, "smoke")
+    with pytest.raises(SetupError, match="another run is writing"):
+        filled("pass")
+    first.finish(True)
+
+
+def test_markup_and_control_characters_stay_text():
+    folder, text = filled("fail", name="[red]npu\x07", message="\x1b[2J[/bold]"), io.StringIO()
+    print_summary(Console(file=text, width=100), folder.results, folder.path)
+    assert "[red]npu\\x07" in text.getvalue()
+    assert "\\x1b[2J[/bold]" in text.getvalue()
+    assert not {"\x1b", "\x07"} & set(text.getvalue())
