@@ -13,6 +13,7 @@ from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph
 from graphcert.ops.table import operator_named
 from graphcert.oracle.bounds import Bounder, around_observed, nearest_within, points
+from graphcert.oracle.dropout import judge_dropouts
 from graphcert.oracle.evidence import Evidence
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.types import FLOAT64
@@ -42,7 +43,7 @@ def judge_graph(
         return around_observed(outputs[name], bounds) if name in random else bounds
 
     Bounder(numerics, strict_casts, pin=pin).graph(graph, points(inputs))
-    return evidence
+    return evidence + Evidence(decided=judge_dropouts(graph, inputs, outputs, numerics))
 
 
 def right_answer(graph: Graph, inputs: Arrays, numerics: Numerics) -> dict[str, Array]:
