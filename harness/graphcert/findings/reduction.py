@@ -16,24 +16,31 @@ def size_of(case: Case) -> tuple[int, ...]:
 def reduce_case(case: Case, still_fails: Callable[[Case], bool], may_go_on: Callable[[], bool]) -> Case:
     seen, position = {digest(case)}, 0
     while may_go_on():
+        size = size_of(case)
         # Variants before the last success have mostly been tried in a larger form, so they come last.
         for index, variant in _rotated(case, position):
             if not may_go_on():
                 return case
             key = digest(variant)
-            if key not in seen and size_of(variant) <= size_of(case):
+            if key not in seen and size_of(variant) <= size:
                 seen.add(key)
                 if still_fails(variant):
-                    case, position = variant, index
+                    # Once a node is gone, others may follow, and that matters more than any later edit.
+                    case, position = variant, 0 if _lost_nodes(case, variant) else index
                     break
         else:
             break
     return case
 
 
-def _rotated(case: Case, position: int) -> Iterator[tuple[int, Case]]:
-    def variants() -> Iterator[Case]:
-        return smaller_graphs.variants(case) if isinstance(case, GraphCase) else smaller_programs.variants(case)
+def _lost_nodes(case: Case, variant: Case) -> bool:
+    return isinstance(case, GraphCase) and size_of(variant)[0] < size_of(case)[0]
 
-    yield from islice(enumerate(variants()), position, None)
-    yield from islice(enumerate(variants()), position)
+
+def _rotated(case: Case, position: int) -> Iterator[tuple[int, Case]]:
+    for start, stop in ((position, None), (0, position)):
+        if isinstance(case, GraphCase):
+            built = ((index, build()) for index, build in islice(enumerate(smaller_graphs.variants(case)), start, stop))
+            yield from ((index, variant) for index, variant in built if variant is not None)
+        else:
+            yield from islice(enumerate(smaller_programs.variants(case)), start, stop)

@@ -1,53 +1,71 @@
-"""Simpler variants of a plain graph and its inputs."""
+"""Simpler variants of a plain graph and its inputs: fewer nodes, then fewer options, elements and digits."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
+from functools import partial
+from itertools import chain
+from typing import TypeAlias
 
 import numpy as np
-import onnx
 
-from graphcert.interface.arrays import Array, Arrays
+from graphcert.generate.vetting import INVALID, Vetted, vetted
+from graphcert.interface.arrays import Array, Arrays, initializers
 from graphcert.interface.cases import GraphCase
-from graphcert.interface.errors import CannotJudge
 from graphcert.ops.evaluate import Evaluator
-from graphcert.ops.graph import Graph, Signature
+from graphcert.ops.graph import Graph, Node, Signature
+from graphcert.tensors.rounding import as_float64, store
+from graphcert.tensors.types import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, type_of
 
-# What a variant may run into when its shapes or types no longer fit together.
-INVALID = (
-    *(CannotJudge, IndexError, KeyError, ValueError),
-    *(onnx.checker.ValidationError, onnx.shape_inference.InferenceError),
-)
+__all__ = ["INVALID", "bypasses", "cut", "size_of", "variants", "without"]
+
+# A graph, with values for at least its inputs.
+Edit: TypeAlias = tuple[Graph, Arrays]
+
+_STAND_IN = "Neg"
+_OTHER_FLOATS = (FLOAT16, BFLOAT16, FLOAT64)
 
 
 def size_of(case: GraphCase) -> tuple[int, ...]:
-    graph = case.model.graph
-    elements = sum(array.size for array in case.inputs.values()) + sum(int(np.prod(t.dims)) for t in graph.initializer)
-    return len(graph.node), len(graph.output), elements
+    graph, arrays = case.model.graph, [*case.inputs.values(), *initializers(case.model).values()]
+    options = sum(len(node.attribute) + len(list(filter(None, node.input))) for node in graph.node)
+    unusual = sum(array.dtype == type_.dtype for array in arrays for type_ in _OTHER_FLOATS)
+    extent = sum(array.size for array in arrays), sum(array.ndim for array in arrays)
+    return len(graph.node), len(graph.output), options, unusual, *extent, sum(map(_intricacy, arrays))
 
 
-def variants(case: GraphCase) -> Iterator[GraphCase]:
+def variants(case: GraphCase) -> Iterator[Callable[[], GraphCase | None]]:
+    """Each is built when called, and is None if it turns out invalid, or undefined where the case was defined."""
     try:
         graph = Graph.from_model(case.model)
-        values = Evaluator().tensors(graph, case.inputs)
+        whole = Vetted(graph, Evaluator().tensors(graph, case.inputs), case)
     except INVALID:
         return
-    for changed, inputs in (*_fewer_nodes(graph, values), *_fewer_elements(graph, values)):
+
+    def built(edit: Edit) -> GraphCase | None:
         try:
-            yield _rebuilt(changed, inputs)
+            variant = vetted(*edit, before=whole.values)
+            return variant.case if variant.is_defined or not whole.is_defined else None
         except INVALID:
-            continue
+            return None
+
+    for edit in chain.from_iterable(
+        edits(graph, whole.values) for edits in (_fewer_nodes, _fewer_options, _fewer_elements, _plainer_values)
+    ):
+        yield partial(built, edit)
 
 
-def _rebuilt(graph: Graph, values: Arrays) -> GraphCase:
-    graph = graph.pruned()
-    if not set(graph.outputs) <= {name for node in graph.nodes for name in node.outputs}:
-        raise ValueError("every output must come from a node")
-    inputs = {name: values[name] for name in graph.inputs}
-    results = Evaluator().outputs(graph, inputs)
-    signatures = [{name: Signature.of(array) for name, array in side.items()} for side in (inputs, results)]
-    model = replace(graph, inputs=signatures[0], outputs=signatures[1]).to_model()
-    onnx.checker.check_model(model, full_check=True)
-    return GraphCase(model, inputs)
+def without(graph: Graph, values: Arrays, gone: Collection[Node], as_constants: bool = False) -> Graph:
+    """What these nodes made is given from `values`, and what only they read becomes an output."""
+    results = {name for node in gone for name in node.outputs if name}
+    kept = tuple(node for node in graph.nodes if results.isdisjoint(node.outputs))
+    read = {name for node in kept for name in node.inputs}
+    wanted = {*graph.outputs, *(name for node in gone for name in node.inputs if name not in read)}
+    outputs = {name: Signature.of(values[name]) for node in kept for name in node.outputs if name and name in wanted}
+    given = {name: values[name] for name in sorted(results)}
+    if as_constants:
+        return replace(graph, nodes=kept, outputs=outputs, constants={**graph.constants, **given})
+    fed = {name: Signature.of(array) for name, array in given.items()}
+    return replace(graph, nodes=kept, outputs=outputs, inputs={**graph.inputs, **fed})
 
 
 def bypasses(graph: Graph, values: Arrays) -> Iterator[Graph]:
@@ -59,34 +77,113 @@ def bypasses(graph: Graph, values: Arrays) -> Iterator[Graph]:
                 yield replace(graph, nodes=tuple(n.renamed({result: operand}) for n in graph.nodes if n is not node))
 
 
-def _fewer_nodes(graph: Graph, values: Arrays) -> Iterator[tuple[Graph, Arrays]]:
-    made = [name for node in graph.nodes for name in node.outputs if name]
-    for name in dict.fromkeys((*graph.outputs, *made)):
-        yield replace(graph, outputs={name: Signature.of(values[name])}), values
-    for name in graph.outputs if len(graph.outputs) > 2 else ():
-        yield replace(graph, outputs={other: each for other, each in graph.outputs.items() if other != name}), values
-    for node in reversed(graph.nodes):
-        fed = {name: Signature.of(values[name]) for name in node.outputs if name}
-        yield (
-            replace(graph, nodes=tuple(n for n in graph.nodes if n is not node), inputs={**graph.inputs, **fed}),
-            values,
-        )
-    yield from ((bypassed, values) for bypassed in bypasses(graph, values))
-
-
-def _fewer_elements(graph: Graph, values: Arrays) -> Iterator[tuple[Graph, Arrays]]:
-    """Cut every axis of one length in the same way, so that operands still fit together."""
-    given = {name: values[name] for name in (*graph.inputs, *graph.constants)}
-    for length in sorted({size for array in given.values() for size in array.shape if size > 1}, reverse=True):
-        half = length // 2
-        for kept in (slice(half), slice(half, None), slice(length - 1), slice(1, None)):
-            shorter = {name: cut(array, length, kept) for name, array in given.items()}
-            yield replace(graph, constants={name: shorter[name] for name in graph.constants}), shorter
-
-
 def cut(array: Array, length: int, kept: slice, first_axis: int = 0) -> Array:
     """With only the `kept` part of each axis that has this length."""
     for axis in range(first_axis, array.ndim):
         if array.shape[axis] == length:
             array = array.take(range(length)[kept], axis)
     return array
+
+
+def _fewer_nodes(graph: Graph, values: Arrays) -> Iterator[Edit]:
+    outputs, nodes = graph.outputs, graph.nodes
+    for name in outputs if len(outputs) > 1 else ():
+        yield replace(graph, outputs={name: outputs[name]}), values
+    for name in outputs if len(outputs) > 2 else ():
+        yield replace(graph, outputs={other: each for other, each in outputs.items() if other != name}), values
+    run = len(nodes) // 2
+    while run:
+        for start in reversed(range(0, len(nodes), run)):
+            yield without(graph, values, nodes[start : start + run]), values
+        run //= 2
+    yield from ((bypassed, values) for bypassed in bypasses(graph, values))
+    for node in nodes[:-1]:
+        yield without(graph, values, [node], as_constants=True), values
+        if node.outputs[0]:
+            yield replace(graph, outputs={node.outputs[0]: Signature.of(values[node.outputs[0]])}), values
+
+
+def _fewer_options(graph: Graph, values: Arrays) -> Iterator[Edit]:
+    def with_node(old: Node, new: Node) -> Edit:
+        return replace(graph, nodes=tuple(new if node is old else node for node in graph.nodes)), values
+
+    for node in graph.nodes:
+        # A node that only has to be there becomes the same one in every finding.
+        for operand in dict.fromkeys(node.inputs) if len(graph.nodes) > 1 and node.op != _STAND_IN else ():
+            if operand and operand not in graph.constants:
+                yield with_node(node, Node(_STAND_IN, (operand,), node.outputs[:1], opset=node.opset))
+        for key in node.attributes:
+            yield with_node(node, replace(node, attributes={k: v for k, v in node.attributes.items() if k != key}))
+        if len(node.inputs) > 1:
+            yield with_node(node, replace(node, inputs=node.inputs[:-1]))
+    for type_ in _OTHER_FLOATS:
+        given = _given(graph, values)
+        retyped = {name: store(array, FLOAT32) for name, array in given.items() if array.dtype == type_.dtype}
+        if retyped:
+            yield _with_given(graph, values, retyped)
+
+
+def _fewer_elements(graph: Graph, values: Arrays) -> Iterator[Edit]:
+    """Axes of one length are cut together, so that operands still fit, and then each is cut alone."""
+    data = {name: array for name, array in _given(graph, values).items() if not _is_parameter(graph, name)}
+    shapes = {node.inputs[1] for node in graph.nodes if node.op in ("Reshape", "Expand")} & set(graph.constants)
+    for length in sorted({size for array in data.values() for size in array.shape if size > 1}, reverse=True):
+        for kept in _parts(length):
+            shorter = {name: cut(array, length, kept) for name, array in data.items()}
+            resized = {
+                name: np.where(values[name] == length, len(range(length)[kept]), values[name]) for name in shapes
+            }
+            yield _with_given(graph, values, shorter | resized)
+    for name, array in data.items():
+        for axis, length in enumerate(array.shape):
+            if length == 1:
+                yield _with_given(graph, values, {name: array.squeeze(axis)})
+            for kept in _parts(length)[:2] if length > 1 else ():
+                yield _with_given(graph, values, {name: array.take(range(length)[kept], axis)})
+
+
+def _plainer_values(graph: Graph, values: Arrays) -> Iterator[Edit]:
+    for name, array in _given(graph, values).items():
+        if _is_parameter(graph, name) or not array.size:
+            continue
+        plainer = [np.ones_like(array)]
+        if type_of(array).is_float:
+            with np.errstate(all="ignore"):
+                wide = as_float64(array)
+                numbers = np.nan_to_num(wide, nan=1, posinf=1, neginf=-1), np.rint(wide), np.rint(wide * 4) / 4
+            plainer += [store(each, type_of(array)) for each in numbers]
+        for part in _parts(array.size)[:2] if array.size > 1 else ():
+            plainer.append(array.flatten())
+            plainer[-1][part] = 1
+        for each in plainer:
+            if _intricacy(each) < _intricacy(array):
+                yield _with_given(graph, values, {name: each.reshape(array.shape)})
+
+
+def _parts(length: int) -> list[slice]:
+    half = length // 2
+    return [slice(half), slice(half, None), slice(length - 1), slice(1, None)]
+
+
+def _given(graph: Graph, values: Arrays) -> dict[str, Array]:
+    return {name: values[name] for name in (*graph.inputs, *graph.constants)}
+
+
+def _is_parameter(graph: Graph, name: str) -> bool:
+    """Whether this is a shape, a list of axes or the like, which cannot be changed blindly."""
+    takers = ("Reshape", "Expand", "Squeeze", "Unsqueeze", "Slice", "Pad", "Tile", "Split", "Resize", "Reduce", "TopK")
+    return any(name in node.inputs[1:] and node.op.startswith(takers) for node in graph.nodes)
+
+
+def _with_given(graph: Graph, values: Arrays, changed: Arrays) -> Edit:
+    given = {**values, **changed}
+    return replace(graph, constants={name: given[name] for name in graph.constants}), given
+
+
+@np.errstate(all="ignore")
+def _intricacy(array: Array) -> int:
+    """How hard the values are to read: each counts for not being 1, whole, a multiple of 1/4, and finite."""
+    if array.dtype.kind in "OSUc":
+        return 0
+    x = as_float64(array)
+    return sum(int(np.count_nonzero(hard)) for hard in (x != 1, x % 1 != 0, x % 0.25 != 0, ~np.isfinite(x)))

@@ -1,0 +1,97 @@
+"""Telling whether two failures have one cause, from their reduced graphs and from what the backend said."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from graphcert.interface.arrays import Arrays
+from graphcert.interface.errors import Cause, Failure
+from graphcert.ops.graph import Graph, Node
+from graphcert.tensors.rounding import as_float64
+from graphcert.tensors.types import BOOL, type_of
+
+# The parts of a message that change from graph to graph: quotations, lists, element types, and words with digits.
+_PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\{[^}]*\}|\[[^\]]*\]|\b(?:float|double|bool)\b|[\w.-]*\d[\w.-]*""")
+# One rewrite usually treats these alike.
+_KINDRED = {
+    **dict.fromkeys(("Sub", "Sum"), "Add"),
+    **dict.fromkeys(("Squeeze", "Unsqueeze", "Flatten"), "Reshape"),
+    "CastLike": "Cast",
+}
+
+
+def symptom(failure: Failure) -> str:
+    """What must stay the same while a case is reduced."""
+    if failure.cause not in (Cause.REFUSED, Cause.CRASH):
+        return failure.cause
+    return f"{failure.cause}: {' '.join(re.findall(r'[A-Za-z_]+', _PARTICULARS.sub('', failure.summary)))}"
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """What is left of a failure after reduction, and so is what it needs.
+
+    `links` has each operator with those that feed it. `traits` has the kinds of element, the attributes that are
+    words, and whether a tensor is empty or not finite.
+    """
+
+    symptom: str
+    operators: frozenset[str]
+    links: frozenset[tuple[str, str]]
+    traits: frozenset[str]
+
+    @classmethod
+    def of(cls, graph: Graph, values: Arrays, failure: Failure) -> Self:
+        links = frozenset((_kind(maker), _kind(user)) for maker, user in _links(graph))
+        return cls(symptom(failure), frozenset(map(_kind, graph.nodes)), links, frozenset(_traits(graph, values)))
+
+    def covers(self, other: "Fingerprint") -> bool:
+        """Whether the other failure is taken to have the same cause."""
+        if self.symptom != other.symptom:
+            return False
+        if self.symptom.startswith(Cause.REFUSED):  # the message says much, but may be the same for every refusal
+            return not self.operators.isdisjoint(other.operators)
+        if self.operators != other.operators:
+            return False
+        if self.links and other.links:
+            return _nested(self.links, other.links) and _nested(self.traits, other.traits)
+        return self.links == other.links and self.traits == other.traits
+
+    def suspects(self, graph: Graph, values: Arrays) -> list[Node]:
+        """The nodes of a larger graph that could fail in this way."""
+        linked = [(maker, user) for maker, user in _links(graph) if (_kind(maker), _kind(user)) in self.links]
+        if len({(_kind(maker), _kind(user)) for maker, user in linked}) < len(self.links):
+            return []
+        if not self.traits <= set(_traits(graph, values)):
+            return []
+        if self.links:
+            return [node for node in graph.nodes if any(node is each for pair in linked for each in pair)]
+        return [node for node in graph.nodes if _kind(node) in self.operators]
+
+
+def _nested(first: frozenset[object], second: frozenset[object]) -> bool:
+    return first <= second or second <= first
+
+
+def _kind(node: Node) -> str:
+    return _KINDRED.get(node.op, node.op)
+
+
+def _links(graph: Graph) -> list[tuple[Node, Node]]:
+    makers = {name: node for node in graph.nodes for name in node.outputs if name}
+    return [(makers[name], node) for node in graph.nodes for name in node.inputs if name in makers]
+
+
+def _traits(graph: Graph, values: Arrays) -> Iterator[str]:
+    for node in graph.nodes:
+        yield from (f"{key}={value}" for key, value in node.attributes.items() if isinstance(value, str))
+        for array in (values[name] for name in (*node.inputs[:1], *node.outputs[:1]) if name):
+            type_ = type_of(array)
+            yield "float" if type_.is_float else "bool" if type_ is BOOL else "integer"
+            if not array.size:
+                yield "empty"
+            elif type_.is_float and not np.isfinite(as_float64(array)).all():
+                yield "not finite"

@@ -1,0 +1,132 @@
+"""Making sure that a graph which was put together or edited blindly is valid, and that ONNX defines its results."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import onnx
+
+from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.cases import GraphCase
+from graphcert.interface.description import Numerics
+from graphcert.interface.errors import CannotJudge
+from graphcert.ops.evaluate import Evaluator
+from graphcert.ops.graph import Graph, Node, Signature
+from graphcert.oracle.bounds import Bounder, points
+from graphcert.oracle.evidence import Evidence
+from graphcert.oracle.judge import lenient
+from graphcert.tensors.interval import Interval
+from graphcert.tensors.types import type_of
+
+# What building or evaluating a graph may run into when its shapes or types do not fit together.
+INVALID = (
+    *(CannotJudge, ArithmeticError, IndexError, KeyError, TypeError, ValueError),
+    *(onnx.checker.ValidationError, onnx.shape_inference.InferenceError),
+)
+
+BROADCASTING = frozenset(
+    {
+        *("Add", "Sub", "Mul", "Div", "Pow", "Mod", "Max", "Min", "Sum", "Mean", "Where", "And", "Or", "Xor"),
+        *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "BitwiseAnd", "BitwiseOr", "BitwiseXor"),
+    }
+)
+# NumPy refuses the same operand shapes as ONNX does. It is more generous for every other operator.
+ANY_SHAPES = BROADCASTING | {"MatMul", "Concat", "CastLike"}
+
+# Fixed, so that what is generated does not depend on the backend.
+_BOUNDER = Bounder(lenient(Numerics(accumulator="float32")))
+
+
+@dataclass(frozen=True)
+class Vetted:
+    """A valid graph, with the value of each of its tensors."""
+
+    graph: Graph
+    values: Arrays
+    case: GraphCase
+
+    @cached_property
+    def bounds(self) -> dict[str, Interval]:
+        return _BOUNDER.graph(self.graph, points(self.case.inputs))
+
+    @property
+    def is_defined(self) -> bool:
+        return not any(bounds.undefined.any() for bounds in self.bounds.values())
+
+    @property
+    def evidence(self) -> Evidence:
+        return sum((Evidence.of(self.bounds[name]) for name in self.graph.outputs), Evidence())
+
+
+def vetted(graph: Graph, given: Arrays, before: Arrays | None = None) -> Vetted:
+    """The graph fed from `given`, with its signatures worked out anew. Raises one of `INVALID` unless it is valid.
+
+    `before` has the values of the valid graph from which this one was derived.
+    """
+    graph = graph.pruned()
+    made = [name for node in graph.nodes for name in node.outputs if name]
+    if not graph.outputs or not set(graph.outputs) <= set(made):
+        raise ValueError("every output must come from a node")
+    inputs = {name: np.asarray(given[name]) for name in graph.inputs}
+    values = Evaluator().tensors(graph, inputs)
+    for node in graph.nodes:
+        _require_distinct_axes(node, values)
+        if before is not None:
+            _require_same_form(node, values, before)
+
+    fed = {name: _redeclared(graph.inputs[name], array) for name, array in inputs.items()}
+    is_symbolic = any(signature != Signature.of(inputs[name]) for name, signature in fed.items())
+    results = {name: Signature.of(values[name]) for name in graph.outputs}
+    if is_symbolic:
+        results = {name: Signature(type_, (None,) * len(shape or ())) for name, (type_, shape) in results.items()}
+    graph = replace(graph, inputs=fed, outputs=results)
+    model = graph.to_model()
+    # With every tensor declared, the checker also holds our shapes and types against ONNX's inference.
+    for name in made:
+        if name not in results:
+            type_, shape = Signature.of(values[name])
+            model.graph.value_info.append(onnx.helper.make_tensor_value_info(name, type_.code, shape))
+    onnx.checker.check_model(model, full_check=True)
+    del model.graph.value_info[:]
+    return Vetted(graph, values, GraphCase(model, inputs))
+
+
+def bounds_of(node: Node, opset: int, operands: dict[str, Interval]) -> list[Interval]:
+    """Of one node's results, under the same rules as `Vetted.bounds`."""
+    known = _BOUNDER.graph(Graph({}, {}, (node,), {}, opset), operands)
+    return [known[name] for name in node.outputs if name]
+
+
+def _redeclared(old: Signature, array: Array) -> Signature:
+    """An axis that had a symbolic length keeps one, which it shares with all of the same length."""
+    if old.shape is None or len(old.shape) != array.ndim:
+        return Signature.of(array)
+    sizes = zip(old.shape, array.shape, strict=True)
+    return Signature(type_of(array), tuple(now if isinstance(was, int) else f"n{now}" for was, now in sizes))
+
+
+def _require_distinct_axes(node: Node, values: Arrays) -> None:
+    position = 1 if node.op.startswith("Reduce") else 3 if node.op in ("Slice", "Pad") else None
+    if position is None:
+        return
+    given = node.inputs[position] if position < len(node.inputs) else ""
+    axes = values[given].tolist() if given else node.get("axes", [])
+    if len({axis % values[node.inputs[0]].ndim for axis in axes}) < len(axes):
+        raise ValueError("an axis is named twice")
+
+
+def _require_same_form(node: Node, values: Arrays, before: Arrays) -> None:
+    """The checker misses much, such as a bias of the wrong length. So operands must relate as they did before."""
+    pairs: list[tuple[Array, Array]] = [(before[name], values[name]) for name in node.inputs if name in before]
+    if node.op in ANY_SHAPES or all(old.shape == new.shape for old, new in pairs):
+        return
+    only_parameters = node.op not in ("GatherElements", "GatherND", "ScatterElements", "ScatterND") and all(
+        old.shape == new.shape and (old.ndim == 0 or (old.ndim == 1 and old.dtype == np.int64))
+        for old, new in pairs[1:]
+    )
+    if only_parameters and not node.op.endswith("Loss"):
+        return
+    lengths = {1: 1}
+    for old, new in pairs:
+        if any(lengths.setdefault(was, now) != now for was, now in zip(old.shape, new.shape, strict=True)):
+            raise ValueError(f"the operands of {node.op} no longer fit together")
