@@ -1,0 +1,263 @@
+"""Small edits that leave a graph looking like an idiom, though the idiom's rewrite may no longer be right for it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from itertools import count
+from typing import Any, TypeVar
+
+import numpy as np
+
+from graphcert.generate.vetting import ANY_SHAPES, BROADCASTING, INVALID, Vetted, vetted
+from graphcert.generate.weaver import TELLING_NUMBERS, filled
+from graphcert.interface.arrays import Array
+from graphcert.ops import schema
+from graphcert.ops.builder import int64s
+from graphcert.ops.graph import Node, Signature
+from graphcert.tensors.domains import ANY, Style
+from graphcert.tensors.draw import Draw
+from graphcert.tensors.rounding import as_float64, store
+from graphcert.tensors.types import type_of
+
+T = TypeVar("T")
+
+_FLAGS = ("keepdims", "transA", "transB", "count_include_pad", "allowzero", "exclusive", "reverse")
+_FACTORS = {"alpha": (0.5, 2.0, -1.0, 1.0, 0.0), "beta": (0.5, 2.0, 1.0, 0.0), "epsilon": (0.25, 2.0**-10)}
+_SIBLINGS = (
+    ("Add", "Sub", "Mul", "Div", "Max", "Min"),
+    ("Relu", "Abs", "Neg", "Sigmoid", "Tanh", "Erf", "Identity", "Softplus"),
+    ("ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin", "ReduceL2", "ReduceSumSquare"),
+    ("Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal"),
+    ("And", "Or", "Xor"),
+    ("Softmax", "LogSoftmax"),
+    ("Floor", "Ceil", "Round"),
+    ("Sqrt", "Reciprocal", "Exp", "Log"),
+)
+# The positions at which any value is valid, beside those of the operators that broadcast.
+_FREE_VALUES = {"Clip": (1, 2), "Pad": (2,), "Gemm": (2,), "Conv": (2,), "PRelu": (1,), "MatMul": (0, 1)}
+_ATTEMPTS = 6
+
+
+class Draft:
+    """A copy of a graph that is being edited."""
+
+    def __init__(self, draw: Draw, original: Vetted) -> None:
+        self.draw, self.graph, self.values = draw, original.graph, dict(original.values)
+        self.nodes, self.outputs = list(self.graph.nodes), list(self.graph.outputs)
+        self.inputs, self._before = dict(self.graph.inputs), original.values
+        self.constants = set(self.graph.constants)
+
+    def finished(self) -> Vetted:
+        constants = {name: self.values[name] for name in sorted(self.constants)}
+        outputs = dict.fromkeys(self.outputs, next(iter(self.graph.outputs.values())))  # `vetted` works them out
+        graph = replace(self.graph, inputs=self.inputs, constants=constants, nodes=tuple(self.nodes), outputs=outputs)
+        return vetted(graph, self.values, self._before)
+
+    def pick(self, options: Iterable[T]) -> T:
+        if not (listed := list(options)):
+            raise ValueError("this edit has nothing to work on")
+        return self.draw.choice(listed)
+
+    def uses(self, wanted: Callable[[Node, int, str], object]) -> list[tuple[int, int, str]]:
+        """The index of the node, the position and the name of each operand that is wanted."""
+        return [
+            (index, position, name)
+            for index, node in enumerate(self.nodes)
+            for position, name in enumerate(node.inputs)
+            if name and wanted(node, position, name)
+        ]
+
+    def is_given(self, name: str) -> bool:
+        return name in self.inputs or name in self.constants
+
+    def fresh_name(self) -> str:
+        taken = {*self.values, *(name for node in self.nodes for name in node.outputs)}
+        return next(name for number in count() if (name := f"m{number}") not in taken)
+
+    def constant(self, array: Array) -> str:
+        name = self.fresh_name()
+        self.values[name] = np.asarray(array)
+        self.constants.add(name)
+        return name
+
+    def rewire(self, index: int, position: int, name: str) -> None:
+        inputs = self.nodes[index].inputs
+        self.nodes[index] = replace(self.nodes[index], inputs=(*inputs[:position], name, *inputs[position + 1 :]))
+
+    def insert(self, index: int, op: str, *inputs: str, **attributes: Any) -> str:
+        name = self.fresh_name()
+        self.nodes.insert(index, Node(op, inputs, (name,), attributes, self.graph.opset))
+        return name
+
+
+def near_miss(draw: Draw, original: Vetted) -> Vetted:
+    """The graph after one edit, or as it was if no valid one turns up."""
+    for _ in range(_ATTEMPTS):
+        draft = Draft(draw, original)
+        try:
+            draw.choice(EDITS)(draft)
+            return draft.finished()
+        except INVALID:
+            continue
+    return original
+
+
+def with_other_attribute(draw: Draw, node: Node, rank: int) -> Node:
+    """`rank` is that of its first operand. Raises ValueError if it has no attribute that can be changed blindly."""
+    options: dict[str, Sequence[Any]] = dict(_FACTORS) if node.op != "LRN" else {}
+    options |= {flag: [1 - node.get(flag, int(flag == "keepdims"))] for flag in _FLAGS}
+    if rank and len(node.inputs) == 1:
+        options |= {"axis": range(-rank, rank), "perm": [draw.shuffled(range(rank))], "axes": [_axes(draw, rank)]}
+    elif rank and node.op in ("Concat", "Gather", "Split"):
+        options["axis"] = range(-rank, rank)
+    if not (keys := [key for key in options if schema.has_attribute(node.op, node.opset, key)]):
+        raise ValueError(f"{node.op} has no attribute to change")
+    key = draw.choice(keys)
+    return replace(node, attributes={**node.attributes, key: draw.choice(options[key])})
+
+
+def _axes(draw: Draw, rank: int) -> list[int]:
+    return [axis - rank * draw.boolean() for axis in draw.subset(range(rank), 0.4) or [draw.integer(0, rank - 1)]]
+
+
+def _other_attribute(draft: Draft) -> None:
+    keys = (*_FLAGS, *_FACTORS, "axis", "perm")
+    index = draft.pick(
+        index
+        for index, node in enumerate(draft.nodes)
+        if node.inputs and any(schema.has_attribute(node.op, node.opset, key) for key in keys)
+    )
+    node = draft.nodes[index]
+    rank = draft.values[node.inputs[0]].ndim
+    if node.op.startswith("Reduce") and len(node.inputs) > 1 and draft.draw.boolean():
+        draft.rewire(index, 1, draft.constant(int64s(_axes(draft.draw, rank))))
+    else:
+        draft.nodes[index] = with_other_attribute(draft.draw, node, rank)
+
+
+def _other_constant(draft: Draft) -> None:
+    def is_free(node: Node, position: int, name: str) -> bool:
+        return name in draft.constants and (node.op in BROADCASTING or position in _FREE_VALUES.get(node.op, ()))
+
+    index, position, name = draft.pick(draft.uses(is_free))
+    old, draw = draft.values[name], draft.draw
+    new = filled(old.shape, draw.choice(TELLING_NUMBERS), type_of(old))
+    if type_of(old).is_float and draw.boolean(0.4):  # near enough for a careless comparison
+        new = store(as_float64(old) * draw.choice((1 + 2**-7, 1 + 2**-12, 1)) + draw.choice((0, 2**-10)), type_of(old))
+    elif old.size > 1 and draw.boolean():  # the same but for its last element
+        new = np.append(old.ravel()[:-1], new.ravel()[-1:]).reshape(old.shape)
+    draft.rewire(index, position, draft.constant(new))
+
+
+def _higher_rank(draft: Draft) -> None:
+    """A single number that still adds axes to the result."""
+    index, position, name = draft.pick(
+        draft.uses(lambda node, _, name: node.op in BROADCASTING and name in draft.constants)
+    )
+    old, result = draft.values[name], draft.values[draft.nodes[index].outputs[0]]
+    extra = max(result.ndim - old.ndim + draft.draw.choice((1, 1, 0, 2)), 1)
+    draft.rewire(index, position, draft.constant(old.reshape((1,) * extra + old.shape)))
+
+
+def _other_shape(draft: Draft) -> None:
+    index, position, name = draft.pick(draft.uses(lambda node, _, name: node.op in ANY_SHAPES and draft.is_given(name)))
+    old, draw, result = draft.values[name], draft.draw, draft.values[draft.nodes[index].outputs[0]].shape
+    axis = draw.integer(0, max(old.ndim - 1, 0))
+    shape = draw.choice(
+        (
+            *(old.shape[:axis] + old.shape[axis + 1 :], old.shape[-1:], old.shape[-2:-1]),
+            *((*old.shape[:axis], 1, *old.shape[axis + 1 :]), (*old.shape, 1), (draw.integer(1, 2), *old.shape)),
+            *(result, result[-1:], tuple(draw.choice((1, size)) for size in result), tuple(draw.shuffled(old.shape))),
+        )
+    )
+    new = np.resize(old, shape) if old.size > 1 else ANY.values(draw.bulk(), type_of(old), shape, Style.EXACT)
+    if name in draft.constants:
+        draft.rewire(index, position, draft.constant(new))
+    else:
+        draft.values[name] = new
+
+
+def _other_values(draft: Draft) -> None:
+    """Rewrites that are right for most numbers go wrong on one sign, on zeros, or at the ends of a range."""
+    name = draft.pick(name for name in draft.inputs if type_of(draft.values[name]).is_float)
+    old, draw = as_float64(draft.values[name]), draft.draw
+    spots = draw.bulk().random(old.shape) < 0.3
+    special = np.where(spots, draw.choice((0, 0, np.inf, -np.inf, np.nan)), old)
+    with np.errstate(all="ignore"):
+        new = draw.choice((-np.abs(old) - 0.25, np.abs(old) + 0.25, old * 64, old / 1024, special))
+    if any(node.op not in ANY_SHAPES and name in node.inputs[1:] for node in draft.nodes):
+        raise ValueError("this may be a scale or the like, which cannot be just anything")
+    draft.values[name] = store(np.asarray(new), type_of(draft.values[name]))
+
+
+def _fed_or_constant(draft: Draft) -> None:
+    name = draft.pick([*draft.inputs, *sorted(draft.constants)])
+    if draft.inputs.pop(name, None):
+        draft.constants.add(name)
+    else:
+        draft.constants.remove(name)
+        draft.inputs[name] = Signature.of(draft.values[name])
+
+
+def _symbolic_lengths(draft: Draft) -> None:
+    leading_only = draft.draw.boolean()
+    for name, (type_, shape) in draft.inputs.items():
+        sizes = (size if axis and leading_only else "n" for axis, size in enumerate(shape or ()))
+        draft.inputs[name] = Signature(type_, tuple(sizes))
+
+
+def _swapped_operands(draft: Draft) -> None:
+    index = draft.pick(index for index, node in enumerate(draft.nodes) if node.op in ANY_SHAPES and node.inputs[1:])
+    *others, first, second = draft.nodes[index].inputs
+    draft.nodes[index] = replace(draft.nodes[index], inputs=(*others, second, first))
+
+
+def _other_operand(draft: Draft) -> None:
+    """A pattern that reads one tensor twice now reads two, or the reverse."""
+    index, position, name = draft.pick(draft.uses(lambda node, position, _: node.op in ANY_SHAPES))
+    earlier = [*draft.inputs, *(result for node in draft.nodes[:index] for result in node.outputs if result)]
+    signature = Signature.of(draft.values[name])
+    alike = [other for other in earlier if other != name and Signature.of(draft.values[other]) == signature]
+    if alike and draft.draw.boolean():
+        draft.rewire(index, position, draft.pick(alike))
+        return
+    other = draft.fresh_name()
+    draft.values[other] = ANY.values(draft.draw.bulk(), signature.type, draft.values[name].shape, Style.EXACT)
+    draft.inputs[other] = signature
+    draft.rewire(index, position, other)
+
+
+def _sibling_operator(draft: Draft) -> None:
+    index, family = draft.pick(
+        (index, family) for index, node in enumerate(draft.nodes) for family in _SIBLINGS if node.op in family
+    )
+    draft.nodes[index] = replace(draft.nodes[index], op=draft.pick(op for op in family if op != draft.nodes[index].op))
+
+
+def _extra_consumer(draft: Draft) -> None:
+    inner = (name for node in draft.nodes for name in node.outputs if name and name not in draft.outputs)
+    name = draft.pick([*inner, *sorted(draft.constants)] if draft.draw.boolean(0.3) else inner)
+    if draft.is_given(name) or draft.draw.boolean():
+        name = draft.insert(len(draft.nodes), draft.pick(("Neg", "Abs", "Identity")), name)
+    draft.outputs.append(name)
+
+
+def _no_op_between(draft: Draft) -> None:
+    index, position, name = draft.pick(draft.uses(lambda node, position, name: name not in draft.constants))
+    x = draft.values[name]
+    no_ops: list[tuple[str, list[Array], dict[str, Any]]] = [
+        *(("Identity", [], {}), ("Dropout", [], {}), ("Cast", [], {"to": type_of(x).code})),
+        *(("Mul", [np.ones((), x.dtype)], {}), ("Add", [np.zeros((), x.dtype)], {})),
+        *(("Reshape", [int64s(x.shape)], {}), ("Expand", [int64s(x.shape)], {})),
+        ("Transpose", [], {"perm": list(range(x.ndim))}),
+    ]
+    op, operands, attributes = draft.pick(no_ops)
+    between = draft.insert(index, op, name, *map(draft.constant, operands), **attributes)
+    draft.rewire(index + 1, position, between)
+
+
+EDITS: Sequence[Callable[[Draft], None]] = (
+    *(_other_attribute, _other_attribute, _other_attribute, _other_constant, _other_constant),
+    *(_higher_rank, _higher_rank, _other_shape, _other_shape, _other_shape, _other_values, _fed_or_constant),
+    *(_symbolic_lengths, _swapped_operands, _other_operand, _sibling_operator),
+    *(_extra_consumer, _extra_consumer, _no_op_between),
+)

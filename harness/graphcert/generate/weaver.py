@@ -1,0 +1,157 @@
+"""The site at which larger graphs are built: it reuses tensors, and favours constants that invite rewrites."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from graphcert.generate.vetting import INVALID, bounds_of
+from graphcert.interface.arrays import Array
+from graphcert.ops import schema
+from graphcert.ops.builder import Builder, Tensor, int64s
+from graphcert.ops.drawing import Site
+from graphcert.ops.operator import Operator
+from graphcert.ops.table import OPERATORS
+from graphcert.oracle.evidence import Evidence
+from graphcert.tensors import types as t
+from graphcert.tensors.domains import ANY, Domain, Style
+from graphcert.tensors.draw import Draw
+from graphcert.tensors.interval import Interval
+from graphcert.tensors.rounding import store
+
+T = TypeVar("T")
+
+TELLING_NUMBERS = (1, 0, -1, 2, 0.5, 3, -2)
+SHARP_SHARE = 0.9
+
+# Those that exporters write most, and that compilers therefore rewrite most.
+COMMON_OPERATORS = (
+    *("Add", "Sub", "Mul", "Div", "Neg", "Abs", "Pow", "Sqrt", "Reciprocal", "Exp", "Log", "Min", "Max", "Clip"),
+    *("Relu", "LeakyRelu", "Sigmoid", "Tanh", "Softmax", "Where", "Equal", "Less", "Not", "Cast", "Identity"),
+    *("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Expand", "Concat", "Split", "Slice", "Gather"),
+    *("Pad", "Tile", "Shape", "MatMul", "Gemm", "Conv", "MaxPool", "AveragePool", "BatchNormalization"),
+    *("LayerNormalization", "ReduceSum", "ReduceMean", "ReduceMax", "QuantizeLinear", "DequantizeLinear"),
+)
+
+_TYPES = (*[t.FLOAT32] * 10, t.FLOAT16, t.FLOAT16, t.FLOAT64, t.FLOAT64, t.INT32, t.INT32, t.INT64, t.INT8, t.UINT8)
+_STYLES = (*[Style.EXACT] * 8, *[Style.ORDINARY] * 8, Style.SPREAD, Style.LARGE, Style.SPECIAL)
+# Compilers match each rewrite to a range of opsets, so old ones reach other code.
+_OPSETS = (17, 17, 17, 18, 19, 21, 21, 13, 13, 11, 14, 20)
+_MOST_ELEMENTS = 20_000
+
+
+class Weaver(Site):
+    """`type` is the graph's main element type. In some graphs all axes have one length, so that mixing them up
+    gives wrong values and not an error."""
+
+    known_types = (t.BOOL, t.INT8, t.UINT8, t.INT32, t.INT64, t.FLOAT16, t.FLOAT32, t.FLOAT64)
+
+    def __init__(self, draw: Draw, type_: t.ElementType | None = None) -> None:
+        opset = min(draw.choice((*_OPSETS, draw.opset)), draw.opset)
+        super().__init__(draw, Builder(opset), draw.choice(_STYLES))
+        self.type = type_ or draw.choice(_TYPES)
+        self.made: list[Tensor] = []  # by `grow`
+        self._length = draw.choice((None, None, None, 2, 3, 4))
+        self._bounds: dict[str, Interval] = {}
+        self._bounded_nodes = 0
+
+    def size(self) -> int:
+        return self._length or self.draw.choice((2, 3, 4, 2, 3, 4, 5, 1, 1, 8))
+
+    def operand(self, type_: t.ElementType, shape: Sequence[int], domain: Domain = ANY) -> Tensor:
+        if self.draw.boolean(0.4):
+            known = [*self.made, *(self.builder[name] for name in self.builder.inputs)]
+            fitting = [x for x in known if x.type is type_ and x.shape == tuple(shape) and domain.holds(x.example)]
+            if fitting:
+                return self.draw.choice(fitting)
+        if self.draw.boolean(0.25):
+            telling = filled(shape, self.draw.choice(TELLING_NUMBERS), type_)
+            if domain.holds(telling):
+                return self.place(telling, fed=False)
+        return super().operand(type_, shape, domain)
+
+    def given(self, array: Array) -> Tensor:
+        return self.place(array, fed=self.draw.boolean(0.1))
+
+    def compatible(self, shape: Sequence[int]) -> tuple[int, ...]:
+        return (1,) * self.draw.integer(0, len(shape) + 1) if self.draw.boolean(0.3) else super().compatible(shape)
+
+    def grow(self, operator: Operator, x: Tensor) -> list[Tensor]:
+        """The results of a drawn node on `x`; none, and no node, unless they are defined and have sharp bounds."""
+        first = len(self.builder.nodes)
+        results = (self.apply(operator, x) if operator.accepts(x) else None) or []
+        return results if self.keep(first, results) else []
+
+    def keep(self, first: int, results: Sequence[Tensor]) -> bool:
+        """Take back the nodes from `first` on, unless their results are worth judging."""
+        try:
+            is_worthwhile = bool(results) and all(self._is_worthwhile(result) for result in results)
+        except INVALID:
+            is_worthwhile = False
+        if is_worthwhile:
+            self.made += results
+        else:
+            del self.builder.nodes[first:]
+            self._bounded_nodes = min(self._bounded_nodes, first)
+        return is_worthwhile
+
+    def _is_worthwhile(self, x: Tensor) -> bool:
+        if x.example.size > _MOST_ELEMENTS:
+            return False
+        for node in self.builder.nodes[self._bounded_nodes :]:
+            names = filter(None, node.inputs)
+            operands = {name: self._bounds.get(name) or Interval.point(self.builder[name].example) for name in names}
+            results = bounds_of(node, self.opset, operands)
+            if any(bounds.undefined.any() for bounds in results):
+                return False
+            self._bounds.update(zip(filter(None, node.outputs), results, strict=True))
+            self._bounded_nodes += 1
+        evidence = Evidence.of(self._bounds[x.name])
+        return evidence.decided >= SHARP_SHARE * evidence.elements
+
+    # The rest is the vocabulary of idioms.
+
+    def shape(self, least_rank: int = 1, most_rank: int = 4) -> tuple[int, ...]:
+        return tuple(self.size() for _ in range(self.draw.integer(least_rank, most_rank)))
+
+    def fed(self, shape: Sequence[int] | None = None, domain: Domain = ANY) -> Tensor:
+        """An input of the graph, or now and then a node's result, since some rewrites leave inputs alone."""
+        x = self.fresh(self.type, self.shape() if shape is None else shape, domain, fed=True)
+        return x.op("Neg" if domain is ANY and self.type.lowest else "Abs") if self.draw.boolean(0.15) else x
+
+    def weight(self, shape: Sequence[int], domain: Domain = ANY) -> Tensor:
+        return self.fresh(self.type, shape, domain, fed=False)
+
+    def either(self, shape: Sequence[int], domain: Domain = ANY) -> Tensor:
+        return self.fed(shape, domain) if self.draw.boolean() else self.weight(shape, domain)
+
+    def number(self, *options: float) -> Tensor:
+        return self.place(filled((), self.draw.choice(options or TELLING_NUMBERS), self.type), fed=False)
+
+    def one_of(self, x: Tensor, *names: str) -> Tensor:
+        """A drawn node of one of these operators on `x`; with no names, of any, but mostly a common one."""
+        names = names or (COMMON_OPERATORS if self.draw.boolean(0.6) else tuple(OPERATORS))
+        for _ in range(8):
+            operator = OPERATORS.get(self.draw.choice(names))
+            if operator and operator.accepts(x) and (results := self.apply(operator, x)):
+                return results[0]
+        raise ValueError("no operator takes this tensor")
+
+    def one_form(self, *forms: Callable[[], T]) -> T:
+        """Only the chosen one is built, since the others may not suit the type or the opset."""
+        return self.draw.choice(forms)()
+
+    def commuted(self, op: str, a: Tensor, b: Tensor) -> Tensor:
+        return b.op(op, a) if self.draw.boolean() else a.op(op, b)
+
+    def with_axes(self, op: str, x: Tensor, axes: Sequence[int], **attributes: Any) -> Tensor:
+        """Axes are an attribute in old opsets, and an input in new ones."""
+        if schema.has_attribute(op, self.opset, "axes"):
+            return x.op(op, axes=list(axes), **attributes)
+        return x.op(op, int64s(axes), **attributes)
+
+
+@np.errstate(all="ignore")
+def filled(shape: Sequence[int], number: float, type_: t.ElementType) -> Array:
+    """As near to the number as the type comes."""
+    return store(np.full(tuple(shape), number if type_.is_float else max(round(number), type_.lowest)), type_)
