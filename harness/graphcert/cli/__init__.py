@@ -46,14 +46,30 @@ def run(**given: Any) -> int:
 
 
 @cli.command()
+@_backend
+@click.option("--seconds", type=float, required=True, metavar="N", help="How long to search, for each backend.")
+@click.option("--seed", type=int, metavar="N", help="The seed of all generated cases. [default: 0]")
+@click.option("-n", "--jobs", type=click.IntRange(1, 1024), metavar="N", help="Searches at once. [default: all cores]")
+@_out
+def hunt(seconds: float, jobs: int | None, **given: Any) -> int:
+    """Search for miscompilations, and reduce each cause to one small finding."""
+    from graphcert.cli.hunt import hunt_for
+
+    return hunt_for(seconds, jobs, given)
+
+
+@cli.command()
 @click.argument("path", type=click.Path(path_type=Path))
 @_backend
+@click.option("--inputs", multiple=True, metavar="[NAME=]FILE", help="A model's inputs: .npz, .npy or .pb. Repeatable.")
+@click.option("--dim", multiple=True, metavar="NAME=N", help="The length of a symbolic dimension. Repeatable.")
+@click.option("--seed", type=int, metavar="N", help="The seed of generated inputs. [default: 0]")
 @_out
-def check(path: Path, **given: Any) -> int:
-    """Replay a finding, or judge a folder in ONNX's test-data layout."""
+def check(path: Path, inputs: tuple[str, ...], dim: tuple[str, ...], **given: Any) -> int:
+    """Judge a model or a folder in ONNX's test-data layout, or replay a finding."""
     from graphcert.cli.check import check_path
 
-    return check_path(path, given)
+    return check_path(path, given, inputs, dim)
 
 
 @cli.command()

@@ -15,6 +15,7 @@ from graphcert.interface.errors import CannotJudge, SetupError, one_line
 from graphcert.ops.graph import Graph
 
 MODEL_FILE = "model.onnx"
+_MOST_WEIGHT_BYTES = 2_000_000_000
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ def read_model(path: Path) -> ModelProto:
     try:
         model = ModelProto.FromString(read_bytes(path))
         onnx.load_external_data_for_model(model, str(path.parent))
+        if sum(len(tensor.raw_data) for tensor in model.graph.initializer) > _MOST_WEIGHT_BYTES:
+            raise SetupError(f"{path} has over 2 GB of weights, and backends are given a model as one message")
         onnx.checker.check_model(model, full_check=True)
     except DecodeError as error:
         raise SetupError(f"{path} is not an ONNX model, or is cut short") from error

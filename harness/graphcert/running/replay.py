@@ -1,60 +1,104 @@
-"""What `graphcert check` does with a finding or a test-data folder."""
+"""What `graphcert check` does with a model, a test-data folder or a finding."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from onnx import ModelProto
+
+from graphcert.findings.cutting import label
 from graphcert.findings.reading import read_finding
-from graphcert.findings.testdata import MODEL_FILE, DataSet, read_data_sets
+from graphcert.findings.testdata import MODEL_FILE, DataSet, read_data_sets, read_model
 from graphcert.findings.writing import FINDING_FILE
 from graphcert.interface.cases import Case, GraphCase
 from graphcert.interface.errors import CannotJudge, Failure, SetupError
+from graphcert.ops.graph import Graph
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import require_identical, require_names
 from graphcert.results.records import Outcome, Verdict
 from graphcert.running.checks import check_case, check_graph
+from graphcert.running.deep_check import DeepCheck, plain_values
 from graphcert.running.examination import Examination
+from graphcert.running.model_inputs import model_case
 from graphcert.running.requirement import Requirement, for_given_cases
+from graphcert.running.rules import ALLOWED, NARROWING, NARROWING_RULE, is_built_in
 from graphcert.running.target import Target
 
-_GIVEN = "check.given"
-_NARROWING = "cast.narrowing"
+# Beyond these, bounds carried through the whole graph cost much and say nothing.
+_MOST_NODES, _MOST_WEIGHTS = 100, 4_000_000
+_SHARP_ENOUGH = 0.9
 
 
 class Replay:
     """Reads its input at once, so that a bad one is reported before any backend starts."""
 
-    def __init__(self, path: Path, catalog: Mapping[str, Requirement]) -> None:
-        folder = path.parent if path.name in (FINDING_FILE, MODEL_FILE) and path.is_file() else path
-        if not folder.exists():
+    def __init__(
+        self,
+        path: Path,
+        catalog: Mapping[str, Requirement],
+        inputs: Sequence[str] = (),
+        dims: Sequence[str] = (),
+        seed: int = 0,
+    ) -> None:
+        """With `inputs` or `dims`, only the model is read from the path."""
+        if not path.exists():
             raise SetupError(f"there is no {path}")
-        if not (folder / MODEL_FILE).exists():
-            inside = sorted(folder.glob(f"findings/*/{FINDING_FILE}")) if folder.is_dir() else []
+        folder = path.parent if path.name in (FINDING_FILE, MODEL_FILE) and path.is_file() else path
+        model = folder / MODEL_FILE if folder.is_dir() else path
+        if not model.exists():
+            inside = sorted(folder.glob(f"findings/*/{FINDING_FILE}"))
             hint = f"; did you mean {inside[0].parent}?" if inside else ""
             raise SetupError(f"{path} is not a finding or a test-data folder: it has no {MODEL_FILE}{hint}")
         self._sets: Sequence[DataSet] = ()
         self._requirement: Requirement | None = None
-        if (folder / FINDING_FILE).exists():
+        self._is_finding = (folder / FINDING_FILE).exists() and not (inputs or dims)
+        if self._is_finding:
             name, case = read_finding(folder)
             self._cases: list[Case] = [case]
             self._requirement = catalog.get(name)
-            if self._requirement is None and name not in (_GIVEN, _NARROWING):
+            if self._requirement is None and not is_built_in(name):
                 raise SetupError(f"{folder} is a finding of {name}, which no installed plugin defines")
-        else:
+            return
+        if any(folder.glob("test_data_set_*")) and not (inputs or dims):
             self._sets = read_data_sets(folder)
-            self._cases = [each.case for each in self._sets]
+        else:
+            self._sets = [DataSet("", model_case(model, read_model(model), inputs, dims, seed), {})]
+        self._cases = [each.case for each in self._sets]
+        for each in self._sets:
+            with contextlib.suppress(CannotJudge):
+                plain_values(Graph.from_model(each.case.model), each.case.inputs)
 
-    def outcomes(self, backend: Target, seed: int) -> list[Outcome]:
+    def outcomes(self, backend: Target, seed: int) -> Iterator[Outcome]:
         def examined(requirement: Requirement) -> Outcome:
-            return Examination(requirement, backend, "smoke", seed, reduce=False).run(self._cases)
+            outcome = Examination(requirement, backend, "ci", seed, reduce=not self._is_finding).run(self._cases)
+            return outcome if self._is_finding else _with_culprits(outcome)
 
-        if self._requirement:
-            return [examined(self._requirement)]
-        outcome = examined(for_given_cases(_GIVEN, "Every output is one that ONNX allows.", self._check))
-        if outcome.result.verdict == Verdict.PASS and isinstance(self._cases[0], GraphCase):
-            rule = "An explicit narrowing Cast really rounds."
-            strict = examined(for_given_cases(_NARROWING, rule, lambda target, case: check_graph(target, case, True)))
-            return [outcome, strict] if strict.result.verdict == Verdict.FAIL else [outcome]
-        return [outcome]
+        graphs = [case for case in self._cases if isinstance(case, GraphCase)]
+        if self._requirement or not graphs:
+            yield examined(self._requirement or for_given_cases("check.given", ALLOWED, self._check))
+            return
+        whole = None
+        if _is_small(graphs[0].model):
+            whole = examined(for_given_cases("check.given", ALLOWED, self._check))
+            if whole.result.verdict != Verdict.UNDECIDED:
+                yield whole
+            if whole.result.verdict not in (Verdict.PASS, Verdict.UNDECIDED):
+                return
+            if any(node.op_type == "Cast" for node in graphs[0].model.graph.node):
+                strict = examined(for_given_cases(NARROWING, NARROWING_RULE, _check_narrowing))
+                yield from [strict] * (strict.result.verdict == Verdict.FAIL)
+            if whole.result.verdict == Verdict.PASS and whole.result.decided >= _SHARP_ENOUGH:
+                return
+        for number, case in enumerate(graphs):
+            suffix = f"[{self._sets[number].name}]" if len(graphs) > 1 else ""
+            try:
+                for outcome in DeepCheck(backend, case, seed, reduce=not self._is_finding).outcomes():
+                    yield replace(outcome, result=replace(outcome.result, id=outcome.result.id + suffix))
+            except CannotJudge:  # the model has values that are not tensors of numbers
+                yield whole or examined(for_given_cases("check.given", ALLOWED, self._check))
+                return
 
     def _check(self, backend: Target, case: Case) -> Evidence:
         try:
@@ -78,3 +122,23 @@ def _compare_with_given(backend: Target, given: DataSet, gap: CannotJudge) -> Ev
                 raise
             raise CannotJudge(f"{gap}, and the given outputs are not matched exactly: {failure.summary}") from None
     return evidence
+
+
+def _check_narrowing(backend: Target, case: GraphCase) -> Evidence:
+    return check_graph(backend, case, strict_casts=True)
+
+
+def _is_small(model: ModelProto) -> bool:
+    weights = sum(math.prod(tensor.dims) for tensor in model.graph.initializer)
+    return len(model.graph.node) <= _MOST_NODES and weights <= _MOST_WEIGHTS
+
+
+def _with_culprits(outcome: Outcome) -> Outcome:
+    """A failure, with the nodes that are left of the user's model once it is reduced."""
+    result = outcome.result
+    with contextlib.suppress(CannotJudge):
+        for folder in result.findings:
+            nodes = Graph.from_model(ModelProto.FromString(outcome.files[f"{folder}/{MODEL_FILE}"])).nodes
+            note = f"The reproducer is reduced to {', '.join(map(label, nodes[:12]))}{', ...' * (len(nodes) > 12)}"
+            result = replace(result, message=f"{result.message}\n{note}")
+    return replace(outcome, result=result)

@@ -1,0 +1,57 @@
+"""Cutting pieces out of a user's model, and making its inner tensors visible."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import onnx
+from onnx import ModelProto, helper
+
+from graphcert.interface.arrays import Arrays
+from graphcert.interface.cases import GraphCase
+from graphcert.ops.graph import Graph, Node, Signature, needed_for
+
+
+def label(node: Node) -> str:
+    return f"{node.op} {node.name!r}" if node.name else f"the {node.op} that makes {node.outputs[0]!r}"
+
+
+def observing(model: ModelProto, names: Iterable[str], values: Arrays) -> ModelProto:
+    """The model with these tensors as further outputs. Those that `values` lacks are typed by ONNX's inference."""
+    copy = ModelProto()
+    copy.CopyFrom(model)
+    present = {value.name for value in model.graph.output}
+    wanted = [name for name in names if name not in present]
+    inferred = {}
+    if not values.keys() >= set(wanted):
+        inferred = {value.name: value for value in onnx.shape_inference.infer_shapes(model).graph.value_info}
+    for name in wanted:
+        if name in values:
+            code = helper.np_dtype_to_tensor_dtype(values[name].dtype)
+            copy.graph.output.append(helper.make_tensor_value_info(name, code, [None] * values[name].ndim))
+        elif name not in inferred:
+            copy.graph.output.add(name=name)
+        elif inferred[name].type.tensor_type.elem_type not in (onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING):
+            copy.graph.output.append(inferred[name])
+    return copy
+
+
+def crossing(graph: Graph, border: int) -> list[str]:
+    """The tensors that are made before this position, and are read from it on or are outputs."""
+    wanted = {*graph.outputs, *(name for node in graph.nodes[border:] for name in node.inputs)}
+    made = (name for node in graph.nodes[:border] if node.op != "Constant" for name in node.outputs)
+    return [name for name in made if name and name in wanted]
+
+
+def piece(graph: Graph, values: Arrays, outputs: Iterable[str], most_nodes: int | None = None) -> GraphCase:
+    """The last nodes that these tensors depend on. What they read is given from `values`, which must have it."""
+    results = {name: Signature.of(values[name]) for name in outputs}
+    nodes, _ = needed_for(graph.nodes, results)
+    literals = {node.outputs[0] for node in nodes if node.op == "Constant"} - set(results)
+    nodes = [node for node in nodes if node.outputs[0] not in literals][-(most_nodes or 0) :]
+    made = {name for node in nodes for name in node.outputs}
+    read = dict.fromkeys(name for node in nodes for name in node.inputs if name and name not in made)
+    constants = {name: values[name] for name in read if name in graph.constants or name in literals}
+    fed = {name: values[name] for name in read if name not in constants}
+    inputs = {name: graph.inputs.get(name) or Signature.of(array) for name, array in fed.items()}
+    cut = replace(graph, inputs=inputs, constants=constants, nodes=tuple(nodes), outputs=results)
+    return GraphCase(cut.to_model(), fed)

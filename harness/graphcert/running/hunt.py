@@ -1,0 +1,168 @@
+"""A hunt on one backend: its jobs, and the results that their reports add up to."""
+
+import contextlib
+import multiprocessing
+import signal
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from multiprocessing.connection import Connection
+
+from graphcert.findings.grouping import Fingerprint
+from graphcert.interface.errors import SetupError
+from graphcert.interface.hooks import Registration
+from graphcert.interface.spec import Spec
+from graphcert.results.records import Outcome, Result, Verdict
+from graphcert.running.certification import Certification
+from graphcert.running.hunter import Hunter, Report
+from graphcert.running.tally import Tally
+from graphcert.running.target import Target
+
+_REPORT_SECONDS = 0.5
+_STOP_SECONDS = 5.0
+
+
+class Hunt:
+    """This process is the first job. Each finding is on disk as soon as it is reported."""
+
+    def __init__(self, certification: Certification, backend: Target) -> None:
+        self._certification, self._backend = certification, backend
+        self._results: dict[Fingerprint, Result] = {}
+        self._counts: Counter[Fingerprint] = Counter()
+        self._faults: list[str] = []
+        self._helpers: list[Connection] = []
+        self.tally = Tally()
+        self.unsupported = 0
+
+    @property
+    def findings(self) -> int:
+        return len(self._results)
+
+    @property
+    def failures(self) -> int:
+        return self._counts.total()
+
+    def run(self, seconds: float, jobs: int, on_progress: Callable[[], None]) -> None:
+        backend, seed = self._backend, self._certification.settings.seed
+        hunter, context, processes = Hunter(backend, seed, seconds, 0, jobs), multiprocessing.get_context("spawn"), []
+        registration = self._certification.registry.backend(backend.spec.name)
+        try:
+            for job in range(1, jobs):
+                ours, theirs = context.Pipe()
+                processes.append(
+                    context.Process(target=_help, args=(theirs, backend.spec, registration, seed, job, jobs))
+                )
+                processes[-1].start()
+                theirs.close()
+                self._helpers.append(ours)
+            while not hunter.is_done:
+                hunter.work(_REPORT_SECONDS)
+                self._absorb(hunter.take_report())
+                self._listen(0)
+                for fingerprint in self._results:
+                    hunter.learn(fingerprint)
+                on_progress()
+        finally:
+            self._absorb(hunter.take_report())
+            for process in processes:
+                process.terminate()  # it sends a last report
+            self._helpers, stopping = [], self._helpers
+            for helper in stopping:
+                self._receive(helper, _STOP_SECONDS)
+            for process in processes:
+                process.join(_STOP_SECONDS)
+                process.kill()
+            self._conclude()
+
+    def _listen(self, seconds: float) -> None:
+        for helper in list(self._helpers):
+            if not self._receive(helper, seconds):
+                self._helpers.remove(helper)
+                self._certification.warnings.append("a job of the hunt ended early")
+
+    def _receive(self, helper: Connection, seconds: float) -> bool:
+        """Whether the job is still there."""
+        try:
+            while helper.poll(seconds):
+                message = helper.recv()
+                self._absorb(message) if isinstance(message, Report) else self._certification.warnings.append(message)
+        except (EOFError, OSError):
+            return False
+        return True
+
+    def _absorb(self, report: Report) -> None:
+        tally, other = self.tally, report.tally
+        tally.evidence += other.evidence
+        tally.cases += other.cases
+        tally.exact_cases += other.exact_cases
+        tally.idle_cases += other.idle_cases
+        tally.refusals = tally.refusals or other.refusals[:1]
+        self.unsupported += len(other.refusals)
+        self._faults += report.faults[: 100 - len(self._faults)]
+        for fingerprint, outcome in report.found:
+            if self._group(fingerprint) is None:  # two jobs may find one cause at once
+                self._record(fingerprint, outcome)
+        for fingerprint, count in [*((each, 1) for each, _ in report.found), *report.repeats.items()]:
+            self._counts[self._group(fingerprint) or fingerprint] += count
+
+    def _group(self, fingerprint: Fingerprint) -> Fingerprint | None:
+        return next((known for known in self._results if known.covers(fingerprint)), None)
+
+    def _record(self, fingerprint: Fingerprint, outcome: Outcome) -> None:
+        result, stem = outcome.result, outcome.result.id.removesuffix("]")
+        if alike := sum(each.id == result.id or each.id.startswith(f"{stem},") for each in self._results.values()):
+            result = replace(result, id=f"{stem},{alike + 1}]")
+        self._results[fingerprint] = result
+        self._certification.record(self._backend.record(), replace(outcome, result=result))
+        for helper in self._helpers:
+            with contextlib.suppress(OSError):
+                helper.send(fingerprint)
+
+    def _conclude(self) -> None:
+        run = next(run for run in self._certification.folder.results.runs if run.backend == self._backend.name)
+        run.results[:] = [
+            replace(
+                result, cases=self._counts[key], message=f"{result.message}\nCases with this cause: {self._counts[key]}"
+            )
+            for key, result in self._results.items()
+        ]
+        # A backend with few operators refuses most cases, which takes nothing from those that it passed.
+        tally = replace(self.tally, refusals=[]) if self.tally.cases else self.tally
+        verdict, reason = tally.verdict()
+        rest = Result(
+            id="hunt.other-graphs",
+            verdict=verdict,
+            route="direct",
+            cases=tally.cases,
+            exact_cases=tally.exact_cases,
+            unsupported_cases=self.unsupported,
+            decided=round(tally.decided, 4),
+            message=reason,
+        )
+        self._certification.record(self._backend.record(), Outcome(rest))
+        if self._faults:
+            message, details = self._faults[0].strip().splitlines()[-1], "\n".join(self._faults)
+            fault = Result(id="hunt.faults", verdict=Verdict.ERROR, route="direct", message=message, traceback=details)
+            self._certification.record(self._backend.record(), Outcome(fault))
+
+
+def _help(leader: Connection, spec: Spec, registration: Registration, seed: int, job: int, jobs: int) -> None:
+    """A further job. It goes on until the leader ends it, or is gone."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt, EOFError, ConnectionError):
+        try:
+            with contextlib.closing(Target(spec, registration)) as backend:
+                _hunt_for(leader, Hunter(backend, seed, float("inf"), job, jobs))
+        except SetupError as error:
+            leader.send(str(error))
+
+
+def _hunt_for(leader: Connection, hunter: Hunter) -> None:
+    while True:
+        try:
+            hunter.work(_REPORT_SECONDS)
+        finally:
+            leader.send(hunter.take_report())
+        while leader.poll():
+            hunter.learn(leader.recv())

@@ -1,0 +1,181 @@
+"""One job of a hunt: it tries cases on a backend of its own, and reduces what fails."""
+
+import random
+import time
+import traceback
+from collections import Counter
+from dataclasses import dataclass, field
+
+from graphcert.findings.grouping import Fingerprint, symptom
+from graphcert.findings.smaller_graphs import without
+from graphcert.generate.sweep import sweep
+from graphcert.generate.vetting import INVALID, vetted
+from graphcert.interface.arrays import Arrays
+from graphcert.interface.cases import GraphCase
+from graphcert.interface.codec import digest
+from graphcert.interface.errors import CannotJudge, Failure, SetupError, Unsupported
+from graphcert.ops.evaluate import Evaluator
+from graphcert.ops.graph import Graph, Node
+from graphcert.oracle.judge import judge_graph, lenient
+from graphcert.results.records import Outcome
+from graphcert.running.checks import check_graph
+from graphcert.running.rules import ALLOWED, NARROWING, NARROWING_RULE
+from graphcert.running.suspect import Suspect
+from graphcert.running.tally import Tally
+from graphcert.running.target import Target
+
+# Whatever fails only with casts held strict has this one cause.
+_UNROUNDED = Fingerprint(NARROWING, frozenset(), frozenset(), frozenset())
+_GRACE_SECONDS = 10  # to finish a reduction when the time is up
+_MOST_SKIPPED = 0.9
+
+
+@dataclass
+class Report:
+    """What a job has seen since it last reported. `faults` are tracebacks of our own errors."""
+
+    tally: Tally = field(default_factory=Tally)
+    found: list[tuple[Fingerprint, Outcome]] = field(default_factory=list)
+    repeats: Counter[Fingerprint] = field(default_factory=Counter)
+    faults: list[str] = field(default_factory=list)
+
+
+class Hunter:
+    def __init__(self, backend: Target, seed: int, seconds: float, job: int = 0, jobs: int = 1) -> None:
+        self._backend, self._seed = backend, seed
+        self._deadline = time.monotonic() + seconds
+        self._cases = sweep(seed, backend.description.opset, job, jobs)
+        self._chance = random.Random(f"{seed}/{job}")
+        self._known: Counter[Fingerprint] = Counter()  # with how often this job has reduced a case to each
+        self._tried: Counter[str] = Counter()
+        self._wasted: Counter[str] = Counter()
+        self._seen: set[int] = set()
+        self._report = Report()
+
+    @property
+    def is_done(self) -> bool:
+        return time.monotonic() >= self._deadline
+
+    def learn(self, fingerprint: Fingerprint) -> None:
+        """Of another job's finding."""
+        self._known.setdefault(fingerprint, 1)
+
+    def take_report(self) -> Report:
+        report, self._report = self._report, Report()
+        return report
+
+    def work(self, seconds: float) -> None:
+        """For about this long, or until something new is found."""
+        until = min(time.monotonic() + seconds, self._deadline)
+        while time.monotonic() < until and not self._report.found:
+            topic, draw = next(self._cases)
+            # A topic that mostly ends in refusals or known findings gets less of the time, but never none.
+            if self._chance.random() < min(self._wasted[topic.name] / (self._tried[topic.name] + 0.5), _MOST_SKIPPED):
+                continue
+            self._tried[topic.name] += 1
+            try:
+                case = topic.generate(draw)
+                self._wasted[topic.name] += not (case and self._is_new(case) and self.attempt(case))
+            except SetupError:
+                raise
+            except Exception:
+                self._report.faults.append(f"in {topic.name}: {traceback.format_exc()}")
+
+    def attempt(self, case: GraphCase) -> bool:
+        """Whether the case told anything. What is left of it without the failing nodes is tried in turn."""
+        try:
+            suspect = self._first_failure(case)
+        except Unsupported as refusal:
+            self._report.tally.refusals.append(str(refusal))
+            return False
+        except CannotJudge:
+            self._report.tally.idle_cases += 1
+            return False
+        if suspect is None:
+            return True
+        graph, values = _evaluated(case)
+        if self._is_repeat(suspect, graph, values):
+            return False
+        is_new = self._file(suspect)
+        culprits = {name for node in suspect.case.model.graph.node for name in node.output}
+        rest = _rest(graph, values, [node for node in graph.nodes if culprits.intersection(node.outputs)])
+        return (rest is not None and not self.is_done and self.attempt(rest)) or is_new
+
+    def _is_new(self, case: GraphCase) -> bool:
+        key, before = int(digest(case)[:15], 16), len(self._seen)
+        self._seen.add(key)
+        return len(self._seen) > before
+
+    def _first_failure(self, case: GraphCase) -> Suspect | None:
+        backend, graph = self._backend, Graph.from_model(case.model)
+        numerics, check = lenient(backend.description.numerics), self._check
+        try:
+            with backend.case():
+                outputs = backend.run(case.model, case.inputs)
+                evidence = judge_graph(graph, case.inputs, outputs, numerics)
+                if any(node.op == "Cast" for node in graph.nodes):
+                    check = self._check_narrowing
+                    judge_graph(graph, case.inputs, outputs, numerics, strict_casts=True)
+        except Failure as failure:
+            return Suspect(backend, check, case, failure)
+        self._report.tally.add(evidence)
+        return None
+
+    def _check(self, case: GraphCase) -> None:
+        check_graph(self._backend, case)
+
+    def _check_narrowing(self, case: GraphCase) -> None:
+        try:
+            check_graph(self._backend, case)
+        except Failure as failure:
+            raise CannotJudge("it fails under any reading of its casts") from failure
+        check_graph(self._backend, case, strict_casts=True)
+
+    def _is_repeat(self, suspect: Suspect, graph: Graph, values: Arrays) -> bool:
+        """Whether the graph holds a known finding, and passes without it. That is far cheaper than reducing it."""
+        if suspect.check == self._check_narrowing:
+            is_known = _UNROUNDED in self._known
+            self._report.repeats.update([_UNROUNDED] * is_known)
+            return is_known
+        wanted = symptom(suspect.failure)
+        for known, reduced in self._known.items():
+            # Ever more rarely it is reduced all the same, since a new bug may need the nodes of an old one.
+            if known.symptom != wanted or self._chance.random() < 1 / reduced:
+                continue
+            if nodes := known.suspects(graph, values):
+                rest = _rest(graph, values, nodes)
+                if rest is None or suspect.failure_of(rest) is None:
+                    self._report.repeats[known] += 1
+                    return True
+        return False
+
+    def _file(self, suspect: Suspect) -> bool:
+        """Whether it is a new finding. One that is interrupted half reduced is filed as it is."""
+        try:
+            suspect.confirm()
+            suspect.reduce(lambda: time.monotonic() < self._deadline + _GRACE_SECONDS)
+        finally:
+            graph, values = _evaluated(suspect.case)
+            is_narrowing = suspect.check == self._check_narrowing
+            fingerprint = _UNROUNDED if is_narrowing else Fingerprint.of(graph, values, suspect.failure)
+            known = next((each for each in self._known if each.covers(fingerprint)), None)
+            self._known[known or fingerprint] += 1
+            if known:
+                self._report.repeats[known] += 1
+            else:
+                name = f"hunt.finding[{'-'.join(dict.fromkeys(node.op for node in graph.nodes))}]"
+                name, rule = (NARROWING, NARROWING_RULE) if is_narrowing else (name, ALLOWED)
+                self._report.found.append((fingerprint, suspect.outcome(name, rule, self._seed)))
+        return known is None
+
+
+def _evaluated(case: GraphCase) -> tuple[Graph, Arrays]:
+    graph = Graph.from_model(case.model)
+    return graph, Evaluator().tensors(graph, case.inputs)
+
+
+def _rest(graph: Graph, values: Arrays, gone: list[Node]) -> GraphCase | None:
+    try:
+        return vetted(without(graph, values, gone), values).case if gone else None
+    except INVALID:
+        return None
