@@ -15,8 +15,14 @@ from graphcert.ops.table import OPERATORS
 from graphcert.oracle.judge import judge_graph, lenient
 from graphcert.tensors.types import FLOAT64
 
-# Cases in which ONNX's stored answer is the less exact side. docs/numerics.md explains each.
-LESS_EXACT = set()
+# Cases in which ONNX's stored answer is the less exact side. docs/operators.md explains each.
+LESS_EXACT = {
+    "test_averagepool_2d_ceil_last_window_starts_on_pad",
+    "test_mish_expanded_ver29",
+    "test_softplus_example_expanded_ver29",
+    "test_softplus_expanded_ver29",
+}
+NOT_JUDGED = {"test_maxunpool_export_with_output_shape"}
 
 
 def _arrays(names, values):
@@ -39,17 +45,19 @@ def covered_cases():
 
 
 def test_stored_answers_and_our_own_values_are_within_the_bounds():
-    outside, operators, numerics = {}, set(), lenient(Numerics())
+    outside, unjudged, operators, numerics = {}, set(), set(), lenient(Numerics())
     for name, graph, inputs, outputs in covered_cases():
         try:
             for working in (Evaluator(), Evaluator(FLOAT64)):
                 judge_graph(graph, inputs, working.outputs(graph, inputs), numerics)
             judge_graph(graph, inputs, outputs, numerics)
         except CannotJudge:
+            unjudged.add(name)
             continue
         except Failure as failure:
             outside[name] = str(failure)
         operators.update(node.op for node in graph.nodes)
     assert {name: why for name, why in outside.items() if name not in LESS_EXACT} == {}
     assert set(outside) == LESS_EXACT
+    assert unjudged == NOT_JUDGED
     assert {name for name, operator in OPERATORS.items() if not operator.random} <= operators

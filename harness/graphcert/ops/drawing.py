@@ -9,6 +9,7 @@ the bounds mark such elements.
 """
 
 from collections.abc import Iterable, Sequence
+from copy import copy
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -53,7 +54,9 @@ class Site:
 
     def subject(self, operator: "Operator", type_: ElementType, shape: Sequence[int] | None = None) -> "Tensor":
         """A fresh tensor that the operator accepts, if the type is one of its `types`."""
-        shape = operator.subject.fresh_shape(self.draw) if shape is None else shape
+        draw = copy(self.draw)
+        draw.opset = self.opset
+        shape = operator.subject.fresh_shape(draw) if shape is None else shape
         return self.fresh(type_, shape, operator.subject.domain, fed=not self.draw.boolean(0.15))
 
     def apply(self, operator: "Operator", x: "Tensor") -> "list[Tensor] | None":

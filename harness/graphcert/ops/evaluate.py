@@ -28,15 +28,19 @@ class Evaluator:
         if not operator.rounds:
             return [np.asarray(result) for result in several(operator.values(*leading, *inputs))]
         types = [None if array is None else type_of(array) for array in inputs]
-        widened = [
-            array.astype(wider(type_, self.working).dtype, copy=False) if type_ and type_.is_float else array  # type: ignore[union-attr]
-            for array, type_ in zip(inputs, types, strict=True)
-        ]
+        widened = [None if array is None else self._widened(array) for array in inputs]
         results = several(operator.values(*leading, *widened))
         return [
             self.rounding(np.asarray(result), type_) if type_.is_float else np.asarray(result).astype(type_.dtype)
             for result, type_ in zip(results, operator.result_types(node, types), strict=False)
         ]
+
+    def _widened(self, array: Array) -> Array:
+        """Nothing computes in a float of 8 bits or fewer, and the operators that take one need to know its type."""
+        type_ = type_of(array)
+        return (
+            array.astype(wider(type_, self.working).dtype, copy=False) if type_.is_float and type_.bits > 8 else array
+        )
 
     def tensors(self, graph: Graph, inputs: Arrays) -> dict[str, Array]:
         """The value of every tensor in the graph."""

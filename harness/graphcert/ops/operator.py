@@ -55,7 +55,12 @@ class Operator:
 
     def types(self, opset: int, among: tuple[ElementType, ...] = TYPES) -> Sequence[ElementType]:
         """The types that a subject may have. There are none in an opset that lacks the operator."""
-        return schema.allowed_types(self.name, opset, self.subject.position, among)
+        allowed = schema.allowed_types(self.name, opset, self.subject.position, among)
+        return [
+            type_
+            for type_ in allowed
+            if (type_.is_float or not self.subject.floats) and not self.subject.unless(type_, opset)
+        ]
 
     def accepts(self, x: "Tensor") -> bool:
         """Whether a tensor can be the subject: by its type in its builder's opset, its rank and its values."""

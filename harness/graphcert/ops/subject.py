@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from graphcert.interface.arrays import Array
 from graphcert.tensors.domains import ANY, Domain
 from graphcert.tensors.draw import Draw
+from graphcert.tensors.types import ElementType
 from graphcert.tensors.values import VECTOR_LENGTHS
 
 _MOST_ELEMENTS = 4096
@@ -21,6 +22,10 @@ class Subject:
         and shape of the result, as for ConstantOfShape.
     empty
         Whether an axis may have length 0.
+    floats
+        Whether only floats will do, as where the schema allows integers but does not say how to round to them.
+    unless
+        Rules out a type in an opset for any other reason.
     shape
         Draws the shape of a fresh subject, where few of those with the right rank would do.
     """
@@ -29,6 +34,8 @@ class Subject:
     domain: Domain = ANY
     position: int | None = 0
     empty: bool = True
+    floats: bool = False
+    unless: Callable[[ElementType, int], bool] = lambda type_, opset: False
     shape: Callable[[Draw], tuple[int, ...]] | None = None
 
     def admits(self, example: Array) -> bool:

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
+from operator import itemgetter
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.tensors import integers
-from graphcert.tensors.interval import Expression, Interval, any_undefined
+from graphcert.tensors.interval import Expression, Interval, any_undefined, finite_reach, opened, rearranged
 from graphcert.tensors.settling import settle
 from graphcert.tensors.types import BOOL, FLOAT64
 
@@ -58,6 +59,25 @@ def multiply(a: Interval, b: Interval) -> Interval:
     grain = np.where(has_zero, np.inf, np.minimum(x.grain * y.grain, FLOAT64.highest))
     product = Expression(lo, hi, magnitude, grain, x.roundings + y.roundings + 1)
     return settle(a.type, product, a.nan | b.nan | invalid, any_undefined(a, b), a is b or _same_sign(a, b))
+
+
+def running_products(x: Interval) -> Interval:
+    """The product of the first n elements along the last axis, for each n, with its factors in any order."""
+    products, length = x, x.shape[-1]
+    for shift in (2**level for level in range(max(length - 1, 0).bit_length())):
+        head, earlier, later = (
+            rearranged(itemgetter((..., part)), products) for part in (slice(shift), slice(-shift), slice(shift, None))
+        )
+        products = rearranged(lambda *parts: np.concatenate(parts, -1), head, multiply(earlier, later))
+    if not x.type.is_float:
+        return products
+    # In some order, the large factors come first, or the small ones.
+    size = absolute(x)
+    large = np.cumprod(np.maximum(finite_reach(size.lo, size.hi), 1), -1)
+    small = np.cumprod(np.where(size.hi > 0, np.minimum(size.lo, 1), 1), -1)
+    margin = (1 + x.type.epsilon) ** length
+    leaves_range = (large * margin > x.type.highest) | (small < x.type.smallest_normal * margin)
+    return opened(products, leaves_range & (np.arange(length) > 1))
 
 
 def divide(a: Interval, b: Interval) -> Interval:

@@ -1,5 +1,6 @@
-"""Functions that no hardware rounds correctly, each with its error budget. `docs/numerics.md` gives the sources."""
+"""Functions that no hardware rounds correctly, each with its error budget. `docs/operators.md` gives the sources."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -10,20 +11,32 @@ from graphcert.tensors.arithmetic import DIVISION_ROUNDINGS, absolute, multiply
 from graphcert.tensors.contraction import accumulator
 from graphcert.tensors.interval import Interval, any_undefined, finite_reach
 from graphcert.tensors.settling import outward_near_zero
-from graphcert.tensors.types import FLOAT64, ElementType
+from graphcert.tensors.types import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, ElementType
 
-_EXP_ULPS = 3
+EXP_ULPS = 3
 _LOG_ULPS = 3
 _SQRT_ULPS = 4.5  # a reciprocal square root at 2 ULP, then a division
 _TANH_ULPS = 8
-_FLOOR_ULPS = 4  # in ULP of 1.0, for functions that are computed by way of values near 1
+FLOOR_ULPS = 4  # in ULP of 1.0, for functions that are computed by way of values near 1
 _OWN_ERROR = 4 * FLOAT64.epsilon  # of NumPy's float64 functions
 
 
-def within(type_: ElementType, lo: Array, hi: Array, ulps: Array | float, floor: float = 0) -> tuple[Array, Array]:
+def unit(type_: ElementType) -> float:
+    """The ULP in which budgets count.
+
+    Nothing approximates a function in the 8 bits of bfloat16: it is computed in a wider type, and rounded. So bfloat16
+    gets the budget of float16, and two roundings of its own.
+    """
+    return min(type_.epsilon, FLOAT16.epsilon)
+
+
+def within(
+    type_: ElementType, lo: Array, hi: Array, ulps: Array | float, floor: Array | float = 0
+) -> tuple[Array, Array]:
     """The range from `lo` to `hi`, widened by a relative budget, and by an absolute one in ULP of 1.0."""
-    relative = np.expm1(np.minimum(ulps * type_.epsilon, 700)) + _OWN_ERROR
-    slack = [np.where(np.isfinite(end), np.abs(end) * relative + floor * type_.epsilon, 0.0) for end in (lo, hi)]
+    roundings = 2 * type_.epsilon * (type_ is BFLOAT16)
+    relative = np.expm1(np.minimum(ulps * unit(type_) + roundings, 700)) + _OWN_ERROR
+    slack = [np.where(np.isfinite(end), np.abs(end) * relative + floor * unit(type_), 0.0) for end in (lo, hi)]
     low, high = outward_near_zero(lo - slack[0], hi + slack[1], type_)
     low = np.where(low < type_.lowest, -np.inf, np.where(np.isfinite(lo), np.minimum(low, type_.highest), low))
     return low, np.where(high > type_.highest, np.inf, np.where(np.isfinite(hi), np.maximum(high, type_.lowest), high))
@@ -37,7 +50,7 @@ def increasing(
     return Interval.between(x.type, np.maximum(lo, least), hi, x.nan, x.undefined)
 
 
-def _reach(x: Interval) -> Array:
+def exponent_size(x: Interval) -> Array:
     """The size of an exponent, as far as it matters: beyond this, the result has left every type's range."""
     return np.asarray(np.minimum(finite_reach(x.lo, x.hi), -2 * np.log(x.type.smallest_normal)))
 
@@ -55,19 +68,26 @@ def _exponential(x: Array) -> Array:
 
 
 def exp(x: Interval) -> Interval:
-    return increasing(_exponential, x, _EXP_ULPS + 2 * _reach(x), least=0)
+    return increasing(_exponential, x, EXP_ULPS + 2 * exponent_size(x), least=0)
 
 
 def log(x: Interval) -> Interval:
-    return _on_nonnegative(lambda inside: increasing(np.log, inside, _LOG_ULPS, _FLOOR_ULPS), x)
+    return _on_nonnegative(lambda inside: increasing(np.log, inside, _LOG_ULPS, FLOOR_ULPS), x)
 
 
 def sqrt(x: Interval) -> Interval:
     return _on_nonnegative(lambda inside: increasing(np.sqrt, inside, _SQRT_ULPS, least=0), x)
 
 
+def root(x: Interval, degree: int) -> Interval:
+    """exp(log(x) / degree), where the degree's reciprocal may be a float32."""
+    logarithm = finite_reach(np.log(x.lo), np.log(x.hi))
+    ulps = EXP_ULPS + FLOOR_ULPS + logarithm * (_LOG_ULPS + 3 + FLOAT32.epsilon / unit(x.type)) / degree
+    return increasing(lambda end: end ** (1 / degree), x, ulps, least=0)
+
+
 def tanh(x: Interval) -> Interval:
-    return increasing(np.tanh, x, _TANH_ULPS, _FLOOR_ULPS)
+    return increasing(np.tanh, x, _TANH_ULPS, FLOOR_ULPS)
 
 
 def logistic(x: Array) -> Array:
@@ -77,8 +97,8 @@ def logistic(x: Array) -> Array:
 
 def sigmoid(x: Interval) -> Interval:
     # The exponential's error shrinks with its share of the denominator, which is largest for negative operands.
-    ulps = _EXP_ULPS + 1 + DIVISION_ROUNDINGS + 2 * np.where(x.lo < 0, _reach(x), 1.0)
-    return increasing(logistic, x, ulps, _FLOOR_ULPS)
+    ulps = EXP_ULPS + 1 + DIVISION_ROUNDINGS + 2 * np.where(x.lo < 0, exponent_size(x), 1.0)
+    return increasing(logistic, x, ulps, FLOOR_ULPS)
 
 
 def power(x: Interval, y: Interval) -> Interval:
@@ -96,6 +116,29 @@ def power(x: Interval, y: Interval) -> Interval:
     return Interval.between(x.type, lo, hi, (x.lo < 0) & ~whole, undefined)
 
 
+def _summing(x: Interval, count: int, numerics: Numerics) -> float:
+    """The error of a sum of positive terms, in ULP of their type."""
+    return count * accumulator(x.type, numerics).epsilon / x.type.epsilon + 1
+
+
+def log_of_summed_powers(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
+    peak = x.max(axes, keepdims=True, initial=-np.inf)
+    peak = np.where(np.isfinite(peak), peak, np.zeros_like(peak))
+    result = np.asarray(np.log(np.exp(x - peak).sum(axes, keepdims=True)) + peak)
+    return result if keepdims else result.squeeze(axes)
+
+
+def log_sum_exp(x: Interval, axes: tuple[int, ...], keepdims: bool, numerics: Numerics) -> Interval:
+    """The relative error of the sum is the absolute error of its logarithm. Subtracting the peak first is optional."""
+    count = max(math.prod(x.shape[axis] for axis in axes), 1)
+    lo, hi = (log_of_summed_powers(end, axes, keepdims) for end in (x.lo, x.hi))
+    roundings = math.log(count) + _summing(x, count, numerics)
+    floor = EXP_ULPS + FLOOR_ULPS + (2 + _LOG_ULPS) * math.log(count) + roundings * x.type.epsilon / unit(x.type)
+    lo, hi = within(x.type, lo, hi, _LOG_ULPS, floor)
+    nan, undefined = (np.asarray(mask.any(axes, keepdims=keepdims)) for mask in (x.nan, x.undefined))
+    return Interval.between(x.type, lo, hi, nan, undefined)
+
+
 def softmax(x: Interval, axis: int, numerics: Numerics) -> Interval:
     def in_row(mask: Array) -> Array:
         return np.asarray(mask.any(axis, keepdims=True))
@@ -111,17 +154,18 @@ def softmax(x: Interval, axis: int, numerics: Numerics) -> Interval:
     # distances count by their weight, which makes log(n) at most.
     count = max(x.shape[axis], 1)
     distance = np.minimum(np.nan_to_num(peak - x.lo), -2 * np.log(x.type.smallest_normal))
-    summing = count * accumulator(x.type, numerics).epsilon / x.type.epsilon + 1
+    distance = distance + np.log(count)
+    roundings = distance + _summing(x, count, numerics)
     lo, hi = within(
         x.type,
         lo,
         np.maximum(hi, FLOAT64.tiny),
-        2 * _EXP_ULPS + 3 * (distance + np.log(count)) + summing + DIVISION_ROUNDINGS,
+        2 * EXP_ULPS + 2 * distance + DIVISION_ROUNDINGS + roundings * x.type.epsilon / unit(x.type),
     )
 
     only_nan = in_row(x.only_nan)
     unsure = in_row(x.nan | (x.hi == np.inf)) | ~in_row(x.lo > -np.inf)
     lost = np.isnan(lo) | np.isnan(hi)
     lo = np.where(only_nan, np.nan, np.where(lost, 0.0, np.maximum(lo, 0.0)))
-    hi = np.where(only_nan, np.nan, np.where(lost, 1 + _FLOOR_ULPS * x.type.epsilon, hi))
+    hi = np.where(only_nan, np.nan, np.where(lost, 1 + FLOOR_ULPS * x.type.epsilon, hi))
     return Interval.between(x.type, lo, hi, unsure, in_row(x.undefined))

@@ -10,7 +10,7 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.tensors import integers
 from graphcert.tensors.arithmetic import divide
-from graphcert.tensors.conversion import rounded_either_way, widened
+from graphcert.tensors.conversion import convert, rounded_either_way, widened
 from graphcert.tensors.interval import Expression, Interval
 from graphcert.tensors.settling import settle
 from graphcert.tensors.types import FLOAT64, ElementType, type_named, wider
@@ -27,10 +27,16 @@ def accumulator(type_: ElementType, numerics: Numerics) -> ElementType:
 
 
 def total(x: Interval, axes: tuple[int, ...], keepdims: bool, numerics: Numerics) -> Interval:
-    def summed(values: Array, factor: Array) -> Array:
-        return np.asarray((values * factor).sum(axis=axes, keepdims=keepdims))
-
     count = int(np.prod([x.shape[axis] for axis in axes]))
+    return sums(lambda values: values.sum(axis=axes, keepdims=keepdims), x, count, numerics)
+
+
+def sums(function: Callable[[Array], Array], x: Interval, count: int, numerics: Numerics) -> Interval:
+    """`function(x)`, each element of which is a sum of at most `count` elements of `x`."""
+
+    def summed(values: Array, factor: Array) -> Array:
+        return np.asarray(function(np.asarray(values * factor, values.dtype)), values.dtype)
+
     one = Interval.constant(1, x.type)
     if not x.type.is_float:
         return _of_integers(summed, x, one)
@@ -39,11 +45,17 @@ def total(x: Interval, axes: tuple[int, ...], keepdims: bool, numerics: Numerics
 
 
 def mean(x: Interval, axes: tuple[int, ...], keepdims: bool, numerics: Numerics) -> Interval:
-    wide = accumulator(x.type, numerics) if x.type.is_float else x.type
-    count = Interval.constant(int(np.prod([x.shape[axis] for axis in axes])), wide)
+    count = np.array(np.prod([x.shape[axis] for axis in axes]), np.int64)
+    return means(lambda values: values.sum(axis=axes, keepdims=keepdims), x, count, numerics)
+
+
+def means(function: Callable[[Array], Array], x: Interval, counts: Array, numerics: Numerics) -> Interval:
+    """The `sums`, each divided by its count."""
+    wide, most = accumulator(x.type, numerics) if x.type.is_float else x.type, int(counts.max(initial=0))
+    divisor = convert(Interval.point(counts), wide, Numerics(cast_rounding="either"))
     if wide is x.type:
-        return divide(total(x, axes, keepdims, numerics), count)
-    return rounded_either_way(divide(total(widened(x, wide), axes, keepdims, numerics), count), x.type)
+        return divide(sums(function, x, most, numerics), divisor)
+    return rounded_either_way(divide(sums(function, widened(x, wide), most, numerics), divisor), x.type)
 
 
 def contract(
@@ -121,7 +133,7 @@ def _finite_part(x: Expression) -> tuple[Array, Array]:
     """Midpoints and radii, with an infinite end moved to the other one."""
     radius = (x.hi - x.lo) / 2
     if radius.max(initial=0.0) < np.inf:
-        return x.lo + radius, radius
+        return x.lo + radius, np.where(x.lo == x.hi, 0.0, np.maximum(radius, FLOAT64.tiny))
     lo = np.where(np.isfinite(x.lo), x.lo, np.where(np.isfinite(x.hi), x.hi, 0.0))
     hi = np.where(np.isfinite(x.hi), x.hi, lo)
     radius = hi / 2 - lo / 2

@@ -5,7 +5,7 @@ import numpy as np
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.tensors.interval import Interval
-from graphcert.tensors.rounding import integers_to_float64, round_to, to_integer
+from graphcert.tensors.rounding import integers_to_float64, round_narrow, round_to, to_integer
 from graphcert.tensors.types import BOOL, FLOAT32, FLOAT64, ElementType
 
 
@@ -16,9 +16,31 @@ def convert(x: Interval, target: ElementType, numerics: Numerics) -> Interval:
     if target is BOOL:
         surely = (x.lo > 0) | (x.hi < 0) | x.only_nan
         return Interval.between(BOOL, surely, (x.lo != 0) | (x.hi != 0) | x.nan, False, x.undefined)
+    if target.is_float and target.bits <= 8:
+        return narrowed(x, target, numerics, saturate=True)
     if target.is_float:
         return _to_float(x, target, numerics)
     return _float_to_integer(x, target, numerics) if x.type.is_float else _integer_to_integer(x, target)
+
+
+def narrowed(
+    x: Interval, target: ElementType, numerics: Numerics, saturate: bool, loses_infinity: bool = False
+) -> Interval:
+    """A Cast to a float of 8 bits or fewer. ONNX fixes its rounding, so there is no extra precision to keep.
+
+    With `loses_infinity`, an infinity may become NaN in the types without a negative zero, as older opsets have it.
+    """
+    ends = [end if x.type.is_float else integers_to_float64(end, "odd") for end in (x.lo, x.hi)]
+    if numerics.casts_via_float32:
+        ends = [pick(end, round_to(end, FLOAT32)) for pick, end in zip((np.minimum, np.maximum), ends, strict=True)]
+    lo, hi = (round_narrow(end, target, saturate) for end in ends)
+    nan = x.nan | np.isnan(lo) | np.isnan(hi)
+    # Where only part of the range overflows to NaN, the rest ends at the largest value.
+    partly = ~x.only_nan & ~(np.isnan(lo) & np.isnan(hi) & (np.sign(ends[0]) == np.sign(ends[1])))
+    lo, hi = np.where(partly & np.isnan(lo), target.lowest, lo), np.where(partly & np.isnan(hi), target.highest, hi)
+    if loses_infinity and target.name.endswith("uz"):
+        nan = nan | np.isinf(ends[0]) | np.isinf(ends[1])
+    return Interval.between(target, lo, hi, nan, x.undefined | (x.nan & (target.bits < 8)))
 
 
 def widened(x: Interval, target: ElementType) -> Interval:
@@ -49,14 +71,15 @@ def _to_float(x: Interval, target: ElementType, numerics: Numerics) -> Interval:
 def _float_to_integer(x: Interval, target: ElementType, numerics: Numerics) -> Interval:
     # The largest 64-bit integers are not float64 values, but one above them is.
     too_high = x.hi > target.highest if target.bits < 64 else x.hi >= float(target.highest + 1)
-    down, up = _directions(numerics.float_to_int)
+    # ONNX's page on 4-bit integers rounds to nearest, and its tests truncate.
+    down, up = _directions(numerics.float_to_int if target.bits > 4 else "either")
     undefined = x.undefined | x.nan | too_high | (x.lo < float(target.lowest))
     return Interval.between(target, to_integer(x.lo, down), to_integer(x.hi, up), False, undefined)
 
 
 def _integer_to_integer(x: Interval, target: ElementType) -> Interval:
     """ONNX discards the high bits. A range of values stays one only if it does not wrap."""
-    lo, hi = x.lo.astype(target.dtype), x.hi.astype(target.dtype)
+    lo, hi = (end.astype(np.int64).astype(target.dtype) for end in (x.lo, x.hi))
     if not (x.lo == x.hi).all():
         wraps = np.asarray(hi.astype(object) - lo.astype(object) != x.hi.astype(object) - x.lo.astype(object), bool)
         lo = np.where(wraps, np.array(target.lowest, target.dtype), lo)

@@ -49,6 +49,8 @@ class Domain:
 
     def values(self, bulk: Generator, type_: ElementType, shape: Sequence[int], style: Style) -> Array:
         size = tuple(shape)
+        if type_ is BOOL and self.nonzero:
+            return np.ones(size, bool)
         if type_ is BOOL:
             return np.asarray(bulk.random(size) < (0.5 if style is Style.ORDINARY else bulk.choice([0.1, 0.5, 0.9])))
         return self._floats(bulk, type_, size, style) if type_.is_float else self._integers(bulk, type_, size, style)
@@ -81,7 +83,7 @@ class Domain:
         elif style is Style.SPREAD:
             values = values * np.exp2(bulk.integers(-12, 6, shape))
         elif style is Style.LARGE:
-            values = values + bulk.choice([-1, 1]) * 2.0 ** bulk.uniform(2, min(type_.precision / 2, 13))
+            values = values + bulk.choice([-1, 1]) * 2.0 ** bulk.uniform(1, min(type_.precision / 2 + 1, 13))
         values = self._folded(round_to(values, type_), type_)
         if style is Style.SPECIAL:
             pool = store(np.array([*edges(type_), 0.5, -0.5, 1.5, 2.5, 20, -20, 100, -100]), type_)

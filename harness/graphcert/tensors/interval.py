@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.errors import CannotJudge
 from graphcert.tensors.rounding import as_float64, lowest_bit, round_to
 from graphcert.tensors.types import ElementType, type_of
+
+Mask: TypeAlias = Array | np.bool_ | bool
 
 
 @dataclass(frozen=True)
@@ -58,9 +60,7 @@ class Interval:
         return cls(type_, values, values, np.asarray(np.isnan(values)) if type_.is_float else never, never)
 
     @classmethod
-    def between(
-        cls, type_: ElementType, lo: Array, hi: Array, nan: Array | bool = False, undefined: Array | bool = False
-    ) -> Self:
+    def between(cls, type_: ElementType, lo: Array, hi: Array, nan: Mask = False, undefined: Mask = False) -> Self:
         """An interval from parts that broadcast. Undefined elements are opened to the type's whole range."""
         dtype = np.dtype(np.float64) if type_.is_float else type_.dtype
         lo, hi, nan, undefined = in_one_shape(lo, hi, nan, undefined)
@@ -128,7 +128,7 @@ class Interval:
         return np.asarray(inside | (self.nan & np.isnan(values)) if self.type.is_float else inside)
 
 
-def in_one_shape(*parts: Array | bool) -> list[Array]:
+def in_one_shape(*parts: Mask) -> list[Array]:
     """Like `np.broadcast_arrays`, which costs more than the arithmetic on small tensors."""
     shape = np.broadcast(*parts).shape
     return [part if type(part) is np.ndarray and part.shape == shape else np.full(shape, part) for part in parts]
@@ -150,6 +150,19 @@ def hull(first: Interval, second: Interval) -> Interval:
 
 def any_undefined(*operands: Interval) -> Array:
     return np.asarray(reduce(np.logical_or, (operand.undefined for operand in operands)))
+
+
+def opened(x: Interval, where: Array) -> Interval:
+    """With any value at all allowed in these places: they are defined, but we cannot bound them."""
+    if not where.any():
+        return x
+    ends = (-np.inf, np.inf) if x.type.is_float else (x.type.lowest, x.type.highest)
+    lo, hi = (np.where(where, np.array(far, end.dtype), end) for far, end in zip(ends, (x.lo, x.hi), strict=True))
+    return Interval.between(x.type, lo, hi, x.nan | where, x.undefined)
+
+
+def undefined_at(x: Interval, where: Array) -> Interval:
+    return Interval.between(x.type, x.lo, x.hi, x.nan, x.undefined | where) if where.any() else x
 
 
 def rearranged(move: Callable[..., Array], *operands: Interval) -> Interval:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from graphcert.interface.arrays import Array
-from graphcert.tensors.types import FLOAT64, ElementType
+from graphcert.tensors.types import FLOAT8_E5M2, FLOAT64, ElementType
 
 _TO_INTEGER: dict[str, Callable[[Array], Array]] = {
     "nearest-even": np.rint,
@@ -41,6 +41,14 @@ def round_to(x: Array, type_: ElementType, mode: str = "nearest-even") -> Array:
     above = type_.highest if mode in ("down", "toward-zero") else np.inf
     below = type_.lowest if mode in ("up", "toward-zero") else -np.inf
     return np.where(overflows & np.isfinite(x), np.where(x > 0, above, below), rounded)
+
+
+def round_narrow(x: Array, type_: ElementType, saturate: bool) -> Array:
+    """To a float of 8 bits or fewer, as ONNX's tables say. Only one of them has infinities, and float4 has no NaN."""
+    rounded = round_to(x, type_)
+    if saturate or type_.bits < 8:
+        return np.asarray(np.clip(rounded, type_.lowest, type_.highest))
+    return rounded if type_ is FLOAT8_E5M2 else np.where(np.isinf(rounded), np.nan, rounded)
 
 
 @np.errstate(all="ignore")

@@ -71,8 +71,8 @@ def _many(expression: Expression, type_: ElementType) -> tuple[Array, Array, Arr
     positive, negative = expression.lo >= expression.magnitude, expression.hi <= -expression.magnitude
     floor = np.where(positive, np.fmin(lo, type_.highest * max(1 - growth, 0)), -np.inf)
     ceiling = np.where(negative, np.fmax(hi, type_.lowest * max(1 - growth, 0)), np.inf)
-    opened = overflows & ~infinite
-    return np.where(opened, floor, lo), np.where(opened, ceiling, hi), overflows & (infinite | ~(positive | negative))
+    opened, same_signs = overflows & ~infinite, (positive | negative) & np.isfinite(expression.magnitude)
+    return np.where(opened, floor, lo), np.where(opened, ceiling, hi), overflows & (infinite | ~same_signs)
 
 
 def outward_near_zero(lo: Array, hi: Array, type_: ElementType) -> tuple[Array, Array]:

@@ -76,8 +76,21 @@ INTEGERS = (INT8, UINT8, INT16, UINT16, INT32, UINT32, INT64, UINT64)
 FLOATS = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
 TYPES = (BOOL, *INTEGERS, *FLOATS)
 
-_BY_CODE = {type_.code: type_ for type_ in TYPES}
-_BY_DTYPE = {type_.dtype: type_ for type_ in TYPES}
+# Types that are only stored, converted and moved.
+INT4, UINT4 = _integer("int4", TensorProto.INT4), _integer("uint4", TensorProto.UINT4)
+FLOAT4 = _float("float4_e2m1fn", 23)  # FLOAT4E2M1, which a worker's onnx may be too old to name
+FLOAT8_E5M2 = _float("float8_e5m2", TensorProto.FLOAT8E5M2)
+FLOAT8S = (
+    _float("float8_e4m3fn", TensorProto.FLOAT8E4M3FN),
+    _float("float8_e4m3fnuz", TensorProto.FLOAT8E4M3FNUZ),
+    FLOAT8_E5M2,
+    _float("float8_e5m2fnuz", TensorProto.FLOAT8E5M2FNUZ),
+)
+NARROW = (INT4, UINT4, FLOAT4, *FLOAT8S)
+ALL_TYPES = (*TYPES, *NARROW)
+
+_BY_CODE = {type_.code: type_ for type_ in ALL_TYPES}
+_BY_DTYPE = {type_.dtype: type_ for type_ in ALL_TYPES}
 
 
 def type_of(array: Array) -> ElementType:

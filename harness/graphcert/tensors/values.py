@@ -25,6 +25,8 @@ def any_bits(bulk: Generator, type_: ElementType, count: int) -> Array:
     """Values with every bit pattern equally likely, which covers all exponents."""
     if type_ is BOOL:
         return bulk.random(count) < 0.5
+    if type_.bits < 8:
+        return bulk.choice(every_value(type_), count)
     return np.frombuffer(bulk.bytes(count * type_.dtype.itemsize), type_.dtype).copy()
 
 

@@ -8,6 +8,7 @@ from graphcert import Description, Numerics
 from graphcert.ops.builder import Builder
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.families.convolution import patches, per_channel, windows
+from graphcert.ops.families.pooling import counted, geometry, pooled
 from graphcert.ops.families.reductions import reduced_axes
 from graphcert.ops.graph import Graph
 from graphcert.ops.table import OPERATORS
@@ -56,7 +57,7 @@ class Awkward:
         return store(self.rounded(x, type_), type_)
 
     def node(self, node, inputs):
-        if node.op in ("MatMul", "Conv", "ReduceSum", "ReduceMean") and type_of(inputs[0]).is_float:
+        if hasattr(self, node.op) and type_of(inputs[0]).is_float:
             type_ = type_of(inputs[0])
             return [store(getattr(self, node.op)(node, type_, as_float64(inputs[0]), *inputs[1:]), type_)]
         # ONNX or the declared numerics fix how these round.
@@ -97,6 +98,52 @@ class Awkward:
     def ReduceMean(self, node, type_, x, axes=None):  # noqa: N802
         count = np.array(math.prod(x.shape[axis] for axis in reduced_axes(node, x.ndim, axes)), float)
         return self.rounded(self.ReduceSum(node, type_, x, axes) * self.rounded(1 / count, type_), type_)
+
+    def ReduceL1(self, node, type_, x, axes=None):  # noqa: N802
+        return self.ReduceSum(node, type_, np.abs(x), axes)
+
+    def ReduceSumSquare(self, node, type_, x, axes=None):  # noqa: N802
+        return self.ReduceSum(node, type_, self.rounded(x * x, type_), axes)
+
+    def ReduceL2(self, node, type_, x, axes=None):  # noqa: N802
+        return self.rounded(np.sqrt(self.ReduceSumSquare(node, type_, x, axes)), type_)
+
+    def ReduceLogSum(self, node, type_, x, axes=None):  # noqa: N802
+        return self.rounded(np.log(self.ReduceSum(node, type_, x, axes)), type_)
+
+    def ReduceLogSumExp(self, node, type_, x, axes=None):  # noqa: N802
+        peak = x.max(reduced_axes(node, x.ndim, axes), keepdims=True, initial=-np.inf)
+        peak = np.where(np.isfinite(peak), peak, 0)
+        total = self.ReduceLogSum(node, type_, self.rounded(np.exp(self.rounded(x - peak, type_)), type_), axes)
+        return self.rounded(total + peak.reshape(total.shape), type_)
+
+    def ReduceProd(self, node, type_, x, axes=None):  # noqa: N802
+        chosen = reduced_axes(node, x.ndim, axes)
+        result = np.ones(x.prod(chosen, keepdims=bool(node.get("keepdims", 1))).shape)
+        count = math.prod(x.shape[axis] for axis in chosen)
+        for factor in self.generator.permutation(
+            np.moveaxis(x, chosen, range(len(chosen))).reshape(count, *result.shape)
+        ):
+            result = self.rounded(result * factor, type_)
+        return result
+
+    def AveragePool(self, node, type_, x):  # noqa: N802
+        total = self.total(pooled(geometry(node, x.shape), x), type_)
+        counts = counted(node, x.shape, node.get("count_include_pad"))
+        return self.rounded(total * self.rounded(1 / counts, type_), type_)
+
+    def in_parts(self, node, type_, x, *others):
+        """For an operator that is linear in its first operand: on random parts of that, and then summed."""
+        others = [as_float64(each) if type_of(each).is_float else each for each in others]
+        part = self.generator.integers(0, 6, x.shape)
+        results = [OPERATORS[node.op].values(node, np.where(part == number, x, 0), *others) for number in range(6)]
+        return self.total(self.rounded(np.stack(results, -1), type_), type_)
+
+    CumSum = Einsum = Col2Im = in_parts
+
+    def ConvTranspose(self, node, type_, x, w, bias=None):  # noqa: N802
+        y = self.in_parts(node, type_, x, w)
+        return y if bias is None else self.rounded(y + per_channel(as_float64(bias), x.ndim), type_)
 
 
 class Lavish:

@@ -1,28 +1,39 @@
-"""Cast."""
+"""Cast and CastLike."""
 
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
+from graphcert.interface.description import Numerics
 from graphcert.ops.drawing import Site
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
-from graphcert.tensors.conversion import convert
-from graphcert.tensors.rounding import as_float64, integers_to_float64
-from graphcert.tensors.types import BOOL, FLOAT64, ElementType, type_coded
+from graphcert.tensors.conversion import convert, narrowed
+from graphcert.tensors.interval import Interval
+from graphcert.tensors.rounding import as_float64, integers_to_float64, round_narrow
+from graphcert.tensors.types import BOOL, FLOAT64, ElementType, type_coded, type_of
 
 if TYPE_CHECKING:
     from graphcert.ops.builder import Tensor
 
 
-def _values(node: Node, x: Array) -> Array:
-    target = type_coded(node.get("to"))
+def _converted(node: Node, x: Array, target: ElementType) -> Array:
+    source = type_of(x)
+    x = as_float64(x) if source.is_float and source.bits <= 8 else x.astype(np.int8) if source.bits == 4 else x
     if target is BOOL:
         return np.asarray(x != 0)
-    if target.is_float and x.dtype.kind != "f":
-        return integers_to_float64(x, "nearest-even" if target is FLOAT64 else "odd")
-    return x
+    if target.is_float and not source.is_float:
+        x = integers_to_float64(x, "nearest-even" if target is FLOAT64 else "odd")
+    if target.is_float and target.bits <= 8:
+        return round_narrow(as_float64(x), target, node.get("saturate", 1))
+    return x.astype(np.int64) if target.bits == 4 else x
+
+
+def _bound(node: Node, numerics: Numerics, x: Interval, target: ElementType) -> Interval:
+    if not (target.is_float and target.bits <= 8):
+        return convert(x, target, numerics)
+    return narrowed(x, target, numerics, node.get("saturate", 1), loses_infinity=node.opset < 24)
 
 
 def _draw(site: Site) -> "list[Tensor] | None":
@@ -31,20 +42,34 @@ def _draw(site: Site) -> "list[Tensor] | None":
     def is_defined(target: ElementType) -> bool:
         if not (site.x.type.is_float and target.is_integer):
             return True
-        return bool(((values >= target.lowest) & (values <= target.highest)).all())
+        return bool(((values >= target.lowest) & (values < target.highest + 1)).all())
 
     targets = [target for target in site.types(None) if is_defined(target)]
-    return site.node(site.x, to=site.draw.choice(targets).code) if targets else None
+    if not targets:
+        return None
+    target = site.draw.choice(targets)
+    saturate = site.option("saturate", 0, 1) if target.is_float and target.bits == 8 else None
+    if site.has("target_type"):
+        return site.node(site.x, site.operand(target, site.draw.choice(((), (2,), (0,)))), saturate=saturate)
+    return site.node(site.x, to=target.code, saturate=saturate)
 
 
 OPERATORS = [
     Operator(
         "Cast",
-        _values,
-        bound=lambda node, numerics, x: convert(x, type_coded(node.get("to")), numerics),
+        lambda node, x: _converted(node, x, type_coded(node.get("to"))),
+        bound=lambda node, numerics, x: _bound(node, numerics, x, type_coded(node.get("to"))),
         gradient=lambda node, dy, y, x: [dy.cast(x.type)],
         draw=_draw,
         rounds=True,
         result_types=lambda node, types: [type_coded(node.get("to"))],
-    )
+    ),
+    Operator(
+        "CastLike",
+        lambda node, x, like: _converted(node, x, type_of(like)),
+        bound=lambda node, numerics, x, like: _bound(node, numerics, x, like.type),
+        draw=_draw,
+        rounds=True,
+        result_types=lambda node, types: [types[1]],
+    ),
 ]

@@ -68,6 +68,11 @@ def patches(padded: Array, axes: Sequence[Window]) -> Array:
     return np.asarray(view[(..., *steps)])
 
 
+def unpadded(axes: Sequence[Window]) -> tuple[slice, ...]:
+    """Where an image lies in its padding."""
+    return slice(None), slice(None), *(slice(axis.before, axis.before + axis.size) for axis in axes)
+
+
 def correlate(node: Node, x: Array, w: Array) -> Array:
     axes, groups, rank = windows(node, x.shape[2:], w.shape[2:]), node.get("group", 1), x.ndim - 2
     view = patches(np.pad(x, [(0, 0), (0, 0), *((axis.before, axis.after) for axis in axes)]), axes)

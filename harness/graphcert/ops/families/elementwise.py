@@ -10,6 +10,7 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
+from graphcert.ops.composite import composite
 from graphcert.ops.drawing import Site, unary
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator, no_gradient
@@ -179,7 +180,9 @@ OPERATORS = [
     elementwise("Neg", np.negative, arithmetic.negate, lambda dy, y, x: [-dy], rounds=False, domain=_SIGNED),
     elementwise("Abs", np.abs, arithmetic.absolute, lambda dy, y, x: [dy * x.op("Sign")], rounds=False, domain=_SIGNED),
     elementwise("Sign", np.sign, _sign_bound, rounds=False, domain=NUMBERS),
-    elementwise("Floor", np.floor, partial(arithmetic.stepwise, np.floor), rounds=False),
+    composite("Reciprocal", lambda node, x: x.like(1) / x, subject=Subject(domain=NONZERO)),
+    composite("Sum", lambda node, *terms: sum(terms[1:], terms[0]), draw=variadic(ANY)),
+    composite("Mean", lambda node, *terms: sum(terms[1:], terms[0]) / len(terms), draw=variadic(ANY)),
     elementwise(
         "Relu",
         lambda x: np.maximum(x, np.zeros_like(x)),

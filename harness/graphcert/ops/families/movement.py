@@ -43,6 +43,31 @@ def movement(
     return Operator(name, values, bound=bound, gradient=gradient, draw=draw, subject=subject or Subject())
 
 
+def in_range(indices: Array, size: Array | int) -> Array:
+    """Indices counted from the front."""
+    if ((indices < -size) | (indices >= size)).any():
+        raise IndexError("an index is out of range")
+    return np.where(indices < 0, indices + size, indices).astype(np.int64)
+
+
+def filling(
+    name: str, values: Callable[..., Array], draw: Callable[[Site], "list[Tensor] | None"], subject: Subject
+) -> Operator:
+    """Moves its first input and fills the rest with zeros. `values` takes that zero after the node."""
+
+    def bound(node: Node, numerics: Numerics, x: Interval, *others: Interval | None) -> Interval:
+        fixed = [other.value() if other else None for other in others]
+        return rearranged(lambda data, zero: values(node, zero, data, *fixed), x, Interval.constant(0, x.type))
+
+    return Operator(
+        name,
+        lambda node, x, *others: values(node, np.zeros((), x.dtype), x, *others),
+        bound=bound,
+        draw=draw,
+        subject=subject,
+    )
+
+
 def gather_or_zero(x: "Tensor", axis: int, positions: Array) -> "Tensor":
     """The elements at these positions along an axis, with zeros where a position is negative."""
     size, rank = x.shape[axis], len(x.shape)
@@ -128,15 +153,16 @@ def _pad(
         return x
     grown = [(max(before, 0), max(after, 0)) for before, after in widths]
     if mode != "constant":
-        if grown != widths:
-            raise CannotJudge(f"ONNX does not say whether Pad crops before or after it pads in mode {mode}")
-        return np.asarray(np.pad(x, grown, mode))
-    padded = np.pad(x, grown, constant_values=np.zeros((), x.dtype) if value is None else value.reshape(()))
+        return np.asarray(np.pad(_cropped(x, widths), grown, mode))  # in the order that ONNX's tests have
+    fill = np.zeros((), x.dtype) if value is None else value.reshape(())
+    return _cropped(np.pad(x, grown, constant_values=fill), widths)
+
+
+def _cropped(x: Array, widths: Sequence[tuple[int, int]]) -> Array:
     crops = (
-        slice(max(-before, 0), size - max(-after, 0))
-        for size, (before, after) in zip(padded.shape, widths, strict=True)
+        slice(max(-before, 0), size - max(-after, 0)) for size, (before, after) in zip(x.shape, widths, strict=True)
     )
-    return np.asarray(padded[tuple(crops)])
+    return np.asarray(x[tuple(crops)])
 
 
 def _pad_bound(
@@ -223,7 +249,7 @@ OPERATORS = [
     movement("Slice", _slice, draws.slice_, _slice_gradient, subject=at_least(1)),
     movement(
         "Gather",
-        lambda node, x, indices: np.take(x, indices, node.get("axis", 0)),
+        lambda node, x, indices: np.take(x, in_range(indices, x.shape[node.get("axis", 0)]), node.get("axis", 0)),
         draws.gather,
         _gather_gradient,
         subject=Subject(range(1, 5), empty=False),

@@ -1,58 +1,27 @@
-"""Softmax and BatchNormalization."""
+"""BatchNormalization."""
 
-import math
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
-from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
+from graphcert.ops.composite import number
 from graphcert.ops.drawing import Site
 from graphcert.ops.families.convolution import per_channel
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.subject import at_least
-from graphcert.tensors import budgets
 from graphcert.tensors.domains import (
     FINITE,
     POSITIVE,
 )
-from graphcert.tensors.interval import Interval, rearranged
 from graphcert.tensors.types import FLOAT32, wider
 
 if TYPE_CHECKING:
     from graphcert.ops.builder import Tensor
 
 _EPSILON, _MOMENTUM = float(np.float32(1e-5)), float(np.float32(0.9))
-
-
-def _rows(node: Node, shape: tuple[int, ...]) -> tuple[tuple[int, ...], int]:
-    """The shape in which Softmax works along one axis, and that axis. Before opset 13 it flattens from `axis` on."""
-    if node.opset >= 13:
-        return shape, node.get("axis", -1) % len(shape)
-    axis = node.get("axis", 1) % len(shape)
-    return (math.prod(shape[:axis]), math.prod(shape[axis:])), 1
-
-
-def _softmax(node: Node, x: Array) -> Array:
-    shape, axis = _rows(node, x.shape)
-    rows = x.reshape(shape)
-    powers = np.exp(rows - rows.max(axis, keepdims=True, initial=-np.inf))
-    return np.asarray(powers / powers.sum(axis, keepdims=True)).reshape(x.shape)
-
-
-def _softmax_bound(node: Node, numerics: Numerics, x: Interval) -> Interval:
-    shape, axis = _rows(node, x.shape)
-    rows = budgets.softmax(rearranged(lambda part: part.reshape(shape), x.settled()), axis, numerics)
-    return rearranged(lambda part: part.reshape(x.shape), rows)
-
-
-def _softmax_gradient(node: Node, dy: "Tensor", y: "Tensor", x: "Tensor") -> Sequence["Tensor"]:
-    shape, axis = _rows(node, x.shape)
-    dy, y = dy.reshape(shape), y.reshape(shape)
-    return [(y * (dy - (dy * y).sum([axis], keepdims=True))).reshape(x.shape)]
 
 
 def _is_training(node: Node) -> bool:
@@ -85,22 +54,13 @@ def _batch_norm_expansion(
         centred = values - mean.reshape(channels)
         variance = (centred * centred).reduce("ReduceMean", axes)
         running = tuple(
-            a * _attribute(a, momentum) + b.cast(a.type) * _attribute(a, 1 - momentum)
+            a * number(a, momentum) + b.cast(a.type) * number(a, 1 - momentum)
             for a, b in zip(old, (mean, variance), strict=True)
         )
     variance = variance.cast(wide)
-    deviation = (variance + _attribute(variance, node.get("epsilon", _EPSILON))).op("Sqrt")
+    deviation = (variance + number(variance, node.get("epsilon", _EPSILON))).op("Sqrt")
     mean, gain, bias = (part.cast(x.type).reshape(channels) for part in (mean, scale.cast(wide) / deviation, bias))
     return ((x - mean) * gain + bias, *running)
-
-
-def _attribute(beside: "Tensor", value: float) -> "Tensor":
-    """A float32 attribute, which an implementation may or may not round to the tensor's type."""
-    return beside.builder.constant(np.array(value, wider(beside.type, FLOAT32).dtype)).cast(beside.type)
-
-
-def _draw_along_axis(site: Site) -> "list[Tensor]":
-    return site.node(site.x, axis=None if site.rank > 1 and site.draw.boolean(0.25) else site.axis())
 
 
 def _draw_batch_norm(site: Site) -> "list[Tensor]":
@@ -120,15 +80,6 @@ def _draw_batch_norm(site: Site) -> "list[Tensor]":
 
 
 OPERATORS = [
-    Operator(
-        "Softmax",
-        _softmax,
-        bound=_softmax_bound,
-        gradient=_softmax_gradient,
-        draw=_draw_along_axis,
-        subject=at_least(1),
-        rounds=True,
-    ),
     Operator(
         "BatchNormalization",
         _batch_norm,

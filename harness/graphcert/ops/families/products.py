@@ -14,6 +14,7 @@ from graphcert.tensors.contraction import contract
 from graphcert.tensors.domains import (
     CONTRACTED,
 )
+from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import FLOAT32
 
 if TYPE_CHECKING:
@@ -41,9 +42,11 @@ def _gemm(node: Node, a: Array, b: Array, c: Array | None = None) -> Array:
     def scaled(x: Array, factor: float) -> Array:
         return x if factor == 1 else x * (int(factor) if factor == int(factor) and x.dtype.kind != "f" else factor)
 
-    operands = (x.swapaxes(-1, -2) if node.get(flag) else x for x, flag in ((a, "transA"), (b, "transB")))
+    operands = (
+        x.swapaxes(-1, -2) if node.get(flag) and x.ndim > 1 else x for x, flag in ((a, "transA"), (b, "transB"))
+    )
     product = scaled(_matmul(*operands), node.get("alpha", 1))
-    return product if c is None else np.asarray(product + scaled(c, node.get("beta", 1)))
+    return product if c is None or node.get("beta") == 0 else np.asarray(product + scaled(c, node.get("beta", 1)))
 
 
 def _gemm_expansion(node: Node, a: "Tensor", b: "Tensor", c: "Tensor | None" = None) -> "Tensor":
@@ -51,8 +54,13 @@ def _gemm_expansion(node: Node, a: "Tensor", b: "Tensor", c: "Tensor | None" = N
         # The attribute is a float32, which an implementation may or may not round to the tensor's type.
         return x if factor == 1 else x * x.builder.constant(np.array(factor, FLOAT32.dtype)).cast(x.type)
 
-    product = (_swapped(a) if node.get("transA") else a) @ (_swapped(b) if node.get("transB") else b)
+    product = (_swapped(a) if node.get("transA") and len(a.shape) > 1 else a) @ (
+        _swapped(b) if node.get("transB") else b
+    )
     product = scaled(product, node.get("alpha", 1))
+    if c is not None and node.get("beta") == 0:
+        # Before opset 29, ONNX does not say whether 0 * NaN counts. Sign leaves just those elements undefined.
+        return product if node.opset >= 29 else product + (c * 0).op("Sign")
     return product if c is None else product + scaled(c, node.get("beta", 1))
 
 
@@ -72,15 +80,21 @@ def _draw_matmul(site: Site) -> "list[Tensor]":
     return site.node(other, site.x) if on_left else site.node(site.x, other)
 
 
-def _draw_gemm(site: Site) -> "list[Tensor]":
+def _gemm_shape(draw: Draw) -> tuple[int, ...]:
+    return Subject(range(1, 4) if draw.opset >= 29 else range(2, 3)).fresh_shape(draw)
+
+
+def _draw_gemm(site: Site) -> "list[Tensor] | None":
+    if site.rank != 2 and site.opset < 29:
+        return None
     trans_a, trans_b = site.option("transA", 0, 1), site.option("transB", 1, 0, 1)
-    rows, length = site.x.shape[:: -1 if trans_a else 1]
+    *rows, length = (*site.x.shape[:-2], *site.x.shape[-2:][:: -1 if trans_a else 1])
     columns = site.size()
     b = site.like((length, columns)[:: -1 if trans_b else 1], CONTRACTED)
-    c = site.optional(site.narrower((rows, columns)), CONTRACTED)
+    c = site.optional(site.narrower((*rows, columns)), CONTRACTED)
     # ONNX does not say how a fraction of an integer is rounded.
     factors = (1.0, 2.0, 0.5, -1.0, 0.3) if site.x.type.is_float else (1.0, 2.0)
-    alpha, beta = site.option("alpha", *factors), site.option("beta", *factors)
+    alpha, beta = site.option("alpha", *factors), site.option("beta", *factors, 0.0)
     return site.node(site.x, b, c, alpha=alpha, beta=beta, transA=trans_a, transB=trans_b)
 
 
@@ -95,6 +109,11 @@ OPERATORS = [
         rounds=True,
     ),
     Operator(
-        "Gemm", _gemm, expand=_gemm_expansion, draw=_draw_gemm, subject=Subject(range(2, 3), CONTRACTED), rounds=True
+        "Gemm",
+        _gemm,
+        expand=_gemm_expansion,
+        draw=_draw_gemm,
+        subject=Subject(range(1, 9), CONTRACTED, shape=_gemm_shape),
+        rounds=True,
     ),
 ]

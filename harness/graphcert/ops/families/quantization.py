@@ -12,14 +12,14 @@ from graphcert.ops.drawing import Site
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator, no_gradient
 from graphcert.ops.subject import Subject
-from graphcert.tensors.arithmetic import divide, multiply, subtract
-from graphcert.tensors.conversion import convert
+from graphcert.tensors.arithmetic import add, divide, multiply, subtract
+from graphcert.tensors.conversion import convert, narrowed
 from graphcert.tensors.domains import (
     NUMBERS,
     Style,
 )
 from graphcert.tensors.interval import Interval, any_undefined, rearranged
-from graphcert.tensors.rounding import lowest_bit, round_to, store
+from graphcert.tensors.rounding import as_float64, lowest_bit, round_narrow, round_to, store
 from graphcert.tensors.types import FLOAT32, UINT8, ElementType, type_coded, type_of
 
 if TYPE_CHECKING:
@@ -44,17 +44,16 @@ def _spread_bounds(node: Node, x: Interval, parameter: Interval) -> Interval:
 
 
 def _quantized_type(node: Node, zero_type: ElementType | None) -> ElementType:
-    type_ = zero_type or (type_coded(node.get("output_dtype")) if node.get("output_dtype") else UINT8)
-    if not type_.is_integer:
-        raise CannotJudge(f"there is no rule for quantising to {type_}")
-    return type_
+    return zero_type or (type_coded(node.get("output_dtype")) if node.get("output_dtype") else UINT8)
 
 
 def _quantize(node: Node, x: Array, scale: Array, zero: Array | None = None) -> Array:
     type_ = _quantized_type(node, None if zero is None else type_of(zero))
     offset = 0 if zero is None else _spread(node, x.shape, zero).astype(np.float64)
-    steps = np.rint(x / _spread(node, x.shape, scale)).astype(np.float64)
-    return np.asarray(np.clip(np.nan_to_num(steps) + offset, type_.lowest, type_.highest))
+    steps = as_float64(x / _spread(node, x.shape, scale))
+    if type_.is_float:
+        return round_narrow(steps + offset, type_, node.get("saturate", 1))
+    return np.asarray(np.clip(np.nan_to_num(np.rint(steps)) + offset, type_.lowest, type_.highest))
 
 
 def _quantize_bound(
@@ -74,7 +73,13 @@ def _quantize_bound(
     lo = np.where(exact, round_to(np.minimum(*ends), working, "down"), quotient.lo)
     hi = np.where(exact, round_to(np.maximum(*ends), working, "up"), quotient.hi)
     offset = _spread_bounds(node, x, zero) if zero else Interval.constant(0, type_)
-    lo, hi = (np.clip(np.rint(q) + z, type_.lowest, type_.highest) for q, z in ((lo, offset.lo), (hi, offset.hi)))
+    if type_.is_float:
+        steps = Interval.between(working, lo, hi, quotient.nan, quotient.undefined)
+        steps = add(steps, convert(offset, working, _ANY_ROUNDING)) if offset.lo.any() or offset.hi.any() else steps
+        return narrowed(steps, type_, numerics, node.get("saturate", 1), loses_infinity=True)
+    lo, hi = (
+        np.clip(np.rint(q) + as_float64(z), type_.lowest, type_.highest) for q, z in ((lo, offset.lo), (hi, offset.hi))
+    )
     return Interval.between(type_, lo, hi, False, quotient.nan | any_undefined(quotient, offset))
 
 
@@ -123,11 +128,12 @@ def _draw_granularity(site: Site) -> tuple[tuple[int, ...], dict[str, Any]]:
     return tuple(shape), {"axis": axis, "block_size": block}
 
 
-def _draw_quantize(site: Site) -> "list[Tensor] | None":
-    if not site.x.type.is_float:
-        return None
+def _draw_quantize(site: Site) -> "list[Tensor]":
     stored, (shape, attributes) = site.draw.choice(site.types(None)), _draw_granularity(site)
     scale = draw_scale(site, site.x.type, shape)
+    if stored.is_float and stored.bits == 8:
+        attributes["saturate"] = site.option("saturate", 0, 1)
+    attributes["precision"] = site.option("precision", site.x.type.code)
     if site.draw.boolean(0.25) and (stored is UINT8 or site.has("output_dtype")):
         return site.node(site.x, scale, output_dtype=None if stored is UINT8 else stored.code, **attributes)
     return site.node(site.x, scale, draw_zero(site, stored, shape), **attributes)
@@ -137,7 +143,7 @@ def _draw_dequantize(site: Site) -> "list[Tensor]":
     shape, attributes = _draw_granularity(site)
     scale = draw_scale(site, site.draw.choice([FLOAT32, *site.types(1)]), shape)
     zero = draw_zero(site, site.x.type, shape) if site.draw.boolean(0.75) else None
-    return site.node(site.x, scale, zero, **attributes)
+    return site.node(site.x, scale, zero, output_dtype=site.option("output_dtype", scale.type.code), **attributes)
 
 
 OPERATORS = [
@@ -147,7 +153,7 @@ OPERATORS = [
         bound=_quantize_bound,
         gradient=no_gradient,
         draw=_draw_quantize,
-        subject=Subject(domain=NUMBERS),
+        subject=Subject(domain=NUMBERS, floats=True),
         rounds=True,
         result_types=lambda node, types: [_quantized_type(node, types[2] if len(types) > 2 else None)],
     ),

@@ -2,23 +2,30 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
+from graphcert.interface.errors import CannotJudge
 from graphcert.ops.drawing import Site
 from graphcert.ops.families.movement_draws import with_axes
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.subject import Subject
-from graphcert.tensors import contraction, integers
+from graphcert.tensors import arithmetic, budgets, contraction, integers
+from graphcert.tensors.arithmetic import running_products
 from graphcert.tensors.domains import (
+    CONTRACTED,
     NUMBERS,
     SUMMED,
+    Domain,
 )
-from graphcert.tensors.interval import Interval
+from graphcert.tensors.draw import Draw
+from graphcert.tensors.interval import Interval, rearranged
+from graphcert.tensors.rounding import as_float64
 from graphcert.tensors.types import type_of
 
 if TYPE_CHECKING:
@@ -42,7 +49,7 @@ def reduction(
     name: str,
     values: Callable[[Array, tuple[int, ...], bool], Any],
     bound: Callable[[Interval, tuple[int, ...], bool, Numerics], Interval],
-    gradient: Callable[["Tensor", "Tensor", "Tensor", tuple[int, ...]], "Tensor"],
+    gradient: Callable[["Tensor", "Tensor", "Tensor", tuple[int, ...]], "Tensor"] | None,
     subject: Subject,
     rounds: bool = True,
 ) -> Operator:
@@ -52,18 +59,27 @@ def reduction(
         return np.asarray(values(x, reduced_axes(node, x.ndim, axes), bool(node.get("keepdims", 1))))
 
     def node_bound(node: Node, numerics: Numerics, x: Interval, axes: Interval | None = None) -> Interval:
+        if subject.floats and not x.type.is_float:
+            raise CannotJudge(f"ONNX does not say how {name} rounds to an integer")
         chosen = reduced_axes(node, len(x.shape), axes.value() if axes else None)
         return bound(x, chosen, bool(node.get("keepdims", 1)), numerics)
 
     def node_gradient(
         node: Node, dy: "Tensor", y: "Tensor", x: "Tensor", axes: "Tensor | None" = None
     ) -> Sequence["Tensor"]:
+        assert gradient is not None
         chosen = reduced_axes(node, len(x.shape), axes.example if axes else None)
         kept = [1 if axis in chosen else size for axis, size in enumerate(x.shape)]
         return [gradient(dy.reshape(kept), y.reshape(kept), x, chosen).broadcast_to(x.shape)]
 
     return Operator(
-        name, node_values, bound=node_bound, gradient=node_gradient, draw=_draw, subject=subject, rounds=rounds
+        name,
+        node_values,
+        bound=node_bound,
+        gradient=node_gradient if gradient else None,
+        draw=_draw,
+        subject=subject,
+        rounds=rounds,
     )
 
 
@@ -95,6 +111,48 @@ def _extreme(name: str, pick: np.ufunc) -> Operator:
     return reduction(name, values, bound, gradient, Subject(domain=NUMBERS), rounds=False)
 
 
+def sum_of_powers(x: Interval, power: int, summed: Callable[[Interval], Interval]) -> Interval:
+    size = arithmetic.absolute(x)
+    return summed(reduce(arithmetic.multiply, [size] * power))
+
+
+def norm(x: Interval, power: int, summed: Callable[[Interval], Interval]) -> Interval:
+    """The Lp norm, where `summed` says over what. The root of an integer may be rounded either way."""
+    total = sum_of_powers(x, power, summed)
+    if power == 1:
+        return total
+    if not x.type.is_float:
+        lo, hi = (np.sqrt(as_float64(end)) for end in (total.lo, total.hi))
+        return Interval.between(x.type, np.floor(lo), np.ceil(hi), False, total.undefined)
+    return budgets.sqrt(total) if power == 2 else budgets.root(total, power)
+
+
+def _of_powers(name: str, power: int, rooted: bool) -> Operator:
+    def values(x: Array, axes: tuple[int, ...], keepdims: bool) -> Any:
+        total = (np.abs(x) ** power).sum(axes, keepdims=keepdims)
+        return np.sqrt(total) if rooted else total
+
+    def bound(x: Interval, axes: tuple[int, ...], keepdims: bool, numerics: Numerics) -> Interval:
+        summed = partial(contraction.total, axes=axes, keepdims=keepdims, numerics=numerics)
+        return (norm if rooted else sum_of_powers)(x, power, summed)
+
+    return reduction(name, values, bound, None, Subject(domain=CONTRACTED if power > 1 else SUMMED))
+
+
+def _product_bound(x: Interval, axes: tuple[int, ...], keepdims: bool, numerics: Numerics) -> Interval:
+    shape = np.empty(x.shape, bool).any(axes, keepdims=keepdims).shape
+    last = range(-len(axes), 0)
+    rows = rearranged(lambda part: np.moveaxis(part, axes, last).reshape(*shape, _count(x.shape, axes)), x)
+    if not rows.shape[-1]:
+        return Interval.point(np.ones(shape, x.type.dtype))
+    return rearranged(lambda part: part[..., -1], running_products(rows))
+
+
+def few_factors(draw: Draw) -> tuple[int, ...]:
+    """A long product would leave the range of its type."""
+    return draw.choice(((3,), (2, 3), (4, 2), (2, 2, 3), (1, 5), (9,), (2, 1, 2, 2), (3, 4), (17,), (2, 0)))
+
+
 OPERATORS = [
     reduction(
         "ReduceSum",
@@ -109,6 +167,24 @@ OPERATORS = [
         contraction.mean,
         lambda dy, y, x, axes: dy / _count(x.shape, axes),
         Subject(domain=SUMMED, empty=False),
+    ),
+    _of_powers("ReduceL1", 1, rooted=False),
+    _of_powers("ReduceL2", 2, rooted=True),
+    _of_powers("ReduceSumSquare", 2, rooted=False),
+    reduction(
+        "ReduceLogSum",
+        lambda x, axes, keep: np.log(x.sum(axes, keepdims=keep)),
+        lambda x, axes, keep, numerics: budgets.log(contraction.total(x, axes, keep, numerics)),
+        None,
+        Subject(domain=Domain(low=0), floats=True),
+    ),
+    reduction("ReduceLogSumExp", budgets.log_of_summed_powers, budgets.log_sum_exp, None, Subject(floats=True)),
+    reduction(
+        "ReduceProd",
+        lambda x, axes, keep: x.prod(axes, keepdims=keep),
+        _product_bound,
+        None,
+        Subject(domain=Domain(factors=12), shape=few_factors),
     ),
     _extreme("ReduceMax", np.maximum),
     _extreme("ReduceMin", np.minimum),

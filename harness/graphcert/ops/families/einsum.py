@@ -1,0 +1,107 @@
+"""Einsum."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from string import ascii_letters
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from graphcert.interface.arrays import Array
+from graphcert.interface.description import Numerics
+from graphcert.ops.drawing import Site
+from graphcert.ops.graph import Node
+from graphcert.ops.operator import Operator
+from graphcert.ops.subject import Subject
+from graphcert.tensors import contraction
+from graphcert.tensors.domains import (
+    Domain,
+)
+from graphcert.tensors.interval import (
+    Interval,
+    rearranged,
+)
+
+if TYPE_CHECKING:
+    from graphcert.ops.builder import Tensor
+
+
+def _labels(node: Node, ranks: Sequence[int]) -> tuple[list[str], str]:
+    """One letter for each axis of each operand and of the result, with ellipses spelled out."""
+    left, arrow, result = node.get("equation").replace(" ", "").partition("->")
+    terms = left.split(",")
+    hidden = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks, strict=True)]
+    spare = "".join(letter for letter in ascii_letters if letter not in left)[: max(hidden)]
+    if not arrow:
+        result = "..." + "".join(sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1))
+    spelled = [term.replace("...", spare[len(spare) - count :]) for term, count in zip(terms, hidden, strict=True)]
+    return spelled, result.replace("...", spare)
+
+
+def _einsum(equation: str, *operands: Array) -> Array:
+    return np.asarray(np.einsum(equation, *operands), operands[0].dtype)
+
+
+def _values(node: Node, *operands: Array) -> Array:
+    terms, result = _labels(node, [x.ndim for x in operands])
+    return _einsum(f"{','.join(terms)}->{result}", *operands)
+
+
+def _bound(node: Node, numerics: Numerics, *operands: Interval) -> Interval:
+    """From left to right. The magnitudes that the bounds carry admit any other order."""
+    terms, result = _labels(node, [len(x.shape) for x in operands])
+    sizes: dict[str, int] = {}
+    for term, x in zip(terms, operands, strict=True):
+        sizes |= {letter: size for letter, size in zip(term, x.shape, strict=True) if size != 1}
+
+    def needed(letters: str, later: Sequence[str]) -> str:
+        return "".join(letter for letter in dict.fromkeys(letters) if letter in "".join([result, *later]))
+
+    def length(letters: str, kept: str) -> int:
+        return math.prod(sizes.get(letter, 1) for letter in set(letters) - set(kept))
+
+    def alone(index: int) -> tuple[Interval, str]:
+        term, kept = terms[index], needed(terms[index], [*terms[:index], *terms[index + 1 :]])
+        function = partial(_einsum, f"{term}->{kept}")
+        if set(term) == set(kept):
+            return rearranged(function, operands[index]), kept
+        return contraction.sums(function, operands[index], length(term, kept), numerics), kept
+
+    y, letters = alone(0)
+    for index in range(1, len(terms)):
+        x, term = alone(index)
+        kept = needed(letters + term, terms[index + 1 :])
+        y = contraction.contract(
+            partial(_einsum, f"{letters},{term}->{kept}"), y, x, length(letters + term, kept), numerics
+        )
+        letters = kept
+    return rearranged(partial(_einsum, f"{letters}->{result}"), y)
+
+
+def _draw(site: Site) -> "list[Tensor]":
+    draw, shape = site.draw, site.x.shape
+    hidden = draw.integer(0, site.rank - 1) if draw.boolean(0.25) else None
+    named = shape[hidden or 0 :]
+    first, sizes = list("ijklmnop"[: len(named)]), dict(zip("ijklmnop", named, strict=False))
+    if len(named) > 1 and named[-1] == named[-2] and draw.boolean(0.4):
+        first[-1] = first[-2]  # a diagonal
+    dots = "" if hidden is None else "..."
+    terms, operands = [dots + "".join(first)], [site.x]
+    for new in "ab"[: draw.choice((1, 1, 1, 0, 2))]:
+        sizes[new] = draw.integer(1, 4)
+        letters = draw.shuffled([*draw.subset(dict.fromkeys(first), 0.6), *draw.subset([new], 0.7)]) or [new]
+        shared = bool(dots) and draw.boolean()
+        terms.append(dots * shared + "".join(letters))
+        operands.append(site.like((*shape[: hidden if shared else 0], *map(sizes.__getitem__, letters)), _OPERANDS))
+    equation = ",".join(terms)
+    if draw.boolean(0.8):
+        equation += "->" + dots + "".join(draw.shuffled(draw.subset(sorted(set(filter(str.isalpha, equation))), 0.6)))
+    return site.node(*operands, equation=equation)
+
+
+_OPERANDS = Domain(nan=False, infinite=False, terms=2**14, factors=3)
+
+OPERATORS = [
+    Operator("Einsum", _values, bound=_bound, draw=_draw, subject=Subject(range(1, 5), _OPERANDS), rounds=True)
+]

@@ -1,0 +1,132 @@
+"""Operators that read elements at places which a tensor gives."""
+
+import math
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from graphcert.interface.arrays import Array
+from graphcert.interface.description import Numerics
+from graphcert.ops.drawing import Site
+from graphcert.ops.families.movement import in_range, movement
+from graphcert.ops.families.movement_draws import indices
+from graphcert.ops.graph import Node
+from graphcert.ops.operator import Operator
+from graphcert.ops.subject import Subject, at_least
+from graphcert.tensors.conversion import convert
+from graphcert.tensors.domains import (
+    Domain,
+)
+from graphcert.tensors.interval import (
+    Interval,
+    rearranged,
+)
+from graphcert.tensors.rounding import as_float64
+from graphcert.tensors.types import BOOL, FLOAT32, INT64
+
+if TYPE_CHECKING:
+    from graphcert.ops.builder import Tensor
+
+
+def element_places(node: Node, shape: tuple[int, ...], chosen: Array) -> Array:
+    """The flat position of each element that GatherElements reads or ScatterElements writes."""
+    axis, grid = node.get("axis", 0), list(np.indices(chosen.shape))
+    grid[axis] = in_range(chosen, shape[axis])
+    return np.asarray(np.ravel_multi_index(grid, shape))
+
+
+def slice_places(node: Node, shape: tuple[int, ...], chosen: Array) -> Array:
+    """The same for GatherND and ScatterND."""
+    shared = node.get("batch_dims", 0)
+    chosen = in_range(chosen, np.array(shape[shared : shared + chosen.shape[-1]], np.int64))
+    grid = (*np.indices(chosen.shape[:-1])[:shared], *np.moveaxis(chosen, -1, 0))
+    return np.asarray(np.arange(math.prod(shape)).reshape(shape)[grid])
+
+
+def _draw_gather_elements(site: Site) -> "list[Tensor]":
+    axis = site.axis()
+    shape = [site.draw.choice((size, size, site.draw.integer(1, size))) for size in site.x.shape]
+    shape[axis] = site.draw.integer(1, 5)
+    return site.node(
+        site.x, site.given(indices(site, site.x.shape[axis], tuple(shape))), axis=axis or site.option("axis", 0)
+    )
+
+
+def _draw_gather_slices(site: Site) -> "list[Tensor]":
+    draw, shape = site.draw, site.x.shape
+    shared = site.option("batch_dims", draw.integer(0, site.rank - 1))
+    first = shared or 0
+    sizes = np.array(shape[first : draw.integer(first + 1, site.rank)])
+    outer = (*shape[:first], *(draw.integer(1, 3) for _ in range(draw.choice((1, 0, 2)))))
+    chosen = site.bulk().integers(-sizes * draw.boolean(), sizes, (*outer, len(sizes)))
+    return site.node(site.x, site.given(chosen.astype(draw.choice(site.types(1)).dtype)), batch_dims=shared)
+
+
+def _draw_compress(site: Site) -> "list[Tensor]":
+    axis = site.axis() if site.draw.boolean(0.7) else None
+    size = site.x.example.size if axis is None else site.x.shape[axis]
+    kept = site.bulk().random(site.draw.choice((size, size, (size + 1) // 2))) < 0.6
+    return site.node(site.x, site.setting(kept), axis=axis)
+
+
+def _nonzero(node: Node, x: Array) -> Array:
+    return np.argwhere(x != 0).T.astype(np.int64)
+
+
+def _nonzero_bound(node: Node, numerics: Numerics, x: Interval) -> Interval:
+    return Interval.point(_nonzero(node, convert(x, BOOL, numerics).value()))
+
+
+def _draw_nonzero(site: Site) -> "list[Tensor] | None":
+    sizes = np.abs(as_float64(site.x.example))
+    may_be_flushed = ((sizes > 0) & (sizes < site.x.type.smallest_normal)).any()
+    return None if may_be_flushed else site.node(site.x)
+
+
+def _one_hot(node: Node, chosen: Array, depth: Array, values: Array) -> Array:
+    count, whole = int(depth.item()), chosen.astype(np.int64)
+    hits = np.where(whole < 0, whole + count, whole)[..., None] == np.arange(count)
+    return np.asarray(values[np.moveaxis(hits, -1, node.get("axis", -1)).astype(int)])
+
+
+def _one_hot_bound(node: Node, numerics: Numerics, chosen: Interval, depth: Interval, values: Interval) -> Interval:
+    whole, count = (convert(each, INT64, Numerics()).value() for each in (chosen, depth))
+    return rearranged(partial(_one_hot, node, whole, count), values)
+
+
+def _draw_one_hot(site: Site) -> "list[Tensor]":
+    draw = site.draw
+    depth = np.full(draw.choice(((), (1,))), draw.integer(1, 9), draw.choice((INT64, INT64, *site.types(1))).dtype)
+    values = site.operand(draw.choice((FLOAT32, FLOAT32, INT64, draw.choice(site.types(2)))), (2,))
+    return site.node(site.x, site.setting(depth), values, axis=site.option("axis", site.axis(site.rank + 1)))
+
+
+OPERATORS = [
+    movement(
+        "GatherElements",
+        lambda node, x, chosen: x.reshape(-1)[element_places(node, x.shape, chosen)],
+        _draw_gather_elements,
+        subject=at_least(1, empty=False),
+    ),
+    movement(
+        "GatherND",
+        lambda node, x, chosen: x.reshape(-1)[slice_places(node, x.shape, chosen)],
+        _draw_gather_slices,
+        subject=Subject(range(1, 5), empty=False),
+    ),
+    movement(
+        "Compress",
+        lambda node, x, kept: np.compress(kept, x, node.get("axis")),
+        _draw_compress,
+        subject=at_least(1, empty=False),
+    ),
+    Operator("NonZero", _nonzero, bound=_nonzero_bound, draw=_draw_nonzero, subject=at_least(1)),
+    Operator(
+        "OneHot",
+        _one_hot,
+        bound=_one_hot_bound,
+        draw=_draw_one_hot,
+        subject=Subject(range(1, 5), Domain(-12, 12, nan=False)),
+    ),
+]

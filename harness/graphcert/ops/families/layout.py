@@ -1,0 +1,152 @@
+"""Operators that cut, repeat or regroup a tensor."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from graphcert.interface.arrays import Array
+from graphcert.interface.description import Numerics
+from graphcert.ops.drawing import Site
+from graphcert.ops.families.movement import filling, movement
+from graphcert.ops.graph import Node
+from graphcert.ops.operator import Operator
+from graphcert.ops.subject import Subject, at_least
+from graphcert.tensors.draw import Draw
+from graphcert.tensors.interval import (
+    Interval,
+    rearranged,
+)
+
+if TYPE_CHECKING:
+    from graphcert.ops.builder import Tensor
+
+
+def _flatten(node: Node, x: Array) -> Array:
+    axis = node.get("axis", 1)
+    return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
+
+
+def _draw_flatten(site: Site) -> "list[Tensor]":
+    axis = site.draw.integer(-site.rank, site.rank)
+    return site.node(site.x, axis=site.option("axis", 1) if axis == 1 else axis)
+
+
+def _draw_tile(site: Site) -> "list[Tensor]":
+    repeats = (1, 2, 1, 3) if site.x.example.size < 256 and site.rank < 4 else (1, 1, 1, 2)
+    return site.node(
+        site.x, site.integers(0 if site.draw.boolean(0.03) else site.draw.choice(repeats) for _ in site.x.shape)
+    )
+
+
+def _split(node: Node, x: Array, sizes: Array | None = None) -> tuple[Array, ...]:
+    axis, count = node.get("axis", 0), len(node.outputs)
+    lengths = node.get("split", [-(-x.shape[axis] // count)] * count) if sizes is None else sizes
+    return tuple(np.split(x, np.cumsum(lengths)[:-1], axis))
+
+
+def _split_bound(node: Node, numerics: Numerics, x: Interval, sizes: Interval | None = None) -> tuple[Interval, ...]:
+    def piece(index: int, part: Array) -> Array:
+        return _split(node, part, sizes.value() if sizes else None)[index]
+
+    return tuple(rearranged(partial(piece, index), x) for index in range(len(node.outputs)))
+
+
+def _draw_split(site: Site) -> "list[Tensor]":
+    axis, count = site.axis(), site.draw.choice((2, 2, 3, 4, 1))
+    size, chosen = site.x.shape[axis], axis or site.option("axis", 0)
+    fits = size > (count - 1) * -(-size // count) if site.has("num_outputs") else size % count == 0
+    if fits and site.draw.boolean():
+        return site.node(site.x, outputs=count, axis=chosen, num_outputs=count)
+    lengths = np.diff([0, *sorted(site.draw.integer(0, size) for _ in range(count - 1)), size]).tolist()
+    if site.opset < 13:
+        return site.node(site.x, outputs=count, axis=chosen, split=lengths)
+    return site.node(site.x, site.integers(lengths), outputs=count, axis=chosen)
+
+
+def _depth_to_space(node: Node, x: Array) -> Array:
+    (batch, channels, height, width), block = x.shape, node.get("blocksize")
+    depth = channels // block**2
+    if node.get("mode", "DCR") == "DCR":
+        blocks = x.reshape(batch, block, block, depth, height, width).transpose(0, 3, 4, 1, 5, 2)
+    else:
+        blocks = x.reshape(batch, depth, block, block, height, width).transpose(0, 1, 4, 2, 5, 3)
+    return blocks.reshape(batch, depth, height * block, width * block)
+
+
+def _space_to_depth(node: Node, x: Array) -> Array:
+    (batch, channels, height, width), block = x.shape, node.get("blocksize")
+    blocks = x.reshape(batch, channels, height // block, block, width // block, block)
+    order = (0, 3, 5, 1, 2, 4) if node.get("mode", "DCR") == "DCR" else (0, 1, 3, 5, 2, 4)
+    return blocks.transpose(order).reshape(batch, channels * block**2, height // block, width // block)
+
+
+def _in_blocks(name: str, values: Callable[..., Array], powers: tuple[int, ...]) -> Operator:
+    """Each axis must be a multiple of this power of the block size."""
+
+    def shape(draw: Draw) -> tuple[int, ...]:
+        block = draw.choice((2, 3))
+        return tuple(draw.integer(1, 3) * block**power for power in powers)
+
+    def draw(site: Site) -> "list[Tensor]":
+        blocks = [n for n in (2, 3, 4) if not any(size % n**p for size, p in zip(site.x.shape, powers, strict=True))]
+        return site.node(
+            site.x, blocksize=site.draw.choice(blocks or [1]), mode=site.option("mode", "CRD", "DCR", "CRD")
+        )
+
+    return movement(name, values, draw, subject=Subject(range(4, 5), empty=False, shape=shape))
+
+
+def _centred(node: Node, zero: Array, x: Array, shape: Array) -> Array:
+    for axis, length in zip(node.get("axes", range(x.ndim)), shape.tolist(), strict=True):
+        rows, size = np.moveaxis(x, axis, 0), x.shape[axis]
+        result, start, kept = np.full((length, *rows.shape[1:]), zero), abs(size - length) // 2, min(size, length)
+        result[start * (length > size) :][:kept] = rows[start * (size > length) :][:kept]
+        x = np.moveaxis(result, 0, axis)
+    return x
+
+
+def _draw_centred(site: Site) -> "list[Tensor]":
+    axes = site.axes() if site.draw.boolean() else None
+    lengths = [max(site.x.shape[axis] + site.draw.integer(-3, 3), 1) for axis in axes or range(site.rank)]
+    return site.node(site.x, site.integers(lengths, site.draw.choice(site.types(1)).dtype), axes=axes)
+
+
+def _triangle(node: Node, zero: Array, x: Array, k: Array | None = None) -> Array:
+    above = np.arange(x.shape[-1]) - np.arange(x.shape[-2])[:, None]
+    diagonal = 0 if k is None else k.item()
+    return np.where(above >= diagonal if node.get("upper", 1) else above <= diagonal, x, zero)
+
+
+def _draw_triangle(site: Site) -> "list[Tensor]":
+    k = site.given(np.array(site.draw.integer(-6, 6), np.int64)) if site.draw.boolean(0.75) else None
+    return site.node(site.x, k, upper=site.option("upper", 0, 1, 0))
+
+
+def _reversed_sequences(node: Node, x: Array, lengths: Array) -> Array:
+    rows = x if node.get("batch_axis", 1) == 0 else x.swapaxes(0, 1)
+    times = np.arange(rows.shape[1])
+    rows = rows[np.arange(len(rows))[:, None], np.where(times < lengths[:, None], lengths[:, None] - 1 - times, times)]
+    return rows if node.get("batch_axis", 1) == 0 else rows.swapaxes(0, 1)
+
+
+def _draw_reversed_sequences(site: Site) -> "list[Tensor]":
+    batch = site.draw.choice((1, 0))
+    lengths = site.given(site.bulk().integers(1, site.x.shape[1 - batch] + 1, site.x.shape[batch]))
+    if batch and site.draw.boolean():
+        return site.node(site.x, lengths)
+    return site.node(site.x, lengths, batch_axis=batch, time_axis=1 - batch)
+
+
+OPERATORS = [
+    movement("Flatten", _flatten, _draw_flatten),
+    movement("Tile", lambda node, x, repeats: np.tile(x, repeats), _draw_tile, subject=at_least(1)),
+    Operator("Split", _split, bound=_split_bound, draw=_draw_split, subject=at_least(1)),
+    _in_blocks("DepthToSpace", _depth_to_space, (0, 2, 0, 0)),
+    _in_blocks("SpaceToDepth", _space_to_depth, (0, 0, 1, 1)),
+    filling("CenterCropPad", _centred, _draw_centred, at_least(1, empty=False)),
+    filling("Trilu", _triangle, _draw_triangle, at_least(2)),
+    movement("ReverseSequence", _reversed_sequences, _draw_reversed_sequences, subject=at_least(2, empty=False)),
+]

@@ -1,0 +1,178 @@
+"""Pools."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from graphcert.interface.arrays import Array
+from graphcert.interface.description import Numerics
+from graphcert.interface.errors import CannotJudge
+from graphcert.ops.composite import composite
+from graphcert.ops.drawing import Site
+from graphcert.ops.families.convolution import Window, draw_windows, images, patches, unpadded, windows
+from graphcert.ops.families.reductions import norm
+from graphcert.ops.graph import Node
+from graphcert.ops.operator import Operator
+from graphcert.tensors import contraction
+from graphcert.tensors.domains import (
+    NUMBERS,
+)
+from graphcert.tensors.interval import (
+    Interval,
+    hull,
+)
+from graphcert.tensors.types import INT64, type_of
+
+if TYPE_CHECKING:
+    from graphcert.ops.builder import Tensor
+
+
+def _overhang(axis: Window) -> int:
+    """How far beyond the padding the last window reaches when their number is rounded up."""
+    return -(axis.size + axis.before + axis.after - axis.span) % axis.stride
+
+
+def _starts_beyond(axis: Window) -> bool:
+    return axis.after + _overhang(axis) >= axis.span
+
+
+def geometry(node: Node, shape: tuple[int, ...]) -> list[Window]:
+    """With `ceil_mode` turned into more padding."""
+    axes = windows(node, shape[2:], node.get("kernel_shape"))
+    if not node.get("ceil_mode") or node.get("auto_pad", "NOTSET") != "NOTSET":
+        return axes
+    if node.opset < 22 and any(map(_starts_beyond, axes)):
+        raise CannotJudge("before opset 22, ONNX does not say what becomes of a window that starts beyond the input")
+    return [replace(axis, after=axis.after + _overhang(axis) - axis.stride * _starts_beyond(axis)) for axis in axes]
+
+
+def pooled(axes: Sequence[Window], x: Array, fill: Any = 0) -> Array:
+    """The elements of each window, along a new last axis."""
+    padded = np.full((*x.shape[:2], *(axis.before + axis.size + max(axis.after, 0) for axis in axes)), fill, x.dtype)
+    padded[unpadded(axes)] = x
+    view = patches(padded, axes)
+    return view.reshape(*view.shape[: x.ndim], math.prod(axis.kernel for axis in axes))
+
+
+def _window_sums(axes: Sequence[Window], x: Array) -> Array:
+    return np.asarray(pooled(axes, x).sum(-1))
+
+
+def counted(node: Node, shape: tuple[int, ...], with_pads: bool = False) -> Array:
+    """The elements in each window. What `ceil_mode` adds does not count."""
+    axes = geometry(node, shape)
+    if with_pads:
+        axes = [
+            replace(
+                axis,
+                size=axis.before + axis.size + min(given.after, axis.after),
+                before=0,
+                after=max(axis.after - given.after, 0),
+            )
+            for axis, given in zip(axes, windows(node, shape[2:], node.get("kernel_shape")), strict=True)
+        ]
+    return _window_sums(axes, np.ones((1, 1, *(axis.size for axis in axes)), np.int64))
+
+
+def _average(node: Node, x: Array) -> Array:
+    counts = counted(node, x.shape, node.get("count_include_pad"))
+    return np.asarray(_window_sums(geometry(node, x.shape), x) / counts.astype(x.dtype))
+
+
+def _average_bound(node: Node, numerics: Numerics, x: Interval) -> Interval:
+    counts = counted(node, x.shape, node.get("count_include_pad"))
+    averaged = partial(contraction.means, partial(_window_sums, geometry(node, x.shape)), x)
+    if not (node.get("count_include_pad") and node.get("ceil_mode")):
+        return averaged(counts, numerics)
+    # ONNX does not say whether what `ceil_mode` adds is padding, and its tests have it both ways.
+    return hull(averaged(counts, numerics), averaged(np.array(math.prod(node.get("kernel_shape"))), numerics))
+
+
+def _lp(node: Node, x: Array) -> Array:
+    power = node.get("p", 2)
+    return np.asarray(_window_sums(geometry(node, x.shape), np.abs(x) ** power) ** (1 / power))
+
+
+def _lp_bound(node: Node, numerics: Numerics, x: Interval) -> Interval:
+    summed, count = partial(_window_sums, geometry(node, x.shape)), math.prod(node.get("kernel_shape"))
+    return norm(x, node.get("p", 2), lambda powers: contraction.sums(summed, powers, count, numerics))
+
+
+def _peaks(node: Node, lo: Array, hi: Array) -> tuple[Array, Array, Array, Array]:
+    """Bounds on the largest element of each window, and on its flat position. ONNX does not break ties."""
+    axes, least = geometry(node, lo.shape), -np.inf if lo.dtype.kind == "f" else type_of(lo).lowest
+    low, high = pooled(axes, lo, least).max(-1), pooled(axes, hi, least)
+    order = (0, 1, *range(2, lo.ndim)[:: -1 if node.get("storage_order") else 1])
+    places = pooled(axes, np.arange(lo.size).reshape([lo.shape[axis] for axis in order]).transpose(order), -1)
+    possible = (high >= low[..., None]) & (places >= 0)
+    return low, high.max(-1), places.min(-1, where=possible, initial=lo.size), places.max(-1, where=possible, initial=0)
+
+
+def _max_bound(node: Node, numerics: Numerics, x: Interval) -> tuple[Interval, Interval]:
+    lo, hi, first, last = _peaks(node, x.lo, x.hi)
+    undefined = pooled(geometry(node, x.shape), x.nan | x.undefined).any(-1) | (counted(node, x.shape) == 0)
+    # Nor does it say whether column-major order takes in the batch and the channels.
+    unordered = undefined | bool(node.get("storage_order") and x.shape[:2] != (1, 1))
+    return Interval.between(x.type, lo, hi, False, undefined), Interval.between(INT64, first, last, False, unordered)
+
+
+def _draw_pool(site: Site) -> "list[Tensor] | None":
+    attributes = draw_windows(site)
+    axes = windows(
+        Node(site.op, (), (), {key: value for key, value in attributes.items() if value}),
+        site.x.shape[2:],
+        attributes["kernel_shape"],
+    )
+    if attributes["auto_pad"] in (None, "NOTSET"):
+        if (site.opset >= 22 and site.op != "LpPool") or not any(map(_starts_beyond, axes)):
+            attributes["ceil_mode"] = site.option("ceil_mode", 1, 0, 1)
+    elif any(axis.stride > axis.span for axis in axes):
+        attributes["auto_pad"] = None  # ONNX's formula would make the padding negative
+    node = Node(site.op, (), (), {key: value for key, value in attributes.items() if value}, site.opset)
+    if not counted(node, site.x.shape).all():
+        return None
+    overhangs = attributes.get("ceil_mode") and any(map(_overhang, axes))
+    outputs = site.draw.choice((1, 1, 2)) if site.op == "MaxPool" else 1
+    return site.node(
+        site.x,
+        outputs=outputs,
+        count_include_pad=None if overhangs else site.option("count_include_pad", 1, 0, 1),
+        p=site.option("p", 1, 2, 3),
+        storage_order=site.option("storage_order", int(site.x.shape[:2] == (1, 1))),
+        **attributes,
+    )
+
+
+def _globally(reduction: str) -> Callable[[Node, "Tensor"], "Tensor"]:
+    return lambda node, x: x.reduce(reduction, range(2, len(x.shape)), keepdims=True)
+
+
+def _draw_global(site: Site) -> "list[Tensor]":
+    return site.node(site.x, p=site.option("p", 1, 2, 3))
+
+
+OPERATORS = [
+    Operator("AveragePool", _average, bound=_average_bound, draw=_draw_pool, subject=images(), rounds=True),
+    Operator("LpPool", _lp, bound=_lp_bound, draw=_draw_pool, subject=images(), rounds=True),
+    Operator(
+        "MaxPool",
+        lambda node, x: _peaks(node, x, x)[::2],
+        bound=_max_bound,
+        draw=_draw_pool,
+        subject=images(NUMBERS),
+        rounds=True,
+        result_types=lambda node, types: [types[0], INT64],
+    ),
+    composite("GlobalAveragePool", _globally("ReduceMean"), subject=images()),
+    composite("GlobalMaxPool", _globally("ReduceMax"), subject=images(NUMBERS)),
+    composite(
+        "GlobalLpPool",
+        lambda node, x: x.op("LpPool", kernel_shape=list(x.shape[2:]), p=node.get("p", 2)),
+        draw=_draw_global,
+        subject=images(),
+    ),
+]

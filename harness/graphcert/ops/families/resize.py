@@ -1,0 +1,197 @@
+"""Resize."""
+
+import math
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from graphcert.interface.arrays import Array
+from graphcert.interface.description import Numerics
+from graphcert.interface.errors import CannotJudge
+from graphcert.ops.drawing import Site
+from graphcert.ops.families.resampling import Sampling, crops, samplings
+from graphcert.ops.graph import Node
+from graphcert.ops.operator import Operator
+from graphcert.ops.subject import Subject
+from graphcert.tensors import budgets, contraction
+from graphcert.tensors.domains import (
+    FINITE,
+)
+from graphcert.tensors.draw import Draw
+from graphcert.tensors.interval import (
+    Interval,
+    finite_reach,
+    hull,
+    opened,
+    rearranged,
+    select,
+    undefined_at,
+)
+from graphcert.tensors.types import BOOL, FLOAT32
+
+if TYPE_CHECKING:
+    from graphcert.ops.builder import Tensor
+
+
+# A weight is a polynomial in the distance to its tap. These bound its slope, and its error in ULP of 1.0.
+_SLOPE = 3
+_WEIGHT_ULPS = {"linear": 4, "cubic": 32}
+
+
+def _applied(matrices: Sequence[Array], axes: Sequence[Sampling], x: Array) -> Array:
+    for matrix, each in zip(matrices, axes, strict=True):
+        x = np.moveaxis(np.moveaxis(x, each.axis, -1) @ matrix.T, -1, each.axis)
+    return x
+
+
+def _outside(axes: Sequence[Sampling], rank: int, side: int = 0) -> Array:
+    masks = (each.outside(side).reshape([-1] + [1] * (rank - 1 - each.axis)) for each in axes)
+    return np.asarray(reduce(np.logical_or, masks, np.array(False)))
+
+
+def _values(
+    node: Node, x: Array, roi: Array | None = None, scales: Array | None = None, sizes: Array | None = None
+) -> Array:
+    axes = samplings(node, x.shape, roi, scales, sizes)
+    if node.get("mode", "nearest") == "nearest":
+        y = reduce(lambda part, each: part.take(each.nearest(node), each.axis), axes, x)
+    else:
+        weights = [each.weights(node)[0] for each in axes]
+        finite = np.isfinite(x)  # a weight of zero must not spread what is not
+        y = np.where(
+            _applied(list(map(np.abs, weights)), axes, 1.0 * ~finite),
+            np.nan,
+            _applied(weights, axes, np.where(finite, x, 0)),
+        )
+    return np.where(
+        _outside(axes, x.ndim) & crops(node), np.array(node.get("extrapolation_value", 0.0)).astype(y.dtype), y
+    )
+
+
+def _nearest(node: Node, x: Interval, axes: Sequence[Sampling]) -> Interval:
+    for each in axes:
+        below, above = (
+            rearranged(partial(np.take, indices=each.nearest(node, side), axis=each.axis), x) for side in (-1, 1)
+        )
+        x = hull(below, above)
+    return x
+
+
+def _interpolated(node: Node, numerics: Numerics, x: Interval, axes: Sequence[Sampling]) -> Interval:
+    if not x.type.is_float:
+        raise CannotJudge("ONNX does not say how Resize rounds to an integer")
+    if not axes:
+        return x
+    weights, taps = zip(*(each.weights(node) for each in axes), strict=True)
+    sizes, wide = list(map(np.abs, weights)), contraction.accumulator(x.type, numerics)
+    # Weights may be float32 for any type, as the scales are.
+    error = _WEIGHT_ULPS[node.get("mode")] * max(budgets.unit(wide), FLOAT32.epsilon)
+    loose = [
+        size + tap * (_SLOPE * each.slack[:, None] + error) for size, tap, each in zip(sizes, taps, axes, strict=True)
+    ]
+    ordinary = np.isfinite(x.hi - x.lo) & ~x.nan
+    lo, hi = np.where(ordinary, x.lo, 0.0), np.where(ordinary, x.hi, 0.0)
+    middle, reach = _applied(weights, axes, lo / 2 + hi / 2), _applied(loose, axes, finite_reach(lo, hi))
+    radius = _applied(sizes, axes, hi / 2 - lo / 2) + reach - _applied(sizes, axes, finite_reach(lo, hi))
+    count = math.prod(int(tap.sum(1).max(initial=1)) for tap in taps)
+    radius = radius + reach * ((len(axes) + 1) * x.type.epsilon + count * wide.epsilon) + count * x.type.tiny
+    radius = radius + count * x.type.smallest_normal * numerics.flushes_subnormals
+    # A tap of weight zero may be multiplied or skipped, and the difference of two neighbours may overflow.
+    spoilt = _applied(taps, axes, 1.0 * (~ordinary | (finite_reach(lo, hi) > x.type.highest / 4))) > 0
+    y = opened(Interval.between(x.type, middle - radius, middle + radius), spoilt)
+    return undefined_at(y, _applied(taps, axes, 1.0 * x.undefined) > 0)
+
+
+def _bound(node: Node, numerics: Numerics, x: Interval, *settings: Interval | None) -> Interval:
+    roi, scales, sizes = (each.value() if each else None for each in (*settings, None, None)[:3])
+
+    def reading(whole: bool) -> Interval:
+        axes = samplings(node, x.shape, roi, scales, sizes, whole)
+        y = (
+            _nearest(node, x, axes)
+            if node.get("mode", "nearest") == "nearest"
+            else _interpolated(node, numerics, x, axes)
+        )
+        if not crops(node):
+            return y
+        surely, possibly = (_outside(axes, len(x.shape), side) for side in (1, -1))
+        fill = Interval.constant(node.get("extrapolation_value", 0.0), x.type)
+        return select(Interval.between(BOOL, surely, possibly), fill, y)
+
+    # ONNX's text aligns corners with the length of the result, and its tests with that length before rounding.
+    aligns = node.get("coordinate_transformation_mode") == "align_corners"
+    return hull(reading(True), reading(False)) if aligns else reading(True)
+
+
+def _draw(site: Site) -> "list[Tensor]":
+    draw, shape = site.draw, site.x.shape
+    mode = site.option("mode", "nearest", *(("linear", "linear", "cubic") if site.x.type.is_float else ()))
+    is_nearest = mode in (None, "nearest")
+    transforms = ["half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel", "tf_crop_and_resize"]
+    transforms += ["half_pixel_symmetric"] * (site.opset >= 19) + ["tf_half_pixel_for_nn"] * (
+        site.opset < 13 and is_nearest
+    )
+    transform = site.option("coordinate_transformation_mode", *transforms)
+    resized = range(2 if site.rank > 2 else 0, site.rank) if draw.boolean(0.9) else [draw.integer(0, site.rank - 1)]
+    named = site.option("axes", [site.signed(axis) for axis in draw.shuffled(resized)])
+    axes = [axis % site.rank for axis in named or range(site.rank)]
+    factors = [
+        draw.choice((2, 0.5, 1.5, 3, 0.75, 1.25, 1)[: 7 if shape[axis] < 20 else 2]) if axis in resized else 1
+        for axis in axes
+    ]
+    factors = [factor if shape[axis] * factor >= 1 else 1 for axis, factor in zip(axes, factors, strict=True)]
+    roi = scales = sizes = policy = None
+    if transform in ("tf_crop_and_resize", "align_corners") or draw.boolean():
+        counts = [
+            int(shape[axis] * factor) + draw.integer(0, axis in resized)
+            for axis, factor in zip(axes, factors, strict=True)
+        ]
+        sizes = site.integers(counts)
+        if named and transform != "tf_crop_and_resize" and len({shape[axis] for axis in axes}) == 1:
+            policy = site.option("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
+    else:
+        scales = site.setting(np.array(factors, np.float32))
+    if transform == "tf_crop_and_resize":
+        ends = [
+            draw.choice(options) if axis in resized else options[0]
+            for options in ((0, 0.25, -0.25), (1, 0.625, 1.25))
+            for axis in axes
+        ]
+        roi = site.setting(np.array(ends, np.float32))
+    if site.opset < 13:  # where these inputs are not optional
+        roi, scales = (each or site.place(np.zeros(0, np.float32), fed=False) for each in (roi, scales))
+    return site.node(
+        *(site.x, roi, scales, sizes),
+        mode=mode,
+        axes=named,
+        coordinate_transformation_mode=transform,
+        keep_aspect_ratio_policy=policy,
+        nearest_mode=site.option("nearest_mode", "floor", "ceil", "round_prefer_ceil", "round_prefer_floor")
+        if is_nearest
+        else None,
+        antialias=None if is_nearest or transform == "tf_crop_and_resize" else site.option("antialias", 0, 1),
+        cubic_coeff_a=site.option("cubic_coeff_a", -0.5) if mode == "cubic" else None,
+        exclude_outside=site.option("exclude_outside", 0, 1) if mode == "cubic" else None,
+        extrapolation_value=site.option("extrapolation_value", 1.0) if transform == "tf_crop_and_resize" else None,
+    )
+
+
+def _shape(draw: Draw) -> tuple[int, ...]:
+    rank = draw.choice((4, 4, 4, 4, 2, 3, 5))
+    return *(draw.integer(1, 2) for _ in range(2 * (rank > 2))), *(
+        draw.integer(1, 7 if rank < 5 else 4) for _ in range(rank - 2 * (rank > 2))
+    )
+
+
+OPERATORS = [
+    Operator(
+        "Resize",
+        _values,
+        bound=_bound,
+        draw=_draw,
+        subject=Subject(range(1, 6), FINITE, empty=False, shape=_shape),
+        rounds=True,
+    )
+]

@@ -1,0 +1,166 @@
+"""Operators that write elements at places which a tensor gives."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from graphcert.interface.arrays import Array
+from graphcert.interface.description import Numerics
+from graphcert.interface.errors import CannotJudge
+from graphcert.ops.drawing import Site
+from graphcert.ops.families.indexing import element_places, slice_places
+from graphcert.ops.families.movement import movement
+from graphcert.ops.graph import Node
+from graphcert.ops.operator import Operator
+from graphcert.ops.subject import at_least
+from graphcert.tensors import arithmetic, integers
+from graphcert.tensors.arithmetic import add, multiply
+from graphcert.tensors.conversion import convert
+from graphcert.tensors.domains import (
+    Domain,
+)
+from graphcert.tensors.interval import (
+    Interval,
+    rearranged,
+    select,
+    undefined_at,
+)
+from graphcert.tensors.types import BOOL
+
+if TYPE_CHECKING:
+    from graphcert.ops.builder import Tensor
+
+
+Places = Callable[[Node, tuple[int, ...], Array], Array]
+
+_REDUCTIONS: dict[str, tuple[np.ufunc, Callable[[Interval, Interval], Interval]]] = {
+    "add": (np.add, add),
+    "mean": (np.add, add),
+    "mul": (np.multiply, multiply),
+    "max": (np.maximum, partial(arithmetic.extreme, np.maximum)),
+    "min": (np.minimum, partial(arithmetic.extreme, np.minimum)),
+}
+_UPDATES = Domain(nan=False, infinite=False, factors=4)
+
+
+def written(places: Array, x: Array, updates: Array) -> Array:
+    result = np.array(x).reshape(-1)
+    result[places] = updates
+    return result.reshape(x.shape)
+
+
+def _rounds(places: Array) -> Iterator[Array]:
+    """The numbers of the updates, in groups within which no place comes twice."""
+    waiting = np.arange(len(places))
+    while len(waiting):
+        _, first = np.unique(places[waiting], return_index=True)
+        yield waiting[first]
+        waiting = np.delete(waiting, first)
+
+
+def _taken(x: Interval, places: Array) -> Interval:
+    return rearranged(lambda part: part.reshape(-1)[places], x)
+
+
+def _terms(places: Array, shape: tuple[int, ...]) -> Array:
+    """How many values meet at each place, the original one included."""
+    return np.bincount(places.reshape(-1), minlength=math.prod(shape)).reshape(shape) + 1
+
+
+def _mean(total: Interval, terms: Array) -> Interval:
+    count = convert(Interval.point(terms), total.type, Numerics(cast_rounding="either"))
+    mean = arithmetic.divide(total, count) if total.type.is_float else integers.corners(np.floor_divide, total, count)
+    return select(Interval.point(terms > 1), mean, total)
+
+
+def _scatter(name: str, places_of: Places, draw: Callable[[Site], "list[Tensor]"]) -> Operator:
+    def values(node: Node, x: Array, chosen: Array, updates: Array) -> Array:
+        places, reduction = places_of(node, x.shape, chosen), node.get("reduction", "none")
+        if reduction == "none":
+            return written(places, x, updates)
+        result = np.array(x).reshape(-1)
+        _REDUCTIONS[reduction][0].at(result, places, updates)
+        if reduction == "mean":
+            divide = np.divide if x.dtype.kind == "f" else np.floor_divide
+            result = divide(result, _terms(places, x.shape).reshape(-1).astype(x.dtype))
+        return result.reshape(x.shape)
+
+    def bound(node: Node, numerics: Numerics, x: Interval, chosen: Interval, updates: Interval) -> Interval:
+        places, reduction = places_of(node, x.shape, chosen.value()).reshape(-1), node.get("reduction", "none")
+        if reduction == "none":
+            y = rearranged(lambda data, new: written(places, data, new.reshape(-1)), x, updates)
+            return undefined_at(y, _terms(places, x.shape) > 2)
+        for group in _rounds(places):
+            combined = _REDUCTIONS[reduction][1](_taken(x, places[group]), _taken(updates, group))
+            x = rearranged(partial(written, places[group]), x, combined)
+        return _mean(x, _terms(places, x.shape)) if reduction == "mean" else x
+
+    return Operator(name, values, bound=bound, draw=draw, subject=at_least(1, _UPDATES, empty=False), rounds=True)
+
+
+def _draw_reduction(site: Site) -> str | None:
+    if site.x.type is BOOL:
+        return site.option("reduction", "none")
+    since = {"none": 16, "add": 16, "mul": 16, "max": 18, "min": 18, "mean": 29}
+    return site.option("reduction", *(name for name, opset in since.items() if site.opset >= opset))
+
+
+def _draw_elements(site: Site) -> "list[Tensor]":
+    """Without a reduction, no place may be written twice."""
+    axis, reduction, bulk = site.axis(), _draw_reduction(site), site.bulk()
+    shape = [site.draw.choice((size, size, site.draw.integer(1, size))) for size in site.x.shape]
+    size = shape[axis] = site.x.shape[axis]
+    if reduction in (None, "none"):
+        chosen = bulk.random(shape).argsort(axis).take(range(site.draw.integer(1, size)), axis)
+    else:
+        shape[axis] = site.draw.integer(1, 3)
+        chosen = bulk.integers(0, size, shape)
+    chosen = chosen - size * (bulk.random(chosen.shape) < site.draw.choice((0, 0.5)))
+    places = site.given(chosen.astype(site.draw.choice(site.types(1)).dtype))
+    return site.node(site.x, places, site.like(chosen.shape, _UPDATES), axis=axis or None, reduction=reduction)
+
+
+def _draw_slices(site: Site) -> "list[Tensor]":
+    draw, reduction = site.draw, _draw_reduction(site)
+    sizes, repeats = site.x.shape[: draw.integer(1, site.rank)], reduction not in (None, "none")
+    count = draw.integer(1, 3 if repeats else min(math.prod(sizes), 4))
+    outer = draw.choice(((count,), (count, 1), (1, count), (count,) if count > 1 else ()))
+    chosen = np.stack(np.unravel_index(site.bulk().choice(math.prod(sizes), count, replace=repeats), sizes), -1)
+    chosen = (chosen - np.array(sizes) * draw.boolean(0.3)).reshape(*outer, len(sizes))
+    places = site.given(chosen.astype(draw.choice(site.types(1)).dtype))
+    return site.node(site.x, places, site.like((*outer, *site.x.shape[len(sizes) :]), _UPDATES), reduction=reduction)
+
+
+def _into_cache(node: Node, cache: Array, update: Array, starts: Array | None = None) -> Array:
+    axis = node.get("axis", -2)
+    result, rows = np.moveaxis(np.array(cache), axis, 1), np.moveaxis(update, axis, 1)
+    times = np.arange(rows.shape[1]) + (0 if starts is None else starts[:, None])
+    if node.get("mode") != "circular" and ((times < 0) | (times >= result.shape[1])).any():
+        raise CannotJudge("the update does not fit into the cache")
+    result[np.arange(len(result))[:, None], times % result.shape[1]] = rows
+    return np.moveaxis(result, 1, axis)
+
+
+def _draw_into_cache(site: Site) -> "list[Tensor]":
+    axis, shape, mode = (
+        site.draw.integer(1, site.rank - 1),
+        list(site.x.shape),
+        site.option("mode", "linear", "circular"),
+    )
+    room = shape[axis]
+    shape[axis] = site.draw.integer(1, room)
+    starts = site.bulk().integers(0, 2 * room if mode == "circular" else room - shape[axis] + 1, shape[0])
+    chosen = None if axis == site.rank - 2 and site.draw.boolean() else site.signed(axis)
+    return site.node(
+        site.x, site.like(shape), site.given(starts) if site.draw.boolean(0.8) else None, axis=chosen, mode=mode
+    )
+
+
+OPERATORS = [
+    _scatter("ScatterElements", element_places, _draw_elements),
+    _scatter("ScatterND", slice_places, _draw_slices),
+    movement("TensorScatter", _into_cache, _draw_into_cache, data=(0, 1), subject=at_least(3, empty=False)),
+]

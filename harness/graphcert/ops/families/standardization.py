@@ -1,0 +1,178 @@
+"""Normalisations by statistics of the tensor itself."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from graphcert.interface.errors import CannotJudge
+from graphcert.ops.composite import composite, number, real
+from graphcert.ops.drawing import Site
+from graphcert.ops.families.convolution import images
+from graphcert.ops.graph import Node
+from graphcert.ops.subject import Subject, at_least
+from graphcert.tensors.domains import (
+    FINITE,
+)
+from graphcert.tensors.types import FLOAT32, ElementType, type_coded, wider
+
+if TYPE_CHECKING:
+    from graphcert.ops.builder import Tensor
+
+
+def _centred(x: "Tensor", axes: Sequence[int]) -> tuple["Tensor", "Tensor", "Tensor"]:
+    """The mean, the deviations from it, and the variance."""
+    mean = x.reduce("ReduceMean", axes, keepdims=True)
+    deviations = x - mean
+    # Abs keeps the square from being multiplied out, which would admit E[x^2] - E[x]^2 and its cancellation.
+    size = deviations.op("Abs")
+    return mean, deviations, (size * size).reduce("ReduceMean", axes, keepdims=True)
+
+
+def _in_one_pass(x: "Tensor", axes: Sequence[int]) -> tuple["Tensor", "Tensor"]:
+    """The deviations and the variance, where ONNX's only formula for it is E[x^2] - E[x]^2."""
+    mean = x.reduce("ReduceMean", axes, keepdims=True)
+    return x - mean, (x * x).reduce("ReduceMean", axes, keepdims=True) - mean * mean
+
+
+def _root(node: Node, variance: "Tensor") -> "Tensor":
+    return (variance + number(variance, real(node, "epsilon", 1e-5))).op("Sqrt")
+
+
+def _stash_type(node: Node) -> ElementType:
+    return type_coded(node.get("stash_type", FLOAT32.code))
+
+
+def _trailing(node: Node, x: "Tensor") -> range:
+    return range(node.get("axis", -1) % len(x.shape), len(x.shape))
+
+
+def _per_channel(x: "Tensor", values: "Tensor") -> "Tensor":
+    return values.reshape([x.shape[1]] + [1] * (len(x.shape) - 2))
+
+
+def _layer(node: Node, x: "Tensor", scale: "Tensor", bias: "Tensor | None" = None) -> tuple["Tensor", ...]:
+    mean, deviations, variance = _centred(x.cast(_stash_type(node)), _trailing(node, x))
+    inverse = _root(node, variance).op("Reciprocal")
+    y = (deviations * inverse).cast(x.type) * scale
+    return y if bias is None else y + bias, mean, inverse
+
+
+def _rms(node: Node, x: "Tensor", scale: "Tensor") -> "Tensor":
+    wide = x.cast(_stash_type(node))
+    y = wide / _root(node, (wide * wide).reduce("ReduceMean", _trailing(node, x), keepdims=True))
+    return y.cast(x.type).cast(scale.type) * scale
+
+
+def _group(node: Node, x: "Tensor", scale: "Tensor", bias: "Tensor") -> "Tensor":
+    if node.opset < 21:
+        raise CannotJudge("there is no rule for GroupNormalization before opset 21")
+    groups = node.get("num_groups")
+    rows = x.cast(_stash_type(node)).reshape((x.shape[0], groups, math.prod(x.shape[1:]) // groups))
+    deviations, variance = _in_one_pass(rows, [2])
+    y = (deviations / _root(node, variance)).reshape(x.shape).cast(x.type)
+    return y * _per_channel(x, scale) + _per_channel(x, bias)
+
+
+def _instance(node: Node, x: "Tensor", scale: "Tensor", bias: "Tensor") -> "Tensor":
+    """With statistics in float32 or better, as ONNX asks of GroupNormalization, which it says is the same."""
+    _, deviations, variance = _centred(x.cast(wider(x.type, FLOAT32)), range(2, len(x.shape)))
+    return (deviations / _root(node, variance)).cast(x.type) * _per_channel(x, scale) + _per_channel(x, bias)
+
+
+def _mean_variance(node: Node, x: "Tensor") -> "Tensor":
+    axes = node.get("axes", [0, 2, 3]) or range(len(x.shape))
+    deviations, variance = (
+        _in_one_pass(x, axes) if node.opset < 29 else _centred(x.cast(wider(x.type, FLOAT32)), axes)[1:]
+    )
+    return (deviations / (variance.op("Sqrt") + number(variance, real(node, "epsilon", 1e-9)))).cast(x.type)
+
+
+def _lp(node: Node, x: "Tensor") -> "Tensor":
+    size = x.reduce("ReduceL1" if node.get("p") == 1 else "ReduceL2", [node.get("axis", -1)], keepdims=True)
+    return x.like(0).where(size.op("Equal", 0), x / size)
+
+
+def _local_response(node: Node, x: "Tensor") -> "Tensor":
+    size, channels, rank = node.get("size"), x.shape[1], len(x.shape)
+    pads = np.zeros((2, rank), np.int64)
+    pads[:, 1] = (size - 1) // 2, size // 2
+    neighbours = (
+        (x * x).op("Pad", pads.reshape(-1)).op("Gather", np.arange(channels)[:, None] + np.arange(size), axis=1)
+    )
+    share = x.builder.constant(np.array(real(node, "alpha", 1e-4) / size)).cast(FLOAT32).cast(x.type)
+    base = neighbours.sum([2]) * share + number(x, node.get("bias", 1.0))
+    return x / base.op("Pow", number(x, node.get("beta", 0.75)))
+
+
+def _options(site: Site) -> dict[str, Any]:
+    return {"epsilon": site.option("epsilon", 1e-3, 0.25, 1e-12), "stash_type": site.option("stash_type", FLOAT32.code)}
+
+
+def _draw_trailing(site: Site) -> "list[Tensor]":
+    axis = site.option("axis", -1, site.axis(), site.axis())
+    shape = site.x.shape[-1 if axis is None else axis :]
+    scale, bias = (site.narrower(shape) if site.draw.boolean(0.2) else shape for _ in range(2))
+    if not site.has("B"):
+        return site.node(site.x, site.like(scale, FINITE), axis=axis, **_options(site))
+    operands = site.like(scale, FINITE), site.optional(bias, FINITE)
+    return site.node(site.x, *operands, outputs=site.draw.choice((1, 1, 1, 3)), axis=axis, **_options(site))
+
+
+def _draw_per_channel(site: Site) -> "list[Tensor]":
+    channels = site.x.shape[1]
+    groups = site.draw.choice([count for count in range(1, channels + 1) if channels % count == 0])
+    scale, bias = (site.like([channels], FINITE) for _ in range(2))
+    return site.node(site.x, scale, bias, num_groups=groups, **_options(site))
+
+
+def _draw_mean_variance(site: Site) -> "list[Tensor] | None":
+    axes = None if site.rank == 4 and site.draw.boolean() else site.axes()
+    if math.prod(site.x.shape[axis] for axis in axes or (0, 2, 3)) == 1:
+        return None  # no deviation to divide by
+    return site.node(site.x, axes=axes, epsilon=site.option("epsilon", 0.25))
+
+
+def _draw_local_response(site: Site) -> "list[Tensor]":
+    alpha, beta, bias = site.option("alpha", 0.5, 2.0), site.option("beta", 0.5, 1.0), site.option("bias", 2.0, 0.5)
+    return site.node(site.x, size=site.draw.choice((3, 1, 5, 3, 2, 4)), alpha=alpha, beta=beta, bias=bias)
+
+
+def _from_rank(rank: int) -> Subject:
+    return at_least(rank, FINITE, empty=False)
+
+
+OPERATORS = [
+    composite(
+        "LayerNormalization",
+        _layer,
+        draw=_draw_trailing,
+        subject=_from_rank(1),
+        result_types=lambda node, types: [types[0], _stash_type(node), _stash_type(node)],
+    ),
+    composite(
+        "RMSNormalization",
+        _rms,
+        draw=_draw_trailing,
+        subject=_from_rank(1),
+        result_types=lambda node, types: [types[1]],
+    ),
+    composite("GroupNormalization", _group, draw=_draw_per_channel, subject=images(FINITE)),
+    composite("InstanceNormalization", _instance, draw=_draw_per_channel, subject=images(FINITE)),
+    composite(
+        "MeanVarianceNormalization",
+        _mean_variance,
+        draw=_draw_mean_variance,
+        # The older definition has float32 constants, so the checker refuses any other type.
+        subject=replace(_from_rank(1), unless=lambda type_, opset: opset < 29 and type_ is not FLOAT32),
+    ),
+    composite(
+        "LpNormalization",
+        _lp,
+        draw=lambda site: site.node(site.x, axis=site.option("axis", site.axis()), p=site.option("p", 1, 2)),
+        subject=_from_rank(1),
+    ),
+    composite("LRN", _local_response, draw=_draw_local_response, subject=images(FINITE)),
+]

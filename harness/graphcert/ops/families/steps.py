@@ -1,0 +1,111 @@
+"""Functions with jumps and corners: rounding, clipping, remainders and tests of a value."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from graphcert.interface.arrays import Array
+from graphcert.interface.description import Numerics
+from graphcert.interface.errors import CannotJudge
+from graphcert.ops.drawing import Site
+from graphcert.ops.families.elementwise import draw_quotient, elementwise
+from graphcert.ops.graph import Node
+from graphcert.ops.operator import Operator
+from graphcert.ops.subject import Subject
+from graphcert.tensors import arithmetic
+from graphcert.tensors.arithmetic import multiply, subtract
+from graphcert.tensors.domains import NUMBERS
+from graphcert.tensors.interval import Interval, any_undefined, hull, opened, rearranged
+from graphcert.tensors.rounding import as_float64
+from graphcert.tensors.types import BOOL
+
+if TYPE_CHECKING:
+    from graphcert.ops.builder import Tensor
+
+
+def _clip(node: Node, x: Array, low: Array | None = None, high: Array | None = None) -> Array:
+    _require_limits_as_inputs(node)
+    x = x if low is None else np.maximum(x, low.reshape(()))
+    return x if high is None else np.minimum(x, high.reshape(()))
+
+
+def _require_limits_as_inputs(node: Node) -> None:
+    if node.opset < 11:
+        raise CannotJudge("there is no rule for Clip before opset 11")
+
+
+def _clip_bound(
+    node: Node, numerics: Numerics, x: Interval, low: Interval | None = None, high: Interval | None = None
+) -> Interval:
+    _require_limits_as_inputs(node)
+    for pick, limit, end in ((np.maximum, low, x.type.lowest), (np.minimum, high, x.type.highest)):
+        if limit is None:  # an absent limit is the type's largest value to ONNX, and none at all to most compilers
+            x = hull(x, arithmetic.extreme(pick, x, Interval.constant(end, x.type)))
+        else:
+            x = arithmetic.extreme(pick, x, rearranged(lambda part: part.reshape(()), limit))
+    return x
+
+
+def _draw_clip(site: Site) -> "list[Tensor]":
+    limits = [site.like((), NUMBERS) for _ in range(2)]
+    if not site.draw.boolean(0.15):  # a lower limit above the upper one is defined, but hides the operand
+        limits.sort(key=lambda limit: as_float64(limit.example).item())
+    return site.node(site.x, *(limit if site.draw.boolean(0.8) else None for limit in limits))
+
+
+def _remainder(node: Node, a: Array, b: Array) -> Array:
+    return np.asarray((np.fmod if node.get("fmod") else np.mod)(a, b))
+
+
+def _remainder_bound(node: Node, numerics: Numerics, a: Interval, b: Interval) -> Interval:
+    known, undefined = a.is_point & b.is_point, any_undefined(a, b)
+    exact = _remainder(node, a.lo, b.lo)
+    if not a.type.is_float:
+        undefined = undefined | arithmetic.divide(a, b).undefined
+        return opened(Interval.between(a.type, exact, exact, False, undefined), ~known)
+    # The remainder of a truncated quotient is exact. Otherwise ONNX's formula may be followed step by step.
+    quotient = arithmetic.stepwise(np.trunc if node.get("fmod") else np.floor, arithmetic.divide(a.settled(), b))
+    formula = subtract(a, multiply(quotient, b))
+    special = ~(np.isfinite(a.lo) & np.isfinite(b.lo) & (b.lo != 0))
+    is_exact = known & (special | bool(node.get("fmod")))
+    formula = opened(formula, ~is_exact & (formula.nan | special))
+    lo, hi = np.where(is_exact, exact, formula.lo), np.where(is_exact, exact, formula.hi)
+    return Interval.between(a.type, lo, hi, formula.nan & ~is_exact, undefined)
+
+
+def _draw_remainder(site: Site) -> "list[Tensor]":
+    fmod = site.option("fmod", 0, 1, 1) if site.opset >= 28 else 1 if site.x.type.is_float else site.option("fmod", 0)
+    return draw_quotient(site, fmod=fmod)
+
+
+def _is_infinite(node: Node, x: Array) -> Array:
+    values = as_float64(x)
+    positive, negative = bool(node.get("detect_positive", 1)), bool(node.get("detect_negative", 1))
+    return np.asarray(((values == np.inf) & positive) | ((values == -np.inf) & negative))
+
+
+def _is_infinite_bound(node: Node, numerics: Numerics, x: Interval) -> Interval:
+    low, high = _is_infinite(node, x.lo), _is_infinite(node, x.hi)
+    return Interval.between(BOOL, low & x.is_point, low | high, False, x.undefined)
+
+
+def _draw_is_infinite(site: Site) -> "list[Tensor]":
+    negative, positive = site.option("detect_negative", 0, 1), site.option("detect_positive", 0, 1)
+    return site.node(site.x, detect_negative=negative, detect_positive=positive)
+
+
+OPERATORS = [
+    elementwise("Floor", np.floor, partial(arithmetic.stepwise, np.floor), rounds=False),
+    elementwise("Ceil", np.ceil, partial(arithmetic.stepwise, np.ceil), rounds=False),
+    elementwise("Round", np.rint, partial(arithmetic.stepwise, np.rint), rounds=False),
+    Operator("Clip", _clip, bound=_clip_bound, draw=_draw_clip, subject=Subject(domain=NUMBERS)),
+    Operator("Mod", _remainder, bound=_remainder_bound, draw=_draw_remainder, rounds=True),
+    elementwise(
+        "IsNaN",
+        lambda x: np.isnan(as_float64(x)),
+        lambda x: Interval.between(BOOL, x.only_nan, x.nan, False, x.undefined),
+        rounds=False,
+    ),
+    Operator("IsInf", _is_infinite, bound=_is_infinite_bound, draw=_draw_is_infinite),
+]

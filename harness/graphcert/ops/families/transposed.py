@@ -1,0 +1,194 @@
+"""Operators that spread each element over a window: the reverse of a convolution or a pool."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from graphcert.interface.arrays import Array
+from graphcert.interface.description import Numerics
+from graphcert.interface.errors import CannotJudge
+from graphcert.ops.drawing import Site
+from graphcert.ops.families.convolution import Window, images, per_channel, unpadded, windows
+from graphcert.ops.families.movement import filling, in_range
+from graphcert.ops.graph import Node
+from graphcert.ops.operator import Operator
+from graphcert.ops.subject import Subject
+from graphcert.tensors import contraction
+from graphcert.tensors.arithmetic import add
+from graphcert.tensors.domains import (
+    FINITE,
+    Domain,
+)
+from graphcert.tensors.interval import (
+    Interval,
+    rearranged,
+)
+from graphcert.tensors.types import BOOL
+
+if TYPE_CHECKING:
+    from graphcert.ops.builder import Tensor
+
+
+def _spread(axes: Sequence[Window], blocks: Array) -> Array:
+    """Blocks of shape [N, C, *kernel, *positions], summed into an image in which their windows overlap."""
+    positions = blocks.shape[-len(axes) :]
+    reach = [
+        max(axis.stride * (count - 1) + axis.span, axis.before + axis.size)
+        for axis, count in zip(axes, positions, strict=True)
+    ]
+    image = np.zeros((*blocks.shape[:2], *reach), blocks.dtype)
+    for offsets in np.ndindex(*(axis.kernel for axis in axes)):
+        places = (
+            slice(offset * axis.dilation, offset * axis.dilation + axis.stride * (count - 1) + 1, axis.stride)
+            for axis, offset, count in zip(axes, offsets, positions, strict=True)
+        )
+        image[:, :, *places] += blocks[:, :, *offsets]
+    return np.asarray(image[unpadded(axes)])
+
+
+def _output_windows(node: Node, sizes: Sequence[int], kernel: Sequence[int]) -> list[Window]:
+    """The windows of the convolution that leads from the result back to the operand."""
+    mode, extra, axes = node.get("auto_pad", "NOTSET"), node.get("output_padding", [0] * len(sizes)), []
+    for index, axis in enumerate(windows(node, sizes, kernel)):
+        full = axis.stride * (axis.size - 1) + extra[index] + axis.span
+        size, before = full - axis.before - axis.after, axis.before
+        if node.get("output_shape") or mode.startswith("SAME"):
+            size = node.get("output_shape")[index - len(sizes)] if node.get("output_shape") else axis.size * axis.stride
+            # ONNX's own tests put what lies beyond the full size at the end.
+            before = max((full - size) // 2 if mode == "SAME_UPPER" else (full - size + 1) // 2, 0)
+        axes.append(replace(axis, size=size, before=before, after=full - size - before))
+    return axes
+
+
+def _transposed(node: Node, x: Array, w: Array) -> Array:
+    groups, (batch, channels, *sizes) = node.get("group", 1), x.shape
+    filters = w.reshape(groups, channels // groups, math.prod(w.shape[1:])).swapaxes(1, 2)
+    blocks = filters @ x.reshape(batch, groups, channels // groups, math.prod(sizes))
+    return _spread(
+        _output_windows(node, sizes, w.shape[2:]), blocks.reshape(batch, groups * w.shape[1], *w.shape[2:], *sizes)
+    )
+
+
+def _transposed_values(node: Node, x: Array, w: Array, bias: Array | None = None) -> Array:
+    y = _transposed(node, x, w)
+    return y if bias is None else np.asarray(y + per_channel(bias, x.ndim))
+
+
+def _transposed_bound(
+    node: Node, numerics: Numerics, x: Interval, w: Interval, bias: Interval | None = None
+) -> Interval:
+    length = x.shape[1] // node.get("group", 1) * math.prod(w.shape[2:])
+    y = contraction.contract(partial(_transposed, node), x, w, length, numerics, numerics.transform_convolution)
+    if not w.is_ordinary:  # the zeros between the elements may be multiplied or skipped
+        y = replace(y, nan=np.ones(y.shape, bool))
+    return y if bias is None else add(y, rearranged(lambda part: per_channel(part, len(x.shape)), bias))
+
+
+def _draw_transposed(site: Site) -> "list[Tensor]":
+    draw, (_, channels, *sizes) = site.draw, site.x.shape
+    groups = draw.choice((1, 1, draw.choice([n for n in range(1, channels + 1) if channels % n == 0])))
+    kernel, dilations = [draw.integer(1, 3) for _ in sizes], [draw.choice((1, 1, 1, 2)) for _ in sizes]
+    strides = [draw.integer(1, 3 if len(sizes) < 3 else 2) for _ in sizes]
+    spans = [dilation * (length - 1) + 1 for dilation, length in zip(dilations, kernel, strict=True)]
+    attributes: dict[str, Any] = {"dilations": dilations if max(dilations) > 1 else None}
+    way = draw.choice(("pads", "pads", None, "VALID", "SAME_UPPER", "SAME_LOWER", "output_shape"))
+    if way == "pads":
+        attributes["pads"] = [draw.integer(0, (span - 1) // 2) for span in spans * 2]
+        attributes["output_padding"] = [draw.integer(0, stride - 1) for stride in strides] if draw.boolean() else None
+    elif way == "output_shape":
+        attributes[way] = [
+            stride * (size - 1) + draw.integer(1, span)
+            for size, stride, span in zip(sizes, strides, spans, strict=True)
+        ]
+    else:
+        strides = list(map(min, strides, spans)) if way in ("SAME_UPPER", "SAME_LOWER") else strides  # no negative pads
+        attributes["auto_pad"] = way
+    maps = draw.integer(1, 5 if groups < 4 else 2)
+    return site.node(
+        site.x,
+        site.like((channels, maps, *kernel), FINITE),
+        site.optional([maps * groups]),
+        strides=strides if max(strides) > 1 else None,
+        kernel_shape=site.option("kernel_shape", kernel),
+        group=groups if groups > 1 else None,
+        **attributes,
+    )
+
+
+def _columns_to_image(node: Node, x: Array, image: Array, block: Array) -> Array:
+    axes = windows(node, image.tolist(), block.tolist())
+    positions = [(axis.before + axis.size + axis.after - axis.span) // axis.stride + 1 for axis in axes]
+    return _spread(axes, x.reshape(len(x), x.shape[1] // math.prod(block), *block, *positions))
+
+
+def _columns_bound(node: Node, numerics: Numerics, x: Interval, image: Interval, block: Interval) -> Interval:
+    summed = partial(_columns_to_image, node, image=image.value(), block=block.value())
+    return contraction.sums(summed, x, int(block.value().prod()), numerics)
+
+
+def _draw_columns(site: Site) -> "list[Tensor]":
+    draw, (_, rows, columns) = site.draw, site.x.shape
+
+    def divisor(of: int) -> int:
+        return draw.choice([n for n in range(1, 5) if of % n == 0][::-1])
+
+    height, across = divisor(rows), divisor(columns)
+    block, positions = (height, divisor(rows // height)), (across, columns // across)
+    strides, dilations = ([draw.integer(1, 2) for _ in block] for _ in range(2))
+    padded = [s * (n - 1) + d * (k - 1) + 1 for s, n, d, k in zip(strides, positions, dilations, block, strict=True)]
+    pads = [draw.integer(0, min((size - 1) // 2, 2)) for size in padded * 2]
+    image = site.integers(size - pads[axis] - pads[axis + 2] for axis, size in enumerate(padded))
+    return site.node(site.x, image, site.integers(block), strides=strides, dilations=dilations, pads=pads)
+
+
+def _unpooled_shape(node: Node, shape: tuple[int, ...]) -> tuple[int, ...]:
+    return *shape[:2], *(axis.size for axis in _output_windows(node, shape[2:], node.get("kernel_shape")))
+
+
+def _unpool(node: Node, zero: Array, x: Array, places: Array, shape: Array | None = None) -> Array:
+    result = np.full(_unpooled_shape(node, x.shape), zero)
+    if shape is not None and tuple(shape) != result.shape:
+        raise CannotJudge("ONNX's text and its tests disagree on what the indices of MaxUnpool mean in a given shape")
+    if len(np.unique(places)) < places.size:
+        raise CannotJudge("MaxUnpool writes one place twice")
+    result.reshape(-1)[in_range(places, result.size)] = x
+    return result
+
+
+def _draw_unpool(site: Site) -> "list[Tensor]":
+    kernel = [site.draw.integer(1, 3 if site.rank < 5 else 2) for _ in site.x.shape[2:]]
+    strides = [site.draw.integer(1, length) for length in kernel]
+    shape = _unpooled_shape(Node(site.op, (), (), {"kernel_shape": kernel, "strides": strides}), site.x.shape)
+    # One place in each window, at the same offset so that no two are the same.
+    corners = np.indices(site.x.shape)
+    for axis, (length, stride) in enumerate(zip(kernel, strides, strict=True), start=2):
+        corners[axis] = corners[axis] * stride + site.draw.integer(0, length - 1)
+    places = site.given(np.ravel_multi_index(tuple(corners), shape))
+    return site.node(
+        site.x, places, site.integers(shape) if site.draw.boolean(0.3) else None, kernel_shape=kernel, strides=strides
+    )
+
+
+OPERATORS = [
+    Operator(
+        "ConvTranspose",
+        _transposed_values,
+        bound=_transposed_bound,
+        draw=_draw_transposed,
+        subject=images(),
+        rounds=True,
+    ),
+    Operator(
+        "Col2Im",
+        _columns_to_image,
+        bound=_columns_bound,
+        draw=_draw_columns,
+        subject=Subject(range(3, 4), Domain(terms=16), empty=False, unless=lambda type_, opset: type_ is BOOL),
+        rounds=True,
+    ),
+    filling("MaxUnpool", _unpool, _draw_unpool, images()),
+]

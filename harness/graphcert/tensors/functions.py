@@ -1,0 +1,84 @@
+"""Bounds for a smooth function of one operand, from a budget. Call them with NumPy's floating-point warnings off."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from graphcert.interface.arrays import Array
+from graphcert.tensors.budgets import exponent_size, unit, within
+from graphcert.tensors.interval import Interval, finite_reach, opened
+
+_erf = np.frompyfunc(math.erf, 1, 1)
+
+
+def erf(x: Array) -> Array:
+    return np.asarray(_erf(x), x.dtype)
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The error allowed in a result y for the operand x, in ULP:
+
+        (ulps + growth * |x|) * |y| + floor + slope * |x|
+
+    on top of evaluating the function at an operand that is off by `operand` ULP.
+    """
+
+    ulps: float
+    floor: float = 0
+    growth: float = 0
+    slope: float = 0
+    operand: float = 0
+
+    def __str__(self) -> str:
+        relative = f"{self.ulps:g} + {self.growth:g}|x|" if self.growth else f"{self.ulps:g}"
+        absolute = " + ".join([f"{self.floor:g}"] * bool(self.floor) + [f"{self.slope:g}|x|"] * bool(self.slope))
+        parts = [f"{relative} ULP", absolute and f"floor {absolute}", self.operand and f"operand {self.operand:g} ULP"]
+        return ", ".join(part for part in parts if part)
+
+
+def _perturbed(x: Interval, budget: Budget) -> tuple[Array, Array]:
+    share = budget.operand * unit(x.type)
+    return x.lo - finite_reach(x.lo, x.lo) * share, x.hi + finite_reach(x.hi, x.hi) * share
+
+
+def _around(x: Interval, lo: Array, hi: Array, budget: Budget, nan: Array) -> Interval:
+    floor = budget.floor + budget.slope * finite_reach(x.lo, x.hi)
+    lo, hi = within(x.type, lo, hi, budget.ulps + budget.growth * exponent_size(x), floor)
+    return Interval.between(x.type, lo, hi, x.nan | nan, x.undefined)
+
+
+def smooth(
+    function: Callable[[Array], Array],
+    x: Interval,
+    budget: Budget,
+    turns: Sequence[float] = (),
+    low: float = -math.inf,
+    high: float = math.inf,
+) -> Interval:
+    """A function that is monotonic between its `turns`, and NaN outside the range from `low` to `high`."""
+    outside = (x.hi < low) | (x.lo > high)
+    first, last = (np.where(outside, np.nan, np.clip(end, low, high)) for end in _perturbed(x, budget))
+    results = [function(np.asarray(at)) for at in (first, last, *(np.clip(turn, first, last) for turn in turns))]
+    return _around(x, reduce(np.minimum, results), reduce(np.maximum, results), budget, (x.lo < low) | (x.hi > high))
+
+
+def wave(function: Callable[[Array], Array], x: Interval, budget: Budget) -> Interval:
+    """Sine or cosine, whose slope is at most 1."""
+    first, last = _perturbed(x, budget)
+    bounded = np.isfinite(last - first)
+    middle, radius = function(np.where(bounded, first / 2 + last / 2, 0.0)), np.where(bounded, (last - first) / 2, 2.0)
+    only_nan = x.only_nan | (np.isinf(x.lo) & (x.lo == x.hi))
+    lo, hi = (np.where(only_nan, np.nan, np.clip(end, -1, 1)) for end in (middle - radius, middle + radius))
+    return _around(x, lo, hi, budget, np.isinf(x.lo) | np.isinf(x.hi))
+
+
+def tangent(x: Interval, budget: Budget) -> Interval:
+    first, last = _perturbed(x, budget)
+    lo, hi = np.tan(first), np.tan(last)
+    only_nan = x.only_nan | (np.isinf(x.lo) & (x.lo == x.hi))
+    spans_pole = ~((last - first < 1) & (lo <= hi)) & ~only_nan
+    return opened(_around(x, lo, hi, budget, only_nan), spans_pole)
