@@ -1,6 +1,11 @@
 """The built-in backends. They register like any other plugin, and nothing here imports a compiler."""
 
+from typing import TYPE_CHECKING
+
 from graphcert import Registration, hookimpl
+
+if TYPE_CHECKING:
+    from graphcert.toolkit import PlantedFault
 
 
 def _extra(name: str) -> str:
@@ -10,6 +15,12 @@ def _extra(name: str) -> str:
 @hookimpl
 def graphcert_backends() -> list[Registration]:
     return [
+        Registration(
+            "simulator",
+            "simulator",
+            "graphcert_backends.simulator:Simulator",
+            summary="A model of a training accelerator. Options: devices, memory, saturate, flush, fault.",
+        ),
         Registration(
             "reference",
             "reference",
@@ -43,3 +54,13 @@ def graphcert_backends() -> list[Registration]:
             summary="An adapter that is not installed. Options: factory=file.py:name, and the adapter's own.",
         ),
     ]
+
+
+@hookimpl
+def graphcert_faults() -> list["PlantedFault"]:
+    from graphcert.toolkit import PlantedFault
+    from graphcert_backends.simulator.faults import FAULTS
+
+    # None of them crashes or hangs, so they can do without a worker.
+    spec = "simulator:fault={},isolate=false"
+    return [PlantedFault(name, fault.summary, spec.format(name), fault.breaks) for name, fault in FAULTS.items()]

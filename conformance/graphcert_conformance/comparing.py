@@ -26,8 +26,10 @@ def masks_of(program: Program) -> list[str]:
 
 def repeating(backend: Backend, program: Program) -> list[str]:
     """The observed tensors that must come out the same when the program runs again from the same state and seed."""
+    # Only the first replica's running statistics survive a checkpoint.
+    lost = program.running_statistics() if program.replicas > 1 else {}
     if backend.description.numerics.repeatable or {node.op_type for node in program.model.graph.node} <= _ORDERLESS:
-        return list(program.observe)
+        return [name for name in program.observe if name not in lost]
     return masks_of(program)
 
 

@@ -21,13 +21,15 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "effort": {"metavar": "EFFORT", "help": "smoke (the default), ci or certify"},
     "seed": {"type": int, "metavar": "N", "help": "the seed of all generated cases (default: 0)"},
     "out": {"metavar": "DIR", "help": "where results and findings go (default: graphcert-results)"},
+    "against": {"metavar": "SPEC", "help": "also measure the distance from this backend, in ULP"},
+    "max_ulp": {"type": int, "metavar": "N", "help": "fail beyond this distance; 0 is bit for bit"},
 }
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("graphcert", "certifying ONNX compilers")
     for name, definition in _OPTIONS.items():
-        group.addoption(f"--graphcert-{name}", **definition)
+        group.addoption(f"--graphcert-{name.replace('_', '-')}", **definition)
 
 
 def pytest_configure(config: pytest.Config) -> None:

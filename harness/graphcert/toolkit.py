@@ -5,25 +5,37 @@ The oracle and the lowering are left out on purpose: a backend that used them wo
 
 from graphcert.interface import names
 from graphcert.interface.arrays import Array, Arrays, with_initializers
-from graphcert.interface.errors import CannotJudge
+from graphcert.interface.errors import CannotJudge, unknown
+from graphcert.interface.hooks import PlantedFault
 from graphcert.isolation.loading import build_backend
+from graphcert.ops.backward import differentiate
+from graphcert.ops.builder import Builder, Tensor
 from graphcert.ops.evaluate import Evaluator
-from graphcert.ops.graph import Graph
+from graphcert.ops.graph import Graph, Node
 from graphcert.ops.microbatch import micro_batch
+from graphcert.ops.table import OPERATORS
 from graphcert.tensors import types
-from graphcert.tensors.rounding import round_stochastically, store
+from graphcert.tensors.rounding import round_stochastically, round_to, store
 
 __all__ = [
+    "OPERATORS",
     "Array",
     "Arrays",
+    "Builder",
     "CannotJudge",
     "Evaluator",
     "Graph",
+    "Node",
+    "PlantedFault",
+    "Tensor",
     "build_backend",
+    "differentiate",
     "micro_batch",
     "names",
     "round_stochastically",
+    "round_to",
     "store",
     "types",
+    "unknown",
     "with_initializers",
 ]

@@ -28,14 +28,17 @@ def _policy(draw: Draw, kind: str, net: Network) -> HistogramScaling | BackoffSc
     return BackoffScaling(interval=draw.integer(1, 3)) if kind == "backoff" else _histogram_policy(draw, net)
 
 
-def _automatic(draw: Draw, kind: str, scale: float, **options: object) -> Program:
+def automatic(draw: Draw, kind: str, scale: float, **options: object) -> Program:
     net = network(draw, draw.choice(HALF_PRECISIONS), gain=True)
     chosen = {**programs.step_options(draw), "scaling": _policy(draw, kind, net), **options}
     return programs.watched_program(net, _optimizer(draw, scale), **chosen)
 
 
-def _with_overflows(draw: Draw, history: Sequence[Event], chance: float, first: int | None = None) -> list[Event]:
-    """Feed an infinite gain to one micro-batch of some steps; to that of step `first` in any case."""
+def with_overflows(draw: Draw, history: Sequence[Event], chance: float, first: int | None = None) -> list[Event]:
+    """Feed an infinite gain to one micro-batch of some steps; to that of step `first` in any case.
+
+    Half are NaN instead, which stays what it is on hardware that saturates.
+    """
     step, events = 0, list(history)
     for index, event in enumerate(history):
         if isinstance(event, Run):
@@ -43,7 +46,7 @@ def _with_overflows(draw: Draw, history: Sequence[Event], chance: float, first: 
             for row in gain:
                 if step == first or draw.boolean(chance):
                     row[draw.integer(0, len(row) - 1), draw.integer(0, row.shape[1] - 1)] = draw.choice(
-                        (np.inf, -np.inf, np.nan)
+                        (np.nan, np.inf, np.nan, -np.inf)
                     )
                 step += 1
             events[index] = Run({**event.inputs, GAIN: gain})
@@ -84,13 +87,13 @@ def histogram(draw: Draw) -> TrainingCase:
 
 
 def backoff(draw: Draw) -> TrainingCase:
-    program = _automatic(draw, "backoff", draw.choice((16.0, 10.0, 256.0)), steps=draw.integer(2, 4))
-    return TrainingCase(program, _with_overflows(draw, programs.history(draw, program, 2), 0.25, draw.integer(0, 3)))
+    program = automatic(draw, "backoff", draw.choice((16.0, 10.0, 256.0)), steps=draw.integer(2, 4))
+    return TrainingCase(program, with_overflows(draw, programs.history(draw, program, 2), 0.25, draw.integer(0, 3)))
 
 
 def period(draw: Draw, steps_between: int | None = None) -> TrainingCase:
     policy = HistogramScaling(period=steps_between or draw.integer(2, 4))
-    program = _automatic(draw, "histogram", 10.0, scaling=policy, steps=5 if steps_between else draw.integer(1, 3))
+    program = automatic(draw, "histogram", 10.0, scaling=policy, steps=5 if steps_between else draw.integer(1, 3))
     runs = 1 if steps_between else -(-(policy.period + 2) // program.steps)
     return TrainingCase(program, programs.history(draw, program, runs, gain=2.0**-4))
 
@@ -104,20 +107,20 @@ def at_limit(draw: Draw, kind: str, end: str) -> TrainingCase:
     """A scale that the policy pushes against its upper or lower limit."""
     policy = HistogramScaling() if kind == "histogram" else BackoffScaling(interval=1)
     scale = draw.choice((1.0, 0.75, 0.5)) * (2.0**14 if end == "upper" else 2.0**-12)
-    program = _automatic(draw, kind, scale, scaling=policy, steps=4)
+    program = automatic(draw, kind, scale, scaling=policy, steps=4)
     history = programs.history(draw, program, 1, gain=2.0**-12)
-    return TrainingCase(program, history if end == "upper" else _with_overflows(draw, history, 1.0))
+    return TrainingCase(program, history if end == "upper" else with_overflows(draw, history, 1.0))
 
 
 def overflow(draw: Draw, kind: str) -> TrainingCase:
-    program = _automatic(draw, kind, draw.choice((16.0, 10.0)), steps=draw.integer(2, 3))
-    return TrainingCase(program, _with_overflows(draw, programs.history(draw, program, 2), 0.1, draw.integer(1, 2)))
+    program = automatic(draw, kind, draw.choice((16.0, 10.0)), steps=draw.integer(2, 3))
+    return TrainingCase(program, with_overflows(draw, programs.history(draw, program, 2), 0.1, draw.integer(1, 2)))
 
 
 def split(draw: Draw, kind: str) -> TrainingCase:
-    program = _automatic(draw, kind, draw.choice((10.0, 512.0)))
+    program = automatic(draw, kind, draw.choice((10.0, 512.0)))
     history = programs.history(draw, program, draw.integer(3, 4), ("reload", "resize", "reload", "checkpoint"))
-    return TrainingCase(program, _with_overflows(draw, history, 0.15) if kind == "backoff" else history)
+    return TrainingCase(program, with_overflows(draw, history, 0.15) if kind == "backoff" else history)
 
 
 def normalised_convolution(draw: Draw, kind: str) -> Iterator[TrainingCase]:
@@ -151,4 +154,4 @@ def whole_steps(draw: Draw, kind: str) -> TrainingCase:
     optimizer = _optimizer(draw, draw.choice((16.0, 10.0)), variable=bool(policy) or draw.boolean())
     program = programs.bare_program(net, optimizer, **{**programs.step_options(draw), "steps": 1, "scaling": policy})
     history = programs.history(draw, program, draw.integer(2, 4), ("checkpoint",), exact=True)
-    return TrainingCase(program, _with_overflows(draw, history, 0.2) if policy else history)
+    return TrainingCase(program, with_overflows(draw, history, 0.2) if policy else history)

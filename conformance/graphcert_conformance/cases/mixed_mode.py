@@ -7,7 +7,7 @@ from itertools import product
 from graphcert import Hyperparameter, Optimizer
 from graphcert.generate import optimizers, programs
 from graphcert.generate.networks import PRECISIONS, Layers, Network, network, shallow_network
-from graphcert.interface.cases import Checkpoint, Event, TrainingCase, Update
+from graphcert.interface.cases import Event, TrainingCase, Update
 from graphcert.interface.optimizer import ALGORITHMS
 from graphcert.tensors.draw import Draw
 
@@ -55,11 +55,16 @@ def four_layers(draw: Draw, precision: str) -> Network:
     return layers.with_loss(layers.identity_loss(x))
 
 
+def _same_data(draw: Draw) -> Draw:
+    """The variants of a scenario differ only in how they are compiled."""
+    return Draw.seeded(0, draw.opset)
+
+
 def each_variable_in_turn(draw: Draw, precision: str, outlined: str = "") -> Iterator[TrainingCase]:
     """The second set of values exposes, in float16 too, a misplaced eps, a dropped decay and a 1% error in lr."""
     if precision == "master":
         return
-    net = four_layers(draw, precision)
+    net = four_layers(_same_data(draw), precision)
     usual = {"lr": 0.005, "alpha": 0.8, "mm": 0.5, "wd": 0.1, "eps": 1e-6, "ls": 10}
     for values in (usual, usual | {"lr": 1 / 16, "wd": 0.5, "eps": 1 / 16}):
         for variable in (None, *values):
@@ -67,7 +72,7 @@ def each_variable_in_turn(draw: Draw, precision: str, outlined: str = "") -> Ite
             scale = given.pop("ls")
             optimizer = Optimizer("centered-rmsprop", given, scale)
             program = programs.watched_program(net, optimizer, steps=10, outlining=bool(outlined))
-            yield TrainingCase(program, programs.history(draw, program, 1))
+            yield TrainingCase(program, programs.history(_same_data(draw), program, 1))
 
 
 def overridden(draw: Draw, precision: str, outlined: str = "") -> TrainingCase:
@@ -80,7 +85,7 @@ def first_layer_overridden(draw: Draw, precision: str, outlined: str = "") -> It
     """Ten steps with lr halved before step 5, in three mixes of constancy; with equal overrides, then with others."""
     if precision == "master":
         return
-    net = four_layers(draw, precision)
+    net = four_layers(_same_data(draw), precision)
     own = {"lr": 1 / 32, "alpha": 0.7, "mm": 0.8, "wd": 0.25, "eps": 1 / 16}
     mixes = ((["lr"], ["lr"]), (["lr"], list(own)), (list(own), ["lr", "mm"]))
     others = {"lr": 1 / 16, "alpha": 0.9, "mm": 0.5, "wd": 0.5, "eps": 1 / 8}
@@ -94,8 +99,8 @@ def first_layer_overridden(draw: Draw, precision: str, outlined: str = "") -> It
             for rate in (1, 0.5)
         )
         program = programs.watched_program(net, before, steps=5, outlining=bool(outlined))
-        first, second = (programs.batches(draw.bulk(), program) for _ in range(2))
-        yield TrainingCase(program, [first, Update(after), second, Checkpoint()])
+        first, second, checkpoint = programs.history(_same_data(draw), program, 2, ("nothing",))
+        yield TrainingCase(program, [first, Update(after), second, checkpoint])
 
 
 def _given(values: Mapping[str, float], variables: Sequence[str], rate: float) -> dict[str, Hyperparameter]:

@@ -78,12 +78,11 @@ def masks(draw: Draw, size: int = 2048, replicas: int = 1) -> TrainingCase:
     return _seeded(draw, programs.inference_program(layers.finish(*results), **options), 2)
 
 
-def _rounding_program(layers: Layers, *results: Tensor, steps: int = 1) -> Program:
-    net = layers.finish(*(result.named(f"y{index}") for index, result in enumerate(results)))
-    return programs.inference_program(net, steps=steps, stochastic_rounding=True)
+def _rounding_program(layers: Layers, *results: Tensor, **options: int) -> Program:
+    return programs.inference_program(layers.finish(*results), stochastic_rounding=True, **options)
 
 
-def roundings(draw: Draw, size: int = _PROBE_SIZE, exact: bool = False) -> TrainingCase:
+def roundings(draw: Draw, size: int = _PROBE_SIZE, exact: bool = False, replicas: int = 1) -> TrainingCase:
     """Two nodes that round their results to float16, each fed with the same values in every step."""
     layers, kind = Layers(draw, "float16"), draw.choice(("Add", "Cast", "Mul"))
     bulk = layers.bulk
@@ -99,27 +98,24 @@ def roundings(draw: Draw, size: int = _PROBE_SIZE, exact: bool = False) -> Train
         fed = {"x": store(np.where(bulk.random(size) < 0.1, subnormal * FLOAT16.tiny, base + other), FLOAT32)}
     else:
         fed = {"x": store(base, FLOAT16), "e": store(other, FLOAT16)}
-    # Inputs of its own for each node: a compiler may rightly merge two nodes that are the same.
-    fed |= {f"{name}2": array for name, array in fed.items()}
-    x, *others = (layers.builder.input(name, array) for name, array in fed.items())
-    results = (
-        (x.cast(FLOAT16), others[0].cast(FLOAT16))
-        if kind == "Cast"
-        else (x.op(kind, others[0]), others[1].op(kind, others[2]))
-    )
-    program = _rounding_program(layers, *results, steps=draw.integer(1, 2))
-    return _repeated(draw, program, fed)
+    results = []
+    for index in range(2):
+        # Inputs of its own for each node: a compiler may rightly merge two nodes that are the same.
+        x, *others = (layers.builder.input(f"{name}{index}", array) for name, array in fed.items())
+        results.append((x.op(kind, *others) if others else x.cast(FLOAT16)).named(f"y{index}"))
+    program = _rounding_program(layers, *results, steps=draw.integer(1, 2), replicas=replicas)
+    return _repeated(draw, program, layers.builder.inputs)
 
 
 def _repeated(draw: Draw, program: Program, fed: dict[str, Array]) -> TrainingCase:
-    run = Run({name: np.tile(array, (program.steps, 1, 1, 1)) for name, array in fed.items()})
+    run = Run({name: np.tile(array, (program.steps, 1, program.replicas, 1)) for name, array in fed.items()})
     return TrainingCase(program, [_reseed(draw), run, run])
 
 
 def one_plus_a_little(draw: Draw) -> Iterator[TrainingCase]:
     layers = Layers(draw, "float16")
     small = store(layers.bulk.uniform(-1e-3, 1e-3, _PROBE_SIZE) * 0.999, FLOAT16)
-    yield _repeated(draw, _rounding_program(layers, layers.builder.input("e", small) + 1), {"e": small})
+    yield _repeated(draw, _rounding_program(layers, (layers.builder.input("e", small) + 1).named("y")), {"e": small})
 
 
 def small_updates(draw: Draw) -> TrainingCase:

@@ -19,6 +19,8 @@ _backend = click.option(
     "--backend", multiple=True, metavar="SPEC", help="NAME[:key=value,...]. Repeat to test several."
 )
 _out = click.option("--out", metavar="DIR", help="Where results and findings go.")
+_against = click.option("--against", metavar="SPEC", help="Also measure the distance from this backend, in ULP.")
+_max_ulp = click.option("--max-ulp", type=int, metavar="N", help="Fail beyond this distance; 0 is bit for bit.")
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
@@ -38,6 +40,8 @@ def cli() -> None:
 @click.option("--effort", metavar="smoke|ci|certify", help="How many cases to try. [default: smoke]")
 @click.option("--seed", type=int, metavar="N", help="The seed of all generated cases. [default: 0]")
 @_out
+@_against
+@_max_ulp
 def run(**given: Any) -> int:
     """Run the conformance suite. Defaults can stand in [tool.graphcert] of pyproject.toml."""
     from graphcert.cli.run import run_suite
@@ -65,6 +69,8 @@ def hunt(seconds: float, jobs: int | None, **given: Any) -> int:
 @click.option("--dim", multiple=True, metavar="NAME=N", help="The length of a symbolic dimension. Repeatable.")
 @click.option("--seed", type=int, metavar="N", help="The seed of generated inputs. [default: 0]")
 @_out
+@_against
+@_max_ulp
 def check(path: Path, inputs: tuple[str, ...], dim: tuple[str, ...], **given: Any) -> int:
     """Judge a model or a folder in ONNX's test-data layout, or replay a finding."""
     from graphcert.cli.check import check_path
@@ -89,6 +95,19 @@ def requirements(only: tuple[str, ...], as_json: bool) -> int:
     from graphcert.cli.listings import list_requirements
 
     return list_requirements(only, as_json)
+
+
+@cli.command()
+@click.argument("names", nargs=-1)
+@click.option("--effort", metavar="smoke|ci|certify", default="ci", show_default=True, help="How many cases to try.")
+@click.option("--seed", type=int, metavar="N", default=0, show_default=True, help="The seed of all generated cases.")
+@click.option("--list", "only_list", is_flag=True, help="Only name the faults.")
+@_json
+def faults(names: tuple[str, ...], effort: str, seed: int, only_list: bool, as_json: bool) -> int:
+    """Show which requirements catch the simulator's planted faults."""
+    from graphcert.cli.faults import try_faults
+
+    return try_faults(names, effort, seed, only_list, as_json)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

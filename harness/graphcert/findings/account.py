@@ -1,7 +1,6 @@
 """The readable account in a finding."""
 
 import dataclasses
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from textwrap import indent
 from typing import Any
@@ -13,6 +12,7 @@ from graphcert.interface.arrays import Arrays, initializers
 from graphcert.interface.cases import Case, Event, GraphCase, Run, TrainingCase, Update
 from graphcert.interface.optimizer import Hyperparameter, Optimizer
 from graphcert.interface.program import Program
+from graphcert.results.text import replay_command
 
 _INLINE_ELEMENTS = 16
 
@@ -34,7 +34,7 @@ def account(record: Mapping[str, Any], headline: str, case: Case, files: Sequenc
         "History": "\n".join(map(_event, case.history)) if isinstance(case, TrainingCase) else "",
         "Traceback": details.get("traceback", ""),
         "The backend's output": details.get("output", ""),
-        "Replay, in this folder": shlex.join(["graphcert", "check", ".", "--backend", backend["spec"]]),
+        "Replay, in this folder": replay_command(".", backend["spec"], backend.get("against")),
     }
     if any(name.startswith("step/") for name in files):
         sections["The step as a plain model"] = "step/ has the graph that the compiler was given, with its inputs."

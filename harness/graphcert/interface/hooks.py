@@ -40,6 +40,22 @@ class Registration:
             raise ValueError(f"the factory must be a string like 'package.module:name', not {self.factory!r}")
 
 
+@dataclass(frozen=True)
+class PlantedFault:
+    """A backend that is wrong on purpose. `breaks` has prefixes of the ids that should notice, its own family first."""
+
+    name: str
+    summary: str
+    spec: str
+    breaks: tuple[str, ...]
+
+
+@hookspec
+def graphcert_faults() -> Iterable[PlantedFault]:
+    """Return the faults that `graphcert faults` tries. This hook is not public."""
+    raise NotImplementedError
+
+
 @hookspec
 def graphcert_backends() -> Iterable[Registration]:
     """Return the backends that this plugin offers."""

@@ -9,9 +9,9 @@ import pluggy
 
 from graphcert.interface import hooks
 from graphcert.interface.errors import SetupError, one_line, unknown
-from graphcert.interface.hooks import Registration
+from graphcert.interface.hooks import PlantedFault, Registration
 
-_HOOKS = ("graphcert_backends", "graphcert_requirements", "graphcert_results")
+_HOOKS = ("graphcert_backends", "graphcert_requirements", "graphcert_results", "graphcert_faults")
 
 
 class Registry:
@@ -51,6 +51,9 @@ class Registry:
         if len(owners := self._owners[name]) > 1:
             raise SetupError(f"backend {name!r} is registered by both {owners[0]} and {owners[1]}; remove one")
         return self.backends[name]
+
+    def faults(self) -> list[PlantedFault]:
+        return [fault for answer in self._manager.hook.graphcert_faults() for fault in answer]
 
     def announce(self, results: dict[str, Any], folder: Path) -> None:
         self._manager.hook.graphcert_results(results=results, folder=folder)

@@ -20,10 +20,12 @@ class Evidence:
     decided: int = 0
     exact: int = 0
     telling: bool = True
+    ulp: int | None = None  # the greatest distance from another backend
 
     def __add__(self, other: "Evidence") -> "Evidence":
         counts = self.elements + other.elements, self.decided + other.decided, self.exact + other.exact
-        return Evidence(*counts, self.telling and other.telling)
+        ulp = max((each for each in (self.ulp, other.ulp) if each is not None), default=None)
+        return Evidence(*counts, self.telling and other.telling, ulp)
 
     def telling_if(self, condition: bool | np.bool_) -> "Evidence":
         return self + Evidence(telling=bool(condition))

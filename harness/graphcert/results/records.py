@@ -34,6 +34,7 @@ class Result:
     exact_cases: int = 0
     unsupported_cases: int = 0
     decided: float = 0.0
+    ulp: int | None = None  # the greatest distance from the backend that was compared with
     findings: list[str] = field(default_factory=list)
     message: str = ""
     traceback: str = ""
@@ -59,6 +60,7 @@ class BackendRecord:
     isolated: bool
     features: list[str]
     numerics: dict[str, Any]
+    against: dict[str, Any] | None = None
     results: list[Result] = field(default_factory=list)
 
 

@@ -1,7 +1,7 @@
 """The summary of a run: a table of families against backends, then each failure with the command that replays it."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from rich import box
@@ -48,12 +48,19 @@ def _table(results: Results, width: int) -> Table:
     for run in results.runs:
         routes = sorted({result.route for result in run.results} - {"direct"})
         heading = Text(printable(run.backend)).append(f"\n{clipped(', '.join([run.version, *routes]), 40)}", "dim")
+        if run.against:
+            heading.append(f"\nagainst {clipped(run.against['spec'], 40)}", "dim")
         table.add_column(heading, overflow="fold")
     separator = ", " if width >= 20 + 36 * len(results.runs) else "\n"
     for family in dict.fromkeys(family_of(result) for run in results.runs for result in run.results):
-        cells = (counts((r for r in run.results if family_of(r) == family), separator) for run in results.runs)
+        cells = (_cell([r for r in run.results if family_of(r) == family], separator) for run in results.runs)
         table.add_row(Text(family), *cells)
     return table
+
+
+def _cell(results: Sequence[Result], separator: str) -> Text:
+    distances = [result.ulp for result in results if result.ulp is not None]
+    return counts(results, separator).append(f"{separator}up to {max(distances):,} ULP" if distances else "")
 
 
 def _problems(run: BackendRecord, folder: Path) -> Iterator[Text]:
@@ -70,7 +77,7 @@ def _problems(run: BackendRecord, folder: Path) -> Iterator[Text]:
                 f"  This is a fault in graphcert or its set-up, not a verdict. {RESULTS_FILE} has the traceback."
             )
         for finding in result.findings:
-            yield Text(f"  {replay_command(folder / finding, run.spec)}", "cyan")
+            yield Text(f"  {replay_command(folder / finding, run.spec, run.against)}", "cyan")
         yield Text()
     if len(problems) > _SHOWN_FAILURES:
         yield Text(f"{len(problems) - _SHOWN_FAILURES} more on {printable(run.backend)} are in {RESULTS_FILE}.\n")

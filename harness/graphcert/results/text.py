@@ -1,7 +1,9 @@
 """Text from users and backends, made safe to show."""
 
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 
 def printable(text: str) -> str:
@@ -14,5 +16,8 @@ def clipped(text: str, limit: int = 400) -> str:
     return line if len(line) <= limit else line[: limit - 3] + "..."
 
 
-def replay_command(finding: Path | str, spec: str) -> str:
-    return printable(shlex.join(["graphcert", "check", str(finding), "--backend", spec]))
+def replay_command(finding: Path | str, spec: str, against: Mapping[str, Any] | None = None) -> str:
+    words = ["graphcert", "check", str(finding), "--backend", spec]
+    if against and against["max_ulp"] is not None:
+        words += ["--against", against["spec"], "--max-ulp", str(against["max_ulp"])]
+    return printable(shlex.join(words))

@@ -10,6 +10,7 @@ from graphcert.interface.registry import Registry
 from graphcert.interface.spec import parse_spec
 from graphcert.results.folder import ResultFolder
 from graphcert.results.records import BackendRecord, Outcome, Results
+from graphcert.running.comparison import Comparison
 from graphcert.running.settings import Settings
 from graphcert.running.target import Target
 
@@ -25,7 +26,10 @@ class Certification:
             registry.backend(spec.name)
             if self.specs[spec.label] is not spec:
                 raise SetupError(f"two backends are both called {spec.label!r}; tell them apart with label=NAME")
-        self._targets: dict[str, Target] = {}
+        self._against = parse_spec(settings.against) if settings.against else None
+        if self._against:
+            registry.backend(self._against.name)
+        self._targets: dict[str | None, Target] = {}  # the one to compare with is under None
         self.warnings = list(registry.broken.values())
         self.results: Results | None = None  # once finished
 
@@ -33,7 +37,15 @@ class Certification:
         """The backend, started on first use. Raises `SetupError` if it cannot be."""
         if label not in self._targets:
             self._targets[label] = Target(self.specs[label], self.registry.backend(self.specs[label].name))
+            self._targets[label].comparison = self._comparison
         return self._targets[label]
+
+    @cached_property
+    def _comparison(self) -> Comparison | None:
+        if self._against is None:
+            return None
+        self._targets[None] = Target(self._against, self.registry.backend(self._against.name))
+        return Comparison(self._targets[None], self.settings.max_ulp)
 
     @cached_property
     def folder(self) -> ResultFolder:

@@ -60,7 +60,8 @@ class Examination:
         self._backend.require(requirement.needs)
         if reason := requirement.unless(description.numerics):
             raise Unsupported(reason)
-        opset = min(description.opset, DEFAULT_OPSET)
+        compared = [self._backend.comparison.other.description] if self._backend.comparison else []
+        opset = min(DEFAULT_OPSET, *(each.opset for each in (description, *compared)))
         for case in requirement.pinned(opset) if cases is None else cases:
             self._try(case)
             if self._found:
@@ -165,5 +166,6 @@ class Examination:
             exact_cases=tally.exact_cases,
             unsupported_cases=len(tally.refusals),
             decided=round(tally.decided, 4),
+            ulp=self._found[1].details.get("ulp") if self._found else tally.evidence.ulp,
             message=reason,
         )

@@ -48,7 +48,10 @@ class PytestHooks:
         if result.verdict in (Verdict.UNSUPPORTED, Verdict.UNDECIDED):
             pytest.skip(f"{result.verdict}: {clipped(result.message)}")
         if result.verdict in (Verdict.FAIL, Verdict.ERROR):
-            replays = [replay_command(f"{settings.out}/{finding}", backend.spec.text) for finding in result.findings]
+            replays = [
+                replay_command(f"{settings.out}/{finding}", backend.spec.text, record["against"])
+                for finding in result.findings
+            ]
             lines = [
                 f"{result.cause or result.verdict}: {requirement.rule}",
                 result.traceback or result.message,

@@ -57,8 +57,10 @@ class Requirement:
         takes_parameters = len(inspect.signature(self._check).parameters) > 2
         with backend.case():
             evidence = self._check(backend, case, *(self.parameters if takes_parameters else ()))
-        if not isinstance(evidence, Evidence):
-            raise TypeError(f"the check of {self.id} must return the Evidence of what it judged")
+            if not isinstance(evidence, Evidence):
+                raise TypeError(f"the check of {self.id} must return the Evidence of what it judged")
+            if backend.comparison:
+                evidence += Evidence(ulp=backend.comparison.distance(backend, case))
         return evidence
 
 

@@ -13,17 +13,22 @@ EFFORTS = ("smoke", "ci", "certify")
 
 @dataclass(frozen=True)
 class Settings:
-    backend: Sequence[str] = ("reference",)
+    backend: Sequence[str] = ("simulator",)
     only: Sequence[str] = ()
     effort: str = "smoke"
     seed: int = 0
     out: str = "graphcert-results"
+    against: str | None = None
+    max_ulp: int | None = None
 
 
 def load_settings(given: Mapping[str, Any], folder: Path) -> Settings:
     """`given` has None or an empty list for each option that was left out."""
     chosen = {key: value for key, value in given.items() if value not in (None, (), [])}
-    return Settings(**(_defaults(folder) | {key: _checked(key, value, "") for key, value in chosen.items()}))
+    settings = Settings(**(_defaults(folder) | {key: _checked(key, value, "") for key, value in chosen.items()}))
+    if settings.max_ulp is not None and not settings.against:
+        raise SetupError("--max-ulp limits the distance from another backend; name that one with --against")
+    return settings
 
 
 def _defaults(folder: Path) -> dict[str, Any]:
@@ -37,6 +42,7 @@ def _defaults(folder: Path) -> dict[str, Any]:
     table = tools.get("graphcert", {}) if isinstance(tools, dict) else {}
     if not isinstance(table, dict):
         raise SetupError(f"{path}: tool.graphcert must be a table")
+    table = {key.replace("-", "_"): value for key, value in table.items()}
     defaults = {key: _checked(key, value, f"{path}, [tool.graphcert]: ") for key, value in table.items()}
     if "out" in defaults:
         defaults["out"] = str(path.parent / Path(defaults["out"]).expanduser())
@@ -54,8 +60,8 @@ def _checked(key: str, value: Any, source: str) -> Any:
         return tuple(item.strip() for item in value) or known[key]
     if key == "effort" and value not in EFFORTS:
         raise SetupError(source + unknown("effort", str(value), EFFORTS))
-    if key == "seed" and (type(value) is not int or value < 0):
-        raise SetupError(f"{source}seed must be a whole number from 0 up, not {value!r}")
-    if key == "out" and not (isinstance(value, str) and value):
-        raise SetupError(f"{source}out must be the path of a folder, not {value!r}")
+    if key in ("seed", "max_ulp") and (type(value) is not int or value < 0):
+        raise SetupError(f"{source}{key.replace('_', '-')} must be a whole number from 0 up, not {value!r}")
+    if key in ("out", "against") and not (isinstance(value, str) and value):
+        raise SetupError(f"{source}{key} must be {'a folder' if key == 'out' else 'one backend'}, not {value!r}")
     return value

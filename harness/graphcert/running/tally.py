@@ -22,6 +22,7 @@ class Tally:
             self.cases += 1
             self.exact_cases += evidence.exact == evidence.elements
         else:
+            self.evidence += Evidence(ulp=evidence.ulp)
             self.idle_cases += 1
 
     @property

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from onnx import ModelProto
@@ -23,6 +23,9 @@ from graphcert.running.refusals import Refusals
 from graphcert.running.sessions import RemoteSession
 from graphcert.running.tally import Tally
 
+if TYPE_CHECKING:
+    from graphcert.running.comparison import Comparison
+
 _KEPT_MODELS = 8
 
 
@@ -37,6 +40,7 @@ class Target:
         self._refusals = Refusals(self._execute)
         self.tally = Tally()  # of the checks in a vendor's own test
         self.is_in_case = False
+        self.comparison: Comparison | None = None
         self.description: Description = self._connection.description
         is_native = "open" in self._connection.levels
         self.program_route = "native" if is_native else "lowered"
@@ -100,6 +104,9 @@ class Target:
     def record(self) -> BackendRecord:
         described: dict[str, Any] = encode(replace(self.description, features=self.features), str)
         del described["$"], described["numerics"]["$"]
+        if self.comparison:
+            other, limit = self.comparison.other, self.comparison.limit
+            described["against"] = {"spec": other.spec.text, "version": other.description.version, "max_ulp": limit}
         return BackendRecord(
             backend=self.name, spec=self.spec.text, kind=self.kind, isolated=self.spec.isolate, **described
         )

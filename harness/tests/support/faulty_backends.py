@@ -118,3 +118,26 @@ class NoSqrt(Plain):
 
 class SessionsOnly:
     describe, open = Reference.describe, Reference.open
+
+
+class Clipping(Plain):
+    """Right, but unlike the reference where a cast to int8 is undefined."""
+
+    def compile(self, model):
+        run = super().compile(model)
+        return lambda inputs: run({name: np.clip(array, -128, 127) for name, array in inputs.items()})
+
+
+class Drifting(Reference):
+    """Stores each weight one ULP too high."""
+
+    def open(self, program):
+        session = super().open(program)
+        apply = session._apply
+
+        def drift(*arguments):
+            apply(*arguments)
+            session._state |= {name: np.nextafter(session._state[name], np.inf) for name in program.weights}
+
+        session._apply = drift
+        return session

@@ -1,0 +1,52 @@
+"""The parts that the simulator is put together from."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from graphcert_backends.simulator.machine.arithmetic import ArithmeticUnit
+from graphcert_backends.simulator.machine.machine import Machine
+from graphcert_backends.simulator.machine.randomness import RandomUnit
+from graphcert_backends.simulator.module import Module
+from graphcert_backends.simulator.passes import (
+    folding,
+    gradients,
+    importing,
+    legality,
+    loss_scaling,
+    memory,
+    optimizer,
+    outlining,
+    pipelining,
+    placement,
+    recomputation,
+    streams,
+)
+from graphcert_backends.simulator.session import SimulatorSession
+
+Pass = Callable[[Module], None]
+
+
+def _passes() -> dict[str, Pass]:
+    return {
+        "import": importing.run,
+        "legality": legality.run,
+        "gradients": gradients.run,
+        "optimizer": optimizer.Decomposition.run,
+        "loss-scaling": loss_scaling.Scaling.run,
+        "streams": streams.run,
+        "folding": folding.run,
+        "recomputation": recomputation.run,
+        "placement": placement.run,
+        "pipelining": pipelining.run,
+        "outlining": outlining.run,
+        "memory": memory.run,
+    }
+
+
+@dataclass(frozen=True)
+class Design:
+    passes: Mapping[str, Pass] = field(default_factory=_passes)  # in the order in which they run
+    arithmetic: type[ArithmeticUnit] = ArithmeticUnit
+    random: type[RandomUnit] = RandomUnit
+    machine: type[Machine] = Machine
+    session: type[SimulatorSession] = SimulatorSession

@@ -1,0 +1,12 @@
+"""Planted faults, which show that each requirement can fail. Each swaps one part of the design for a wrong one."""
+
+from graphcert_backends.simulator.faults import (  # noqa: F401  (importing them plants their faults)
+    casts,
+    devices,
+    loss_scaling,
+    optimizers,
+    randomness,
+)
+from graphcert_backends.simulator.faults.planting import FAULTS
+
+__all__ = ["FAULTS"]

@@ -1,0 +1,11 @@
+"""The machine that is being simulated."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Hardware:
+    devices: int
+    memory: int  # bytes on each device
+    saturates: bool  # float16 results stop at the largest value
+    flushes: bool  # subnormal operands and results count as zero

@@ -1,0 +1,1 @@
+"""The machine that runs a compiled module."""

@@ -1,0 +1,58 @@
+"""Random bits, as a function of what they are for. Nothing depends on the order in which operators run."""
+
+import struct
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+
+from graphcert import SessionError
+
+_MAGIC = b"SIM1"
+
+
+@dataclass(frozen=True)
+class Moment:
+    """One micro-batch, or one update: the seed as it then is, and how many moments there have been since it was set."""
+
+    seed: int
+    count: int
+
+
+class RandomUnit:
+    """The generator state is the count and the keys: one for each replica, and a last one that all share."""
+
+    def __init__(self, replicas: int) -> None:
+        self._format = struct.Struct(f"!4sQ{replicas + 1}Q")
+        self.seed, self.count, self.keys = 0, 0, [0] * (replicas + 1)
+        self.reseed(0)
+
+    def reseed(self, seed: int) -> None:
+        if not 0 <= seed < 2**64:
+            raise SessionError(f"a seed has 64 bits, and {seed} does not fit")
+        self.seed, self.count = seed, 0
+        self.keys = np.random.SeedSequence(seed).generate_state(len(self.keys), np.uint64).tolist()
+
+    def tick(self) -> Moment:
+        self.count += 1
+        return Moment(self.seed, self.count)
+
+    def micro_batch(self) -> Moment:
+        moment = self.tick()
+        self.seed = (self.seed + 0x9E3779B97F4A7C15) % 2**64  # an odd step visits every seed
+        return moment
+
+    def for_operator(self, moment: Moment, replica: int, key: int) -> Generator:
+        return np.random.default_rng([1, key, replica, moment.seed])
+
+    def for_rounding(self, moment: Moment, replica: int | None, key: int) -> Generator:
+        """With no replica, the bits that all share, so that their weights stay the same."""
+        return np.random.default_rng([2, key, moment.count, self.keys[-1 if replica is None else replica]])
+
+    def save(self) -> bytes:
+        return self._format.pack(_MAGIC, self.count, *self.keys)
+
+    def restore(self, state: bytes) -> None:
+        if len(state) != self._format.size or not state.startswith(_MAGIC):
+            raise SessionError("this is not a generator state of a simulator with as many replicas")
+        _, self.count, *self.keys = self._format.unpack(state)

@@ -1,0 +1,1 @@
+"""The compiler. Each pass is a function that changes a module."""

@@ -1,0 +1,113 @@
+"""The optimizer, decomposed into plain operators in float32 for each weight."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from graphcert import Optimizer
+from graphcert.toolkit import Tensor, names, types
+from graphcert_backends.simulator import hyperparameters
+from graphcert_backends.simulator.module import Module, Phase
+
+Tensors = Mapping[str, Tensor]
+
+
+def accumulator(weight: str) -> str:
+    return f"sum/{weight}"
+
+
+class Decomposition:
+    """It leaves each variable's next value in `module.updates`, for the loss-scaling pass to store."""
+
+    def __init__(self, module: Module, optimizer: Optimizer) -> None:
+        self.module, self.program, self.optimizer = module, module.program, optimizer
+
+    @classmethod
+    def run(cls, module: Module) -> None:
+        if module.program.optimizer:
+            cls(module, module.program.optimizer).decompose()
+
+    def decompose(self) -> None:
+        module = self.module
+        for weight in self.program.weights:
+            module.accumulate("optimizer", accumulator(weight), names.gradient(weight), partial(self.term, weight))
+        with module.emitting("optimizer", Phase.UPDATE, "", module.optimizer_record):
+            divisor = self.divisor()
+            if names.STEP in module.variables:
+                module.updates[names.STEP] = self.next_step(module[names.STEP])
+        for weight in self.program.weights:
+            record = module.provenance.add("optimizer", weight, "update", [module.optimizer_record])
+            total = module.total("optimizer", accumulator(weight), record)
+            with module.emitting("optimizer", Phase.UPDATE, weight, record):
+                module.consumed.append(total / divisor)
+                self.update(weight, module.consumed[-1])
+
+    def term(self, weight: str) -> Tensor:
+        return self.module[names.gradient(weight)].cast(types.FLOAT32)
+
+    def scale(self) -> Tensor:
+        scale = hyperparameters.tensor(self.module, hyperparameters.LOSS_SCALE, self.optimizer.loss_scale)
+        return scale * self.module[names.FACTOR] if self.program.scaling else scale
+
+    def divisor(self) -> Tensor:
+        program = self.program
+        return self.scale() * (program.accumulation * program.replicas if program.reduction == "mean" else 1)
+
+    def next_step(self, step: Tensor) -> Tensor:
+        return step + 1
+
+    def hyperparameters(self, weight: str) -> dict[str, Tensor]:
+        given = self.optimizer.for_weight(weight).items()
+        return {key: hyperparameters.tensor(self.module, hyperparameters.name_of(weight, key), h) for key, h in given}
+
+    def update(self, weight: str, g: Tensor) -> None:
+        module, h = self.module, self.hyperparameters(weight)
+        w = module[weight].cast(types.FLOAT32)
+        state = {slot: module[names.slot(weight, slot)].cast(types.FLOAT32) for slot in self.optimizer.slots}
+        if self.optimizer.kind == "sgd":
+            w = w - self.sgd(h, g + h["wd"] * w, state)
+        else:
+            is_l2 = self.optimizer.decay == "l2"
+            direction = self.adam if self.optimizer.kind == "adam" else self.adaptive
+            move = h["lr"] * direction(h, g + h["wd"] * w if is_l2 else g, state)
+            w = (w if is_l2 else self.decayed(h, w)) - move
+        for name, value in {weight: w, **{names.slot(weight, slot): state[slot] for slot in state}}.items():
+            module.updates[name] = value.cast(module[name].type)
+
+    def decayed(self, h: Tensors, w: Tensor) -> Tensor:
+        return w * (1 - h["lr"] * h["wd"])
+
+    def sgd(self, h: Tensors, d: Tensor, state: dict[str, Tensor]) -> Tensor:
+        """How far the weight moves. Like the other rules, it leaves the next state in `state`."""
+        state["v"] = h["mm"] * state["v"] + (1 - h["dm"]) * h["vs"] * d
+        ahead = h["vs"] * d + h["mm"] * state["v"] if self.optimizer.algorithm == "nesterov" else state["v"]
+        return h["lr"] / h["vs"] * ahead
+
+    def adaptive(self, h: Tensors, s: Tensor, state: dict[str, Tensor]) -> Tensor:
+        algorithm = self.optimizer.algorithm
+        state["v1"] = state["v1"] + s * s if algorithm == "adagrad" else self.average(h["alpha"], state["v1"], s * s)
+        if algorithm == "adadelta":
+            x = s * (state["v2"] + h["eps"]).op("Sqrt") / (state["v1"] + h["eps"]).op("Sqrt")
+            state["v2"] = self.average(h["alpha"], state["v2"], x * x)
+        elif algorithm == "centered-rmsprop":
+            state["v2"] = self.average(h["alpha"], state["v2"], s)
+            x = s / self.root(self.centred(state["v1"], state["v2"]), h["eps"])
+        else:
+            x = s / self.root(state["v1"], h["eps"])
+        state["v3"] = h["mm"] * state["v3"] + x
+        return state["v3"]
+
+    def adam(self, h: Tensors, s: Tensor, state: dict[str, Tensor]) -> Tensor:
+        state["m"], state["v"] = self.average(h["b1"], state["m"], s), self.average(h["b2"], state["v"], s * s)
+        return self.unbiased(state["m"], h["b1"]) / self.root(self.unbiased(state["v"], h["b2"]), h["eps"])
+
+    def average(self, rate: Tensor, old: Tensor, new: Tensor) -> Tensor:
+        return rate * old + (1 - rate) * new
+
+    def centred(self, squares: Tensor, mean: Tensor) -> Tensor:
+        return (squares - mean * mean).op("Max", 0)
+
+    def root(self, squares: Tensor, eps: Tensor) -> Tensor:
+        return squares.op("Sqrt") + eps
+
+    def unbiased(self, moment: Tensor, rate: Tensor) -> Tensor:
+        return moment / (1 - rate.op("Pow", self.module.updates[names.STEP].cast(types.FLOAT32)))

@@ -1,0 +1,148 @@
+"""Giving a case to a second backend, and measuring how far the results are apart."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import count, product
+
+import numpy as np
+from onnx import ModelProto
+
+from graphcert.interface import names
+from graphcert.interface.arrays import Array, Arrays, initializers
+from graphcert.interface.backend import Session
+from graphcert.interface.cases import Case, GraphCase, Reseed, Run, TrainingCase, Update
+from graphcert.interface.description import Feature, Numerics
+from graphcert.interface.errors import Failure, SessionError, Unsupported
+from graphcert.interface.program import Observe, Program
+from graphcert.ops.graph import Graph
+from graphcert.ops.microbatch import micro_batch
+from graphcert.oracle.bounds import Bounder, points
+from graphcert.oracle.distance import greatest_distance, random_tensors
+from graphcert.oracle.judge import lenient, require_names
+from graphcert.running.target import Target
+
+# What is undefined must not depend on which backend is asked.
+_BOUNDER = Bounder(lenient(Numerics(cast_rounding="either", float_to_int="either")))
+
+
+class _NotOnBoth(Unsupported):
+    """The other backend cannot take part. Whatever went wrong there, it is not the tested backend's failure."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    other: Target
+    limit: int | None
+
+    def distance(self, backend: Target, case: Case) -> int | None:
+        """The greatest distance in ULP, or None if nothing could be compared. Raises `Failure` beyond the limit."""
+        try:
+            with self.other.case():
+                return self._of_graph(backend, case) if isinstance(case, GraphCase) else self._of_program(backend, case)
+        except _NotOnBoth:
+            raise
+        except Unsupported:  # by the tested backend, in a case whose very point is that refusal
+            return None
+
+    @property
+    def _rule(self) -> str:
+        return f"within {self.limit} ULP of {self.other.name}"
+
+    @contextlib.contextmanager
+    def _on_the_other_side(self) -> Iterator[None]:
+        try:
+            yield
+        except (Failure, SessionError, Unsupported) as error:
+            raise _NotOnBoth(f"{self.other.name} cannot be compared with: {error}") from None
+
+    def _of_graph(self, backend: Target, case: GraphCase) -> int | None:
+        graph = Graph.from_model(case.model)
+        ours = backend.run(case.model, case.inputs)
+        with self._on_the_other_side():
+            theirs = self.other.run(case.model, case.inputs)
+            require_names(theirs, graph.outputs)
+        bounds = cache(lambda: _BOUNDER.graph(graph, points(case.inputs)))
+        compared = [name for name in graph.outputs if self.limit == 0 or name not in random_tensors(graph)]
+        return greatest_distance(
+            compared, ours, theirs, lambda name: bounds()[name].undefined, self.limit, rule=self._rule
+        )
+
+    def _of_program(self, backend: Target, case: TrainingCase) -> int | None:
+        """Step by step, each from the other backend's state."""
+        program = replace(case.program, steps=1, observe=dict.fromkeys(case.program.observe, Observe()))
+        batch, state = micro_batch(program), program.state()
+        random = random_tensors(batch, program.stochastic_rounding) if self.limit != 0 else set()
+        if random or (program.stochastic_rounding and self.limit != 0):
+            random |= set(state)
+        seeds, numbers, distances = count(), count(), []
+        with _Side(backend, contextlib.nullcontext) as here, _Side(self.other, self._on_the_other_side) as there:
+            for event in case.history:
+                if isinstance(event, Reseed):
+                    seeds = count(event.seed)
+                elif (
+                    isinstance(event, Update)
+                    and program.optimizer
+                    and not program.optimizer.objection_to(event.optimizer)
+                ):
+                    program = replace(program, optimizer=event.optimizer)
+                for inputs in _steps(event) if isinstance(event, Run) else ():
+                    seed = next(seeds) % 2**64
+                    (ours, our_state), (theirs, their_state) = (
+                        side.step(program, inputs, seed) for side in (here, there)
+                    )
+                    undefined = cache(partial(_undefined, program, batch, inputs))
+                    measure = partial(greatest_distance, limit=self.limit, step=next(numbers), rule=self._rule)
+                    observed = [name for name in program.observe if name not in random]
+                    distances.append(measure(observed, ours, theirs, lambda name: undefined()[name]))  # noqa: B023
+                    saved, kept = initializers(their_state), [name for name in state if name not in random]
+                    distances.append(measure(kept, initializers(our_state), saved, lambda name: undefined()[name]))  # noqa: B023
+                    program = replace(program, model=their_state)
+                    if distances[-1] != 0:
+                        here.close()
+                        there.close()
+        return max((distance for distance in distances if distance is not None), default=None)
+
+
+class _Side(contextlib.ExitStack):
+    """One backend's session. It is kept open for as long as both sides hold the same state."""
+
+    def __init__(self, backend: Target, guard: Callable[[], contextlib.AbstractContextManager[None]]) -> None:
+        super().__init__()
+        self._backend, self._guard = backend, guard
+        self._session: Session | None = None
+
+    def step(self, program: Program, inputs: Arrays, seed: int) -> tuple[Arrays, ModelProto]:
+        with self._guard():
+            if self._session is None:
+                self._session = self.enter_context(self._backend.open(program))
+                self._session.prepare()
+                self.callback(setattr, self, "_session", None)
+            elif program.optimizer:
+                self._session.update_optimizer(program.optimizer)
+            if Feature.SEED in program.features():
+                self._session.set_seed(seed)
+            outputs, checkpoint = self._session.run(inputs), self._session.checkpoint()
+            require_names(outputs, program.observe)
+            return outputs, checkpoint
+
+
+def _steps(run: Run) -> Iterator[dict[str, Array]]:
+    for index in range(len(next(iter(run.inputs.values()), [None]))):
+        yield {name: values[index : index + 1] for name, values in run.inputs.items()}
+
+
+def _undefined(program: Program, batch: Graph, inputs: Arrays) -> dict[str, Array]:
+    """For one step, in shapes that broadcast against what it returns. One undefined gradient spoils all the state."""
+    state, grid = program.state(), (1, program.accumulation, program.replicas)
+    scale = (program.optimizer.loss_scale.value if program.optimizer else 1) * state.get(names.FACTOR, np.ones(()))
+    given = state | {names.SCALE_IN_USE: np.array(scale, np.float32)}
+    bounds = [
+        _BOUNDER.graph(batch, points(given | {name: values[at] for name, values in inputs.items()}))
+        for at in product(*map(range, grid))
+    ]
+    masks = {name: np.array([each[name].undefined for each in bounds]) for name in batch.outputs}
+    sources = (*map(names.gradient, program.weights), *program.running_statistics().values())
+    spoilt = np.array(any(masks[name].any() for name in sources))
+    return {name: mask.reshape(*grid, *mask.shape[1:]) for name, mask in masks.items()} | dict.fromkeys(state, spoilt)
