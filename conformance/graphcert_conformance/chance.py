@@ -76,12 +76,14 @@ def mask_events(transcript: Transcript) -> list[Events]:
     ]
 
 
-def _rounded_up(name: str, exact: Array, results: Array) -> Events:
+def _rounded_up(name: str, exact: Array, results: Array, *operands: Array) -> Events:
     """Grouped by sign and by chance, since a bias towards zero or towards the nearest averages out over all."""
     lower = round_to(exact, FLOAT16, "down")
     chances = (exact - lower) / spacing(exact, FLOAT16)
     # Subnormals are left to the bounds, as a backend may declare that it flushes them. Such places get no surprise.
     drawn = np.abs(exact) >= FLOAT16.smallest_normal
+    for operand in operands:
+        drawn &= (operand == 0) | (np.abs(operand) >= type_of(operand).smallest_normal)
     groups = np.where(drawn, 4 * (exact < 0) + np.floor(4 * chances), -1).astype(int)
     return Events(name, drawn & (as_float64(results) > lower), np.where(drawn, chances, 0.0), groups)
 
@@ -99,9 +101,10 @@ def rounding_events(transcript: Transcript) -> list[Events]:
         name, is_direct = node.outputs[0], set(node.inputs) <= set(given) - set(program.weights)
         if node.op in ("Add", "Cast", "Mul") and is_direct and name in program.observe:
             results = np.concatenate(transcript.series(name))
-            (exact,) = unrounded.node(node, [given[operand] for operand in node.inputs])
+            operands = [given[operand] for operand in node.inputs]
+            (exact,) = unrounded.node(node, operands)
             if results.dtype == np.float16 and exact.shape == results.shape:
-                streams.append(_rounded_up(name, exact, results))
+                streams.append(_rounded_up(name, exact, results, *operands))
     return streams
 
 
@@ -119,7 +122,7 @@ def update_events(transcript: Transcript) -> Iterator[Events]:
                 np.concatenate(transcript.series(name))[:, 0, 0] for name in (weight, names.gradient(weight))
             )
             before = np.concatenate([start[weight][None], after[:-1]])
-            yield _rounded_up(weight, as_float64(before) - h["lr"] * as_float64(gradient), after)
+            yield _rounded_up(weight, as_float64(before) - h["lr"] * as_float64(gradient), after, gradient)
 
 
 def _cumulative(node: Node, x: Array) -> Array:
