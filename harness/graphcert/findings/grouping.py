@@ -15,6 +15,7 @@ from graphcert.tensors.types import BOOL, type_of
 
 # The parts of a message that change from graph to graph: quotations, lists, element types, and words with digits.
 _PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\{[^}]*\}|\[[^\]]*\]|\b(?:float|double|bool)\b|[\w.-]*\d[\w.-]*""")
+_TELLING_WORDS = 24  # at the end of a message; what comes before tells how the error was passed on
 # One rewrite usually treats these alike.
 _KINDRED = {
     **dict.fromkeys(("Sub", "Sum"), "Add"),
@@ -27,7 +28,8 @@ def symptom(failure: Failure) -> str:
     """What must stay the same while a case is reduced."""
     if failure.cause not in (Cause.REFUSED, Cause.CRASH):
         return failure.cause
-    return f"{failure.cause}: {' '.join(re.findall(r'[A-Za-z_]+', _PARTICULARS.sub('', failure.summary)))}"
+    words = re.findall(r"[A-Za-z_]+", _PARTICULARS.sub("", failure.summary))
+    return f"{failure.cause}: {' '.join(words[-_TELLING_WORDS:])}"
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,9 @@ def _links(graph: Graph) -> list[tuple[Node, Node]]:
 
 def _traits(graph: Graph, values: Arrays) -> Iterator[str]:
     for node in graph.nodes:
-        yield from (f"{key}={value}" for key, value in node.attributes.items() if isinstance(value, str))
+        for key, value in node.attributes.items():
+            if isinstance(value, str) and key != "equation":
+                yield f"{key}={value.removesuffix('_UPPER').removesuffix('_LOWER')}"
         for array in (values[name] for name in (*node.inputs[:1], *node.outputs[:1]) if name):
             type_ = type_of(array)
             yield "float" if type_.is_float else "bool" if type_ is BOOL else "integer"

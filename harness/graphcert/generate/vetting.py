@@ -18,9 +18,9 @@ from graphcert.oracle.judge import lenient
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.types import type_of
 
-# What building or evaluating a graph may run into when its shapes or types do not fit together.
+# What building or evaluating a graph may run into when its shapes, types or attributes do not fit together.
 INVALID = (
-    *(CannotJudge, ArithmeticError, IndexError, KeyError, TypeError, ValueError),
+    *(CannotJudge, ArithmeticError, AttributeError, IndexError, KeyError, TypeError, ValueError),
     *(onnx.checker.ValidationError, onnx.shape_inference.InferenceError),
 )
 
@@ -70,7 +70,7 @@ def vetted(graph: Graph, given: Arrays, before: Arrays | None = None) -> Vetted:
     inputs = {name: np.asarray(given[name]) for name in graph.inputs}
     values = Evaluator().tensors(graph, inputs)
     for node in graph.nodes:
-        _require_distinct_axes(node, values)
+        _require_valid_settings(node, values)
         if before is not None:
             _require_same_form(node, values, before)
 
@@ -105,7 +105,10 @@ def _redeclared(old: Signature, array: Array) -> Signature:
     return Signature(type_of(array), tuple(now if isinstance(was, int) else f"n{now}" for was, now in sizes))
 
 
-def _require_distinct_axes(node: Node, values: Arrays) -> None:
+def _require_valid_settings(node: Node, values: Arrays) -> None:
+    """NumPy takes these as they are, and the checker does not see them if they are fed or computed."""
+    if node.op == "Reshape" and values[node.inputs[1]].min(initial=0) < -1:
+        raise ValueError("a length is below -1")
     position = 1 if node.op.startswith("Reduce") else 3 if node.op in ("Slice", "Pad") else None
     if position is None:
         return

@@ -13,7 +13,7 @@ from graphcert.generate.vetting import INVALID, vetted
 from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.codec import digest
-from graphcert.interface.errors import CannotJudge, Failure, SetupError, Unsupported
+from graphcert.interface.errors import CannotJudge, Cause, Failure, SetupError, Unsupported
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node
 from graphcert.oracle.judge import judge_graph, lenient
@@ -149,11 +149,26 @@ class Hunter:
                     return True
         return False
 
+    def _has_time(self) -> bool:
+        return time.monotonic() < self._deadline + _GRACE_SECONDS
+
+    def _blames_one_node(self, suspect: Suspect) -> bool:
+        """Move on to a node that fails alone, in whatever way: its wrong shape may be what makes the next one throw."""
+        graph, values = _evaluated(suspect.case)
+        for node in graph.nodes if len(graph.nodes) > 1 and suspect.failure.cause is not Cause.TIMEOUT else ():
+            alone = _rest(graph, values, [other for other in graph.nodes if other is not node])
+            if alone and (failure := suspect.failure_of(alone)):
+                suspect.case, suspect.failure = alone, failure
+                return True
+        return False
+
     def _file(self, suspect: Suspect) -> bool:
         """Whether it is a new finding. One that is interrupted half reduced is filed as it is."""
         try:
             suspect.confirm()
-            suspect.reduce(lambda: time.monotonic() < self._deadline + _GRACE_SECONDS)
+            suspect.reduce(self._has_time)
+            if self._blames_one_node(suspect):
+                suspect.reduce(self._has_time)
         finally:
             graph, values = _evaluated(suspect.case)
             is_narrowing = suspect.check == self._check_narrowing
