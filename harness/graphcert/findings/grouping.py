@@ -1,7 +1,7 @@
 """Telling whether two failures have one cause, from their reduced graphs and from what the backend said."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -16,6 +16,7 @@ from graphcert.tensors.types import BOOL, type_of
 # The parts of a message that change from graph to graph: quotations, lists, element types, and words with digits.
 _PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\{[^}]*\}|\[[^\]]*\]|\b(?:float|double|bool)\b|[\w.-]*\d[\w.-]*""")
 _TELLING_WORDS = 24  # at the end of a message; what comes before tells how the error was passed on
+_NOT_SWITCHES = ("axis", "to", "dtype", "size")
 # One rewrite usually treats these alike.
 _KINDRED = {
     **dict.fromkeys(("Sub", "Sum"), "Add"),
@@ -36,8 +37,7 @@ def symptom(failure: Failure) -> str:
 class Fingerprint:
     """What is left of a failure after reduction, and so is what it needs.
 
-    `links` has each operator with those that feed it. `traits` has the kinds of element, the attributes that are
-    words, and whether a tensor is empty or not finite.
+    `links` has each operator with those that feed it.
     """
 
     symptom: str
@@ -48,7 +48,7 @@ class Fingerprint:
     @classmethod
     def of(cls, graph: Graph, values: Arrays, failure: Failure) -> Self:
         links = frozenset((_kind(maker), _kind(user)) for maker, user in _links(graph))
-        return cls(symptom(failure), frozenset(map(_kind, graph.nodes)), links, frozenset(_traits(graph, values)))
+        return cls(symptom(failure), frozenset(map(_kind, graph.nodes)), links, traits(graph.nodes, values))
 
     def covers(self, other: "Fingerprint") -> bool:
         """Whether the other failure is taken to have the same cause."""
@@ -56,26 +56,24 @@ class Fingerprint:
             return False
         if self.symptom.startswith(Cause.REFUSED):  # the message says much, but may be the same for every refusal
             return not self.operators.isdisjoint(other.operators)
-        if self.operators != other.operators:
-            return False
-        if self.links and other.links:
-            return _nested(self.links, other.links) and _nested(self.traits, other.traits)
-        return self.links == other.links and self.traits == other.traits
+        is_nested = self.links <= other.links or other.links <= self.links
+        return is_nested and (self.operators, self.traits) == (other.operators, other.traits)
 
     def suspects(self, graph: Graph, values: Arrays) -> list[Node]:
         """The nodes of a larger graph that could fail in this way."""
         linked = [(maker, user) for maker, user in _links(graph) if (_kind(maker), _kind(user)) in self.links]
         if len({(_kind(maker), _kind(user)) for maker, user in linked}) < len(self.links):
             return []
-        if not self.traits <= set(_traits(graph, values)):
-            return []
         if self.links:
-            return [node for node in graph.nodes if any(node is each for pair in linked for each in pair)]
-        return [node for node in graph.nodes if _kind(node) in self.operators]
+            nodes = [node for node in graph.nodes if any(node is each for pair in linked for each in pair)]
+        else:
+            nodes = [node for node in graph.nodes if _kind(node) in self.operators]
+        return nodes if self.traits <= traits(nodes, values) else []
 
 
-def _nested(first: frozenset[object], second: frozenset[object]) -> bool:
-    return first <= second or second <= first
+def traits(nodes: Iterable[Node], values: Arrays) -> frozenset[str]:
+    """Their kinds of element, their attributes that are words or switches, and empty or infinite tensors."""
+    return frozenset(trait for node in nodes for trait in _traits(node, values))
 
 
 def _kind(node: Node) -> str:
@@ -87,15 +85,16 @@ def _links(graph: Graph) -> list[tuple[Node, Node]]:
     return [(makers[name], node) for node in graph.nodes for name in node.inputs if name in makers]
 
 
-def _traits(graph: Graph, values: Arrays) -> Iterator[str]:
-    for node in graph.nodes:
-        for key, value in node.attributes.items():
-            if isinstance(value, str) and key != "equation":
-                yield f"{key}={value.removesuffix('_UPPER').removesuffix('_LOWER')}"
-        for array in (values[name] for name in (*node.inputs[:1], *node.outputs[:1]) if name):
-            type_ = type_of(array)
-            yield "float" if type_.is_float else "bool" if type_ is BOOL else "integer"
-            if not array.size:
-                yield "empty"
-            elif type_.is_float and not np.isfinite(as_float64(array)).all():
-                yield "not finite"
+def _traits(node: Node, values: Arrays) -> Iterator[str]:
+    for key, value in node.attributes.items():
+        if isinstance(value, str) and key != "equation":
+            yield f"{key}={value.removesuffix('_UPPER').removesuffix('_LOWER')}"
+        elif isinstance(value, int) and key not in _NOT_SWITCHES and value in (0, 1):
+            yield f"{key}={value}"
+    for array in (values[name] for name in (*node.inputs[:1], *node.outputs[:1]) if name):
+        type_ = type_of(array)
+        yield "float" if type_.is_float else "bool" if type_ is BOOL else "integer"
+        if not array.size:
+            yield "empty"
+        elif type_.is_float and not np.isfinite(as_float64(array)).all():
+            yield "not finite"

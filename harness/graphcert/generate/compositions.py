@@ -61,7 +61,7 @@ def pair(draw: Draw, first: Operator, second: Operator) -> GraphCase | None:
     return _first_fit(attempt, 6)
 
 
-def idiom(draw: Draw, name: str, misses: int) -> GraphCase | None:
+def idiom(draw: Draw, name: str, misses: int, sharp_share: float = SHARP_SHARE) -> GraphCase | None:
     """With no misses it is in float32, as written. Otherwise its type may differ, and it is edited that often."""
 
     def attempt() -> Vetted:
@@ -71,7 +71,7 @@ def idiom(draw: Draw, name: str, misses: int) -> GraphCase | None:
             graph = near_miss(draw, graph)
         return graph
 
-    return _first_fit(attempt, 12)
+    return _first_fit(attempt, 12, sharp_share)
 
 
 def free_graph(draw: Draw, least: int = 2, most: int = MOST_NODES) -> GraphCase | None:
@@ -132,12 +132,12 @@ def _vetted(outputs: Sequence[Tensor]) -> Vetted:
 
 
 @np.errstate(all="ignore")
-def _first_fit(attempt: Callable[[], Vetted], attempts: int) -> GraphCase | None:
+def _first_fit(attempt: Callable[[], Vetted], attempts: int, sharp_share: float = SHARP_SHARE) -> GraphCase | None:
     for _ in range(attempts):
         try:
             graph = attempt()
             evidence = graph.evidence
-            is_sharp = evidence.decided >= SHARP_SHARE * evidence.elements
+            is_sharp = evidence.decided >= sharp_share * evidence.elements
             if graph.is_defined and (is_sharp or training_dropouts(graph.graph, graph.values)):
                 return graph.case
         except INVALID:

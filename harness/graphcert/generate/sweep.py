@@ -6,7 +6,7 @@ from itertools import count, product
 
 from graphcert.generate import compositions
 from graphcert.generate.idioms import IDIOMS
-from graphcert.generate.weaver import COMMON_OPERATORS
+from graphcert.generate.weaver import COMMON_OPERATORS, SHARP_SHARE
 from graphcert.interface.cases import GraphCase
 from graphcert.ops import schema
 from graphcert.ops.table import OPERATORS
@@ -53,7 +53,11 @@ def _topics(opset: int) -> Iterator[tuple[str, Sequence[Topic]]]:
 
 
 def _idiom(name: str) -> Topic:
-    return Topic(name, lambda draw: compositions.idiom(draw, name, draw.choice((0, 1, 1, 1, 1, 2))))
+    def generate(draw: Draw) -> GraphCase | None:
+        # Blunt bounds cannot certify anything, but they still catch gross errors, and mixed precision has no others.
+        return compositions.idiom(draw, name, draw.choice((0, 1, 1, 1, 1, 2)), draw.choice((SHARP_SHARE, 0)))
+
+    return Topic(name, generate)
 
 
 def _topic(name: str, generate: Callable[..., GraphCase | None], *parameters: object) -> Topic:

@@ -6,7 +6,7 @@ import traceback
 from collections import Counter
 from dataclasses import dataclass, field
 
-from graphcert.findings.grouping import Fingerprint, symptom
+from graphcert.findings.grouping import Fingerprint, symptom, traits
 from graphcert.findings.smaller_graphs import without
 from graphcert.generate.sweep import sweep
 from graphcert.generate.vetting import INVALID, vetted
@@ -46,7 +46,9 @@ class Hunter:
         self._deadline = time.monotonic() + seconds
         self._cases = sweep(seed, backend.description.opset, job, jobs)
         self._chance = random.Random(f"{seed}/{job}")
-        self._known: Counter[Fingerprint] = Counter()  # with how often this job has reduced a case to each
+        self._known: list[Fingerprint] = []
+        # How often nodes with these traits have been reduced to this finding.
+        self._reduced: Counter[tuple[Fingerprint, frozenset[str]]] = Counter()
         self._tried: Counter[str] = Counter()
         self._wasted: Counter[str] = Counter()
         self._seen: set[int] = set()
@@ -58,7 +60,8 @@ class Hunter:
 
     def learn(self, fingerprint: Fingerprint) -> None:
         """Of another job's finding."""
-        self._known.setdefault(fingerprint, 1)
+        if fingerprint not in self._known:
+            self._known.append(fingerprint)
 
     def take_report(self) -> Report:
         report, self._report = self._report, Report()
@@ -96,7 +99,10 @@ class Hunter:
         graph, values = _evaluated(case)
         if self._is_repeat(suspect, graph, values):
             return False
-        is_new = self._file(suspect)
+        before = len(self._known)
+        known = self._file(suspect)
+        self._reduced[known, traits(known.suspects(graph, values), values)] += 1
+        is_new = len(self._known) > before
         culprits = {name for node in suspect.case.model.graph.node for name in node.output}
         rest = _rest(graph, values, [node for node in graph.nodes if culprits.intersection(node.outputs)])
         return (rest is not None and not self.is_done and self.attempt(rest)) or is_new
@@ -138,11 +144,10 @@ class Hunter:
             self._report.repeats.update([_UNROUNDED] * is_known)
             return is_known
         wanted = symptom(suspect.failure)
-        for known, reduced in self._known.items():
+        for known in self._known:
+            nodes = known.suspects(graph, values) if known.symptom == wanted else []
             # Ever more rarely it is reduced all the same, since a new bug may need the nodes of an old one.
-            if known.symptom != wanted or self._chance.random() < 1 / reduced:
-                continue
-            if nodes := known.suspects(graph, values):
+            if nodes and self._chance.random() * self._reduced[known, traits(nodes, values)] > 1:
                 rest = _rest(graph, values, nodes)
                 if rest is None or suspect.failure_of(rest) is None:
                     self._report.repeats[known] += 1
@@ -162,8 +167,8 @@ class Hunter:
                 return True
         return False
 
-    def _file(self, suspect: Suspect) -> bool:
-        """Whether it is a new finding. One that is interrupted half reduced is filed as it is."""
+    def _file(self, suspect: Suspect) -> Fingerprint:
+        """The finding that it belongs to, old or new. One that is interrupted half reduced is filed as it is."""
         try:
             suspect.confirm()
             suspect.reduce(self._has_time)
@@ -174,14 +179,14 @@ class Hunter:
             is_narrowing = suspect.check == self._check_narrowing
             fingerprint = _UNROUNDED if is_narrowing else Fingerprint.of(graph, values, suspect.failure)
             known = next((each for each in self._known if each.covers(fingerprint)), None)
-            self._known[known or fingerprint] += 1
             if known:
                 self._report.repeats[known] += 1
             else:
+                self._known.append(fingerprint)
                 name = f"hunt.finding[{'-'.join(dict.fromkeys(node.op for node in graph.nodes))}]"
                 name, rule = (NARROWING, NARROWING_RULE) if is_narrowing else (name, ALLOWED)
                 self._report.found.append((fingerprint, suspect.outcome(name, rule, self._seed)))
-        return known is None
+        return known or fingerprint
 
 
 def _evaluated(case: GraphCase) -> tuple[Graph, Arrays]:

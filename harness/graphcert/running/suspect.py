@@ -12,9 +12,9 @@ from graphcert.interface.errors import CannotJudge, Cause, Failure, Unsupported
 from graphcert.results.records import Outcome, Result, Verdict
 from graphcert.running.target import Target
 
-# Each crash costs a restart, and each timeout the whole time limit.
 _CALLS = 200
-_COSTLY_CALLS = {Cause.CRASH: 20, Cause.TIMEOUT: 0, Cause.UNSTABLE: 0}
+# Of a call that ends so: a crash takes a restart, and a timeout the whole time limit.
+_COSTS = {Cause.CRASH: 25, Cause.TIMEOUT: _CALLS, Cause.UNSTABLE: _CALLS}
 
 
 @dataclass
@@ -33,13 +33,13 @@ class Suspect:
             self.failure.summary += "; the same case passed when run again"
 
     def reduce(self, may_go_on: Callable[[], bool] = lambda: True) -> None:
-        calls, wanted = _COSTLY_CALLS.get(self.failure.cause, _CALLS), symptom(self.failure)
+        calls, wanted = _CALLS - _COSTS.get(self.failure.cause, 0), symptom(self.failure)
 
         def still_fails(case: Case) -> bool:
             nonlocal calls
             assert isinstance(case, GraphCase)
             failure = self.failure_of(case)
-            calls = 0 if failure and failure.cause is Cause.TIMEOUT else calls - 1
+            calls -= _COSTS.get(failure.cause, 1) if failure else 1
             if failure is None or symptom(failure) != wanted:
                 return False
             self.case, self.failure = case, failure
