@@ -163,6 +163,9 @@ def softmax(x: Interval, axis: int, numerics: Numerics) -> Interval:
         2 * EXP_ULPS + 2 * distance + DIVISION_ROUNDINGS + roundings * x.type.epsilon / unit(x.type),
     )
 
+    # A vectorised exponential writes the exponent field directly, and so cannot reach the subnormals.
+    lo = np.where(lo < min(x.type.smallest_normal, FLOAT32.smallest_normal), 0.0, lo)
+
     only_nan = in_row(x.only_nan)
     unsure = in_row(x.nan | (x.hi == np.inf)) | ~in_row(x.lo > -np.inf)
     lost = np.isnan(lo) | np.isnan(hi)
