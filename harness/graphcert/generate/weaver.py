@@ -120,7 +120,9 @@ class Weaver(Site):
         return x.op("Neg" if domain is ANY and self.type.lowest else "Abs") if self.draw.boolean(0.15) else x
 
     def weight(self, shape: Sequence[int], domain: Domain = ANY) -> Tensor:
-        return self.fresh(self.type, shape, domain, fed=False)
+        """It is never infinite or extreme: weights are folded into each other, and no model has such ones."""
+        style = Style.ORDINARY if self.style is Style.SPECIAL else self.style
+        return self.place(domain.values(self.bulk(), self.type, shape, style), fed=False)
 
     def either(self, shape: Sequence[int], domain: Domain = ANY) -> Tensor:
         return self.fed(shape, domain) if self.draw.boolean() else self.weight(shape, domain)

@@ -1,0 +1,59 @@
+"""Cases for the `graph` family.
+
+Each takes just a seed from Hypothesis. A graph is hundreds of choices, many of them discarded, and it is the
+reducer's work to make it small.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+from graphcert import Unsupported
+from graphcert.generate import compositions
+from graphcert.generate.weaver import COMMON_OPERATORS
+from graphcert.ops import schema
+from graphcert.ops.graph import DEFAULT_OPSET
+from graphcert.ops.table import OPERATORS
+from graphcert.tensors.draw import Draw
+from graphcert.testing import CannotJudge, GraphCase
+
+SIZES = {"small": (2, 5), "medium": (6, 14), "large": (15, 30)}
+# Nothing can be rewritten through an operator that has no operand, or whose result is not known beforehand.
+PAIRED = [
+    name
+    for name, each in OPERATORS.items()
+    if schema.exists(name, DEFAULT_OPSET) and each.subject.position is not None and not each.random
+]
+
+_ATTEMPTS = 60
+
+
+def idiom(draw: Draw, name: str) -> GraphCase:
+    return _first(draw, partial(compositions.idiom, name=name, misses=0))
+
+
+def near_miss(draw: Draw, name: str) -> GraphCase:
+    return _first(draw, lambda seeded: compositions.idiom(seeded, name, seeded.choice((1, 1, 1, 2))))
+
+
+def pair(draw: Draw, name: str) -> GraphCase:
+    """The operator before or after another, which is a common one half of the time."""
+
+    def attempt(seeded: Draw) -> GraphCase | None:
+        partner = seeded.choice(seeded.choice((PAIRED, [each for each in PAIRED if each in COMMON_OPERATORS])))
+        return compositions.pair(seeded, *seeded.shuffled((OPERATORS[name], OPERATORS[partner])))
+
+    return _first(draw, attempt)
+
+
+def free_form(draw: Draw, size: str) -> GraphCase:
+    return _first(draw, lambda seeded: compositions.free_graph(seeded, *SIZES[size]))
+
+
+def _first(draw: Draw, attempt: Callable[[Draw], GraphCase | None]) -> GraphCase:
+    seeded = Draw.seeded(draw.integer(0, 2**32 - 1), draw.opset)
+    for _ in range(_ATTEMPTS):
+        if case := attempt(seeded):
+            return case
+    if draw.opset < DEFAULT_OPSET:
+        raise Unsupported(f"such graphs need an opset above {draw.opset}")
+    raise CannotJudge("no valid graph of this kind was found")

@@ -1,0 +1,158 @@
+"""The generators of graphs, and `graphcert hunt`."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from graphcert.generate import compositions, near_misses
+from graphcert.generate.idioms import IDIOMS
+from graphcert.generate.sweep import sweep
+from graphcert.generate.vetting import INVALID, vetted
+from graphcert.generate.weaver import COMMON_OPERATORS
+from graphcert.interface.codec import digest
+from graphcert.interface.errors import Failure
+from graphcert.ops.graph import Graph
+from graphcert.ops.table import OPERATORS
+from graphcert.oracle.evidence import Evidence
+from graphcert.running.hunter import Hunter
+from graphcert.tensors.draw import Draw
+from graphcert.testing import GraphCase, judge
+from graphcert_backends.reference import Reference
+from harnessing import Finished, command, examine, in_process, local, model, not_passed, started
+from legal_backends import Awkward, Lavish
+from rewriting_backends import Forgetful, Regrouping
+
+CARELESS = local("Careless", "rewriting_backends")
+
+
+def judged(backend, case):
+    return judge(case.model, case.inputs, backend.compile(case.model)(case.inputs), backend.describe().numerics)
+
+
+@pytest.mark.parametrize("name", IDIOMS)
+def test_idioms_and_their_near_misses_raise_no_alarm_on_legal_backends(name):
+    evidence = Evidence()
+    for misses, backend in enumerate((Regrouping(), Awkward(), Lavish())):
+        case = compositions.idiom(Draw.seeded(f"{name}{misses}", 21), name, misses)
+        onnx.checker.check_model(case.model, full_check=True)
+        evidence += judged(backend, case)
+    assert evidence.decided > evidence.elements / 2
+
+
+def test_every_common_operator_is_in_the_table():
+    assert set(COMMON_OPERATORS) <= set(OPERATORS)
+
+
+@pytest.mark.parametrize("edit", dict.fromkeys(near_misses.EDITS), ids=lambda edit: edit.__name__)
+def test_each_kind_of_near_miss_changes_an_idiom(edit):
+    case = compositions.idiom(Draw.seeded(1, 21), "layer-norm", 0)
+    original, changed = vetted(Graph.from_model(case.model), case.inputs), 0
+    for seed in range(8):
+        draft = near_misses.Draft(Draw.seeded(seed, 21), original)
+        try:
+            edit(draft)
+            changed += digest(draft.finished().case) != digest(original.case)
+        except INVALID:
+            continue
+    assert changed >= 2
+
+
+def test_free_graphs_share_values_and_return_intermediates():
+    seen = Counter()
+    for seed in range(12):
+        graph = Graph.from_model(compositions.free_graph(Draw.seeded(seed, 21), 15, 30).model)
+        reads = Counter(name for node in graph.nodes for name in set(node.inputs))
+        assert 15 <= len(graph.nodes) <= 30
+        seen["shared"] += any(reads[node.outputs[0]] > 1 for node in graph.nodes)
+        seen["returned"] += any(reads[name] for name in graph.outputs)
+        seen["twins"] += len({(node.op, node.inputs) for node in graph.nodes}) < len(graph.nodes)
+    assert min(seen.values()) >= 3
+
+
+def test_jobs_share_one_sweep_that_reaches_every_idiom_before_it_repeats_one():
+    def names(count, *share):
+        return [topic.name for topic, _ in islice(sweep(3, 21, *share), count)]
+
+    whole = names(200)
+    assert sorted(whole) == sorted(names(100, 0, 2) + names(100, 1, 2))
+    assert sorted([name for name in whole if name in IDIOMS][: len(IDIOMS)]) == sorted(IDIOMS)
+
+
+def test_the_smoke_sample_passes_on_the_reference():
+    assert not_passed(examine("reference:isolate=false", "graph.")) == {}
+
+
+def test_the_family_fails_a_wrong_rewrite():
+    name = "graph.idiom[scaled-product]"
+    assert examine(f"{CARELESS},isolate=false", name, effort="certify")[name].verdict == "fail"
+
+
+@pytest.mark.parametrize("last", ["Neg(d)", "ReduceMin<keepdims=0>(d)"])
+def test_a_removed_dropout_fails_though_its_input_lies_between_dropped_and_scaled(last):
+    result = "float[64]" if last == "Neg(d)" else "float"
+    text = f"(float[64] x) => ({result} y) <float r = {{0.5}}, bool on = {{1}}> {{ d = Dropout(x, r, on)  y = {last} }}"
+    case = GraphCase(model(text), {"x": np.linspace(1, 1.5, 64, dtype=np.float32)})
+    evidence = judged(Reference(), case)
+    assert evidence.decided == evidence.elements
+    with pytest.raises(Failure, match="neither drop nor scale"):
+        judged(Forgetful(), case)
+
+
+def test_one_cause_is_one_finding_and_does_not_hide_the_next():
+    both = """(float[{0}, {0}] x, float[{0}, {0}] w) => (float[{0}, {0}] y) {{
+        a = Mul(x, w)  b = MatMul(a, w)  c = Transpose(b)  d = Transpose<perm=[0, 1]>(c)  y = Abs(d) }}"""
+    bulk = np.random.default_rng(0)
+    with started(f"{CARELESS},isolate=false") as backend:
+        hunter = Hunter(backend, seed=0, seconds=600)
+        for size in (2, 3, 4):
+            inputs = {name: bulk.normal(size=(size, size)).astype(np.float32) for name in "xw"}
+            hunter.attempt(GraphCase(model(both.format(size)), inputs))
+    report = hunter.take_report()
+    assert sorted(each.result.id for _, each in report.found) == ["hunt.finding[Mul-MatMul]", "hunt.finding[Transpose]"]
+    assert sorted(report.repeats.values()) == [2, 2]
+
+
+def test_a_hunt_on_a_right_backend_passes():
+    done = in_process("hunt", "--backend", "reference:isolate=false", "--seconds", 1)
+    (result,) = done.verdicts().values()
+    assert (done.status, result["verdict"], done.results()["complete"]) == (0, "pass", True)
+
+
+def test_a_hunt_that_decides_nothing_says_so():
+    done = command("hunt", "--backend", local("Nothing"), "--seconds", 0.5, "--jobs", 1)
+    assert (done.status, done.verdicts()["hunt.other-graphs"]["verdict"]) == (3, "unsupported")
+
+
+def test_an_interrupted_hunt_of_two_jobs_keeps_findings_that_replay():
+    arguments = ["hunt", "--backend", CARELESS, "--seconds", "200", "--jobs", "2"]
+    with subprocess.Popen([sys.executable, "-m", "graphcert", *arguments], stdout=subprocess.PIPE, text=True) as hunt:
+        try:
+            assert hunt.stdout.readline().startswith("found ")
+            time.sleep(0.5)
+            hunt.send_signal(signal.SIGINT)
+            assert "The run is incomplete" in hunt.communicate(timeout=60)[0]
+        finally:
+            hunt.kill()
+    assert (hunt.returncode, Finished.results()["complete"]) == (1, False)
+    failed = next(result for result in Finished.results()["runs"][0]["results"] if result["verdict"] == "fail")
+    finding = Path("graphcert-results", failed["findings"][0])
+    assert json.loads((finding / "finding.json").read_text())["cause"] == failed["cause"]
+    replays = [
+        in_process("check", finding, "--backend", f"{spec}isolate=false") for spec in (f"{CARELESS},", "reference:")
+    ]
+    assert [each.status for each in replays] == [1, 0]
+
+
+@pytest.mark.parametrize("arguments", [("--seconds", "0"), ("--seconds", "nan"), ("--seconds", "1", "--jobs", "0"), ()])
+def test_wrong_usage_gets_one_line(arguments):
+    done = in_process("hunt", *arguments)
+    assert (done.status, done.err.count("\n")) == (2, 1)
