@@ -17,7 +17,7 @@ from graphcert.tensors import types as t
 from graphcert.tensors.domains import ANY, Domain, Style
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.interval import Interval
-from graphcert.tensors.rounding import store
+from graphcert.tensors.rounding import as_float64, store
 
 T = TypeVar("T")
 
@@ -70,6 +70,17 @@ class Weaver(Site):
                 return self.place(telling, fed=False)
         return super().operand(type_, shape, domain)
 
+    def fresh(self, type_: t.ElementType, shape: Sequence[int], domain: Domain, fed: bool) -> Tensor:
+        """Special values are only fed, and are zeros, infinities and NaN. At the ends of a float's range, and with
+        infinite weights, it depends on the grouping whether a result overflows, and compilers are free to regroup."""
+        is_plain = self.style is Style.SPECIAL and type_.is_float and not fed
+        values = domain.values(self.bulk(), type_, shape, Style.ORDINARY if is_plain else self.style)
+        if self.style is Style.SPECIAL and type_.is_float:
+            sizes, limit = np.abs(as_float64(values)), type_.highest**0.25
+            is_extreme = np.isfinite(sizes) & (sizes != 0) & ((sizes > limit) | (sizes < 1 / limit))
+            values = np.where(is_extreme, domain.values(self.bulk(), type_, shape, Style.ORDINARY), values)
+        return self.place(values, fed)
+
     def given(self, array: Array) -> Tensor:
         return self.place(array, fed=self.draw.boolean(0.1))
 
@@ -120,9 +131,7 @@ class Weaver(Site):
         return x.op("Neg" if domain is ANY and self.type.lowest else "Abs") if self.draw.boolean(0.15) else x
 
     def weight(self, shape: Sequence[int], domain: Domain = ANY) -> Tensor:
-        """It is never infinite or extreme: weights are folded into each other, and no model has such ones."""
-        style = Style.ORDINARY if self.style is Style.SPECIAL else self.style
-        return self.place(domain.values(self.bulk(), self.type, shape, style), fed=False)
+        return self.fresh(self.type, shape, domain, fed=False)
 
     def either(self, shape: Sequence[int], domain: Domain = ANY) -> Tensor:
         return self.fed(shape, domain) if self.draw.boolean() else self.weight(shape, domain)

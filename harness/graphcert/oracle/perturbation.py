@@ -99,15 +99,17 @@ def _advance(
         perturbed, centre = [], centres[name]
         if bounds.type.is_float:
             centre = as_float64(centre)
-            reach = _rounding_reach(centre, bounds)
-            signs = [1, *(generator.integers(0, 2, centre.shape, np.int8) * 2 - 1 for _ in range(_RANDOM_RUNS))]
-            if drifts or reach.any():
-                perturbed = [np.asarray(run[name] + sign * reach) for run, sign in zip(others, signs, strict=True)]
+            bias, noise = _rounding_errors(centre, bounds)
+            signs = (generator.integers(0, 2, centre.shape, np.int8) * 2 - 1 for _ in range(_RANDOM_RUNS))
+            errors = [bias, *(sign * noise for sign in signs)]
+            if drifts or noise.any():
+                perturbed = [np.asarray(run[name] + error) for run, error in zip(others, errors, strict=True)]
         runs[name] = _Runs(bounds.type, centre, perturbed)
         found[name] = runs[name].envelope()
 
 
-def _rounding_reach(centre: Array, bounds: Interval) -> Array:
+def _rounding_errors(centre: Array, bounds: Interval) -> tuple[Array, Array]:
+    """Their size if all roundings go one way, and if each goes either way."""
     overflows = np.isfinite(centre) & (np.abs(centre) > bounds.type.highest * (1 + bounds.type.epsilon / 4))
     if (bounds.undefined | (bounds.nan & ~bounds.only_nan) | overflows).any():
         raise CannotJudge("the result may overflow or is undefined")
@@ -115,8 +117,9 @@ def _rounding_reach(centre: Array, bounds: Interval) -> Array:
     reach = np.asarray(np.maximum(below, above))
     terms = bounds.expression.terms if bounds.expression else 1
     if terms <= 16:
-        return reach
-    # The errors of a long sum add up like a random walk (Higham and Mary, 2019). An accumulator that truncates
-    # adds a bias: on average half an ULP, of a partial sum that is on average half the result.
+        return reach, reach
+    # The errors of a long sum add up like a random walk (Higham and Mary, 2019), in steps whose deviation is under a
+    # quarter of the worst. If they all go one way, each is on average half an ULP of half the result.
+    noise = reach / (4 * math.sqrt(terms))
     bias = terms * bounds.type.epsilon / 4 * np.abs(np.nan_to_num(centre, posinf=0, neginf=0))
-    return np.asarray(np.minimum(reach, reach / math.sqrt(terms) + bias))
+    return np.asarray(np.minimum(reach, noise + bias)), np.asarray(noise)

@@ -1,7 +1,7 @@
 """Judging a deep graph piece by piece: bounds start afresh from each tensor that the backend returned."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -30,8 +30,13 @@ class Coverage:
     blunt: list[int] = field(default_factory=list)
 
 
-def judge_segments(graph: Graph, inputs: Arrays, observed: Arrays, numerics: Numerics) -> Coverage:
-    """Raises `Failure` for the first node with a wrong result, whose position is then the detail `node`."""
+def judge_segments(
+    graph: Graph, inputs: Arrays, observed: Arrays, numerics: Numerics, fails_alone: Callable[[Node], bool]
+) -> Coverage:
+    """Raises `Failure` for the first node with a wrong result, whose position is then the detail `node`.
+
+    A result outside its bounds may come from regrouping with earlier nodes, unless the node also `fails_alone`.
+    """
     coverage, given = Coverage(), {**graph.constants, **inputs}
     known: dict[str, Interval] = {}
     for position, node, spent in walk(graph):
@@ -43,7 +48,7 @@ def judge_segments(graph: Graph, inputs: Arrays, observed: Arrays, numerics: Num
         evidence = Evidence()
         for name, bounds in results.items():
             if name in observed:
-                if not _is_within(observed[name], bounds):
+                if not _is_within(observed[name], bounds) and not fails_alone(node):
                     bounds = _regrouped(graph, position, given, observed, numerics).get(name, bounds)
                 try:
                     evidence += judge_tensor(name, observed[name], bounds)

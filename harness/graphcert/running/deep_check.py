@@ -7,17 +7,19 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from graphcert.findings.cutting import crossing, label, observing, piece
 from graphcert.generate.vetting import INVALID
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import CannotJudge, Failure, SetupError, Unsupported, one_line
 from graphcert.ops.evaluate import Evaluator
-from graphcert.ops.graph import Graph
+from graphcert.ops.graph import Graph, Node
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import judge_tensor, lenient, require_names
 from graphcert.oracle.perturbation import envelopes
-from graphcert.oracle.segments import NO_RULE, Coverage, judge_segments
+from graphcert.oracle.segments import Coverage, judge_segments
 from graphcert.results.records import Outcome, Result, Verdict
 from graphcert.running.checks import check_graph
 from graphcert.running.rules import ALLOWED
@@ -113,10 +115,13 @@ class DeepCheck:
         except Failure as failure:
             failure.summary = f"with inner tensors as outputs, {failure.summary}"
             return self._failed(name, Suspect(self._backend, self._run_bare, case, failure))
+        values = {**self._values, **observed}
         try:
-            return judge_segments(self._graph, case.inputs, observed, self._numerics)
+            return judge_segments(
+                self._graph, case.inputs, observed, self._numerics, lambda node: bool(self._cut(node, values, 1))
+            )
         except Failure as failure:
-            return self._blame(name, failure.details["node"], {**self._values, **observed}, case, failure)
+            return self._blame(name, failure.details["node"], values, case, failure)
 
     def _end_to_end(self, outputs: Arrays) -> list[Outcome]:
         name, graph = "check.end-to-end", self._graph
@@ -132,7 +137,8 @@ class DeepCheck:
             return [self._blame(name, position, self._values, case, first)]
         if missing := [output for output in graph.outputs if output not in bounds]:
             return [_outcome(name, Verdict.UNDECIDED, f"there is no tolerance for {', '.join(missing)}: {gap}")]
-        return [_judged(name, evidence)]
+        widths = ", ".join(filter(None, (_tolerance(output, bounds[output]) for output in graph.outputs)))
+        return [_judged(name, evidence, widths and f"the outputs are within the tolerance, which is {widths}")]
 
     def _first_wrong(self, bounds: Mapping[str, Interval]) -> tuple[int, GraphCase, Failure] | None:
         """The position of the last node in the shortest start of the model that goes wrong."""
@@ -153,20 +159,27 @@ class DeepCheck:
     def _blame(self, name: str, position: int, values: Arrays, case: GraphCase, failure: Failure) -> Outcome:
         """With the smallest piece of the model before the node that fails by itself, or else the case as it is."""
         node = self._graph.nodes[position]
-        suspect = Suspect(self._backend, partial(check_graph, self._backend), case, failure)
         heading = f"the first wrong node is {label(node)}: {failure.summary}"
-        for count in _PIECE_NODES if self._reduce else ():
-            with contextlib.suppress(*INVALID, *NO_RULE):
-                cut = piece(self._graph, values, filter(None, node.outputs), count)
-                if again := suspect.failure_of(cut):
-                    suspect.case, suspect.failure = cut, again
-                    outcome = self._failed(name, suspect)
-                    break
+        cuts = (self._cut(node, values, count) for count in (_PIECE_NODES if self._reduce else ()))
+        if suspect := next(filter(None, cuts), None):
+            outcome = self._failed(name, suspect)
         else:
+            suspect = Suspect(self._backend, self._run_bare, case, failure)
             outcome = suspect.outcome(name, ALLOWED, self._seed)
         size = len(suspect.case.model.graph.node)
         message = f"{heading}\nThe reproducer has {size} {'node' if size == 1 else 'nodes'}."
         return replace(outcome, result=replace(outcome.result, message=message))
+
+    def _cut(self, node: Node, values: Arrays, count: int) -> Suspect | None:
+        """The node and those before it, `count` in all, if they fail as a model of their own."""
+        with contextlib.suppress(Unsupported, *INVALID):
+            case = piece(self._graph, values, filter(None, node.outputs), count)
+            try:
+                with self._backend.case():
+                    check_graph(self._backend, case)
+            except Failure as failure:
+                return Suspect(self._backend, partial(check_graph, self._backend), case, failure)
+        return None
 
     def _failed(self, name: str, suspect: Suspect) -> Outcome:
         deadline = time.monotonic() + _REDUCTION_SECONDS
@@ -176,6 +189,14 @@ class DeepCheck:
 
 def _judge(outputs: Arrays, bounds: Mapping[str, Interval]) -> Evidence:
     return sum((judge_tensor(name, outputs[name], bounds[name]) for name in outputs if name in bounds), Evidence())
+
+
+@np.errstate(all="ignore")
+def _tolerance(name: str, bounds: Interval) -> str:
+    if not (bounds.type.is_float and bounds.is_ordinary and bounds.hi.any()):
+        return ""
+    share = np.median(bounds.hi - bounds.lo) / np.sqrt(np.mean(np.square(bounds.hi + bounds.lo)))
+    return f"typically {share:.1e} of the RMS of {name}"
 
 
 def _listed(items: Iterable[str], separator: str, most: int = _LISTED_NODES) -> str:
