@@ -16,8 +16,9 @@ from graphcert.interface.cases import Event, Reload, Run, TrainingCase, Update
 from graphcert.interface.optimizer import ALGORITHMS, Hyperparameter, Optimizer
 from graphcert.interface.program import Program
 from graphcert.ops.evaluate import Evaluator
-from graphcert.ops.graph import Graph, Signature
+from graphcert.ops.graph import Graph, Node, Signature
 from graphcert.ops.microbatch import micro_batch
+from graphcert.tensors.types import FLOAT32
 
 Change = Callable[[], TrainingCase]
 
@@ -151,11 +152,8 @@ def _smaller_model(case: TrainingCase) -> Iterator[Change]:
 
 def _ending_at(case: TrainingCase, graph: Graph, index: int, loss: str) -> TrainingCase:
     """With the mean of one node's result as the loss."""
-    *_, cast, mean = graph.nodes
-    cast = replace(
-        cast, op="Cast", inputs=graph.nodes[index].outputs[:1], outputs=(f"{loss}/terms",), attributes={"to": 1}
-    )
-    mean = replace(mean, op="ReduceMean", inputs=cast.outputs, outputs=(loss,), attributes={"keepdims": 0})
+    cast = Node("Cast", graph.nodes[index].outputs[:1], ("terms",), {"to": FLOAT32.code}, graph.opset, "Cast")
+    mean = Node("ReduceMean", cast.outputs, (loss,), {"keepdims": 0}, graph.opset, "ReduceMean")
     outputs = {loss: Signature.of(np.zeros((), np.float32))}
     return _remodelled(case, replace(graph, nodes=(*graph.nodes[: index + 1], cast, mean), outputs=outputs))
 
@@ -174,9 +172,10 @@ def _remodelled(case: TrainingCase, graph: Graph) -> TrainingCase:
     onnx.checker.check_model(model, full_check=True)
     weights = [name for name in case.program.weights if name in graph.constants]
     case = _with_optimizers(
-        case, lambda old: replace(old, overrides={name: h for name, h in old.overrides.items() if name in weights})
+        case, lambda each: replace(each, overrides={name: h for name, h in each.overrides.items() if name in weights})
     )
-    stages = {node.name: case.program.stages[node.name] for node in graph.nodes} if case.program.stages else {}
+    old = case.program.stages
+    stages = {node.name: old.get(node.name, max(old.values())) for node in graph.nodes} if old else {}
     used = sorted(set(stages.values()))
     stages = {name: used.index(stage) for name, stage in stages.items()}
     devices = [case.program.devices[stage] for stage in used]
