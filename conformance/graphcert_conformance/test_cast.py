@@ -97,7 +97,7 @@ def test_chain(backend: Backend, case: GraphCase) -> Evidence:
     pinned=cases.round_trip,
 )
 def test_narrowing(backend: Backend, case: GraphCase) -> Evidence:
-    """An explicit cast to a narrower float really rounds, even when its result is widened again."""
+    """An explicit cast to a narrower float really rounds, whatever is then done with its result."""
     return check_graph(backend, case, strict_casts=True)
 
 

@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 import pytest
-from harnessing import command
 
 from graphcert_conformance import manual
+from harnessing import command
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]

@@ -76,6 +76,7 @@ _AFTER_NARROWING: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "residue": lambda x, narrow: x - narrow.cast(x.type),
     "compare": lambda x, narrow: narrow.cast(x.type).op("Equal", x),
     "truncate": lambda x, narrow: (narrow.cast(x.type) * 2**14).cast(INT32),
+    "compute": lambda x, narrow: (narrow * 2**12).cast(INT32),
 }
 
 
@@ -86,7 +87,9 @@ def narrowing(draw: Draw, source: ElementType, target: ElementType, use: str | N
 
 
 def round_trip(draw: Draw, source: ElementType, target: ElementType) -> Iterator[GraphCase]:
-    return _on_all(draw, _through(target, source), values.awkward(draw.bulk(), source, [target]))
+    yield from _on_all(draw, _through(target, source), values.awkward(draw.bulk(), source, [target]))
+    if target is FLOAT16:  # few backends compute in bfloat16, and a refused pinned case ends the requirement
+        yield narrowing(draw, source, target, "compute")
 
 
 def _streamed(draw: Draw, function: Function, *streams: Array) -> TrainingCase:

@@ -83,7 +83,9 @@ class Examination:
                 self._try(case)
                 if self._found:
                     raise _Reproduced
-                if self._tally.cases >= wanted or len(self._tally.refusals) > count + 1:
+                # A few cases with blunt bounds are a reason to try more, not yet to give up.
+                is_settled = self._tally.cases >= wanted and self._tally.verdict()[0] is not Verdict.UNDECIDED
+                if is_settled or len(self._tally.refusals) > count + 1:
                     raise Enough
             elif self._calls <= reserved:
                 raise Enough

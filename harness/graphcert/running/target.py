@@ -78,8 +78,8 @@ class Target:
 
     def require(self, features: frozenset[Feature]) -> None:
         if missing := ", ".join(sorted(features - self.features)):
-            why = "the backend does not declare" if self.program_route == "native" else "only a native session can show"
-            raise Unsupported(f"{why}: {missing}")
+            why = "the backend does not declare" if self.program_route == "native" else "the lowered route has no"
+            raise Unsupported(f"{why} {missing}")
 
     @contextlib.contextmanager
     def case(self) -> Iterator[None]:
