@@ -40,3 +40,13 @@ def test_float32_outputs_that_are_slightly_off_fail_in_every_family(backend):
         "rng.dropout[float32]",
     ]
     assert [result.cause for result in examine(local(backend, isolate="false"), *only).values()] == ["wrong-value"] * 4
+
+
+def test_generators_keep_to_the_types_that_a_backend_has():
+    only = ["cast.chain[integer]", "mixed-mode.update[sgd]", "mixed-mode.optimizer[sgd-float16]"]
+    results = examine(local("Float32Only", isolate="false"), *only)
+    assert {name: (each.verdict, each.unsupported_cases > 0) for name, each in results.items()} == {
+        only[0]: ("pass", False),
+        only[1]: ("pass", False),
+        only[2]: ("unsupported", True),
+    }

@@ -10,7 +10,7 @@ import numpy as np
 from graphcert import Observe, Program, Unsupported
 from graphcert.generate import optimizers, programs
 from graphcert.generate.graphs import defined_for, graph_case, named_model, operand
-from graphcert.generate.networks import Layers
+from graphcert.generate.networks import Layers, any_precision
 from graphcert.interface import names
 from graphcert.interface.arrays import Array
 from graphcert.interface.cases import GraphCase, Run, TrainingCase
@@ -58,8 +58,8 @@ def whole_pair(draw: Draw, source: ElementType, target: ElementType) -> Iterator
 
 def chain(draw: Draw, via: str) -> GraphCase:
     kinds = {"integer": INTEGERS, "float": [t for t in TYPES if t.is_float], "bool": [BOOL], "any": TYPES}
-    middle = [draw.choice(kinds[via]) for _ in range(draw.integer(2, 3) if via == "any" else 1)]
-    source, last = (draw.choice(kinds[draw.choice(("float", "float", "integer", "bool"))]) for _ in range(2))
+    middle = [draw.type(kinds[via]) for _ in range(draw.integer(2, 3) if via == "any" else 1)]
+    source, last = (draw.type(kinds[draw.choice(("float", "float", "integer", "bool"))]) for _ in range(2))
     return _on_sample(draw, _through(*middle, last), values.awkward(draw.bulk(), source, [*middle, last]))
 
 
@@ -105,7 +105,7 @@ def _times(factor: float, through: ElementType) -> Function:
 
 
 def stream(draw: Draw, byte: ElementType) -> TrainingCase:
-    function = _times(draw.choice((1, 2, 5, 0.5, 3)), draw.choice((FLOAT16, FLOAT32)))
+    function = _times(draw.choice((1, 2, 5, 0.5, 3)), draw.type((FLOAT16, FLOAT32)))
     pool, shape = (
         defined_for(function, values.every_value(byte), draw),
         (draw.integer(1, 4), *values.vector_shape(draw)),
@@ -120,9 +120,9 @@ def times_five(draw: Draw, byte: ElementType) -> Iterator[TrainingCase]:
 
 def gradient(draw: Draw) -> TrainingCase:
     """A weight that reaches the loss twice: through float casts, and through an integer."""
-    layers = Layers(draw, draw.choice(("float32", "master", "float16")))
+    layers = Layers(draw, any_precision(draw))
     hidden = layers.matmul(layers.input((draw.integer(1, 3), draw.integer(1, 5))), draw.integer(1, 5))
-    stepped = layers.activation((hidden * 4).cast(draw.choice((INT8, INT32))).cast(FLOAT32))
+    stepped = layers.activation((hidden * 4).cast(draw.type((INT8, INT32))).cast(FLOAT32))
     smooth = layers.activation(hidden.cast(FLOAT16 if hidden.type is FLOAT32 else FLOAT32)).cast(FLOAT32)
     net = layers.with_loss(layers.identity_loss(smooth + stepped * 8))
     program = programs.watched_program(net, optimizers.optimizer(draw, "sgd"))

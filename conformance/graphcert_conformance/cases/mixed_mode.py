@@ -6,7 +6,7 @@ from itertools import product
 
 from graphcert import Hyperparameter, Optimizer
 from graphcert.generate import optimizers, programs
-from graphcert.generate.networks import PRECISIONS, Layers, Network, network, shallow_network
+from graphcert.generate.networks import Layers, Network, any_precision, network, shallow_network
 from graphcert.interface.cases import Event, TrainingCase, Update
 from graphcert.interface.optimizer import ALGORITHMS
 from graphcert.tensors.draw import Draw
@@ -27,7 +27,7 @@ def _with(optimizer: Optimizer, **hyperparameters: Hyperparameter) -> Optimizer:
 
 
 def _any_network(draw: Draw, outlining: bool = False) -> Network:
-    return network(draw, draw.choice(PRECISIONS), depth=2 if outlining else 1)
+    return network(draw, any_precision(draw), depth=2 if outlining else 1)
 
 
 def by_algorithm(draw: Draw, algorithm: str, precision: str) -> TrainingCase:

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphcert import BackoffScaling, HistogramScaling, Hyperparameter, Observe, Optimizer
 from graphcert.generate import optimizers, programs
-from graphcert.generate.networks import PRECISIONS, Layers, Network, network
+from graphcert.generate.networks import PRECISIONS, Layers, Network, any_precision, network
 from graphcert.interface.cases import Checkpoint, Reseed, Run, TrainingCase
 from graphcert.ops.builder import Tensor
 from graphcert.tensors.draw import Draw
@@ -61,12 +61,12 @@ def _recomputed(draw: Draw, net: Network, how: str) -> TrainingCase:
 
 
 def recomputed(draw: Draw, how: str) -> TrainingCase:
-    return _recomputed(draw, network(draw, draw.choice(PRECISIONS), depth=2), how)
+    return _recomputed(draw, network(draw, any_precision(draw), depth=2), how)
 
 
 def _with_first(draw: Draw, layer: str) -> Network:
     """The layer comes early, where it is sure to be recomputed."""
-    layers = Layers(draw, draw.choice(PRECISIONS))
+    layers = Layers(draw, any_precision(draw))
     x = layers.matmul(layers.input((draw.integer(4, 6), draw.integer(1, 4))), draw.integer(2, 4))
     x = layers.dropout(x, 0.5) if layer == "dropout" else layers.batch_norm(x, 0.5)
     for _ in range(draw.integer(2, 3)):
@@ -117,7 +117,7 @@ def _through_bytes(
 
 def bytes_in_stages(draw: Draw, byte: ElementType) -> TrainingCase:
     options = {"devices": draw.choice(([0, 1, 0], [0, 0, 0], [0, 1, 2])), "accumulation": draw.integer(5, 7)}
-    size, precision = draw.integer(1, 33), draw.choice(PRECISIONS)
+    size, precision = draw.integer(1, 33), any_precision(draw)
     return _through_bytes(draw, byte, precision, size, draw.boolean(), recomputation=draw.boolean(0.7), **options)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from graphcert.generate import optimizers, programs
-from graphcert.generate.networks import PRECISIONS, network
+from graphcert.generate.networks import any_precision, network
 from graphcert.interface.cases import TrainingCase
 from graphcert.tensors.draw import Draw
 from graphcert_conformance.cases import mixed_mode, pipelining
@@ -14,7 +14,7 @@ PLAIN, OUTLINED, RECOMPUTED, PIPELINED = FORMS = ("plain", "outlined", "recomput
 
 def compiled(draw: Draw, form: str = PIPELINED) -> TrainingCase:
     repeats = form == OUTLINED and draw.boolean()
-    precision = draw.choice(PRECISIONS)
+    precision = any_precision(draw)
     net = mixed_mode.four_layers(draw, precision) if repeats else network(draw, precision, depth=2)
     options = pipelining.split(draw, net) if form == PIPELINED else {}
     options |= {"outlining": form == OUTLINED, "recomputation": form == RECOMPUTED}

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphcert import Hyperparameter, Observe, Optimizer
 from graphcert.generate import optimizers, programs
-from graphcert.generate.networks import PRECISIONS, Layers, network
+from graphcert.generate.networks import Layers, any_precision, network
 from graphcert.interface import names
 from graphcert.interface.arrays import Array
 from graphcert.interface.cases import Reseed, Run, TrainingCase
@@ -23,7 +23,7 @@ def _replicas(draw: Draw) -> dict[str, Any]:
 
 
 def _trained(draw: Draw, **options: Any) -> TrainingCase:
-    net = network(draw, draw.choice(PRECISIONS))
+    net = network(draw, any_precision(draw))
     program = programs.watched_program(net, optimizers.optimizer(draw), **options)
     return TrainingCase(program, programs.history(draw, program, 2 // program.steps))
 
@@ -38,7 +38,7 @@ def accumulated(draw: Draw, reduction: str) -> TrainingCase:
 
 def per_sample(draw: Draw, reduction: str) -> TrainingCase:
     """The loss is reduced over samples as the gradients are over micro-batches, and fits any batch size."""
-    layers = Layers(draw, draw.choice(PRECISIONS))
+    layers = Layers(draw, any_precision(draw))
     x = layers.input((draw.integer(1, 3), draw.integer(1, 6)))
     for _ in range(draw.integer(1, 2)):
         x = layers.activation(layers.gemm(x, draw.integer(1, 6)).op(draw.choice(("Tanh", "Relu"))))
@@ -119,7 +119,7 @@ def observed(draw: Draw, kind: str) -> TrainingCase:
 
 
 def normalised(draw: Draw) -> TrainingCase:
-    layers = Layers(draw, draw.choice(PRECISIONS))
+    layers = Layers(draw, any_precision(draw))
     x = layers.matmul(layers.input((draw.integer(4, 6), draw.integer(1, 4))), draw.integer(1, 4))
     net = layers.with_loss(layers.squared_loss(layers.batch_norm(x, draw.choice((0.5, 0.9)))))
     program = programs.watched_program(net, optimizers.optimizer(draw), **_replicas(draw))

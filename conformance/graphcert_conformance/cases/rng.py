@@ -8,7 +8,7 @@ import numpy as np
 from graphcert import Hyperparameter, Optimizer, Program
 from graphcert.generate import optimizers, programs
 from graphcert.generate.graphs import graph_case
-from graphcert.generate.networks import PRECISIONS, Layers, network
+from graphcert.generate.networks import PRECISIONS, Layers, any_precision, network
 from graphcert.interface.arrays import Array
 from graphcert.interface.cases import GraphCase, Reload, Reseed, Run, TrainingCase
 from graphcert.ops.builder import Builder, Tensor
@@ -31,7 +31,9 @@ def _seeded(draw: Draw, program: Program, runs: int, between: str = "nothing") -
 
 def random_training(draw: Draw, source: str, between: str = "nothing") -> TrainingCase:
     """A network whose randomness comes from dropout, from stochastic rounding, or from both."""
-    net = network(draw, draw.choice(PRECISIONS if source == DROPOUT else PRECISIONS[1:]), dropout=source != ROUNDING)
+    net = network(
+        draw, any_precision(draw, PRECISIONS if source == DROPOUT else PRECISIONS[1:]), dropout=source != ROUNDING
+    )
     options = {**programs.step_options(draw), "stochastic_rounding": source != DROPOUT}
     return _seeded(
         draw, programs.watched_program(net, optimizers.optimizer(draw), **options), draw.integer(2, 3), between
@@ -68,7 +70,7 @@ def dropout_training(draw: Draw, precision: str) -> TrainingCase:
 
 def masks(draw: Draw, size: int = 2048, replicas: int = 1) -> TrainingCase:
     """Two or three Dropout nodes, side by side on one input or one after another."""
-    layers = Layers(draw, draw.choice(PRECISIONS[:2]))
+    layers = Layers(draw, any_precision(draw, PRECISIONS[:2]))
     x = layers.input((draw.integer(1, 2), size + draw.integer(0, 7)))
     ratio = draw.choice((0.5, 0.25, 0.4, 0.75))
     results = [layers.dropout(x, ratio)]
@@ -133,7 +135,7 @@ def small_updates(draw: Draw) -> TrainingCase:
 
 def _random_nodes(draw: Draw, op: str, seeds: list[int | None], size: int) -> GraphCase:
     """One node for each seed, alike in all else. Each result is also used by another node."""
-    builder, type_ = Builder(draw.opset), draw.choice((FLOAT32, FLOAT32, FLOAT16, FLOAT64))
+    builder, type_ = Builder(draw.opset), draw.type((FLOAT32, FLOAT32, FLOAT16, FLOAT64))
     shape = [draw.integer(1, 2), size + draw.integer(0, 7)]
     centre, width = draw.choice((0.0, -3.0, 10.0)), draw.choice((1.0, 0.5, 4.0))
     attributes: dict[str, object] = {}

@@ -118,6 +118,11 @@ class Layers:
         return self.finish(loss.named(LOSS))
 
 
+def any_precision(draw: Draw, options: Sequence[str] = PRECISIONS) -> str:
+    """One that the backend has, if it has any of them."""
+    return draw.choice([each for each in options if each == "float32" or draw.has_type(FLOAT16)] or options)
+
+
 def network(
     draw: Draw, precision: str, dropout: bool = False, gain: bool = False, per_sample: bool = False, depth: int = 1
 ) -> Network:

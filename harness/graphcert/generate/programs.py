@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from graphcert.generate import optimizers
-from graphcert.generate.networks import CLASSES, GAIN, LABEL, LOSS, PRECISIONS, Network, network
+from graphcert.generate.networks import CLASSES, GAIN, LABEL, LOSS, Network, any_precision, network
 from graphcert.interface import names
 from graphcert.interface.cases import Checkpoint, Event, Reload, Run, TrainingCase, Update
 from graphcert.interface.optimizer import Optimizer
@@ -90,7 +90,7 @@ def step_options(draw: Draw, accumulates: bool = True) -> dict[str, Any]:
 
 def training_case(draw: Draw, precision: str | None = None, algorithm: str | None = None) -> TrainingCase:
     """Any network and optimizer, through a few runs with checkpoints, reloads and updates between them."""
-    net = network(draw, precision or draw.choice(PRECISIONS))
+    net = network(draw, precision or any_precision(draw))
     optimizer = optimizers.optimizer(draw, algorithm, draw.subset(net.weights, 0.2))
     program = watched_program(net, optimizer, **step_options(draw))
     return TrainingCase(

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.internal.conjecture.providers import AVAILABLE_PROVIDERS, PrimitiveProvider
 
 from graphcert.ops.graph import DEFAULT_OPSET
-from graphcert.tensors.draw import Draw
+from graphcert.tensors.draw import Draw, HasType, every_type
 
 T = TypeVar("T")
 
@@ -57,10 +57,12 @@ class _EvenProvider(PrimitiveProvider):
 AVAILABLE_PROVIDERS[_BACKEND] = _EvenProvider
 
 
-def as_strategy(generator: Callable[[Draw], T], opset: int = DEFAULT_OPSET) -> st.SearchStrategy[T]:
+def as_strategy(
+    generator: Callable[[Draw], T], opset: int = DEFAULT_OPSET, has_type: HasType = every_type
+) -> st.SearchStrategy[T]:
     @st.composite
     def cases(draw: st.DrawFn) -> T:
-        return generator(Draw(lambda low, high: draw(st.integers(low, high)), opset))
+        return generator(Draw(lambda low, high: draw(st.integers(low, high)), opset, has_type))
 
     return cases()
 

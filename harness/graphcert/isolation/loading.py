@@ -39,8 +39,8 @@ def _load_file(path: Path) -> Any:
 
 def build_backend(reference: str, options: Mapping[str, str], dump_folder: Path) -> Any:
     factory = load_object(reference)
-    if not callable(factory):
-        raise SetupError(f"{reference} must be a class or function that returns a backend")
+    if not callable(factory) or ("model" in inspect.signature(factory).parameters and "model" not in options):
+        raise SetupError(f"{reference} must be a class or function that returns an object with a `compile` method")
     backend = factory(**_arguments(factory, options, dump_folder))
     if not (hasattr(backend, "compile") or hasattr(backend, "open")):
         raise SetupError(f"{reference} gave a {type(backend).__name__}, which has no `compile` or `open` method")

@@ -23,6 +23,7 @@ from graphcert.running.target import Target
 # Calls that may go into making a failure small. Each crash costs a restart, and each timeout the whole time limit.
 _REDUCTION_CALLS = {"smoke": 40, "ci": 150, "certify": 600}
 _COSTLY_CALLS = {Cause.CRASH: 6, Cause.TIMEOUT: 0, Cause.UNSTABLE: 0}
+_FULLY_REDUCED = 12  # failures of one backend; each further dozen gets a quarter of the calls
 _ATTEMPTS_PER_CASE = 4  # some cases turn out to be repeats, refused or not telling
 
 
@@ -94,7 +95,8 @@ class Examination:
 
         seed = f"{self._seed}/{self._requirement.id}"
         try:
-            search(self._requirement.strategy(opset), attempt, seed, _ATTEMPTS_PER_CASE * (count + 2))
+            strategy = self._requirement.strategy(opset, self._backend.has_type)
+            search(strategy, attempt, seed, _ATTEMPTS_PER_CASE * (count + 2))
         except (_Reproduced, HypothesisException):
             if self._found is None:
                 raise
@@ -115,6 +117,9 @@ class Examination:
             self._tried[key] = True
             self._found = case, self._confirmed(case, failure)
             self._calls = min(self._calls, _COSTLY_CALLS.get(self._found[1].cause, self._calls))
+            # A backend that fails nearly everything has one cause, and its run should still end soon.
+            self._calls //= 4 ** (self._backend.failures // _FULLY_REDUCED)
+            self._backend.failures += 1
 
     def _confirmed(self, case: Case, failure: Failure) -> Failure:
         """A wrong value that does not come back is a failure of another kind, and cannot be reduced."""

@@ -14,7 +14,7 @@ from graphcert.interface.cases import Case
 from graphcert.interface.description import Feature, Numerics
 from graphcert.oracle.evidence import Evidence
 from graphcert.running.target import Target
-from graphcert.tensors.draw import Draw
+from graphcert.tensors.draw import Draw, HasType, every_type
 
 _CASES = {"smoke": 2, "ci": 16, "certify": 160}
 
@@ -43,11 +43,11 @@ class Requirement:
         """How many generated cases must tell."""
         return max(round(_CASES[effort] * self._share), 1)
 
-    def strategy(self, opset: int) -> SearchStrategy[Case]:
+    def strategy(self, opset: int, has_type: HasType = every_type) -> SearchStrategy[Case]:
         cases = self._cases
         if isinstance(cases, SearchStrategy):
             return cases
-        return as_strategy(lambda draw: cases(draw, *self.parameters), opset)
+        return as_strategy(lambda draw: cases(draw, *self.parameters), opset, has_type)
 
     def pinned(self, opset: int) -> Iterable[Case]:
         """The cases that run at every effort and under every seed."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from onnx import ModelProto
 
+from graphcert.generate.graphs import graph_case
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.backend import Session
 from graphcert.interface.codec import digest, encode
@@ -18,10 +19,13 @@ from graphcert.interface.program import Observe, Program
 from graphcert.interface.spec import Spec
 from graphcert.isolation.connection import Connection
 from graphcert.lowering import session as lowered
+from graphcert.ops.builder import Builder
+from graphcert.ops.graph import DEFAULT_OPSET
 from graphcert.results.records import BackendRecord
 from graphcert.running.refusals import Refusals
 from graphcert.running.sessions import RemoteSession
 from graphcert.running.tally import Tally
+from graphcert.tensors.types import FLOAT32, ElementType
 
 if TYPE_CHECKING:
     from graphcert.running.comparison import Comparison
@@ -39,6 +43,8 @@ class Target:
         self._generation = self._connection.generation
         self._refusals = Refusals(self._execute)
         self.tally = Tally()  # of the checks in a vendor's own test
+        self.failures = 0
+        self._types = {FLOAT32: True}
         self.is_in_case = False
         self.comparison: Comparison | None = None
         self.description: Description = self._connection.description
@@ -75,6 +81,20 @@ class Target:
                 session.close()
             raise
         session.close()
+
+    def has_type(self, type_: ElementType) -> bool:
+        """Whether it takes the type at all, by a probe; and so does the backend that it is compared with."""
+        if type_ not in self._types:
+            builder = Builder(min(self.description.opset, DEFAULT_OPSET))
+            probe = graph_case(builder.input("x", np.ones(4, type_.dtype)).cast(FLOAT32))
+            self._types[type_] = True
+            try:
+                self.run(probe.model, probe.inputs)
+            except Unsupported:
+                self._types[type_] = False
+            except (Failure, SessionError):
+                pass  # anything but a refusal is for a requirement to find
+        return self._types[type_] and (self.comparison is None or self.comparison.other.has_type(type_))
 
     def require(self, features: frozenset[Feature]) -> None:
         if missing := ", ".join(sorted(features - self.features)):

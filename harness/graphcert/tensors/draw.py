@@ -6,18 +6,25 @@ from typing import TypeVar
 
 import numpy as np
 
+from graphcert.tensors.types import ElementType
+
 T = TypeVar("T")
+HasType = Callable[[ElementType], bool]
+
+
+def every_type(type_: ElementType) -> bool:
+    return True
 
 
 class Draw:
     """Choices shrink towards the lowest number, False and the first option, so generators list the simplest first.
 
-    `opset` is the one to build graphs in.
+    `opset` is the one to build graphs in, and `has_type` tells which element types the backend has.
     """
 
-    def __init__(self, integer: Callable[[int, int], int], opset: int) -> None:
+    def __init__(self, integer: Callable[[int, int], int], opset: int, has_type: HasType = every_type) -> None:
         self._integer = integer
-        self.opset = opset
+        self.opset, self.has_type = opset, has_type
 
     @classmethod
     def seeded(cls, seed: int | str, opset: int) -> "Draw":
@@ -32,6 +39,10 @@ class Draw:
 
     def choice(self, options: Sequence[T]) -> T:
         return options[self.integer(0, len(options) - 1)]
+
+    def type(self, options: Sequence[ElementType]) -> ElementType:
+        """One that the backend has, if it has any of them."""
+        return self.choice([each for each in options if self.has_type(each)] or options)
 
     def subset(self, options: Iterable[T], chance: float = 0.5) -> list[T]:
         return [option for option in options if self.boolean(chance)]

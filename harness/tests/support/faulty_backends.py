@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 from onnx import TensorProto
 
 from graphcert import Unsupported
@@ -141,3 +142,12 @@ class Drifting(Reference):
 
         session._apply = drift
         return session
+
+
+class Float32Only(Plain):
+    def compile(self, model):
+        typed = onnx.shape_inference.infer_shapes(model).graph
+        types = {value.type.tensor_type.elem_type for value in (*typed.input, *typed.value_info, *typed.output)}
+        if types & {TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE}:
+            raise Unsupported("the only float is float32")
+        return super().compile(model)

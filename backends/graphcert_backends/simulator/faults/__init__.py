@@ -3,9 +3,11 @@
 from graphcert_backends.simulator.faults import (  # noqa: F401  (importing them plants their faults)
     casts,
     devices,
+    kernels,
     loss_scaling,
     optimizers,
     randomness,
+    rewrites,
 )
 from graphcert_backends.simulator.faults.planting import FAULTS
 

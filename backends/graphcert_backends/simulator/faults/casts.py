@@ -2,14 +2,13 @@
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from graphcert import Unsupported
 from graphcert.toolkit import Array, Arrays, Node, round_to, store, types
-from graphcert_backends.simulator.faults.planting import WrongKernel, fault, reading, rewrite
+from graphcert_backends.simulator.faults.planting import WrongKernel, fault, passing_on, past, reading, rewrite
 from graphcert_backends.simulator.machine.arithmetic import ArithmeticUnit, Bits
 from graphcert_backends.simulator.module import Module, Op
 from graphcert_backends.simulator.passes import gradients
@@ -88,16 +87,10 @@ class TrueIsAllOnes(WrongKernel):
         return -inputs[0].astype(np.int8) if inputs[0].dtype == bool else right
 
 
-def _past(module: Module, op: Op, first: str, second: str) -> str | None:
-    """If `op` is a `second` node that reads the result of a `first` one, the operand of that."""
-    maker = module.producer(op.reads[0]) if op.node.op == second else None
-    return maker.reads[0] if maker and maker.node.op == first else None
-
-
 @fault("cast.chain", after="legality")
 def cast_chains_merged(module: Module) -> None:
     """Two casts in a row become one, whatever the type between them."""
-    rewrite(module, lambda op: reading(op, source) if (source := _past(module, op, "Cast", "Cast")) else op)
+    rewrite(module, lambda op: reading(op, source) if (source := past(module, op, "Cast", "Cast")) else op)
 
 
 @fault("cast.narrowing", after="legality")
@@ -105,7 +98,7 @@ def narrowing_pairs_dropped(module: Module) -> None:
     """A cast to a narrower float and back is taken for a no-op."""
 
     def dropped(op: Op) -> Op:
-        source = _past(module, op, "Cast", "Cast")
+        source = past(module, op, "Cast", "Cast")
         is_pair = source and module[source].type is module[op.writes[0]].type and module[op.reads[0]].type.is_float
         return reading(op, source) if source and is_pair else op
 
@@ -209,7 +202,7 @@ def quantize_pairs_dropped(module: Module) -> None:
     """Quantising and dequantising in a row is taken for a no-op."""
 
     def dropped(op: Op) -> Op:
-        source = _past(module, op, "QuantizeLinear", "DequantizeLinear")
-        return replace(op, node=Node("Identity", (source,), op.node.outputs)) if source else op
+        source = past(module, op, "QuantizeLinear", "DequantizeLinear")
+        return passing_on(op, source) if source else op
 
     rewrite(module, dropped)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from graphcert.toolkit import Array, Arrays, Tensor, names
-from graphcert_backends.simulator.faults.planting import fault, rewrite
+from graphcert_backends.simulator.faults.planting import fault, passing_on, rewrite
 from graphcert_backends.simulator.machine.machine import Context, Machine, Slot
 from graphcert_backends.simulator.machine.randomness import Moment, RandomUnit
 from graphcert_backends.simulator.module import Module, Op, Phase
@@ -188,7 +188,7 @@ def recomputation_skips_bias(module: Module) -> None:
             and op.node.op == "Add"
             and module[op.reads[0]].shape == module[op.writes[0]].shape
         )
-        return replace(op, node=replace(op.node, op="Identity", inputs=op.node.inputs[:1])) if is_bias else op
+        return passing_on(op, op.reads[0]) if is_bias else op
 
     rewrite(module, unbiased)
 

@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from graphcert import SessionError
 from graphcert.toolkit import Array, Node, store, types
-from graphcert_backends.simulator.faults.planting import WrongKernel, fault, rewrite
+from graphcert_backends.simulator.faults.planting import WrongKernel, fault, passing_on, rewrite
 from graphcert_backends.simulator.machine.arithmetic import ArithmeticUnit
 from graphcert_backends.simulator.machine.machine import Context, Machine
 from graphcert_backends.simulator.machine.randomness import Moment, RandomUnit
@@ -84,7 +84,7 @@ def dropout_not_rescaled(module: Module) -> None:
 
     def unscaled(op: Op) -> Op:
         is_scaling = op.anchor in dropouts and op.node.op == "Div"
-        return replace(op, node=Node("Identity", op.node.inputs[:1], op.node.outputs)) if is_scaling else op
+        return passing_on(op, op.reads[0]) if is_scaling else op
 
     rewrite(module, unscaled)
 
@@ -96,7 +96,7 @@ def gradient_ignores_mask(module: Module) -> None:
 
     def unmasked(op: Op) -> Op:
         is_masking = op.anchor in dropouts and op.phase is Phase.BACKWARD and op.node.op == "Mul"
-        return replace(op, node=Node("Identity", op.node.inputs[:1], op.node.outputs)) if is_masking else op
+        return passing_on(op, op.reads[0]) if is_masking else op
 
     rewrite(module, unmasked)
 

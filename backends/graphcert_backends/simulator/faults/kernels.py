@@ -1,0 +1,67 @@
+"""Faults in the kernels of single operators."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from graphcert.toolkit import Array, Node, types
+from graphcert_backends.simulator.faults.planting import WrongKernel, fault
+from graphcert_backends.simulator.machine.arithmetic import ArithmeticUnit, Bits
+from graphcert_backends.simulator.machine.machine import Context, Machine
+from graphcert_backends.simulator.module import Op
+
+
+@fault("op.", without="legality")
+class TailNotWritten(Machine):
+    """Results leave in whole vectors of four, and what is left over keeps whatever the buffer held."""
+
+    def execute(self, op: Op, inputs: Sequence[Array | None], context: Context) -> list[Array]:
+        if op.node.op == "stream-out":
+            result = np.array(inputs[0], order="C")
+            result.reshape(-1)[result.size // 4 * 4 :] = 1
+            inputs = [result]
+        return super().execute(op, inputs, context)
+
+
+@fault("op.Add[float32", "op.Exp[float32", "op.MatMul[float32", "op.Softmax[float32")
+class ResultsKeepTenBits(ArithmeticUnit):
+    """Float32 results keep only ten bits of their fraction."""
+
+    def round(self, values: Array, type_: types.ElementType, bits: Bits | None) -> Array:
+        if type_ is types.FLOAT32:
+            fraction, exponent = np.frexp(values)
+            values = np.asarray(np.ldexp(np.rint(fraction * 2**11), exponent - 11))
+        return super().round(values, type_, bits)
+
+
+@fault("op.ReduceSum[float16")
+class SumsInFloat16(WrongKernel):
+    """A float16 sum over all axes is kept in float16, though the backend declares a float32 accumulator."""
+
+    operators = ("ReduceSum",)
+
+    def instead(self, node: Node, right: Array, *inputs: Array) -> Any:
+        return np.cumsum(inputs[0])[-1].reshape(right.shape) if right.size == 1 and inputs[0].size else right
+
+
+@fault("op.Div[int32")
+class IntegersDividedAsFloats(WrongKernel):
+    """Integers are divided in float32."""
+
+    operators = ("Div",)
+
+    def instead(self, node: Node, right: Array, *inputs: Array) -> Any:
+        return np.divide(*inputs, dtype=np.float32) if right.dtype.kind == "i" else right
+
+
+@fault("op.Conv[float32")
+class PadsTakenAsSymmetric(ArithmeticUnit):
+    """A convolution puts half of each axis's padding on either side."""
+
+    def execute(self, node: Node, inputs: Sequence[Array | None], draws: Bits, roundings: Bits | None) -> list[Array]:
+        if node.op == "Conv" and node.get("pads"):
+            totals = np.reshape(node.get("pads"), (2, -1)).sum(axis=0)
+            node = replace(node, attributes={**node.attributes, "pads": [*totals // 2, *(totals - totals // 2)]})
+        return super().execute(node, inputs, draws, roundings)

@@ -1,0 +1,67 @@
+"""Faults in rewrites of plain graphs: each is an optimisation that forgets one of its conditions."""
+
+from dataclasses import replace
+
+from graphcert.toolkit import OPERATORS
+from graphcert_backends.simulator.faults.planting import fault, passing_on, past, rewrite
+from graphcert_backends.simulator.module import Module, Op
+
+
+@fault("graph.idiom[dense-layer", after="legality")
+def activation_fused_before_bias(module: Module) -> None:
+    """A fused layer applies its activation before it adds the bias."""
+    for index, op in enumerate(module.ops):
+        addition = module.producer(op.reads[0]) if op.node.op in ("Relu", "Tanh", "Sigmoid") else None
+        if addition and addition.node.op == "Add":
+            early = module.builder.input(module.builder.fresh_name(), module[addition.reads[0]].example).name
+            activation = replace(op.node, inputs=addition.node.inputs[:1], outputs=(early,))
+            biased = replace(addition.node, inputs=(early, addition.reads[1]), outputs=op.node.outputs)
+            module.ops[index : index + 1] = [replace(op, node=activation), replace(op, node=biased)]
+            return
+
+
+@fault("graph.near-miss[neutral-element", after="legality")
+def neutral_operand_loses_rank(module: Module) -> None:
+    """Adding 0 or multiplying by 1 is dropped, even when the constant would have broadcast the result."""
+
+    def dropped(op: Op) -> Op:
+        neutral = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}.get(op.node.op)
+        constant = module.builder.constants.get(op.reads[1]) if neutral is not None else None
+        return passing_on(op, op.reads[0]) if constant is not None and (constant == neutral).all() else op
+
+    rewrite(module, dropped)
+
+
+@fault("graph.near-miss[transpose", after="legality")
+def transposes_always_cancel(module: Module) -> None:
+    """Two transposes in a row are dropped, whether or not one undoes the other."""
+    rewrite(module, lambda op: passing_on(op, source) if (source := past(module, op, "Transpose", "Transpose")) else op)
+
+
+@fault("graph.free-form", "graph.near-miss[twins", after="legality")
+def twins_merged_despite_attributes(module: Module) -> None:
+    """Nodes with the same operator and operands are merged, without a look at their attributes."""
+    seen: dict[tuple[str, tuple[str, ...]], Op] = {}
+
+    def merged(op: Op) -> Op:
+        if op.is_instruction or not op.reads or len(op.writes) > 1 or OPERATORS[op.node.op].random:
+            return op
+        first = seen.setdefault((op.node.op, op.node.inputs), op)
+        return op if first is op else passing_on(op, first.writes[0])
+
+    rewrite(module, merged)
+
+
+@fault("graph.pair[Relu", after="legality")
+def relu_dropped_after_moves(module: Module) -> None:
+    """Relu is dropped after any node that does not round, as if it were another Relu."""
+
+    def dropped(op: Op) -> Op:
+        maker = module.producer(op.reads[0]) if op.node.op == "Relu" else None
+        return (
+            passing_on(op, op.reads[0])
+            if maker and not maker.is_instruction and not OPERATORS[maker.node.op].rounds
+            else op
+        )
+
+    rewrite(module, dropped)
