@@ -38,7 +38,7 @@ def transposes_always_cancel(module: Module) -> None:
     rewrite(module, lambda op: passing_on(op, source) if (source := past(module, op, "Transpose", "Transpose")) else op)
 
 
-@fault("graph.free-form", "graph.near-miss[twins", after="legality")
+@fault("graph.near-miss[twins", after="legality")
 def twins_merged_despite_attributes(module: Module) -> None:
     """Nodes with the same operator and operands are merged, without a look at their attributes."""
     seen: dict[tuple[str, tuple[str, ...]], Op] = {}
@@ -52,16 +52,12 @@ def twins_merged_despite_attributes(module: Module) -> None:
     rewrite(module, merged)
 
 
-@fault("graph.pair[Relu", after="legality")
-def relu_dropped_after_moves(module: Module) -> None:
-    """Relu is dropped after any node that does not round, as if it were another Relu."""
+@fault("graph.pair[Neg", "graph.free-form", after="legality")
+def epilogue_ignored(module: Module) -> None:
+    """A sign change or a Relu is fused into the node before it, whose kernel has no epilogue."""
 
-    def dropped(op: Op) -> Op:
-        maker = module.producer(op.reads[0]) if op.node.op == "Relu" else None
-        return (
-            passing_on(op, op.reads[0])
-            if maker and not maker.is_instruction and not OPERATORS[maker.node.op].rounds
-            else op
-        )
+    def fused(op: Op) -> Op:
+        maker = module.producer(op.reads[0]) if op.node.op in ("Abs", "Neg", "Relu") else None
+        return passing_on(op, op.reads[0]) if maker and not maker.is_instruction else op
 
-    rewrite(module, dropped)
+    rewrite(module, fused)
