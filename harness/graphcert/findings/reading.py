@@ -1,6 +1,7 @@
 """Reading a finding back."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,8 @@ def read_finding(folder: Path) -> tuple[str, Case]:
     if not isinstance(record.get("requirement"), str):
         raise SetupError(f"{path} does not name its requirement")
     if "training" not in record:
-        return record["requirement"], read_data_sets(folder)[0].case
+        first, *later = (each.case for each in read_data_sets(folder))
+        return record["requirement"], replace(first, later=[each.inputs for each in later])
 
     def get(name: Any) -> Bulk:
         if not (folder / name).resolve().is_relative_to(folder.resolve()):

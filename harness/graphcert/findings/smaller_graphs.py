@@ -30,11 +30,14 @@ def size_of(case: GraphCase) -> tuple[int, ...]:
     options = sum(len(node.attribute) + len(list(filter(None, node.input))) for node in graph.node)
     unusual = sum(array.dtype == type_.dtype for array in arrays for type_ in _OTHER_FLOATS)
     extent = sum(array.size for array in arrays), sum(array.ndim for array in arrays)
-    return len(graph.node), len(graph.output), options, unusual, *extent, sum(map(_intricacy, arrays))
+    return len(graph.node), len(case.later), len(graph.output), options, unusual, *extent, sum(map(_intricacy, arrays))
 
 
 def variants(case: GraphCase) -> Iterator[Callable[[], GraphCase | None]]:
     """Each is built when called, and is None if it turns out invalid, or undefined where the case was defined."""
+    if case.later:
+        yield from (partial(GraphCase, case.model, inputs) for inputs in case.runs)
+        return
     try:
         graph = Graph.from_model(case.model)
         whole = Vetted(graph, Evaluator().tensors(graph, case.inputs), case)

@@ -25,12 +25,12 @@ class DataSet:
     outputs: Arrays  # empty if none are given
 
 
-def layout_files(case: GraphCase, outputs: Arrays) -> dict[str, bytes]:
+def layout_files(case: GraphCase, outputs: Arrays, number: int = 0) -> dict[str, bytes]:
     files = {MODEL_FILE: case.model.SerializeToString()}
     inputs = {name: case.inputs[name] for name in fed_inputs(case.model)}
     for kind, arrays in (("input", inputs), ("output", outputs)):
         for index, (name, array) in enumerate(arrays.items()):
-            files[f"test_data_set_0/{kind}_{index}.pb"] = to_tensor(array, name).SerializeToString()
+            files[f"test_data_set_{number}/{kind}_{index}.pb"] = to_tensor(array, name).SerializeToString()
     return files
 
 

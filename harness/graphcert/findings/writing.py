@@ -71,10 +71,14 @@ def finding_files(finding: Finding, backend: dict[str, Any], numerics: Numerics)
 
 
 def _test_data(case: GraphCase, numerics: Numerics) -> dict[str, bytes]:
-    try:
-        return layout_files(case, right_answer(Graph.from_model(case.model), case.inputs, numerics))
-    except CannotJudge:
-        return layout_files(case, {})
+    files: dict[str, bytes] = {}
+    for number, inputs in enumerate(case.runs):
+        try:
+            outputs = right_answer(Graph.from_model(case.model), inputs, numerics)
+        except CannotJudge:
+            outputs = {}
+        files |= layout_files(GraphCase(case.model, inputs), outputs, number)
+    return files
 
 
 def _first_micro_batch(case: TrainingCase) -> GraphCase:

@@ -13,10 +13,15 @@ from graphcert.interface.program import Program
 
 @dataclass(frozen=True)
 class GraphCase:
-    """A plain ONNX model and the inputs to run it on."""
+    """A plain ONNX model and the inputs to run it on. The same compiled model then runs on each of the `later` ones."""
 
     model: ModelProto
     inputs: Arrays
+    later: Sequence[Arrays] = ()
+
+    @property
+    def runs(self) -> list[Arrays]:
+        return [self.inputs, *self.later]
 
 
 @dataclass(frozen=True)

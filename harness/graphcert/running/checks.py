@@ -15,7 +15,8 @@ from graphcert.running.target import Target
 
 def check_graph(backend: Target, case: GraphCase, strict_casts: bool = False) -> Evidence:
     graph, numerics = Graph.from_model(case.model), lenient(backend.description.numerics)
-    return judge_graph(graph, case.inputs, backend.run(case.model, case.inputs), numerics, strict_casts)
+    judged = (judge_graph(graph, each, backend.run(case.model, each), numerics, strict_casts) for each in case.runs)
+    return sum(judged, Evidence())
 
 
 def read(backend: Target, transcript: Transcript) -> Reading:
