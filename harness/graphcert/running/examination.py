@@ -14,7 +14,6 @@ from graphcert.generate.search import Enough, search
 from graphcert.interface.cases import Case, TrainingCase
 from graphcert.interface.codec import digest
 from graphcert.interface.errors import CannotJudge, Cause, Failure, Unsupported, one_line
-from graphcert.ops.graph import DEFAULT_OPSET
 from graphcert.results.records import Outcome, Result, Verdict
 from graphcert.running.requirement import Requirement
 from graphcert.running.tally import Tally
@@ -62,7 +61,8 @@ class Examination:
         if reason := requirement.unless(description.numerics):
             raise Unsupported(reason)
         compared = [self._backend.comparison.other.description] if self._backend.comparison else []
-        opset = min(DEFAULT_OPSET, *(each.opset for each in (description, *compared)))
+        opset = min(requirement.newest_opset, *(each.opset for each in (description, *compared)))
+        self._tally.needs_both = cases is None and requirement.needs_both(description.numerics)
         for case in requirement.pinned(opset) if cases is None else cases:
             self._try(case)
             if self._found:

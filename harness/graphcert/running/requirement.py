@@ -12,6 +12,7 @@ from hypothesis.strategies import SearchStrategy, nothing
 from graphcert.generate.search import as_strategy
 from graphcert.interface.cases import Case
 from graphcert.interface.description import Feature, Numerics
+from graphcert.ops.graph import DEFAULT_OPSET
 from graphcert.oracle.evidence import Evidence
 from graphcert.running.target import Target
 from graphcert.tensors.draw import Draw, HasType, every_type
@@ -31,6 +32,8 @@ class Requirement:
     _cases: Callable[..., Case] | SearchStrategy[Case]
     _pinned: Callable[..., Iterable[Case]]
     _share: float
+    newest_opset: int = DEFAULT_OPSET
+    needs_both: Callable[[Numerics], bool] = lambda numerics: False
 
     def __repr__(self) -> str:
         return self.id
@@ -79,6 +82,8 @@ def requirement(
     needs: Iterable[Feature | str] | Callable[..., Iterable[Feature]] = (),
     unless: Callable[[Numerics], str | None] = lambda numerics: None,
     share: float = 1.0,
+    newest_opset: int = DEFAULT_OPSET,
+    needs_both: Callable[[Numerics], bool] = lambda numerics: False,
 ) -> Callable[[Callable[..., Evidence]], Callable[..., None]]:
     """Turn a check `(backend, case) -> Evidence`, whose docstring states the rule, into a pytest test.
 
@@ -93,6 +98,10 @@ def requirement(
         Gives the reason why the rule does not apply under some declared numerics.
     share
         Of the usual number of cases.
+    newest_opset
+        Cases are drawn for this opset, or for the backend's highest if that is lower.
+    needs_both
+        Whether, under some declared numerics, a pass needs both an exact and an inexact case.
     """
     if not re.fullmatch(r"[a-z][a-z0-9-]*\.[A-Za-z0-9-]+", name):
         raise ValueError(f"a requirement is named family.rule, not {name!r}")
@@ -113,7 +122,7 @@ def requirement(
                 frozenset(map(Feature, needs(*row) if callable(needs) else needs)),
                 unless,
                 smoke is None or label in smoke,
-                *(check, cases, pinned, share),
+                *(check, cases, pinned, share, newest_opset, needs_both),
             )
             for row, label in zip(rows, labels, strict=True)
         ]

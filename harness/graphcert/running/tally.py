@@ -8,12 +8,18 @@ from graphcert.results.records import Verdict
 
 @dataclass
 class Tally:
-    """Only a telling case with something in it to judge counts."""
+    """Only a telling case with something in it to judge counts.
+
+    A rule on accuracy `needs_both`: exact cases, which show a wrong term however small, and inexact ones with sharp
+    bounds, which show lost precision.
+    """
 
     evidence: Evidence = field(default_factory=Evidence)
     cases: int = 0
     exact_cases: int = 0
+    inexact_cases: int = 0
     idle_cases: int = 0
+    needs_both: bool = False
     refusals: list[str] = field(default_factory=list)
 
     def add(self, evidence: Evidence) -> None:
@@ -21,6 +27,7 @@ class Tally:
             self.evidence += evidence
             self.cases += 1
             self.exact_cases += evidence.exact == evidence.elements
+            self.inexact_cases += evidence.decided > evidence.exact
         else:
             self.evidence += Evidence(ulp=evidence.ulp)
             self.idle_cases += 1
@@ -37,4 +44,6 @@ class Tally:
             return Verdict.UNDECIDED, "no case could have shown the rule to be broken"
         if self.decided < 0.5:
             return Verdict.UNDECIDED, f"only {self.decided:.0%} of the elements have sharp bounds"
+        if self.needs_both and not (self.exact_cases and self.inexact_cases):
+            return Verdict.UNDECIDED, f"no {'inexact' if self.exact_cases else 'exact'} case was decided"
         return Verdict.PASS, ""
