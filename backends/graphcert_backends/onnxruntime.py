@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -23,6 +24,14 @@ _LEVELS = {
     "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
 }
 _CPU = "CPUExecutionProvider"
+# Most kernels turn down a type, a rank or an attribute with a general error, which only its text tells apart.
+_REFUSALS = (
+    "not a registered function/op",
+    "fallback to CPU EP has been explicitly disabled",
+    r"(?i:unsupported|not (currently |yet )?supported|only supports?)",
+    r"Type Error: Type '\S+' of input parameter .* is invalid",  # in the function that stands in for a missing kernel
+    r"LRN<T>::.* was false",
+)
 
 
 class OnnxRuntime:
@@ -88,13 +97,8 @@ def _typed_refusals() -> Iterator[None]:
         yield
     except errors.NotImplemented as error:
         raise Unsupported(error) from error
-    except (errors.Fail, errors.InvalidArgument, errors.InvalidGraph) as error:
-        known = (
-            "not a registered function/op",
-            "fallback to CPU EP has been explicitly disabled",
-            "Unsupported model IR",
-        )
-        if any(text in str(error) for text in known):
+    except (errors.Fail, errors.InvalidArgument, errors.InvalidGraph, errors.RuntimeException) as error:
+        if re.search("|".join(_REFUSALS), str(error)):
             raise Unsupported(error) from error
         raise
 
@@ -105,7 +109,16 @@ def _to_ort(array: Any) -> Any:
     if not hasattr(ort.OrtValue, "ortvalue_from_numpy_with_onnx_type"):
         raise Unsupported(f"this version's Python interface cannot feed {array.dtype}")
     code = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(f"uint{8 * array.itemsize}"), code)
+    if "4" not in array.dtype.name.partition("_")[0]:
+        return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(f"uint{8 * array.itemsize}"), code)
+    # NumPy gives a 4-bit value a whole byte, and onnxruntime packs two into one.
+    value, packed = (
+        ort.OrtValue.ortvalue_from_shape_and_type(array.shape, code),
+        onnx.numpy_helper.from_array(array).raw_data,
+    )
+    if packed:
+        ctypes.memmove(value.data_ptr(), packed, min(len(packed), value.tensor_size_in_bytes()))
+    return value
 
 
 def _from_ort(value: Any) -> Any:

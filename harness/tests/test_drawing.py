@@ -1,36 +1,70 @@
-"""Every operator's draws are valid ONNX, and its own values are within its bounds."""
+"""Every operator's draws are valid ONNX, and its bounds hold legal results and reject wrong ones."""
 
+import numpy as np
 import onnx
 import pytest
 
 from graphcert import Numerics
 from graphcert.generate.graphs import graph_case
+from graphcert.interface.errors import Failure
 from graphcert.ops import schema
 from graphcert.ops.builder import Builder
 from graphcert.ops.drawing import Site
-from graphcert.ops.evaluate import Evaluator
-from graphcert.ops.graph import Graph
 from graphcert.ops.table import OPERATORS
-from graphcert.oracle.judge import judge_graph, lenient
 from graphcert.tensors.domains import Style
 from graphcert.tensors.draw import Draw
+from graphcert.tensors.types import ALL_TYPES, FLOAT32, TYPES
+from graphcert.testing import judge
+from legal_backends import Awkward, Lavish
+from operator_tables import PAGE, current_page
 
 
-def drawn_cases(operator, seeds):
-    for seed in seeds:
+def drawn_cases(operator, styles, among):
+    for seed, style in enumerate(styles):
         draw = Draw.seeded(f"{operator.name}{seed}", 21)
         opset = draw.choice(schema.versions(operator.name))
-        site = Site(draw, Builder(opset), draw.choice(list(Style)))
-        x = site.subject(operator, draw.choice(operator.types(opset)))
+        site = Site(draw, Builder(opset), style)
+        site.known_types, site.feeds_settings = TYPES if len(among) == 1 else among, True
+        x = site.subject(operator, draw.choice(operator.types(opset, among) or operator.types(opset)))
+        assert operator.accepts(x) or operator.subject.domain.nan_outside
         if results := site.apply(operator, x):
             yield graph_case(*results)
 
 
 @pytest.mark.parametrize("name", OPERATORS)
-def test_drawn_nodes_are_valid_and_their_values_within_bounds(name):
-    cases = list(drawn_cases(OPERATORS[name], range(8)))
+def test_drawn_nodes_are_valid_and_legal_results_raise_no_alarm(name):
+    cases = list(drawn_cases(OPERATORS[name], [*Style, *Style], ALL_TYPES))
     assert len(cases) >= 4
-    for case in cases:
+    backends = Awkward("up"), Awkward("down"), Awkward(flush=True), Lavish()
+    for number, case in enumerate(cases):
         onnx.checker.check_model(case.model, full_check=True)
-        graph = Graph.from_model(case.model)
-        judge_graph(graph, case.inputs, Evaluator().outputs(graph, case.inputs), lenient(Numerics()))
+        backend = backends[number % len(backends)]
+        judge(case.model, case.inputs, backend.compile(case.model)(case.inputs), backend.describe().numerics)
+
+
+def slightly_wrong(array):
+    """The largest element is off by a thousandth, or by one."""
+    wrong = array.copy().reshape(-1)
+    peak = np.abs(wrong.astype(float)).argmax()
+    wrong[peak] = wrong[peak] * 1.001 + 1e-3 * (not wrong[peak]) if array.dtype.kind == "f" else wrong[peak] ^ True
+    return wrong.reshape(array.shape)
+
+
+@pytest.mark.parametrize("name", [name for name, operator in OPERATORS.items() if not operator.random])
+def test_one_slightly_wrong_element_is_rejected(name):
+    tried = caught = 0
+    for case in drawn_cases(OPERATORS[name], [Style.ORDINARY] * 5, (FLOAT32,)):
+        outputs = Lavish().compile(case.model)(case.inputs)
+        first, result = next(iter(outputs.items()))
+        if result.size and result.itemsize != 2:
+            tried += 1
+            try:
+                judge(case.model, case.inputs, {**outputs, first: slightly_wrong(result)}, Numerics())
+            except Failure:
+                caught += 1
+    assert caught > tried / 2
+
+
+def test_the_coverage_table_is_current():
+    assert PAGE.read_text() == current_page(), "run: python harness/tests/support/operator_tables.py"
+    assert len(OPERATORS) >= 150

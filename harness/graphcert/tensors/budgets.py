@@ -25,7 +25,7 @@ def unit(type_: ElementType) -> float:
     """The ULP in which budgets count.
 
     Nothing approximates a function in the 8 bits of bfloat16: it is computed in a wider type, and rounded. So bfloat16
-    gets the budget of float16, and two roundings of its own.
+    gets the budget of float16, and one rounding of its own.
     """
     return min(type_.epsilon, FLOAT16.epsilon)
 
@@ -34,8 +34,8 @@ def within(
     type_: ElementType, lo: Array, hi: Array, ulps: Array | float, floor: Array | float = 0
 ) -> tuple[Array, Array]:
     """The range from `lo` to `hi`, widened by a relative budget, and by an absolute one in ULP of 1.0."""
-    roundings = 2 * type_.epsilon * (type_ is BFLOAT16)
-    relative = np.expm1(np.minimum(ulps * unit(type_) + roundings, 700)) + _OWN_ERROR
+    rounding = type_.epsilon * (type_ is BFLOAT16)
+    relative = np.expm1(np.minimum(ulps * unit(type_) + rounding, 700)) + _OWN_ERROR
     slack = [np.where(np.isfinite(end), np.abs(end) * relative + floor * unit(type_), 0.0) for end in (lo, hi)]
     low, high = outward_near_zero(lo - slack[0], hi + slack[1], type_)
     low = np.where(low < type_.lowest, -np.inf, np.where(np.isfinite(lo), np.minimum(low, type_.highest), low))
@@ -83,7 +83,7 @@ def root(x: Interval, degree: int) -> Interval:
     """exp(log(x) / degree), where the degree's reciprocal may be a float32."""
     logarithm = finite_reach(np.log(x.lo), np.log(x.hi))
     ulps = EXP_ULPS + FLOOR_ULPS + logarithm * (_LOG_ULPS + 3 + FLOAT32.epsilon / unit(x.type)) / degree
-    return increasing(lambda end: end ** (1 / degree), x, ulps, least=0)
+    return _on_nonnegative(lambda inside: increasing(lambda end: end ** (1 / degree), inside, ulps, least=0), x)
 
 
 def tanh(x: Interval) -> Interval:
@@ -135,7 +135,8 @@ def log_sum_exp(x: Interval, axes: tuple[int, ...], keepdims: bool, numerics: Nu
     roundings = math.log(count) + _summing(x, count, numerics)
     floor = EXP_ULPS + FLOOR_ULPS + (2 + _LOG_ULPS) * math.log(count) + roundings * x.type.epsilon / unit(x.type)
     lo, hi = within(x.type, lo, hi, _LOG_ULPS, floor)
-    nan, undefined = (np.asarray(mask.any(axes, keepdims=keepdims)) for mask in (x.nan, x.undefined))
+    nan, undefined, infinite = (mask.any(axes, keepdims=keepdims) for mask in (x.nan, x.undefined, x.hi == np.inf))
+    lo, hi = (np.where(infinite & np.isnan(end), np.inf, end) for end in (lo, hi))  # an infinite peak may hide a NaN
     return Interval.between(x.type, lo, hi, nan, undefined)
 
 

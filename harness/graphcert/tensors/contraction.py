@@ -111,7 +111,7 @@ def _of_floats(
     terms = 1 + max(length - 1, 0) * wide.epsilon / a.type.epsilon
     grains = np.where(radius > 0, 0.0, grain)
     expression = Expression(lo, hi, magnitude, grains, x.roundings + y.roundings + own_roundings, terms)
-    nonnegative = own_roundings <= 1 and bool((a.lo >= 0).all() and (b.lo >= 0).all())
+    nonnegative = own_roundings <= 1 and not ((a.lo < 0).any() or (b.lo < 0).any())
     return settle(a.type, expression, nan, undefined, nonnegative)
 
 

@@ -71,7 +71,7 @@ def _to_float(x: Interval, target: ElementType, numerics: Numerics) -> Interval:
 def _float_to_integer(x: Interval, target: ElementType, numerics: Numerics) -> Interval:
     # The largest 64-bit integers are not float64 values, but one above them is.
     too_high = x.hi > target.highest if target.bits < 64 else x.hi >= float(target.highest + 1)
-    # ONNX's page on 4-bit integers rounds to nearest, and its tests truncate.
+    # A 4-bit integer is a quantised value, which backends round to whatever they do for other integers.
     down, up = _directions(numerics.float_to_int if target.bits > 4 else "either")
     undefined = x.undefined | x.nan | too_high | (x.lo < float(target.lowest))
     return Interval.between(target, to_integer(x.lo, down), to_integer(x.hi, up), False, undefined)

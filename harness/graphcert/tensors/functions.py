@@ -34,8 +34,8 @@ class Budget:
     operand: float = 0
 
     def __str__(self) -> str:
-        relative = f"{self.ulps:g} + {self.growth:g}|x|" if self.growth else f"{self.ulps:g}"
-        absolute = " + ".join([f"{self.floor:g}"] * bool(self.floor) + [f"{self.slope:g}|x|"] * bool(self.slope))
+        relative = f"{self.ulps:g} + {self.growth:g} |x|" if self.growth else f"{self.ulps:g}"
+        absolute = " + ".join([f"{self.floor:g}"] * bool(self.floor) + [f"{self.slope:g} |x|"] * bool(self.slope))
         parts = [f"{relative} ULP", absolute and f"floor {absolute}", self.operand and f"operand {self.operand:g} ULP"]
         return ", ".join(part for part in parts if part)
 

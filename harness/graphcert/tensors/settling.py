@@ -68,11 +68,16 @@ def _many(expression: Expression, type_: ElementType) -> tuple[Array, Array, Arr
         return lo, hi, None
     # A partial result may overflow. With no cancellation the sign survives, and rounding down stops at the top.
     infinite = np.isinf(expression.lo) & (expression.lo == expression.hi) & np.isfinite(error)
-    positive, negative = expression.lo >= expression.magnitude, expression.hi <= -expression.magnitude
+    # Far beyond the range, our own float64 sum can lose a term of the other sign that overflows by itself.
+    clear = (expression.terms == 1) | (expression.magnitude < type_.highest * 2.0**40)
+    positive, negative = (
+        clear & (expression.lo >= expression.magnitude),
+        clear & (expression.hi <= -expression.magnitude),
+    )
     floor = np.where(positive, np.fmin(lo, type_.highest * max(1 - growth, 0)), -np.inf)
     ceiling = np.where(negative, np.fmax(hi, type_.lowest * max(1 - growth, 0)), np.inf)
-    opened, same_signs = overflows & ~infinite, (positive | negative) & np.isfinite(expression.magnitude)
-    return np.where(opened, floor, lo), np.where(opened, ceiling, hi), overflows & (infinite | ~same_signs)
+    opened = overflows & ~infinite
+    return np.where(opened, floor, lo), np.where(opened, ceiling, hi), overflows & (infinite | ~(positive | negative))
 
 
 def outward_near_zero(lo: Array, hi: Array, type_: ElementType) -> tuple[Array, Array]:

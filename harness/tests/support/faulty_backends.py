@@ -151,3 +151,16 @@ class Float32Only(Plain):
         if types & {TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE}:
             raise Unsupported("the only float is float32")
         return super().compile(model)
+
+
+class Forgetful:
+    """Answers every run of a compiled model as it did the first."""
+
+    def compile(self, model):
+        run, answers = Reference().compile(model), []
+
+        def remembered(inputs):
+            answers.append(run(inputs))
+            return answers[0]
+
+        return remembered

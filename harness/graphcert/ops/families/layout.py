@@ -111,7 +111,7 @@ def _centred(node: Node, zero: Array, x: Array, shape: Array) -> Array:
 def _draw_centred(site: Site) -> "list[Tensor]":
     axes = site.axes() if site.draw.boolean() else None
     lengths = [max(site.x.shape[axis] + site.draw.integer(-3, 3), 1) for axis in axes or range(site.rank)]
-    return site.node(site.x, site.integers(lengths, site.draw.choice(site.types(1)).dtype), axes=axes)
+    return site.node(site.x, site.integers(lengths), axes=axes)  # ONNX's own definition is invalid for int32
 
 
 def _triangle(node: Node, zero: Array, x: Array, k: Array | None = None) -> Array:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
 
@@ -17,16 +18,15 @@ from graphcert.ops.operator import Operator
 from graphcert.ops.subject import Subject
 from graphcert.tensors import arithmetic, budgets, contraction, integers
 from graphcert.tensors.arithmetic import running_products
+from graphcert.tensors.conversion import convert
 from graphcert.tensors.domains import (
-    CONTRACTED,
     NUMBERS,
     SUMMED,
     Domain,
 )
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.interval import Interval, rearranged
-from graphcert.tensors.rounding import as_float64
-from graphcert.tensors.types import type_of
+from graphcert.tensors.types import FLOAT32, type_of
 
 if TYPE_CHECKING:
     from graphcert.ops.builder import Tensor
@@ -117,13 +117,10 @@ def sum_of_powers(x: Interval, power: int, summed: Callable[[Interval], Interval
 
 
 def norm(x: Interval, power: int, summed: Callable[[Interval], Interval]) -> Interval:
-    """The Lp norm, where `summed` says over what. The root of an integer may be rounded either way."""
+    """The Lp norm, where `summed` says over what."""
     total = sum_of_powers(x, power, summed)
     if power == 1:
         return total
-    if not x.type.is_float:
-        lo, hi = (np.sqrt(as_float64(end)) for end in (total.lo, total.hi))
-        return Interval.between(x.type, np.floor(lo), np.ceil(hi), False, total.undefined)
     return budgets.sqrt(total) if power == 2 else budgets.root(total, power)
 
 
@@ -134,9 +131,14 @@ def _of_powers(name: str, power: int, rooted: bool) -> Operator:
 
     def bound(x: Interval, axes: tuple[int, ...], keepdims: bool, numerics: Numerics) -> Interval:
         summed = partial(contraction.total, axes=axes, keepdims=keepdims, numerics=numerics)
-        return (norm if rooted else sum_of_powers)(x, power, summed)
+        total = sum_of_powers(x, power, summed)
+        if not rooted:
+            return total
+        # ONNX takes the root of an integer in float32, and casts it back.
+        real = total if x.type.is_float else convert(total, FLOAT32, Numerics(cast_rounding="either"))
+        return convert(budgets.sqrt(real), x.type, numerics)
 
-    return reduction(name, values, bound, None, Subject(domain=CONTRACTED if power > 1 else SUMMED))
+    return reduction(name, values, bound, None, Subject(domain=replace(SUMMED, factors=5 if rooted else power)))
 
 
 def _product_bound(x: Interval, axes: tuple[int, ...], keepdims: bool, numerics: Numerics) -> Interval:
@@ -150,7 +152,7 @@ def _product_bound(x: Interval, axes: tuple[int, ...], keepdims: bool, numerics:
 
 def few_factors(draw: Draw) -> tuple[int, ...]:
     """A long product would leave the range of its type."""
-    return draw.choice(((3,), (2, 3), (4, 2), (2, 2, 3), (1, 5), (9,), (2, 1, 2, 2), (3, 4), (17,), (2, 0)))
+    return draw.choice(((3,), (2, 2), (2, 3), (4, 2), (2, 2, 3), (1, 5), (9,), (2, 1, 2, 2), (3, 4), (17,), (2, 0)))
 
 
 OPERATORS = [

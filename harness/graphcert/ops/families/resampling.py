@@ -100,7 +100,11 @@ def _scales_and_counts(
 def samplings(
     node: Node, shape: tuple[int, ...], roi: Array | None, scales: Array | None, sizes: Array | None, whole: bool = True
 ) -> list[Sampling]:
-    """Those of the axes that change. Unless `whole`, corners align with the length before it is rounded."""
+    """Those of the axes that change.
+
+    ONNX's text goes by the length of the result, and its tests by that length before it is rounded down. With `whole`,
+    corners align with the former, and an axis that keeps its length is left alone.
+    """
     if node.opset < 11 or 0 in shape:
         raise CannotJudge("there is no rule for Resize before opset 11, or of an empty tensor")
     if crops(node) and (sizes is None or roi is None):
@@ -112,7 +116,7 @@ def samplings(
         axes, old, *_scales_and_counts(node, old, scales, sizes), regions, strict=True
     ):
         at = _coordinates(node, size, count, scale, count if whole else size * scale, region)
-        if np.array_equal(at, np.arange(size)):
+        if np.array_equal(at, np.arange(size)) or (whole and count == size and not crops(node)):
             continue
         # Halving and doubling need no rounding, so there a tie between two neighbours is judged.
         is_exact = count > 1 and math.frexp(at[1] - at[0])[0] == 0.5 and not (at * 2**8 % 1).any() and not crops(node)

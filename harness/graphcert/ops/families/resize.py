@@ -120,9 +120,8 @@ def _bound(node: Node, numerics: Numerics, x: Interval, *settings: Interval | No
         fill = Interval.constant(node.get("extrapolation_value", 0.0), x.type)
         return select(Interval.between(BOOL, surely, possibly), fill, y)
 
-    # ONNX's text aligns corners with the length of the result, and its tests with that length before rounding.
-    aligns = node.get("coordinate_transformation_mode") == "align_corners"
-    return hull(reading(True), reading(False)) if aligns else reading(True)
+    is_scaled = sizes is None or node.get("keep_aspect_ratio_policy")
+    return hull(reading(True), reading(False)) if is_scaled else reading(True)
 
 
 def _draw(site: Site) -> "list[Tensor]":
@@ -141,7 +140,10 @@ def _draw(site: Site) -> "list[Tensor]":
         draw.choice((2, 0.5, 1.5, 3, 0.75, 1.25, 1)[: 7 if shape[axis] < 20 else 2]) if axis in resized else 1
         for axis in axes
     ]
-    factors = [factor if shape[axis] * factor >= 1 else 1 for axis, factor in zip(axes, factors, strict=True)]
+    factors = [
+        factor if int(shape[axis] * factor) not in (0, shape[axis]) else 1
+        for axis, factor in zip(axes, factors, strict=True)
+    ]
     roi = scales = sizes = policy = None
     if transform in ("tf_crop_and_resize", "align_corners") or draw.boolean():
         counts = [

@@ -129,7 +129,9 @@ def _draw_per_channel(site: Site) -> "list[Tensor]":
 
 
 def _draw_mean_variance(site: Site) -> "list[Tensor] | None":
-    axes = None if site.rank == 4 and site.draw.boolean() else site.axes()
+    axes = (
+        None if site.rank == 4 and site.opset >= 18 and site.draw.boolean() else site.axes()
+    )  # the checker needs them before
     if math.prod(site.x.shape[axis] for axis in axes or (0, 2, 3)) == 1:
         return None  # no deviation to divide by
     return site.node(site.x, axes=axes, epsilon=site.option("epsilon", 0.25))

@@ -1,0 +1,246 @@
+"""Cases for single operators."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from typing import TypeVar
+
+import numpy as np
+from numpy.random import Generator
+
+from graphcert import Numerics, Unsupported
+from graphcert.generate.graphs import defined_for, graph_case
+from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.cases import GraphCase
+from graphcert.interface.codec import digest
+from graphcert.ops import schema
+from graphcert.ops.builder import Builder
+from graphcert.ops.drawing import Site
+from graphcert.ops.graph import DEFAULT_OPSET, Graph, Signature
+from graphcert.ops.operator import Operator
+from graphcert.oracle.bounds import Bounder, points
+from graphcert.oracle.evidence import Evidence
+from graphcert.tensors import values
+from graphcert.tensors.domains import Style
+from graphcert.tensors.draw import Draw
+from graphcert.tensors.types import BFLOAT16, FLOAT16, FLOAT32, NARROW, TYPES, ElementType
+
+T = TypeVar("T")
+
+_STYLES = (Style.EXACT, Style.ORDINARY, Style.ORDINARY, Style.SPREAD, Style.LARGE, Style.SPECIAL, Style.SPECIAL)
+_INTO_NARROW = ("Cast", "CastLike", "QuantizeLinear")
+_ATTEMPTS = 24
+_FEW_ELEMENTS = 8
+_SUMS_AND_PRODUCTS = (
+    *("Add", "Sub", "Mul", "Sum", "MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose", "Col2Im", "RotaryEmbedding"),
+    *("ReduceSum", "ReduceL1", "ReduceSumSquare", "ReduceProd", "CumSum", "CumProd"),
+)
+
+
+def opsets_with(operator: Operator, type_: ElementType) -> list[int]:
+    """The first opset of each version of the operator that has the type."""
+    if operator.name in _INTO_NARROW and type_ in NARROW:
+        return [
+            opset
+            for opset in schema.versions(operator.name)
+            if schema.allowed_types(operator.name, opset, None, (type_,))
+        ]
+    return [opset for opset in schema.versions(operator.name) if operator.types(opset, (type_,))]
+
+
+def _opsets(draw: Draw, operator: Operator, type_: ElementType) -> list[int]:
+    """Those that the backend has, with the one nearest to the usual first."""
+    known = opsets_with(operator, type_)
+    if known[0] > draw.opset:
+        raise Unsupported(f"{operator.name} on {type_} needs opset {known[0]}, and the backend ends at {draw.opset}")
+    return [max(min(draw.opset, DEFAULT_OPSET), known[0]), *(opset for opset in known if opset <= draw.opset)]
+
+
+class _Lone(Site):
+    """A node on its own. Each `run` has other values in its fed operands."""
+
+    feeds_settings = True
+
+    def __init__(self, draw: Draw, opset: int, style: Style, type_: ElementType, run: int = 0) -> None:
+        super().__init__(draw, Builder(opset), style)
+        self._type, self._run = type_, run
+        self.known_types = (*TYPES, type_) if type_ in NARROW else TYPES
+
+    def bulk(self, fed: bool = False) -> Generator:
+        bulk = super().bulk()
+        return bulk.spawn(self._run)[-1] if fed and self._run else bulk
+
+    def types(self, position: int | None) -> Sequence[ElementType]:
+        return [self._type] if position is None and self._makes_narrow() else super().types(position)
+
+    def _makes_narrow(self) -> bool:
+        return self.op in _INTO_NARROW and self._type in NARROW and self.x.type is not self._type
+
+    def graph(self, operator: Operator, shape: Sequence[int] | None = None) -> Graph | None:
+        type_ = self._type
+        if operator.name in _INTO_NARROW and type_ in NARROW:  # which is then the type of the result, or of either
+            type_ = self.draw.choice(
+                [t for t in (FLOAT32, type_, FLOAT16, BFLOAT16) if operator.types(self.opset, (t,))]
+            )
+        results = self.apply(operator, self.subject(operator, type_, shape))
+        if results is None:
+            return None
+        return self.builder.graph(result.named(f"y{index or ''}") for index, result in enumerate(results))
+
+    def inputs(self, graph: Graph) -> dict[str, Array]:
+        return {name: self.builder.inputs[name] for name in graph.inputs}
+
+
+class _Repeatable:
+    """Choices that can be made again, as far as they still fit, for a subject of another shape."""
+
+    def __init__(self, draw: Draw) -> None:
+        self._draw = draw
+        self._made: list[int] = []
+
+    def again(self) -> Draw:
+        positions = count()
+
+        def integer(low: int, high: int) -> int:
+            position = next(positions)
+            if position == len(self._made):
+                self._made.append(self._draw.integer(low, high))
+            return min(max(self._made[position], low), high)
+
+        return Draw(integer, self._draw.opset)
+
+
+def node(draw: Draw, operator: Operator, type_: ElementType) -> GraphCase:
+    """One node, which now and then runs again on other values, or in another shape and then in the first again."""
+    opsets = _opsets(draw, operator, type_)
+    for attempt in count():
+        # Hypothesis's first example always takes the first option, and a second attempt would too.
+        draw = draw if attempt != 1 else Draw.seeded(draw.integer(0, 2**32), draw.opset)
+        opset, style = draw.choice(opsets) if draw.boolean() else opsets[0], draw.choice(_STYLES)
+        shape = operator.subject.fresh_shape(Draw(draw.integer, opset))
+        choices = _Repeatable(draw)
+        first = _Lone(choices.again(), opset, style, type_)
+        graph = first.graph(operator, shape)
+        if graph and (attempt >= _ATTEMPTS or not _is_wasted(operator, graph, first.inputs(graph))):
+            break
+    assert graph is not None
+    case = GraphCase(graph.to_model(), first.inputs(graph))
+    if not (graph.inputs and draw.boolean(0.3)):
+        return case
+    for other_shape in ([_one_axis_longer(draw, shape)] if shape and draw.boolean(0.7) else []) + [shape]:
+        second = _Lone(choices.again(), opset, style, type_, run=1)
+        other = second.graph(operator, other_shape)
+        if other and (shared := _in_either_shape(graph, other)):
+            return GraphCase(
+                shared.to_model(), case.inputs, [second.inputs(other), *[case.inputs] * (shape != other_shape)]
+            )
+    return case
+
+
+def _is_wasted(operator: Operator, graph: Graph, inputs: Arrays) -> bool:
+    """Whether the bounds of a large case are mostly blunt, as they soon are in 16 bits. A small one may be."""
+    if not operator.rounds or all(type_.bits > 16 for type_, _ in graph.outputs.values()):
+        return False
+    shown = _evidence(graph, inputs, Numerics(accumulator="float32"))
+    return shown.elements - shown.decided > max(shown.elements / 3, _FEW_ELEMENTS)
+
+
+def _evidence(graph: Graph, inputs: Arrays, numerics: Numerics) -> Evidence:
+    bounds = Bounder(numerics).graph(graph, points(inputs))
+    return sum((Evidence.of(bounds[name]) for name in graph.outputs), Evidence())
+
+
+def _one_axis_longer(draw: Draw, shape: tuple[int, ...]) -> tuple[int, ...]:
+    axis = draw.choice((0, draw.integer(0, len(shape) - 1)))
+    return *shape[:axis], shape[axis] + draw.choice((1, 2, 5)), *shape[axis + 1 :]
+
+
+def _in_either_shape(first: Graph, second: Graph) -> Graph | None:
+    """One graph for both, with symbolic dimensions, if they differ in nothing but the lengths of axes."""
+
+    def form(graph: Graph) -> str:
+        nodes = [[node.inputs, node.outputs, node.attributes] for node in graph.nodes]
+        kinds = {
+            name: [type_.name, len(shape or ())] for name, (type_, shape) in {**graph.inputs, **graph.outputs}.items()
+        }
+        return digest([nodes, graph.constants, kinds])
+
+    if form(first) != form(second):
+        return None
+    symbols: dict[object, str] = {}
+
+    def joined(one: Signature, other: Signature) -> Signature:
+        sizes = zip(one.shape or (), other.shape or (), strict=True)
+        return Signature(
+            one.type, tuple(a if a == b else symbols.setdefault((a, b), f"n{len(symbols)}") for a, b in sizes)
+        )
+
+    inputs = {name: joined(signature, second.inputs[name]) for name, signature in first.inputs.items()}
+    # An output's lengths may agree by chance, so none is promised.
+    outputs = {
+        name: Signature(type_, (None,) * len(shape or ()))
+        if symbols
+        else joined(Signature(type_, shape), second.outputs[name])
+        for name, (type_, shape) in first.outputs.items()
+    }
+    return replace(first, inputs=inputs, outputs=outputs)
+
+
+class _Timid(Draw):
+    def boolean(self, chance: float = 0.5) -> bool:
+        return False
+
+    def choice(self, options: Sequence[T]) -> T:
+        return super().choice(options[:3])
+
+
+class _Plain(_Lone):
+    """No optional attributes, inputs or odd shapes: a backend that refuses this does not have the operator."""
+
+    def option(self, name: str, *values: T) -> T | None:
+        return None
+
+
+def _plain(
+    draw: Draw, operator: Operator, type_: ElementType, style: Style, wanted: Callable[[Evidence], bool]
+) -> GraphCase:
+    """The first that shows what is wanted about a backend which declares nothing, or else the last that was tried."""
+    opset, timid, attempts = _opsets(draw, operator, type_)[0], _Timid(draw.integer, draw.opset), count()
+    while True:
+        site = _Plain(timid, opset, style, type_)
+        if (graph := site.graph(operator)) and site.x.example.size > 3:
+            inputs = site.inputs(graph)
+            if wanted(_evidence(graph, inputs, Numerics())) or next(attempts) >= _ATTEMPTS:
+                return GraphCase(graph.to_model(), inputs)
+
+
+def can_be_exact(operator: Operator, type_: ElementType) -> bool:
+    """Whether the operator rounds, but need not on suitable values."""
+    return type_.is_float and operator.name in _SUMS_AND_PRODUCTS
+
+
+def pinned(draw: Draw, operator: Operator, type_: ElementType) -> Iterator[GraphCase]:
+    """A plain node, and where there are both kinds, one with exact results and one with rounded ones."""
+    plain = partial(_plain, draw, operator, type_)
+    if can_be_exact(operator, type_):
+        yield plain(Style.EXACT, lambda shown: shown.exact == shown.elements > 0)
+        yield plain(Style.ORDINARY, lambda shown: shown.decided > shown.exact)
+    else:
+        yield plain(Style.ORDINARY, lambda shown: shown.decided > shown.elements / 2)
+    if operator.name == "Cast" and type_ in NARROW:
+        yield from _every_edge(draw, _opsets(draw, operator, type_)[0], type_)
+
+
+def _every_edge(draw: Draw, opset: int, narrow: ElementType) -> Iterator[GraphCase]:
+    def cast(x: Array, target: ElementType, **attributes: int) -> GraphCase:
+        return graph_case(Builder(opset).input("x", x).op("Cast", to=target.code, **attributes).named("y"))
+
+    yield cast(values.every_value(narrow), FLOAT32)
+    pool = values.awkward(draw.bulk(), FLOAT32, [narrow], 1024)
+    pool = (
+        pool if narrow.is_float else np.rint(pool[np.isfinite(pool)])
+    )  # ONNX does not settle how a fraction is rounded to 4 bits
+    yield cast(defined_for(lambda x: x.cast(narrow), pool, draw), narrow)
+    if narrow.bits == 8:
+        yield cast(pool, narrow, saturate=0)

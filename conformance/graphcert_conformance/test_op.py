@@ -1,0 +1,64 @@
+"""Each operator alone, in every type that its schema allows."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from onnx.defs import onnx_opset_version
+
+from graphcert import Numerics
+from graphcert.ops.operator import Operator
+from graphcert.ops.table import OPERATORS
+from graphcert.running.checks import check_graph
+from graphcert.tensors.types import ALL_TYPES, FLOAT16, FLOAT32, FLOATS, INT32, INT64, UINT8, ElementType
+from graphcert.testing import Backend, Evidence, GraphCase, requirement
+from graphcert_conformance.cases import op as cases
+
+SMOKE = {
+    FLOAT32: {
+        *("Add", "Div", "Exp", "Gelu", "Clip", "Where", "ReduceMean", "ArgMax", "MatMul", "Conv", "MaxPool"),
+        *("LayerNormalization", "Softmax", "Reshape", "Slice", "Gather", "Resize"),
+    },
+    FLOAT16: {"Mul"},
+    INT32: {"Mod"},
+    INT64: {"Less"},
+    UINT8: {"DequantizeLinear"},
+}
+
+
+def _share(operator: Operator, type_: ElementType, types: Sequence[ElementType]) -> float:
+    """Most cases go to one type, since attributes and shapes mostly take the same path through a compiler in all."""
+    if type_ is (FLOAT32 if FLOAT32 in types else types[0]):
+        return 1.5
+    return 0.5 if type_ in FLOATS and operator.rounds else 0.2
+
+
+def _needs_both(operator: Operator, type_: ElementType, numerics: Numerics) -> bool:
+    is_transformed = numerics.transform_convolution and operator.name.startswith("Conv")
+    return cases.can_be_exact(operator, type_) and not is_transformed
+
+
+def check_operator(backend: Backend, case: GraphCase) -> Evidence:
+    """The operator gives the type, shape and values that ONNX defines, in each run of a compiled model."""
+    return check_graph(backend, case)
+
+
+def _tests(operator: Operator) -> Iterator[tuple[str, Callable[..., None]]]:
+    types = [type_ for type_ in ALL_TYPES if cases.opsets_with(operator, type_)]
+    for type_ in types:
+        define = requirement(
+            f"op.{operator.name}",
+            over=[type_],
+            cases=lambda draw, type_: cases.node(draw, operator, type_),
+            pinned=lambda draw, type_: cases.pinned(draw, operator, type_),
+            smoke=None if operator.name in SMOKE.get(type_, ()) else (),
+            share=_share(operator, type_, types),
+            newest_opset=onnx_opset_version(),
+            needs_both=partial(_needs_both, operator, type_),
+        )
+        yield f"test_{operator.name}_{type_}", define(check_operator)
+
+
+# What a random operator draws is for the `rng` family. Outside training, Dropout is not random.
+for _operator in OPERATORS.values():
+    if not _operator.random or _operator.name == "Dropout":
+        globals().update(_tests(_operator))

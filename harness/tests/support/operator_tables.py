@@ -1,0 +1,38 @@
+"""The generated part of docs/operators.md. Run this file to bring it up to date."""
+
+from pathlib import Path
+
+from graphcert.ops import schema
+from graphcert.ops.table import FAMILIES, OPERATORS
+from graphcert.tensors.types import ALL_TYPES, FLOAT8S, FLOATS, INTEGERS, TYPES
+from graphcert_conformance.cases.op import opsets_with
+
+PAGE = Path(__file__).parents[3] / "docs/operators.md"
+MARKER = "<!-- The rest of this page is generated: python harness/tests/support/operator_tables.py -->\n"
+GROUPS = {"the 13 ordinary": TYPES, "integers": INTEGERS, "floats": FLOATS, "float8s": FLOAT8S}
+
+
+def types_of(operator):
+    left, names = [type_ for type_ in ALL_TYPES if opsets_with(operator, type_)], []
+    for name, group in GROUPS.items():
+        if set(group) <= set(left):
+            left, names = [type_ for type_ in left if type_ not in group], [*names, name]
+    return ", ".join([*names, *map(str, left)])
+
+
+def coverage():
+    yield f"\n{len(OPERATORS)} operators. An opset is listed if it starts a version of the operator.\n"
+    yield "| Operator | File | Opsets | Types | Budget |\n|---|---|---|---|---|"
+    homes = {operator.name: family for family in FAMILIES for operator in family.OPERATORS}
+    for name, operator in sorted(OPERATORS.items()):
+        budget = getattr(homes[name], "BUDGETS", {}).get(name, "of its formula" if operator.bound is None else "")
+        opsets, file = ", ".join(map(str, schema.versions(name))), homes[name].__name__.rpartition(".")[2]
+        yield f"| {name} | {file} | {opsets} | {types_of(operator)} | {str(budget).replace('|x|', 'abs(x)')} |"
+
+
+def current_page():
+    return PAGE.read_text().partition(MARKER)[0] + MARKER + "\n".join(coverage()) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(current_page())
