@@ -32,9 +32,9 @@ def _share(operator: Operator, type_: ElementType, types: Sequence[ElementType])
     return 0.5 if type_ in FLOATS and operator.rounds else 0.2
 
 
-def _needs_both(operator: Operator, type_: ElementType, numerics: Numerics) -> bool:
+def _needs_both(operator: Operator, can_be_exact: bool, numerics: Numerics) -> bool:
     is_transformed = numerics.transform_convolution and operator.name.startswith("Conv")
-    return cases.can_be_exact(operator, type_) and not is_transformed
+    return can_be_exact and not is_transformed
 
 
 def check_operator(backend: Backend, case: GraphCase) -> Evidence:
@@ -44,21 +44,25 @@ def check_operator(backend: Backend, case: GraphCase) -> Evidence:
 
 def _tests(operator: Operator) -> Iterator[tuple[str, Callable[..., None]]]:
     types = [type_ for type_ in ALL_TYPES if cases.opsets_with(operator, type_)]
+    # As few functions as the settings allow, since pytest is slow to collect each.
+    groups: dict[tuple[float, bool], list[ElementType]] = {}
     for type_ in types:
+        groups.setdefault((_share(operator, type_, types), cases.can_be_exact(operator, type_)), []).append(type_)
+    for number, ((share, can_be_exact), group) in enumerate(groups.items()):
         define = requirement(
             f"op.{operator.name}",
-            over=[type_],
+            over=group,
             cases=lambda draw, type_: cases.node(draw, operator, type_),
             pinned=lambda draw, type_: cases.pinned(draw, operator, type_),
-            smoke=None if operator.name in SMOKE.get(type_, ()) else (),
-            share=_share(operator, type_, types),
+            smoke={type_.name for type_ in group if operator.name in SMOKE.get(type_, ())},
+            share=share,
             newest_opset=onnx_opset_version(),
-            needs_both=partial(_needs_both, operator, type_),
+            needs_both=partial(_needs_both, operator, can_be_exact),
         )
-        yield f"test_{operator.name}_{type_}", define(check_operator)
+        yield f"test_{operator.name}_{number}", define(check_operator)
 
 
 # What a random operator draws is for the `rng` family. Outside training, Dropout is not random.
-for _operator in OPERATORS.values():
+for _, _operator in sorted(OPERATORS.items()):
     if not _operator.random or _operator.name == "Dropout":
         globals().update(_tests(_operator))

@@ -1,17 +1,18 @@
 """The `op` family passes what is right, and its later runs and its two kinds of case each catch what only they can."""
 
-from pathlib import Path
-
 import onnx
 import pytest
 
+from graphcert.findings.reading import read_finding
+from graphcert.interface.errors import Failure
 from graphcert.ops.table import OPERATORS
 from graphcert.oracle.evidence import Evidence
+from graphcert.running.examination import Examination
 from graphcert.running.tally import Tally
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import FLOAT32
 from graphcert_conformance.cases import op as cases
-from harnessing import command, examine, local, not_passed
+from harnessing import catalog, examine, local, not_passed, started
 
 NARROW = ("op.Cast[float8_e4m3fn]", "op.Cast[int4]", "op.QuantizeLinear[float4", "op.DequantizeLinear[uint4]")
 
@@ -53,9 +54,14 @@ def test_models_with_symbolic_dimensions_are_valid_and_run_in_two_shapes():
 
 
 def test_a_fault_in_a_later_run_is_found_and_replayed(tmp_path):
-    spec = local("Forgetful")
-    done = command("run", "--backend", spec, "--effort", "ci", "--only", "op.Neg[float32]", cwd=tmp_path)
-    (finding,) = Path(tmp_path, "graphcert-results/findings").iterdir()
-    assert (done.status, (finding / "test_data_set_1/input_0.pb").exists()) == (1, True)
-    statuses = [command("check", finding, "--backend", each, cwd=tmp_path).status for each in (spec, "reference")]
-    assert statuses == [1, 0]
+    requirement = catalog()["op.Neg[float32]"]
+    with started(local("Forgetful", isolate="false")) as forgetful, started("reference:isolate=false") as reference:
+        outcome = Examination(requirement, forgetful, "ci", seed=0).run()
+        for name, content in outcome.files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_bytes(content)
+        _, case = read_finding(tmp_path / outcome.result.findings[0])
+        assert case.later
+        assert requirement.check(reference, case).decided
+        with pytest.raises(Failure):
+            requirement.check(forgetful, case)
