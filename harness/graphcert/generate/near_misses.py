@@ -34,6 +34,11 @@ _SIBLINGS = (
 )
 # The positions at which any value is valid, beside those of the operators that broadcast.
 _FREE_VALUES = {"Clip": (1, 2), "Pad": (2,), "Gemm": (2,), "Conv": (2,), "PRelu": (1,), "MatMul": (0, 1)}
+_TAKE_EMPTY = (
+    *("Transpose", "Reshape", "Squeeze", "Unsqueeze", "Expand", "Slice", "Shape", "Cast", "Identity", "Not", "Gemm"),
+    *("Neg", "Abs", "Relu", "Clip", "Sqrt", "Exp", "Erf", "Tanh", "Sigmoid", "ReduceSum"),
+    *("QuantizeLinear", "DequantizeLinear"),
+)
 _ATTEMPTS = 6
 
 
@@ -176,6 +181,33 @@ def _other_shape(draft: Draft) -> None:
         draft.values[name] = new
 
 
+def _degenerate_length(draft: Draft) -> None:
+    """Every axis of one length becomes empty, or gets a single element."""
+    data = [name for name in (*draft.inputs, *sorted(draft.constants)) if draft.values[name].dtype != np.int64]
+    length = draft.pick(size for name in data for size in draft.values[name].shape if size > 1)
+    # ONNX says little of windows and norms over nothing.
+    may_be_empty = all(node.op in ANY_SHAPES or node.op in _TAKE_EMPTY for node in draft.nodes)
+    kept = slice(0 if may_be_empty and draft.draw.boolean() else 1)
+    for name in data:
+        array = draft.values[name]
+        draft.values[name] = array[(*(kept if size == length else slice(None) for size in array.shape), ...)]
+
+
+def _default_option(draft: Draft) -> None:
+    index = draft.pick(index for index, node in enumerate(draft.nodes) if node.attributes or node.inputs[2:])
+    node = draft.nodes[index]
+    key = draft.pick([*node.attributes, *[""] * bool(node.inputs[2:])])
+    attributes = {other: value for other, value in node.attributes.items() if other != key}
+    draft.nodes[index] = replace(node, attributes=attributes, inputs=node.inputs if key else node.inputs[:-1])
+
+
+def _constant_nodes(draft: Draft) -> None:
+    """Exporters write constants as nodes as often as they write them as initializers."""
+    names = sorted(draft.constants)
+    draft.nodes[:0] = [Node("Constant", (), (n,), {"value": draft.values[n]}, draft.graph.opset) for n in names]
+    draft.constants.clear()
+
+
 def _other_values(draft: Draft) -> None:
     """Rewrites that are right for most numbers go wrong on one sign, on zeros, or at the ends of a range."""
     name = draft.pick(name for name in draft.inputs if type_of(draft.values[name]).is_float)
@@ -259,5 +291,5 @@ EDITS: Sequence[Callable[[Draft], None]] = (
     *(_other_attribute, _other_attribute, _other_attribute, _other_constant, _other_constant),
     *(_higher_rank, _higher_rank, _other_shape, _other_shape, _other_shape, _other_values, _fed_or_constant),
     *(_symbolic_lengths, _swapped_operands, _other_operand, _sibling_operator),
-    *(_extra_consumer, _extra_consumer, _no_op_between),
+    *(_extra_consumer, _extra_consumer, _no_op_between, _degenerate_length, _default_option, _constant_nodes),
 )

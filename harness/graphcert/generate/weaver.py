@@ -33,7 +33,7 @@ COMMON_OPERATORS = (
     *("LayerNormalization", "ReduceSum", "ReduceMean", "ReduceMax", "QuantizeLinear", "DequantizeLinear"),
 )
 
-_TYPES = (*[t.FLOAT32] * 10, t.FLOAT16, t.FLOAT16, t.FLOAT64, t.FLOAT64, t.INT32, t.INT32, t.INT64, t.INT8, t.UINT8)
+_TYPES = (*[t.FLOAT32] * 10, *[t.FLOAT16, t.FLOAT64, t.INT32] * 2, t.INT64, t.INT8, t.UINT8, t.BFLOAT16)
 _STYLES = (*[Style.EXACT] * 8, *[Style.ORDINARY] * 8, Style.SPREAD, Style.LARGE, Style.SPECIAL)
 # Compilers match each rewrite to a range of opsets, so old ones reach other code.
 _OPSETS = (17, 17, 17, 18, 19, 21, 21, 13, 13, 11, 14, 20)
