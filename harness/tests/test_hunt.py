@@ -55,7 +55,7 @@ def test_every_common_operator_is_in_the_table():
 @pytest.mark.parametrize("edit", dict.fromkeys(near_misses.EDITS), ids=lambda edit: edit.__name__)
 def test_each_kind_of_near_miss_changes_an_idiom(edit):
     changed = 0
-    for seed, name in enumerate(["rms-norm", "gemm-neighbours"] * 4):
+    for seed, name in enumerate(["gelu-erf", "gemm-neighbours"] * 4):
         case = compositions.idiom(Draw.seeded(seed, 21), name, 0)
         original = vetted(Graph.from_model(case.model), case.inputs)
         draft = near_misses.Draft(Draw.seeded(seed, 21), original)

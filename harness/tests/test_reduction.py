@@ -83,6 +83,25 @@ def test_a_shape_that_only_numpy_would_broadcast_is_not_valid():
         vetted(graph, {**values, "b": values["b"][:1]}, values)
 
 
+@pytest.mark.parametrize(
+    ("node", "valid", "invalid"),
+    [
+        ("y = Reshape(x, p)", np.int64([-1, 2]), np.int64([-7, 2])),
+        ("y = ReduceSum(x, p)", np.int64([0, -1]), np.int64([1, -1])),
+        ("y, z = Split<axis=1>(x, p)", np.int64([1, 2]), np.int64([1, 1])),
+        ('y = Pad<mode="reflect">(x, p)', np.int64([1, 0, 0, 2]), np.int64([2, 0, 0, 2])),
+        ("y = Dropout(x, p)", np.float32(0.5), np.float32(1)),
+        ("y = QuantizeLinear<axis=-1>(x, p)", np.float32([1, 2, 4]), np.float32([[1, 2, 4]])),
+    ],
+)
+def test_settings_that_the_checker_cannot_see_are_vetted(node, valid, invalid):
+    header = '<ir_version: 10, opset_import: ["" : 21]> case (float[2, 3] x, float p) => (float y)'
+    graph, x = Graph.from_model(onnx.parser.parse_model(f"{header} {{ {node} }}")), np.ones((2, 3), np.float32)
+    assert "y" in vetted(graph, {"x": x, "p": valid}).values
+    with pytest.raises(ValueError, match="does not take these operands"):
+        vetted(graph, {"x": x, "p": invalid})
+
+
 def fingerprint(text, failure=WRONG):
     return Fingerprint.of(*evaluated(case_of(text)), failure)
 

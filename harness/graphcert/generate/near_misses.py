@@ -34,6 +34,7 @@ _SIBLINGS = (
 )
 # The positions at which any value is valid, beside those of the operators that broadcast.
 _FREE_VALUES = {"Clip": (1, 2), "Pad": (2,), "Gemm": (2,), "Conv": (2,), "PRelu": (1,), "MatMul": (0, 1)}
+_OPTIONAL_LAST = ("QuantizeLinear", "DequantizeLinear", "Clip", "Conv", "Gemm", "LayerNormalization", "MatMulInteger")
 _TAKE_EMPTY = (
     *("Transpose", "Reshape", "Squeeze", "Unsqueeze", "Expand", "Slice", "Shape", "Cast", "Identity", "Not", "Gemm"),
     *("Neg", "Abs", "Relu", "Clip", "Sqrt", "Exp", "Erf", "Tanh", "Sigmoid", "ReduceSum"),
@@ -185,18 +186,21 @@ def _degenerate_length(draft: Draft) -> None:
     """Every axis of one length becomes empty, or gets a single element."""
     data = [name for name in (*draft.inputs, *sorted(draft.constants)) if draft.values[name].dtype != np.int64]
     length = draft.pick(size for name in data for size in draft.values[name].shape if size > 1)
-    # ONNX says little of windows and norms over nothing.
-    may_be_empty = all(node.op in ANY_SHAPES or node.op in _TAKE_EMPTY for node in draft.nodes)
-    kept = slice(0 if may_be_empty and draft.draw.boolean() else 1)
+    if not all(node.op in ANY_SHAPES or node.op in _TAKE_EMPTY for node in draft.nodes):
+        raise ValueError("ONNX says little of windows and norms over next to nothing")
+    kept = slice(draft.draw.integer(0, 1))
     for name in data:
         array = draft.values[name]
         draft.values[name] = array[(*(kept if size == length else slice(None) for size in array.shape), ...)]
 
 
 def _default_option(draft: Draft) -> None:
-    index = draft.pick(index for index, node in enumerate(draft.nodes) if node.attributes or node.inputs[2:])
+    def options(node: Node) -> list[str]:
+        keys = [key for key in node.attributes if key in (*_FLAGS, *_FACTORS, "perm", "axes", "strides")]
+        return keys + [""] * (node.op in _OPTIONAL_LAST and len(node.inputs) > 2)
+
+    index, key = draft.pick((index, key) for index, node in enumerate(draft.nodes) for key in options(node))
     node = draft.nodes[index]
-    key = draft.pick([*node.attributes, *[""] * bool(node.inputs[2:])])
     attributes = {other: value for other, value in node.attributes.items() if other != key}
     draft.nodes[index] = replace(node, attributes=attributes, inputs=node.inputs if key else node.inputs[:-1])
 

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import onnx
 
+from graphcert.generate.constraints import meets_constraints
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.description import Numerics
@@ -70,7 +71,8 @@ def vetted(graph: Graph, given: Arrays, before: Arrays | None = None) -> Vetted:
     inputs = {name: np.asarray(given[name]) for name in graph.inputs}
     values = Evaluator().tensors(graph, inputs)
     for node in graph.nodes:
-        _require_valid_settings(node, values)
+        if not meets_constraints(node, [values[name] if name else None for name in node.inputs]):
+            raise ValueError(f"{node.op} does not take these operands")
         if before is not None:
             _require_same_form(node, values, before)
 
@@ -103,19 +105,6 @@ def _redeclared(old: Signature, array: Array) -> Signature:
         return Signature.of(array)
     sizes = zip(old.shape, array.shape, strict=True)
     return Signature(type_of(array), tuple(now if isinstance(was, int) else f"n{now}" for was, now in sizes))
-
-
-def _require_valid_settings(node: Node, values: Arrays) -> None:
-    """NumPy takes these as they are, and the checker does not see them if they are fed or computed."""
-    if node.op == "Reshape" and values[node.inputs[1]].min(initial=0) < -1:
-        raise ValueError("a length is below -1")
-    position = 1 if node.op.startswith("Reduce") else 3 if node.op in ("Slice", "Pad") else None
-    if position is None:
-        return
-    given = node.inputs[position] if position < len(node.inputs) else ""
-    axes = values[given].tolist() if given else node.get("axes", [])
-    if len({axis % values[node.inputs[0]].ndim for axis in axes}) < len(axes):
-        raise ValueError("an axis is named twice")
 
 
 def _require_same_form(node: Node, values: Arrays, before: Arrays) -> None:

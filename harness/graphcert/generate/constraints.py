@@ -1,0 +1,71 @@
+"""Constraints from ONNX's operator definitions that neither its checker nor our evaluation enforces."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from graphcert.interface.arrays import Array
+from graphcert.ops.graph import Node
+from graphcert.tensors.types import type_of
+
+
+def meets_constraints(node: Node, operands: Sequence[Array | None]) -> bool:
+    rule = _RULES.get("Reduce" if node.op.startswith("Reduce") else node.op)
+    return rule is None or bool(rule(node, *operands))
+
+
+def _are_axes(axes: Sequence[int], rank: int) -> bool:
+    return all(-rank <= axis < rank for axis in axes) and len({axis % rank for axis in axes}) == len(axes)
+
+
+def _reduce(node: Node, x: Array, axes: Array | None = None) -> bool:
+    return _are_axes(node.get("axes", []) if axes is None else axes.tolist(), x.ndim)
+
+
+def _slice(node: Node, x: Array, starts: Array, ends: Array, axes: Array | None = None, steps: Any = None) -> bool:
+    return _are_axes(range(len(starts)) if axes is None else axes.tolist(), x.ndim)
+
+
+def _pad(node: Node, x: Array, pads: Array, value: Any = None, axes: Array | None = None) -> bool:
+    chosen = range(x.ndim) if axes is None else axes.tolist()
+    if not _are_axes(chosen, x.ndim) or len(pads) != 2 * len(chosen):
+        return False
+    # ONNX does not say what lies beyond one whole reflection.
+    widths = zip(pads.tolist(), [x.shape[axis] for axis in chosen] * 2, strict=True)
+    return node.get("mode") != "reflect" or all(width <= max(size - 1, 0) for width, size in widths)
+
+
+def _split(node: Node, x: Array, split: Array | None = None) -> bool:
+    sizes, length = node.get("split") if split is None else split.tolist(), x.shape[node.get("axis", 0)]
+    if sizes is None:
+        return node.opset >= 18 or length % len(node.outputs) == 0
+    return len(sizes) == len(node.outputs) and sum(sizes) == length
+
+
+def _quantization(node: Node, x: Array, scale: Array, zero: Array | None = None) -> bool:
+    axis, block = node.get("axis", 1), node.get("block_size")
+    if zero is not None and zero.shape != scale.shape:
+        return False
+    if scale.ndim == 0:
+        return not block
+    if not _are_axes([axis], x.ndim):
+        return False
+    if not block:
+        return scale.shape == (x.shape[axis],)
+    return scale.shape == tuple(-(-size // block) if at == axis % x.ndim else size for at, size in enumerate(x.shape))
+
+
+def _kernel(node: Node, x: Array, weights: Array, *others: Any) -> bool:
+    return tuple(node.get("kernel_shape", weights.shape[2:])) == weights.shape[2:]
+
+
+_RULES: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), _quantization),
+    **dict.fromkeys(("Conv", "ConvTranspose", "ConvInteger"), _kernel),
+    "Reduce": _reduce,
+    "Slice": _slice,
+    "Pad": _pad,
+    "Split": _split,
+    "Reshape": lambda node, x, shape: shape.min(initial=0) >= -1,
+    "Mod": lambda node, a, b: node.get("fmod") or node.opset >= 28 or not type_of(a).is_float,
+    "Dropout": lambda node, x, ratio=None, training=None: ratio is None or 0 <= float(ratio) < 1,
+}
