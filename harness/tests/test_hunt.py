@@ -67,6 +67,14 @@ def test_each_kind_of_near_miss_changes_an_idiom(edit):
     assert changed >= 2
 
 
+def test_written_defaults_leave_the_meaning_as_it_was():
+    text = "(float[1, 1, 3] x) => (float[1, 1, 2] y) { p = MaxPool<kernel_shape=[2]>(x)  y = LeakyRelu(p) }"
+    original = vetted(Graph.from_model(model(text)), {"x": np.float32([[[-1, -2, -3]]])})
+    written = near_misses.with_defaults_written(original)
+    assert (written.graph.nodes[0].get("pads"), "alpha" in written.graph.nodes[1].attributes) == ([0, 0], True)
+    assert np.array_equal(written.values["y"], original.values["y"])
+
+
 def test_free_graphs_share_values_and_return_intermediates():
     seen = Counter()
     for seed in range(12):

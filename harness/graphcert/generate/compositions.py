@@ -10,7 +10,7 @@ import numpy as np
 
 from graphcert.generate.idioms import IDIOMS
 from graphcert.generate.idioms.layout import shape_of
-from graphcert.generate.near_misses import near_miss, with_other_attribute
+from graphcert.generate.near_misses import near_miss, with_defaults_written, with_other_attribute
 from graphcert.generate.vetting import INVALID, Vetted, vetted
 from graphcert.generate.weaver import COMMON_OPERATORS, SHARP_SHARE, Weaver
 from graphcert.interface.cases import GraphCase
@@ -56,6 +56,7 @@ def pair(draw: Draw, first: Operator, second: Operator) -> GraphCase | None:
         graph = _vetted((w.apply(second, draw.choice(fitting)) if fitting else None) or [])
         if len(graph.graph.nodes) < 2:
             raise ValueError("the second operator does not read the first")
+        graph = with_defaults_written(graph) if draw.boolean(0.25) else graph
         return near_miss(draw, graph) if draw.boolean(0.4) else graph
 
     return _first_fit(attempt, 6)
@@ -67,6 +68,7 @@ def idiom(draw: Draw, name: str, misses: int, sharp_share: float = SHARP_SHARE) 
     def attempt() -> Vetted:
         w = Weaver(draw, None if misses else FLOAT32)
         graph = _vetted(_listed(IDIOMS[name](w)))
+        graph = with_defaults_written(graph) if draw.boolean(0.35) else graph
         for _ in range(misses - (w.type is not FLOAT32 and draw.boolean())):
             graph = near_miss(draw, graph)
         return graph

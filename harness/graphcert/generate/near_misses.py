@@ -6,6 +6,7 @@ from itertools import count
 from typing import Any, TypeVar
 
 import numpy as np
+import onnx
 
 from graphcert.generate.vetting import ANY_SHAPES, BROADCASTING, INVALID, Vetted, vetted
 from graphcert.generate.weaver import TELLING_NUMBERS, filled
@@ -105,6 +106,25 @@ def near_miss(draw: Draw, original: Vetted) -> Vetted:
         except INVALID:
             continue
     return original
+
+
+def with_defaults_written(original: Vetted) -> Vetted:
+    """The same graph as most exporters write it. A rewrite may look for an attribute, and give up without it."""
+
+    def written(node: Node) -> Node:
+        defaults = {
+            key: onnx.helper.get_attribute_value(attribute.default_value)
+            for key, attribute in onnx.defs.get_schema(node.op, node.opset).attributes.items()
+            if key in (*_FLAGS, *_FACTORS, "axis", "group", "ceil_mode") and attribute.default_value.type
+        }
+        if schema.has_attribute(node.op, node.opset, "auto_pad") and "auto_pad" not in node.attributes:
+            spatial = original.values[node.inputs[0]].ndim - 2
+            window = {"strides": [1] * spatial, "dilations": [1] * spatial, "pads": [0] * 2 * spatial}
+            if "output_shape" not in node.attributes:
+                defaults |= {key: each for key, each in window.items() if schema.has(node.op, node.opset, key)}
+        return replace(node, attributes={**defaults, **node.attributes})
+
+    return vetted(replace(original.graph, nodes=tuple(map(written, original.graph.nodes))), original.values)
 
 
 def with_other_attribute(draw: Draw, node: Node, rank: int) -> Node:
