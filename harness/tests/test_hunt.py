@@ -121,7 +121,7 @@ def test_one_cause_is_one_finding_and_does_not_hide_the_next():
         a = Mul(x, w)  b = MatMul(a, w)  c = Transpose(b)  d = Transpose<perm=[0, 1]>(c)  y = Abs(d) }}"""
     bulk = np.random.default_rng(0)
     with started(f"{CARELESS},isolate=false") as backend:
-        hunter = Hunter(backend, seed=0, seconds=600)
+        hunter = Hunter(backend, seed=0, deadline=time.monotonic() + 600)
         for size in (2, 3, 4):
             inputs = {name: bulk.normal(size=(size, size)).astype(np.float32) for name in "xw"}
             hunter.attempt(GraphCase(model(both.format(size)), inputs))

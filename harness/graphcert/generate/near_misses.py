@@ -129,7 +129,11 @@ def with_defaults_written(original: Vetted) -> Vetted:
 
 def with_other_attribute(draw: Draw, node: Node, rank: int) -> Node:
     """`rank` is that of its first operand. Raises ValueError if it has no attribute that can be changed blindly."""
-    options: dict[str, Sequence[Any]] = dict(_FACTORS) if node.op != "LRN" else {}
+    # Elsewhere a factor is also a divisor or an exponent.
+    any_sign = node.op in ("Gemm", "LeakyRelu", "HardSigmoid")
+    options: dict[str, Sequence[Any]] = {
+        key: [value for value in values if any_sign or value > 0] for key, values in _FACTORS.items()
+    }
     options |= {flag: [1 - node.get(flag, int(flag == "keepdims"))] for flag in _FLAGS}
     if rank and len(node.inputs) == 1:
         options |= {"axis": range(-rank, rank), "perm": [draw.shuffled(range(rank))], "axes": [_axes(draw, rank)]}

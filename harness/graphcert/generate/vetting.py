@@ -34,6 +34,9 @@ BROADCASTING = frozenset(
 # NumPy refuses the same operand shapes as ONNX does. It is more generous for every other operator.
 ANY_SHAPES = BROADCASTING | {"MatMul", "Concat", "CastLike"}
 
+# Their other operands are axes, lengths or indices, which evaluation and inference hold against the data.
+_TAKE_AXES = ("Reduce", "Reshape", "Squeeze", "Unsqueeze", "Expand", "Slice", "Gather", "Tile", "Pad", "Split")
+
 # Fixed, so that what is generated does not depend on the backend.
 _BOUNDER = Bounder(lenient(Numerics(accumulator="float32")))
 
@@ -69,7 +72,10 @@ def vetted(graph: Graph, given: Arrays, before: Arrays | None = None) -> Vetted:
     if not graph.outputs or not set(graph.outputs) <= set(made):
         raise ValueError("every output must come from a node")
     inputs = {name: np.asarray(given[name]) for name in graph.inputs}
-    values = Evaluator().tensors(graph, inputs)
+    try:
+        values = Evaluator().tensors(graph, inputs)
+    except AssertionError as error:  # a record may take for granted what every valid node has
+        raise ValueError("a node lacks an operand") from error
     for node in graph.nodes:
         if not meets_constraints(node, [values[name] if name else None for name in node.inputs]):
             raise ValueError(f"{node.op} does not take these operands")
@@ -112,11 +118,10 @@ def _require_same_form(node: Node, values: Arrays, before: Arrays) -> None:
     pairs: list[tuple[Array, Array]] = [(before[name], values[name]) for name in node.inputs if name in before]
     if node.op in ANY_SHAPES or all(old.shape == new.shape for old, new in pairs):
         return
-    only_parameters = node.op not in ("GatherElements", "GatherND", "ScatterElements", "ScatterND") and all(
-        old.shape == new.shape and (old.ndim == 0 or (old.ndim == 1 and old.dtype == np.int64))
-        for old, new in pairs[1:]
-    )
-    if only_parameters and not node.op.endswith("Loss"):
+    if "output_shape" in node.attributes:
+        raise ValueError(f"the attributes of {node.op} were made for other shapes")
+    takes_any_data = node.op.startswith(_TAKE_AXES) and node.op not in ("GatherElements", "GatherND")
+    if all(old.shape == new.shape and (takes_any_data or old.ndim == 0) for old, new in pairs[1:]):
         return
     lengths = {1: 1}
     for old, new in pairs:

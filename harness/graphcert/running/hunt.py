@@ -3,10 +3,12 @@
 import contextlib
 import multiprocessing
 import signal
+import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 
 from graphcert.findings.grouping import Fingerprint
 from graphcert.interface.errors import SetupError
@@ -14,7 +16,7 @@ from graphcert.interface.hooks import Registration
 from graphcert.interface.spec import Spec
 from graphcert.results.records import Outcome, Result, Verdict
 from graphcert.running.certification import Certification
-from graphcert.running.hunter import Hunter, Report
+from graphcert.running.hunter import GRACE_SECONDS, Hunter, Report
 from graphcert.running.tally import Tally
 from graphcert.running.target import Target
 
@@ -31,6 +33,7 @@ class Hunt:
         self._counts: Counter[Fingerprint] = Counter()
         self._faults: list[str] = []
         self._helpers: list[Connection] = []
+        self._processes: list[BaseProcess] = []
         self.tally = Tally()
         self.unsupported = 0
 
@@ -43,42 +46,51 @@ class Hunt:
         return self._counts.total()
 
     def run(self, seconds: float, jobs: int, on_progress: Callable[[], None]) -> None:
-        backend, seed = self._backend, self._certification.settings.seed
-        hunter, context, processes = Hunter(backend, seed, seconds, 0, jobs), multiprocessing.get_context("spawn"), []
-        registration = self._certification.registry.backend(backend.spec.name)
+        deadline = time.monotonic() + seconds
+        hunter = Hunter(self._backend, self._certification.settings.seed, deadline, 0, jobs)
         try:
             for job in range(1, jobs):
-                ours, theirs = context.Pipe()
-                processes.append(
-                    context.Process(target=_help, args=(theirs, backend.spec, registration, seed, job, jobs))
-                )
-                processes[-1].start()
-                theirs.close()
-                self._helpers.append(ours)
+                self._start_helper(deadline, job, jobs)
             while not hunter.is_done:
                 hunter.work(_REPORT_SECONDS)
                 self._absorb(hunter.take_report())
-                self._listen(0)
+                for helper in list(self._helpers):
+                    if not self._receive(helper, 0) and not hunter.is_done:
+                        self._helpers.remove(helper)
+                        self._certification.warnings.append("a job of the hunt ended early")
                 for fingerprint in self._results:
                     hunter.learn(fingerprint)
                 on_progress()
+            for helper in self._helpers:
+                self._receive(helper, max(deadline + GRACE_SECONDS - time.monotonic(), 0))
         finally:
             self._absorb(hunter.take_report())
-            for process in processes:
-                process.terminate()  # it sends a last report
-            self._helpers, stopping = [], self._helpers
-            for helper in stopping:
-                self._receive(helper, _STOP_SECONDS)
-            for process in processes:
-                process.join(_STOP_SECONDS)
-                process.kill()
+            self._stop_helpers()
             self._conclude()
 
-    def _listen(self, seconds: float) -> None:
-        for helper in list(self._helpers):
-            if not self._receive(helper, seconds):
-                self._helpers.remove(helper)
-                self._certification.warnings.append("a job of the hunt ended early")
+    def _start_helper(self, deadline: float, job: int, jobs: int) -> None:
+        context, spec = multiprocessing.get_context("spawn"), self._backend.spec
+        registration, seed = self._certification.registry.backend(spec.name), self._certification.settings.seed
+        ours, theirs = context.Pipe()
+        process = context.Process(target=_help, args=(theirs, spec, registration, seed, deadline, job, jobs))
+        # Ctrl-C reaches every process of the terminal. A job inherits that it is ignored, and waits to be told.
+        handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+        try:
+            process.start()
+        finally:
+            signal.signal(signal.SIGINT, handler)
+            theirs.close()
+        self._processes.append(process)
+        self._helpers.append(ours)
+
+    def _stop_helpers(self) -> None:
+        for process in self._processes:
+            process.terminate()  # it sends a last report
+        for helper in self._helpers:
+            self._receive(helper, _STOP_SECONDS)
+        for process in self._processes:
+            process.join(_STOP_SECONDS)
+            process.kill()
 
     def _receive(self, helper: Connection, seconds: float) -> bool:
         """Whether the job is still there."""
@@ -146,23 +158,27 @@ class Hunt:
             self._certification.record(self._backend.record(), Outcome(fault))
 
 
-def _help(leader: Connection, spec: Spec, registration: Registration, seed: int, job: int, jobs: int) -> None:
-    """A further job. It goes on until the leader ends it, or is gone."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def _help(
+    leader: Connection, spec: Spec, registration: Registration, seed: int, deadline: float, job: int, jobs: int
+) -> None:
+    """A further job. It also ends when the leader tells it to, or is gone."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt, EOFError, ConnectionError):
         try:
             with contextlib.closing(Target(spec, registration)) as backend:
-                _hunt_for(leader, Hunter(backend, seed, float("inf"), job, jobs))
+                _hunt_for(leader, Hunter(backend, seed, deadline, job, jobs))
         except SetupError as error:
             leader.send(str(error))
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _hunt_for(leader: Connection, hunter: Hunter) -> None:
-    while True:
+    while not hunter.is_done:
         try:
             hunter.work(_REPORT_SECONDS)
         finally:
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])  # half a report would be unreadable
             leader.send(hunter.take_report())
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
         while leader.poll():
             hunter.learn(leader.recv())

@@ -26,7 +26,7 @@ from graphcert.running.target import Target
 
 # Whatever fails only with casts held strict has this one cause.
 _UNROUNDED = Fingerprint(NARROWING, frozenset(), frozenset(), frozenset())
-_GRACE_SECONDS = 10  # to finish a reduction when the time is up
+GRACE_SECONDS = 10  # to finish a reduction when the time is up
 _MOST_SKIPPED = 0.9
 
 
@@ -41,9 +41,9 @@ class Report:
 
 
 class Hunter:
-    def __init__(self, backend: Target, seed: int, seconds: float, job: int = 0, jobs: int = 1) -> None:
+    def __init__(self, backend: Target, seed: int, deadline: float, job: int = 0, jobs: int = 1) -> None:
         self._backend, self._seed = backend, seed
-        self._deadline = time.monotonic() + seconds
+        self._deadline = deadline  # by `time.monotonic`, which all processes share
         self._cases = sweep(seed, backend.description.opset, job, jobs)
         self._chance = random.Random(f"{seed}/{job}")
         self._known: list[Fingerprint] = []
@@ -155,7 +155,7 @@ class Hunter:
         return False
 
     def _has_time(self) -> bool:
-        return time.monotonic() < self._deadline + _GRACE_SECONDS
+        return time.monotonic() < self._deadline + GRACE_SECONDS
 
     def _blames_one_node(self, suspect: Suspect) -> bool:
         """Move on to a node that fails alone, in whatever way: its wrong shape may be what makes the next one throw."""
