@@ -107,6 +107,7 @@ class Domain:
 ANY = Domain()
 NUMBERS = Domain(nan=False)
 FINITE = Domain(nan=False, infinite=False)
+MODERATE = Domain(-(2**14), 2**14, nan=False)  # factors that overflow float32 in no order of multiplying
 NONZERO = Domain(nonzero=True)
 POSITIVE = Domain(low=2.0**-6, high=2.0**6, nan=False)
 PROBABILITIES = Domain(low=0, high=1, nan=False)

@@ -157,7 +157,15 @@ class Lavish:
 
         def run(inputs):
             typed = Evaluator().tensors(graph, inputs)
-            values = Evaluator(FLOAT64, lambda x, type_: as_float64(x), generator).tensors(graph, inputs)
+            values, lavish = (
+                {**graph.constants, **inputs},
+                Evaluator(FLOAT64, lambda x, type_: as_float64(x), generator),
+            )
+            for node in graph.nodes:
+                operands = [values[name] if name else None for name in node.inputs]
+                if node.op == "BitCast":  # which needs the real bits
+                    operands = [store(operands[0], type_of(typed[node.inputs[0]]))]
+                values.update(zip(node.outputs, lavish.node(node, operands), strict=False))
             return {name: store(values[name], type_of(typed[name])) for name in graph.outputs}
 
         return run

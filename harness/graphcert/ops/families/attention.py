@@ -8,14 +8,12 @@ from graphcert.ops.composite import composite, number
 from graphcert.ops.drawing import Site
 from graphcert.ops.graph import Node
 from graphcert.ops.subject import Subject
-from graphcert.tensors.domains import FINITE, Domain
+from graphcert.tensors.domains import FINITE, MODERATE, Domain
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import BOOL, FLOAT32, type_coded, wider
 
 if TYPE_CHECKING:
     from graphcert.ops.builder import Tensor
-
-_MODERATE = Domain(-(2**14), 2**14, nan=False)  # so that it does not matter in float32 where the scale is applied
 
 
 def _by_head(x: "Tensor", heads: int) -> "Tensor":
@@ -93,10 +91,10 @@ def _draw_attention(site: Site) -> "list[Tensor]":
     batch, queries, features = shape[0], shape[-2], shape[-1] // (heads if is_flat else 1)
     key_heads, keys, widths = _divisor(site, heads), draw.integer(1, 6), (features, draw.choice((features, 3)))
     key, value = (
-        site.like((batch, keys, key_heads * n) if is_flat else (batch, key_heads, keys, n), _MODERATE) for n in widths
+        site.like((batch, keys, key_heads * n) if is_flat else (batch, key_heads, keys, n), MODERATE) for n in widths
     )
     past = draw.choice((0, 0, 1, 3))
-    cache = [site.like((batch, key_heads, past, width), _MODERATE) if past else None for width in widths]
+    cache = [site.like((batch, key_heads, past, width), MODERATE) if past else None for width in widths]
     mask_shape = (*site.narrower((batch, heads)), queries, past + keys)
     mask = site.operand(draw.choice((BOOL, site.x.type)), mask_shape, FINITE) if draw.boolean() else None
     is_padded = site.has("nonpad_kv_seqlen") and not past and draw.boolean(0.3)
@@ -151,7 +149,7 @@ def _draw_rotary(site: Site) -> "list[Tensor] | None":
     )
 
 
-_QUERIES = Subject(range(3, 5), _MODERATE, empty=False, shape=_query_shape)
+_QUERIES = Subject(range(3, 5), MODERATE, empty=False, shape=_query_shape)
 
 OPERATORS = [
     composite(

@@ -14,6 +14,7 @@ from graphcert.ops.operator import Operator
 from graphcert.ops.subject import at_least
 from graphcert.tensors.domains import (
     FINITE,
+    MODERATE,
     POSITIVE,
 )
 from graphcert.tensors.types import FLOAT32, wider
@@ -69,7 +70,7 @@ def _draw_batch_norm(site: Site) -> "list[Tensor]":
     training = site.has("training_mode") and draw.boolean(0.25)
     mixed = site.opset >= 15 and draw.boolean(0.2)
     gains, moments = (draw.choice((x.type, FLOAT32)) if mixed else x.type for _ in range(2))
-    domains = ((gains, FINITE), (gains, FINITE), (moments, FINITE), (moments, POSITIVE))
+    domains = ((gains, MODERATE), (gains, FINITE), (moments, MODERATE), (moments, POSITIVE))
     return site.node(
         x,
         *(site.operand(type_, x.shape[1:2], domain) for type_, domain in domains),

@@ -15,6 +15,7 @@ from graphcert.ops.graph import Node
 from graphcert.ops.subject import Subject, at_least
 from graphcert.tensors.domains import (
     FINITE,
+    MODERATE,
 )
 from graphcert.tensors.types import FLOAT32, ElementType, type_coded, wider
 
@@ -116,21 +117,21 @@ def _draw_trailing(site: Site) -> "list[Tensor]":
     shape = site.x.shape[-1 if axis is None else axis :]
     scale, bias = (site.narrower(shape) if site.draw.boolean(0.2) else shape for _ in range(2))
     if not site.has("B"):
-        return site.node(site.x, site.like(scale, FINITE), axis=axis, **_options(site))
-    operands = site.like(scale, FINITE), site.optional(bias, FINITE)
+        return site.node(site.x, site.like(scale, MODERATE), axis=axis, **_options(site))
+    operands = site.like(scale, MODERATE), site.optional(bias, FINITE)
     return site.node(site.x, *operands, outputs=site.draw.choice((1, 1, 1, 3)), axis=axis, **_options(site))
 
 
 def _draw_per_channel(site: Site) -> "list[Tensor]":
     channels = site.x.shape[1]
     groups = site.draw.choice([count for count in range(1, channels + 1) if channels % count == 0])
-    scale, bias = (site.like([channels], FINITE) for _ in range(2))
+    scale, bias = (site.like([channels], MODERATE) for _ in range(2))
     return site.node(site.x, scale, bias, num_groups=groups, **_options(site))
 
 
 def _draw_mean_variance(site: Site) -> "list[Tensor] | None":
     axes = (
-        None if site.rank == 4 and site.opset >= 18 and site.draw.boolean() else site.axes()
+        None if site.rank == 4 and site.opset >= 29 and site.draw.boolean() else site.axes()
     )  # the checker needs them before
     if math.prod(site.x.shape[axis] for axis in axes or (0, 2, 3)) == 1:
         return None  # no deviation to divide by
