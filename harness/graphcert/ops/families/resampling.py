@@ -123,5 +123,6 @@ def samplings(
         slack = (
             (np.abs(at) + 1 + size * (crops(node) or count != size * scale)) * _COORDINATE_ROUNDINGS * FLOAT32.epsilon
         )
-        result.append(Sampling(axis, size, scale, at, slack * (not is_exact)))
+        at_origin = crops(node) and region[0] == 0  # where a product with zero needs no rounding either
+        result.append(Sampling(axis, size, scale, at, np.where(is_exact | (at_origin & (at == 0)), 0.0, slack)))
     return result
