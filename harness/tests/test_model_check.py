@@ -164,3 +164,19 @@ def test_an_index_out_of_range_or_lost_weights_are_not_the_backends_fault(deep):
     Path("weights.bin").unlink()
     done, _ = check(deep, REFERENCE)
     assert (done.status, done.err.count("\n"), "weights.bin" in done.err) == (2, 1, True)
+
+
+def test_an_integer_division_by_zero_is_not_the_backends_fault():
+    onnx.save(model("(int32[8] x, int32[8] d) => (int32[8] y) { y = Div(x, d) }"), "div.onnx")
+    assert check("div.onnx", REFERENCE)[0].status == 0
+    np.save("d.npy", np.zeros(8, np.int32))
+    done, _ = check("div.onnx", REFERENCE, "--inputs", "d.npy")
+    assert (done.status, "divide an integer by zero" in done.err) == (2, True)
+
+
+def test_the_nodes_inside_a_local_function_are_judged():
+    text = """<ir_version: 10, opset_import: ["" : 21, "own" : 1]> case (float[2] x) => (float[2] y) { y = own.f(x) }
+        <domain: "own", opset_import: ["" : 21]> f (p) => (q) { n = Neg(p)  q = Exp(n) }"""
+    onnx.save(onnx.parser.parse_model(text), "function.onnx")
+    done, results = check("function.onnx", "onnx-reference:isolate=false")
+    assert (done.status, results["check.nodes"]["message"]) == (0, "2 of 2 nodes were judged")

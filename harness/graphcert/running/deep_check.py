@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from onnx.inliner import inline_local_functions
 
 from graphcert.findings.cutting import crossing, label, observing, piece
 from graphcert.generate.vetting import INVALID
@@ -39,6 +40,12 @@ def plain_values(graph: Graph, inputs: Arrays) -> dict[str, Array]:
     values, evaluator = {**graph.constants, **inputs}, Evaluator()
     for node in graph.nodes:
         if all(name in values for name in node.inputs if name):
+            if (
+                node.op in ("Div", "Mod")
+                and (divisor := values[node.inputs[1]]).dtype.kind in "iu"
+                and not divisor.all()
+            ):
+                raise SetupError(f"the inputs do not suit {label(node)}: it would divide an integer by zero")
             try:
                 results = evaluator.node(node, [values[name] if name else None for name in node.inputs])
             except (CannotJudge, TypeError):
@@ -54,7 +61,8 @@ class DeepCheck:
 
     def __init__(self, backend: Target, case: GraphCase, seed: int, reduce: bool) -> None:
         self._backend, self._case, self._seed, self._reduce = backend, case, seed, reduce
-        self._graph = Graph.from_model(case.model)
+        self._inlined = inline_local_functions(case.model) if case.model.functions else case.model
+        self._graph = Graph.from_model(self._inlined)
         self._values = plain_values(self._graph, case.inputs)
         self._numerics = lenient(backend.description.numerics)
 
@@ -104,10 +112,11 @@ class DeepCheck:
         borders = range(_SEGMENT_NODES, len(self._graph.nodes), _SEGMENT_NODES)
         names = dict.fromkeys(name for border in borders for name in crossing(self._graph, border))
         coverage = self._observed("check.segments", names)
-        return [coverage if isinstance(coverage, Outcome) else _judged("check.segments", coverage.evidence)]
+        outcome = coverage if isinstance(coverage, Outcome) else _judged("check.segments", coverage.evidence)
+        return [outcome] if borders or outcome.result.verdict != Verdict.UNDECIDED else []
 
     def _observed(self, name: str, tensors: Iterable[str]) -> Coverage | Outcome:
-        case = GraphCase(observing(self._case.model, tensors, self._values), self._case.inputs)
+        case = GraphCase(observing(self._inlined, tensors, self._values), self._case.inputs)
         try:
             observed = self._run(case)
         except Unsupported as refusal:

@@ -15,6 +15,7 @@ from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import CannotJudge, SetupError, one_line, unknown
 from graphcert.ops.graph import Graph, Signature
 from graphcert.tensors.rounding import store
+from graphcert.tensors.types import BOOL
 
 _LEADING_LENGTH, _OTHER_LENGTH = 2, 32
 _MOST_GENERATED = 2**28
@@ -104,11 +105,10 @@ def _generated(graph: Graph, name: str, lengths: dict[str, int], bulk: Generator
         return store(np.asarray(bulk.standard_normal(shape)), type_)
     if rows := _table_rows(graph, name) or (type_.highest + 1 if type_.bits == 8 else 0):
         return np.asarray(bulk.integers(0, min(rows, type_.highest + 1), shape)).astype(type_.dtype)
-    # Most likely a mask. It hides the end of the last row, as padding does.
-    mask = np.ones(shape, type_.dtype)
-    if mask.ndim and mask.size:
-        mask.reshape(-1, shape[-1])[-1, shape[-1] - shape[-1] // 4 :] = 0
-    return mask
+    ones = np.ones(shape, type_.dtype)  # which is valid as a count, a divisor and most often as an index
+    if ones.ndim and ones.size and (type_ is BOOL or "mask" in name.lower()):
+        ones.reshape(-1, shape[-1])[-1, shape[-1] - shape[-1] // 4 :] = 0  # the end of the last row, as padding does
+    return ones
 
 
 def _shape(signature: Signature, lengths: dict[str, int]) -> tuple[int, ...]:
