@@ -31,7 +31,7 @@ T = TypeVar("T")
 _STYLES = (Style.EXACT, Style.ORDINARY, Style.ORDINARY, Style.SPREAD, Style.LARGE, Style.SPECIAL, Style.SPECIAL)
 _INTO_NARROW = ("Cast", "CastLike", "QuantizeLinear")
 _ATTEMPTS = 24
-_FEW_ELEMENTS = 8
+_FEW_ELEMENTS = 12
 _SUMS_AND_PRODUCTS = (
     *("Add", "Sub", "Mul", "Sum", "MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose", "Col2Im", "RotaryEmbedding"),
     *("ReduceSum", "ReduceL1", "ReduceSumSquare", "ReduceProd", "CumSum", "CumProd"),
@@ -139,15 +139,19 @@ def node(draw: Draw, operator: Operator, type_: ElementType) -> GraphCase:
 
 
 def _is_wasted(operator: Operator, graph: Graph, inputs: Arrays) -> bool:
-    """Whether the bounds of a large case are mostly blunt, as they soon are in 16 bits. A small one may be."""
-    if not operator.rounds or all(type_.bits > 16 for type_, _ in graph.outputs.values()):
+    """Whether many bounds are blunt, as they soon are in 16 bits, or where a float becomes an integer.
+
+    A few may be: a long sum with few results is what shows a backend that sums in less than it declares.
+    """
+    if not operator.rounds or all(type_.is_float and type_.bits > 16 for type_, _ in graph.outputs.values()):
         return False
-    shown = _evidence(graph, inputs, Numerics(accumulator="float32"))
+    shown = _evidence(graph, inputs)
     return shown.elements - shown.decided > max(shown.elements / 3, _FEW_ELEMENTS)
 
 
-def _evidence(graph: Graph, inputs: Arrays, numerics: Numerics) -> Evidence:
-    bounds = Bounder(numerics).graph(graph, points(inputs))
+def _evidence(graph: Graph, inputs: Arrays) -> Evidence:
+    """What a case shows about a backend that declares nothing."""
+    bounds = Bounder(Numerics()).graph(graph, points(inputs))
     return sum((Evidence.of(bounds[name]) for name in graph.outputs), Evidence())
 
 
@@ -205,13 +209,13 @@ class _Plain(_Lone):
 def _plain(
     draw: Draw, operator: Operator, type_: ElementType, style: Style, wanted: Callable[[Evidence], bool]
 ) -> GraphCase:
-    """The first that shows what is wanted about a backend which declares nothing, or else the last that was tried."""
+    """The first that shows what is wanted, or else the last that was tried."""
     opset, timid, attempts = _opsets(draw, operator, type_)[0], _Timid(draw.integer, draw.opset), count()
     while True:
         site = _Plain(timid, opset, style, type_)
         if (graph := site.graph(operator)) and site.x.example.size > 3:
             inputs = site.inputs(graph)
-            if wanted(_evidence(graph, inputs, Numerics())) or next(attempts) >= _ATTEMPTS:
+            if wanted(_evidence(graph, inputs)) or next(attempts) >= _ATTEMPTS:
                 return GraphCase(graph.to_model(), inputs)
 
 
