@@ -8,8 +8,10 @@ if TYPE_CHECKING:
     from graphcert.toolkit import PlantedFault
 
 
-def _extra(name: str) -> str:
-    return f'pip install {name}   (or, in graphcert\'s checkout: pip install ".[{name}]")'
+def _compiler(name: str, factory: str, summary: str, packages: str = "", module: str = "") -> Registration:
+    """One that comes with an extra of its own name."""
+    install = f'pip install {packages or name}   (or, in graphcert\'s checkout: pip install ".[{name}]")'
+    return Registration(name, "hardware", f"graphcert_backends.{name}:{factory}", install, (module or name,), summary)
 
 
 @hookimpl
@@ -27,14 +29,7 @@ def graphcert_backends() -> list[Registration]:
             "graphcert_backends.reference:Reference",
             summary="The plain implementation in NumPy, with native sessions.",
         ),
-        Registration(
-            "onnxruntime",
-            "hardware",
-            "graphcert_backends.onnxruntime:OnnxRuntime",
-            install=_extra("onnxruntime"),
-            requires=("onnxruntime",),
-            summary="Options: provider, optimization.",
-        ),
+        _compiler("onnxruntime", "OnnxRuntime", "Options: provider, optimization."),
         Registration(
             "onnx-reference",
             "reference",

@@ -41,7 +41,8 @@ def test_native_trouble_is_a_finding_and_the_run_goes_on(does, cause, limit):
     assert (done.status, done.results()["complete"]) == (1, True)
     assert (results[TO_INT8]["cause"], results[TO_UINT8]["verdict"]) == (cause, "pass")
     finding = Path("graphcert-results", results[TO_INT8]["findings"][0])
-    assert onnx.load_tensor(finding / "test_data_set_0/input_0.pb").data_type == onnx.TensorProto.FLOAT16
+    assert onnx.load_tensor(finding / "test_data_set_0/input_0.pb").raw_data
+    assert onnx.load(finding / "model.onnx").graph.output[0].type.tensor_type.elem_type == onnx.TensorProto.INT8
     assert (finding / "dumps/pass.ir").read_text() == "after fusion"
     assert "lowering the int8 cast" in (finding / "README.txt").read_text()
     assert all_gone("pids")
