@@ -1,5 +1,6 @@
 """The built-in backends. They register like any other plugin, and nothing here imports a compiler."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from graphcert import Registration, hookimpl
@@ -11,7 +12,9 @@ if TYPE_CHECKING:
 def _compiler(name: str, factory: str, summary: str, packages: str = "", module: str = "") -> Registration:
     """One that comes with an extra of its own name."""
     install = f'pip install {packages or name}   (or, in graphcert\'s checkout: pip install ".[{name}]")'
-    return Registration(name, "hardware", f"graphcert_backends.{name}:{factory}", install, (module or name,), summary)
+    waivers = str(Path(__file__).with_name("waivers") / f"{name}.toml")
+    factory = f"graphcert_backends.{name}:{factory}"
+    return Registration(name, "hardware", factory, install, (module or name,), summary, waivers)
 
 
 @hookimpl

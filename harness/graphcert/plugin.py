@@ -23,6 +23,9 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "out": {"metavar": "DIR", "help": "where results and findings go (default: graphcert-results)"},
     "against": {"metavar": "SPEC", "help": "also measure the distance from this backend, in ULP"},
     "max_ulp": {"type": int, "metavar": "N", "help": "fail beyond this distance; 0 is bit for bit"},
+    "waivers": {"action": "append", "metavar": "FILE", "help": "known failures, in TOML; repeatable"},
+    "known_bugs": {"action": "store_true", "help": "also use the waivers that come with each backend"},
+    "write_waivers": {"metavar": "FILE", "help": "write a waiver for each failure of this run"},
 }
 
 

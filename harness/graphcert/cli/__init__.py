@@ -42,6 +42,9 @@ def cli() -> None:
 @_out
 @_against
 @_max_ulp
+@click.option("--waivers", multiple=True, metavar="FILE", help="Known failures, in TOML. Repeatable.")
+@click.option("--known-bugs", is_flag=True, help="Also use the waivers that come with each backend.")
+@click.option("--write-waivers", metavar="FILE", help="Write a waiver for each failure of this run.")
 def run(**given: Any) -> int:
     """Run the conformance suite. Defaults can stand in [tool.graphcert] of pyproject.toml."""
     from graphcert.cli.run import run_suite

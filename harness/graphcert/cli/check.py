@@ -21,7 +21,9 @@ from graphcert.running.settings import load_settings
 def check_path(path: Path, given: Mapping[str, Any], inputs: Sequence[str] = (), dims: Sequence[str] = ()) -> int:
     settings, registry = load_settings(given, Path.cwd()), Registry()
     # By default beside the run, so that replaying one of its findings does not move it aside.
-    settings = replace(settings, only=(), out=given["out"] or str(Path(settings.out, "check")))
+    settings = replace(
+        settings, only=(), waivers=(), known_bugs=False, out=given["out"] or str(Path(settings.out, "check"))
+    )
     certification = Certification(settings, registry)
     replay = Replay(path, load_requirements(registry.suites), inputs, dims, settings.seed)
     console, complete = new_console(), False

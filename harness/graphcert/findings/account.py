@@ -23,6 +23,7 @@ def account(record: Mapping[str, Any], headline: str, case: Case, files: Sequenc
     sections = {
         "Rule": record["rule"],
         "What happened": headline,
+        "Signature, for a waiver": "\n".join(record["signatures"]),
         "Wrong elements": "\n".join(
             f"{details.get('tensor', '')}{each['index'] or ''} is {each['actual']}; it must be {each['expected']}"
             for each in details.get("elements", ())

@@ -26,14 +26,14 @@ def reduce_case(case: Case, still_fails: Callable[[Case], bool], may_go_on: Call
                 seen.add(key)
                 if still_fails(variant):
                     # Once a node is gone, others may follow, and that matters more than any later edit.
-                    case, position = variant, 0 if _lost_nodes(case, variant) else index
+                    case, position = variant, 0 if lost_nodes(case, variant) else index
                     break
         else:
             break
     return case
 
 
-def _lost_nodes(case: Case, variant: Case) -> bool:
+def lost_nodes(case: Case, variant: Case) -> bool:
     return isinstance(case, GraphCase) and size_of(variant)[0] < size_of(case)[0]
 
 

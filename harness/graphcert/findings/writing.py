@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -32,6 +33,7 @@ class Finding:
     seed: int
     case: Case
     failure: Failure
+    signatures: Sequence[str]
 
     def headline(self) -> str:
         """What went wrong; for training, after a line that says where and under which rule."""
@@ -54,6 +56,7 @@ def finding_files(finding: Finding, backend: dict[str, Any], numerics: Numerics)
         "rule": finding.rule,
         "cause": failure.cause,
         "summary": failure.summary,
+        "signatures": list(finding.signatures),
         "route": finding.route,
         "seed": finding.seed,
         "backend": backend,

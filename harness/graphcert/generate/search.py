@@ -68,7 +68,7 @@ def as_strategy(
 
 
 def search(strategy: st.SearchStrategy[T], attempt: Callable[[T], None], seed: str, limit: int) -> None:
-    """Call `attempt` on up to `limit` examples. If it raises, Hypothesis shrinks the example and raises in turn."""
+    """Call `attempt` on up to `limit` examples. Nothing is shrunk: the reducer works on the cases themselves."""
 
     # Every setting is given, since a profile or a CI variable would otherwise change it.
     @hypothesis.seed(seed)
@@ -78,7 +78,7 @@ def search(strategy: st.SearchStrategy[T], attempt: Callable[[T], None], seed: s
         database=None,
         deadline=None,
         derandomize=False,
-        phases=(hypothesis.Phase.generate, hypothesis.Phase.shrink),
+        phases=(hypothesis.Phase.generate,),
         print_blob=False,
         report_multiple_bugs=False,
         suppress_health_check=list(hypothesis.HealthCheck),
@@ -86,10 +86,17 @@ def search(strategy: st.SearchStrategy[T], attempt: Callable[[T], None], seed: s
     )
     @hypothesis.given(example=strategy)
     def explore(example: T) -> None:
-        attempt(example)
+        try:
+            attempt(example)
+        except Exception as error:  # Hypothesis would run it again, and the attempt has effects
+            errors.append(error)
+            raise Enough from None
 
+    errors: list[Exception] = []
     with _seeded(seed), contextlib.suppress(Enough):
         explore()
+    if errors:
+        raise errors[0]
 
 
 @contextlib.contextmanager

@@ -22,6 +22,7 @@ class Registration:
 
     `factory` is `package.module:name` or `path/to/file.py:name`. `install` is the command that we show when the
     factory cannot be imported. `requires` names the modules whose presence means that the backend is installed.
+    `waivers` is the path of a file with its known bugs.
     """
 
     name: str
@@ -30,6 +31,7 @@ class Registration:
     install: str = ""
     requires: tuple[str, ...] = ()
     summary: str = ""
+    waivers: str = ""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", self.name):

@@ -21,11 +21,13 @@ class Evidence:
     exact: int = 0
     telling: bool = True
     ulp: int | None = None  # the greatest distance from another backend
+    used: float | None = None  # the greatest share of a bound that an element used
 
     def __add__(self, other: "Evidence") -> "Evidence":
         counts = self.elements + other.elements, self.decided + other.decided, self.exact + other.exact
         ulp = max((each for each in (self.ulp, other.ulp) if each is not None), default=None)
-        return Evidence(*counts, self.telling and other.telling, ulp)
+        used = max((each for each in (self.used, other.used) if each is not None), default=None)
+        return Evidence(*counts, self.telling and other.telling, ulp, used)
 
     def telling_if(self, condition: bool | np.bool_) -> "Evidence":
         return self + Evidence(telling=bool(condition))

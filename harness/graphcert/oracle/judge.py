@@ -16,6 +16,7 @@ from graphcert.oracle.bounds import Bounder, around_observed, nearest_within, po
 from graphcert.oracle.dropout import judge_dropouts
 from graphcert.oracle.evidence import Evidence
 from graphcert.tensors.interval import Interval
+from graphcert.tensors.rounding import as_float64
 from graphcert.tensors.types import FLOAT64
 
 _LISTED_ELEMENTS = 8
@@ -73,16 +74,37 @@ def judge_tensor(name: str, actual: Array, bounds: Interval, **where: Any) -> Ev
     require_form(name, actual, bounds.type.dtype, bounds.shape, **where)
     acceptable = bounds.contains(actual)
     if acceptable.all():
-        return Evidence.of(bounds)
+        return replace(Evidence.of(bounds), used=_share_used(actual, bounds))
     wrong, inner = np.argwhere(~acceptable), bounds.representable()
     elements = [_element(tuple(index), actual, inner) for index in wrong[:_LISTED_ELEMENTS].tolist()]
     first = elements[0]
     summary = f"{name}{first['index'] or ''} is {first['actual']}, but must be {first['expected']}"
     if len(wrong) > 1:
         summary += f" ({len(wrong)} of {actual.size} elements are wrong)"
-    raise Failure(
-        Cause.WRONG_VALUE, summary, tensor=name, wrong=len(wrong), size=actual.size, elements=elements, **where
-    )
+    manners = _manners(bounds.type.is_float, *(as_float64(each[~acceptable]) for each in (actual, inner.lo, inner.hi)))
+    details = {"wrong": len(wrong), "size": actual.size, "elements": elements, "manners": manners}
+    raise Failure(Cause.WRONG_VALUE, summary, tensor=name, **details, **where)
+
+
+@np.errstate(all="ignore")
+def _share_used(actual: Array, bounds: Interval) -> float | None:
+    """A bound of an ULP or two is left out, since any rounding ends at its edge."""
+    if not bounds.type.is_float or bounds.lo is bounds.hi:
+        return None
+    width, middle = bounds.hi - bounds.lo, bounds.lo / 2 + bounds.hi / 2
+    is_roomy = (width > 4 * (bounds.type.epsilon * np.abs(middle) + bounds.type.smallest_normal)) & (width < np.inf)
+    shares = np.asarray(2 * np.abs(as_float64(actual) - middle) / width)[is_roomy]
+    return min(float(np.fmax.reduce(shares, initial=0.0)), 1.0) if shares.size else None
+
+
+@np.errstate(all="ignore")
+def _manners(is_float: bool, actual: Array, lo: Array, hi: Array) -> list[str]:
+    """The ways in which these wrong elements miss their bounds."""
+    nearest = np.clip(actual, lo, hi)
+    miss = np.abs(actual - nearest)
+    is_slight, is_finite = miss <= np.maximum(np.abs(nearest) / 64, not is_float), np.isfinite(miss)
+    found = {"slight": is_finite & is_slight, "gross": is_finite & ~is_slight, "not finite": ~is_finite}
+    return [manner for manner, where in found.items() if where.any()]
 
 
 def require_identical(name: str, actual: Array, expected: Array, **where: Any) -> Evidence:

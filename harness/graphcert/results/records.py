@@ -34,8 +34,12 @@ class Result:
     exact_cases: int = 0
     unsupported_cases: int = 0
     decided: float = 0.0
+    bound_used: float | None = None  # the farthest that an element came from the middle of its bound, as a share
     ulp: int | None = None  # the greatest distance from the backend that was compared with
+    digest: str = ""  # of the cases that were tried
     findings: list[str] = field(default_factory=list)
+    signatures: list[str] = field(default_factory=list)
+    waivers: list[dict[str, Any]] = field(default_factory=list)
     message: str = ""
     traceback: str = ""
     seconds: float = 0.0
@@ -61,7 +65,12 @@ class BackendRecord:
     features: list[str]
     numerics: dict[str, Any]
     against: dict[str, Any] | None = None
+    lapsed_waivers: list[dict[str, str]] = field(default_factory=list)
     results: list[Result] = field(default_factory=list)
+
+    def heading(self) -> dict[str, Any]:
+        """What was tested, and what it declared."""
+        return {key: value for key, value in vars(self).items() if key not in ("lapsed_waivers", "results")}
 
 
 @dataclass(kw_only=True)

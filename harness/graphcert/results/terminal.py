@@ -76,11 +76,14 @@ def _problems(run: BackendRecord, folder: Path) -> Iterator[Text]:
             yield Text(
                 f"  This is a fault in graphcert or its set-up, not a verdict. {RESULTS_FILE} has the traceback."
             )
-        for finding in result.findings:
+        for finding in result.findings[:1]:
             yield Text(f"  {replay_command(folder / finding, run.spec, run.against)}", "cyan")
         yield Text()
     if len(problems) > _SHOWN_FAILURES:
         yield Text(f"{len(problems) - _SHOWN_FAILURES} more on {printable(run.backend)} are in {RESULTS_FILE}.\n")
+    for waiver in run.lapsed_waivers:
+        text = f" waiver for {waiver['requirement']} on {run.backend} ({waiver['source']}): {waiver['why']}"
+        yield Text(waiver["state"].upper(), "yellow").append(clipped(text).join(" \n"), "default")
     if run.results and all(result.verdict == Verdict.UNSUPPORTED for result in run.results):
         yield Text(f"{printable(run.backend)} supports nothing that was tried: {clipped(run.results[0].message)}\n")
 

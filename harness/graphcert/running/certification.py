@@ -1,7 +1,7 @@
 """One run: its settings, its backends and its result folder. The command and the pytest plugin both drive this."""
 
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -10,7 +10,12 @@ from graphcert.interface.registry import Registry
 from graphcert.interface.spec import parse_spec
 from graphcert.results.folder import ResultFolder
 from graphcert.results.records import BackendRecord, Outcome, Results
+from graphcert.results.waiver_file import read_waivers, starting_file
+from graphcert.results.waivers import Waiver, in_force, lapsed
+from graphcert.running.catalog import load_requirements
 from graphcert.running.comparison import Comparison
+from graphcert.running.examination import Examination
+from graphcert.running.requirement import Requirement
 from graphcert.running.settings import Settings
 from graphcert.running.target import Target
 
@@ -29,9 +34,28 @@ class Certification:
         self._against = parse_spec(settings.against) if settings.against else None
         if self._against:
             registry.backend(self._against.name)
+        self.waivers = self._read_waivers()
         self._targets: dict[str | None, Target] = {}  # the one to compare with is under None
         self.warnings = list(registry.broken.values())
         self.results: Results | None = None  # once finished
+
+    def _read_waivers(self) -> list[Waiver]:
+        settings = self.settings
+        if settings.write_waivers:
+            path = Path(settings.write_waivers).expanduser()
+            if path.exists() or not path.parent.is_dir():
+                why = "it exists, and its reasons would be lost" if path.exists() else f"there is no {path.parent}"
+                raise SetupError(f"cannot write waivers to {path}: {why}")
+        waivers = [waiver for path in settings.waivers for waiver in read_waivers(Path(path).expanduser())]
+        for name in dict.fromkeys(spec.name for spec in self.specs.values()) if settings.known_bugs else ():
+            if shipped := self.registry.backend(name).waivers:
+                waivers += [replace(each, backend=each.backend or name) for each in read_waivers(Path(shipped))]
+        return waivers
+
+    def examine(self, requirement: Requirement, backend: Target) -> Outcome:
+        settings, waivers = self.settings, in_force(self.waivers, backend.record(), requirement.id)
+        gather = settings.write_waivers is not None
+        return Examination(requirement, backend, settings.effort, settings.seed, waivers=waivers, gather=gather).run()
 
     def target(self, label: str) -> Target:
         """The backend, started on first use. Raises `SetupError` if it cannot be."""
@@ -68,7 +92,12 @@ class Certification:
         if "folder" not in vars(self) or self.results is not None:
             return
         self.results = self.folder.results
+        for run in self.results.runs if self.waivers else ():
+            run.lapsed_waivers.extend(lapsed(self.waivers, run, load_requirements(self.registry.suites)))
         self.folder.finish(complete)
+        if self.settings.write_waivers:
+            with Path(self.settings.write_waivers).expanduser().open("x", encoding="utf-8") as file:
+                file.write(starting_file(self.results))
         try:
             self.registry.announce(asdict(self.results), self.folder.path)
         except Exception as error:

@@ -179,7 +179,7 @@ class DeepCheck:
         message = f"{heading}\nThe reproducer has {size} {'node' if size == 1 else 'nodes'}."
         return replace(outcome, result=replace(outcome.result, message=message))
 
-    def _cut(self, node: Node, values: Arrays, count: int) -> Suspect | None:
+    def _cut(self, node: Node, values: Arrays, count: int) -> Suspect[GraphCase] | None:
         """The node and those before it, `count` in all, if they fail as a model of their own."""
         with contextlib.suppress(Unsupported, *INVALID):
             case = piece(self._graph, values, filter(None, node.outputs), count)
@@ -190,7 +190,7 @@ class DeepCheck:
                 return Suspect(self._backend, partial(check_graph, self._backend), case, failure)
         return None
 
-    def _failed(self, name: str, suspect: Suspect) -> Outcome:
+    def _failed(self, name: str, suspect: Suspect[GraphCase]) -> Outcome:
         deadline = time.monotonic() + _REDUCTION_SECONDS
         suspect.reduce(lambda: self._reduce and time.monotonic() < deadline)
         return suspect.outcome(name, ALLOWED, self._seed)

@@ -112,7 +112,7 @@ class Hunter:
         self._seen.add(key)
         return len(self._seen) > before
 
-    def _first_failure(self, case: GraphCase) -> Suspect | None:
+    def _first_failure(self, case: GraphCase) -> Suspect[GraphCase] | None:
         backend, graph = self._backend, Graph.from_model(case.model)
         numerics, check = lenient(backend.description.numerics), self._check
         try:
@@ -137,7 +137,7 @@ class Hunter:
             raise CannotJudge("it fails under any reading of its casts") from failure
         check_graph(self._backend, case, strict_casts=True)
 
-    def _is_repeat(self, suspect: Suspect, graph: Graph, values: Arrays) -> bool:
+    def _is_repeat(self, suspect: Suspect[GraphCase], graph: Graph, values: Arrays) -> bool:
         """Whether the graph holds a known finding, and passes without it. That is far cheaper than reducing it."""
         if suspect.check == self._check_narrowing:
             is_known = _UNROUNDED in self._known
@@ -157,7 +157,7 @@ class Hunter:
     def _has_time(self) -> bool:
         return time.monotonic() < self._deadline + GRACE_SECONDS
 
-    def _blames_one_node(self, suspect: Suspect) -> bool:
+    def _blames_one_node(self, suspect: Suspect[GraphCase]) -> bool:
         """Move on to a node that fails alone, in whatever way: its wrong shape may be what makes the next one throw."""
         graph, values = _evaluated(suspect.case)
         for node in graph.nodes if len(graph.nodes) > 1 and suspect.failure.cause is not Cause.TIMEOUT else ():
@@ -167,7 +167,7 @@ class Hunter:
                 return True
         return False
 
-    def _file(self, suspect: Suspect) -> Fingerprint:
+    def _file(self, suspect: Suspect[GraphCase]) -> Fingerprint:
         """The finding that it belongs to, old or new. One that is interrupted half reduced is filed as it is."""
         try:
             suspect.confirm()

@@ -17,7 +17,6 @@ from graphcert.results.terminal import print_summary
 from graphcert.results.text import clipped, printable, replay_command
 from graphcert.running.catalog import select
 from graphcert.running.certification import Certification
-from graphcert.running.examination import Examination
 from graphcert.running.requirement import Requirement
 from graphcert.running.tally import Tally
 from graphcert.running.target import Target
@@ -39,7 +38,7 @@ class PytestHooks:
 
     def examine(self, item: pytest.Item, requirement: Requirement, backend: Target) -> None:
         settings = self.certification.settings
-        outcome = Examination(requirement, backend, settings.effort, settings.seed).run()
+        outcome = self.certification.examine(requirement, backend)
         result = outcome.result
         plain = {**asdict(result), "verdict": str(result.verdict), "cause": result.cause and str(result.cause)}
         record = asdict(backend.record())
@@ -47,6 +46,8 @@ class PytestHooks:
         item.stash[_OUTCOME] = {"backend": record, "result": plain, "files": dict(outcome.files)}
         if result.verdict in (Verdict.UNSUPPORTED, Verdict.UNDECIDED):
             pytest.skip(f"{result.verdict}: {clipped(result.message)}")
+        if result.verdict == Verdict.WAIVED:
+            pytest.xfail(f"waived: {clipped(result.waivers[0]['reason'])}")
         if result.verdict in (Verdict.FAIL, Verdict.ERROR):
             replays = [
                 replay_command(f"{settings.out}/{finding}", backend.spec.text, record["against"])

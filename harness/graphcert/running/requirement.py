@@ -58,13 +58,16 @@ class Requirement:
 
     def check(self, backend: Target, case: Case) -> Evidence:
         takes_parameters = len(inspect.signature(self._check).parameters) > 2
-        with backend.case():
+
+        def judged() -> Evidence:
             evidence = self._check(backend, case, *(self.parameters if takes_parameters else ()))
             if not isinstance(evidence, Evidence):
                 raise TypeError(f"the check of {self.id} must return the Evidence of what it judged")
             if backend.comparison:
                 evidence += Evidence(ulp=backend.comparison.distance(backend, case))
-        return evidence
+            return evidence
+
+        return backend.attempt(judged)
 
 
 def for_given_cases(name: str, rule: str, check: Callable[..., Evidence]) -> Requirement:

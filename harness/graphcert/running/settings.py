@@ -1,14 +1,15 @@
 """What a run is asked to do: the command line, over the defaults in `[tool.graphcert]`."""
 
-import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 from graphcert.interface.errors import SetupError, unknown
+from graphcert.interface.toml_file import TomlFile
 
 EFFORTS = ("smoke", "ci", "certify")
+_TEXTS = {"out": "a folder", "against": "one backend", "write_waivers": "a file"}
 
 
 @dataclass(frozen=True)
@@ -20,11 +21,14 @@ class Settings:
     out: str = "graphcert-results"
     against: str | None = None
     max_ulp: int | None = None
+    waivers: Sequence[str] = ()
+    known_bugs: bool = False
+    write_waivers: str | None = None
 
 
 def load_settings(given: Mapping[str, Any], folder: Path) -> Settings:
     """`given` has None or an empty list for each option that was left out."""
-    chosen = {key: value for key, value in given.items() if value not in (None, (), [])}
+    chosen = {key: value for key, value in given.items() if value is not False and value not in (None, (), [])}
     settings = Settings(**(_defaults(folder) | {key: _checked(key, value, "") for key, value in chosen.items()}))
     if settings.max_ulp is not None and not settings.against:
         raise SetupError("--max-ulp limits the distance from another backend; name that one with --against")
@@ -35,17 +39,17 @@ def _defaults(folder: Path) -> dict[str, Any]:
     path = next((path for parent in (folder, *folder.parents) if (path := parent / "pyproject.toml").is_file()), None)
     if path is None:
         return {}
-    try:
-        tools = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("tool", {})
-    except (OSError, ValueError) as error:
-        raise SetupError(f"cannot read {path}: {error}") from error
+    file = TomlFile(path)
+    tools = file.data.get("tool", {})
     table = tools.get("graphcert", {}) if isinstance(tools, dict) else {}
     if not isinstance(table, dict):
-        raise SetupError(f"{path}: tool.graphcert must be a table")
+        raise SetupError(f"{file.place('tool.graphcert')}: write [tool.graphcert] once, as a table")
     table = {key.replace("-", "_"): value for key, value in table.items()}
-    defaults = {key: _checked(key, value, f"{path}, [tool.graphcert]: ") for key, value in table.items()}
+    defaults = {key: _checked(key, value, f"{file.place('tool.graphcert', key)}: ") for key, value in table.items()}
     if "out" in defaults:
         defaults["out"] = str(path.parent / Path(defaults["out"]).expanduser())
+    if "waivers" in defaults:
+        defaults["waivers"] = tuple(str(path.parent / Path(each).expanduser()) for each in defaults["waivers"])
     return defaults
 
 
@@ -62,6 +66,8 @@ def _checked(key: str, value: Any, source: str) -> Any:
         raise SetupError(source + unknown("effort", str(value), EFFORTS))
     if key in ("seed", "max_ulp") and (type(value) is not int or value < 0):
         raise SetupError(f"{source}{key.replace('_', '-')} must be a whole number from 0 up, not {value!r}")
-    if key in ("out", "against") and not (isinstance(value, str) and value):
-        raise SetupError(f"{source}{key} must be {'a folder' if key == 'out' else 'one backend'}, not {value!r}")
+    if known[key] is False and type(value) is not bool:
+        raise SetupError(f"{source}{key.replace('_', '-')} must be true or false, not {value!r}")
+    if key in _TEXTS and not (isinstance(value, str) and value):
+        raise SetupError(f"{source}{key.replace('_', '-')} must be {_TEXTS[key]}, not {value!r}")
     return value

@@ -1,30 +1,39 @@
-"""A failing graph on its way to becoming a finding."""
+"""A failing case on its way to becoming a finding."""
 
 import contextlib
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar, cast
 
 from graphcert.findings.grouping import symptom
-from graphcert.findings.reduction import reduce_case
+from graphcert.findings.reduction import lost_nodes, reduce_case
+from graphcert.findings.signature import signatures
 from graphcert.findings.writing import Finding, finding_files
-from graphcert.interface.cases import Case, GraphCase
-from graphcert.interface.errors import CannotJudge, Cause, Failure, Unsupported
+from graphcert.generate.vetting import INVALID
+from graphcert.interface.cases import Case, GraphCase, TrainingCase
+from graphcert.interface.errors import Cause, Failure, Unsupported
 from graphcert.results.records import Outcome, Result, Verdict
 from graphcert.running.target import Target
 
-_CALLS = 200
-# Of a call that ends so: a crash takes a restart, and a timeout the whole time limit.
-_COSTS = {Cause.CRASH: 25, Cause.TIMEOUT: _CALLS, Cause.UNSTABLE: _CALLS}
+C = TypeVar("C", bound=GraphCase | TrainingCase)
+
+# Of the calls for a reduction, a crash uses this share, as it takes a restart; a timeout takes the whole time limit.
+_SHARES = {Cause.CRASH: 1 / 8, Cause.TIMEOUT: 1, Cause.UNSTABLE: 1}
 
 
 @dataclass
-class Suspect:
+class Suspect(Generic[C]):
     """`check` raises `Failure` for a case that is wrong. `case` and `failure` are always the smallest so far."""
 
     backend: Target
-    check: Callable[[GraphCase], object]
-    case: GraphCase
+    check: Callable[[C], object]
+    case: C
     failure: Failure
+    _manners: Sequence[str] | None = field(default=None, init=False)
+
+    @property
+    def signatures(self) -> list[str]:
+        return signatures(self.case, self.failure, self._manners or self.failure.details.get("manners", ()))
 
     def confirm(self) -> None:
         """A wrong value that does not come back is a failure of another kind."""
@@ -32,41 +41,43 @@ class Suspect:
             self.failure.cause = Cause.UNSTABLE
             self.failure.summary += "; the same case passed when run again"
 
-    def reduce(self, may_go_on: Callable[[], bool] = lambda: True) -> None:
-        calls, wanted = _CALLS - _COSTS.get(self.failure.cause, 0), symptom(self.failure)
+    def reduce(self, may_go_on: Callable[[], bool] = lambda: True, calls: int = 200) -> None:
+        left, wanted = calls * (1 - _SHARES.get(self.failure.cause, 0)), symptom(self.failure)
 
-        def still_fails(case: Case) -> bool:
-            nonlocal calls
-            assert isinstance(case, GraphCase)
-            failure = self.failure_of(case)
-            calls -= _COSTS.get(failure.cause, 1) if failure else 1
+        def still_fails(variant: Case) -> bool:
+            nonlocal left
+            failure = self.failure_of(cast(C, variant))
+            left -= max(calls * _SHARES.get(failure.cause, 0), 1) if failure else 1
             if failure is None or symptom(failure) != wanted:
                 return False
-            self.case, self.failure = case, failure
+            # Cutting elements away must not take a manner of being wrong out of the signature.
+            keeps_nodes = isinstance(variant, GraphCase) and not lost_nodes(self.case, variant)
+            self._manners = (self._manners or self.failure.details.get("manners")) if keeps_nodes else None
+            self.case, self.failure = cast(C, variant), failure
             return True
 
-        reduce_case(self.case, still_fails, lambda: calls > 0 and may_go_on())
+        reduce_case(self.case, still_fails, lambda: left > 0 and may_go_on())
 
-    def failure_of(self, case: GraphCase) -> Failure | None:
-        with contextlib.suppress(Unsupported, CannotJudge):
+    def failure_of(self, case: C) -> Failure | None:
+        # A check may take for granted something that a reduced case no longer has.
+        with contextlib.suppress(Unsupported, *INVALID):
             try:
-                with self.backend.case():
-                    self.check(case)
+                self.backend.attempt(lambda: self.check(case))
             except Failure as failure:
                 return failure
         return None
 
-    def outcome(self, name: str, rule: str, seed: int) -> Outcome:
-        finding = Finding(name, rule, "direct", seed, self.case, self.failure)
-        backend = {key: value for key, value in asdict(self.backend.record()).items() if key != "results"}
-        folder, files = finding_files(finding, backend, self.backend.description.numerics)
+    def outcome(self, name: str, rule: str, seed: int, route: str = "direct") -> Outcome:
+        finding = Finding(name, rule, route, seed, self.case, self.failure, self.signatures)
+        folder, files = finding_files(finding, self.backend.record().heading(), self.backend.description.numerics)
         result = Result(
             id=name,
             verdict=Verdict.FAIL,
             cause=self.failure.cause,
-            route="direct",
+            route=route,
             cases=1,
             findings=[folder],
+            signatures=list(finding.signatures),
             message=finding.headline(),
         )
         return Outcome(result, {f"{folder}/{path}": content for path, content in files.items()})

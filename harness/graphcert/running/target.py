@@ -1,9 +1,9 @@
 """The backend under test, as requirements and vendors' own tests see it."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from onnx import ModelProto
@@ -29,6 +29,8 @@ from graphcert.tensors.types import FLOAT32, ElementType
 
 if TYPE_CHECKING:
     from graphcert.running.comparison import Comparison
+
+T = TypeVar("T")
 
 _KEPT_MODELS = 8
 
@@ -100,6 +102,13 @@ class Target:
         if missing := ", ".join(sorted(features - self.features)):
             why = "the backend does not declare" if self.program_route == "native" else "the lowered route has no"
             raise Unsupported(f"{why} {missing}")
+
+    def attempt(self, work: Callable[[], T]) -> T:
+        """Do the work as one case, unless it is part of one."""
+        if self.is_in_case:
+            return work()
+        with self.case():
+            return work()
 
     @contextlib.contextmanager
     def case(self) -> Iterator[None]:

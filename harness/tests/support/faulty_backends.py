@@ -164,3 +164,26 @@ class Forgetful:
             return answers[0]
 
         return remembered
+
+
+class Miscasting(Plain):
+    """Has each of the bugs that `does` names, joined by +, in casts to int8."""
+
+    def __init__(self, does: str):
+        self.bugs = does.split("+")
+
+    def compile(self, model):
+        run = super().compile(model)
+
+        def miscast(inputs):
+            outputs = run(inputs)
+            for name, y in outputs.items():
+                x = next(iter(inputs.values()), None)
+                if y.dtype == np.int8 and x is not None and x.shape == y.shape:
+                    y = np.floor(x).astype(np.int8) if "floor" in self.bugs else y
+                    outputs[name] = np.where(y > 100, np.int8(0), y) if "zero" in self.bugs else y
+                    if "throw" in self.bugs and 1 < y.size < 100:
+                        raise RuntimeError("no short tensors")
+            return outputs
+
+        return miscast

@@ -1,0 +1,95 @@
+"""Waivers: known failures that do not fail a run."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from graphcert.interface.errors import unknown
+from graphcert.results.records import BackendRecord, Verdict
+
+COMPARISONS = ("<", ">", "=", "!", "~")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Waiver:
+    """`source` is the file and line. `expires` is the last day on which it applies, as YYYY-MM-DD."""
+
+    source: str
+    requirements: Sequence[str]
+    signatures: Sequence[str]
+    versions: Sequence[str]
+    reason: str
+    backend: str | None = None
+    link: str | None = None
+    expires: str | None = None
+
+    def is_for(self, backend: BackendRecord) -> bool:
+        return self.backend in (None, backend.backend, backend.spec.partition(":")[0])
+
+    def names(self, requirement: str) -> bool:
+        return any(matches(pattern, requirement) for pattern in self.requirements)
+
+    def covers(self, signature: str) -> bool:
+        return any(matches(pattern, signature) for pattern in self.signatures)
+
+    def lapse(self, version: str) -> tuple[str, str] | None:
+        """Why it does not apply today to this version, as a state and an explanation."""
+        if self.expires and self.expires < date.today().isoformat():
+            return "expired", f"it ended on {self.expires}"
+        if not any(_admits(wanted, version) for wanted in self.versions):
+            return "stale", f"it is for version {' or '.join(self.versions)}, and this is {version}"
+        return None
+
+    def record(self) -> dict[str, Any]:
+        return {"source": self.source, "reason": self.reason, "link": self.link, "expires": self.expires}
+
+
+def matches(pattern: str, text: str) -> bool:
+    """Only `*` is special, since ids and signatures are full of brackets."""
+    first, *others = pattern.split("*")
+    if not others:
+        return pattern == text
+    if not text.startswith(first):
+        return False
+    position = len(first)
+    for part in others[:-1]:
+        if (position := text.find(part, position)) < 0:
+            return False
+        position += len(part)
+    return text[position:].endswith(others[-1])
+
+
+def _admits(wanted: str, version: str) -> bool:
+    if not wanted.startswith(COMPARISONS):
+        return matches(wanted, version)
+    # Build numbers and hashes often follow, in forms that Python's versions do not have.
+    release = re.match(r"v?(\d+(?:\.\d+)*)", version)
+    try:
+        return bool(release and SpecifierSet(wanted).contains(Version(release[1])))
+    except InvalidVersion:
+        return False
+
+
+def in_force(waivers: Iterable[Waiver], backend: BackendRecord, requirement: str) -> list[Waiver]:
+    return [
+        each for each in waivers if each.names(requirement) and each.is_for(backend) and not each.lapse(backend.version)
+    ]
+
+
+def lapsed(waivers: Iterable[Waiver], run: BackendRecord, known: Collection[str]) -> Iterator[dict[str, str]]:
+    """The waivers that a run shows to be stale or expired. One for requirements that did not run shows nothing."""
+    used = {waiver["source"] for result in run.results for waiver in result.waivers}
+    for waiver in (each for each in waivers if each.is_for(run) and each.source not in used):
+        verdicts = {result.verdict for result in run.results if waiver.names(result.id)}
+        lapse = waiver.lapse(run.version)
+        if not verdicts and not any(map(waiver.names, known)):
+            lapse = "stale", unknown("requirement", waiver.requirements[0], known, "no installed plugin defines it")
+        elif not lapse and verdicts & {Verdict.PASS, Verdict.WAIVED, Verdict.FAIL}:
+            lapse = "stale", "no failure in this run had its signature"
+        if lapse:
+            yield {"state": lapse[0], "source": waiver.source, "requirement": waiver.requirements[0], "why": lapse[1]}
