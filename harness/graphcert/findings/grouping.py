@@ -57,7 +57,10 @@ class Fingerprint:
         if self.symptom.startswith(Cause.REFUSED):  # the message says much, but may be the same for every refusal
             return not self.operators.isdisjoint(other.operators)
         is_nested = self.links <= other.links or other.links <= self.links
-        return is_nested and (self.operators, self.traits) == (other.operators, other.traits)
+        differing = self.traits ^ other.traits
+        if self.symptom == Cause.WRONG_SHAPE:  # shapes are worked out before any kernel, whatever the elements
+            differing &= {"empty"}
+        return is_nested and self.operators == other.operators and not differing
 
     def suspects(self, graph: Graph, values: Arrays) -> list[Node]:
         """The nodes of a larger graph that could fail in this way."""

@@ -5,10 +5,17 @@ from typing import Any
 
 from graphcert.interface.arrays import Array
 from graphcert.ops.graph import Node
+from graphcert.ops.table import operator_named
+from graphcert.tensors.rounding import as_float64
 from graphcert.tensors.types import type_of
 
 
 def meets_constraints(node: Node, operands: Sequence[Array | None]) -> bool:
+    operator = operator_named(node.op)
+    position = operator.subject.position
+    subject = operands[position] if position is not None and position < len(operands) else None
+    if subject is not None and subject.ndim < operator.subject.ranks.start:
+        return False
     rule = _RULES.get("Reduce" if node.op.startswith("Reduce") else node.op)
     return rule is None or bool(rule(node, *operands))
 
@@ -45,6 +52,9 @@ def _quantization(node: Node, x: Array, scale: Array, zero: Array | None = None)
     axis, block = node.get("axis", 1), node.get("block_size")
     if zero is not None and zero.shape != scale.shape:
         return False
+    # ONNX gives no meaning to a scale below zero, and says that int32 data has no zero point.
+    if (as_float64(scale) <= 0).any() or (node.op[0] == "D" and x.dtype == "int32" and zero is not None and zero.any()):
+        return False
     if scale.ndim == 0:
         return not block
     if not _are_axes([axis], x.ndim):
@@ -58,14 +68,32 @@ def _kernel(node: Node, x: Array, weights: Array, *others: Any) -> bool:
     return tuple(node.get("kernel_shape", weights.shape[2:])) == weights.shape[2:]
 
 
+def _transposed(node: Node, x: Array, weights: Array, *others: Any) -> bool:
+    """An `output_shape` sets the padding, which cannot be negative."""
+    ones, zeros = [1] * (x.ndim - 2), [0] * (x.ndim - 2)
+    steps = node.get("strides", ones), node.get("dilations", ones), node.get("output_padding", zeros)
+    axes = zip(node.get("output_shape", zeros)[2 - x.ndim :], x.shape[2:], weights.shape[2:], *steps, strict=True)
+    return _kernel(node, x, weights) and all(
+        size <= stride * (length - 1) + extra + dilation * (width - 1) + 1 or not size
+        for size, length, width, stride, dilation, extra in axes
+    )
+
+
+def _division(node: Node, a: Array, b: Array) -> bool:
+    """Not even an empty tensor is divided by an integer zero, since a compiler may refuse that on sight."""
+    return type_of(a).is_float or bool(b.all())
+
+
 _RULES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), _quantization),
-    **dict.fromkeys(("Conv", "ConvTranspose", "ConvInteger"), _kernel),
+    **dict.fromkeys(("Conv", "ConvInteger"), _kernel),
+    "ConvTranspose": _transposed,
+    "Div": _division,
     "Reduce": _reduce,
     "Slice": _slice,
     "Pad": _pad,
     "Split": _split,
     "Reshape": lambda node, x, shape: shape.min(initial=0) >= -1,
-    "Mod": lambda node, a, b: node.get("fmod") or node.opset >= 28 or not type_of(a).is_float,
+    "Mod": lambda node, a, b: (node.get("fmod") or node.opset >= 28) if type_of(a).is_float else _division(node, a, b),
     "Dropout": lambda node, x, ratio=None, training=None: ratio is None or 0 <= float(ratio) < 1,
 }

@@ -1,0 +1,70 @@
+"""Give the graphs of a hunt to legal backends, and to onnxruntime with optimisation off: `false_alarms.py COUNT [SEED]`.
+
+Whatever fails on a legal backend is a false alarm. onnxruntime's findings are written out, to be read.
+"""
+
+import sys
+import time
+from collections import Counter
+from itertools import cycle
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[1] / "support"))
+
+from graphcert.findings.account import graph_text
+from graphcert.generate.sweep import sweep
+from graphcert.interface.errors import CannotJudge, Failure
+from graphcert.oracle.evidence import Evidence
+from graphcert.results.folder import ResultFolder
+from graphcert.running.hunter import Hunter
+from graphcert.testing import judge
+from graphcert_backends.reference import Reference
+from harnessing import started
+from legal_backends import Awkward, Lavish
+from rewriting_backends import Regrouping
+
+
+def main(wanted, seed=0):
+    rounders = cycle([Awkward("up"), Awkward("down"), Awkward("random")])
+    always, counts = [Reference(), Lavish(), Regrouping()], Counter()
+    everything = inexact = Evidence()
+    folder = ResultFolder(Path("false-alarms"), seed, "hunt")
+    with started("onnxruntime:optimization=off") as compiler:
+        hunter = Hunter(compiler, seed, time.monotonic() + 1e6)
+        for topic, draw in sweep(seed, compiler.description.opset):
+            if not (case := topic.generate(draw)):
+                continue
+            for backend in [*always, next(rounders)]:
+                try:
+                    shown = judge(case.model, case.inputs, backend.compile(case.model)(case.inputs), numerics(backend))
+                except CannotJudge:
+                    counts["not judged"] += 1
+                except Failure as failure:
+                    counts["false alarms"] += 1
+                    print(type(backend).__name__, topic.name, counts["graphs"], failure, graph_text(case.model))
+                else:
+                    if isinstance(backend, Awkward):  # which declares nothing, and so has the widest bounds
+                        everything += shown
+                        inexact += shown if shown.exact < shown.elements else Evidence()
+            hunter.attempt(case)
+            report = hunter.take_report()
+            counts.update(
+                graphs=1, refused=len(report.tally.refusals), failed=report.repeats.total() + len(report.found)
+            )
+            for _, outcome in report.found:
+                folder.add(compiler.record(), outcome)
+            if counts["graphs"] % 10_000 == 0 or counts["graphs"] == wanted:
+                shares = (f"{each.decided / each.elements:.1%}" for each in (everything, inexact))
+                print(dict(counts), "decided {}; in inexact cases {}".format(*shares), flush=True)
+            if counts["graphs"] == wanted:
+                break
+    folder.finish(complete=True)
+    return bool(counts["false alarms"])
+
+
+def numerics(backend):
+    return backend.describe().numerics
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))
