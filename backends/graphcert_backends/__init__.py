@@ -33,6 +33,11 @@ def graphcert_backends() -> list[Registration]:
             summary="The plain implementation in NumPy, with native sessions.",
         ),
         _compiler("onnxruntime", "OnnxRuntime", "Options: provider, optimization."),
+        _compiler("openvino", "OpenVino", "Options: device, precision."),
+        _compiler("tvm", "Tvm", "Options: target, index, fuse.", "apache-tvm"),
+        _compiler("iree", "Iree", "Options: device, cpu, flags.", "iree-base-compiler iree-base-runtime"),
+        _compiler("tract", "Tract", "Options: runtime."),
+        _compiler("tinygrad", "Tinygrad", "Options: device."),
         Registration(
             "onnx-reference",
             "reference",

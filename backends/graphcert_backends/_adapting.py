@@ -1,0 +1,50 @@
+"""What the adapters for real compilers have in common."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+
+from graphcert import SetupError, Unsupported
+
+Arrays: TypeAlias = dict[str, Any]
+Compiled: TypeAlias = Callable[[Arrays], Arrays]
+
+
+@contextmanager
+def refusals(*patterns: str) -> Iterator[None]:
+    """`NotImplementedError` means unsupported, and so does an error whose text matches. The rest are failures."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, NotImplementedError) or re.search("|".join(patterns), str(error)):
+            raise Unsupported(error) from error
+        raise
+
+
+def fed_names(model: onnx.ModelProto) -> list[str]:
+    """The inputs that have no initializer, in order."""
+    given = {tensor.name for tensor in model.graph.initializer}
+    return [value.name for value in model.graph.input if value.name not in given]
+
+
+def output_types(model: onnx.ModelProto) -> dict[str, np.dtype[Any]]:
+    """The declared type of each output, in order."""
+    to_dtype = onnx.helper.tensor_dtype_to_np_dtype
+    return {value.name: np.dtype(to_dtype(value.type.tensor_type.elem_type)) for value in model.graph.output}
+
+
+def try_out(compile_: Callable[[onnx.ModelProto], Compiled], device: str) -> None:
+    """Some compilers notice a missing driver or toolchain only at the first model, which must not count as a bug."""
+    text = '<ir_version: 10, opset_import: ["" : 21]> probe (float[2] x) => (float[2] y) { y = Add(x, x) }'
+    try:
+        compile_(onnx.parser.parse_model(text))({"x": np.ones(2, np.float32)})
+    except Exception as error:
+        raise SetupError(f"{device} cannot even add two tensors: {first_line(error)}") from error
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__

@@ -1,0 +1,95 @@
+"""IREE, with its importer and compiler in the worker's own process."""
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from iree import runtime
+from iree.compiler import api, ir
+from iree.compiler.extras import onnx_importer
+
+from graphcert import Description, Numerics, SetupError
+from graphcert_backends._adapting import Arrays, Compiled, fed_names, first_line, output_types, refusals, try_out
+
+_REFUSALS = (
+    r"failed to legalize operation 'torch\.",
+    "Unknown ONNX tensor element type",
+    "does not have integral number of total bytes",
+    r"(?i:unsupported|unimplemented)",
+)
+_ON_CPU = "--iree-hal-target-device=local --iree-hal-local-target-device-backends=llvm-cpu"
+
+
+class Iree:
+    def __init__(
+        self, device: str = "local-sync", cpu: str = "generic", flags: str = "", dump_folder: Path | None = None
+    ) -> None:
+        try:
+            self._config = runtime.Config(device=runtime.get_device(device))
+        except Exception as error:
+            raise SetupError(f"IREE cannot open the device {device!r}: {first_line(error)}") from error
+        driver = device.partition(":")[0]
+        self._on_cpu = driver.startswith("local-")
+        target = f"{_ON_CPU} --iree-llvmcpu-target-cpu={cpu}" if self._on_cpu else f"--iree-hal-target-device={driver}"
+        self._flags = ["--iree-input-demote-f64-to-f32=false", *target.split(), *flags.split()]
+        self._name = f"{device} (llvm-cpu, {cpu})" if self._on_cpu else device
+        self._dumps = dump_folder
+        try_out(self.compile, device)
+
+    def describe(self) -> Description:
+        numerics = Numerics(flushes_subnormals=True, repeatable=self._on_cpu)
+        return Description(version=version("iree-base-compiler"), device=self._name, numerics=numerics)
+
+    def compile(self, model: onnx.ModelProto) -> Compiled:
+        with refusals(*_REFUSALS):
+            text = _imported(model)
+            if self._dumps:
+                (self._dumps / "imported.mlir").write_bytes(text)
+            binary = self._binary(text)
+        module = runtime.VmModule.copy_buffer(self._config.vm_instance, binary)
+        main = runtime.load_vm_module(module, self._config)["main"]
+        fed, types = fed_names(model), output_types(model)
+
+        def run(inputs: Arrays) -> Arrays:
+            results = main(*(runtime.asdevicearray(self._config.device, inputs[name]) for name in fed))
+            pairs = zip(types.items(), [results] if len(types) == 1 else results, strict=True)
+            return {name: _to_array(result, dtype) for (name, dtype), result in pairs}
+
+        return run
+
+    def _binary(self, text: bytes) -> bytes:
+        errors = []
+
+        def note(diagnostic: Any) -> bool:
+            if diagnostic.severity == ir.DiagnosticSeverity.ERROR:
+                errors.append(diagnostic.message)
+            return True
+
+        session = api.Session()
+        session.set_flags(*self._flags)
+        session.context.enable_multithreading(False)
+        with session, session.context.attach_diagnostic_handler(note), api.Output.open_membuffer() as output:
+            invocation = session.invocation()
+            if not (invocation.parse_source(api.Source.wrap_buffer(session, text)) and invocation.execute()):
+                raise RuntimeError("\n".join(dict.fromkeys(errors)))
+            invocation.output_vm_bytecode(output)
+            return bytes(output.map_memory())
+
+
+def _imported(model: onnx.ModelProto) -> bytes:
+    """The model as MLIR, by the steps of iree-import-onnx."""
+    model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+    model.graph.name = "main"
+    info, context = onnx_importer.ModelInfo(model), ir.Context()
+    context.enable_multithreading(False)
+    module = info.create_module(context=context).operation
+    onnx_importer.NodeImporter.define_function(info.main_graph, module).import_all()
+    return str(module.get_asm()).encode()
+
+
+def _to_array(result: Any, declared: np.dtype[Any]) -> Any:
+    array = np.array(result.to_host())
+    # Its integers have no sign, and come back as signed ones.
+    return array.view(declared) if declared.kind == "u" and array.dtype == f"i{declared.itemsize}" else array

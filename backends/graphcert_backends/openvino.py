@@ -1,0 +1,89 @@
+"""OpenVINO, through its ONNX frontend."""
+
+import os
+import sys
+from typing import Any
+
+import numpy as np
+import onnx
+
+from graphcert import Description, Numerics, SetupError
+from graphcert_backends._adapting import Arrays, Compiled, fed_names, refusals, try_out
+
+# Importing openvino sends an event unless this cannot be imported; a vendor's models are secret.
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "0")  # or memory grows with every model
+
+import openvino as ov  # noqa: E402
+
+_REFUSALS = ("No conversion rule found", r"(?i:unsupported|not supported|doesn't support|does not support)")
+_PRECISIONS = ("f32", "f16", "bf16")
+# The types that NumPy lacks, which cross as bytes.
+_NARROW = {
+    "bf16": onnx.TensorProto.BFLOAT16,
+    "f8e4m3": onnx.TensorProto.FLOAT8E4M3FN,
+    "f8e5m2": onnx.TensorProto.FLOAT8E5M2,
+    "i4": onnx.TensorProto.INT4,
+    "u4": onnx.TensorProto.UINT4,
+}
+
+
+class OpenVino:
+    def __init__(self, device: str = "CPU", precision: str = "f32") -> None:
+        self._core, self._device = ov.Core(), device.upper()
+        # AUTO and HETERO are not in this list, and they would fall back to the CPU in silence.
+        present = self._core.available_devices
+        if not any(self._device in (name, name.partition(".")[0]) for name in present):
+            raise SetupError(f"OpenVINO finds no device {device!r}; choose from {', '.join(present)}")
+        if precision not in _PRECISIONS:
+            raise SetupError(f"unknown precision {precision!r}; choose from {', '.join(_PRECISIONS)}")
+        # Left alone, it computes in bfloat16 on processors that have it.
+        self._config: dict[str, Any] = {"INFERENCE_PRECISION_HINT": precision}
+        if self._device == "CPU":
+            self._config |= {"INFERENCE_NUM_THREADS": 1, "ENABLE_CPU_PINNING": False}
+        try_out(self.compile, self._device)
+
+    def describe(self) -> Description:
+        name = self._core.get_property(self._device, "FULL_DEVICE_NAME").strip()
+        on_cpu = Numerics(accumulator="float32", casts_via_float32=True, repeatable=True)
+        is_plain = self._device == "CPU" and self._config["INFERENCE_PRECISION_HINT"] == "f32"
+        return Description(
+            version=ov.__version__.partition("-")[0],
+            device=f"{self._device} ({name})",
+            numerics=on_cpu if is_plain else Numerics(),
+        )
+
+    def compile(self, model: onnx.ModelProto) -> Compiled:
+        with refusals(*_REFUSALS):
+            compiled = self._core.compile_model(
+                self._core.read_model(model.SerializeToString()), self._device, self._config
+            )
+        request = compiled.create_infer_request()
+        # By position, since an input that is also an output may be renamed.
+        fed, names = fed_names(model), [value.name for value in model.graph.output]
+
+        def run(inputs: Arrays) -> Arrays:
+            for name, port in zip(fed, compiled.inputs, strict=True):
+                request.set_tensor(port, _to_tensor(inputs[name], port.element_type))
+            with refusals(*_REFUSALS):
+                request.infer()
+            return {name: _from_tensor(request.get_output_tensor(index)) for index, name in enumerate(names)}
+
+        return run
+
+
+def _to_tensor(array: Any, type_: Any) -> Any:
+    tensor = ov.Tensor(type_, list(array.shape))
+    if array.size:
+        tensor.data.reshape(-1).view(np.uint8)[:] = np.frombuffer(
+            onnx.numpy_helper.from_array(array).raw_data, np.uint8
+        )
+    return tensor
+
+
+def _from_tensor(tensor: Any) -> Any:
+    """A copy, since the next run reuses the buffer."""
+    if code := _NARROW.get(tensor.element_type.get_type_name()):
+        proto = onnx.TensorProto(data_type=code, dims=list(tensor.shape), raw_data=tensor.data.tobytes())
+        return onnx.numpy_helper.to_array(proto)
+    return tensor.data.copy()

@@ -1,0 +1,58 @@
+"""tract."""
+
+import os
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import onnx
+import tract
+
+from graphcert import Description, Numerics, SetupError, Unsupported
+from graphcert_backends._adapting import Arrays, Compiled, fed_names, first_line, refusals, try_out
+
+os.environ["RUST_LIB_BACKTRACE"] = "0"  # a backtrace is slow to make, and its function names can look like a refusal
+
+_REFUSALS = ("Unimplemented", "Unknown DatumType", r"(?i:unsupported|not supported|only supports?)")
+
+
+class Tract:
+    def __init__(self, runtime: str = "default") -> None:
+        try:
+            self._runtime = tract.runtime_for_name(runtime)
+        except tract.TractError as error:
+            raise SetupError(f"tract has no runtime {runtime!r} here: {first_line(error)}") from error
+        self._loader = tract.onnx()
+        try_out(self.compile, runtime)
+
+    def describe(self) -> Description:
+        return Description(version=tract.version(), device=self._runtime.name(), numerics=Numerics(repeatable=True))
+
+    def compile(self, model: onnx.ModelProto) -> Compiled:
+        with TemporaryDirectory() as folder, refusals(*_REFUSALS):
+            path = Path(folder, "model.onnx")  # it reads models only from files
+            path.write_bytes(model.SerializeToString())
+            runnable = self._runtime.prepare(self._loader.load(path).into_model())
+        fed, names = fed_names(model), [value.name for value in model.graph.output]
+
+        def run(inputs: Arrays) -> Arrays:
+            with refusals(*_REFUSALS):
+                results = runnable.run([_to_tensor(inputs[name]) for name in fed])
+            return {name: _to_array(result) for name, result in zip(names, results, strict=True)}
+
+        return run
+
+
+def _to_tensor(array: Any) -> Any:
+    if array.dtype.isbuiltin != 1:
+        raise Unsupported(f"tract has no {array.dtype}")
+    return tract.Tensor.from_numpy(array)
+
+
+def _to_array(tensor: Any) -> Any:
+    try:
+        return tensor.to_numpy()
+    except tract.TractError as error:
+        if "TDim" not in str(error):
+            raise
+        return tensor.convert_to(tract.DatumType.I64).to_numpy()  # its type for shapes, and for casts to int64

@@ -1,0 +1,78 @@
+"""Apache TVM, through the ONNX frontend of Relax."""
+
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from graphcert import Description, Numerics, SetupError, Unsupported
+from graphcert_backends._adapting import Arrays, Compiled, fed_names, first_line, refusals, try_out
+
+os.environ.setdefault("TVM_NUM_THREADS", "1")
+
+import tvm
+from tvm import relax
+from tvm.relax.frontend.onnx import from_onnx
+
+_REFUSALS = (
+    r"(?i:unsupported|not (yet )?supported|only supports?|currently only|must be a constant)",
+    r"dtype.bits % 8 == 0",
+)
+
+
+class Tvm:
+    def __init__(
+        self, target: str = "llvm", index: int = 0, fuse: bool = True, dump_folder: Path | None = None
+    ) -> None:
+        try:
+            self._target = tvm.target.Target(target, host="llvm")
+            self._device = tvm.device(self._target.get_target_device_type(), index)
+            is_present = self._device.exist
+        except Exception as error:
+            raise SetupError(f"TVM has no target {target!r}: {first_line(error)}") from error
+        if not is_present:
+            raise SetupError(f"TVM finds no device {index} for the target {target!r}")
+        self._pipeline = relax.get_default_pipeline(self._target) if fuse else "default"
+        self._dumps = dump_folder
+        try_out(self.compile, target)
+
+    def describe(self) -> Description:
+        device = f"{self._device} ({self._target.kind.name})"
+        return Description(version=tvm.__version__, device=device, numerics=Numerics(repeatable=True))
+
+    def compile(self, model: onnx.ModelProto) -> Compiled:
+        with refusals(*_REFUSALS), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Renaming name")
+            module = from_onnx(model)
+            if not any(map(_trains, model.graph.node)):  # the pass would ignore training_mode
+                module = relax.transform.DecomposeOpsForInference()(module)
+            if self._dumps:
+                (self._dumps / "relax.txt").write_text(module.script())
+            machine = relax.VirtualMachine(
+                tvm.compile(module, self._target, relax_pipeline=self._pipeline), self._device
+            )
+        fed, names = fed_names(model), [value.name for value in model.graph.output]
+
+        def run(inputs: Arrays) -> Arrays:
+            results = machine["main"](*(_to_tensor(inputs[name], self._device) for name in fed))
+            return dict(zip(names, map(_to_array, [results] if len(names) == 1 else results), strict=True))
+
+        return run
+
+
+def _trains(node: onnx.NodeProto) -> bool:
+    return any(attribute.name == "training_mode" and attribute.i for attribute in node.attribute)
+
+
+def _to_tensor(array: Any, device: Any) -> Any:
+    if array.dtype.name in ("int4", "uint4"):
+        raise Unsupported(f"TVM's Python interface cannot feed {array.dtype}")
+    return tvm.runtime.tensor(array, device)
+
+
+def _to_array(result: Any) -> Any:
+    # What a Shape node gives stays a tuple of integers.
+    return result.numpy() if hasattr(result, "numpy") else np.array(result, np.int64)
