@@ -38,6 +38,8 @@ def graphcert_backends() -> list[Registration]:
         _compiler("iree", "Iree", "Options: device, cpu, flags.", "iree-base-compiler iree-base-runtime"),
         _compiler("tract", "Tract", "Options: runtime."),
         _compiler("tinygrad", "Tinygrad", "Options: device."),
+        _compiler("jax", "Jax", "XLA, with native sessions. Options: device.", "jax optax"),
+        _compiler("torch", "Torch", "Native sessions. Options: mode (eager or inductor), device."),
         Registration(
             "onnx-reference",
             "reference",

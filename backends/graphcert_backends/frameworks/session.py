@@ -1,0 +1,88 @@
+"""The book-keeping of a session, which is the same for both frameworks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+
+from graphcert import Optimizer, Program, SessionError
+from graphcert_backends.frameworks.batch import MicroBatch
+from graphcert_backends.frameworks.kernels import Array
+
+STEP = "optimizer/step"
+
+
+def slot(weight: str, variable: str) -> str:
+    return f"optimizer/{weight}/{variable}"
+
+
+class LastCompiled:
+    """Spares a session that is opened on a checkpoint from compiling the same thing again."""
+
+    def __init__(self) -> None:
+        self._key: object = None
+        self._compiled: Any = None
+
+    def get(self, key: object, compile_: Callable[[], Any]) -> Any:
+        if key != self._key:
+            self._compiled, self._key = compile_(), key
+        return self._compiled
+
+
+class Session(ABC):
+    def __init__(self, program: Program) -> None:
+        self.program, self.optimizer, self.seed = program, program.optimizer, 0
+        self._is_prepared = False
+
+    @abstractmethod
+    def compile(self, batch: MicroBatch) -> None:
+        """Also takes the program's starting state to the device."""
+
+    @abstractmethod
+    def step(self, inputs: Mapping[str, Array]) -> Mapping[str, Array]:
+        """From inputs to observed tensors, all of shape [A, R, ...]. It advances the seed."""
+
+    @abstractmethod
+    def state(self) -> Mapping[str, Array]:
+        """Replica 0's, under the names of a checkpoint."""
+
+    def prepare(self) -> None:
+        if not self._is_prepared:
+            self.compile(MicroBatch(self.program))
+            self._is_prepared = True
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        self._require_prepared("run it")
+        steps = [self.step({name: values[i] for name, values in inputs.items()}) for i in range(self.program.steps)]
+        return {
+            name: how.select(np.stack([step[name] for step in steps])) for name, how in self.program.observe.items()
+        }
+
+    def checkpoint(self) -> onnx.ModelProto:
+        state = self.state() if self._is_prepared else self.program.state()
+        model = onnx.ModelProto()
+        model.CopyFrom(self.program.model)
+        del model.graph.initializer[:]
+        model.graph.initializer.extend(each for each in self.program.model.graph.initializer if each.name not in state)
+        model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(state[name]), name) for name in state)
+        return model
+
+    def update_optimizer(self, optimizer: Optimizer) -> None:
+        if objection := self.optimizer.objection_to(optimizer) if self.optimizer else "the program has no optimizer":
+            raise SessionError(objection)
+        self.optimizer = optimizer
+
+    def get_seed(self) -> int:
+        return self.seed
+
+    def set_seed(self, seed: int) -> None:
+        self._require_prepared("set the seed")
+        if not 0 <= seed < 2**64:
+            raise SessionError(f"a seed has 64 bits, and {seed} does not fit")
+        self.seed = seed
+
+    def _require_prepared(self, action: str) -> None:
+        if not self._is_prepared:
+            raise SessionError(f"prepare the session before you {action}")

@@ -1,0 +1,102 @@
+"""PyTorch, eager or compiled by inductor."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import onnx
+import torch
+
+from graphcert import Description, Feature, Numerics, Program, SetupError, Unsupported
+from graphcert_backends.frameworks.graph import OPSETS, Graph
+from graphcert_backends.frameworks.kernels import Array, Tensor
+from graphcert_backends.frameworks.session import LastCompiled
+from graphcert_backends.frameworks.torch_kernels import TorchKernels, to_numpy
+from graphcert_backends.frameworks.torch_session import TorchSession
+
+_MODES = ("eager", "inductor")
+_FEATURES = {
+    *(Feature.TRAINING, Feature.ACCUMULATION, Feature.HISTOGRAM_SCALING, Feature.BACKOFF_SCALING),
+    *(Feature.SEED, Feature.RECOMPUTATION),
+}
+_MISSING_KERNEL = re.compile(r"not implemented for '\w+'")
+
+
+class Torch:
+    """`device` is in torch's own form, such as `cpu`, `cuda` or `cuda:1`."""
+
+    def __init__(self, mode: str = "eager", device: str = "cpu") -> None:
+        if mode not in _MODES:
+            raise SetupError(f"unknown mode {mode!r}; choose from {', '.join(_MODES)}")
+        self._mode, self._kernels, self._last = mode, TorchKernels(_present(device)), LastCompiled()
+        torch.set_num_threads(1)  # faster on small graphs
+        torch.backends.cudnn.allow_tf32 = False  # or float32 convolutions round their operands
+
+    def describe(self) -> Description:
+        device = self._kernels.device
+        on_cpu = device.type == "cpu"
+        name = f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else str(device)
+        # Its 16-bit floats are made from float32, in which the CPU's kernels also do their sums.
+        numerics = Numerics(
+            accumulator="float32" if on_cpu else "same",
+            casts_via_float32=True,
+            transform_convolution=not on_cpu,
+            repeatable=on_cpu,
+        )
+        return Description(
+            version=torch.__version__, device=name, opset=OPSETS[-1], features=_FEATURES, numerics=numerics
+        )
+
+    def compile(self, model: onnx.ModelProto) -> Callable[[dict[str, Array]], dict[str, Array]]:
+        graph, kernels, seed = Graph(model), self._kernels, 0
+
+        def outputs(given: dict[str, Tensor]) -> list[Tensor]:
+            values = graph.evaluate(kernels, given, {})
+            return [values[name] for name in graph.outputs]
+
+        function = self._compiled(outputs)
+
+        def run(inputs: dict[str, Array]) -> dict[str, Array]:
+            nonlocal seed
+            seed = kernels.reseed(seed)
+            results = function({name: kernels.tensor(array) for name, array in (graph.constants | inputs).items()})
+            return dict(zip(graph.outputs, map(to_numpy, results), strict=True))
+
+        return run
+
+    def open(self, program: Program) -> TorchSession:
+        return TorchSession(program, self._kernels, self._compiled, self._last)
+
+    def _compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def eager(*arguments: Any) -> Any:
+            try:
+                return function(*arguments)
+            except RuntimeError as error:
+                if _MISSING_KERNEL.search(str(error)):
+                    raise Unsupported(error) from error
+                raise
+
+        if self._mode == "eager":
+            return eager
+        compiled = None
+
+        def run(*arguments: Any) -> Any:
+            nonlocal compiled
+            if compiled is None:
+                eager(*arguments)  # for its refusals, which dynamo would bury in errors of its own
+                # All graphs share our code, and after eight versions of that dynamo would give up.
+                torch.compiler.reset()
+                compiled = torch.compile(function, backend="inductor", fullgraph=True, dynamic=False)
+            return compiled(*arguments)
+
+        return run
+
+
+def _present(name: str) -> Any:
+    """The device on which a tensor really lands."""
+    try:
+        probe = torch.ones((), device=name)
+        probe.item()
+    except Exception as error:  # each kind of device fails in its own way
+        raise SetupError(f"torch has no device {name!r}: {str(error).partition(chr(10))[0][:200]}") from None
+    return probe.device
