@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from graphcert import Numerics
+from graphcert.ops.graph import Graph
+from graphcert.oracle.judge import judge_graph
 from graphcert.testing import Failure, judge
 from harnessing import model
 
@@ -45,6 +47,19 @@ def accepts(text, operands, answer, **numerics):
 )
 def test_right_answers_pass_and_their_neighbours_fail(text, operands, right, wrong):
     assert [answer for answer in right + wrong if accepts(text, operands, answer)] == right
+
+
+def test_a_cast_may_flush_what_would_round_up_to_the_smallest_normal():
+    narrowing = Graph.from_model(model("(float[2] a) => (float16[2] y) { y = Cast<to=10>(a) }"))
+    inputs = {"a": np.float32([2.0**-14 - 2.0**-30, 2.0**-14])}
+
+    def strictly(answer, flushes):
+        judge_graph(narrowing, inputs, {"y": np.float16(answer)}, Numerics(flushes_subnormals=flushes), True)
+
+    strictly([0, 2.0**-14], flushes=True)
+    for answer, flushes in (([0, 2.0**-14], False), ([0, 0], True)):
+        with pytest.raises(Failure):
+            strictly(answer, flushes)
 
 
 def test_what_onnx_leaves_undefined_is_not_judged_and_not_counted():

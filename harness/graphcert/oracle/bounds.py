@@ -58,7 +58,8 @@ class Bounder:
         else:
             results = several(operator.bound(node, self.numerics, *inputs))
         if self.strict_casts and node.op == "Cast":
-            results = (results[0].representable(),)
+            # Flushing comes first: IEEE 754 lets hardware call a result tiny before it is rounded up to a normal one.
+            results = (as_declared(results[0], self.numerics).representable(),)
         for name, bounds in zip(node.outputs, results, strict=False):
             if name:
                 known[name] = self._admit(name, bounds)
