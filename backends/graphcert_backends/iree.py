@@ -19,12 +19,20 @@ _REFUSALS = (
     "does not have integral number of total bytes",
     r"(?i:unsupported|unimplemented)",
 )
-_ON_CPU = "--iree-hal-target-device=local --iree-hal-local-target-device-backends=llvm-cpu"
+_ON_CPU = (
+    "--iree-hal-target-device=local --iree-hal-local-target-device-backends=llvm-cpu "
+    "--iree-llvmcpu-debug-symbols=false"  # a sixth of the time to compile
+)
 
 
 class Iree:
     def __init__(
-        self, device: str = "local-sync", cpu: str = "generic", flags: str = "", dump_folder: Path | None = None
+        self,
+        device: str = "local-sync",
+        cpu: str = "generic",
+        flags: str = "",
+        opset: int = 21,
+        dump_folder: Path | None = None,
     ) -> None:
         try:
             self._config = runtime.Config(device=runtime.get_device(device))
@@ -33,21 +41,24 @@ class Iree:
         driver = device.partition(":")[0]
         self._on_cpu = driver.startswith("local-")
         target = f"{_ON_CPU} --iree-llvmcpu-target-cpu={cpu}" if self._on_cpu else f"--iree-hal-target-device={driver}"
-        self._flags = ["--iree-input-demote-f64-to-f32=false", *target.split(), *flags.split()]
+        self._flags = [*target.split(), *flags.split()]
         self._name = f"{device} (llvm-cpu, {cpu})" if self._on_cpu else device
-        self._dumps = dump_folder
+        self._opset, self._dumps = opset, dump_folder
         try_out(self.compile, device)
 
     def describe(self) -> Description:
         numerics = Numerics(flushes_subnormals=True, repeatable=self._on_cpu)
-        return Description(version=version("iree-base-compiler"), device=self._name, numerics=numerics)
+        return Description(
+            version=version("iree-base-compiler"), device=self._name, opset=self._opset, numerics=numerics
+        )
 
     def compile(self, model: onnx.ModelProto) -> Compiled:
         with refusals(*_REFUSALS):
             text = _imported(model)
             if self._dumps:
                 (self._dumps / "imported.mlir").write_bytes(text)
-            binary = self._binary(text)
+            # By default it narrows float64. Other models need that, for the scalars that its own lowering makes.
+            binary = self._binary(text, f"--iree-input-demote-f64-to-f32={'false' if b'f64>' in text else 'true'}")
         module = runtime.VmModule.copy_buffer(self._config.vm_instance, binary)
         main = runtime.load_vm_module(module, self._config)["main"]
         fed, types = fed_names(model), output_types(model)
@@ -59,7 +70,7 @@ class Iree:
 
         return run
 
-    def _binary(self, text: bytes) -> bytes:
+    def _binary(self, text: bytes, *flags: str) -> bytes:
         errors = []
 
         def note(diagnostic: Any) -> bool:
@@ -68,7 +79,7 @@ class Iree:
             return True
 
         session = api.Session()
-        session.set_flags(*self._flags)
+        session.set_flags(*flags, *self._flags)
         session.context.enable_multithreading(False)
         with session, session.context.attach_diagnostic_handler(note), api.Output.open_membuffer() as output:
             invocation = session.invocation()

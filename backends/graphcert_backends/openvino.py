@@ -16,7 +16,11 @@ os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "0")  # or memory grows
 
 import openvino as ov  # noqa: E402
 
-_REFUSALS = ("No conversion rule found", r"(?i:unsupported|not supported|doesn't support|does not support)")
+_REFUSALS = (
+    "No conversion rule found",
+    r"(?i:unsupported|not supported|(doesn't|does not|only) support)",
+    "Input element type must be",
+)
 _PRECISIONS = ("f32", "f16", "bf16")
 # The types that NumPy lacks, which cross as bytes.
 _NARROW = {
@@ -29,8 +33,8 @@ _NARROW = {
 
 
 class OpenVino:
-    def __init__(self, device: str = "CPU", precision: str = "f32") -> None:
-        self._core, self._device = ov.Core(), device.upper()
+    def __init__(self, device: str = "CPU", precision: str = "f32", opset: int = 21) -> None:
+        self._core, self._device, self._opset = ov.Core(), device.upper(), opset
         # AUTO and HETERO are not in this list, and they would fall back to the CPU in silence.
         present = self._core.available_devices
         if not any(self._device in (name, name.partition(".")[0]) for name in present):
@@ -45,11 +49,13 @@ class OpenVino:
 
     def describe(self) -> Description:
         name = self._core.get_property(self._device, "FULL_DEVICE_NAME").strip()
-        on_cpu = Numerics(accumulator="float32", casts_via_float32=True, repeatable=True)
+        # The CPU plugin computes narrower floats in float32, and clears subnormals out of constants.
+        on_cpu = Numerics(accumulator="float32", casts_via_float32=True, flushes_subnormals=True, repeatable=True)
         is_plain = self._device == "CPU" and self._config["INFERENCE_PRECISION_HINT"] == "f32"
         return Description(
             version=ov.__version__.partition("-")[0],
             device=f"{self._device} ({name})",
+            opset=self._opset,
             numerics=on_cpu if is_plain else Numerics(),
         )
 

@@ -1,6 +1,7 @@
 """tinygrad, through its OnnxRunner."""
 
 import os
+import subprocess
 from typing import Any
 
 import numpy as np
@@ -23,34 +24,47 @@ _BFLOAT16 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
 
 
 class Tinygrad:
-    def __init__(self, device: str = "CPU") -> None:
-        self._settings = {"DEV": device}
+    def __init__(self, device: str = "CPU", opset: int = 21) -> None:
+        self._settings, self._opset = {"DEV": device}, opset
         try:
             with Context(**self._settings):
                 renderer = type(Device.default.renderer).__name__
                 self._device = f"{Device.DEFAULT} ({renderer})"
+            self._uses_clang = renderer == "ClangRenderer"
+            if self._uses_clang and not _clang_has_bfloat16():
+                self._settings["EMULATED_DTYPES"] = "bfloat16"
+                self._device += ", bfloat16 emulated"
         except Exception as error:
             raise SetupError(f"tinygrad cannot open the device {device!r}: {first_line(error)}") from error
-        if renderer == "ClangRenderer":  # so that verdicts do not depend on whether this clang has __bf16
-            self._settings["EMULATED_DTYPES"] = "bfloat16"
         try_out(self.compile, device)
 
     def describe(self) -> Description:
-        return Description(version=version("tinygrad"), device=self._device, numerics=Numerics(repeatable=True))
+        # For clang it rewrites a cast from float64 to a 16-bit float as two.
+        numerics = Numerics(casts_via_float32=self._uses_clang, repeatable=True)
+        return Description(version=version("tinygrad"), device=self._device, opset=self._opset, numerics=numerics)
 
     def compile(self, model: onnx.ModelProto) -> Compiled:
-        with Context(**self._settings), refusals(*_REFUSALS):
-            runner = OnnxRunner(Tensor(model.SerializeToString(), device="PYTHON")).to(Device.DEFAULT)
+        """It is lazy: operators are looked up, and kernels compiled, only when they run."""
+        content, runners = model.SerializeToString(), {}
 
         def run(inputs: Arrays) -> Arrays:
-            # It is lazy: operators are looked up, and kernels compiled, only now.
             with Context(**self._settings), refusals(*_REFUSALS):
-                outputs = runner({name: _to_tensor(array) for name, array in inputs.items()})
+                # A runner keeps the lengths that it first sees for symbolic axes.
+                shapes = frozenset((name, array.shape) for name, array in inputs.items())
+                if shapes not in runners:
+                    runners[shapes] = OnnxRunner(Tensor(content, device="PYTHON")).to(Device.DEFAULT)
+                outputs = runners[shapes]({name: _to_tensor(array) for name, array in inputs.items()})
                 outputs = {name: tensor.contiguous() for name, tensor in outputs.items()}
                 Tensor.realize(*outputs.values())
                 return {name: _from_tensor(tensor) for name, tensor in outputs.items()}
 
         return run
+
+
+def _clang_has_bfloat16() -> bool:
+    """On x86 it has since version 15, and tinygrad takes that for granted."""
+    command = [os.environ.get("CC", "clang"), "-fsyntax-only", "-xc", "-"]
+    return subprocess.run(command, input=b"__bf16 x;", capture_output=True).returncode == 0
 
 
 def _to_tensor(array: Any) -> Any:

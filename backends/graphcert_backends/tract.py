@@ -13,20 +13,29 @@ from graphcert_backends._adapting import Arrays, Compiled, fed_names, first_line
 
 os.environ["RUST_LIB_BACKTRACE"] = "0"  # a backtrace is slow to make, and its function names can look like a refusal
 
-_REFUSALS = ("Unimplemented", "Unknown DatumType", r"(?i:unsupported|not supported|only supports?)")
+_REFUSALS = (
+    "Unimplemented|Unknown DatumType|can not be typed",
+    "(?i:unsupported|not supported|does not support|only supports?)",
+    # Operands that it takes only as constants:
+    "(be|as) (a )?const|are not const|is typable only if|shape input is variable|scale: None, sizes: None",
+    "Expected dim and value to be determined",
+    # Types that a kernel lacks:
+    r"is not a number|eval in-place not defined|datum_type == F32\s+\d: Impossible to unify",
+)
 
 
 class Tract:
-    def __init__(self, runtime: str = "default") -> None:
+    def __init__(self, runtime: str = "default", opset: int = 21) -> None:
         try:
             self._runtime = tract.runtime_for_name(runtime)
         except tract.TractError as error:
             raise SetupError(f"tract has no runtime {runtime!r} here: {first_line(error)}") from error
-        self._loader = tract.onnx()
+        self._loader, self._opset = tract.onnx(), opset
         try_out(self.compile, runtime)
 
     def describe(self) -> Description:
-        return Description(version=tract.version(), device=self._runtime.name(), numerics=Numerics(repeatable=True))
+        device, numerics = self._runtime.name(), Numerics(repeatable=True)
+        return Description(version=tract.version(), device=device, opset=self._opset, numerics=numerics)
 
     def compile(self, model: onnx.ModelProto) -> Compiled:
         with TemporaryDirectory() as folder, refusals(*_REFUSALS):

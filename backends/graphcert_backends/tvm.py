@@ -18,14 +18,16 @@ from tvm import relax
 from tvm.relax.frontend.onnx import from_onnx
 
 _REFUSALS = (
-    r"(?i:unsupported|not (yet )?supported|only supports?|currently only|must be a constant)",
-    r"dtype.bits % 8 == 0",
+    r"(?i:unsupported|not (yet )?supported|only supports?|currently only|only .* (is|are) supported)",
+    "must be a constant|requires the input new shape to be Shape",  # operands that it takes only as constants
+    "Missing outputs during conversion",  # optional outputs
+    "dtype.bits % 8 == 0",  # 4-bit types
 )
 
 
 class Tvm:
     def __init__(
-        self, target: str = "llvm", index: int = 0, fuse: bool = True, dump_folder: Path | None = None
+        self, target: str = "llvm", index: int = 0, fuse: bool = True, opset: int = 21, dump_folder: Path | None = None
     ) -> None:
         try:
             self._target = tvm.target.Target(target, host="llvm")
@@ -36,12 +38,14 @@ class Tvm:
         if not is_present:
             raise SetupError(f"TVM finds no device {index} for the target {target!r}")
         self._pipeline = relax.get_default_pipeline(self._target) if fuse else "default"
-        self._dumps = dump_folder
+        self._opset, self._dumps = opset, dump_folder
         try_out(self.compile, target)
 
     def describe(self) -> Description:
         device = f"{self._device} ({self._target.kind.name})"
-        return Description(version=tvm.__version__, device=device, numerics=Numerics(repeatable=True))
+        return Description(
+            version=tvm.__version__, device=device, opset=self._opset, numerics=Numerics(repeatable=True)
+        )
 
     def compile(self, model: onnx.ModelProto) -> Compiled:
         with refusals(*_REFUSALS), warnings.catch_warnings():

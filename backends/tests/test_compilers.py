@@ -1,0 +1,144 @@
+"""The adapters for OpenVINO, TVM, IREE, tract and tinygrad. Compilers are imported only in workers."""
+
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from graphcert import Unsupported
+from graphcert.running.catalog import select
+from graphcert.running.examination import Examination
+from graphcert.testing import Failure, GraphCase, check
+from harnessing import catalog, in_process, model, not_passed, started
+
+ABSENT = {
+    "openvino": "device=GPU.99",
+    "tvm": "target=cuda,index=99",
+    "iree": "device=cuda://99",
+    "tract": "runtime=abacus",
+    "tinygrad": "device=ABACUS",
+}
+
+
+def needs(name):
+    return pytest.mark.skipif(find_spec(name) is None, reason=f"needs the {name} extra")
+
+
+EACH = [pytest.param(name, marks=needs(name)) for name in ABSENT]
+
+
+@pytest.fixture(scope="module", params=EACH)
+def backend(request):
+    with started(request.param) as running:
+        yield running
+
+
+def test_casts_and_lowered_training_pass(backend):
+    only = ["cast.int-to-float[uint8-float16]", "loss-scaling.whole-step[fixed]"]
+    chosen = select(catalog().values(), only, "smoke")
+    results = {each.id: Examination(each, backend, "smoke", 0, reduce=False).run().result for each in chosen}
+    assert not_passed(results) == {}
+    assert [results[name].route for name in only] == ["direct", "lowered"]
+
+
+def test_an_operator_that_it_lacks_is_unsupported(backend):
+    lacking = model("(float[2] x) => (float[2] y) { y = Neg(x) }")
+    lacking.graph.node[0].domain, lacking.graph.node[0].op_type = "com.microsoft", "Unheard"
+    lacking.opset_import.add(domain="com.microsoft", version=1)
+    with pytest.raises(Unsupported):
+        backend.run(lacking, {"x": np.float32([1, 2])})
+
+
+def test_another_error_is_a_failure(backend):
+    mismatched = model("(float[2] x, float[2] z) => (float[2] y) { y = Add(x, z) }")
+    with pytest.raises(Failure, match="refused"):
+        backend.run(mismatched, {"x": np.float32([1, 2])})
+
+
+def test_inputs_and_outputs_keep_their_names_types_and_ranks(backend):
+    text = """(float[2] unused, float s, uint8[2] u) => (uint8[2] b, float a, bool c, int64[1] n) {
+        a = Neg(s)  b = Identity(u)  c = Less(a, s)  n = Shape(u) }"""
+    inputs = {"u": np.uint8([200, 1]), "s": np.array(2, np.float32), "unused": np.float32([0, 0])}
+    check(backend, GraphCase(model(text), inputs))
+
+
+def test_one_model_takes_two_lengths_of_a_symbolic_axis(backend):
+    negate = model("(float[n] x) => (float[n] y) { y = Neg(x) }")
+    for values in ([1, 2], [3, 4, 5]):
+        assert backend.run(negate, {"x": np.float32(values)})["y"].tolist() == [-value for value in values]
+
+
+def test_bfloat16_goes_in_and_out(backend):
+    swap = model("(bfloat16[2] x, float[2] z) => (float[2] a, bfloat16[2] b) { a = Cast<to=1>(x)  b = Cast<to=16>(z) }")
+    case = GraphCase(swap, {"x": np.array([1.5, -3], ml_dtypes.bfloat16), "z": np.float32([2, 0.25])})
+    if backend.name == "tract":
+        with pytest.raises(Unsupported):
+            check(backend, case)
+    else:
+        check(backend, case)
+
+
+@pytest.mark.parametrize("name", EACH)
+def test_an_absent_device_is_one_line(name, tmp_path):
+    finished = in_process("run", "--backend", f"{name}:{ABSENT[name]}", "--out", tmp_path)
+    assert (finished.status, len(finished.err.splitlines())) == (2, 1)
+    assert ABSENT[name].rpartition("=")[2] in finished.err
+
+
+@needs("openvino")
+def test_openvino_refuses_devices_that_fall_back(tmp_path):
+    assert in_process("run", "--backend", "openvino:device=AUTO", "--out", tmp_path).status == 2
+
+
+@needs("openvino")
+def test_openvino_returns_an_input_and_keeps_earlier_results():
+    passing = model("(float[2] x) => (float[2] y, float[2] z) { y = Identity(x)  z = Neg(x) }")
+    script = f"""
+import numpy, onnx
+from graphcert_backends.openvino import OpenVino
+run = OpenVino().compile(onnx.load_from_string({passing.SerializeToString()!r}))
+first, _ = (run({{"x": numpy.float32([k, k])}}) for k in (1, 2))
+print(first["y"], first["z"])
+"""
+    assert output_of(script) == "[1. 1.] [-1. -1.]"
+
+
+@needs("openvino")
+def test_openvino_computes_in_float32_on_any_processor():
+    product = model("(float[4,16] x) => (float[4,4] y) { t = Transpose(x)  y = MatMul(x, t) }")
+    with started("openvino") as backend:
+        check(backend, GraphCase(product, {"x": np.random.default_rng(0).random((4, 16), np.float32)}))
+
+
+@needs("openvino")
+def test_openvino_never_loads_its_telemetry():
+    script = """
+import sys, graphcert_backends.openvino
+print([name for name, module in sys.modules.items() if module and name.startswith("openvino_telemetry")])
+"""
+    assert output_of(script) == "[]"
+
+
+@needs("tvm")
+def test_tvm_keeps_the_mode_of_batch_normalization():
+    with started("tvm") as backend:
+        for training, outputs in enumerate(["y", "y, mean, variance"]):
+            text = f"""(float[2,1,2] x) => (float[2,1,2] y) <float[1] one = {{1}}, float[1] zero = {{0}}> {{
+                {outputs} = BatchNormalization <training_mode = {training}> (x, one, zero, zero, one) }}"""
+            check(backend, GraphCase(model(text), {"x": np.float32([[[1, 2]], [[3, 6]]])}))
+
+
+@needs("iree")
+def test_iree_narrows_only_its_own_float64():
+    pool = "(float[1,1,1,1] x) => (float[1,1,1,1] y) { y = MaxPool <kernel_shape=[2,1], pads=[1,0,0,0]> (x) }"
+    with started("iree") as backend:
+        check(backend, GraphCase(model(pool), {"x": np.float32([[[[-1]]]])}))
+        check(backend, GraphCase(model("(double[1] x) => (double[1] y) { y = Add(x, x) }"), {"x": np.array([0.1])}))
+
+
+def output_of(script):
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60, check=True)
+    return done.stdout.strip()
