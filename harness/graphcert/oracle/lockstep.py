@@ -126,6 +126,9 @@ class _Lockstep:
 
         def pin(micro: int, replica: int, name: str, bounds: Interval) -> Interval:
             nonlocal evidence
+            if name.startswith(names.GRADIENT) and not bounds.is_ordinary:
+                # No formula is prescribed. For dy = inf, Tanh's dy * (1 - y*y) gives inf and dy - dy*y*y gives NaN.
+                bounds = replace(bounds, nan=bounds.nan | np.isinf(bounds.lo) | np.isinf(bounds.hi))
             if name not in self.program.observe or name not in self.batch.outputs:
                 return bounds
             if self.program.observe[name].kind == "sum":
