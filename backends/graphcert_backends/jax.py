@@ -37,12 +37,16 @@ class Jax:
     def describe(self) -> Description:
         first = self._devices[0]
         on_cpu = first.platform == "cpu"
+        # XLA flushes subnormals by design, and on the CPU it narrows a float64 in two steps.
+        numerics = Numerics(
+            flushes_subnormals=True, casts_via_float32=on_cpu, transform_convolution=not on_cpu, repeatable=on_cpu
+        )
         return Description(
             version=jax.__version__,
             device=first.platform if on_cpu else f"{first.platform} ({first.device_kind})",
             opset=OPSETS[-1],
             features=_FEATURES | ({Feature.REPLICATION} if len(self._devices) > 1 else set()),
-            numerics=Numerics(flushes_subnormals=True, transform_convolution=not on_cpu, repeatable=on_cpu),
+            numerics=numerics,
         )
 
     def compile(self, model: onnx.ModelProto) -> Callable[[dict[str, Array]], dict[str, Array]]:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from graphcert import BackoffScaling, Optimizer, Program, Unsupported
+from graphcert import BackoffScaling, Feature, Optimizer, Program, Unsupported
 from graphcert_backends.frameworks import scaling
 from graphcert_backends.frameworks.batch import GRADIENT, MicroBatch
 from graphcert_backends.frameworks.jax_kernels import JaxKernels
@@ -51,7 +51,10 @@ class JaxSession(Session):
     def step(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         self._state, seed, observed = self._step(*self._arguments(inputs))
         self.seed = int(np.asarray(seed)[0].view(np.uint64)[0])
-        return {name: np.asarray(values).swapaxes(0, 1) for name, values in observed.items()}
+        shown = {name: np.asarray(values).swapaxes(0, 1) for name, values in observed.items()}
+        for name in self._state.keys() & self.program.observe.keys():
+            shown[name] = np.stack([np.asarray(self._state[name])] * self.program.accumulation)
+        return shown
 
     def state(self) -> dict[str, Array]:
         return {name: np.asarray(values)[0, ...] for name, values in self._state.items()}
@@ -82,7 +85,7 @@ def _step(
     variables: dict[tuple[str, str], Tensor],
     inputs: Tensors,
 ) -> tuple[Tensors, Tensor, Tensors]:
-    """What one replica does. Returns its next state and seed, and what is observed in each micro-batch."""
+    """What one replica does. Returns its next state and seed, and what else is observed in each micro-batch."""
     optimizer = program.optimizer
     h = variables | (_hyperparameters(optimizer, program.weights, variable=False) if optimizer else {})
     scale = jnp.float32(h.get(_LOSS_SCALE, 1)) * state.get(scaling.FACTOR, 1)
@@ -98,9 +101,10 @@ def _step(
     state = state | running
     if optimizer:
         state |= _learn(program, optimizer, h, state, tensors, scale)
-    for name, value in (state | {scaling.IN_USE: scale}).items():
-        tensors[name] = jnp.broadcast_to(value, (program.accumulation, *value.shape))
-    return state, jax.random.key_data(key), {name: tensors[name] for name in program.observe}
+    tensors[scaling.IN_USE] = jnp.full(program.accumulation, scale)
+    # A seed that drives nothing stays as it is, which spares compiling the generator.
+    seed = jax.random.key_data(key) if Feature.SEED in program.features() else seed
+    return state, seed, {name: tensors[name] for name in program.observe if name not in state}
 
 
 def _passes(
