@@ -1,5 +1,6 @@
 """The pytest plugin. Every pytest run loads this module, so it imports the rest only when a test needs a backend."""
 
+import argparse
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
@@ -26,6 +27,9 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "waivers": {"action": "append", "metavar": "FILE", "help": "known failures, in TOML; repeatable"},
     "known_bugs": {"action": "store_true", "help": "also use the waivers that come with each backend"},
     "write_waivers": {"metavar": "FILE", "help": "write a waiver for each failure of this run"},
+    "claim": {"action": "append", "metavar": "NAME", "help": "run this claim's requirements; repeatable"},
+    "shard": {"metavar": "I/N", "help": "only this part of the requirements, counting from 1"},
+    "resume": {"action": "store_true", "help": "keep what the run in the result folder has finished"},
 }
 
 
@@ -33,10 +37,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("graphcert", "certifying ONNX compilers")
     for name, definition in _OPTIONS.items():
         group.addoption(f"--graphcert-{name.replace('_', '-')}", **definition)
+    group.addoption("--graphcert-alone", action="store_true", help=argparse.SUPPRESS)  # given by `graphcert run`
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "graphcert(kind=..., needs=...): only on such backends, or with such features")
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    if "graphcert" in getattr(session.config, "workerinput", ()):
+        activate(session.config)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -45,16 +55,25 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         metafunc.parametrize("graphcert_backend", labels, indirect=True, scope="session")
 
 
-def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if config.getoption("graphcert_alone"):  # only requirements have verdicts
+        items[:] = [item for item in items if "graphcert_requirement" in getattr(item, "fixturenames", ())]
     for item in items:
         if item.get_closest_marker("graphcert") and "graphcert_backend" not in getattr(item, "fixturenames", ()):
             raise pytest.UsageError(f"{item.nodeid} has the graphcert marker, so it must use graphcert_backend")
 
 
 @pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(config: pytest.Config) -> None:
+    """A run that is plainly ours briefs its workers, which may be on other hosts."""
+    if config.getoption("graphcert_backend") or "graphcert_conformance" in config.args:
+        activate(config)
+
+
+@pytest.hookimpl(optionalhook=True)
 def pytest_xdist_node_collection_finished(node: Any, ids: list[str]) -> None:
-    """The controller of xdist collects nothing itself, so it learns from its workers that the run is ours."""
-    if node.config.getoption("graphcert_backend") or any("graphcert_conformance" in name for name in ids):
+    """The controller of xdist collects nothing itself, so it may learn only from its workers that the run is ours."""
+    if any("graphcert_conformance" in name for name in ids):
         activate(node.config)
 
 
@@ -62,20 +81,20 @@ def activate(config: pytest.Config) -> "PytestHooks":
     active: Any = config.pluginmanager.get_plugin(HOOKS_NAME)
     if active is not None:
         return cast("PytestHooks", active)
-    from graphcert.interface.errors import SetupError
     from graphcert.interface.registry import Registry
-    from graphcert.results.text import printable
+    from graphcert.running.briefing import Briefing
     from graphcert.running.certification import Certification
-    from graphcert.running.pytest_hooks import PytestHooks
+    from graphcert.running.pytest_hooks import PytestHooks, exiting_on_setup_error
     from graphcert.running.settings import load_settings
 
     given = {name: config.getoption(f"graphcert_{name}") for name in _OPTIONS}
     conftests = [plugin for name, plugin in config.pluginmanager.list_name_plugin() if name.endswith("conftest.py")]
-    try:
-        certification = Certification(load_settings(given, config.invocation_params.dir), Registry(conftests))
-    except SetupError as error:
-        pytest.exit(f"graphcert: {printable(str(error))}", 2)
-    hooks = PytestHooks(certification, config)
+    sent = getattr(config, "workerinput", {}).get("graphcert")
+    briefing = Briefing.decoded(sent) if sent else None
+    with exiting_on_setup_error():
+        settings = briefing.settings if briefing else load_settings(given, config.invocation_params.dir)
+        certification = Certification(settings, Registry(conftests), briefing.waivers if briefing else None)
+    hooks = PytestHooks(certification, config, briefing)
     config.pluginmanager.register(hooks, HOOKS_NAME)
     return hooks
 

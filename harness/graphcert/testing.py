@@ -43,8 +43,7 @@ def check(backend: Backend, case: Case) -> Evidence:
     if backend.is_in_case:  # a requirement's examination does the counting
         return check_case(backend, case)
     try:
-        with backend.case():
-            evidence = check_case(backend, case)
+        evidence = backend.attempt(lambda: check_case(backend, case))
     except Unsupported as refusal:
         backend.tally.refusals.append(str(refusal))
         if hypothesis.currently_in_test_context():

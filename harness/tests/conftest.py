@@ -1,6 +1,17 @@
 import pytest
 
+from lab import SSHD, running_lab
+
 
 @pytest.fixture(autouse=True)
 def _in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GRAPHCERT_LEASES", str(tmp_path / "leases"))
+
+
+@pytest.fixture
+def lab(tmp_path, tmp_path_factory):
+    if not SSHD:
+        pytest.skip("sshd is not installed")
+    with running_lab(tmp_path_factory.mktemp("lab"), tmp_path / "leases") as started:
+        yield started

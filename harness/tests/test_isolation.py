@@ -12,25 +12,16 @@ import onnx
 import pytest
 
 from graphcert import Unsupported
+from graphcert.interface.errors import Unavailable
+from graphcert.interface.registry import Registry
+from graphcert.running import certification
+from graphcert.running.settings import Settings
 from graphcert.testing import Failure, GraphCase, check
-from harnessing import command, examine, local, model, started
+from harnessing import all_gone, command, examine, in_process, local, model, started
 
 TO_INT8, TO_UINT8 = "cast.float-to-int[float16-int8]", "cast.float-to-int[float16-uint8]"
 CAST = GraphCase(model("(float[2] x) => (int8[2] y) { y = Cast<to=3>(x) }"), {"x": np.ones(2, np.float32)})
 ROOT = GraphCase(model("(float[2] x) => (float[2] y) { a = Abs(x)  y = Sqrt(a) }"), CAST.inputs)
-
-
-def all_gone(pid_file):
-    def is_running(pid):
-        state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout.strip()
-        return state and not state.startswith("Z")
-
-    deadline = time.monotonic() + 20
-    while any(map(is_running, Path(pid_file).read_text().split())):
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.05)
-    return True
 
 
 @pytest.mark.parametrize(("does", "cause", "limit"), [("segfault", "crash", 60), ("hang", "timeout", 3)])
@@ -101,3 +92,54 @@ def test_another_interpreter_gets_our_packages_without_installing_them(tmp_path,
     wrapper.chmod(0o755)
     with started(f"onnxruntime:python={wrapper}") as backend:
         assert check(backend, CAST).exact == 2
+
+
+def test_a_flood_of_output_and_a_slow_leak_do_no_harm():
+    with started(local("Unruly", does="flood")) as backend:
+        assert check(backend, CAST).exact == 2
+    with started(local("Unruly", does="leak", memory_limit=250)) as backend:
+        assert all(check(backend, CAST).exact == 2 for _ in range(30))
+
+
+def test_a_worker_has_a_memory_limit():
+    with started(local("Unruly", does="gulp", memory_limit=250)) as backend, pytest.raises(Failure, match="of 250 MiB"):
+        check(backend, CAST)
+
+
+def test_a_backend_that_exits_is_a_set_up_error_at_the_start_and_one_group_of_crashes_later():
+    done = in_process("run", "--backend", local("Dying", at="start"))
+    assert (done.status, "while starting, the worker exited with status 9" in done.err) == (2, True)
+    done = command("run", "--backend", local("Dying", at="compile"), "--only", "op.Neg[float32]")
+    assert (done.status, done.verdicts()["op.Neg[float32]"]["cause"]) == (1, "crash")
+
+
+def test_a_backend_that_always_hangs_is_given_up(monkeypatch):
+    monkeypatch.setattr(certification, "_MOST_HUNG_SECONDS", 0)
+    spec = local("Dying", at="compile", hangs="true", timeout=0.3, self_check="false")
+    run = certification.Certification(Settings([spec]), Registry())
+    try:
+        (backend,) = map(run.target, run.specs)
+        assert run.examine(run.catalog[TO_INT8], backend).result.cause == "timeout"
+        with pytest.raises(Unavailable, match="hangs even on"):
+            run.examine(run.catalog[TO_UINT8], backend)
+    finally:
+        run.finish(False)
+
+
+@pytest.mark.parametrize(
+    ("backend", "does", "advice"),
+    [
+        ("Mistaken", "list", "outputs must be a dict"),
+        ("Mistaken", "numbers", "They must have their names"),
+        ("Mistaken", "prefix", "Inputs come in a dict"),
+        ("Mistaken", "input-order", "two inputs are swapped"),
+        ("Mistaken", "output-order", "two outputs are swapped"),
+        ("Mistaken", "one-buffer", "one reused buffer"),
+        ("Forgetful", None, "returned the first one's answer"),
+        ("Widening", None, "came back as int64"),
+    ],
+)
+def test_a_mistake_in_an_adapter_is_explained_once(backend, does, advice):
+    done = in_process("run", "--backend", local(backend, isolate="false", **{"does": does} if does else {}))
+    assert (done.status, done.err.count("\n"), advice in done.err) == (2, 1, True)
+    assert not Path("graphcert-results").exists()

@@ -8,13 +8,14 @@ import pytest
 from rich.console import Console
 
 from graphcert import SetupError
-from graphcert.results.folder import ResultFolder
+from graphcert.results.folder import ResultFolder, new_results
 from graphcert.results.records import BackendRecord, Outcome, Result
+from graphcert.results.standing import exit_status
 from graphcert.results.terminal import print_summary
 
 
 def filled(*verdicts, name="npu", message="", complete=True):
-    folder = ResultFolder(Path("out"), 0, "smoke")
+    folder = ResultFolder(Path("out"), new_results(seed=0, effort="smoke"))
     backend = BackendRecord(
         backend=name,
         spec=name,
@@ -45,14 +46,19 @@ def filled(*verdicts, name="npu", message="", complete=True):
     ],
 )
 def test_exit_status(verdicts, complete, status):
-    assert filled(*verdicts.split(), complete=complete).results.exit_status() == status
+    assert exit_status(filled(*verdicts.split(), complete=complete).results) == status
 
 
 def test_an_earlier_run_is_moved_aside_and_other_files_are_left():
     filled("fail")
     Path("out/notes.txt").write_text("mine")
     filled("pass")
-    assert sorted(path.name for path in Path("out").iterdir()) == ["earlier", "notes.txt", "results.json"]
+    assert sorted(path.name for path in Path("out").iterdir()) == [
+        "certificate.json",
+        "earlier",
+        "notes.txt",
+        "results.json",
+    ]
     assert Path("out/earlier/1/findings/f0/model.onnx").read_bytes() == b"model"
     assert json.loads(Path("out/earlier/1/results.json").read_text())["runs"][0]["results"][0]["verdict"] == "fail"
 
@@ -66,7 +72,7 @@ def test_someone_elses_results_are_never_touched():
 
 
 def test_two_runs_cannot_share_a_folder():
-    first = ResultFolder(Path("out"), 0, "smoke")
+    first = ResultFolder(Path("out"), new_results(seed=0, effort="smoke"))
     with pytest.raises(SetupError, match="another run is writing"):
         filled("pass")
     first.finish(True)

@@ -122,7 +122,7 @@ def node(draw: Draw, operator: Operator, type_: ElementType) -> GraphCase:
         choices = _Repeatable(draw)
         first = _Lone(choices.again(), opset, style, type_)
         graph = first.graph(operator, shape)
-        if graph and (attempt >= _ATTEMPTS or not _is_wasted(operator, graph, first.inputs(graph))):
+        if graph and (attempt >= _ATTEMPTS or not _is_wasted(draw, operator, graph, first.inputs(graph))):
             break
     assert graph is not None
     case = GraphCase(graph.to_model(), first.inputs(graph))
@@ -138,15 +138,16 @@ def node(draw: Draw, operator: Operator, type_: ElementType) -> GraphCase:
     return case
 
 
-def _is_wasted(operator: Operator, graph: Graph, inputs: Arrays) -> bool:
+def _is_wasted(draw: Draw, operator: Operator, graph: Graph, inputs: Arrays) -> bool:
     """Whether many bounds are blunt, as they soon are in 16 bits, or where a float becomes an integer.
 
-    A few may be: a long sum with few results is what shows a backend that sums in less than it declares.
+    Now and then a few may be: a long sum with few results is what shows a backend that sums in less than it declares.
     """
     if not operator.rounds or all(type_.is_float and type_.bits > 16 for type_, _ in graph.outputs.values()):
         return False
     shown = _evidence(graph, inputs)
-    return shown.elements - shown.decided > max(shown.elements / 3, _FEW_ELEMENTS)
+    blunt = shown.elements - shown.decided
+    return blunt > shown.elements / 3 and (blunt > _FEW_ELEMENTS or not draw.boolean(0.25))
 
 
 def _evidence(graph: Graph, inputs: Arrays) -> Evidence:

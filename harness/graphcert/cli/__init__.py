@@ -11,9 +11,9 @@ from typing import Any
 import click
 
 from graphcert import __version__
-from graphcert.interface.errors import SetupError
+from graphcert.interface.errors import SetupError, Unavailable
 from graphcert.results.records import ExitStatus
-from graphcert.results.text import clipped
+from graphcert.results.text import clipped, printable
 
 _backend = click.option(
     "--backend", multiple=True, metavar="SPEC", help="NAME[:key=value,...]. Repeat to test several."
@@ -22,6 +22,19 @@ _out = click.option("--out", metavar="DIR", help="Where results and findings go.
 _against = click.option("--against", metavar="SPEC", help="Also measure the distance from this backend, in ULP.")
 _max_ulp = click.option("--max-ulp", type=int, metavar="N", help="Fail beyond this distance; 0 is bit for bit.")
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_folder = click.Path(path_type=Path)
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class _Jobs(click.IntRange):
+    def __init__(self) -> None:
+        super().__init__(1, 1024)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(cores() if value == "auto" else value, param, ctx)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -45,6 +58,11 @@ def cli() -> None:
 @click.option("--waivers", multiple=True, metavar="FILE", help="Known failures, in TOML. Repeatable.")
 @click.option("--known-bugs", is_flag=True, help="Also use the waivers that come with each backend.")
 @click.option("--write-waivers", metavar="FILE", help="Write a waiver for each failure of this run.")
+@click.option("--claim", multiple=True, metavar="NAME", help="Run this claim's requirements. Repeatable.")
+@click.option("--shard", metavar="I/N", help="Only this part of the requirements, counting from 1.")
+@click.option("--resume", is_flag=True, help="Keep what the run in the result folder has finished.")
+@click.option("-n", "--jobs", type=_Jobs(), metavar="N|auto", help="Processes that run requirements. [default: 1]")
+@click.option("--host", multiple=True, metavar="HOST[:key=value]", help="Spread them over ssh. Repeatable.")
 def run(**given: Any) -> int:
     """Run the conformance suite. Defaults can stand in [tool.graphcert] of pyproject.toml."""
     from graphcert.cli.run import run_suite
@@ -56,13 +74,13 @@ def run(**given: Any) -> int:
 @_backend
 @click.option("--seconds", type=float, required=True, metavar="N", help="How long to search, for each backend.")
 @click.option("--seed", type=int, metavar="N", help="The seed of all generated cases. [default: 0]")
-@click.option("-n", "--jobs", type=click.IntRange(1, 1024), metavar="N", help="Searches at once. [default: all cores]")
+@click.option("-n", "--jobs", type=_Jobs(), metavar="N|auto", help="Searches at once. [default: all cores]")
 @_out
 def hunt(seconds: float, jobs: int | None, **given: Any) -> int:
     """Search for miscompilations, and reduce each cause to one small finding."""
     from graphcert.cli.hunt import hunt_for
 
-    return hunt_for(seconds, jobs, given)
+    return hunt_for(seconds, jobs or cores(), given)
 
 
 @cli.command()
@@ -101,6 +119,67 @@ def requirements(only: tuple[str, ...], as_json: bool) -> int:
 
 
 @cli.command()
+@_json
+def claims(as_json: bool) -> int:
+    """List the claims that a run can earn."""
+    from graphcert.cli.listings import list_claims
+
+    return list_claims(as_json)
+
+
+@cli.command("new-backend")
+@click.argument("name")
+@click.option("--out", type=_folder, metavar="DIR", help="The new project's folder. [default: NAME]")
+def new_backend(name: str, out: Path | None) -> int:
+    """Start an installable plugin for your compiler."""
+    from graphcert.cli.scaffold import scaffold
+
+    return scaffold(name, out or Path(name))
+
+
+@cli.command()
+@click.argument("folder", type=_folder)
+@click.option("--out", type=_folder, metavar="DIR", help="Where the files go. [default: FOLDER]")
+def report(folder: Path, out: Path | None) -> int:
+    """Write an HTML report, JUnit XML, a Markdown summary and a badge."""
+    from graphcert.reports import write_reports
+
+    for path in write_reports(folder, out):
+        click.echo(printable(str(path)))
+    return ExitStatus.OK
+
+
+@cli.command()
+@click.argument("folder", type=_folder)
+def verify(folder: Path) -> int:
+    """Check that a result folder is whole, consistent, and bears out its claims."""
+    from graphcert.cli.folders import verify_folder
+
+    return verify_folder(folder)
+
+
+@cli.command()
+@click.argument("old", type=_folder)
+@click.argument("new", type=_folder)
+@_json
+def diff(old: Path, new: Path, as_json: bool) -> int:
+    """Compare two runs. The status is 1 after a new failure or lost support."""
+    from graphcert.cli.folders import diff_folders
+
+    return diff_folders(old, new, as_json)
+
+
+@cli.command()
+@click.argument("folders", type=_folder, nargs=-1, required=True)
+@click.option("--out", type=_folder, required=True, metavar="DIR", help="The merged result folder.")
+def merge(folders: tuple[Path, ...], out: Path) -> int:
+    """Join the results of shards and matrix jobs."""
+    from graphcert.cli.folders import merge_folders
+
+    return merge_folders(folders, out)
+
+
+@cli.command()
 @click.argument("names", nargs=-1)
 @click.option("--effort", metavar="smoke|ci|certify", default="ci", show_default=True, help="How many cases to try.")
 @click.option("--seed", type=int, metavar="N", default=0, show_default=True, help="The seed of all generated cases.")
@@ -127,6 +206,7 @@ def status_of(arguments: Sequence[str] | None) -> int:
         _complain(error.format_message())
     except SetupError as error:
         _complain(str(error))
+        return ExitStatus.INCONCLUSIVE if isinstance(error, Unavailable) else ExitStatus.USAGE
     except (click.Abort, KeyboardInterrupt):
         _complain("interrupted")
         return ExitStatus.INCONCLUSIVE

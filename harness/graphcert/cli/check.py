@@ -12,7 +12,6 @@ from graphcert.interface.registry import Registry
 from graphcert.results.records import Result, Verdict
 from graphcert.results.terminal import STYLES
 from graphcert.results.text import clipped
-from graphcert.running.catalog import load_requirements
 from graphcert.running.certification import Certification
 from graphcert.running.replay import Replay
 from graphcert.running.settings import load_settings
@@ -21,11 +20,10 @@ from graphcert.running.settings import load_settings
 def check_path(path: Path, given: Mapping[str, Any], inputs: Sequence[str] = (), dims: Sequence[str] = ()) -> int:
     settings, registry = load_settings(given, Path.cwd()), Registry()
     # By default beside the run, so that replaying one of its findings does not move it aside.
-    settings = replace(
-        settings, only=(), waivers=(), known_bugs=False, out=given["out"] or str(Path(settings.out, "check"))
-    )
+    settings = replace(settings.without_suite(), out=given["out"] or str(Path(settings.out, "check")))
     certification = Certification(settings, registry)
-    replay = Replay(path, load_requirements(registry.suites), inputs, dims, settings.seed)
+    certification.checks_adapters = False  # a finding may be of the very mistake that it looks for
+    replay = Replay(path, certification.catalog, inputs, dims, settings.seed)
     console, complete = new_console(), False
     try:
         certification.start()

@@ -1,7 +1,6 @@
 """`graphcert hunt`."""
 
 import contextlib
-import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -25,10 +24,10 @@ from graphcert.running.target import Target
 _SECONDS_BETWEEN_LINES = 30  # where there is no terminal to redraw
 
 
-def hunt_for(seconds: float, jobs: int | None, given: Mapping[str, Any]) -> int:
+def hunt_for(seconds: float, jobs: int, given: Mapping[str, Any]) -> int:
     if not 0 < seconds < float("inf"):
         raise SetupError(f"--seconds must be a number above 0, not {seconds:g}")
-    settings = replace(load_settings(given, Path.cwd()), only=(), waivers=(), known_bugs=False, effort="hunt")
+    settings = replace(load_settings(given, Path.cwd()).without_suite(), effort="hunt")
     certification, console, complete = Certification(settings, Registry()), new_console(), False
 
     def announce(backend: BackendRecord, outcome: Outcome) -> None:
@@ -42,15 +41,11 @@ def hunt_for(seconds: float, jobs: int | None, given: Mapping[str, Any]) -> int:
             for backend in map(certification.target, certification.specs):
                 hunt = Hunt(certification, backend)
                 with _progress(console, hunt, backend, seconds) as show:
-                    hunt.run(seconds, (jobs or _cores()) if backend.spec.isolate else 1, show)
+                    hunt.run(seconds, jobs if backend.spec.isolate else 1, show)
             complete = True
     finally:
         certification.finish(complete)
     return conclude(console, certification)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Sequence
+from dataclasses import asdict
 from importlib.util import find_spec
 from itertools import groupby
 
@@ -63,6 +64,24 @@ def list_requirements(only: Sequence[str], as_json: bool) -> int:
         console.print(Text(printable(f"  {group[0].rule}")))
         if parameters := " ".join(each.id.removeprefix(name) for each in group).strip():
             console.print(Text(printable(f"  {parameters}"), "dim"))
+    return _warn(registry)
+
+
+def list_claims(as_json: bool) -> int:
+    registry = Registry()
+    if as_json:
+        print(json.dumps([asdict(claim) for claim in registry.claims()], indent=1))
+        return _warn(registry)
+    table = Table("claim", "requirements", "route", "", box=None, pad_edge=False)
+    for claim in registry.claims():
+        cells = (
+            f"{claim.name}@{claim.version}",
+            len(claim.requirements),
+            "native" if claim.native else "any",
+            claim.summary,
+        )
+        table.add_row(*(Text(clipped(str(cell))) for cell in cells))
+    Console(width=None if sys.stdout.isatty() else 160).print(table)
     return _warn(registry)
 
 

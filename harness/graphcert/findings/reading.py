@@ -1,29 +1,22 @@
 """Reading a finding back."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from graphcert.findings.testdata import MODEL_FILE, read_bytes, read_data_sets, read_model, read_tensor
+from graphcert.findings.testdata import MODEL_FILE, read_data_sets, read_model, read_tensor
 from graphcert.findings.writing import FINDING_FILE, FORMAT
 from graphcert.interface.cases import Case, Checkpoint, Reload, Reseed, Run, TrainingCase, Update
 from graphcert.interface.codec import Bulk, decode
 from graphcert.interface.errors import CannotJudge, SetupError, one_line
 from graphcert.ops.graph import Graph
+from graphcert.results.files import read_json
 
 
 def read_finding(folder: Path) -> tuple[str, Case]:
     """The id of the requirement that failed, and the case."""
     path = folder / FINDING_FILE
-    try:
-        record = json.loads(read_bytes(path))
-    except (ValueError, RecursionError) as error:
-        raise SetupError(f"{path} is not valid JSON: {error}") from error
-    if not isinstance(record, dict) or type(record.get("format")) is not int:
-        raise SetupError(f"{path} is not a graphcert finding: it has no format number")
-    if record["format"] > FORMAT:
-        raise SetupError(f"{path} has format {record['format']}, and this graphcert reads up to {FORMAT}; upgrade it")
+    record = read_json(path, FORMAT, "finding")
     if not isinstance(record.get("requirement"), str):
         raise SetupError(f"{path} does not name its requirement")
     if "training" not in record:

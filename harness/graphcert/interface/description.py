@@ -1,6 +1,6 @@
 """What a backend says about itself."""
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -60,10 +60,14 @@ class Numerics:
 
 @dataclass(frozen=True, kw_only=True)
 class Description:
-    """A backend's version, the device that really runs, its highest opset, its features and its numerics."""
+    """A backend's version, the device that really runs, its highest opset, its features and its numerics.
+
+    `devices` names the hardware that only one worker may use at a time, by names that hold for the whole host.
+    """
 
     version: str = "unknown"
     device: str = "unknown"
+    devices: Sequence[str] = ()
     opset: int = 21
     features: Set[Feature] = frozenset()
     numerics: Numerics = field(default_factory=Numerics)
@@ -72,5 +76,8 @@ class Description:
         object.__setattr__(self, "features", frozenset(map(Feature, self.features)))
         object.__setattr__(self, "version", str(self.version))
         object.__setattr__(self, "device", str(self.device))
+        if isinstance(self.devices, str | int):
+            raise ValueError(f"devices must be a list of names, not {self.devices!r}")
+        object.__setattr__(self, "devices", tuple(dict.fromkeys(map(str, self.devices))))
         if not isinstance(self.opset, int) or self.opset < 1:
             raise ValueError(f"opset must be a positive integer, not {self.opset!r}")

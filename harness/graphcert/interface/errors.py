@@ -22,6 +22,14 @@ class SetupError(Exception):
     """The user has something to put right: an option, an input file, an installation. The message says what."""
 
 
+class Unavailable(SetupError):
+    """A backend that did start can no longer be used. The run is incomplete, and the compiler is not to blame."""
+
+
+class ConnectionLost(Unavailable):
+    """The case is worth trying again."""
+
+
 class CannotJudge(Exception):
     """The oracle has no rule for this operator, attribute or type."""
 

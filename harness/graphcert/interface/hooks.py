@@ -52,6 +52,23 @@ class PlantedFault:
     breaks: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class Claim:
+    """A named, versioned set of requirement ids. A `native` one is about the backend's own sessions."""
+
+    name: str
+    version: int
+    summary: str
+    requirements: tuple[str, ...]
+    native: bool = False
+
+
+@hookspec
+def graphcert_claims() -> Iterable[Claim]:
+    """Return the claims that can be made. This hook is not public."""
+    raise NotImplementedError
+
+
 @hookspec
 def graphcert_faults() -> Iterable[PlantedFault]:
     """Return the faults that `graphcert faults` tries. This hook is not public."""

@@ -115,12 +115,13 @@ class Program:
 
     def running_statistics(self) -> dict[str, str]:
         """Each initializer that holds a running mean or variance, with the tensor that is its next value."""
+        stored = {tensor.name for tensor in self.model.graph.initializer}
         return {
             old: new
             for node in self.model.graph.node
             if node.op_type == "BatchNormalization"
             for old, new in zip(node.input[3:], node.output[1:], strict=False)
-            if new
+            if new and old in stored
         }
 
     def tracked(self) -> list[str]:

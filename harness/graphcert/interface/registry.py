@@ -9,9 +9,9 @@ import pluggy
 
 from graphcert.interface import hooks
 from graphcert.interface.errors import SetupError, one_line, unknown
-from graphcert.interface.hooks import PlantedFault, Registration
+from graphcert.interface.hooks import Claim, PlantedFault, Registration
 
-_HOOKS = ("graphcert_backends", "graphcert_requirements", "graphcert_results", "graphcert_faults")
+_HOOKS = ("graphcert_backends", "graphcert_requirements", "graphcert_results", "graphcert_faults", "graphcert_claims")
 
 
 class Registry:
@@ -54,6 +54,9 @@ class Registry:
 
     def faults(self) -> list[PlantedFault]:
         return [fault for answer in self._manager.hook.graphcert_faults() for fault in answer]
+
+    def claims(self) -> list[Claim]:
+        return [claim for answer in self._manager.hook.graphcert_claims() for claim in answer]
 
     def announce(self, results: dict[str, Any], folder: Path) -> None:
         self._manager.hook.graphcert_results(results=results, folder=folder)

@@ -7,8 +7,18 @@ from dataclasses import dataclass
 
 from graphcert.interface.errors import SetupError
 
-COMMON_OPTIONS = ("timeout", "python", "label", "isolate")
-_DEFAULT_TIMEOUT = 60.0
+COMMON_OPTIONS = (
+    "timeout",
+    "python",
+    "label",
+    "isolate",
+    "ssh",
+    "ssh_config",
+    "lease_wait",
+    "memory_limit",
+    "self_check",
+)
+HOST = r"\w[\w.@:/%+\[\]-]*"
 
 
 @dataclass(frozen=True)
@@ -20,33 +30,51 @@ class Spec:
     timeout: float
     python: str | None
     isolate: bool
+    ssh: str | None
+    ssh_config: str | None
+    lease_wait: float
+    memory_limit: float | None  # in MiB
+    self_check: bool
 
 
-def parse_spec(text: str) -> Spec:
+def split_options(text: str, what: str) -> tuple[str, dict[str, str]]:
     name, _, rest = text.strip().partition(":")
     options: dict[str, str] = {}
     # A comma separates options only before the next `key=`, so values such as paths may hold commas.
     for item in re.split(r",(?=\s*[\w-]+\s*=)", rest.removesuffix(",")) if rest.strip() else ():
         key, equals, value = (part.strip() for part in item.partition("="))
         if not (key and equals and value):
-            raise SetupError(f"backend {text!r}: write each option as key=value, not {item!r}")
+            raise SetupError(f"{what} {text!r}: write each option as key=value, not {item!r}")
         key = key.replace("-", "_")
         if key in options:
-            raise SetupError(f"backend {text!r}: option {key!r} is given twice")
+            raise SetupError(f"{what} {text!r}: option {key!r} is given twice")
         options[key] = value
+    return name.strip(), options
+
+
+def parse_spec(text: str) -> Spec:
+    name, options = split_options(text, "backend")
     common = {key: options.pop(key) for key in COMMON_OPTIONS if key in options}
     own = ",".join(f"{key}={value}" for key, value in options.items())
     spec = Spec(
         text=text.strip(),
-        name=name.strip(),
+        name=name,
         options=options,
         label=common.get("label", f"{name}:{own}" if own else name),
-        timeout=_seconds(common["timeout"]) if "timeout" in common else _DEFAULT_TIMEOUT,
+        timeout=_amount("timeout", common.get("timeout", "60"), "seconds"),
         python=common.get("python"),
         isolate=parse_flag("isolate", common.get("isolate", "true")),
+        ssh=common.get("ssh"),
+        ssh_config=common.get("ssh_config"),
+        lease_wait=_amount("lease_wait", common.get("lease_wait", "600"), "seconds"),
+        memory_limit=_amount("memory_limit", common["memory_limit"], "MiB") if "memory_limit" in common else None,
+        self_check=parse_flag("self_check", common.get("self_check", "true")),
     )
-    if spec.python and not spec.isolate:
-        raise SetupError(f"backend {text!r}: python= needs a worker process, so it cannot go with isolate=false")
+    for key in ("python", "ssh", "memory_limit"):
+        if key in common and not spec.isolate:
+            raise SetupError(f"backend {text!r}: {key}= needs a worker process, so it cannot go with isolate=false")
+    if spec.ssh and not re.fullmatch(HOST, spec.ssh):
+        raise SetupError(f"backend {text!r}: ssh= takes a host, as in lab or user@lab; put the rest in ~/.ssh/config")
     return spec
 
 
@@ -58,11 +86,11 @@ def parse_flag(key: str, value: str) -> bool:
     raise SetupError(f"option {key} must be true or false, not {value!r}")
 
 
-def _seconds(value: str) -> float:
+def _amount(key: str, value: str, unit: str) -> float:
     try:
-        seconds = float(value)
+        amount = float(value)
     except ValueError:
-        seconds = math.nan
-    if not 0 < seconds <= 1e6:
-        raise SetupError(f"option timeout must be a number of seconds, above 0 and up to 1e6, not {value!r}")
-    return seconds
+        amount = math.nan
+    if not 0 < amount <= 1e6:
+        raise SetupError(f"option {key} must be a number of {unit}, above 0 and up to 1e6, not {value!r}")
+    return amount

@@ -10,8 +10,8 @@ from graphcert.interface.errors import SetupError
 
 
 class TomlFile:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, name: str = "") -> None:
+        self.name = name or str(path)
         try:
             content = path.read_bytes()
         except OSError as error:
@@ -35,7 +35,7 @@ class TomlFile:
         spelling = re.escape(key).replace("_", "[_-]")
         keys = self._matching(rf"""(?:\[+\s*|.*[{{,.]\s*)?["']?{spelling}["']?\s*[=\].]""") if key else []
         line = next((number for number in keys if number >= (start or 0)), start)
-        return f"{self.path}, line {line}" if line else str(self.path)
+        return f"{self.name}, line {line}" if line else self.name
 
     def _matching(self, pattern: str) -> list[int]:
         return [number for number, line in enumerate(self._lines, 1) if re.match(pattern, line.strip())]

@@ -1,28 +1,53 @@
-"""Calls into a backend, with its errors sorted by meaning and its worker restarted when needed."""
+"""Calls into a backend on this host, with its errors sorted by meaning and its worker restarted when needed."""
 
+import contextlib
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from graphcert.interface.codec import pack, unpack
 from graphcert.interface.description import Description
-from graphcert.interface.errors import Cause, Failure, SessionError, SetupError, Unsupported
+from graphcert.interface.errors import Failure, SetupError, Unavailable, Unsupported
 from graphcert.interface.hooks import Registration
 from graphcert.interface.spec import Spec
+from graphcert.isolation.leases import Lease
+from graphcert.isolation.replies import value_of
 from graphcert.isolation.supervisor import Channel, InProcess, Supervisor
 
-_LEAST_START_SECONDS = 60  # importing a compiler can take far longer than any call
+LEAST_START_SECONDS = 60  # importing a compiler, or resetting a device, can take far longer than any call
 _MOST_DUMPED_BYTES = 32 << 20
 
 
-class Connection:
+class Link(Protocol):
     """`generation` counts the workers so far: what an earlier one compiled or opened is gone."""
 
+    description: Description
+    levels: list[str]
+    generation: int
+
+    def call(self, stage: str, *request: Any) -> Any:
+        """Raises `Unsupported` or `SessionError` where the backend does, and `Failure` for anything else."""
+
+    def lease(self, count: int) -> None:
+        """Hold this many of the backend's devices, or more; or with 0, give them all back."""
+
+    def traces(self) -> tuple[str, dict[str, bytes]]:
+        """What the backend has printed and dumped during this case."""
+
+    def tidy(self) -> None:
+        """Between cases: forget the last one's traces, and replace a worker whose memory has grown."""
+
+    def close(self) -> None: ...
+
+
+class Connection:
     def __init__(self, spec: Spec, registration: Registration) -> None:
         self._spec, self._registration = spec, registration
         self._channel: Channel | None = None
         self._dumps = Path(tempfile.mkdtemp(prefix="graphcert-"))
+        self._lease = Lease((), 0)
+        self._announced: list[str] = []  # the devices that this worker was told to use
         self.generation = 0
         try:
             greeting = self._start()
@@ -31,55 +56,74 @@ class Connection:
             raise
         self.description: Description = greeting["description"]
         self.levels: list[str] = greeting["levels"]
+        self._lease = Lease(self.description.devices, spec.lease_wait)
+
+    @property
+    def holds_devices(self) -> bool:
+        return bool(self._lease.names)
 
     def call(self, stage: str, *request: Any) -> Any:
-        """Raises `Unsupported` or `SessionError` where the backend does, and `Failure` for anything else."""
-        if self._channel is None:
-            self._start()
+        self._announce()
         try:
             reply = self._exchange(request, self._spec.timeout)
         except Failure as failure:
-            raise Failure(failure.cause, f"in {stage}, {failure.summary}", stage=stage, **failure.details) from None
-        error, message = reply.get("error"), reply.get("message", "")
-        if error is None:
-            return reply["value"]
-        if error == "Unsupported":
-            raise Unsupported(message, stage)
-        if error == "SessionError":
-            raise SessionError(message)
-        if error == "Failure":
-            raise Failure(Cause(reply["cause"]), message, stage=stage)
-        raise Failure(Cause.REFUSED, f"{stage} raised {message}", stage=stage, traceback=reply.get("traceback", ""))
+            staged = Failure(failure.cause, f"in {stage}, {failure.summary}", stage=stage, **failure.details)
+            self._reset(self._lease.names)
+            raise staged from None
+        return value_of(reply, stage)
 
-    def attach_traces(self, failure: Failure) -> None:
-        """Add what the backend has printed and dumped during this case."""
-        if self._channel and (output := self._channel.take_output()):
-            failure.details.setdefault("output", output)
-        room = _MOST_DUMPED_BYTES
+    def lease(self, count: int) -> None:
+        listed = len(self.description.devices)
+        if listed and count > listed:
+            raise Unsupported(f"the program needs {count} devices, and the backend lists {listed}")
+        if listed and count > len(self._lease.names) and (abandoned := self._lease.extend(count)):
+            self._reset(abandoned)
+        if not count:
+            if self._announced:
+                self._manage("use", [])
+                self._announced = []
+            self._lease.end(clean=True)
+
+    def traces(self) -> tuple[str, dict[str, bytes]]:
+        room, dumps = _MOST_DUMPED_BYTES, {}
         for path in sorted(self._dumps.rglob("*")):
             if path.is_file() and not path.is_symlink() and path.stat().st_size <= room:
                 room -= path.stat().st_size
-                failure.dumps[path.relative_to(self._dumps).as_posix()] = path.read_bytes()
+                dumps[path.relative_to(self._dumps).as_posix()] = path.read_bytes()
+        return self._channel.take_output() if self._channel else "", dumps
 
     def tidy(self) -> None:
-        """Between cases: forget the last one's traces, and replace a worker whose memory has grown."""
         for path in self._dumps.iterdir():
             shutil.rmtree(path, ignore_errors=True) if path.is_dir() and not path.is_symlink() else path.unlink()
         if self._channel:
             self._channel.take_output()
             if self._channel.is_worn_out():
-                self.stop()
-
-    def stop(self) -> None:
-        """End the worker. The next call starts another."""
-        if self._channel:
-            self._channel.close()
-            self._channel = None
-            self.generation += 1
+                self._stop()
 
     def close(self) -> None:
-        self.stop()
+        self._stop()
+        self._lease.end(clean=False)
         shutil.rmtree(self._dumps, ignore_errors=True)
+
+    def _announce(self) -> None:
+        self._restart()
+        if "use" in self.levels and self._announced != self._lease.names:
+            self._manage("use", self._lease.names)
+            self._announced = self._lease.names
+
+    def _reset(self, devices: list[str]) -> None:
+        if "reset" in self.levels:
+            self._restart()
+            self._manage("reset", devices)
+
+    def _manage(self, method: str, devices: list[str]) -> None:
+        """A device that cannot be taken, given back or reset is trouble with the set-up, and says nothing of a case."""
+        try:
+            value_of(self._exchange((method, devices), max(self._spec.timeout, LEAST_START_SECONDS)), method)
+        except Exception as error:
+            self._stop()
+            self._lease.end(clean=False)
+            raise Unavailable(f"backend {self._spec.name!r}: `{method}` failed on {devices}: {error}") from error
 
     def _exchange(self, request: tuple[Any, ...], seconds: float) -> dict[str, Any]:
         assert self._channel is not None
@@ -89,23 +133,42 @@ class Connection:
         except BaseException as error:  # after Ctrl-C too, as the reply would be taken for the next one
             if isinstance(error, Failure):
                 error.details["output"] = self._channel.take_output()
-            self.stop()
+            self._stop()
+            if not isinstance(error, Failure):
+                self._lease.end(clean=False)
             raise
         return reply
+
+    def _stop(self) -> None:
+        if self._channel:
+            channel, self._channel, self._announced = self._channel, None, []
+            self.generation += 1
+            channel.close()
+
+    def _restart(self) -> None:
+        if self._channel is None:
+            with contextlib.suppress(SetupError):  # a driver may need a moment after its process was killed
+                self._start()
+        if self._channel is None:
+            try:
+                self._start()
+            except SetupError as error:
+                self._lease.end(clean=False)
+                raise Unavailable(str(error)) from error
 
     def _start(self) -> dict[str, Any]:
         spec, registration = self._spec, self._registration
         try:
-            self._channel = Supervisor(spec.python) if spec.isolate else InProcess()
+            self._channel = Supervisor(spec.python, spec.memory_limit) if spec.isolate else InProcess()
             request = ("start", registration.factory, spec.options, registration.install, str(self._dumps))
-            reply = self._exchange(request, max(spec.timeout, _LEAST_START_SECONDS))
+            reply = self._exchange(request, max(spec.timeout, LEAST_START_SECONDS))
         except Failure as failure:
             last_words = failure.details["output"].strip().splitlines()[-1:]
             reply = {"error": failure.cause, "message": ": ".join([f"while starting, {failure.summary}", *last_words])}
         except SetupError as error:
             reply = {"error": "SetupError", "message": str(error)}
         if "error" in reply:
-            self.stop()
+            self._stop()
             raise SetupError(f"backend {spec.name!r}: {reply['message']}")
         greeting: dict[str, Any] = reply["value"]
         return greeting

@@ -1,6 +1,5 @@
 """The worker's side: it holds the backend, and turns each request into a reply of plain data."""
 
-import traceback
 from collections.abc import Callable, Mapping
 from itertools import count
 from pathlib import Path
@@ -10,11 +9,12 @@ import numpy as np
 from onnx import ModelProto
 
 from graphcert.interface.arrays import Array, dtype_named
-from graphcert.interface.codec import pack, unpack
+from graphcert.interface.codec import unpack
 from graphcert.interface.description import Description
-from graphcert.interface.errors import Cause, Failure, SessionError, SetupError, Unsupported, one_line
+from graphcert.interface.errors import Cause, Failure, SetupError, Unsupported
 from graphcert.interface.program import Program
 from graphcert.isolation.loading import build_backend
+from graphcert.isolation.replies import reply_of
 
 
 class Service:
@@ -27,15 +27,7 @@ class Service:
 
     def answer(self, request: bytes) -> bytes:
         method, *arguments = unpack(request)
-        try:
-            return pack({"value": getattr(self, f"_{method}")(*arguments)})
-        except (Unsupported, SessionError, SetupError) as error:
-            kind = next(kind for kind in (Unsupported, SessionError, SetupError) if isinstance(error, kind))
-            return pack({"error": kind.__name__, "message": str(error)})
-        except Failure as failure:
-            return pack({"error": "Failure", "cause": failure.cause, "message": failure.summary})
-        except Exception as error:
-            return pack({"error": "other", "message": one_line(error), "traceback": traceback.format_exc()})
+        return reply_of(lambda: getattr(self, f"_{method}")(*arguments))
 
     def _start(self, factory: str, options: Mapping[str, str], install: str, dump_folder: str) -> dict[str, Any]:
         try:
@@ -45,8 +37,16 @@ class Service:
         description = self._backend.describe() if hasattr(self._backend, "describe") else Description()
         if not isinstance(description, Description):
             raise SetupError(f"`describe` must return a graphcert.Description, not {type(description).__name__}")
-        levels = [level for level in ("compile", "open") if hasattr(self._backend, level)]
+        levels = [level for level in ("compile", "open", "use", "reset") if hasattr(self._backend, level)]
+        if len(description.devices) > 1 and "use" not in levels:
+            raise SetupError("it lists several devices, so it needs a `use` method to be told which are leased to it")
         return {"description": description, "levels": levels}
+
+    def _use(self, devices: list[str]) -> None:
+        self._backend.use(devices)
+
+    def _reset(self, devices: list[str]) -> None:
+        self._backend.reset(devices)
 
     def _hold(self, item: Any) -> int:
         number = next(self._numbers)

@@ -14,7 +14,7 @@ import struct
 import sys
 from pathlib import Path
 
-# The size of a message, and in a reply the worker's peak memory in KiB.
+# The size of a message, and in a reply the worker's memory in KiB.
 HEADER = struct.Struct("!QQ")
 
 
@@ -37,7 +37,10 @@ def _load_packages(packages: dict[str, str]) -> None:
         spec.loader.exec_module(sys.modules[name])
 
 
-def _peak_memory() -> int:
+def _memory_kib() -> int:
+    """Linux starts `ru_maxrss` at the size of the process that launched us, so there we take what is resident."""
+    if sys.platform == "linux":
+        return int(Path("/proc/self/statm").read_bytes().split()[1]) * resource.getpagesize() // 1024
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak // 1024 if sys.platform == "darwin" else peak
 
@@ -57,7 +60,7 @@ def main() -> None:
     with socket.socket(fileno=channel) as connection, connection.makefile("rb") as requests:
         while header := requests.read(HEADER.size):
             reply = service.answer(requests.read(HEADER.unpack(header)[0]))
-            connection.sendall(HEADER.pack(len(reply), _peak_memory()) + reply)
+            connection.sendall(HEADER.pack(len(reply), _memory_kib()) + reply)
 
 
 if __name__ == "__main__":

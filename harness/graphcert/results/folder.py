@@ -5,30 +5,48 @@ import json
 import os
 import platform
 import shutil
-import time
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from itertools import count
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import Any
 
 import graphcert
 from graphcert.interface.errors import SetupError
-from graphcert.results.records import BackendRecord, Outcome, Results
+from graphcert.results.certificate import certificate_of
+from graphcert.results.files import (
+    CERTIFICATE_FILE,
+    FINDINGS_FOLDER,
+    REPORT_FILES,
+    RESULTS_FILE,
+    as_json,
+    is_our_report,
+    read_results,
+    write_whole,
+)
+from graphcert.results.records import BackendRecord, Outcome, Results, Verdict
 
-RESULTS_FILE = "results.json"
-FINDINGS_FOLDER = "findings"
 _EARLIER_FOLDER = "earlier"
-_SECONDS_BETWEEN_SAVES = 1.0
+_STAGING_FOLDER = ".graphcert-partial"
+
+
+def library_versions() -> dict[str, str]:
+    """Of all that the generated cases depend on."""
+    return {"graphcert": graphcert.__version__, **{name: version(name) for name in ("hypothesis", "numpy", "onnx")}}
+
+
+def new_results(**fields: Any) -> Results:
+    started = datetime.now(UTC).isoformat(timespec="seconds")
+    return Results(started=started, versions=library_versions() | {"python": platform.python_version()}, **fields)
 
 
 class ResultFolder:
-    def __init__(self, path: Path, seed: int, effort: str, only: Sequence[str] = ()) -> None:
-        self.path = path
-        started = datetime.now(UTC).isoformat(timespec="seconds")
-        self.results = Results(seed=seed, effort=effort, only=list(only), started=started, versions=_versions())
-        self._saved_at = 0.0
+    """`results` start a run. With `resume`, they take over what an earlier one of the same kind has finished."""
+
+    def __init__(self, path: Path, results: Results, resume: bool = False) -> None:
+        self.path, self.results = path, results
         try:
             path.mkdir(parents=True, exist_ok=True)
             self._lock = os.open(path, os.O_RDONLY)
@@ -36,27 +54,58 @@ class ResultFolder:
             reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
             raise SetupError(f"cannot write results to {path}: {reason}") from error
         try:
-            self._claim()
+            self._claim(resume)
         except BaseException:
             os.close(self._lock)
             raise
 
+    def run_of(self, backend: BackendRecord) -> BackendRecord:
+        """The backend's entry in the results, which is made if there is none."""
+        run = next((run for run in self.results.runs if run.backend == backend.backend), None)
+        if run is None:
+            self.results.runs.append(run := replace(backend, results=[], lapsed_waivers=[]))
+        elif difference := run.difference(backend):
+            raise SetupError(f"the results in {self.path} and the new ones do not go together: {difference}")
+        return run
+
     def add(self, backend: BackendRecord, outcome: Outcome) -> None:
-        if all(run.backend != backend.backend for run in self.results.runs):
-            self.results.runs.append(replace(backend, results=[]))
-        self._write_findings(outcome.files)
-        next(run for run in self.results.runs if run.backend == backend.backend).results.append(outcome.result)
-        if outcome.files or time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
-            self._save()
+        run = self.run_of(backend)
+        self.write_findings(outcome.files)
+        run.results.append(outcome.result)
+        write_whole(self.path / RESULTS_FILE, as_json(self.results, indented=False))
+
+    def write_findings(self, files: Mapping[str, bytes]) -> None:
+        staging = self.path / _STAGING_FOLDER
+        # The names of dumps come from a backend, perhaps on another host.
+        paths = {PurePosixPath(name): content for name, content in files.items()}
+        paths = {
+            at: content for at, content in paths.items() if at.parts[0] == FINDINGS_FOLDER and ".." not in at.parts
+        }
+        try:
+            for path, content in paths.items():
+                (staging / path).parent.mkdir(parents=True, exist_ok=True)
+                (staging / path).write_bytes(content)
+            for folder in {Path(*path.parts[:2]) for path in paths}:
+                if not (self.path / folder).exists():
+                    (self.path / FINDINGS_FOLDER).mkdir(exist_ok=True)
+                    (staging / folder).rename(self.path / folder)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
 
     def finish(self, complete: bool) -> None:
-        self.results.complete = complete
+        results = self.results
+        for run in results.runs:
+            positions = {name: position for position, name in enumerate(run.planned)}
+            run.results.sort(key=lambda result: positions.get(result.id, len(positions)))
+        results.complete = complete and not any(run.missing(results.shard) for run in results.runs)
+        results.digest = results.case_digest()
         try:
-            self._save()
+            write_whole(self.path / RESULTS_FILE, as_json(results))
+            write_whole(self.path / CERTIFICATE_FILE, as_json(certificate_of(results, self.path)))
         finally:
             os.close(self._lock)
 
-    def _claim(self) -> None:
+    def _claim(self, resume: bool) -> None:
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -64,49 +113,54 @@ class ResultFolder:
         except OSError:
             pass  # some network file systems have no locks
         try:
-            self._move_earlier_run()
-            self._save()
+            present = self._earlier_files()
+            shutil.rmtree(self.path / _STAGING_FOLDER, ignore_errors=True)
+            if resume and present:
+                self._take_over(read_results(self.path))
+                present = [path for path in present if path.name not in (FINDINGS_FOLDER, RESULTS_FILE)]
+            self._move_aside(present)
+            write_whole(self.path / RESULTS_FILE, as_json(self.results))
         except OSError as error:
             raise SetupError(f"cannot write results to {self.path}: {error.strerror}") from error
 
-    def _move_earlier_run(self) -> None:
-        present = [path for name in (FINDINGS_FOLDER, RESULTS_FILE) if (path := self.path / name).exists()]
-        if not present:
-            return
-        if not _is_ours(self.path / RESULTS_FILE):
-            raise SetupError(f"{present[-1]} is not from a graphcert run; move it, or choose another --out")
-        aside = next(path for number in count(1) if not (path := self.path / _EARLIER_FOLDER / str(number)).exists())
-        aside.mkdir(parents=True)
+    def _earlier_files(self) -> list[Path]:
+        """The results come last, so that a move which is cut short leaves a folder that is still known as ours."""
+        present = [
+            path for name in (FINDINGS_FOLDER, CERTIFICATE_FILE, RESULTS_FILE) if (path := self.path / name).exists()
+        ]
         for path in present:
-            path.rename(aside / path.name)
+            if not _is_ours(path if path.is_file() else self.path / RESULTS_FILE):
+                raise SetupError(f"{path} is not from a graphcert run; move it, or choose another --out")
+        return [path for name in REPORT_FILES if present and is_our_report(path := self.path / name)] + present
 
-    def _write_findings(self, files: Mapping[str, bytes]) -> None:
-        staging = self.path / ".partial"
-        for name, content in files.items():
-            (staging / name).parent.mkdir(parents=True, exist_ok=True)
-            (staging / name).write_bytes(content)
-        if files:
-            (self.path / FINDINGS_FOLDER).mkdir(exist_ok=True)
-            for folder in {"/".join(name.split("/")[:2]) for name in files}:
-                if not (self.path / folder).exists():
-                    (staging / folder).rename(self.path / folder)
-            shutil.rmtree(staging)
+    def _take_over(self, earlier: Results) -> None:
+        results = self.results
+        difference = earlier.difference(results)
+        if (earlier.only, earlier.shard) != (results.only, results.shard):
+            difference = "they differ in --only or --shard"
+        runs = {run.backend: run for run in results.runs}
+        for run in earlier.runs:
+            new = runs.get(run.backend, run)
+            if (run.planned, run.claims) != (new.planned, new.claims) or (runs and run.backend not in runs):
+                difference = difference or f"they do not ask the same of {run.backend}"
+            difference = difference or run.difference(new)
+            kept = [result for result in run.results if result.verdict != Verdict.ERROR]
+            runs[run.backend] = replace(run, results=kept, lapsed_waivers=[]) if runs else run
+        if difference:
+            raise SetupError(f"the run in {self.path} cannot be resumed by this one: {difference}")
+        results.started, results.runs = earlier.started, list(runs.values())
 
-    def _save(self) -> None:
-        partial = self.path / f".{RESULTS_FILE}.partial"
-        partial.write_text(json.dumps(asdict(self.results), indent=1) + "\n", encoding="utf-8")
-        partial.replace(self.path / RESULTS_FILE)
-        self._saved_at = time.monotonic()
+    def _move_aside(self, paths: list[Path]) -> None:
+        if paths:
+            aside = next(at for number in count(1) if not (at := self.path / _EARLIER_FOLDER / str(number)).exists())
+            aside.mkdir(parents=True)
+            for path in paths:
+                path.rename(aside / path.name)
 
 
 def _is_ours(path: Path) -> bool:
     try:
         data = json.loads(path.read_bytes())
-    except (OSError, ValueError):
+    except (OSError, ValueError, RecursionError):
         return False
     return isinstance(data, dict) and {"format", "runs"} <= set(data)
-
-
-def _versions() -> dict[str, str]:
-    libraries = {name: version(name) for name in ("hypothesis", "numpy", "onnx")}
-    return {"graphcert": graphcert.__version__, "python": platform.python_version(), **libraries}

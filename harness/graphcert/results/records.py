@@ -1,5 +1,7 @@
 """The contents of `results.json`."""
 
+import hashlib
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
@@ -17,6 +19,9 @@ class Verdict(StrEnum):
     ERROR = "error"  # a fault of ours
 
 
+MET = (Verdict.PASS, Verdict.WAIVED)
+
+
 class ExitStatus(IntEnum):
     OK = 0
     FAILED = 1
@@ -25,9 +30,26 @@ class ExitStatus(IntEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
+class UsedWaiver:
+    source: str
+    reason: str
+    signatures: list[str]
+    link: str | None = None
+    expires: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LapsedWaiver:
+    state: str
+    source: str
+    requirement: str
+    why: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Result:
     id: str
-    verdict: str
+    verdict: Verdict
     cause: str | None = None
     route: str
     cases: int = 0
@@ -39,10 +61,14 @@ class Result:
     digest: str = ""  # of the cases that were tried
     findings: list[str] = field(default_factory=list)
     signatures: list[str] = field(default_factory=list)
-    waivers: list[dict[str, Any]] = field(default_factory=list)
+    waivers: list[UsedWaiver] = field(default_factory=list)
     message: str = ""
     traceback: str = ""
     seconds: float = 0.0
+
+    @property
+    def family(self) -> str:
+        return self.id.partition(".")[0]
 
 
 @dataclass(frozen=True)
@@ -54,40 +80,89 @@ class Outcome:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Claimed:
+    """A claim as it stood when the run was made."""
+
+    name: str
+    version: int
+    native: bool
+    requirements: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
 class BackendRecord:
+    """`planned` has the ids that were asked for, in all shards together."""
+
     backend: str
-    spec: str
+    spec: str = ""
     kind: str
     version: str
-    device: str
-    opset: int
-    isolated: bool
-    features: list[str]
-    numerics: dict[str, Any]
+    device: str = "unknown"
+    devices: list[str] = field(default_factory=list)
+    opset: int = 0
+    isolated: bool = True
+    features: list[str] = field(default_factory=list)
+    numerics: dict[str, Any] = field(default_factory=dict)
     against: dict[str, Any] | None = None
-    lapsed_waivers: list[dict[str, str]] = field(default_factory=list)
     results: list[Result] = field(default_factory=list)
+    lapsed_waivers: list[LapsedWaiver] = field(default_factory=list)
+    claims: list[Claimed] = field(default_factory=list)
+    planned: list[str] = field(default_factory=list)
 
     def heading(self) -> dict[str, Any]:
         """What was tested, and what it declared."""
-        return {key: value for key, value in vars(self).items() if key not in ("lapsed_waivers", "results")}
+        later = ("results", "lapsed_waivers", "claims", "planned")
+        return {key: value for key, value in vars(self).items() if key not in later}
+
+    def difference(self, other: "BackendRecord") -> str | None:
+        """Why the results of the two cannot count as one backend's. Host and device may differ."""
+        for key in ("kind", "version", "opset", "isolated", "features", "numerics", "against"):
+            if getattr(self, key) != getattr(other, key):
+                return f"{self.backend} has {key} {getattr(self, key)} in one and {getattr(other, key)} in the other"
+        return None
+
+    def missing(self, shard: tuple[int, int] | None = None) -> list[str]:
+        present = {result.id for result in self.results}
+        return [name for name in in_shard(self.planned, shard) if name not in present]
+
+    def digest(self) -> str:
+        """Of all cases, whatever the order in which they ran."""
+        return digest_of(sorted((result.id, result.digest) for result in self.results))
 
 
 @dataclass(kw_only=True)
 class Results:
+    """`suite` is a digest of the requirements that were installed, and `digest` one of the cases that were tried."""
+
     format: int = FORMAT
     seed: int
     effort: str
     only: list[str] = field(default_factory=list)
+    shard: tuple[int, int] | None = None
     complete: bool = False
-    started: str
-    versions: dict[str, str]
+    started: str = ""
+    versions: dict[str, str] = field(default_factory=dict)
+    suite: str = ""
+    digest: str = ""
     runs: list[BackendRecord] = field(default_factory=list)
 
-    def exit_status(self) -> ExitStatus:
-        verdicts = [{result.verdict for result in run.results} for run in self.runs]
-        if any(Verdict.FAIL in each for each in verdicts):
-            return ExitStatus.FAILED
-        # One backend's passes say nothing about another.
-        decided = all(each & {Verdict.PASS, Verdict.WAIVED} and Verdict.ERROR not in each for each in verdicts)
-        return ExitStatus.OK if self.complete and verdicts and decided else ExitStatus.INCONCLUSIVE
+    def difference(self, other: "Results") -> str | None:
+        """Why the two did not draw their cases alike."""
+        ours, theirs = (
+            {"seed": each.seed, "effort": each.effort} | each.versions | {"suite": each.suite[:12], "python": ""}
+            for each in (self, other)
+        )
+        key = next((key for key in ours | theirs if ours.get(key) != theirs.get(key)), None)
+        return key and f"the {key} is {ours.get(key)} in one and {theirs.get(key)} in the other"
+
+    def case_digest(self) -> str:
+        return digest_of(sorted(run.digest() for run in self.runs))
+
+
+def in_shard(planned: list[str], shard: tuple[int, int] | None) -> list[str]:
+    """Dealt out in turn, so that each shard gets its share of the slow families."""
+    return planned[shard[0] - 1 :: shard[1]] if shard else planned
+
+
+def digest_of(data: Any) -> str:
+    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()

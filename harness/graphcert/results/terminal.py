@@ -9,8 +9,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from graphcert.results.folder import RESULTS_FILE
+from graphcert.results.files import RESULTS_FILE
 from graphcert.results.records import BackendRecord, ExitStatus, Result, Results, Verdict
+from graphcert.results.standing import State, exit_status, standings
 from graphcert.results.text import clipped, printable, replay_command
 
 STYLES = {
@@ -21,11 +22,8 @@ STYLES = {
     Verdict.UNSUPPORTED: "dim",
     Verdict.ERROR: "bold magenta",
 }
+_CLAIM_STYLES = {State.HOLDS: "bold green", State.FAILS: "bold red", State.INCOMPLETE: "bold yellow"}
 _SHOWN_FAILURES = 25
-
-
-def family_of(result: Result) -> str:
-    return result.id.partition(".")[0]
 
 
 def counts(results: Iterable[Result], separator: str = ", ") -> Text:
@@ -39,7 +37,15 @@ def print_summary(console: Console, results: Results, folder: Path) -> None:
     for run in results.runs:
         for line in _problems(run, folder):
             console.print(line, soft_wrap=True)
+    for line in (line for run in results.runs for line in claim_lines(run)):
+        console.print(line, soft_wrap=True)
     console.print(_conclusion(results, folder), soft_wrap=True)
+
+
+def claim_lines(run: BackendRecord) -> Iterator[Text]:
+    for standing in standings(run):
+        line = Text(clipped(f"Claim {standing.title} on {run.backend}:") + " ")
+        yield line.append(standing.state, _CLAIM_STYLES[standing.state]).append(clipped(f": {standing.explanation}"))
 
 
 def _table(results: Results, width: int) -> Table:
@@ -49,11 +55,11 @@ def _table(results: Results, width: int) -> Table:
         routes = sorted({result.route for result in run.results} - {"direct"})
         heading = Text(printable(run.backend)).append(f"\n{clipped(', '.join([run.version, *routes]), 40)}", "dim")
         if run.against:
-            heading.append(f"\nagainst {clipped(run.against['spec'], 40)}", "dim")
+            heading.append(f"\nagainst {clipped(str(run.against.get('spec')), 40)}", "dim")
         table.add_column(heading, overflow="fold")
     separator = ", " if width >= 20 + 36 * len(results.runs) else "\n"
-    for family in dict.fromkeys(family_of(result) for run in results.runs for result in run.results):
-        cells = (_cell([r for r in run.results if family_of(r) == family], separator) for run in results.runs)
+    for family in dict.fromkeys(result.family for run in results.runs for result in run.results):
+        cells = (_cell([r for r in run.results if r.family == family], separator) for run in results.runs)
         table.add_row(Text(family), *cells)
     return table
 
@@ -66,7 +72,10 @@ def _cell(results: Sequence[Result], separator: str) -> Text:
 def _problems(run: BackendRecord, folder: Path) -> Iterator[Text]:
     order = (Verdict.FAIL, Verdict.ERROR, Verdict.UNDECIDED)
     problems = [result for verdict in order for result in run.results if result.verdict == verdict]
-    for result in problems[:_SHOWN_FAILURES]:
+    groups: dict[tuple[str, ...], list[Result]] = {}
+    for result in problems:
+        groups.setdefault(tuple(result.signatures[:1] or [result.verdict, result.id]), []).append(result)
+    for result, *alike in list(groups.values())[:_SHOWN_FAILURES]:
         heading = Text(result.verdict.upper(), STYLES[Verdict(result.verdict)])
         heading.append(printable(f" {result.id} on {run.backend}"), "not bold default")
         yield heading.append(f": {result.cause}" if result.cause else "", "not bold default")
@@ -78,12 +87,15 @@ def _problems(run: BackendRecord, folder: Path) -> Iterator[Text]:
             )
         for finding in result.findings[:1]:
             yield Text(f"  {replay_command(folder / finding, run.spec, run.against)}", "cyan")
+        if alike:
+            more = f" and {len(alike) - 3} more" if alike[3:] else ""
+            yield Text("  " + clipped(f"With the same signature: {', '.join(each.id for each in alike[:3])}{more}"))
         yield Text()
-    if len(problems) > _SHOWN_FAILURES:
-        yield Text(f"{len(problems) - _SHOWN_FAILURES} more on {printable(run.backend)} are in {RESULTS_FILE}.\n")
+    if len(groups) > _SHOWN_FAILURES:
+        yield Text(f"{len(groups) - _SHOWN_FAILURES} more on {printable(run.backend)} are in {RESULTS_FILE}.\n")
     for waiver in run.lapsed_waivers:
-        text = f" waiver for {waiver['requirement']} on {run.backend} ({waiver['source']}): {waiver['why']}"
-        yield Text(waiver["state"].upper(), "yellow").append(clipped(text).join(" \n"), "default")
+        text = f" waiver for {waiver.requirement} on {run.backend} ({waiver.source}): {waiver.why}"
+        yield Text(waiver.state.upper(), "yellow").append(clipped(text).join(" \n"), "default")
     if run.results and all(result.verdict == Verdict.UNSUPPORTED for result in run.results):
         yield Text(f"{printable(run.backend)} supports nothing that was tried: {clipped(run.results[0].message)}\n")
 
@@ -94,7 +106,8 @@ def _conclusion(results: Results, folder: Path) -> Text:
     cases = sum(result.cases for result in everything)
     line.append(f" ({cases} {'case' if cases == 1 else 'cases'}, effort {results.effort}, seed {results.seed}).")
     if not results.complete:
-        line.append(" The run is incomplete.", "bold yellow")
-    elif results.exit_status() is ExitStatus.INCONCLUSIVE:
+        missing = sum(len(run.missing(results.shard)) for run in results.runs)
+        line.append(f" The run is incomplete{f': {missing} results are missing' * bool(missing)}.", "bold yellow")
+    elif exit_status(results) is ExitStatus.INCONCLUSIVE:
         line.append(" The run is inconclusive.", "bold yellow")
     return line.append(printable(f"\nResults: {folder / RESULTS_FILE}"))

@@ -18,6 +18,6 @@ def clipped(text: str, limit: int = 400) -> str:
 
 def replay_command(finding: Path | str, spec: str, against: Mapping[str, Any] | None = None) -> str:
     words = ["graphcert", "check", str(finding), "--backend", spec]
-    if against and against["max_ulp"] is not None:
-        words += ["--against", against["spec"], "--max-ulp", str(against["max_ulp"])]
+    if against and against.get("max_ulp") is not None:
+        words += ["--against", str(against.get("spec")), "--max-ulp", str(against["max_ulp"])]
     return printable(shlex.join(words))

@@ -1,5 +1,6 @@
 """Reading waiver files, and writing a first one from a run."""
 
+import errno
 import json
 from collections.abc import Iterator
 from datetime import date, datetime
@@ -11,6 +12,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from graphcert.interface.errors import SetupError, unknown
 from graphcert.interface.toml_file import TomlFile
+from graphcert.results.files import write_whole
 from graphcert.results.records import Results, Verdict
 from graphcert.results.text import clipped
 from graphcert.results.waivers import COMPARISONS, Waiver
@@ -21,8 +23,8 @@ _KEYS = (*_REQUIRED, "backend", "link", "expires")
 _SHARED = ("backend", "versions")  # may stand at the top, for every waiver of the file
 
 
-def read_waivers(path: Path) -> list[Waiver]:
-    file = TomlFile(path)
+def read_waivers(path: Path, by_name_alone: bool = False) -> list[Waiver]:
+    file = TomlFile(path, path.name if by_name_alone else str(path))
     number = file.data.get("format", FORMAT)
     if type(number) is not int or number < 1:
         raise SetupError(f"{file.place(key='format')}: format must be {FORMAT}, not {number!r}")
@@ -50,7 +52,7 @@ def _waiver(file: TomlFile, index: int, table: dict[str, Any]) -> Waiver:
             values[key] = _READERS.get(key, _text)(value)
         except ValueError as error:
             raise SetupError(f"{place(key) if key in table else file.place(key=key)}: {key} {error}") from None
-    source = place() if place() != str(file.path) else f"{file.path}, waiver {index + 1}"
+    source = place() if place() != file.name else f"{file.name}, waiver {index + 1}"
     return Waiver(source=source, requirements=values.pop("requirement"), signatures=values.pop("signature"), **values)
 
 
@@ -84,16 +86,24 @@ def _day(value: Any) -> str:
 _READERS: dict[str, Any] = {"requirement": _texts, "signature": _texts, "versions": _versions, "expires": _day}
 
 
-def starting_file(results: Results) -> str:
-    """A waiver for each failure of the run."""
+def require_new(path: Path) -> None:
+    if path.exists() or not path.parent.is_dir():
+        why = "it exists, and its reasons would be lost" if path.exists() else f"there is no {path.parent}"
+        raise SetupError(f"cannot write waivers to {path}: {why}")
+
+
+def write_waivers(path: Path, results: Results) -> None:
+    """One for each failure of the run."""
     heading = "# Replace each reason with what is wrong, and delete the waivers of what you mean to fix."
-    return "\n\n".join([f"{heading}\nformat = {FORMAT}", *_entries(results)]) + "\n"
+    if path.exists():
+        raise FileExistsError(errno.EEXIST, "it has been made since the run began", str(path))
+    write_whole(path, "\n\n".join([f"{heading}\nformat = {FORMAT}", *_entries(results)]).encode() + b"\n")
 
 
 def _entries(results: Results) -> Iterator[str]:
     for run in results.runs:
         for result in (result for result in run.results if result.verdict == Verdict.FAIL):
-            covered = {signature for waiver in result.waivers for signature in waiver["signatures"]}
+            covered = {signature for waiver in result.waivers for signature in waiver.signatures}
             signatures = [_quoted(signature) for signature in result.signatures if signature not in covered]
             listed = "".join(f"\n  {signature}," for signature in signatures)
             lines = [

@@ -4,13 +4,12 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
-from typing import Any
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from graphcert.interface.errors import unknown
-from graphcert.results.records import BackendRecord, Verdict
+from graphcert.results.records import BackendRecord, LapsedWaiver, UsedWaiver, Verdict
 
 COMPARISONS = ("<", ">", "=", "!", "~")
 
@@ -45,8 +44,10 @@ class Waiver:
             return "stale", f"it is for version {' or '.join(self.versions)}, and this is {version}"
         return None
 
-    def record(self) -> dict[str, Any]:
-        return {"source": self.source, "reason": self.reason, "link": self.link, "expires": self.expires}
+    def used_for(self, signatures: list[str]) -> UsedWaiver:
+        return UsedWaiver(
+            source=self.source, reason=self.reason, signatures=signatures, link=self.link, expires=self.expires
+        )
 
 
 def matches(pattern: str, text: str) -> bool:
@@ -81,9 +82,9 @@ def in_force(waivers: Iterable[Waiver], backend: BackendRecord, requirement: str
     ]
 
 
-def lapsed(waivers: Iterable[Waiver], run: BackendRecord, known: Collection[str]) -> Iterator[dict[str, str]]:
+def lapsed(waivers: Iterable[Waiver], run: BackendRecord, known: Collection[str]) -> Iterator[LapsedWaiver]:
     """The waivers that a run shows to be stale or expired. One for requirements that did not run shows nothing."""
-    used = {waiver["source"] for result in run.results for waiver in result.waivers}
+    used = {waiver.source for result in run.results for waiver in result.waivers}
     for waiver in (each for each in waivers if each.is_for(run) and each.source not in used):
         verdicts = {result.verdict for result in run.results if waiver.names(result.id)}
         lapse = waiver.lapse(run.version)
@@ -92,4 +93,4 @@ def lapsed(waivers: Iterable[Waiver], run: BackendRecord, known: Collection[str]
         elif not lapse and verdicts & {Verdict.PASS, Verdict.WAIVED, Verdict.FAIL}:
             lapse = "stale", "no failure in this run had its signature"
         if lapse:
-            yield {"state": lapse[0], "source": waiver.source, "requirement": waiver.requirements[0], "why": lapse[1]}
+            yield LapsedWaiver(state=lapse[0], source=waiver.source, requirement=waiver.requirements[0], why=lapse[1])

@@ -1,28 +1,36 @@
 """One run: its settings, its backends and its result folder. The command and the pytest plugin both drive this."""
 
-from collections.abc import Callable
-from dataclasses import asdict, replace
+import contextlib
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from graphcert.interface.errors import SetupError, one_line
+from graphcert.interface.errors import Cause, Failure, SetupError, Unavailable, Unsupported, one_line
 from graphcert.interface.registry import Registry
-from graphcert.interface.spec import parse_spec
-from graphcert.results.folder import ResultFolder
-from graphcert.results.records import BackendRecord, Outcome, Results
-from graphcert.results.waiver_file import read_waivers, starting_file
+from graphcert.interface.spec import Spec, parse_spec
+from graphcert.results.files import as_json
+from graphcert.results.folder import ResultFolder, new_results
+from graphcert.results.records import BackendRecord, ExitStatus, Outcome, Results
+from graphcert.results.standing import exit_status
+from graphcert.results.waiver_file import read_waivers, require_new, write_waivers
 from graphcert.results.waivers import Waiver, in_force, lapsed
 from graphcert.running.catalog import load_requirements
 from graphcert.running.comparison import Comparison
 from graphcert.running.examination import Examination
+from graphcert.running.plan import Plan, plan_for, suite_digest
 from graphcert.running.requirement import Requirement
+from graphcert.running.self_check import probe, self_check
 from graphcert.running.settings import Settings
 from graphcert.running.target import Target
 
+_MOST_HUNG_SECONDS = 120  # in a row, before we ask whether the backend answers at all
+
 
 class Certification:
-    def __init__(self, settings: Settings, registry: Registry) -> None:
-        """Raises `SetupError` for a backend that is misspelt or named twice."""
+    def __init__(self, settings: Settings, registry: Registry, waivers: list[Waiver] | None = None) -> None:
+        """Raises `SetupError` for a backend that is misspelt or named twice. `waivers` stand in for their files."""
         self.settings, self.registry = settings, registry
         self.on_outcome: Callable[[BackendRecord, Outcome], None] = lambda backend, outcome: None
         specs = [parse_spec(text) for text in settings.backend]
@@ -34,71 +42,133 @@ class Certification:
         self._against = parse_spec(settings.against) if settings.against else None
         if self._against:
             registry.backend(self._against.name)
-        self.waivers = self._read_waivers()
-        self._targets: dict[str | None, Target] = {}  # the one to compare with is under None
+        self.waivers = self._read_waivers() if waivers is None else waivers
+        self.checks_adapters = True
+        self.plan = Plan([], [], None)
         self.warnings = list(registry.broken.values())
         self.results: Results | None = None  # once finished
+        self.folder: ResultFolder | None = None  # once started
+        self._targets: dict[str | None, Target] = {}  # the one to compare with is under None
+        self._hung_seconds: dict[str, float] = {}
 
-    def _read_waivers(self) -> list[Waiver]:
-        settings = self.settings
-        if settings.write_waivers:
-            path = Path(settings.write_waivers).expanduser()
-            if path.exists() or not path.parent.is_dir():
-                why = "it exists, and its reasons would be lost" if path.exists() else f"there is no {path.parent}"
-                raise SetupError(f"cannot write waivers to {path}: {why}")
-        waivers = [waiver for path in settings.waivers for waiver in read_waivers(Path(path).expanduser())]
-        for name in dict.fromkeys(spec.name for spec in self.specs.values()) if settings.known_bugs else ():
-            if shipped := self.registry.backend(name).waivers:
-                waivers += [replace(each, backend=each.backend or name) for each in read_waivers(Path(shipped))]
-        return waivers
+    @cached_property
+    def catalog(self) -> dict[str, Requirement]:
+        return load_requirements(self.registry.suites)
 
-    def examine(self, requirement: Requirement, backend: Target) -> Outcome:
-        settings, waivers = self.settings, in_force(self.waivers, backend.record(), requirement.id)
-        gather = settings.write_waivers is not None
-        return Examination(requirement, backend, settings.effort, settings.seed, waivers=waivers, gather=gather).run()
+    def choose(self, offered: Iterable[Requirement]) -> None:
+        self.plan = plan_for(self.settings, offered, self.registry.claims() if self.settings.claim else ())
 
     def target(self, label: str) -> Target:
         """The backend, started on first use. Raises `SetupError` if it cannot be."""
         if label not in self._targets:
-            self._targets[label] = Target(self.specs[label], self.registry.backend(self.specs[label].name))
-            self._targets[label].comparison = self._comparison
+            target = self._started(label, self.specs[label])
+            if self._against:
+                other = self._targets.get(None) or self._started(None, self._against)
+                target.comparison = Comparison(other, self.settings.max_ulp)
+                devices = {*target.description.devices, *other.description.devices}
+                if (
+                    target.spec.ssh == other.spec.ssh
+                    and len(devices) == 1
+                    and other.description.devices == target.description.devices
+                ):
+                    raise SetupError(
+                        f"{label} and {other.name} cannot be compared: each would wait for {devices.pop()}"
+                    )
         return self._targets[label]
 
-    @cached_property
-    def _comparison(self) -> Comparison | None:
-        if self._against is None:
-            return None
-        self._targets[None] = Target(self._against, self.registry.backend(self._against.name))
-        return Comparison(self._targets[None], self.settings.max_ulp)
-
-    @cached_property
-    def folder(self) -> ResultFolder:
-        settings = self.settings
-        return ResultFolder(Path(settings.out).expanduser(), settings.seed, settings.effort, settings.only)
-
-    def start(self) -> None:
+    def start(self, with_backends: bool = True) -> None:
         """Find every fault of the set-up before the first case runs, and before an earlier run is moved aside."""
-        records = [self.target(label).record() for label in self.specs]
-        if not self.folder.results.runs:
-            self.folder.results.runs += records
+        settings = self.settings
+        results = new_results(
+            seed=settings.seed,
+            effort=settings.effort,
+            only=list(settings.only),
+            shard=self.plan.shard,
+            suite=suite_digest(self.catalog) if self.plan.planned else "",
+            runs=[self._planned(self.target(label).record()) for label in self.specs if with_backends],
+        )
+        self.folder = ResultFolder(Path(settings.out).expanduser(), results, settings.resume)
+
+    def finished(self) -> list[tuple[str, str]]:
+        """The backends and requirements that already have a result."""
+        runs = self.folder.results.runs if self.folder else []
+        return [(run.backend, result.id) for run in runs for result in run.results]
+
+    def examine(self, requirement: Requirement, backend: Target) -> Outcome:
+        """Raises `SetupError` if there is no going on with this backend."""
+        if self._hung_seconds.get(backend.name, 0) > _MOST_HUNG_SECONDS:
+            self._require_answer(backend)
+        settings, waivers = self.settings, in_force(self.waivers, backend.record(), requirement.id)
+        gather = settings.write_waivers is not None
+        outcome = Examination(requirement, backend, settings.effort, settings.seed, True, waivers, gather).run()
+        hung = self._hung_seconds.get(backend.name, 0) + outcome.result.seconds
+        if outcome.result.cases:
+            self._hung_seconds[backend.name] = hung * (outcome.result.cause == Cause.TIMEOUT)
+        return outcome
 
     def record(self, backend: BackendRecord, outcome: Outcome) -> None:
-        self.folder.add(backend, outcome)
+        assert self.folder is not None
+        self.folder.add(self._planned(backend), outcome)
         self.on_outcome(backend, outcome)
 
-    def finish(self, complete: bool) -> None:
+    def take_notes(self) -> list[str]:
+        notes = [note for target in self._targets.values() for note in target.notes]
+        for target in self._targets.values():
+            target.notes.clear()
+        return notes
+
+    def stop_backends(self) -> None:
+        self.warnings += self.take_notes()
         while self._targets:
             self._targets.popitem()[1].close()
-        if "folder" not in vars(self) or self.results is not None:
+
+    def finish(self, complete: bool) -> None:
+        self.stop_backends()
+        if self.folder is None or self.results is not None:
             return
-        self.results = self.folder.results
-        for run in self.results.runs if self.waivers else ():
-            run.lapsed_waivers.extend(lapsed(self.waivers, run, load_requirements(self.registry.suites)))
-        self.folder.finish(complete)
-        if self.settings.write_waivers:
-            with Path(self.settings.write_waivers).expanduser().open("x", encoding="utf-8") as file:
-                file.write(starting_file(self.results))
+        results = self.results = self.folder.results
+        for run in results.runs if self.waivers else ():
+            run.lapsed_waivers.extend(lapsed(self.waivers, run, self.catalog))
         try:
-            self.registry.announce(asdict(self.results), self.folder.path)
+            self.folder.finish(complete and len(results.runs) == len(self.specs))
+            if self.settings.write_waivers:
+                write_waivers(Path(self.settings.write_waivers).expanduser(), results)
+        except OSError as error:
+            results.complete = False
+            self.warnings.append(f"cannot write {error.filename}: {error.strerror}")
+        try:
+            self.registry.announce(json.loads(as_json(results)), self.folder.path)
         except Exception as error:
             self.warnings.append(f"a plugin failed on the results: {one_line(error)}")
+
+    def exit_status(self) -> ExitStatus:
+        return exit_status(self.results) if self.results else ExitStatus.INCONCLUSIVE
+
+    def _started(self, key: str | None, spec: Spec) -> Target:
+        target = self._targets[key] = Target(spec, self.registry.backend(spec.name))
+        if spec.self_check and self.checks_adapters:
+            self_check(target)
+        return target
+
+    def _planned(self, backend: BackendRecord) -> BackendRecord:
+        return replace(backend, planned=self.plan.planned, claims=self.plan.claims)
+
+    def _require_answer(self, backend: Target) -> None:
+        self._hung_seconds[backend.name] = 0
+        with contextlib.suppress(Unsupported):
+            try:
+                probe(backend)
+            except Failure as failure:
+                if failure.cause is Cause.TIMEOUT:
+                    raise Unavailable("it hangs even on a sum of two tensors") from None
+
+    def _read_waivers(self) -> list[Waiver]:
+        settings = self.settings
+        if settings.write_waivers:
+            require_new(Path(settings.write_waivers).expanduser())
+        waivers = [waiver for path in settings.waivers for waiver in read_waivers(Path(path).expanduser())]
+        for name in dict.fromkeys(spec.name for spec in self.specs.values()) if settings.known_bugs else ():
+            if shipped := self.registry.backend(name).waivers:
+                # By the file's name alone, since a certificate is no place for the path of an installation.
+                waivers += [replace(each, backend=each.backend or name) for each in read_waivers(Path(shipped), True)]
+        return waivers

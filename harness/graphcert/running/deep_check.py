@@ -84,8 +84,7 @@ class DeepCheck:
                 return
 
     def _run(self, case: GraphCase) -> dict[str, Array]:
-        with self._backend.case():
-            return self._run_bare(case)
+        return self._backend.attempt(partial(self._run_bare, case))
 
     def _run_bare(self, case: GraphCase) -> dict[str, Array]:
         outputs = self._backend.run(case.model, case.inputs)
@@ -184,8 +183,7 @@ class DeepCheck:
         with contextlib.suppress(Unsupported, *INVALID):
             case = piece(self._graph, values, filter(None, node.outputs), count)
             try:
-                with self._backend.case():
-                    check_graph(self._backend, case)
+                self._backend.attempt(partial(check_graph, self._backend, case))
             except Failure as failure:
                 return Suspect(self._backend, partial(check_graph, self._backend), case, failure)
         return None

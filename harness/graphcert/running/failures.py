@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from graphcert.interface.cases import Case
-from graphcert.results.records import Outcome, Result, Verdict
+from graphcert.results.records import Outcome, Result, UsedWaiver, Verdict
 from graphcert.results.waivers import Waiver
 from graphcert.running.requirement import Requirement
 from graphcert.running.suspect import Suspect
@@ -61,7 +60,7 @@ class Failures:
         )
         return Outcome(result, {name: content for outcome in outcomes for name, content in outcome.files.items()})
 
-    def _used(self) -> list[dict[str, Any]]:
+    def _used(self) -> list[UsedWaiver]:
         covered = [[each for each, waivers in self._seen.items() if waiver in waivers] for waiver in self._waivers]
         pairs = zip(self._waivers, covered, strict=True)
-        return [waiver.record() | {"signatures": signatures} for waiver, signatures in pairs if signatures]
+        return [waiver.used_for(signatures) for waiver, signatures in pairs if signatures]

@@ -131,7 +131,8 @@ class Hunt:
                 helper.send(fingerprint)
 
     def _conclude(self) -> None:
-        run = next(run for run in self._certification.folder.results.runs if run.backend == self._backend.name)
+        assert self._certification.folder is not None
+        run = self._certification.folder.run_of(self._backend.record())
         run.results[:] = [
             replace(
                 result, cases=self._counts[key], message=f"{result.message}\nCases with this cause: {self._counts[key]}"

@@ -16,6 +16,7 @@ from graphcert.interface.codec import digest
 from graphcert.interface.errors import CannotJudge, Cause, Failure, SetupError, Unsupported
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node
+from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import judge_graph, lenient
 from graphcert.results.records import Outcome
 from graphcert.running.checks import check_graph
@@ -115,16 +116,20 @@ class Hunter:
     def _first_failure(self, case: GraphCase) -> Suspect[GraphCase] | None:
         backend, graph = self._backend, Graph.from_model(case.model)
         numerics, check = lenient(backend.description.numerics), self._check
+
+        def judged() -> Evidence:
+            nonlocal check
+            outputs = backend.run(case.model, case.inputs)
+            evidence = judge_graph(graph, case.inputs, outputs, numerics)
+            if any(node.op == "Cast" for node in graph.nodes):
+                check = self._check_narrowing
+                judge_graph(graph, case.inputs, outputs, numerics, strict_casts=True)
+            return evidence
+
         try:
-            with backend.case():
-                outputs = backend.run(case.model, case.inputs)
-                evidence = judge_graph(graph, case.inputs, outputs, numerics)
-                if any(node.op == "Cast" for node in graph.nodes):
-                    check = self._check_narrowing
-                    judge_graph(graph, case.inputs, outputs, numerics, strict_casts=True)
+            self._report.tally.add(backend.attempt(judged))
         except Failure as failure:
             return Suspect(backend, check, case, failure)
-        self._report.tally.add(evidence)
         return None
 
     def _check(self, case: GraphCase) -> None:

@@ -1,90 +1,152 @@
 """What pytest does once a run uses graphcert. `graphcert.plugin` registers this on demand."""
 
+import contextlib
+import inspect
 import io
-from collections.abc import Generator
+import json
+from collections.abc import Generator, Iterator
 from dataclasses import asdict
 from typing import Any
 
+import msgspec
 import pytest
 from hypothesis.errors import FailedHealthCheck, Unsatisfiable
 from rich.console import Console
 
-from graphcert.interface.description import Feature
-from graphcert.interface.errors import CannotJudge, SetupError, Unsupported, unknown
-from graphcert.interface.hooks import KINDS
+from graphcert.interface.errors import CannotJudge, SetupError, Unavailable, Unsupported
+from graphcert.results.files import as_json
 from graphcert.results.records import BackendRecord, ExitStatus, Outcome, Result, Verdict
 from graphcert.results.terminal import print_summary
 from graphcert.results.text import clipped, printable, replay_command
-from graphcert.running.catalog import select
+from graphcert.running.briefing import Briefing
 from graphcert.running.certification import Certification
+from graphcert.running.markers import unmet
+from graphcert.running.plan import Plan
 from graphcert.running.requirement import Requirement
 from graphcert.running.tally import Tally
 from graphcert.running.target import Target
 
-_OUTCOME = pytest.StashKey[dict[str, Any]]()
+_NEWS = pytest.StashKey[dict[str, Any]]()
 
 
 def _parameter(item: pytest.Item, name: str) -> Any:
     return getattr(item, "callspec", None) and item.callspec.params.get(name)  # type: ignore[attr-defined]
 
 
+@contextlib.contextmanager
+def exiting_on_setup_error() -> Iterator[None]:
+    try:
+        yield
+    except SetupError as error:
+        status = ExitStatus.INCONCLUSIVE if isinstance(error, Unavailable) else ExitStatus.USAGE
+        pytest.exit(f"graphcert: {printable(str(error))}", status)
+
+
 class PytestHooks:
     """Outcomes travel on test reports, so that under xdist one process writes all results."""
 
-    def __init__(self, certification: Certification, config: pytest.Config, expected: int = 0) -> None:
-        self.certification = certification
-        self._awaited = expected  # results without which the run is incomplete
+    def __init__(self, certification: Certification, config: pytest.Config, briefing: Briefing | None = None) -> None:
+        self.certification, self._briefing = certification, briefing
         self._is_worker = hasattr(config, "workerinput")
+        self._has_sent_plan = False
+        self._retried: set[str] = set()
+        certification.plan = briefing.plan if briefing else certification.plan
+        mismatch = briefing and briefing.mismatch()
+        self.lost: dict[str, str] = dict.fromkeys(certification.specs, mismatch) if mismatch else {}  # why, by label
 
     def examine(self, item: pytest.Item, requirement: Requirement, backend: Target) -> None:
-        settings = self.certification.settings
-        outcome = self.certification.examine(requirement, backend)
-        result = outcome.result
-        plain = {**asdict(result), "verdict": str(result.verdict), "cause": result.cause and str(result.cause)}
-        record = asdict(backend.record())
-        record["features"] = [str(feature) for feature in record["features"]]
-        item.stash[_OUTCOME] = {"backend": record, "result": plain, "files": dict(outcome.files)}
+        with self._unless_lost(item, backend.name):
+            outcome = self.certification.examine(requirement, backend)
+        result, record = outcome.result, backend.record()
+        item.stash[_NEWS] = {"record": as_json([record, result], indented=False), "files": dict(outcome.files)}
         if result.verdict in (Verdict.UNSUPPORTED, Verdict.UNDECIDED):
             pytest.skip(f"{result.verdict}: {clipped(result.message)}")
         if result.verdict == Verdict.WAIVED:
-            pytest.xfail(f"waived: {clipped(result.waivers[0]['reason'])}")
+            pytest.xfail(f"waived: {clipped(result.waivers[0].reason)}")
         if result.verdict in (Verdict.FAIL, Verdict.ERROR):
-            replays = [
-                replay_command(f"{settings.out}/{finding}", backend.spec.text, record["against"])
-                for finding in result.findings
-            ]
-            lines = [
-                f"{result.cause or result.verdict}: {requirement.rule}",
-                result.traceback or result.message,
-                *replays,
-            ]
-            pytest.fail(printable("\n".join(lines)), pytrace=False)
+            out = self.certification.settings.out
+            replays = [replay_command(f"{out}/{finding}", record.spec, record.against) for finding in result.findings]
+            heading = f"{result.cause or result.verdict}: {requirement.rule}"
+            pytest.fail(printable("\n".join([heading, result.traceback or result.message, *replays])), pytrace=False)
+
+    @contextlib.contextmanager
+    def _unless_lost(self, item: pytest.Item, label: str) -> Iterator[None]:
+        """What a backend that is gone has not done gets no verdict, so that the run is incomplete and can resume."""
+        try:
+            if label in self.lost:
+                raise SetupError(self.lost[label])
+            yield
+        except SetupError as error:
+            self.lost[label] = str(error)
+            item.stash[_NEWS] = {"lost": {label: str(error)}}
+            pytest.skip(f"not run: {clipped(str(error))}")
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pycollect_makeitem(self, obj: object) -> list[pytest.Item] | None:
+        """Collecting the whole suite takes longer than a small run."""
+        plan = self.certification.plan
+        offered = vars(obj).get("graphcert_requirements") if inspect.isfunction(obj) else None
+        return [] if offered and plan.planned and plan.ours.isdisjoint(each.id for each in offered) else None
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
-        requirements = {item: _parameter(item, "graphcert_requirement") for item in items}
-        offered = list(dict.fromkeys(filter(None, requirements.values())))
-        settings = self.certification.settings
-        try:
-            chosen = set(select(offered, settings.only, settings.effort) if offered else ())
-        except SetupError as error:
-            pytest.exit(f"graphcert: {printable(str(error))}", ExitStatus.USAGE)
-        left_out = {item for item, requirement in requirements.items() if requirement and requirement not in chosen}
+        certification = self.certification
+        requirements = {item: each for item in items if (each := _parameter(item, "graphcert_requirement"))}
+        if not requirements:
+            return
+        with exiting_on_setup_error():
+            if not certification.plan.planned:
+                offered = dict.fromkeys(requirements.values())
+                # In the catalog's order, which shards depend on, whatever the order of collection.
+                certification.choose(
+                    dict.fromkeys([*filter(offered.__contains__, certification.catalog.values()), *offered])
+                )
+            if not (certification.folder or self._is_worker or config.option.collectonly):
+                certification.start()
+        ours, finished = (
+            certification.plan.ours,
+            set(self._briefing.finished if self._briefing else certification.finished()),
+        )
+        left_out = {
+            item
+            for item, each in requirements.items()
+            if each.id not in ours or (_parameter(item, "graphcert_backend"), each.id) in finished
+        }
         config.hook.pytest_deselected(items=list(left_out))
         items[:] = [item for item in items if item not in left_out]
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        if session.config.option.collectonly:
-            return
-        requirements = sum(bool(_parameter(item, "graphcert_requirement")) for item in session.items)
-        self._awaited = max(self._awaited, requirements)
-        try:
-            for label in dict.fromkeys(filter(None, (_parameter(item, "graphcert_backend") for item in session.items))):
+        labels = dict.fromkeys(filter(None, (_parameter(item, "graphcert_backend") for item in session.items)))
+        with exiting_on_setup_error():
+            for label in () if self._is_worker or session.config.option.collectonly else labels:
                 self.certification.target(label)
-            if not self._is_worker and requirements:
-                self.certification.start()
-        except SetupError as error:
-            pytest.exit(f"graphcert: {printable(str(error))}", ExitStatus.USAGE)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        with exiting_on_setup_error():
+            if self.certification.settings.resume and self.certification.folder is None:
+                self.certification.choose(self.certification.catalog.values())
+                self.certification.start(with_backends=False)
+        node.workerinput["graphcert"] = Briefing.of(self.certification).encoded()
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_handlecrashitem(self, crashitem: str, report: Any, sched: Any) -> None:
+        """A worker's host or connection has gone, so another takes over its test."""
+        if crashitem not in self._retried:
+            self._retried.add(crashitem)
+            self.certification.warnings.append("a pytest worker was lost, and its test was run again")
+            sched.mark_test_pending(crashitem)
+            report.outcome = "rerun"
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        label = _parameter(item, "graphcert_backend")
+        if label and _parameter(item, "graphcert_requirement"):
+            with self._unless_lost(item, label):
+                self.certification.target(label)
+        for marker in item.iter_markers("graphcert") if label else ():
+            if reason := unmet(marker, self.certification.target(label)):
+                pytest.skip(f"unsupported: {reason}")
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
@@ -108,65 +170,54 @@ class PytestHooks:
             pytest.skip(f"{verdict}: {clipped(reason)}")
         return None
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        label = _parameter(item, "graphcert_backend")
-        for marker in item.iter_markers("graphcert") if label else ():
-            if reason := _unmet(marker, self.certification.target(label)):
-                pytest.skip(f"unsupported: {reason}")
-
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if _OUTCOME in item.stash:
-            report.graphcert = item.stash[_OUTCOME]  # type: ignore[attr-defined]
-            del item.stash[_OUTCOME]
+        if _NEWS in item.stash:
+            news = report.graphcert = item.stash[_NEWS] | {"notes": self.certification.take_notes()}  # type: ignore[attr-defined]
+            del item.stash[_NEWS]
+            if not self._has_sent_plan:  # the controller of xdist collects nothing itself
+                news["plan"], self._has_sent_plan = as_json(asdict(self.certification.plan)), True
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if not self._is_worker and (sent := vars(report).pop("graphcert", None)):
-            self._awaited -= 1
+        certification = self.certification
+        if self._is_worker or not (news := vars(report).pop("graphcert", None)):
+            return
+        certification.warnings += news["notes"]
+        self.lost |= news.get("lost", {})
+        with exiting_on_setup_error():
+            if certification.folder is None and "plan" in news:
+                certification.plan = msgspec.json.decode(news["plan"], type=Plan)
+            if certification.folder is None and "record" in news:
+                certification.start(with_backends=False)
             try:
-                self.certification.record(
-                    BackendRecord(**sent["backend"]), Outcome(Result(**sent["result"]), sent["files"])
-                )
-            except (OSError, SetupError) as error:
-                self.certification.warnings.append(f"the results cannot be written: {error}")
-                pytest.exit(f"graphcert: {self.certification.warnings[-1]}", ExitStatus.INCONCLUSIVE)
+                if "record" in news:
+                    record, result = msgspec.convert(json.loads(news["record"]), tuple[BackendRecord, Result])
+                    certification.record(record, Outcome(result, news["files"]))
+            except OSError as error:
+                certification.warnings.append(f"cannot write {error.filename}: {error.strerror}")
+                raise Unavailable(certification.warnings[-1]) from error
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
-        ran_out = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
-        stopped = session.shouldfail or session.shouldstop or self._awaited > 0
-        self.certification.finish(complete=ran_out and not stopped)
-        results = self.certification.results
-        if results and ran_out and (exitstatus == pytest.ExitCode.OK or results.exit_status() is ExitStatus.FAILED):
-            session.exitstatus = results.exit_status()
+        certification, codes = self.certification, pytest.ExitCode
+        certification.warnings += [f"{label} was given up: {why}" for label, why in self.lost.items()]
+        # What is missing is worked out from the plan, whichever way pytest ended.
+        certification.finish(complete=True)
+        if self._is_worker or exitstatus not in (codes.OK, codes.TESTS_FAILED, codes.NO_TESTS_COLLECTED):
+            return
+        if self.lost and not certification.finished():
+            session.exitstatus = ExitStatus.USAGE
+        elif certification.results and (exitstatus != codes.TESTS_FAILED or certification.exit_status() == exitstatus):
+            session.exitstatus = certification.exit_status()
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        for warning in self.certification.warnings:
-            terminalreporter.line(f"graphcert: warning: {clipped(warning)}")
-        if results := self.certification.results:
+        results, folder = self.certification.results, self.certification.folder
+        for warning in dict.fromkeys(self.certification.warnings):
+            terminalreporter.line(f"graphcert: warning: {clipped(warning, 1000)}")
+        if results and folder:
             terminalreporter.section("graphcert")
             text = io.StringIO()
-            print_summary(
-                Console(file=text, force_terminal=terminalreporter.hasmarkup), results, self.certification.folder.path
-            )
+            print_summary(Console(file=text, force_terminal=terminalreporter.hasmarkup), results, folder.path)
             terminalreporter.write(text.getvalue())
-
-
-def _unmet(marker: pytest.Mark, backend: Target) -> str | None:
-    """Why the backend is not one that a test with this marker is for."""
-
-    def listed(key: str) -> list[str]:
-        value = marker.kwargs.get(key, ())
-        return [value] if isinstance(value, str) else list(value)
-
-    if marker.args or set(marker.kwargs) - {"kind", "needs"}:
-        raise pytest.UsageError("the graphcert marker takes only the keywords `kind` and `needs`")
-    if strays := set(listed("kind")) - set(KINDS):
-        raise pytest.UsageError(unknown("kind of backend", strays.pop(), KINDS))
-    missing = set(map(Feature, listed("needs"))) - backend.features
-    if listed("kind") and backend.kind not in listed("kind"):
-        return f"the test is for {' or '.join(listed('kind'))}, and {backend.name} is a {backend.kind} backend"
-    return f"{backend.name} lacks {', '.join(sorted(missing))}" if missing else None

@@ -8,13 +8,13 @@ from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.errors import SessionError
 from graphcert.interface.optimizer import Optimizer
 from graphcert.interface.program import Program
-from graphcert.isolation.connection import Connection
+from graphcert.isolation.connection import Link
 
 
 class RemoteSession:
     """Passes each call on as it is: the rules of a session are the backend's to keep."""
 
-    def __init__(self, connection: Connection, program: Program) -> None:
+    def __init__(self, connection: Link, program: Program) -> None:
         self._connection = connection
         self._number: int | None = connection.call("open", "open", program)
         self._generation = connection.generation

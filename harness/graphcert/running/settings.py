@@ -1,5 +1,6 @@
 """What a run is asked to do: the command line, over the defaults in `[tool.graphcert]`."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -24,6 +25,25 @@ class Settings:
     waivers: Sequence[str] = ()
     known_bugs: bool = False
     write_waivers: str | None = None
+    claim: Sequence[str] = ()
+    shard: str | None = None
+    resume: bool = False
+    jobs: int | None = None
+    host: Sequence[str] = ()
+
+    def without_suite(self) -> "Settings":
+        """For a command that examines no requirements, and so takes none of the defaults about them."""
+        return Settings(self.backend, (), self.effort, self.seed, self.out, self.against, self.max_ulp)
+
+    @property
+    def part(self) -> tuple[int, int] | None:
+        """The shard, and how many there are."""
+        return _shard(self.shard) if self.shard else None
+
+
+def _shard(text: str) -> tuple[int, int] | None:
+    match = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", text)
+    return (int(match[1]), int(match[2])) if match and 1 <= int(match[1]) <= int(match[2]) else None
 
 
 def load_settings(given: Mapping[str, Any], folder: Path) -> Settings:
@@ -66,6 +86,10 @@ def _checked(key: str, value: Any, source: str) -> Any:
         raise SetupError(source + unknown("effort", str(value), EFFORTS))
     if key in ("seed", "max_ulp") and (type(value) is not int or value < 0):
         raise SetupError(f"{source}{key.replace('_', '-')} must be a whole number from 0 up, not {value!r}")
+    if key == "jobs" and (type(value) is not int or not 1 <= value <= 1024):
+        raise SetupError(f"{source}the number of jobs must be from 1 to 1024, not {value!r}")
+    if key == "shard" and not (isinstance(value, str) and _shard(value)):
+        raise SetupError(f"{source}write a shard as I/N, with I from 1 to N, not {value!r}")
     if known[key] is False and type(value) is not bool:
         raise SetupError(f"{source}{key.replace('_', '-')} must be true or false, not {value!r}")
     if key in _TEXTS and not (isinstance(value, str) and value):

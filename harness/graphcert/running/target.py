@@ -13,11 +13,12 @@ from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.backend import Session
 from graphcert.interface.codec import digest, encode
 from graphcert.interface.description import Description, Feature
-from graphcert.interface.errors import Cause, Failure, SessionError, Unsupported
+from graphcert.interface.errors import Cause, ConnectionLost, Failure, SessionError, Unsupported
 from graphcert.interface.hooks import Registration
 from graphcert.interface.program import Observe, Program
 from graphcert.interface.spec import Spec
-from graphcert.isolation.connection import Connection
+from graphcert.isolation.connection import Connection, Link
+from graphcert.isolation.remote import RemoteConnection
 from graphcert.lowering import session as lowered
 from graphcert.ops.builder import Builder
 from graphcert.ops.graph import DEFAULT_OPSET
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _KEPT_MODELS = 8
+_RETRIES = 3
 
 
 class Target:
@@ -40,7 +42,10 @@ class Target:
 
     def __init__(self, spec: Spec, registration: Registration) -> None:
         self.spec, self.name, self.kind = spec, spec.label, registration.kind
-        self._connection = Connection(spec, registration)
+        connection = RemoteConnection(spec, registration) if spec.ssh else Connection(spec, registration)
+        self._connection: Link = connection
+        self.notes = [connection.note] if isinstance(connection, RemoteConnection) and connection.note else []
+        self._holders = self._sessions = self._leased = 0
         self._compiled: dict[str, int] = {}
         self._generation = self._connection.generation
         self._refusals = Refusals(self._execute)
@@ -65,9 +70,11 @@ class Target:
         self._require_opset(model)
         inputs = {name: np.asarray(values) for name, values in inputs.items()}
         try:
-            return self._execute(model, inputs)
+            with self._holding(1):
+                return self._execute(model, inputs)
         except Unsupported as refusal:
-            raise self._refusals.explain(model, inputs, refusal) from None
+            with self._holding(1):
+                raise self._refusals.explain(model, inputs, refusal) from None
 
     @contextlib.contextmanager
     def open(self, program: Program) -> Iterator[Session]:
@@ -75,14 +82,18 @@ class Target:
         self._require_opset(program.model)
         self.require(program.features())
         native = self.program_route == "native"
-        session = RemoteSession(self._connection, program) if native else lowered.LoweredSession(program, self.run)
-        try:
-            yield session
-        except BaseException:
-            with contextlib.suppress(Failure, SessionError, Unsupported):  # the first error is the one to report
-                session.close()
-            raise
-        session.close()
+        with self._holding(program.replicas * max(len(set(program.devices)), 1) if native else 1):
+            session = RemoteSession(self._connection, program) if native else lowered.LoweredSession(program, self.run)
+            self._sessions += 1
+            try:
+                yield session
+            except BaseException:
+                with contextlib.suppress(Failure, SessionError, Unsupported):  # the first error is the one to report
+                    session.close()
+                raise
+            finally:
+                self._sessions -= 1
+            session.close()
 
     def has_type(self, type_: ElementType) -> bool:
         """Whether it takes the type at all, by a probe; and so does the backend that it is compared with."""
@@ -91,7 +102,7 @@ class Target:
             probe = graph_case(builder.input("x", np.ones(4, type_.dtype)).cast(FLOAT32))
             self._types[type_] = True
             try:
-                self.run(probe.model, probe.inputs)
+                self.attempt(lambda: self.run(probe.model, probe.inputs))
             except Unsupported:
                 self._types[type_] = False
             except (Failure, SessionError):
@@ -104,9 +115,21 @@ class Target:
             raise Unsupported(f"{why} {missing}")
 
     def attempt(self, work: Callable[[], T]) -> T:
-        """Do the work as one case, unless it is part of one."""
+        """Do the work as one case, unless it is part of one. Trouble that came from outside has it done again."""
         if self.is_in_case:
             return work()
+        was_killed = False
+        for _ in range(_RETRIES):
+            try:
+                with self.case():
+                    return work()
+            except ConnectionLost as loss:
+                self.notes.append(f"{loss}; the case was run again")
+            except Failure as failure:
+                if was_killed or failure.details.get("signal") not in ("SIGKILL", "SIGTERM"):
+                    raise
+                was_killed = True
+                self.notes.append(f"a worker of {self.name} got {failure.details['signal']}; the case was run again")
         with self.case():
             return work()
 
@@ -116,16 +139,43 @@ class Target:
         self._connection.tidy()
         self.is_in_case = True
         try:
-            try:
-                yield
-            except SessionError as error:
-                raise Failure(Cause.REFUSED, f"a legal call was refused: {error}") from error
-            finally:
-                self.is_in_case = False
-                self._release(keep=0)
+            with self._holding(0):
+                try:
+                    yield
+                except SessionError as error:
+                    raise Failure(Cause.REFUSED, f"a legal call was refused: {error}") from error
+                finally:
+                    self.is_in_case = False
+                    self._release(keep=0)
         except Failure as failure:
-            self._connection.attach_traces(failure)
+            output, failure.dumps = self._connection.traces()
+            if output:
+                failure.details.setdefault("output", output)
             raise
+
+    @contextlib.contextmanager
+    def _holding(self, devices: int) -> Iterator[None]:
+        """Devices are leased when first needed, and given back when the outermost of these blocks ends."""
+        self._holders += 1
+        try:
+            if self.description.devices and devices > self._leased:
+                if not self._sessions:  # two runs that each wait with some in hand would wait for each other
+                    self._give_back()
+                self._connection.lease(devices)
+                self._leased = devices
+            yield
+        finally:
+            self._holders -= 1
+            if not self._holders:
+                self._give_back()
+
+    def _give_back(self) -> None:
+        if self._leased:
+            self._leased = 0
+            try:
+                self._release(keep=0)
+            finally:
+                self._connection.lease(0)
 
     def close(self) -> None:
         self._connection.close()

@@ -1,4 +1,4 @@
-"""Give the graphs of a hunt to legal backends, and to onnxruntime with optimisation off: `false_alarms.py COUNT [SEED]`.
+"""Give the graphs of a hunt to legal backends, and to unoptimised onnxruntime: `false_alarms.py COUNT [SEED]`.
 
 Whatever fails on a legal backend is a false alarm. onnxruntime's findings are written out, to be read.
 """
@@ -15,7 +15,7 @@ from graphcert.findings.account import graph_text
 from graphcert.generate.sweep import sweep
 from graphcert.interface.errors import CannotJudge, Failure
 from graphcert.oracle.evidence import Evidence
-from graphcert.results.folder import ResultFolder
+from graphcert.results.folder import ResultFolder, new_results
 from graphcert.running.hunter import Hunter
 from graphcert.testing import judge
 from graphcert_backends.reference import Reference
@@ -28,7 +28,7 @@ def main(wanted, seed=0):
     rounders = cycle([Awkward("up"), Awkward("down"), Awkward("random")])
     always, counts = [Reference(), Lavish(), Regrouping()], Counter()
     everything = inexact = Evidence()
-    folder = ResultFolder(Path("false-alarms"), seed, "hunt")
+    folder = ResultFolder(Path("false-alarms"), new_results(seed=seed, effort="hunt"))
     with started("onnxruntime:optimization=off") as compiler:
         hunter = Hunter(compiler, seed, time.monotonic() + 1e6)
         for topic, draw in sweep(seed, compiler.description.opset):

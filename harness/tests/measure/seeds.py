@@ -1,4 +1,4 @@
-"""Every requirement with some prefixes, on the cases of `smoke`, under many seeds: `seeds.py SPEC FIRST LAST PREFIX...`."""
+"""Whole families, on as many cases as `smoke` takes, under many seeds: `seeds.py SPEC FIRST LAST PREFIX...`."""
 
 import sys
 from collections import Counter

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
-from graphcert import Unsupported
+from graphcert import Description, Unsupported
 from graphcert_backends.reference import Reference
 
 
@@ -187,3 +187,65 @@ class Miscasting(Plain):
             return outputs
 
         return miscast
+
+
+class Hostile(Scaled):
+    """Has markup and a control character in its version and in its errors."""
+
+    text = "<img src=x onerror=alert(1)>|`**b**`]]>&amp;\x1b[31m"
+
+    def describe(self):
+        return Description(version=self.text, device=self.text)
+
+    def compile(self, model):
+        if any(value.type.tensor_type.elem_type == TensorProto.INT8 for value in model.graph.output):
+            raise RuntimeError(self.text)
+        return super().compile(model)
+
+
+class Mistaken(Plain):
+    """An adapter with one of the usual mistakes."""
+
+    def __init__(self, does: str):
+        self.does = does
+
+    def compile(self, model):
+        run, names = super().compile(model), [value.name for value in model.graph.input]
+        return {
+            "list": lambda inputs: list(run(inputs).values()),
+            "numbers": lambda inputs: dict(enumerate(run(inputs).values())),
+            "prefix": lambda inputs: run({name: inputs[f"/{name}"] for name in names}),
+            "input-order": lambda inputs: run(dict(zip(names, inputs.values(), strict=True))),
+            "output-order": lambda inputs: dict(zip(sorted(run(inputs)), run(inputs).values(), strict=True)),
+            "one-buffer": lambda inputs: dict.fromkeys(run(inputs), list(run(inputs).values())[-1]),
+        }[self.does]
+
+
+class Unruly(Plain):
+    """Floods its output or takes memory, while it computes the right thing."""
+
+    def __init__(self, does: str):
+        self.does, self.kept = does, []
+
+    def spoil(self, array):
+        if self.does == "flood":
+            os.write(1, b"x" * 20_000_000)
+        else:
+            self.kept.append(np.ones({"leak": 10, "gulp": 400}[self.does] << 20, np.uint8))
+        return array
+
+
+class Dying(Plain):
+    """Ends, or stops answering, at the stage that `at` names."""
+
+    def __init__(self, at: str, hangs: bool = False):
+        self.at, self.hangs = at, hangs
+        self.reach("start")
+
+    def reach(self, stage):
+        if stage == self.at:
+            ctypes.PyDLL(None).sleep(600) if self.hangs else sys.exit(9)
+
+    def compile(self, model):
+        self.reach("compile")
+        return super().compile(model)

@@ -5,6 +5,7 @@ import io
 import json
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -49,6 +50,23 @@ def examine(spec, *only, effort="smoke", seed=0, reduce=False):
         return {each.id: Examination(each, backend, effort, seed, reduce).run().result for each in chosen}
 
 
+def until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.03)
+    return True
+
+
+def all_gone(pid_file):
+    def is_running(pid):
+        state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout.strip()
+        return state and not state.startswith("Z")
+
+    return until(lambda: not any(map(is_running, Path(pid_file).read_text().split())), 20)
+
+
 def not_passed(results):
     return {name: f"{each.verdict}: {each.message}" for name, each in results.items() if each.verdict != "pass"}
 
@@ -77,6 +95,12 @@ def command(*arguments, **options):
         **options,
     )
     return Finished(done.returncode, done.stdout, done.stderr)
+
+
+def launched(*arguments):
+    """The command, left running."""
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.Popen([sys.executable, "-m", "graphcert", *map(str, arguments)], **streams)
 
 
 def in_process(*arguments):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from graphcert.interface.arrays import Array
+from graphcert.interface.errors import CannotJudge
 from graphcert.ops.drawing import Site
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
@@ -38,9 +39,15 @@ def _matmul_gradient(node: Node, dy: "Tensor", y: "Tensor", a: "Tensor", b: "Ten
     return da, db if right is b else db.reshape(db.shape[:-1])
 
 
+def _whole(factor: float) -> int:
+    if factor % 1:
+        raise CannotJudge("ONNX does not say how Gemm rounds a fraction of an integer")
+    return int(factor)
+
+
 def _gemm(node: Node, a: Array, b: Array, c: Array | None = None) -> Array:
     def scaled(x: Array, factor: float) -> Array:
-        return x if factor == 1 else x * (int(factor) if factor == int(factor) and x.dtype.kind != "f" else factor)
+        return x if factor == 1 else x * (factor if x.dtype.kind == "f" else _whole(factor))
 
     operands = (
         x.swapaxes(-1, -2) if node.get(flag) and x.ndim > 1 else x for x, flag in ((a, "transA"), (b, "transB"))
@@ -51,6 +58,7 @@ def _gemm(node: Node, a: Array, b: Array, c: Array | None = None) -> Array:
 
 def _gemm_expansion(node: Node, a: "Tensor", b: "Tensor", c: "Tensor | None" = None) -> "Tensor":
     def scaled(x: "Tensor", factor: float) -> "Tensor":
+        factor = factor if x.type.is_float else _whole(factor)
         # The attribute is a float32, which an implementation may or may not round to the tensor's type.
         return x if factor == 1 else x * x.builder.constant(np.array(factor, FLOAT32.dtype)).cast(x.type)
 

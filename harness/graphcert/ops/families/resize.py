@@ -91,15 +91,16 @@ def _interpolated(node: Node, numerics: Numerics, x: Interval, axes: Sequence[Sa
     loose = [
         size + tap * (_SLOPE * each.slack[:, None] + error) for size, tap, each in zip(sizes, taps, axes, strict=True)
     ]
-    ordinary = np.isfinite(x.hi - x.lo) & ~x.nan
+    # The difference of two large neighbours may overflow.
+    ordinary = np.isfinite(x.hi - x.lo) & ~x.nan & (finite_reach(x.lo, x.hi) <= x.type.highest / 4)
     lo, hi = np.where(ordinary, x.lo, 0.0), np.where(ordinary, x.hi, 0.0)
     middle, reach = _applied(weights, axes, lo / 2 + hi / 2), _applied(loose, axes, finite_reach(lo, hi))
     radius = _applied(sizes, axes, hi / 2 - lo / 2) + reach - _applied(sizes, axes, finite_reach(lo, hi))
     count = math.prod(int(tap.sum(1).max(initial=1)) for tap in taps)
     radius = radius + reach * ((len(axes) + 1) * x.type.epsilon + count * wide.epsilon) + count * x.type.tiny
     radius = radius + count * x.type.smallest_normal * numerics.flushes_subnormals
-    # A tap of weight zero may be multiplied or skipped, and the difference of two neighbours may overflow.
-    spoilt = _applied(taps, axes, 1.0 * (~ordinary | (finite_reach(lo, hi) > x.type.highest / 4))) > 0
+    # A tap of weight zero may be multiplied or skipped.
+    spoilt = (_applied(taps, axes, 1.0 * ~ordinary) > 0) | ~np.isfinite(middle + radius)
     y = opened(Interval.between(x.type, middle - radius, middle + radius), spoilt)
     return undefined_at(y, _applied(taps, axes, 1.0 * x.undefined) > 0)
 

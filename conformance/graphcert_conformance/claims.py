@@ -1,0 +1,139 @@
+"""The claims. A released version never changes, so each spells out its members instead of asking the suite."""
+
+from collections.abc import Iterable, Iterator
+from itertools import product
+
+from graphcert.interface.hooks import Claim
+
+_BYTES = ("int8", "uint8")
+_OPTIMIZERS = ("sgd", "nesterov", "adagrad", "rmsprop", "centered-rmsprop", "adadelta", "adam")
+_HYPERPARAMETERS = ("lr", "wd", "mm", "dm", "vs", "alpha", "eps", "b1", "b2")
+_CLASSES = ("sgd", "adaptive", "adam")
+_POLICIES = ("histogram", "backoff")
+_HALF = ("float16", "master")
+_REDUCTIONS = ("sum", "mean")
+_MOVES = ("Reshape", "Transpose", "Concat", "Split", "Slice", "Gather", "Squeeze", "Unsqueeze", "Expand", "Identity")
+_ARITHMETIC = (
+    *("Add", "Sub", "Mul", "Div", "Neg", "Abs", "Min", "Max", "Sqrt", "Exp", "Log", "Tanh", "Sigmoid", "Relu"),
+    *("Where", "Less", "Greater", "MatMul", "Gemm", "Conv", "MaxPool", "AveragePool", "Softmax", "ReduceSum"),
+    *("ReduceMean", "ReduceMax", "LayerNormalization"),
+)
+_FLOAT32_ONLY = (
+    *("Pow", "Erf", "Floor", "Ceil", "Reciprocal", "Clip", "LeakyRelu", "Equal", "ArgMax", "ReduceMin", "LogSoftmax"),
+    *("GlobalAveragePool", "BatchNormalization", "Flatten", "Pad", "Tile", "Shape"),
+)
+_IDIOMS = (
+    *("neutral-element", "constant-chain", "reciprocal-product", "clamp-chain", "twins", "constant-folding"),
+    *("layer-norm", "rms-norm", "softmax", "gelu-erf", "gated-activation", "attention", "reshape-chain"),
+    *("transposes-around", "computed-shape", "scaled-product", "transposed-product", "dense-layer", "conv-affine"),
+    *("conv-activation", "padded-window"),
+)
+
+
+def _ids(rule: str, *parameters: Iterable[str]) -> Iterator[str]:
+    return (f"{rule}[{'-'.join(row)}]" if row else rule for row in product(*parameters))
+
+
+def _operators(names: Iterable[str], *types: str) -> Iterator[str]:
+    return (each for name in names for each in _ids(f"op.{name}", types))
+
+
+def _rules(family: str, *names: str) -> Iterator[str]:
+    return (f"{family}.{name}" for name in names)
+
+
+_CORE = (
+    *_operators((*_ARITHMETIC, *_FLOAT32_ONLY, *_MOVES), "float32"),
+    *_operators(("Add", "Sub", "Mul", "Equal", "Less", *_MOVES), "int32", "int64"),
+    *_operators(("And", "Or", "Not"), "bool"),
+    *_ids("cast.float-to-int", ["float32"], ("int32", "int64")),
+    *_ids("cast.int-to-float", ("int32", "int64"), ["float32"]),
+    *("cast.int-to-int[int32-int64]", "cast.int-to-int[int64-int32]"),
+    *("cast.to-bool[float32-bool]", "cast.from-bool[bool-float32]"),
+    *_ids("graph.idiom", _IDIOMS),
+    *_ids("graph.near-miss", _IDIOMS),
+    *_ids("graph.free-form", ("small", "medium")),
+)
+_FLOAT16 = (
+    *_operators((*_ARITHMETIC, *_MOVES), "float16"),
+    *(
+        "cast.float-to-float[float16-float32]",
+        "cast.float-to-float[float32-float16]",
+        "cast.narrowing[float32-float16]",
+    ),
+    *("cast.float-to-int[float16-int32]", "cast.int-to-float[int32-float16]"),
+    *("cast.to-bool[float16-bool]", "cast.from-bool[bool-float16]"),
+)
+_INT8 = (
+    *_ids("cast.float-to-int", ("float16", "float32"), _BYTES),
+    *_ids("cast.int-to-float", _BYTES, ("float16", "float32")),
+    *_ids("cast.int-to-int", _BYTES, (*_BYTES, "int32")),
+    *_ids("cast.int-to-int", ["int32"], _BYTES),
+    *_ids("cast.stream", _BYTES),
+    *_ids("cast.quantize", ["float32"], _BYTES),
+    *_ids("cast.dequantize", _BYTES, ["float32"]),
+    *_ids("cast.quantize-round-trip", ["float32"], _BYTES),
+)
+_TRAINING = (
+    *_ids("mixed-mode.optimizer", _OPTIMIZERS, ["float32"]),
+    *_ids("mixed-mode.hyperparameter", _HYPERPARAMETERS, ("constant", "variable")),
+    *_rules("mixed-mode", "constancy[float32]", "overrides[float32]", "whole-step[float32]"),
+    *_ids("mixed-mode.update", _CLASSES),
+    *("loss-scaling.invariance[float32]", "rng.dropout[float32]", "cast.gradient"),
+)
+_MIXED_PRECISION = (
+    *_ids("mixed-mode.optimizer", _OPTIMIZERS, _HALF),
+    *(each for rule in ("constancy", "overrides", "whole-step") for each in _ids(f"mixed-mode.{rule}", _HALF)),
+    *(each for rule in ("invariance", "small-gradients") for each in _ids(f"loss-scaling.{rule}", _HALF)),
+    *_rules("loss-scaling", *_POLICIES, "period", "whole-step[fixed]"),
+    *_ids("loss-scaling.limits", _POLICIES, ("upper", "lower")),
+    *(each for rule in ("overflow", "split", "whole-step") for each in _ids(f"loss-scaling.{rule}", _POLICIES)),
+)
+_SESSIONS = (
+    *_ids(
+        "mixed-mode.refused-update",
+        ("algorithm", "decay", "constant", "to-variable", "to-constant", "overridden-weights"),
+    ),
+    *_ids("mixed-mode.resume", _CLASSES),
+    *_ids("cast.refusal", _BYTES),
+    "mixed-mode.prepare-again",
+)
+_RNG = (
+    *_ids("rng.seed-before-prepare", ("dropout", "rounding")),
+    *_rules("rng", "seed-advances", "seed-repeats", "seed-resets-state", "malformed-state", "dropout-masks"),
+    *_ids("rng.resume", ("dropout", "rounding", "both")),
+    *_ids("rng.dropout", ("float32", *_HALF)),
+    *(f"rng.rounding-{rule}" for rule in ("law", "exact-values", "repeats", "updates", "training")),
+)
+_REPLICATION = (
+    *(
+        each
+        for rule in ("reduction", "accumulation", "large-batch")
+        for each in _ids(f"replication.{rule}", _REDUCTIONS)
+    ),
+    *_rules("replication", "input-gradient", "running-statistics"),
+    *_ids("replication.loss-scale", _POLICIES),
+    *_ids("replication.observation", ("all", "final", "sum", "every")),
+)
+_PIPELINING = (
+    *_ids("pipelining.stages", ("float32", *_HALF)),
+    *_rules("pipelining", "whole-step", "inference", "combined"),
+    *(
+        each
+        for rule in ("recomputation", "recomputed-masks", "recomputed-statistics")
+        for each in _ids(f"pipelining.{rule}", ("alone", "pipelined"))
+    ),
+    *_ids("pipelining.bytes", _BYTES),
+)
+
+CLAIMS = (
+    Claim("core", 1, "The common operators in float32, integer shape arithmetic, and usual rewrites", _CORE),
+    Claim("float16", 1, "Arithmetic, layers and casts in float16", _FLOAT16),
+    Claim("int8", 1, "Casts, streams and quantisation in int8 and uint8", _INT8),
+    Claim("training", 1, "Every optimizer in float32, with constant and variable hyperparameters", _TRAINING),
+    Claim("mixed-precision", 1, "Training in float16 and with master weights, and loss scaling", _MIXED_PRECISION),
+    Claim("replication", 1, "Replicas and gradient accumulation", _REPLICATION),
+    Claim("sessions", 1, "Resuming from a checkpoint, and refusing what the semantics forbid", _SESSIONS, native=True),
+    Claim("rng", 1, "Seeds, generator state, dropout and stochastic rounding", _RNG, native=True),
+    Claim("pipelining", 1, "Stages, stashes and recomputation", _PIPELINING, native=True),
+)

@@ -1,0 +1,115 @@
+"""`graphcert verify`, `diff` and `merge`, which read result folders and run no backend."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from itertools import groupby
+from pathlib import Path
+
+from rich.text import Text
+
+from graphcert.cli.output import new_console
+from graphcert.interface.errors import SetupError
+from graphcert.interface.registry import Registry
+from graphcert.results.changes import Kind, changes, gate
+from graphcert.results.files import files_of, findings_of, folder_of, read_results
+from graphcert.results.folder import ResultFolder
+from graphcert.results.merging import merged
+from graphcert.results.records import ExitStatus, Results
+from graphcert.results.standing import State, exit_status, standings
+from graphcert.results.terminal import claim_lines, counts, print_summary
+from graphcert.results.text import clipped
+from graphcert.results.verifying import flaws
+
+_SHOWN_FLAWS = 20
+_MEANING = (
+    "This shows that the folder is whole and agrees with itself. It does not show who made it, or that the runs took"
+    " place: whoever can edit results can also write a new certificate. To be sure, run again and compare digests."
+)
+
+
+def _flaws(results: Results, folder: Path) -> list[str]:
+    known = Registry().claims() if any(run.claims for run in results.runs) else []
+    return list(flaws(results, folder, {(each.name, each.version): list(each.requirements) for each in known}))
+
+
+def verify_folder(path: Path) -> int:
+    folder, console = folder_of(path), new_console()
+    results = read_results(folder)
+    if found := _flaws(results, folder):
+        lines = [
+            *map(clipped, found[:_SHOWN_FLAWS]),
+            *[f"and {len(found) - _SHOWN_FLAWS} more"] * bool(found[_SHOWN_FLAWS:]),
+        ]
+        console.print(
+            Text(clipped(f"{folder} is rejected:"), "bold red"), *(f"\n  {line}" for line in lines), soft_wrap=True
+        )
+        return ExitStatus.FAILED
+    for run in results.runs:
+        console.print(Text(clipped(f"{run.backend} {run.version}:") + " ") + counts(run.results), soft_wrap=True)
+        for line in claim_lines(run):
+            console.print(line, soft_wrap=True)
+    console.print(
+        Text(clipped(f"Effort {results.effort}, seed {results.seed}, digest of the cases {results.digest}")),
+        soft_wrap=True,
+    )
+    states = {standing.state for run in results.runs for standing in standings(run)}
+    if State.FAILS in states:
+        console.print(Text("The folder is intact, but not every claim holds.", "bold red"))
+        return ExitStatus.FAILED
+    if not results.complete or any(run.missing() for run in results.runs) or State.INCOMPLETE in states:
+        shard = f": it is shard {results.shard[0]} of {results.shard[1]}, so merge first" if results.shard else ""
+        console.print(Text(f"The run is incomplete{shard}.", "bold yellow"))
+        return ExitStatus.INCONCLUSIVE
+    console.print(
+        Text("Verified. " if states else "Verified; it makes no claim. ", "bold green").append(
+            _MEANING, "not bold default"
+        )
+    )
+    return ExitStatus.OK
+
+
+def diff_folders(old_path: Path, new_path: Path, as_json: bool) -> int:
+    old, new = (read_results(folder_of(path)) for path in (old_path, new_path))
+    found, console = changes(old, new), new_console()
+    if as_json:
+        print(json.dumps([asdict(change) for change in found], indent=1))
+        return gate(found, new)
+    for kind, group in groupby(found, lambda change: change.kind):
+        is_bad = kind in (Kind.FAILURE, Kind.LOST)
+        console.print(Text(kind.capitalize(), "bold red" if is_bad else "bold"))
+        for change in group:
+            why = f": {change.message}" if is_bad and change.message else ""
+            console.print(
+                Text("  " + clipped(f"{change.id} on {change.backend}: {change.old} -> {change.new}{why}", 300)),
+                soft_wrap=True,
+            )
+    if difference := old.difference(new):
+        console.print(Text(clipped(f"The runs tried different cases: {difference}."), "yellow"), soft_wrap=True)
+    totals = ", ".join(f"{kind}: {count}" for kind, count in Counter(change.kind for change in found).items())
+    console.print(Text((totals.capitalize() or "No change") + "." + " The new run is incomplete." * (not new.complete)))
+    return gate(found, new)
+
+
+def merge_folders(paths: Sequence[Path], out: Path) -> int:
+    parts: dict[Path, Results] = {}
+    for folder in map(folder_of, paths):
+        if folder.resolve() == out.resolve():
+            raise SetupError(f"{folder} is one of the parts; merge into another folder")
+        if folder.resolve() in map(Path.resolve, parts):
+            raise SetupError(f"{folder} is given twice, and would overlap with itself")
+        parts[folder] = read_results(folder)
+    results = merged(parts)
+    # A new certificate must not cover for an edited part.
+    for folder, part in parts.items():
+        if found := _flaws(part, folder):
+            raise SetupError(f"{folder} does not verify: {found[0]}")
+    complete, results.complete = results.complete, False
+    merged_folder = ResultFolder(out, results)
+    for folder, part in parts.items():
+        for finding in findings_of(part):
+            merged_folder.write_findings(dict(files_of(folder, finding)))
+    merged_folder.finish(complete)
+    print_summary(new_console(), results, out)
+    return exit_status(results)

@@ -1,0 +1,47 @@
+"""What a call returned or raised, as plain data for the wire, and back."""
+
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from graphcert.interface.codec import pack
+from graphcert.interface.errors import Cause, Failure, SessionError, SetupError, Unavailable, Unsupported, one_line
+
+_MOST_CHARACTERS = 16_384
+
+
+def reply_of(call: Callable[[], Any], **extras: Callable[[], Any]) -> bytes:
+    """`extras` are worked out after the call, and go along with any outcome."""
+
+    def packed(**reply: Any) -> bytes:
+        return pack(reply | {key: extra() for key, extra in extras.items()})
+
+    try:
+        return packed(value=call())
+    except (Unsupported, SessionError, SetupError) as error:
+        kind = next(kind for kind in (Unsupported, SessionError, Unavailable, SetupError) if isinstance(error, kind))
+        return packed(error=kind.__name__, message=_shortened(str(error)))
+    except Failure as failure:
+        return packed(error="Failure", cause=failure.cause, message=failure.summary, details=failure.details)
+    except Exception as error:
+        return packed(error="other", message=_shortened(one_line(error)), traceback=_shortened(traceback.format_exc()))
+
+
+def value_of(reply: dict[str, Any], stage: str) -> Any:
+    error, message = reply.get("error"), reply.get("message", "")
+    if error is None:
+        return reply["value"]
+    if error == "Unsupported":
+        raise Unsupported(message, stage)
+    if error == "SessionError":
+        raise SessionError(message)
+    if error == "Failure":
+        raise Failure(Cause(reply["cause"]), message, **{"stage": stage} | reply["details"])
+    if error in ("SetupError", "Unavailable"):
+        raise Unavailable(message)
+    raise Failure(Cause.REFUSED, f"{stage} raised {message}", stage=stage, traceback=reply["traceback"])
+
+
+def _shortened(text: str) -> str:
+    half = _MOST_CHARACTERS // 2
+    return text if len(text) <= _MOST_CHARACTERS else f"{text[:half]} ... {text[-half:]}"

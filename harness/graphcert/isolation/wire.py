@@ -1,0 +1,134 @@
+"""A child process that answers requests over a socket: held to a deadline, and ended with all that it started."""
+
+import contextlib
+import os
+import selectors
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from graphcert.interface.errors import Cause, Failure
+from graphcert.isolation.worker import HEADER
+
+_KEPT_OUTPUT = 16_384
+_POLL_SECONDS = 0.1
+
+
+class Wire:
+    """`launch` gets the child's end of the socket, and returns the command and the options for `Popen`."""
+
+    def __init__(self, launch: Callable[[int], tuple[Sequence[str], dict[str, Any]]]) -> None:
+        self._socket, theirs = socket.socketpair()
+        self._pipe, output = os.pipe()
+        try:
+            command, options = launch(theirs.fileno())
+            streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+            self._process = subprocess.Popen(command, start_new_session=True, **(streams | options))
+        except OSError:
+            self._socket.close()
+            os.close(self._pipe)
+            raise
+        finally:
+            theirs.close()
+            os.close(output)
+        os.set_blocking(self._pipe, False)
+        self._socket.setblocking(False)
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(self._pipe, selectors.EVENT_READ)
+        self._selector.register(self._socket, selectors.EVENT_READ)
+        self._output, self._is_closed = b"", False
+        self.pid = self._process.pid
+        self.memory_kib = 0  # as of the last reply
+
+    @property
+    def is_running(self) -> bool:
+        return self._process.returncode is None
+
+    def exchange(
+        self, request: bytes, seconds: float, watch: Callable[[], None] = lambda: None, after: bytes = b""
+    ) -> bytes:
+        """The reply, which follows `after`. `watch` is called while waiting. Raises `Failure` on death or silence."""
+        started = watched = time.monotonic()
+        unsent, reply = memoryview(HEADER.pack(len(request), 0) + request), bytearray()
+        while after or len(reply) < HEADER.size or len(reply) < HEADER.size + HEADER.unpack_from(reply)[0]:
+            now = time.monotonic()
+            if now > started + seconds:
+                raise Failure(Cause.TIMEOUT, f"no answer within {seconds:g} s")
+            if now > watched + _POLL_SECONDS:
+                watched = now
+                watch()
+            try:
+                unsent = self._send(unsent)
+                reply += self._receive()
+            except (EOFError, ConnectionError):
+                raise self._death() from None
+            if after and after in reply:
+                reply, after = reply.partition(after)[2], b""
+        self.memory_kib = HEADER.unpack_from(reply)[1]
+        return bytes(reply[HEADER.size :])
+
+    def take_output(self) -> str:
+        """The end of what the child has printed since this was last called."""
+        if not self._is_closed:
+            self._drain()
+        output, self._output = self._output, b""
+        return output.decode(errors="replace")
+
+    def hang_up(self, seconds: float) -> None:
+        """Give the child time to end by itself."""
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            self._socket.shutdown(socket.SHUT_WR)
+            self._process.wait(seconds)
+
+    def close(self) -> None:
+        if self._is_closed:
+            return
+        self._is_closed = True
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+        self._process.wait()
+        self._drain()
+        self._selector.close()
+        self._socket.close()
+        os.close(self._pipe)
+
+    def _send(self, unsent: memoryview) -> memoryview:
+        if unsent:
+            with contextlib.suppress(BlockingIOError):
+                unsent = unsent[self._socket.send(unsent) :]
+            self._selector.modify(self._socket, selectors.EVENT_READ | (selectors.EVENT_WRITE if unsent else 0))
+        return unsent
+
+    def _receive(self) -> bytes:
+        ready = {key.fileobj: events for key, events in self._selector.select(_POLL_SECONDS)}
+        if self._pipe in ready:
+            self._drain()
+        if ready.get(self._socket, 0) & selectors.EVENT_READ:
+            if received := self._socket.recv(1 << 18):
+                return received
+            raise EOFError
+        # A child of the backend can keep the socket open after the worker has died.
+        if self._socket not in ready and self._process.poll() is not None:
+            raise EOFError
+        return b""
+
+    def _drain(self) -> None:
+        try:
+            chunk = os.read(self._pipe, 1 << 16)
+        except BlockingIOError:
+            return
+        if not chunk and self._pipe in self._selector.get_map():
+            self._selector.unregister(self._pipe)
+        self._output = (self._output + chunk)[-_KEPT_OUTPUT:]
+
+    def _death(self) -> Failure:
+        self.hang_up(2)
+        self.close()
+        status = self._process.returncode
+        if status >= 0:
+            return Failure(Cause.CRASH, f"the worker exited with status {status}")
+        name = signal.Signals(-status).name if -status in list(signal.Signals) else f"signal {-status}"
+        return Failure(Cause.CRASH, f"the worker was killed by {name}", signal=name)

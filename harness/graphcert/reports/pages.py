@@ -1,0 +1,78 @@
+"""The HTML report, the Markdown summary and the badge. Every value is escaped on its way into a template."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from graphcert.reports import plots, tables
+from graphcert.reports.exhibits import exhibit
+from graphcert.results.files import REPORT_MARK, findings_of
+from graphcert.results.records import ExitStatus, Results, Verdict
+from graphcert.results.standing import State, exit_status, standings
+from graphcert.results.text import clipped, printable, replay_command
+
+_MOST_EXHIBITS = 300
+
+
+def page(results: Results, folder: Path) -> str:
+    # Failures first, since a run with very many findings shows only so many.
+    found = [(run, result) for run in results.runs for result in run.results if result.findings]
+    found.sort(key=lambda pair: pair[1].verdict != Verdict.FAIL)
+    names = list(dict.fromkeys(name for _, result in found for name in result.findings))[:_MOST_EXHIBITS]
+    exhibits = {name: exhibit(folder, name) for name in names}
+    left_out = len(findings_of(results)) - len(exhibits)
+    return _render("report.html", results, found=found, exhibits=exhibits, left_out=left_out, plots=plots)
+
+
+def summary(results: Results) -> str:
+    return _render("summary.md", results)
+
+
+def badge(results: Results) -> str:
+    tone, text = _headline(results)
+    return _render("badge.svg", results, tone=tone, text=clipped(text, 60))
+
+
+def _headline(results: Results) -> tuple[str, str]:
+    """A tone, and the outcome in a few words."""
+    counts = tables.totals(result for run in results.runs for result in run.results)
+    claims = [standing for run in results.runs for standing in standings(run)]
+    status, waived = exit_status(results), f", {counts[Verdict.WAIVED]} waived" if Verdict.WAIVED in counts else ""
+    if status is ExitStatus.FAILED:
+        unmet = ", ".join(dict.fromkeys(each.name for each in claims if each.state is State.FAILS))
+        return "fail", f"{counts[Verdict.FAIL]} failed" if Verdict.FAIL in counts else f"{unmet} not met"
+    if status is not ExitStatus.OK or results.shard:
+        return "undecided", "inconclusive" if results.complete and not results.shard else "incomplete"
+    held = " + ".join(dict.fromkeys(each.name for each in claims))
+    return "pass", f"{held or f'{counts.get(Verdict.PASS, 0)} passed'}{waived} ({results.effort})"
+
+
+def _markdown(value: Any) -> str:
+    """As inline code, in which nothing is markup, a link or a mention."""
+    text = clipped(str(value)).replace("|", "\\|")
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"{fence} {text} {fence}" if "`" in text or not text else f"`{text}`"
+
+
+def _finalized(value: Any) -> Any:
+    if isinstance(value, float):
+        return round(value, 2)
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _render(template: str, results: Results, **context: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=not template.endswith(".md"),
+        undefined=jinja2.StrictUndefined,
+        finalize=_finalized,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(code=_markdown, clipped=clipped, percent=lambda share: f"{share:.0%}")
+    helpers = {"tables": tables, "standings": standings, "replay_command": replay_command, "mark": Markup(REPORT_MARK)}
+    return environment.get_template(template).render(results=results, headline=_headline(results), **helpers, **context)

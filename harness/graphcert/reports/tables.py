@@ -1,0 +1,64 @@
+"""Results, arranged for the report's tables."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from graphcert.results.records import BackendRecord, Result, Results, Verdict
+from graphcert.tensors.types import ALL_TYPES
+
+_BINS = 10
+_TIGHTEST = 8
+
+
+@dataclass(frozen=True)
+class Coverage:
+    types: list[str]
+    operators: dict[str, dict[str, Result]]
+
+
+@dataclass(frozen=True)
+class Usage:
+    """How many passed requirements used each tenth of their bounds, and those that came closest to the edge."""
+
+    bins: list[int]
+    tightest: list[Result]
+
+
+def totals(results: Iterable[Result]) -> dict[str, int]:
+    counts = Counter(result.verdict for result in results)
+    return {verdict: counts[verdict] for verdict in Verdict if counts[verdict]}
+
+
+def by_family(results: Results) -> dict[str, list[dict[str, int]]]:
+    families = dict.fromkeys(result.family for run in results.runs for result in run.results)
+    return {name: [totals(r for r in run.results if r.family == name) for run in results.runs] for name in families}
+
+
+def matrix(results: Results) -> dict[str, list[Result | None]]:
+    """A requirement that was planned and has not run is there too."""
+    columns = [{result.id: result for result in run.results} for run in results.runs]
+    missing = (name for run in results.runs for name in run.missing(results.shard))
+    names = dict.fromkeys([*(name for column in columns for name in column), *missing])
+    return {name: [column.get(name) for column in columns] for name in names}
+
+
+def coverage(run: BackendRecord) -> Coverage | None:
+    operators: dict[str, dict[str, Result]] = {}
+    for result in run.results:
+        if match := re.fullmatch(r"op\.(\w+)\[(\w+)\]", result.id):
+            operators.setdefault(match[1], {})[match[2]] = result
+    types = [type_.name for type_ in ALL_TYPES if any(type_.name in row for row in operators.values())]
+    return Coverage(types, operators) if operators else None
+
+
+def usage(run: BackendRecord) -> Usage | None:
+    measured = [result for result in run.results if result.verdict == Verdict.PASS and result.bound_used is not None]
+    counts = Counter(
+        min(int((result.bound_used or 0) * _BINS), _BINS - 1)
+        for result in measured
+        if 0 <= (result.bound_used or 0) <= 1
+    )
+    measured.sort(key=lambda result: -(result.bound_used or 0))
+    return Usage([counts[index] for index in range(_BINS)], measured[:_TIGHTEST]) if counts else None

@@ -1,0 +1,30 @@
+"""The certificate: which claims hold and on what terms, with digests of the results and findings behind it."""
+
+import hashlib
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from graphcert.results.files import RESULTS_FILE, files_of, findings_of, read_json
+from graphcert.results.records import FORMAT as RESULTS_FORMAT
+from graphcert.results.records import BackendRecord, Results, digest_of
+from graphcert.results.standing import standings
+
+FORMAT = 1
+
+
+def certificate_of(results: Results, folder: Path) -> dict[str, Any]:
+    """`folder` already holds the results. They are digested as data, so that other line ends change nothing."""
+    files = {RESULTS_FILE: digest_of(read_json(folder / RESULTS_FILE, RESULTS_FORMAT, "result file"))}
+    for finding in findings_of(results):
+        files |= {name: hashlib.sha256(content).hexdigest() for name, content in files_of(folder, finding)}
+    terms = {key: getattr(results, key) for key in ("seed", "effort", "complete", "started", "versions", "suite")}
+    runs = [_certified(run) for run in results.runs]
+    return {"format": FORMAT, **terms, "digest": results.case_digest(), "runs": runs, "files": files}
+
+
+def _certified(run: BackendRecord) -> dict[str, Any]:
+    waivers = [{"requirement": result.id, **asdict(waiver)} for result in run.results for waiver in result.waivers]
+    claims = [asdict(standing) for standing in standings(run)]
+    cases = sum(result.cases for result in run.results)
+    return run.heading() | {"claims": claims, "waivers": waivers, "cases": cases, "digest": run.digest()}

@@ -1,0 +1,60 @@
+"""Joining the results of shards and matrix jobs."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import combinations
+from pathlib import Path
+
+from graphcert.interface.errors import SetupError
+from graphcert.results.records import BackendRecord, Results
+
+
+def merged(parts: Mapping[Path, Results]) -> Results:
+    """Raises `SetupError` if they overlap, or were not run alike. What no part has run stays planned and missing."""
+    for (one, first), (other, second) in combinations(parts.items(), 2):
+        if objection := _objection(first, second):
+            raise SetupError(f"{one} and {other} cannot be merged: {objection}")
+    runs: dict[str, list[BackendRecord]] = {}
+    for run in (run for part in parts.values() for run in part.runs):
+        runs.setdefault(run.backend, []).append(run)
+    first, everything = next(iter(parts.values())), parts.values()
+    return replace(
+        first,
+        only=sorted({prefix for part in everything for prefix in part.only}) if all(p.only for p in everything) else [],
+        shard=None,
+        complete=all(part.complete for part in everything),
+        started=min(part.started for part in everything),
+        versions=first.versions | {"python": ", ".join(sorted({p.versions.get("python", "") for p in everything}))},
+        runs=list(map(_joined, runs.values())),
+    )
+
+
+def _objection(first: Results, second: Results) -> str | None:
+    if difference := first.difference(second):
+        return difference
+    for one, other in ((one, other) for one in first.runs for other in second.runs if one.backend == other.backend):
+        if difference := one.difference(other):
+            return f"{difference}; tell them apart with label=NAME"
+        if shared := sorted({result.id for result in one.results} & {result.id for result in other.results}):
+            return f"they overlap: both have {shared[0]} on {one.backend}" + f" and {len(shared) - 1} more" * bool(
+                shared[1:]
+            )
+        is_same_suite = one.planned == other.planned
+        if first.shard and second.shard and not (is_same_suite and first.shard[1] == second.shard[1]):
+            return f"they are shards of different runs on {one.backend}, in the requirements or the number of shards"
+    return None
+
+
+def _joined(parts: list[BackendRecord]) -> BackendRecord:
+    results = [result for part in parts for result in part.results]
+    used = {waiver.source for result in results for waiver in result.waivers}
+    return replace(
+        parts[0],
+        device=", ".join(dict.fromkeys(part.device for part in parts)),
+        results=results,
+        lapsed_waivers=list(
+            {w.source: w for part in parts for w in part.lapsed_waivers if w.source not in used}.values()
+        ),
+        claims=list({(claim.name, claim.version): claim for part in parts for claim in part.claims}.values()),
+        planned=list(dict.fromkeys(name for part in parts for name in part.planned)),
+    )

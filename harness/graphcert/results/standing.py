@@ -1,0 +1,77 @@
+"""What results add up to: whether each claim holds, and the exit status."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from graphcert.results.records import MET, BackendRecord, Claimed, ExitStatus, Results, Verdict
+
+
+class State(StrEnum):
+    HOLDS = "holds"
+    FAILS = "fails"
+    INCOMPLETE = "incomplete"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Standing:
+    """`unmet` has each requirement that stands in the way, with its verdict or `not run`."""
+
+    name: str
+    version: int
+    state: State
+    routes: list[str]
+    requirements: int
+    waived: list[str]
+    unmet: dict[str, str]
+    objection: str
+
+    @property
+    def title(self) -> str:
+        return f"{self.name}@{self.version}"
+
+    @property
+    def explanation(self) -> str:
+        if self.state is State.HOLDS:
+            waived = f", {len(self.waived)} of them waived" if self.waived else ""
+            return f"{self.requirements} requirements{waived}; {' and '.join(self.routes)}"
+        unmet = [f"{name} ({verdict})" for name, verdict in self.unmet.items()]
+        return self.objection or ", ".join(unmet[:3]) + f" and {len(unmet) - 3} more" * (len(unmet) > 3)
+
+
+def standings(run: BackendRecord) -> list[Standing]:
+    return [_standing(run, claim) for claim in run.claims]
+
+
+def _standing(run: BackendRecord, claim: Claimed) -> Standing:
+    wanted = set(claim.requirements)
+    results = [result for result in run.results if result.id in wanted]
+    verdicts = dict.fromkeys(claim.requirements, "not run") | {result.id: str(result.verdict) for result in results}
+    is_open = {name: verdict in ("not run", Verdict.ERROR) for name, verdict in verdicts.items() if verdict not in MET}
+    objection = ""
+    if claim.native and "sessions" not in run.features:
+        objection = "it needs the native route, and this backend has no sessions"
+    elif not run.isolated:
+        objection = "isolate=false earns no certificate"
+    elif not claim.requirements:
+        objection = "it has no requirements"
+    return Standing(
+        name=claim.name,
+        version=claim.version,
+        state=State.FAILS if objection or not all(is_open.values()) else State.INCOMPLETE if is_open else State.HOLDS,
+        routes=sorted({result.route for result in results}),
+        requirements=len(wanted),
+        waived=[name for name, verdict in verdicts.items() if verdict == Verdict.WAIVED],
+        unmet={name: verdicts[name] for name in sorted(is_open, key=is_open.__getitem__)},
+        objection=objection,
+    )
+
+
+def exit_status(results: Results) -> ExitStatus:
+    verdicts = [{result.verdict for result in run.results} for run in results.runs]
+    states = {standing.state for run in results.runs for standing in standings(run)}
+    if State.FAILS in states or any(Verdict.FAIL in each for each in verdicts):
+        return ExitStatus.FAILED
+    # One backend's passes say nothing about another. A shard's claims are settled when the shards are merged.
+    is_decided = verdicts and all(each.intersection(MET) and Verdict.ERROR not in each for each in verdicts)
+    is_whole = results.complete and (results.shard or State.INCOMPLETE not in states)
+    return ExitStatus.OK if is_decided and is_whole else ExitStatus.INCONCLUSIVE

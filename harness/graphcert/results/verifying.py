@@ -1,0 +1,89 @@
+"""Checking that a result folder is whole, and is what its certificate describes."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from datetime import date, timedelta
+from pathlib import Path
+from typing import Any
+
+from graphcert.interface.errors import SetupError
+from graphcert.results.certificate import FORMAT, certificate_of
+from graphcert.results.files import CERTIFICATE_FILE, RESULTS_FILE, as_json, read_json
+from graphcert.results.records import BackendRecord, Result, Results, Verdict, in_shard
+
+
+def flaws(results: Results, folder: Path, claims: Mapping[tuple[str, int], list[str]]) -> Iterator[str]:
+    """`claims` has the requirements of each installed claim, by name and version."""
+    if results.complete and results.digest != results.case_digest():
+        yield "the digest of the cases is not that of the results"
+    for run in results.runs:
+        yield from (f"{run.backend}: {flaw}" for flaw in _of_run(run, results, claims))
+        for result in run.results:
+            found = (*_of_result(result, results.started), *_of_findings(result, run, folder))
+            yield from (f"{run.backend}: {result.id} {flaw}" for flaw in found)
+    if (folder / CERTIFICATE_FILE).exists():
+        stored = read_json(folder / CERTIFICATE_FILE, FORMAT, "certificate")
+        yield from _of_certificate(stored, json.loads(as_json(certificate_of(results, folder))))
+    elif results.complete:
+        yield f"there is no {CERTIFICATE_FILE}"
+
+
+def _of_run(run: BackendRecord, results: Results, claims: Mapping[tuple[str, int], list[str]]) -> Iterator[str]:
+    counts = Counter(result.id for result in run.results)
+    yield from (f"{name} has {count} results" for name, count in counts.items() if count > 1)
+    if results.complete:
+        yield from (f"{name} has no result, though the run is marked complete" for name in run.missing(results.shard))
+    if run.planned:
+        yield from (
+            f"{name} was not asked for" for name in sorted(counts.keys() - in_shard(run.planned, results.shard))
+        )
+    for claim in run.claims:
+        defined = claims.get((claim.name, claim.version))
+        if defined is None:
+            yield f"no installed plugin defines claim {claim.name}@{claim.version}"
+        elif differing := sorted(set(defined) ^ set(claim.requirements)):
+            yield f"claim {claim.name}@{claim.version} differs from its definition in {differing[0]}"
+
+
+def _of_result(result: Result, started: str) -> Iterator[str]:
+    has_failed = result.verdict in (Verdict.FAIL, Verdict.WAIVED)
+    if has_failed and not (result.cause and result.findings):
+        yield f"is marked {result.verdict}, but has no cause or finding"
+    if not has_failed and (result.cause or result.findings or result.waivers):
+        yield f"is marked {result.verdict}, but records a failure"
+    if result.verdict == Verdict.PASS and not (result.cases and result.decided >= 0.5):
+        yield "is marked pass, but decided too little"
+    covered = {signature for waiver in result.waivers for signature in waiver.signatures}
+    if result.verdict == Verdict.WAIVED and not (covered and covered.issuperset(result.signatures)):
+        yield "is marked waived, but no waiver covers its failure"
+    for waiver in (waiver for waiver in result.waivers if waiver.expires):
+        try:  # a day's grace, since a waiver's date is local and the run's is in UTC
+            if date.fromisoformat(waiver.expires or "") + timedelta(1) < date.fromisoformat(started[:10]):
+                yield f"rests on a waiver that had expired on {waiver.expires}"
+        except (OverflowError, ValueError):
+            continue
+
+
+def _of_findings(result: Result, run: BackendRecord, folder: Path) -> Iterator[str]:
+    for finding in result.findings:
+        try:
+            record = read_json(folder / finding / "finding.json", 2**31, "finding")
+        except SetupError as error:
+            yield f"has lost its finding: {error}"
+        else:
+            backend = record.get("backend")
+            if not isinstance(backend, dict) or backend.get("backend") != run.backend:
+                yield f"has a finding of another backend: {finding}"
+
+
+def _of_certificate(stored: dict[str, Any], expected: dict[str, Any]) -> Iterator[str]:
+    files = stored["files"] if isinstance(stored.get("files"), dict) else {}
+    for name in files | expected["files"]:
+        if name not in expected["files"]:
+            yield f"{name} is missing"
+        elif files.get(name) != expected["files"][name]:
+            yield f"{name} has changed since the certificate was written"
+    if files.get(RESULTS_FILE) == expected["files"][RESULTS_FILE]:
+        for key in (key for key in expected if key != "files" and stored.get(key) != expected[key]):
+            yield f"the certificate's `{key}` does not follow from the results"
