@@ -11,6 +11,7 @@ from graphcert.tensors.draw import Draw
 from graphcert.tensors.rounding import as_float64, store
 from graphcert.tensors.types import FLOAT16, FLOATS, INT8, INT32, INT64, UINT64
 from graphcert.testing import judge
+from harnessing import model
 from legal_backends import Awkward, Lavish
 
 UNARY = ("Neg", "Abs", "Sign", "Floor", "Relu", "Sqrt", "Exp", "Log", "Tanh", "Sigmoid", "Softmax", "Transpose")
@@ -73,6 +74,13 @@ def false_alarms(backend, seeds):
 @pytest.mark.parametrize("name", BACKENDS)
 def test_legal_evaluations_raise_no_alarm(name):
     assert false_alarms(BACKENDS[name](), (f"{name}{seed}" for seed in range(300))) == {}
+
+
+@pytest.mark.parametrize(("operator", "factor", "regrouped"), [("Mul", 0.1, -1e-9), ("Div", 0, np.nan)])
+def test_a_factor_may_be_applied_to_each_term_of_a_difference(operator, factor, regrouped):
+    graph = model(f"(float x, float y, float k) => (float z) {{ d = Sub(x, y)  z = {operator}(d, k) }}")
+    inputs = {"x": np.float32(3), "y": np.float32(3 if factor else 1), "k": np.float32(factor)}
+    assert judge(graph, inputs, {"z": np.float32(regrouped)}).elements == 1
 
 
 def test_the_same_cases_catch_an_error_of_a_few_ulp():

@@ -44,7 +44,9 @@ def _pad(node: Node, x: Array, pads: Array, value: Any = None, axes: Array | Non
 def _split(node: Node, x: Array, split: Array | None = None) -> bool:
     sizes, length = node.get("split") if split is None else split.tolist(), x.shape[node.get("axis", 0)]
     if sizes is None:
-        return node.opset >= 18 or length % len(node.outputs) == 0
+        # From opset 18 the last part may be smaller, but ONNX does not say that it may be empty.
+        parts = len(node.outputs)
+        return length % parts == 0 or (node.opset >= 18 and -(-length // parts) * (parts - 1) < length)
     return len(sizes) == len(node.outputs) and sum(sizes) == length
 
 
@@ -69,12 +71,13 @@ def _kernel(node: Node, x: Array, weights: Array, *others: Any) -> bool:
 
 
 def _transposed(node: Node, x: Array, weights: Array, *others: Any) -> bool:
-    """An `output_shape` sets the padding, which cannot be negative."""
+    """An `output_shape` sets the padding, which cannot be negative. `output_padding` stays within one step."""
     ones, zeros = [1] * (x.ndim - 2), [0] * (x.ndim - 2)
     steps = node.get("strides", ones), node.get("dilations", ones), node.get("output_padding", zeros)
     axes = zip(node.get("output_shape", zeros)[2 - x.ndim :], x.shape[2:], weights.shape[2:], *steps, strict=True)
     return _kernel(node, x, weights) and all(
-        size <= stride * (length - 1) + extra + dilation * (width - 1) + 1 or not size
+        (size <= stride * (length - 1) + extra + dilation * (width - 1) + 1 or not size)
+        and extra < max(stride, dilation)
         for size, length, width, stride, dilation, extra in axes
     )
 

@@ -89,6 +89,8 @@ def divide(a: Interval, b: Interval) -> Interval:
     pole = _spans_zero(b) & ~a.only_nan
     lo, hi = np.where(pole, -np.inf, lo), np.where(pole, np.inf, hi)
     invalid = (_spans_zero(a) & _spans_zero(b)) | (_reaches_infinity(a) & _reaches_infinity(b))
+    if x.terms > 1:  # each term of a sum may be divided by itself, and zeros or infinities then meet
+        invalid = invalid | pole
     magnitude = np.where(pole | b.only_nan, 0.0, x.magnitude / np.minimum(np.abs(b.lo), np.abs(b.hi)))
     grain = np.where(np.isinf(x.grain) & (x.magnitude == 0), np.inf, 0.0)
     # Dividing twice may become dividing by a product, so the divisor's roundings count again.
@@ -116,7 +118,16 @@ def _reaches_infinity(a: Interval) -> Array:
 
 
 def _same_sign(a: Interval, b: Interval) -> Array:
-    return np.asarray(((a.lo >= 0) & (b.lo >= 0)) | ((a.hi <= 0) & (b.hi <= 0)))
+    same = ((a.lo >= 0) & (b.lo >= 0)) | ((a.hi <= 0) & (b.hi <= 0))
+    return np.asarray(same & ~_cancels(a) & ~_cancels(b))
+
+
+def _cancels(a: Interval) -> Array | np.bool_:
+    """Where a sum is so much smaller than its terms that it may lose its sign if each is multiplied by itself."""
+    x = a.expression
+    if x is None or x.terms == 1:
+        return np.False_
+    return np.asarray(np.maximum(np.abs(x.lo), np.abs(x.hi)) < x.magnitude * a.type.epsilon * 8)
 
 
 def absolute(a: Interval) -> Interval:

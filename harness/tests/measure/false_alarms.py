@@ -14,10 +14,13 @@ sys.path.append(str(Path(__file__).parents[1] / "support"))
 from graphcert.findings.account import graph_text
 from graphcert.generate.sweep import sweep
 from graphcert.interface.errors import CannotJudge, Failure
+from graphcert.ops.graph import Graph
+from graphcert.ops.table import OPERATORS
+from graphcert.oracle.bounds import Bounder, points
 from graphcert.oracle.evidence import Evidence
+from graphcert.oracle.judge import judge_graph, lenient
 from graphcert.results.folder import ResultFolder, new_results
 from graphcert.running.hunter import Hunter
-from graphcert.testing import judge
 from graphcert_backends.reference import Reference
 from harnessing import started
 from legal_backends import Awkward, Lavish
@@ -34,16 +37,17 @@ def main(wanted, seed=0):
         for topic, draw in sweep(seed, compiler.description.opset):
             if not (case := topic.generate(draw)):
                 continue
+            graph, shared = Graph.from_model(case.model), {}
             for backend in [*always, next(rounders)]:
                 try:
-                    shown = judge(case.model, case.inputs, backend.compile(case.model)(case.inputs), numerics(backend))
+                    shown = judged(backend, case, graph, shared)
                 except CannotJudge:
                     counts["not judged"] += 1
                 except Failure as failure:
                     counts["false alarms"] += 1
                     print(type(backend).__name__, topic.name, counts["graphs"], failure, graph_text(case.model))
                 else:
-                    if isinstance(backend, Awkward):  # which declares nothing, and so has the widest bounds
+                    if isinstance(backend, Lavish):  # which declares nothing, and so has the widest bounds
                         everything += shown
                         inexact += shown if shown.exact < shown.elements else Evidence()
             hunter.attempt(case)
@@ -62,8 +66,20 @@ def main(wanted, seed=0):
     return bool(counts["false alarms"])
 
 
-def numerics(backend):
-    return backend.describe().numerics
+def judged(backend, case, graph, shared):
+    """Backends that declare the same share their bounds. The whole judge is called where those do not accept."""
+    numerics, outputs = lenient(backend.describe().numerics), backend.compile(case.model)(case.inputs)
+    if not any(OPERATORS[node.op].random for node in graph.nodes):
+        if numerics not in shared:
+            known = Bounder(numerics).graph(graph, points(case.inputs))
+            shared[numerics] = {name: known[name] for name in graph.outputs}
+        if all(accepts(bounds, outputs[name]) for name, bounds in shared[numerics].items()):
+            return sum(map(Evidence.of, shared[numerics].values() if isinstance(backend, Lavish) else ()), Evidence())
+    return judge_graph(graph, case.inputs, outputs, numerics)
+
+
+def accepts(bounds, values):
+    return (values.dtype, values.shape) == (bounds.type.dtype, bounds.shape) and bounds.contains(values).all()
 
 
 if __name__ == "__main__":
