@@ -1,6 +1,11 @@
+import signal
+
 import pytest
 
 from lab import SSHD, running_lab
+
+# A shell starts a background job with Ctrl-C ignored, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
