@@ -1,6 +1,7 @@
 """What the adapters for real compilers have in common."""
 
 import re
+import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
@@ -43,8 +44,8 @@ def try_out(compile_: Callable[[onnx.ModelProto], Compiled], device: str) -> Non
     try:
         compile_(onnx.parser.parse_model(text))({"x": np.ones(2, np.float32)})
     except Exception as error:
-        raise SetupError(f"{device} cannot even add two tensors: {first_line(error)}") from error
+        raise SetupError(f"{device} cannot even add two tensors: {briefly(error)}") from error
 
 
-def first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0] or type(error).__name__
+def briefly(error: Exception) -> str:
+    return textwrap.shorten(str(error), 240, placeholder=" ...") or type(error).__name__

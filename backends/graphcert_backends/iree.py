@@ -11,7 +11,7 @@ from iree.compiler import api, ir
 from iree.compiler.extras import onnx_importer
 
 from graphcert import Description, Numerics, SetupError
-from graphcert_backends._adapting import Arrays, Compiled, fed_names, first_line, output_types, refusals, try_out
+from graphcert_backends._adapting import Arrays, Compiled, briefly, fed_names, output_types, refusals, try_out
 
 _REFUSALS = (
     r"failed to legalize operation 'torch\.",
@@ -37,7 +37,7 @@ class Iree:
         try:
             self._config = runtime.Config(device=runtime.get_device(device))
         except Exception as error:
-            raise SetupError(f"IREE cannot open the device {device!r}: {first_line(error)}") from error
+            raise SetupError(f"IREE cannot open the device {device!r}: {briefly(error)}") from error
         driver = device.partition(":")[0]
         self._on_cpu = driver.startswith("local-")
         target = f"{_ON_CPU} --iree-llvmcpu-target-cpu={cpu}" if self._on_cpu else f"--iree-hal-target-device={driver}"

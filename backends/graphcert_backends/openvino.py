@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,9 @@ _NARROW = {
 
 
 class OpenVino:
-    def __init__(self, device: str = "CPU", precision: str = "f32", opset: int = 21) -> None:
+    def __init__(
+        self, device: str = "CPU", precision: str = "f32", opset: int = 21, dump_folder: Path | None = None
+    ) -> None:
         self._core, self._device, self._opset = ov.Core(), device.upper(), opset
         # AUTO and HETERO are not in this list, and they would fall back to the CPU in silence.
         present = self._core.available_devices
@@ -45,6 +48,7 @@ class OpenVino:
         self._config: dict[str, Any] = {"INFERENCE_PRECISION_HINT": precision}
         if self._device == "CPU":
             self._config |= {"INFERENCE_NUM_THREADS": 1, "ENABLE_CPU_PINNING": False}
+        self._dumps = dump_folder
         try_out(self.compile, self._device)
 
     def describe(self) -> Description:
@@ -64,6 +68,10 @@ class OpenVino:
             compiled = self._core.compile_model(
                 self._core.read_model(model.SerializeToString()), self._device, self._config
             )
+        if self._dumps:
+            (self._dumps / "kernels.txt").write_text(
+                "\n".join(map(_kernel, compiled.get_runtime_model().get_ordered_ops()))
+            )
         request = compiled.create_infer_request()
         # By position, since an input that is also an output may be renamed.
         fed, names = fed_names(model), [value.name for value in model.graph.output]
@@ -76,6 +84,14 @@ class OpenVino:
             return {name: _from_tensor(request.get_output_tensor(index)) for index, name in enumerate(names)}
 
         return run
+
+
+def _kernel(node: Any) -> str:
+    """Its kind, its precision, and the nodes that were fused into it."""
+    facts = node.get_rt_info()
+    return " ".join(
+        facts[key].astype(str) for key in ("layerType", "runtimePrecision", "originalLayersNames") if key in facts
+    )
 
 
 def _to_tensor(array: Any, type_: Any) -> Any:

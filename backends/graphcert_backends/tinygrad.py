@@ -1,5 +1,6 @@
 """tinygrad, through its OnnxRunner."""
 
+import gc
 import os
 import subprocess
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import onnx
 
 from graphcert import Description, Numerics, SetupError
-from graphcert_backends._adapting import Arrays, Compiled, first_line, refusals, try_out
+from graphcert_backends._adapting import Arrays, Compiled, briefly, refusals, try_out
 
 # Read at import. Small kernels gain nothing from threads, and a cache on disk would keep a vendor's kernels.
 for _name, _value in {"NUM_CPU_THREADS": "1", "PARALLEL": "0", "CACHELEVEL": "0"}.items():
@@ -35,12 +36,13 @@ class Tinygrad:
                 self._settings["EMULATED_DTYPES"] = "bfloat16"
                 self._device += ", bfloat16 emulated"
         except Exception as error:
-            raise SetupError(f"tinygrad cannot open the device {device!r}: {first_line(error)}") from error
+            raise SetupError(f"tinygrad cannot open the device {device!r}: {briefly(error)}") from error
+        gc.set_threshold(100_000)  # it makes millions of small objects, and collecting takes a fifth of its time
         try_out(self.compile, device)
 
     def describe(self) -> Description:
         # For clang it rewrites a cast from float64 to a 16-bit float as two.
-        numerics = Numerics(casts_via_float32=self._uses_clang, repeatable=True)
+        numerics = Numerics(casts_via_float32=self._uses_clang, repeatable=self._uses_clang)
         return Description(version=version("tinygrad"), device=self._device, opset=self._opset, numerics=numerics)
 
     def compile(self, model: onnx.ModelProto) -> Compiled:

@@ -9,7 +9,7 @@ import onnx
 import tract
 
 from graphcert import Description, Numerics, SetupError, Unsupported
-from graphcert_backends._adapting import Arrays, Compiled, fed_names, first_line, refusals, try_out
+from graphcert_backends._adapting import Arrays, Compiled, briefly, fed_names, refusals, try_out
 
 os.environ["RUST_LIB_BACKTRACE"] = "0"  # a backtrace is slow to make, and its function names can look like a refusal
 
@@ -25,16 +25,19 @@ _REFUSALS = (
 
 
 class Tract:
-    def __init__(self, runtime: str = "default", opset: int = 21) -> None:
+    def __init__(self, runtime: str = "cpu", opset: int = 21) -> None:
         try:
             self._runtime = tract.runtime_for_name(runtime)
         except tract.TractError as error:
-            raise SetupError(f"tract has no runtime {runtime!r} here: {first_line(error)}") from error
+            raise SetupError(f"tract has no runtime {runtime!r} here: {briefly(error)}") from error
         self._loader, self._opset = tract.onnx(), opset
+        self._on_cpu = self._runtime.name() == "cpu"
+        if self._on_cpu and runtime not in ("cpu", "default"):
+            raise SetupError(f"tract's runtime {runtime!r} fell back to the CPU")
         try_out(self.compile, runtime)
 
     def describe(self) -> Description:
-        device, numerics = self._runtime.name(), Numerics(repeatable=True)
+        device, numerics = self._runtime.name(), Numerics(repeatable=self._on_cpu)
         return Description(version=tract.version(), device=device, opset=self._opset, numerics=numerics)
 
     def compile(self, model: onnx.ModelProto) -> Compiled:

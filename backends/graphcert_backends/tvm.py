@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from graphcert import Description, Numerics, SetupError, Unsupported
-from graphcert_backends._adapting import Arrays, Compiled, fed_names, first_line, refusals, try_out
+from graphcert_backends._adapting import Arrays, Compiled, briefly, fed_names, refusals, try_out
 
 os.environ.setdefault("TVM_NUM_THREADS", "1")
 
@@ -34,7 +34,7 @@ class Tvm:
             self._device = tvm.device(self._target.get_target_device_type(), index)
             is_present = self._device.exist
         except Exception as error:
-            raise SetupError(f"TVM has no target {target!r}: {first_line(error)}") from error
+            raise SetupError(f"TVM has no target {target!r}: {briefly(error)}") from error
         if not is_present:
             raise SetupError(f"TVM finds no device {index} for the target {target!r}")
         self._pipeline = relax.get_default_pipeline(self._target) if fuse else "default"
@@ -43,9 +43,8 @@ class Tvm:
 
     def describe(self) -> Description:
         device = f"{self._device} ({self._target.kind.name})"
-        return Description(
-            version=tvm.__version__, device=device, opset=self._opset, numerics=Numerics(repeatable=True)
-        )
+        numerics = Numerics(repeatable="cpu" in self._target.keys)
+        return Description(version=tvm.__version__, device=device, opset=self._opset, numerics=numerics)
 
     def compile(self, model: onnx.ModelProto) -> Compiled:
         with refusals(*_REFUSALS), warnings.catch_warnings():

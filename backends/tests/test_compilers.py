@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from graphcert import Unsupported
+from graphcert import SetupError, Unsupported
 from graphcert.running.catalog import select
 from graphcert.running.examination import Examination
 from graphcert.testing import Failure, GraphCase, check
@@ -91,6 +91,16 @@ def test_an_absent_device_is_one_line(name, tmp_path):
 @needs("openvino")
 def test_openvino_refuses_devices_that_fall_back(tmp_path):
     assert in_process("run", "--backend", "openvino:device=AUTO", "--out", tmp_path).status == 2
+
+
+@needs("tract")
+def test_tract_never_falls_back_to_the_cpu():
+    try:
+        with started("tract:runtime=gpu-or-cpu") as backend:
+            outcome = backend.description.device
+    except SetupError as error:
+        outcome = str(error)
+    assert outcome in ("cuda", "metal") or "fell back to the CPU" in outcome
 
 
 @needs("openvino")
