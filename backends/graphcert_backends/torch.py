@@ -1,6 +1,8 @@
 """PyTorch, eager or compiled by inductor."""
 
+import os
 import re
+import shutil
 from collections.abc import Callable
 from typing import Any
 
@@ -29,6 +31,8 @@ class Torch:
         if mode not in _MODES:
             raise SetupError(f"unknown mode {mode!r}; choose from {', '.join(_MODES)}")
         self._mode, self._kernels, self._last = mode, TorchKernels(_present(device)), LastCompiled()
+        if mode == "inductor":
+            _require_compiler(self._kernels.device)
         torch.set_num_threads(1)  # faster on small graphs
         torch.backends.cudnn.allow_tf32 = False  # or float32 convolutions round their operands
 
@@ -43,9 +47,11 @@ class Torch:
             transform_convolution=not on_cpu,
             repeatable=on_cpu,
         )
-        return Description(
-            version=torch.__version__, device=name, opset=OPSETS[-1], features=_FEATURES, numerics=numerics
-        )
+        # The mode is part of the version, so that a waiver can be for inductor alone.
+        version = torch.__version__
+        if self._mode != "eager":
+            version += ("." if "+" in version else "+") + self._mode
+        return Description(version=version, device=name, opset=OPSETS[-1], features=_FEATURES, numerics=numerics)
 
     def compile(self, model: onnx.ModelProto) -> Callable[[dict[str, Array]], dict[str, Array]]:
         graph, kernels, seed = Graph(model), self._kernels, 0
@@ -90,6 +96,15 @@ class Torch:
             return compiled(*arguments)
 
         return run
+
+
+def _require_compiler(device: Any) -> None:
+    compiler = os.environ.get("CXX", "g++")
+    if device.type == "cpu" and not shutil.which(compiler):
+        raise SetupError(f"inductor needs a C++ compiler, and there is no {compiler}; name one in CXX")
+    probe = torch.compile(lambda x: x + torch.compiler.is_compiling(), backend="eager")
+    if not probe(torch.zeros(())):
+        raise SetupError("torch.compile would fall back to eager; is TORCHDYNAMO_DISABLE or the like set?")
 
 
 def _present(name: str) -> Any:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -133,7 +132,8 @@ def _learn(
 ) -> Tensors:
     """The state that an update changes."""
     divisor = scale * (program.accumulation * program.replicas if program.reduction == "mean" else 1)
-    new, finite = {}, True
+    new: Tensors = {}
+    finite = True
     for weight in program.weights:
         wide = jnp.promote_types(state[weight].dtype, jnp.float32)
         g = jax.lax.psum(tensors[GRADIENT + weight].astype(wide).sum(0), _AXIS) / divisor
@@ -145,8 +145,8 @@ def _learn(
     new = {name: value.astype(state[name].dtype) for name, value in new.items()}
     if not program.scaling:
         return new
-    new = jax.tree.map(partial(jnp.where, finite), new, {name: state[name] for name in new})
-    return new | _rescale(program, state, tensors, scale, finite)
+    kept = {name: jnp.where(finite, value, state[name]) for name, value in new.items()}
+    return kept | _rescale(program, state, tensors, scale, finite)
 
 
 def _rescale(program: Program, state: Tensors, tensors: Tensors, scale: Tensor, finite: Tensor) -> Tensors:

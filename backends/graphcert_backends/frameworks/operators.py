@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
+import numpy as np
 from onnx import TensorProto
 
 from graphcert import Unsupported
@@ -27,6 +28,8 @@ SETTINGS = {
     "ReduceSum": ("axes",),
     "Reshape": ("shape",),
 }
+# Attributes are float32, their defaults too.
+_EPSILON, _MOMENTUM = float(np.float32(1e-5)), float(np.float32(0.9))
 
 
 @dataclass(frozen=True)
@@ -111,14 +114,14 @@ def _conv(k: Kernels, node: Node, x: Tensor, w: Tensor, bias: Tensor = None) -> 
 def _batch_norm(
     k: Kernels, node: Node, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor
 ) -> tuple[Tensor, ...]:
-    epsilon, values = node.get("epsilon", 1e-5), _wide(k, x)
+    epsilon, values = node.get("epsilon", _EPSILON), _wide(k, x)
     if x.ndim < 2 or not node.get("spatial", 1) or (node.opset < 14 and len(node.outputs) > 1):
         raise Unsupported("this form of BatchNormalization is not implemented")
     if not node.get("training_mode"):
         scale, bias, mean, variance = (_along(1, x, _wide(k, part)) for part in (scale, bias, mean, variance))
         return (k.cast((values - mean) / k.xp.sqrt(variance + epsilon) * scale + bias, x.dtype),)
     # torch's own running variance is the unbiased one, and ONNX's is not.
-    axes, kept = (0, *range(2, x.ndim)), node.get("momentum", 0.9)
+    axes, kept = (0, *range(2, x.ndim)), node.get("momentum", _MOMENTUM)
     moments = ((mean, k.xp.mean(values, axes)), (variance, k.xp.var(values, axes, correction=0)))
     running = [k.cast(kept * _wide(k, old) + (1 - kept) * new, old.dtype) for old, new in moments]
     return k.batch_norm(x, scale, bias, epsilon), *running

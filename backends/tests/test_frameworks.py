@@ -1,0 +1,112 @@
+"""The `jax` and `torch` backends. Only their workers import the frameworks."""
+
+import re
+import runpy
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from graphcert import Observe, Optimizer, Program, SetupError, Unsupported
+from graphcert.ops.builder import Builder
+from graphcert.ops.table import OPERATORS
+from graphcert.running.checks import read
+from graphcert.running.examination import Examination
+from graphcert.running.play import play
+from graphcert.testing import Failure, GraphCase, Run, TrainingCase, check
+from harnessing import HERE, catalog, in_process, model, started
+
+NEEDS = {"jax": ("jax", "optax"), "torch": ("torch",)}
+BOTH = ["cast.quantize[float32-int8]", "loss-scaling.limits[backoff-lower]", "rng.seed-advances"]
+SAMPLE = {
+    "jax": [*BOTH, "mixed-mode.optimizer[adam-float32]", "replication.reduction[mean]"],
+    "torch": [
+        *(*BOTH, "loss-scaling.histogram", "rng.resume[dropout]", "pipelining.recomputed-masks[alone]"),
+        *(f"mixed-mode.optimizer[{name}-float16]" for name in ("nesterov", "adadelta", "centered-rmsprop", "adam")),
+    ],
+}
+
+
+@pytest.fixture(scope="module", params=list(NEEDS))
+def framework(request):
+    if not all(map(find_spec, NEEDS[request.param])):
+        pytest.skip(f"{request.param} is not installed")
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def backend(framework):
+    with started(framework) as target:
+        yield target
+
+
+def test_requirements_pass_on_the_native_route(framework, backend):
+    for name in SAMPLE[framework]:
+        result = Examination(catalog()[name], backend, "smoke", 0, reduce=False).run().result
+        route = "direct" if name.startswith("cast") else "native"
+        assert (name, result.verdict, result.route) == (name, "pass", route), result.message
+
+
+def test_an_operator_outside_the_table_is_unsupported(backend):
+    cosine = model("(float[2] x) => (float[2] y) { y = Cos(x) }")
+    with pytest.raises(Unsupported, match="Cos"):
+        check(backend, GraphCase(cosine, {"x": np.float32([1, 2])}))
+    with backend.open(Program(cosine)) as session, pytest.raises(Unsupported, match="Cos"):
+        session.prepare()
+
+
+def test_gradients_at_kinks_follow_the_semantics(backend):
+    kinks = model("""(float[1] x) => (float[1] loss) <float[1] a = {0}, float[1] b = {0}, float[1] c = {0}> {
+        p = Abs(a)  q = Relu(b)  r = Max(c, x)  s = Add(p, q)  loss = Add(s, r) }""")
+    observe = {f"gradient/{name}": Observe("final") for name in "abcx"}
+    program = Program(kinks, loss="loss", weights=("a", "b", "c"), optimizer=Optimizer("sgd"), observe=observe)
+    with backend.open(program) as session:
+        session.prepare()
+        gradients = session.run({"x": np.zeros((1, 1, 1, 1), np.float32)})
+    assert [gradients[name].item() for name in observe] == [0, 0, 1, 0]
+
+
+def test_an_absent_device_is_one_line(framework, tmp_path):
+    finished = in_process("run", "--backend", f"{framework}:device=cuda:99", "--out", tmp_path)
+    assert finished.status == 2
+    (line,) = finished.err.splitlines()
+    assert "no device 'cuda:99'" in line
+
+
+@pytest.mark.skipif(not find_spec("torch"), reason="torch is not installed")
+@pytest.mark.parametrize(
+    ("variable", "value", "message"), [("TORCHDYNAMO_DISABLE", "1", "fall back"), ("CXX", "absent++", "absent++")]
+)
+def test_torch_does_not_pass_eager_off_as_inductor(variable, value, message, monkeypatch):
+    monkeypatch.setenv(variable, value)
+    with pytest.raises(SetupError, match=re.escape(message)):
+        started("torch:mode=inductor")
+
+
+def every_gradient_rule():
+    """One float64 program with all the cases that central differences check, and the gradient of each input."""
+    generator, builder = np.random.default_rng(0), Builder()
+    loss = builder.constant(np.ones((), np.float32), "w").op("Cast", to=11)
+    for _, shapes, function in runpy.run_path(str(HERE.parent / "test_gradients.py"))["CASES"]:
+        values = [generator.uniform(0.3, 1.5, shape) * generator.choice([-1, 1], shape) for shape in shapes]
+        y = function(*(builder.input(f"x{len(builder.inputs)}", array) for array in values))
+        loss += (y * generator.standard_normal(y.shape)).sum()
+    graph = builder.graph([loss.named("loss")])
+    observe = {f"gradient/{name}": Observe() for name in graph.inputs}
+    program = Program(graph.to_model(), loss="loss", weights=("w",), optimizer=Optimizer("sgd"), observe=observe)
+    return TrainingCase(program, [Run({name: builder.inputs[name][None, None, None] for name in graph.inputs})])
+
+
+def test_our_gradient_rules_agree_with_its_autodiff(framework, monkeypatch):
+    wider = Path(__file__).with_name("wider_frameworks.py")
+    with started(f"local:factory={wider}:load,framework={framework}") as target:
+        transcript = play(target, every_gradient_rule())
+        wrong = replace(OPERATORS["Exp"], gradient=lambda node, dy, y, x: [dy * y * (1 + 1e-9)])
+        monkeypatch.setitem(OPERATORS, "Exp", wrong)
+        with pytest.raises(Failure, match="gradient/x"):
+            read(target, transcript)
+        monkeypatch.undo()
+        evidence = read(target, transcript).evidence
+    assert evidence.decided > 0.95 * evidence.elements
