@@ -96,6 +96,22 @@ def test_jobs_share_one_sweep_that_reaches_every_idiom_before_it_repeats_one():
     assert sorted([name for name in whole if name in IDIOMS][: len(IDIOMS)]) == sorted(IDIOMS)
 
 
+def test_a_sweep_finds_wrong_starting_values_and_wrong_conversions_of_special_values():
+    def rejected(name, answer):
+        cases = (topic.generate(draw) for topic, draw in islice(sweep(0, 21), 3000) if topic.name == name)
+        for case in filter(None, cases):
+            outputs = Reference().compile(case.model)(case.inputs)
+            judge(case.model, case.inputs, outputs)
+            try:
+                judge(case.model, case.inputs, {key: answer(case, value) for key, value in outputs.items()})
+            except Failure:
+                return True
+        return False
+
+    assert rejected("masked MaxPool", lambda case, y: np.where(y == -np.inf, -3e38, y).astype(y.dtype))
+    assert rejected("float16 to bool", lambda case, y: np.where(np.isnan(case.inputs["x"]), 0, y).astype(y.dtype))
+
+
 def test_the_smoke_sample_passes_on_the_reference():
     assert not_passed(examine("reference:isolate=false", "graph.")) == {}
 

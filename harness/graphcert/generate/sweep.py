@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count, product
+from itertools import count, permutations, product
 
-from graphcert.generate import compositions
+from graphcert.generate import compositions, extremes
 from graphcert.generate.idioms import IDIOMS
 from graphcert.generate.weaver import COMMON_OPERATORS, SHARP_SHARE
 from graphcert.interface.cases import GraphCase
@@ -12,8 +12,9 @@ from graphcert.ops import schema
 from graphcert.ops.table import OPERATORS
 from graphcert.tensors.draw import Draw
 
-# Of every 20 cases. Most bugs are in rewrites, and a large graph costs as much as ten small ones.
+# Of every 25 cases. Most bugs are in rewrites, and a large graph costs as much as ten small ones.
 _ROUND = (*["idiom", "node"] * 7, "idiom", "idiom", "common pair", "common pair", "pair", "graph")
+_ROUND += ("masked", "conversion", "masked", "conversion", "masked")
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,10 @@ def _topics(opset: int) -> Iterator[tuple[str, Sequence[Topic]]]:
             kind,
             [_topic(f"{a}-{b}", compositions.pair, OPERATORS[a], OPERATORS[b]) for a, b in product(among, among)],
         )
+    common = [OPERATORS[name] for name in names if name in COMMON_OPERATORS]
+    yield "masked", [_topic(f"masked {each.name}", extremes.masked_node, each) for each in common]
+    conversions = permutations(extremes.CONVERTED_TYPES, 2)
+    yield "conversion", [_topic(f"{a} to {b}", extremes.conversion, a, b) for a, b in conversions]
     yield "graph", [_topic(f"up to {most} nodes", compositions.free_graph, 2, most) for most in (5, 12, 30)]
 
 
