@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
@@ -27,8 +28,15 @@ class OnnxReference:
         def run(inputs: dict[str, Any]) -> dict[str, Any]:
             try:
                 with np.errstate(all="ignore"):
-                    return dict(zip(evaluator.output_names, evaluator.run(None, inputs), strict=True))
+                    outputs = evaluator.run(None, inputs)
             except NotImplementedError as error:
                 raise Unsupported(error) from error
+            return dict(zip(evaluator.output_names, map(_untagged, outputs), strict=True))
 
         return run
+
+
+def _untagged(value: Any) -> Any:
+    """Before onnx 1.19, bfloat16 comes back as integers with a field of that name."""
+    fields = getattr(getattr(value, "dtype", None), "fields", None)
+    return np.asarray(value).view(ml_dtypes.bfloat16) if fields and "bfloat16" in fields else value

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 WIDTH, HEIGHT = 360, 170
-_LEFT, _RIGHT, _TOP, _BOTTOM = 78, 18, 14, 26
+_LEFT, _RIGHT, _TOP, _BOTTOM = 108, 18, 14, 26
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,8 @@ def plot(title: str, values: Sequence[float], bound: tuple[float, float] | None 
     def y(value: float) -> float:
         return _TOP + (HEIGHT - _TOP - _BOTTOM) * ((most - value) / (most - least) if most > least else 0.5)
 
-    digits = next((count for count in range(4, 9) if f"{least:.{count}g}" != f"{most:.{count}g}"), 4)
+    # Enough to show how far the two ends are apart.
+    digits = next((count for count in range(4, 8) if most - least >= max(-least, most) * 10.0 ** (2 - count)), 8)
     return Plot(
         title=title,
         points=[(x(step), y(value)) for step, value in enumerate(values) if math.isfinite(value)],
