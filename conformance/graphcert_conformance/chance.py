@@ -11,6 +11,7 @@ from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.cases import Run
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node
+from graphcert.oracle.dropout import training_dropouts
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.statistics import RISK, require_distribution, require_independent, require_rate
 from graphcert.oracle.transcript import Transcript
@@ -132,14 +133,15 @@ def _cumulative(node: Node, x: Array) -> Array:
     return np.asarray((1 + np.vectorize(math.erf, otypes=[float])(standard)) / 2)
 
 
-def _returned_random_nodes(graph: Graph) -> list[Node]:
-    random = (node for node in graph.nodes if node.op.startswith("Random") or node.op in ("Bernoulli", "Dropout"))
-    return [node for node in random if node.outputs[-1] in graph.outputs]
+def _returned_random_nodes(graph: Graph, inputs: Arrays) -> list[Node]:
+    """A Dropout outside training mode is not random. Reducing a case can make one."""
+    random = [node for node in graph.nodes if node.op.startswith("Random") or node.op == "Bernoulli"]
+    return [node for node in (*random, *training_dropouts(graph, inputs)) if node.outputs[-1] in graph.outputs]
 
 
 def require_distributions(graph: Graph, inputs: Arrays, outputs: Arrays) -> Evidence:
     evidence = Evidence()
-    for node in _returned_random_nodes(graph):
+    for node in _returned_random_nodes(graph, inputs):
         samples = outputs[node.outputs[-1]]
         if node.op.startswith("Random"):
             values = as_float64(samples)
@@ -156,7 +158,7 @@ def require_distributions(graph: Graph, inputs: Arrays, outputs: Arrays) -> Evid
 
 def node_events(graph: Graph, inputs: Arrays, outputs: Arrays) -> list[Events]:
     """Of the random nodes that must be independent: all but those with a `seed` that another has too."""
-    nodes = _returned_random_nodes(graph)
+    nodes = _returned_random_nodes(graph, inputs)
     seeds = [node.get("seed") for node in nodes]
     unique = [node for node in nodes if node.get("seed") is None or seeds.count(node.get("seed")) == 1]
     return [_node_events(graph, node, inputs, outputs) for node in unique]
