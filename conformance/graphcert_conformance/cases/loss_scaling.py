@@ -144,7 +144,7 @@ def normalised_convolution(draw: Draw, kind: str) -> Iterator[TrainingCase]:
 def in_one_run(case: TrainingCase) -> TrainingCase:
     runs = [event.inputs for event in case.history if isinstance(event, Run)]
     inputs = {name: np.concatenate([run[name] for run in runs]) for name in runs[0]}
-    steps = len(next(iter(inputs.values())))
+    steps = max(map(len, inputs.values()), default=case.program.steps)  # a reduced case may have no inputs
     return TrainingCase(replace(case.program, steps=steps), [Run(inputs), Checkpoint()])
 
 
