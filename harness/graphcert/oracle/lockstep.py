@@ -14,6 +14,7 @@ from graphcert.interface.cases import Checkpoint, Reload, Run, Update
 from graphcert.interface.codec import digest
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import Failure
+from graphcert.ops.graph import Graph
 from graphcert.ops.microbatch import micro_batch
 from graphcert.oracle.bounds import Bounder, around_observed, points
 from graphcert.oracle.evidence import Evidence
@@ -27,6 +28,8 @@ from graphcert.tensors.interval import Interval, rearranged
 
 _MOST_READINGS = 32
 _REMEMBERED = 64
+# Their gradients use their results, which half an ULP in an operand can move by many ULP.
+_MAGNIFYING = ("Exp", "Sigmoid", "Softmax")
 _accepted: dict[str, "Reading"] = {}
 
 
@@ -54,12 +57,22 @@ def judge_transcript(transcript: Transcript, numerics: Numerics) -> Reading:
     return _accepted[key]
 
 
+def _recomputing(batch: Graph) -> Graph:
+    """The backward pass may compute a result again, from operands rounded otherwise, and not use the observed one."""
+    start = next((i for i, node in enumerate(batch.nodes) if names.SCALE_IN_USE in node.inputs), len(batch.nodes))
+    forward, backward = batch.nodes[:start], batch.nodes[start:]
+    pinned = batch.outputs.keys() & {name for node in backward for name in node.inputs}
+    repeated = [node for node in forward if node.op in _MAGNIFYING and node.outputs[0] in pinned]
+    again = {node.outputs[0]: f"{node.outputs[0]}/recomputed" for node in repeated}
+    return replace(batch, nodes=(*forward, *(node.renamed(again) for node in (*repeated, *backward))))
+
+
 class _Lockstep:
     def __init__(self, transcript: Transcript, numerics: Numerics) -> None:
         self.transcript = transcript
         self.program = transcript.case.program
         self.optimizer = self.program.optimizer
-        self.batch = micro_batch(self.program)
+        self.batch = _recomputing(micro_batch(self.program))
         self.constants = points(self.batch.constants)
         self.numerics = lenient(numerics)
         if self.program.stochastic_rounding:
