@@ -32,6 +32,8 @@ _STYLES = (Style.EXACT, Style.ORDINARY, Style.ORDINARY, Style.SPREAD, Style.LARG
 _INTO_NARROW = ("Cast", "CastLike", "QuantizeLinear")
 _ATTEMPTS = 24
 _FEW_ELEMENTS = 12
+_LONG_SUM = 4096
+_ACCUMULATORS = ("MatMul", "Gemm", "ReduceSum", "ReduceMean", "ReduceL1", "ReduceSumSquare")
 _SUMS_AND_PRODUCTS = (
     *("Add", "Sub", "Mul", "Sum", "MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose", "Col2Im", "RotaryEmbedding"),
     *("ReduceSum", "ReduceL1", "ReduceSumSquare", "ReduceProd", "CumSum", "CumProd"),
@@ -233,6 +235,14 @@ def pinned(draw: Draw, operator: Operator, type_: ElementType) -> Iterator[Graph
         yield plain(Style.ORDINARY, lambda shown: shown.decided > shown.exact)
     else:
         yield plain(Style.ORDINARY, lambda shown: shown.decided > shown.elements / 2)
+    if operator.name in _ACCUMULATORS and type_ in (FLOAT16, BFLOAT16):
+        # Only a long sum of one sign shows the accumulator's type. With few results, a blunt bound costs little.
+        site = _Plain(_Timid(draw.integer, draw.opset), _opsets(draw, operator, type_)[0], Style.ORDINARY, type_)
+        if graph := site.graph(operator, (1, _LONG_SUM)):
+            constants, inputs = (
+                {k: np.abs(v) for k, v in each.items()} for each in (graph.constants, site.inputs(graph))
+            )
+            yield GraphCase(replace(graph, constants=constants).to_model(), inputs)
     if operator.name == "Cast" and type_ in NARROW:
         yield from _every_edge(draw, _opsets(draw, operator, type_)[0], type_)
 

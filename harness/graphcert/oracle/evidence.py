@@ -50,5 +50,7 @@ class Evidence:
             peak = least.max(initial=0.0)
             rms = peak * math.sqrt(np.square(least / peak).sum() / least.size) if peak else 0.0
             limit = rms * (2.0**-10 if inner.type.bits > 16 else 2.0**-4)
-            sharp = exact | ((inner.hi - inner.lo < limit) & ~inner.nan)
+            # The largest value and infinity are neighbours.
+            is_at_the_end = (inner.lo >= inner.type.highest) | (inner.hi <= inner.type.lowest)
+            sharp = exact | (((inner.hi - inner.lo < limit) | is_at_the_end) & ~inner.nan)
         return cls(int(np.count_nonzero(defined)), int(np.count_nonzero(sharp)), int(np.count_nonzero(exact)))
