@@ -1,5 +1,6 @@
 """The `graphcert` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
+import io
 import os
 import signal
 import sys
@@ -194,6 +195,8 @@ def faults(names: tuple[str, ...], effort: str, seed: int, only_list: bool, as_j
 
 def main(arguments: Sequence[str] | None = None) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may have letters that the locale lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(status_of(arguments))
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from graphcert.interface.errors import Cause, Failure, SetupError, Unavailable, Unsupported, one_line
+from graphcert.interface.errors import Cause, Failure, SetupError, Unavailable, Unsupported, one_line, unknown
 from graphcert.interface.registry import Registry
 from graphcert.interface.spec import Spec, parse_spec
 from graphcert.results.files import as_json
@@ -46,6 +46,9 @@ class Certification:
         self.checks_adapters = True
         self.plan = Plan([], [], None)
         self.warnings = list(registry.broken.values())
+        known = {*registry.backends, *self.specs}
+        strays = (each for each in self.waivers if each.backend and each.backend not in known)
+        self.warnings += [f"{each.source}: {unknown('backend', str(each.backend), known)}" for each in strays][:3]
         self.results: Results | None = None  # once finished
         self.folder: ResultFolder | None = None  # once started
         self._targets: dict[str | None, Target] = {}  # the one to compare with is under None
