@@ -1,6 +1,7 @@
 """Waivers cover the failure that they name, and no other."""
 
 import codecs
+import shutil
 from pathlib import Path
 
 import pytest
@@ -71,8 +72,9 @@ def test_a_written_file_turns_the_run_green_until_it_lapses():
     )
     assert "STALE" not in done.out
 
-    done = run("nothing", "--waivers", "w.toml")
-    assert (done.status, "STALE waiver" in done.out, "w.toml, line 4" in done.out) == (0, True, True)
+    shutil.copy("w.toml", "x.toml")
+    done = run("nothing", "--waivers", "w.toml", "--waivers", "x.toml")
+    assert (done.status, done.out.count("STALE waiver"), "w.toml, line 4), and 1 more" in done.out) == (0, 1, True)
 
     Path("w.toml").write_text(Path("w.toml").read_text() + "expires = 2020-01-01\n")
     done = run("floor", "--waivers", "w.toml")

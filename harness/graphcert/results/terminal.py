@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from graphcert.results.files import RESULTS_FILE
-from graphcert.results.records import BackendRecord, ExitStatus, Result, Results, Verdict
+from graphcert.results.records import BackendRecord, ExitStatus, LapsedWaiver, Result, Results, Verdict
 from graphcert.results.standing import State, exit_status, standings
 from graphcert.results.text import clipped, printable, replay_command
 
@@ -93,11 +93,20 @@ def _problems(run: BackendRecord, folder: Path) -> Iterator[Text]:
         yield Text()
     if len(groups) > _SHOWN_FAILURES:
         yield Text(f"{len(groups) - _SHOWN_FAILURES} more on {printable(run.backend)} are in {RESULTS_FILE}.\n")
-    for waiver in run.lapsed_waivers:
-        text = f" waiver for {waiver.requirement} on {run.backend} ({waiver.source}): {waiver.why}"
-        yield Text(waiver.state.upper(), "yellow").append(clipped(text).join(" \n"), "default")
+    yield from _lapses(run)
     if run.results and all(result.verdict == Verdict.UNSUPPORTED for result in run.results):
         yield Text(f"{printable(run.backend)} supports nothing that was tried: {clipped(run.results[0].message)}\n")
+
+
+def _lapses(run: BackendRecord) -> Iterator[Text]:
+    """One line for each reason, since a new version or a lower effort lapses many waivers at once."""
+    groups: dict[str, list[LapsedWaiver]] = {}
+    for waiver in run.lapsed_waivers:
+        groups.setdefault(waiver.why, []).append(waiver)
+    for waiver, *alike in groups.values():
+        more = f", and {len(alike)} more in {RESULTS_FILE}" if alike else ""
+        text = f" waiver for {waiver.requirement} on {run.backend} ({waiver.source}){more}: {waiver.why}"
+        yield Text(waiver.state.upper(), "yellow").append(clipped(text).join(" \n"), "default")
 
 
 def _conclusion(results: Results, folder: Path) -> Text:
