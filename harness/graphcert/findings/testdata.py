@@ -9,13 +9,13 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
+from graphcert.findings.limits import require_few_bytes, require_modest_model
 from graphcert.interface.arrays import Array, Arrays, fed_inputs, to_array, to_tensor
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import CannotJudge, SetupError, one_line
 from graphcert.ops.graph import Graph
 
 MODEL_FILE = "model.onnx"
-_MOST_WEIGHT_BYTES = 2_000_000_000
 
 
 @dataclass(frozen=True)
@@ -36,20 +36,27 @@ def layout_files(case: GraphCase, outputs: Arrays, number: int = 0) -> dict[str,
 
 def read_bytes(path: Path) -> bytes:
     try:
+        if path.exists() and not path.is_file():  # a pipe or a device may never end
+            raise SetupError(f"{path} is not a file")
+        require_few_bytes(path.stat().st_size, path)
         content = path.read_bytes()
     except OSError as error:
         raise SetupError(f"cannot read {path}: {error.strerror}") from error
     if content.startswith(b"version https://git-lfs"):
         raise SetupError(f"{path} is a Git LFS pointer; fetch the file with `git lfs pull`")
+    if not content:
+        raise SetupError(f"{path} is empty")
     return content
 
 
 def read_model(path: Path) -> ModelProto:
     try:
         model = ModelProto.FromString(read_bytes(path))
+        require_modest_model(model, path)
+        opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
+        if opset > (newest := onnx.defs.onnx_opset_version()):
+            raise SetupError(f"{path} has opset {opset}, and onnx {onnx.__version__} ends at {newest}; upgrade onnx")
         onnx.load_external_data_for_model(model, str(path.parent))
-        if sum(len(tensor.raw_data) for tensor in model.graph.initializer) > _MOST_WEIGHT_BYTES:
-            raise SetupError(f"{path} has over 2 GB of weights, and backends are given a model as one message")
         onnx.checker.check_model(model, full_check=True)
     except DecodeError as error:
         raise SetupError(f"{path} is not an ONNX model, or is cut short") from error

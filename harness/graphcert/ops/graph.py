@@ -48,6 +48,14 @@ class Node:
         inputs, outputs = (tuple(names.get(name, name) for name in side) for side in (self.inputs, self.outputs))
         return replace(self, inputs=inputs, outputs=outputs)
 
+    def to_proto(self) -> NodeProto:
+        proto = helper.make_node(self.op, self.inputs, self.outputs, self.name or None)
+        for name, value in sorted(self.attributes.items()):
+            empty = isinstance(value, list | tuple) and not value
+            value = to_tensor(value) if isinstance(value, np.ndarray) else value
+            proto.attribute.append(helper.make_attribute(name, value, attr_type=AttributeProto.INTS if empty else None))
+        return proto
+
 
 @dataclass(frozen=True)
 class Graph:
@@ -73,7 +81,7 @@ class Graph:
         def declared(values: Mapping[str, Signature]) -> list[ValueInfoProto]:
             return [helper.make_tensor_value_info(key, type_.code, shape) for key, (type_, shape) in values.items()]
 
-        nodes = [_node_proto(node) for node in self.nodes]
+        nodes = [node.to_proto() for node in self.nodes]
         constants = [to_tensor(array, key) for key, array in self.constants.items()]
         graph = helper.make_graph(nodes, name, declared(self.inputs), declared(self.outputs), constants)
         opsets = [helper.make_opsetid("", self.opset)]
@@ -121,12 +129,3 @@ def _attribute(attribute: AttributeProto) -> Any:
     if isinstance(value, TensorProto):
         return to_array(value)
     return value.decode(errors="replace") if isinstance(value, bytes) else value
-
-
-def _node_proto(node: Node) -> NodeProto:
-    proto = helper.make_node(node.op, node.inputs, node.outputs, node.name or None)
-    for name, value in sorted(node.attributes.items()):
-        empty = isinstance(value, list | tuple) and not value
-        value = to_tensor(value) if isinstance(value, np.ndarray) else value
-        proto.attribute.append(helper.make_attribute(name, value, attr_type=AttributeProto.INTS if empty else None))
-    return proto

@@ -11,6 +11,7 @@ import numpy as np
 from onnx.inliner import inline_local_functions
 
 from graphcert.findings.cutting import crossing, label, observing, piece
+from graphcert.findings.limits import require_modest_results
 from graphcert.generate.vetting import INVALID
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.cases import GraphCase
@@ -46,8 +47,10 @@ def plain_values(graph: Graph, inputs: Arrays) -> dict[str, Array]:
                 and not divisor.all()
             ):
                 raise SetupError(f"the inputs do not suit {label(node)}: it would divide an integer by zero")
+            operands = [values[name] if name else None for name in node.inputs]
             try:
-                results = evaluator.node(node, [values[name] if name else None for name in node.inputs])
+                require_modest_results(node, operands)
+                results = evaluator.node(node, operands)
             except (CannotJudge, TypeError):
                 continue
             except (IndexError, ValueError) as error:

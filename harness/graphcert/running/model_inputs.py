@@ -1,7 +1,6 @@
 """Inputs for a user's model: read from the files that they name, and generated for the rest."""
 
 import re
-import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.random import Generator
 from onnx import ModelProto
 
+from graphcert.findings.limits import MOST_ELEMENTS, require_few_bytes
 from graphcert.findings.testdata import read_tensor, require_fitting_inputs
 from graphcert.interface.arrays import Array, fed_inputs
 from graphcert.interface.cases import GraphCase
@@ -18,7 +18,6 @@ from graphcert.tensors.rounding import store
 from graphcert.tensors.types import BOOL
 
 _LEADING_LENGTH, _OTHER_LENGTH = 2, 32
-_MOST_GENERATED = 2**28
 _KEEPS_VALUES = ("Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Transpose", "Expand", "Slice")
 
 
@@ -66,12 +65,17 @@ def _read(path: Path) -> dict[str, Array]:
     if path.suffix not in (".npy", ".npz"):
         raise SetupError(f"{path}: inputs must be in .npz, .npy or .pb files")
     try:
+        require_few_bytes(path.stat().st_size, path)
         with path.open("rb") as file:
             loaded = np.load(file, allow_pickle=False)
+            if not isinstance(loaded, np.ndarray):
+                require_few_bytes(sum(member.file_size for member in loaded.zip.infolist()), path)
             arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
     except OSError as error:
         raise SetupError(f"cannot read {path}: {error.strerror or error}") from error
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+    except SetupError:
+        raise
+    except Exception as error:  # NumPy passes on whatever its parser of headers, zipfile or zlib raises
         raise SetupError(f"{path} is not a NumPy file of plain arrays: {one_line(error)}") from error
     if not all(isinstance(array, np.ndarray) for array in arrays.values()):
         raise SetupError(f"{path} is not a NumPy file of plain arrays")
@@ -99,7 +103,7 @@ def _lengths(graph: Graph, given: Mapping[str, Array], dims: Sequence[str]) -> d
 
 def _generated(graph: Graph, name: str, lengths: dict[str, int], bulk: Generator) -> Array:
     type_, shape = graph.inputs[name].type, _shape(graph.inputs[name], lengths)
-    if np.prod(shape, dtype=float) > _MOST_GENERATED:
+    if np.prod(shape, dtype=float) > MOST_ELEMENTS:
         raise SetupError(f"input {name} would have shape {list(shape)}, which is too large to generate")
     if type_.is_float:
         return store(np.asarray(bulk.standard_normal(shape)), type_)

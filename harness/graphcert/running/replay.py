@@ -60,15 +60,15 @@ class Replay:
             self._requirement = catalog.get(name)
             if self._requirement is None and not is_built_in(name):
                 raise SetupError(f"{folder} is a finding of {name}, which no installed plugin defines")
-            return
-        if any(folder.glob("test_data_set_*")) and not (inputs or dims):
-            self._sets = read_data_sets(folder)
         else:
-            self._sets = [DataSet("", model_case(model, read_model(model), inputs, dims, seed), {})]
-        self._cases = [each.case for each in self._sets]
-        for each in self._sets:
+            if any(folder.glob("test_data_set_*")) and not (inputs or dims):
+                self._sets = read_data_sets(folder)
+            else:
+                self._sets = [DataSet("", model_case(model, read_model(model), inputs, dims, seed), {})]
+            self._cases = [each.case for each in self._sets]
+        for graph in (each for each in self._cases if isinstance(each, GraphCase)):
             with contextlib.suppress(CannotJudge):
-                plain_values(Graph.from_model(each.case.model), each.case.inputs)
+                plain_values(Graph.from_model(graph.model), graph.inputs)
 
     def outcomes(self, backend: Target, seed: int) -> Iterator[Outcome]:
         def examined(requirement: Requirement) -> Outcome:

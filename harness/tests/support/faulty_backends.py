@@ -4,6 +4,7 @@ import ctypes
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +38,15 @@ class Scaled(Plain):
     def spoil(self, array):
         with np.errstate(all="ignore"):
             return array * np.float32(1.0005) if array.dtype == np.float32 else array
+
+
+class Stalling(Scaled):
+    """Gets no further than the first cast to int8, as long as there is a file named `stall`."""
+
+    def spoil(self, array):
+        while array.dtype == np.int8 and Path("stall").exists():
+            time.sleep(0.1)
+        return super().spoil(array)
 
 
 class Widening(Plain):

@@ -1,0 +1,60 @@
+"""A run that is stopped, or cannot write, keeps what it has finished and leaves nothing else behind."""
+
+import os
+import resource
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from graphcert.results.files import read_results
+from harnessing import all_gone, command, in_process, local, until
+
+RUN = ("run", "--backend", local("Stalling", self_check="false"), "--only", "cast.float-to-")
+OUT = Path("graphcert-results")
+
+
+def finished():
+    runs = read_results(OUT).runs if (OUT / "results.json").exists() else []
+    return {result.id: result for run in runs for result in run.results}
+
+
+def family(pid):
+    children = subprocess.run(["pgrep", "-P", str(pid)], capture_output=True, text=True).stdout.split()
+    return [str(pid), *(each for child in children for each in family(child))]
+
+
+@pytest.mark.parametrize(("name", "jobs"), [("SIGINT", 2), ("SIGTERM", 1), ("SIGKILL", 2)])
+def test_a_signal_loses_nothing_and_leaves_no_process(name, jobs):
+    Path("stall").touch()
+    arguments = [sys.executable, "-m", "graphcert", *RUN, "-n", str(jobs)]
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(arguments, start_new_session=True, env=os.environ | {"TMPDIR": "."}, **streams) as run:
+        assert until(finished)  # which would raise on a file that is half written
+        before = finished()
+        Path("pids").write_text(" ".join(family(run.pid)))
+        # A terminal sends Ctrl-C to the whole group.
+        (os.killpg if name == "SIGINT" else os.kill)(run.pid, signal.Signals[name])
+        output = run.communicate(timeout=60)[0]
+    assert all_gone("pids")
+    assert ("Traceback" in output, "The run is incomplete" in output) == (False, name != "SIGKILL"), output
+    assert before.items() <= finished().items()
+
+
+def test_a_full_disk_ends_the_run_with_what_fitted():
+    """A limit on the size of files stands in for it, which needs no privileges."""
+    done = command(*RUN, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (3500, 3500)))
+    assert (done.err.count("\n"), "cannot write" in done.err, "The run is incomplete" in done.out) == (1, True, True)
+    assert (before := finished())
+    assert command(*RUN, "--resume").status == 1
+    assert before.items() < finished().items()
+    assert (in_process("verify", OUT).status, list(OUT.rglob(".*"))) == (0, [])
+
+
+def test_a_folder_that_cannot_be_made_is_one_line():
+    Path("file").write_text("mine")
+    done = in_process("run", "--backend", "reference:isolate=false", "--out", "file/results")
+    assert (done.status, done.err.count("\n"), "cannot write results to file/results" in done.err) == (2, 1, True)
+    assert Path("file").read_text() == "mine"
