@@ -26,6 +26,11 @@ def test_any_rounding_and_order_of_summing_raises_no_alarm(rounding):
     assert set(others) == {"cast.refusal[int8]", "cast.refusal[uint8]"}  # which need native sessions
 
 
+def test_an_elementwise_chain_may_round_differently_for_each_consumer():
+    spec = local("Duplicating", "legal_backends", isolate="false")
+    assert not_passed(examine(spec, "loss-scaling.invariance", "rng.dropout[")) == {}
+
+
 def test_extra_precision_fails_one_rule_only():
     results = examine(local("Lavish", "legal_backends", isolate="false"), "cast", *LIGHT_TRAINING)
     assert [name for name, result in results.items() if result.verdict == "fail"] == ["cast.narrowing[float32-float16]"]

@@ -14,12 +14,12 @@ from graphcert.interface.cases import Checkpoint, Reload, Run, Update
 from graphcert.interface.codec import digest
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import Failure
-from graphcert.ops.graph import Graph
 from graphcert.ops.microbatch import micro_batch
 from graphcert.oracle.bounds import Bounder, around_observed, points
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import judge_tensor, lenient, require_identical, require_names
 from graphcert.oracle.observations import Observations
+from graphcert.oracle.recomputing import duplicable, recomputing_softmax
 from graphcert.oracle.step import State, successors
 from graphcert.oracle.transcript import Transcript
 from graphcert.oracle.updates import mathematics_of
@@ -28,8 +28,6 @@ from graphcert.tensors.interval import Interval, rearranged
 
 _MOST_READINGS = 32
 _REMEMBERED = 64
-# Their gradients use their results, which half an ULP in an operand can move by many ULP.
-_MAGNIFYING = ("Exp", "Sigmoid", "Softmax")
 _accepted: dict[str, "Reading"] = {}
 
 
@@ -50,29 +48,24 @@ def judge_transcript(transcript: Transcript, numerics: Numerics) -> Reading:
     # Programs that differ only in how they are compiled often give the same answers, which need judging only once.
     key = digest([numerics, transcript.case, [answer.tensors for answer in transcript.answers]])
     if key not in _accepted:
-        reading = _Lockstep(transcript, numerics).judge()
+        try:
+            reading = _Lockstep(transcript, numerics, recomputes=False).judge()
+        except Failure:
+            # The wider bounds alone can fail an answer. One that meets the narrower has shown more.
+            reading = _Lockstep(transcript, numerics, recomputes=True).judge()
         if len(_accepted) >= _REMEMBERED:
             del _accepted[next(iter(_accepted))]
         _accepted[key] = reading
     return _accepted[key]
 
 
-def _recomputing(batch: Graph) -> Graph:
-    """The backward pass may compute a result again, from operands rounded otherwise, and not use the observed one."""
-    start = next((i for i, node in enumerate(batch.nodes) if names.SCALE_IN_USE in node.inputs), len(batch.nodes))
-    forward, backward = batch.nodes[:start], batch.nodes[start:]
-    pinned = batch.outputs.keys() & {name for node in backward for name in node.inputs}
-    repeated = [node for node in forward if node.op in _MAGNIFYING and node.outputs[0] in pinned]
-    again = {node.outputs[0]: f"{node.outputs[0]}/recomputed" for node in repeated}
-    return replace(batch, nodes=(*forward, *(node.renamed(again) for node in (*repeated, *backward))))
-
-
 class _Lockstep:
-    def __init__(self, transcript: Transcript, numerics: Numerics) -> None:
+    def __init__(self, transcript: Transcript, numerics: Numerics, recomputes: bool) -> None:
         self.transcript = transcript
         self.program = transcript.case.program
         self.optimizer = self.program.optimizer
-        self.batch = _recomputing(micro_batch(self.program))
+        self.batch = recomputing_softmax(micro_batch(self.program)) if recomputes else micro_batch(self.program)
+        self.duplicable = duplicable(self.batch) if recomputes else set()
         self.constants = points(self.batch.constants)
         self.numerics = lenient(numerics)
         if self.program.stochastic_rounding:
@@ -149,7 +142,7 @@ class _Lockstep:
             if (value := seen.at(name, index, micro, replica)) is None:
                 return bounds
             evidence += judge_tensor(name, value, bounds, **self._where(name, micro, replica))
-            return around_observed(value, bounds)
+            return bounds if name in self.duplicable and bounds.type.is_float else around_observed(value, bounds)
 
         for micro, replica in self._micro_batches():
             fed = points({name: values[index, micro, replica] for name, values in inputs.items()})

@@ -37,14 +37,18 @@ class Awkward:
                 for node in graph.nodes:
                     builder.add_plainly(node)
                 plain[key] = builder
-            values = {**plain[key].constants, **inputs}
+            values, makers = {**plain[key].constants, **inputs}, {}
             with np.errstate(all="ignore"):
                 for node in plain[key].nodes:
-                    results = self.node(node, [values[name] if name else None for name in node.inputs])
+                    results = self.node(node, [self.operand(name, values, makers) for name in node.inputs])
                     values.update(zip(node.outputs, results, strict=False))
+                    makers[node.outputs[0]] = node
             return {name: values[name] for name in graph.outputs}
 
         return run
+
+    def operand(self, name, values, makers):
+        return values[name] if name else None
 
     def rounded(self, x, type_):
         x = as_float64(x)
@@ -144,6 +148,16 @@ class Awkward:
     def ConvTranspose(self, node, type_, x, w, bias=None):  # noqa: N802
         y = self.in_parts(node, type_, x, w)
         return y if bias is None else self.rounded(y + per_channel(as_float64(bias), x.ndim), type_)
+
+
+class Duplicating(Awkward):
+    """Computes an elementwise chain afresh for each consumer, as fusion does, so that one tensor has several values."""
+
+    def operand(self, name, values, makers, depth=0):
+        node = makers.get(name)
+        if node is None or depth == 8 or node.op not in ("Add", "Sub", "Mul", "Tanh", "Sigmoid", "Cast", "Identity"):
+            return super().operand(name, values, makers)
+        return self.node(node, [self.operand(each, values, makers, depth + 1) for each in node.inputs])[0]
 
 
 class Lavish:

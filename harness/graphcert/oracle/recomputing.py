@@ -1,0 +1,28 @@
+"""What a compiler may compute more than once, so that the value it returns need not be the one that it uses."""
+
+from dataclasses import replace
+
+from graphcert.interface import names
+from graphcert.ops.families import activations, elementwise, transcendental
+from graphcert.ops.graph import Graph
+
+_ELEMENTWISE = {operator.name for family in (activations, elementwise, transcendental) for operator in family.OPERATORS}
+
+
+def duplicable(batch: Graph) -> set[str]:
+    """Fusion copies an elementwise chain into each of its consumers, and each copy may round in its own way."""
+    found: set[str] = set()
+    for node in batch.nodes:
+        if node.op in _ELEMENTWISE or (node.op in ("Cast", "Identity") and node.inputs[0] in found):
+            found.add(node.outputs[0])
+    return found
+
+
+def recomputing_softmax(batch: Graph) -> Graph:
+    """Its gradient uses its result, which the backward pass may make again from operands rounded otherwise."""
+    start = next((i for i, node in enumerate(batch.nodes) if names.SCALE_IN_USE in node.inputs), len(batch.nodes))
+    forward, backward = batch.nodes[:start], batch.nodes[start:]
+    pinned = batch.outputs.keys() & {name for node in backward for name in node.inputs}
+    repeated = [node for node in forward if node.op == "Softmax" and node.outputs[0] in pinned]
+    again = {node.outputs[0]: f"{node.outputs[0]}/recomputed" for node in repeated}
+    return replace(batch, nodes=(*forward, *(node.renamed(again) for node in (*repeated, *backward))))
