@@ -142,7 +142,7 @@ class _Lockstep:
             if (value := seen.at(name, index, micro, replica)) is None:
                 return bounds
             evidence += judge_tensor(name, value, bounds, **self._where(name, micro, replica))
-            return bounds if name in self.duplicable and bounds.type.is_float else around_observed(value, bounds)
+            return bounds if name in self.duplicable else around_observed(value, bounds)
 
         for micro, replica in self._micro_batches():
             fed = points({name: values[index, micro, replica] for name, values in inputs.items()})

@@ -3,18 +3,30 @@
 from dataclasses import replace
 
 from graphcert.interface import names
+from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.families import activations, elementwise, transcendental
 from graphcert.ops.graph import Graph
+from graphcert.tensors.types import type_of
 
 _ELEMENTWISE = {operator.name for family in (activations, elementwise, transcendental) for operator in family.OPERATORS}
 
 
 def duplicable(batch: Graph) -> set[str]:
-    """Fusion copies an elementwise chain into each of its consumers, and each copy may round in its own way."""
+    """Fusion copies a chain of nodes into each of its consumers, and each copy may round and regroup in its own way.
+
+    A sum of 16-bit floats is taken to be made once, since bounds that carried on past it would decide nothing.
+    """
+    examples = Evaluator().tensors(batch, {name: signature.zeros() for name, signature in batch.inputs.items()})
     found: set[str] = set()
     for node in batch.nodes:
-        if node.op in _ELEMENTWISE or (node.op in ("Cast", "Identity") and node.inputs[0] in found):
-            found.add(node.outputs[0])
+        for name in filter(None, node.outputs):
+            type_ = type_of(examples[name])
+            if node.op in ("Cast", "Identity"):
+                is_repeated = node.inputs[0] in found
+            else:
+                is_repeated = node.op in _ELEMENTWISE or type_.bits > 16
+            if type_.is_float and is_repeated:
+                found.add(name)
     return found
 
 
