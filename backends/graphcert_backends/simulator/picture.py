@@ -7,7 +7,7 @@ from graphcert import Observe, Optimizer, Program
 from graphcert_backends.simulator import Simulator
 from graphcert_backends.simulator.machine.machine import Machine
 
-_CELL, _LEFT, _TOP = 36, 230, 30
+_CELL, _LEFT, _TOP = 36, 250, 30
 _COLOURS = {"forward": "#b9d8f5", "both": "#d9c7ef", "backward": "#f8cfa8", "update": "#bfe3bf"}
 _THREE_LAYERS = """
 <ir_version: 10, opset_import: ["" : 21]>

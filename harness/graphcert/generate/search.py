@@ -54,7 +54,7 @@ class _EvenProvider(PrimitiveProvider):
         return _source.get().randbytes(_source.get().randint(min_size, min(max_size, min_size + 8)))
 
 
-AVAILABLE_PROVIDERS[_BACKEND] = _EvenProvider
+AVAILABLE_PROVIDERS[_BACKEND] = f"{__name__}.{_EvenProvider.__name__}"
 
 
 def as_strategy(
