@@ -62,6 +62,12 @@ def test_a_cast_may_flush_what_would_round_up_to_the_smallest_normal():
             strictly(answer, flushes)
 
 
+def test_a_resize_by_one_may_copy_an_infinity_or_interpolate_it():
+    text = '(float[2] a) => (float[2] y) <float[1] s = {1}> { y = Resize<mode="linear">(a, "", s) }'
+    assert all(accepts(text, ([np.inf, 1],), answer) for answer in ([np.inf, 1], [np.nan, np.nan]))
+    assert not accepts(text, ([2, 1],), [2, np.nan])
+
+
 def test_what_onnx_leaves_undefined_is_not_judged_and_not_counted():
     assert accepts("(float[2] a) => (int8[2] y) { y = Cast<to=3>(a) }", ([300, 3],), [44, 3]).elements == 1
 

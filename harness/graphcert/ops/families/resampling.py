@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,10 +11,6 @@ from graphcert.interface.errors import CannotJudge
 from graphcert.ops.graph import Node
 from graphcert.tensors.rounding import as_float64
 from graphcert.tensors.types import FLOAT32
-
-if TYPE_CHECKING:
-    pass
-
 
 _NEAREST: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),

@@ -16,19 +16,9 @@ from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.subject import Subject
 from graphcert.tensors import budgets, contraction
-from graphcert.tensors.domains import (
-    FINITE,
-)
+from graphcert.tensors.domains import FINITE
 from graphcert.tensors.draw import Draw
-from graphcert.tensors.interval import (
-    Interval,
-    finite_reach,
-    hull,
-    opened,
-    rearranged,
-    select,
-    undefined_at,
-)
+from graphcert.tensors.interval import Interval, finite_reach, hull, opened, rearranged, select, undefined_at
 from graphcert.tensors.types import BOOL, FLOAT32
 
 if TYPE_CHECKING:
@@ -82,8 +72,10 @@ def _nearest(node: Node, x: Interval, axes: Sequence[Sampling]) -> Interval:
 def _interpolated(node: Node, numerics: Numerics, x: Interval, axes: Sequence[Sampling]) -> Interval:
     if not x.type.is_float:
         raise CannotJudge("ONNX does not say how Resize rounds to an integer")
+    # An axis that is left alone may be interpolated all the same, and zero times an infinity is NaN.
+    spreads = np.full((), not (np.isfinite(x.hi - x.lo) & ~x.nan).all())
     if not axes:
-        return x
+        return opened(x, spreads)
     weights, taps = zip(*(each.weights(node) for each in axes), strict=True)
     sizes, wide = list(map(np.abs, weights)), contraction.accumulator(x.type, numerics)
     # Weights may be float32 for any type, as the scales are.
@@ -100,7 +92,7 @@ def _interpolated(node: Node, numerics: Numerics, x: Interval, axes: Sequence[Sa
     radius = radius + reach * ((len(axes) + 1) * x.type.epsilon + count * wide.epsilon) + count * x.type.tiny
     radius = radius + count * x.type.smallest_normal * numerics.flushes_subnormals
     # A tap of weight zero may be multiplied or skipped.
-    spoilt = (_applied(taps, axes, 1.0 * ~ordinary) > 0) | ~np.isfinite(middle + radius)
+    spoilt = (_applied(taps, axes, 1.0 * ~ordinary) > 0) | ~np.isfinite(middle + radius) | spreads
     y = opened(Interval.between(x.type, middle - radius, middle + radius), spoilt)
     return undefined_at(y, _applied(taps, axes, 1.0 * x.undefined) > 0)
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,10 +19,6 @@ from graphcert.tensors.functions import Budget
 from graphcert.tensors.interval import (
     Interval,
 )
-
-if TYPE_CHECKING:
-    pass
-
 
 _WAVE = Budget(4, floor=4, operand=2)  # reducing the operand multiplies it by a rounded constant
 _INVERSE = Budget(8, floor=4, operand=1)  # by way of x * x, a root, and a logarithm or an arctangent
