@@ -235,6 +235,8 @@ def pinned(draw: Draw, operator: Operator, type_: ElementType) -> Iterator[Graph
         yield plain(Style.ORDINARY, lambda shown: shown.decided > shown.exact)
     else:
         yield plain(Style.ORDINARY, lambda shown: shown.decided > shown.elements / 2)
+    if type_.is_integer and type_.bits >= 32:  # too wide for a float32, in which a backend may compute them
+        yield plain(Style.LARGE, lambda shown: shown.decided > _FEW_ELEMENTS)
     if operator.name in _ACCUMULATORS and type_ in (FLOAT16, BFLOAT16):
         # Only a long sum of one sign shows the accumulator's type. With few results, a blunt bound costs little.
         site = _Plain(_Timid(draw.integer, draw.opset), _opsets(draw, operator, type_)[0], Style.ORDINARY, type_)

@@ -71,6 +71,9 @@ class Domain:
         if style is Style.SPECIAL:
             ends = np.array([low, high, min(max(0, low), high), min(max(-1, low), high)], wide)
             values = np.where(bulk.random(shape) < 0.4, bulk.choice(ends, shape), values)
+        if self.nonzero and style in (Style.LARGE, Style.SPECIAL):
+            # Divisors of every size, since the quotient of two large numbers has only a few bits.
+            values = values >> (bulk.integers(0, type_.bits, shape) * bulk.integers(0, 2, shape)).astype(wide)
         return np.where((values == 0) & self.nonzero, wide(1), values).astype(type_.dtype)
 
     @np.errstate(all="ignore")
