@@ -19,6 +19,7 @@ from graphcert.running.tally import Tally
 from graphcert.running.target import Target
 
 _ATTEMPTS_PER_CASE = 4  # some cases turn out to be repeats, refused or not telling
+_PATIENCE = 16  # times as many graphs while bounds are blunt, since one large case can outweigh dozens
 
 
 class Examination:
@@ -83,20 +84,22 @@ class Examination:
 
     def _generate(self, opset: int) -> None:
         count = self._requirement.count(self._effort)
-        wanted, simplest = self._tally.cases + count, True
+        wanted, attempts, limit = self._tally.cases + count, 0, _ATTEMPTS_PER_CASE * (count + 2)
 
         def attempt(case: Case) -> None:
-            nonlocal simplest, wanted
-            wanted, simplest = wanted + simplest, False  # Hypothesis starts with the same example under any seed
+            nonlocal attempts, wanted
+            wanted += not attempts  # Hypothesis starts with the same example under any seed
+            attempts += 1
             self._try(case)
             # A few cases with blunt bounds are a reason to try more, not yet to give up.
             is_decided = self._failures or self._tally.verdict()[0] is not Verdict.UNDECIDED
             is_settled = self._failures.are_final or (self._tally.cases >= wanted and is_decided)
-            if is_settled or len(self._tally.refusals) > count + 1:
+            is_spent = attempts >= limit and (is_decided or self._uses_programs or not self._tally.is_blunt)
+            if is_settled or is_spent or len(self._tally.refusals) > count + 1:
                 raise Enough
 
         strategy = self._requirement.strategy(opset, self._backend.has_type)
-        search(strategy, attempt, f"{self._seed}/{self._requirement.id}", _ATTEMPTS_PER_CASE * (count + 2))
+        search(strategy, attempt, f"{self._seed}/{self._requirement.id}", _PATIENCE * limit)
 
     def _try(self, case: Case) -> None:
         key = digest(case)

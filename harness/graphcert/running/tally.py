@@ -36,13 +36,17 @@ class Tally:
     def decided(self) -> float:
         return self.evidence.decided / self.evidence.elements if self.evidence.elements else 0.0
 
+    @property
+    def is_blunt(self) -> bool:
+        return self.cases > 0 and self.decided < 0.5
+
     def verdict(self) -> tuple[Verdict, str]:
         """The verdict if nothing failed, and the reason for it."""
         if len(self.refusals) > self.cases + self.idle_cases:
             return Verdict.UNSUPPORTED, self.refusals[0]
         if not self.cases:
             return Verdict.UNDECIDED, "no case could have shown the rule to be broken"
-        if self.decided < 0.5:
+        if self.is_blunt:
             return Verdict.UNDECIDED, f"only {self.decided:.0%} of the elements have sharp bounds"
         if self.needs_both and not (self.exact_cases and self.inexact_cases):
             return Verdict.UNDECIDED, f"no {'inexact' if self.exact_cases else 'exact'} case was decided"
