@@ -4,13 +4,12 @@ import os
 import resource
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from graphcert.results.files import read_results
-from harnessing import all_gone, command, in_process, local, until
+from harnessing import all_gone, command, in_process, launched, local, until
 
 RUN = ("run", "--backend", local("Stalling", self_check="false"), "--only", "cast.float-to-")
 OUT = Path("graphcert-results")
@@ -29,9 +28,7 @@ def family(pid):
 @pytest.mark.parametrize(("name", "jobs"), [("SIGINT", 2), ("SIGTERM", 1), ("SIGKILL", 2)])
 def test_a_signal_loses_nothing_and_leaves_no_process(name, jobs):
     Path("stall").touch()
-    arguments = [sys.executable, "-m", "graphcert", *RUN, "-n", str(jobs)]
-    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen(arguments, start_new_session=True, env=os.environ | {"TMPDIR": "."}, **streams) as run:
+    with launched(*RUN, "-n", jobs, start_new_session=True, env=os.environ | {"TMPDIR": "."}) as run:
         assert until(finished)  # which would raise on a file that is half written
         before = finished()
         Path("pids").write_text(" ".join(family(run.pid)))

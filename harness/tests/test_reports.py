@@ -10,9 +10,10 @@ from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
 
+from faulty_backends import Hostile
 from harnessing import command, in_process, local
 
-HOSTILE = "<img src=x onerror=alert(1)>|`**b**`]]>&amp;\x1b[31m"
+HOSTILE = Hostile.text
 SHOWN = HOSTILE.replace("\x1b", "\\x1b")
 ONLY = (
     "cast.stream[int8]",

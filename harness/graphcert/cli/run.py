@@ -4,7 +4,6 @@ import contextlib
 import io
 import os
 import re
-import shlex
 import sys
 import tempfile
 from collections import Counter
@@ -20,7 +19,7 @@ from graphcert.cli.output import conclude, new_console, progress
 from graphcert.interface.errors import SetupError, unknown
 from graphcert.interface.registry import Registry
 from graphcert.interface.spec import HOST, split_options
-from graphcert.isolation.remote import SSH_OPTIONS
+from graphcert.isolation.remote import far_python, ssh_options
 from graphcert.running.certification import Certification
 from graphcert.running.pytest_hooks import PytestHooks
 from graphcert.running.settings import load_settings
@@ -65,16 +64,14 @@ def _workers(jobs: int | None, hosts: Sequence[str]) -> list[str]:
         host, options = split_options(text, "host")
         if strays := options.keys() - set(_HOST_OPTIONS):
             raise SetupError(f"host {text!r}: {unknown('option', strays.pop(), _HOST_OPTIONS)}")
-        count, python = options.get("workers", "1"), options.get("python", "python3")
+        count, python = options.get("workers", "1"), far_python(options.get("python"))
         if not re.fullmatch(HOST, host) or not re.fullmatch(r"[1-9]\d{0,2}", count):
             raise SetupError(f"write a host as lab or user@lab:python=PATH,workers=N, not {text!r}")
-        configured = ["-F", str(Path(options["ssh_config"]).expanduser())] if "ssh_config" in options else []
-        if re.search(r"\s|//", "".join([host, *configured])) or "//" in python:
+        words = [*ssh_options(options.get("ssh_config")), host]
+        if any(re.search(r"\s|//", word) for word in words) or "//" in python:
             raise SetupError(f"host {text!r}: xdist takes no // in a path, and no space in that of ssh_config")
-        quoted = f"~/{shlex.quote(python[2:])}" if python.startswith("~/") else shlex.quote(python)
-        ssh = " ".join([*SSH_OPTIONS, *configured, host])
         variables = "".join(f"//env:{name}={value}" for name, value in _ENVIRONMENT.items())
-        gateways.append(f"{count}*ssh={ssh}//python={quoted}//chdir=.{variables}")
+        gateways.append(f"{count}*ssh={' '.join(words)}//python={python}//chdir=.{variables}")
     return ["-p", "xdist.plugin", "--dist=worksteal", *(f"--tx={each}" for each in gateways)] if gateways else []
 
 

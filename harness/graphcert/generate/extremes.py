@@ -9,7 +9,7 @@ from graphcert.generate.vetting import INVALID, vetted
 from graphcert.interface.arrays import Array
 from graphcert.interface.cases import GraphCase
 from graphcert.ops.builder import Builder
-from graphcert.ops.graph import Graph
+from graphcert.ops.graph import DEFAULT_OPSET, Graph
 from graphcert.ops.operator import Operator
 from graphcert.tensors import types as t
 from graphcert.tensors.draw import Draw
@@ -61,7 +61,7 @@ def conversion(draw: Draw, source: t.ElementType, target: t.ElementType) -> Grap
     between = draw.choice(("", "", "Neg", "Add", "Mul")) if returns and target.is_float else ""
 
     def built(values: Array) -> tuple[Graph, dict[str, Array]]:
-        builder = Builder(min(draw.opset, 21))
+        builder = Builder(min(draw.opset, DEFAULT_OPSET))
         y = builder.input("x", values).cast(target)
         if between:
             y = y.op(between) if between == "Neg" else y.op(between, 3)

@@ -24,9 +24,19 @@ from graphcert.isolation.supervisor import our_packages
 from graphcert.isolation.wire import Wire
 
 # Nobody is there to answer a prompt, so an unknown host key or a password fails at once.
-SSH_OPTIONS = ("-T", "-oBatchMode=yes", "-oConnectTimeout=15", "-oServerAliveInterval=10")
+_SSH_OPTIONS = ("-T", "-oBatchMode=yes", "-oConnectTimeout=15", "-oServerAliveInterval=10")
 _BOOTSTRAP = 'import sys,struct;r=sys.stdin.buffer.read;exec(r(struct.unpack("!QQ",r(16))[0]))'
 _PAUSES = (0, 1, 2, 4, 8)  # in seconds, before each attempt to connect again
+
+
+def ssh_options(configuration: str | None) -> list[str]:
+    return [*_SSH_OPTIONS, *(["-F", str(Path(configuration).expanduser())] if configuration else [])]
+
+
+def far_python(path: str | None) -> str:
+    """Quoted for the far side's shell, which is left to expand a leading `~/`."""
+    path = path or "python3"
+    return f"~/{shlex.quote(path[2:])}" if path.startswith("~/") else shlex.quote(path)
 
 
 class RemoteConnection:
@@ -121,10 +131,9 @@ class RemoteConnection:
         return greeting
 
     def _launch(self, channel: int) -> tuple[list[str], dict[str, Any]]:
-        spec, python = self._spec, self._spec.python or "python3"
-        quoted = f"~/{shlex.quote(python[2:])}" if python.startswith("~/") else shlex.quote(python)
-        configuration = ["-F", str(Path(spec.ssh_config).expanduser())] if spec.ssh_config else []
-        command = ["ssh", *SSH_OPTIONS, *configuration, "--", str(spec.ssh), f"{quoted} -c {shlex.quote(_BOOTSTRAP)}"]
+        spec = self._spec
+        bootstrap = f"{far_python(spec.python)} -c {shlex.quote(_BOOTSTRAP)}"
+        command = ["ssh", *ssh_options(spec.ssh_config), "--", str(spec.ssh), bootstrap]
         return command, {"stdin": channel, "stdout": channel}
 
     @cached_property

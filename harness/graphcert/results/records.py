@@ -20,6 +20,7 @@ class Verdict(StrEnum):
 
 
 MET = (Verdict.PASS, Verdict.WAIVED)
+LEAST_DECIDED = 0.5  # the share of sharp bounds that a pass needs
 
 
 class ExitStatus(IntEnum):
@@ -69,6 +70,10 @@ class Result:
     @property
     def family(self) -> str:
         return self.id.partition(".")[0]
+
+    @property
+    def waived_signatures(self) -> set[str]:
+        return {signature for waiver in self.waivers for signature in waiver.signatures}
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 from graphcert.interface.errors import SetupError
 from graphcert.results.certificate import FORMAT, certificate_of
 from graphcert.results.files import CERTIFICATE_FILE, RESULTS_FILE, as_json, read_json
-from graphcert.results.records import BackendRecord, Result, Results, Verdict, in_shard
+from graphcert.results.records import LEAST_DECIDED, BackendRecord, Result, Results, Verdict, in_shard
 
 
 def flaws(results: Results, folder: Path, claims: Mapping[tuple[str, int], list[str]]) -> Iterator[str]:
@@ -52,9 +52,9 @@ def _of_result(result: Result, started: str) -> Iterator[str]:
         yield f"is marked {result.verdict}, but has no cause or finding"
     if not has_failed and (result.cause or result.findings or result.waivers):
         yield f"is marked {result.verdict}, but records a failure"
-    if result.verdict == Verdict.PASS and not (result.cases and result.decided >= 0.5):
+    if result.verdict == Verdict.PASS and not (result.cases and result.decided >= LEAST_DECIDED):
         yield "is marked pass, but decided too little"
-    covered = {signature for waiver in result.waivers for signature in waiver.signatures}
+    covered = result.waived_signatures
     if result.verdict == Verdict.WAIVED and not (covered and covered.issuperset(result.signatures)):
         yield "is marked waived, but no waiver covers its failure"
     for waiver in (waiver for waiver in result.waivers if waiver.expires):

@@ -103,7 +103,7 @@ def write_waivers(path: Path, results: Results) -> None:
 def _entries(results: Results) -> Iterator[str]:
     for run in results.runs:
         for result in (result for result in run.results if result.verdict == Verdict.FAIL):
-            covered = {signature for waiver in result.waivers for signature in waiver.signatures}
+            covered = result.waived_signatures
             signatures = [_quoted(signature) for signature in result.signatures if signature not in covered]
             listed = "".join(f"\n  {signature}," for signature in signatures)
             lines = [

@@ -84,11 +84,11 @@ class Examination:
 
     def _generate(self, opset: int) -> None:
         count = self._requirement.count(self._effort)
-        wanted, attempts, limit = self._tally.cases + count, 0, _ATTEMPTS_PER_CASE * (count + 2)
+        wanted = self._tally.cases + count + 1  # Hypothesis starts with the same example under any seed
+        attempts, limit = 0, _ATTEMPTS_PER_CASE * (count + 2)
 
         def attempt(case: Case) -> None:
-            nonlocal attempts, wanted
-            wanted += not attempts  # Hypothesis starts with the same example under any seed
+            nonlocal attempts
             attempts += 1
             self._try(case)
             # A few cases with blunt bounds are a reason to try more, not yet to give up.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from graphcert.oracle.evidence import Evidence
-from graphcert.results.records import Verdict
+from graphcert.results.records import LEAST_DECIDED, Verdict
 
 
 @dataclass
@@ -38,7 +38,7 @@ class Tally:
 
     @property
     def is_blunt(self) -> bool:
-        return self.cases > 0 and self.decided < 0.5
+        return self.cases > 0 and self.decided < LEAST_DECIDED
 
     def verdict(self) -> tuple[Verdict, str]:
         """The verdict if nothing failed, and the reason for it."""

@@ -97,10 +97,10 @@ def command(*arguments, **options):
     return Finished(done.returncode, done.stdout, done.stderr)
 
 
-def launched(*arguments):
+def launched(*arguments, **options):
     """The command, left running."""
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    return subprocess.Popen([sys.executable, "-m", "graphcert", *map(str, arguments)], **streams)
+    return subprocess.Popen([sys.executable, "-m", "graphcert", *map(str, arguments)], **streams, **options)
 
 
 def in_process(*arguments):

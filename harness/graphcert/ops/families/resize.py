@@ -72,8 +72,9 @@ def _nearest(node: Node, x: Interval, axes: Sequence[Sampling]) -> Interval:
 def _interpolated(node: Node, numerics: Numerics, x: Interval, axes: Sequence[Sampling]) -> Interval:
     if not x.type.is_float:
         raise CannotJudge("ONNX does not say how Resize rounds to an integer")
+    finite = np.isfinite(x.hi - x.lo) & ~x.nan
     # An axis that is left alone may be interpolated all the same, and zero times an infinity is NaN.
-    spreads = np.full((), not (np.isfinite(x.hi - x.lo) & ~x.nan).all())
+    spreads = np.full((), not finite.all())
     if not axes:
         return opened(x, spreads)
     weights, taps = zip(*(each.weights(node) for each in axes), strict=True)
@@ -84,7 +85,7 @@ def _interpolated(node: Node, numerics: Numerics, x: Interval, axes: Sequence[Sa
         size + tap * (_SLOPE * each.slack[:, None] + error) for size, tap, each in zip(sizes, taps, axes, strict=True)
     ]
     # The difference of two large neighbours may overflow.
-    ordinary = np.isfinite(x.hi - x.lo) & ~x.nan & (finite_reach(x.lo, x.hi) <= x.type.highest / 4)
+    ordinary = finite & (finite_reach(x.lo, x.hi) <= x.type.highest / 4)
     lo, hi = np.where(ordinary, x.lo, 0.0), np.where(ordinary, x.hi, 0.0)
     middle, reach = _applied(weights, axes, lo / 2 + hi / 2), _applied(loose, axes, finite_reach(lo, hi))
     radius = _applied(sizes, axes, hi / 2 - lo / 2) + reach - _applied(sizes, axes, finite_reach(lo, hi))
