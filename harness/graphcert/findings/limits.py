@@ -56,7 +56,7 @@ def require_modest_results(node: Node, operands: Sequence[Array | None]) -> None
     settings = {name: to_tensor(array) for name, array in given.items() if array.size <= _LONGEST_SETTING}
     try:
         schema = onnx.defs.get_schema(node.op, node.opset)
-        results = onnx.shape_inference.infer_node_outputs(schema, node.to_proto(), types, settings)
+        results = onnx.shape_inference.infer_node_outputs(schema, node.add_to(onnx.GraphProto()), types, settings)
     except (onnx.defs.SchemaError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
         return  # evaluating the node says what is wrong with it
     for result in results.values():

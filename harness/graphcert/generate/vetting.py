@@ -12,11 +12,12 @@ from graphcert.interface.cases import GraphCase
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
 from graphcert.ops.evaluate import Evaluator
-from graphcert.ops.graph import Graph, Node, Signature
+from graphcert.ops.graph import Graph, Node, Signature, declared
 from graphcert.oracle.bounds import Bounder, points
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import lenient
 from graphcert.tensors.interval import Interval
+from graphcert.tensors.masks import some
 from graphcert.tensors.types import type_of
 
 # What building or evaluating a graph may run into when its shapes, types or attributes do not fit together.
@@ -55,7 +56,7 @@ class Vetted:
 
     @property
     def is_defined(self) -> bool:
-        return not any(bounds.undefined.any() for bounds in self.bounds.values())
+        return not any(some(bounds.undefined) for bounds in self.bounds.values())
 
     @property
     def evidence(self) -> Evidence:
@@ -90,10 +91,7 @@ def vetted(graph: Graph, given: Arrays, before: Arrays | None = None) -> Vetted:
     graph = replace(graph, inputs=fed, outputs=results)
     model = graph.to_model()
     # With every tensor declared, the checker also holds our shapes and types against ONNX's inference.
-    for name in made:
-        if name not in results:
-            type_, shape = Signature.of(values[name])
-            model.graph.value_info.append(onnx.helper.make_tensor_value_info(name, type_.code, shape))
+    model.graph.value_info.extend([declared(name, Signature.of(values[name])) for name in made if name not in results])
     onnx.checker.check_model(model, full_check=True)
     del model.graph.value_info[:]
     return Vetted(graph, values, GraphCase(model, inputs))

@@ -17,6 +17,7 @@ from graphcert.tensors import types as t
 from graphcert.tensors.domains import ANY, Domain, Style
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.interval import Interval
+from graphcert.tensors.masks import some
 from graphcert.tensors.rounding import as_float64, store
 
 T = TypeVar("T")
@@ -113,7 +114,7 @@ class Weaver(Site):
             names = filter(None, node.inputs)
             operands = {name: self._bounds.get(name) or Interval.point(self.builder[name].example) for name in names}
             results = bounds_of(node, self.opset, operands)
-            if any(bounds.undefined.any() for bounds in results):
+            if any(some(bounds.undefined) for bounds in results):
                 return False
             self._bounds.update(zip(filter(None, node.outputs), results, strict=True))
             self._bounded_nodes += 1

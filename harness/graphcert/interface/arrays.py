@@ -1,6 +1,7 @@
 """Arrays, and their conversion to and from ONNX tensors with the same dtypes under every supported onnx version."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -12,6 +13,7 @@ Array: TypeAlias = NDArray[Any]
 Arrays: TypeAlias = Mapping[str, Array]
 
 
+@cache
 def dtype_named(name: str) -> np.dtype[Any]:
     dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name, name))
     if dtype.kind in "OSU" or dtype.fields:
@@ -19,11 +21,17 @@ def dtype_named(name: str) -> np.dtype[Any]:
     return dtype
 
 
+@cache
+def name_of(dtype: np.dtype[Any]) -> str:
+    """Of a numeric type. NumPy works the name out anew each time, which takes longer than sending a small array."""
+    return dtype_named(dtype.name).name
+
+
 def to_array(tensor: TensorProto) -> Array:
     array = numpy_helper.to_array(tensor)
     if tensor.data_type != TensorProto.BFLOAT16:
         return array
-    # Before onnx 1.19, bfloat16 arrives as float32 or as tagged integers.
+    # A worker may have onnx before 1.19, where bfloat16 arrives as float32 or as tagged integers.
     return array.view(ml_dtypes.bfloat16) if array.itemsize == 2 else array.astype(ml_dtypes.bfloat16)
 
 

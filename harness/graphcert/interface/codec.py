@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from onnx import ModelProto
 
-from graphcert.interface.arrays import Array, dtype_named
+from graphcert.interface.arrays import Array, dtype_named, name_of
 from graphcert.interface.cases import Checkpoint, GraphCase, Reload, Reseed, Run, TrainingCase, Update
 from graphcert.interface.description import Description, Numerics
 from graphcert.interface.optimizer import Hyperparameter, Optimizer
@@ -26,23 +26,29 @@ _CLASSES: dict[str, type] = {
     )
 }
 _TAG = "$"
+_AS_THEY_ARE = frozenset({str, int, bool, type(None)})
+_BULK = (np.ndarray, ModelProto, bytes)
 
 
 def encode(value: Any, put: Callable[[Bulk], Any]) -> Any:
     """`value` as JSON data. `put` stores each array, model and byte string, and returns a reference to it."""
-    if isinstance(value, np.ndarray | ModelProto | bytes):
+    if type(value) in _AS_THEY_ARE:
+        return value
+    if isinstance(value, _BULK):
         return {_TAG: "bulk", "at": put(value)}
+    if isinstance(value, (list, tuple)):
+        return [encode(item, put) for item in value]
     if isinstance(value, np.generic):
         return encode(value.item(), put)
     if isinstance(value, float) and not math.isfinite(value):
         return {_TAG: "float", "value": repr(value)}
-    if value is None or isinstance(value, str | int | float):
+    if isinstance(value, (str, int, float)):
         return value
     if isinstance(value, Mapping):
         entries = {str(key): encode(item, put) for key, item in value.items()}
         return {_TAG: "mapping", "entries": list(entries.items())} if _TAG in entries else entries
-    if isinstance(value, list | tuple | Set):
-        return [encode(item, put) for item in (sorted(value) if isinstance(value, Set) else value)]
+    if isinstance(value, Set):
+        return [encode(item, put) for item in sorted(value)]
     if type(value) in _CLASSES.values():
         fields = {field.name: encode(getattr(value, field.name), put) for field in dataclasses.fields(value)}
         return {_TAG: type(value).__name__, **fields}
@@ -77,8 +83,8 @@ def pack(value: Any) -> bytes:
     def put(bulk: Bulk) -> list[Any]:
         start = len(payload)
         if isinstance(bulk, np.ndarray):
-            payload.extend(bulk.astype(bulk.dtype.newbyteorder("="), copy=False).tobytes())
-            return [start, len(payload), dtype_named(bulk.dtype.name).name, bulk.shape]
+            payload.extend((bulk if bulk.dtype.isnative else bulk.astype(bulk.dtype.newbyteorder("="))).tobytes())
+            return [start, len(payload), name_of(bulk.dtype), bulk.shape]
         payload.extend(bulk if isinstance(bulk, bytes) else bulk.SerializeToString(deterministic=True))
         return [start, len(payload), "bytes" if isinstance(bulk, bytes) else "model", None]
 
@@ -96,7 +102,7 @@ def unpack(message: bytes) -> Any:
             return ModelProto.FromString(payload[start:end])
         return np.frombuffer(payload[start:end], dtype_named(kind)).reshape(shape).copy()
 
-    return decode(json.loads(header), get)
+    return decode(json.loads(header.decode()), get)
 
 
 def digest(value: Any) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto
 
-from graphcert.interface.arrays import Array, dtype_named
+from graphcert.interface.arrays import Array, name_of
 from graphcert.interface.codec import unpack
 from graphcert.interface.description import Description
 from graphcert.interface.errors import Cause, Failure, SetupError, Unsupported
@@ -105,7 +105,7 @@ def _checked_call(function: Callable[[dict[str, Array]], Any], inputs: dict[str,
 def _as_array(name: str, value: Any) -> Array:
     try:
         array = np.asarray(value)
-        dtype_named(array.dtype.name)
+        name_of(array.dtype)
     except (TypeError, ValueError):
         raise Failure(Cause.WRONG_TYPE, f"{name} is a {type(value).__name__}, not an array of numbers") from None
     return array

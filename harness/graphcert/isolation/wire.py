@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-import selectors
+import select
 import signal
 import socket
 import subprocess
@@ -36,9 +36,8 @@ class Wire:
             os.close(output)
         os.set_blocking(self._pipe, False)
         self._socket.setblocking(False)
-        self._selector = selectors.DefaultSelector()
-        self._selector.register(self._pipe, selectors.EVENT_READ)
-        self._selector.register(self._socket, selectors.EVENT_READ)
+        self._poll = select.poll()
+        self._poll.register(self._pipe, select.POLLIN)
         self._output, self._is_closed = b"", False
         self.pid = self._process.pid
         self.memory_kib = 0  # as of the last reply
@@ -91,7 +90,6 @@ class Wire:
             os.killpg(self.pid, signal.SIGKILL)
         self._process.wait()
         self._drain()
-        self._selector.close()
         self._socket.close()
         os.close(self._pipe)
 
@@ -99,19 +97,20 @@ class Wire:
         if unsent:
             with contextlib.suppress(BlockingIOError):
                 unsent = unsent[self._socket.send(unsent) :]
-            self._selector.modify(self._socket, selectors.EVENT_READ | (selectors.EVENT_WRITE if unsent else 0))
+            self._poll.register(self._socket, select.POLLIN | (select.POLLOUT if unsent else 0))
         return unsent
 
     def _receive(self) -> bytes:
-        ready = {key.fileobj: events for key, events in self._selector.select(_POLL_SECONDS)}
+        ready = dict(self._poll.poll(1000 * _POLL_SECONDS))
+        events = ready.get(self._socket.fileno(), 0)
         if self._pipe in ready:
             self._drain()
-        if ready.get(self._socket, 0) & selectors.EVENT_READ:
-            if received := self._socket.recv(1 << 18):
+        if events & ~select.POLLOUT:
+            if received := self._socket.recv(1 << 16):
                 return received
             raise EOFError
         # A child of the backend can keep the socket open after the worker has died.
-        if self._socket not in ready and self._process.poll() is not None:
+        if not events and self._process.poll() is not None:
             raise EOFError
         return b""
 
@@ -120,8 +119,9 @@ class Wire:
             chunk = os.read(self._pipe, 1 << 16)
         except BlockingIOError:
             return
-        if not chunk and self._pipe in self._selector.get_map():
-            self._selector.unregister(self._pipe)
+        if not chunk:
+            with contextlib.suppress(KeyError):
+                self._poll.unregister(self._pipe)
         self._output = (self._output + chunk)[-_KEPT_OUTPUT:]
 
     def _death(self) -> Failure:

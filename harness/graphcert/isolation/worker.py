@@ -4,6 +4,7 @@ It is run by path, and loads our packages by path, so another interpreter needs 
 """
 
 import faulthandler
+import functools
 import importlib.util
 import json
 import os
@@ -37,10 +38,15 @@ def _load_packages(packages: dict[str, str]) -> None:
         spec.loader.exec_module(sys.modules[name])
 
 
+@functools.cache
+def _statm() -> int:
+    return os.open("/proc/self/statm", os.O_RDONLY)
+
+
 def _memory_kib() -> int:
     """Linux starts `ru_maxrss` at the size of the process that launched us, so there we take what is resident."""
     if sys.platform == "linux":
-        return int(Path("/proc/self/statm").read_bytes().split()[1]) * resource.getpagesize() // 1024
+        return int(os.pread(_statm(), 128, 0).split()[1]) * resource.getpagesize() // 1024
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak // 1024 if sys.platform == "darwin" else peak
 

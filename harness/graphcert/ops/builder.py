@@ -18,7 +18,7 @@ from graphcert.tensors.types import ElementType, type_of
 Operand: TypeAlias = "Tensor | Array | float | None"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Tensor:
     """A value in a graph under construction. In its operators, a plain number becomes a constant of the same type."""
 
@@ -116,7 +116,7 @@ class Builder:
         self.constants: dict[str, Array] = {}
         self._reserved = set(reserved)
         self._names = (f"{prefix}{number}" for number in count())
-        self._shared: dict[tuple[str, tuple[int, ...], bytes], Tensor] = {}
+        self._shared: dict[tuple[np.dtype[Any], tuple[int, ...], bytes], Tensor] = {}
         self._evaluator = Evaluator()
 
     @classmethod
@@ -134,7 +134,9 @@ class Builder:
         return self.tensors[name]
 
     def fresh_name(self) -> str:
-        return next(name for name in self._names if name not in self.tensors and name not in self._reserved)
+        while (name := next(self._names)) in self.tensors or name in self._reserved:
+            pass
+        return name
 
     def input(self, name: str, example: Array) -> Tensor:
         self.inputs[name] = example = np.asarray(example)
@@ -146,7 +148,7 @@ class Builder:
         if name is not None:
             self.constants[name] = array
             return self._define(name, array)
-        key = (array.dtype.name, array.shape, array.tobytes())
+        key = (array.dtype, array.shape, array.tobytes())
         if key not in self._shared:
             self._shared[key] = self.constant(array, self.fresh_name())
         return self._shared[key]

@@ -1,7 +1,7 @@
 """Computing the values of nodes and graphs."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,11 +19,13 @@ class Evaluator:
 
     working: ElementType = FLOAT32
     rounding: Callable[[Array, ElementType], Array] = store
-    generator: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
+    generator: np.random.Generator | None = None  # by default one with a fixed seed, made when it is needed
 
     @np.errstate(all="ignore")
     def node(self, node: Node, inputs: Sequence[Array | None]) -> list[Array]:
         operator = operator_named(node.op)
+        if operator.random and self.generator is None:
+            self.generator = np.random.default_rng(0)
         leading = (node, self.generator) if operator.random else (node,)
         if not operator.rounds:
             return [np.asarray(result) for result in several(operator.values(*leading, *inputs))]

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache, lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from graphcert.interface.arrays import Array, initializers, to_array, to_tensor
 from graphcert.interface.errors import CannotJudge
@@ -46,10 +47,10 @@ class Node:
 
     def renamed(self, names: Mapping[str, str]) -> Self:
         inputs, outputs = (tuple(names.get(name, name) for name in side) for side in (self.inputs, self.outputs))
-        return replace(self, inputs=inputs, outputs=outputs)
+        return type(self)(self.op, inputs, outputs, self.attributes, self.opset, self.name, self.origin)
 
-    def to_proto(self) -> NodeProto:
-        proto = helper.make_node(self.op, self.inputs, self.outputs, self.name or None)
+    def add_to(self, graph: GraphProto) -> NodeProto:
+        proto = graph.node.add(op_type=self.op, input=self.inputs, output=self.outputs, name=self.name or None)
         for name, value in sorted(self.attributes.items()):
             empty = isinstance(value, list | tuple) and not value
             value = to_tensor(value) if isinstance(value, np.ndarray) else value
@@ -78,16 +79,15 @@ class Graph:
         )
 
     def to_model(self, name: str = "case") -> ModelProto:
-        def declared(values: Mapping[str, Signature]) -> list[ValueInfoProto]:
-            return [helper.make_tensor_value_info(key, type_.code, shape) for key, (type_, shape) in values.items()]
-
-        nodes = [node.to_proto() for node in self.nodes]
-        constants = [to_tensor(array, key) for key, array in self.constants.items()]
-        graph = helper.make_graph(nodes, name, declared(self.inputs), declared(self.outputs), constants)
-        opsets = [helper.make_opsetid("", self.opset)]
-        # The oldest IR version that will do, since compilers refuse versions newer than they know.
-        version = helper.find_min_ir_version_for(opsets)
-        return helper.make_model(graph, opset_imports=opsets, ir_version=version, producer_name="graphcert")
+        model = ModelProto.FromString(_header(self.opset))
+        graph = model.graph
+        graph.name = name
+        for node in self.nodes:
+            node.add_to(graph)
+        graph.input.extend([declared(*each) for each in self.inputs.items()])
+        graph.output.extend([declared(*each) for each in self.outputs.items()])
+        graph.initializer.extend([to_tensor(array, key) for key, array in self.constants.items()])
+        return model
 
     def pruned(self) -> Self:
         """Without the nodes, constants and inputs that no output depends on."""
@@ -108,6 +108,20 @@ def needed_for(nodes: Iterable[Node], wanted: Iterable[str]) -> tuple[list[Node]
             kept.append(node)
             used.update(name for name in node.inputs if name)
     return kept[::-1], used
+
+
+@lru_cache(4096)
+def declared(name: str, signature: Signature) -> ValueInfoProto:
+    """Shared between callers, so it must be copied into a model and never changed."""
+    return helper.make_tensor_value_info(name, signature.type.code, signature.shape)
+
+
+@cache
+def _header(opset: int) -> bytes:
+    opsets = [helper.make_opsetid("", opset)]
+    # The oldest IR version that will do, since compilers refuse versions newer than they know.
+    version = helper.find_min_ir_version_for(opsets)
+    return ModelProto(ir_version=version, opset_import=opsets, producer_name="graphcert").SerializeToString()
 
 
 def _signature(value: ValueInfoProto) -> Signature:

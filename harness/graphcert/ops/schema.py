@@ -47,8 +47,18 @@ def allowed_types(
     op: str, opset: int, position: int | None, among: tuple[ElementType, ...] = TYPES
 ) -> tuple[ElementType, ...]:
     """The types of the input at a position, or with None those of the first output."""
+    return tuple(type_ for type_ in among if _spelling(type_) in _formal_types(op, opset, position))
+
+
+@cache
+def _formal_types(op: str, opset: int, position: int | None) -> frozenset[str]:
     schema = _schema(op, opset)
     if schema is None:
-        return ()
+        return frozenset()
     formal = schema.outputs[0] if position is None else schema.inputs[min(position, len(schema.inputs) - 1)]
-    return tuple(type_ for type_ in among if f"tensor({TensorProto.DataType.Name(type_.code).lower()})" in formal.types)
+    return frozenset(formal.types)
+
+
+@cache
+def _spelling(type_: ElementType) -> str:
+    return f"tensor({TensorProto.DataType.Name(type_.code).lower()})"

@@ -13,6 +13,7 @@ from graphcert.ops.operator import several
 from graphcert.ops.table import operator_named
 from graphcert.tensors.conversion import widened
 from graphcert.tensors.interval import Interval
+from graphcert.tensors.masks import every
 from graphcert.tensors.rounding import as_float64, round_stochastically, round_to, spacing
 from graphcert.tensors.settling import as_declared
 from graphcert.tensors.types import FLOAT16, FLOAT32
@@ -100,7 +101,7 @@ def around_observed(observed: Array, bounds: Interval) -> Interval:
     values = as_float64(observed)
     gap = spacing(values, type_)
     lo, hi = values - gap, values + gap
-    if not np.abs(values).max(initial=0.0) < type_.highest:
+    if not every(np.abs(values) < type_.highest):
         # Infinity and the largest value each stand for anything beyond the range.
         lo = np.where(lo < type_.lowest, -np.inf, np.minimum(lo, type_.highest))
         hi = np.where(hi > type_.highest, np.inf, np.maximum(hi, type_.lowest))

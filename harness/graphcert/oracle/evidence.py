@@ -2,11 +2,18 @@
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 
 from graphcert.tensors.interval import Interval
+from graphcert.tensors.masks import every
+
+N = TypeVar("N", int, float)
+
+
+def _greater(first: N | None, second: N | None) -> N | None:
+    return second if first is None or (second is not None and second > first) else first
 
 
 @dataclass(frozen=True)
@@ -25,8 +32,7 @@ class Evidence:
 
     def __add__(self, other: "Evidence") -> "Evidence":
         counts = self.elements + other.elements, self.decided + other.decided, self.exact + other.exact
-        ulp = max((each for each in (self.ulp, other.ulp) if each is not None), default=None)
-        used = max((each for each in (self.used, other.used) if each is not None), default=None)
+        ulp, used = _greater(self.ulp, other.ulp), _greater(self.used, other.used)
         return Evidence(*counts, self.telling and other.telling, ulp, used)
 
     def telling_if(self, condition: bool | np.bool_) -> "Evidence":
@@ -43,14 +49,15 @@ class Evidence:
         inner = bounds.representable()
         defined = ~inner.undefined
         sharp = exact = inner.is_point & defined
-        if inner.type.is_float:
+        if inner.type.is_float and not every(exact):
             # The least that each value can be, so that a blunt bound cannot raise its own yardstick.
             least = np.maximum(np.maximum(inner.lo, -inner.hi), 0.0)
             least = least[np.isfinite(least)]
             peak = least.max(initial=0.0)
             rms = peak * math.sqrt(np.square(least / peak).sum() / least.size) if peak else 0.0
             limit = rms * (2.0**-10 if inner.type.bits > 16 else 2.0**-4)
-            # The largest value and infinity are neighbours.
-            is_at_the_end = (inner.lo >= inner.type.highest) | (inner.hi <= inner.type.lowest)
-            sharp = exact | (((inner.hi - inner.lo < limit) | is_at_the_end) & ~inner.nan)
+            is_narrow = inner.hi - inner.lo < limit
+            if not every(is_narrow):  # the largest value and infinity are neighbours
+                is_narrow |= (inner.lo >= inner.type.highest) | (inner.hi <= inner.type.lowest)
+            sharp = exact | (is_narrow & ~inner.nan)
         return cls(int(np.count_nonzero(defined)), int(np.count_nonzero(sharp)), int(np.count_nonzero(exact)))

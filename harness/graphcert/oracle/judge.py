@@ -16,6 +16,7 @@ from graphcert.oracle.bounds import Bounder, around_observed, nearest_within, po
 from graphcert.oracle.dropout import judge_dropouts
 from graphcert.oracle.evidence import Evidence
 from graphcert.tensors.interval import Interval
+from graphcert.tensors.masks import every, some
 from graphcert.tensors.rounding import as_float64
 from graphcert.tensors.types import FLOAT64
 
@@ -73,8 +74,9 @@ def judge_tensor(name: str, actual: Array, bounds: Interval, **where: Any) -> Ev
     """`where` says which step or rule the tensor belongs to, and goes into the failure."""
     require_form(name, actual, bounds.type.dtype, bounds.shape, **where)
     acceptable = bounds.contains(actual)
-    if acceptable.all():
-        return replace(Evidence.of(bounds), used=_share_used(actual, bounds))
+    if every(acceptable):
+        shown = Evidence.of(bounds)
+        return Evidence(shown.elements, shown.decided, shown.exact, used=_share_used(actual, bounds))
     wrong, inner = np.argwhere(~acceptable), bounds.representable()
     elements = [_element(tuple(index), actual, inner) for index in wrong[:_LISTED_ELEMENTS].tolist()]
     first = elements[0]
@@ -104,7 +106,7 @@ def _manners(is_float: bool, actual: Array, lo: Array, hi: Array) -> list[str]:
     miss = np.abs(actual - nearest)
     is_slight, is_finite = miss <= np.maximum(np.abs(nearest) / 64, not is_float), np.isfinite(miss)
     found = {"slight": is_finite & is_slight, "gross": is_finite & ~is_slight, "not finite": ~is_finite}
-    return [manner for manner, where in found.items() if where.any()]
+    return [manner for manner, where in found.items() if some(where)]
 
 
 def require_identical(name: str, actual: Array, expected: Array, **where: Any) -> Evidence:

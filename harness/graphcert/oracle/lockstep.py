@@ -134,7 +134,7 @@ class _Lockstep:
             nonlocal evidence
             if name.startswith(names.GRADIENT) and not bounds.is_ordinary:
                 # No formula is prescribed. For dy = inf, Tanh's dy * (1 - y*y) gives inf and dy - dy*y*y gives NaN.
-                bounds = replace(bounds, nan=bounds.nan | np.isinf(bounds.lo) | np.isinf(bounds.hi))
+                bounds = replace(bounds, nan=bounds.nan | bounds.reaches_infinity)
             if name not in self.program.observe or name not in self.batch.outputs:
                 return bounds
             if self.program.observe[name].kind == "sum":

@@ -11,7 +11,7 @@ from onnx import ModelProto
 from graphcert.generate.graphs import graph_case
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.backend import Session
-from graphcert.interface.codec import digest, encode
+from graphcert.interface.codec import encode
 from graphcert.interface.description import Description, Feature
 from graphcert.interface.errors import Cause, ConnectionLost, Failure, SessionError, Unsupported
 from graphcert.interface.hooks import Registration
@@ -46,7 +46,7 @@ class Target:
         self._connection: Link = connection
         self.notes = [connection.note] if isinstance(connection, RemoteConnection) and connection.note else []
         self._holders = self._sessions = self._leased = 0
-        self._compiled: dict[str, int] = {}
+        self._compiled: dict[bytes, int] = {}
         self._generation = self._connection.generation
         self._refusals = Refusals(self._execute)
         self.tally = Tally()  # of the checks in a vendor's own test
@@ -201,7 +201,7 @@ class Target:
         if "compile" not in self._connection.levels:
             return self._execute_in_session(model, inputs)
         self._release(keep=_KEPT_MODELS)
-        key = digest(model)
+        key = model.SerializeToString()
         if key not in self._compiled:
             self._compiled[key] = self._connection.call("compile", "compile", model)
         return dict(self._connection.call("run", "execute", self._compiled[key], inputs))

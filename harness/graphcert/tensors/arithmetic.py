@@ -1,7 +1,6 @@
 """Elementwise arithmetic on intervals. Call it with NumPy's floating-point warnings off."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import reduce
 from operator import itemgetter
 
@@ -10,6 +9,7 @@ import numpy as np
 from graphcert.interface.arrays import Array
 from graphcert.tensors import integers
 from graphcert.tensors.interval import Expression, Interval, any_undefined, finite_reach, opened, rearranged
+from graphcert.tensors.masks import every, some
 from graphcert.tensors.settling import settle
 from graphcert.tensors.types import BOOL, FLOAT64
 
@@ -36,7 +36,8 @@ def negate(a: Interval) -> Interval:
     if not a.type.is_float:
         return integers.corners(np.negative, a)
     x = a.expression
-    return replace(a, lo=np.asarray(-a.hi), hi=np.asarray(-a.lo), expression=x and replace(x, lo=-x.hi, hi=-x.lo))
+    negated = x and Expression(-x.hi, -x.lo, x.magnitude, x.grain, x.depth, x.terms)
+    return Interval(a.type, np.asarray(-a.hi), np.asarray(-a.lo), a.nan, a.undefined, negated)
 
 
 def subtract(a: Interval, b: Interval) -> Interval:
@@ -51,12 +52,13 @@ def multiply(a: Interval, b: Interval) -> Interval:
     lo, hi = _extremes(np.multiply, x, y)
     invalid = np.array(False)
     if not (a.is_ordinary and b.is_ordinary):
-        invalid = (_spans_zero(a) & _reaches_infinity(b)) | (_spans_zero(b) & _reaches_infinity(a))
+        invalid = (a.spans_zero & b.reaches_infinity) | (b.spans_zero & a.reaches_infinity)
     if a is b:
         lo, invalid = np.maximum(lo, 0.0), np.array(False)
-    has_zero = (np.isinf(x.grain) & (x.magnitude == 0)) | (np.isinf(y.grain) & (y.magnitude == 0))
-    magnitude = np.where(has_zero, 0.0, x.magnitude * y.magnitude)
-    grain = np.where(has_zero, np.inf, np.minimum(x.grain * y.grain, FLOAT64.highest))
+    magnitude, grain = x.magnitude * y.magnitude, np.minimum(x.grain * y.grain, FLOAT64.highest)
+    if not (every(x.magnitude) and every(y.magnitude)):
+        has_zero = x.is_zero | y.is_zero
+        magnitude, grain = np.where(has_zero, 0.0, magnitude), np.where(has_zero, np.inf, grain)
     product = Expression(lo, hi, magnitude, grain, x.roundings + y.roundings + 1)
     return settle(a.type, product, a.nan | b.nan | invalid, any_undefined(a, b), a is b or _same_sign(a, b))
 
@@ -85,23 +87,25 @@ def divide(a: Interval, b: Interval) -> Interval:
         return integers.divide(a, b)
     x, y = a.as_expression(), b.settled().as_expression()
     lo, hi = _extremes(np.divide, x, y)
-    # The sign of a zero is not tracked, so dividing by one may give either infinity.
-    pole = _spans_zero(b) & ~a.only_nan
-    lo, hi = np.where(pole, -np.inf, lo), np.where(pole, np.inf, hi)
-    invalid = (_spans_zero(a) & _spans_zero(b)) | (_reaches_infinity(a) & _reaches_infinity(b))
-    if x.terms > 1:  # each term of a sum may be divided by itself, and zeros or infinities then meet
-        invalid = invalid | pole
-    magnitude = np.where(pole | b.only_nan, 0.0, x.magnitude / np.minimum(np.abs(b.lo), np.abs(b.hi)))
-    grain = np.where(np.isinf(x.grain) & (x.magnitude == 0), np.inf, 0.0)
-    # Dividing twice may become dividing by a product, so the divisor's roundings count again.
-    quotient = Expression(lo, hi, magnitude, grain, x.roundings + DIVISION_ROUNDINGS)
-    return settle(a.type, quotient, a.nan | b.nan | invalid, any_undefined(a, b), _same_sign(a, b) & ~pole)
+    magnitude = x.magnitude / np.minimum(np.abs(b.lo), np.abs(b.hi))
+    nan, nonnegative = a.nan | b.nan, _same_sign(a, b)
+    if some(b.spans_zero) or not b.is_ordinary:
+        # The sign of a zero is not tracked, so dividing by one may give either infinity.
+        pole = b.spans_zero & ~a.only_nan
+        lo, hi = np.where(pole, -np.inf, lo), np.where(pole, np.inf, hi)
+        nan = nan | (a.spans_zero & b.spans_zero) | (a.reaches_infinity & b.reaches_infinity)
+        if x.terms > 1:  # each term of a sum may be divided by itself, and zeros or infinities then meet
+            nan = nan | pole
+        magnitude, nonnegative = np.where(pole | b.only_nan, 0.0, magnitude), nonnegative & ~pole
+    quotient = Expression(lo, hi, magnitude, np.where(x.is_zero, np.inf, 0.0), x.roundings + DIVISION_ROUNDINGS)
+    return settle(a.type, quotient, nan, any_undefined(a, b), nonnegative)
 
 
 def _extremes(operation: Callable[[Array, Array], Array], x: Expression, y: Expression) -> tuple[Array, Array]:
-    corners = [operation(p, q) for p in (x.lo, x.hi) for q in (y.lo, y.hi)]
+    x_ends, y_ends = ((each.lo,) if each.lo is each.hi else (each.lo, each.hi) for each in (x, y))
+    corners = [operation(p, q) for p in x_ends for q in y_ends]
     lo, hi = reduce(np.minimum, corners), reduce(np.maximum, corners)
-    if not np.isnan(lo).any():
+    if not some(np.isnan(lo)):
         return lo, hi
     # Next to a corner such as 0 * inf lie results near zero, unless both operands are single values.
     only_nan = np.isnan(x.lo) | np.isnan(y.lo) | ((x.lo == x.hi) & (y.lo == y.hi) & np.isnan(lo))
@@ -109,25 +113,13 @@ def _extremes(operation: Callable[[Array, Array], Array], x: Expression, y: Expr
     return reduce(np.minimum, corners), reduce(np.maximum, corners)
 
 
-def _spans_zero(a: Interval) -> Array:
-    return np.asarray((a.lo <= 0) & (a.hi >= 0))
-
-
-def _reaches_infinity(a: Interval) -> Array:
-    return np.asarray(np.isinf(a.lo) | np.isinf(a.hi))
-
-
 def _same_sign(a: Interval, b: Interval) -> Array:
     same = ((a.lo >= 0) & (b.lo >= 0)) | ((a.hi <= 0) & (b.hi <= 0))
-    return np.asarray(same & ~_cancels(a) & ~_cancels(b))
-
-
-def _cancels(a: Interval) -> Array | np.bool_:
-    """Where a sum is so much smaller than its terms that it may lose its sign if each is multiplied by itself."""
-    x = a.expression
-    if x is None or x.terms == 1:
-        return np.False_
-    return np.asarray(np.maximum(np.abs(x.lo), np.abs(x.hi)) < x.magnitude * a.type.epsilon * 8)
+    for x in (a.expression, b.expression):
+        # A sum that is far smaller than its terms may lose its sign if each is multiplied by itself.
+        if x is not None and x.terms != 1:
+            same = same & ~(np.maximum(np.abs(x.lo), np.abs(x.hi)) < x.magnitude * a.type.epsilon * 8)
+    return np.asarray(same)
 
 
 def absolute(a: Interval) -> Interval:
@@ -135,7 +127,7 @@ def absolute(a: Interval) -> Interval:
         return integers.absolute(a)
     ends = np.abs(a.lo), np.abs(a.hi)
     return Interval.between(
-        a.type, np.where(_spans_zero(a), 0.0, np.minimum(*ends)), np.maximum(*ends), a.nan, a.undefined
+        a.type, np.where(a.spans_zero, 0.0, np.minimum(*ends)), np.maximum(*ends), a.nan, a.undefined
     )
 
 

@@ -1,5 +1,6 @@
 """Sums, and sums of products, taken in any order. Call them with NumPy's floating-point warnings off."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeAlias
@@ -12,6 +13,7 @@ from graphcert.tensors import integers
 from graphcert.tensors.arithmetic import divide
 from graphcert.tensors.conversion import convert, rounded_either_way, widened
 from graphcert.tensors.interval import Expression, Interval
+from graphcert.tensors.masks import every, some
 from graphcert.tensors.settling import settle
 from graphcert.tensors.types import FLOAT64, ElementType, type_named, wider
 
@@ -27,7 +29,7 @@ def accumulator(type_: ElementType, numerics: Numerics) -> ElementType:
 
 
 def total(x: Interval, axes: tuple[int, ...], keepdims: bool, numerics: Numerics) -> Interval:
-    count = int(np.prod([x.shape[axis] for axis in axes]))
+    count = math.prod(x.shape[axis] for axis in axes)
     return sums(lambda values: values.sum(axis=axes, keepdims=keepdims), x, count, numerics)
 
 
@@ -45,7 +47,7 @@ def sums(function: Callable[[Array], Array], x: Interval, count: int, numerics: 
 
 
 def mean(x: Interval, axes: tuple[int, ...], keepdims: bool, numerics: Numerics) -> Interval:
-    count = np.array(np.prod([x.shape[axis] for axis in axes]), np.int64)
+    count = np.array(math.prod(x.shape[axis] for axis in axes), np.int64)
     return means(lambda values: values.sum(axis=axes, keepdims=keepdims), x, count, numerics)
 
 
@@ -92,7 +94,7 @@ def _of_floats(
     (x_mid, x_radius), (y_mid, y_radius) = _finite_part(x), _finite_part(y)
     mid, magnitude = function(x_mid, y_mid), function(x.magnitude, y.magnitude)
     radius = np.zeros(mid.shape)
-    if x_radius.any() or y_radius.any():
+    if some(x_radius) or some(y_radius):
         radius = function(np.abs(x_mid), y_radius) + function(x_radius, np.abs(y_mid) + y_radius)
         radius = np.where(radius > 0, radius + 4 * FLOAT64.epsilon * magnitude, 0.0)
 
@@ -102,7 +104,7 @@ def _of_floats(
 
     lo, hi, nan, undefined = mid - radius, mid + radius, np.zeros(mid.shape, bool), np.zeros(mid.shape, bool)
     lost = ~np.isfinite(mid + radius)  # float64 itself overflowed
-    if lost.any():
+    if some(lost):
         lo, hi, nan = np.where(lost, -np.inf, lo), np.where(lost, np.inf, hi), lost
     if not (a.is_ordinary and b.is_ordinary):
         lo, hi, invalid = _with_infinities(function, a, b, lo, hi)
@@ -111,20 +113,19 @@ def _of_floats(
     terms = 1 + max(length - 1, 0) * wide.epsilon / a.type.epsilon
     grains = np.where(radius > 0, 0.0, grain)
     expression = Expression(lo, hi, magnitude, grains, x.roundings + y.roundings + own_roundings, terms)
-    nonnegative = own_roundings <= 1 and not ((a.lo < 0).any() or (b.lo < 0).any())
+    nonnegative = own_roundings <= 1 and not (some(a.lo < 0) or some(b.lo < 0))
     return settle(a.type, expression, nan, undefined, nonnegative)
 
 
 def _grain(function: Bilinear, x: Expression, y: Expression, magnitude: Array) -> Array:
     """The finest grain of any product, but 0 where a factor has none, and infinity where every product is zero."""
     x_known, y_known = x.grain > 0, y.grain > 0
-    finest = float(x.grain.min(initial=np.inf, where=x_known)) * float(y.grain.min(initial=np.inf, where=y_known))
-    grain = np.full(magnitude.shape, min(finest, FLOAT64.highest))
-    if not (x_known.any() and y_known.any()):
-        grain[...] = 0
-    elif not (x_known.all() and y_known.all()):
-        grain[_meets(function, (~x_known, y.grain < np.inf), (x.grain < np.inf, ~y_known))] = 0
-    if not magnitude.all():
+    grain = np.zeros(magnitude.shape)
+    if some(x_known) and some(y_known):
+        grain[...] = min(float(x.grain[x_known].min()) * float(y.grain[y_known].min()), FLOAT64.highest)
+        if not (every(x_known) and every(y_known)):
+            grain[_meets(function, (~x_known, y.grain < np.inf), (x.grain < np.inf, ~y_known))] = 0
+    if not every(magnitude):
         grain[~_meets(function, (x.grain < np.inf, y.grain < np.inf))] = np.inf
     return grain
 
@@ -132,7 +133,9 @@ def _grain(function: Bilinear, x: Expression, y: Expression, magnitude: Array) -
 def _finite_part(x: Expression) -> tuple[Array, Array]:
     """Midpoints and radii, with an infinite end moved to the other one."""
     radius = (x.hi - x.lo) / 2
-    if radius.max(initial=0.0) < np.inf:
+    if every(np.isfinite(radius)):
+        if x.lo is x.hi:
+            return x.lo, radius
         return x.lo + radius, np.where(x.lo == x.hi, 0.0, np.maximum(radius, FLOAT64.tiny))
     lo = np.where(np.isfinite(x.lo), x.lo, np.where(np.isfinite(x.hi), x.hi, 0.0))
     hi = np.where(np.isfinite(x.hi), x.hi, lo)
@@ -159,9 +162,8 @@ def _with_infinities(function: Bilinear, a: Interval, b: Interval, lo: Array, hi
 
     may_rise, may_fall = infinite(a.hi, a.lo, b.hi, b.lo), infinite(a.hi, a.lo, -b.lo, -b.hi)
     rises, falls = infinite(a.lo, a.hi, b.lo, b.hi), infinite(a.lo, a.hi, -b.hi, -b.lo)
-    a_zero, b_zero = (a.lo <= 0) & (a.hi >= 0), (b.lo <= 0) & (b.hi >= 0)
     # A kernel may skip zeros, so zero times infinity may be NaN but need not be.
-    invalid = _meets(function, (np.isinf(a.lo) | np.isinf(a.hi), b_zero), (a_zero, np.isinf(b.lo) | np.isinf(b.hi)))
+    invalid = _meets(function, (a.reaches_infinity, b.spans_zero), (a.spans_zero, b.reaches_infinity))
     only_nan = _touches(function, a.only_nan, b.only_nan) | (rises & falls)
     lo = np.where(only_nan, np.nan, np.where(rises, np.inf, np.where(may_fall, -np.inf, lo)))
     hi = np.where(only_nan, np.nan, np.where(falls, -np.inf, np.where(may_rise, np.inf, hi)))
@@ -176,6 +178,6 @@ def _of_integers(function: Bilinear, a: Interval, b: Interval) -> Interval:
     value = function(a_lo, b_lo)
     a_width, b_width = np.asarray(a_hi - a_lo), np.asarray(b_hi - b_lo)
     radius = np.zeros_like(value)
-    if a_width.any() or b_width.any():
+    if some(a_width) or some(b_width):
         radius = function(np.asarray(abs(a_lo)), b_width) + function(a_width, np.asarray(abs(b_lo) + b_width))
     return integers.fitted(a.type, value - radius, value + radius, _touches(function, a.undefined, b.undefined))

@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import lru_cache
 
 import numpy as np
 from numpy.random import Generator
 
 from graphcert.interface.arrays import Array
+from graphcert.tensors.masks import some
 from graphcert.tensors.rounding import as_float64, round_to, store
 from graphcert.tensors.types import BOOL, FLOAT32, ElementType
 from graphcert.tensors.values import edges, ordinary
@@ -43,9 +45,11 @@ class Domain:
 
     def holds(self, array: Array) -> bool:
         """Whether an operand is inside. It may still overflow an integer result, which is then not judged."""
+        if self is ANY:
+            return True
         values = as_float64(array)
         outside = (values < self.low) | (values > self.high) | ((values == 0) & self.nonzero)
-        return not (outside | (np.isnan(values) & (not self.nan)) | (np.isinf(values) & (not self.infinite))).any()
+        return not some(outside | (np.isnan(values) & (not self.nan)) | (np.isinf(values) & (not self.infinite)))
 
     def values(self, bulk: Generator, type_: ElementType, shape: Sequence[int], style: Style) -> Array:
         size = tuple(shape)
@@ -89,8 +93,7 @@ class Domain:
             values = values + bulk.choice([-1, 1]) * 2.0 ** bulk.uniform(1, min(type_.precision / 2 + 1, 13))
         values = self._folded(round_to(values, type_), type_)
         if style is Style.SPECIAL:
-            pool = store(np.array([*edges(type_), 0.5, -0.5, 1.5, 2.5, 20, -20, 100, -100]), type_)
-            pool = pool[[self.nan_outside or self.holds(each) for each in pool]]
+            pool = _special_values(self, type_)
             chance = min(bulk.choice([0.2, 1, 3]) / max((*shape, 2)), 0.5)
             values = np.where(bulk.random(shape) < chance, as_float64(bulk.choice(pool, shape)), values)
         return store(np.asarray(values), type_)
@@ -98,13 +101,20 @@ class Domain:
     def _folded(self, values: Array, type_: ElementType) -> Array:
         """Moved into the range in a way that keeps dyadic fractions what they are."""
         low, high = self.low, self.high
-        if math.isfinite(high - low):
-            inside = low + np.mod(values - low, high - low)
-        else:
-            inside = low + np.abs(values) if math.isfinite(low) else high - np.abs(values)
-        values = round_to(np.where((values < low) | (values > high), inside, values), type_)
-        values = np.clip(values, type_.lowest, type_.highest)
-        return np.where((values == 0) & self.nonzero, min(high, 1.0), values)
+        if some(outside := (values < low) | (values > high)):
+            if math.isfinite(high - low):
+                inside = low + np.mod(values - low, high - low)
+            else:
+                inside = low + np.abs(values) if math.isfinite(low) else high - np.abs(values)
+            values = round_to(np.where(outside, inside, values), type_)
+        values = np.minimum(np.maximum(values, type_.lowest), type_.highest)
+        return np.where(values == 0, min(high, 1.0), values) if self.nonzero else values
+
+
+@lru_cache(256)
+def _special_values(domain: Domain, type_: ElementType) -> Array:
+    pool = store(np.array([*edges(type_), 0.5, -0.5, 1.5, 2.5, 20, -20, 100, -100]), type_)
+    return np.asarray(pool[[domain.nan_outside or domain.holds(each) for each in pool]])
 
 
 ANY = Domain()

@@ -1,21 +1,22 @@
 """The set of acceptable values for each element of a tensor."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, reduce
 from typing import Self, TypeAlias
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.errors import CannotJudge
+from graphcert.tensors.masks import every, some
 from graphcert.tensors.rounding import as_float64, lowest_bit, round_to
-from graphcert.tensors.types import ElementType, type_of
+from graphcert.tensors.types import FLOAT64, ElementType, type_of
 
 Mask: TypeAlias = Array | np.bool_ | bool
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Expression:
     """A float tensor seen as a sum of products, which a compiler may regroup across nodes.
 
@@ -35,8 +36,13 @@ class Expression:
     def roundings(self) -> float:
         return self.depth + self.terms - 1
 
+    @property
+    def is_zero(self) -> Array:
+        """Where every term is exactly 0."""
+        return np.asarray(np.isinf(self.grain) & (self.magnitude == 0))
 
-@dataclass(frozen=True)
+
+@dataclass  # never changed, but a frozen one takes five times as long to make
 class Interval:
     """Each element may be anything from `lo` to `hi`, or NaN where `nan` is set.
 
@@ -62,16 +68,19 @@ class Interval:
     @classmethod
     def between(cls, type_: ElementType, lo: Array, hi: Array, nan: Mask = False, undefined: Mask = False) -> Self:
         """An interval from parts that broadcast. Undefined elements are opened to the type's whole range."""
-        dtype = np.dtype(np.float64) if type_.is_float else type_.dtype
+        dtype = FLOAT64.dtype if type_.is_float else type_.dtype
         lo, hi, nan, undefined = in_one_shape(lo, hi, nan, undefined)
-        if undefined.any():
-            ends = (-np.inf, np.inf) if type_.is_float else (type_.lowest, type_.highest)
+        if some(undefined):
             inside = (np.where(undefined, np.zeros((), end.dtype), end).astype(dtype) for end in (lo, hi))
-            lo, hi = (np.where(undefined, np.array(far, dtype), end) for far, end in zip(ends, inside, strict=True))
-        nan = np.asarray(nan | undefined | np.isnan(lo)) if type_.is_float else np.zeros(lo.shape, bool)
+            lo, hi = (
+                np.where(undefined, np.array(far, dtype), end) for far, end in zip(type_.ends, inside, strict=True)
+            )
+            nan = nan | undefined
+        nan = np.asarray(nan | np.isnan(lo)) if type_.is_float else np.zeros(lo.shape, bool)
         return cls(type_, lo.astype(dtype, copy=False), hi.astype(dtype, copy=False), nan, undefined)
 
     @classmethod
+    @lru_cache(256)
     def constant(cls, value: float, type_: ElementType) -> Self:
         """A number that an implementation holds in the type, rounded either way."""
         if not type_.is_float:
@@ -89,16 +98,25 @@ class Interval:
 
     @property
     def is_point(self) -> Array:
-        return np.asarray(((self.lo == self.hi) & ~self.nan) | self.only_nan)
+        single = self.lo == self.hi
+        return np.asarray((single & ~self.nan) | self.only_nan if some(self.nan) else single)
 
     @cached_property
     def is_ordinary(self) -> bool:
         """Whether every element is surely a finite number."""
-        return bool(np.isfinite(self.hi - self.lo).all() and not self.nan.any())
+        return every(np.isfinite(self.hi - self.lo)) and not some(self.nan)
+
+    @property
+    def spans_zero(self) -> Array:
+        return np.asarray((self.lo <= 0) & (self.hi >= 0))
+
+    @property
+    def reaches_infinity(self) -> Array:
+        return np.asarray(np.isinf(self.lo) | np.isinf(self.hi))
 
     def value(self) -> Array:
         """The one array that this interval allows, for operands such as shapes and axes."""
-        if not self.is_point.all():
+        if not every(self.is_point):
             raise CannotJudge("a shape, axis or index depends on rounding")
         return self.lo.astype(self.type.dtype)
 
@@ -108,12 +126,12 @@ class Interval:
     @cached_property
     def _as_operand(self) -> Expression:
         magnitude, single = finite_reach(self.lo, self.hi), self.lo == self.hi
-        grain = np.where(single, lowest_bit(self.lo), 0.0) if single.any() else np.zeros(self.shape)
+        grain = np.where(single, lowest_bit(self.lo), 0.0) if some(single) else np.zeros(self.shape)
         return Expression(self.lo, self.hi, magnitude, grain)
 
     def settled(self) -> Self:
         """The same bounds, as an operand that no compiler regroups with what made it."""
-        return replace(self, expression=None) if self.expression else self
+        return type(self)(self.type, self.lo, self.hi, self.nan, self.undefined) if self.expression else self
 
     def representable(self) -> "Interval":
         """Only the values that the type can hold."""
@@ -124,21 +142,28 @@ class Interval:
 
     def contains(self, array: Array) -> Array:
         values = as_float64(array) if self.type.is_float else array
-        inside = ((self.lo <= values) & (values <= self.hi)) | self.undefined
-        return np.asarray(inside | (self.nan & np.isnan(values)) if self.type.is_float else inside)
+        inside = (self.lo <= values) & (values <= self.hi)
+        if not every(inside):
+            inside = inside | self.undefined | (self.type.is_float and self.nan & np.isnan(values))
+        return np.asarray(inside)
 
 
 def in_one_shape(*parts: Mask) -> list[Array]:
     """Like `np.broadcast_arrays`, which costs more than the arithmetic on small tensors."""
-    shape = np.broadcast(*parts).shape
-    return [part if type(part) is np.ndarray and part.shape == shape else np.full(shape, part) for part in parts]
+    shapes = {getattr(part, "shape", ()) for part in parts if part is not False}
+    shape = shapes.pop() if len(shapes) == 1 else np.broadcast(*parts).shape
+    return [part if type(part) is np.ndarray and part.shape == shape else _filled(shape, part) for part in parts]
+
+
+def _filled(shape: tuple[int, ...], part: Mask) -> Array:
+    return np.zeros(shape, bool) if part is False else np.full(shape, part)
 
 
 def finite_reach(lo: Array, hi: Array) -> Array:
     """The size of the larger end, leaving out ends that are not finite."""
     low, high = np.abs(lo), np.abs(hi)
     reach = np.asarray(np.maximum(low, high))
-    if reach.max(initial=0.0) < np.inf:
+    if every(np.isfinite(reach)):
         return reach
     return np.asarray(np.maximum(np.where(np.isfinite(low), low, 0.0), np.where(np.isfinite(high), high, 0.0)))
 
@@ -149,27 +174,27 @@ def hull(first: Interval, second: Interval) -> Interval:
 
 
 def any_undefined(*operands: Interval) -> Array:
-    return np.asarray(reduce(np.logical_or, (operand.undefined for operand in operands)))
+    return np.asarray(reduce(np.logical_or, [operand.undefined for operand in operands]))
 
 
 def opened(x: Interval, where: Array) -> Interval:
     """With any value at all allowed in these places: they are defined, but we cannot bound them."""
-    if not where.any():
+    if not some(where):
         return x
-    ends = (-np.inf, np.inf) if x.type.is_float else (x.type.lowest, x.type.highest)
-    lo, hi = (np.where(where, np.array(far, end.dtype), end) for far, end in zip(ends, (x.lo, x.hi), strict=True))
+    ends = zip(x.type.ends, (x.lo, x.hi), strict=True)
+    lo, hi = (np.where(where, np.array(far, end.dtype), end) for far, end in ends)
     return Interval.between(x.type, lo, hi, x.nan | where, x.undefined)
 
 
 def undefined_at(x: Interval, where: Array) -> Interval:
-    return Interval.between(x.type, x.lo, x.hi, x.nan, x.undefined | where) if where.any() else x
+    return Interval.between(x.type, x.lo, x.hi, x.nan, x.undefined | where) if some(where) else x
 
 
 def rearranged(move: Callable[..., Array], *operands: Interval) -> Interval:
     """The result of a function that only moves, copies or drops the elements of its operands."""
 
     def moved(parts: list[Interval] | list[Expression], field: str) -> Array:
-        return np.asarray(move(*(getattr(part, field) for part in parts)))
+        return np.asarray(move(*[getattr(part, field) for part in parts]))
 
     expression = None
     if any(operand.expression for operand in operands):
@@ -186,8 +211,7 @@ def select(condition: Interval, if_true: Interval, if_false: Interval) -> Interv
     def by(chosen: Array, first: Interval, second: Interval) -> Interval:
         return rearranged(lambda a, b: np.asarray(np.where(chosen, a, b)), first, second)
 
-    if condition.is_point.all():
+    if every(condition.is_point):
         return by(condition.lo, if_true, if_false)
     surely, possibly = (by(chosen, if_true.settled(), if_false.settled()) for chosen in (condition.lo, condition.hi))
-    either = hull(surely, possibly)
-    return Interval.between(either.type, either.lo, either.hi, either.nan, either.undefined | condition.undefined)
+    return undefined_at(hull(surely, possibly), condition.undefined)

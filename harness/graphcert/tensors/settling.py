@@ -8,6 +8,7 @@ import numpy as np
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.tensors.interval import Expression, Interval, finite_reach, in_one_shape
+from graphcert.tensors.masks import every, some
 from graphcert.tensors.rounding import round_to
 from graphcert.tensors.types import FLOAT16, FLOAT64, ElementType
 
@@ -15,8 +16,8 @@ from graphcert.tensors.types import FLOAT16, FLOAT64, ElementType
 def is_exact(expression: Expression, type_: ElementType) -> Array:
     """Where every partial result, in any grouping, is a multiple of the grain that the type can hold."""
     magnitude, grain = expression.magnitude, expression.grain
-    fits = (magnitude < grain * 2.0**type_.precision) & (grain >= type_.tiny) & (magnitude <= type_.highest)
-    return np.asarray(fits | (np.isinf(grain) & (magnitude == 0)))
+    fits = magnitude < grain * 2.0**type_.precision
+    return np.asarray(fits & (grain >= type_.tiny) & (magnitude <= type_.highest) if some(fits) else fits)
 
 
 def settle(
@@ -25,16 +26,17 @@ def settle(
     """Bounds for an expression. `nonnegative` marks the elements that have no negative term."""
     exact = is_exact(expression, type_)
     lo, hi = expression.lo, expression.hi
-    if not exact.all():
+    if not every(exact):
         lo, hi, lost = _one_rounding(expression, type_) if expression.roundings <= 1 else _many(expression, type_)
-        lo = np.where(nonnegative & (lo < 0), 0.0, lo)
+        if some(below_zero := nonnegative & (lo < 0)):
+            lo = np.where(below_zero, 0.0, lo)
         if lost is not None:
             nan = nan | (lost & ~exact & ~np.asarray(nonnegative))
-        if exact.any():
+        if some(exact):
             lo, hi = np.where(exact, expression.lo, lo), np.where(exact, expression.hi, hi)
         expression = _with_range_errors(expression, lo, hi, exact, type_)
     bounds = Interval.between(type_, lo, hi, nan, undefined)
-    if bounds.undefined.any():
+    if some(bounds.undefined):
         expression = _absorbing(expression, bounds.lo, bounds.hi, bounds.undefined)
     *parts, _ = in_one_shape(expression.lo, expression.hi, expression.magnitude, expression.grain, bounds.lo)
     spread = Expression(parts[0], parts[1], parts[2], parts[3], expression.depth, expression.terms)
@@ -43,13 +45,10 @@ def settle(
 
 def _one_rounding(expression: Expression, type_: ElementType) -> tuple[Array, Array, Array | None]:
     # Our own float64 result may be rounded, and then the true one lies a little to either side.
-    rounded = ~is_exact(expression, FLOAT64)
-    lo = np.where(
-        rounded & _may_be_rounded(expression.lo, expression), np.nextafter(expression.lo, -np.inf), expression.lo
-    )
-    hi = np.where(
-        rounded & _may_be_rounded(expression.hi, expression), np.nextafter(expression.hi, np.inf), expression.hi
-    )
+    lo, hi, rounded = expression.lo, expression.hi, ~is_exact(expression, FLOAT64)
+    if some(rounded):
+        lo = np.where(rounded & _may_be_rounded(lo, expression), np.nextafter(lo, -np.inf), lo)
+        hi = np.where(rounded & _may_be_rounded(hi, expression), np.nextafter(hi, np.inf), hi)
     return round_to(lo, type_, "down"), round_to(hi, type_, "up"), None
 
 
@@ -63,8 +62,8 @@ def _many(expression: Expression, type_: ElementType) -> tuple[Array, Array, Arr
     growth = math.expm1(min(expression.roundings * math.log1p(type_.epsilon + FLOAT64.epsilon), 700))
     error = growth * expression.magnitude
     lo, hi = outward_near_zero(expression.lo - error, expression.hi + error, type_)
-    overflows = ~(expression.magnitude + error <= type_.highest) & ~np.isnan(expression.lo)
-    if not overflows.any():
+    in_range = expression.magnitude + error <= type_.highest
+    if every(in_range) or not some(overflows := ~in_range & ~np.isnan(expression.lo)):
         return lo, hi, None
     # A partial result may overflow. With no cancellation the sign survives, and rounding down stops at the top.
     infinite = np.isinf(expression.lo) & (expression.lo == expression.hi) & np.isfinite(error)
@@ -85,19 +84,22 @@ def outward_near_zero(lo: Array, hi: Array, type_: ElementType) -> tuple[Array, 
     low, high = np.abs(lo) < type_.smallest_normal, np.abs(hi) < type_.smallest_normal
     if type_ is FLOAT64:  # our own arithmetic underflows here too
         return np.where(low, lo - type_.tiny, lo), np.where(high, hi + type_.tiny, hi)
-    if low.any():
+    if some(low):
         lo = np.where(low, np.floor(lo / type_.tiny) * type_.tiny, lo)
-    if high.any():
+    if some(high):
         hi = np.where(high, np.ceil(hi / type_.tiny) * type_.tiny, hi)
     return lo, hi
 
 
 def _with_range_errors(expression: Expression, lo: Array, hi: Array, exact: Array, type_: ElementType) -> Expression:
     """Underflow and overflow are not relative errors, so later nodes must find them in the exact value."""
-    underflows = (lo < type_.smallest_normal) & (hi > -type_.smallest_normal) & (expression.grain < type_.tiny)
+    near_zero = (lo < type_.smallest_normal) & (hi > -type_.smallest_normal)
+    if not some(near_zero & ~exact) and every(np.isfinite(hi - lo)):
+        return expression
+    underflows = near_zero & (expression.grain < type_.tiny)
     overflows = (np.isinf(lo) | np.isinf(hi)) & (lo != hi)
     affected = (underflows | overflows) & ~exact
-    return _absorbing(expression, lo, hi, affected) if affected.any() else expression
+    return _absorbing(expression, lo, hi, affected) if some(affected) else expression
 
 
 def _absorbing(expression: Expression, lo: Array, hi: Array, where: Array) -> Expression:
@@ -115,7 +117,7 @@ def _absorbing(expression: Expression, lo: Array, hi: Array, where: Array) -> Ex
 def as_declared(x: Interval, numerics: Numerics) -> Interval:
     """Also allow what the backend declares that it does to any float: flush subnormals, saturate float16."""
     saturates = numerics.saturates_float16 and x.type is FLOAT16
-    if not x.type.is_float or not (numerics.flushes_subnormals or saturates):
+    if not (numerics.flushes_subnormals or saturates) or not x.type.is_float:
         return x
     lo, hi = x.lo, x.hi
     if numerics.flushes_subnormals:
@@ -124,7 +126,7 @@ def as_declared(x: Interval, numerics: Numerics) -> Interval:
     if saturates:
         lo, hi = np.minimum(lo, x.type.highest), np.maximum(hi, x.type.lowest)
     changed = (lo < x.lo) | (hi > x.hi)
-    if not changed.any():
+    if not some(changed):
         return x
     expression = _absorbing(x.expression, lo, hi, changed) if x.expression else None
     return replace(x, lo=np.asarray(lo), hi=np.asarray(hi), expression=expression)

@@ -36,6 +36,11 @@ class ElementType:
         return not self.is_float and self is not BOOL
 
     @cached_property
+    def ends(self) -> tuple[Any, Any]:
+        """The least and the greatest that a bound can be."""
+        return (-math.inf, math.inf) if self.is_float else (self.lowest, self.highest)
+
+    @cached_property
     def epsilon(self) -> float:
         """One ULP of 1.0, which bounds the relative error of rounding to either neighbour."""
         return 2.0 ** (1 - self.precision)
@@ -94,9 +99,10 @@ _BY_DTYPE = {type_.dtype: type_ for type_ in ALL_TYPES}
 
 
 def type_of(array: Array) -> ElementType:
-    if array.dtype not in _BY_DTYPE:
-        raise CannotJudge(f"there is no rule for type {array.dtype}")
-    return _BY_DTYPE[array.dtype]
+    try:
+        return _BY_DTYPE[array.dtype]
+    except KeyError:
+        raise CannotJudge(f"there is no rule for type {array.dtype}") from None
 
 
 def type_named(name: str) -> ElementType:

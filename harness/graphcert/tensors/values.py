@@ -75,7 +75,8 @@ def ties(bulk: Generator, source: ElementType, target: ElementType, count: int) 
         top = max(min(float(source.highest), target.highest), least)
     else:
         least, top = 0.5, float(target.highest)
-    sizes = np.exp2(bulk.uniform(math.log2(least), math.log2(top), count))
+    # The last bit of NumPy's exp2 depends on the processor, and a seed's cases must not.
+    sizes = np.array([math.exp2(power) for power in bulk.uniform(math.log2(least), math.log2(top), count)])
     if target.is_float:
         sizes = round_to(sizes, target, "down")
         if source.is_integer:  # in Python integers, since float64 cannot hold a tie between its own values
