@@ -49,7 +49,12 @@ class Iree:
     def describe(self) -> Description:
         numerics = Numerics(flushes_subnormals=True, repeatable=self._on_cpu)
         return Description(
-            version=version("iree-base-compiler"), device=self._name, opset=self._opset, numerics=numerics
+            version=version("iree-base-compiler"),
+            device=self._name,
+            opset=self._opset,
+            numerics=numerics,
+            pack=16,
+            reuse=32,
         )
 
     def compile(self, model: onnx.ModelProto) -> Compiled:

@@ -61,9 +61,13 @@ class OnnxRuntime:
         with _typed_refusals():
             session = self._session(model)
         names = [output.name for output in session.get_outputs()]
+        typed = (*model.graph.input, *model.graph.output)
+        has_numpy_types = all(0 < value.type.tensor_type.elem_type < onnx.TensorProto.BFLOAT16 for value in typed)
 
         def run(inputs: dict[str, Any]) -> dict[str, Any]:
             with _typed_refusals():
+                if has_numpy_types:  # the other way takes several times as long
+                    return dict(zip(names, session.run(names, inputs), strict=True))
                 values = session.run_with_ort_values(names, {name: _to_ort(array) for name, array in inputs.items()})
             return {name: _from_ort(value) for name, value in zip(names, values, strict=True)}
 
@@ -104,19 +108,16 @@ def _typed_refusals() -> Iterator[None]:
 
 
 def _to_ort(array: Any) -> Any:
-    if array.dtype.isbuiltin == 1:
+    if array.dtype.isbuiltin == 1:  # NumPy's own, and not one of ml_dtypes
         return ort.OrtValue.ortvalue_from_numpy(array)
     if not hasattr(ort.OrtValue, "ortvalue_from_numpy_with_onnx_type"):
         raise Unsupported(f"this version's Python interface cannot feed {array.dtype}")
     code = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-    if "4" not in array.dtype.name.partition("_")[0]:
+    if not array.dtype.name.startswith(("int4", "uint4", "float4")):
         return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(f"uint{8 * array.itemsize}"), code)
     # NumPy gives a 4-bit value a whole byte, and onnxruntime packs two into one.
-    value, packed = (
-        ort.OrtValue.ortvalue_from_shape_and_type(array.shape, code),
-        onnx.numpy_helper.from_array(array).raw_data,
-    )
-    if packed:
+    value = ort.OrtValue.ortvalue_from_shape_and_type(array.shape, code)
+    if packed := onnx.numpy_helper.from_array(array).raw_data:
         ctypes.memmove(value.data_ptr(), packed, min(len(packed), value.tensor_size_in_bytes()))
     return value
 

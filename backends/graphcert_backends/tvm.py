@@ -44,7 +44,8 @@ class Tvm:
     def describe(self) -> Description:
         device = f"{self._device} ({self._target.kind.name})"
         numerics = Numerics(repeatable="cpu" in self._target.keys)
-        return Description(version=tvm.__version__, device=device, opset=self._opset, numerics=numerics)
+        # Its time goes on each kernel and not on each model, so packing gains nothing.
+        return Description(version=tvm.__version__, device=device, opset=self._opset, numerics=numerics, reuse=32)
 
     def compile(self, model: onnx.ModelProto) -> Compiled:
         with refusals(*_REFUSALS), warnings.catch_warnings():

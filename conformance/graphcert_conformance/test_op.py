@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from onnx.defs import onnx_opset_version
-
 from graphcert import Numerics
+from graphcert.ops import schema
+from graphcert.ops.graph import DEFAULT_OPSET
 from graphcert.ops.operator import Operator
 from graphcert.ops.table import OPERATORS
 from graphcert.running.checks import check_graph
@@ -56,8 +56,10 @@ def _tests(operator: Operator) -> Iterator[tuple[str, Callable[..., None]]]:
             pinned=lambda draw, type_: cases.pinned(draw, operator, type_),
             smoke={type_.name for type_ in group if operator.name in SMOKE.get(type_, ())},
             share=share,
-            newest_opset=onnx_opset_version(),
+            # No higher than it has to be, so that backends with different opsets mostly share their cases.
+            newest_opset=max(*schema.versions(operator.name), DEFAULT_OPSET),
             needs_both=partial(_needs_both, operator, can_be_exact),
+            plain_seed=True,
         )
         yield f"test_{operator.name}_{number}", define(check_operator)
 

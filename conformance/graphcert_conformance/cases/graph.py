@@ -9,6 +9,7 @@ from functools import partial
 
 from graphcert import Unsupported
 from graphcert.generate import compositions
+from graphcert.generate.vetting import Vetted
 from graphcert.generate.weaver import COMMON_OPERATORS
 from graphcert.ops import schema
 from graphcert.ops.graph import DEFAULT_OPSET
@@ -38,7 +39,7 @@ def near_miss(draw: Draw, name: str) -> GraphCase:
 def pair(draw: Draw, name: str) -> GraphCase:
     """The operator before or after another, which is a common one half of the time."""
 
-    def attempt(seeded: Draw) -> GraphCase | None:
+    def attempt(seeded: Draw) -> Vetted | None:
         partner = seeded.choice(seeded.choice((PAIRED, [each for each in PAIRED if each in COMMON_OPERATORS])))
         return compositions.pair(seeded, *seeded.shuffled((OPERATORS[name], OPERATORS[partner])))
 
@@ -49,11 +50,11 @@ def free_form(draw: Draw, size: str) -> GraphCase:
     return _first(draw, lambda seeded: compositions.free_graph(seeded, *SIZES[size]))
 
 
-def _first(draw: Draw, attempt: Callable[[Draw], GraphCase | None]) -> GraphCase:
+def _first(draw: Draw, attempt: Callable[[Draw], Vetted | None]) -> GraphCase:
     seeded = Draw.seeded(draw.integer(0, 2**32 - 1), draw.opset)
     for _ in range(_ATTEMPTS):
-        if case := attempt(seeded):
-            return case
+        if graph := attempt(seeded):
+            return graph.case
     if draw.opset < DEFAULT_OPSET:
         raise Unsupported(f"such graphs need an opset above {draw.opset}")
     raise CannotJudge("no valid graph of this kind was found")

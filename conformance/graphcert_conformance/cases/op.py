@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
-from numpy.random import Generator
+from numpy.random import PCG64, Generator
 
 from graphcert import Numerics, Unsupported
 from graphcert.generate.graphs import defined_for, graph_case
@@ -71,7 +71,9 @@ class _Lone(Site):
 
     def bulk(self, fed: bool = False) -> Generator:
         bulk = super().bulk()
-        return bulk.spawn(self._run)[-1] if fed and self._run else bulk
+        if fed and self._run:
+            cast(PCG64, bulk.bit_generator).advance(self._run << 96)
+        return bulk
 
     def types(self, position: int | None) -> Sequence[ElementType]:
         return [self._type] if position is None and self._makes_narrow() else super().types(position)
@@ -101,11 +103,13 @@ class _Repeatable:
         self._draw = draw
         self._made: list[int] = []
 
-    def again(self) -> Draw:
+    def again(self, may_extend: bool = True) -> Draw:
         positions = count()
 
         def integer(low: int, high: int) -> int:
             position = next(positions)
+            if position >= len(self._made) and not may_extend:
+                return low
             if position == len(self._made):
                 self._made.append(self._draw.integer(low, high))
             return min(max(self._made[position], low), high)
@@ -114,7 +118,7 @@ class _Repeatable:
 
 
 def node(draw: Draw, operator: Operator, type_: ElementType) -> GraphCase:
-    """One node, which now and then runs again on other values, or in another shape and then in the first again."""
+    """One node, which runs again on other values. Now and then it gets another shape, and then the first again."""
     opsets = _opsets(draw, operator, type_)
     for attempt in count():
         # Hypothesis's first example always takes the first option, and a second attempt would too.
@@ -127,17 +131,47 @@ def node(draw: Draw, operator: Operator, type_: ElementType) -> GraphCase:
         if graph and (attempt >= _ATTEMPTS or not _is_wasted(draw, operator, graph, first.inputs(graph))):
             break
     assert graph is not None
-    case = GraphCase(graph.to_model(), first.inputs(graph))
-    if not (graph.inputs and draw.boolean(0.3)):
-        return case
-    for other_shape in ([_one_axis_longer(draw, shape)] if shape and draw.boolean(0.7) else []) + [shape]:
-        second = _Lone(choices.again(), opset, style, type_, run=1)
-        other = second.graph(operator, other_shape)
-        if other and (shared := _in_either_shape(graph, other)):
-            return GraphCase(
-                shared.to_model(), case.inputs, [second.inputs(other), *[case.inputs] * (shape != other_shape)]
-            )
-    return case
+
+    def redrawn(run: int, in_shape: tuple[int, ...], may_extend: bool) -> tuple[Graph | None, Arrays]:
+        site = _Lone(choices.again(may_extend), opset, style, type_, run)
+        other = site.graph(operator, in_shape)
+        return other, site.inputs(other) if other else {}
+
+    declared = graph
+    runs: list[Arrays] = [first.inputs(graph)]
+    if graph.inputs and draw.boolean(0.3):
+        for other_shape in [_one_axis_longer(draw, shape), shape] if shape and draw.boolean(0.7) else [shape]:
+            other, inputs = redrawn(1, other_shape, may_extend=True)
+            if other and (shared := _in_either_shape(graph, other)):
+                declared = shared
+                runs += [inputs] if other_shape == shape else [inputs, runs[0]]
+                break
+    seen = set(map(_contents, runs))
+    for run in range(2, 2 + draw.reuse - len(seen)) if graph.inputs else ():
+        # These take no choices of their own, so that the nodes to come do not depend on `reuse`.
+        other, inputs = redrawn(run, shape, may_extend=False)
+        if other and _is_same(graph, other) and _contents(inputs) not in seen:
+            seen.add(_contents(inputs))
+            runs.append(inputs)
+    return GraphCase(declared.to_model(), runs[0], runs[1:])
+
+
+def _contents(arrays: Arrays) -> tuple[bytes, ...]:
+    return tuple(array.tobytes() for array in arrays.values())
+
+
+def _form(graph: Graph) -> object:
+    """All but the signatures of its inputs and outputs."""
+    attributes = [
+        {key: digest(value) if isinstance(value, np.ndarray) else value for key, value in node.attributes.items()}
+        for node in graph.nodes
+    ]
+    constants = {name: (array.dtype, array.shape, array.tobytes()) for name, array in graph.constants.items()}
+    return [(node.inputs, node.outputs) for node in graph.nodes], attributes, constants
+
+
+def _is_same(first: Graph, second: Graph) -> bool:
+    return (first.inputs, first.outputs, _form(first)) == (second.inputs, second.outputs, _form(second))
 
 
 def _is_wasted(draw: Draw, operator: Operator, graph: Graph, inputs: Arrays) -> bool:
@@ -166,14 +200,10 @@ def _one_axis_longer(draw: Draw, shape: tuple[int, ...]) -> tuple[int, ...]:
 def _in_either_shape(first: Graph, second: Graph) -> Graph | None:
     """One graph for both, with symbolic dimensions, if they differ in nothing but the lengths of axes."""
 
-    def form(graph: Graph) -> str:
-        nodes = [[node.inputs, node.outputs, node.attributes] for node in graph.nodes]
-        kinds = {
-            name: [type_.name, len(shape or ())] for name, (type_, shape) in {**graph.inputs, **graph.outputs}.items()
-        }
-        return digest([nodes, graph.constants, kinds])
+    def ranks(graph: Graph) -> object:
+        return {name: (type_, len(shape or ())) for name, (type_, shape) in {**graph.inputs, **graph.outputs}.items()}
 
-    if form(first) != form(second):
+    if (_form(first), ranks(first)) != (_form(second), ranks(second)):
         return None
     symbols: dict[object, str] = {}
 
@@ -250,14 +280,13 @@ def pinned(draw: Draw, operator: Operator, type_: ElementType) -> Iterator[Graph
 
 
 def _every_edge(draw: Draw, opset: int, narrow: ElementType) -> Iterator[GraphCase]:
-    def cast(x: Array, target: ElementType, **attributes: int) -> GraphCase:
+    def converted(x: Array, target: ElementType, **attributes: int) -> GraphCase:
         return graph_case(Builder(opset).input("x", x).op("Cast", to=target.code, **attributes).named("y"))
 
-    yield cast(values.every_value(narrow), FLOAT32)
+    yield converted(values.every_value(narrow), FLOAT32)
     pool = values.awkward(draw.bulk(), FLOAT32, [narrow], 1024)
-    pool = (
-        pool if narrow.is_float else np.rint(pool[np.isfinite(pool)])
-    )  # ONNX does not settle how a fraction is rounded to 4 bits
-    yield cast(defined_for(lambda x: x.cast(narrow), pool, draw), narrow)
+    if not narrow.is_float:  # ONNX does not settle how a fraction is rounded to 4 bits
+        pool = np.rint(pool[np.isfinite(pool)])
+    yield converted(defined_for(lambda x: x.cast(narrow), pool, draw), narrow)
     if narrow.bits == 8:
-        yield cast(pool, narrow, saturate=0)
+        yield converted(pool, narrow, saturate=0)

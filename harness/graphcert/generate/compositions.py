@@ -11,15 +11,15 @@ import numpy as np
 from graphcert.generate.idioms import IDIOMS
 from graphcert.generate.idioms.layout import shape_of
 from graphcert.generate.near_misses import near_miss, with_defaults_written, with_other_attribute
-from graphcert.generate.vetting import INVALID, Vetted, vetted
+from graphcert.generate.vetting import INVALID, VETTING_NUMERICS, Vetted, vetted
 from graphcert.generate.weaver import COMMON_OPERATORS, SHARP_SHARE, Weaver
-from graphcert.interface.cases import GraphCase
 from graphcert.ops import schema
 from graphcert.ops.builder import Builder, Tensor
 from graphcert.ops.drawing import Site
 from graphcert.ops.operator import Operator
 from graphcert.ops.table import OPERATORS
 from graphcert.oracle.dropout import training_dropouts
+from graphcert.oracle.judge import random_results
 from graphcert.tensors.domains import Style
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import FLOAT32, ElementType
@@ -27,7 +27,7 @@ from graphcert.tensors.types import FLOAT32, ElementType
 MOST_NODES = 30
 
 
-def lone_node(draw: Draw, operator: Operator, type_: ElementType) -> GraphCase | None:
+def lone_node(draw: Draw, operator: Operator, type_: ElementType) -> Vetted | None:
     """In any version of the operator, and often on an empty tensor."""
     opsets = [each for each in schema.versions(operator.name) if each <= draw.opset and type_ in operator.types(each)]
 
@@ -42,7 +42,7 @@ def lone_node(draw: Draw, operator: Operator, type_: ElementType) -> GraphCase |
     return _first_fit(attempt, 3) if opsets else None
 
 
-def pair(draw: Draw, first: Operator, second: Operator) -> GraphCase | None:
+def pair(draw: Draw, first: Operator, second: Operator) -> Vetted | None:
     """The second operator on a result of the first."""
 
     def attempt() -> Vetted:
@@ -62,7 +62,7 @@ def pair(draw: Draw, first: Operator, second: Operator) -> GraphCase | None:
     return _first_fit(attempt, 6)
 
 
-def idiom(draw: Draw, name: str, misses: int, sharp_share: float = SHARP_SHARE) -> GraphCase | None:
+def idiom(draw: Draw, name: str, misses: int, sharp_share: float = SHARP_SHARE) -> Vetted | None:
     """With no misses it is in float32, as written. Otherwise its type may differ, and it is edited that often."""
 
     def attempt() -> Vetted:
@@ -76,7 +76,7 @@ def idiom(draw: Draw, name: str, misses: int, sharp_share: float = SHARP_SHARE) 
     return _first_fit(attempt, 12, sharp_share)
 
 
-def free_graph(draw: Draw, least: int = 2, most: int = MOST_NODES) -> GraphCase | None:
+def free_graph(draw: Draw, least: int = 2, most: int = MOST_NODES) -> Vetted | None:
     """Grown node by node, with shared values, twins, computed shapes, and intermediates that are also outputs."""
 
     def attempt() -> Vetted:
@@ -90,6 +90,7 @@ def free_graph(draw: Draw, least: int = 2, most: int = MOST_NODES) -> GraphCase 
             _extend(w, start)
         read = {name for node in w.builder.nodes for name in node.inputs}
         graph = _vetted([x for x in w.made if x.name not in read or draw.boolean(0.08)])
+        graph.expectation.adopt(VETTING_NUMERICS, {name: w.bounds[name] for name in graph.values})
         graph = near_miss(draw, graph) if draw.boolean(0.3) else graph
         if not least <= len(graph.graph.nodes) <= most:
             raise ValueError("the graph has the wrong size")
@@ -107,8 +108,7 @@ def _extend(w: Weaver, start: Tensor) -> None:
         names: Sequence[str] = COMMON_OPERATORS if draw.boolean(0.75) else list(OPERATORS)
         if x.type is not w.type:
             names = ("Cast", "Not", "Where", "DequantizeLinear", "Reshape", "Transpose", "Concat", "Gather")
-        if operator := OPERATORS.get(draw.choice(names)):
-            w.grow(operator, x)
+        w.grow(OPERATORS[draw.choice(names)], x)
         return
     try:
         results = [x.op("Reshape", shape_of(w, x))] if draw.boolean(0.3) else _twin(w)
@@ -130,18 +130,21 @@ def _listed(results: Tensor | Sequence[Tensor]) -> Sequence[Tensor]:
 
 def _vetted(outputs: Sequence[Tensor]) -> Vetted:
     builder = outputs[0].builder
-    return vetted(builder.graph(outputs), builder.inputs)
+    graph = builder.graph(outputs)
+    # What a random node drew in the builder depends on the nodes that were tried and taken back.
+    examples = {name: tensor.example for name, tensor in builder.tensors.items()}
+    return vetted(graph, examples, is_evaluated=not random_results(graph))
 
 
 @np.errstate(all="ignore")
-def _first_fit(attempt: Callable[[], Vetted], attempts: int, sharp_share: float = SHARP_SHARE) -> GraphCase | None:
+def _first_fit(attempt: Callable[[], Vetted], attempts: int, sharp_share: float = SHARP_SHARE) -> Vetted | None:
     for _ in range(attempts):
         try:
             graph = attempt()
             evidence = graph.evidence
             is_sharp = evidence.decided >= sharp_share * evidence.elements
             if graph.is_defined and (is_sharp or training_dropouts(graph.graph, graph.values)):
-                return graph.case
+                return graph
         except INVALID:
             continue
     return None

@@ -5,9 +5,8 @@ import math
 import numpy as np
 
 from graphcert.generate import compositions
-from graphcert.generate.vetting import INVALID, vetted
+from graphcert.generate.vetting import INVALID, Vetted, vetted
 from graphcert.interface.arrays import Array
-from graphcert.interface.cases import GraphCase
 from graphcert.ops.builder import Builder
 from graphcert.ops.graph import DEFAULT_OPSET, Graph
 from graphcert.ops.operator import Operator
@@ -21,23 +20,23 @@ _SPECIAL = (-math.inf, math.inf, math.nan, 0.0)
 
 
 @np.errstate(all="ignore")
-def masked_node(draw: Draw, operator: Operator) -> GraphCase | None:
+def masked_node(draw: Draw, operator: Operator) -> Vetted | None:
     """A float32 node whose operand has whole slices of one special value, as masks and overflows leave them.
 
     Scattered ones seldom fill a window or a reduced axis, so they miss a wrong starting value.
     """
     allowed = [value for value in _SPECIAL if operator.subject.domain.holds(np.array(value))]
     for _ in range(6 if allowed else 0):
-        case = compositions.lone_node(draw, operator, t.FLOAT32)
-        if case is None:
+        plain = compositions.lone_node(draw, operator, t.FLOAT32)
+        if plain is None:
             return None
-        graph = Graph.from_model(case.model)
+        graph, case = plain.graph, plain.case
         subject = next(iter(graph.nodes[-1].inputs[operator.subject.position or 0 :]), "")
         if subject in case.inputs and case.inputs[subject].size:
             try:
                 masked = vetted(graph, {**case.inputs, subject: _masked(draw, case.inputs[subject], allowed)})
                 if masked.is_defined:
-                    return masked.case
+                    return masked
             except INVALID:
                 continue
     return None
@@ -55,7 +54,7 @@ def _masked(draw: Draw, array: Array, values: list[float]) -> Array:
 
 
 @np.errstate(all="ignore")
-def conversion(draw: Draw, source: t.ElementType, target: t.ElementType) -> GraphCase | None:
+def conversion(draw: Draw, source: t.ElementType, target: t.ElementType) -> Vetted | None:
     """A Cast of awkward values: alone, there and back, or with arithmetic in the other type."""
     returns = draw.boolean(0.75)
     between = draw.choice(("", "", "Neg", "Add", "Mul")) if returns and target.is_float else ""
@@ -70,6 +69,6 @@ def conversion(draw: Draw, source: t.ElementType, target: t.ElementType) -> Grap
     pool = awkward(draw.bulk(), source, [target], count=8)
     try:
         undefined = np.any([each.undefined for each in vetted(*built(pool)).bounds.values() if each.shape], axis=0)
-        return vetted(*built(pool[~undefined])).case
+        return vetted(*built(pool[~undefined]))
     except INVALID:
         return None

@@ -8,14 +8,9 @@ from onnx import ModelProto
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.cases import GraphCase
-from graphcert.interface.description import Numerics
 from graphcert.ops.builder import Builder, Tensor
-from graphcert.oracle.bounds import Bounder, points
-from graphcert.oracle.judge import lenient
+from graphcert.oracle.bounds import ANY_NUMERICS, Bounder, points
 from graphcert.tensors.draw import Draw
-
-# So that what a generator avoids does not depend on the backend.
-_ANY_NUMERICS = lenient(Numerics(cast_rounding="either", float_to_int="either"))
 
 
 def operand(builder: Builder, name: str, values: Array, constant: bool) -> Tensor:
@@ -41,5 +36,5 @@ def defined_for(function: Callable[[Tensor], Tensor], pool: Array, draw: Draw) -
     """The values of a pool for which ONNX defines an elementwise function."""
     builder = Builder(draw.opset)
     result = function(builder.input("x", pool))
-    bounds = Bounder(_ANY_NUMERICS).graph(builder.graph([result]), points({"x": pool}))
+    bounds = Bounder(ANY_NUMERICS).graph(builder.graph([result]), points({"x": pool}))
     return np.asarray(pool[~bounds[result.name].undefined])

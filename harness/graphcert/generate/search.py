@@ -1,9 +1,10 @@
-"""Running generators under Hypothesis, so that one seed gives the same cases on every install."""
+"""Running generators, under Hypothesis or without it, so that one seed gives the same cases on every install."""
 
 import contextlib
 import random
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypeVar
 
 import hypothesis
@@ -11,16 +12,23 @@ from hypothesis import strategies as st
 from hypothesis.internal.conjecture.providers import AVAILABLE_PROVIDERS, PrimitiveProvider
 
 from graphcert.ops.graph import DEFAULT_OPSET
-from graphcert.tensors.draw import Draw, HasType, every_type
+from graphcert.tensors.draw import Draw, Scope
 
 T = TypeVar("T")
 
 _BACKEND = "graphcert"
+_ANY_BACKEND = Scope(DEFAULT_OPSET)
 _source: ContextVar[random.Random] = ContextVar("source")
 
 
-class Enough(BaseException):
-    """Raised by an attempt to end the search. Hypothesis would take an Exception for a failure."""
+class _Enough(BaseException):
+    """Ends a search. Hypothesis would take an Exception for a failure."""
+
+
+def _integer(source: random.Random, least: int | None, most: int | None) -> int:
+    reach = 2 ** source.choice((4, 8, 32, 64))
+    low = least if least is not None else (most or 0) - reach
+    return source.randint(low, most if most is not None else max(low, 0) + reach)
 
 
 class _EvenProvider(PrimitiveProvider):
@@ -34,9 +42,7 @@ class _EvenProvider(PrimitiveProvider):
         return _source.get().random() < p
 
     def draw_integer(self, min_value: int | None = None, max_value: int | None = None, **_: Any) -> int:
-        reach = 2 ** _source.get().choice((4, 8, 32, 64))
-        low = min_value if min_value is not None else (max_value or 0) - reach
-        return _source.get().randint(low, max_value if max_value is not None else max(low, 0) + reach)
+        return _integer(_source.get(), min_value, max_value)
 
     def draw_float(
         self, *, min_value: float = -1e300, max_value: float = 1e300, smallest_nonzero_magnitude: float, **_: Any
@@ -57,24 +63,46 @@ class _EvenProvider(PrimitiveProvider):
 AVAILABLE_PROVIDERS[_BACKEND] = f"{__name__}.{_EvenProvider.__name__}"
 
 
-def as_strategy(
-    generator: Callable[[Draw], T], opset: int = DEFAULT_OPSET, has_type: HasType = every_type
-) -> st.SearchStrategy[T]:
+def as_strategy(generator: Callable[[Draw], T], scope: Scope = _ANY_BACKEND) -> st.SearchStrategy[T]:
     @st.composite
     def cases(draw: st.DrawFn) -> T:
-        return generator(Draw(lambda low, high: draw(st.integers(low, high)), opset, has_type))
+        return generator(Draw(lambda low, high: draw(st.integers(low, high)), *scope))
 
     return cases()
 
 
-def search(strategy: st.SearchStrategy[T], attempt: Callable[[T], None], seed: str, limit: int) -> None:
-    """Call `attempt` on up to `limit` examples. Nothing is shrunk: the reducer works on the cases themselves."""
+def plain_examples(generator: Callable[[Draw], T], scope: Scope, seed: str) -> Iterator[T]:
+    """The `examples` of the generator's strategy, without Hypothesis, which would cost as much as a small case."""
+    yield generator(Draw(lambda low, high: min(max(low, 0), high), *scope))
+    draw = Draw(partial(_integer, random.Random(seed)), *scope)
+    while True:
+        yield generator(draw)
 
+
+def examples(strategy: st.SearchStrategy[T], seed: str, expected: int) -> Iterator[T]:
+    """The simplest example, and then others. Nothing is shrunk: the reducer works on the cases themselves.
+
+    They are drawn in batches, the first of them small, since a failure often ends the search at once.
+    """
+    source, drawn, wanted = random.Random(seed), 0, min(expected, 3)
+    while True:
+        repeated = 1 if drawn else 0  # Hypothesis starts every search with the simplest
+        batch, error = _batch(strategy, source, repeated + wanted)
+        yield from batch[repeated:]
+        if error:
+            raise error
+        if len(batch) < repeated + wanted:
+            return
+        drawn += wanted
+        wanted = min(expected - drawn if drawn < expected else 2, 32)
+
+
+def _batch(strategy: st.SearchStrategy[T], source: random.Random, count: int) -> tuple[list[T], Exception | None]:
     # Every setting is given, since a profile or a CI variable would otherwise change it.
-    @hypothesis.seed(seed)
+    @hypothesis.seed(0)
     @hypothesis.settings(
         backend=_BACKEND,
-        max_examples=limit,
+        max_examples=count + 10,  # it also sets how many examples a filter may reject
         database=None,
         deadline=None,
         derandomize=False,
@@ -85,24 +113,18 @@ def search(strategy: st.SearchStrategy[T], attempt: Callable[[T], None], seed: s
         verbosity=hypothesis.Verbosity.quiet,
     )
     @hypothesis.given(example=strategy)
-    def explore(example: T) -> None:
-        try:
-            attempt(example)
-        except Exception as error:  # Hypothesis would run it again, and the attempt has effects
-            errors.append(error)
-            raise Enough from None
+    def collect(example: T) -> None:
+        batch.append(example)
+        if len(batch) == count:
+            raise _Enough
 
-    errors: list[Exception] = []
-    with _seeded(seed), contextlib.suppress(Enough):
-        explore()
-    if errors:
-        raise errors[0]
-
-
-@contextlib.contextmanager
-def _seeded(seed: str) -> Iterator[None]:
-    token = _source.set(random.Random(seed))
+    batch: list[T] = []
+    token = _source.set(source)
     try:
-        yield
+        with contextlib.suppress(_Enough):
+            collect()
+    except Exception as error:
+        return batch, error
     finally:
         _source.reset(token)
+    return batch, None

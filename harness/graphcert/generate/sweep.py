@@ -6,8 +6,8 @@ from itertools import count, permutations, product
 
 from graphcert.generate import compositions, extremes
 from graphcert.generate.idioms import IDIOMS
+from graphcert.generate.vetting import Vetted
 from graphcert.generate.weaver import COMMON_OPERATORS, SHARP_SHARE
-from graphcert.interface.cases import GraphCase
 from graphcert.ops import schema
 from graphcert.ops.table import OPERATORS
 from graphcert.tensors.draw import Draw
@@ -15,14 +15,16 @@ from graphcert.tensors.draw import Draw
 # Of every 25 cases. Most bugs are in rewrites, and a large graph costs as much as ten small ones.
 _ROUND = (*["idiom", "node"] * 7, "idiom", "idiom", "common pair", "common pair", "pair", "graph")
 _ROUND += ("masked", "conversion", "masked", "conversion", "masked")
+_GUISES = 7
 
 
 @dataclass(frozen=True)
 class Topic:
-    """One idiom, pair of operators, or operator and type."""
+    """One idiom, pair of operators, or operator and type. Each graph is tried again in so many `guises`."""
 
     name: str
-    generate: Callable[[Draw], GraphCase | None]
+    generate: Callable[[Draw], Vetted | None]
+    guises: int = 0
 
 
 def sweep(seed: int, opset: int, job: int = 0, jobs: int = 1) -> Iterator[tuple[Topic, Draw]]:
@@ -54,16 +56,21 @@ def _topics(opset: int) -> Iterator[tuple[str, Sequence[Topic]]]:
     yield "masked", [_topic(f"masked {each.name}", extremes.masked_node, each) for each in common]
     conversions = permutations(extremes.CONVERTED_TYPES, 2)
     yield "conversion", [_topic(f"{a} to {b}", extremes.conversion, a, b) for a, b in conversions]
-    yield "graph", [_topic(f"up to {most} nodes", compositions.free_graph, 2, most) for most in (5, 12, 30)]
+    yield "graph", [free_graphs(2, most) for most in (5, 12, 30)]
+
+
+def free_graphs(least: int, most: int) -> Topic:
+    """Growing one costs several times as much as trying it."""
+    return Topic(f"up to {most} nodes", lambda draw: compositions.free_graph(draw, least, most), guises=_GUISES)
 
 
 def _idiom(name: str) -> Topic:
-    def generate(draw: Draw) -> GraphCase | None:
+    def generate(draw: Draw) -> Vetted | None:
         # Blunt bounds cannot certify anything, but they still catch gross errors, and mixed precision has no others.
         return compositions.idiom(draw, name, draw.choice((0, 1, 1, 1, 1, 2)), draw.choice((SHARP_SHARE, 0)))
 
     return Topic(name, generate)
 
 
-def _topic(name: str, generate: Callable[..., GraphCase | None], *parameters: object) -> Topic:
+def _topic(name: str, generate: Callable[..., Vetted | None], *parameters: object) -> Topic:
     return Topic(name, lambda draw: generate(draw, *parameters))

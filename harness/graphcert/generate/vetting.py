@@ -13,8 +13,8 @@ from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node, Signature, declared
-from graphcert.oracle.bounds import Bounder, points
 from graphcert.oracle.evidence import Evidence
+from graphcert.oracle.expectation import Expectation
 from graphcert.oracle.judge import lenient
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.masks import some
@@ -39,7 +39,7 @@ ANY_SHAPES = BROADCASTING | {"MatMul", "Concat", "CastLike"}
 _TAKE_AXES = ("Reduce", "Reshape", "Squeeze", "Unsqueeze", "Expand", "Slice", "Gather", "Tile", "Pad", "Split")
 
 # Fixed, so that what is generated does not depend on the backend.
-_BOUNDER = Bounder(lenient(Numerics(accumulator="float32")))
+VETTING_NUMERICS = lenient(Numerics(accumulator="float32"))
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,12 @@ class Vetted:
     case: GraphCase
 
     @cached_property
+    def expectation(self) -> Expectation:
+        return Expectation(self.case, self.graph)
+
+    @property
     def bounds(self) -> dict[str, Interval]:
-        return _BOUNDER.graph(self.graph, points(self.case.inputs))
+        return self.expectation.bounds(VETTING_NUMERICS)
 
     @property
     def is_defined(self) -> bool:
@@ -63,10 +67,11 @@ class Vetted:
         return sum((Evidence.of(self.bounds[name]) for name in self.graph.outputs), Evidence())
 
 
-def vetted(graph: Graph, given: Arrays, before: Arrays | None = None) -> Vetted:
+def vetted(graph: Graph, given: Arrays, before: Arrays | None = None, is_evaluated: bool = False) -> Vetted:
     """The graph fed from `given`, with its signatures worked out anew. Raises one of `INVALID` unless it is valid.
 
-    `before` has the values of the valid graph from which this one was derived.
+    `before` has the values of the valid graph from which this one was derived. If the graph `is_evaluated`, all its
+    tensors are among the given ones.
     """
     graph = graph.pruned()
     made = [name for node in graph.nodes for name in node.outputs if name]
@@ -74,7 +79,10 @@ def vetted(graph: Graph, given: Arrays, before: Arrays | None = None) -> Vetted:
         raise ValueError("every output must come from a node")
     inputs = {name: np.asarray(given[name]) for name in graph.inputs}
     try:
-        values = Evaluator().tensors(graph, inputs)
+        if is_evaluated:
+            values = {name: given[name] for name in (*graph.constants, *inputs, *made)}
+        else:
+            values = Evaluator().tensors(graph, inputs)
     except AssertionError as error:  # a record may take for granted what every valid node has
         raise ValueError("a node lacks an operand") from error
     for node in graph.nodes:
@@ -95,12 +103,6 @@ def vetted(graph: Graph, given: Arrays, before: Arrays | None = None) -> Vetted:
     onnx.checker.check_model(model, full_check=True)
     del model.graph.value_info[:]
     return Vetted(graph, values, GraphCase(model, inputs))
-
-
-def bounds_of(node: Node, opset: int, operands: dict[str, Interval]) -> list[Interval]:
-    """Of one node's results, under the same rules as `Vetted.bounds`."""
-    known = _BOUNDER.graph(Graph({}, {}, (node,), {}, opset), operands)
-    return [known[name] for name in node.outputs if name]
 
 
 def _redeclared(old: Signature, array: Array) -> Signature:

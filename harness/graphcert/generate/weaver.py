@@ -5,13 +5,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from graphcert.generate.vetting import INVALID, bounds_of
+from graphcert.generate.vetting import INVALID, VETTING_NUMERICS
 from graphcert.interface.arrays import Array
 from graphcert.ops import schema
 from graphcert.ops.builder import Builder, Tensor, int64s
 from graphcert.ops.drawing import Site
 from graphcert.ops.operator import Operator
 from graphcert.ops.table import OPERATORS
+from graphcert.oracle.bounds import Bounder
 from graphcert.oracle.evidence import Evidence
 from graphcert.tensors import types as t
 from graphcert.tensors.domains import ANY, Domain, Style
@@ -51,9 +52,9 @@ class Weaver(Site):
         opset = min(draw.choice((*_OPSETS, draw.opset)), draw.opset)
         super().__init__(draw, Builder(opset), draw.choice(_STYLES))
         self.type = type_ or draw.choice(_TYPES)
-        self.made: list[Tensor] = []  # by `grow`
+        self.made: list[Tensor] = []  # what `keep` has kept
         self._length = draw.choice((None, None, None, 2, 3, 4))
-        self._bounds: dict[str, Interval] = {}
+        self.bounds: dict[str, Interval] = {}  # of all that `made` depends on
         self._bounded_nodes = 0
 
     def size(self) -> int:
@@ -112,13 +113,13 @@ class Weaver(Site):
             return False
         for node in self.builder.nodes[self._bounded_nodes :]:
             names = filter(None, node.inputs)
-            operands = {name: self._bounds.get(name) or Interval.point(self.builder[name].example) for name in names}
-            results = bounds_of(node, self.opset, operands)
-            if any(some(bounds.undefined) for bounds in results):
+            operands = {name: self.bounds.get(name) or Interval.point(self.builder[name].example) for name in names}
+            results = Bounder(VETTING_NUMERICS).node(node, operands)
+            if any(some(bounds.undefined) for bounds in results.values()):
                 return False
-            self._bounds.update(zip(filter(None, node.outputs), results, strict=True))
+            self.bounds |= operands | results
             self._bounded_nodes += 1
-        evidence = Evidence.of(self._bounds[x.name])
+        evidence = Evidence.of(self.bounds[x.name])
         return evidence.decided >= SHARP_SHARE * evidence.elements
 
     # The rest is the vocabulary of idioms.
@@ -144,8 +145,8 @@ class Weaver(Site):
         """A drawn node of one of these operators on `x`; with no names, of any, but mostly a common one."""
         names = names or (COMMON_OPERATORS if self.draw.boolean(0.6) else tuple(OPERATORS))
         for _ in range(8):
-            operator = OPERATORS.get(self.draw.choice(names))
-            if operator and operator.accepts(x) and (results := self.apply(operator, x)):
+            operator = OPERATORS[self.draw.choice(names)]
+            if operator.accepts(x) and (results := self.apply(operator, x)):
                 return results[0]
         raise ValueError("no operator takes this tensor")
 

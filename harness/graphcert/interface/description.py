@@ -6,6 +6,8 @@ from enum import StrEnum
 
 from graphcert.interface.errors import unknown
 
+LEAST_REUSE = 4
+
 
 class Feature(StrEnum):
     """Something that a backend's sessions can do."""
@@ -63,6 +65,7 @@ class Description:
     """A backend's version, the device that really runs, its highest opset, its features and its numerics.
 
     `devices` names the hardware that only one worker may use at a time, by names that hold for the whole host.
+    A slow compiler can ask for up to `pack` cases in one model, and for `reuse` sets of inputs to each single node.
     """
 
     version: str = "unknown"
@@ -71,6 +74,8 @@ class Description:
     opset: int = 21
     features: Set[Feature] = frozenset()
     numerics: Numerics = field(default_factory=Numerics)
+    pack: int = 1
+    reuse: int = LEAST_REUSE
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "features", frozenset(map(Feature, self.features)))
@@ -81,3 +86,6 @@ class Description:
         object.__setattr__(self, "devices", tuple(dict.fromkeys(map(str, self.devices))))
         if not isinstance(self.opset, int) or self.opset < 1:
             raise ValueError(f"opset must be a positive integer, not {self.opset!r}")
+        for name, least in (("pack", 1), ("reuse", LEAST_REUSE)):
+            if type(count := getattr(self, name)) is not int or not least <= count <= 64:
+                raise ValueError(f"{name} must be a whole number from {least} to 64, not {count!r}")

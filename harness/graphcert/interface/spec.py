@@ -4,7 +4,9 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
+from graphcert.interface.description import Description
 from graphcert.interface.errors import SetupError
 
 COMMON_OPTIONS = (
@@ -17,6 +19,8 @@ COMMON_OPTIONS = (
     "lease_wait",
     "memory_limit",
     "self_check",
+    "pack",
+    "reuse",
 )
 HOST = r"\w[\w.@:/%+\[\]-]*"
 
@@ -35,6 +39,7 @@ class Spec:
     lease_wait: float
     memory_limit: float | None  # in MiB
     self_check: bool
+    batching: Mapping[str, int]  # in place of the description's `pack` and `reuse`
 
 
 def split_options(text: str, what: str) -> tuple[str, dict[str, str]]:
@@ -69,7 +74,10 @@ def parse_spec(text: str) -> Spec:
         lease_wait=_amount("lease_wait", common.get("lease_wait", "600"), "seconds"),
         memory_limit=_amount("memory_limit", common["memory_limit"], "MiB") if "memory_limit" in common else None,
         self_check=parse_flag("self_check", common.get("self_check", "true")),
+        batching={key: _batching(key, common[key]) for key in ("pack", "reuse") if key in common},
     )
+    if spec.ssh_config and not spec.ssh:
+        raise SetupError(f"backend {text!r}: ssh_config= needs ssh=")
     for key in ("python", "ssh", "memory_limit"):
         if key in common and not spec.isolate:
             raise SetupError(f"backend {text!r}: {key}= needs a worker process, so it cannot go with isolate=false")
@@ -84,6 +92,15 @@ def parse_flag(key: str, value: str) -> bool:
     if value.lower() in ("false", "no", "off", "0"):
         return False
     raise SetupError(f"option {key} must be true or false, not {value!r}")
+
+
+def _batching(key: str, value: str) -> int:
+    given: dict[str, Any] = {key: int(value) if re.fullmatch("[0-9]{1,9}", value) else value}
+    try:
+        Description(**given)
+    except ValueError as error:
+        raise SetupError(f"option {error}") from None
+    return int(value)
 
 
 def _amount(key: str, value: str, unit: str) -> float:

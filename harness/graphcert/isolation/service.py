@@ -56,8 +56,8 @@ class Service:
     def _compile(self, model: ModelProto) -> int:
         return self._hold(self._backend.compile(model))
 
-    def _execute(self, number: int, inputs: dict[str, Array]) -> dict[str, Array]:
-        return _checked_call(self._held[number], inputs)
+    def _execute(self, number: int, runs: list[dict[str, Array]]) -> list[dict[str, Array]]:
+        return [_checked_call(self._held[number], inputs) for inputs in runs]
 
     def _open(self, program: Program) -> int:
         return self._hold(self._backend.open(program))
@@ -104,7 +104,7 @@ def _checked_call(function: Callable[[dict[str, Array]], Any], inputs: dict[str,
 
 def _as_array(name: str, value: Any) -> Array:
     try:
-        array = np.asarray(value)
+        array = np.asarray(value).copy()  # the next run may reuse the buffer
         name_of(array.dtype)
     except (TypeError, ValueError):
         raise Failure(Cause.WRONG_TYPE, f"{name} is a {type(value).__name__}, not an array of numbers") from None

@@ -10,6 +10,7 @@ import numpy as np
 from graphcert.interface import names
 from graphcert.interface.arrays import Array
 from graphcert.interface.errors import Unsupported
+from graphcert.interface.memo import remembering
 from graphcert.interface.optimizer import Hyperparameter, Optimizer
 from graphcert.interface.program import Program
 from graphcert.lowering.optimizers import lower_update
@@ -61,6 +62,7 @@ class Step:
     decided: tuple[str, ...]
 
 
+@remembering(64, lambda program: program)  # for the next backend of the run
 def lower_step(program: Program) -> Step:
     return _Lowering(program).lower()
 

@@ -106,6 +106,13 @@ def int64s(values: Iterable[int]) -> Array:
     return np.array(list(values), np.int64)
 
 
+def _as_stored(attribute: Any) -> Any:
+    """A model holds its float attributes in 32 bits."""
+    if isinstance(attribute, list):
+        return list(map(_as_stored, attribute))
+    return float(np.float32(attribute)) if isinstance(attribute, float) else attribute
+
+
 class Builder:
     def __init__(self, opset: int = DEFAULT_OPSET, reserved: Iterable[str] = (), prefix: str = "t") -> None:
         self.opset = opset
@@ -161,6 +168,7 @@ class Builder:
         while inputs and not inputs[-1]:
             inputs.pop()
         names = tuple(self.fresh_name() for _ in range(outputs))
+        attributes = {key: _as_stored(value) for key, value in attributes.items()}
         return self.add(Node(op, tuple(inputs), names, attributes, self.opset, origin=self.origin))
 
     def add(self, node: Node) -> list[Tensor]:

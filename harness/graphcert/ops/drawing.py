@@ -87,7 +87,7 @@ class Site:
     def node(self, *inputs: "Tensor | None", outputs: int = 1, **attributes: Any) -> "list[Tensor]":
         """Add the node. Attributes that are None, or that this opset does not have, are left out."""
         kept = {
-            name: float(np.float32(value)) if isinstance(value, float) else value  # as the model will hold it
+            name: value
             for name, value in attributes.items()
             if value is not None and schema.has_attribute(self.op, self.opset, name)
         }

@@ -3,6 +3,7 @@
 import numpy as np
 
 from graphcert.interface import names
+from graphcert.interface.memo import remembering
 from graphcert.interface.program import Program
 from graphcert.ops.backward import differentiate
 from graphcert.ops.builder import Builder
@@ -10,6 +11,12 @@ from graphcert.ops.graph import Graph
 from graphcert.tensors.types import FLOAT16
 
 
+def _shape_of(program: Program) -> object:
+    tensors = program.weights, list(program.observe), program.tracked(), list(program.state())
+    return [program.model, program.loss, program.optimizer is None, *tensors]
+
+
+@remembering(4, _shape_of)  # the lowering, each judging and each backend all ask for it
 def micro_batch(program: Program) -> Graph:
     """Weights, running statistics and the loss scale in use are inputs.
 

@@ -18,6 +18,9 @@ from graphcert.tensors.rounding import as_float64, round_stochastically, round_t
 from graphcert.tensors.settling import as_declared
 from graphcert.tensors.types import FLOAT16, FLOAT32
 
+# For finding what is undefined, which must not depend on the backend.
+ANY_NUMERICS = Numerics(cast_rounding="either", float_to_int="either", casts_via_float32=True)
+
 
 @dataclass(frozen=True)
 class Bounder:
@@ -41,6 +44,11 @@ class Bounder:
         for node in graph.nodes:
             self._node(node, known)
         return known
+
+    def node(self, node: Node, operands: Mapping[str, Interval]) -> dict[str, Interval]:
+        """The bounds of one node's results."""
+        known = self.graph(Graph({}, {}, (node,), {}, node.opset), operands)
+        return {name: known[name] for name in node.outputs if name}
 
     def _admit(self, name: str, bounds: Interval) -> Interval:
         return self.pin(name, as_declared(bounds, self.numerics))

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from typing import Self, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from graphcert.tensors.interval import Interval
 from graphcert.tensors.masks import every
 
 N = TypeVar("N", int, float)
+
+_of_bounds: WeakKeyDictionary[Interval, "Evidence"] = WeakKeyDictionary()  # a generator and each backend ask again
 
 
 def _greater(first: N | None, second: N | None) -> N | None:
@@ -21,6 +24,7 @@ class Evidence:
     """Of the judged `elements`, the `decided` ones had sharp bounds and the `exact` ones a single right value.
 
     A case that is not `telling` passed, but would also have passed had the backend ignored the rule in question.
+    Where one compiled model ran on several inputs, each of those `runs` counts as a case.
     """
 
     elements: int = 0
@@ -29,11 +33,21 @@ class Evidence:
     telling: bool = True
     ulp: int | None = None  # the greatest distance from another backend
     used: float | None = None  # the greatest share of a bound that an element used
+    runs: int = 0
+    exact_runs: int = 0
+    inexact_runs: int = 0
 
     def __add__(self, other: "Evidence") -> "Evidence":
         counts = self.elements + other.elements, self.decided + other.decided, self.exact + other.exact
         ulp, used = _greater(self.ulp, other.ulp), _greater(self.used, other.used)
-        return Evidence(*counts, self.telling and other.telling, ulp, used)
+        runs = self.runs + other.runs, self.exact_runs + other.exact_runs, self.inexact_runs + other.inexact_runs
+        return Evidence(*counts, self.telling and other.telling, ulp, used, *runs)
+
+    def as_run(self) -> "Evidence":
+        if not self.elements:
+            return self
+        runs = 1, int(self.exact == self.elements), int(self.decided > self.exact)
+        return Evidence(self.elements, self.decided, self.exact, self.telling, self.ulp, self.used, *runs)
 
     def telling_if(self, condition: bool | np.bool_) -> "Evidence":
         return self + Evidence(telling=bool(condition))
@@ -44,8 +58,14 @@ class Evidence:
         return cls(count, count, count)
 
     @classmethod
+    def of(cls, bounds: Interval) -> "Evidence":
+        if (evidence := _of_bounds.get(bounds)) is None:
+            evidence = _of_bounds[bounds] = cls._counted(bounds)
+        return evidence
+
+    @classmethod
     @np.errstate(all="ignore")
-    def of(cls, bounds: Interval) -> Self:
+    def _counted(cls, bounds: Interval) -> Self:
         inner = bounds.representable()
         defined = ~inner.undefined
         sharp = exact = inner.is_point & defined

@@ -1,7 +1,8 @@
 """Judging what a backend returned: names, then types, then shapes, then values."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -23,18 +24,31 @@ from graphcert.tensors.types import FLOAT64
 _LISTED_ELEMENTS = 8
 
 
+@cache
 def lenient(numerics: Numerics) -> Numerics:
     """Rounding twice on the way to a 16-bit float fails `cast.single-rounding`, and no other requirement."""
     return replace(numerics, casts_via_float32=True)
 
 
+def random_results(graph: Graph) -> set[str]:
+    return {name for node in graph.nodes if operator_named(node.op).random for name in node.outputs}
+
+
 def judge_graph(
-    graph: Graph, inputs: Arrays, outputs: Arrays, numerics: Numerics, strict_casts: bool = False
+    graph: Graph,
+    inputs: Arrays,
+    outputs: Arrays,
+    numerics: Numerics,
+    strict_casts: bool = False,
+    known: Mapping[str, Interval] | None = None,
 ) -> Evidence:
-    """Raise `Failure` unless every output is acceptable."""
+    """Raise `Failure` unless every output is acceptable. Without random nodes, the bounds may be `known` already."""
     require_names(outputs, graph.outputs)
-    random = {name for node in graph.nodes if operator_named(node.op).random for name in node.outputs}
-    evidence = Evidence()
+    if known is not None:
+        return sum(
+            (judge_tensor(name, outputs[name], known[name]) for name in known if name in graph.outputs), Evidence()
+        )
+    random, evidence = random_results(graph), Evidence()
 
     def pin(name: str, bounds: Interval) -> Interval:
         nonlocal evidence

@@ -11,9 +11,9 @@ import numpy as np
 from graphcert.interface import names
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.cases import Checkpoint, Reload, Run, Update
-from graphcert.interface.codec import digest
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import Failure
+from graphcert.interface.memo import remembering
 from graphcert.ops.microbatch import micro_batch
 from graphcert.oracle.bounds import Bounder, around_observed, points
 from graphcert.oracle.evidence import Evidence
@@ -27,8 +27,6 @@ from graphcert.tensors import contraction
 from graphcert.tensors.interval import Interval, rearranged
 
 _MOST_READINGS = 32
-_REMEMBERED = 64
-_accepted: dict[str, "Reading"] = {}
 
 
 @dataclass(frozen=True)
@@ -44,19 +42,30 @@ class Reading:
 
 def judge_transcript(transcript: Transcript, numerics: Numerics) -> Reading:
     """Raise `Failure`, naming the step, the tensor and the rule, unless the semantics allow every answer."""
-    transcript = mathematics_of(transcript)
-    # Programs that differ only in how they are compiled often give the same answers, which need judging only once.
-    key = digest([numerics, transcript.case, [answer.tensors for answer in transcript.answers]])
-    if key not in _accepted:
-        try:
-            reading = _Lockstep(transcript, numerics, recomputes=False).judge()
-        except Failure:
-            # The wider bounds alone can fail an answer. One that meets the narrower has shown more.
-            reading = _Lockstep(transcript, numerics, recomputes=True).judge()
-        if len(_accepted) >= _REMEMBERED:
-            del _accepted[next(iter(_accepted))]
-        _accepted[key] = reading
-    return _accepted[key]
+    return _judged(mathematics_of(transcript), numerics)
+
+
+def rejects(transcript: Transcript, numerics: Numerics) -> bool:
+    """Whether `judge_transcript` would raise, in half the time if so."""
+    try:
+        _Lockstep(mathematics_of(transcript), numerics, recomputes=True).judge()
+    except Failure:
+        return True
+    return False
+
+
+def _question(transcript: Transcript, numerics: Numerics) -> object:
+    return [lenient(numerics), transcript.case, [answer.tensors for answer in transcript.answers]]
+
+
+# Other backends, and programs that differ only in how they are compiled, often give the same answers.
+@remembering(64, _question)
+def _judged(transcript: Transcript, numerics: Numerics) -> Reading:
+    try:
+        return _Lockstep(transcript, numerics, recomputes=False).judge()
+    except Failure:
+        # The wider bounds alone can fail an answer. One that meets the narrower has shown more.
+        return _Lockstep(transcript, numerics, recomputes=True).judge()
 
 
 class _Lockstep:

@@ -105,6 +105,8 @@ class BackendRecord:
     device: str = "unknown"
     devices: list[str] = field(default_factory=list)
     opset: int = 0
+    pack: int = 1
+    reuse: int = 1
     isolated: bool = True
     features: list[str] = field(default_factory=list)
     numerics: dict[str, Any] = field(default_factory=dict)
@@ -121,7 +123,7 @@ class BackendRecord:
 
     def difference(self, other: "BackendRecord") -> str | None:
         """Why the results of the two cannot count as one backend's. Host and device may differ."""
-        for key in ("kind", "version", "opset", "isolated", "features", "numerics", "against"):
+        for key in ("kind", "version", "opset", "reuse", "isolated", "features", "numerics", "against"):
             if getattr(self, key) != getattr(other, key):
                 return f"{self.backend} has {key} {getattr(self, key)} in one and {getattr(other, key)} in the other"
         return None

@@ -16,6 +16,7 @@ from graphcert.results.records import BackendRecord, ExitStatus, Outcome, Result
 from graphcert.results.standing import exit_status
 from graphcert.results.waiver_file import read_waivers, require_new, write_waivers
 from graphcert.results.waivers import Waiver, in_force, lapsed
+from graphcert.running.case_stream import SharedCases
 from graphcert.running.catalog import load_requirements
 from graphcert.running.comparison import Comparison
 from graphcert.running.examination import Examination
@@ -52,6 +53,7 @@ class Certification:
         self.results: Results | None = None  # once finished
         self.folder: ResultFolder | None = None  # once started
         self._targets: dict[str | None, Target] = {}  # the one to compare with is under None
+        self._cases = SharedCases()
         self._hung_seconds: dict[str, float] = {}
 
     @cached_property
@@ -103,7 +105,9 @@ class Certification:
             self._require_answer(backend)
         settings, waivers = self.settings, in_force(self.waivers, backend.record(), requirement.id)
         gather = settings.write_waivers is not None
-        outcome = Examination(requirement, backend, settings.effort, settings.seed, True, waivers, gather).run()
+        outcome = Examination(
+            requirement, backend, settings.effort, settings.seed, waivers=waivers, gather=gather, shared=self._cases
+        ).run()
         hung = self._hung_seconds.get(backend.name, 0) + outcome.result.seconds
         if outcome.result.cases:
             self._hung_seconds[backend.name] = hung * (outcome.result.cause == Cause.TIMEOUT)

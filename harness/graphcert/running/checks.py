@@ -9,10 +9,10 @@ import numpy as np
 
 from graphcert.interface.cases import Case, GraphCase, TrainingCase
 from graphcert.interface.errors import Failure
-from graphcert.ops.graph import Graph
 from graphcert.oracle.evidence import Evidence
-from graphcert.oracle.judge import judge_graph, lenient
-from graphcert.oracle.lockstep import Reading, judge_transcript
+from graphcert.oracle.expectation import Expectation
+from graphcert.oracle.judge import lenient
+from graphcert.oracle.lockstep import Reading, judge_transcript, rejects
 from graphcert.oracle.transcript import Transcript
 from graphcert.running.play import play
 from graphcert.running.target import Target
@@ -20,9 +20,8 @@ from graphcert.tensors.rounding import as_float64
 
 
 def check_graph(backend: Target, case: GraphCase, strict_casts: bool = False) -> Evidence:
-    graph, numerics = Graph.from_model(case.model), lenient(backend.description.numerics)
-    judged = (judge_graph(graph, each, backend.run(case.model, each), numerics, strict_casts) for each in case.runs)
-    return sum(judged, Evidence())
+    expectation, numerics = Expectation.of(case), lenient(backend.description.numerics)
+    return expectation.judge(backend.run_each(case.model, case.runs), numerics, strict_casts)
 
 
 def read(backend: Target, transcript: Transcript) -> Reading:
@@ -61,8 +60,4 @@ def check_case(backend: Target, case: Case) -> Evidence:
 
 def would_notice(backend: Target, transcript: Transcript, other: TrainingCase) -> bool:
     """Whether the same answers are rejected as answers to another case, such as one that ignores a setting."""
-    try:
-        judge_transcript(replace(transcript, case=other), backend.description.numerics)
-    except Failure:
-        return True
-    return False
+    return rejects(replace(transcript, case=other), backend.description.numerics)

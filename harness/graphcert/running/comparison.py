@@ -13,18 +13,16 @@ from graphcert.interface import names
 from graphcert.interface.arrays import Array, Arrays, initializers
 from graphcert.interface.backend import Session
 from graphcert.interface.cases import Case, GraphCase, Reseed, Run, TrainingCase, Update
-from graphcert.interface.description import Feature, Numerics
+from graphcert.interface.description import Feature
 from graphcert.interface.errors import Failure, SessionError, Unsupported
 from graphcert.interface.program import Observe, Program
 from graphcert.ops.graph import Graph
 from graphcert.ops.microbatch import micro_batch
-from graphcert.oracle.bounds import Bounder, points
+from graphcert.oracle.bounds import ANY_NUMERICS, Bounder, points
 from graphcert.oracle.distance import greatest_distance, random_tensors
-from graphcert.oracle.judge import lenient, require_names
+from graphcert.oracle.expectation import Expectation
+from graphcert.oracle.judge import require_names
 from graphcert.running.target import Target
-
-# What is undefined must not depend on which backend is asked.
-_BOUNDER = Bounder(lenient(Numerics(cast_rounding="either", float_to_int="either")))
 
 
 class _NotOnBoth(Unsupported):
@@ -58,16 +56,22 @@ class Comparison:
             raise _NotOnBoth(f"{self.other.name} cannot be compared with: {error}") from None
 
     def _of_graph(self, backend: Target, case: GraphCase) -> int | None:
-        graph = Graph.from_model(case.model)
-        ours = backend.run(case.model, case.inputs)
+        expectation, our_answers = Expectation.of(case), backend.run_each(case.model, case.runs)
+        graph = expectation.graph
         with self._on_the_other_side():
-            theirs = self.other.run(case.model, case.inputs)
-            require_names(theirs, graph.outputs)
-        bounds = cache(lambda: _BOUNDER.graph(graph, points(case.inputs)))
+            their_answers = self.other.run_each(case.model, case.runs)
+            for theirs in their_answers:
+                require_names(theirs, graph.outputs)
         compared = [name for name in graph.outputs if self.limit == 0 or name not in random_tensors(graph)]
-        return greatest_distance(
-            compared, ours, theirs, lambda name: bounds()[name].undefined, self.limit, rule=self._rule
-        )
+
+        def undefined(run: int, name: str) -> Array:
+            return expectation.bounds(ANY_NUMERICS, run)[name].undefined
+
+        distances = [
+            greatest_distance(compared, ours, theirs, partial(undefined, run), self.limit, rule=self._rule)
+            for run, (ours, theirs) in enumerate(zip(our_answers, their_answers, strict=True))
+        ]
+        return max((distance for distance in distances if distance is not None), default=None)
 
     def _of_program(self, backend: Target, case: TrainingCase) -> int | None:
         """Step by step, each from the other backend's state."""
@@ -139,7 +143,7 @@ def _undefined(program: Program, batch: Graph, inputs: Arrays) -> dict[str, Arra
     scale = (program.optimizer.loss_scale.value if program.optimizer else 1) * state.get(names.FACTOR, np.ones(()))
     given = state | {names.SCALE_IN_USE: np.array(scale, np.float32)}
     bounds = [
-        _BOUNDER.graph(batch, points(given | {name: values[at] for name, values in inputs.items()}))
+        Bounder(ANY_NUMERICS).graph(batch, points(given | {name: values[at] for name, values in inputs.items()}))
         for at in product(*map(range, grid))
     ]
     masks = {name: np.array([each[name].undefined for each in bounds]) for name in batch.outputs}

@@ -6,17 +6,19 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from graphcert.generate.search import Enough, search
 from graphcert.interface.cases import Case, TrainingCase
 from graphcert.interface.codec import digest
 from graphcert.interface.errors import CannotJudge, Failure, SetupError, Unsupported, one_line
 from graphcert.results.records import Outcome, Result, Verdict
 from graphcert.results.waivers import Waiver
+from graphcert.running.case_stream import CaseStream, SharedCases, Trial
 from graphcert.running.failures import Failures
+from graphcert.running.packing import Packer
 from graphcert.running.requirement import Requirement
 from graphcert.running.suspect import Suspect
 from graphcert.running.tally import Tally
 from graphcert.running.target import Target
+from graphcert.tensors.draw import Scope
 
 _ATTEMPTS_PER_CASE = 4  # some cases turn out to be repeats, refused or not telling
 _PATIENCE = 16  # times as many graphs while bounds are blunt, since one large case can outweigh dozens
@@ -34,9 +36,13 @@ class Examination:
         reduce: bool = True,
         waivers: Sequence[Waiver] = (),
         gather: bool = False,
+        shared: SharedCases | None = None,
     ) -> None:
         self._requirement, self._backend, self._effort, self._seed = requirement, backend, effort, seed
         self._tally, self._failures = Tally(), Failures(effort, reduce, waivers, gather)
+        self._shared = shared or SharedCases()
+        self._check = partial(requirement.check, backend)
+        self._packer = Packer(backend, self._check)
         self._tried: set[str] = set()  # digests
         self._uses_programs = bool(requirement.needs)
         self._is_replay = False
@@ -70,51 +76,68 @@ class Examination:
         self._backend.require(requirement.needs)
         if reason := requirement.unless(description.numerics):
             raise Unsupported(reason)
-        compared = [self._backend.comparison.other.description] if self._backend.comparison else []
-        opset = min(requirement.newest_opset, *(each.opset for each in (description, *compared)))
-        self._tally.needs_both = cases is None and requirement.needs_both(description.numerics)
-        for case in requirement.pinned(opset) if cases is None else cases:
-            self._try(case)
+        if cases is None:
+            self._tally.needs_both = requirement.needs_both(description.numerics)
+            self._try_own()
+            for suspect in self._packer.suspects():
+                if not self._failures.are_final:
+                    self._failures.add(suspect)
+            return
+        for case in cases:
+            self._try(Trial.of(case))
             if self._failures.are_final:
                 return
-            if self._tally.refusals and cases is None:
-                raise Unsupported(self._tally.refusals[0])
-        if cases is None:
-            self._generate(opset)
 
-    def _generate(self, opset: int) -> None:
-        count = self._requirement.count(self._effort)
-        wanted = self._tally.cases + count + 1  # Hypothesis starts with the same example under any seed
-        attempts, limit = 0, _ATTEMPTS_PER_CASE * (count + 2)
-
-        def attempt(case: Case) -> None:
-            nonlocal attempts
-            attempts += 1
-            self._try(case)
+    def _try_own(self) -> None:
+        backend, tally, count = self._backend, self._tally, self._requirement.count(self._effort)
+        compared = [backend.comparison.other] if backend.comparison else []
+        opset = min(self._requirement.newest_opset, *(each.description.opset for each in (backend, *compared)))
+        generated = count + 1  # the first is the same under any seed
+        scope = Scope(opset, backend.has_type, backend.description.reuse)
+        stream = self._shared.stream(self._requirement, self._seed, scope, generated)
+        expected = stream.pinned + generated
+        for position in range(stream.pinned):
+            self._try_from(stream, position, expected)
+            if self._failures.are_final:
+                return
+            if tally.refusals:
+                raise Unsupported(tally.refusals[0])
+        wanted, limit = tally.models + generated, _ATTEMPTS_PER_CASE * (count + 2)
+        for attempts in range(1, _PATIENCE * limit + 1):
+            if not self._try_from(stream, stream.pinned + attempts - 1, expected):
+                return
             # A few cases with blunt bounds are a reason to try more, not yet to give up.
-            is_decided = self._failures or self._tally.verdict()[0] is not Verdict.UNDECIDED
-            is_settled = self._failures.are_final or (self._tally.cases >= wanted and is_decided)
-            is_spent = attempts >= limit and (is_decided or self._uses_programs or not self._tally.is_blunt)
-            if is_settled or is_spent or len(self._tally.refusals) > count + 1:
-                raise Enough
+            is_decided = self._failures or tally.verdict()[0] is not Verdict.UNDECIDED
+            is_settled = self._failures.are_final or (tally.models >= wanted and is_decided)
+            is_spent = attempts >= limit and (is_decided or self._uses_programs or not tally.is_blunt)
+            if is_settled or is_spent or len(tally.refusals) > generated:
+                return
 
-        strategy = self._requirement.strategy(opset, self._backend.has_type)
-        search(strategy, attempt, f"{self._seed}/{self._requirement.id}", _PATIENCE * limit)
+    def _try_from(self, stream: CaseStream, position: int, expected: int) -> bool:
+        """Whether the stream has a case there."""
+        if (trial := stream.at(position)) is None:
+            return False
+        pack = self._backend.description.pack
+        if pack > 1 and trial.digest not in self._tried and not self._packer.has(trial.case):
+            upcoming: dict[str, Case] = {}
+            for each in stream.ahead(position, min(max(expected - position, 1), 2 * pack)):
+                upcoming.setdefault(each.digest, each.case)
+            self._packer.plan([case for key, case in upcoming.items() if key not in self._tried])
+        self._try(trial)
+        return True
 
-    def _try(self, case: Case) -> None:
-        key = digest(case)
-        if key in self._tried:
+    def _try(self, trial: Trial) -> None:
+        if trial.digest in self._tried:
             return
-        self._tried.add(key)
-        self._uses_programs |= isinstance(case, TrainingCase)
-        check = partial(self._requirement.check, self._backend)
+        self._tried.add(trial.digest)
+        self._uses_programs |= isinstance(trial.case, TrainingCase)
         try:
-            evidence = check(case)
+            evidence = self._packer.check(trial.case)
         except Unsupported as refusal:
             self._tally.refusals.append(str(refusal))
         except Failure as failure:
-            self._tally.cases += 1
-            self._failures.add(Suspect(self._backend, check, case, failure))
+            self._tally.add_failure()
+            self._failures.add(Suspect(self._backend, self._check, trial.case, failure))
         else:
             self._tally.add(replace(evidence, telling=True) if self._is_replay else evidence)
 

@@ -105,6 +105,7 @@ class Hunt:
     def _absorb(self, report: Report) -> None:
         tally, other = self.tally, report.tally
         tally.evidence += other.evidence
+        tally.models += other.models
         tally.cases += other.cases
         tally.exact_cases += other.exact_cases
         tally.idle_cases += other.idle_cases

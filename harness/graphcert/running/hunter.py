@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 
 from graphcert.findings.grouping import Fingerprint, symptom, traits
 from graphcert.findings.smaller_graphs import without
-from graphcert.generate.sweep import sweep
+from graphcert.generate.guises import guises
+from graphcert.generate.sweep import Topic, sweep
 from graphcert.generate.vetting import INVALID, vetted
 from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import GraphCase
@@ -17,18 +18,21 @@ from graphcert.interface.errors import CannotJudge, Cause, Failure, SetupError, 
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node
 from graphcert.oracle.evidence import Evidence
-from graphcert.oracle.judge import judge_graph, lenient
+from graphcert.oracle.expectation import Expectation
+from graphcert.oracle.judge import lenient
 from graphcert.results.records import Outcome
 from graphcert.running.checks import check_graph
 from graphcert.running.rules import ALLOWED, NARROWING, NARROWING_RULE
 from graphcert.running.suspect import Suspect
 from graphcert.running.tally import Tally
 from graphcert.running.target import Target
+from graphcert.tensors.draw import Draw
 
 # Whatever fails only with casts held strict has this one cause.
 _UNROUNDED = Fingerprint(NARROWING, frozenset(), frozenset(), frozenset())
 GRACE_SECONDS = 10  # to finish a reduction when the time is up
 _MOST_SKIPPED = 0.9
+_MOST_SEEN = 1_000_000  # 70 MB, after which a few cases may be tried twice
 
 
 @dataclass
@@ -78,12 +82,24 @@ class Hunter:
                 continue
             self._tried[topic.name] += 1
             try:
-                case = topic.generate(draw)
-                self._wasted[topic.name] += not (case and self._is_new(case) and self.attempt(case))
+                self._wasted[topic.name] += not self.explore(topic, draw)
             except SetupError:
                 raise
             except Exception:
                 self._report.faults.append(f"in {topic.name}: {traceback.format_exc()}")
+
+    def explore(self, topic: Topic, draw: Draw) -> bool:
+        """Whether the draw told anything. A graph that passes is tried in other guises, until one does not."""
+        graph, passed = topic.generate(draw), self._report.tally.cases
+        if not (graph and self._is_new(graph.case) and self.attempt(graph.case)):
+            return False
+        for guise in guises(draw, graph, topic.guises) if topic.guises else ():
+            if self._report.tally.cases == passed or self._report.found:
+                break
+            if self._is_new(guise.case):
+                passed = self._report.tally.cases
+                self.attempt(guise.case)
+        return True
 
     def attempt(self, case: GraphCase) -> bool:
         """Whether the case told anything. What is left of it without the failing nodes is tried in turn."""
@@ -109,21 +125,23 @@ class Hunter:
         return (rest is not None and not self.is_done and self.attempt(rest)) or is_new
 
     def _is_new(self, case: GraphCase) -> bool:
+        if len(self._seen) >= _MOST_SEEN:
+            self._seen.clear()
         key, before = int(digest(case)[:15], 16), len(self._seen)
         self._seen.add(key)
         return len(self._seen) > before
 
     def _first_failure(self, case: GraphCase) -> Suspect[GraphCase] | None:
-        backend, graph = self._backend, Graph.from_model(case.model)
+        backend, expectation = self._backend, Expectation.of(case)
         numerics, check = lenient(backend.description.numerics), self._check
 
         def judged() -> Evidence:
             nonlocal check
-            outputs = backend.run(case.model, case.inputs)
-            evidence = judge_graph(graph, case.inputs, outputs, numerics)
-            if any(node.op == "Cast" for node in graph.nodes):
+            answers = backend.run_each(case.model, case.runs)
+            evidence = expectation.judge(answers, numerics)
+            if any(node.op == "Cast" for node in expectation.graph.nodes):
                 check = self._check_narrowing
-                judge_graph(graph, case.inputs, outputs, numerics, strict_casts=True)
+                expectation.judge(answers, numerics, strict_casts=True)
             return evidence
 
         try:

@@ -113,7 +113,10 @@ class PytestHooks:
             if each.id not in ours or (_parameter(item, "graphcert_backend"), each.id) in finished
         }
         config.hook.pytest_deselected(items=list(left_out))
-        items[:] = [item for item in items if item not in left_out]
+        # All backends take a requirement in turn, while its cases and their bounds are at hand.
+        order = {each: position for position, each in enumerate(dict.fromkeys(requirements.values()))}
+        kept = (item for item in items if item not in left_out)
+        items[:] = sorted(kept, key=lambda item: order[requirements[item]] if item in requirements else len(order))
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         labels = dict.fromkeys(filter(None, (_parameter(item, "graphcert_backend") for item in session.items)))

@@ -7,8 +7,8 @@ from onnx import ModelProto
 
 from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import GraphCase
-from graphcert.interface.codec import digest
 from graphcert.interface.errors import CannotJudge, Cause, Failure, Unsupported
+from graphcert.interface.memo import remembering
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Signature
 
@@ -18,7 +18,7 @@ class Refusals:
 
     def __init__(self, run: Callable[[ModelProto, Arrays], object]) -> None:
         self._run = run
-        self._known: dict[str, str | None] = {}
+        self._reason = remembering(4096, lambda case: case.model)(self._refusal_of)
 
     def explain(self, model: ModelProto, inputs: Arrays, refusal: Unsupported) -> Unsupported | Failure:
         if len(model.graph.node) <= 1:
@@ -29,18 +29,19 @@ class Refusals:
                     return Unsupported(reason, refusal.stage)
         except CannotJudge:
             return refusal
-        summary = f"the graph was refused, though each of its nodes is accepted alone: {refusal}"
-        return Failure(Cause.REFUSED, summary, stage=refusal.stage)
+        return refused_together(refusal)
 
-    def _reason(self, case: GraphCase) -> str | None:
-        key = digest(case.model)
-        if key not in self._known:
-            try:
-                self._run(case.model, case.inputs)
-                self._known[key] = None
-            except Unsupported as refusal:
-                self._known[key] = str(refusal)
-        return self._known[key]
+    def _refusal_of(self, case: GraphCase) -> str | None:
+        try:
+            self._run(case.model, case.inputs)
+        except Unsupported as refusal:
+            return str(refusal)
+        return None
+
+
+def refused_together(refusal: Unsupported) -> Failure:
+    summary = f"the graph was refused, though each of its nodes is accepted alone: {refusal}"
+    return Failure(Cause.REFUSED, summary, stage=refusal.stage)
 
 
 def _single_nodes(graph: Graph, inputs: Arrays) -> Iterator[GraphCase]:

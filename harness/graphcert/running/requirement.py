@@ -2,20 +2,21 @@
 
 import inspect
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import pytest
 from hypothesis.strategies import SearchStrategy, nothing
 
-from graphcert.generate.search import as_strategy
+from graphcert.generate.search import as_strategy, examples, plain_examples
 from graphcert.interface.cases import Case
 from graphcert.interface.description import Feature, Numerics
 from graphcert.ops.graph import DEFAULT_OPSET
 from graphcert.oracle.evidence import Evidence
 from graphcert.running.target import Target
-from graphcert.tensors.draw import Draw, HasType, every_type
+from graphcert.tensors.draw import Draw, Scope
 
 _CASES = {"smoke": 2, "ci": 16, "certify": 160}
 
@@ -34,6 +35,7 @@ class Requirement:
     _share: float
     newest_opset: int = DEFAULT_OPSET
     needs_both: Callable[[Numerics], bool] = lambda numerics: False
+    _plain_seed: bool = False
 
     def __repr__(self) -> str:
         return self.id
@@ -46,21 +48,25 @@ class Requirement:
         """How many generated cases must tell."""
         return max(round(_CASES[effort] * self._share), 1)
 
-    def strategy(self, opset: int, has_type: HasType = every_type) -> SearchStrategy[Case]:
-        cases = self._cases
+    def generated(self, seed: int, scope: Scope, expected: int) -> Iterator[Case]:
+        cases, source = self._cases, f"{seed}/{self.id}"
         if isinstance(cases, SearchStrategy):
-            return cases
-        return as_strategy(lambda draw: cases(draw, *self.parameters), opset, has_type)
+            return examples(cases, source, expected)
+        if self._plain_seed:
+            return plain_examples(lambda draw: cases(draw, *self.parameters), scope, source)
+        return examples(as_strategy(lambda draw: cases(draw, *self.parameters), scope), source, expected)
 
     def pinned(self, opset: int) -> Iterable[Case]:
         """The cases that run at every effort and under every seed."""
         return self._pinned(Draw.seeded(self.id, opset), *self.parameters)
 
-    def check(self, backend: Target, case: Case) -> Evidence:
-        takes_parameters = len(inspect.signature(self._check).parameters) > 2
+    @cached_property
+    def _check_parameters(self) -> tuple[Any, ...]:
+        return self.parameters if len(inspect.signature(self._check).parameters) > 2 else ()
 
+    def check(self, backend: Target, case: Case) -> Evidence:
         def judged() -> Evidence:
-            evidence = self._check(backend, case, *(self.parameters if takes_parameters else ()))
+            evidence = self._check(backend, case, *self._check_parameters)
             if not isinstance(evidence, Evidence):
                 raise TypeError(f"the check of {self.id} must return the Evidence of what it judged")
             if backend.comparison:
@@ -87,6 +93,7 @@ def requirement(
     share: float = 1.0,
     newest_opset: int = DEFAULT_OPSET,
     needs_both: Callable[[Numerics], bool] = lambda numerics: False,
+    plain_seed: bool = False,
 ) -> Callable[[Callable[..., Evidence]], Callable[..., None]]:
     """Turn a check `(backend, case) -> Evidence`, whose docstring states the rule, into a pytest test.
 
@@ -105,6 +112,8 @@ def requirement(
         Cases are drawn for this opset, or for the backend's highest if that is lower.
     needs_both
         Whether, under some declared numerics, a pass needs both an exact and an inexact case.
+    plain_seed
+        Draw the same cases without Hypothesis, where they are so small that its cost would show.
     """
     if not re.fullmatch(r"[a-z][a-z0-9-]*\.[A-Za-z0-9-]+", name):
         raise ValueError(f"a requirement is named family.rule, not {name!r}")
@@ -125,7 +134,7 @@ def requirement(
                 frozenset(map(Feature, needs(*row) if callable(needs) else needs)),
                 unless,
                 smoke is None or label in smoke,
-                *(check, cases, pinned, share, newest_opset, needs_both),
+                *(check, cases, pinned, share, newest_opset, needs_both, plain_seed),
             )
             for row, label in zip(rows, labels, strict=True)
         ]

@@ -56,6 +56,11 @@ class Suspect(Generic[C]):
             self.case, self.failure = cast(C, variant), failure
             return True
 
+        if isinstance(case := self.case, GraphCase) and (run := self.failure.details.get("run")) is not None and calls:
+            # Of dozens of runs, the one that went wrong is the one to try alone, or else after the one before.
+            needed = case.runs[max(run - 1, 0) : run + 1]
+            if not still_fails(GraphCase(case.model, needed[-1])) and run and len(case.later) > 1:
+                still_fails(GraphCase(case.model, needed[0], needed[1:]))
         reduce_case(self.case, still_fails, lambda: left > 0 and may_go_on())
 
     def failure_of(self, case: C) -> Failure | None:

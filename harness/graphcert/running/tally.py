@@ -15,6 +15,7 @@ class Tally:
     """
 
     evidence: Evidence = field(default_factory=Evidence)
+    models: int = 0  # graphs or programs, each of which may have had several inputs
     cases: int = 0
     exact_cases: int = 0
     inexact_cases: int = 0
@@ -25,12 +26,18 @@ class Tally:
     def add(self, evidence: Evidence) -> None:
         if evidence.telling and evidence.elements:
             self.evidence += evidence
-            self.cases += 1
-            self.exact_cases += evidence.exact == evidence.elements
-            self.inexact_cases += evidence.decided > evidence.exact
+            counted = evidence if evidence.runs else evidence.as_run()
+            self.models += 1
+            self.cases += counted.runs
+            self.exact_cases += counted.exact_runs
+            self.inexact_cases += counted.inexact_runs
         else:
             self.evidence += Evidence(ulp=evidence.ulp)
             self.idle_cases += 1
+
+    def add_failure(self) -> None:
+        self.models += 1
+        self.cases += 1
 
     @property
     def decided(self) -> float:
@@ -42,7 +49,7 @@ class Tally:
 
     def verdict(self) -> tuple[Verdict, str]:
         """The verdict if nothing failed, and the reason for it."""
-        if len(self.refusals) > self.cases + self.idle_cases:
+        if len(self.refusals) > self.models + self.idle_cases:
             return Verdict.UNSUPPORTED, self.refusals[0]
         if not self.cases:
             return Verdict.UNDECIDED, "no case could have shown the rule to be broken"

@@ -1,9 +1,9 @@
 """The backend under test, as requirements and vendors' own tests see it."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 from onnx import ModelProto
@@ -11,6 +11,7 @@ from onnx import ModelProto
 from graphcert.generate.graphs import graph_case
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.backend import Session
+from graphcert.interface.cases import GraphCase
 from graphcert.interface.codec import encode
 from graphcert.interface.description import Description, Feature
 from graphcert.interface.errors import Cause, ConnectionLost, Failure, SessionError, Unsupported
@@ -48,13 +49,14 @@ class Target:
         self._holders = self._sessions = self._leased = 0
         self._compiled: dict[bytes, int] = {}
         self._generation = self._connection.generation
-        self._refusals = Refusals(self._execute)
+        self._refusals = Refusals(lambda model, inputs: self.execute(model, [inputs]))
+        self._ready: tuple[GraphCase, Sequence[Arrays]] | None = None
         self.tally = Tally()  # of the checks in a vendor's own test
         self.failures = 0
         self._types = {FLOAT32: True}
         self.is_in_case = False
         self.comparison: Comparison | None = None
-        self.description: Description = self._connection.description
+        self.description: Description = replace(self._connection.description, **cast(Any, spec.batching))
         is_native = "open" in self._connection.levels
         self.program_route = "native" if is_native else "lowered"
         features = self.description.features | {Feature.SESSIONS} if is_native else lowered.FEATURES
@@ -67,14 +69,42 @@ class Target:
 
     def run(self, model: ModelProto, inputs: Arrays) -> dict[str, Array]:
         """The outputs of a plain model, which is compiled on first use. Raises `Unsupported` or `Failure`."""
+        return dict(self.run_each(model, [inputs])[0])
+
+    def run_each(self, model: ModelProto, runs: Sequence[Arrays]) -> Sequence[Arrays]:
+        """The outputs of one compiled model for each set of inputs."""
+        if self._ready:
+            (case, answers), self._ready = self._ready, None
+            if case.model is model and list(map(id, case.runs)) == list(map(id, runs)):
+                return answers
         self._require_opset(model)
-        inputs = {name: np.asarray(values) for name, values in inputs.items()}
+        runs = [{name: np.asarray(values) for name, values in inputs.items()} for inputs in runs]
         try:
-            with self._holding(1):
-                return self._execute(model, inputs)
+            return self.execute(model, runs)
         except Unsupported as refusal:
             with self._holding(1):
-                raise self._refusals.explain(model, inputs, refusal) from None
+                raise self._refusals.explain(model, runs[0], refusal) from None
+
+    def execute(self, model: ModelProto, runs: Sequence[Arrays]) -> Sequence[Arrays]:
+        """Like `run_each`, but a refusal is passed on as it is."""
+        with self._holding(1):
+            if "compile" not in self._connection.levels:
+                return [self._execute_in_session(model, inputs) for inputs in runs]
+            self._release(keep=_KEPT_MODELS)
+            key = model.SerializeToString()
+            if key not in self._compiled:
+                self._compiled[key] = self._connection.call("compile", "compile", model)
+            answers: list[Arrays] = self._connection.call("run", "execute", self._compiled[key], runs)
+            return answers
+
+    @contextlib.contextmanager
+    def answering(self, case: GraphCase, answers: Sequence[Arrays]) -> Iterator[None]:
+        """The case has already run, in a pack. If it is the first to be asked for, it gets these answers."""
+        self._ready = case, answers
+        try:
+            yield
+        finally:
+            self._ready = None
 
     @contextlib.contextmanager
     def open(self, program: Program) -> Iterator[Session]:
@@ -196,15 +226,6 @@ class Target:
                 raise Unsupported(
                     f"the model needs opset {entry.version}, and the backend ends at {self.description.opset}"
                 )
-
-    def _execute(self, model: ModelProto, inputs: Arrays) -> dict[str, Array]:
-        if "compile" not in self._connection.levels:
-            return self._execute_in_session(model, inputs)
-        self._release(keep=_KEPT_MODELS)
-        key = model.SerializeToString()
-        if key not in self._compiled:
-            self._compiled[key] = self._connection.call("compile", "compile", model)
-        return dict(self._connection.call("run", "execute", self._compiled[key], inputs))
 
     def _execute_in_session(self, model: ModelProto, inputs: Arrays) -> dict[str, Array]:
         program = Program(model, observe={value.name: Observe("final") for value in model.graph.output})

@@ -2,10 +2,11 @@
 
 import random
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from graphcert.interface.description import LEAST_REUSE
 from graphcert.tensors.types import ElementType
 
 T = TypeVar("T")
@@ -16,15 +17,26 @@ def every_type(type_: ElementType) -> bool:
     return True
 
 
+class Scope(NamedTuple):
+    """All that generated cases take from the backend. See `Draw`."""
+
+    opset: int
+    has_type: HasType = every_type
+    reuse: int = LEAST_REUSE
+
+
 class Draw:
     """Choices shrink towards the lowest number, False and the first option, so generators list the simplest first.
 
-    `opset` is the one to build graphs in, and `has_type` tells which element types the backend has.
+    `opset` is the one to build graphs in, `has_type` tells which element types the backend has, and `reuse` is how
+    many sets of inputs one compiled node may get.
     """
 
-    def __init__(self, integer: Callable[[int, int], int], opset: int, has_type: HasType = every_type) -> None:
+    def __init__(
+        self, integer: Callable[[int, int], int], opset: int, has_type: HasType = every_type, reuse: int = LEAST_REUSE
+    ) -> None:
         self._integer = integer
-        self.opset, self.has_type = opset, has_type
+        self.opset, self.has_type, self.reuse = opset, has_type, reuse
 
     @classmethod
     def seeded(cls, seed: int | str, opset: int) -> "Draw":

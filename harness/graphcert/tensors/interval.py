@@ -42,7 +42,7 @@ class Expression:
         return np.asarray(np.isinf(self.grain) & (self.magnitude == 0))
 
 
-@dataclass  # never changed, but a frozen one takes five times as long to make
+@dataclass(eq=False)  # never changed, but a frozen one takes five times as long to make
 class Interval:
     """Each element may be anything from `lo` to `hi`, or NaN where `nan` is set.
 

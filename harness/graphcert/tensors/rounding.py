@@ -39,7 +39,8 @@ def round_to(x: Array, type_: ElementType, mode: str = "nearest-even") -> Array:
         # Whichever neighbour NumPy picks, one step puts it right. That is three times as fast as what follows.
         is_past, end = _DIRECTED[mode]
         near = np.array(x, type_.dtype)
-        return np.nextafter(near, end, out=near, where=is_past(near, x)).astype(np.float64)
+        np.nextafter(near, end, out=near, where=is_past(near, x))
+        return near.astype(np.float64)
     shift = type_.precision - np.maximum(np.frexp(x)[1], type_.least_exponent)
     rounded = np.asarray(np.ldexp(_TO_INTEGER[mode](np.ldexp(x, shift)), -shift))
     overflows = np.abs(rounded) > type_.highest

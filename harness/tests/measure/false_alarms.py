@@ -12,6 +12,7 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[1] / "support"))
 
 from graphcert.findings.account import graph_text
+from graphcert.generate.guises import guises
 from graphcert.generate.sweep import sweep
 from graphcert.interface.errors import CannotJudge, Failure
 from graphcert.ops.graph import Graph
@@ -34,9 +35,7 @@ def main(wanted, seed=0):
     folder = ResultFolder(Path("false-alarms"), new_results(seed=seed, effort="hunt"))
     with started("onnxruntime:optimization=off") as compiler:
         hunter = Hunter(compiler, seed, time.monotonic() + 1e6)
-        for topic, draw in sweep(seed, compiler.description.opset):
-            if not (case := topic.generate(draw)):
-                continue
+        for topic, case in cases(seed, compiler.description.opset):
             graph, shared = Graph.from_model(case.model), {}
             for backend in [*always, next(rounders)]:
                 try:
@@ -64,6 +63,13 @@ def main(wanted, seed=0):
                 break
     folder.finish(complete=True)
     return bool(counts["false alarms"])
+
+
+def cases(seed, opset):
+    for topic, draw in sweep(seed, opset):
+        if graph := topic.generate(draw):
+            for each in (graph, *guises(draw, graph, topic.guises)):
+                yield topic, each.case
 
 
 def judged(backend, case, graph, shared):

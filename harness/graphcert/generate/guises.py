@@ -1,0 +1,37 @@
+"""One computation as other models. They invite other rewrites, and cost no new bounds."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from graphcert.generate.vetting import Vetted
+from graphcert.interface.cases import GraphCase
+from graphcert.ops.graph import Signature
+from graphcert.tensors.draw import Draw
+from graphcert.tensors.masks import every
+from graphcert.tensors.types import type_of
+
+
+def guises(draw: Draw, original: Vetted, count: int) -> Iterator[Vetted]:
+    """In each, some floats are constant that were fed or the reverse, and some intermediates may be returned too."""
+    graph, values = original.graph, original.values
+    if any(signature != Signature.of(values[name]) for name, signature in graph.inputs.items()):
+        return  # symbolic lengths
+    given = [*graph.inputs, *graph.constants]
+    # With infinite weights, it depends on a legal regrouping what comes out.
+    movable = [name for name in given if type_of(values[name]).is_float and every(np.isfinite(values[name]))]
+    inner = [name for node in graph.nodes for name in node.outputs if name and name not in graph.outputs]
+    edits = [*movable, *inner]
+    for first in draw.shuffled(edits)[:count]:
+        chosen = {first, *draw.subset(movable, 0.3), *draw.subset(inner, 0.1)}
+        fed = {name: values[name] for name in given if (name in graph.inputs) != (name in chosen)}
+        guise = replace(
+            graph,
+            inputs={name: Signature.of(array) for name, array in fed.items()},
+            constants={name: values[name] for name in given if name not in fed},
+            outputs={**graph.outputs, **{name: Signature.of(values[name]) for name in inner if name in chosen}},
+        )
+        vetted = Vetted(guise, values, GraphCase(guise.to_model(), fed))
+        vetted.expectation.share(original.expectation)
+        yield vetted

@@ -1,0 +1,55 @@
+"""Independent cases side by side in one model, which a slow compiler takes in less time than one by one."""
+
+from collections.abc import Sequence
+
+from onnx import GraphProto, ModelProto, compose
+
+from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.cases import Case, GraphCase
+from graphcert.ops.table import OPERATORS
+
+
+def pack_kind(case: Case) -> tuple[int, int] | None:
+    """Cases of one kind can share a model. A random node cannot, since its rule may compile it again on purpose."""
+    if not isinstance(case, GraphCase) or len(case.model.opset_import) != 1 or case.model.functions:
+        return None
+    operators = [OPERATORS.get(node.op_type) for node in case.model.graph.node]
+    is_plain = all(operator and not operator.random for operator in operators)
+    return (case.model.ir_version, case.model.opset_import[0].version) if is_plain else None
+
+
+def packed(cases: Sequence[GraphCase]) -> GraphCase:
+    """It has as many runs as the longest case. One that has no more gets its first inputs again."""
+    first = cases[0].model
+    model = ModelProto(ir_version=first.ir_version, opset_import=first.opset_import, producer_name="graphcert")
+    runs: list[dict[str, Array]] = [{} for _ in range(max(len(case.runs) for case in cases))]
+    for position, case in enumerate(cases):
+        model.graph.MergeFrom(_prefixed(case.model.graph, _prefix(position)))
+        for number, run in enumerate(runs):
+            inputs = case.runs[number if number < len(case.runs) else 0]
+            run.update((_prefix(position) + name, values) for name, values in inputs.items())
+    model.graph.name = "pack"
+    return GraphCase(model, runs[0], runs[1:])
+
+
+def answers_to(case: GraphCase, position: int, answers: Sequence[Arrays]) -> list[Arrays]:
+    """Its part of what the pack returned."""
+    prefix = _prefix(position)
+    return [
+        {name.removeprefix(prefix): values for name, values in outputs.items() if name.startswith(prefix)}
+        for outputs in answers[: len(case.runs)]
+    ]
+
+
+def _prefix(position: int) -> str:
+    return f"c{position}_"
+
+
+def _prefixed(graph: GraphProto, prefix: str) -> GraphProto:
+    graph = compose.add_prefix_graph(graph, prefix)
+    # One symbol is one length throughout a model.
+    for value in (*graph.input, *graph.output, *graph.value_info):
+        for dim in value.type.tensor_type.shape.dim:
+            if dim.dim_param:
+                dim.dim_param = prefix + dim.dim_param
+    return graph

@@ -1,0 +1,157 @@
+"""graphcert's speed and memory, each beside what it is held against: `python harness/tests/benchmark [PART...]`."""
+
+import contextlib
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from importlib.util import find_spec
+from itertools import islice
+from pathlib import Path
+
+os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENBLAS_NUM_THREADS="1")
+sys.path.append(str(Path(__file__).parents[1] / "support"))
+
+import rivals
+from graphcert.generate.sweep import free_graphs
+from graphcert.interface.cases import GraphCase
+from graphcert.interface.errors import Failure, Unsupported
+from graphcert.running.examination import Examination
+from graphcert.running.hunter import Hunter
+from graphcert.tensors.draw import Draw, Scope
+from harnessing import catalog, launched, started
+from meter import Cost, descendants, graphcert, metered, python, resident_mib
+
+RUN = "run --backend onnxruntime --known-bugs"
+
+
+def op():
+    (theirs, failed), ours = rivals.node_tests(), graphcert(f"{RUN} --only op --effort ci")
+    yield f"onnx.backend.test: {theirs} ({failed} fail or are refused)"
+    yield f"graphcert {RUN} --only op --effort ci: {ours}"
+    yield f"{ours.rate / theirs.rate:.1f} times as many (target: at least 3)"
+
+
+def hunt():
+    ours, bare, tried = Cost(), Cost(), {}
+    with started("onnxruntime") as backend:
+        hunter, topic = Hunter(backend, 0, time.monotonic() + 3600), free_graphs(5, 5)
+        attempt = hunter.attempt
+
+        def recorded(case):
+            if len(case.model.graph.node) == 5:  # and not what is left of one after a failure
+                tried[id(case)] = case
+            return attempt(case)
+
+        hunter.attempt = recorded
+        for turn in range(20):
+            with metered(ours):
+                for number in range(50):
+                    hunter.explore(topic, Draw.seeded(f"{turn}/{number}", backend.description.opset))
+                    hunter.take_report()
+            ours.cases += len(tried)
+            rivals.bare_onnxruntime(tried.values(), bare)
+            tried.clear()
+    yield f"onnxruntime alone: {1000 / bare.rate:.2f} ms a five-node graph"
+    yield f"hunt, with the reduction of what fails: {1000 / ours.rate:.2f} ms ({ours.cases:,} graphs from 1,000 draws)"
+    yield f"{bare.rate / ours.rate:.1f} times the cost (target: at most 5)"
+
+
+def slow():
+    """Failures are left unreduced, since one compile a case has no counterpart of that."""
+    chosen = [catalog()[f"op.{name}[float32]"] for name in ("Add", "Exp", "Softmax", "Gather", "Conv", "ReduceSum")]
+    for name in filter(find_spec, ("iree", "tvm")):
+        ours, singly, nodes = Cost(), Cost(), 0
+        with started(name) as backend:
+            for requirement in chosen:
+                with metered(ours):
+                    ours.cases += Examination(requirement, backend, "ci", 0, False, gather=True).run().result.cases
+                nodes += requirement.count("ci") + 1
+                for case in islice(requirement.generated(0, Scope(backend.description.opset), 7), 1, 7):
+                    with metered(singly), contextlib.suppress(Failure, Unsupported):
+                        requirement.check(backend, GraphCase(case.model, case.inputs))
+                    singly.cases += 1
+        yield f"{name}, one compile a case: {singly}"
+        yield f"{name}, as it runs: {ours}, and {nodes / ours.cpu:.1f} generated nodes a second"
+        yield f"{ours.rate / singly.rate:.1f} times as many cases (target: at least 10)"
+
+
+def sharing():
+    specs = ["--backend onnxruntime", "--backend onnxruntime:optimization=off", "--backend reference"]
+    for what, selection in (("graphs", "--only op.C --only graph.idiom --effort ci"), ("training", "--only mixed")):
+        apart = sum(graphcert(f"run {spec} {selection}").cpu for spec in specs)
+        together = graphcert(f"run {' '.join(specs)} {selection}").cpu
+        yield f"three backends on {what}: {apart:.0f} s of CPU apart, {together:.0f} s in one run"
+
+
+def smoke():
+    one, two = graphcert(RUN), graphcert(f"{RUN} -n 2")
+    yield f"graphcert {RUN}: {one.wall:.0f} s, and {two.wall:.0f} s with -n 2 (target: 30 s)"
+    yield f"-n 2 is {one.wall / two.wall:.2f} times as fast (target: at least 1.7)"
+    yield f"it takes {two.cpu / one.cpu:.2f} times the CPU, and keeps {two.cpu / two.wall:.2f} cores busy"
+
+
+def cores():
+    """What -n 2 could gain at best: virtual cores may share a real one."""
+    alone, both, line = Cost(), Cost(), f"{RUN} --only mixed-mode.optimizer --only op".split()
+    for cost, copies in [(alone, 1), (both, 2)] * 3:
+        with tempfile.TemporaryDirectory() as folder, metered(cost):
+            for process in [launched(*line, "--out", number, cwd=folder) for number in range(copies)]:
+                process.communicate()
+    yield f"two independent runs at once get {2 * alone.wall / both.wall:.2f} times the work done"
+
+
+def ci():
+    cost = graphcert(f"{RUN} --effort ci -n 2")
+    yield f"graphcert {RUN} --effort ci -n 2: {cost.wall:.0f} s (target: 300 s); {cost}"
+
+
+def start():
+    for line in ("--help", "backends"):
+        seconds = statistics.median(graphcert(line).wall for _ in range(7))
+        yield f"graphcert {line}: {seconds:.2f} s (target: 0.5 s)"
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "test_other.py").write_text("def test(): pass")
+        pytest = ["-m", "pytest", "--disable-plugin-autoload", folder]
+        added = [python(*pytest, "-p", "graphcert.plugin").cpu - python(*pytest).cpu for _ in range(31)]
+    yield f"the plugin adds {1000 * statistics.median(added):.0f} ms to an unrelated pytest run (target: under 20 ms)"
+
+
+def scaling():
+    """Starting up is left out, which would flatter the larger run."""
+    names = "op.Add[float32]", "op.MatMul[float32]", "op.Softmax[float32]", "cast.float-to-int[float32-int8]"
+    costs = {"ci": Cost(), "certify": Cost()}
+    with started("onnxruntime") as backend:
+        for name in (*names, "graph.idiom[dense-layer]", "mixed-mode.optimizer[adam-float32]"):
+            for effort, seed in (*(("ci", seed) for seed in range(1, 4)), ("certify", 0)):
+                with metered(costs[effort]):
+                    costs[effort].cases += Examination(catalog()[name], backend, effort, seed).run().result.cases
+    yield from (f"{effort}: {cost}" for effort, cost in costs.items())
+    yield f"ten times the cases takes {10 * costs['ci'].rate / costs['certify'].rate:.1f} times the time (target: 11)"
+
+
+def memory():
+    line, harness, worker = "hunt --backend onnxruntime --seconds 1200 -n 1", [], []
+    with subprocess.Popen([sys.executable, "-m", "graphcert", *line.split()], stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with contextlib.suppress(OSError):
+                harness.append(resident_mib(process.pid))
+                worker.append(max(map(resident_mib, descendants(process.pid)), default=0))
+            time.sleep(2)
+    quarter = len(harness) // 4
+    peaks = ", ".join(f"{max(harness[start : start + quarter]):.0f}" for start in range(0, 4 * quarter, quarter))
+    yield f"graphcert {line}: the harness peaks at {peaks} MiB in each quarter (target: flat, under 1 GB)"
+    yield f"its worker peaks at {max(worker):.0f} MiB; the findings are in graphcert-results"
+
+
+PARTS = {part.__name__: part for part in (start, op, hunt, slow, sharing, smoke, cores, ci, scaling, memory)}
+
+if __name__ == "__main__":
+    if strays := [name for name in sys.argv[1:] if name not in PARTS]:
+        sys.exit(f"unknown part {strays[0]!r}; choose from {', '.join(PARTS)}")
+    for name in sys.argv[1:] or PARTS:
+        print(name, flush=True)
+        for line in PARTS[name]():
+            print(" ", line, flush=True)
