@@ -9,12 +9,12 @@ if TYPE_CHECKING:
     from graphcert.toolkit import PlantedFault
 
 
-def _compiler(name: str, factory: str, summary: str, packages: str = "", module: str = "") -> Registration:
+def _compiler(name: str, factory: str, summary: str, packages: str = "") -> Registration:
     """One that comes with an extra of its own name."""
     install = f'pip install {packages or name}   (or, in graphcert\'s checkout: pip install ".[{name}]")'
     waivers = str(Path(__file__).with_name("waivers") / f"{name}.toml")
     factory = f"graphcert_backends.{name}:{factory}"
-    return Registration(name, "hardware", factory, install, (module or name,), summary, waivers)
+    return Registration(name, "hardware", factory, install, (name,), summary, waivers)
 
 
 @hookimpl
@@ -62,7 +62,7 @@ def graphcert_backends() -> list[Registration]:
 
 
 @hookimpl
-def graphcert_faults() -> list["PlantedFault"]:
+def graphcert_private_faults() -> list["PlantedFault"]:
     from graphcert.toolkit import PlantedFault
     from graphcert_backends.simulator.faults import FAULTS
 

@@ -32,6 +32,10 @@ def fed_names(model: onnx.ModelProto) -> list[str]:
     return [value.name for value in model.graph.input if value.name not in given]
 
 
+def output_names(model: onnx.ModelProto) -> list[str]:
+    return [value.name for value in model.graph.output]
+
+
 def output_types(model: onnx.ModelProto) -> dict[str, np.dtype[Any]]:
     """The declared type of each output, in order."""
     to_dtype = onnx.helper.tensor_dtype_to_np_dtype

@@ -11,6 +11,7 @@ from typing import Any
 import onnx
 
 from graphcert import Description, SetupError, Unsupported
+from graphcert_backends._adapting import fed_names, output_names
 
 
 class OnnxBackend:
@@ -32,9 +33,7 @@ class OnnxBackend:
 
     def compile(self, model: onnx.ModelProto) -> Callable[[dict[str, Any]], dict[str, Any]]:
         device = self._description.device
-        constants = {tensor.name for tensor in model.graph.initializer}
-        fed = [value.name for value in model.graph.input if value.name not in constants]
-        names = [value.name for value in model.graph.output]
+        fed, names = fed_names(model), output_names(model)
         with _typed_refusals():
             if hasattr(self._backend, "is_compatible") and not self._backend.is_compatible(model, device):
                 raise Unsupported("is_compatible returned false")

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from graphcert import Description, Numerics, SetupError
-from graphcert_backends._adapting import Arrays, Compiled, fed_names, refusals, try_out
+from graphcert_backends._adapting import Arrays, Compiled, fed_names, output_names, refusals, try_out
 
 # Importing openvino sends an event unless this cannot be imported; a vendor's models are secret.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
@@ -74,7 +74,7 @@ class OpenVino:
             )
         request = compiled.create_infer_request()
         # By position, since an input that is also an output may be renamed.
-        fed, names = fed_names(model), [value.name for value in model.graph.output]
+        fed, names = fed_names(model), output_names(model)
 
         def run(inputs: Arrays) -> Arrays:
             for name, port in zip(fed, compiled.inputs, strict=True):

@@ -3,6 +3,7 @@
 import gc
 import os
 import subprocess
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,6 @@ from graphcert_backends._adapting import Arrays, Compiled, briefly, refusals, tr
 # Read at import. Small kernels gain nothing from threads, and a cache on disk would keep a vendor's kernels.
 for _name, _value in {"NUM_CPU_THREADS": "1", "PARALLEL": "0", "CACHELEVEL": "0"}.items():
     os.environ.setdefault(_name, _value)
-
-from importlib.metadata import version  # noqa: E402
 
 from tinygrad import Context, Device, Tensor, dtypes  # noqa: E402
 from tinygrad.nn.onnx import OnnxRunner  # noqa: E402

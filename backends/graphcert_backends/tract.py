@@ -9,7 +9,7 @@ import onnx
 import tract
 
 from graphcert import Description, Numerics, SetupError, Unsupported
-from graphcert_backends._adapting import Arrays, Compiled, briefly, fed_names, refusals, try_out
+from graphcert_backends._adapting import Arrays, Compiled, briefly, fed_names, output_names, refusals, try_out
 
 os.environ["RUST_LIB_BACKTRACE"] = "0"  # a backtrace is slow to make, and its function names can look like a refusal
 
@@ -45,7 +45,7 @@ class Tract:
             path = Path(folder, "model.onnx")  # it reads models only from files
             path.write_bytes(model.SerializeToString())
             runnable = self._runtime.prepare(self._loader.load(path).into_model())
-        fed, names = fed_names(model), [value.name for value in model.graph.output]
+        fed, names = fed_names(model), output_names(model)
 
         def run(inputs: Arrays) -> Arrays:
             with refusals(*_REFUSALS):

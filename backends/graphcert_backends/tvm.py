@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from graphcert import Description, Numerics, SetupError, Unsupported
-from graphcert_backends._adapting import Arrays, Compiled, briefly, fed_names, refusals, try_out
+from graphcert_backends._adapting import Arrays, Compiled, briefly, fed_names, output_names, refusals, try_out
 
 os.environ.setdefault("TVM_NUM_THREADS", "1")
 
@@ -58,7 +58,7 @@ class Tvm:
             machine = relax.VirtualMachine(
                 tvm.compile(module, self._target, relax_pipeline=self._pipeline), self._device
             )
-        fed, names = fed_names(model), [value.name for value in model.graph.output]
+        fed, names = fed_names(model), output_names(model)
 
         def run(inputs: Arrays) -> Arrays:
             results = machine["main"](*(_to_tensor(inputs[name], self._device) for name in fed))

@@ -22,6 +22,10 @@ from graphcert_conformance.cases import mixed_mode, pipelining, provenance, repl
 from harnessing import examine, in_process, not_passed
 
 
+def code_size(module):
+    return len(module.ops) + sum(len(function.nodes) for function in module.functions)
+
+
 def draw():
     return Draw.seeded(0, 21)
 
@@ -48,7 +52,7 @@ def trained(program):
 
 def test_outlining_shrinks_the_program_and_changes_no_bit():
     plain, outlined = (trained(deep_program(outlining=flag, stochastic_rounding=True)) for flag in (False, True))
-    assert outlined.machine.module.size() < plain.machine.module.size() / 2
+    assert code_size(outlined.machine.module) < code_size(plain.machine.module) / 2
     assert outlined.checkpoint() == plain.checkpoint()
 
 
@@ -70,7 +74,7 @@ def test_constant_hyperparameters_are_folded_away():
         set(),
         {"alpha"},
     ]
-    assert modules[0].size() < modules[1].size()
+    assert code_size(modules[0]) < code_size(modules[1])
 
 
 def test_the_int8_scenario_copies_and_stashes_int8():

@@ -10,7 +10,7 @@ def graphcert_requirements() -> list[str]:
 
 
 @hookimpl
-def graphcert_claims() -> tuple[Claim, ...]:
+def graphcert_private_claims() -> tuple[Claim, ...]:
     from graphcert_conformance.claims import CLAIMS
 
     return CLAIMS

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -92,10 +93,8 @@ def _rounded_up(name: str, exact: Array, results: Array, *operands: Array) -> Ev
 def rounding_events(transcript: Transcript) -> list[Events]:
     """Of the observed float16 results of elementwise nodes whose operands are fed or constant."""
     program = transcript.case.program
-    graph, runs = (
-        Graph.from_model(program.model),
-        [event for event in transcript.case.history if isinstance(event, Run)],
-    )
+    graph = Graph.from_model(program.model)
+    runs = [event for event in transcript.case.history if isinstance(event, Run)]
     given = {**graph.constants, **{name: np.concatenate([run.inputs[name] for run in runs]) for name in graph.inputs}}
     unrounded, streams = Evaluator(FLOAT64, rounding=lambda values, type_: values), []
     for node in graph.nodes:
@@ -148,10 +147,10 @@ def require_distributions(graph: Graph, inputs: Arrays, outputs: Arrays) -> Evid
             # A draw may be made in the result's type, then scaled and shifted in it.
             reach = max(abs(node.get(key, 1.0)) for key in ("low", "high", "mean", "scale"))
             resolution = 2 * spacing(np.maximum(np.abs(values), reach), type_of(samples))
-            evidence += require_distribution(node.outputs[0], values, lambda x, n=node: _cumulative(n, x), resolution)  # type: ignore[misc]
+            evidence += require_distribution(node.outputs[0], values, partial(_cumulative, node), resolution)
         else:
             evidence += require_lawful(
-                [_node_events(graph, node, inputs, outputs)], "random nodes have the stated distribution"
+                [_events_of(graph, node, inputs, outputs)], "random nodes have the stated distribution"
             )
     return evidence.telling_if(evidence.elements >= ENOUGH_DRAWS)
 
@@ -161,10 +160,10 @@ def node_events(graph: Graph, inputs: Arrays, outputs: Arrays) -> list[Events]:
     nodes = _returned_random_nodes(graph, inputs)
     seeds = [node.get("seed") for node in nodes]
     unique = [node for node in nodes if node.get("seed") is None or seeds.count(node.get("seed")) == 1]
-    return [_node_events(graph, node, inputs, outputs) for node in unique]
+    return [_events_of(graph, node, inputs, outputs) for node in unique]
 
 
-def _node_events(graph: Graph, node: Node, inputs: Arrays, outputs: Arrays) -> Events:
+def _events_of(graph: Graph, node: Node, inputs: Arrays, outputs: Arrays) -> Events:
     name, given = node.outputs[-1], {**graph.constants, **inputs}
     if node.op == "Dropout":
         return _kept(name, outputs[name], given[node.inputs[1]])

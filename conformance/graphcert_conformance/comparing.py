@@ -8,7 +8,9 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.cases import Run
 from graphcert.oracle.judge import require_identical
 from graphcert.oracle.transcript import Transcript
-from graphcert.testing import Backend, Evidence, TrainingCase
+from graphcert.running.play import play
+from graphcert.running.target import Target
+from graphcert.testing import Evidence, Reload, TrainingCase
 
 # A program made only of these has no sum whose order could change.
 _ORDERLESS = {"Add", "Cast", "Identity", "Mul", "Sub"}
@@ -24,7 +26,7 @@ def masks_of(program: Program) -> list[str]:
     return [mask for node in nodes for mask in node.output[1:] if mask in program.observe]
 
 
-def repeating(backend: Backend, program: Program) -> list[str]:
+def repeating(backend: Target, program: Program) -> list[str]:
     """The observed tensors that must come out the same when the program runs again from the same state and seed."""
     # Only the first replica's running statistics survive a checkpoint.
     lost = program.running_statistics() if program.replicas > 1 else {}
@@ -33,13 +35,18 @@ def repeating(backend: Backend, program: Program) -> list[str]:
     return masks_of(program)
 
 
-def require_same_runs(backend: Backend, actual: Transcript, expected: Transcript, rule: str) -> Evidence:
+def require_same_runs(backend: Target, actual: Transcript, expected: Transcript, rule: str) -> Evidence:
     """The runs of two sessions agree bit for bit, as far as this backend can be held to that."""
     evidence, program = Evidence(), expected.case.program
     for index, (ours, theirs) in enumerate(zip(_runs(actual), _runs(expected), strict=True)):
         for name in repeating(backend, program):
             evidence += require_identical(name, ours[name], theirs[name], step=index * program.steps, rule=rule)
     return evidence
+
+
+def require_as_uninterrupted(backend: Target, transcript: Transcript, rule: str) -> Evidence:
+    """The runs agree with those of one session that is never reloaded."""
+    return require_same_runs(backend, transcript, play(backend, without(transcript.case, Reload)), rule)
 
 
 def _runs(transcript: Transcript) -> Iterator[dict[str, Array]]:

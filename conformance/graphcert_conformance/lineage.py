@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from graphcert import Program
 from graphcert.interface.errors import Cause
-from graphcert.testing import Backend, Failure
+from graphcert.running.target import Target
+from graphcert.testing import Failure
 
 
 class Record(NamedTuple):
@@ -20,7 +21,7 @@ class Record(NamedTuple):
 class Lineage:
     """Raises `Failure` unless the records are well formed: complete, with ids of their own, and with no cycle."""
 
-    def __init__(self, backend: Backend, program: Program) -> None:
+    def __init__(self, backend: Target, program: Program) -> None:
         with backend.open(program) as session:
             session.prepare()
             records = [_record(each) for each in session.provenance()]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from graphcert.results.records import rule_id
 from graphcert.running.catalog import load_requirements
 from graphcert.running.requirement import Requirement
 
@@ -15,7 +16,7 @@ parameters need more features than the rule itself."""
 
 
 def _row(rule: Sequence[Requirement]) -> str:
-    names = list(dict.fromkeys(each.id.partition("[")[0] for each in rule))
+    names = list(dict.fromkeys(rule_id(each.id) for each in rule))
     parameters = [each.id.partition("[")[2].removesuffix("]") for each in rule]
     name = f"`{names[0]}`" + (f" and {len(names) - 1} more" if len(names) > 1 else "")
     listed = ", ".join(parameters) if len(rule) <= _LISTED else f"{len(rule)}, such as {parameters[1]}"

@@ -2,7 +2,9 @@
 
 from graphcert.generate.idioms import IDIOMS
 from graphcert.running.checks import check_graph
-from graphcert.testing import Backend, Evidence, GraphCase, requirement
+from graphcert.running.requirement import requirement
+from graphcert.running.target import Target
+from graphcert.testing import Evidence, GraphCase
 from graphcert_conformance.cases import graph as cases
 
 
@@ -13,7 +15,7 @@ from graphcert_conformance.cases import graph as cases
     smoke={"layer-norm", "gated-activation", "attention", "dense-layer", "conv-affine", "transposes-around"},
     share=0.75,
 )
-def test_idiom(backend: Backend, case: GraphCase) -> Evidence:
+def test_idiom(backend: Target, case: GraphCase) -> Evidence:
     """A pattern that compilers rewrite computes what its nodes would, one after another."""
     return check_graph(backend, case)
 
@@ -25,18 +27,18 @@ def test_idiom(backend: Backend, case: GraphCase) -> Evidence:
     smoke={"neutral-element", "constant-chain", "scaled-product", "padded-window", "reshape-chain", "twins"},
     share=1.5,
 )
-def test_near_miss(backend: Backend, case: GraphCase) -> Evidence:
+def test_near_miss(backend: Target, case: GraphCase) -> Evidence:
     """A graph that only resembles such a pattern, by an attribute, constant, rank, type or use, is not taken for it."""
     return check_graph(backend, case)
 
 
 @requirement("graph.pair", over=cases.PAIRED, cases=cases.pair, smoke={"Add", "Transpose", "MatMul"}, share=0.5)
-def test_pair(backend: Backend, case: GraphCase) -> Evidence:
+def test_pair(backend: Target, case: GraphCase) -> Evidence:
     """An operator keeps its meaning directly before or after any other."""
     return check_graph(backend, case)
 
 
 @requirement("graph.free-form", over=cases.SIZES, cases=cases.free_form, share=2)
-def test_free_form(backend: Backend, case: GraphCase) -> Evidence:
+def test_free_form(backend: Target, case: GraphCase) -> Evidence:
     """Any graph of 2 to 30 nodes, with shared values, twins and computed shapes, gives outputs that ONNX allows."""
     return check_graph(backend, case)

@@ -11,10 +11,12 @@ from graphcert.interface import names
 from graphcert.oracle.scaling import GREATEST_SCALE, LEAST_SCALE
 from graphcert.running.checks import check_training, read
 from graphcert.running.play import play
+from graphcert.running.requirement import requirement
+from graphcert.running.target import Target
 from graphcert.tensors.types import FLOAT16
-from graphcert.testing import Backend, Evidence, Reload, TrainingCase, Update, requirement
+from graphcert.testing import Evidence, Reload, TrainingCase, Update
 from graphcert_conformance.cases import loss_scaling as cases
-from graphcert_conformance.comparing import require_same_runs, without
+from graphcert_conformance.comparing import require_as_uninterrupted, without
 
 POLICIES = ("histogram", "backoff")
 
@@ -24,7 +26,7 @@ def policy(kind: str, *others: str) -> set[Feature]:
 
 
 @requirement("loss-scaling.invariance", over=PRECISIONS, needs={Feature.TRAINING}, cases=cases.scaled)
-def test_invariance(backend: Backend, case: TrainingCase) -> Evidence:
+def test_invariance(backend: Target, case: TrainingCase) -> Evidence:
     """Gradients carry the loss scale and the optimizer divides it out, so the update does not depend on it."""
     optimizer = case.program.optimizer
     assert optimizer is not None
@@ -37,7 +39,7 @@ def test_invariance(backend: Backend, case: TrainingCase) -> Evidence:
 @requirement(
     "loss-scaling.small-gradients", over=cases.HALF_PRECISIONS, needs={Feature.TRAINING}, cases=cases.small_gradients
 )
-def test_small_gradients(backend: Backend, case: TrainingCase) -> Evidence:
+def test_small_gradients(backend: Target, case: TrainingCase) -> Evidence:
     """A gradient that would underflow in float16 without the scale reaches the optimizer."""
     transcript = play(backend, case)
     reading = read(backend, transcript)
@@ -48,14 +50,14 @@ def test_small_gradients(backend: Backend, case: TrainingCase) -> Evidence:
 
 
 @requirement("loss-scaling.histogram", needs=policy("histogram"), cases=cases.histogram)
-def test_histogram(backend: Backend, case: TrainingCase) -> Evidence:
+def test_histogram(backend: Target, case: TrainingCase) -> Evidence:
     """The histogram policy halves the scale if too many tracked gradients reach the edge, or else doubles it."""
     reading = read(backend, play(backend, case))
     return reading.evidence.telling_if(any(after < before for before, after in pairwise(reading.scales)))
 
 
 @requirement("loss-scaling.backoff", needs=policy("backoff"), cases=cases.backoff)
-def test_backoff(backend: Backend, case: TrainingCase) -> Evidence:
+def test_backoff(backend: Target, case: TrainingCase) -> Evidence:
     """The backoff policy halves the scale after a non-finite step, and doubles it after enough clean steps in a row."""
     reading = read(backend, play(backend, case))
     changes = {after / before for before, after in pairwise(reading.scales)}
@@ -63,7 +65,7 @@ def test_backoff(backend: Backend, case: TrainingCase) -> Evidence:
 
 
 @requirement("loss-scaling.period", needs=policy("histogram"), cases=cases.period, pinned=cases.documented_periods)
-def test_period(backend: Backend, case: TrainingCase) -> Evidence:
+def test_period(backend: Target, case: TrainingCase) -> Evidence:
     """The histogram policy acts on the first step and once a period from then on, and its counter says where it is."""
     reading = read(backend, play(backend, case))
     return reading.evidence.telling_if(len(set(reading.scales)) > 2)
@@ -77,7 +79,7 @@ def test_period(backend: Backend, case: TrainingCase) -> Evidence:
     cases=cases.at_limit,
     share=0.25,
 )
-def test_limits(backend: Backend, case: TrainingCase) -> Evidence:
+def test_limits(backend: Target, case: TrainingCase) -> Evidence:
     """The factor stays as it is when a change would take the scale outside [2^-14, 2^15]."""
     reading = read(backend, play(backend, case))
     held = (after for before, after in pairwise(reading.scales) if after == before)
@@ -85,27 +87,24 @@ def test_limits(backend: Backend, case: TrainingCase) -> Evidence:
 
 
 @requirement("loss-scaling.overflow", over=POLICIES, needs=policy, cases=cases.overflow)
-def test_overflow(backend: Backend, case: TrainingCase) -> Evidence:
+def test_overflow(backend: Target, case: TrainingCase) -> Evidence:
     """A step with a non-finite gradient changes no weight and no optimizer state, and training goes on after it."""
     reading = read(backend, play(backend, case))
     return reading.evidence.telling_if((True, False) in pairwise(reading.skipped))
 
 
 @requirement("loss-scaling.split", over=POLICIES, needs=policy, cases=cases.split, pinned=cases.normalised_convolution)
-def test_split(backend: Backend, case: TrainingCase) -> Evidence:
+def test_split(backend: Target, case: TrainingCase) -> Evidence:
     """The factor and the counter carry on however the steps are split into runs, checkpoints and sessions."""
     transcript = play(backend, case)
     reading = read(backend, transcript)
     evidence = reading.evidence + check_training(backend, cases.in_one_run(case))
     if not any(isinstance(event, Reload) and event.steps for event in case.history):
-        uninterrupted = play(backend, without(case, Reload))
-        evidence += require_same_runs(
-            backend, transcript, uninterrupted, "a checkpoint goes on where the session stopped"
-        )
+        evidence += require_as_uninterrupted(backend, transcript, "a checkpoint goes on where the session stopped")
     return evidence.telling_if(len(set(reading.scales)) > 1)
 
 
 @requirement("loss-scaling.whole-step", over=("fixed", *POLICIES), needs=policy, cases=cases.whole_steps)
-def test_whole_step(backend: Backend, case: TrainingCase) -> Evidence:
+def test_whole_step(backend: Target, case: TrainingCase) -> Evidence:
     """Scaled steps are right with no gradient observed, when the compiler is free to fuse all of them."""
     return check_training(backend, case)

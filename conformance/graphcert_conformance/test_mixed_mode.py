@@ -10,9 +10,11 @@ from graphcert.generate.programs import training_case
 from graphcert.interface.optimizer import ALGORITHMS
 from graphcert.running.checks import check_training, read, would_notice
 from graphcert.running.play import Player, play
-from graphcert.testing import Backend, Checkpoint, Evidence, Reload, TrainingCase, Update, requirement
+from graphcert.running.requirement import requirement
+from graphcert.running.target import Target
+from graphcert.testing import Checkpoint, Evidence, Reload, TrainingCase, Update
 from graphcert_conformance.cases import mixed_mode as cases
-from graphcert_conformance.comparing import require_same_runs, without
+from graphcert_conformance.comparing import require_as_uninterrupted
 
 KINDS = ("sgd", "adaptive", "adam")
 SESSIONS = {Feature.TRAINING, Feature.SESSIONS}
@@ -39,7 +41,7 @@ def _optimizer(case: TrainingCase) -> Optimizer:
     cases=cases.by_algorithm,
     share=0.5,
 )
-def test_optimizer(backend: Backend, case: TrainingCase) -> Evidence:
+def test_optimizer(backend: Target, case: TrainingCase) -> Evidence:
     """Each step moves the weights and the optimizer's state as its equations say, with either kind of weight decay."""
     return check_training(backend, case)
 
@@ -52,7 +54,7 @@ def test_optimizer(backend: Backend, case: TrainingCase) -> Evidence:
     cases=cases.by_hyperparameter,
     share=0.25,
 )
-def test_hyperparameter(backend: Backend, case: TrainingCase, key: str, constancy: str) -> Evidence:
+def test_hyperparameter(backend: Target, case: TrainingCase, key: str, constancy: str) -> Evidence:
     """Each hyperparameter takes effect, as a constant and as a variable."""
     transcript, optimizer = play(backend, case), _optimizer(case)
     evidence = read(backend, transcript).evidence
@@ -70,7 +72,7 @@ def test_hyperparameter(backend: Backend, case: TrainingCase, key: str, constanc
     cases=cases.any_constancy,
     pinned=cases.each_variable_in_turn,
 )
-def test_constancy(backend: Backend, case: TrainingCase) -> Evidence:
+def test_constancy(backend: Target, case: TrainingCase) -> Evidence:
     """Whether a hyperparameter is constant or variable never changes the mathematics, and nor does outlining."""
     return check_training(backend, case)
 
@@ -83,7 +85,7 @@ def test_constancy(backend: Backend, case: TrainingCase) -> Evidence:
     cases=cases.overridden,
     pinned=cases.first_layer_overridden,
 )
-def test_overrides(backend: Backend, case: TrainingCase) -> Evidence:
+def test_overrides(backend: Target, case: TrainingCase) -> Evidence:
     """An override applies to its weight alone, and takes what it leaves out from the optimizer."""
 
     def plain(optimizer: Optimizer) -> Optimizer:
@@ -103,7 +105,7 @@ def test_overrides(backend: Backend, case: TrainingCase) -> Evidence:
     needs=training,
     cases=cases.updated,
 )
-def test_update(backend: Backend, case: TrainingCase) -> Evidence:
+def test_update(backend: Target, case: TrainingCase) -> Evidence:
     """An update changes the variable hyperparameters from the next step on, and touches no state."""
     transcript = play(backend, case)
     evidence = read(backend, transcript).evidence
@@ -112,7 +114,7 @@ def test_update(backend: Backend, case: TrainingCase) -> Evidence:
 
 
 @requirement("mixed-mode.refused-update", over=cases.REFUSALS, needs=SESSIONS, cases=cases.refused, share=0.5)
-def test_refused_update(backend: Backend, case: TrainingCase) -> Evidence:
+def test_refused_update(backend: Target, case: TrainingCase) -> Evidence:
     """An update that changes anything but the value of a variable is refused, and the old optimizer stays in force."""
     transcript = play(backend, case)
     refused = any(answer.refusal is not None for answer in transcript.answers)
@@ -120,23 +122,22 @@ def test_refused_update(backend: Backend, case: TrainingCase) -> Evidence:
 
 
 @requirement("mixed-mode.whole-step", over=PRECISIONS, needs=training, cases=cases.whole_steps)
-def test_whole_step(backend: Backend, case: TrainingCase) -> Evidence:
+def test_whole_step(backend: Target, case: TrainingCase) -> Evidence:
     """Steps are right with nothing but the loss observed, when the compiler is free to fuse all of them."""
     return check_training(backend, case)
 
 
 @requirement("mixed-mode.resume", over=KINDS, needs=SESSIONS, cases=cases.resumed, share=0.5)
-def test_resume(backend: Backend, case: TrainingCase) -> Evidence:
+def test_resume(backend: Target, case: TrainingCase) -> Evidence:
     """A checkpoint holds all of the optimizer's state, and a session opened on it goes on where the old one stopped."""
     transcript = play(backend, case)
     evidence = read(backend, transcript).evidence
-    uninterrupted = play(backend, without(case, Reload))
-    evidence += require_same_runs(backend, transcript, uninterrupted, "a checkpoint goes on where the session stopped")
+    evidence += require_as_uninterrupted(backend, transcript, "a checkpoint goes on where the session stopped")
     return evidence.telling_if(any(isinstance(event, Reload) for event in case.history))
 
 
 @requirement("mixed-mode.prepare-again", needs=SESSIONS, cases=training_case, share=0.5)
-def test_prepare_again(backend: Backend, case: TrainingCase) -> Evidence:
+def test_prepare_again(backend: Target, case: TrainingCase) -> Evidence:
     """Preparing a session again changes nothing, at any point of its history."""
     with Player(backend, case.program) as player:
         for event in case.history:

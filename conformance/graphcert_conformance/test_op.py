@@ -9,9 +9,12 @@ from graphcert.ops.graph import DEFAULT_OPSET
 from graphcert.ops.operator import Operator
 from graphcert.ops.table import OPERATORS
 from graphcert.running.checks import check_graph
+from graphcert.running.requirement import requirement
+from graphcert.running.target import Target
 from graphcert.tensors.types import ALL_TYPES, FLOAT16, FLOAT32, FLOATS, INT32, INT64, UINT8, ElementType
-from graphcert.testing import Backend, Evidence, GraphCase, requirement
+from graphcert.testing import Evidence, GraphCase
 from graphcert_conformance.cases import op as cases
+from graphcert_conformance.cases import op_pinned
 
 SMOKE = {
     FLOAT32: {
@@ -37,7 +40,7 @@ def _needs_both(operator: Operator, can_be_exact: bool, numerics: Numerics) -> b
     return can_be_exact and not is_transformed
 
 
-def check_operator(backend: Backend, case: GraphCase) -> Evidence:
+def check_operator(backend: Target, case: GraphCase) -> Evidence:
     """The operator gives the type, shape and values that ONNX defines, in each run of a compiled model."""
     return check_graph(backend, case)
 
@@ -47,13 +50,13 @@ def _tests(operator: Operator) -> Iterator[tuple[str, Callable[..., None]]]:
     # As few functions as the settings allow, since pytest is slow to collect each.
     groups: dict[tuple[float, bool], list[ElementType]] = {}
     for type_ in types:
-        groups.setdefault((_share(operator, type_, types), cases.can_be_exact(operator, type_)), []).append(type_)
+        groups.setdefault((_share(operator, type_, types), op_pinned.can_be_exact(operator, type_)), []).append(type_)
     for number, ((share, can_be_exact), group) in enumerate(groups.items()):
         define = requirement(
             f"op.{operator.name}",
             over=group,
             cases=lambda draw, type_: cases.node(draw, operator, type_),
-            pinned=lambda draw, type_: cases.pinned(draw, operator, type_),
+            pinned=lambda draw, type_: op_pinned.pinned(draw, operator, type_),
             smoke={type_.name for type_ in group if operator.name in SMOKE.get(type_, ())},
             share=share,
             # No higher than it has to be, so that backends with different opsets mostly share their cases.

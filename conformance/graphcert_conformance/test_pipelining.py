@@ -3,8 +3,10 @@
 from graphcert import Feature
 from graphcert.generate.networks import PRECISIONS
 from graphcert.running.checks import check_training
+from graphcert.running.requirement import requirement
+from graphcert.running.target import Target
 from graphcert.tensors.types import INT8, UINT8
-from graphcert.testing import Backend, Evidence, TrainingCase, requirement
+from graphcert.testing import Evidence, TrainingCase
 from graphcert_conformance.cases import pipelining as cases
 
 WAYS = (cases.ALONE, cases.PIPELINED)
@@ -19,25 +21,25 @@ def recomputing(how: str) -> set[Feature]:
 @requirement(
     "pipelining.stages", over=PRECISIONS, smoke={"float32", "float16"}, needs=TRAINED, cases=cases.staged, share=0.5
 )
-def test_stages(backend: Backend, case: TrainingCase) -> Evidence:
+def test_stages(backend: Target, case: TrainingCase) -> Evidence:
     """Under any split into stages, each micro-batch meets its own activations again, and the weights of the step."""
     return check_training(backend, case)
 
 
 @requirement("pipelining.whole-step", needs=TRAINED, cases=cases.unobserved, share=0.5)
-def test_whole_step(backend: Backend, case: TrainingCase) -> Evidence:
+def test_whole_step(backend: Target, case: TrainingCase) -> Evidence:
     """A pipelined step is right with nothing but the loss observed, and the pipeline drains before the update."""
     return check_training(backend, case)
 
 
 @requirement("pipelining.inference", needs=STAGES, cases=cases.inference, share=0.5)
-def test_inference(backend: Backend, case: TrainingCase) -> Evidence:
+def test_inference(backend: Target, case: TrainingCase) -> Evidence:
     """A pipelined program without an optimizer returns each micro-batch's results in its place."""
     return check_training(backend, case)
 
 
 @requirement("pipelining.recomputation", over=WAYS, needs=recomputing, cases=cases.recomputed, share=0.5)
-def test_recomputation(backend: Backend, case: TrainingCase) -> Evidence:
+def test_recomputation(backend: Target, case: TrainingCase) -> Evidence:
     """Recomputed activations give the gradients that kept ones would."""
     return check_training(backend, case)
 
@@ -50,7 +52,7 @@ def test_recomputation(backend: Backend, case: TrainingCase) -> Evidence:
     cases=cases.recomputed_dropout,
     share=0.5,
 )
-def test_recomputed_masks(backend: Backend, case: TrainingCase) -> Evidence:
+def test_recomputed_masks(backend: Target, case: TrainingCase) -> Evidence:
     """Recomputation uses the dropout mask of the forward pass."""
     return check_training(backend, case)
 
@@ -63,7 +65,7 @@ def test_recomputed_masks(backend: Backend, case: TrainingCase) -> Evidence:
     cases=cases.recomputed_normalisation,
     share=0.5,
 )
-def test_recomputed_statistics(backend: Backend, case: TrainingCase) -> Evidence:
+def test_recomputed_statistics(backend: Target, case: TrainingCase) -> Evidence:
     """Recomputation does not move running statistics a second time."""
     return check_training(backend, case)
 
@@ -76,12 +78,12 @@ def test_recomputed_statistics(backend: Backend, case: TrainingCase) -> Evidence
     pinned=cases.three_stages_on_two_devices,
     share=0.25,
 )
-def test_bytes(backend: Backend, case: TrainingCase) -> Evidence:
+def test_bytes(backend: Target, case: TrainingCase) -> Evidence:
     """8-bit integers are stashed and copied between stages unchanged, so the results are those without a pipeline."""
     return check_training(backend, case) + check_training(backend, cases.unpipelined(case))
 
 
 @requirement("pipelining.combined", needs={*TRAINED, Feature.REPLICATION}, cases=cases.everything_at_once, share=0.5)
-def test_combined(backend: Backend, case: TrainingCase) -> Evidence:
+def test_combined(backend: Target, case: TrainingCase) -> Evidence:
     """Pipelining goes together with replicas, loss scaling, outlining, recomputation and stochastic rounding."""
     return check_training(backend, case)

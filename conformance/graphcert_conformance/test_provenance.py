@@ -1,7 +1,9 @@
 """Provenance: the way back from each compiled operator to the model."""
 
 from graphcert import Feature
-from graphcert.testing import Backend, Evidence, TrainingCase, requirement
+from graphcert.running.requirement import requirement
+from graphcert.running.target import Target
+from graphcert.testing import Evidence, TrainingCase
 from graphcert_conformance.cases import provenance as cases
 from graphcert_conformance.lineage import Lineage, broken
 
@@ -15,11 +17,11 @@ def traced(form: str) -> set[Feature]:
         cases.RECOMPUTED: Feature.RECOMPUTATION,
         cases.PIPELINED: Feature.PIPELINING,
     }
-    return {Feature.SESSIONS, Feature.TRAINING, Feature.PROVENANCE, extra.get(form, Feature.TRAINING)}
+    return {Feature.SESSIONS, Feature.TRAINING, Feature.PROVENANCE, *([extra[form]] if form in extra else [])}
 
 
 @requirement("provenance.origins", over=cases.FORMS, needs=traced, cases=cases.compiled)
-def test_origins(backend: Backend, case: TrainingCase) -> Evidence:
+def test_origins(backend: Target, case: TrainingCase) -> Evidence:
     """Every compiled operator leads back, through all passes, to nodes of the model or to the optimizer."""
     lineage, program = Lineage(backend, case.program), case.program
     origins = {("model", node.name) for node in program.model.graph.node}
@@ -40,7 +42,7 @@ def test_origins(backend: Backend, case: TrainingCase) -> Evidence:
 @requirement(
     "provenance.updates", over=cases.FORMS, needs=traced, cases=cases.compiled, pinned=cases.three_mixes_of_constancy
 )
-def test_updates(backend: Backend, case: TrainingCase) -> Evidence:
+def test_updates(backend: Target, case: TrainingCase) -> Evidence:
     """Each trained weight has exactly one update record, whose parent is named after the optimizer."""
     lineage, optimizer = Lineage(backend, case.program), case.program.optimizer
     assert optimizer is not None
@@ -56,7 +58,7 @@ def test_updates(backend: Backend, case: TrainingCase) -> Evidence:
 
 
 @requirement("provenance.transfers", needs=traced(cases.PIPELINED), cases=cases.compiled)
-def test_transfers(backend: Backend, case: TrainingCase) -> Evidence:
+def test_transfers(backend: Target, case: TrainingCase) -> Evidence:
     """A tensor that goes on to a later stage has a record under its name: a copy to another device, or else a stash."""
     lineage, program = Lineage(backend, case.program), case.program
     nodes, transfers = program.model.graph.node if program.stages else (), set()

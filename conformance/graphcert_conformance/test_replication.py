@@ -7,18 +7,20 @@ from itertools import pairwise
 from graphcert import Feature
 from graphcert.running.checks import check_training, read, would_notice
 from graphcert.running.play import play
-from graphcert.testing import Backend, Evidence, Reload, Reseed, TrainingCase, requirement
+from graphcert.running.requirement import requirement
+from graphcert.running.target import Target
+from graphcert.testing import Evidence, Reseed, TrainingCase
 from graphcert_conformance import chance
 from graphcert_conformance.cases import replication as cases
 from graphcert_conformance.cases.rng import DROPOUT, ROUNDING
-from graphcert_conformance.comparing import repeating, require_same_runs, without
+from graphcert_conformance.comparing import repeating, require_as_uninterrupted
 
 REDUCTIONS = ("sum", "mean")
 REPLICAS = {Feature.TRAINING, Feature.REPLICATION}
 RANDOM = {Feature.SESSIONS, Feature.REPLICATION, Feature.SEED}
 
 
-def _check_reduction(backend: Backend, case: TrainingCase) -> Evidence:
+def _check_reduction(backend: Target, case: TrainingCase) -> Evidence:
     transcript = play(backend, case)
     evidence = read(backend, transcript).evidence
     other = replace(case.program, reduction="sum" if case.program.reduction == "mean" else "mean")
@@ -26,7 +28,7 @@ def _check_reduction(backend: Backend, case: TrainingCase) -> Evidence:
 
 
 @requirement("replication.reduction", over=REDUCTIONS, needs=REPLICAS, cases=cases.replicated, share=0.5)
-def test_reduction(backend: Backend, case: TrainingCase) -> Evidence:
+def test_reduction(backend: Target, case: TrainingCase) -> Evidence:
     """The optimizer takes the sum, or the mean, of the gradients of all micro-batches on all replicas."""
     return _check_reduction(backend, case)
 
@@ -38,7 +40,7 @@ def test_reduction(backend: Backend, case: TrainingCase) -> Evidence:
     cases=cases.accumulated,
     share=0.5,
 )
-def test_accumulation(backend: Backend, case: TrainingCase) -> Evidence:
+def test_accumulation(backend: Target, case: TrainingCase) -> Evidence:
     """However many micro-batches a step has, it is one update, and the next step starts its sums from zero."""
     return _check_reduction(backend, case)
 
@@ -46,7 +48,7 @@ def test_accumulation(backend: Backend, case: TrainingCase) -> Evidence:
 @requirement(
     "replication.large-batch", over=REDUCTIONS, smoke={"mean"}, needs=REPLICAS, cases=cases.per_sample, share=0.5
 )
-def test_large_batch(backend: Backend, case: TrainingCase) -> Evidence:
+def test_large_batch(backend: Target, case: TrainingCase) -> Evidence:
     """Where samples do not mix, micro-batches on replicas train as one large batch does."""
     return check_training(backend, case) + check_training(backend, cases.as_one_batch(case))
 
@@ -54,7 +56,7 @@ def test_large_batch(backend: Backend, case: TrainingCase) -> Evidence:
 @requirement(
     "replication.input-gradient", needs=REPLICAS, cases=cases.input_gradient, pinned=cases.l1_of_the_input, share=0.5
 )
-def test_input_gradient(backend: Backend, case: TrainingCase) -> Evidence:
+def test_input_gradient(backend: Target, case: TrainingCase) -> Evidence:
     """An observed gradient includes the loss scale, and no share for the number of replicas or micro-batches."""
     return check_training(backend, case)
 
@@ -66,7 +68,7 @@ def test_input_gradient(backend: Backend, case: TrainingCase) -> Evidence:
     needs=lambda kind: {*REPLICAS, Feature(f"{kind}-scaling")},
     cases=cases.automatic_scaling,
 )
-def test_loss_scale(backend: Backend, case: TrainingCase) -> Evidence:
+def test_loss_scale(backend: Target, case: TrainingCase) -> Evidence:
     """Replicas share one loss scale: what overflows on one of them counts, and is skipped, on all."""
     reading = read(backend, play(backend, case))
     return reading.evidence.telling_if(any(reading.skipped) and any(a != b for a, b in pairwise(reading.scales)))
@@ -79,7 +81,7 @@ def test_loss_scale(backend: Backend, case: TrainingCase) -> Evidence:
     cases=cases.random_replicas,
     share=0.5,
 )
-def test_independence(backend: Backend, case: TrainingCase) -> Evidence:
+def test_independence(backend: Target, case: TrainingCase) -> Evidence:
     """Each replica draws masks and roundings of its own."""
     transcript = play(backend, case)
     evidence = read(backend, transcript).evidence
@@ -93,7 +95,7 @@ def test_independence(backend: Backend, case: TrainingCase) -> Evidence:
     cases=cases.rounded_weights,
     share=0.5,
 )
-def test_identical_weights(backend: Backend, case: TrainingCase) -> Evidence:
+def test_identical_weights(backend: Target, case: TrainingCase) -> Evidence:
     """All replicas hold the same weights and optimizer state after each step, under stochastic rounding too."""
     return check_training(backend, case)
 
@@ -104,15 +106,13 @@ def test_identical_weights(backend: Backend, case: TrainingCase) -> Evidence:
     cases=partial(cases.rounded_weights, between="reload"),
     share=0.5,
 )
-def test_resume(backend: Backend, case: TrainingCase) -> Evidence:
+def test_resume(backend: Target, case: TrainingCase) -> Evidence:
     """Each replica of a restored session goes on with its own random stream."""
     transcript = play(backend, case)
     evidence = read(backend, transcript).evidence
     if not isinstance(case.history[0], Reseed) or not repeating(backend, case.program):
         return evidence.telling_if(False)
-    return evidence + require_same_runs(
-        backend, transcript, play(backend, without(case, Reload)), "each replica resumes its stream"
-    )
+    return evidence + require_as_uninterrupted(backend, transcript, "each replica resumes its stream")
 
 
 @requirement(
@@ -123,12 +123,12 @@ def test_resume(backend: Backend, case: TrainingCase) -> Evidence:
     cases=cases.observed,
     share=0.25,
 )
-def test_observation(backend: Backend, case: TrainingCase) -> Evidence:
+def test_observation(backend: Target, case: TrainingCase) -> Evidence:
     """Inputs, activations, gradients, the loss scale and state come back for each replica, in the way asked."""
     return check_training(backend, case)
 
 
 @requirement("replication.running-statistics", needs=REPLICAS, cases=cases.normalised, share=0.5)
-def test_running_statistics(backend: Backend, case: TrainingCase) -> Evidence:
+def test_running_statistics(backend: Target, case: TrainingCase) -> Evidence:
     """Each replica moves its own running statistics on every micro-batch, and a checkpoint holds replica 0's."""
     return check_training(backend, case)

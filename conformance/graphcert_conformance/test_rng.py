@@ -14,10 +14,12 @@ from graphcert.oracle.judge import judge_graph, lenient
 from graphcert.oracle.transcript import Transcript
 from graphcert.running.checks import check_training, read
 from graphcert.running.play import Player, play
-from graphcert.testing import Backend, Evidence, Failure, GraphCase, Reload, Reseed, Run, TrainingCase, requirement
+from graphcert.running.requirement import requirement
+from graphcert.running.target import Target
+from graphcert.testing import Evidence, Failure, GraphCase, Reload, Reseed, Run, TrainingCase
 from graphcert_conformance import chance
 from graphcert_conformance.cases import rng as cases
-from graphcert_conformance.comparing import repeating, require_same_runs, without
+from graphcert_conformance.comparing import repeating, require_as_uninterrupted, require_same_runs
 
 SEEDS = {Feature.SESSIONS, Feature.SEED}
 ROUNDING = {Feature.STOCHASTIC_ROUNDING}
@@ -39,7 +41,7 @@ def seeded_training(source: str) -> set[Feature]:
     pinned=cases.rounded_normalisation,
     share=0.25,
 )
-def test_seed_before_prepare(backend: Backend, case: TrainingCase) -> Evidence:
+def test_seed_before_prepare(backend: Target, case: TrainingCase) -> Evidence:
     """Setting the seed before `prepare` is an error that says so; after it, it works, with no random operator too."""
     with Player(backend, case.program, prepare=False) as player:
         try:
@@ -55,7 +57,7 @@ def test_seed_before_prepare(backend: Backend, case: TrainingCase) -> Evidence:
 
 
 @requirement("rng.seed-advances", needs=SEEDS, cases=few_masks, share=0.5)
-def test_seed_advances(backend: Backend, case: TrainingCase) -> Evidence:
+def test_seed_advances(backend: Target, case: TrainingCase) -> Evidence:
     """The seed has 64 bits and advances as the program runs; set in a new session, it continues the stream."""
     runs, seeds = [event for event in case.history if isinstance(event, Run)], []
     with Player(backend, case.program) as player:
@@ -86,7 +88,7 @@ def _require_different(name: str, first: list[chance.Events], second: list[chanc
     return Evidence.checked()
 
 
-def _under_other_seeds(backend: Backend, case: TrainingCase) -> list[Transcript]:
+def _under_other_seeds(backend: Target, case: TrainingCase) -> list[Transcript]:
     """With the lowest and with the highest bit of each seed flipped."""
     histories = ([Reseed(e.seed ^ bit) if isinstance(e, Reseed) else e for e in case.history] for bit in (1, 2**63))
     is_seeded = isinstance(case.history[0], Reseed)
@@ -94,8 +96,8 @@ def _under_other_seeds(backend: Backend, case: TrainingCase) -> list[Transcript]
 
 
 @requirement("rng.seed-repeats", needs=SEEDS, cases=few_masks, share=0.5)
-def test_seed_repeats(backend: Backend, case: TrainingCase) -> Evidence:
-    """The same seed gives the same masks, and a seed that differs in any bit gives others."""
+def test_seed_repeats(backend: Target, case: TrainingCase) -> Evidence:
+    """The same seed gives the same masks, and a seed that differs in its lowest or highest bit gives others."""
     transcript = play(backend, case)
     evidence, others = read(backend, transcript).evidence, _under_other_seeds(backend, case)
     if others:
@@ -106,7 +108,7 @@ def test_seed_repeats(backend: Backend, case: TrainingCase) -> Evidence:
 
 
 @requirement("rng.seed-resets-state", needs=STATE, cases=few_roundings, share=0.5)
-def test_seed_resets_state(backend: Backend, case: TrainingCase) -> Evidence:
+def test_seed_resets_state(backend: Target, case: TrainingCase) -> Evidence:
     """Setting the seed resets the generator state, so the same roundings come again in the same session."""
     if not isinstance(case.history[0], Reseed) or case.program.optimizer:
         return Evidence(telling=False)
@@ -118,7 +120,7 @@ def test_seed_resets_state(backend: Backend, case: TrainingCase) -> Evidence:
 
 
 @requirement("rng.malformed-state", needs=STATE, cases=few_roundings, share=0.25)
-def test_malformed_state(backend: Backend, case: TrainingCase) -> Evidence:
+def test_malformed_state(backend: Target, case: TrainingCase) -> Evidence:
     """A generator state that is empty or cut short is refused, and leaves the session as it was."""
     with Player(backend, case.program) as player:
         for event in case.history:
@@ -142,19 +144,18 @@ def test_malformed_state(backend: Backend, case: TrainingCase) -> Evidence:
     cases=cases.resumed,
     pinned=cases.dropout_then_product,
 )
-def test_resume(backend: Backend, case: TrainingCase) -> Evidence:
+def test_resume(backend: Target, case: TrainingCase) -> Evidence:
     """A session restored from its checkpoint, seed and generator state goes on as if it had never stopped."""
     transcript = play(backend, case)
     evidence = read(backend, transcript).evidence
     if not isinstance(case.history[0], Reseed) or not repeating(backend, case.program):
         return evidence.telling_if(False)
-    uninterrupted = play(backend, without(case, Reload))
-    evidence += require_same_runs(backend, transcript, uninterrupted, "a restored session continues the stream")
+    evidence += require_as_uninterrupted(backend, transcript, "a restored session continues the stream")
     return evidence.telling_if(any(isinstance(event, Reload) for event in case.history))
 
 
 @requirement("rng.dropout", over=PRECISIONS, needs={Feature.TRAINING, Feature.SEED}, cases=cases.dropout_training)
-def test_dropout(backend: Backend, case: TrainingCase) -> Evidence:
+def test_dropout(backend: Target, case: TrainingCase) -> Evidence:
     """Dropout gives x * mask / (1 - ratio), and its gradient uses the mask of the forward pass."""
     transcript = play(backend, case)
     evidence = read(backend, transcript).evidence
@@ -162,7 +163,7 @@ def test_dropout(backend: Backend, case: TrainingCase) -> Evidence:
 
 
 @requirement("rng.dropout-masks", needs=SEEDS, cases=cases.masks)
-def test_dropout_masks(backend: Backend, case: TrainingCase) -> Evidence:
+def test_dropout_masks(backend: Target, case: TrainingCase) -> Evidence:
     """Masks keep elements at the stated rate, independently across elements, nodes, micro-batches and runs."""
     transcript = play(backend, case)
     evidence, masks = read(backend, transcript).evidence, chance.mask_events(transcript)
@@ -176,7 +177,7 @@ def _require_rounding_law(roundings: list[chance.Events]) -> Evidence:
 
 
 @requirement("rng.rounding-law", needs=ROUNDING, cases=cases.roundings, pinned=cases.one_plus_a_little)
-def test_rounding_law(backend: Backend, case: TrainingCase) -> Evidence:
+def test_rounding_law(backend: Target, case: TrainingCase) -> Evidence:
     """A result between neighbours a < b becomes b with chance (x - a) / (b - a), independently of every other."""
     transcript = play(backend, case)
     evidence = read(backend, transcript).evidence
@@ -186,7 +187,7 @@ def test_rounding_law(backend: Backend, case: TrainingCase) -> Evidence:
 
 
 @requirement("rng.rounding-exact-values", needs=ROUNDING, cases=partial(cases.roundings, exact=True), share=0.5)
-def test_rounding_exact_values(backend: Backend, case: TrainingCase) -> Evidence:
+def test_rounding_exact_values(backend: Target, case: TrainingCase) -> Evidence:
     """Stochastic rounding never changes a result that float16 can hold."""
     return check_training(backend, case)
 
@@ -194,7 +195,7 @@ def test_rounding_exact_values(backend: Backend, case: TrainingCase) -> Evidence
 @requirement(
     "rng.rounding-repeats", needs=SEEDS | ROUNDING, cases=few_roundings, pinned=cases.one_plus_a_little, share=0.5
 )
-def test_rounding_repeats(backend: Backend, case: TrainingCase) -> Evidence:
+def test_rounding_repeats(backend: Target, case: TrainingCase) -> Evidence:
     """Roundings differ from run to run and from seed to seed, and the same seed repeats every run."""
     transcript = play(backend, case)
     evidence, others = read(backend, transcript).evidence, _under_other_seeds(backend, case)
@@ -208,7 +209,7 @@ def test_rounding_repeats(backend: Backend, case: TrainingCase) -> Evidence:
 
 
 @requirement("rng.rounding-updates", needs={Feature.TRAINING, *ROUNDING}, cases=cases.small_updates, share=0.5)
-def test_rounding_updates(backend: Backend, case: TrainingCase) -> Evidence:
+def test_rounding_updates(backend: Target, case: TrainingCase) -> Evidence:
     """Float16 weights are stored by stochastic rounding, so updates far below their spacing add up on average."""
     transcript = play(backend, case)
     evidence = read(backend, transcript).evidence
@@ -222,13 +223,13 @@ def test_rounding_updates(backend: Backend, case: TrainingCase) -> Evidence:
     needs={Feature.TRAINING, *ROUNDING},
     cases=partial(cases.random_training, source=cases.BOTH),
 )
-def test_rounding_training(backend: Backend, case: TrainingCase) -> Evidence:
+def test_rounding_training(backend: Target, case: TrainingCase) -> Evidence:
     """Under stochastic rounding every activation, gradient and update is still within one rounding of its value."""
     return check_training(backend, case)
 
 
 @requirement("rng.random-node", over=cases.RANDOM_NODES, cases=cases.random_node, share=0.5)
-def test_random_node(backend: Backend, case: GraphCase) -> Evidence:
+def test_random_node(backend: Target, case: GraphCase) -> Evidence:
     """A random node has its stated distribution, and every user of its result sees the same draw."""
     graph, outputs = Graph.from_model(case.model), backend.run(case.model, case.inputs)
     # That judges the range and the users. Only the statistics can make a draw decided.
@@ -237,7 +238,7 @@ def test_random_node(backend: Backend, case: GraphCase) -> Evidence:
 
 
 @requirement("rng.independent-nodes", over=cases.RANDOM_NODES, cases=cases.twin_nodes, share=0.5)
-def test_independent_nodes(backend: Backend, case: GraphCase) -> Evidence:
+def test_independent_nodes(backend: Target, case: GraphCase) -> Evidence:
     """Random nodes are independent, however alike they are, unless they carry the same `seed`."""
     graph, outputs = Graph.from_model(case.model), backend.run(case.model, case.inputs)
     judge_graph(graph, case.inputs, outputs, lenient(backend.description.numerics))

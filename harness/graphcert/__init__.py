@@ -47,6 +47,9 @@ _HOMES = {
 if not TYPE_CHECKING:
     __all__ = sorted(_HOMES)
 
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]
+
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:
             raise AttributeError(f"module 'graphcert' has no attribute {name!r}")

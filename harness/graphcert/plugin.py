@@ -1,6 +1,7 @@
 """The pytest plugin. Every pytest run loads this module, so it imports the rest only when a test needs a backend."""
 
 import argparse
+import gc
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
@@ -37,7 +38,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("graphcert", "certifying ONNX compilers")
     for name, definition in _OPTIONS.items():
         group.addoption(f"--graphcert-{name.replace('_', '-')}", **definition)
-    group.addoption("--graphcert-alone", action="store_true", help=argparse.SUPPRESS)  # given by `graphcert run`
+    group.addoption(
+        "--graphcert-private-alone", action="store_true", help=argparse.SUPPRESS
+    )  # given by `graphcert run`
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -45,6 +48,8 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_sessionstart(session: pytest.Session) -> None:
+    if session.config.getoption("graphcert_private_alone"):
+        gc.set_threshold(100_000)  # in xdist's workers, as in the command
     if "graphcert" in getattr(session.config, "workerinput", ()):
         activate(session.config)
 
@@ -56,8 +61,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    if config.getoption("graphcert_alone"):  # only requirements have verdicts
-        items[:] = [item for item in items if "graphcert_requirement" in getattr(item, "fixturenames", ())]
+    if config.getoption("graphcert_private_alone"):  # only requirements have verdicts
+        items[:] = [item for item in items if "_graphcert_requirement" in getattr(item, "fixturenames", ())]
     for item in items:
         if item.get_closest_marker("graphcert") and "graphcert_backend" not in getattr(item, "fixturenames", ()):
             raise pytest.UsageError(f"{item.nodeid} has the graphcert marker, so it must use graphcert_backend")

@@ -1,19 +1,26 @@
 """For vendors' own tests and requirements: the judge, and the cases that it takes."""
 
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, cast
+
 import hypothesis
 import numpy as np
+from hypothesis.strategies import SearchStrategy
 from onnx import ModelProto
 
-from graphcert.interface.arrays import Arrays
+from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.backend import Session
 from graphcert.interface.cases import Case, Checkpoint, GraphCase, Reload, Reseed, Run, TrainingCase, Update
-from graphcert.interface.description import Numerics
+from graphcert.interface.description import Description, Feature, Numerics
 from graphcert.interface.errors import CannotJudge, Failure, Unsupported
+from graphcert.interface.program import Program
 from graphcert.ops.graph import Graph
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import judge_graph, lenient
+from graphcert.running import requirement as requirements
 from graphcert.running.checks import check_case
-from graphcert.running.requirement import requirement
-from graphcert.running.target import Target as Backend
+from graphcert.running.target import Target
 
 __all__ = [
     "Backend",
@@ -33,6 +40,33 @@ __all__ = [
 ]
 
 
+class Backend(Protocol):
+    """The backend under test, as the `graphcert_backend` fixture and a requirement get it."""
+
+    name: str
+    kind: str
+    description: Description
+    features: frozenset[Feature]
+
+    def run(self, model: ModelProto, inputs: Arrays) -> dict[str, Array]:
+        """The outputs of a plain model. Raises `Unsupported` or `Failure`."""
+
+    def open(self, program: Program) -> AbstractContextManager[Session]:
+        """A session that is not yet prepared."""
+
+
+def requirement(
+    name: str, *, cases: SearchStrategy[Case], needs: str | Iterable[str] = ()
+) -> Callable[[Callable[[Backend, Any], Evidence]], Callable[..., None]]:
+    """Turn a check `(backend, case) -> Evidence`, whose docstring states the rule, into a test with a verdict.
+
+    The check must be sound for any case, since it is also given reduced ones.
+    """
+    if not isinstance(cases, SearchStrategy):
+        raise TypeError(f"the cases of {name} must be a Hypothesis strategy")
+    return requirements.requirement(name, cases=cases, needs=[needs] if isinstance(needs, str) else needs)
+
+
 def check(backend: Backend, case: Case) -> Evidence:
     """Run a case on the backend, and raise `Failure` unless all that comes back is acceptable.
 
@@ -40,18 +74,19 @@ def check(backend: Backend, case: Case) -> Evidence:
     rejected, since a skip there would hide the failures of other examples.
     """
     __tracebackhide__ = True
-    if backend.is_in_case:  # a requirement's examination does the counting
-        return check_case(backend, case)
+    target = cast(Target, backend)
+    if target.is_in_case:  # a requirement's examination does the counting
+        return check_case(target, case)
     try:
-        evidence = backend.attempt(lambda: check_case(backend, case))
+        evidence = target.attempt(lambda: check_case(target, case))
     except Unsupported as refusal:
-        backend.tally.refusals.append(str(refusal))
+        target.tally.refusals.append(str(refusal))
         if hypothesis.currently_in_test_context():
             hypothesis.reject()
         raise
     except Failure as failure:
         raise failure.with_traceback(None) from None
-    backend.tally.add(evidence)
+    target.tally.add(evidence)
     return evidence
 
 

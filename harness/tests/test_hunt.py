@@ -14,6 +14,8 @@ import onnx
 import pytest
 
 from graphcert.generate import compositions, near_misses
+from graphcert.generate.attributes import with_defaults_written
+from graphcert.generate.draft import Draft
 from graphcert.generate.idioms import IDIOMS
 from graphcert.generate.sweep import sweep
 from graphcert.generate.vetting import INVALID, vetted
@@ -42,7 +44,7 @@ def judged(backend, case):
 def test_idioms_and_their_near_misses_raise_no_alarm_on_legal_backends(name):
     evidence = Evidence()
     for misses, backend in enumerate((Regrouping(), Awkward(), Lavish())):
-        case = compositions.idiom(Draw.seeded(f"{name}{misses}", 21), name, misses)
+        case = compositions.idiom(Draw.seeded(f"{name}{misses}", 21), name, misses).case
         onnx.checker.check_model(case.model, full_check=True)
         evidence += judged(backend, case)
     assert evidence.decided > evidence.elements / 2
@@ -56,9 +58,8 @@ def test_every_common_operator_is_in_the_table():
 def test_each_kind_of_near_miss_changes_an_idiom(edit):
     changed = 0
     for seed, name in enumerate(["gelu-erf", "gemm-neighbours"] * 4):
-        case = compositions.idiom(Draw.seeded(seed, 21), name, 0)
-        original = vetted(Graph.from_model(case.model), case.inputs)
-        draft = near_misses.Draft(Draw.seeded(seed, 21), original)
+        original = compositions.idiom(Draw.seeded(seed, 21), name, 0)
+        draft = Draft(Draw.seeded(seed, 21), original)
         try:
             edit(draft)
             changed += digest(draft.finished().case) != digest(original.case)
@@ -70,7 +71,7 @@ def test_each_kind_of_near_miss_changes_an_idiom(edit):
 def test_written_defaults_leave_the_meaning_as_it_was():
     text = "(float[1, 1, 3] x) => (float[1, 1, 2] y) { p = MaxPool<kernel_shape=[2]>(x)  y = LeakyRelu(p) }"
     original = vetted(Graph.from_model(model(text)), {"x": np.float32([[[-1, -2, -3]]])})
-    written = near_misses.with_defaults_written(original)
+    written = with_defaults_written(original)
     assert (written.graph.nodes[0].get("pads"), "alpha" in written.graph.nodes[1].attributes) == ([0, 0], True)
     assert np.array_equal(written.values["y"], original.values["y"])
 
@@ -78,7 +79,7 @@ def test_written_defaults_leave_the_meaning_as_it_was():
 def test_free_graphs_share_values_and_return_intermediates():
     seen = Counter()
     for seed in range(12):
-        graph = Graph.from_model(compositions.free_graph(Draw.seeded(seed, 21), 15, 30).model)
+        graph = compositions.free_graph(Draw.seeded(seed, 21), 15, 30).graph
         reads = Counter(name for node in graph.nodes for name in set(node.inputs))
         assert 15 <= len(graph.nodes) <= 30
         seen["shared"] += any(reads[node.outputs[0]] > 1 for node in graph.nodes)
@@ -99,7 +100,7 @@ def test_jobs_share_one_sweep_that_reaches_every_idiom_before_it_repeats_one():
 def test_a_sweep_finds_wrong_starting_values_and_wrong_conversions_of_special_values():
     def rejected(name, answer):
         cases = (topic.generate(draw) for topic, draw in islice(sweep(0, 21), 3000) if topic.name == name)
-        for case in filter(None, cases):
+        for case in (graph.case for graph in cases if graph):
             outputs = Reference().compile(case.model)(case.inputs)
             judge(case.model, case.inputs, outputs)
             try:

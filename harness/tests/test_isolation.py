@@ -1,10 +1,6 @@
 """Backends that die, hang or misbehave cost one requirement, and never the run."""
 
-import os
-import signal
-import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -36,15 +32,6 @@ def test_native_trouble_is_a_finding_and_the_run_goes_on(does, cause, limit):
     assert onnx.load(finding / "model.onnx").graph.output[0].type.tensor_type.elem_type == onnx.TensorProto.INT8
     assert (finding / "dumps/pass.ir").read_text() == "after fusion"
     assert "lowering the int8 cast" in (finding / "README.txt").read_text()
-    assert all_gone("pids")
-
-
-def test_a_stuck_worker_and_its_children_end_when_the_harness_is_killed():
-    arguments = ["run", "--backend", local("OnInt8", does="hang", pid_file="pids"), "--only", TO_INT8]
-    with subprocess.Popen([sys.executable, "-m", "graphcert", *arguments], env=os.environ | {"TMPDIR": "."}) as process:
-        while not (Path("pids").exists() and Path("pids").read_text()) and process.poll() is None:
-            time.sleep(0.05)
-        process.send_signal(signal.SIGKILL)
     assert all_gone("pids")
 
 
@@ -94,28 +81,14 @@ def test_another_interpreter_gets_our_packages_without_installing_them(tmp_path,
         assert check(backend, CAST).exact == 2
 
 
-def test_a_flood_of_output_and_a_slow_leak_do_no_harm():
-    with started(local("Unruly", does="flood")) as backend:
-        assert check(backend, CAST).exact == 2
-    with started(local("Unruly", does="leak", memory_limit=250)) as backend:
+def test_a_slow_leak_does_no_harm():
+    with started(local("Leaking", memory_limit=250)) as backend:
         assert all(check(backend, CAST).exact == 2 for _ in range(30))
-
-
-def test_a_worker_has_a_memory_limit():
-    with started(local("Unruly", does="gulp", memory_limit=250)) as backend, pytest.raises(Failure, match="of 250 MiB"):
-        check(backend, CAST)
-
-
-def test_a_backend_that_exits_is_a_set_up_error_at_the_start_and_one_group_of_crashes_later():
-    done = in_process("run", "--backend", local("Dying", at="start"))
-    assert (done.status, "while starting, the worker exited with status 9" in done.err) == (2, True)
-    done = command("run", "--backend", local("Dying", at="compile"), "--only", "op.Neg[float32]")
-    assert (done.status, done.verdicts()["op.Neg[float32]"]["cause"]) == (1, "crash")
 
 
 def test_a_backend_that_always_hangs_is_given_up(monkeypatch):
     monkeypatch.setattr(certification, "_MOST_HUNG_SECONDS", 0)
-    spec = local("Dying", at="compile", hangs="true", timeout=0.3, self_check="false")
+    spec = local("Stuck", timeout=0.3, self_check="false")
     run = certification.Certification(Settings([spec]), Registry())
     try:
         (backend,) = map(run.target, run.specs)

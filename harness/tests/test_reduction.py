@@ -57,7 +57,7 @@ def test_the_symptom_does_not_slip_to_another_bug():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_every_variant_is_valid_and_defined(seed):
-    case = compositions.free_graph(Draw.seeded(seed, 21), 4, 6)
+    case = compositions.free_graph(Draw.seeded(seed, 21), 4, 6).case
     variants = [variant for build in smaller_graphs.variants(case) if (variant := build())]
     assert len(variants) > 5
     for variant in variants:

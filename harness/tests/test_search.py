@@ -1,18 +1,26 @@
 """One seed gives the same cases, whatever else is loaded or configured."""
 
 import importlib
+from itertools import islice
 from pathlib import Path
 
 import hypothesis
 from hypothesis import strategies as st
 
-from graphcert.generate.search import as_strategy, search
+from graphcert.generate.search import as_strategy, examples, plain_examples
+from graphcert.tensors.draw import Scope
 
 
-def drawn(seed):
-    examples = []
-    search(as_strategy(lambda draw: [draw.integer(0, 10**6) for _ in range(4)]), examples.append, seed, 200)
-    return examples
+def numbers(draw):
+    return [draw.integer(-5, 10**6) for _ in range(4)]
+
+
+def drawn(seed, expected=200):
+    return list(islice(examples(as_strategy(numbers), seed, expected), 200))
+
+
+def test_the_cases_are_the_same_in_any_batches_and_without_hypothesis():
+    assert drawn("a") == drawn("a", expected=150) == list(islice(plain_examples(numbers, Scope(21), "a"), 200))
 
 
 def test_literals_in_loaded_modules_and_profiles_change_nothing(tmp_path, monkeypatch):
@@ -31,10 +39,9 @@ def test_literals_in_loaded_modules_and_profiles_change_nothing(tmp_path, monkey
 
 
 def test_any_hypothesis_strategy_can_be_searched():
-    examples = []
     mixed = st.tuples(
         st.floats(1, 2), st.floats(), st.text(min_size=1), st.binary(), st.integers(max_value=-5), st.booleans()
     )
-    search(mixed, examples.append, "a", 50)
-    assert len(set(examples)) == 50
-    assert all(1 <= bounded <= 2 and text and negative <= -5 for bounded, _, text, _, negative, _ in examples)
+    found = list(islice(examples(mixed, "a", 50), 50))
+    assert len(set(found)) == 50
+    assert all(1 <= bounded <= 2 and text and negative <= -5 for bounded, _, text, _, negative, _ in found)

@@ -70,7 +70,9 @@ class Session(ABC):
         return model
 
     def update_optimizer(self, optimizer: Optimizer) -> None:
-        if objection := self.optimizer.objection_to(optimizer) if self.optimizer else "the program has no optimizer":
+        if self.optimizer is None:
+            raise SessionError("the program has no optimizer")
+        if objection := self.optimizer.objection_to(optimizer):
             raise SessionError(objection)
         self.optimizer = optimizer
 

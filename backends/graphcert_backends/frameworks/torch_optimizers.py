@@ -46,7 +46,7 @@ class TorchOptimizer:
                 self._directions[weight] = _DIRECTIONS[settings.algorithm]([scratch], lr=1)
                 self._directions[weight].state[scratch] = own
         # As hooks, so that they are left out with the step when GradScaler skips it.
-        self.optim.register_step_pre_hook(lambda *_: self._configure())
+        self.optim.register_step_pre_hook(lambda *_: self._before_step())
         self.optim.register_step_post_hook(lambda *_: self._round())
 
     def state(self) -> dict[str, Tensor]:
@@ -65,11 +65,13 @@ class TorchOptimizer:
         for name, tensor in self._own_state().items():
             tensor.copy_(tensor.to(self._types[name]))
 
-    def _configure(self) -> None:
+    def _before_step(self) -> None:
         for group, weight in zip(self.optim.param_groups, self.parameters, strict=True):
-            group.update(self._options(weight, {key: h.value for key, h in self.settings.for_weight(weight).items()}))
+            group.update(
+                self._apply_extras(weight, {key: h.value for key, h in self.settings.for_weight(weight).items()})
+            )
 
-    def _options(self, weight: str, h: Mapping[str, float]) -> dict[str, Any]:
+    def _apply_extras(self, weight: str, h: Mapping[str, float]) -> dict[str, Any]:
         """torch.optim's options for one weight, after applying what it has no option for."""
         algorithm, p, is_l2 = self.settings.algorithm, self.parameters[weight], self.settings.decay == "l2"
         options: dict[str, Any] = {"lr": h["lr"], "weight_decay": h["wd"]}

@@ -39,7 +39,9 @@ class ReferenceSession:
         return with_initializers(self._program.model, self._state | self._running[0])
 
     def update_optimizer(self, optimizer: Optimizer) -> None:
-        if objection := self._optimizer.objection_to(optimizer) if self._optimizer else "the program has no optimizer":
+        if self._optimizer is None:
+            raise SessionError("the program has no optimizer")
+        if objection := self._optimizer.objection_to(optimizer):
             raise SessionError(objection)
         self._optimizer = optimizer
 

@@ -149,7 +149,3 @@ class Module:
 
     def producer(self, name: str) -> Op | None:
         return next((op for op in self.ops if name in op.node.outputs), None)
-
-    def size(self) -> int:
-        """How many operators must be stored as code."""
-        return len(self.ops) + sum(len(function.nodes) for function in self.functions)

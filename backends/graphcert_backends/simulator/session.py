@@ -53,7 +53,9 @@ class SimulatorSession:
         return with_initializers(self.program.model, self.saved_state())
 
     def update_optimizer(self, optimizer: Optimizer) -> None:
-        if objection := self.optimizer.objection_to(optimizer) if self.optimizer else "the program has no optimizer":
+        if self.optimizer is None:
+            raise SessionError("the program has no optimizer")
+        if objection := self.optimizer.objection_to(optimizer):
             raise SessionError(objection)
         self.write_hyperparameters(optimizer)
         self.optimizer = optimizer

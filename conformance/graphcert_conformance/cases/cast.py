@@ -1,4 +1,4 @@
-"""Cases for casts and quantisation."""
+"""Cases for casts."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -7,7 +7,7 @@ from functools import reduce
 
 import numpy as np
 
-from graphcert import Observe, Program, Unsupported
+from graphcert import Observe, Program
 from graphcert.generate import optimizers, programs
 from graphcert.generate.graphs import defined_for, graph_case, named_model, operand
 from graphcert.generate.networks import Layers, any_precision
@@ -17,7 +17,6 @@ from graphcert.interface.cases import GraphCase, Run, TrainingCase
 from graphcert.ops.builder import Builder, Tensor
 from graphcert.tensors import values
 from graphcert.tensors.draw import Draw
-from graphcert.tensors.rounding import store
 from graphcert.tensors.types import BOOL, FLOAT16, FLOAT32, INT8, INT32, INTEGERS, TYPES, ElementType
 
 Function = Callable[[Tensor], Tensor]
@@ -106,10 +105,8 @@ def _times(factor: float, through: ElementType) -> Function:
 
 def stream(draw: Draw, byte: ElementType) -> TrainingCase:
     function = _times(draw.choice((1, 2, 5, 0.5, 3)), draw.type((FLOAT16, FLOAT32)))
-    pool, shape = (
-        defined_for(function, values.every_value(byte), draw),
-        (draw.integer(1, 4), *values.vector_shape(draw)),
-    )
+    pool = defined_for(function, values.every_value(byte), draw)
+    shape = draw.integer(1, 4), *values.vector_shape(draw)
     return _streamed(draw, function, *draw.bulk().choice(pool, (draw.integer(1, 3), *shape)))
 
 
@@ -152,83 +149,5 @@ def byte_sum_program(draw: Draw, byte: ElementType) -> TrainingCase:
 def control_program(case: TrainingCase) -> TrainingCase:
     """The same bytes streamed in and out, with casts only."""
     draw = Draw.seeded(0, case.program.model.opset_import[0].version)
-    streams = [values[:, 0, 0] for event in case.history if isinstance(event, Run) for values in event.inputs.values()]
+    streams = [fed[:, 0, 0] for event in case.history if isinstance(event, Run) for fed in event.inputs.values()]
     return _streamed(draw, lambda x: x.cast(FLOAT16).cast(x.type), *streams[:1])
-
-
-class _Quantizer:
-    """A shape, and a scale and a zero point for it: per tensor or per axis, each fed or constant."""
-
-    def __init__(self, draw: Draw, real: ElementType, stored: ElementType, shape: tuple[int, ...], plain: bool) -> None:
-        needed = 21 if stored.bits == 16 else 13 if real is FLOAT32 else 19
-        if draw.opset < needed:
-            raise Unsupported(f"quantising {real} to {stored} needs opset {needed}")
-        self.builder, self.bulk, self.shape, self.real, self.stored = (
-            Builder(draw.opset),
-            draw.bulk(),
-            shape,
-            real,
-            stored,
-        )
-        self.attributes: dict[str, int] = {}
-        size, self.spread = (), ()  # type: tuple[int, ...], tuple[int, ...]
-        if shape and not plain and draw.boolean(0.4):
-            axis = self.attributes["axis"] = draw.integer(-len(shape), len(shape) - 1)
-            size, self.spread = (shape[axis],), (shape[axis], *[1] * (len(shape) - 1 - axis % len(shape)))
-        # With a power of two the quotient is exact, and only then can a tie be judged.
-        scales = (
-            np.exp2(self.bulk.integers(-6, 1, size))
-            if plain or not draw.boolean(0.3)
-            else self.bulk.uniform(0.01, 1, size)
-        )
-        zeros = self.bulk.integers(stored.lowest // 2, stored.highest // 2, size) | 1 - (
-            not plain and draw.boolean(0.25)
-        )
-        self.scale = operand(self.builder, "scale", store(np.asarray(scales), real), not draw.boolean(0.3))
-        self.zero = operand(self.builder, "zero", np.asarray(zeros).astype(stored.dtype), not draw.boolean(0.3))
-
-    def reals(self, steps: Array) -> Array:
-        """The numbers that fall on these steps of the stored type, before rounding."""
-        scale, zero = (part.example.astype(np.float64).reshape(self.spread) for part in (self.scale, self.zero))
-        return store((steps - zero) * scale, self.real)
-
-    def drawn_reals(self) -> Array:
-        """Ties, values between steps, and values just and far beyond the range."""
-        stored, bulk, shape = self.stored, self.bulk, self.shape
-        steps = bulk.integers(stored.lowest - 4, stored.highest + 5, shape) + bulk.choice(
-            [0, 0.5, 0.5, 0.25, 0.7], shape
-        )
-        far = bulk.choice([-1, 1], shape) * np.exp2(bulk.uniform(stored.bits, 40, shape))
-        reals = self.reals(np.where(bulk.random(shape) < 0.1, far, steps)).astype(np.float64)
-        return store(np.clip(reals, self.real.lowest, self.real.highest), self.real)
-
-    def quantize(self, x: Tensor) -> Tensor:
-        return x.op("QuantizeLinear", self.scale, self.zero, **self.attributes)
-
-    def dequantize(self, x: Tensor) -> Tensor:
-        return x.op("DequantizeLinear", self.scale, self.zero, **self.attributes)
-
-
-def quantize(draw: Draw, real: ElementType, stored: ElementType, back: bool = False) -> GraphCase:
-    quantizer = _Quantizer(draw, real, stored, values.vector_shape(draw), plain=False)
-    y = quantizer.quantize(operand(quantizer.builder, "x", quantizer.drawn_reals(), draw.boolean(0.3)))
-    return graph_case((quantizer.dequantize(y) if back else y).named("y"))
-
-
-def every_tie(draw: Draw, real: ElementType, stored: ElementType) -> Iterator[GraphCase]:
-    steps = np.arange(2 * stored.lowest - 8, 2 * stored.highest + 9) / 2
-    quantizer = _Quantizer(draw, real, stored, steps.shape, plain=True)
-    yield graph_case(quantizer.quantize(quantizer.builder.input("x", quantizer.reals(steps))).named("y"))
-
-
-def dequantize(draw: Draw, stored: ElementType, real: ElementType) -> GraphCase:
-    shape = values.vector_shape(draw)
-    quantizer = _Quantizer(draw, real, stored, shape, plain=False)
-    steps = values.any_bits(quantizer.bulk, stored, math.prod(shape)).reshape(shape)
-    return graph_case(quantizer.dequantize(operand(quantizer.builder, "x", steps, draw.boolean(0.3))).named("y"))
-
-
-def every_step(draw: Draw, stored: ElementType, real: ElementType) -> Iterator[GraphCase]:
-    steps = values.every_value(stored)
-    quantizer = _Quantizer(draw, real, stored, steps.shape, plain=True)
-    yield graph_case(quantizer.dequantize(quantizer.builder.input("x", steps)).named("y"))

@@ -1,16 +1,14 @@
-"""Cases for single operators."""
+"""Generated cases for single operators."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import count
-from typing import TypeVar, cast
+from typing import cast
 
 import numpy as np
 from numpy.random import PCG64, Generator
 
 from graphcert import Numerics, Unsupported
-from graphcert.generate.graphs import defined_for, graph_case
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.codec import digest
@@ -21,23 +19,14 @@ from graphcert.ops.graph import DEFAULT_OPSET, Graph, Signature
 from graphcert.ops.operator import Operator
 from graphcert.oracle.bounds import Bounder, points
 from graphcert.oracle.evidence import Evidence
-from graphcert.tensors import values
 from graphcert.tensors.domains import Style
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import BFLOAT16, FLOAT16, FLOAT32, NARROW, TYPES, ElementType
 
-T = TypeVar("T")
-
 _STYLES = (Style.EXACT, Style.ORDINARY, Style.ORDINARY, Style.SPREAD, Style.LARGE, Style.SPECIAL, Style.SPECIAL)
 _INTO_NARROW = ("Cast", "CastLike", "QuantizeLinear")
-_ATTEMPTS = 24
-_FEW_ELEMENTS = 12
-_LONG_SUM = 4096
-_ACCUMULATORS = ("MatMul", "Gemm", "ReduceSum", "ReduceMean", "ReduceL1", "ReduceSumSquare")
-_SUMS_AND_PRODUCTS = (
-    *("Add", "Sub", "Mul", "Sum", "MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose", "Col2Im", "RotaryEmbedding"),
-    *("ReduceSum", "ReduceL1", "ReduceSumSquare", "ReduceProd", "CumSum", "CumProd"),
-)
+ATTEMPTS = 24
+FEW_ELEMENTS = 12
 
 
 def opsets_with(operator: Operator, type_: ElementType) -> list[int]:
@@ -51,7 +40,7 @@ def opsets_with(operator: Operator, type_: ElementType) -> list[int]:
     return [opset for opset in schema.versions(operator.name) if operator.types(opset, (type_,))]
 
 
-def _opsets(draw: Draw, operator: Operator, type_: ElementType) -> list[int]:
+def opsets_for(draw: Draw, operator: Operator, type_: ElementType) -> list[int]:
     """Those that the backend has, with the one nearest to the usual first."""
     known = opsets_with(operator, type_)
     if known[0] > draw.opset:
@@ -59,7 +48,7 @@ def _opsets(draw: Draw, operator: Operator, type_: ElementType) -> list[int]:
     return [max(min(draw.opset, DEFAULT_OPSET), known[0]), *(opset for opset in known if opset <= draw.opset)]
 
 
-class _Lone(Site):
+class Lone(Site):
     """A node on its own. Each `run` has other values in its fed operands."""
 
     feeds_settings = True
@@ -119,21 +108,21 @@ class _Repeatable:
 
 def node(draw: Draw, operator: Operator, type_: ElementType) -> GraphCase:
     """One node, which runs again on other values. Now and then it gets another shape, and then the first again."""
-    opsets = _opsets(draw, operator, type_)
+    opsets = opsets_for(draw, operator, type_)
     for attempt in count():
         # Hypothesis's first example always takes the first option, and a second attempt would too.
         draw = draw if attempt != 1 else Draw.seeded(draw.integer(0, 2**32), draw.opset)
         opset, style = draw.choice(opsets) if draw.boolean() else opsets[0], draw.choice(_STYLES)
         shape = operator.subject.fresh_shape(Draw(draw.integer, opset))
         choices = _Repeatable(draw)
-        first = _Lone(choices.again(), opset, style, type_)
+        first = Lone(choices.again(), opset, style, type_)
         graph = first.graph(operator, shape)
-        if graph and (attempt >= _ATTEMPTS or not _is_wasted(draw, operator, graph, first.inputs(graph))):
+        if graph and (attempt >= ATTEMPTS or not _is_wasted(draw, operator, graph, first.inputs(graph))):
             break
     assert graph is not None
 
     def redrawn(run: int, in_shape: tuple[int, ...], may_extend: bool) -> tuple[Graph | None, Arrays]:
-        site = _Lone(choices.again(may_extend), opset, style, type_, run)
+        site = Lone(choices.again(may_extend), opset, style, type_, run)
         other = site.graph(operator, in_shape)
         return other, site.inputs(other) if other else {}
 
@@ -181,12 +170,12 @@ def _is_wasted(draw: Draw, operator: Operator, graph: Graph, inputs: Arrays) -> 
     """
     if not operator.rounds or all(type_.is_float and type_.bits > 16 for type_, _ in graph.outputs.values()):
         return False
-    shown = _evidence(graph, inputs)
+    shown = evidence_of(graph, inputs)
     blunt = shown.elements - shown.decided
-    return blunt > shown.elements / 3 and (blunt > _FEW_ELEMENTS or not draw.boolean(0.25))
+    return blunt > shown.elements / 3 and (blunt > FEW_ELEMENTS or not draw.boolean(0.25))
 
 
-def _evidence(graph: Graph, inputs: Arrays) -> Evidence:
+def evidence_of(graph: Graph, inputs: Arrays) -> Evidence:
     """What a case shows about a backend that declares nothing."""
     bounds = Bounder(Numerics()).graph(graph, points(inputs))
     return sum((Evidence.of(bounds[name]) for name in graph.outputs), Evidence())
@@ -222,71 +211,3 @@ def _in_either_shape(first: Graph, second: Graph) -> Graph | None:
         for name, (type_, shape) in first.outputs.items()
     }
     return replace(first, inputs=inputs, outputs=outputs)
-
-
-class _Timid(Draw):
-    def boolean(self, chance: float = 0.5) -> bool:
-        return False
-
-    def choice(self, options: Sequence[T]) -> T:
-        return super().choice(options[:3])
-
-
-class _Plain(_Lone):
-    """No optional attributes, inputs or odd shapes: a backend that refuses this does not have the operator."""
-
-    def option(self, name: str, *values: T) -> T | None:
-        return None
-
-
-def _plain(
-    draw: Draw, operator: Operator, type_: ElementType, style: Style, wanted: Callable[[Evidence], bool]
-) -> GraphCase:
-    """The first that shows what is wanted, or else the last that was tried."""
-    opset, timid, attempts = _opsets(draw, operator, type_)[0], _Timid(draw.integer, draw.opset), count()
-    while True:
-        site = _Plain(timid, opset, style, type_)
-        if (graph := site.graph(operator)) and site.x.example.size > 3:
-            inputs = site.inputs(graph)
-            if wanted(_evidence(graph, inputs)) or next(attempts) >= _ATTEMPTS:
-                return GraphCase(graph.to_model(), inputs)
-
-
-def can_be_exact(operator: Operator, type_: ElementType) -> bool:
-    """Whether the operator rounds, but need not on suitable values."""
-    return type_.is_float and operator.name in _SUMS_AND_PRODUCTS
-
-
-def pinned(draw: Draw, operator: Operator, type_: ElementType) -> Iterator[GraphCase]:
-    """A plain node, and where there are both kinds, one with exact results and one with rounded ones."""
-    plain = partial(_plain, draw, operator, type_)
-    if can_be_exact(operator, type_):
-        yield plain(Style.EXACT, lambda shown: shown.exact == shown.elements > 0)
-        yield plain(Style.ORDINARY, lambda shown: shown.decided > shown.exact)
-    else:
-        yield plain(Style.ORDINARY, lambda shown: shown.decided > shown.elements / 2)
-    if type_.is_integer and type_.bits >= 32:  # too wide for a float32, in which a backend may compute them
-        yield plain(Style.LARGE, lambda shown: shown.decided > _FEW_ELEMENTS)
-    if operator.name in _ACCUMULATORS and type_ in (FLOAT16, BFLOAT16):
-        # Only a long sum of one sign shows the accumulator's type. With few results, a blunt bound costs little.
-        site = _Plain(_Timid(draw.integer, draw.opset), _opsets(draw, operator, type_)[0], Style.ORDINARY, type_)
-        if graph := site.graph(operator, (1, _LONG_SUM)):
-            constants, inputs = (
-                {k: np.abs(v) for k, v in each.items()} for each in (graph.constants, site.inputs(graph))
-            )
-            yield GraphCase(replace(graph, constants=constants).to_model(), inputs)
-    if operator.name == "Cast" and type_ in NARROW:
-        yield from _every_edge(draw, _opsets(draw, operator, type_)[0], type_)
-
-
-def _every_edge(draw: Draw, opset: int, narrow: ElementType) -> Iterator[GraphCase]:
-    def converted(x: Array, target: ElementType, **attributes: int) -> GraphCase:
-        return graph_case(Builder(opset).input("x", x).op("Cast", to=target.code, **attributes).named("y"))
-
-    yield converted(values.every_value(narrow), FLOAT32)
-    pool = values.awkward(draw.bulk(), FLOAT32, [narrow], 1024)
-    if not narrow.is_float:  # ONNX does not settle how a fraction is rounded to 4 bits
-        pool = np.rint(pool[np.isfinite(pool)])
-    yield converted(defined_for(lambda x: x.cast(narrow), pool, draw), narrow)
-    if narrow.bits == 8:
-        yield converted(pool, narrow, saturate=0)

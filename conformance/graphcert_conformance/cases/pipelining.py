@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from graphcert import BackoffScaling, HistogramScaling, Hyperparameter, Observe, Optimizer
+from graphcert import BackoffScaling, HistogramScaling, Hyperparameter, Optimizer
 from graphcert.generate import optimizers, programs
 from graphcert.generate.networks import PRECISIONS, Layers, Network, any_precision, network
+from graphcert.generate.programs import also_observing
 from graphcert.interface.cases import Checkpoint, Reseed, Run, TrainingCase
 from graphcert.ops.builder import Tensor
 from graphcert.tensors.draw import Draw
@@ -52,7 +53,7 @@ def unobserved(draw: Draw) -> TrainingCase:
 def inference(draw: Draw) -> TrainingCase:
     net = network(draw, "float32", per_sample=True, depth=2)
     program = programs.inference_program(net, **split(draw, net, draw.integer(2, 4)), steps=draw.integer(1, 2))
-    program = replace(program, observe={**program.observe, **dict.fromkeys(draw.subset(net.activations), Observe())})
+    program = also_observing(program, draw.subset(net.activations))
     return TrainingCase(program, programs.history(draw, program, 1))
 
 
@@ -110,7 +111,7 @@ def _through_bytes(
         stage += node.output[0] in (end.name for end in ends)
     optimizer = Optimizer("sgd", {"lr": Hyperparameter(2.0**-8)})
     program = programs.watched_program(net, optimizer, stages=stages, reduction="mean", **options)
-    program = replace(program, observe={**program.observe, "bytes": Observe()})
+    program = also_observing(program, ["bytes"])
     inputs = layers.bulk.integers(1, byte.highest // 2, (program.steps, program.accumulation, 1, size))
     return TrainingCase(program, [Run({"x": inputs.astype(byte.dtype)}), Checkpoint()])
 

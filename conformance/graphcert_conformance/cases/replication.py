@@ -10,6 +10,7 @@ import numpy as np
 from graphcert import Hyperparameter, Observe, Optimizer
 from graphcert.generate import optimizers, programs
 from graphcert.generate.networks import Layers, any_precision, network
+from graphcert.generate.programs import also_observing
 from graphcert.interface import names
 from graphcert.interface.arrays import Array
 from graphcert.interface.cases import Reseed, Run, TrainingCase
@@ -67,9 +68,7 @@ def as_one_batch(case: TrainingCase) -> TrainingCase:
 
 def input_gradient(draw: Draw) -> TrainingCase:
     case = replicated(draw, draw.choice(("mean", "sum")))
-    return replace(
-        case, program=replace(case.program, observe={**case.program.observe, names.gradient("x"): Observe()})
-    )
+    return replace(case, program=also_observing(case.program, [names.gradient("x")]))
 
 
 def l1_of_the_input(draw: Draw) -> Iterator[TrainingCase]:
@@ -79,7 +78,7 @@ def l1_of_the_input(draw: Draw) -> Iterator[TrainingCase]:
         loss = layers.l1_loss(layers.input((4, 4)) + layers.weight(np.zeros(4), "b"), 0.1)
         net = layers.with_loss(layers.identity_loss(loss.reshape([1])) if then_identity else loss)
         program = programs.bare_program(net, Optimizer("sgd", loss_scale=scale), replicas=2, reduction="mean")
-        program = replace(program, observe={**program.observe, names.gradient("x"): Observe()})
+        program = also_observing(program, [names.gradient("x")])
         yield TrainingCase(program, programs.history(draw, program, 1))
 
 
@@ -114,7 +113,7 @@ def observed(draw: Draw, kind: str) -> TrainingCase:
     weight, activation = draw.choice(net.weights), draw.choice(net.activations)
     chosen = ["loss", "x", activation, names.gradient(activation), names.gradient("x"), names.SCALE_IN_USE]
     chosen += draw.subset([weight, names.gradient(weight), names.slot(weight, optimizer.slots[0])])
-    program = replace(program, observe={**program.observe, **dict.fromkeys(chosen, Observe(kind, period))})
+    program = also_observing(program, chosen, Observe(kind, period))
     return TrainingCase(program, programs.history(draw, program, 1))
 
 

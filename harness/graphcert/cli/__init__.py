@@ -1,5 +1,6 @@
 """The `graphcert` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
+import gc
 import io
 import os
 import signal
@@ -20,10 +21,11 @@ _backend = click.option(
     "--backend", multiple=True, metavar="SPEC", help="NAME[:key=value,...]. Repeat to test several."
 )
 _out = click.option("--out", metavar="DIR", help="Where results and findings go.")
+_seed = click.option("--seed", type=int, metavar="N", help="The seed of all generated cases. [default: 0]")
 _against = click.option("--against", metavar="SPEC", help="Also measure the distance from this backend, in ULP.")
 _max_ulp = click.option("--max-ulp", type=int, metavar="N", help="Fail beyond this distance; 0 is bit for bit.")
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-_folder = click.Path(path_type=Path)
+_path = click.Path(path_type=Path)
 
 
 def cores() -> int:
@@ -52,7 +54,7 @@ def cli() -> None:
 @_backend
 @click.option("--only", multiple=True, metavar="PREFIX", help="Only requirements whose id starts so. Repeatable.")
 @click.option("--effort", metavar="smoke|ci|certify", help="How many cases to try. [default: smoke]")
-@click.option("--seed", type=int, metavar="N", help="The seed of all generated cases. [default: 0]")
+@_seed
 @_out
 @_against
 @_max_ulp
@@ -74,7 +76,7 @@ def run(**given: Any) -> int:
 @cli.command()
 @_backend
 @click.option("--seconds", type=float, required=True, metavar="N", help="How long to search, for each backend.")
-@click.option("--seed", type=int, metavar="N", help="The seed of all generated cases. [default: 0]")
+@_seed
 @click.option("-n", "--jobs", type=_Jobs(), metavar="N|auto", help="Searches at once. [default: all cores]")
 @_out
 def hunt(seconds: float, jobs: int | None, **given: Any) -> int:
@@ -85,7 +87,7 @@ def hunt(seconds: float, jobs: int | None, **given: Any) -> int:
 
 
 @cli.command()
-@click.argument("path", type=click.Path(path_type=Path))
+@click.argument("path", type=_path)
 @_backend
 @click.option("--inputs", multiple=True, metavar="[NAME=]FILE", help="A model's inputs: .npz, .npy or .pb. Repeatable.")
 @click.option("--dim", multiple=True, metavar="NAME=N", help="The length of a symbolic dimension. Repeatable.")
@@ -130,7 +132,7 @@ def claims(as_json: bool) -> int:
 
 @cli.command("new-backend")
 @click.argument("name")
-@click.option("--out", type=_folder, metavar="DIR", help="The new project's folder. [default: NAME]")
+@click.option("--out", type=_path, metavar="DIR", help="The new project's folder. [default: NAME]")
 def new_backend(name: str, out: Path | None) -> int:
     """Start an installable plugin for your compiler."""
     from graphcert.cli.scaffold import scaffold
@@ -139,8 +141,8 @@ def new_backend(name: str, out: Path | None) -> int:
 
 
 @cli.command()
-@click.argument("folder", type=_folder)
-@click.option("--out", type=_folder, metavar="DIR", help="Where the files go. [default: FOLDER]")
+@click.argument("folder", type=_path)
+@click.option("--out", type=_path, metavar="DIR", help="Where the files go. [default: FOLDER]")
 def report(folder: Path, out: Path | None) -> int:
     """Write an HTML report, JUnit XML, a Markdown summary and a badge."""
     from graphcert.reports import write_reports
@@ -151,7 +153,7 @@ def report(folder: Path, out: Path | None) -> int:
 
 
 @cli.command()
-@click.argument("folder", type=_folder)
+@click.argument("folder", type=_path)
 def verify(folder: Path) -> int:
     """Check that a result folder is whole, consistent, and bears out its claims."""
     from graphcert.cli.folders import verify_folder
@@ -160,8 +162,8 @@ def verify(folder: Path) -> int:
 
 
 @cli.command()
-@click.argument("old", type=_folder)
-@click.argument("new", type=_folder)
+@click.argument("old", type=_path)
+@click.argument("new", type=_path)
 @_json
 def diff(old: Path, new: Path, as_json: bool) -> int:
     """Compare two runs. The status is 1 after a new failure or lost support."""
@@ -171,8 +173,8 @@ def diff(old: Path, new: Path, as_json: bool) -> int:
 
 
 @cli.command()
-@click.argument("folders", type=_folder, nargs=-1, required=True)
-@click.option("--out", type=_folder, required=True, metavar="DIR", help="The merged result folder.")
+@click.argument("folders", type=_path, nargs=-1, required=True)
+@click.option("--out", type=_path, required=True, metavar="DIR", help="The merged result folder.")
 def merge(folders: tuple[Path, ...], out: Path) -> int:
     """Join the results of shards and matrix jobs."""
     from graphcert.cli.folders import merge_folders
@@ -194,6 +196,9 @@ def faults(names: tuple[str, ...], effort: str, seed: int, only_list: bool, as_j
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    gc.set_threshold(
+        100_000
+    )  # the default goes through all that is imported so often that it costs a tenth of the time
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may have letters that the locale lacks
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -38,7 +38,7 @@ def check_path(path: Path, given: Mapping[str, Any], inputs: Sequence[str] = (),
 
 
 def _line(backend: str, result: Result) -> Text:
-    line = Text(clipped(f"{backend}: {result.id}:") + " ").append(result.verdict, STYLES[Verdict(result.verdict)])
+    line = Text(clipped(f"{backend}: {result.id}:") + " ").append(result.verdict, STYLES[result.verdict])
     if result.verdict == Verdict.PASS:  # the summary explains every other verdict
         line.append(clipped("; ".join(filter(None, [f", {result.decided:.1%} of elements decided", result.message]))))
     return line

@@ -15,8 +15,8 @@ from graphcert.interface.errors import SetupError, unknown
 from graphcert.interface.hooks import PlantedFault
 from graphcert.interface.registry import Registry
 from graphcert.interface.spec import parse_spec
-from graphcert.results.records import ExitStatus, Result, Verdict
-from graphcert.results.text import clipped
+from graphcert.results.records import ExitStatus, Result, Verdict, rule_id
+from graphcert.results.text import clipped, listed
 from graphcert.running.catalog import load_requirements, select
 from graphcert.running.examination import Examination
 from graphcert.running.requirement import Requirement
@@ -42,8 +42,8 @@ def try_faults(names: Sequence[str], effort: str, seed: int, only_list: bool, as
         if not as_json:
             console.print(Text(f"{fault.name:{width}}  ") + _cell(caught[fault.name]), soft_wrap=True)
     survivors = [name for name, results in caught.items() if not results]
-    rules = dict.fromkeys(_rule(requirement.id) for requirement in requirements)
-    failed = {_rule(result.id) for results in caught.values() for result in results}
+    rules = dict.fromkeys(rule_id(requirement.id) for requirement in requirements)
+    failed = {rule_id(result.id) for results in caught.values() for result in results}
     untested = [] if names else [rule for rule in rules if rule not in failed]
     if as_json:
         table: dict[str, Any] = {
@@ -57,15 +57,9 @@ def try_faults(names: Sequence[str], effort: str, seed: int, only_list: bool, as
     return ExitStatus.FAILED if survivors or untested else ExitStatus.OK
 
 
-def _rule(name: str) -> str:
-    return name.partition("[")[0]
-
-
 def _cell(results: Sequence[Result]) -> Text:
-    shown = ", ".join(f"{result.id} ({result.cause} in case {result.cases})" for result in results[:3])
-    return (
-        Text(shown + f" and {len(results) - 3} more" * (len(results) > 3)) if results else Text("SURVIVED", "bold red")
-    )
+    caught = [f"{result.id} ({result.cause} in case {result.cases})" for result in results]
+    return Text(listed(caught)) if caught else Text("SURVIVED", "bold red")
 
 
 def _failures(
@@ -80,7 +74,7 @@ def _failures(
             return next((result for result in results if result.verdict == Verdict.FAIL), None)
 
         expected = select(requirements, fault.breaks, effort)
-        found = [first_failure(list(rule)) for _, rule in groupby(expected, lambda each: _rule(each.id))]
+        found = [first_failure(list(rule)) for _, rule in groupby(expected, lambda each: rule_id(each.id))]
         if not any(found):
             family = select(requirements, [fault.breaks[0].partition(".")[0] + "."], effort)
             found = [first_failure([each for each in family if each not in expected])]

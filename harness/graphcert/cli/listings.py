@@ -1,8 +1,8 @@
-"""`graphcert backends` and `graphcert requirements`."""
+"""`graphcert backends`, `requirements` and `claims`."""
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from importlib.util import find_spec
 from itertools import groupby
@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from graphcert.interface.registry import Registry
-from graphcert.results.records import ExitStatus
+from graphcert.results.records import ExitStatus, rule_id
 from graphcert.results.text import clipped, printable
 
 
@@ -31,11 +31,9 @@ def list_backends(as_json: bool) -> int:
     if as_json:
         print(json.dumps(rows, indent=1))
     else:
-        table = Table("backend", "kind", "", box=None, pad_edge=False)
-        for row in rows:
-            note = "" if row["installed"] else f" Not installed: {row['install']}"
-            table.add_row(*(Text(clipped(str(cell))) for cell in (row["name"], row["kind"], f"{row['summary']}{note}")))
-        Console(width=None if sys.stdout.isatty() else 160).print(table)
+        absent = {row["name"]: f" Not installed: {row['install']}" for row in rows if not row["installed"]}
+        cells = ((row["name"], row["kind"], f"{row['summary']}{absent.get(row['name'], '')}") for row in rows)
+        _print_table(("backend", "kind", ""), cells)
     return _warn(registry)
 
 
@@ -58,7 +56,7 @@ def list_requirements(only: Sequence[str], as_json: bool) -> int:
         print(json.dumps(rows, indent=1))
         return _warn(registry)
     console = Console(highlight=False)
-    for name, members in groupby(chosen, lambda each: each.id.partition("[")[0]):
+    for name, members in groupby(chosen, lambda each: rule_id(each.id)):
         group = list(members)
         console.print(Text(printable(name), "bold"))
         console.print(Text(printable(f"  {group[0].rule}")))
@@ -72,17 +70,19 @@ def list_claims(as_json: bool) -> int:
     if as_json:
         print(json.dumps([asdict(claim) for claim in registry.claims()], indent=1))
         return _warn(registry)
-    table = Table("claim", "requirements", "route", "", box=None, pad_edge=False)
-    for claim in registry.claims():
-        cells = (
-            f"{claim.name}@{claim.version}",
-            len(claim.requirements),
-            "native" if claim.native else "any",
-            claim.summary,
-        )
-        table.add_row(*(Text(clipped(str(cell))) for cell in cells))
-    Console(width=None if sys.stdout.isatty() else 160).print(table)
+    rows = (
+        (f"{claim.name}@{claim.version}", len(claim.requirements), "native" if claim.native else "any", claim.summary)
+        for claim in registry.claims()
+    )
+    _print_table(("claim", "requirements", "route", ""), rows)
     return _warn(registry)
+
+
+def _print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(*headings, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text(clipped(str(cell))) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 160).print(table)
 
 
 def _warn(registry: Registry) -> int:

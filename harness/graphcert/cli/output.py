@@ -1,4 +1,4 @@
-"""What the commands that run backends print while they work, and when they end."""
+"""What commands print while they work, and when they end."""
 
 import contextlib
 import sys

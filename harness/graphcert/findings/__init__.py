@@ -1,1 +1,1 @@
-"""Failures made small, and stored so that they can be read and replayed."""
+"""Failing cases and users' models: reading them, making them small, and writing them as findings."""

@@ -31,6 +31,7 @@ def account(record: Mapping[str, Any], headline: str, case: Case, files: Sequenc
         "Graph": graph_text(model),
         "Constants": _arrays(initializers(model)),
         "Inputs": _arrays(case.inputs) if isinstance(case, GraphCase) else "",
+        "Inputs of later runs": "\n\n".join(map(_arrays, case.later)) if isinstance(case, GraphCase) else "",
         "Program": "\n".join(_program(case.program)) if isinstance(case, TrainingCase) else "",
         "History": "\n".join(map(_event, case.history)) if isinstance(case, TrainingCase) else "",
         "Traceback": details.get("traceback", ""),

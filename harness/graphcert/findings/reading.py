@@ -1,16 +1,17 @@
 """Reading a finding back."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from graphcert.findings.testdata import MODEL_FILE, read_data_sets, read_model, read_tensor
-from graphcert.findings.writing import FINDING_FILE, FORMAT
+from graphcert.findings.writing import FORMAT
 from graphcert.interface.cases import Case, Checkpoint, Reload, Reseed, Run, TrainingCase, Update
 from graphcert.interface.codec import Bulk, decode
 from graphcert.interface.errors import CannotJudge, SetupError, one_line
-from graphcert.ops.graph import Graph
-from graphcert.results.files import read_json
+from graphcert.ops.graph import Graph, Signature
+from graphcert.results.files import FINDING_FILE, read_json
 
 
 def read_finding(folder: Path) -> tuple[str, Case]:
@@ -44,7 +45,12 @@ def _require_playable(case: TrainingCase) -> None:
             raise ValueError(f"{event!r} is not an event")
         if isinstance(event, Reload):
             steps = event.steps or steps
-        for name, signature in inputs.items() if isinstance(event, Run) else ():
-            given, shape = event.inputs[name], (steps, program.accumulation, program.replicas, *signature.zeros().shape)  # type: ignore[union-attr]
-            if (given.dtype, given.shape) != (signature.type.dtype, shape):
-                raise ValueError(f"input {name} is {given.dtype}{list(given.shape)}, not {signature.type}{list(shape)}")
+        if isinstance(event, Run):
+            _require_inputs(event, inputs, (steps, program.accumulation, program.replicas))
+
+
+def _require_inputs(run: Run, inputs: Mapping[str, Signature], leading: tuple[int, ...]) -> None:
+    for name, signature in inputs.items():
+        given, shape = run.inputs[name], (*leading, *signature.zeros().shape)
+        if (given.dtype, given.shape) != (signature.type.dtype, shape):
+            raise ValueError(f"input {name} is {given.dtype}{list(given.shape)}, not {signature.type}{list(shape)}")

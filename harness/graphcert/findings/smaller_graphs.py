@@ -16,8 +16,6 @@ from graphcert.ops.graph import Graph, Node, Signature
 from graphcert.tensors.rounding import as_float64, store
 from graphcert.tensors.types import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, type_of
 
-__all__ = ["INVALID", "bypasses", "cut", "size_of", "variants", "without"]
-
 # A graph, with values for at least its inputs.
 Edit: TypeAlias = tuple[Graph, Arrays]
 

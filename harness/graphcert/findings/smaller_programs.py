@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from graphcert.findings.smaller_graphs import INVALID, bypasses, cut
+from graphcert.findings.smaller_graphs import bypasses, cut
+from graphcert.generate.vetting import INVALID
 from graphcert.interface import names
 from graphcert.interface.arrays import Array
 from graphcert.interface.cases import Event, Reload, Run, TrainingCase, Update

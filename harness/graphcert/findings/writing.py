@@ -19,10 +19,10 @@ from graphcert.interface.codec import Bulk, digest, encode
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge, Failure
 from graphcert.ops.graph import Graph
-from graphcert.oracle.judge import right_answer
+from graphcert.oracle.answers import right_answer
+from graphcert.results.files import ACCOUNT_FILE, FINDING_FILE
 
 FORMAT = 1
-FINDING_FILE = "finding.json"
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def finding_files(finding: Finding, backend: dict[str, Any], numerics: Numerics)
         files |= {f"step/{name}": content for name, content in _test_data(failure.lowered_step, numerics).items()}
     files |= {f"dumps/{name}": content for name, content in failure.dumps.items()}
     files[FINDING_FILE] = json.dumps(record, indent=1).encode() + b"\n"
-    files["README.txt"] = account(record, finding.headline(), case, list(files)).encode()
+    files[ACCOUNT_FILE] = account(record, finding.headline(), case, list(files)).encode()
     words = re.sub(r"[^A-Za-z0-9.]+", "-", f"{backend['backend'][:32]}-{finding.requirement}").strip("-.")
     return f"findings/{words[:100]}-{digest([backend['backend'], finding.requirement, case])[:6]}", files
 

@@ -4,13 +4,13 @@ Each generator returns None if its attempts yield nothing that is valid, defined
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
+from graphcert.generate.attributes import with_defaults_written
 from graphcert.generate.idioms import IDIOMS
 from graphcert.generate.idioms.layout import shape_of
-from graphcert.generate.near_misses import near_miss, with_defaults_written, with_other_attribute
+from graphcert.generate.near_misses import near_miss
 from graphcert.generate.vetting import INVALID, VETTING_NUMERICS, Vetted, vetted
 from graphcert.generate.weaver import COMMON_OPERATORS, SHARP_SHARE, Weaver
 from graphcert.ops import schema
@@ -111,17 +111,10 @@ def _extend(w: Weaver, start: Tensor) -> None:
         w.grow(OPERATORS[draw.choice(names)], x)
         return
     try:
-        results = [x.op("Reshape", shape_of(w, x))] if draw.boolean(0.3) else _twin(w)
+        results = [x.op("Reshape", shape_of(w, x))] if draw.boolean(0.3) else w.twin(draw.choice(w.builder.nodes))
     except INVALID:
         results = []
     w.keep(first, results)
-
-
-def _twin(w: Weaver) -> list[Tensor]:
-    node = w.draw.choice(w.builder.nodes)
-    twin = replace(node, outputs=tuple(w.builder.fresh_name() for _ in node.outputs))
-    rank = len(w.builder[node.inputs[0]].shape)
-    return w.builder.add(with_other_attribute(w.draw, twin, rank) if w.draw.boolean(0.8) else twin)
 
 
 def _listed(results: Tensor | Sequence[Tensor]) -> Sequence[Tensor]:

@@ -1,14 +1,14 @@
 """Small edits that leave a graph looking like an idiom, though the idiom's rewrite may no longer be right for it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import count
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-import onnx
 
-from graphcert.generate.vetting import ANY_SHAPES, BROADCASTING, INVALID, Vetted, vetted
+from graphcert.generate.attributes import FACTORS, FLAGS, any_axes, with_other_attribute
+from graphcert.generate.draft import Draft
+from graphcert.generate.vetting import ANY_SHAPES, BROADCASTING, INVALID, Vetted
 from graphcert.generate.weaver import TELLING_NUMBERS, filled
 from graphcert.interface.arrays import Array
 from graphcert.ops import schema
@@ -19,10 +19,6 @@ from graphcert.tensors.draw import Draw
 from graphcert.tensors.rounding import as_float64, store
 from graphcert.tensors.types import type_of
 
-T = TypeVar("T")
-
-_FLAGS = ("keepdims", "transA", "transB", "count_include_pad", "allowzero", "exclusive", "reverse")
-_FACTORS = {"alpha": (0.5, 2.0, -1.0, 1.0, 0.0), "beta": (0.5, 2.0, 1.0, 0.0), "epsilon": (0.25, 2.0**-10)}
 _SIBLINGS = (
     ("Add", "Sub", "Mul", "Div", "Max", "Min"),
     ("Relu", "Abs", "Neg", "Sigmoid", "Tanh", "Erf", "Identity", "Softplus"),
@@ -44,58 +40,6 @@ _TAKE_EMPTY = (
 _ATTEMPTS = 6
 
 
-class Draft:
-    """A copy of a graph that is being edited."""
-
-    def __init__(self, draw: Draw, original: Vetted) -> None:
-        self.draw, self.graph, self.values = draw, original.graph, dict(original.values)
-        self.nodes, self.outputs = list(self.graph.nodes), list(self.graph.outputs)
-        self.inputs, self._before = dict(self.graph.inputs), original.values
-        self.constants = set(self.graph.constants)
-
-    def finished(self) -> Vetted:
-        constants = {name: self.values[name] for name in sorted(self.constants)}
-        outputs = dict.fromkeys(self.outputs, next(iter(self.graph.outputs.values())))  # `vetted` works them out
-        graph = replace(self.graph, inputs=self.inputs, constants=constants, nodes=tuple(self.nodes), outputs=outputs)
-        return vetted(graph, self.values, self._before)
-
-    def pick(self, options: Iterable[T]) -> T:
-        if not (listed := list(options)):
-            raise ValueError("this edit has nothing to work on")
-        return self.draw.choice(listed)
-
-    def uses(self, wanted: Callable[[Node, int, str], object]) -> list[tuple[int, int, str]]:
-        """The index of the node, the position and the name of each operand that is wanted."""
-        return [
-            (index, position, name)
-            for index, node in enumerate(self.nodes)
-            for position, name in enumerate(node.inputs)
-            if name and wanted(node, position, name)
-        ]
-
-    def is_given(self, name: str) -> bool:
-        return name in self.inputs or name in self.constants
-
-    def fresh_name(self) -> str:
-        taken = {*self.values, *(name for node in self.nodes for name in node.outputs)}
-        return next(name for number in count() if (name := f"m{number}") not in taken)
-
-    def constant(self, array: Array) -> str:
-        name = self.fresh_name()
-        self.values[name] = np.asarray(array)
-        self.constants.add(name)
-        return name
-
-    def rewire(self, index: int, position: int, name: str) -> None:
-        inputs = self.nodes[index].inputs
-        self.nodes[index] = replace(self.nodes[index], inputs=(*inputs[:position], name, *inputs[position + 1 :]))
-
-    def insert(self, index: int, op: str, *inputs: str, **attributes: Any) -> str:
-        name = self.fresh_name()
-        self.nodes.insert(index, Node(op, inputs, (name,), attributes, self.graph.opset))
-        return name
-
-
 def near_miss(draw: Draw, original: Vetted) -> Vetted:
     """The graph after one edit, or as it was if no valid one turns up."""
     for _ in range(_ATTEMPTS):
@@ -108,49 +52,8 @@ def near_miss(draw: Draw, original: Vetted) -> Vetted:
     return original
 
 
-def with_defaults_written(original: Vetted) -> Vetted:
-    """The same graph as most exporters write it. A rewrite may look for an attribute, and give up without it."""
-
-    def written(node: Node) -> Node:
-        defaults = {
-            key: onnx.helper.get_attribute_value(attribute.default_value)
-            for key, attribute in onnx.defs.get_schema(node.op, node.opset).attributes.items()
-            if key in (*_FLAGS, *_FACTORS, "axis", "group", "ceil_mode") and attribute.default_value.type
-        }
-        if schema.has_attribute(node.op, node.opset, "auto_pad") and "auto_pad" not in node.attributes:
-            spatial = original.values[node.inputs[0]].ndim - 2
-            window = {"strides": [1] * spatial, "dilations": [1] * spatial, "pads": [0] * 2 * spatial}
-            if "output_shape" not in node.attributes:
-                defaults |= {key: each for key, each in window.items() if schema.has(node.op, node.opset, key)}
-        return replace(node, attributes={**defaults, **node.attributes})
-
-    return vetted(replace(original.graph, nodes=tuple(map(written, original.graph.nodes))), original.values)
-
-
-def with_other_attribute(draw: Draw, node: Node, rank: int) -> Node:
-    """`rank` is that of its first operand. Raises ValueError if it has no attribute that can be changed blindly."""
-    # Elsewhere a factor is also a divisor or an exponent.
-    any_sign = node.op in ("Gemm", "LeakyRelu", "HardSigmoid")
-    options: dict[str, Sequence[Any]] = {
-        key: [value for value in values if any_sign or value > 0] for key, values in _FACTORS.items()
-    }
-    options |= {flag: [1 - node.get(flag, int(flag == "keepdims"))] for flag in _FLAGS}
-    if rank and len(node.inputs) == 1:
-        options |= {"axis": range(-rank, rank), "perm": [draw.shuffled(range(rank))], "axes": [_axes(draw, rank)]}
-    elif rank and node.op in ("Concat", "Gather", "Split"):
-        options["axis"] = range(-rank, rank)
-    if not (keys := [key for key in options if schema.has_attribute(node.op, node.opset, key)]):
-        raise ValueError(f"{node.op} has no attribute to change")
-    key = draw.choice(keys)
-    return replace(node, attributes={**node.attributes, key: draw.choice(options[key])})
-
-
-def _axes(draw: Draw, rank: int) -> list[int]:
-    return [axis - rank * draw.boolean() for axis in draw.subset(range(rank), 0.4) or [draw.integer(0, rank - 1)]]
-
-
 def _other_attribute(draft: Draft) -> None:
-    keys = (*_FLAGS, *_FACTORS, "axis", "perm")
+    keys = (*FLAGS, *FACTORS, "axis", "perm")
     index = draft.pick(
         index
         for index, node in enumerate(draft.nodes)
@@ -159,7 +62,7 @@ def _other_attribute(draft: Draft) -> None:
     node = draft.nodes[index]
     rank = draft.values[node.inputs[0]].ndim
     if node.op.startswith("Reduce") and len(node.inputs) > 1 and draft.draw.boolean():
-        draft.rewire(index, 1, draft.constant(int64s(_axes(draft.draw, rank))))
+        draft.rewire(index, 1, draft.constant(int64s(any_axes(draft.draw, rank))))
     else:
         draft.nodes[index] = with_other_attribute(draft.draw, node, rank)
 
@@ -220,7 +123,7 @@ def _degenerate_length(draft: Draft) -> None:
 
 def _default_option(draft: Draft) -> None:
     def options(node: Node) -> list[str]:
-        keys = [key for key in node.attributes if key in (*_FLAGS, *_FACTORS, "perm", "axes", "strides")]
+        keys = [key for key in node.attributes if key in (*FLAGS, *FACTORS, "perm", "axes", "strides")]
         return keys + [""] * (node.op in _OPTIONAL_LAST and len(node.inputs) > 2)
 
     index, key = draft.pick((index, key) for index, node in enumerate(draft.nodes) for key in options(node))

@@ -1,6 +1,6 @@
 """Programs around networks, and the histories that their sessions go through."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -83,8 +83,12 @@ def history(
     return [*events, Checkpoint()]
 
 
-def step_options(draw: Draw, accumulates: bool = True) -> dict[str, Any]:
-    accumulation = draw.choice((1, 1, 2, 3)) if accumulates else 1
+def also_observing(program: Program, tensors: Iterable[str], how: Observe | None = None) -> Program:
+    return replace(program, observe={**program.observe, **dict.fromkeys(tensors, how or Observe())})
+
+
+def step_options(draw: Draw) -> dict[str, Any]:
+    accumulation = draw.choice((1, 1, 2, 3))
     return {"steps": draw.integer(1, 3), "accumulation": accumulation, "reduction": draw.choice(("sum", "mean"))}
 
 

@@ -1,15 +1,18 @@
 """The site at which larger graphs are built: it reuses tensors, and favours constants that invite rewrites."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 
+from graphcert.generate.attributes import with_other_attribute
 from graphcert.generate.vetting import INVALID, VETTING_NUMERICS
 from graphcert.interface.arrays import Array
 from graphcert.ops import schema
 from graphcert.ops.builder import Builder, Tensor, int64s
 from graphcert.ops.drawing import Site
+from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.table import OPERATORS
 from graphcert.oracle.bounds import Bounder
@@ -149,6 +152,12 @@ class Weaver(Site):
             if operator.accepts(x) and (results := self.apply(operator, x)):
                 return results[0]
         raise ValueError("no operator takes this tensor")
+
+    def twin(self, node: Node, rank: int | None = None) -> list[Tensor]:
+        """The node again, most often with one attribute changed. `rank` is by default that of its first operand."""
+        twin = replace(node, outputs=tuple(self.builder.fresh_name() for _ in node.outputs))
+        rank = len(self.builder[node.inputs[0]].shape) if rank is None else rank
+        return self.builder.add(with_other_attribute(self.draw, twin, rank) if self.draw.boolean(0.8) else twin)
 
     def one_form(self, *forms: Callable[[], T]) -> T:
         """Only the chosen one is built, since the others may not suit the type or the opset."""

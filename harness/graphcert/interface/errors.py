@@ -44,13 +44,17 @@ class Cause(StrEnum):
     TIMEOUT = "timeout"
     UNSTABLE = "unstable"
 
+    @classmethod
+    def _missing_(cls, value: object) -> None:
+        raise ValueError(unknown("cause", str(value), (cause.value for cause in cls)))
+
 
 class Failure(AssertionError):
     """A backend broke a rule. `summary` is one line; `details` is plain data that goes into the finding."""
 
-    def __init__(self, cause: Cause, summary: str, **details: Any) -> None:
+    def __init__(self, cause: str, summary: str, **details: Any) -> None:
         super().__init__(summary)
-        self.cause = cause
+        self.cause = Cause(cause)
         self.summary = summary
         self.details = details
         self.dumps: dict[str, bytes] = {}

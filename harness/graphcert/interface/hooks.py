@@ -36,6 +36,8 @@ class Registration:
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", self.name):
             raise ValueError(f"a backend's name takes letters, digits, '.', '-' and '_', not {self.name!r}")
+        if isinstance(self.requires, str):
+            object.__setattr__(self, "requires", (self.requires,))
         if self.kind not in KINDS:
             raise ValueError(unknown("kind of backend", self.kind, KINDS))
         if not isinstance(self.factory, str) or ":" not in self.factory:
@@ -64,14 +66,14 @@ class Claim:
 
 
 @hookspec
-def graphcert_claims() -> Iterable[Claim]:
-    """Return the claims that can be made. This hook is not public."""
+def graphcert_private_claims() -> Iterable[Claim]:
+    """Return the claims that can be made."""
     raise NotImplementedError
 
 
 @hookspec
-def graphcert_faults() -> Iterable[PlantedFault]:
-    """Return the faults that `graphcert faults` tries. This hook is not public."""
+def graphcert_private_faults() -> Iterable[PlantedFault]:
+    """Return the faults that `graphcert faults` tries."""
     raise NotImplementedError
 
 
@@ -83,7 +85,7 @@ def graphcert_backends() -> Iterable[Registration]:
 
 @hookspec
 def graphcert_requirements() -> Iterable[str]:
-    """Return the names of packages whose `test_*` modules hold requirements."""
+    """Return the names of modules with requirements, or of packages whose `test_*` modules have them."""
     raise NotImplementedError
 
 

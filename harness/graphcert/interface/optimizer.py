@@ -1,6 +1,5 @@
 """Optimizers as plain data. `docs/training.md` has their equations."""
 
-import math
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -17,7 +16,7 @@ class Hyperparameter:
     variable: bool = False
 
     def __post_init__(self) -> None:
-        if not math.isfinite(self.value) or not 0 <= self.value < 2.0**127:
+        if not 0 <= self.value < 2.0**127:
             raise ValueError(f"a hyperparameter must be a finite float32 that is not negative, not {self.value}")
         object.__setattr__(self, "value", struct.unpack("f", struct.pack("f", self.value))[0])
 
@@ -66,6 +65,8 @@ class Optimizer:
                     raise TypeError(f"{key} must be a Hyperparameter, such as Hyperparameter({hyperparameter!r})")
             if self.algorithm == "nesterov" and "dm" in given and given["dm"].value:
                 raise ValueError("Nesterov momentum needs dm = 0")
+        if not isinstance(self.loss_scale, Hyperparameter):
+            raise TypeError(f"loss_scale must be a Hyperparameter, such as Hyperparameter({self.loss_scale!r})")
         if not self.loss_scale.value:
             raise ValueError("the loss scale must be above zero")
 

@@ -89,6 +89,8 @@ class Program:
             raise ValueError("steps, accumulation and replicas must be 1 or more")
         if self.reduction not in ("sum", "mean"):
             raise ValueError(unknown("reduction", self.reduction, ("sum", "mean")))
+        if not isinstance(self.observe, Mapping):
+            raise TypeError("observe must be a dict from the names of tensors to Observe()")
         graph = self.model.graph
         constants = {tensor.name for tensor in graph.initializer}
         tensors = constants | set(fed_inputs(self.model)) | {name for node in graph.node for name in node.output}

@@ -11,7 +11,8 @@ from graphcert.interface import hooks
 from graphcert.interface.errors import SetupError, one_line, unknown
 from graphcert.interface.hooks import Claim, PlantedFault, Registration
 
-_HOOKS = ("graphcert_backends", "graphcert_requirements", "graphcert_results", "graphcert_faults", "graphcert_claims")
+_PUBLIC_HOOKS = ("graphcert_backends", "graphcert_requirements", "graphcert_results")
+_HOOKS = (*_PUBLIC_HOOKS, "graphcert_private_faults", "graphcert_private_claims")
 
 
 class Registry:
@@ -53,10 +54,10 @@ class Registry:
         return self.backends[name]
 
     def faults(self) -> list[PlantedFault]:
-        return [fault for answer in self._manager.hook.graphcert_faults() for fault in answer]
+        return [fault for answer in self._manager.hook.graphcert_private_faults() for fault in answer]
 
     def claims(self) -> list[Claim]:
-        return [claim for answer in self._manager.hook.graphcert_claims() for claim in answer]
+        return [claim for answer in self._manager.hook.graphcert_private_claims() for claim in answer]
 
     def announce(self, results: dict[str, Any], folder: Path) -> None:
         self._manager.hook.graphcert_results(results=results, folder=folder)
@@ -81,7 +82,7 @@ class Registry:
     def _reject_misspelt_hooks(self, plugin: Any) -> None:
         for caller in self._manager.get_hookcallers(plugin) or ():
             if caller.name not in _HOOKS:
-                raise ValueError(unknown("hook", caller.name, _HOOKS))
+                raise ValueError(unknown("hook", caller.name, _PUBLIC_HOOKS))
 
     def _ask(self, plugin: Any, hook: str, expected: type) -> Iterator[Any]:
         others = [other for other in self._manager.get_plugins() if other is not plugin]

@@ -4,9 +4,7 @@ import contextlib
 import importlib.util
 import json
 import os
-import signal
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -90,10 +88,9 @@ class Supervisor:
         return growth > min(_ALLOWED_GROWTH_KIB, (self._limit_kib - self._at_start_kib) / 2)
 
     def close(self) -> None:
-        # A child that has left the worker's process group is found only while its parent lives.
-        for pid in list(_descendants(self._wire.pid)) if self._wire.is_running else ():
-            with contextlib.suppress(OSError):
-                os.kill(pid, signal.SIGKILL)
+        if self._wire.is_running:
+            worker.kill_descendants(self._wire.pid)
+            self._wire.hang_up(2)  # the guard ends by itself, and the worker's time then counts as our children's
         self._wire.close()
         os.close(self._lifeline)
 
@@ -103,7 +100,7 @@ class Supervisor:
 
     def _resident_kib(self) -> int:
         total = 0
-        for pid in (self._wire.pid, *_descendants(self._wire.pid)):
+        for pid in (self._wire.pid, *worker.descendants(self._wire.pid)):
             with contextlib.suppress(OSError):
                 total += int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * _PAGE_KIB
         return total
@@ -112,12 +109,3 @@ class Supervisor:
 def our_packages() -> dict[str, Path]:
     specs = [importlib.util.find_spec(name) for name in ("graphcert", "graphcert_backends")]
     return {spec.name: Path(spec.origin).parent for spec in specs if spec and spec.origin}
-
-
-def _descendants(pid: int) -> Iterator[int]:
-    """On Linux; elsewhere there are none to be seen."""
-    with contextlib.suppress(OSError):
-        for listing in Path(f"/proc/{pid}/task").glob("*/children"):
-            for child in map(int, listing.read_text().split()):
-                yield child
-                yield from _descendants(child)

@@ -3,6 +3,8 @@
 It is run by path, and loads our packages by path, so another interpreter needs only numpy, onnx, pluggy and ml_dtypes.
 """
 
+import contextlib
+import ctypes
 import faulthandler
 import functools
 import importlib.util
@@ -13,20 +15,54 @@ import signal
 import socket
 import struct
 import sys
+import threading
+from collections.abc import Iterator
 from pathlib import Path
 
 # The size of a message, and in a reply the worker's memory in KiB.
 HEADER = struct.Struct("!QQ")
+_SET_CHILD_SUBREAPER = 36
 
 
-def _guard(lifeline: int, channel: int) -> None:
-    """Fork a process that ends the whole group when the supervisor is gone, even if the backend is stuck."""
-    if os.fork() == 0:
-        for descriptor in (channel, 1, 2):
-            os.close(descriptor)
+def descendants(pid: int) -> Iterator[int]:
+    """On Linux; elsewhere there are none to be seen."""
+    with contextlib.suppress(OSError):
+        for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+            for child in map(int, listing.read_text().split()):
+                yield child
+                yield from descendants(child)
+
+
+def kill_descendants(pid: int) -> None:
+    for each in list(descendants(pid)):
+        with contextlib.suppress(OSError):
+            os.kill(each, signal.SIGKILL)
+
+
+def _fork_under_guard(lifeline: int, channel: int) -> None:
+    """Only the child returns. The parent ends as the child does, or when the supervisor is gone, and leaves nobody."""
+    if sys.platform == "linux":  # so that a daemon, which leaves its parent and our group, still comes to us
+        ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    if (worker := os.fork()) == 0:
+        os.close(lifeline)
+        return
+    os.close(channel)
+
+    def watch_supervisor() -> None:
         os.read(lifeline, 1)
+        kill_descendants(os.getpid())
         os.killpg(0, signal.SIGKILL)
-    os.close(lifeline)
+
+    threading.Thread(target=watch_supervisor, daemon=True).start()
+    while (ended := os.wait())[0] != worker:
+        pass
+    kill_descendants(os.getpid())
+    status = os.waitstatus_to_exitcode(ended[1])
+    if status < 0:
+        with contextlib.suppress(OSError):  # SIGKILL has no handler to take away
+            signal.signal(-status, signal.SIG_DFL)
+        signal.raise_signal(-status)
+    os._exit(status)
 
 
 def _load_packages(packages: dict[str, str]) -> None:
@@ -53,9 +89,9 @@ def _memory_kib() -> int:
 
 def main() -> None:
     channel, lifeline, paths = int(sys.argv[1]), int(sys.argv[2]), json.loads(sys.argv[3])
-    _guard(lifeline, channel)
-    os.set_inheritable(channel, False)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    _fork_under_guard(lifeline, channel)
+    os.set_inheritable(channel, False)
     faulthandler.enable()
     del sys.path[0]  # this folder, whose modules would hide others of the same name
     sys.path += [entry for entry in paths["search"] if entry not in sys.path]

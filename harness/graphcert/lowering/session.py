@@ -12,10 +12,11 @@ from graphcert.interface import names
 from graphcert.interface.arrays import Array, Arrays, with_initializers
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.description import Feature
-from graphcert.interface.errors import Cause, Failure, SessionError, Unsupported
+from graphcert.interface.errors import SessionError, Unsupported
 from graphcert.interface.optimizer import Optimizer
 from graphcert.interface.program import Program
 from graphcert.lowering.step import after_step, in_batch, lower_step, on_replica, returned, variable_inputs
+from graphcert.tensors.form import require_form, require_names
 
 # What the lowering gives every compiler. The rest would test our code and not theirs.
 FEATURES = frozenset(
@@ -55,7 +56,9 @@ class LoweredSession:
         return with_initializers(self._program.model, {name: self._held(name, 0) for name in self._program.state()})
 
     def update_optimizer(self, optimizer: Optimizer) -> None:
-        if objection := self._optimizer.objection_to(optimizer) if self._optimizer else "the program has no optimizer":
+        if self._optimizer is None:
+            raise SessionError("the program has no optimizer")
+        if objection := self._optimizer.objection_to(optimizer):
             raise SessionError(objection)
         self._optimizer = optimizer
 
@@ -109,11 +112,6 @@ class LoweredSession:
 
     def _check_form(self, outputs: Arrays) -> None:
         """Wrong types or shapes would otherwise be fed back in, and be blamed on the next step."""
+        require_names(outputs, self._step.graph.outputs)
         for name, (type_, shape) in self._step.graph.outputs.items():
-            if name not in outputs:
-                raise Failure(Cause.WRONG_SHAPE, f"{name} is missing from the step's outputs", tensor=name)
-            actual = outputs[name]
-            if (actual.dtype, actual.shape) != (type_.dtype, shape):
-                cause = Cause.WRONG_TYPE if actual.dtype != type_.dtype else Cause.WRONG_SHAPE
-                summary = f"{name} is {actual.dtype}{list(actual.shape)}, not {type_}{list(shape or ())}"
-                raise Failure(cause, summary, tensor=name)
+            require_form(name, outputs[name], type_.dtype, shape)

@@ -33,6 +33,8 @@ def differentiate(builder: Builder, loss: Tensor, seed: Tensor, wanted: Iterable
         return result
 
     for node in reversed(forward):
+        if any(name in shares for name in node.outputs[1:]):
+            raise CannotJudge(f"only the first output of {node.op} has a gradient")
         if node.outputs[0] not in shares:
             continue
         builder.origin = node.origin

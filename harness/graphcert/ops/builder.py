@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphcert.interface.arrays import Array, Arrays
+from graphcert.ops import schema
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import DEFAULT_OPSET, Graph, Node, Signature
 from graphcert.ops.operator import several
@@ -91,7 +92,7 @@ class Tensor:
         chosen = list(range(len(self.shape)) if axes is None else axes)
         if not chosen:
             return self
-        if self.builder.opset >= (13 if op == "ReduceSum" else 18):
+        if not schema.has_attribute(op, self.builder.opset, "axes"):
             return self.op(op, int64s(chosen), keepdims=int(keepdims))
         return self.op(op, axes=chosen, keepdims=int(keepdims))
 
@@ -185,6 +186,7 @@ class Builder:
             return
         first = len(self.nodes)
         results = several(expand(node, *(self[name] if name else None for name in node.inputs)))
+        results = tuple(each.op("Identity") if each in results[:at] else each for at, each in enumerate(results))
         self._rename({result.name: name for result, name in zip(results, node.outputs, strict=False) if name}, first)
 
     def alias(self, tensor: Tensor, name: str) -> Tensor:

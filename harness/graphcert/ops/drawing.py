@@ -141,9 +141,9 @@ class Site:
         rank = self.rank if rank is None else rank
         return self.signed(self.draw.integer(0, rank - 1), rank)
 
-    def axes(self, rank: int | None = None) -> list[int]:
+    def axes(self) -> list[int]:
         """At least one axis, if there is any, in any order and with either sign."""
-        rank = self.rank if rank is None else rank
+        rank = self.rank
         chosen = self.draw.shuffled(range(rank))[: self.draw.choice((1, 1, 2, self.draw.integer(1, max(rank, 1))))]
         return [self.signed(axis, rank) for axis in (chosen if self.draw.boolean(0.3) else sorted(chosen))]
 

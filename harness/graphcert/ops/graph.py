@@ -1,6 +1,7 @@
 """A light form of an ONNX graph, with arrays and Python values in place of protobuf messages."""
 
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from typing import Any, NamedTuple, Self
@@ -108,6 +109,14 @@ def needed_for(nodes: Iterable[Node], wanted: Iterable[str]) -> tuple[list[Node]
             kept.append(node)
             used.update(name for name in node.inputs if name)
     return kept[::-1], used
+
+
+def walk(graph: Graph) -> Iterator[tuple[int, Node, list[str]]]:
+    """Each node with its position, and the tensors that nothing after it reads."""
+    readers = Counter(name for node in graph.nodes for name in node.inputs)
+    for position, node in enumerate(graph.nodes):
+        readers.subtract(node.inputs)
+        yield position, node, [name for name in (*node.inputs, *node.outputs) if not readers[name]]
 
 
 @lru_cache(4096)

@@ -38,8 +38,7 @@ FAMILIES = (
     *(activations, attention, bitwise, casts, convolution, einsum, elementwise),
     *(indexing, layout, logic, losses, movement, normalization, ordering),
     *(pooling, products, quantization, quantized, random, reductions, resize),
-    *(scans, scattering, shapes, softmax, standardization, steps, transcendental),
-    *(transposed,),
+    *(scans, scattering, shapes, softmax, standardization, steps, transcendental, transposed),
 )
 OPERATORS: dict[str, Operator] = {operator.name: operator for family in FAMILIES for operator in family.OPERATORS}
 

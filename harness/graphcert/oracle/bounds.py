@@ -7,6 +7,7 @@ import numpy as np
 
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.description import Numerics
+from graphcert.interface.errors import CannotJudge
 from graphcert.ops.builder import Builder
 from graphcert.ops.graph import Graph, Node
 from graphcert.ops.operator import several
@@ -14,10 +15,12 @@ from graphcert.ops.table import operator_named
 from graphcert.tensors.conversion import widened
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.masks import every
-from graphcert.tensors.rounding import as_float64, round_stochastically, round_to, spacing
+from graphcert.tensors.rounding import as_float64, round_stochastically, spacing
 from graphcert.tensors.settling import as_declared
 from graphcert.tensors.types import FLOAT16, FLOAT32
 
+# A model may hold anything, including operands for which a rule was not written.
+NO_RULE = (CannotJudge, IndexError, TypeError, ValueError)
 # For finding what is undefined, which must not depend on the backend.
 ANY_NUMERICS = Numerics(cast_rounding="either", float_to_int="either", casts_via_float32=True)
 
@@ -118,12 +121,3 @@ def around_observed(observed: Array, bounds: Interval) -> Interval:
 
 def points(arrays: Arrays) -> dict[str, Interval]:
     return {name: Interval.point(np.asarray(array)) for name, array in arrays.items()}
-
-
-def nearest_within(values: Array, bounds: Interval) -> Array:
-    """An acceptable answer: `values`, moved into the bounds where they are outside."""
-    with np.errstate(all="ignore"):
-        inner = bounds.representable()
-        moved = np.clip(values.astype(inner.lo.dtype), inner.lo, inner.hi)
-        moved = round_to(np.where(np.isnan(moved), inner.lo, moved), bounds.type) if bounds.type.is_float else moved
-        return np.where(bounds.contains(values), values, moved.astype(values.dtype))

@@ -1,6 +1,6 @@
 """Judging what a backend returned: names, then types, then shapes, then values."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -10,12 +10,12 @@ import numpy as np
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import Cause, Failure
-from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph
 from graphcert.ops.table import operator_named
-from graphcert.oracle.bounds import Bounder, around_observed, nearest_within, points
+from graphcert.oracle.bounds import Bounder, around_observed, points
 from graphcert.oracle.dropout import judge_dropouts
 from graphcert.oracle.evidence import Evidence
+from graphcert.tensors.form import require_form, require_names
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.masks import every, some
 from graphcert.tensors.rounding import as_float64
@@ -60,28 +60,6 @@ def judge_graph(
 
     Bounder(numerics, strict_casts, pin=pin).graph(graph, points(inputs))
     return evidence + Evidence(decided=judge_dropouts(graph, inputs, outputs, numerics))
-
-
-def right_answer(graph: Graph, inputs: Arrays, numerics: Numerics) -> dict[str, Array]:
-    """Outputs that are acceptable under the strictest reading."""
-    bounds = Bounder(numerics, strict_casts=True).graph(graph, points(inputs))
-    values = Evaluator(FLOAT64).outputs(graph, inputs)
-    return {name: nearest_within(value, bounds[name]) for name, value in values.items()}
-
-
-def require_names(returned: Arrays, expected: Iterable[str], **where: Any) -> None:
-    for name in expected:
-        if name not in returned:
-            present = ", ".join(returned) or "nothing"
-            raise Failure(Cause.WRONG_SHAPE, f"{name} is missing; what came back is {present}", tensor=name, **where)
-
-
-def require_form(name: str, actual: Array, dtype: np.dtype[Any], shape: tuple[int, ...], **where: Any) -> None:
-    if actual.dtype != dtype:
-        raise Failure(Cause.WRONG_TYPE, f"{name} is {actual.dtype}, not {dtype}", tensor=name, **where)
-    if actual.shape != shape:
-        summary = f"{name} has shape {list(actual.shape)}, not {list(shape)}"
-        raise Failure(Cause.WRONG_SHAPE, summary, tensor=name, **where)
 
 
 def judge_tensor(name: str, actual: Array, bounds: Interval, **where: Any) -> Evidence:

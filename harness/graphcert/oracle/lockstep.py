@@ -17,13 +17,14 @@ from graphcert.interface.memo import remembering
 from graphcert.ops.microbatch import micro_batch
 from graphcert.oracle.bounds import Bounder, around_observed, points
 from graphcert.oracle.evidence import Evidence
-from graphcert.oracle.judge import judge_tensor, lenient, require_identical, require_names
+from graphcert.oracle.judge import judge_tensor, lenient, require_identical
 from graphcert.oracle.observations import Observations
 from graphcert.oracle.recomputing import duplicable, recomputing_softmax
 from graphcert.oracle.step import State, successors
 from graphcert.oracle.transcript import Transcript
 from graphcert.oracle.updates import mathematics_of
 from graphcert.tensors import contraction
+from graphcert.tensors.form import require_names
 from graphcert.tensors.interval import Interval, rearranged
 
 _MOST_READINGS = 32

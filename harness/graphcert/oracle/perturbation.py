@@ -15,8 +15,8 @@ from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
 from graphcert.ops.evaluate import Evaluator
-from graphcert.ops.graph import Graph, Node
-from graphcert.oracle.segments import NO_RULE, local_bounds, walk
+from graphcert.ops.graph import Graph, Node, walk
+from graphcert.oracle.bounds import NO_RULE, Bounder
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.rounding import as_float64
 from graphcert.tensors.types import FLOAT64, ElementType, type_of
@@ -24,7 +24,7 @@ from graphcert.tensors.types import FLOAT64, ElementType, type_of
 _RANDOM_RUNS = 5  # beside one that always errs upwards
 _MARGIN = 4
 # A few runs may all miss a jump, so nothing is estimated beyond one that is within reach.
-_JUMPS = ("Floor", "Ceil", "Round", "Sign", "Mod", "Hardmax", "Shrink", "ThresholdedRelu", "GridSample", "BitCast")
+_JUMPS = ("Floor", "Ceil", "Round", "Sign", "Mod", "Hardmax", "Shrink", "ThresholdedRelu", "BitCast")
 
 
 @dataclass(frozen=True)
@@ -76,9 +76,9 @@ def _advance(
     runs: dict[str, _Runs],
     found: dict[str, Interval],
 ) -> None:
-    local = local_bounds(node, {name: each.point() for name, each in operands.items()}, numerics)
+    local = Bounder(numerics).node(node, {name: each.point() for name, each in operands.items()})
     if node.op in _JUMPS or not all(bounds.type.is_float for bounds in local.values()):
-        wide = local_bounds(node, {name: each.envelope() for name, each in operands.items()}, numerics)
+        wide = Bounder(numerics).node(node, {name: each.envelope() for name, each in operands.items()})
         found |= wide
         if not all(bounds.is_point.all() for bounds in wide.values() if node.op in _JUMPS or not bounds.type.is_float):
             raise CannotJudge("rounding errors may change a discrete result")

@@ -23,7 +23,8 @@ def next_factors(
     """The factors that may follow a step, and the counter that must."""
     if isinstance(policy, BackoffScaling):
         grows = finite and counter + 1 >= policy.interval
-        changes, counter = [2.0 if grows else 1.0 if finite else 0.5], counter + 1 if finite and not grows else 0
+        changes = [0.5 if not finite else 2.0 if grows else 1.0]
+        counter = counter + 1 if finite and not grows else 0
     else:
         counter = (counter + 1) % policy.period
         changes = _histogram_changes(policy, tracked) if counter == 0 else [1.0]

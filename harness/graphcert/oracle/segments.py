@@ -1,7 +1,6 @@
 """Judging a deep graph piece by piece: bounds start afresh from each tensor that the backend returned."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,15 +8,13 @@ import numpy as np
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge, Failure
-from graphcert.ops.graph import Graph, Node
-from graphcert.oracle.bounds import Bounder, around_observed
+from graphcert.ops.graph import Graph, Node, walk
+from graphcert.oracle.bounds import NO_RULE, Bounder, around_observed
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import judge_tensor
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.types import type_of
 
-# A model may hold anything, including operands for which a rule was not written.
-NO_RULE = (CannotJudge, IndexError, TypeError, ValueError)
 _REGROUPED_NODES = 4
 
 
@@ -41,8 +38,7 @@ def judge_segments(
     known: dict[str, Interval] = {}
     for position, node, spent in walk(graph):
         try:
-            operands = {name: known.get(name) or _start(name, given, observed) for name in node.inputs if name}
-            results = local_bounds(node, operands, numerics)
+            results = _bounds_of(node, known, given, observed, numerics)
         except NO_RULE as gap:
             coverage.unjudged[position], results = str(gap), {}
         evidence = Evidence()
@@ -67,17 +63,11 @@ def judge_segments(
     return coverage
 
 
-def walk(graph: Graph) -> Iterator[tuple[int, Node, list[str]]]:
-    """Each node with its position, and the tensors that nothing after it reads."""
-    readers = Counter(name for node in graph.nodes for name in node.inputs)
-    for position, node in enumerate(graph.nodes):
-        readers.subtract(node.inputs)
-        yield position, node, [name for name in (*node.inputs, *node.outputs) if not readers[name]]
-
-
-def local_bounds(node: Node, operands: Mapping[str, Interval], numerics: Numerics) -> dict[str, Interval]:
-    known = Bounder(numerics).graph(Graph({}, {}, (node,), {}, node.opset), operands)
-    return {name: known[name] for name in node.outputs if name}
+def _bounds_of(
+    node: Node, known: Mapping[str, Interval], given: Arrays, observed: Arrays, numerics: Numerics
+) -> dict[str, Interval]:
+    operands = {name: known.get(name) or _start(name, given, observed) for name in node.inputs if name}
+    return Bounder(numerics).node(node, operands)
 
 
 def _start(name: str, given: Arrays, observed: Arrays) -> Interval:
@@ -104,8 +94,7 @@ def _regrouped(graph: Graph, position: int, given: Arrays, observed: Arrays, num
     known: dict[str, Interval] = {}
     for node in reversed(nodes):
         try:
-            operands = {name: known.get(name) or _start(name, given, observed) for name in node.inputs if name}
-            results = local_bounds(node, operands, numerics)
+            results = _bounds_of(node, known, given, observed, numerics)
         except NO_RULE:
             continue
         # Only sums and products regroup. Anything else would just blunt the bounds, and excuse a real error.

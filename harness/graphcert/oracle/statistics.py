@@ -14,9 +14,9 @@ from graphcert.oracle.evidence import Evidence
 RISK = 1e-9
 
 
-def margin(count: int, comparisons: int = 1) -> float:
+def margin(count: int) -> float:
     """How far the mean of `count` independent values, each confined to a range of width 1, may stray (Hoeffding)."""
-    return math.sqrt(math.log(2 * comparisons / RISK) / (2 * max(count, 1)))
+    return math.sqrt(math.log(2 / RISK) / (2 * max(count, 1)))
 
 
 def require_rate(name: str, events: Array, chances: Array | float, rule: str, **where: Any) -> Evidence:

@@ -9,12 +9,12 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
 from graphcert.findings.testdata import MODEL_FILE
-from graphcert.findings.writing import FINDING_FILE, FORMAT
+from graphcert.findings.writing import FORMAT
 from graphcert.interface.codec import decode
 from graphcert.interface.errors import SetupError, one_line
 from graphcert.reports.drawing import Drawing, drawing
 from graphcert.reports.plots import Gauge, Plot, gauge, number, plot
-from graphcert.results.files import read_json
+from graphcert.results.files import ACCOUNT_FILE, FINDING_FILE, read_json
 
 _MOST_TEXT = 20_000
 
@@ -37,8 +37,6 @@ class Details:
     tensor: str = ""
     step: int | None = None
     rule: str = ""
-    wrong: int = 0
-    size: int = 0
     elements: list[Element] = field(default_factory=list)
     course: dict[str, list[float]] = field(default_factory=dict)
 
@@ -68,7 +66,7 @@ class Exhibit:
 
 def exhibit(folder: Path, finding: str) -> Exhibit:
     try:
-        paths = [folder / finding / name for name in (FINDING_FILE, MODEL_FILE, "README.txt")]
+        paths = [folder / finding / name for name in (FINDING_FILE, MODEL_FILE, ACCOUNT_FILE)]
         if any(not path.resolve().is_relative_to(folder.resolve()) for path in paths):
             raise ValueError("it links to a file outside the result folder")
         record: dict[str, Any] = read_json(paths[0], FORMAT, "finding")

@@ -36,7 +36,7 @@ def changes(old: Results, new: Results) -> list[Change]:
         names = (", ".join(each) or "none" for each in (before, after))
         raise SetupError("the runs have no backend in common: one has {}, the other {}".format(*names))
     # Other cases may show another symptom of the same bug.
-    same_cases = (old.seed, old.effort) == (new.seed, new.effort)
+    same_cases = not old.difference(new)
     found = (
         change
         for label in after | before
@@ -63,9 +63,9 @@ def _of_backend(
 
 
 def _state(result: Result | None) -> str:
-    return (
-        "not run" if result is None else " ".join(filter(None, (result.verdict, result.cause and f"({result.cause})")))
-    )
+    if result is None:
+        return "not run"
+    return f"{result.verdict} ({result.cause})" if result.cause else str(result.verdict)
 
 
 def _kind(was: Result | None, now: Result | None, same_cases: bool, complete: bool) -> Kind | None:
@@ -73,10 +73,12 @@ def _kind(was: Result | None, now: Result | None, same_cases: bool, complete: bo
     if now and new == Verdict.FAIL:
         is_other = was and same_cases and (was.cause != now.cause or not set(now.signatures) <= set(was.signatures))
         return Kind.FAILURE if old != Verdict.FAIL or is_other else None
+    if new in MET and new == old:
+        return None
     if new == Verdict.PASS:
-        return Kind.FIXED if old in (Verdict.FAIL, Verdict.WAIVED) else None if old == new else Kind.GAINED
+        return Kind.FIXED if old in (Verdict.FAIL, Verdict.WAIVED) else Kind.GAINED
     if new == Verdict.WAIVED:
-        return None if old == new else Kind.WAIVED
+        return Kind.WAIVED
     if new == Verdict.ERROR or (new is None and not complete):
         return Kind.OPEN
     return Kind.LOST if old in MET or (old == Verdict.FAIL and new) else None

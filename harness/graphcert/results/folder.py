@@ -13,6 +13,8 @@ from itertools import count
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import msgspec
+
 import graphcert
 from graphcert.interface.errors import SetupError
 from graphcert.results.certificate import certificate_of
@@ -47,6 +49,7 @@ class ResultFolder:
 
     def __init__(self, path: Path, results: Results, resume: bool = False) -> None:
         self.path, self.results = path, results
+        self._encoded: dict[str, list[msgspec.Raw]] = {}  # by backend
         try:
             path.mkdir(parents=True, exist_ok=True)
             self._lock = os.open(path, os.O_RDONLY)
@@ -72,7 +75,7 @@ class ResultFolder:
         run = self.run_of(backend)
         self.write_findings(outcome.files)
         run.results.append(outcome.result)
-        write_whole(self.path / RESULTS_FILE, as_json(self.results, indented=False))
+        self._save()
 
     def write_findings(self, files: Mapping[str, bytes]) -> None:
         staging = self.path / _STAGING_FOLDER
@@ -104,6 +107,15 @@ class ResultFolder:
             write_whole(self.path / CERTIFICATE_FILE, as_json(certificate_of(results, self.path)))
         finally:
             os.close(self._lock)
+
+    def _save(self) -> None:
+        """Each result is encoded only once, or a long run would spend ever more of its time here."""
+        runs = []
+        for run in self.results.runs:
+            encoded = self._encoded.setdefault(run.backend, [])
+            encoded += [msgspec.Raw(as_json(result, indented=False)) for result in run.results[len(encoded) :]]
+            runs.append(vars(run) | {"results": encoded})
+        write_whole(self.path / RESULTS_FILE, as_json(vars(self.results) | {"runs": runs}, indented=False))
 
     def _claim(self, resume: bool) -> None:
         try:
@@ -138,14 +150,15 @@ class ResultFolder:
         difference = earlier.difference(results)
         if (earlier.only, earlier.shard) != (results.only, results.shard):
             difference = "they differ in --only or --shard"
-        runs = {run.backend: run for run in results.runs}
+        asked = {run.backend: run for run in results.runs}  # empty where only other hosts have the backends
+        runs = dict(asked)
         for run in earlier.runs:
-            new = runs.get(run.backend, run)
-            if (run.planned, run.claims) != (new.planned, new.claims) or (runs and run.backend not in runs):
+            new = asked.get(run.backend, run)
+            if (run.planned, run.claims) != (new.planned, new.claims) or (asked and run.backend not in asked):
                 difference = difference or f"they do not ask the same of {run.backend}"
             difference = difference or run.difference(new)
             kept = [result for result in run.results if result.verdict != Verdict.ERROR]
-            runs[run.backend] = replace(run, results=kept, lapsed_waivers=[]) if runs else run
+            runs[run.backend] = replace(run, results=kept, lapsed_waivers=[])
         if difference:
             raise SetupError(f"the run in {self.path} cannot be resumed by this one: {difference}")
         results.started, results.runs = earlier.started, list(runs.values())

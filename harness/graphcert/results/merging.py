@@ -7,6 +7,7 @@ from pathlib import Path
 
 from graphcert.interface.errors import SetupError
 from graphcert.results.records import BackendRecord, Results
+from graphcert.results.text import listed
 
 
 def merged(parts: Mapping[Path, Results]) -> Results:
@@ -36,9 +37,7 @@ def _objection(first: Results, second: Results) -> str | None:
         if difference := one.difference(other):
             return f"{difference}; tell them apart with label=NAME"
         if shared := sorted({result.id for result in one.results} & {result.id for result in other.results}):
-            return f"they overlap: both have {shared[0]} on {one.backend}" + f" and {len(shared) - 1} more" * bool(
-                shared[1:]
-            )
+            return f"they overlap on {one.backend}: both have {listed(shared, 1)}"
         is_same_suite = one.planned == other.planned
         if first.shard and second.shard and not (is_same_suite and first.shard[1] == second.shard[1]):
             return f"they are shards of different runs on {one.backend}, in the requirements or the number of shards"

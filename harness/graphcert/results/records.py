@@ -166,6 +166,11 @@ class Results:
         return digest_of(sorted(run.digest() for run in self.runs))
 
 
+def rule_id(requirement: str) -> str:
+    """A requirement's id without its parameters."""
+    return requirement.partition("[")[0]
+
+
 def in_shard(planned: list[str], shard: tuple[int, int] | None) -> list[str]:
     """Dealt out in turn, so that each shard gets its share of the slow families."""
     return planned[shard[0] - 1 :: shard[1]] if shard else planned

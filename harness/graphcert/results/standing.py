@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from graphcert.interface.description import Feature
 from graphcert.results.records import MET, BackendRecord, Claimed, ExitStatus, Results, Verdict
+from graphcert.results.text import listed
 
 
 class State(StrEnum):
@@ -35,7 +37,7 @@ class Standing:
             waived = f", {len(self.waived)} of them waived" if self.waived else ""
             return f"{self.requirements} requirements{waived}; {' and '.join(self.routes)}"
         unmet = [f"{name} ({verdict})" for name, verdict in self.unmet.items()]
-        return self.objection or ", ".join(unmet[:3]) + f" and {len(unmet) - 3} more" * (len(unmet) > 3)
+        return self.objection or listed(unmet)
 
 
 def standings(run: BackendRecord) -> list[Standing]:
@@ -46,9 +48,10 @@ def _standing(run: BackendRecord, claim: Claimed) -> Standing:
     wanted = set(claim.requirements)
     results = [result for result in run.results if result.id in wanted]
     verdicts = dict.fromkeys(claim.requirements, "not run") | {result.id: str(result.verdict) for result in results}
-    is_open = {name: verdict in ("not run", Verdict.ERROR) for name, verdict in verdicts.items() if verdict not in MET}
+    unmet = {name: verdict for name, verdict in verdicts.items() if verdict not in MET}
+    failed = {name: verdict for name, verdict in unmet.items() if verdict not in ("not run", Verdict.ERROR)}
     objection = ""
-    if claim.native and "sessions" not in run.features:
+    if claim.native and Feature.SESSIONS not in run.features:
         objection = "it needs the native route, and this backend has no sessions"
     elif not run.isolated:
         objection = "isolate=false earns no certificate"
@@ -57,11 +60,11 @@ def _standing(run: BackendRecord, claim: Claimed) -> Standing:
     return Standing(
         name=claim.name,
         version=claim.version,
-        state=State.FAILS if objection or not all(is_open.values()) else State.INCOMPLETE if is_open else State.HOLDS,
+        state=State.FAILS if objection or failed else State.INCOMPLETE if unmet else State.HOLDS,
         routes=sorted({result.route for result in results}),
         requirements=len(wanted),
         waived=[name for name, verdict in verdicts.items() if verdict == Verdict.WAIVED],
-        unmet={name: verdicts[name] for name in sorted(is_open, key=is_open.__getitem__)},
+        unmet=failed | unmet,
         objection=objection,
     )
 

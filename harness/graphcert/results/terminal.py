@@ -12,7 +12,7 @@ from rich.text import Text
 from graphcert.results.files import RESULTS_FILE
 from graphcert.results.records import BackendRecord, ExitStatus, LapsedWaiver, Result, Results, Verdict
 from graphcert.results.standing import State, exit_status, standings
-from graphcert.results.text import clipped, printable, replay_command
+from graphcert.results.text import clipped, listed, printable, replay_command
 
 STYLES = {
     Verdict.PASS: "green",
@@ -76,7 +76,7 @@ def _problems(run: BackendRecord, folder: Path) -> Iterator[Text]:
     for result in problems:
         groups.setdefault(tuple(result.signatures[:1] or [result.verdict, result.id]), []).append(result)
     for result, *alike in list(groups.values())[:_SHOWN_FAILURES]:
-        heading = Text(result.verdict.upper(), STYLES[Verdict(result.verdict)])
+        heading = Text(result.verdict.upper(), STYLES[result.verdict])
         heading.append(printable(f" {result.id} on {run.backend}"), "not bold default")
         yield heading.append(f": {result.cause}" if result.cause else "", "not bold default")
         for line in result.message.splitlines():
@@ -88,8 +88,7 @@ def _problems(run: BackendRecord, folder: Path) -> Iterator[Text]:
         for finding in result.findings[:1]:
             yield Text(f"  {replay_command(folder / finding, run.spec, run.against)}", "cyan")
         if alike:
-            more = f" and {len(alike) - 3} more" if alike[3:] else ""
-            yield Text("  " + clipped(f"With the same signature: {', '.join(each.id for each in alike[:3])}{more}"))
+            yield Text("  " + clipped(f"With the same signature: {listed([each.id for each in alike])}"))
         yield Text()
     if len(groups) > _SHOWN_FAILURES:
         yield Text(f"{len(groups) - _SHOWN_FAILURES} more on {printable(run.backend)} are in {RESULTS_FILE}.\n")
@@ -116,7 +115,7 @@ def _conclusion(results: Results, folder: Path) -> Text:
     line.append(f" ({cases} {'case' if cases == 1 else 'cases'}, effort {results.effort}, seed {results.seed}).")
     if not results.complete:
         missing = sum(len(run.missing(results.shard)) for run in results.runs)
-        line.append(f" The run is incomplete{f': {missing} results are missing' * bool(missing)}.", "bold yellow")
+        line.append(f" The run is incomplete{f': {missing} results are missing' if missing else ''}.", "bold yellow")
     elif exit_status(results) is ExitStatus.INCONCLUSIVE:
         line.append(" The run is inconclusive.", "bold yellow")
     return line.append(printable(f"\nResults: {folder / RESULTS_FILE}"))

@@ -1,7 +1,7 @@
 """Text from users and backends, made safe to show."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,10 @@ def printable(text: str) -> str:
 def clipped(text: str, limit: int = 400) -> str:
     line = printable(" ".join(text.split()))
     return line if len(line) <= limit else line[: limit - 3] + "..."
+
+
+def listed(items: Sequence[str], most: int = 3) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if items[most:] else "")
 
 
 def replay_command(finding: Path | str, spec: str, against: Mapping[str, Any] | None = None) -> str:

@@ -1,6 +1,7 @@
 """Checking that a result folder is whole, and is what its certificate describes."""
 
 import json
+import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from datetime import date, timedelta
@@ -9,7 +10,7 @@ from typing import Any
 
 from graphcert.interface.errors import SetupError
 from graphcert.results.certificate import FORMAT, certificate_of
-from graphcert.results.files import CERTIFICATE_FILE, RESULTS_FILE, as_json, read_json
+from graphcert.results.files import CERTIFICATE_FILE, FINDING_FILE, RESULTS_FILE, as_json, read_json
 from graphcert.results.records import LEAST_DECIDED, BackendRecord, Result, Results, Verdict, in_shard
 
 
@@ -68,7 +69,7 @@ def _of_result(result: Result, started: str) -> Iterator[str]:
 def _of_findings(result: Result, run: BackendRecord, folder: Path) -> Iterator[str]:
     for finding in result.findings:
         try:
-            record = read_json(folder / finding / "finding.json", 2**31, "finding")
+            record = read_json(folder / finding / FINDING_FILE, sys.maxsize, "finding")
         except SetupError as error:
             yield f"has lost its finding: {error}"
         else:

@@ -1,8 +1,5 @@
-"""Reading waiver files, and writing a first one from a run."""
+"""Reading waiver files."""
 
-import errno
-import json
-from collections.abc import Iterator
 from datetime import date, datetime
 from functools import partial
 from pathlib import Path
@@ -12,9 +9,6 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from graphcert.interface.errors import SetupError, unknown
 from graphcert.interface.toml_file import TomlFile
-from graphcert.results.files import write_whole
-from graphcert.results.records import Results, Verdict
-from graphcert.results.text import clipped
 from graphcert.results.waivers import COMPARISONS, Waiver
 
 FORMAT = 1
@@ -30,7 +24,7 @@ def read_waivers(path: Path, by_name_alone: bool = False) -> list[Waiver]:
         raise SetupError(f"{file.place(key='format')}: format must be {FORMAT}, not {number!r}")
     if number > FORMAT:
         raise SetupError(f"{path} has format {number}, and this graphcert reads up to {FORMAT}; upgrade it")
-    for key in file.data.keys() - {"format", "waiver", *_SHARED}:
+    if (key := next((key for key in file.data if key not in ("format", "waiver", *_SHARED)), None)) is not None:
         hint = f"{key} belongs under a [[waiver]] line" if key in _KEYS else ""
         raise SetupError(f"{file.place(key=key)}: {hint or unknown('key', key, ('format', 'waiver', *_SHARED))}")
     tables = file.data.get("waiver", [])
@@ -42,11 +36,11 @@ def read_waivers(path: Path, by_name_alone: bool = False) -> list[Waiver]:
 
 def _waiver(file: TomlFile, index: int, table: dict[str, Any]) -> Waiver:
     place = partial(file.place, "waiver", index=index)
-    for key in (key for key in table if key not in _KEYS):
-        raise SetupError(f"{place(key)}: {unknown('key', key, _KEYS)}")
+    if strays := [key for key in table if key not in _KEYS]:
+        raise SetupError(f"{place(strays[0])}: {unknown('key', strays[0], _KEYS)}")
     given, values = {key: file.data[key] for key in _SHARED if key in file.data} | table, {}
-    for key in (key for key in _REQUIRED if key not in given):
-        raise SetupError(f"{place()}: this waiver has no {key}")
+    if missing := [key for key in _REQUIRED if key not in given]:
+        raise SetupError(f"{place()}: this waiver has no {missing[0]}")
     for key, value in given.items():
         try:
             values[key] = _READERS.get(key, _text)(value)
@@ -84,39 +78,3 @@ def _day(value: Any) -> str:
 
 
 _READERS: dict[str, Any] = {"requirement": _texts, "signature": _texts, "versions": _versions, "expires": _day}
-
-
-def require_new(path: Path) -> None:
-    if path.exists() or not path.parent.is_dir():
-        why = "it exists, and its reasons would be lost" if path.exists() else f"there is no {path.parent}"
-        raise SetupError(f"cannot write waivers to {path}: {why}")
-
-
-def write_waivers(path: Path, results: Results) -> None:
-    """One for each failure of the run."""
-    heading = "# Replace each reason with what is wrong, and delete the waivers of what you mean to fix."
-    if path.exists():
-        raise FileExistsError(errno.EEXIST, "it has been made since the run began", str(path))
-    write_whole(path, "\n\n".join([f"{heading}\nformat = {FORMAT}", *_entries(results)]).encode() + b"\n")
-
-
-def _entries(results: Results) -> Iterator[str]:
-    for run in results.runs:
-        for result in (result for result in run.results if result.verdict == Verdict.FAIL):
-            covered = result.waived_signatures
-            signatures = [_quoted(signature) for signature in result.signatures if signature not in covered]
-            listed = "".join(f"\n  {signature}," for signature in signatures)
-            lines = [
-                "[[waiver]]",
-                f"backend = {_quoted(run.spec.partition(':')[0])}",
-                f"versions = {_quoted(run.version.strip() or '*')}",
-                f"requirement = {_quoted(result.id)}",
-                f"signature = {signatures[0]}" if len(signatures) == 1 else f"signature = [{listed}\n]",
-                f"reason = {_quoted('Not yet explained: ' + clipped(result.message, 200))}",
-            ]
-            yield "\n".join(lines)
-
-
-def _quoted(text: str) -> str:
-    """TOML takes JSON's escapes, but neither surrogates nor a bare DEL."""
-    return json.dumps(text.encode(errors="replace").decode(), ensure_ascii=False).replace("\x7f", "\\u007f")

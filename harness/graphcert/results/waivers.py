@@ -4,12 +4,13 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
+from fnmatch import fnmatchcase
 
 from packaging.specifiers import SpecifierSet
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from graphcert.interface.errors import unknown
-from graphcert.results.records import BackendRecord, LapsedWaiver, UsedWaiver, Verdict
+from graphcert.results.records import MET, BackendRecord, LapsedWaiver, UsedWaiver, Verdict
 
 COMPARISONS = ("<", ">", "=", "!", "~")
 
@@ -52,28 +53,15 @@ class Waiver:
 
 def matches(pattern: str, text: str) -> bool:
     """Only `*` is special, since ids and signatures are full of brackets."""
-    first, *others = pattern.split("*")
-    if not others:
-        return pattern == text
-    if not text.startswith(first):
-        return False
-    position = len(first)
-    for part in others[:-1]:
-        if (position := text.find(part, position)) < 0:
-            return False
-        position += len(part)
-    return text[position:].endswith(others[-1])
+    return fnmatchcase(text, re.sub(r"[?[]", r"[\g<0>]", pattern))
 
 
 def _admits(wanted: str, version: str) -> bool:
     if not wanted.startswith(COMPARISONS):
         return matches(wanted, version)
     # Build numbers and hashes often follow, in forms that Python's versions do not have.
-    release = re.match(r"v?(\d+(?:\.\d+)*)", version)
-    try:
-        return bool(release and SpecifierSet(wanted).contains(Version(release[1])))
-    except InvalidVersion:
-        return False
+    release = re.match(r"v?([0-9]+(?:\.[0-9]+)*)", version)
+    return bool(release and SpecifierSet(wanted).contains(Version(release[1])))
 
 
 def in_force(waivers: Iterable[Waiver], backend: BackendRecord, requirement: str) -> list[Waiver]:
@@ -83,14 +71,15 @@ def in_force(waivers: Iterable[Waiver], backend: BackendRecord, requirement: str
 
 
 def lapsed(waivers: Iterable[Waiver], run: BackendRecord, known: Collection[str]) -> Iterator[LapsedWaiver]:
-    """The waivers that a run shows to be stale or expired. One for requirements that did not run shows nothing."""
+    """The waivers that a run shows to be stale or expired. One goes unused only if all its requirements ran."""
     used = {waiver.source for result in run.results for waiver in result.waivers}
+    left_out = set(known) - {result.id for result in run.results}
     for waiver in (each for each in waivers if each.is_for(run) and each.source not in used):
         verdicts = {result.verdict for result in run.results if waiver.names(result.id)}
         lapse = waiver.lapse(run.version)
         if not verdicts and not any(map(waiver.names, known)):
             lapse = "stale", unknown("requirement", waiver.requirements[0], known, "no installed plugin defines it")
-        elif not lapse and verdicts & {Verdict.PASS, Verdict.WAIVED, Verdict.FAIL}:
+        elif not lapse and verdicts & {*MET, Verdict.FAIL} and not any(map(waiver.names, left_out)):
             lapse = "stale", "no failure in this run had its signature"
         if lapse:
             yield LapsedWaiver(state=lapse[0], source=waiver.source, requirement=waiver.requirements[0], why=lapse[1])

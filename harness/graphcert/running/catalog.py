@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from types import ModuleType
 
 from graphcert.interface.errors import SetupError, one_line, unknown
+from graphcert.results.records import rule_id
 from graphcert.running.requirement import Requirement
 
 
@@ -40,7 +41,7 @@ def select(requirements: Iterable[Requirement], only: Sequence[str], effort: str
     for prefix in only or ("",):
         matches = [requirement for requirement in available if requirement.id.startswith(prefix)]
         if prefix and not matches:
-            families, rules = {each.family for each in available}, {each.id.partition("[")[0] for each in available}
+            families, rules = {each.family for each in available}, {rule_id(each.id) for each in available}
             known = (
                 {each.id for each in available} if "[" in prefix else rules | families if "." in prefix else families
             )

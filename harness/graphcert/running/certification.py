@@ -14,7 +14,8 @@ from graphcert.results.files import as_json
 from graphcert.results.folder import ResultFolder, new_results
 from graphcert.results.records import BackendRecord, ExitStatus, Outcome, Results
 from graphcert.results.standing import exit_status
-from graphcert.results.waiver_file import read_waivers, require_new, write_waivers
+from graphcert.results.waiver_drafts import require_new, write_waivers
+from graphcert.results.waiver_file import read_waivers
 from graphcert.results.waivers import Waiver, in_force, lapsed
 from graphcert.running.case_stream import SharedCases
 from graphcert.running.catalog import load_requirements

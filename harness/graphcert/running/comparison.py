@@ -21,8 +21,8 @@ from graphcert.ops.microbatch import micro_batch
 from graphcert.oracle.bounds import ANY_NUMERICS, Bounder, points
 from graphcert.oracle.distance import greatest_distance, random_tensors
 from graphcert.oracle.expectation import Expectation
-from graphcert.oracle.judge import require_names
 from graphcert.running.target import Target
+from graphcert.tensors.form import require_names
 
 
 class _NotOnBoth(Unsupported):

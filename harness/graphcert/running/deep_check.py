@@ -19,7 +19,7 @@ from graphcert.interface.errors import CannotJudge, Failure, SetupError, Unsuppo
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node
 from graphcert.oracle.evidence import Evidence
-from graphcert.oracle.judge import judge_tensor, lenient, require_names
+from graphcert.oracle.judge import judge_tensor, lenient
 from graphcert.oracle.perturbation import envelopes
 from graphcert.oracle.segments import Coverage, judge_segments
 from graphcert.results.records import Outcome, Result, Verdict
@@ -28,6 +28,7 @@ from graphcert.running.rules import ALLOWED
 from graphcert.running.suspect import Suspect
 from graphcert.running.tally import Tally
 from graphcert.running.target import Target
+from graphcert.tensors.form import require_names
 from graphcert.tensors.interval import Interval
 
 _SEGMENT_NODES = 24

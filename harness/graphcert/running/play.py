@@ -13,9 +13,9 @@ from graphcert.interface.description import Feature
 from graphcert.interface.errors import Cause, Failure, SessionError, one_line
 from graphcert.interface.program import Program
 from graphcert.lowering.session import LoweredSession
-from graphcert.oracle.judge import require_form, require_names
 from graphcert.oracle.transcript import Answer, Transcript
 from graphcert.running.target import Target
+from graphcert.tensors.form import require_form, require_names
 
 
 class Player(contextlib.ExitStack):

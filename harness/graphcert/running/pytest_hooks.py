@@ -91,7 +91,7 @@ class PytestHooks:
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
         certification = self.certification
-        requirements = {item: each for item in items if (each := _parameter(item, "graphcert_requirement"))}
+        requirements = {item: each for item in items if (each := _parameter(item, "_graphcert_requirement"))}
         if not requirements:
             return
         with exiting_on_setup_error():
@@ -144,7 +144,7 @@ class PytestHooks:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         label = _parameter(item, "graphcert_backend")
-        if label and _parameter(item, "graphcert_requirement"):
+        if label and _parameter(item, "_graphcert_requirement"):
             with self._unless_lost(item, label):
                 self.certification.target(label)
         for marker in item.iter_markers("graphcert") if label else ():
@@ -155,7 +155,7 @@ class PytestHooks:
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
         """In a vendor's own test, what is unsupported or undecided is a skip."""
         label = _parameter(item, "graphcert_backend")
-        if not label or _parameter(item, "graphcert_requirement"):
+        if not label or _parameter(item, "_graphcert_requirement"):
             return (yield)
         backend = self.certification.target(label)
         tally = backend.tally = Tally()

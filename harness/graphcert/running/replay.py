@@ -11,12 +11,12 @@ from onnx import ModelProto
 from graphcert.findings.cutting import label
 from graphcert.findings.reading import read_finding
 from graphcert.findings.testdata import MODEL_FILE, DataSet, read_data_sets, read_model
-from graphcert.findings.writing import FINDING_FILE
 from graphcert.interface.cases import Case, GraphCase
 from graphcert.interface.errors import CannotJudge, Failure, SetupError
 from graphcert.ops.graph import Graph
 from graphcert.oracle.evidence import Evidence
-from graphcert.oracle.judge import require_identical, require_names
+from graphcert.oracle.judge import require_identical
+from graphcert.results.files import FINDING_FILE
 from graphcert.results.records import Outcome, Verdict
 from graphcert.running.checks import check_case, check_graph
 from graphcert.running.deep_check import DeepCheck, plain_values
@@ -25,6 +25,7 @@ from graphcert.running.model_inputs import model_case
 from graphcert.running.requirement import Requirement, for_given_cases
 from graphcert.running.rules import ALLOWED, NARROWING, NARROWING_RULE, is_built_in
 from graphcert.running.target import Target
+from graphcert.tensors.form import require_names
 
 # Beyond these, bounds carried through the whole graph cost much and say nothing.
 _MOST_NODES, _MOST_WEIGHTS = 100, 4_000_000

@@ -139,12 +139,12 @@ def requirement(
             for row, label in zip(rows, labels, strict=True)
         ]
 
-        def test(graphcert_backend: Target, graphcert_requirement: Requirement, _graphcert_examine: Any) -> None:
-            _graphcert_examine(graphcert_requirement, graphcert_backend)
+        def test(graphcert_backend: Target, _graphcert_requirement: Requirement, _graphcert_examine: Any) -> None:
+            _graphcert_examine(_graphcert_requirement, graphcert_backend)
 
         test.__name__, test.__doc__, test.__module__ = check.__name__, check.__doc__, check.__module__
         vars(test)["graphcert_requirements"] = requirements
-        pytest.mark.parametrize("graphcert_requirement", requirements, ids=str)(test)  # marks it in place
+        pytest.mark.parametrize("_graphcert_requirement", requirements, ids=str)(test)  # marks it in place
         return test
 
     return decorate

@@ -39,7 +39,7 @@ _RETRIES = 3
 
 
 class Target:
-    """`name`, `kind`, `description`, `features`, `run` and `open` are public; the rest is the harness's."""
+    """What `graphcert.testing.Backend` has is public; the rest is the harness's."""
 
     def __init__(self, spec: Spec, registration: Registration) -> None:
         self.spec, self.name, self.kind = spec, spec.label, registration.kind

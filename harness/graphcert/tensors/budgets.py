@@ -1,24 +1,21 @@
 """Functions that no hardware rounds correctly, each with its error budget. `docs/operators.md` gives the sources."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
-from graphcert.interface.description import Numerics
 from graphcert.tensors.arithmetic import DIVISION_ROUNDINGS, absolute, multiply
-from graphcert.tensors.contraction import accumulator
 from graphcert.tensors.interval import Interval, any_undefined, finite_reach
 from graphcert.tensors.settling import outward_near_zero
 from graphcert.tensors.types import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, ElementType
 
 EXP_ULPS = 3
-_LOG_ULPS = 3
+LOG_ULPS = 3
 _SQRT_ULPS = 4.5  # a reciprocal square root at 2 ULP, then a division
 _TANH_ULPS = 8
 FLOOR_ULPS = 4  # in ULP of 1.0, for functions that are computed by way of values near 1
-_OWN_ERROR = 4 * FLOAT64.epsilon  # of NumPy's float64 functions
+OWN_ERROR = 4 * FLOAT64.epsilon  # of NumPy's float64 functions
 
 
 def unit(type_: ElementType) -> float:
@@ -35,7 +32,7 @@ def within(
 ) -> tuple[Array, Array]:
     """The range from `lo` to `hi`, widened by a relative budget, and by an absolute one in ULP of 1.0."""
     rounding = type_.epsilon * (type_ is BFLOAT16)
-    relative = np.expm1(np.minimum(ulps * unit(type_) + rounding, 700)) + _OWN_ERROR
+    relative = np.expm1(np.minimum(ulps * unit(type_) + rounding, 700)) + OWN_ERROR
     slack = [np.where(np.isfinite(end), np.abs(end) * relative + floor * unit(type_), 0.0) for end in (lo, hi)]
     low, high = outward_near_zero(lo - slack[0], hi + slack[1], type_)
     low = np.where(low < type_.lowest, -np.inf, np.where(np.isfinite(lo), np.minimum(low, type_.highest), low))
@@ -72,7 +69,7 @@ def exp(x: Interval) -> Interval:
 
 
 def log(x: Interval) -> Interval:
-    return _on_nonnegative(lambda inside: increasing(np.log, inside, _LOG_ULPS, FLOOR_ULPS), x)
+    return _on_nonnegative(lambda inside: increasing(np.log, inside, LOG_ULPS, FLOOR_ULPS), x)
 
 
 def sqrt(x: Interval) -> Interval:
@@ -82,7 +79,7 @@ def sqrt(x: Interval) -> Interval:
 def root(x: Interval, degree: int) -> Interval:
     """exp(log(x) / degree), where the degree's reciprocal may be a float32."""
     logarithm = finite_reach(np.log(x.lo), np.log(x.hi))
-    ulps = EXP_ULPS + FLOOR_ULPS + logarithm * (_LOG_ULPS + 3 + FLOAT32.epsilon / unit(x.type)) / degree
+    ulps = EXP_ULPS + FLOOR_ULPS + logarithm * (LOG_ULPS + 3 + FLOAT32.epsilon / unit(x.type)) / degree
     return _on_nonnegative(lambda inside: increasing(lambda end: end ** (1 / degree), inside, ulps, least=0), x)
 
 
@@ -112,64 +109,5 @@ def power(x: Interval, y: Interval) -> Interval:
     lo, hi = np.where(only_nan, np.nan, lo), np.where(only_nan, np.nan, hi)
     # ONNX does not settle the cases in which C's pow departs from the formula, such as 0^0 and NaN^0.
     not_finite = ~(np.isfinite(x.lo) & np.isfinite(x.hi) & np.isfinite(y.lo) & np.isfinite(y.hi)) | x.nan | y.nan
-    undefined = any_undefined(x, y) | not_finite | ((x.lo <= 0) & (x.hi >= 0) & (y.lo <= 0))
+    undefined = any_undefined(x, y) | not_finite | (x.spans_zero & (y.lo <= 0))
     return Interval.between(x.type, lo, hi, (x.lo < 0) & ~whole, undefined)
-
-
-def _summing(x: Interval, count: int, numerics: Numerics) -> float:
-    """The error of a sum of positive terms, in ULP of their type."""
-    return count * accumulator(x.type, numerics).epsilon / x.type.epsilon + 1
-
-
-def log_of_summed_powers(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
-    peak = x.max(axes, keepdims=True, initial=-np.inf)
-    peak = np.where(np.isfinite(peak), peak, np.zeros_like(peak))
-    result = np.asarray(np.log(np.exp(x - peak).sum(axes, keepdims=True)) + peak)
-    return result if keepdims else result.squeeze(axes)
-
-
-def log_sum_exp(x: Interval, axes: tuple[int, ...], keepdims: bool, numerics: Numerics) -> Interval:
-    """The relative error of the sum is the absolute error of its logarithm. Subtracting the peak first is optional."""
-    count = max(math.prod(x.shape[axis] for axis in axes), 1)
-    lo, hi = (log_of_summed_powers(end, axes, keepdims) for end in (x.lo, x.hi))
-    roundings = math.log(count) + _summing(x, count, numerics)
-    floor = EXP_ULPS + FLOOR_ULPS + (2 + _LOG_ULPS) * math.log(count) + roundings * x.type.epsilon / unit(x.type)
-    lo, hi = within(x.type, lo, hi, _LOG_ULPS, floor)
-    nan, undefined, infinite = (mask.any(axes, keepdims=keepdims) for mask in (x.nan, x.undefined, x.hi == np.inf))
-    lo, hi = (np.where(infinite & np.isnan(end), np.inf, end) for end in (lo, hi))  # an infinite peak may hide a NaN
-    return Interval.between(x.type, lo, hi, nan, undefined)
-
-
-def softmax(x: Interval, axis: int, numerics: Numerics) -> Interval:
-    def in_row(mask: Array) -> Array:
-        return np.asarray(mask.any(axis, keepdims=True))
-
-    peak = x.hi.max(axis, keepdims=True, initial=-np.inf)
-    low, high = np.exp(x.lo - peak), np.exp(x.hi - peak)
-    # An element is least when it is at its lowest and the others at their highest.
-    others_high, others_low = (np.maximum(e.sum(axis, keepdims=True) - e, 0.0) for e in (high, low))
-    slack = _OWN_ERROR * high.sum(axis, keepdims=True)
-    lo, hi = low / (low + others_high + slack), high / np.maximum(high + others_low - slack, high)
-
-    # Subtracting the peak costs one ULP of the distance to it, and the exponential two more. In the denominator,
-    # distances count by their weight, which makes log(n) at most.
-    count = max(x.shape[axis], 1)
-    distance = np.minimum(np.nan_to_num(peak - x.lo), -2 * np.log(x.type.smallest_normal))
-    distance = distance + np.log(count)
-    roundings = distance + _summing(x, count, numerics)
-    lo, hi = within(
-        x.type,
-        lo,
-        np.maximum(hi, FLOAT64.tiny),
-        2 * EXP_ULPS + 2 * distance + DIVISION_ROUNDINGS + roundings * x.type.epsilon / unit(x.type),
-    )
-
-    # A vectorised exponential writes the exponent field directly, and so cannot reach the subnormals.
-    lo = np.where(lo < min(x.type.smallest_normal, FLOAT32.smallest_normal), 0.0, lo)
-
-    only_nan = in_row(x.only_nan)
-    unsure = in_row(x.nan | (x.hi == np.inf)) | ~in_row(x.lo > -np.inf)
-    lost = np.isnan(lo) | np.isnan(hi)
-    lo = np.where(only_nan, np.nan, np.where(lost, 0.0, np.maximum(lo, 0.0)))
-    hi = np.where(only_nan, np.nan, np.where(lost, 1 + FLOOR_ULPS * x.type.epsilon, hi))
-    return Interval.between(x.type, lo, hi, unsure, in_row(x.undefined))

@@ -11,7 +11,7 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.tensors import integers
 from graphcert.tensors.arithmetic import divide
-from graphcert.tensors.conversion import convert, rounded_either_way, widened
+from graphcert.tensors.conversion import converted_either_way, rounded_either_way, widened
 from graphcert.tensors.interval import Expression, Interval
 from graphcert.tensors.masks import every, some
 from graphcert.tensors.settling import settle
@@ -54,7 +54,7 @@ def mean(x: Interval, axes: tuple[int, ...], keepdims: bool, numerics: Numerics)
 def means(function: Callable[[Array], Array], x: Interval, counts: Array, numerics: Numerics) -> Interval:
     """The `sums`, each divided by its count."""
     wide, most = accumulator(x.type, numerics) if x.type.is_float else x.type, int(counts.max(initial=0))
-    divisor = convert(Interval.point(counts), wide, Numerics(cast_rounding="either"))
+    divisor = converted_either_way(Interval.point(counts), wide)
     if wide is x.type:
         return divide(sums(function, x, most, numerics), divisor)
     return rounded_either_way(divide(sums(function, widened(x, wide), most, numerics), divisor), x.type)

@@ -23,6 +23,11 @@ def convert(x: Interval, target: ElementType, numerics: Numerics) -> Interval:
     return _float_to_integer(x, target, numerics) if x.type.is_float else _integer_to_integer(x, target)
 
 
+def converted_either_way(x: Interval, target: ElementType) -> Interval:
+    """A conversion inside an operator, to which a backend's declaration about Cast does not apply."""
+    return convert(x, target, Numerics(cast_rounding="either"))
+
+
 def narrowed(
     x: Interval, target: ElementType, numerics: Numerics, saturate: bool, loses_infinity: bool = False
 ) -> Interval:

@@ -73,7 +73,7 @@ def wave(function: Callable[[Array], Array], x: Interval, budget: Budget) -> Int
     middle, radius = function(np.where(bounded, first / 2 + last / 2, 0.0)), np.where(bounded, (last - first) / 2, 2.0)
     only_nan = x.only_nan | (np.isinf(x.lo) & (x.lo == x.hi))
     lo, hi = (np.where(only_nan, np.nan, np.clip(end, -1, 1)) for end in (middle - radius, middle + radius))
-    return _around(x, lo, hi, budget, np.isinf(x.lo) | np.isinf(x.hi))
+    return _around(x, lo, hi, budget, x.reaches_infinity)
 
 
 def tangent(x: Interval, budget: Budget) -> Interval:

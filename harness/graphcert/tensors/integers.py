@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from graphcert.interface.arrays import Array
-from graphcert.tensors.interval import Interval, any_undefined
+from graphcert.tensors.interval import Interval, any_undefined, undefined_at
 from graphcert.tensors.types import ElementType
 
 
@@ -45,10 +45,10 @@ def truncated_quotient(a: Array, b: Array) -> Array:
 
 def divide(a: Interval, b: Interval) -> Interval:
     quotient = corners(truncated_quotient, a, b)
-    return Interval.between(a.type, quotient.lo, quotient.hi, False, quotient.undefined | ((b.lo <= 0) & (b.hi >= 0)))
+    return undefined_at(quotient, b.spans_zero)
 
 
 def absolute(a: Interval) -> Interval:
     ends = corners(np.abs, a)
-    lo = np.where((a.lo <= 0) & (a.hi >= 0), np.zeros_like(ends.lo), ends.lo)
+    lo = np.where(a.spans_zero, np.zeros_like(ends.lo), ends.lo)
     return Interval.between(a.type, lo, ends.hi, False, ends.undefined)

@@ -18,20 +18,21 @@ import rivals
 from graphcert.generate.sweep import free_graphs
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import Failure, Unsupported
+from graphcert.isolation.worker import descendants
 from graphcert.running.examination import Examination
 from graphcert.running.hunter import Hunter
 from graphcert.tensors.draw import Draw, Scope
 from harnessing import catalog, launched, started
-from meter import Cost, descendants, graphcert, metered, python, resident_mib
+from meter import Cost, graphcert, metered, python, resident_mib
 
 RUN = "run --backend onnxruntime --known-bugs"
 
 
 def op():
-    (theirs, failed), ours = rivals.node_tests(), graphcert(f"{RUN} --only op --effort ci")
-    yield f"onnx.backend.test: {theirs} ({failed} fail or are refused)"
+    ours = graphcert(f"{RUN} --only op --effort ci")
     yield f"graphcert {RUN} --only op --effort ci: {ours}"
-    yield f"{ours.rate / theirs.rate:.1f} times as many (target: at least 3)"
+    for runner, theirs in (("pytest", rivals.node_tests_under_pytest()), ("unittest", rivals.node_tests())):
+        yield f"onnx.backend.test under {runner}: {theirs}; we do {ours.rate / theirs.rate:.1f} times that (target: 3)"
 
 
 def hunt():

@@ -10,6 +10,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from graphcert.isolation.worker import descendants
 from harnessing import Finished
 
 
@@ -25,14 +26,6 @@ class Cost:
 
     def __str__(self):
         return f"{self.cases:,} cases in {self.cpu:.1f} s of CPU, {self.rate:,.1f} a second"
-
-
-def descendants(pid):
-    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
-        with contextlib.suppress(OSError):
-            for child in map(int, listing.read_text().split()):
-                yield child
-                yield from descendants(child)
 
 
 def _cpu_seconds():

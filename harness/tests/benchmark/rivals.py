@@ -2,25 +2,42 @@
 
 import contextlib
 import io
+import sys
+import tempfile
 import unittest
 import warnings
+from pathlib import Path
 
-from meter import metered
+from meter import metered, python
 
 
-def node_tests():
-    """ONNX's node tests on onnxruntime. Loading them is left out, and a test counts whether or not it passes."""
+def _node_test_class():
     import onnx.backend.test
     import onnxruntime.backend
 
     onnxruntime.set_default_logger_severity(4)
     with warnings.catch_warnings(action="ignore"):
-        tests = onnx.backend.test.BackendTest(onnxruntime.backend).test_cases["OnnxBackendNodeModelTest"]
-        suite = unittest.TestSuite(tests(name) for name in dir(tests) if name.endswith("_cpu"))
-        with metered() as cost:
-            result = unittest.TextTestRunner(io.StringIO()).run(suite)
+        return onnx.backend.test.BackendTest(onnxruntime.backend).test_cases["OnnxBackendNodeModelTest"]
+
+
+def node_tests():
+    """At their fastest: loading them is left out, and a test counts even if onnxruntime refuses it at once."""
+    tests = _node_test_class()
+    suite = unittest.TestSuite(tests(name) for name in dir(tests) if name.endswith("_cpu"))
+    with metered() as cost:
+        result = unittest.TextTestRunner(io.StringIO()).run(suite)
     cost.cases = result.testsRun - len(result.skipped)
-    return cost, len(result.errors) + len(result.failures)
+    return cost
+
+
+def node_tests_under_pytest():
+    """As a whole command, like ours. Tracebacks are off, since writing them would take most of its time."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "test_nodes.py")
+        path.write_text(f"import sys; sys.path += {sys.path!r}\nimport rivals\nTestNodes = rivals._node_test_class()")
+        cost = python("-m", "pytest", "--disable-plugin-autoload", "--tb=no", "-k", "_cpu", str(path))
+    cost.cases = sum(name.endswith("_cpu") for name in dir(_node_test_class()))
+    return cost
 
 
 def bare_onnxruntime(cases, cost):

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -231,31 +232,44 @@ class Mistaken(Plain):
         }[self.does]
 
 
-class Unruly(Plain):
-    """Floods its output or takes memory, while it computes the right thing."""
+class Leaking(Plain):
+    """Takes memory in each run, while it computes the right thing."""
 
-    def __init__(self, does: str):
-        self.does, self.kept = does, []
+    def __init__(self):
+        self.kept = []
 
     def spoil(self, array):
-        if self.does == "flood":
-            os.write(1, b"x" * 20_000_000)
-        else:
-            self.kept.append(np.ones({"leak": 10, "gulp": 400}[self.does] << 20, np.uint8))
+        self.kept.append(np.ones(10 << 20, np.uint8))
         return array
 
 
-class Dying(Plain):
-    """Ends, or stops answering, at the stage that `at` names."""
+class Crowded(Plain):
+    """Right on any single node. In a model with several, it `does` something wrong."""
 
-    def __init__(self, at: str, hangs: bool = False):
-        self.at, self.hangs = at, hangs
-        self.reach("start")
-
-    def reach(self, stage):
-        if stage == self.at:
-            ctypes.PyDLL(None).sleep(600) if self.hangs else sys.exit(9)
+    def __init__(self, does: str):
+        self.does = does
 
     def compile(self, model):
-        self.reach("compile")
-        return super().compile(model)
+        run, outputs = super().compile(model), model.graph.output
+        if len(outputs) == 1:
+            return run
+        if self.does != "mix":
+            raise {"refuse": Unsupported, "throw": RuntimeError}[self.does]("too many outputs")
+        return lambda inputs: (right := run(inputs)) | {outputs[-1].name: np.asarray(right[outputs[-1].name] + 1)}
+
+
+class Throwing:
+    def compile(self, model):
+        raise RuntimeError("the licence server is down")
+
+
+class Brittle(Plain):
+    def compile(self, model):
+        run = super().compile(model)
+        weakref.finalize(run, ctypes.string_at, 0)
+        return run
+
+
+class Stuck:
+    def compile(self, model):
+        ctypes.PyDLL(None).sleep(600)

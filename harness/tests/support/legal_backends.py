@@ -7,9 +7,9 @@ import numpy as np
 from graphcert import Description, Numerics
 from graphcert.ops.builder import Builder
 from graphcert.ops.evaluate import Evaluator
-from graphcert.ops.families.convolution import patches, per_channel, windows
 from graphcert.ops.families.pooling import counted, geometry, pooled
 from graphcert.ops.families.reductions import reduced_axes
+from graphcert.ops.families.windows import patches, per_channel, windows
 from graphcert.ops.graph import Graph
 from graphcert.ops.table import OPERATORS
 from graphcert.tensors.rounding import as_float64, round_to, store

@@ -2,11 +2,13 @@
 
 from graphcert_backends.simulator.faults import (  # noqa: F401  (importing them plants their faults)
     casts,
-    devices,
     kernels,
     loss_scaling,
     optimizers,
+    pipelining,
+    provenance,
     randomness,
+    replication,
     rewrites,
 )
 from graphcert_backends.simulator.faults.planting import FAULTS

@@ -8,7 +8,14 @@ import numpy as np
 
 from graphcert import Unsupported
 from graphcert.toolkit import Array, Arrays, Node, round_to, store, types
-from graphcert_backends.simulator.faults.planting import WrongKernel, fault, passing_on, past, reading, rewrite
+from graphcert_backends.simulator.faults.planting import (
+    WrongKernel,
+    fault,
+    operand_before,
+    passing_on,
+    reading,
+    rewrite,
+)
 from graphcert_backends.simulator.machine.arithmetic import ArithmeticUnit, Bits
 from graphcert_backends.simulator.module import Module, Op
 from graphcert_backends.simulator.passes import gradients
@@ -90,7 +97,7 @@ class TrueIsAllOnes(WrongKernel):
 @fault("cast.chain", after="legality")
 def cast_chains_merged(module: Module) -> None:
     """Two casts in a row become one, whatever the type between them."""
-    rewrite(module, lambda op: reading(op, source) if (source := past(module, op, "Cast", "Cast")) else op)
+    rewrite(module, lambda op: reading(op, source) if (source := operand_before(module, op, "Cast", "Cast")) else op)
 
 
 @fault("cast.narrowing", after="legality")
@@ -98,7 +105,7 @@ def narrowing_pairs_dropped(module: Module) -> None:
     """A cast to a narrower float and back is taken for a no-op."""
 
     def dropped(op: Op) -> Op:
-        source = past(module, op, "Cast", "Cast")
+        source = operand_before(module, op, "Cast", "Cast")
         is_pair = source and module[source].type is module[op.writes[0]].type and module[op.reads[0]].type.is_float
         return reading(op, source) if source and is_pair else op
 
@@ -202,7 +209,7 @@ def quantize_pairs_dropped(module: Module) -> None:
     """Quantising and dequantising in a row is taken for a no-op."""
 
     def dropped(op: Op) -> Op:
-        source = past(module, op, "QuantizeLinear", "DequantizeLinear")
+        source = operand_before(module, op, "QuantizeLinear", "DequantizeLinear")
         return passing_on(op, source) if source else op
 
     rewrite(module, dropped)

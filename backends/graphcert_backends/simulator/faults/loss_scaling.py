@@ -165,3 +165,11 @@ def counter_not_restored(module: Module) -> None:
     """The counter is saved, but a new session starts it afresh."""
     if module.program.scaling:
         module.variables[names.COUNTER] = np.array(-isinstance(module.program.scaling, HistogramScaling), np.int64)
+
+
+@fault("loss-scaling.histogram")
+class HistogramShareOfOneMicroBatch(Scaling):
+    """Large gradients are counted over the step, but divided by the size of one micro-batch."""
+
+    def population(self) -> int:
+        return super().population() // self.program.accumulation

@@ -68,7 +68,7 @@ def passing_on(op: Op, tensor: str) -> Op:
     return replace(op, node=Node("Identity", (tensor,), op.node.outputs))
 
 
-def past(module: Module, op: Op, first: str, second: str) -> str | None:
+def operand_before(module: Module, op: Op, first: str, second: str) -> str | None:
     """If `op` is a `second` node that reads the result of a `first` one, the operand of that."""
     maker = module.producer(op.reads[0]) if op.node.op == second else None
     return maker.reads[0] if maker and maker.node.op == first else None

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from graphcert.toolkit import OPERATORS
-from graphcert_backends.simulator.faults.planting import fault, passing_on, past, rewrite
+from graphcert_backends.simulator.faults.planting import fault, operand_before, passing_on, rewrite
 from graphcert_backends.simulator.module import Module, Op
 
 
@@ -35,7 +35,10 @@ def neutral_operand_loses_rank(module: Module) -> None:
 @fault("graph.near-miss[transpose", after="legality")
 def transposes_always_cancel(module: Module) -> None:
     """Two transposes in a row are dropped, whether or not one undoes the other."""
-    rewrite(module, lambda op: passing_on(op, source) if (source := past(module, op, "Transpose", "Transpose")) else op)
+    rewrite(
+        module,
+        lambda op: passing_on(op, source) if (source := operand_before(module, op, "Transpose", "Transpose")) else op,
+    )
 
 
 @fault("graph.near-miss[twins", after="legality")

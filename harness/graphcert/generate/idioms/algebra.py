@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphcert.generate.near_misses import with_other_attribute
 from graphcert.generate.weaver import Weaver
 from graphcert.ops.builder import Tensor
 from graphcert.tensors import types as t
@@ -149,11 +148,7 @@ def twins(w: Weaver) -> list[Tensor]:
     x = w.fed(w.shape(2))
     first = w.one_of(x)
     node = w.builder.nodes[-1]
-    if w.draw.boolean():
-        second = w.one_of(x, node.op)
-    else:
-        twin = replace(node, outputs=tuple(w.builder.fresh_name() for _ in node.outputs))
-        second = w.builder.add(with_other_attribute(w.draw, twin, len(x.shape)) if w.draw.boolean(0.8) else twin)[0]
+    second = w.one_of(x, node.op) if w.draw.boolean() else w.twin(node, len(x.shape))[0]
     return [each.op("Identity") if each.type is t.BOOL else each.op("Abs") for each in (first, second)]
 
 

@@ -85,7 +85,7 @@ def split_and_join(w: Weaver) -> list[Tensor]:
 
 
 def shape_of(w: Weaver, x: Tensor) -> Tensor:
-    """The shape of a tensor, put together from its lengths as exporters do, with some as -1, 0 or a constant."""
+    """The shape of a tensor, put together from its lengths as exporters do, with some as -1 or a constant."""
     whole, pieces = x.op("Shape"), []
     inferred = w.draw.integer(0, 2 * len(x.shape))
     for axis, size in enumerate(x.shape):

@@ -77,9 +77,6 @@ def _requantized(w: Weaver, y: Tensor, type_: ElementType, same: _Grid | None = 
 def quantized_unary(w: Weaver) -> Tensor:
     type_, names = _stored(w), w.draw.choice((_ELEMENTWISE, _MOVES, (*POOLS, "Resize"), ()))
     x, grid = _dequantized(w, type_, image(w).shape if "Resize" in names else w.shape())
-    if w.draw.boolean(0.1):  # ONNX allows it, and it turns the order of the steps around
-        grid = _Grid(-grid.scale, grid.zero)
-        x = grid.dequantize(w.place(_steps(w, type_, x.shape), fed=True))
     return _requantized(w, w.one_of(x, *names), type_, grid if w.draw.boolean() else None)
 
 

@@ -17,17 +17,9 @@ from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.subject import Subject
 from graphcert.tensors import budgets, functions
-from graphcert.tensors.domains import (
-    FINITE,
-    NUMBERS,
-    Domain,
-)
+from graphcert.tensors.domains import FINITE, NUMBERS, Domain
 from graphcert.tensors.functions import Budget
-from graphcert.tensors.interval import (
-    Interval,
-    opened,
-    undefined_at,
-)
+from graphcert.tensors.interval import Interval, opened, undefined_at
 from graphcert.tensors.types import FLOAT32, FLOAT64, wider
 
 if TYPE_CHECKING:
@@ -94,14 +86,14 @@ def _gated(
         if x.type is FLOAT64 and name in ("Gelu", "HardSwish"):  # ONNX's own definitions have float32 constants
             budget = replace(budget, slope=FLOAT32.epsilon / FLOAT64.epsilon)
         y = functions.smooth(partial(values, node), x, budget, turns)
-        return undefined_at(opened(y, x.hi > x.type.highest / 8), np.isinf(x.lo) | np.isinf(x.hi))
+        return undefined_at(opened(y, x.hi > x.type.highest / 8), x.reaches_infinity)
 
     return Operator(name, values, bound=bound, draw=draw, subject=Subject(domain=Domain(infinite=False)), rounds=True)
 
 
 def _softsign_bound(node: Node, numerics: Numerics, x: Interval) -> Interval:
     y = functions.smooth(lambda at: at / (1 + np.abs(at)), x, BUDGETS["Softsign"])
-    return undefined_at(y, np.isinf(x.lo) | np.isinf(x.hi))
+    return undefined_at(y, x.reaches_infinity)
 
 
 def _leaky(x: "Tensor", slope: "Tensor") -> "Tensor":

@@ -15,13 +15,8 @@ from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.subject import Subject
 from graphcert.tensors import contraction
-from graphcert.tensors.domains import (
-    Domain,
-)
-from graphcert.tensors.interval import (
-    Interval,
-    rearranged,
-)
+from graphcert.tensors.domains import Domain
+from graphcert.tensors.interval import Interval, rearranged
 
 if TYPE_CHECKING:
     from graphcert.ops.builder import Tensor

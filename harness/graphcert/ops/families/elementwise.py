@@ -16,17 +16,8 @@ from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator, no_gradient
 from graphcert.ops.subject import Subject
 from graphcert.tensors import arithmetic, budgets, integers
-from graphcert.tensors.conversion import convert
-from graphcert.tensors.domains import (
-    ADDENDS,
-    ANY,
-    FACTORS,
-    NONZERO,
-    NUMBERS,
-    POSITIVE,
-    Domain,
-    Style,
-)
+from graphcert.tensors.conversion import converted_either_way
+from graphcert.tensors.domains import ADDENDS, ANY, FACTORS, NONZERO, NUMBERS, POSITIVE, Domain, Style
 from graphcert.tensors.interval import Interval, any_undefined
 
 if TYPE_CHECKING:
@@ -54,12 +45,12 @@ def elementwise(
     )
 
 
-def binary(domain: Domain = ANY, swaps: bool = True) -> Callable[[Site], "list[Tensor]"]:
-    """Draws a second operand that broadcasts with the subject, and that may come first if `swaps`."""
+def binary(domain: Domain = ANY) -> Callable[[Site], "list[Tensor]"]:
+    """Draws a second operand that broadcasts with the subject, and that may come first."""
 
     def draw(site: Site) -> "list[Tensor]":
         operands = [site.x, site.like(site.compatible(site.x.shape), domain)]
-        return site.node(*(site.draw.shuffled(operands) if swaps else operands))
+        return site.node(*site.draw.shuffled(operands))
 
     return draw
 
@@ -132,7 +123,7 @@ def _power_values(node: Node, x: Array, y: Array) -> Array:
 
 def _power_bound(node: Node, numerics: Numerics, x: Interval, y: Interval) -> Interval:
     if x.type.is_float:
-        return budgets.power(x, convert(y, x.type, Numerics(cast_rounding="either")))
+        return budgets.power(x, converted_either_way(y, x.type))
     # ONNX gives an integer base no meaning under a negative or fractional exponent.
     known = x.is_point & y.is_point & (y.lo >= 0) & (y.lo <= 64) & (y.lo == np.floor(y.lo))
     exact = np.atleast_1d(x.lo).astype(object) ** np.atleast_1d(np.where(known, y.lo, 0).astype(int)).astype(object)

@@ -15,13 +15,8 @@ from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.subject import Subject, at_least
 from graphcert.tensors.conversion import convert
-from graphcert.tensors.domains import (
-    Domain,
-)
-from graphcert.tensors.interval import (
-    Interval,
-    rearranged,
-)
+from graphcert.tensors.domains import Domain
+from graphcert.tensors.interval import Interval, rearranged
 from graphcert.tensors.rounding import as_float64
 from graphcert.tensors.types import BOOL, FLOAT32, INT64
 

@@ -15,10 +15,7 @@ from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.subject import Subject, at_least
 from graphcert.tensors.draw import Draw
-from graphcert.tensors.interval import (
-    Interval,
-    rearranged,
-)
+from graphcert.tensors.interval import Interval, rearranged
 
 if TYPE_CHECKING:
     from graphcert.ops.builder import Tensor

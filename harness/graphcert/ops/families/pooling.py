@@ -13,18 +13,13 @@ from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
 from graphcert.ops.composite import composite
 from graphcert.ops.drawing import Site
-from graphcert.ops.families.convolution import Window, draw_windows, images, patches, unpadded, windows
 from graphcert.ops.families.reductions import norm
+from graphcert.ops.families.windows import Window, draw_windows, images, patches, unpadded, windows
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.tensors import contraction
-from graphcert.tensors.domains import (
-    NUMBERS,
-)
-from graphcert.tensors.interval import (
-    Interval,
-    hull,
-)
+from graphcert.tensors.domains import NUMBERS
+from graphcert.tensors.interval import Interval, hull
 from graphcert.tensors.types import INT64, type_of
 
 if TYPE_CHECKING:
@@ -104,7 +99,7 @@ def _lp_bound(node: Node, numerics: Numerics, x: Interval) -> Interval:
 
 def _peaks(node: Node, lo: Array, hi: Array) -> tuple[Array, Array, Array, Array]:
     """Bounds on the largest element of each window, and on its flat position. ONNX does not break ties."""
-    axes, least = geometry(node, lo.shape), -np.inf if lo.dtype.kind == "f" else type_of(lo).lowest
+    axes, least = geometry(node, lo.shape), type_of(lo).ends[0]
     low, high = pooled(axes, lo, least).max(-1), pooled(axes, hi, least)
     order = (0, 1, *range(2, lo.ndim)[:: -1 if node.get("storage_order") else 1])
     places = pooled(axes, np.arange(lo.size).reshape([lo.shape[axis] for axis in order]).transpose(order), -1)

@@ -12,9 +12,7 @@ from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.subject import Subject, at_least
 from graphcert.tensors.contraction import contract
-from graphcert.tensors.domains import (
-    CONTRACTED,
-)
+from graphcert.tensors.domains import CONTRACTED
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import FLOAT32
 

@@ -13,11 +13,8 @@ from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator, no_gradient
 from graphcert.ops.subject import Subject
 from graphcert.tensors.arithmetic import add, divide, multiply, subtract
-from graphcert.tensors.conversion import convert, narrowed
-from graphcert.tensors.domains import (
-    NUMBERS,
-    Style,
-)
+from graphcert.tensors.conversion import converted_either_way, narrowed
+from graphcert.tensors.domains import NUMBERS, Style
 from graphcert.tensors.interval import Interval, any_undefined, rearranged
 from graphcert.tensors.rounding import as_float64, lowest_bit, round_narrow, round_to, store
 from graphcert.tensors.types import FLOAT32, UINT8, ElementType, type_coded, type_of
@@ -26,7 +23,6 @@ if TYPE_CHECKING:
     from graphcert.ops.builder import Tensor
 
 # ONNX fixes how the quotient becomes an integer, but not how operands reach the type in which it is computed.
-_ANY_ROUNDING = Numerics(cast_rounding="either")
 
 
 def _spread(node: Node, shape: tuple[int, ...], parameter: Array) -> Array:
@@ -63,7 +59,7 @@ def _quantize_bound(
     working = type_coded(node.get("precision")) if node.get("precision") else scale.type
     if not working.is_float:
         raise CannotJudge("there is no rule for an integer scale")
-    dividend, divisor = (convert(part, working, _ANY_ROUNDING) for part in (x, _spread_bounds(node, x, scale)))
+    dividend, divisor = (converted_either_way(part, working) for part in (x, _spread_bounds(node, x, scale)))
     quotient = divide(dividend.settled(), divisor)
     # Dividing by a power of two is exact, also through a reciprocal, so there a tie must go to the even side.
     size = np.abs(divisor.lo)
@@ -75,7 +71,7 @@ def _quantize_bound(
     offset = _spread_bounds(node, x, zero) if zero else Interval.constant(0, type_)
     if type_.is_float:
         steps = Interval.between(working, lo, hi, quotient.nan, quotient.undefined)
-        steps = add(steps, convert(offset, working, _ANY_ROUNDING)) if offset.lo.any() or offset.hi.any() else steps
+        steps = add(steps, converted_either_way(offset, working)) if offset.lo.any() or offset.hi.any() else steps
         return narrowed(steps, type_, numerics, node.get("saturate", 1), loses_infinity=True)
     lo, hi = (
         np.clip(np.rint(q) + as_float64(z), type_.lowest, type_.highest) for q, z in ((lo, offset.lo), (hi, offset.hi))
@@ -96,10 +92,10 @@ def _dequantize_bound(
     node: Node, numerics: Numerics, x: Interval, scale: Interval, zero: Interval | None = None
 ) -> Interval:
     (working,) = _dequantized_type(node, (x.type, scale.type))
-    steps = convert(x, working, _ANY_ROUNDING)
+    steps = converted_either_way(x, working)
     if zero is not None:
-        steps = subtract(steps, convert(_spread_bounds(node, x, zero), working, _ANY_ROUNDING))
-    return multiply(steps, convert(_spread_bounds(node, x, scale), working, _ANY_ROUNDING))
+        steps = subtract(steps, converted_either_way(_spread_bounds(node, x, zero), working))
+    return multiply(steps, converted_either_way(_spread_bounds(node, x, scale), working))
 
 
 def draw_scale(site: Site, type_: ElementType, shape: Sequence[int] = ()) -> "Tensor":

@@ -14,9 +14,7 @@ from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator, no_gradient
 from graphcert.ops.subject import Subject
 from graphcert.tensors.conversion import rounded_either_way
-from graphcert.tensors.domains import (
-    PROBABILITIES,
-)
+from graphcert.tensors.domains import PROBABILITIES
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.types import BOOL, FLOAT32, ElementType, type_coded
 

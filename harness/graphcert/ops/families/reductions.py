@@ -16,14 +16,10 @@ from graphcert.ops.families.movement_draws import with_axes
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.subject import Subject
-from graphcert.tensors import arithmetic, budgets, contraction, integers
+from graphcert.tensors import arithmetic, budgets, contraction, integers, row_bounds
 from graphcert.tensors.arithmetic import running_products
-from graphcert.tensors.conversion import convert
-from graphcert.tensors.domains import (
-    NUMBERS,
-    SUMMED,
-    Domain,
-)
+from graphcert.tensors.conversion import convert, converted_either_way
+from graphcert.tensors.domains import NUMBERS, SUMMED, Domain
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.interval import Interval, rearranged
 from graphcert.tensors.types import FLOAT32, type_of
@@ -95,7 +91,7 @@ def _mean(x: Array, axes: tuple[int, ...], keepdims: bool) -> Any:
 def _extreme(name: str, pick: np.ufunc) -> Operator:
     def values(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
         type_ = type_of(x)
-        lowest, highest = (-np.inf, np.inf) if type_.is_float else (type_.lowest, type_.highest)
+        lowest, highest = type_.ends
         start = np.array(lowest if pick is np.maximum else highest, x.dtype)
         return np.asarray(pick.reduce(x, axes, keepdims=keepdims, initial=start))
 
@@ -135,7 +131,7 @@ def _of_powers(name: str, power: int, rooted: bool) -> Operator:
         if not rooted:
             return total
         # ONNX takes the root of an integer in float32, and casts it back.
-        real = total if x.type.is_float else convert(total, FLOAT32, Numerics(cast_rounding="either"))
+        real = total if x.type.is_float else converted_either_way(total, FLOAT32)
         return convert(budgets.sqrt(real), x.type, numerics)
 
     return reduction(name, values, bound, None, Subject(domain=replace(SUMMED, factors=5 if rooted else power)))
@@ -180,7 +176,7 @@ OPERATORS = [
         None,
         Subject(domain=Domain(low=0), floats=True),
     ),
-    reduction("ReduceLogSumExp", budgets.log_of_summed_powers, budgets.log_sum_exp, None, Subject(floats=True)),
+    reduction("ReduceLogSumExp", row_bounds.log_of_summed_powers, row_bounds.log_sum_exp, None, Subject(floats=True)),
     reduction(
         "ReduceProd",
         lambda x, axes, keep: x.prod(axes, keepdims=keep),

@@ -176,9 +176,8 @@ def _draw(site: Site) -> "list[Tensor]":
 
 def _shape(draw: Draw) -> tuple[int, ...]:
     rank = draw.choice((4, 4, 4, 4, 2, 3, 5))
-    return *(draw.integer(1, 2) for _ in range(2 * (rank > 2))), *(
-        draw.integer(1, 7 if rank < 5 else 4) for _ in range(rank - 2 * (rank > 2))
-    )
+    leading = [draw.integer(1, 2) for _ in range(2 if rank > 2 else 0)]
+    return *leading, *(draw.integer(1, 7 if rank < 5 else 4) for _ in range(rank - len(leading)))
 
 
 OPERATORS = [

@@ -18,16 +18,9 @@ from graphcert.ops.operator import Operator
 from graphcert.ops.subject import at_least
 from graphcert.tensors import arithmetic, integers
 from graphcert.tensors.arithmetic import add, multiply
-from graphcert.tensors.conversion import convert
-from graphcert.tensors.domains import (
-    Domain,
-)
-from graphcert.tensors.interval import (
-    Interval,
-    rearranged,
-    select,
-    undefined_at,
-)
+from graphcert.tensors.conversion import converted_either_way
+from graphcert.tensors.domains import Domain
+from graphcert.tensors.interval import Interval, rearranged, select, undefined_at
 from graphcert.tensors.types import BOOL
 
 if TYPE_CHECKING:
@@ -71,7 +64,7 @@ def _terms(places: Array, shape: tuple[int, ...]) -> Array:
 
 
 def _mean(total: Interval, terms: Array) -> Interval:
-    count = convert(Interval.point(terms), total.type, Numerics(cast_rounding="either"))
+    count = converted_either_way(Interval.point(terms), total.type)
     mean = arithmetic.divide(total, count) if total.type.is_float else integers.corners(np.floor_divide, total, count)
     return select(Interval.point(terms > 1), mean, total)
 

@@ -15,14 +15,8 @@ from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.subject import Subject
 from graphcert.tensors import contraction
-from graphcert.tensors.domains import (
-    ANY,
-    Style,
-)
-from graphcert.tensors.interval import (
-    Interval,
-    rearranged,
-)
+from graphcert.tensors.domains import ANY, Style
+from graphcert.tensors.interval import Interval, rearranged
 from graphcert.tensors.rounding import as_float64, store
 from graphcert.tensors.types import FLOAT32, type_coded
 

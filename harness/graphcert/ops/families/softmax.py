@@ -13,15 +13,10 @@ from graphcert.ops.families.ordering import may_be_first_peak
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.subject import at_least
-from graphcert.tensors import budgets
+from graphcert.tensors import budgets, row_bounds
 from graphcert.tensors.arithmetic import subtract
-from graphcert.tensors.domains import (
-    NUMBERS,
-)
-from graphcert.tensors.interval import (
-    Interval,
-    rearranged,
-)
+from graphcert.tensors.domains import NUMBERS
+from graphcert.tensors.interval import Interval, rearranged
 
 if TYPE_CHECKING:
     from graphcert.ops.builder import Tensor
@@ -44,7 +39,7 @@ def _softmax(node: Node, x: Array) -> Array:
 
 def _softmax_bound(node: Node, numerics: Numerics, x: Interval) -> Interval:
     shape, axis = _rows(node, x.shape)
-    rows = budgets.softmax(rearranged(lambda part: part.reshape(shape), x.settled()), axis, numerics)
+    rows = row_bounds.softmax(rearranged(lambda part: part.reshape(shape), x.settled()), axis, numerics)
     return rearranged(lambda part: part.reshape(x.shape), rows)
 
 
@@ -62,17 +57,17 @@ def _log_softmax(node: Node, x: Array) -> Array:
     shape, axis = _rows(node, x.shape)
     rows = x.reshape(shape)
     rows = rows - rows.max(axis, keepdims=True, initial=-np.inf)
-    return np.asarray(rows - budgets.log_of_summed_powers(rows, (axis,), True)).reshape(x.shape)
+    return np.asarray(rows - row_bounds.log_of_summed_powers(rows, (axis,), True)).reshape(x.shape)
 
 
 def _log_softmax_bound(node: Node, numerics: Numerics, x: Interval) -> Interval:
     shape, axis = _rows(node, x.shape)
     rows = rearranged(lambda part: part.reshape(shape), x.settled())
-    total = budgets.log_sum_exp(rows, (axis,), True, numerics)
+    total = row_bounds.log_sum_exp(rows, (axis,), True, numerics)
     y = subtract(rows, total)
     # The distance to the peak is rounded too, and is no larger than the result.
     lo, hi = budgets.within(x.type, y.lo, y.hi, 1)
-    y = Interval.between(x.type, lo, hi, y.nan | np.isinf(total.lo) | np.isinf(total.hi), y.undefined)
+    y = Interval.between(x.type, lo, hi, y.nan | total.reaches_infinity, y.undefined)
     return rearranged(lambda part: part.reshape(x.shape), y)
 
 

@@ -10,13 +10,10 @@ import numpy as np
 from graphcert.interface.errors import CannotJudge
 from graphcert.ops.composite import composite, number, real
 from graphcert.ops.drawing import Site
-from graphcert.ops.families.convolution import images
+from graphcert.ops.families.windows import images
 from graphcert.ops.graph import Node
 from graphcert.ops.subject import Subject, at_least
-from graphcert.tensors.domains import (
-    FINITE,
-    MODERATE,
-)
+from graphcert.tensors.domains import FINITE, MODERATE
 from graphcert.tensors.types import FLOAT32, ElementType, type_coded, wider
 
 if TYPE_CHECKING:
@@ -130,9 +127,8 @@ def _draw_per_channel(site: Site) -> "list[Tensor]":
 
 
 def _draw_mean_variance(site: Site) -> "list[Tensor] | None":
-    axes = (
-        None if site.rank == 4 and site.opset >= 29 and site.draw.boolean() else site.axes()
-    )  # the checker needs them before
+    may_omit = site.rank == 4 and site.opset >= 29  # before that, the checker needs the axes
+    axes = None if may_omit and site.draw.boolean() else site.axes()
     if math.prod(site.x.shape[axis] for axis in axes or (0, 2, 3)) == 1:
         return None  # no deviation to divide by
     return site.node(site.x, axes=axes, epsilon=site.option("epsilon", 0.25))

@@ -12,13 +12,9 @@ from graphcert.ops.families.elementwise import elementwise
 from graphcert.ops.operator import Operator
 from graphcert.ops.subject import Subject
 from graphcert.tensors import functions
-from graphcert.tensors.domains import (
-    Domain,
-)
+from graphcert.tensors.domains import Domain
 from graphcert.tensors.functions import Budget
-from graphcert.tensors.interval import (
-    Interval,
-)
+from graphcert.tensors.interval import Interval
 
 _WAVE = Budget(4, floor=4, operand=2)  # reducing the operand multiplies it by a rounded constant
 _INVERSE = Budget(8, floor=4, operand=1)  # by way of x * x, a root, and a logarithm or an arctangent

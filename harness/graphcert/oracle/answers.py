@@ -1,0 +1,28 @@
+"""A right answer to a graph, for a finding to hold."""
+
+import numpy as np
+
+from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.description import Numerics
+from graphcert.ops.evaluate import Evaluator
+from graphcert.ops.graph import Graph
+from graphcert.oracle.bounds import Bounder, points
+from graphcert.tensors.interval import Interval
+from graphcert.tensors.rounding import round_to
+from graphcert.tensors.types import FLOAT64
+
+
+def right_answer(graph: Graph, inputs: Arrays, numerics: Numerics) -> dict[str, Array]:
+    """Outputs that are acceptable under the strictest reading."""
+    bounds = Bounder(numerics, strict_casts=True).graph(graph, points(inputs))
+    values = Evaluator(FLOAT64).outputs(graph, inputs)
+    return {name: nearest_within(value, bounds[name]) for name, value in values.items()}
+
+
+def nearest_within(values: Array, bounds: Interval) -> Array:
+    """An acceptable answer: `values`, moved into the bounds where they are outside."""
+    with np.errstate(all="ignore"):
+        inner = bounds.representable()
+        moved = np.clip(values.astype(inner.lo.dtype), inner.lo, inner.hi)
+        moved = round_to(np.where(np.isnan(moved), inner.lo, moved), bounds.type) if bounds.type.is_float else moved
+        return np.where(bounds.contains(values), values, moved.astype(values.dtype))

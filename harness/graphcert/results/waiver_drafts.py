@@ -1,0 +1,50 @@
+"""Writing a first waiver file from the failures of a run."""
+
+import errno
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from graphcert.interface.errors import SetupError
+from graphcert.results.files import write_whole
+from graphcert.results.records import Results, Verdict
+from graphcert.results.text import clipped
+from graphcert.results.waiver_file import (
+    FORMAT,
+)
+
+
+def require_new(path: Path) -> None:
+    if path.exists() or not path.parent.is_dir():
+        why = "it exists, and its reasons would be lost" if path.exists() else f"there is no {path.parent}"
+        raise SetupError(f"cannot write waivers to {path}: {why}")
+
+
+def write_waivers(path: Path, results: Results) -> None:
+    """One for each failure of the run."""
+    heading = "# Replace each reason with what is wrong, and delete the waivers of what you mean to fix."
+    if path.exists():
+        raise FileExistsError(errno.EEXIST, "it has been made since the run began", str(path))
+    write_whole(path, "\n\n".join([f"{heading}\nformat = {FORMAT}", *_entries(results)]).encode() + b"\n")
+
+
+def _entries(results: Results) -> Iterator[str]:
+    for run in results.runs:
+        for result in (result for result in run.results if result.verdict == Verdict.FAIL):
+            covered = result.waived_signatures
+            signatures = [_quoted(signature) for signature in result.signatures if signature not in covered]
+            listed = "".join(f"\n  {signature}," for signature in signatures)
+            lines = [
+                "[[waiver]]",
+                f"backend = {_quoted(run.spec.partition(':')[0])}",
+                f"versions = {_quoted(run.version.strip() or '*')}",
+                f"requirement = {_quoted(result.id)}",
+                f"signature = {signatures[0]}" if len(signatures) == 1 else f"signature = [{listed}\n]",
+                f"reason = {_quoted('Not yet explained: ' + clipped(result.message, 200))}",
+            ]
+            yield "\n".join(lines)
+
+
+def _quoted(text: str) -> str:
+    """TOML takes JSON's escapes, but neither surrogates nor a bare DEL."""
+    return json.dumps(text.encode(errors="replace").decode(), ensure_ascii=False).replace("\x7f", "\\u007f")
