@@ -68,4 +68,5 @@ def test_our_workflow_and_the_scaffolds_are_valid(tmp_path):
 
 def test_tox_tries_the_lowest_versions_that_are_declared():
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    assert [each for each in declared if each.replace(">=", "==") not in (ROOT / "tox.ini").read_text()] == []
+    lowest = [each.partition(",")[0].replace(">=", "==") for each in declared]
+    assert [each for each in lowest if each not in (ROOT / "tox.ini").read_text()] == []
