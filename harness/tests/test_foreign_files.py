@@ -210,8 +210,8 @@ def test_any_damage_to_results_is_read_or_refused(stored):
 
     def read():
         read_results(folder)
-        for name in ("verify", "report"):
-            assert "Traceback" not in (errors := in_process(name, folder).err), errors
+        for arguments in (["verify"], ["report"], ["diff", stored], ["merge", "--out", "merged"]):
+            assert "Traceback" not in (errors := in_process(*arguments, folder).err), errors
 
     require_read_or_refused(folder / "results.json", miswritten, read)
 

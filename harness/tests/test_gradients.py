@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from graphcert.interface.errors import CannotJudge
 from graphcert.ops.backward import differentiate
 from graphcert.ops.builder import Builder, int64s
 from graphcert.ops.evaluate import Evaluator
@@ -87,3 +88,10 @@ def test_a_gradient_that_is_a_little_off_is_noticed(monkeypatch):
     wrong = replace(OPERATORS["Exp"], gradient=lambda node, dy, y, x: [dy * y * 1.0005])
     monkeypatch.setitem(OPERATORS, "Exp", wrong)
     assert worst_error(*node("Exp", (2, 3))[1:]) > 1e-4
+
+
+def test_a_loss_on_a_second_output_is_refused_and_not_given_a_gradient_of_zero():
+    builder = Builder()
+    _, second = builder.op_with_outputs(2, "Split", builder.input("x", np.ones(4, np.float32)), num_outputs=2)
+    with pytest.raises(CannotJudge, match="only the first output"):
+        differentiate(builder, second.sum(), builder.input("scale", np.ones((), np.float32)), ["x"])

@@ -86,14 +86,15 @@ def test_a_slow_leak_does_no_harm():
         assert all(check(backend, CAST).exact == 2 for _ in range(30))
 
 
-def test_a_backend_that_always_hangs_is_given_up(monkeypatch):
-    monkeypatch.setattr(certification, "_MOST_HUNG_SECONDS", 0)
-    spec = local("Stuck", timeout=0.3, self_check="false")
+@pytest.mark.parametrize(("deed", "cause"), [("hangs", "timeout"), ("crashes", "crash")])
+def test_a_backend_that_always_hangs_or_crashes_is_given_up(deed, cause, monkeypatch):
+    monkeypatch.setattr(certification, "_MOST_DEAD_SECONDS", 0)
+    spec = local("Hopeless", deed=deed, timeout=0.3, self_check="false")
     run = certification.Certification(Settings([spec]), Registry())
     try:
         (backend,) = map(run.target, run.specs)
-        assert run.examine(run.catalog[TO_INT8], backend).result.cause == "timeout"
-        with pytest.raises(Unavailable, match="hangs even on"):
+        assert run.examine(run.catalog[TO_INT8], backend).result.cause == cause
+        with pytest.raises(Unavailable, match=f"{deed} even on"):
             run.examine(run.catalog[TO_UINT8], backend)
     finally:
         run.finish(False)

@@ -2,6 +2,7 @@
 
 import io
 import json
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from rich.console import Console
 
 from graphcert import SetupError
 from graphcert.results.folder import ResultFolder, new_results
-from graphcert.results.records import BackendRecord, Outcome, Result
+from graphcert.results.records import BackendRecord, Outcome, Result, Verdict
 from graphcert.results.standing import exit_status
 from graphcert.results.terminal import print_summary
 
@@ -84,3 +85,14 @@ def test_markup_and_control_characters_stay_text():
     assert "[red]npu\\x07" in text.getvalue()
     assert "\\x1b[2J[/bold]" in text.getvalue()
     assert not {"\x1b", "\x07"} & set(text.getvalue())
+
+
+def test_a_run_whose_backends_are_all_on_other_hosts_resumes_each_and_retries_errors():
+    earlier = ResultFolder(Path("out"), new_results(seed=0, effort="ci"))
+    for name, verdict in product("pq", (Verdict.PASS, Verdict.ERROR)):
+        backend = BackendRecord(backend=name, kind="hardware", version="1")
+        earlier.add(backend, Outcome(Result(id=f"op.{verdict}", verdict=verdict, route="direct")))
+    earlier.finish(complete=False)
+    resumed = ResultFolder(Path("out"), new_results(seed=0, effort="ci"), resume=True)
+    resumed.finish(complete=False)
+    assert [[result.id for result in run.results] for run in resumed.results.runs] == [["op.pass"]] * 2

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from graphcert.interface.errors import Cause
 from graphcert.results.files import RESULTS_FILE
 from graphcert.results.records import BackendRecord, ExitStatus, LapsedWaiver, Result, Results, Verdict
 from graphcert.results.standing import State, exit_status, standings
@@ -74,7 +75,7 @@ def _problems(run: BackendRecord, folder: Path) -> Iterator[Text]:
     problems = [result for verdict in order for result in run.results if result.verdict == verdict]
     groups: dict[tuple[str, ...], list[Result]] = {}
     for result in problems:
-        groups.setdefault(tuple(result.signatures[:1] or [result.verdict, result.id]), []).append(result)
+        groups.setdefault(_symptom(result), []).append(result)
     for result, *alike in list(groups.values())[:_SHOWN_FAILURES]:
         heading = Text(result.verdict.upper(), STYLES[result.verdict])
         heading.append(printable(f" {result.id} on {run.backend}"), "not bold default")
@@ -88,13 +89,21 @@ def _problems(run: BackendRecord, folder: Path) -> Iterator[Text]:
         for finding in result.findings[:1]:
             yield Text(f"  {replay_command(folder / finding, run.spec, run.against)}", "cyan")
         if alike:
-            yield Text("  " + clipped(f"With the same signature: {listed([each.id for each in alike])}"))
+            yield Text("  " + clipped(f"With the same symptom: {listed([each.id for each in alike])}"))
         yield Text()
     if len(groups) > _SHOWN_FAILURES:
         yield Text(f"{len(groups) - _SHOWN_FAILURES} more on {printable(run.backend)} are in {RESULTS_FILE}.\n")
     yield from _lapses(run)
     if run.results and all(result.verdict == Verdict.UNSUPPORTED for result in run.results):
         yield Text(f"{printable(run.backend)} supports nothing that was tried: {clipped(run.results[0].message)}\n")
+
+
+def _symptom(result: Result) -> tuple[str, ...]:
+    """The end of an error's message says more than the operators do, when a backend fails on all of them."""
+    if not result.signatures:
+        return result.verdict, result.id
+    is_error = result.cause in (Cause.REFUSED, Cause.CRASH)
+    return str(result.cause), result.signatures[0].rpartition(": ")[2] if is_error else result.signatures[0]
 
 
 def _lapses(run: BackendRecord) -> Iterator[Text]:

@@ -27,7 +27,8 @@ from graphcert.running.self_check import probe, self_check
 from graphcert.running.settings import Settings
 from graphcert.running.target import Target
 
-_MOST_HUNG_SECONDS = 120  # in a row, before we ask whether the backend answers at all
+_MOST_DEAD_SECONDS = 120  # of nothing but hangs and crashes, before we ask whether the backend answers at all
+_DEATHS = {Cause.TIMEOUT: "hangs", Cause.CRASH: "crashes"}
 
 
 class Certification:
@@ -55,7 +56,7 @@ class Certification:
         self.folder: ResultFolder | None = None  # once started
         self._targets: dict[str | None, Target] = {}  # the one to compare with is under None
         self._cases = SharedCases()
-        self._hung_seconds: dict[str, float] = {}
+        self._dead_seconds: dict[str, float] = {}
 
     @cached_property
     def catalog(self) -> dict[str, Requirement]:
@@ -102,16 +103,16 @@ class Certification:
 
     def examine(self, requirement: Requirement, backend: Target) -> Outcome:
         """Raises `SetupError` if there is no going on with this backend."""
-        if self._hung_seconds.get(backend.name, 0) > _MOST_HUNG_SECONDS:
+        if self._dead_seconds.get(backend.name, 0) > _MOST_DEAD_SECONDS:
             self._require_answer(backend)
         settings, waivers = self.settings, in_force(self.waivers, backend.record(), requirement.id)
         gather = settings.write_waivers is not None
         outcome = Examination(
             requirement, backend, settings.effort, settings.seed, waivers=waivers, gather=gather, shared=self._cases
         ).run()
-        hung = self._hung_seconds.get(backend.name, 0) + outcome.result.seconds
         if outcome.result.cases:
-            self._hung_seconds[backend.name] = hung * (outcome.result.cause == Cause.TIMEOUT)
+            dead = self._dead_seconds.get(backend.name, 0) + outcome.result.seconds
+            self._dead_seconds[backend.name] = dead if outcome.result.cause in _DEATHS else 0
         return outcome
 
     def record(self, backend: BackendRecord, outcome: Outcome) -> None:
@@ -162,13 +163,13 @@ class Certification:
         return replace(backend, planned=self.plan.planned, claims=self.plan.claims)
 
     def _require_answer(self, backend: Target) -> None:
-        self._hung_seconds[backend.name] = 0
+        self._dead_seconds[backend.name] = 0
         with contextlib.suppress(Unsupported):
             try:
                 probe(backend)
             except Failure as failure:
-                if failure.cause is Cause.TIMEOUT:
-                    raise Unavailable("it hangs even on a sum of two tensors") from None
+                if failure.cause in _DEATHS:
+                    raise Unavailable(f"it {_DEATHS[failure.cause]} even on a sum of two tensors") from None
 
     def _read_waivers(self) -> list[Waiver]:
         settings = self.settings

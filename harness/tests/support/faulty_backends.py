@@ -270,6 +270,9 @@ class Brittle(Plain):
         return run
 
 
-class Stuck:
+class Hopeless:
+    def __init__(self, deed: str):
+        self.deed = deed
+
     def compile(self, model):
-        ctypes.PyDLL(None).sleep(600)
+        ctypes.PyDLL(None).sleep(600) if self.deed == "hangs" else os._exit(1)

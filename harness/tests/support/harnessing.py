@@ -28,7 +28,8 @@ def local(name, module="faulty_backends", **options):
 
 
 def model(text, opset=21):
-    parsed = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}]> case {text}')
+    version = max(onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)], ignore_unknown=True), 10)
+    parsed = onnx.parser.parse_model(f'<ir_version: {version}, opset_import: ["" : {opset}]> case {text}')
     onnx.checker.check_model(parsed, full_check=True)
     return parsed
 

@@ -1,0 +1,98 @@
+"""Every command in the manual's shell blocks, on fewer cases. It needs the compilers, so `.ci/run` names this file."""
+
+import os
+import re
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from graphcert.running.catalog import select
+from harnessing import catalog, model
+from lab import running_lab
+from pages import PAGES, ROOT, blocks
+
+# What `.ci/run` does itself, and the blocks that other tests run word for word.
+ELSEWHERE = r"pip install|pytest -n auto|tox -e|\.ci/run|pytest --graphcert-backend onnxruntime$"
+SHORTER = {
+    "--seconds 600": "--seconds 2",
+    "--effort ci": "--effort smoke",
+    "100000": "50",
+    " 0 19 ": " 0 0 ",
+    "tests/benchmark": "tests/benchmark hunt",
+    "harness/": f"{ROOT}/harness/",
+}
+NEEDS_A_GPU = "device=GPU"
+EMBEDDING = (
+    "(int64[batch_size, 3] input_ids) => (float[batch_size, 3] y) <float[2] w = {1, 2}> { y = Gather(w, input_ids) }"
+)
+
+
+def commands(page):
+    chosen = blocks(page, "sh")[:1] if page.name == "README.md" else blocks(page, "sh")  # the rest is the first steps
+    lines = (line.partition("#")[0].split("&&")[-1].strip() for block in chosen for line in block.splitlines())
+    return [line.removeprefix(".venv/bin/") for line in lines if line and not re.search(ELSEWHERE, line)]
+
+
+def shortened(line):
+    def first_match(match):
+        return f"--only '{select(catalog().values(), [match[1]], 'smoke')[0].id}'"
+
+    for long, short in SHORTER.items():
+        line = line.replace(long, short)
+    if "--shard" not in line:
+        line = re.sub(r"--only '?([^' ]+)'?", first_match, line)
+    if line.startswith("graphcert run") and not re.search("--only|--claim", line):
+        return f"{line} --only 'cast.chain[any]'"
+    return f"{line} --graphcert-only cast.chain" if line.startswith("pytest") else line
+
+
+@pytest.fixture
+def desk(tmp_path, monkeypatch):
+    """A folder with the files that the pages take for granted, and the plugin of backends.md."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    adapter, plugin = blocks("backends.md", "python")
+    ((name, module),) = tomllib.loads(*blocks("backends.md", "toml"))["project"]["entry-points"]["graphcert"].items()
+    Path("adapter.py").write_text(adapter)
+    Path(f"{module}.py").write_text(plugin)
+    Path("acme-1.dist-info").mkdir()
+    Path("acme-1.dist-info/METADATA").write_text("Name: acme\nVersion: 1\n")
+    Path("acme-1.dist-info/entry_points.txt").write_text(f"[graphcert]\n{name} = {module}\n")
+    onnx.save(model(EMBEDDING), "model.onnx")
+    np.save("ids.npy", np.array([[0, 1, 1]]))
+    return tmp_path
+
+
+def status_of(line):
+    done = subprocess.run(["bash", "-c", line], capture_output=True, text=True, timeout=600)
+    print(f"$ {line}\n{done.stdout}{done.stderr}")
+    assert "Traceback" not in done.stderr
+    return done.returncode
+
+
+@pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.name)
+def test_each_command_reaches_a_verdict(page, desk, tmp_path_factory):
+    if page.name == "certifying.md":
+        assert (
+            status_of("graphcert run --backend acme --claim int8 --write-waivers waivers.toml --out last-release") == 1
+        )
+    for line in map(shortened, commands(page)):
+        if "findings/NAME" in line:
+            line = line.replace("graphcert-results/findings/NAME", str(next(desk.rglob("finding.json")).parent))
+        if "ssh=" in line:
+            with running_lab(tmp_path_factory.mktemp("lab"), desk / "leases") as lab:
+                options = ",".join(f"{key}={value}" for key, value in lab.reached().items())
+                assert status_of(re.sub(r"ssh=\S+", options, line)) in (0, 1)
+        else:
+            assert status_of(line) in ((0, 1, 2) if NEEDS_A_GPU in line else (0,) if "--known-bugs" in line else (0, 1))
+
+
+def test_the_example_of_inductors_bug_prints_what_its_comment_says():
+    done = subprocess.run([sys.executable, "-c", *blocks("frameworks.md", "python")], capture_output=True, text=True)
+    assert re.fullmatch(r"tensor\(\[1\., +inf\]\) tensor\(\[1\.0004e\+00, 1\.0000e\+06\]\)\n", done.stdout), done
