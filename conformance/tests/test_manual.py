@@ -98,6 +98,6 @@ def test_the_graphs_of_confirmed_bugs_are_valid(page):
     graphs = blocks(page, "")
     assert graphs
     for text in graphs:
-        opset = re.search(r"# opset (\d+)", text)
+        opset = re.search(r"# opset (\d+)", text) or re.search(r"opset (\d+)", page.read_text())
         for graph in re.split(r"^case ", text, flags=re.MULTILINE)[1:]:
-            model(graph, int(opset[1]) if opset else 21)
+            model(graph, int(opset[1]))
