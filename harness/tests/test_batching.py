@@ -17,6 +17,7 @@ from graphcert.oracle.bounds import Bounder, points
 from graphcert.running.case_stream import SharedCases
 from graphcert.running.examination import Examination
 from graphcert.running.requirement import Requirement
+from graphcert.running.suspect import Suspect
 from graphcert.tensors.draw import Draw, Scope
 from graphcert.testing import Failure
 from graphcert_backends.reference import Reference
@@ -127,3 +128,15 @@ def test_guises_are_other_valid_models_and_the_bounds_that_they_take_over_are_th
         afresh = Bounder(VETTING_NUMERICS).graph(Graph.from_model(each.case.model), points(each.case.inputs))
         for name in each.graph.outputs:
             assert digest([each.bounds[name].lo, each.bounds[name].hi]) == digest([afresh[name].lo, afresh[name].hi])
+
+
+def test_a_pack_that_outgrows_the_memory_limit_is_split_and_no_failure():
+    with started(local("Greedy", pack=2, memory_limit=300)) as backend:
+        assert Examination(catalog()["op.Neg[int8]"], backend, "smoke", 0).run().result.verdict == "pass"
+        assert "was split" in backend.notes[0]
+
+
+def test_an_error_of_ours_does_not_lose_the_failure_before_it(monkeypatch):
+    monkeypatch.setattr(Suspect, "reduce", lambda *arguments: 1 / 0)
+    result = examine(local("Coarse", isolate="false"), ADD)[ADD]
+    assert (result.verdict, len(result.findings), "ZeroDivisionError" in result.traceback) == ("fail", 1, True)

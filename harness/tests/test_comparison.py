@@ -3,6 +3,7 @@
 import shlex
 
 import numpy as np
+import onnx
 import pytest
 
 from graphcert import Unsupported
@@ -81,3 +82,22 @@ def test_a_flushing_simulator_is_right_but_does_not_match_and_the_finding_replay
 def test_a_limit_needs_a_backend_to_compare_with():
     done = in_process("run", "--max-ulp", 2)
     assert (done.status, "name that one with --against" in done.err) == (2, True)
+
+
+def test_a_model_too_deep_to_judge_whole_is_compared_too():
+    chain = "  ".join(f"t{index + 1} = Identity(t{index})" for index in range(101))
+    onnx.save(model(f"(float[4] t0) => (float[4] t101) {{ {chain} }}"), "deep.onnx")
+    arguments = "check", "deep.onnx", "--backend", "reference:isolate=false", "--max-ulp", 0, "--against"
+    for other, verdict in (("Plain", "pass"), ("Scaled", "fail")):
+        done = in_process(*arguments, local(other, isolate="false"))
+        assert done.verdicts("graphcert-results/check")["check.against"]["verdict"] == verdict
+
+
+def test_a_crash_of_the_other_backend_as_it_frees_a_model_is_not_the_tested_ones_failure():
+    case = GraphCase(model("(float x) => (float y) { y = Neg(x) }"), {"x": np.ones((), np.float32)})
+    with (
+        started("reference:isolate=false") as backend,
+        started(local("Brittle")) as other,
+        pytest.raises(Unsupported, match="SIGSEGV"),
+    ):
+        Comparison(other, 0).distance(backend, case)

@@ -117,3 +117,14 @@ def test_a_mistake_in_an_adapter_is_explained_once(backend, does, advice):
     done = in_process("run", "--backend", local(backend, isolate="false", **{"does": does} if does else {}))
     assert (done.status, done.err.count("\n"), advice in done.err) == (2, 1, True)
     assert not Path("graphcert-results").exists()
+
+
+def test_a_node_that_is_refused_alone_only_with_the_graphs_symbolic_shapes_is_unsupported():
+    case = GraphCase(model("(float[n] x) => (float[n] y) { a = Relu(x)  y = Neg(a) }"), CAST.inputs)
+    with started(local("StaticOnly", isolate="false")) as backend, pytest.raises(Unsupported, match="no dynamic"):
+        check(backend, case)
+
+
+def test_each_run_of_a_model_has_the_whole_time_limit():
+    with started(local("Slow", timeout=1)) as backend:
+        assert check(backend, GraphCase(CAST.model, CAST.inputs, [CAST.inputs] * 5)).exact == 12

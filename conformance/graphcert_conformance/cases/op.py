@@ -1,7 +1,7 @@
 """Generated cases for single operators."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import cast
 
@@ -106,47 +106,73 @@ class _Repeatable:
         return Draw(integer, self._draw.opset)
 
 
+@dataclass
+class _Drawn:
+    """A node, with all that it takes to draw it again on other values."""
+
+    draw: Draw
+    operator: Operator
+    type: ElementType
+    opset: int
+    style: Style
+    shape: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        self._choices = _Repeatable(self.draw)
+
+    def run(self, number: int, shape: tuple[int, ...], may_extend: bool = True) -> tuple[Graph | None, Arrays]:
+        site = Lone(self._choices.again(may_extend), self.opset, self.style, self.type, number)
+        graph = site.graph(self.operator, shape)
+        return graph, site.inputs(graph) if graph else {}
+
+
 def node(draw: Draw, operator: Operator, type_: ElementType) -> GraphCase:
     """One node, which runs again on other values. Now and then it gets another shape, and then the first again."""
-    opsets = opsets_for(draw, operator, type_)
-    for attempt in count():
-        # Hypothesis's first example always takes the first option, and a second attempt would too.
-        draw = draw if attempt != 1 else Draw.seeded(draw.integer(0, 2**32), draw.opset)
-        opset, style = draw.choice(opsets) if draw.boolean() else opsets[0], draw.choice(_STYLES)
-        shape = operator.subject.fresh_shape(Draw(draw.integer, opset))
-        choices = _Repeatable(draw)
-        first = Lone(choices.again(), opset, style, type_)
-        graph = first.graph(operator, shape)
-        if graph and (attempt >= ATTEMPTS or not _is_wasted(draw, operator, graph, first.inputs(graph))):
-            break
-    assert graph is not None
-
-    def redrawn(run: int, in_shape: tuple[int, ...], may_extend: bool) -> tuple[Graph | None, Arrays]:
-        site = Lone(choices.again(may_extend), opset, style, type_, run)
-        other = site.graph(operator, in_shape)
-        return other, site.inputs(other) if other else {}
-
-    declared = graph
-    runs: list[Arrays] = [first.inputs(graph)]
-    if graph.inputs and draw.boolean(0.3):
-        for other_shape in [_one_axis_longer(draw, shape), shape] if shape and draw.boolean(0.7) else [shape]:
-            other, inputs = redrawn(1, other_shape, may_extend=True)
-            if other and (shared := _in_either_shape(graph, other)):
-                declared = shared
-                runs += [inputs] if other_shape == shape else [inputs, runs[0]]
-                break
+    drawn, graph, inputs = _first_node(draw, operator, type_)
+    if not graph.inputs:
+        return GraphCase(graph.to_model(), inputs)
+    declared, runs = _in_another_shape(drawn, graph, inputs)
     seen = set(map(_contents, runs))
-    for run in range(2, 2 + draw.reuse - len(seen)) if graph.inputs else ():
+    for number in range(2, 2 + draw.reuse - len(seen)):
         # These take no choices of their own, so that the nodes to come do not depend on `reuse`.
-        other, inputs = redrawn(run, shape, may_extend=False)
+        other, inputs = drawn.run(number, drawn.shape, may_extend=False)
         if other and _is_same(graph, other) and _contents(inputs) not in seen:
             seen.add(_contents(inputs))
             runs.append(inputs)
     return GraphCase(declared.to_model(), runs[0], runs[1:])
 
 
-def _contents(arrays: Arrays) -> tuple[bytes, ...]:
-    return tuple(array.tobytes() for array in arrays.values())
+def _first_node(draw: Draw, operator: Operator, type_: ElementType) -> tuple[_Drawn, Graph, Arrays]:
+    opsets, attempts = opsets_for(draw, operator, type_), 0
+    while True:
+        if attempts == 1:  # the first example always takes the first option, and a second attempt would too
+            draw = Draw.seeded(draw.integer(0, 2**32), draw.opset)
+        opset, style = draw.choice(opsets) if draw.boolean() else opsets[0], draw.choice(_STYLES)
+        drawn = _Drawn(draw, operator, type_, opset, style, operator.subject.fresh_shape(Draw(draw.integer, opset)))
+        graph, inputs = drawn.run(0, drawn.shape)
+        if graph and (attempts >= ATTEMPTS or not _is_wasted(draw, operator, graph, inputs)):
+            return drawn, graph, inputs
+        attempts += 1
+
+
+def _in_another_shape(drawn: _Drawn, graph: Graph, first: Arrays) -> tuple[Graph, list[Arrays]]:
+    """The graph to declare and its first runs, which most often are just what was given."""
+    draw, shapes = drawn.draw, [drawn.shape]
+    if not draw.boolean(0.3):
+        return graph, [first]
+    if drawn.shape and draw.boolean(0.7):
+        shapes.insert(0, _one_axis_longer(draw, drawn.shape))
+    for shape in shapes:
+        other, inputs = drawn.run(1, shape)
+        if other and (shared := _in_either_shape(graph, other)):
+            if _contents(inputs) == _contents(first):
+                return shared, [first, first]
+            return shared, [first, inputs] if shape == drawn.shape else [first, inputs, first]
+    return graph, [first]
+
+
+def _contents(arrays: Arrays) -> object:
+    return tuple((array.shape, array.tobytes()) for array in arrays.values())
 
 
 def _form(graph: Graph) -> object:

@@ -52,7 +52,7 @@ class Vetted:
 
     @cached_property
     def expectation(self) -> Expectation:
-        return Expectation(self.case, self.graph)
+        return Expectation.of(self.case, self.graph)
 
     @property
     def bounds(self) -> dict[str, Interval]:

@@ -1,5 +1,6 @@
 """The worker's side: it holds the backend, and turns each request into a reply of plain data."""
 
+import time
 from collections.abc import Callable, Mapping
 from itertools import count
 from pathlib import Path
@@ -15,6 +16,8 @@ from graphcert.interface.errors import Cause, Failure, SetupError, Unsupported
 from graphcert.interface.program import Program
 from graphcert.isolation.loading import build_backend
 from graphcert.isolation.replies import reply_of
+
+_BATCH_SECONDS = 0.02
 
 
 class Service:
@@ -57,7 +60,13 @@ class Service:
         return self._hold(self._backend.compile(model))
 
     def _execute(self, number: int, runs: list[dict[str, Array]]) -> list[dict[str, Array]]:
-        return [_checked_call(self._held[number], inputs) for inputs in runs]
+        """The answers to the first runs. The rest are asked for again, so that each slow one has its own time limit."""
+        answers, started = [], time.monotonic()
+        for inputs in runs:
+            answers.append(_checked_call(self._held[number], inputs))
+            if time.monotonic() > started + _BATCH_SECONDS:
+                break
+        return answers
 
     def _open(self, program: Program) -> int:
         return self._hold(self._backend.open(program))

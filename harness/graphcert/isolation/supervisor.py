@@ -96,7 +96,8 @@ class Supervisor:
 
     def _require_room(self, used_kib: int) -> None:
         if used_kib > self._limit_kib:
-            raise Failure(Cause.CRASH, f"the worker went over its memory limit of {self._limit_kib / 1024:.0f} MiB")
+            limit = round(self._limit_kib / 1024)
+            raise Failure(Cause.CRASH, f"the worker went over its memory limit of {limit} MiB", memory_limit=limit)
 
     def _resident_kib(self) -> int:
         total = 0

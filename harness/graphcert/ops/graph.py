@@ -72,10 +72,10 @@ class Graph:
         opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), DEFAULT_OPSET)
         constants = initializers(model)
         return cls(
-            {value.name: _signature(value) for value in model.graph.input if value.name not in constants},
+            {value.name: signature_of(value) for value in model.graph.input if value.name not in constants},
             constants,
             tuple(_node(node, opset) for node in model.graph.node),
-            {value.name: _signature(value) for value in model.graph.output},
+            {value.name: signature_of(value) for value in model.graph.output},
             opset,
         )
 
@@ -133,7 +133,7 @@ def _header(opset: int) -> bytes:
     return ModelProto(ir_version=version, opset_import=opsets, producer_name="graphcert").SerializeToString()
 
 
-def _signature(value: ValueInfoProto) -> Signature:
+def signature_of(value: ValueInfoProto) -> Signature:
     if not value.type.HasField("tensor_type"):
         raise CannotJudge(f"{value.name} is not a tensor")
     tensor = value.type.tensor_type

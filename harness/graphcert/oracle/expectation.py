@@ -28,8 +28,8 @@ class Expectation:
         _held[id(case)] = self
 
     @classmethod
-    def of(cls, case: GraphCase) -> "Expectation":
-        return _held.get(id(case)) or cls(case)
+    def of(cls, case: GraphCase, graph: Graph | None = None) -> "Expectation":
+        return _held.get(id(case)) or cls(case, graph)
 
     def share(self, other: "Expectation") -> None:
         """With a case that has the same nodes and values, though others may be constant or returned."""
@@ -38,6 +38,13 @@ class Expectation:
     def adopt(self, numerics: Numerics, bounds: dict[str, Interval]) -> None:
         """Those of the first run, where its generator has them already."""
         self._known[0, _for_bounds(numerics), False] = bounds
+
+    def keep_only_outputs(self) -> None:
+        """They are all that judging needs, and a small part of the memory."""
+        self._known = {
+            key: {name: bounds.settled() for name, bounds in known.items() if name in self.graph.outputs}
+            for key, known in self._known.items()
+        }
 
     def bounds(self, numerics: Numerics, run: int = 0, strict_casts: bool = False) -> dict[str, Interval]:
         key = run, _for_bounds(numerics), strict_casts

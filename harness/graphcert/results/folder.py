@@ -150,6 +150,8 @@ class ResultFolder:
         difference = earlier.difference(results)
         if (earlier.only, earlier.shard) != (results.only, results.shard):
             difference = "they differ in --only or --shard"
+        if earlier.waivers != results.waivers:
+            difference = "they differ in their waivers"
         asked = {run.backend: run for run in results.runs}  # empty where only other hosts have the backends
         runs = dict(asked)
         for run in earlier.runs:

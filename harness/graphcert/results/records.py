@@ -123,7 +123,7 @@ class BackendRecord:
 
     def difference(self, other: "BackendRecord") -> str | None:
         """Why the results of the two cannot count as one backend's. Host and device may differ."""
-        for key in ("kind", "version", "opset", "reuse", "isolated", "features", "numerics", "against"):
+        for key in ("kind", "version", "opset", "pack", "reuse", "isolated", "features", "numerics", "against"):
             if getattr(self, key) != getattr(other, key):
                 return f"{self.backend} has {key} {getattr(self, key)} in one and {getattr(other, key)} in the other"
         return None
@@ -139,7 +139,7 @@ class BackendRecord:
 
 @dataclass(kw_only=True)
 class Results:
-    """`suite` is a digest of the requirements that were installed, and `digest` one of the cases that were tried."""
+    """`suite`, `waivers` and `digest` are digests: of the installed requirements, the waivers, and the cases tried."""
 
     format: int = FORMAT
     seed: int
@@ -150,6 +150,7 @@ class Results:
     started: str = ""
     versions: dict[str, str] = field(default_factory=dict)
     suite: str = ""
+    waivers: str = ""
     digest: str = ""
     runs: list[BackendRecord] = field(default_factory=list)
 

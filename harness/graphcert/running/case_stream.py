@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from graphcert.interface.cases import Case, GraphCase
 from graphcert.interface.codec import digest
@@ -59,6 +59,9 @@ class CaseStream:
         except Exception as error:
             self._error = error
         return self._trials[position : position + count]
+
+    def forget_bounds(self, position: int) -> None:
+        self._trials[position] = replace(self._trials[position], expectation=None)
 
     @property
     def is_broken(self) -> bool:

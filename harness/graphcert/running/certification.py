@@ -12,7 +12,7 @@ from graphcert.interface.registry import Registry
 from graphcert.interface.spec import Spec, parse_spec
 from graphcert.results.files import as_json
 from graphcert.results.folder import ResultFolder, new_results
-from graphcert.results.records import BackendRecord, ExitStatus, Outcome, Results
+from graphcert.results.records import BackendRecord, ExitStatus, Outcome, Results, digest_of
 from graphcert.results.standing import exit_status
 from graphcert.results.waiver_drafts import require_new, write_waivers
 from graphcert.results.waiver_file import read_waivers
@@ -55,7 +55,7 @@ class Certification:
         self.results: Results | None = None  # once finished
         self.folder: ResultFolder | None = None  # once started
         self._targets: dict[str | None, Target] = {}  # the one to compare with is under None
-        self._cases = SharedCases()
+        self._cases = SharedCases() if len(specs) > 1 else None
         self._dead_seconds: dict[str, float] = {}
 
     @cached_property
@@ -68,19 +68,14 @@ class Certification:
     def target(self, label: str) -> Target:
         """The backend, started on first use. Raises `SetupError` if it cannot be."""
         if label not in self._targets:
-            target = self._started(label, self.specs[label])
-            if self._against:
-                other = self._targets.get(None) or self._started(None, self._against)
-                target.comparison = Comparison(other, self.settings.max_ulp)
-                devices = {*target.description.devices, *other.description.devices}
-                if (
-                    target.spec.ssh == other.spec.ssh
-                    and len(devices) == 1
-                    and other.description.devices == target.description.devices
-                ):
-                    raise SetupError(
-                        f"{label} and {other.name} cannot be compared: each would wait for {devices.pop()}"
-                    )
+            with contextlib.ExitStack() as unless_fit:
+                target = self._started(self.specs[label])
+                unless_fit.callback(target.close)
+                if self._against:
+                    other = self._targets[None] = self._targets.get(None) or self._started(self._against)
+                    target.comparison = Comparison.between(target, other, self.settings.max_ulp)
+                unless_fit.pop_all()
+            self._targets[label] = target
         return self._targets[label]
 
     def start(self, with_backends: bool = True) -> None:
@@ -92,6 +87,7 @@ class Certification:
             only=list(settings.only),
             shard=self.plan.shard,
             suite=suite_digest(self.catalog) if self.plan.planned else "",
+            waivers=digest_of([repr(replace(each, source="")) for each in self.waivers]),
             runs=[self._planned(self.target(label).record()) for label in self.specs if with_backends],
         )
         self.folder = ResultFolder(Path(settings.out).expanduser(), results, settings.resume)
@@ -153,10 +149,14 @@ class Certification:
     def exit_status(self) -> ExitStatus:
         return exit_status(self.results) if self.results else ExitStatus.INCONCLUSIVE
 
-    def _started(self, key: str | None, spec: Spec) -> Target:
-        target = self._targets[key] = Target(spec, self.registry.backend(spec.name))
-        if spec.self_check and self.checks_adapters:
-            self_check(target)
+    def _started(self, spec: Spec) -> Target:
+        target = Target(spec, self.registry.backend(spec.name))
+        try:
+            if spec.self_check and self.checks_adapters:
+                self_check(target)
+        except BaseException:
+            target.close()
+            raise
         return target
 
     def _planned(self, backend: BackendRecord) -> BackendRecord:

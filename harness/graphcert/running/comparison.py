@@ -1,10 +1,11 @@
 """Giving a case to a second backend, and measuring how far the results are apart."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import count, product
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 from onnx import ModelProto
@@ -14,7 +15,7 @@ from graphcert.interface.arrays import Array, Arrays, initializers
 from graphcert.interface.backend import Session
 from graphcert.interface.cases import Case, GraphCase, Reseed, Run, TrainingCase, Update
 from graphcert.interface.description import Feature
-from graphcert.interface.errors import Failure, SessionError, Unsupported
+from graphcert.interface.errors import Failure, SessionError, SetupError, Unsupported
 from graphcert.interface.program import Observe, Program
 from graphcert.ops.graph import Graph
 from graphcert.ops.microbatch import micro_batch
@@ -23,6 +24,10 @@ from graphcert.oracle.distance import greatest_distance, random_tensors
 from graphcert.oracle.expectation import Expectation
 from graphcert.running.target import Target
 from graphcert.tensors.form import require_names
+
+T = TypeVar("T")
+Step: TypeAlias = tuple[Arrays, ModelProto]  # what was observed, and the checkpoint after it
+Guard: TypeAlias = Callable[[], contextlib.AbstractContextManager[None]]
 
 
 class _NotOnBoth(Unsupported):
@@ -34,10 +39,17 @@ class Comparison:
     other: Target
     limit: int | None
 
+    @classmethod
+    def between(cls, backend: Target, other: Target, limit: int | None) -> "Comparison":
+        devices = backend.description.devices
+        if backend.spec.ssh == other.spec.ssh and len(devices) == 1 and other.description.devices == devices:
+            raise SetupError(f"{backend.name} and {other.name} cannot be compared: each would wait for {devices[0]}")
+        return cls(other, limit)
+
     def distance(self, backend: Target, case: Case) -> int | None:
         """The greatest distance in ULP, or None if nothing could be compared. Raises `Failure` beyond the limit."""
         try:
-            with self.other.case():
+            with _leaving_under(self._on_the_other_side, self.other.case()):
                 return self._of_graph(backend, case) if isinstance(case, GraphCase) else self._of_program(backend, case)
         except _NotOnBoth:
             raise
@@ -80,7 +92,7 @@ class Comparison:
         random = random_tensors(batch, program.stochastic_rounding) if self.limit != 0 else set()
         if random or (program.stochastic_rounding and self.limit != 0):
             random |= set(state)
-        seeds, numbers, distances = count(), count(), []
+        seeds, numbers, distances = count(), count(), list[int | None]()
         with _Side(backend, contextlib.nullcontext) as here, _Side(self.other, self._on_the_other_side) as there:
             for event in case.history:
                 if isinstance(event, Reseed):
@@ -93,34 +105,59 @@ class Comparison:
                     program = replace(program, optimizer=event.optimizer)
                 for inputs in _steps(event) if isinstance(event, Run) else ():
                     seed = next(seeds) % 2**64
-                    (ours, our_state), (theirs, their_state) = (
-                        side.step(program, inputs, seed) for side in (here, there)
-                    )
-                    undefined = cache(partial(_undefined, program, batch, inputs))
-                    measure = partial(greatest_distance, limit=self.limit, step=next(numbers), rule=self._rule)
-                    observed = [name for name in program.observe if name not in random]
-                    distances.append(measure(observed, ours, theirs, lambda name: undefined()[name]))  # noqa: B023
-                    saved, kept = initializers(their_state), [name for name in state if name not in random]
-                    distances.append(measure(kept, initializers(our_state), saved, lambda name: undefined()[name]))  # noqa: B023
-                    program = replace(program, model=their_state)
+                    ours, theirs = (side.step(program, inputs, seed) for side in (here, there))
+                    distances += self._of_step(program, inputs, next(numbers), random, ours, theirs)
+                    program = replace(program, model=theirs[1])
                     if distances[-1] != 0:
                         here.close()
                         there.close()
         return max((distance for distance in distances if distance is not None), default=None)
 
+    def _of_step(
+        self, program: Program, inputs: Arrays, step: int, random: set[str], ours: Step, theirs: Step
+    ) -> list[int | None]:
+        """Between what was observed, and between the states that follow."""
+        masks = cache(lambda: _undefined(program, micro_batch(program), inputs))
+
+        def distance(among: Iterable[str], here: Arrays, there: Arrays) -> int | None:
+            compared = [name for name in among if name not in random]
+            return greatest_distance(
+                compared, here, there, lambda name: masks()[name], self.limit, step=step, rule=self._rule
+            )
+
+        return [
+            distance(program.observe, ours[0], theirs[0]),
+            distance(program.state(), initializers(ours[1]), initializers(theirs[1])),
+        ]
+
+
+@contextlib.contextmanager
+def _leaving_under(guard: Guard, context: contextlib.AbstractContextManager[T]) -> Iterator[T]:
+    """What goes wrong in closing the context passes through the guard, and what goes wrong inside it does not."""
+    stack = contextlib.ExitStack()
+    value = stack.enter_context(context)
+    try:
+        yield value
+    except BaseException:
+        with contextlib.suppress(Failure, SessionError, Unsupported):  # the first error is the one to report
+            stack.close()
+        raise
+    with guard():
+        stack.close()
+
 
 class _Side(contextlib.ExitStack):
     """One backend's session. It is kept open for as long as both sides hold the same state."""
 
-    def __init__(self, backend: Target, guard: Callable[[], contextlib.AbstractContextManager[None]]) -> None:
+    def __init__(self, backend: Target, guard: Guard) -> None:
         super().__init__()
         self._backend, self._guard = backend, guard
         self._session: Session | None = None
 
-    def step(self, program: Program, inputs: Arrays, seed: int) -> tuple[Arrays, ModelProto]:
+    def step(self, program: Program, inputs: Arrays, seed: int) -> Step:
         with self._guard():
             if self._session is None:
-                self._session = self.enter_context(self._backend.open(program))
+                self._session = self.enter_context(_leaving_under(self._guard, self._backend.open(program)))
                 self._session.prepare()
                 self.callback(setattr, self, "_session", None)
             elif program.optimizer:

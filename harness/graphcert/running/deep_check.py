@@ -18,6 +18,7 @@ from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import CannotJudge, Failure, SetupError, Unsupported, one_line
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node
+from graphcert.oracle.bounds import NO_RULE
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import judge_tensor, lenient
 from graphcert.oracle.perturbation import envelopes
@@ -81,7 +82,7 @@ class DeepCheck:
             yield self._failed("check.end-to-end", Suspect(self._backend, self._run_bare, self._case, failure))
             return
         checks: list[Callable[[], list[Outcome]]] = [self._nodes, self._segments, partial(self._end_to_end, outputs)]
-        for check in checks:
+        for check in [*checks, self._against]:
             outcomes = check()
             yield from outcomes
             if any(outcome.result.verdict == Verdict.FAIL for outcome in outcomes):
@@ -152,6 +153,21 @@ class DeepCheck:
         widths = ", ".join(filter(None, (_tolerance(output, bounds[output]) for output in graph.outputs)))
         return [_judged(name, evidence, widths and f"the outputs are within the tolerance, which is {widths}")]
 
+    def _against(self) -> list[Outcome]:
+        name, backend, comparison = "check.against", self._backend, self._backend.comparison
+        if comparison is None:
+            return []
+        measure = partial(comparison.distance, backend)
+        try:
+            distance = backend.attempt(partial(measure, self._case))
+        except Unsupported as refusal:
+            return [_outcome(name, Verdict.UNSUPPORTED, str(refusal))]
+        except NO_RULE as gap:
+            return [_outcome(name, Verdict.UNDECIDED, f"it is not known which outputs can be compared: {gap}")]
+        except Failure as failure:
+            return [Suspect(backend, measure, self._case, failure).outcome(name, ALLOWED, self._seed)]
+        return [_judged(name, Evidence() if distance is None else Evidence.checked() + Evidence(ulp=distance))]
+
     def _first_wrong(self, bounds: Mapping[str, Interval]) -> tuple[int, GraphCase, Failure] | None:
         """The position of the last node in the shortest start of the model that goes wrong."""
         found = {}
@@ -186,10 +202,7 @@ class DeepCheck:
         """The node and those before it, `count` in all, if they fail as a model of their own."""
         with contextlib.suppress(Unsupported, *INVALID):
             case = piece(self._graph, values, filter(None, node.outputs), count)
-            try:
-                self._backend.attempt(partial(check_graph, self._backend, case))
-            except Failure as failure:
-                return Suspect(self._backend, partial(check_graph, self._backend), case, failure)
+            return Suspect.of(self._backend, partial(check_graph, self._backend), case)
         return None
 
     def _failed(self, name: str, suspect: Suspect[GraphCase]) -> Outcome:
@@ -212,7 +225,7 @@ def _tolerance(name: str, bounds: Interval) -> str:
 
 def _listed(items: Iterable[str], separator: str, most: int = _LISTED_NODES) -> str:
     listed = list(items)
-    return separator.join(listed[:most] + [f"and {len(listed) - most} more"] * (len(listed) > most))
+    return separator.join([*listed[:most], f"and {len(listed) - most} more"] if listed[most:] else listed)
 
 
 def _outcome(name: str, verdict: Verdict, message: str) -> Outcome:
@@ -223,5 +236,4 @@ def _judged(name: str, evidence: Evidence, note: str = "") -> Outcome:
     tally = Tally()
     tally.add(evidence)
     verdict, reason = tally.verdict()
-    result = _outcome(name, verdict, "; ".join(filter(None, (reason, note)))).result
-    return Outcome(replace(result, cases=tally.cases, exact_cases=tally.exact_cases, decided=round(tally.decided, 4)))
+    return Outcome(tally.result(name, verdict, "; ".join(filter(None, (reason, note)))))

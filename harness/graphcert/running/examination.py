@@ -2,7 +2,7 @@
 
 import time
 import traceback
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -40,7 +40,7 @@ class Examination:
     ) -> None:
         self._requirement, self._backend, self._effort, self._seed = requirement, backend, effort, seed
         self._tally, self._failures = Tally(), Failures(effort, reduce, waivers, gather)
-        self._shared = shared or SharedCases()
+        self._shared = shared
         self._check = partial(requirement.check, backend)
         self._packer = Packer(backend, self._check)
         self._tried: set[str] = set()  # digests
@@ -51,15 +51,19 @@ class Examination:
         """Try the requirement's own cases, or just the given ones. Raises `SetupError` if the backend is gone."""
         # A given case is asked only whether it fails, not whether it would have been worth generating.
         started, self._is_replay = time.monotonic(), cases is not None
+        outcome = self._or_error(lambda: Outcome(self._result(*self._verdict(cases))))
+        # An error of ours takes nothing from a failure that was found before it, but a waived one cannot excuse it.
+        if self._failures and not (outcome.result.verdict is Verdict.ERROR and self._failures.are_waived):
+            outcome = self._or_error(partial(self._failures.outcome, self._requirement, self._seed, outcome.result))
+        return replace(outcome, result=replace(outcome.result, seconds=round(time.monotonic() - started, 3)))
+
+    def _or_error(self, work: Callable[[], Outcome]) -> Outcome:
         try:
-            outcome = Outcome(self._result(*self._verdict(cases)))
-            if self._failures:
-                outcome = self._failures.outcome(self._requirement, self._seed, outcome.result)
+            return work()
         except SetupError:
             raise
         except Exception as error:
-            outcome = Outcome(replace(self._result(Verdict.ERROR, one_line(error)), traceback=traceback.format_exc()))
-        return replace(outcome, result=replace(outcome.result, seconds=round(time.monotonic() - started, 3)))
+            return Outcome(replace(self._result(Verdict.ERROR, one_line(error)), traceback=traceback.format_exc()))
 
     def _verdict(self, cases: Iterable[Case] | None) -> tuple[Verdict, str]:
         """What it is if nothing has failed."""
@@ -94,7 +98,7 @@ class Examination:
         opset = min(self._requirement.newest_opset, *(each.description.opset for each in (backend, *compared)))
         generated = count + 1  # the first is the same under any seed
         scope = Scope(opset, backend.has_type, backend.description.reuse)
-        stream = self._shared.stream(self._requirement, self._seed, scope, generated)
+        stream = (self._shared or SharedCases()).stream(self._requirement, self._seed, scope, generated)
         expected = stream.pinned + generated
         for position in range(stream.pinned):
             self._try_from(stream, position, expected)
@@ -124,6 +128,10 @@ class Examination:
                 upcoming.setdefault(each.digest, each.case)
             self._packer.plan([case for key, case in upcoming.items() if key not in self._tried])
         self._try(trial)
+        if self._shared is None:
+            stream.forget_bounds(position)
+        elif trial.expectation:
+            trial.expectation.keep_only_outputs()
         return True
 
     def _try(self, trial: Trial) -> None:
@@ -142,17 +150,6 @@ class Examination:
             self._tally.add(replace(evidence, telling=True) if self._is_replay else evidence)
 
     def _result(self, verdict: Verdict, reason: str) -> Result:
-        tally = self._tally
-        return Result(
-            id=self._requirement.id,
-            verdict=verdict,
-            route=self._backend.program_route if self._uses_programs else "direct",
-            cases=tally.cases,
-            exact_cases=tally.exact_cases,
-            unsupported_cases=len(tally.refusals),
-            decided=round(tally.decided, 4),
-            bound_used=tally.evidence.used and round(tally.evidence.used, 3),
-            ulp=tally.evidence.ulp,
-            digest=digest(sorted(self._tried))[:32],
-            message=reason,
-        )
+        route = self._backend.program_route if self._uses_programs else "direct"
+        result = self._tally.result(self._requirement.id, verdict, reason, route)
+        return replace(result, digest=digest(sorted(self._tried))[:32])

@@ -19,7 +19,8 @@ class Failures:
     def __init__(self, effort: str, reduce: bool, waivers: Sequence[Waiver], gather: bool) -> None:
         self._waivers, self._gather = waivers, gather
         # A waiver written at `ci` must be recognised at `smoke`.
-        self._calls = max(_REDUCTION_CALLS[effort], _REDUCTION_CALLS["ci"] * bool(waivers)) * reduce
+        calls = _REDUCTION_CALLS["ci" if waivers and effort == "smoke" else effort]
+        self._calls = calls if reduce else 0
         self._suspects: list[Suspect[Case]] = []
         self._seen: dict[str, list[Waiver]] = {}  # by signature
 
@@ -27,8 +28,12 @@ class Failures:
         return bool(self._suspects)
 
     @property
+    def are_waived(self) -> bool:
+        return all(self._seen.values())
+
+    @property
     def are_final(self) -> bool:
-        return not self._gather and not all(self._seen.values())
+        return not (self._gather or self.are_waived)
 
     def add(self, suspect: Suspect[Case]) -> None:
         calls = self._calls
@@ -36,13 +41,15 @@ class Failures:
             # A backend that fails nearly everything has one cause, and its run should still end soon.
             calls //= 4 ** (suspect.backend.failures // _FULLY_REDUCED)
             suspect.backend.failures += 1
-        suspect.confirm()
-        # Reduction always takes the same path, so it passes the point where a shorter one took its signature.
         known = {*self._seen, *(signature for waiver in self._waivers for signature in waiver.signatures)}
-        suspect.reduce(lambda: not known or not known.issuperset(suspect.signatures), calls)
-        if new := [signature for signature in suspect.signatures if signature not in self._seen]:
-            self._seen |= {each: [waiver for waiver in self._waivers if waiver.covers(each)] for each in new}
-            self._suspects.append(suspect)
+        try:
+            suspect.confirm()
+            # Reduction always takes the same path, so it passes the point where a shorter one took its signature.
+            suspect.reduce(lambda: not known or not known.issuperset(suspect.signatures), calls)
+        finally:
+            if new := [signature for signature in suspect.signatures if signature not in self._seen]:
+                self._seen |= {each: [waiver for waiver in self._waivers if waiver.covers(each)] for each in new}
+                self._suspects.append(suspect)
 
     def outcome(self, requirement: Requirement, seed: int, counted: Result) -> Outcome:
         """`counted` has the route and the counts. The failure that no waiver covers comes first."""
@@ -50,7 +57,7 @@ class Failures:
         outcomes = [suspect.outcome(requirement.id, requirement.rule, seed, counted.route) for suspect in suspects]
         result = replace(
             counted,
-            verdict=Verdict.WAIVED if all(self._seen.values()) else Verdict.FAIL,
+            verdict=Verdict.WAIVED if self.are_waived else Verdict.FAIL,
             cause=outcomes[0].result.cause,
             message=outcomes[0].result.message,
             ulp=suspects[0].failure.details.get("ulp"),

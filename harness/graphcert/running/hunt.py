@@ -103,14 +103,8 @@ class Hunt:
         return True
 
     def _absorb(self, report: Report) -> None:
-        tally, other = self.tally, report.tally
-        tally.evidence += other.evidence
-        tally.models += other.models
-        tally.cases += other.cases
-        tally.exact_cases += other.exact_cases
-        tally.idle_cases += other.idle_cases
-        tally.refusals = tally.refusals or other.refusals[:1]
-        self.unsupported += len(other.refusals)
+        self.tally.merge(report.tally)
+        self.unsupported += len(report.tally.refusals)
         self._faults += report.faults[: 100 - len(self._faults)]
         for fingerprint, outcome in report.found:
             if self._group(fingerprint) is None:  # two jobs may find one cause at once
@@ -142,17 +136,7 @@ class Hunt:
         ]
         # A backend with few operators refuses most cases, which takes nothing from those that it passed.
         tally = replace(self.tally, refusals=[]) if self.tally.cases else self.tally
-        verdict, reason = tally.verdict()
-        rest = Result(
-            id="hunt.other-graphs",
-            verdict=verdict,
-            route="direct",
-            cases=tally.cases,
-            exact_cases=tally.exact_cases,
-            unsupported_cases=self.unsupported,
-            decided=round(tally.decided, 4),
-            message=reason,
-        )
+        rest = replace(tally.result("hunt.other-graphs", *tally.verdict()), unsupported_cases=self.unsupported)
         self._certification.record(self._backend.record(), Outcome(rest))
         if self._faults:
             message, details = self._faults[0].strip().splitlines()[-1], "\n".join(self._faults)

@@ -142,6 +142,7 @@ class Hunter:
             if any(node.op == "Cast" for node in expectation.graph.nodes):
                 check = self._check_narrowing
                 expectation.judge(answers, numerics, strict_casts=True)
+                check = self._check  # freeing the model may still fail
             return evidence
 
         try:
@@ -164,7 +165,8 @@ class Hunter:
         """Whether the graph holds a known finding, and passes without it. That is far cheaper than reducing it."""
         if suspect.check == self._check_narrowing:
             is_known = _UNROUNDED in self._known
-            self._report.repeats.update([_UNROUNDED] * is_known)
+            if is_known:
+                self._report.repeats[_UNROUNDED] += 1
             return is_known
         wanted = symptom(suspect.failure)
         for known in self._known:

@@ -14,6 +14,7 @@ from graphcert.running.suspect import Suspect
 from graphcert.running.target import Target
 
 _MOST_NODES = 64  # far fewer than a lowered training step has, so a pack needs no longer time limit
+_WRONG_ANSWERS = (Cause.WRONG_VALUE, Cause.WRONG_SHAPE, Cause.WRONG_TYPE)
 
 
 @dataclass
@@ -36,7 +37,9 @@ class Packer:
     def __init__(self, backend: Target, check: Callable[[Case], Evidence]) -> None:
         self._backend, self._check = backend, check
         self._packs: list[_Pack] = []
-        self._passed: set[int] = set()  # by identity, as the packs hold the cases
+        # Members by their identity: those that got an answer, and those that got a right one.
+        self._ran: set[int] = set()
+        self._passed: set[int] = set()
 
     def has(self, case: Case) -> bool:
         return any(pack.position(case) is not None for pack in self._packs)
@@ -53,17 +56,25 @@ class Packer:
         self._packs += [_Pack(members)] if members else []
 
     def check(self, case: Case) -> Evidence:
-        evidence = self._checked(case)
+        if not self.has(case):
+            return self._check(case)
+        try:
+            evidence = self._checked(case)
+        except Failure as failure:
+            if failure.cause in _WRONG_ANSWERS:
+                self._ran.add(id(case))
+            raise
+        self._ran.add(id(case))
         self._passed.add(id(case))
         return evidence
 
     def suspects(self) -> Iterator[Suspect[Case]]:
-        """The packs that failed, though what failed in them passes alone."""
+        """The packs that failed in a way that their members do not."""
         packs = list(self._packs)
         for pack in packs:
             packs += pack.halves
-            is_clean = all(id(member) in self._passed for member in pack.members)
-            if pack.trouble and is_clean and not any(half.halves for half in pack.halves):
+            halves_ran = not any(half.halves for half in pack.halves)
+            if pack.trouble and halves_ran and self._ran.issuperset(map(id, pack.members)):
                 yield Suspect(self._backend, self._check, packed(pack.members), pack.trouble)
             if wrong := [(case, failure) for case, failure in pack.wrong if id(case) in self._passed]:
                 yield self._wrong_pack(pack, *wrong[0])
@@ -95,8 +106,8 @@ class Packer:
         except Unsupported as refusal:
             pack.trouble = refused_together(refusal)
         except Failure as failure:
-            if failure.cause is Cause.TIMEOUT:  # the user chose the limit for one case, so it proves nothing here
-                backend.notes.append(f"{backend.name} took too long over a pack of cases, which was split")
+            if _is_over_a_limit(failure):
+                backend.notes.append(f"a pack of cases was split, since it went over a limit of {backend.name}")
             else:
                 pack.trouble = failure
         middle = len(pack.members) // 2
@@ -104,9 +115,14 @@ class Packer:
 
     def _wrong_pack(self, pack: _Pack, case: GraphCase, failure: Failure) -> Suspect[Case]:
         """If it can, without the members that fail alone, whose failures would hide this one."""
-        alone = Suspect[Case](self._backend, self._check, case, failure)
         innocent = [member for member in pack.members if id(member) in self._passed]
-        for members in [innocent] + [pack.members] * (len(innocent) < len(pack.members)):
-            if again := alone.failure_of(together := packed(members)):
-                return Suspect(self._backend, self._check, together, again)
-        return alone  # which turns out to be unstable
+        for members in (innocent, pack.members):
+            suspect = Suspect[Case].of(self._backend, self._check, packed(members))
+            if suspect and not _is_over_a_limit(suspect.failure):
+                return suspect
+        return Suspect(self._backend, self._check, case, failure)  # which turns out to be unstable
+
+
+def _is_over_a_limit(failure: Failure) -> bool:
+    """The limits on time and memory are meant for one case, so a pack that breaks them proves nothing."""
+    return failure.cause is Cause.TIMEOUT or "memory_limit" in failure.details

@@ -1,16 +1,16 @@
 """Telling a node that a backend does not have from a graph that it should have compiled."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from onnx import ModelProto
+from onnx import ModelProto, ValueInfoProto, shape_inference
 
 from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import CannotJudge, Cause, Failure, Unsupported
 from graphcert.interface.memo import remembering
 from graphcert.ops.evaluate import Evaluator
-from graphcert.ops.graph import Graph, Signature
+from graphcert.ops.graph import Graph, Signature, signature_of
 
 
 class Refusals:
@@ -24,7 +24,7 @@ class Refusals:
         if len(model.graph.node) <= 1:
             return refusal
         try:
-            for case in _single_nodes(Graph.from_model(model), inputs):
+            for case in _single_nodes(model, inputs):
                 if (reason := self._reason(case)) is not None:
                     return Unsupported(reason, refusal.stage)
         except CannotJudge:
@@ -44,15 +44,35 @@ def refused_together(refusal: Unsupported) -> Failure:
     return Failure(Cause.REFUSED, summary, stage=refusal.stage)
 
 
-def _single_nodes(graph: Graph, inputs: Arrays) -> Iterator[GraphCase]:
-    values = Evaluator().tensors(graph, inputs)
+def _with_open_lengths(model: ModelProto) -> dict[str, Signature]:
+    """The tensors that the model's symbolic dimensions reach. Those may be all that the backend objects to."""
+
+    def open_among(values: Iterable[ValueInfoProto]) -> dict[str, Signature]:
+        signatures = {value.name: signature_of(value) for value in values}
+        return {
+            name: each for name, each in signatures.items() if not all(isinstance(n, int) for n in each.shape or ())
+        }
+
+    if not open_among(model.graph.input):
+        return {}
+    inferred = shape_inference.infer_shapes(model).graph
+    return open_among([*inferred.input, *inferred.value_info, *inferred.output])
+
+
+def _single_nodes(model: ModelProto, inputs: Arrays) -> Iterator[GraphCase]:
+    graph = Graph.from_model(model)
+    values, symbolic = Evaluator().tensors(graph, inputs), _with_open_lengths(model)
+
+    def signature(name: str) -> Signature:
+        return symbolic.get(name) or Signature.of(values[name])
+
     for node in graph.nodes:
         # Names by position, so that equal nodes give equal models.
         names = {name: f"v{index}" for index, name in enumerate((*node.inputs, *node.outputs)) if name}
         given = [name for name in node.inputs if name]
         constants = {names[name]: values[name] for name in given if name in graph.constants}
         fed = {names[name]: values[name] for name in given if name not in graph.constants}
-        outputs = {names[name]: Signature.of(values[name]) for name in node.outputs if name}
-        signatures = {name: Signature.of(array) for name, array in fed.items()}
+        outputs = {names[name]: signature(name) for name in node.outputs if name}
+        signatures = {names[name]: signature(name) for name in given if name not in graph.constants}
         alone = Graph(signatures, constants, (replace(node.renamed(names), name=""),), outputs, graph.opset)
         yield GraphCase(alone.to_model(), fed)

@@ -89,7 +89,8 @@ class Replay:
                 return
             if any(node.op_type == "Cast" for node in graphs[0].model.graph.node):
                 strict = examined(for_given_cases(NARROWING, NARROWING_RULE, _check_narrowing))
-                yield from [strict] * (strict.result.verdict == Verdict.FAIL)
+                if strict.result.verdict == Verdict.FAIL:
+                    yield strict
             if whole.result.verdict == Verdict.PASS and whole.result.decided >= _SHARP_ENOUGH:
                 return
         for number, case in enumerate(graphs):
@@ -98,7 +99,8 @@ class Replay:
                 for outcome in DeepCheck(backend, case, seed, reduce=not self._is_finding).outcomes():
                     yield replace(outcome, result=replace(outcome.result, id=outcome.result.id + suffix))
             except CannotJudge:  # the model has values that are not tensors of numbers
-                yield whole or examined(for_given_cases("check.given", ALLOWED, self._check))
+                if whole is None or whole.result.verdict == Verdict.UNDECIDED:  # any other is out already
+                    yield whole or examined(for_given_cases("check.given", ALLOWED, self._check))
                 return
 
     def _check(self, backend: Target, case: Case) -> Evidence:

@@ -21,21 +21,21 @@ from graphcert.tensors.draw import Draw, Scope
 _CASES = {"smoke": 2, "ci": 16, "certify": 160}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Requirement:
     id: str
     rule: str
-    parameters: tuple[Any, ...]
-    needs: frozenset[Feature]
-    unless: Callable[[Numerics], str | None]
-    in_smoke: bool
     _check: Callable[..., Evidence]
     _cases: Callable[..., Case] | SearchStrategy[Case]
-    _pinned: Callable[..., Iterable[Case]]
-    _share: float
+    _pinned: Callable[..., Iterable[Case]] = lambda draw: ()
+    _share: float = 1
+    _plain_seed: bool = False
+    parameters: tuple[Any, ...] = ()
+    needs: frozenset[Feature] = frozenset()
+    unless: Callable[[Numerics], str | None] = lambda numerics: None
+    in_smoke: bool = True
     newest_opset: int = DEFAULT_OPSET
     needs_both: Callable[[Numerics], bool] = lambda numerics: False
-    _plain_seed: bool = False
 
     def __repr__(self) -> str:
         return self.id
@@ -78,7 +78,7 @@ class Requirement:
 
 def for_given_cases(name: str, rule: str, check: Callable[..., Evidence]) -> Requirement:
     """A requirement with no cases of its own."""
-    return Requirement(name, rule, (), frozenset(), lambda numerics: None, True, check, nothing(), lambda draw: (), 1)
+    return Requirement(id=name, rule=rule, _check=check, _cases=nothing())
 
 
 def requirement(
@@ -128,13 +128,19 @@ def requirement(
             raise ValueError(f"{name} needs a docstring that states its rule")
         requirements = [
             Requirement(
-                f"{name}[{label}]" if label else name,
-                rule,
-                row,
-                frozenset(map(Feature, needs(*row) if callable(needs) else needs)),
-                unless,
-                smoke is None or label in smoke,
-                *(check, cases, pinned, share, newest_opset, needs_both, plain_seed),
+                id=f"{name}[{label}]" if label else name,
+                rule=rule,
+                _check=check,
+                _cases=cases,
+                _pinned=pinned,
+                _share=share,
+                _plain_seed=plain_seed,
+                parameters=row,
+                needs=frozenset(map(Feature, needs(*row) if callable(needs) else needs)),
+                unless=unless,
+                in_smoke=smoke is None or label in smoke,
+                newest_opset=newest_opset,
+                needs_both=needs_both,
             )
             for row, label in zip(rows, labels, strict=True)
         ]

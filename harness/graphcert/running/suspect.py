@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar, cast
+from typing import Generic, Self, TypeVar, cast
 
 from graphcert.findings.grouping import symptom
 from graphcert.findings.reduction import lost_nodes, reduce_case
@@ -30,6 +30,16 @@ class Suspect(Generic[C]):
     case: C
     failure: Failure
     _manners: Sequence[str] | None = field(default=None, init=False)
+
+    @classmethod
+    def of(cls, backend: Target, check: Callable[[C], object], case: C) -> Self | None:
+        """If the case fails. A check may take for granted something that a reduced case no longer has."""
+        with contextlib.suppress(Unsupported, *INVALID):
+            try:
+                backend.attempt(lambda: check(case))
+            except Failure as failure:
+                return cls(backend, check, case, failure)
+        return None
 
     @property
     def signatures(self) -> list[str]:
@@ -64,13 +74,8 @@ class Suspect(Generic[C]):
         reduce_case(self.case, still_fails, lambda: left > 0 and may_go_on())
 
     def failure_of(self, case: C) -> Failure | None:
-        # A check may take for granted something that a reduced case no longer has.
-        with contextlib.suppress(Unsupported, *INVALID):
-            try:
-                self.backend.attempt(lambda: self.check(case))
-            except Failure as failure:
-                return failure
-        return None
+        other = Suspect.of(self.backend, self.check, case)
+        return other.failure if other else None
 
     def outcome(self, name: str, rule: str, seed: int, route: str = "direct") -> Outcome:
         finding = Finding(name, rule, route, seed, self.case, self.failure, self.signatures)

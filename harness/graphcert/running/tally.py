@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from graphcert.oracle.evidence import Evidence
-from graphcert.results.records import LEAST_DECIDED, Verdict
+from graphcert.results.records import LEAST_DECIDED, Result, Verdict
 
 
 @dataclass
@@ -34,6 +34,27 @@ class Tally:
         else:
             self.evidence += Evidence(ulp=evidence.ulp)
             self.idle_cases += 1
+
+    def merge(self, other: "Tally") -> None:
+        """Of its refusals only the first is kept, since a hunt may see millions."""
+        self.evidence += other.evidence
+        for count in ("models", "cases", "exact_cases", "inexact_cases", "idle_cases"):
+            setattr(self, count, getattr(self, count) + getattr(other, count))
+        self.refusals = self.refusals or other.refusals[:1]
+
+    def result(self, name: str, verdict: Verdict, message: str, route: str = "direct") -> Result:
+        return Result(
+            id=name,
+            verdict=verdict,
+            route=route,
+            cases=self.cases,
+            exact_cases=self.exact_cases,
+            unsupported_cases=len(self.refusals),
+            decided=round(self.decided, 4),
+            bound_used=self.evidence.used and round(self.evidence.used, 3),
+            ulp=self.evidence.ulp,
+            message=message,
+        )
 
     def add_failure(self) -> None:
         self.models += 1

@@ -94,7 +94,9 @@ class Target:
             key = model.SerializeToString()
             if key not in self._compiled:
                 self._compiled[key] = self._connection.call("compile", "compile", model)
-            answers: list[Arrays] = self._connection.call("run", "execute", self._compiled[key], runs)
+            answers: list[Arrays] = []
+            while len(answers) < len(runs):
+                answers += self._connection.call("run", "execute", self._compiled[key], runs[len(answers) :])
             return answers
 
     @contextlib.contextmanager

@@ -276,3 +276,26 @@ class Hopeless:
 
     def compile(self, model):
         ctypes.PyDLL(None).sleep(600) if self.deed == "hangs" else os._exit(1)
+
+
+class StaticOnly(Plain):
+    """Takes symbolic dimensions only into a Relu."""
+
+    def compile(self, model):
+        if "dim_param" in str(model.graph.input) and any(node.op_type != "Relu" for node in model.graph.node):
+            raise Unsupported("no dynamic shapes")
+        return super().compile(model)
+
+
+class Slow(Plain):
+    def spoil(self, array):
+        time.sleep(0.2)
+        return array
+
+
+class Greedy(Plain):
+    """Takes 150 MiB for each node of a model."""
+
+    def compile(self, model):
+        run, memory = super().compile(model), b"x" * (len(model.graph.node) * 150 << 20)
+        return lambda inputs: memory and run(inputs)
