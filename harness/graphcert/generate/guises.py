@@ -10,6 +10,7 @@ from graphcert.interface.cases import GraphCase
 from graphcert.ops.graph import Signature
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.masks import every
+from graphcert.tensors.rounding import as_float64
 from graphcert.tensors.types import type_of
 
 
@@ -20,7 +21,9 @@ def guises(draw: Draw, original: Vetted, count: int) -> Iterator[Vetted]:
         return  # symbolic lengths
     given = [*graph.inputs, *graph.constants]
     # With infinite weights, it depends on a legal regrouping what comes out.
-    movable = [name for name in given if type_of(values[name]).is_float and every(np.isfinite(values[name]))]
+    movable = [
+        name for name in given if type_of(values[name]).is_float and every(np.isfinite(as_float64(values[name])))
+    ]
     inner = [name for node in graph.nodes for name in node.outputs if name and name not in graph.outputs]
     edits = [*movable, *inner]
     for first in draw.shuffled(edits)[:count]:
