@@ -91,7 +91,7 @@ def smoke():
     one, two = graphcert(RUN), graphcert(f"{RUN} -n 2")
     yield f"graphcert {RUN}: {one.wall:.0f} s, and {two.wall:.0f} s with -n 2 (target: 30 s)"
     yield f"-n 2 is {one.wall / two.wall:.2f} times as fast (target: at least 1.7)"
-    yield f"it takes {two.cpu / one.cpu:.2f} times the CPU, and keeps {two.cpu / two.wall:.2f} cores busy"
+    yield f"it keeps {two.cpu / two.wall:.2f} cores busy"
 
 
 def cores():

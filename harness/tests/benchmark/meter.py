@@ -48,7 +48,7 @@ def python(*arguments):
     with tempfile.TemporaryDirectory() as folder:
         with metered() as cost:
             done = subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)
-        if done.returncode not in (0, 1):
+        if done.returncode not in ((0,) if "--known-bugs" in arguments else (0, 1)):
             raise SystemExit(f"{' '.join(arguments)} ended with status {done.returncode}:\n{done.stdout}{done.stderr}")
         if Path(folder, "graphcert-results").exists():
             runs = Finished.results(Path(folder, "graphcert-results"))["runs"]
