@@ -12,6 +12,7 @@ import pytest
 from graphcert import Observe, Optimizer, Program, SetupError, Unsupported
 from graphcert.ops.builder import Builder
 from graphcert.ops.table import OPERATORS
+from graphcert.oracle import lockstep
 from graphcert.running.checks import read
 from graphcert.running.examination import Examination
 from graphcert.running.play import play
@@ -105,6 +106,7 @@ def test_our_gradient_rules_agree_with_its_autodiff(framework, monkeypatch):
         transcript = play(target, every_gradient_rule())
         wrong = replace(OPERATORS["Exp"], gradient=lambda node, dy, y, x: [dy * y * (1 + 1e-9)])
         monkeypatch.setitem(OPERATORS, "Exp", wrong)
+        monkeypatch.setattr(lockstep, "micro_batch", lockstep.micro_batch.__wrapped__)  # or it would be remembered
         with pytest.raises(Failure, match="gradient/x"):
             read(target, transcript)
         monkeypatch.undo()
