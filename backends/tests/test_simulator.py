@@ -154,6 +154,7 @@ def test_the_picture_in_the_manual_is_current():
 
 
 @pytest.mark.parametrize("options", ["devices=16", "saturate=true,flush=true"])
+@pytest.mark.thorough
 def test_the_simulator_passes_the_multi_device_families(options):
     assert (
         not_passed(examine(f"simulator:{options},isolate=false", "replication", "pipelining", "provenance", seed=3))

@@ -20,17 +20,20 @@ def test_the_reference_passes_all_that_it_declares(family):
 
 
 @pytest.mark.parametrize("rounding", ["up", "down", "random"])
+@pytest.mark.thorough
 def test_any_rounding_and_order_of_summing_raises_no_alarm(rounding):
     spec = local("Awkward", "legal_backends", rounding=rounding, isolate="false")
     others = not_passed(examine(spec, "cast", *LIGHT_TRAINING, seed=len(rounding)))
     assert set(others) == {"cast.refusal[int8]", "cast.refusal[uint8]"}  # which need native sessions
 
 
+@pytest.mark.thorough
 def test_an_elementwise_chain_may_round_differently_for_each_consumer():
     spec = local("Duplicating", "legal_backends", isolate="false")
     assert not_passed(examine(spec, "loss-scaling.invariance", "rng.dropout[")) == {}
 
 
+@pytest.mark.thorough
 def test_extra_precision_fails_one_rule_only():
     results = examine(local("Lavish", "legal_backends", isolate="false"), "cast", *LIGHT_TRAINING)
     assert [name for name, result in results.items() if result.verdict == "fail"] == ["cast.narrowing[float32-float16]"]

@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+import pytest
 from onnx import TensorProto, numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
@@ -43,6 +44,7 @@ def covered_cases():
             yield case.name, graph, _arrays(fed_inputs(case.model), inputs), _arrays(graph.outputs, outputs)
 
 
+@pytest.mark.thorough
 def test_stored_answers_and_our_own_values_are_within_the_bounds():
     outside, unjudged, operators, numerics = {}, set(), set(), lenient(Numerics())
     for name, graph, inputs, outputs in covered_cases():
