@@ -40,6 +40,11 @@ def test_a_signal_loses_nothing_and_leaves_no_process(name, jobs):
     assert before.items() <= finished().items()
 
 
+def test_an_interrupt_inside_a_finaliser_is_not_lost():
+    done = command("run", "--backend", local("Interrupted", isolate="false", self_check="false"), "--only", "cast.to-")
+    assert (done.status, "The run is incomplete" in done.out) == (3, True)
+
+
 def test_a_full_disk_ends_the_run_with_what_fitted():
     """A limit on the size of files stands in for it, which needs no privileges."""
     done = command(*RUN, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (3500, 3500)))

@@ -5,6 +5,7 @@ import io
 import os
 import signal
 import sys
+import threading
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
@@ -200,9 +201,18 @@ def main(arguments: Sequence[str] | None = None) -> None:
         100_000
     )  # the default goes through all that is imported so often that it costs a tenth of the time
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.unraisablehook = _keep_interrupt
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may have letters that the locale lacks
         sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(status_of(arguments))
+
+
+def _keep_interrupt(ignored: Any) -> None:
+    """Python drops a Ctrl-C that arrives in a finaliser or a callback of the collector, so it is sent again."""
+    if issubclass(ignored.exc_type, KeyboardInterrupt):
+        threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGTERM)).start()
+    else:
+        sys.__unraisablehook__(ignored)
 
 
 def status_of(arguments: Sequence[str] | None) -> int:

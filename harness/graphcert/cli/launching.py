@@ -23,7 +23,7 @@ from graphcert.running.pytest_hooks import PytestHooks
 _ENVIRONMENT = {"PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": "", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
 # The paths are the same on every host, and hold nobody's configuration.
 _OPTIONS = ("--config-file=/dev/null", "--rootdir=/dev", "--noconftest", "--assert=plain", "--import-mode=importlib")
-_UNWANTED = ("cacheprovider", "faulthandler", "capture", "logging")
+_UNWANTED = ("cacheprovider", "faulthandler", "capture", "logging", "unraisableexception")
 _HOST_OPTIONS = ("python", "workers", "ssh_config")
 
 

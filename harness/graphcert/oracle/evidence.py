@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from typing import Self, TypeVar
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -11,8 +10,6 @@ from graphcert.tensors.interval import Interval
 from graphcert.tensors.masks import every
 
 N = TypeVar("N", int, float)
-
-_of_bounds: WeakKeyDictionary[Interval, "Evidence"] = WeakKeyDictionary()  # a generator and each backend ask again
 
 
 def _greater(first: N | None, second: N | None) -> N | None:
@@ -59,8 +56,9 @@ class Evidence:
 
     @classmethod
     def of(cls, bounds: Interval) -> "Evidence":
-        if (evidence := _of_bounds.get(bounds)) is None:
-            evidence = _of_bounds[bounds] = cls._counted(bounds)
+        # Kept with the bounds, since a generator and each backend ask again.
+        if (evidence := vars(bounds).get("evidence")) is None:
+            evidence = vars(bounds)["evidence"] = cls._counted(bounds)
         return evidence
 
     @classmethod

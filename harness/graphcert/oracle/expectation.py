@@ -1,10 +1,10 @@
 """The bounds of a graph case, worked out once for its generator and for all backends that declare the same."""
 
 import contextlib
+import weakref
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
-from weakref import WeakValueDictionary
+from functools import cache, partial
 
 from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import GraphCase
@@ -16,7 +16,8 @@ from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import judge_graph, random_results
 from graphcert.tensors.interval import Interval
 
-_held: WeakValueDictionary[int, "Expectation"] = WeakValueDictionary()
+# Not a WeakValueDictionary, whose callback is Python code, in which a Ctrl-C would be swallowed.
+_held: dict[int, "weakref.ref[Expectation]"] = {}
 
 
 class Expectation:
@@ -25,11 +26,12 @@ class Expectation:
     def __init__(self, case: GraphCase, graph: Graph | None = None) -> None:
         self.case, self.graph = case, graph or Graph.from_model(case.model)
         self._known: dict[tuple[int, Numerics, bool], dict[str, Interval]] = {}
-        _held[id(case)] = self
+        _held[id(case)] = weakref.ref(self, partial(_held.pop, id(case)))
 
     @classmethod
     def of(cls, case: GraphCase, graph: Graph | None = None) -> "Expectation":
-        return _held.get(id(case)) or cls(case, graph)
+        held = _held.get(id(case))
+        return (held() if held else None) or cls(case, graph)
 
     def share(self, other: "Expectation") -> None:
         """With a case that has the same nodes and values, though others may be constant or returned."""

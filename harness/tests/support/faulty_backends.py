@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -299,3 +300,12 @@ class Greedy(Plain):
     def compile(self, model):
         run, memory = super().compile(model), b"x" * (len(model.graph.node) * 150 << 20)
         return lambda inputs: memory and run(inputs)
+
+
+class Interrupted(Plain):
+    """Gets a Ctrl-C inside a finaliser, and then takes long."""
+
+    def compile(self, model):
+        weakref.finalize(Plain(), signal.default_int_handler, signal.SIGINT, None)
+        time.sleep(30)
+        return super().compile(model)
