@@ -38,9 +38,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("graphcert", "certifying ONNX compilers")
     for name, definition in _OPTIONS.items():
         group.addoption(f"--graphcert-{name.replace('_', '-')}", **definition)
-    group.addoption(
-        "--graphcert-private-alone", action="store_true", help=argparse.SUPPRESS
-    )  # given by `graphcert run`
+    # Given by `graphcert run`.
+    group.addoption("--graphcert-private-alone", action="store_true", help=argparse.SUPPRESS)
 
 
 def pytest_configure(config: pytest.Config) -> None:

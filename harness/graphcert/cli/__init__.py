@@ -197,9 +197,8 @@ def faults(names: tuple[str, ...], effort: str, seed: int, only_list: bool, as_j
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    gc.set_threshold(
-        100_000
-    )  # the default goes through all that is imported so often that it costs a tenth of the time
+    # By default the collector goes through all that is imported again and again.
+    gc.set_threshold(100_000)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.unraisablehook = _keep_interrupt
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may have letters that the locale lacks

@@ -22,6 +22,7 @@ from graphcert.ops.microbatch import micro_batch
 from graphcert.oracle.bounds import ANY_NUMERICS, Bounder, points
 from graphcert.oracle.distance import greatest_distance, random_tensors
 from graphcert.oracle.expectation import Expectation
+from graphcert.running.sessions import closed_by
 from graphcert.running.target import Target
 from graphcert.tensors.form import require_names
 
@@ -83,7 +84,7 @@ class Comparison:
             greatest_distance(compared, ours, theirs, partial(undefined, run), self.limit, rule=self._rule)
             for run, (ours, theirs) in enumerate(zip(our_answers, their_answers, strict=True))
         ]
-        return max((distance for distance in distances if distance is not None), default=None)
+        return _greatest(distances)
 
     def _of_program(self, backend: Target, case: TrainingCase) -> int | None:
         """Step by step, each from the other backend's state."""
@@ -106,18 +107,18 @@ class Comparison:
                 for inputs in _steps(event) if isinstance(event, Run) else ():
                     seed = next(seeds) % 2**64
                     ours, theirs = (side.step(program, inputs, seed) for side in (here, there))
-                    distances += self._of_step(program, inputs, next(numbers), random, ours, theirs)
+                    masks = cache(partial(_undefined, program, batch, inputs))
+                    distances += self._of_step(program, masks, next(numbers), random, ours, theirs)
                     program = replace(program, model=theirs[1])
                     if distances[-1] != 0:
                         here.close()
                         there.close()
-        return max((distance for distance in distances if distance is not None), default=None)
+        return _greatest(distances)
 
     def _of_step(
-        self, program: Program, inputs: Arrays, step: int, random: set[str], ours: Step, theirs: Step
+        self, program: Program, masks: Callable[[], Arrays], step: int, random: set[str], ours: Step, theirs: Step
     ) -> list[int | None]:
         """Between what was observed, and between the states that follow."""
-        masks = cache(lambda: _undefined(program, micro_batch(program), inputs))
 
         def distance(among: Iterable[str], here: Arrays, there: Arrays) -> int | None:
             compared = [name for name in among if name not in random]
@@ -131,19 +132,22 @@ class Comparison:
         ]
 
 
+def _greatest(distances: Iterable[int | None]) -> int | None:
+    return max((distance for distance in distances if distance is not None), default=None)
+
+
 @contextlib.contextmanager
 def _leaving_under(guard: Guard, context: contextlib.AbstractContextManager[T]) -> Iterator[T]:
     """What goes wrong in closing the context passes through the guard, and what goes wrong inside it does not."""
     stack = contextlib.ExitStack()
     value = stack.enter_context(context)
-    try:
-        yield value
-    except BaseException:
-        with contextlib.suppress(Failure, SessionError, Unsupported):  # the first error is the one to report
+
+    def close() -> None:
+        with guard():
             stack.close()
-        raise
-    with guard():
-        stack.close()
+
+    with closed_by(close):
+        yield value
 
 
 class _Side(contextlib.ExitStack):

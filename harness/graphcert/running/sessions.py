@@ -1,14 +1,28 @@
 """A native session, seen from outside its worker."""
 
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from onnx import ModelProto
 
 from graphcert.interface.arrays import Array, Arrays
-from graphcert.interface.errors import SessionError
+from graphcert.interface.errors import Failure, SessionError, Unsupported
 from graphcert.interface.optimizer import Optimizer
 from graphcert.interface.program import Program
 from graphcert.isolation.connection import Link
+
+
+@contextlib.contextmanager
+def closed_by(close: Callable[[], None]) -> Iterator[None]:
+    """If the block fails and closing does too, the first error is the one to report."""
+    try:
+        yield
+    except BaseException:
+        with contextlib.suppress(Failure, SessionError, Unsupported):
+            close()
+        raise
+    close()
 
 
 class RemoteSession:

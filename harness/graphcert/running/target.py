@@ -25,7 +25,7 @@ from graphcert.ops.builder import Builder
 from graphcert.ops.graph import DEFAULT_OPSET
 from graphcert.results.records import BackendRecord
 from graphcert.running.refusals import Refusals
-from graphcert.running.sessions import RemoteSession
+from graphcert.running.sessions import RemoteSession, closed_by
 from graphcert.running.tally import Tally
 from graphcert.tensors.types import FLOAT32, ElementType
 
@@ -117,15 +117,11 @@ class Target:
         with self._holding(program.replicas * max(len(set(program.devices)), 1) if native else 1):
             session = RemoteSession(self._connection, program) if native else lowered.LoweredSession(program, self.run)
             self._sessions += 1
-            try:
-                yield session
-            except BaseException:
-                with contextlib.suppress(Failure, SessionError, Unsupported):  # the first error is the one to report
-                    session.close()
-                raise
-            finally:
-                self._sessions -= 1
-            session.close()
+            with closed_by(session.close):
+                try:
+                    yield session
+                finally:
+                    self._sessions -= 1
 
     def has_type(self, type_: ElementType) -> bool:
         """Whether it takes the type at all, by a probe; and so does the backend that it is compared with."""
