@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from graphcert import SetupError, Unsupported
-from graphcert.running.catalog import select
-from graphcert.running.examination import Examination
+from graphcert.suite.catalog import select
+from graphcert.suite.examination import Examination
 from graphcert.testing import Failure, GraphCase, check
 from harnessing import catalog, in_process, model, not_passed, started
 

@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 
 from graphcert import Observe, Optimizer, Program, SetupError, Unsupported
+from graphcert.driver.checks import read
+from graphcert.driver.play import play
 from graphcert.ops.builder import Builder
 from graphcert.ops.table import OPERATORS
 from graphcert.oracle import lockstep
-from graphcert.running.checks import read
-from graphcert.running.examination import Examination
-from graphcert.running.play import play
+from graphcert.suite.examination import Examination
 from graphcert.testing import Failure, GraphCase, Run, TrainingCase, check
 from harnessing import HERE, catalog, in_process, model, started
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from graphcert import Program
+from graphcert.driver.play import play
+from graphcert.driver.target import Target
 from graphcert.interface.arrays import Array
 from graphcert.interface.cases import Run
 from graphcert.oracle.judge import require_identical
 from graphcert.oracle.transcript import Transcript
-from graphcert.running.play import play
-from graphcert.running.target import Target
 from graphcert.testing import Evidence, Reload, TrainingCase
 
 # A program made only of these has no sum whose order could change.

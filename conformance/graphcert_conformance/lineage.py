@@ -5,8 +5,8 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
 from graphcert import Program
+from graphcert.driver.target import Target
 from graphcert.interface.errors import Cause
-from graphcert.running.target import Target
 from graphcert.testing import Failure
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from graphcert.results.records import rule_id
-from graphcert.running.catalog import load_requirements
-from graphcert.running.requirement import Requirement
+from graphcert.suite.catalog import load_requirements
+from graphcert.suite.requirement import Requirement
 
 _LISTED = 7  # parameters, beyond which they are only counted
 _OPENING = """# Requirements

@@ -4,12 +4,12 @@ from functools import partial
 from itertools import product
 
 from graphcert import Feature, Numerics, Unsupported
+from graphcert.driver.checks import check_graph, check_training
+from graphcert.driver.target import Target
 from graphcert.interface.errors import Cause
 from graphcert.ops.graph import Graph
 from graphcert.oracle.judge import judge_graph
-from graphcert.running.checks import check_graph, check_training
-from graphcert.running.requirement import requirement
-from graphcert.running.target import Target
+from graphcert.suite.requirement import requirement
 from graphcert.tensors import types as t
 from graphcert.testing import Evidence, Failure, GraphCase, TrainingCase
 from graphcert_conformance.cases import cast as cases

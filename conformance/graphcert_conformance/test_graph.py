@@ -1,9 +1,9 @@
 """Graphs of several nodes, where a compiler folds, fuses and reorders."""
 
+from graphcert.driver.checks import check_graph
+from graphcert.driver.target import Target
 from graphcert.generate.idioms import IDIOMS
-from graphcert.running.checks import check_graph
-from graphcert.running.requirement import requirement
-from graphcert.running.target import Target
+from graphcert.suite.requirement import requirement
 from graphcert.testing import Evidence, GraphCase
 from graphcert_conformance.cases import graph as cases
 

@@ -6,13 +6,13 @@ from itertools import pairwise, product
 import numpy as np
 
 from graphcert import Feature
+from graphcert.driver.checks import check_training, read
+from graphcert.driver.play import play
+from graphcert.driver.target import Target
 from graphcert.generate.networks import PRECISIONS
 from graphcert.interface import names
 from graphcert.oracle.scaling import GREATEST_SCALE, LEAST_SCALE
-from graphcert.running.checks import check_training, read
-from graphcert.running.play import play
-from graphcert.running.requirement import requirement
-from graphcert.running.target import Target
+from graphcert.suite.requirement import requirement
 from graphcert.tensors.types import FLOAT16
 from graphcert.testing import Evidence, Reload, TrainingCase, Update
 from graphcert_conformance.cases import loss_scaling as cases

@@ -4,14 +4,14 @@ from dataclasses import replace
 from itertools import product
 
 from graphcert import Feature, Optimizer
+from graphcert.driver.checks import check_training, read, would_notice
+from graphcert.driver.play import Player, play
+from graphcert.driver.target import Target
 from graphcert.generate import optimizers
 from graphcert.generate.networks import PRECISIONS
 from graphcert.generate.programs import training_case
 from graphcert.interface.optimizer import ALGORITHMS
-from graphcert.running.checks import check_training, read, would_notice
-from graphcert.running.play import Player, play
-from graphcert.running.requirement import requirement
-from graphcert.running.target import Target
+from graphcert.suite.requirement import requirement
 from graphcert.testing import Checkpoint, Evidence, Reload, TrainingCase, Update
 from graphcert_conformance.cases import mixed_mode as cases
 from graphcert_conformance.comparing import require_as_uninterrupted

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from graphcert import Numerics
+from graphcert.driver.checks import check_graph
+from graphcert.driver.target import Target
 from graphcert.ops import schema
 from graphcert.ops.graph import DEFAULT_OPSET
 from graphcert.ops.operator import Operator
 from graphcert.ops.table import OPERATORS
-from graphcert.running.checks import check_graph
-from graphcert.running.requirement import requirement
-from graphcert.running.target import Target
+from graphcert.suite.requirement import requirement
 from graphcert.tensors.types import ALL_TYPES, FLOAT16, FLOAT32, FLOATS, INT32, INT64, UINT8, ElementType
 from graphcert.testing import Evidence, GraphCase
 from graphcert_conformance.cases import op as cases

@@ -1,10 +1,10 @@
 """Pipelining and recomputation, neither of which may change a result."""
 
 from graphcert import Feature
+from graphcert.driver.checks import check_training
+from graphcert.driver.target import Target
 from graphcert.generate.networks import PRECISIONS
-from graphcert.running.checks import check_training
-from graphcert.running.requirement import requirement
-from graphcert.running.target import Target
+from graphcert.suite.requirement import requirement
 from graphcert.tensors.types import INT8, UINT8
 from graphcert.testing import Evidence, TrainingCase
 from graphcert_conformance.cases import pipelining as cases

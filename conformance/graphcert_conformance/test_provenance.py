@@ -1,8 +1,8 @@
 """Provenance: the way back from each compiled operator to the model."""
 
 from graphcert import Feature
-from graphcert.running.requirement import requirement
-from graphcert.running.target import Target
+from graphcert.driver.target import Target
+from graphcert.suite.requirement import requirement
 from graphcert.testing import Evidence, TrainingCase
 from graphcert_conformance.cases import provenance as cases
 from graphcert_conformance.lineage import Lineage, broken

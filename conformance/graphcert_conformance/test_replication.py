@@ -5,10 +5,10 @@ from functools import partial
 from itertools import pairwise
 
 from graphcert import Feature
-from graphcert.running.checks import check_training, read, would_notice
-from graphcert.running.play import play
-from graphcert.running.requirement import requirement
-from graphcert.running.target import Target
+from graphcert.driver.checks import check_training, read, would_notice
+from graphcert.driver.play import play
+from graphcert.driver.target import Target
+from graphcert.suite.requirement import requirement
 from graphcert.testing import Evidence, Reseed, TrainingCase
 from graphcert_conformance import chance
 from graphcert_conformance.cases import replication as cases

@@ -6,16 +6,16 @@ from functools import partial
 import numpy as np
 
 from graphcert import Feature, SessionError
+from graphcert.driver.checks import check_training, read
+from graphcert.driver.play import Player, play
+from graphcert.driver.target import Target
 from graphcert.generate.networks import PRECISIONS
 from graphcert.interface.cases import Event
 from graphcert.interface.errors import Cause
 from graphcert.ops.graph import Graph
 from graphcert.oracle.judge import judge_graph, lenient
 from graphcert.oracle.transcript import Transcript
-from graphcert.running.checks import check_training, read
-from graphcert.running.play import Player, play
-from graphcert.running.requirement import requirement
-from graphcert.running.target import Target
+from graphcert.suite.requirement import requirement
 from graphcert.testing import Evidence, Failure, GraphCase, Reload, Reseed, Run, TrainingCase
 from graphcert_conformance import chance
 from graphcert_conformance.cases import rng as cases

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 import pytest
 
-from graphcert.running.catalog import select
+from graphcert.suite.catalog import select
 from harnessing import catalog, model
 from lab import running_lab
 from pages import PAGES, ROOT, blocks

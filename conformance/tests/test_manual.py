@@ -19,7 +19,7 @@ from graphcert.ops.graph import Node
 from graphcert.ops.subject import Subject
 from graphcert.results.records import Results
 from graphcert.results.waiver_file import read_waivers
-from graphcert.running.settings import load_settings
+from graphcert.suite.settings import load_settings
 from graphcert.tensors.domains import FINITE
 from graphcert_conformance import manual
 from harnessing import command, model, started

@@ -3,12 +3,12 @@
 import onnx
 import pytest
 
+from graphcert.driver.tally import Tally
 from graphcert.findings.reading import read_finding
 from graphcert.interface.errors import Failure
 from graphcert.ops.table import OPERATORS
 from graphcert.oracle.evidence import Evidence
-from graphcert.running.examination import Examination
-from graphcert.running.tally import Tally
+from graphcert.suite.examination import Examination
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import FLOAT32
 from graphcert_conformance.cases import op as cases

@@ -9,6 +9,8 @@ import numpy as np
 from hypothesis.strategies import SearchStrategy
 from onnx import ModelProto
 
+from graphcert.driver.checks import check_case
+from graphcert.driver.target import Target
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.backend import Session
 from graphcert.interface.cases import Case, Checkpoint, GraphCase, Reload, Reseed, Run, TrainingCase, Update
@@ -18,9 +20,7 @@ from graphcert.interface.program import Program
 from graphcert.ops.graph import Graph
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import judge_graph, lenient
-from graphcert.running import requirement as requirements
-from graphcert.running.checks import check_case
-from graphcert.running.target import Target
+from graphcert.suite import requirement as requirements
 
 __all__ = [
     "Backend",

@@ -7,17 +7,17 @@ import onnx
 import pytest
 
 from graphcert.findings.reading import read_finding
+from graphcert.findings.suspect import Suspect
 from graphcert.generate.compositions import free_graph
-from graphcert.generate.guises import guises
-from graphcert.generate.packs import pack_kind, packed
 from graphcert.generate.vetting import VETTING_NUMERICS
+from graphcert.hunt.guises import guises
 from graphcert.interface.codec import digest
 from graphcert.ops.graph import Graph
 from graphcert.oracle.bounds import Bounder, points
-from graphcert.running.case_stream import SharedCases
-from graphcert.running.examination import Examination
-from graphcert.running.requirement import Requirement
-from graphcert.running.suspect import Suspect
+from graphcert.suite.case_stream import SharedCases
+from graphcert.suite.examination import Examination
+from graphcert.suite.packs import pack_kind, packed
+from graphcert.suite.requirement import Requirement
 from graphcert.tensors.draw import Draw, Scope
 from graphcert.testing import Failure
 from graphcert_backends.reference import Reference

@@ -7,9 +7,9 @@ import onnx
 import pytest
 
 from graphcert import Unsupported
+from graphcert.driver.comparison import Comparison
 from graphcert.generate.programs import training_case
 from graphcert.oracle.distance import ulp_distance
-from graphcert.running.comparison import Comparison
 from graphcert.tensors.draw import Draw
 from graphcert.testing import Failure, GraphCase
 from graphcert_conformance.cases import replication, rng

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from graphcert.findings.reading import read_finding
-from graphcert.findings.testdata import layout_files, read_data_sets
-from graphcert.running.examination import Examination
+from graphcert.models.testdata import layout_files, read_data_sets
+from graphcert.suite.examination import Examination
 from graphcert.testing import GraphCase, Run, judge
 from harnessing import catalog, in_process, local, model, started
 

@@ -16,9 +16,9 @@ from onnx import TensorProto, helper
 from graphcert import SetupError
 from graphcert.findings import limits
 from graphcert.interface.spec import parse_spec
+from graphcert.modelcheck.replay import Replay
 from graphcert.results.files import read_results
-from graphcert.running.replay import Replay
-from graphcert.running.settings import load_settings
+from graphcert.suite.settings import load_settings
 from harnessing import catalog, command, in_process, local, model
 
 REFERENCE = "reference:isolate=false"

@@ -17,15 +17,15 @@ from graphcert.generate import compositions, near_misses
 from graphcert.generate.attributes import with_defaults_written
 from graphcert.generate.draft import Draft
 from graphcert.generate.idioms import IDIOMS
-from graphcert.generate.sweep import sweep
 from graphcert.generate.vetting import INVALID, vetted
 from graphcert.generate.weaver import COMMON_OPERATORS
+from graphcert.hunt.hunter import Hunter
+from graphcert.hunt.sweep import sweep
 from graphcert.interface.codec import digest
 from graphcert.interface.errors import Failure
 from graphcert.ops.graph import Graph
 from graphcert.ops.table import OPERATORS
 from graphcert.oracle.evidence import Evidence
-from graphcert.running.hunter import Hunter
 from graphcert.tensors.draw import Draw
 from graphcert.testing import GraphCase, judge
 from graphcert_backends.reference import Reference

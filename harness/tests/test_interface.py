@@ -11,8 +11,8 @@ import graphcert
 from graphcert import BackoffScaling, HistogramScaling, Hyperparameter, Observe, Optimizer, Program, SetupError
 from graphcert.interface.codec import pack, unpack
 from graphcert.interface.spec import parse_spec
-from graphcert.running.settings import load_settings
 from graphcert.strategies import training_cases
+from graphcert.suite.settings import load_settings
 from graphcert.tensors.types import TYPES
 from harnessing import model
 

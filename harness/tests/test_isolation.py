@@ -10,8 +10,8 @@ import pytest
 from graphcert import Unsupported
 from graphcert.interface.errors import Unavailable
 from graphcert.interface.registry import Registry
-from graphcert.running import certification
-from graphcert.running.settings import Settings
+from graphcert.suite import certification
+from graphcert.suite.settings import Settings
 from graphcert.testing import Failure, GraphCase, check
 from harnessing import all_gone, command, examine, in_process, local, model, started
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from graphcert import BackoffScaling, HistogramScaling, Hyperparameter, Numerics, Observe, Optimizer, Program
+from graphcert.driver.play import play
 from graphcert.oracle.lockstep import judge_transcript
 from graphcert.oracle.transcript import Answer, Transcript
-from graphcert.running.play import play
 from graphcert.testing import Failure, Run, TrainingCase
 from harnessing import model, started
 

@@ -10,10 +10,10 @@ import pytest
 from graphcert import Numerics
 from graphcert.generate.graphs import named_model
 from graphcert.interface.arrays import to_tensor
+from graphcert.modelcheck.perturbation import envelopes
 from graphcert.ops.builder import Builder
 from graphcert.ops.graph import Graph, Signature
 from graphcert.ops.table import OPERATORS
-from graphcert.oracle.perturbation import envelopes
 from graphcert.tensors.types import FLOAT32, INT64
 from harnessing import in_process, local, model
 
@@ -86,7 +86,7 @@ def test_an_error_that_vanishes_when_observed_is_still_cut_out(deep):
 
 
 def test_the_end_to_end_check_alone_finds_such_an_error(deep, monkeypatch):
-    monkeypatch.setattr("graphcert.running.deep_check.DeepCheck._segments", lambda self: [])
+    monkeypatch.setattr("graphcert.modelcheck.deep_check.DeepCheck._segments", lambda self: [])
     spec = local("Skewed", "rewriting_backends", node="MatMul_10", fused_only="true", isolate="false")
     _, results = check(deep, spec, "--dim", "length=3")
     assert results["check.end-to-end"]["message"].startswith("the first wrong node is Mul 'Mul_11'")
@@ -120,7 +120,7 @@ def small():
 
 @pytest.mark.parametrize("files", [["both.npz"], ["a.npy", "other.npy"], ["tensor.pb"], ["b=other.npy", "a=a.npy"]])
 def test_given_inputs_reach_the_backend(small, files, monkeypatch):
-    monkeypatch.setattr("graphcert.running.suspect.reduce_case", lambda *arguments: None)
+    monkeypatch.setattr("graphcert.findings.suspect.reduce_case", lambda *arguments: None)
     spec = local("Skewed", "rewriting_backends", node="root", isolate="false")
     _, results = check(small, spec, *(f"--inputs={file}" for file in files))
     assert "a: float32[2] = [4. 9.]" in Path("out", results["check.given"]["findings"][0], "README.txt").read_text()

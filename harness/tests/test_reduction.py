@@ -4,15 +4,15 @@ import numpy as np
 import onnx
 import pytest
 
+from graphcert.driver.checks import check_graph
 from graphcert.findings import smaller_graphs
 from graphcert.findings.grouping import Fingerprint, symptom
+from graphcert.findings.suspect import Suspect
 from graphcert.generate import compositions
 from graphcert.generate.vetting import INVALID, Vetted, vetted
 from graphcert.interface.errors import Cause, Failure
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph
-from graphcert.running.checks import check_graph
-from graphcert.running.suspect import Suspect
 from graphcert.tensors.draw import Draw
 from graphcert.testing import GraphCase
 from harnessing import local, model, started

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from graphcert import SetupError
 from graphcert.results.waiver_file import read_waivers
 from graphcert.results.waivers import Waiver, matches
-from graphcert.running.examination import Examination
+from graphcert.suite.examination import Examination
 from harnessing import catalog, command, in_process, local, started
 
 TO_INT8, TO_UINT8 = "cast.float-to-int[float32-int8]", "cast.float-to-int[float32-uint8]"

@@ -9,12 +9,12 @@ from rich.text import Text
 
 from graphcert.cli.output import conclude, new_console
 from graphcert.interface.registry import Registry
+from graphcert.modelcheck.replay import Replay
 from graphcert.results.records import Result, Verdict
 from graphcert.results.terminal import STYLES
 from graphcert.results.text import clipped
-from graphcert.running.certification import Certification
-from graphcert.running.replay import Replay
-from graphcert.running.settings import load_settings
+from graphcert.suite.certification import Certification
+from graphcert.suite.settings import load_settings
 
 
 def check_path(path: Path, given: Mapping[str, Any], inputs: Sequence[str] = (), dims: Sequence[str] = ()) -> int:

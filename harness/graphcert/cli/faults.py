@@ -11,17 +11,17 @@ from typing import Any
 from rich.text import Text
 
 from graphcert.cli.output import new_console
+from graphcert.driver.target import Target
 from graphcert.interface.errors import SetupError, unknown
 from graphcert.interface.hooks import PlantedFault
 from graphcert.interface.registry import Registry
 from graphcert.interface.spec import parse_spec
 from graphcert.results.records import ExitStatus, Result, Verdict, rule_id
 from graphcert.results.text import clipped, listed
-from graphcert.running.catalog import load_requirements, select
-from graphcert.running.examination import Examination
-from graphcert.running.requirement import Requirement
-from graphcert.running.settings import load_settings
-from graphcert.running.target import Target
+from graphcert.suite.catalog import load_requirements, select
+from graphcert.suite.examination import Examination
+from graphcert.suite.requirement import Requirement
+from graphcert.suite.settings import load_settings
 
 
 def try_faults(names: Sequence[str], effort: str, seed: int, only_list: bool, as_json: bool) -> int:

@@ -12,14 +12,14 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
 from graphcert.cli.output import conclude, new_console
+from graphcert.driver.target import Target
+from graphcert.hunt.leader import Hunt
 from graphcert.interface.errors import SetupError
 from graphcert.interface.registry import Registry
 from graphcert.results.records import BackendRecord, Outcome, Verdict
 from graphcert.results.text import clipped
-from graphcert.running.certification import Certification
-from graphcert.running.hunt import Hunt
-from graphcert.running.settings import load_settings
-from graphcert.running.target import Target
+from graphcert.suite.certification import Certification
+from graphcert.suite.settings import load_settings
 
 _SECONDS_BETWEEN_LINES = 30  # where there is no terminal to redraw
 

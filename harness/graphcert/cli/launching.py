@@ -16,8 +16,8 @@ from graphcert import plugin
 from graphcert.interface.errors import SetupError, unknown
 from graphcert.interface.spec import HOST, split_options
 from graphcert.isolation.remote import far_python, ssh_options
-from graphcert.running.certification import Certification
-from graphcert.running.pytest_hooks import PytestHooks
+from graphcert.plugin.hooks import PytestHooks
+from graphcert.suite.certification import Certification
 
 # No variable may add options or plugins to the run.
 _ENVIRONMENT = {"PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": "", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}

@@ -38,7 +38,7 @@ def list_backends(as_json: bool) -> int:
 
 
 def list_requirements(only: Sequence[str], as_json: bool) -> int:
-    from graphcert.running.catalog import load_requirements, select
+    from graphcert.suite.catalog import load_requirements, select
 
     registry = Registry()
     chosen = select(load_requirements(registry.suites).values(), only, "ci")

@@ -14,7 +14,7 @@ from graphcert.results.terminal import counts, print_summary
 from graphcert.results.text import clipped, printable
 
 if TYPE_CHECKING:
-    from graphcert.running.certification import Certification
+    from graphcert.suite.certification import Certification
 
 
 def new_console() -> Console:

@@ -9,8 +9,8 @@ from graphcert.cli.launching import run_pytest, worker_options
 from graphcert.cli.output import conclude, new_console, progress
 from graphcert.interface.errors import SetupError
 from graphcert.interface.registry import Registry
-from graphcert.running.certification import Certification
-from graphcert.running.settings import load_settings
+from graphcert.suite.certification import Certification
+from graphcert.suite.settings import load_settings
 
 
 def run_suite(given: Mapping[str, Any]) -> int:

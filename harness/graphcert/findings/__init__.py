@@ -1,1 +1,1 @@
-"""Failing cases and users' models: reading them, making them small, and writing them as findings."""
+"""From a failure to its files: its identity, its smallest case, and writing and reading a finding."""

@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from graphcert.findings.testdata import MODEL_FILE, read_data_sets, read_model, read_tensor
 from graphcert.findings.writing import FORMAT
 from graphcert.interface.cases import Case, Checkpoint, Reload, Reseed, Run, TrainingCase, Update
 from graphcert.interface.codec import Bulk, decode
 from graphcert.interface.errors import CannotJudge, SetupError, one_line
+from graphcert.models.testdata import MODEL_FILE, read_data_sets, read_model, read_tensor
 from graphcert.ops.graph import Graph, Signature
 from graphcert.results.files import FINDING_FILE, read_json
 

@@ -12,12 +12,12 @@ from onnx import ModelProto
 
 import graphcert
 from graphcert.findings.account import account
-from graphcert.findings.testdata import MODEL_FILE, layout_files
 from graphcert.interface.arrays import to_tensor
 from graphcert.interface.cases import Case, GraphCase, Run, TrainingCase
 from graphcert.interface.codec import Bulk, digest, encode
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge, Failure
+from graphcert.models.testdata import MODEL_FILE, layout_files
 from graphcert.ops.graph import Graph
 from graphcert.oracle.answers import right_answer
 from graphcert.results.files import ACCOUNT_FILE, FINDING_FILE

@@ -8,10 +8,10 @@ import msgspec
 from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
-from graphcert.findings.testdata import MODEL_FILE
 from graphcert.findings.writing import FORMAT
 from graphcert.interface.codec import decode
 from graphcert.interface.errors import SetupError, one_line
+from graphcert.models.testdata import MODEL_FILE
 from graphcert.reports.drawing import Drawing, drawing
 from graphcert.reports.plots import Gauge, Plot, gauge, number, plot
 from graphcert.results.files import ACCOUNT_FILE, FINDING_FILE, read_json

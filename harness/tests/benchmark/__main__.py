@@ -15,12 +15,12 @@ os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENBLAS_NUM_THREADS="1")
 sys.path.append(str(Path(__file__).parents[1] / "support"))
 
 import rivals
-from graphcert.generate.sweep import free_graphs
+from graphcert.hunt.hunter import Hunter
+from graphcert.hunt.sweep import free_graphs
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import Failure, Unsupported
 from graphcert.isolation.worker import descendants
-from graphcert.running.examination import Examination
-from graphcert.running.hunter import Hunter
+from graphcert.suite.examination import Examination
 from graphcert.tensors.draw import Draw, Scope
 from harnessing import catalog, launched, started
 from meter import Cost, graphcert, metered, python, resident_mib

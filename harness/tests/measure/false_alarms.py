@@ -12,8 +12,9 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[1] / "support"))
 
 from graphcert.findings.account import graph_text
-from graphcert.generate.guises import guises
-from graphcert.generate.sweep import sweep
+from graphcert.hunt.guises import guises
+from graphcert.hunt.hunter import Hunter
+from graphcert.hunt.sweep import sweep
 from graphcert.interface.errors import CannotJudge, Failure
 from graphcert.ops.graph import Graph
 from graphcert.ops.table import OPERATORS
@@ -21,7 +22,6 @@ from graphcert.oracle.bounds import Bounder, points
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import judge_graph, lenient
 from graphcert.results.folder import ResultFolder, new_results
-from graphcert.running.hunter import Hunter
 from graphcert_backends.reference import Reference
 from harnessing import started
 from legal_backends import Awkward, Lavish

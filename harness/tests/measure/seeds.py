@@ -7,8 +7,8 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "support"))
 
-from graphcert.running.catalog import select
-from graphcert.running.examination import Examination
+from graphcert.suite.catalog import select
+from graphcert.suite.examination import Examination
 from harnessing import catalog, started
 
 

@@ -13,11 +13,11 @@ from pathlib import Path
 import onnx
 
 from graphcert.cli import status_of
+from graphcert.driver.target import Target
 from graphcert.interface.registry import Registry
 from graphcert.interface.spec import parse_spec
-from graphcert.running.catalog import load_requirements, select
-from graphcert.running.examination import Examination
-from graphcert.running.target import Target
+from graphcert.suite.catalog import load_requirements, select
+from graphcert.suite.examination import Examination
 
 HERE = Path(__file__).parent
 

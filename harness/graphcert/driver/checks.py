@@ -1,0 +1,63 @@
+"""Running a case on a backend and judging it: what most requirements come down to."""
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from graphcert.driver.play import play
+from graphcert.driver.target import Target
+from graphcert.interface.cases import Case, GraphCase, TrainingCase
+from graphcert.interface.errors import Failure
+from graphcert.oracle.evidence import Evidence
+from graphcert.oracle.expectation import Expectation
+from graphcert.oracle.judge import lenient
+from graphcert.oracle.lockstep import Reading, judge_transcript, rejects
+from graphcert.oracle.transcript import Transcript
+from graphcert.tensors.rounding import as_float64
+
+
+def check_graph(backend: Target, case: GraphCase, strict_casts: bool = False) -> Evidence:
+    expectation, numerics = Expectation.of(case), lenient(backend.description.numerics)
+    return expectation.judge(backend.run_each(case.model, case.runs), numerics, strict_casts)
+
+
+def read(backend: Target, transcript: Transcript) -> Reading:
+    """Judge a transcript in lockstep. A failure on the lowered route takes the graph of its step along."""
+    try:
+        return judge_transcript(transcript, backend.description.numerics)
+    except Failure as failure:
+        steps = transcript.lowered_steps[: failure.details.get("step", 0) + 1]
+        failure.lowered_step = steps[-1] if steps else None
+        failure.details["course"] = _course(transcript, failure.details)
+        raise
+
+
+@np.errstate(all="ignore")
+def _course(transcript: Transcript, details: Mapping[str, Any]) -> dict[str, list[float]]:
+    """The loss and the first wrong element in each step up to the failure, as far as they were observed."""
+    program, course = transcript.case.program, {}
+    place = details.get("micro_batch", 0), details.get("replica", 0)
+    element = next((each["index"] for each in details.get("elements", ())), None)
+    for key, name, index in (("loss", program.loss or "", ...), ("element", details.get("tensor", ""), element)):
+        if index is not None and name in program.observe and program.observe[name].kind == "all":
+            with contextlib.suppress(IndexError, KeyError):  # what came back may have any shape
+                steps = [step[place] for run in transcript.series(name) for step in run][: details.get("step", 0) + 1]
+                chosen = (np.asarray(step)[index if index is ... else tuple(index)] for step in steps)
+                course[key] = [float(as_float64(values).mean()) for values in chosen]
+    return course
+
+
+def check_training(backend: Target, case: TrainingCase) -> Evidence:
+    return read(backend, play(backend, case)).evidence
+
+
+def check_case(backend: Target, case: Case) -> Evidence:
+    return check_graph(backend, case) if isinstance(case, GraphCase) else check_training(backend, case)
+
+
+def would_notice(backend: Target, transcript: Transcript, other: TrainingCase) -> bool:
+    """Whether the same answers are rejected as answers to another case, such as one that ignores a setting."""
+    return rejects(replace(transcript, case=other), backend.description.numerics)

@@ -1,0 +1,65 @@
+"""A tiny model, run before anything else, whose answers tell the usual mistakes in an adapter apart."""
+
+import numpy as np
+
+from graphcert.driver.target import Target
+from graphcert.generate.graphs import graph_case
+from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.errors import Cause, Failure, SetupError, Unsupported
+from graphcert.ops.builder import Builder
+from graphcert.ops.graph import DEFAULT_OPSET
+
+_COUNTING = np.arange(1, 7, dtype=np.float32).reshape(2, 3)
+# Neither the inputs nor the outputs are declared in alphabetical order.
+_FIRST = {"weight": 16 * _COUNTING, "bias": _COUNTING}
+_SECOND = {name: -values for name, values in reversed(_FIRST.items())}
+
+
+def self_check(backend: Target) -> None:
+    """Raises `SetupError` only for a mistake that it recognises. Any other failure is for the requirements to find."""
+    try:
+        mistake = _mistake(*probe(backend))
+    except Unsupported:
+        return
+    except Failure as failure:
+        mistake = _mistake_behind(failure)
+    if mistake:
+        raise SetupError(f"the adapter of {backend.name} fails its self-check: {mistake} (self_check=false skips this)")
+
+
+def probe(backend: Target) -> list[Arrays]:
+    builder = Builder(min(backend.description.opset, DEFAULT_OPSET))
+    weight, bias = (builder.input(name, values) for name, values in _FIRST.items())
+    model = graph_case((weight + bias).named("total"), (weight - bias).named("difference")).model
+    return backend.attempt(lambda: [backend.run(model, inputs) for inputs in (_FIRST, _SECOND)])
+
+
+def _mistake_behind(failure: Failure) -> str | None:
+    if failure.cause is Cause.WRONG_TYPE:
+        return f"{failure.summary}. Return each output as a NumPy array, under its name in model.graph.output"
+    if failure.summary.startswith("run raised KeyError"):
+        return f"{failure.summary}. Inputs come in a dict, under their names in model.graph.input: {list(_FIRST)}"
+    return None
+
+
+def _mistake(first: Arrays, second: Arrays) -> str | None:
+    weight, bias = _FIRST.values()
+    right = {"total": weight + bias, "difference": weight - bias}
+    if not (right.keys() <= first.keys() and right.keys() <= second.keys()):
+        return f"the outputs are named {list(first)}. They must have their names in model.graph.output: {list(right)}"
+    if wrong := [values.dtype for name, values in first.items() if name in right and values.dtype != np.float32]:
+        return f"a float32 output came back as {wrong[0]}. Return each in the element type that the model declares"
+
+    def gave(outputs: Arrays, total: Array, difference: Array) -> bool:
+        return np.array_equal(outputs["total"], total) and np.array_equal(outputs["difference"], difference)
+
+    total, difference = right.values()
+    if gave(first, difference, total) or gave(first, -difference, total):
+        return "two outputs are swapped. Pair them with their names in the order of model.graph.output"
+    if gave(first, total, -difference) or gave(second, -total, difference):
+        return "two inputs are swapped. Look each up by name, in the order of model.graph.input, and not of the dict"
+    if gave(first, total, total) or gave(first, difference, difference):
+        return "two outputs came back in one reused buffer. Copy each before the buffer is written again"
+    if gave(second, total, difference):
+        return "a second run returned the first one's answer. A reused buffer must be filled and read again each time"
+    return None

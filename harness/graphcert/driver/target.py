@@ -1,0 +1,240 @@
+"""The backend under test, as requirements and vendors' own tests see it."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+import numpy as np
+from onnx import ModelProto
+
+from graphcert.driver.refusals import Refusals
+from graphcert.driver.sessions import RemoteSession, closed_by
+from graphcert.driver.tally import Tally
+from graphcert.generate.graphs import graph_case
+from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.backend import Session
+from graphcert.interface.cases import GraphCase
+from graphcert.interface.codec import encode
+from graphcert.interface.description import Description, Feature
+from graphcert.interface.errors import Cause, ConnectionLost, Failure, SessionError, Unsupported
+from graphcert.interface.hooks import Registration
+from graphcert.interface.program import Observe, Program
+from graphcert.interface.spec import Spec
+from graphcert.isolation.connection import Connection, Link
+from graphcert.isolation.remote import RemoteConnection
+from graphcert.lowering import session as lowered
+from graphcert.ops.builder import Builder
+from graphcert.ops.graph import DEFAULT_OPSET
+from graphcert.results.records import BackendRecord
+from graphcert.tensors.types import FLOAT32, ElementType
+
+if TYPE_CHECKING:
+    from graphcert.driver.comparison import Comparison
+
+T = TypeVar("T")
+
+_KEPT_MODELS = 8
+_RETRIES = 3
+
+
+class Target:
+    """What `graphcert.testing.Backend` has is public; the rest is the harness's."""
+
+    def __init__(self, spec: Spec, registration: Registration) -> None:
+        self.spec, self.name, self.kind = spec, spec.label, registration.kind
+        connection = RemoteConnection(spec, registration) if spec.ssh else Connection(spec, registration)
+        self._connection: Link = connection
+        self.notes = [connection.note] if isinstance(connection, RemoteConnection) and connection.note else []
+        self._holders = self._sessions = self._leased = 0
+        self._compiled: dict[bytes, int] = {}
+        self._generation = self._connection.generation
+        self._refusals = Refusals(lambda model, inputs: self.execute(model, [inputs]))
+        self._ready: tuple[GraphCase, Sequence[Arrays]] | None = None
+        self.tally = Tally()  # of the checks in a vendor's own test
+        self.failures = 0
+        self._types = {FLOAT32: True}
+        self.is_in_case = False
+        self.comparison: Comparison | None = None
+        self.description: Description = replace(self._connection.description, **cast(Any, spec.batching))
+        is_native = "open" in self._connection.levels
+        self.program_route = "native" if is_native else "lowered"
+        features = self.description.features | {Feature.SESSIONS} if is_native else lowered.FEATURES
+        if self.description.numerics.saturates_float16:
+            features -= {Feature.BACKOFF_SCALING}  # which waits for an overflow that never comes
+        self.features = frozenset(features)
+
+    def __repr__(self) -> str:
+        return f"<backend {self.name}>"
+
+    def run(self, model: ModelProto, inputs: Arrays) -> dict[str, Array]:
+        """The outputs of a plain model, which is compiled on first use. Raises `Unsupported` or `Failure`."""
+        return dict(self.run_each(model, [inputs])[0])
+
+    def run_each(self, model: ModelProto, runs: Sequence[Arrays]) -> Sequence[Arrays]:
+        """The outputs of one compiled model for each set of inputs."""
+        if self._ready:
+            (case, answers), self._ready = self._ready, None
+            if case.model is model and list(map(id, case.runs)) == list(map(id, runs)):
+                return answers
+        self._require_opset(model)
+        runs = [{name: np.asarray(values) for name, values in inputs.items()} for inputs in runs]
+        try:
+            return self.execute(model, runs)
+        except Unsupported as refusal:
+            with self._holding(1):
+                raise self._refusals.explain(model, runs[0], refusal) from None
+
+    def execute(self, model: ModelProto, runs: Sequence[Arrays]) -> Sequence[Arrays]:
+        """Like `run_each`, but a refusal is passed on as it is."""
+        with self._holding(1):
+            if "compile" not in self._connection.levels:
+                return [self._execute_in_session(model, inputs) for inputs in runs]
+            self._release(keep=_KEPT_MODELS)
+            key = model.SerializeToString()
+            if key not in self._compiled:
+                self._compiled[key] = self._connection.call("compile", "compile", model)
+            answers: list[Arrays] = []
+            while len(answers) < len(runs):
+                answers += self._connection.call("run", "execute", self._compiled[key], runs[len(answers) :])
+            return answers
+
+    @contextlib.contextmanager
+    def answering(self, case: GraphCase, answers: Sequence[Arrays]) -> Iterator[None]:
+        """The case has already run, in a pack. If it is the first to be asked for, it gets these answers."""
+        self._ready = case, answers
+        try:
+            yield
+        finally:
+            self._ready = None
+
+    @contextlib.contextmanager
+    def open(self, program: Program) -> Iterator[Session]:
+        """A session, not yet prepared: the backend's own if it has them, or else a lowered one."""
+        self._require_opset(program.model)
+        self.require(program.features())
+        native = self.program_route == "native"
+        with self._holding(program.replicas * max(len(set(program.devices)), 1) if native else 1):
+            session = RemoteSession(self._connection, program) if native else lowered.LoweredSession(program, self.run)
+            self._sessions += 1
+            with closed_by(session.close):
+                try:
+                    yield session
+                finally:
+                    self._sessions -= 1
+
+    def has_type(self, type_: ElementType) -> bool:
+        """Whether it takes the type at all, by a probe; and so does the backend that it is compared with."""
+        if type_ not in self._types:
+            builder = Builder(min(self.description.opset, DEFAULT_OPSET))
+            probe = graph_case(builder.input("x", np.ones(4, type_.dtype)).cast(FLOAT32))
+            self._types[type_] = True
+            try:
+                self.attempt(lambda: self.run(probe.model, probe.inputs))
+            except Unsupported:
+                self._types[type_] = False
+            except (Failure, SessionError):
+                pass  # anything but a refusal is for a requirement to find
+        return self._types[type_] and (self.comparison is None or self.comparison.other.has_type(type_))
+
+    def require(self, features: frozenset[Feature]) -> None:
+        if missing := ", ".join(sorted(features - self.features)):
+            why = "the backend does not declare" if self.program_route == "native" else "the lowered route has no"
+            raise Unsupported(f"{why} {missing}")
+
+    def attempt(self, work: Callable[[], T]) -> T:
+        """Do the work as one case, unless it is part of one. Trouble that came from outside has it done again."""
+        if self.is_in_case:
+            return work()
+        was_killed = False
+        for _ in range(_RETRIES):
+            try:
+                with self.case():
+                    return work()
+            except ConnectionLost as loss:
+                self.notes.append(f"{loss}; the case was run again")
+            except Failure as failure:
+                if was_killed or failure.details.get("signal") not in ("SIGKILL", "SIGTERM"):
+                    raise
+                was_killed = True
+                self.notes.append(f"a worker of {self.name} got {failure.details['signal']}; the case was run again")
+        with self.case():
+            return work()
+
+    @contextlib.contextmanager
+    def case(self) -> Iterator[None]:
+        """Around one case: a failure takes the backend's output and dumps with it, and nothing is carried over."""
+        self._connection.tidy()
+        self.is_in_case = True
+        try:
+            with self._holding(0):
+                try:
+                    yield
+                except SessionError as error:
+                    raise Failure(Cause.REFUSED, f"a legal call was refused: {error}") from error
+                finally:
+                    self.is_in_case = False
+                    self._release(keep=0)
+        except Failure as failure:
+            output, failure.dumps = self._connection.traces()
+            if output:
+                failure.details.setdefault("output", output)
+            raise
+
+    @contextlib.contextmanager
+    def _holding(self, devices: int) -> Iterator[None]:
+        """Devices are leased when first needed, and given back when the outermost of these blocks ends."""
+        self._holders += 1
+        try:
+            if self.description.devices and devices > self._leased:
+                if not self._sessions:  # two runs that each wait with some in hand would wait for each other
+                    self._give_back()
+                self._connection.lease(devices)
+                self._leased = devices
+            yield
+        finally:
+            self._holders -= 1
+            if not self._holders:
+                self._give_back()
+
+    def _give_back(self) -> None:
+        if self._leased:
+            self._leased = 0
+            try:
+                self._release(keep=0)
+            finally:
+                self._connection.lease(0)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def record(self) -> BackendRecord:
+        described: dict[str, Any] = encode(replace(self.description, features=self.features), str)
+        del described["$"], described["numerics"]["$"]
+        if self.comparison:
+            other, limit = self.comparison.other, self.comparison.limit
+            described["against"] = {"spec": other.spec.text, "version": other.description.version, "max_ulp": limit}
+        return BackendRecord(
+            backend=self.name, spec=self.spec.text, kind=self.kind, isolated=self.spec.isolate, **described
+        )
+
+    def _require_opset(self, model: ModelProto) -> None:
+        for entry in model.opset_import:
+            if entry.domain in ("", "ai.onnx") and entry.version > self.description.opset:
+                raise Unsupported(
+                    f"the model needs opset {entry.version}, and the backend ends at {self.description.opset}"
+                )
+
+    def _execute_in_session(self, model: ModelProto, inputs: Arrays) -> dict[str, Array]:
+        program = Program(model, observe={value.name: Observe("final") for value in model.graph.output})
+        with self.open(program) as session:
+            session.prepare()
+            outputs = session.run({name: values[None, None, None] for name, values in inputs.items()})
+        return {name: values[0, ...] if values.shape[:1] == (1,) else values for name, values in outputs.items()}
+
+    def _release(self, keep: int) -> None:
+        if self._generation != self._connection.generation:
+            self._compiled, self._generation = {}, self._connection.generation
+        if len(self._compiled) > keep:
+            numbers, self._compiled = list(self._compiled.values()), {}
+            self._connection.call("release", "release", numbers)

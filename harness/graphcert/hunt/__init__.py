@@ -1,0 +1,1 @@
+"""`graphcert hunt`: the open-ended search for miscompilations."""

@@ -1,0 +1,77 @@
+"""The endless, numbered sequence of cases that `hunt` works through."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count, permutations, product
+
+from graphcert.generate import compositions
+from graphcert.generate.idioms import IDIOMS
+from graphcert.generate.vetting import Vetted
+from graphcert.generate.weaver import COMMON_OPERATORS, SHARP_SHARE
+from graphcert.hunt import extremes
+from graphcert.ops import schema
+from graphcert.ops.table import OPERATORS
+from graphcert.tensors.draw import Draw
+
+# Of every 25 cases. Most bugs are in rewrites, and a large graph costs as much as ten small ones.
+_ROUND = (*["idiom", "node"] * 7, "idiom", "idiom", "common pair", "common pair", "pair", "graph")
+_ROUND += ("masked", "conversion", "masked", "conversion", "masked")
+_GUISES = 7
+
+
+@dataclass(frozen=True)
+class Topic:
+    """One idiom, pair of operators, or operator and type. Each graph is tried again in so many `guises`."""
+
+    name: str
+    generate: Callable[[Draw], Vetted | None]
+    guises: int = 0
+
+
+def sweep(seed: int, opset: int, job: int = 0, jobs: int = 1) -> Iterator[tuple[Topic, Draw]]:
+    """This job's share. Each kind goes through all its topics, in an order given by the seed, before it repeats one."""
+    topics, bulk = dict(_topics(opset)), Draw.seeded(seed, opset).bulk()
+    orders = {kind: bulk.permutation(len(listed)) for kind, listed in topics.items()}
+    for turn in count(job, jobs):
+        for slot, kind in enumerate(_ROUND):
+            position = (turn * _ROUND.count(kind) + _ROUND[:slot].count(kind)) % len(topics[kind])
+            yield topics[kind][orders[kind][position]], Draw.seeded(f"{seed}/{turn}/{slot}", opset)
+
+
+def _topics(opset: int) -> Iterator[tuple[str, Sequence[Topic]]]:
+    versions = {name: [each for each in schema.versions(name) if each <= opset] for name in OPERATORS}
+    names = [name for name in OPERATORS if versions[name]]
+    typed = (
+        (name, type_)
+        for name in names
+        for type_ in dict.fromkeys(type_ for each in versions[name] for type_ in OPERATORS[name].types(each))
+    )
+    yield "idiom", [_idiom(name) for name in IDIOMS]
+    yield "node", [_topic(f"{op}[{type_}]", compositions.lone_node, OPERATORS[op], type_) for op, type_ in typed]
+    for kind, among in (("common pair", [name for name in names if name in COMMON_OPERATORS]), ("pair", names)):
+        yield (
+            kind,
+            [_topic(f"{a}-{b}", compositions.pair, OPERATORS[a], OPERATORS[b]) for a, b in product(among, among)],
+        )
+    common = [OPERATORS[name] for name in names if name in COMMON_OPERATORS]
+    yield "masked", [_topic(f"masked {each.name}", extremes.masked_node, each) for each in common]
+    conversions = permutations(extremes.CONVERTED_TYPES, 2)
+    yield "conversion", [_topic(f"{a} to {b}", extremes.conversion, a, b) for a, b in conversions]
+    yield "graph", [free_graphs(2, most) for most in (5, 12, 30)]
+
+
+def free_graphs(least: int, most: int) -> Topic:
+    """Growing one costs several times as much as trying it."""
+    return Topic(f"up to {most} nodes", lambda draw: compositions.free_graph(draw, least, most), guises=_GUISES)
+
+
+def _idiom(name: str) -> Topic:
+    def generate(draw: Draw) -> Vetted | None:
+        # Blunt bounds cannot certify anything, but they still catch gross errors, and mixed precision has no others.
+        return compositions.idiom(draw, name, draw.choice((0, 1, 1, 1, 1, 2)), draw.choice((SHARP_SHARE, 0)))
+
+    return Topic(name, generate)
+
+
+def _topic(name: str, generate: Callable[..., Vetted | None], *parameters: object) -> Topic:
+    return Topic(name, lambda draw: generate(draw, *parameters))

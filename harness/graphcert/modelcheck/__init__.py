@@ -1,0 +1,1 @@
+"""`graphcert check`: judging a user's model, or replaying a finding."""

@@ -1,0 +1,88 @@
+"""How large a model from outside may be. Each limit is checked before the memory is taken."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+
+import onnx
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
+
+from graphcert.interface.arrays import Array, to_tensor
+from graphcert.interface.errors import SetupError
+from graphcert.models.cutting import label
+from graphcert.ops.graph import Node
+from graphcert.tensors.types import type_of
+
+MOST_BYTES = 2_000_000_000  # backends are given a model as one protobuf message
+MOST_ELEMENTS = 2**28
+MOST_NESTING = 24
+MOST_NODES = 1_000_000
+_LONGEST_SETTING = 128  # an operand that sets a shape has at most two numbers for each axis
+
+
+def require_few_bytes(count: int, source: Path) -> None:
+    if count > MOST_BYTES:
+        raise SetupError(f"{source} holds {count / 1e9:,.1f} GB, and the limit is {MOST_BYTES / 1e9:g} GB")
+
+
+def require_modest_model(model: ModelProto, source: Path) -> None:
+    """Before external data is loaded, and before ONNX's checker expands any function."""
+    functions = {(each.domain, each.name, each.overload): each for each in model.functions}
+
+    def count(nodes: Iterable[NodeProto], depth: int) -> int:
+        if depth > MOST_NESTING:
+            raise SetupError(f"{source} nests subgraphs and functions more than {MOST_NESTING} deep")
+        return sum(
+            called((node.domain, node.op_type, node.overload), depth)
+            + sum(count(graph.node, depth + 1) for graph in _subgraphs(node))
+            for node in nodes
+        )
+
+    @cache
+    def called(key: tuple[str, str, str], depth: int) -> int:
+        return max(count(functions[key].node, depth + 1), 1) if key in functions else 1
+
+    if (nodes := count(model.graph.node, 0)) > MOST_NODES:
+        raise SetupError(f"{source} has {nodes:,} nodes once functions are expanded, and the limit is {MOST_NODES:,}")
+    bodies = [node for function in model.functions for node in function.node]
+    tensors = [*model.graph.initializer, *_tensors_within([*model.graph.node, *bodies])]
+    require_few_bytes(sum(_stored_bytes(tensor, source.parent) for tensor in tensors), source)
+
+
+def require_modest_results(node: Node, operands: Sequence[Array | None]) -> None:
+    given = {name: array for name, array in zip(node.inputs, operands, strict=True) if array is not None}
+    types = {name: helper.make_tensor_type_proto(type_of(array).code, array.shape) for name, array in given.items()}
+    settings = {name: to_tensor(array) for name, array in given.items() if array.size <= _LONGEST_SETTING}
+    try:
+        schema = onnx.defs.get_schema(node.op, node.opset)
+        results = onnx.shape_inference.infer_node_outputs(schema, node.add_to(onnx.GraphProto()), types, settings)
+    except (onnx.defs.SchemaError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+        return  # evaluating the node says what is wrong with it
+    for result in results.values():
+        if math.prod(shape := [dim.dim_value for dim in result.tensor_type.shape.dim]) > MOST_ELEMENTS:
+            raise SetupError(f"{label(node)} would have shape {shape}, and the limit is {MOST_ELEMENTS:,} elements")
+
+
+def _subgraphs(node: NodeProto) -> Iterator[GraphProto]:
+    for attribute in node.attribute:
+        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
+
+
+def _tensors_within(nodes: Iterable[NodeProto]) -> Iterator[TensorProto]:
+    for node in nodes:
+        for attribute in node.attribute:
+            yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+        for graph in _subgraphs(node):
+            yield from graph.initializer
+            yield from _tensors_within(graph.node)
+
+
+def _stored_bytes(tensor: TensorProto, folder: Path) -> int:
+    if tensor.data_location != TensorProto.EXTERNAL:
+        return len(tensor.raw_data)
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    if length := int(entries.get("length", 0)):
+        return abs(length)
+    path = folder / entries.get("location", "")
+    return max(path.stat().st_size - int(entries.get("offset", 0)), 0) if path.is_file() else 0

@@ -1,0 +1,226 @@
+"""What pytest does once a run uses graphcert. `graphcert.plugin` registers this on demand."""
+
+import contextlib
+import inspect
+import io
+import json
+from collections.abc import Generator, Iterator
+from dataclasses import asdict
+from typing import Any
+
+import msgspec
+import pytest
+from hypothesis.errors import FailedHealthCheck, Unsatisfiable
+from rich.console import Console
+
+from graphcert.driver.tally import Tally
+from graphcert.driver.target import Target
+from graphcert.interface.errors import CannotJudge, SetupError, Unavailable, Unsupported
+from graphcert.plugin.briefing import Briefing
+from graphcert.plugin.markers import unmet
+from graphcert.results.files import as_json
+from graphcert.results.records import BackendRecord, ExitStatus, Outcome, Result, Verdict
+from graphcert.results.terminal import print_summary
+from graphcert.results.text import clipped, printable, replay_command
+from graphcert.suite.certification import Certification
+from graphcert.suite.plan import Plan
+from graphcert.suite.requirement import Requirement
+
+_NEWS = pytest.StashKey[dict[str, Any]]()
+
+
+def _parameter(item: pytest.Item, name: str) -> Any:
+    return getattr(item, "callspec", None) and item.callspec.params.get(name)  # type: ignore[attr-defined]
+
+
+@contextlib.contextmanager
+def exiting_on_setup_error() -> Iterator[None]:
+    try:
+        yield
+    except SetupError as error:
+        status = ExitStatus.INCONCLUSIVE if isinstance(error, Unavailable) else ExitStatus.USAGE
+        pytest.exit(f"graphcert: {printable(str(error))}", status)
+
+
+class PytestHooks:
+    """Outcomes travel on test reports, so that under xdist one process writes all results."""
+
+    def __init__(self, certification: Certification, config: pytest.Config, briefing: Briefing | None = None) -> None:
+        self.certification, self._briefing = certification, briefing
+        self._is_worker = hasattr(config, "workerinput")
+        self._has_sent_plan = False
+        self._retried: set[str] = set()
+        certification.plan = briefing.plan if briefing else certification.plan
+        mismatch = briefing and briefing.mismatch()
+        self.lost: dict[str, str] = dict.fromkeys(certification.specs, mismatch) if mismatch else {}  # why, by label
+
+    def examine(self, item: pytest.Item, requirement: Requirement, backend: Target) -> None:
+        with self._unless_lost(item, backend.name):
+            outcome = self.certification.examine(requirement, backend)
+        result, record = outcome.result, backend.record()
+        item.stash[_NEWS] = {"record": as_json([record, result], indented=False), "files": dict(outcome.files)}
+        if result.verdict in (Verdict.UNSUPPORTED, Verdict.UNDECIDED):
+            pytest.skip(f"{result.verdict}: {clipped(result.message)}")
+        if result.verdict == Verdict.WAIVED:
+            pytest.xfail(f"waived: {clipped(result.waivers[0].reason)}")
+        if result.verdict in (Verdict.FAIL, Verdict.ERROR):
+            out = self.certification.settings.out
+            replays = [replay_command(f"{out}/{finding}", record.spec, record.against) for finding in result.findings]
+            heading = f"{result.cause or result.verdict}: {requirement.rule}"
+            pytest.fail(printable("\n".join([heading, result.traceback or result.message, *replays])), pytrace=False)
+
+    @contextlib.contextmanager
+    def _unless_lost(self, item: pytest.Item, label: str) -> Iterator[None]:
+        """What a backend that is gone has not done gets no verdict, so that the run is incomplete and can resume."""
+        try:
+            if label in self.lost:
+                raise SetupError(self.lost[label])
+            yield
+        except SetupError as error:
+            self.lost[label] = str(error)
+            item.stash[_NEWS] = {"lost": {label: str(error)}}
+            pytest.skip(f"not run: {clipped(str(error))}")
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pycollect_makeitem(self, obj: object) -> list[pytest.Item] | None:
+        """Collecting the whole suite takes longer than a small run."""
+        plan = self.certification.plan
+        offered = vars(obj).get("graphcert_requirements") if inspect.isfunction(obj) else None
+        return [] if offered and plan.planned and plan.ours.isdisjoint(each.id for each in offered) else None
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
+        certification = self.certification
+        requirements = {item: each for item in items if (each := _parameter(item, "_graphcert_requirement"))}
+        if not requirements:
+            return
+        with exiting_on_setup_error():
+            if not certification.plan.planned:
+                offered = dict.fromkeys(requirements.values())
+                # In the catalog's order, which shards depend on, whatever the order of collection.
+                certification.choose(
+                    dict.fromkeys([*filter(offered.__contains__, certification.catalog.values()), *offered])
+                )
+            if not (certification.folder or self._is_worker or config.option.collectonly):
+                certification.start()
+        ours, finished = (
+            certification.plan.ours,
+            set(self._briefing.finished if self._briefing else certification.finished()),
+        )
+        left_out = {
+            item
+            for item, each in requirements.items()
+            if each.id not in ours or (_parameter(item, "graphcert_backend"), each.id) in finished
+        }
+        config.hook.pytest_deselected(items=list(left_out))
+        # All backends take a requirement in turn, while its cases and their bounds are at hand.
+        order = {each: position for position, each in enumerate(dict.fromkeys(requirements.values()))}
+        kept = (item for item in items if item not in left_out)
+        items[:] = sorted(kept, key=lambda item: order[requirements[item]] if item in requirements else len(order))
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        labels = dict.fromkeys(filter(None, (_parameter(item, "graphcert_backend") for item in session.items)))
+        with exiting_on_setup_error():
+            for label in () if self._is_worker or session.config.option.collectonly else labels:
+                self.certification.target(label)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        with exiting_on_setup_error():
+            if self.certification.settings.resume and self.certification.folder is None:
+                self.certification.choose(self.certification.catalog.values())
+                self.certification.start(with_backends=False)
+        node.workerinput["graphcert"] = Briefing.of(self.certification).encoded()
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_handlecrashitem(self, crashitem: str, report: Any, sched: Any) -> None:
+        """A worker's host or connection has gone, so another takes over its test."""
+        if crashitem not in self._retried:
+            self._retried.add(crashitem)
+            self.certification.warnings.append("a pytest worker was lost, and its test was run again")
+            sched.mark_test_pending(crashitem)
+            report.outcome = "rerun"
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        label = _parameter(item, "graphcert_backend")
+        if label and _parameter(item, "_graphcert_requirement"):
+            with self._unless_lost(item, label):
+                self.certification.target(label)
+        for marker in item.iter_markers("graphcert") if label else ():
+            if reason := unmet(marker, self.certification.target(label)):
+                pytest.skip(f"unsupported: {reason}")
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
+        """In a vendor's own test, what is unsupported or undecided is a skip."""
+        label = _parameter(item, "graphcert_backend")
+        if not label or _parameter(item, "_graphcert_requirement"):
+            return (yield)
+        backend = self.certification.target(label)
+        tally = backend.tally = Tally()
+        try:
+            yield
+        except Unsupported as refusal:
+            pytest.skip(f"unsupported: {clipped(str(refusal))}")
+        except CannotJudge as gap:
+            pytest.skip(f"undecided: {clipped(str(gap))}")
+        except (FailedHealthCheck, Unsatisfiable):
+            if tally.verdict()[0] is not Verdict.UNSUPPORTED:
+                raise
+        verdict, reason = tally.verdict()
+        if verdict is not Verdict.PASS and tally != Tally():
+            pytest.skip(f"{verdict}: {clipped(reason)}")
+        return None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if _NEWS in item.stash:
+            news = report.graphcert = item.stash[_NEWS] | {"notes": self.certification.take_notes()}  # type: ignore[attr-defined]
+            del item.stash[_NEWS]
+            if not self._has_sent_plan:  # the controller of xdist collects nothing itself
+                news["plan"], self._has_sent_plan = as_json(asdict(self.certification.plan)), True
+        return report
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        certification = self.certification
+        if self._is_worker or not (news := vars(report).pop("graphcert", None)):
+            return
+        certification.warnings += news["notes"]
+        self.lost |= news.get("lost", {})
+        with exiting_on_setup_error():
+            if certification.folder is None and "plan" in news:
+                certification.plan = msgspec.json.decode(news["plan"], type=Plan)
+            if certification.folder is None and "record" in news:
+                certification.start(with_backends=False)
+            try:
+                if "record" in news:
+                    record, result = msgspec.convert(json.loads(news["record"]), tuple[BackendRecord, Result])
+                    certification.record(record, Outcome(result, news["files"]))
+            except OSError as error:
+                certification.warnings.append(f"cannot write {error.filename}: {error.strerror}")
+                raise Unavailable(certification.warnings[-1]) from error
+
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        certification, codes = self.certification, pytest.ExitCode
+        certification.warnings += [f"{label} was given up: {why}" for label, why in self.lost.items()]
+        # What is missing is worked out from the plan, whichever way pytest ended.
+        certification.finish(complete=True)
+        if self._is_worker or exitstatus not in (codes.OK, codes.TESTS_FAILED, codes.NO_TESTS_COLLECTED):
+            return
+        if self.lost and not certification.finished():
+            session.exitstatus = ExitStatus.USAGE
+        elif certification.results and (exitstatus != codes.TESTS_FAILED or certification.exit_status() == exitstatus):
+            session.exitstatus = certification.exit_status()
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        results, folder = self.certification.results, self.certification.folder
+        for warning in dict.fromkeys(self.certification.warnings):
+            terminalreporter.line(f"graphcert: warning: {clipped(warning, 1000)}")
+        if results and folder:
+            terminalreporter.section("graphcert")
+            text = io.StringIO()
+            print_summary(Console(file=text, force_terminal=terminalreporter.hasmarkup), results, folder.path)
+            terminalreporter.write(text.getvalue())

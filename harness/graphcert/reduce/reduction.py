@@ -1,0 +1,46 @@
+"""Making a failing case small: take the first simpler variant that still fails, and go on from there."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+from graphcert.interface.cases import Case, GraphCase
+from graphcert.interface.codec import digest
+from graphcert.reduce import smaller_graphs, smaller_programs
+
+
+def size_of(case: Case) -> tuple[int, ...]:
+    """Orders the cases of one kind, the simplest first."""
+    return smaller_graphs.size_of(case) if isinstance(case, GraphCase) else smaller_programs.size_of(case)
+
+
+def reduce_case(case: Case, still_fails: Callable[[Case], bool], may_go_on: Callable[[], bool]) -> Case:
+    seen, position = {digest(case)}, 0
+    while may_go_on():
+        size = size_of(case)
+        # Variants before the last success have mostly been tried in a larger form, so they come last.
+        for index, variant in _rotated(case, position):
+            if not may_go_on():
+                return case
+            key = digest(variant)
+            if key not in seen and size_of(variant) <= size:
+                seen.add(key)
+                if still_fails(variant):
+                    # Once a node is gone, others may follow, and that matters more than any later edit.
+                    case, position = variant, 0 if lost_nodes(case, variant) else index
+                    break
+        else:
+            break
+    return case
+
+
+def lost_nodes(case: Case, variant: Case) -> bool:
+    return isinstance(case, GraphCase) and size_of(variant)[0] < size_of(case)[0]
+
+
+def _rotated(case: Case, position: int) -> Iterator[tuple[int, Case]]:
+    for start, stop in ((position, None), (0, position)):
+        if isinstance(case, GraphCase):
+            built = ((index, build()) for index, build in islice(enumerate(smaller_graphs.variants(case)), start, stop))
+            yield from ((index, variant) for index, variant in built if variant is not None)
+        else:
+            yield from islice(enumerate(smaller_programs.variants(case)), start, stop)

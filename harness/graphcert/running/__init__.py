@@ -1,1 +1,0 @@
-"""Putting requirements to backends."""

@@ -1,0 +1,1 @@
+"""From requirements to verdicts: choosing them, drawing their cases, and examining a backend."""

@@ -1,0 +1,183 @@
+"""One run: its settings, its backends and its result folder. The command and the pytest plugin both drive this."""
+
+import contextlib
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from graphcert.driver.comparison import Comparison
+from graphcert.driver.self_check import probe, self_check
+from graphcert.driver.target import Target
+from graphcert.interface.errors import Cause, Failure, SetupError, Unavailable, Unsupported, one_line, unknown
+from graphcert.interface.registry import Registry
+from graphcert.interface.spec import Spec, parse_spec
+from graphcert.results.files import as_json
+from graphcert.results.folder import ResultFolder, new_results
+from graphcert.results.records import BackendRecord, ExitStatus, Outcome, Results, digest_of
+from graphcert.results.standing import exit_status
+from graphcert.results.waiver_drafts import require_new, write_waivers
+from graphcert.results.waiver_file import read_waivers
+from graphcert.results.waivers import Waiver, in_force, lapsed
+from graphcert.suite.case_stream import SharedCases
+from graphcert.suite.catalog import load_requirements
+from graphcert.suite.examination import Examination
+from graphcert.suite.plan import Plan, plan_for, suite_digest
+from graphcert.suite.requirement import Requirement
+from graphcert.suite.settings import Settings
+
+_MOST_DEAD_SECONDS = 120  # of nothing but hangs and crashes, before we ask whether the backend answers at all
+_DEATHS = {Cause.TIMEOUT: "hangs", Cause.CRASH: "crashes"}
+
+
+class Certification:
+    def __init__(self, settings: Settings, registry: Registry, waivers: list[Waiver] | None = None) -> None:
+        """Raises `SetupError` for a backend that is misspelt or named twice. `waivers` stand in for their files."""
+        self.settings, self.registry = settings, registry
+        self.on_outcome: Callable[[BackendRecord, Outcome], None] = lambda backend, outcome: None
+        specs = [parse_spec(text) for text in settings.backend]
+        self.specs = {spec.label: spec for spec in specs}
+        for spec in specs:
+            registry.backend(spec.name)
+            if self.specs[spec.label] is not spec:
+                raise SetupError(f"two backends are both called {spec.label!r}; tell them apart with label=NAME")
+        self._against = parse_spec(settings.against) if settings.against else None
+        if self._against:
+            registry.backend(self._against.name)
+        self.waivers = self._read_waivers() if waivers is None else waivers
+        self.checks_adapters = True
+        self.plan = Plan([], [], None)
+        self.warnings = list(registry.broken.values())
+        known = {*registry.backends, *self.specs}
+        strays = (each for each in self.waivers if each.backend and each.backend not in known)
+        self.warnings += [f"{each.source}: {unknown('backend', str(each.backend), known)}" for each in strays][:3]
+        self.results: Results | None = None  # once finished
+        self.folder: ResultFolder | None = None  # once started
+        self._targets: dict[str | None, Target] = {}  # the one to compare with is under None
+        self._cases = SharedCases() if len(specs) > 1 else None
+        self._dead_seconds: dict[str, float] = {}
+
+    @cached_property
+    def catalog(self) -> dict[str, Requirement]:
+        return load_requirements(self.registry.suites)
+
+    def choose(self, offered: Iterable[Requirement]) -> None:
+        self.plan = plan_for(self.settings, offered, self.registry.claims() if self.settings.claim else ())
+
+    def target(self, label: str) -> Target:
+        """The backend, started on first use. Raises `SetupError` if it cannot be."""
+        if label not in self._targets:
+            with contextlib.ExitStack() as unless_fit:
+                target = self._started(self.specs[label])
+                unless_fit.callback(target.close)
+                if self._against:
+                    other = self._targets[None] = self._targets.get(None) or self._started(self._against)
+                    target.comparison = Comparison.between(target, other, self.settings.max_ulp)
+                unless_fit.pop_all()
+            self._targets[label] = target
+        return self._targets[label]
+
+    def start(self, with_backends: bool = True) -> None:
+        """Find every fault of the set-up before the first case runs, and before an earlier run is moved aside."""
+        settings = self.settings
+        results = new_results(
+            seed=settings.seed,
+            effort=settings.effort,
+            only=list(settings.only),
+            shard=self.plan.shard,
+            suite=suite_digest(self.catalog) if self.plan.planned else "",
+            waivers=digest_of([repr(replace(each, source="")) for each in self.waivers]),
+            runs=[self._planned(self.target(label).record()) for label in self.specs if with_backends],
+        )
+        self.folder = ResultFolder(Path(settings.out).expanduser(), results, settings.resume)
+
+    def finished(self) -> list[tuple[str, str]]:
+        """The backends and requirements that already have a result."""
+        runs = self.folder.results.runs if self.folder else []
+        return [(run.backend, result.id) for run in runs for result in run.results]
+
+    def examine(self, requirement: Requirement, backend: Target) -> Outcome:
+        """Raises `SetupError` if there is no going on with this backend."""
+        if self._dead_seconds.get(backend.name, 0) > _MOST_DEAD_SECONDS:
+            self._require_answer(backend)
+        settings, waivers = self.settings, in_force(self.waivers, backend.record(), requirement.id)
+        gather = settings.write_waivers is not None
+        outcome = Examination(
+            requirement, backend, settings.effort, settings.seed, waivers=waivers, gather=gather, shared=self._cases
+        ).run()
+        if outcome.result.cases:
+            dead = self._dead_seconds.get(backend.name, 0) + outcome.result.seconds
+            self._dead_seconds[backend.name] = dead if outcome.result.cause in _DEATHS else 0
+        return outcome
+
+    def record(self, backend: BackendRecord, outcome: Outcome) -> None:
+        assert self.folder is not None
+        self.folder.add(self._planned(backend), outcome)
+        self.on_outcome(backend, outcome)
+
+    def take_notes(self) -> list[str]:
+        notes = [note for target in self._targets.values() for note in target.notes]
+        for target in self._targets.values():
+            target.notes.clear()
+        return notes
+
+    def stop_backends(self) -> None:
+        self.warnings += self.take_notes()
+        while self._targets:
+            self._targets.popitem()[1].close()
+
+    def finish(self, complete: bool) -> None:
+        self.stop_backends()
+        if self.folder is None or self.results is not None:
+            return
+        results = self.results = self.folder.results
+        for run in results.runs if self.waivers else ():
+            run.lapsed_waivers.extend(lapsed(self.waivers, run, self.catalog))
+        try:
+            self.folder.finish(complete and len(results.runs) == len(self.specs))
+            if self.settings.write_waivers:
+                write_waivers(Path(self.settings.write_waivers).expanduser(), results)
+        except OSError as error:
+            results.complete = False
+            self.warnings.append(f"cannot write {error.filename}: {error.strerror}")
+        try:
+            self.registry.announce(json.loads(as_json(results)), self.folder.path)
+        except Exception as error:
+            self.warnings.append(f"a plugin failed on the results: {one_line(error)}")
+
+    def exit_status(self) -> ExitStatus:
+        return exit_status(self.results) if self.results else ExitStatus.INCONCLUSIVE
+
+    def _started(self, spec: Spec) -> Target:
+        target = Target(spec, self.registry.backend(spec.name))
+        try:
+            if spec.self_check and self.checks_adapters:
+                self_check(target)
+        except BaseException:
+            target.close()
+            raise
+        return target
+
+    def _planned(self, backend: BackendRecord) -> BackendRecord:
+        return replace(backend, planned=self.plan.planned, claims=self.plan.claims)
+
+    def _require_answer(self, backend: Target) -> None:
+        self._dead_seconds[backend.name] = 0
+        with contextlib.suppress(Unsupported):
+            try:
+                probe(backend)
+            except Failure as failure:
+                if failure.cause in _DEATHS:
+                    raise Unavailable(f"it {_DEATHS[failure.cause]} even on a sum of two tensors") from None
+
+    def _read_waivers(self) -> list[Waiver]:
+        settings = self.settings
+        if settings.write_waivers:
+            require_new(Path(settings.write_waivers).expanduser())
+        waivers = [waiver for path in settings.waivers for waiver in read_waivers(Path(path).expanduser())]
+        for name in dict.fromkeys(spec.name for spec in self.specs.values()) if settings.known_bugs else ():
+            if shipped := self.registry.backend(name).waivers:
+                # By the file's name alone, since a certificate is no place for the path of an installation.
+                waivers += [replace(each, backend=each.backend or name) for each in read_waivers(Path(shipped), True)]
+        return waivers

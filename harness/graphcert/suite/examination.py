@@ -1,0 +1,155 @@
+"""Putting one requirement to one backend, from the first case to the verdict."""
+
+import time
+import traceback
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from graphcert.driver.tally import Tally
+from graphcert.driver.target import Target
+from graphcert.findings.suspect import Suspect
+from graphcert.interface.cases import Case, TrainingCase
+from graphcert.interface.codec import digest
+from graphcert.interface.errors import CannotJudge, Failure, SetupError, Unsupported, one_line
+from graphcert.results.records import Outcome, Result, Verdict
+from graphcert.results.waivers import Waiver
+from graphcert.suite.case_stream import CaseStream, SharedCases, Trial
+from graphcert.suite.failures import Failures
+from graphcert.suite.packing import Packer
+from graphcert.suite.requirement import Requirement
+from graphcert.tensors.draw import Scope
+
+_ATTEMPTS_PER_CASE = 4  # some cases turn out to be repeats, refused or not telling
+_PATIENCE = 16  # times as many graphs while bounds are blunt, since one large case can outweigh dozens
+
+
+class Examination:
+    """It ends at the first failure that none of the `waivers` covers, unless it is to `gather` them all."""
+
+    def __init__(
+        self,
+        requirement: Requirement,
+        backend: Target,
+        effort: str,
+        seed: int,
+        reduce: bool = True,
+        waivers: Sequence[Waiver] = (),
+        gather: bool = False,
+        shared: SharedCases | None = None,
+    ) -> None:
+        self._requirement, self._backend, self._effort, self._seed = requirement, backend, effort, seed
+        self._tally, self._failures = Tally(), Failures(effort, reduce, waivers, gather)
+        self._shared = shared
+        self._check = partial(requirement.check, backend)
+        self._packer = Packer(backend, self._check)
+        self._tried: set[str] = set()  # digests
+        self._uses_programs = bool(requirement.needs)
+        self._is_replay = False
+
+    def run(self, cases: Iterable[Case] | None = None) -> Outcome:
+        """Try the requirement's own cases, or just the given ones. Raises `SetupError` if the backend is gone."""
+        # A given case is asked only whether it fails, not whether it would have been worth generating.
+        started, self._is_replay = time.monotonic(), cases is not None
+        outcome = self._or_error(lambda: Outcome(self._result(*self._verdict(cases))))
+        # An error of ours takes nothing from a failure that was found before it, but a waived one cannot excuse it.
+        if self._failures and not (outcome.result.verdict is Verdict.ERROR and self._failures.are_waived):
+            outcome = self._or_error(partial(self._failures.outcome, self._requirement, self._seed, outcome.result))
+        return replace(outcome, result=replace(outcome.result, seconds=round(time.monotonic() - started, 3)))
+
+    def _or_error(self, work: Callable[[], Outcome]) -> Outcome:
+        try:
+            return work()
+        except SetupError:
+            raise
+        except Exception as error:
+            return Outcome(replace(self._result(Verdict.ERROR, one_line(error)), traceback=traceback.format_exc()))
+
+    def _verdict(self, cases: Iterable[Case] | None) -> tuple[Verdict, str]:
+        """What it is if nothing has failed."""
+        try:
+            self._try_all(cases)
+        except Unsupported as refusal:
+            return Verdict.UNSUPPORTED, str(refusal)
+        except CannotJudge as gap:
+            return Verdict.UNDECIDED, str(gap)
+        return self._tally.verdict()
+
+    def _try_all(self, cases: Iterable[Case] | None) -> None:
+        requirement, description = self._requirement, self._backend.description
+        self._backend.require(requirement.needs)
+        if reason := requirement.unless(description.numerics):
+            raise Unsupported(reason)
+        if cases is None:
+            self._tally.needs_both = requirement.needs_both(description.numerics)
+            self._try_own()
+            for suspect in self._packer.suspects():
+                if not self._failures.are_final:
+                    self._failures.add(suspect)
+            return
+        for case in cases:
+            self._try(Trial.of(case))
+            if self._failures.are_final:
+                return
+
+    def _try_own(self) -> None:
+        backend, tally, count = self._backend, self._tally, self._requirement.count(self._effort)
+        compared = [backend.comparison.other] if backend.comparison else []
+        opset = min(self._requirement.newest_opset, *(each.description.opset for each in (backend, *compared)))
+        generated = count + 1  # the first is the same under any seed
+        scope = Scope(opset, backend.has_type, backend.description.reuse)
+        stream = (self._shared or SharedCases()).stream(self._requirement, self._seed, scope, generated)
+        expected = stream.pinned + generated
+        for position in range(stream.pinned):
+            self._try_from(stream, position, expected)
+            if self._failures.are_final:
+                return
+            if tally.refusals:
+                raise Unsupported(tally.refusals[0])
+        wanted, limit = tally.models + generated, _ATTEMPTS_PER_CASE * (count + 2)
+        for attempts in range(1, _PATIENCE * limit + 1):
+            if not self._try_from(stream, stream.pinned + attempts - 1, expected):
+                return
+            # A few cases with blunt bounds are a reason to try more, not yet to give up.
+            is_decided = self._failures or tally.verdict()[0] is not Verdict.UNDECIDED
+            is_settled = self._failures.are_final or (tally.models >= wanted and is_decided)
+            is_spent = attempts >= limit and (is_decided or self._uses_programs or not tally.is_blunt)
+            if is_settled or is_spent or len(tally.refusals) > generated:
+                return
+
+    def _try_from(self, stream: CaseStream, position: int, expected: int) -> bool:
+        """Whether the stream has a case there."""
+        if (trial := stream.at(position)) is None:
+            return False
+        pack = self._backend.description.pack
+        if pack > 1 and trial.digest not in self._tried and not self._packer.has(trial.case):
+            upcoming: dict[str, Case] = {}
+            for each in stream.ahead(position, min(max(expected - position, 1), 2 * pack)):
+                upcoming.setdefault(each.digest, each.case)
+            self._packer.plan([case for key, case in upcoming.items() if key not in self._tried])
+        self._try(trial)
+        if self._shared is None:
+            stream.forget_bounds(position)
+        elif trial.expectation:
+            trial.expectation.keep_only_outputs()
+        return True
+
+    def _try(self, trial: Trial) -> None:
+        if trial.digest in self._tried:
+            return
+        self._tried.add(trial.digest)
+        self._uses_programs |= isinstance(trial.case, TrainingCase)
+        try:
+            evidence = self._packer.check(trial.case)
+        except Unsupported as refusal:
+            self._tally.refusals.append(str(refusal))
+        except Failure as failure:
+            self._tally.add_failure()
+            self._failures.add(Suspect(self._backend, self._check, trial.case, failure))
+        else:
+            self._tally.add(replace(evidence, telling=True) if self._is_replay else evidence)
+
+    def _result(self, verdict: Verdict, reason: str) -> Result:
+        route = self._backend.program_route if self._uses_programs else "direct"
+        result = self._tally.result(self._requirement.id, verdict, reason, route)
+        return replace(result, digest=digest(sorted(self._tried))[:32])

@@ -1,0 +1,73 @@
+"""The failures of one requirement on one backend: reduced, told apart by signature, and held against the waivers."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from graphcert.findings.suspect import Suspect
+from graphcert.interface.cases import Case
+from graphcert.results.records import Outcome, Result, UsedWaiver, Verdict
+from graphcert.results.waivers import Waiver
+from graphcert.suite.requirement import Requirement
+
+_REDUCTION_CALLS = {"smoke": 40, "ci": 150, "certify": 600}
+_FULLY_REDUCED = 12  # failures of one backend; each further dozen gets a quarter of the calls
+
+
+class Failures:
+    """With `gather`, no failure ends the examination, so that a waiver file can be written for them all."""
+
+    def __init__(self, effort: str, reduce: bool, waivers: Sequence[Waiver], gather: bool) -> None:
+        self._waivers, self._gather = waivers, gather
+        # A waiver written at `ci` must be recognised at `smoke`.
+        calls = _REDUCTION_CALLS["ci" if waivers and effort == "smoke" else effort]
+        self._calls = calls if reduce else 0
+        self._suspects: list[Suspect[Case]] = []
+        self._seen: dict[str, list[Waiver]] = {}  # by signature
+
+    def __bool__(self) -> bool:
+        return bool(self._suspects)
+
+    @property
+    def are_waived(self) -> bool:
+        return all(self._seen.values())
+
+    @property
+    def are_final(self) -> bool:
+        return not (self._gather or self.are_waived)
+
+    def add(self, suspect: Suspect[Case]) -> None:
+        calls = self._calls
+        if not (self._waivers or self._gather):
+            # A backend that fails nearly everything has one cause, and its run should still end soon.
+            calls //= 4 ** (suspect.backend.failures // _FULLY_REDUCED)
+            suspect.backend.failures += 1
+        known = {*self._seen, *(signature for waiver in self._waivers for signature in waiver.signatures)}
+        try:
+            suspect.confirm()
+            # Reduction always takes the same path, so it passes the point where a shorter one took its signature.
+            suspect.reduce(lambda: not known or not known.issuperset(suspect.signatures), calls)
+        finally:
+            if new := [signature for signature in suspect.signatures if signature not in self._seen]:
+                self._seen |= {each: [waiver for waiver in self._waivers if waiver.covers(each)] for each in new}
+                self._suspects.append(suspect)
+
+    def outcome(self, requirement: Requirement, seed: int, counted: Result) -> Outcome:
+        """`counted` has the route and the counts. The failure that no waiver covers comes first."""
+        suspects = sorted(self._suspects, key=lambda suspect: all(self._seen[each] for each in suspect.signatures))
+        outcomes = [suspect.outcome(requirement.id, requirement.rule, seed, counted.route) for suspect in suspects]
+        result = replace(
+            counted,
+            verdict=Verdict.WAIVED if self.are_waived else Verdict.FAIL,
+            cause=outcomes[0].result.cause,
+            message=outcomes[0].result.message,
+            ulp=suspects[0].failure.details.get("ulp"),
+            findings=list(dict.fromkeys(folder for outcome in outcomes for folder in outcome.result.findings)),
+            signatures=sorted(self._seen, key=lambda signature: bool(self._seen[signature])),
+            waivers=self._used(),
+        )
+        return Outcome(result, {name: content for outcome in outcomes for name, content in outcome.files.items()})
+
+    def _used(self) -> list[UsedWaiver]:
+        covered = [[each for each, waivers in self._seen.items() if waiver in waivers] for waiver in self._waivers]
+        pairs = zip(self._waivers, covered, strict=True)
+        return [waiver.used_for(signatures) for waiver, signatures in pairs if signatures]

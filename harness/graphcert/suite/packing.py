@@ -1,0 +1,128 @@
+"""Giving a slow backend several cases in one model, and splitting the model when that goes wrong."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import cast
+
+from graphcert.driver.refusals import refused_together
+from graphcert.driver.target import Target
+from graphcert.findings.suspect import Suspect
+from graphcert.interface.arrays import Arrays
+from graphcert.interface.cases import Case, GraphCase
+from graphcert.interface.errors import Cause, Failure, Unsupported
+from graphcert.oracle.evidence import Evidence
+from graphcert.suite.packs import answers_to, pack_kind, packed
+
+_MOST_NODES = 64  # far fewer than a lowered training step has, so a pack needs no longer time limit
+_WRONG_ANSWERS = (Cause.WRONG_VALUE, Cause.WRONG_SHAPE, Cause.WRONG_TYPE)
+
+
+@dataclass
+class _Pack:
+    """Once it has run, it has `answers`, or else `halves`. `wrong` has the members whose answers were rejected."""
+
+    members: list[GraphCase]
+    answers: Sequence[Arrays] = ()
+    halves: list["_Pack"] = field(default_factory=list)
+    trouble: Failure | None = None
+    wrong: list[tuple[GraphCase, Failure]] = field(default_factory=list)
+
+    def position(self, case: Case) -> int | None:
+        return next((position for position, member in enumerate(self.members) if member is case), None)
+
+
+class Packer:
+    """Stands in for `check`. A case fails only by itself; what goes wrong only in a pack is among the `suspects`."""
+
+    def __init__(self, backend: Target, check: Callable[[Case], Evidence]) -> None:
+        self._backend, self._check = backend, check
+        self._packs: list[_Pack] = []
+        # Members by their identity: those that got an answer, and those that got a right one.
+        self._ran: set[int] = set()
+        self._passed: set[int] = set()
+
+    def has(self, case: Case) -> bool:
+        return any(pack.position(case) is not None for pack in self._packs)
+
+    def plan(self, cases: Sequence[Case]) -> None:
+        """Put the first case into a pack, with those of the others that fit. Nothing runs yet."""
+        kind, members, nodes = pack_kind(cases[0]), list[GraphCase](), 0
+        for case in cases if kind else ():
+            if pack_kind(case) == kind and not self.has(case):
+                nodes += len(cast(GraphCase, case).model.graph.node)
+                if members and (nodes > _MOST_NODES or len(members) == self._backend.description.pack):
+                    break
+                members.append(cast(GraphCase, case))
+        self._packs += [_Pack(members)] if members else []
+
+    def check(self, case: Case) -> Evidence:
+        if not self.has(case):
+            return self._check(case)
+        try:
+            evidence = self._checked(case)
+        except Failure as failure:
+            if failure.cause in _WRONG_ANSWERS:
+                self._ran.add(id(case))
+            raise
+        self._ran.add(id(case))
+        self._passed.add(id(case))
+        return evidence
+
+    def suspects(self) -> Iterator[Suspect[Case]]:
+        """The packs that failed in a way that their members do not."""
+        packs = list(self._packs)
+        for pack in packs:
+            packs += pack.halves
+            halves_ran = not any(half.halves for half in pack.halves)
+            if pack.trouble and halves_ran and self._ran.issuperset(map(id, pack.members)):
+                yield Suspect(self._backend, self._check, packed(pack.members), pack.trouble)
+            if wrong := [(case, failure) for case, failure in pack.wrong if id(case) in self._passed]:
+                yield self._wrong_pack(pack, *wrong[0])
+
+    def _checked(self, case: Case) -> Evidence:
+        pack = self._answered(case, self._packs)
+        if pack and isinstance(case, GraphCase):
+            with self._backend.answering(case, answers_to(case, pack.position(case) or 0, pack.answers)):
+                try:
+                    return self._check(case)
+                except Failure as failure:
+                    pack.wrong.append((case, failure))
+        return self._check(case)
+
+    def _answered(self, case: Case, among: Sequence[_Pack]) -> _Pack | None:
+        """The largest pack with this case that runs, if any does."""
+        pack = next((each for each in among if each.position(case) is not None), None)
+        if pack is None or len(pack.members) == 1:
+            return None
+        if not (pack.answers or pack.halves):
+            self._run(pack)
+        return pack if pack.answers else self._answered(case, pack.halves)
+
+    def _run(self, pack: _Pack) -> None:
+        backend, case = self._backend, packed(pack.members)
+        try:
+            pack.answers = backend.attempt(lambda: backend.execute(case.model, case.runs))
+            return
+        except Unsupported as refusal:
+            pack.trouble = refused_together(refusal)
+        except Failure as failure:
+            if _is_over_a_limit(failure):
+                backend.notes.append(f"a pack of cases was split, since it went over a limit of {backend.name}")
+            else:
+                pack.trouble = failure
+        middle = len(pack.members) // 2
+        pack.halves = [_Pack(pack.members[:middle]), _Pack(pack.members[middle:])]
+
+    def _wrong_pack(self, pack: _Pack, case: GraphCase, failure: Failure) -> Suspect[Case]:
+        """If it can, without the members that fail alone, whose failures would hide this one."""
+        innocent = [member for member in pack.members if id(member) in self._passed]
+        for members in (innocent, pack.members):
+            suspect = Suspect[Case].of(self._backend, self._check, packed(members))
+            if suspect and not _is_over_a_limit(suspect.failure):
+                return suspect
+        return Suspect(self._backend, self._check, case, failure)  # which turns out to be unstable
+
+
+def _is_over_a_limit(failure: Failure) -> bool:
+    """The limits on time and memory are meant for one case, so a pack that breaks them proves nothing."""
+    return failure.cause is Cause.TIMEOUT or "memory_limit" in failure.details

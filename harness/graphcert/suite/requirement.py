@@ -1,0 +1,156 @@
+"""Requirements: a stable id, a rule in one sentence, the cases to try, and the check."""
+
+import inspect
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pytest
+from hypothesis.strategies import SearchStrategy, nothing
+
+from graphcert.driver.target import Target
+from graphcert.generate.search import as_strategy, examples, plain_examples
+from graphcert.interface.cases import Case
+from graphcert.interface.description import Feature, Numerics
+from graphcert.ops.graph import DEFAULT_OPSET
+from graphcert.oracle.evidence import Evidence
+from graphcert.tensors.draw import Draw, Scope
+
+_CASES = {"smoke": 2, "ci": 16, "certify": 160}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Requirement:
+    id: str
+    rule: str
+    _check: Callable[..., Evidence]
+    _cases: Callable[..., Case] | SearchStrategy[Case]
+    _pinned: Callable[..., Iterable[Case]] = lambda draw: ()
+    _share: float = 1
+    _plain_seed: bool = False
+    parameters: tuple[Any, ...] = ()
+    needs: frozenset[Feature] = frozenset()
+    unless: Callable[[Numerics], str | None] = lambda numerics: None
+    in_smoke: bool = True
+    newest_opset: int = DEFAULT_OPSET
+    needs_both: Callable[[Numerics], bool] = lambda numerics: False
+
+    def __repr__(self) -> str:
+        return self.id
+
+    @property
+    def family(self) -> str:
+        return self.id.partition(".")[0]
+
+    def count(self, effort: str) -> int:
+        """How many generated cases must tell."""
+        return max(round(_CASES[effort] * self._share), 1)
+
+    def generated(self, seed: int, scope: Scope, expected: int) -> Iterator[Case]:
+        cases, source = self._cases, f"{seed}/{self.id}"
+        if isinstance(cases, SearchStrategy):
+            return examples(cases, source, expected)
+        if self._plain_seed:
+            return plain_examples(lambda draw: cases(draw, *self.parameters), scope, source)
+        return examples(as_strategy(lambda draw: cases(draw, *self.parameters), scope), source, expected)
+
+    def pinned(self, opset: int) -> Iterable[Case]:
+        """The cases that run at every effort and under every seed."""
+        return self._pinned(Draw.seeded(self.id, opset), *self.parameters)
+
+    @cached_property
+    def _check_parameters(self) -> tuple[Any, ...]:
+        return self.parameters if len(inspect.signature(self._check).parameters) > 2 else ()
+
+    def check(self, backend: Target, case: Case) -> Evidence:
+        def judged() -> Evidence:
+            evidence = self._check(backend, case, *self._check_parameters)
+            if not isinstance(evidence, Evidence):
+                raise TypeError(f"the check of {self.id} must return the Evidence of what it judged")
+            if backend.comparison:
+                evidence += Evidence(ulp=backend.comparison.distance(backend, case))
+            return evidence
+
+        return backend.attempt(judged)
+
+
+def for_given_cases(name: str, rule: str, check: Callable[..., Evidence]) -> Requirement:
+    """A requirement with no cases of its own."""
+    return Requirement(id=name, rule=rule, _check=check, _cases=nothing())
+
+
+def requirement(
+    name: str,
+    *,
+    cases: Callable[..., Case] | SearchStrategy[Case],
+    pinned: Callable[..., Iterable[Case]] = lambda draw, *parameters: (),
+    over: Iterable[Any] = ((),),
+    smoke: Collection[str] | None = None,
+    needs: Iterable[Feature | str] | Callable[..., Iterable[Feature]] = (),
+    unless: Callable[[Numerics], str | None] = lambda numerics: None,
+    share: float = 1.0,
+    newest_opset: int = DEFAULT_OPSET,
+    needs_both: Callable[[Numerics], bool] = lambda numerics: False,
+    plain_seed: bool = False,
+) -> Callable[[Callable[..., Evidence]], Callable[..., None]]:
+    """Turn a check `(backend, case) -> Evidence`, whose docstring states the rule, into a pytest test.
+
+    The check must be sound for any case, since it is also given reduced ones.
+
+    over
+        One requirement is made for each item, a parameter or a tuple of them, with the id `name[a-b]`. The parameters
+        follow the draw in calls to `cases` and `pinned`, are all that `needs` gets, and go to a check that takes them.
+    smoke
+        The parameters, as `a-b`, that `smoke` samples. By default, all.
+    unless
+        Gives the reason why the rule does not apply under some declared numerics.
+    share
+        Of the usual number of cases.
+    newest_opset
+        Cases are drawn for this opset, or for the backend's highest if that is lower.
+    needs_both
+        Whether, under some declared numerics, a pass needs both an exact and an inexact case.
+    plain_seed
+        Draw the same cases without Hypothesis, where they are so small that its cost would show.
+    """
+    if not re.fullmatch(r"[a-z][a-z0-9-]*\.[A-Za-z0-9-]+", name):
+        raise ValueError(f"a requirement is named family.rule, not {name!r}")
+    rows = [item if isinstance(item, tuple) else (item,) for item in over]
+    labels = ["-".join(map(str, row)) for row in rows]
+    if strays := set(smoke or ()) - set(labels):
+        raise ValueError(f"{name} has no parameters {sorted(strays)} for smoke to sample")
+
+    def decorate(check: Callable[..., Evidence]) -> Callable[..., None]:
+        rule = " ".join((inspect.getdoc(check) or "").partition("\n\n")[0].split())
+        if not rule:
+            raise ValueError(f"{name} needs a docstring that states its rule")
+        requirements = [
+            Requirement(
+                id=f"{name}[{label}]" if label else name,
+                rule=rule,
+                _check=check,
+                _cases=cases,
+                _pinned=pinned,
+                _share=share,
+                _plain_seed=plain_seed,
+                parameters=row,
+                needs=frozenset(map(Feature, needs(*row) if callable(needs) else needs)),
+                unless=unless,
+                in_smoke=smoke is None or label in smoke,
+                newest_opset=newest_opset,
+                needs_both=needs_both,
+            )
+            for row, label in zip(rows, labels, strict=True)
+        ]
+
+        def test(graphcert_backend: Target, _graphcert_requirement: Requirement, _graphcert_examine: Any) -> None:
+            _graphcert_examine(_graphcert_requirement, graphcert_backend)
+
+        test.__name__, test.__doc__, test.__module__ = check.__name__, check.__doc__, check.__module__
+        vars(test)["graphcert_requirements"] = requirements
+        pytest.mark.parametrize("_graphcert_requirement", requirements, ids=str)(test)  # marks it in place
+        return test
+
+    return decorate
