@@ -13,7 +13,7 @@ from graphcert.generate.networks import PRECISIONS
 from graphcert.interface.cases import Event
 from graphcert.interface.errors import Cause
 from graphcert.ops.graph import Graph
-from graphcert.oracle.judge import judge_graph, lenient
+from graphcert.oracle.judge import allowing_double_rounding, judge_graph
 from graphcert.oracle.transcript import Transcript
 from graphcert.suite.requirement import requirement
 from graphcert.testing import Evidence, Failure, GraphCase, Reload, Reseed, Run, TrainingCase
@@ -233,7 +233,7 @@ def test_random_node(backend: Target, case: GraphCase) -> Evidence:
     """A random node has its stated distribution, and every user of its result sees the same draw."""
     graph, outputs = Graph.from_model(case.model), backend.run(case.model, case.inputs)
     # That judges the range and the users. Only the statistics can make a draw decided.
-    judge_graph(graph, case.inputs, outputs, lenient(backend.description.numerics))
+    judge_graph(graph, case.inputs, outputs, allowing_double_rounding(backend.description.numerics))
     return chance.require_distributions(graph, case.inputs, outputs)
 
 
@@ -241,5 +241,5 @@ def test_random_node(backend: Target, case: GraphCase) -> Evidence:
 def test_independent_nodes(backend: Target, case: GraphCase) -> Evidence:
     """Random nodes are independent, however alike they are, unless they carry the same `seed`."""
     graph, outputs = Graph.from_model(case.model), backend.run(case.model, case.inputs)
-    judge_graph(graph, case.inputs, outputs, lenient(backend.description.numerics))
+    judge_graph(graph, case.inputs, outputs, allowing_double_rounding(backend.description.numerics))
     return chance.require_unrelated(chance.node_events(graph, case.inputs, outputs), "random nodes are independent")

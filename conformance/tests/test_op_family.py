@@ -3,7 +3,7 @@
 import onnx
 import pytest
 
-from graphcert.driver.tally import Tally
+from graphcert.driver.counts import CaseCounts
 from graphcert.findings.reading import read_finding
 from graphcert.interface.errors import Failure
 from graphcert.ops.table import OPERATORS
@@ -32,10 +32,10 @@ def test_a_rule_on_accuracy_needs_exact_and_inexact_cases():
     exact, inexact = Evidence(4, 4, 4), Evidence(4, 4, 0)
 
     def verdict(*shown):
-        tally = Tally(needs_both=True)
+        counts = CaseCounts(needs_both=True)
         for evidence in shown:
-            tally.add(evidence)
-        return tally.verdict()[0]
+            counts.add(evidence)
+        return counts.verdict()[0]
 
     assert [verdict(exact), verdict(inexact), verdict(exact, inexact)] == ["undecided", "undecided", "pass"]
 

@@ -62,7 +62,7 @@ def training_cases(*, precision: str | None = None, optimizer: str | None = None
 
 
 def _tensor(draw: Draw, type_: ElementType, shape: Sequence[int], special: bool) -> Array:
-    bulk = draw.bulk()
+    rng = draw.rng()
     if special and draw.boolean(0.75):
-        return bulk.choice(awkward(bulk, type_, [FLOAT16, INT8]), math.prod(shape)).reshape(shape)
-    return ordinary(bulk, type_, shape, exact=not draw.boolean())
+        return rng.choice(awkward(rng, type_, [FLOAT16, INT8]), math.prod(shape)).reshape(shape)
+    return ordinary(rng, type_, shape, exact=not draw.boolean())

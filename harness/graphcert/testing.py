@@ -19,7 +19,7 @@ from graphcert.interface.errors import CannotJudge, Failure, Unsupported
 from graphcert.interface.program import Program
 from graphcert.ops.graph import Graph
 from graphcert.oracle.evidence import Evidence
-from graphcert.oracle.judge import judge_graph, lenient
+from graphcert.oracle.judge import allowing_double_rounding, judge_graph
 from graphcert.suite import requirement as requirements
 
 __all__ = [
@@ -80,13 +80,13 @@ def check(backend: Backend, case: Case) -> Evidence:
     try:
         evidence = target.attempt(lambda: check_case(target, case))
     except Unsupported as refusal:
-        target.tally.refusals.append(str(refusal))
+        target.counts.refusals.append(str(refusal))
         if hypothesis.currently_in_test_context():
             hypothesis.reject()
         raise
     except Failure as failure:
         raise failure.with_traceback(None) from None
-    target.tally.add(evidence)
+    target.counts.add(evidence)
     return evidence
 
 
@@ -94,4 +94,4 @@ def judge(model: ModelProto, inputs: Arrays, outputs: Arrays, numerics: Numerics
     """Raise `Failure` unless `outputs`, however they were computed, are acceptable for the model and inputs."""
     __tracebackhide__ = True
     arrays = {name: np.asarray(values) for name, values in outputs.items()}
-    return judge_graph(Graph.from_model(model), inputs, arrays, lenient(numerics or Numerics()))
+    return judge_graph(Graph.from_model(model), inputs, arrays, allowing_double_rounding(numerics or Numerics()))

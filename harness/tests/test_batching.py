@@ -6,11 +6,11 @@ from itertools import islice
 import onnx
 import pytest
 
+from graphcert.findings.counterexample import Counterexample
 from graphcert.findings.reading import read_finding
-from graphcert.findings.suspect import Suspect
 from graphcert.generate.compositions import free_graph
-from graphcert.generate.vetting import VETTING_NUMERICS
-from graphcert.hunt.guises import guises
+from graphcert.generate.validation import GENERATOR_NUMERICS
+from graphcert.hunt.equivalents import equivalents
 from graphcert.interface.codec import digest
 from graphcert.ops.graph import Graph
 from graphcert.oracle.bounds import Bounder, points
@@ -118,14 +118,14 @@ def test_backends_share_cases_and_bounds_where_they_are_alike(calls):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_guises_are_other_valid_models_and_the_bounds_that_they_take_over_are_their_own(seed):
+def test_equivalents_are_other_valid_models_and_the_bounds_that_they_take_over_are_their_own(seed):
     draw = Draw.seeded(seed, 21)
     original = free_graph(draw, 4, 8)
-    others = list(guises(draw, original, 4))
-    assert original.case.model not in [guise.case.model for guise in others]
+    others = list(equivalents(draw, original, 4))
+    assert original.case.model not in [equivalent.case.model for equivalent in others]
     for each in (original, *others):
         onnx.checker.check_model(each.case.model, full_check=True)
-        afresh = Bounder(VETTING_NUMERICS).graph(Graph.from_model(each.case.model), points(each.case.inputs))
+        afresh = Bounder(GENERATOR_NUMERICS).graph(Graph.from_model(each.case.model), points(each.case.inputs))
         for name in each.graph.outputs:
             assert digest([each.bounds[name].lo, each.bounds[name].hi]) == digest([afresh[name].lo, afresh[name].hi])
 
@@ -137,6 +137,6 @@ def test_a_pack_that_outgrows_the_memory_limit_is_split_and_no_failure():
 
 
 def test_an_error_of_ours_does_not_lose_the_failure_before_it(monkeypatch):
-    monkeypatch.setattr(Suspect, "reduce", lambda *arguments: 1 / 0)
+    monkeypatch.setattr(Counterexample, "reduce", lambda *arguments: 1 / 0)
     result = examine(local("Coarse", isolate="false"), ADD)[ADD]
     assert (result.verdict, len(result.findings), "ZeroDivisionError" in result.traceback) == ("fail", 1, True)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from graphcert.interface.registry import Registry
 from graphcert.results.records import BackendRecord, Claimed, Result, Results, digest_of
-from graphcert.results.standing import exit_status, standings
+from graphcert.results.status import claim_statuses, exit_status
 from harnessing import Finished, catalog, command, in_process, local
 
 SPEC = local("Miscasting", does="floor", label="npu")
@@ -75,7 +75,7 @@ def test_a_claim_holds_only_if_every_member_is_met(verdicts, changes, state, sta
     claim = Claimed(name="rng", version=1, native=True, requirements=["a", "b"])
     fields = {"features": ["sessions"], "claims": [claim], "results": results} | changes
     run = BackendRecord(backend="npu", kind="hardware", version="1", **fields)
-    assert (standings(run)[0].state, exit_status(Results(seed=0, effort="ci", complete=True, runs=[run]))) == (
+    assert (claim_statuses(run)[0].state, exit_status(Results(seed=0, effort="ci", complete=True, runs=[run]))) == (
         state,
         status,
     )

@@ -16,9 +16,9 @@ import pytest
 from graphcert.generate import compositions, near_misses
 from graphcert.generate.attributes import with_defaults_written
 from graphcert.generate.draft import Draft
+from graphcert.generate.graph_generator import COMMON_OPERATORS
 from graphcert.generate.idioms import IDIOMS
-from graphcert.generate.vetting import INVALID, vetted
-from graphcert.generate.weaver import COMMON_OPERATORS
+from graphcert.generate.validation import INVALID, validated
 from graphcert.hunt.hunter import Hunter
 from graphcert.hunt.sweep import sweep
 from graphcert.interface.codec import digest
@@ -70,7 +70,7 @@ def test_each_kind_of_near_miss_changes_an_idiom(edit):
 
 def test_written_defaults_leave_the_meaning_as_it_was():
     text = "(float[1, 1, 3] x) => (float[1, 1, 2] y) { p = MaxPool<kernel_shape=[2]>(x)  y = LeakyRelu(p) }"
-    original = vetted(Graph.from_model(model(text)), {"x": np.float32([[[-1, -2, -3]]])})
+    original = validated(Graph.from_model(model(text)), {"x": np.float32([[[-1, -2, -3]]])})
     written = with_defaults_written(original)
     assert (written.graph.nodes[0].get("pads"), "alpha" in written.graph.nodes[1].attributes) == ([0, 0], True)
     assert np.array_equal(written.values["y"], original.values["y"])
@@ -136,11 +136,11 @@ def test_a_removed_dropout_fails_though_its_input_lies_between_dropped_and_scale
 def test_one_cause_is_one_finding_and_does_not_hide_the_next():
     both = """(float[{0}, {0}] x, float[{0}, {0}] w) => (float[{0}, {0}] y) {{
         a = Mul(x, w)  b = MatMul(a, w)  c = Transpose(b)  d = Transpose<perm=[0, 1]>(c)  y = Abs(d) }}"""
-    bulk = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     with started(f"{CARELESS},isolate=false") as backend:
         hunter = Hunter(backend, seed=0, deadline=time.monotonic() + 600)
         for size in (2, 3, 4):
-            inputs = {name: bulk.normal(size=(size, size)).astype(np.float32) for name in "xw"}
+            inputs = {name: rng.normal(size=(size, size)).astype(np.float32) for name in "xw"}
             hunter.attempt(GraphCase(model(both.format(size)), inputs))
     report = hunter.take_report()
     assert sorted(each.result.id for _, each in report.found) == ["hunt.finding[Mul-MatMul]", "hunt.finding[Transpose]"]

@@ -12,7 +12,7 @@ from graphcert.generate.graphs import named_model
 from graphcert.interface.arrays import to_tensor
 from graphcert.modelcheck.perturbation import envelopes
 from graphcert.ops.builder import Builder
-from graphcert.ops.graph import Graph, Signature
+from graphcert.ops.graph import Graph, TensorType
 from graphcert.ops.table import OPERATORS
 from graphcert.tensors.types import FLOAT32, INT64
 from harnessing import in_process, local, model
@@ -23,17 +23,20 @@ WIDTH, LAYERS, WORDS = 24, 12, 50
 
 def deep_model():
     """An embedding and layers of nine nodes, of which `MatMul_{9 * layer + 1}` is the first."""
-    builder, bulk = Builder(), np.random.default_rng(0)
+    builder, rng = Builder(), np.random.default_rng(0)
 
     def weights(rows):
-        return builder.constant((bulk.normal(size=(rows, WIDTH)) / 5).astype(np.float32))
+        return builder.constant((rng.normal(size=(rows, WIDTH)) / 5).astype(np.float32))
 
     y = weights(WORDS).op("Gather", builder.input("ids", np.zeros((1, 1), np.int64)))
     for _ in range(LAYERS):
         y = ((y @ weights(WIDTH)) * 1.5 + 0.25 + 0.125).op("Tanh") @ weights(WIDTH) * 0.5 + y
         y = y.transpose(1, 0, 2)
     graph = Graph.from_model(named_model([y], builder))
-    inputs, outputs = {"ids": Signature(INT64, ("batch", "length"))}, {y.name: Signature(FLOAT32, (None, None, WIDTH))}
+    inputs, outputs = (
+        {"ids": TensorType(INT64, ("batch", "length"))},
+        {y.name: TensorType(FLOAT32, (None, None, WIDTH))},
+    )
     return replace(graph, inputs=inputs, outputs=outputs).to_model()
 
 
@@ -120,7 +123,7 @@ def small():
 
 @pytest.mark.parametrize("files", [["both.npz"], ["a.npy", "other.npy"], ["tensor.pb"], ["b=other.npy", "a=a.npy"]])
 def test_given_inputs_reach_the_backend(small, files, monkeypatch):
-    monkeypatch.setattr("graphcert.findings.suspect.reduce_case", lambda *arguments: None)
+    monkeypatch.setattr("graphcert.findings.counterexample.reduce_case", lambda *arguments: None)
     spec = local("Skewed", "rewriting_backends", node="root", isolate="false")
     _, results = check(small, spec, *(f"--inputs={file}" for file in files))
     assert "a: float32[2] = [4. 9.]" in Path("out", results["check.given"]["findings"][0], "README.txt").read_text()

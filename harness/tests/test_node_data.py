@@ -13,7 +13,7 @@ from graphcert.interface.errors import CannotJudge, Failure
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph
 from graphcert.ops.table import OPERATORS
-from graphcert.oracle.judge import judge_graph, lenient
+from graphcert.oracle.judge import allowing_double_rounding, judge_graph
 
 # Cases in which ONNX's stored answer is the less exact side. docs/operators.md explains each.
 LESS_EXACT = {
@@ -46,7 +46,7 @@ def covered_cases():
 
 @pytest.mark.thorough
 def test_stored_answers_and_our_own_values_are_within_the_bounds():
-    outside, unjudged, operators, numerics = {}, set(), set(), lenient(Numerics())
+    outside, unjudged, operators, numerics = {}, set(), set(), allowing_double_rounding(Numerics())
     for name, graph, inputs, outputs in covered_cases():
         try:
             if len(graph.nodes) == 1:  # the others are the same cases, spelled out

@@ -6,10 +6,10 @@ import pytest
 
 from graphcert.driver.checks import check_graph
 from graphcert.findings import smaller_graphs
+from graphcert.findings.counterexample import Counterexample
 from graphcert.findings.grouping import Fingerprint, symptom
-from graphcert.findings.suspect import Suspect
 from graphcert.generate import compositions
-from graphcert.generate.vetting import INVALID, Vetted, vetted
+from graphcert.generate.validation import INVALID, ValidGraph, validated
 from graphcert.interface.errors import Cause, Failure
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph
@@ -22,9 +22,9 @@ WRONG = Failure(Cause.WRONG_VALUE, "")
 
 
 def case_of(text):
-    parsed, bulk = model(text), np.random.default_rng(0)
+    parsed, rng = model(text), np.random.default_rng(0)
     inputs = Graph.from_model(parsed).inputs.items()
-    return GraphCase(parsed, {name: (bulk.normal(size=shape) * 3).astype(t.dtype) for name, (t, shape) in inputs})
+    return GraphCase(parsed, {name: (rng.normal(size=shape) * 3).astype(t.dtype) for name, (t, shape) in inputs})
 
 
 def evaluated(case):
@@ -34,7 +34,7 @@ def evaluated(case):
 
 def reduced(text):
     with started(CARELESS) as backend:
-        suspect = Suspect(backend, lambda case: check_graph(backend, case), case_of(text), WRONG)
+        suspect = Counterexample(backend, lambda case: check_graph(backend, case), case_of(text), WRONG)
         suspect.failure = suspect.failure_of(suspect.case)
         suspect.reduce()
     return suspect
@@ -62,7 +62,7 @@ def test_every_variant_is_valid_and_defined(seed):
     assert len(variants) > 5
     for variant in variants:
         onnx.checker.check_model(variant.model, full_check=True)
-        assert Vetted(*evaluated(variant), variant).is_defined
+        assert ValidGraph(*evaluated(variant), variant).is_defined
 
 
 def test_no_variant_divides_an_integer_by_zero():
@@ -78,9 +78,9 @@ def test_a_shape_that_only_numpy_would_broadcast_is_not_valid():
     graph, values = evaluated(
         case_of("(float[1, 2, 4] x, float[3, 2, 1] w, float[3] b) => (float[1, 3, 4] y) { y = Conv(x, w, b) }")
     )
-    assert vetted(graph, {**values, "x": values["x"][..., :3]}, values).values["y"].shape == (1, 3, 3)
+    assert validated(graph, {**values, "x": values["x"][..., :3]}, values).values["y"].shape == (1, 3, 3)
     with pytest.raises(INVALID):
-        vetted(graph, {**values, "b": values["b"][:1]}, values)
+        validated(graph, {**values, "b": values["b"][:1]}, values)
 
 
 @pytest.mark.parametrize(
@@ -94,12 +94,12 @@ def test_a_shape_that_only_numpy_would_broadcast_is_not_valid():
         ("y = QuantizeLinear<axis=-1>(x, p)", np.float32([1, 2, 4]), np.float32([[1, 2, 4]])),
     ],
 )
-def test_settings_that_the_checker_cannot_see_are_vetted(node, valid, invalid):
+def test_settings_that_the_checker_cannot_see_are_validated(node, valid, invalid):
     header = '<ir_version: 10, opset_import: ["" : 21]> case (float[2, 3] x, float p) => (float y)'
     graph, x = Graph.from_model(onnx.parser.parse_model(f"{header} {{ {node} }}")), np.ones((2, 3), np.float32)
-    assert "y" in vetted(graph, {"x": x, "p": valid}).values
+    assert "y" in validated(graph, {"x": x, "p": valid}).values
     with pytest.raises(ValueError, match="does not take these operands"):
-        vetted(graph, {"x": x, "p": invalid})
+        validated(graph, {"x": x, "p": invalid})
 
 
 def fingerprint(text, failure=WRONG):

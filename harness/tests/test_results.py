@@ -11,7 +11,7 @@ from rich.console import Console
 from graphcert import SetupError
 from graphcert.results.folder import ResultFolder, new_results
 from graphcert.results.records import BackendRecord, Outcome, Result, Verdict
-from graphcert.results.standing import exit_status
+from graphcert.results.status import exit_status
 from graphcert.results.terminal import print_summary
 
 

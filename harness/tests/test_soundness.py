@@ -28,14 +28,14 @@ BACKENDS = {
 @np.errstate(all="ignore")
 def wild_case(seed):
     draw = Draw.seeded(seed, 21)
-    builder, bulk, size = Builder(), draw.bulk(), draw.integer(1, 4)
+    builder, rng, size = Builder(), draw.rng(), draw.integer(1, 4)
     type_ = draw.choice((*FLOATS, *FLOATS, INT8, INT32, INT64, UINT64))
 
     def operand(name):
         style = draw.choice(("ordinary", "exact", "awkward", "scaled"))
-        array = values.ordinary(bulk, type_, (size, size), style == "exact")
+        array = values.ordinary(rng, type_, (size, size), style == "exact")
         if style == "awkward":
-            array = bulk.choice(values.awkward(bulk, type_, [FLOAT16]), (size, size))
+            array = rng.choice(values.awkward(rng, type_, [FLOAT16]), (size, size))
         elif style == "scaled" and type_.is_float:
             array = store(
                 as_float64(array) * draw.choice((type_.smallest_normal, type_.highest / 4)) ** draw.choice((0.5, 1)),

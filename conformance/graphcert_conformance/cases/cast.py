@@ -29,7 +29,7 @@ def _through(*targets: ElementType) -> Function:
 def _on_sample(draw: Draw, function: Function, pool: Array) -> GraphCase:
     """An elementwise function on some of the values for which it is defined."""
     shape = values.vector_shape(draw)
-    sample = draw.bulk().choice(defined_for(function, pool, draw), math.prod(shape)).reshape(shape)
+    sample = draw.rng().choice(defined_for(function, pool, draw), math.prod(shape)).reshape(shape)
     return _on(draw, function, sample, constant=draw.boolean(0.3))
 
 
@@ -43,11 +43,11 @@ def _on_all(draw: Draw, function: Function, pool: Array) -> Iterator[GraphCase]:
 
 
 def _whole_pool(draw: Draw, source: ElementType, targets: Sequence[ElementType]) -> Array:
-    return values.every_value(source) if source.bits <= 16 else values.awkward(draw.bulk(), source, targets, 1024)
+    return values.every_value(source) if source.bits <= 16 else values.awkward(draw.rng(), source, targets, 1024)
 
 
 def pair(draw: Draw, source: ElementType, target: ElementType) -> GraphCase:
-    return _on_sample(draw, _through(target), values.awkward(draw.bulk(), source, [target]))
+    return _on_sample(draw, _through(target), values.awkward(draw.rng(), source, [target]))
 
 
 def whole_pair(draw: Draw, source: ElementType, target: ElementType) -> Iterator[GraphCase]:
@@ -59,7 +59,7 @@ def chain(draw: Draw, via: str) -> GraphCase:
     kinds = {"integer": INTEGERS, "float": [t for t in TYPES if t.is_float], "bool": [BOOL], "any": TYPES}
     middle = [draw.type(kinds[via]) for _ in range(draw.integer(2, 3) if via == "any" else 1)]
     source, last = (draw.type(kinds[draw.choice(("float", "float", "integer", "bool"))]) for _ in range(2))
-    return _on_sample(draw, _through(*middle, last), values.awkward(draw.bulk(), source, [*middle, last]))
+    return _on_sample(draw, _through(*middle, last), values.awkward(draw.rng(), source, [*middle, last]))
 
 
 def chain_ends(draw: Draw, via: str) -> Iterator[GraphCase]:
@@ -67,7 +67,7 @@ def chain_ends(draw: Draw, via: str) -> Iterator[GraphCase]:
     middle = {"integer": [INT32], "float": [FLOAT32], "bool": [BOOL], "any": [INT32, FLOAT16]}[via]
     for source, last in ((FLOAT32, FLOAT32), (FLOAT32, BOOL), (INT32, INT32), (FLOAT32, INT8)):
         function = _through(*middle, last)
-        yield _on(draw, function, defined_for(function, values.awkward(draw.bulk(), source, middle), draw), False)
+        yield _on(draw, function, defined_for(function, values.awkward(draw.rng(), source, middle), draw), False)
 
 
 _AFTER_NARROWING: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -81,12 +81,12 @@ _AFTER_NARROWING: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 def narrowing(draw: Draw, source: ElementType, target: ElementType, use: str | None = None) -> GraphCase:
     after = _AFTER_NARROWING[use or draw.choice(list(_AFTER_NARROWING))]
-    pool = values.ordinary(draw.bulk(), source, [256])
+    pool = values.ordinary(draw.rng(), source, [256])
     return _on_sample(draw, lambda x: after(x, x.cast(target)), pool)
 
 
 def round_trip(draw: Draw, source: ElementType, target: ElementType) -> Iterator[GraphCase]:
-    yield from _on_all(draw, _through(target, source), values.awkward(draw.bulk(), source, [target]))
+    yield from _on_all(draw, _through(target, source), values.awkward(draw.rng(), source, [target]))
     if target is FLOAT16:  # few backends compute in bfloat16, and a refused pinned case ends the requirement
         yield narrowing(draw, source, target, "compute")
 
@@ -107,7 +107,7 @@ def stream(draw: Draw, byte: ElementType) -> TrainingCase:
     function = _times(draw.choice((1, 2, 5, 0.5, 3)), draw.type((FLOAT16, FLOAT32)))
     pool = defined_for(function, values.every_value(byte), draw)
     shape = draw.integer(1, 4), *values.vector_shape(draw)
-    return _streamed(draw, function, *draw.bulk().choice(pool, (draw.integer(1, 3), *shape)))
+    return _streamed(draw, function, *draw.rng().choice(pool, (draw.integer(1, 3), *shape)))
 
 
 def times_five(draw: Draw, byte: ElementType) -> Iterator[TrainingCase]:
@@ -130,7 +130,7 @@ def gradient(draw: Draw) -> TrainingCase:
 
 def _byte_operands(draw: Draw, byte: ElementType, shape: Sequence[int]) -> Array:
     """Small enough for the sum of two to fit."""
-    return np.asarray(draw.bulk().integers(byte.lowest // 2, byte.highest // 2 + 1, shape)).astype(byte.dtype)
+    return np.asarray(draw.rng().integers(byte.lowest // 2, byte.highest // 2 + 1, shape)).astype(byte.dtype)
 
 
 def byte_sum(draw: Draw, byte: ElementType) -> GraphCase:

@@ -9,8 +9,8 @@ from functools import partial
 
 from graphcert import Unsupported
 from graphcert.generate import compositions
-from graphcert.generate.vetting import Vetted
-from graphcert.generate.weaver import COMMON_OPERATORS
+from graphcert.generate.graph_generator import COMMON_OPERATORS
+from graphcert.generate.validation import ValidGraph
 from graphcert.ops import schema
 from graphcert.ops.graph import DEFAULT_OPSET
 from graphcert.ops.table import OPERATORS
@@ -39,7 +39,7 @@ def near_miss(draw: Draw, name: str) -> GraphCase:
 def pair(draw: Draw, name: str) -> GraphCase:
     """The operator before or after another, which is a common one half of the time."""
 
-    def attempt(seeded: Draw) -> Vetted | None:
+    def attempt(seeded: Draw) -> ValidGraph | None:
         partner = seeded.choice(seeded.choice((PAIRED, [each for each in PAIRED if each in COMMON_OPERATORS])))
         return compositions.pair(seeded, *seeded.shuffled((OPERATORS[name], OPERATORS[partner])))
 
@@ -50,7 +50,7 @@ def free_form(draw: Draw, size: str) -> GraphCase:
     return _first(draw, lambda seeded: compositions.free_graph(seeded, *SIZES[size]))
 
 
-def _first(draw: Draw, attempt: Callable[[Draw], Vetted | None]) -> GraphCase:
+def _first(draw: Draw, attempt: Callable[[Draw], ValidGraph | None]) -> GraphCase:
     seeded = Draw.seeded(draw.integer(0, 2**32 - 1), draw.opset)
     for _ in range(_ATTEMPTS):
         if graph := attempt(seeded):

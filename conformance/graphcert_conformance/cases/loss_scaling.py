@@ -136,7 +136,7 @@ def normalised_convolution(draw: Draw, kind: str) -> Iterator[TrainingCase]:
     program = programs.watched_program(net, optimizer, scaling=HistogramScaling(edge=0.5, threshold=0.2, period=4))
     history: list[Event] = []
     for labels in ((0, 1), (0, 0), (1, 1), (1, 0)):
-        run = programs.batches(layers.bulk, program)
+        run = programs.batches(layers.rng, program)
         history += [Run({**run.inputs, LABEL: np.array([[[labels]]], np.int32)}), Reload()]
     yield TrainingCase(program, history)
 

@@ -145,7 +145,7 @@ def refused(draw: Draw, change: str) -> TrainingCase:
     else:
         new = holding(new, replace(target, variable=not target.variable))
     program = programs.watched_program(net, old, steps=draw.integer(1, 2))
-    history: list[Event] = [programs.batches(draw.bulk(), program), Update(new), programs.batches(draw.bulk(), program)]
+    history: list[Event] = [programs.batches(draw.rng(), program), Update(new), programs.batches(draw.rng(), program)]
     return TrainingCase(program, history)
 
 

@@ -14,9 +14,9 @@ from graphcert.interface.cases import GraphCase
 from graphcert.interface.codec import digest
 from graphcert.ops import schema
 from graphcert.ops.builder import Builder
-from graphcert.ops.drawing import Site
-from graphcert.ops.graph import DEFAULT_OPSET, Graph, Signature
+from graphcert.ops.graph import DEFAULT_OPSET, Graph, TensorType
 from graphcert.ops.operator import Operator
+from graphcert.ops.site import Site
 from graphcert.oracle.bounds import Bounder, points
 from graphcert.oracle.evidence import Evidence
 from graphcert.tensors.domains import Style
@@ -48,7 +48,7 @@ def opsets_for(draw: Draw, operator: Operator, type_: ElementType) -> list[int]:
     return [max(min(draw.opset, DEFAULT_OPSET), known[0]), *(opset for opset in known if opset <= draw.opset)]
 
 
-class Lone(Site):
+class SingleNode(Site):
     """A node on its own. Each `run` has other values in its fed operands."""
 
     feeds_settings = True
@@ -58,11 +58,11 @@ class Lone(Site):
         self._type, self._run = type_, run
         self.known_types = (*TYPES, type_) if type_ in NARROW else TYPES
 
-    def bulk(self, fed: bool = False) -> Generator:
-        bulk = super().bulk()
+    def rng(self, fed: bool = False) -> Generator:
+        rng = super().rng()
         if fed and self._run:
-            cast(PCG64, bulk.bit_generator).advance(self._run << 96)
-        return bulk
+            cast(PCG64, rng.bit_generator).advance(self._run << 96)
+        return rng
 
     def types(self, position: int | None) -> Sequence[ElementType]:
         return [self._type] if position is None and self._makes_narrow() else super().types(position)
@@ -121,7 +121,7 @@ class _Drawn:
         self._choices = _Repeatable(self.draw)
 
     def run(self, number: int, shape: tuple[int, ...], may_extend: bool = True) -> tuple[Graph | None, Arrays]:
-        site = Lone(self._choices.again(may_extend), self.opset, self.style, self.type, number)
+        site = SingleNode(self._choices.again(may_extend), self.opset, self.style, self.type, number)
         graph = site.graph(self.operator, shape)
         return graph, site.inputs(graph) if graph else {}
 
@@ -176,7 +176,7 @@ def _contents(arrays: Arrays) -> object:
 
 
 def _form(graph: Graph) -> object:
-    """All but the signatures of its inputs and outputs."""
+    """All but the types and shapes of its inputs and outputs."""
     attributes = [
         {key: digest(value) if isinstance(value, np.ndarray) else value for key, value in node.attributes.items()}
         for node in graph.nodes
@@ -222,18 +222,18 @@ def _in_either_shape(first: Graph, second: Graph) -> Graph | None:
         return None
     symbols: dict[object, str] = {}
 
-    def joined(one: Signature, other: Signature) -> Signature:
+    def joined(one: TensorType, other: TensorType) -> TensorType:
         sizes = zip(one.shape or (), other.shape or (), strict=True)
-        return Signature(
+        return TensorType(
             one.type, tuple(a if a == b else symbols.setdefault((a, b), f"n{len(symbols)}") for a, b in sizes)
         )
 
-    inputs = {name: joined(signature, second.inputs[name]) for name, signature in first.inputs.items()}
+    inputs = {name: joined(tensor_type, second.inputs[name]) for name, tensor_type in first.inputs.items()}
     # An output's lengths may agree by chance, so none is promised.
     outputs = {
-        name: Signature(type_, (None,) * len(shape or ()))
+        name: TensorType(type_, (None,) * len(shape or ()))
         if symbols
-        else joined(Signature(type_, shape), second.outputs[name])
+        else joined(TensorType(type_, shape), second.outputs[name])
         for name, (type_, shape) in first.outputs.items()
     }
     return replace(first, inputs=inputs, outputs=outputs)

@@ -21,7 +21,7 @@ from graphcert.tensors.types import BFLOAT16, FLOAT16, FLOAT32, NARROW, ElementT
 from graphcert_conformance.cases.op import (
     ATTEMPTS,
     FEW_ELEMENTS,
-    Lone,
+    SingleNode,
     evidence_of,
     opsets_for,
 )
@@ -35,7 +35,7 @@ _SUMS_AND_PRODUCTS = (
 )
 
 
-class _Timid(Draw):
+class _SimpleDraw(Draw):
     def boolean(self, chance: float = 0.5) -> bool:
         return False
 
@@ -43,7 +43,7 @@ class _Timid(Draw):
         return super().choice(options[:3])
 
 
-class _Plain(Lone):
+class _Plain(SingleNode):
     """No optional attributes, inputs or odd shapes: a backend that refuses this does not have the operator."""
 
     def option(self, name: str, *values: T) -> T | None:
@@ -54,7 +54,7 @@ def _plain(
     draw: Draw, operator: Operator, type_: ElementType, style: Style, wanted: Callable[[Evidence], bool]
 ) -> GraphCase:
     """The first that shows what is wanted, or else the last that was tried."""
-    opset, timid, attempts = opsets_for(draw, operator, type_)[0], _Timid(draw.integer, draw.opset), count()
+    opset, timid, attempts = opsets_for(draw, operator, type_)[0], _SimpleDraw(draw.integer, draw.opset), count()
     while True:
         site = _Plain(timid, opset, style, type_)
         if (graph := site.graph(operator)) and site.x.example.size > 3:
@@ -80,7 +80,9 @@ def pinned(draw: Draw, operator: Operator, type_: ElementType) -> Iterator[Graph
         yield plain(Style.LARGE, lambda shown: shown.decided > FEW_ELEMENTS)
     if operator.name in _ACCUMULATORS and type_ in (FLOAT16, BFLOAT16):
         # Only a long sum of one sign shows the accumulator's type. With few results, a blunt bound costs little.
-        site = _Plain(_Timid(draw.integer, draw.opset), opsets_for(draw, operator, type_)[0], Style.ORDINARY, type_)
+        site = _Plain(
+            _SimpleDraw(draw.integer, draw.opset), opsets_for(draw, operator, type_)[0], Style.ORDINARY, type_
+        )
         if graph := site.graph(operator, (1, _LONG_SUM)):
             constants, inputs = (
                 {k: np.abs(v) for k, v in each.items()} for each in (graph.constants, site.inputs(graph))
@@ -95,7 +97,7 @@ def _every_edge(draw: Draw, opset: int, narrow: ElementType) -> Iterator[GraphCa
         return graph_case(Builder(opset).input("x", x).op("Cast", to=target.code, **attributes).named("y"))
 
     yield converted(values.every_value(narrow), FLOAT32)
-    pool = values.awkward(draw.bulk(), FLOAT32, [narrow], 1024)
+    pool = values.awkward(draw.rng(), FLOAT32, [narrow], 1024)
     if not narrow.is_float:  # ONNX does not settle how a fraction is rounded to 4 bits
         pool = np.rint(pool[np.isfinite(pool)])
     yield converted(defined_for(lambda x: x.cast(narrow), pool, draw), narrow)

@@ -98,7 +98,7 @@ def _through_bytes(
     layers = Layers(draw, precision)
     ends: list[Tensor] = []
     x = layers.builder.input("x", np.ones(size, byte.dtype))
-    w = layers.weight(layers.bulk.uniform(1, 2, size))
+    w = layers.weight(layers.rng.uniform(1, 2, size))
     product = layers.activation(x.cast(layers.type) * w)
     ends.append(product.cast(byte).named("bytes"))
     ends.append(layers.activation(ends[0].cast(layers.type).op("Sqrt")))
@@ -112,7 +112,7 @@ def _through_bytes(
     optimizer = Optimizer("sgd", {"lr": Hyperparameter(2.0**-8)})
     program = programs.watched_program(net, optimizer, stages=stages, reduction="mean", **options)
     program = also_observing(program, ["bytes"])
-    inputs = layers.bulk.integers(1, byte.highest // 2, (program.steps, program.accumulation, 1, size))
+    inputs = layers.rng.integers(1, byte.highest // 2, (program.steps, program.accumulation, 1, size))
     return TrainingCase(program, [Run({"x": inputs.astype(byte.dtype)}), Checkpoint()])
 
 

@@ -23,7 +23,7 @@ class _Quantizer:
         needed = 21 if stored.bits == 16 else 13 if real is FLOAT32 else 19
         if draw.opset < needed:
             raise Unsupported(f"quantising {real} to {stored} needs opset {needed}")
-        self.builder, self.bulk = Builder(draw.opset), draw.bulk()
+        self.builder, self.rng = Builder(draw.opset), draw.rng()
         self.shape, self.real, self.stored = shape, real, stored
         self.attributes: dict[str, int] = {}
         self.spread: tuple[int, ...] = ()
@@ -33,8 +33,8 @@ class _Quantizer:
             size, self.spread = (shape[axis],), (shape[axis], *[1] * (len(shape) - 1 - axis % len(shape)))
         # With a power of two the quotient is exact, and only then can a tie be judged.
         is_exact = plain or not draw.boolean(0.3)
-        scales = np.exp2(self.bulk.integers(-6, 1, size)) if is_exact else self.bulk.uniform(0.01, 1, size)
-        zeros = self.bulk.integers(stored.lowest // 2, stored.highest // 2, size)
+        scales = np.exp2(self.rng.integers(-6, 1, size)) if is_exact else self.rng.uniform(0.01, 1, size)
+        zeros = self.rng.integers(stored.lowest // 2, stored.highest // 2, size)
         if plain or not draw.boolean(0.25):
             zeros |= 1  # an odd zero point shows whether it is added before rounding
         self.scale = operand(self.builder, "scale", store(np.asarray(scales), real), not draw.boolean(0.3))
@@ -47,12 +47,10 @@ class _Quantizer:
 
     def drawn_reals(self) -> Array:
         """Ties, values between steps, and values just and far beyond the range."""
-        stored, bulk, shape = self.stored, self.bulk, self.shape
-        steps = bulk.integers(stored.lowest - 4, stored.highest + 5, shape) + bulk.choice(
-            [0, 0.5, 0.5, 0.25, 0.7], shape
-        )
-        far = bulk.choice([-1, 1], shape) * np.exp2(bulk.uniform(stored.bits, 40, shape))
-        reals = self.reals(np.where(bulk.random(shape) < 0.1, far, steps)).astype(np.float64)
+        stored, rng, shape = self.stored, self.rng, self.shape
+        steps = rng.integers(stored.lowest - 4, stored.highest + 5, shape) + rng.choice([0, 0.5, 0.5, 0.25, 0.7], shape)
+        far = rng.choice([-1, 1], shape) * np.exp2(rng.uniform(stored.bits, 40, shape))
+        reals = self.reals(np.where(rng.random(shape) < 0.1, far, steps)).astype(np.float64)
         return store(np.clip(reals, self.real.lowest, self.real.highest), self.real)
 
     def quantize(self, x: Tensor) -> Tensor:
@@ -77,7 +75,7 @@ def every_tie(draw: Draw, real: ElementType, stored: ElementType) -> Iterator[Gr
 def dequantize(draw: Draw, stored: ElementType, real: ElementType) -> GraphCase:
     shape = values.vector_shape(draw)
     quantizer = _Quantizer(draw, real, stored, shape, plain=False)
-    steps = values.any_bits(quantizer.bulk, stored, math.prod(shape)).reshape(shape)
+    steps = values.any_bits(quantizer.rng, stored, math.prod(shape)).reshape(shape)
     return graph_case(quantizer.dequantize(operand(quantizer.builder, "x", steps, draw.boolean(0.3))).named("y"))
 
 

@@ -87,17 +87,17 @@ def _rounding_program(layers: Layers, *results: Tensor, **options: int) -> Progr
 def roundings(draw: Draw, size: int = _PROBE_SIZE, exact: bool = False, replicas: int = 1) -> TrainingCase:
     """Two nodes that round their results to float16, each fed with the same values in every step."""
     layers, kind = Layers(draw, "float16"), draw.choice(("Add", "Cast", "Mul"))
-    bulk = layers.bulk
-    base = store(bulk.choice([-1, 1], size) * np.exp2(bulk.uniform(-4, 8, size)), FLOAT16).astype(np.float64)
+    rng = layers.rng
+    base = store(rng.choice([-1, 1], size) * np.exp2(rng.uniform(-4, 8, size)), FLOAT16).astype(np.float64)
     if kind == "Mul":
-        other = np.exp2(bulk.integers(-2, 3, size)) if exact else bulk.uniform(0.5, 2, size)
+        other = np.exp2(rng.integers(-2, 3, size)) if exact else rng.uniform(0.5, 2, size)
     else:
         other = spacing(base, FLOAT16) * (
-            np.sign(base) * -bulk.integers(0, 4, size) if exact else bulk.uniform(-1, 1, size)
+            np.sign(base) * -rng.integers(0, 4, size) if exact else rng.uniform(-1, 1, size)
         )
     if kind == "Cast":
-        subnormal = bulk.integers(-512, 512, size) + (0 if exact else bulk.random(size))
-        fed = {"x": store(np.where(bulk.random(size) < 0.1, subnormal * FLOAT16.tiny, base + other), FLOAT32)}
+        subnormal = rng.integers(-512, 512, size) + (0 if exact else rng.random(size))
+        fed = {"x": store(np.where(rng.random(size) < 0.1, subnormal * FLOAT16.tiny, base + other), FLOAT32)}
     else:
         fed = {"x": store(base, FLOAT16), "e": store(other, FLOAT16)}
     results = []
@@ -116,14 +116,14 @@ def _repeated(draw: Draw, program: Program, fed: dict[str, Array]) -> TrainingCa
 
 def one_plus_a_little(draw: Draw) -> Iterator[TrainingCase]:
     layers = Layers(draw, "float16")
-    small = store(layers.bulk.uniform(-1e-3, 1e-3, _PROBE_SIZE) * 0.999, FLOAT16)
+    small = store(layers.rng.uniform(-1e-3, 1e-3, _PROBE_SIZE) * 0.999, FLOAT16)
     yield _repeated(draw, _rounding_program(layers, (layers.builder.input("e", small) + 1).named("y")), {"e": small})
 
 
 def small_updates(draw: Draw) -> TrainingCase:
     """Plain SGD with updates of under one float16 step, which rounding to nearest would mostly lose."""
     layers = Layers(draw, "float16")
-    start = layers.bulk.choice([-1, 1], _PROBE_SIZE // 2) * layers.bulk.uniform(1, 2, _PROBE_SIZE // 2)
+    start = layers.rng.choice([-1, 1], _PROBE_SIZE // 2) * layers.rng.uniform(1, 2, _PROBE_SIZE // 2)
     x = layers.input(start.shape)
     losses = [layers.identity_loss(x * layers.weight(start), mean=False) for _ in range(2)]
     net = layers.with_loss(losses[0] + losses[1])
@@ -141,11 +141,11 @@ def _random_nodes(draw: Draw, op: str, seeds: list[int | None], size: int) -> Gr
     attributes: dict[str, object] = {}
     operands: list[Tensor | Array] = []
     if op == "Dropout":
-        x = builder.input("x", store(draw.bulk().uniform(1, 2, shape), type_))
+        x = builder.input("x", store(draw.rng().uniform(1, 2, shape), type_))
         operands = [x, np.array(draw.choice((0.5, 0.25, 0.9)), np.float32), np.array(True)]
     elif op == "Bernoulli":
         # Twins get even chances, so that only dependence between them can show, and not a wrong rate.
-        chances = draw.bulk().uniform(0, draw.choice((0.5, 0.8)), shape) if len(seeds) == 1 else np.full(shape, 0.5)
+        chances = draw.rng().uniform(0, draw.choice((0.5, 0.8)), shape) if len(seeds) == 1 else np.full(shape, 0.5)
         operands = [builder.input("x", store(chances, type_))]
     else:
         attributes = {"low": centre, "high": centre + width} if "Uniform" in op else {"mean": centre, "scale": width}

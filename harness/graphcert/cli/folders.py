@@ -17,7 +17,7 @@ from graphcert.results.files import files_of, findings_of, folder_of, read_resul
 from graphcert.results.folder import ResultFolder
 from graphcert.results.merging import merged
 from graphcert.results.records import ExitStatus, Results
-from graphcert.results.standing import State, exit_status, standings
+from graphcert.results.status import State, claim_statuses, exit_status
 from graphcert.results.terminal import claim_lines, counts, print_summary
 from graphcert.results.text import clipped
 from graphcert.results.verifying import flaws
@@ -54,7 +54,7 @@ def verify_folder(path: Path) -> int:
         Text(clipped(f"Effort {results.effort}, seed {results.seed}, digest of the cases {results.digest}")),
         soft_wrap=True,
     )
-    states = {standing.state for run in results.runs for standing in standings(run)}
+    states = {claim_status.state for run in results.runs for claim_status in claim_statuses(run)}
     if State.FAILS in states:
         console.print(Text("The folder is intact, but not every claim holds.", "bold red"))
         return ExitStatus.FAILED

@@ -13,14 +13,14 @@ from graphcert.interface.cases import Case, GraphCase, TrainingCase
 from graphcert.interface.errors import Failure
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.expectation import Expectation
-from graphcert.oracle.judge import lenient
+from graphcert.oracle.judge import allowing_double_rounding
 from graphcert.oracle.lockstep import Reading, judge_transcript, rejects
 from graphcert.oracle.transcript import Transcript
 from graphcert.tensors.rounding import as_float64
 
 
 def check_graph(backend: Target, case: GraphCase, strict_casts: bool = False) -> Evidence:
-    expectation, numerics = Expectation.of(case), lenient(backend.description.numerics)
+    expectation, numerics = Expectation.of(case), allowing_double_rounding(backend.description.numerics)
     return expectation.judge(backend.run_each(case.model, case.runs), numerics, strict_casts)
 
 
@@ -31,14 +31,14 @@ def read(backend: Target, transcript: Transcript) -> Reading:
     except Failure as failure:
         steps = transcript.lowered_steps[: failure.details.get("step", 0) + 1]
         failure.lowered_step = steps[-1] if steps else None
-        failure.details["course"] = _course(transcript, failure.details)
+        failure.details["course"] = _trajectory(transcript, failure.details)
         raise
 
 
 @np.errstate(all="ignore")
-def _course(transcript: Transcript, details: Mapping[str, Any]) -> dict[str, list[float]]:
+def _trajectory(transcript: Transcript, details: Mapping[str, Any]) -> dict[str, list[float]]:
     """The loss and the first wrong element in each step up to the failure, as far as they were observed."""
-    program, course = transcript.case.program, {}
+    program, trajectory = transcript.case.program, {}
     place = details.get("micro_batch", 0), details.get("replica", 0)
     element = next((each["index"] for each in details.get("elements", ())), None)
     for key, name, index in (("loss", program.loss or "", ...), ("element", details.get("tensor", ""), element)):
@@ -46,8 +46,8 @@ def _course(transcript: Transcript, details: Mapping[str, Any]) -> dict[str, lis
             with contextlib.suppress(IndexError, KeyError):  # what came back may have any shape
                 steps = [step[place] for run in transcript.series(name) for step in run][: details.get("step", 0) + 1]
                 chosen = (np.asarray(step)[index if index is ... else tuple(index)] for step in steps)
-                course[key] = [float(as_float64(values).mean()) for values in chosen]
-    return course
+                trajectory[key] = [float(as_float64(values).mean()) for values in chosen]
+    return trajectory
 
 
 def check_training(backend: Target, case: TrainingCase) -> Evidence:

@@ -10,7 +10,7 @@ from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import CannotJudge, Cause, Failure, Unsupported
 from graphcert.interface.memo import remembering
 from graphcert.ops.evaluate import Evaluator
-from graphcert.ops.graph import Graph, Signature, signature_of
+from graphcert.ops.graph import Graph, TensorType, declared_type
 
 
 class Refusals:
@@ -44,13 +44,13 @@ def refused_together(refusal: Unsupported) -> Failure:
     return Failure(Cause.REFUSED, summary, stage=refusal.stage)
 
 
-def _with_open_lengths(model: ModelProto) -> dict[str, Signature]:
+def _with_open_lengths(model: ModelProto) -> dict[str, TensorType]:
     """The tensors that the model's symbolic dimensions reach. Those may be all that the backend objects to."""
 
-    def open_among(values: Iterable[ValueInfoProto]) -> dict[str, Signature]:
-        signatures = {value.name: signature_of(value) for value in values}
+    def open_among(values: Iterable[ValueInfoProto]) -> dict[str, TensorType]:
+        tensor_types = {value.name: declared_type(value) for value in values}
         return {
-            name: each for name, each in signatures.items() if not all(isinstance(n, int) for n in each.shape or ())
+            name: each for name, each in tensor_types.items() if not all(isinstance(n, int) for n in each.shape or ())
         }
 
     if not open_among(model.graph.input):
@@ -63,8 +63,8 @@ def _single_nodes(model: ModelProto, inputs: Arrays) -> Iterator[GraphCase]:
     graph = Graph.from_model(model)
     values, symbolic = Evaluator().tensors(graph, inputs), _with_open_lengths(model)
 
-    def signature(name: str) -> Signature:
-        return symbolic.get(name) or Signature.of(values[name])
+    def tensor_type(name: str) -> TensorType:
+        return symbolic.get(name) or TensorType.of(values[name])
 
     for node in graph.nodes:
         # Names by position, so that equal nodes give equal models.
@@ -72,7 +72,7 @@ def _single_nodes(model: ModelProto, inputs: Arrays) -> Iterator[GraphCase]:
         given = [name for name in node.inputs if name]
         constants = {names[name]: values[name] for name in given if name in graph.constants}
         fed = {names[name]: values[name] for name in given if name not in graph.constants}
-        outputs = {names[name]: signature(name) for name in node.outputs if name}
-        signatures = {names[name]: signature(name) for name in given if name not in graph.constants}
-        alone = Graph(signatures, constants, (replace(node.renamed(names), name=""),), outputs, graph.opset)
+        outputs = {names[name]: tensor_type(name) for name in node.outputs if name}
+        tensor_types = {names[name]: tensor_type(name) for name in given if name not in graph.constants}
+        alone = Graph(tensor_types, constants, (replace(node.renamed(names), name=""),), outputs, graph.opset)
         yield GraphCase(alone.to_model(), fed)

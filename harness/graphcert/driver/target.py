@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import numpy as np
 from onnx import ModelProto
 
+from graphcert.driver.counts import CaseCounts
 from graphcert.driver.refusals import Refusals
 from graphcert.driver.sessions import RemoteSession, closed_by
-from graphcert.driver.tally import Tally
 from graphcert.generate.graphs import graph_case
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.backend import Session
@@ -51,7 +51,7 @@ class Target:
         self._generation = self._connection.generation
         self._refusals = Refusals(lambda model, inputs: self.execute(model, [inputs]))
         self._ready: tuple[GraphCase, Sequence[Arrays]] | None = None
-        self.tally = Tally()  # of the checks in a vendor's own test
+        self.counts = CaseCounts()  # of the checks in a vendor's own test
         self.failures = 0
         self._types = {FLOAT32: True}
         self.is_in_case = False

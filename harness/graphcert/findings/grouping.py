@@ -15,7 +15,7 @@ from graphcert.tensors.types import BOOL, type_of
 
 # The parts of a message that change from graph to graph: quotations, lists, element types, and words with digits.
 _PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\{[^}]*\}|\[[^\]]*\]|\b(?:float|double|bool)\b|[\w.-]*\d[\w.-]*""")
-_TELLING_WORDS = 24  # at the end of a message; what comes before tells how the error was passed on
+_SIGNIFICANT_WORDS = 24  # at the end of a message; what comes before tells how the error was passed on
 _NOT_SWITCHES = ("axis", "to", "dtype", "size")
 # One rewrite usually treats these alike.
 _KINDRED = {
@@ -30,7 +30,7 @@ def symptom(failure: Failure) -> str:
     if failure.cause not in (Cause.REFUSED, Cause.CRASH):
         return failure.cause
     words = re.findall(r"[A-Za-z_]+", _PARTICULARS.sub("", failure.summary))
-    return f"{failure.cause}: {' '.join(words[-_TELLING_WORDS:])}"
+    return f"{failure.cause}: {' '.join(words[-_SIGNIFICANT_WORDS:])}"
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Fingerprint:
             differing &= {"empty"}
         return is_nested and self.operators == other.operators and not differing
 
-    def suspects(self, graph: Graph, values: Arrays) -> list[Node]:
+    def matching_nodes(self, graph: Graph, values: Arrays) -> list[Node]:
         """The nodes of a larger graph that could fail in this way."""
         linked = [(maker, user) for maker, user in _links(graph) if (_kind(maker), _kind(user)) in self.links]
         if len({(_kind(maker), _kind(user)) for maker, user in linked}) < len(self.links):

@@ -7,10 +7,10 @@ from typing import Any
 
 from graphcert.findings.writing import FORMAT
 from graphcert.interface.cases import Case, Checkpoint, Reload, Reseed, Run, TrainingCase, Update
-from graphcert.interface.codec import Bulk, decode
+from graphcert.interface.codec import Blob, decode
 from graphcert.interface.errors import CannotJudge, SetupError, one_line
 from graphcert.models.testdata import MODEL_FILE, read_data_sets, read_model, read_tensor
-from graphcert.ops.graph import Graph, Signature
+from graphcert.ops.graph import Graph, TensorType
 from graphcert.results.files import FINDING_FILE, read_json
 
 
@@ -24,7 +24,7 @@ def read_finding(folder: Path) -> tuple[str, Case]:
         first, *later = (each.case for each in read_data_sets(folder))
         return record["requirement"], replace(first, later=[each.inputs for each in later])
 
-    def get(name: Any) -> Bulk:
+    def get(name: Any) -> Blob:
         if not (folder / name).resolve().is_relative_to(folder.resolve()):
             raise SetupError(f"{path} refers to {name}, which is outside the finding")
         return read_model(folder / name) if name == MODEL_FILE else read_tensor(folder / name)[1]
@@ -49,8 +49,8 @@ def _require_playable(case: TrainingCase) -> None:
             _require_inputs(event, inputs, (steps, program.accumulation, program.replicas))
 
 
-def _require_inputs(run: Run, inputs: Mapping[str, Signature], leading: tuple[int, ...]) -> None:
-    for name, signature in inputs.items():
-        given, shape = run.inputs[name], (*leading, *signature.zeros().shape)
-        if (given.dtype, given.shape) != (signature.type.dtype, shape):
-            raise ValueError(f"input {name} is {given.dtype}{list(given.shape)}, not {signature.type}{list(shape)}")
+def _require_inputs(run: Run, inputs: Mapping[str, TensorType], leading: tuple[int, ...]) -> None:
+    for name, tensor_type in inputs.items():
+        given, shape = run.inputs[name], (*leading, *tensor_type.zeros().shape)
+        if (given.dtype, given.shape) != (tensor_type.type.dtype, shape):
+            raise ValueError(f"input {name} is {given.dtype}{list(given.shape)}, not {tensor_type.type}{list(shape)}")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from graphcert.findings.grouping import symptom, traits
-from graphcert.generate.vetting import INVALID
+from graphcert.generate.validation import INVALID
 from graphcert.interface.cases import Case, GraphCase
 from graphcert.interface.errors import Cause, Failure
 from graphcert.ops.evaluate import Evaluator
@@ -12,14 +12,14 @@ from graphcert.ops.graph import Graph
 _QUOTED_WORDS = 10
 
 
-def signatures(case: Case, failure: Failure, manners: Sequence[str]) -> list[str]:
-    """One for each manner in which elements were wrong, so that a new error does not hide in a known one's tensor."""
+def signatures(case: Case, failure: Failure, severities: Sequence[str]) -> list[str]:
+    """One for each severity among the wrong elements, so that a new error does not hide in a known one's tensor."""
     subject = _pattern(case) if isinstance(case, GraphCase) else "session"
     if failure.cause in (Cause.REFUSED, Cause.CRASH):
         subject += ": " + " ".join(symptom(failure).split()[1:][-_QUOTED_WORDS:])
     elif "rule" in failure.details:
         subject += f": {failure.details['rule']}"
-    causes = [f"{failure.cause} ({manner})" for manner in manners if failure.cause is Cause.WRONG_VALUE]
+    causes = [f"{failure.cause} ({severity})" for severity in severities if failure.cause is Cause.WRONG_VALUE]
     return [" ".join(f"{cause}: {subject}".split()) for cause in causes or [failure.cause]]
 
 

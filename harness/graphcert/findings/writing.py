@@ -14,7 +14,7 @@ import graphcert
 from graphcert.findings.account import account
 from graphcert.interface.arrays import to_tensor
 from graphcert.interface.cases import Case, GraphCase, Run, TrainingCase
-from graphcert.interface.codec import Bulk, digest, encode
+from graphcert.interface.codec import Blob, digest, encode
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge, Failure
 from graphcert.models.testdata import MODEL_FILE, layout_files
@@ -87,18 +87,18 @@ def _test_data(case: GraphCase, numerics: Numerics) -> dict[str, bytes]:
 def _first_micro_batch(case: TrainingCase) -> GraphCase:
     run = next((event for event in case.history if isinstance(event, Run)), None)
     inputs = Graph.from_model(case.program.model).inputs
-    fed = {name: run.inputs[name][0, 0, 0, ...] if run else signature.zeros() for name, signature in inputs.items()}
+    fed = {name: run.inputs[name][0, 0, 0, ...] if run else tensor_type.zeros() for name, tensor_type in inputs.items()}
     return GraphCase(case.program.model, fed)
 
 
 def _stored(case: TrainingCase, files: dict[str, bytes]) -> Any:
     numbers = count()
 
-    def put(bulk: Bulk) -> str:
-        if isinstance(bulk, ModelProto):
+    def put(blob: Blob) -> str:
+        if isinstance(blob, ModelProto):
             return MODEL_FILE
         name = f"history/{next(numbers)}.pb"
-        files[name] = to_tensor(np.asarray(bulk)).SerializeToString()
+        files[name] = to_tensor(np.asarray(blob)).SerializeToString()
         return name
 
     return encode(case, put)

@@ -6,7 +6,7 @@ from typing import Any
 
 import onnx
 
-from graphcert.generate.vetting import Vetted, vetted
+from graphcert.generate.validation import ValidGraph, validated
 from graphcert.ops import schema
 from graphcert.ops.graph import Node
 from graphcert.tensors.draw import Draw
@@ -15,7 +15,7 @@ FLAGS = ("keepdims", "transA", "transB", "count_include_pad", "allowzero", "excl
 FACTORS = {"alpha": (0.5, 2.0, -1.0, 1.0, 0.0), "beta": (0.5, 2.0, 1.0, 0.0), "epsilon": (0.25, 2.0**-10)}
 
 
-def with_defaults_written(original: Vetted) -> Vetted:
+def with_defaults_written(original: ValidGraph) -> ValidGraph:
     """The same graph as most exporters write it. A rewrite may look for an attribute, and give up without it."""
 
     def written(node: Node) -> Node:
@@ -31,7 +31,7 @@ def with_defaults_written(original: Vetted) -> Vetted:
                 defaults |= {key: each for key, each in window.items() if schema.has(node.op, node.opset, key)}
         return replace(node, attributes={**defaults, **node.attributes})
 
-    return vetted(replace(original.graph, nodes=tuple(map(written, original.graph.nodes))), original.values)
+    return validated(replace(original.graph, nodes=tuple(map(written, original.graph.nodes))), original.values)
 
 
 def with_other_attribute(draw: Draw, node: Node, rank: int) -> Node:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from graphcert.generate.vetting import Vetted, vetted
+from graphcert.generate.validation import ValidGraph, validated
 from graphcert.interface.arrays import Array
 from graphcert.ops.graph import Node
 from graphcert.tensors.draw import Draw
@@ -18,17 +18,17 @@ T = TypeVar("T")
 class Draft:
     """A copy of a graph that is being edited."""
 
-    def __init__(self, draw: Draw, original: Vetted) -> None:
+    def __init__(self, draw: Draw, original: ValidGraph) -> None:
         self.draw, self.graph, self.values = draw, original.graph, dict(original.values)
         self.nodes, self.outputs = list(self.graph.nodes), list(self.graph.outputs)
         self.inputs, self._before = dict(self.graph.inputs), original.values
         self.constants = set(self.graph.constants)
 
-    def finished(self) -> Vetted:
+    def finished(self) -> ValidGraph:
         constants = {name: self.values[name] for name in sorted(self.constants)}
-        outputs = dict.fromkeys(self.outputs, next(iter(self.graph.outputs.values())))  # `vetted` works them out
+        outputs = dict.fromkeys(self.outputs, next(iter(self.graph.outputs.values())))  # `validated` works them out
         graph = replace(self.graph, inputs=self.inputs, constants=constants, nodes=tuple(self.nodes), outputs=outputs)
-        return vetted(graph, self.values, self._before)
+        return validated(graph, self.values, self._before)
 
     def pick(self, options: Iterable[T]) -> T:
         if not (listed := list(options)):

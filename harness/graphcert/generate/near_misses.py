@@ -8,12 +8,12 @@ import numpy as np
 
 from graphcert.generate.attributes import FACTORS, FLAGS, any_axes, with_other_attribute
 from graphcert.generate.draft import Draft
-from graphcert.generate.vetting import ANY_SHAPES, BROADCASTING, INVALID, Vetted
-from graphcert.generate.weaver import TELLING_NUMBERS, filled
+from graphcert.generate.graph_generator import FOLDABLE_NUMBERS, filled
+from graphcert.generate.validation import ANY_SHAPES, BROADCASTING, INVALID, ValidGraph
 from graphcert.interface.arrays import Array
 from graphcert.ops import schema
 from graphcert.ops.builder import int64s
-from graphcert.ops.graph import Node, Signature
+from graphcert.ops.graph import Node, TensorType
 from graphcert.tensors.domains import ANY, Style
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.rounding import as_float64, store
@@ -40,7 +40,7 @@ _TAKE_EMPTY = (
 _ATTEMPTS = 6
 
 
-def near_miss(draw: Draw, original: Vetted) -> Vetted:
+def near_miss(draw: Draw, original: ValidGraph) -> ValidGraph:
     """The graph after one edit, or as it was if no valid one turns up."""
     for _ in range(_ATTEMPTS):
         draft = Draft(draw, original)
@@ -73,7 +73,7 @@ def _other_constant(draft: Draft) -> None:
 
     index, position, name = draft.pick(draft.uses(is_free))
     old, draw = draft.values[name], draft.draw
-    new = filled(old.shape, draw.choice(TELLING_NUMBERS), type_of(old))
+    new = filled(old.shape, draw.choice(FOLDABLE_NUMBERS), type_of(old))
     if type_of(old).is_float and draw.boolean(0.4):  # near enough for a careless comparison
         new = store(as_float64(old) * draw.choice((1 + 2**-7, 1 + 2**-12, 1)) + draw.choice((0, 2**-10)), type_of(old))
     elif old.size > 1 and draw.boolean():  # the same but for its last element
@@ -102,7 +102,7 @@ def _other_shape(draft: Draft) -> None:
             *(result, result[-1:], tuple(draw.choice((1, size)) for size in result), tuple(draw.shuffled(old.shape))),
         )
     )
-    new = np.resize(old, shape) if old.size > 1 else ANY.values(draw.bulk(), type_of(old), shape, Style.EXACT)
+    new = np.resize(old, shape) if old.size > 1 else ANY.values(draw.rng(), type_of(old), shape, Style.EXACT)
     if name in draft.constants:
         draft.rewire(index, position, draft.constant(new))
     else:
@@ -143,7 +143,7 @@ def _other_values(draft: Draft) -> None:
     """Rewrites that are right for most numbers go wrong on one sign, on zeros, or at the ends of a range."""
     name = draft.pick(name for name in draft.inputs if type_of(draft.values[name]).is_float)
     old, draw = as_float64(draft.values[name]), draft.draw
-    spots = draw.bulk().random(old.shape) < 0.3
+    spots = draw.rng().random(old.shape) < 0.3
     special = np.where(spots, draw.choice((0, 0, np.inf, -np.inf, np.nan)), old)
     with np.errstate(all="ignore"):
         new = draw.choice((-np.abs(old) - 0.25, np.abs(old) + 0.25, old * 64, old / 1024, special))
@@ -158,14 +158,14 @@ def _fed_or_constant(draft: Draft) -> None:
         draft.constants.add(name)
     else:
         draft.constants.remove(name)
-        draft.inputs[name] = Signature.of(draft.values[name])
+        draft.inputs[name] = TensorType.of(draft.values[name])
 
 
 def _symbolic_lengths(draft: Draft) -> None:
     leading_only = draft.draw.boolean()
     for name, (type_, shape) in draft.inputs.items():
         sizes = (size if axis and leading_only else "n" for axis, size in enumerate(shape or ()))
-        draft.inputs[name] = Signature(type_, tuple(sizes))
+        draft.inputs[name] = TensorType(type_, tuple(sizes))
 
 
 def _swapped_operands(draft: Draft) -> None:
@@ -178,14 +178,14 @@ def _other_operand(draft: Draft) -> None:
     """A pattern that reads one tensor twice now reads two, or the reverse."""
     index, position, name = draft.pick(draft.uses(lambda node, position, _: node.op in ANY_SHAPES))
     earlier = [*draft.inputs, *(result for node in draft.nodes[:index] for result in node.outputs if result)]
-    signature = Signature.of(draft.values[name])
-    alike = [other for other in earlier if other != name and Signature.of(draft.values[other]) == signature]
+    tensor_type = TensorType.of(draft.values[name])
+    alike = [other for other in earlier if other != name and TensorType.of(draft.values[other]) == tensor_type]
     if alike and draft.draw.boolean():
         draft.rewire(index, position, draft.pick(alike))
         return
     other = draft.fresh_name()
-    draft.values[other] = ANY.values(draft.draw.bulk(), signature.type, draft.values[name].shape, Style.EXACT)
-    draft.inputs[other] = signature
+    draft.values[other] = ANY.values(draft.draw.rng(), tensor_type.type, draft.values[name].shape, Style.EXACT)
+    draft.inputs[other] = tensor_type
     draft.rewire(index, position, other)
 
 

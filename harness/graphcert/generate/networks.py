@@ -35,7 +35,7 @@ class Layers:
     """Builds a network layer by layer, and keeps the names that programs need."""
 
     def __init__(self, draw: Draw, precision: str) -> None:
-        self.builder, self.bulk = Builder(draw.opset), draw.bulk()
+        self.builder, self.rng = Builder(draw.opset), draw.rng()
         self.type = FLOAT32 if precision == "float32" else FLOAT16
         self._weight_type = FLOAT16 if precision == "float16" else FLOAT32
         self._weights: list[str] = []
@@ -56,7 +56,7 @@ class Layers:
         return weight if weight.type is self.type else self.activation(weight.cast(self.type))
 
     def random_weight(self, shape: Sequence[int], inputs: int, kind: str = "w") -> Tensor:
-        return self.weight(self.bulk.standard_normal(shape) / math.sqrt(inputs), kind)
+        return self.weight(self.rng.standard_normal(shape) / math.sqrt(inputs), kind)
 
     def gemm(self, x: Tensor, width: int, transposed: bool = False) -> Tensor:
         shape = (width, x.shape[1]) if transposed else (x.shape[1], width)
@@ -72,7 +72,7 @@ class Layers:
 
     def batch_norm(self, x: Tensor, momentum: float = 0.9) -> Tensor:
         channels, number = x.shape[1], len(self._weights)
-        scale = self.weight(self.bulk.uniform(0.5, 1.5, channels), "scale")
+        scale = self.weight(self.rng.uniform(0.5, 1.5, channels), "scale")
         bias = self.random_weight([channels], 4, "b")
         mean = self.builder.constant(np.zeros(channels, self.type.dtype), f"mean{number}")
         variance = self.builder.constant(np.ones(channels, self.type.dtype), f"variance{number}")

@@ -38,17 +38,17 @@ def inference_program(net: Network, **options: Any) -> Program:
     return Program(net.model, observe=dict.fromkeys((*outputs, *net.masks), Observe()), **options)
 
 
-def batches(bulk: Generator, program: Program, gain: float = 1.0, exact: bool = False) -> Run:
+def batches(rng: Generator, program: Program, gain: float = 1.0, exact: bool = False) -> Run:
     """Fresh inputs for each micro-batch, since a constant gradient hides lost state."""
     inputs = {}
-    for name, signature in Graph.from_model(program.model).inputs.items():
-        shape = (program.steps, program.accumulation, program.replicas, *signature.zeros().shape)
+    for name, tensor_type in Graph.from_model(program.model).inputs.items():
+        shape = (program.steps, program.accumulation, program.replicas, *tensor_type.zeros().shape)
         if name == GAIN:
-            inputs[name] = np.full(shape, gain, signature.type.dtype)
+            inputs[name] = np.full(shape, gain, tensor_type.type.dtype)
         elif name == LABEL:
-            inputs[name] = bulk.integers(CLASSES, size=shape).astype(signature.type.dtype)
+            inputs[name] = rng.integers(CLASSES, size=shape).astype(tensor_type.type.dtype)
         else:
-            inputs[name] = ordinary(bulk, signature.type, shape, exact)
+            inputs[name] = ordinary(rng, tensor_type.type, shape, exact)
     return Run(inputs)
 
 
@@ -64,8 +64,8 @@ def history(
 
     Those events are `nothing`, `checkpoint`, `reload`, `resize` (a reload with other steps a run) and `update`.
     """
-    bulk = draw.bulk()
-    events: list[Event] = [batches(bulk, program, gain, exact)]
+    rng = draw.rng()
+    events: list[Event] = [batches(rng, program, gain, exact)]
     for _ in range(runs - 1):
         kind = draw.choice(between)
         if kind == "checkpoint":
@@ -79,7 +79,7 @@ def history(
             update = optimizers.updated(draw, program.optimizer, with_scale=program.scaling is None)
             program = replace(program, optimizer=update)
             events.append(Update(update))
-        events.append(batches(bulk, program, gain, exact))
+        events.append(batches(rng, program, gain, exact))
     return [*events, Checkpoint()]
 
 

@@ -7,13 +7,13 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from graphcert.driver.checks import check_graph
-from graphcert.driver.tally import Tally
+from graphcert.driver.counts import CaseCounts
 from graphcert.driver.target import Target
+from graphcert.findings.counterexample import Counterexample
 from graphcert.findings.grouping import Fingerprint, symptom, traits
 from graphcert.findings.rules import ALLOWED, NARROWING, NARROWING_RULE
-from graphcert.findings.suspect import Suspect
-from graphcert.generate.vetting import INVALID, vetted
-from graphcert.hunt.guises import guises
+from graphcert.generate.validation import INVALID, validated
+from graphcert.hunt.equivalents import equivalents
 from graphcert.hunt.sweep import Topic, sweep
 from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import GraphCase
@@ -23,7 +23,7 @@ from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.expectation import Expectation
-from graphcert.oracle.judge import lenient
+from graphcert.oracle.judge import allowing_double_rounding
 from graphcert.reduce.smaller_graphs import without
 from graphcert.results.records import Outcome
 from graphcert.tensors.draw import Draw
@@ -37,12 +37,12 @@ _MOST_SEEN = 1_000_000  # 70 MB, after which a few cases may be tried twice
 
 @dataclass
 class Report:
-    """What a job has seen since it last reported. `faults` are tracebacks of our own errors."""
+    """What a job has seen since it last reported. `errors` are tracebacks of our own errors."""
 
-    tally: Tally = field(default_factory=Tally)
+    counts: CaseCounts = field(default_factory=CaseCounts)
     found: list[tuple[Fingerprint, Outcome]] = field(default_factory=list)
     repeats: Counter[Fingerprint] = field(default_factory=Counter)
-    faults: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
 
 
 class Hunter:
@@ -86,41 +86,41 @@ class Hunter:
             except SetupError:
                 raise
             except Exception:
-                self._report.faults.append(f"in {topic.name}: {traceback.format_exc()}")
+                self._report.errors.append(f"in {topic.name}: {traceback.format_exc()}")
 
     def explore(self, topic: Topic, draw: Draw) -> bool:
-        """Whether the draw told anything. A graph that passes is tried in other guises, until one does not."""
-        graph, passed = topic.generate(draw), self._report.tally.cases
+        """Whether the draw told anything. A graph that passes is tried as equivalent models, until one does not."""
+        graph, passed = topic.generate(draw), self._report.counts.cases
         if not (graph and self._is_new(graph.case) and self.attempt(graph.case)):
             return False
-        for guise in guises(draw, graph, topic.guises) if topic.guises else ():
-            if self._report.tally.cases == passed or self._report.found:
+        for equivalent in equivalents(draw, graph, topic.equivalents) if topic.equivalents else ():
+            if self._report.counts.cases == passed or self._report.found:
                 break
-            if self._is_new(guise.case):
-                passed = self._report.tally.cases
-                self.attempt(guise.case)
+            if self._is_new(equivalent.case):
+                passed = self._report.counts.cases
+                self.attempt(equivalent.case)
         return True
 
     def attempt(self, case: GraphCase) -> bool:
         """Whether the case told anything. What is left of it without the failing nodes is tried in turn."""
         try:
-            suspect = self._first_failure(case)
+            counterexample = self._first_failure(case)
         except Unsupported as refusal:
-            self._report.tally.refusals.append(str(refusal))
+            self._report.counts.refusals.append(str(refusal))
             return False
         except CannotJudge:
-            self._report.tally.idle_cases += 1
+            self._report.counts.idle_cases += 1
             return False
-        if suspect is None:
+        if counterexample is None:
             return True
         graph, values = _evaluated(case)
-        if self._is_repeat(suspect, graph, values):
+        if self._is_repeat(counterexample, graph, values):
             return False
         before = len(self._known)
-        known = self._file(suspect)
-        self._reduced[known, traits(known.suspects(graph, values), values)] += 1
+        known = self._file(counterexample)
+        self._reduced[known, traits(known.matching_nodes(graph, values), values)] += 1
         is_new = len(self._known) > before
-        culprits = {name for node in suspect.case.model.graph.node for name in node.output}
+        culprits = {name for node in counterexample.case.model.graph.node for name in node.output}
         rest = _rest(graph, values, [node for node in graph.nodes if culprits.intersection(node.outputs)])
         return (rest is not None and not self.is_done and self.attempt(rest)) or is_new
 
@@ -131,9 +131,9 @@ class Hunter:
         self._seen.add(key)
         return len(self._seen) > before
 
-    def _first_failure(self, case: GraphCase) -> Suspect[GraphCase] | None:
+    def _first_failure(self, case: GraphCase) -> Counterexample[GraphCase] | None:
         backend, expectation = self._backend, Expectation.of(case)
-        numerics, check = lenient(backend.description.numerics), self._check
+        numerics, check = allowing_double_rounding(backend.description.numerics), self._check
 
         def judged() -> Evidence:
             nonlocal check
@@ -146,9 +146,9 @@ class Hunter:
             return evidence
 
         try:
-            self._report.tally.add(backend.attempt(judged))
+            self._report.counts.add(backend.attempt(judged))
         except Failure as failure:
-            return Suspect(backend, check, case, failure)
+            return Counterexample(backend, check, case, failure)
         return None
 
     def _check(self, case: GraphCase) -> None:
@@ -161,20 +161,20 @@ class Hunter:
             raise CannotJudge("it fails under any reading of its casts") from failure
         check_graph(self._backend, case, strict_casts=True)
 
-    def _is_repeat(self, suspect: Suspect[GraphCase], graph: Graph, values: Arrays) -> bool:
+    def _is_repeat(self, counterexample: Counterexample[GraphCase], graph: Graph, values: Arrays) -> bool:
         """Whether the graph holds a known finding, and passes without it. That is far cheaper than reducing it."""
-        if suspect.check == self._check_narrowing:
+        if counterexample.check == self._check_narrowing:
             is_known = _UNROUNDED in self._known
             if is_known:
                 self._report.repeats[_UNROUNDED] += 1
             return is_known
-        wanted = symptom(suspect.failure)
+        wanted = symptom(counterexample.failure)
         for known in self._known:
-            nodes = known.suspects(graph, values) if known.symptom == wanted else []
+            nodes = known.matching_nodes(graph, values) if known.symptom == wanted else []
             # Ever more rarely it is reduced all the same, since a new bug may need the nodes of an old one.
             if nodes and self._chance.random() * self._reduced[known, traits(nodes, values)] > 1:
                 rest = _rest(graph, values, nodes)
-                if rest is None or suspect.failure_of(rest) is None:
+                if rest is None or counterexample.failure_of(rest) is None:
                     self._report.repeats[known] += 1
                     return True
         return False
@@ -182,27 +182,27 @@ class Hunter:
     def _has_time(self) -> bool:
         return time.monotonic() < self._deadline + GRACE_SECONDS
 
-    def _blames_one_node(self, suspect: Suspect[GraphCase]) -> bool:
+    def _blames_one_node(self, counterexample: Counterexample[GraphCase]) -> bool:
         """Move on to a node that fails alone, in whatever way: its wrong shape may be what makes the next one throw."""
-        graph, values = _evaluated(suspect.case)
-        for node in graph.nodes if len(graph.nodes) > 1 and suspect.failure.cause is not Cause.TIMEOUT else ():
+        graph, values = _evaluated(counterexample.case)
+        for node in graph.nodes if len(graph.nodes) > 1 and counterexample.failure.cause is not Cause.TIMEOUT else ():
             alone = _rest(graph, values, [other for other in graph.nodes if other is not node])
-            if alone and (failure := suspect.failure_of(alone)):
-                suspect.case, suspect.failure = alone, failure
+            if alone and (failure := counterexample.failure_of(alone)):
+                counterexample.case, counterexample.failure = alone, failure
                 return True
         return False
 
-    def _file(self, suspect: Suspect[GraphCase]) -> Fingerprint:
+    def _file(self, counterexample: Counterexample[GraphCase]) -> Fingerprint:
         """The finding that it belongs to, old or new. One that is interrupted half reduced is filed as it is."""
         try:
-            suspect.confirm()
-            suspect.reduce(self._has_time)
-            if self._blames_one_node(suspect):
-                suspect.reduce(self._has_time)
+            counterexample.confirm()
+            counterexample.reduce(self._has_time)
+            if self._blames_one_node(counterexample):
+                counterexample.reduce(self._has_time)
         finally:
-            graph, values = _evaluated(suspect.case)
-            is_narrowing = suspect.check == self._check_narrowing
-            fingerprint = _UNROUNDED if is_narrowing else Fingerprint.of(graph, values, suspect.failure)
+            graph, values = _evaluated(counterexample.case)
+            is_narrowing = counterexample.check == self._check_narrowing
+            fingerprint = _UNROUNDED if is_narrowing else Fingerprint.of(graph, values, counterexample.failure)
             known = next((each for each in self._known if each.covers(fingerprint)), None)
             if known:
                 self._report.repeats[known] += 1
@@ -210,7 +210,7 @@ class Hunter:
                 self._known.append(fingerprint)
                 name = f"hunt.finding[{'-'.join(dict.fromkeys(node.op for node in graph.nodes))}]"
                 name, rule = (NARROWING, NARROWING_RULE) if is_narrowing else (name, ALLOWED)
-                self._report.found.append((fingerprint, suspect.outcome(name, rule, self._seed)))
+                self._report.found.append((fingerprint, counterexample.outcome(name, rule, self._seed)))
         return known or fingerprint
 
 
@@ -221,6 +221,6 @@ def _evaluated(case: GraphCase) -> tuple[Graph, Arrays]:
 
 def _rest(graph: Graph, values: Arrays, gone: list[Node]) -> GraphCase | None:
     try:
-        return vetted(without(graph, values, gone), values).case if gone else None
+        return validated(without(graph, values, gone), values).case if gone else None
     except INVALID:
         return None

@@ -10,7 +10,7 @@ from dataclasses import replace
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 
-from graphcert.driver.tally import Tally
+from graphcert.driver.counts import CaseCounts
 from graphcert.driver.target import Target
 from graphcert.findings.grouping import Fingerprint
 from graphcert.hunt.hunter import GRACE_SECONDS, Hunter, Report
@@ -31,10 +31,10 @@ class Hunt:
         self._certification, self._backend = certification, backend
         self._results: dict[Fingerprint, Result] = {}
         self._counts: Counter[Fingerprint] = Counter()
-        self._faults: list[str] = []
+        self._errors: list[str] = []
         self._helpers: list[Connection] = []
         self._processes: list[BaseProcess] = []
-        self.tally = Tally()
+        self.counts = CaseCounts()
         self.unsupported = 0
 
     @property
@@ -103,9 +103,9 @@ class Hunt:
         return True
 
     def _absorb(self, report: Report) -> None:
-        self.tally.merge(report.tally)
-        self.unsupported += len(report.tally.refusals)
-        self._faults += report.faults[: 100 - len(self._faults)]
+        self.counts.merge(report.counts)
+        self.unsupported += len(report.counts.refusals)
+        self._errors += report.errors[: 100 - len(self._errors)]
         for fingerprint, outcome in report.found:
             if self._group(fingerprint) is None:  # two jobs may find one cause at once
                 self._record(fingerprint, outcome)
@@ -135,13 +135,13 @@ class Hunt:
             for key, result in self._results.items()
         ]
         # A backend with few operators refuses most cases, which takes nothing from those that it passed.
-        tally = replace(self.tally, refusals=[]) if self.tally.cases else self.tally
-        rest = replace(tally.result("hunt.other-graphs", *tally.verdict()), unsupported_cases=self.unsupported)
+        counts = replace(self.counts, refusals=[]) if self.counts.cases else self.counts
+        rest = replace(counts.result("hunt.other-graphs", *counts.verdict()), unsupported_cases=self.unsupported)
         self._certification.record(self._backend.record(), Outcome(rest))
-        if self._faults:
-            message, details = self._faults[0].strip().splitlines()[-1], "\n".join(self._faults)
-            fault = Result(id="hunt.faults", verdict=Verdict.ERROR, route="direct", message=message, traceback=details)
-            self._certification.record(self._backend.record(), Outcome(fault))
+        if self._errors:
+            message, details = self._errors[0].strip().splitlines()[-1], "\n".join(self._errors)
+            error = Result(id="hunt.faults", verdict=Verdict.ERROR, route="direct", message=message, traceback=details)
+            self._certification.record(self._backend.record(), Outcome(error))
 
 
 def _help(

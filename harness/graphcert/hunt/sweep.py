@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import count, permutations, product
 
 from graphcert.generate import compositions
+from graphcert.generate.graph_generator import COMMON_OPERATORS, SHARP_SHARE
 from graphcert.generate.idioms import IDIOMS
-from graphcert.generate.vetting import Vetted
-from graphcert.generate.weaver import COMMON_OPERATORS, SHARP_SHARE
+from graphcert.generate.validation import ValidGraph
 from graphcert.hunt import extremes
 from graphcert.ops import schema
 from graphcert.ops.table import OPERATORS
@@ -16,22 +16,22 @@ from graphcert.tensors.draw import Draw
 # Of every 25 cases. Most bugs are in rewrites, and a large graph costs as much as ten small ones.
 _ROUND = (*["idiom", "node"] * 7, "idiom", "idiom", "common pair", "common pair", "pair", "graph")
 _ROUND += ("masked", "conversion", "masked", "conversion", "masked")
-_GUISES = 7
+_EQUIVALENTS = 7
 
 
 @dataclass(frozen=True)
 class Topic:
-    """One idiom, pair of operators, or operator and type. Each graph is tried again in so many `guises`."""
+    """One idiom, pair of operators, or operator and type. Each graph is tried again as so many `equivalents`."""
 
     name: str
-    generate: Callable[[Draw], Vetted | None]
-    guises: int = 0
+    generate: Callable[[Draw], ValidGraph | None]
+    equivalents: int = 0
 
 
 def sweep(seed: int, opset: int, job: int = 0, jobs: int = 1) -> Iterator[tuple[Topic, Draw]]:
     """This job's share. Each kind goes through all its topics, in an order given by the seed, before it repeats one."""
-    topics, bulk = dict(_topics(opset)), Draw.seeded(seed, opset).bulk()
-    orders = {kind: bulk.permutation(len(listed)) for kind, listed in topics.items()}
+    topics, rng = dict(_topics(opset)), Draw.seeded(seed, opset).rng()
+    orders = {kind: rng.permutation(len(listed)) for kind, listed in topics.items()}
     for turn in count(job, jobs):
         for slot, kind in enumerate(_ROUND):
             position = (turn * _ROUND.count(kind) + _ROUND[:slot].count(kind)) % len(topics[kind])
@@ -47,7 +47,7 @@ def _topics(opset: int) -> Iterator[tuple[str, Sequence[Topic]]]:
         for type_ in dict.fromkeys(type_ for each in versions[name] for type_ in OPERATORS[name].types(each))
     )
     yield "idiom", [_idiom(name) for name in IDIOMS]
-    yield "node", [_topic(f"{op}[{type_}]", compositions.lone_node, OPERATORS[op], type_) for op, type_ in typed]
+    yield "node", [_topic(f"{op}[{type_}]", compositions.single_node, OPERATORS[op], type_) for op, type_ in typed]
     for kind, among in (("common pair", [name for name in names if name in COMMON_OPERATORS]), ("pair", names)):
         yield (
             kind,
@@ -62,16 +62,18 @@ def _topics(opset: int) -> Iterator[tuple[str, Sequence[Topic]]]:
 
 def free_graphs(least: int, most: int) -> Topic:
     """Growing one costs several times as much as trying it."""
-    return Topic(f"up to {most} nodes", lambda draw: compositions.free_graph(draw, least, most), guises=_GUISES)
+    return Topic(
+        f"up to {most} nodes", lambda draw: compositions.free_graph(draw, least, most), equivalents=_EQUIVALENTS
+    )
 
 
 def _idiom(name: str) -> Topic:
-    def generate(draw: Draw) -> Vetted | None:
+    def generate(draw: Draw) -> ValidGraph | None:
         # Blunt bounds cannot certify anything, but they still catch gross errors, and mixed precision has no others.
         return compositions.idiom(draw, name, draw.choice((0, 1, 1, 1, 1, 2)), draw.choice((SHARP_SHARE, 0)))
 
     return Topic(name, generate)
 
 
-def _topic(name: str, generate: Callable[..., Vetted | None], *parameters: object) -> Topic:
+def _topic(name: str, generate: Callable[..., ValidGraph | None], *parameters: object) -> Topic:
     return Topic(name, lambda draw: generate(draw, *parameters))

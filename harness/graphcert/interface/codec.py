@@ -16,7 +16,7 @@ from graphcert.interface.description import Description, Numerics
 from graphcert.interface.optimizer import Hyperparameter, Optimizer
 from graphcert.interface.program import BackoffScaling, HistogramScaling, Observe, Program
 
-Bulk: TypeAlias = Array | ModelProto | bytes
+Blob: TypeAlias = Array | ModelProto | bytes
 
 _CLASSES: dict[str, type] = {
     cls.__name__: cls
@@ -27,14 +27,14 @@ _CLASSES: dict[str, type] = {
 }
 _TAG = "$"
 _AS_THEY_ARE = frozenset({str, int, bool, type(None)})
-_BULK = (np.ndarray, ModelProto, bytes)
+_BLOBS = (np.ndarray, ModelProto, bytes)
 
 
-def encode(value: Any, put: Callable[[Bulk], Any]) -> Any:
+def encode(value: Any, put: Callable[[Blob], Any]) -> Any:
     """`value` as JSON data. `put` stores each array, model and byte string, and returns a reference to it."""
     if type(value) in _AS_THEY_ARE:
         return value
-    if isinstance(value, _BULK):
+    if isinstance(value, _BLOBS):
         return {_TAG: "bulk", "at": put(value)}
     if isinstance(value, (list, tuple)):
         return [encode(item, put) for item in value]
@@ -55,7 +55,7 @@ def encode(value: Any, put: Callable[[Bulk], Any]) -> Any:
     raise TypeError(f"{type(value).__name__} is not plain data")
 
 
-def decode(data: Any, get: Callable[[Any], Bulk]) -> Any:
+def decode(data: Any, get: Callable[[Any], Blob]) -> Any:
     """The inverse of `encode`; `get` fetches what `put` stored."""
     if isinstance(data, list):
         return [decode(item, get) for item in data]
@@ -80,13 +80,13 @@ def pack(value: Any) -> bytes:
     """`value` as one line of JSON, followed by the bytes that the line refers to."""
     payload = bytearray()
 
-    def put(bulk: Bulk) -> list[Any]:
+    def put(blob: Blob) -> list[Any]:
         start = len(payload)
-        if isinstance(bulk, np.ndarray):
-            payload.extend((bulk if bulk.dtype.isnative else bulk.astype(bulk.dtype.newbyteorder("="))).tobytes())
-            return [start, len(payload), name_of(bulk.dtype), bulk.shape]
-        payload.extend(bulk if isinstance(bulk, bytes) else bulk.SerializeToString(deterministic=True))
-        return [start, len(payload), "bytes" if isinstance(bulk, bytes) else "model", None]
+        if isinstance(blob, np.ndarray):
+            payload.extend((blob if blob.dtype.isnative else blob.astype(blob.dtype.newbyteorder("="))).tobytes())
+            return [start, len(payload), name_of(blob.dtype), blob.shape]
+        payload.extend(blob if isinstance(blob, bytes) else blob.SerializeToString(deterministic=True))
+        return [start, len(payload), "bytes" if isinstance(blob, bytes) else "model", None]
 
     return json.dumps(encode(value, put)).encode() + b"\n" + payload
 
@@ -94,7 +94,7 @@ def pack(value: Any) -> bytes:
 def unpack(message: bytes) -> Any:
     header, _, payload = message.partition(b"\n")
 
-    def get(reference: list[Any]) -> Bulk:
+    def get(reference: list[Any]) -> Blob:
         start, end, kind, shape = reference
         if kind == "bytes":
             return payload[start:end]

@@ -17,7 +17,7 @@ from graphcert.interface.description import Description
 from graphcert.interface.errors import ConnectionLost, Failure, SetupError, Unavailable
 from graphcert.interface.hooks import Registration
 from graphcert.interface.spec import Spec
-from graphcert.isolation import landing
+from graphcert.isolation import bootstrap
 from graphcert.isolation.connection import LEAST_START_SECONDS
 from graphcert.isolation.replies import value_of
 from graphcert.isolation.supervisor import our_packages
@@ -112,7 +112,7 @@ class RemoteConnection:
         spec = self._spec
         try:
             self._wire = Wire(self._launch)
-            far = json.loads(self._exchange(self._first_request, LEAST_START_SECONDS, landing.MARK))
+            far = json.loads(self._exchange(self._first_request, LEAST_START_SECONDS, bootstrap.MARK))
             if far["problems"]:
                 problems = "; ".join(far["problems"])
                 raise SetupError(f"{far['python']} on {spec.ssh} does not fit: {problems}. Choose another with python=")
@@ -132,8 +132,8 @@ class RemoteConnection:
 
     def _launch(self, channel: int) -> tuple[list[str], dict[str, Any]]:
         spec = self._spec
-        bootstrap = f"{far_python(spec.python)} -c {shlex.quote(_BOOTSTRAP)}"
-        command = ["ssh", *ssh_options(spec.ssh_config), "--", str(spec.ssh), bootstrap]
+        launcher = f"{far_python(spec.python)} -c {shlex.quote(_BOOTSTRAP)}"
+        command = ["ssh", *ssh_options(spec.ssh_config), "--", str(spec.ssh), launcher]
         return command, {"stdin": channel, "stdout": channel}
 
     @cached_property
@@ -146,8 +146,8 @@ class RemoteConnection:
             factories = self._registration.factory, self._spec.options.get("factory", "")
             for adapter in set(filter(None, map(_local_file, factories))):
                 archive.write(adapter, f"adapter/{adapter.name}")
-        call = f"land({graphcert.__version__!r}, {base64.b64encode(content.getvalue()).decode()!r})"
-        return Path(landing.__file__).read_bytes() + call.encode()
+        call = f"start_relay({graphcert.__version__!r}, {base64.b64encode(content.getvalue()).decode()!r})"
+        return Path(bootstrap.__file__).read_bytes() + call.encode()
 
 
 def _local_file(factory: str) -> Path | None:

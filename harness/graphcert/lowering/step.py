@@ -114,8 +114,8 @@ class _Lowering:
 
     def _micro_batch(self, given: Mapping[str, Tensor], micro: int, replica: int) -> dict[str, Tensor]:
         tensors = {name: self.builder[name] for name in self.batch.constants}
-        for name, signature in self.batch.inputs.items():
-            tensors[name] = given.get(name) or self.builder.input(in_batch(name, micro, replica), signature.zeros())
+        for name, tensor_type in self.batch.inputs.items():
+            tensors[name] = given.get(name) or self.builder.input(in_batch(name, micro, replica), tensor_type.zeros())
         for node in self.batch.nodes:
             inputs = [tensors[name] if name else None for name in node.inputs]
             results = self._node(node, inputs, in_batch(names.UNIFORM + node.outputs[0], micro, replica))

@@ -11,11 +11,11 @@ import numpy as np
 from onnx.inliner import inline_local_functions
 
 from graphcert.driver.checks import check_graph
-from graphcert.driver.tally import Tally
+from graphcert.driver.counts import CaseCounts
 from graphcert.driver.target import Target
+from graphcert.findings.counterexample import Counterexample
 from graphcert.findings.rules import ALLOWED
-from graphcert.findings.suspect import Suspect
-from graphcert.generate.vetting import INVALID
+from graphcert.generate.validation import INVALID
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import CannotJudge, Failure, SetupError, Unsupported, one_line
@@ -27,7 +27,7 @@ from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node
 from graphcert.oracle.bounds import NO_RULE
 from graphcert.oracle.evidence import Evidence
-from graphcert.oracle.judge import judge_tensor, lenient
+from graphcert.oracle.judge import allowing_double_rounding, judge_tensor
 from graphcert.results.records import Outcome, Result, Verdict
 from graphcert.tensors.form import require_names
 from graphcert.tensors.interval import Interval
@@ -69,7 +69,7 @@ class DeepCheck:
         self._inlined = inline_local_functions(case.model) if case.model.functions else case.model
         self._graph = Graph.from_model(self._inlined)
         self._values = plain_values(self._graph, case.inputs)
-        self._numerics = lenient(backend.description.numerics)
+        self._numerics = allowing_double_rounding(backend.description.numerics)
 
     def outcomes(self) -> Iterator[Outcome]:
         """They end with the first failure, since the later checks would only repeat it."""
@@ -79,7 +79,7 @@ class DeepCheck:
             yield _outcome("check.end-to-end", Verdict.UNSUPPORTED, str(refusal))
             return
         except Failure as failure:
-            yield self._failed("check.end-to-end", Suspect(self._backend, self._run_bare, self._case, failure))
+            yield self._failed("check.end-to-end", Counterexample(self._backend, self._run_bare, self._case, failure))
             return
         checks: list[Callable[[], list[Outcome]]] = [self._nodes, self._segments, partial(self._end_to_end, outputs)]
         for check in [*checks, self._against]:
@@ -127,7 +127,7 @@ class DeepCheck:
             return _outcome(name, Verdict.UNSUPPORTED, str(refusal))
         except Failure as failure:
             failure.summary = f"with inner tensors as outputs, {failure.summary}"
-            return self._failed(name, Suspect(self._backend, self._run_bare, case, failure))
+            return self._failed(name, Counterexample(self._backend, self._run_bare, case, failure))
         values = {**self._values, **observed}
         try:
             return judge_segments(
@@ -146,7 +146,7 @@ class DeepCheck:
         except Failure as failure:
             position, case, first = self._first_wrong(bounds) or (None, self._case, failure)
             if position is None:
-                return [Suspect(self._backend, self._run_bare, case, first).outcome(name, ALLOWED, self._seed)]
+                return [Counterexample(self._backend, self._run_bare, case, first).outcome(name, ALLOWED, self._seed)]
             return [self._blame(name, position, self._values, case, first)]
         if missing := [output for output in graph.outputs if output not in bounds]:
             return [_outcome(name, Verdict.UNDECIDED, f"there is no tolerance for {', '.join(missing)}: {gap}")]
@@ -165,7 +165,7 @@ class DeepCheck:
         except NO_RULE as gap:
             return [_outcome(name, Verdict.UNDECIDED, f"it is not known which outputs can be compared: {gap}")]
         except Failure as failure:
-            return [Suspect(backend, measure, self._case, failure).outcome(name, ALLOWED, self._seed)]
+            return [Counterexample(backend, measure, self._case, failure).outcome(name, ALLOWED, self._seed)]
         return [_judged(name, Evidence() if distance is None else Evidence.checked() + Evidence(ulp=distance))]
 
     def _first_wrong(self, bounds: Mapping[str, Interval]) -> tuple[int, GraphCase, Failure] | None:
@@ -189,26 +189,26 @@ class DeepCheck:
         node = self._graph.nodes[position]
         heading = f"the first wrong node is {label(node)}: {failure.summary}"
         cuts = (self._cut(node, values, count) for count in (_PIECE_NODES if self._reduce else ()))
-        if suspect := next(filter(None, cuts), None):
-            outcome = self._failed(name, suspect)
+        if counterexample := next(filter(None, cuts), None):
+            outcome = self._failed(name, counterexample)
         else:
-            suspect = Suspect(self._backend, self._run_bare, case, failure)
-            outcome = suspect.outcome(name, ALLOWED, self._seed)
-        size = len(suspect.case.model.graph.node)
+            counterexample = Counterexample(self._backend, self._run_bare, case, failure)
+            outcome = counterexample.outcome(name, ALLOWED, self._seed)
+        size = len(counterexample.case.model.graph.node)
         message = f"{heading}\nThe reproducer has {size} {'node' if size == 1 else 'nodes'}."
         return replace(outcome, result=replace(outcome.result, message=message))
 
-    def _cut(self, node: Node, values: Arrays, count: int) -> Suspect[GraphCase] | None:
+    def _cut(self, node: Node, values: Arrays, count: int) -> Counterexample[GraphCase] | None:
         """The node and those before it, `count` in all, if they fail as a model of their own."""
         with contextlib.suppress(Unsupported, *INVALID):
             case = piece(self._graph, values, filter(None, node.outputs), count)
-            return Suspect.of(self._backend, partial(check_graph, self._backend), case)
+            return Counterexample.of(self._backend, partial(check_graph, self._backend), case)
         return None
 
-    def _failed(self, name: str, suspect: Suspect[GraphCase]) -> Outcome:
+    def _failed(self, name: str, counterexample: Counterexample[GraphCase]) -> Outcome:
         deadline = time.monotonic() + _REDUCTION_SECONDS
-        suspect.reduce(lambda: self._reduce and time.monotonic() < deadline)
-        return suspect.outcome(name, ALLOWED, self._seed)
+        counterexample.reduce(lambda: self._reduce and time.monotonic() < deadline)
+        return counterexample.outcome(name, ALLOWED, self._seed)
 
 
 def _judge(outputs: Arrays, bounds: Mapping[str, Interval]) -> Evidence:
@@ -233,7 +233,7 @@ def _outcome(name: str, verdict: Verdict, message: str) -> Outcome:
 
 
 def _judged(name: str, evidence: Evidence, note: str = "") -> Outcome:
-    tally = Tally()
-    tally.add(evidence)
-    verdict, reason = tally.verdict()
-    return Outcome(tally.result(name, verdict, "; ".join(filter(None, (reason, note)))))
+    counts = CaseCounts()
+    counts.add(evidence)
+    verdict, reason = counts.verdict()
+    return Outcome(counts.result(name, verdict, "; ".join(filter(None, (reason, note)))))

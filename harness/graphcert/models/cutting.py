@@ -8,7 +8,7 @@ from onnx import ModelProto, helper
 
 from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import GraphCase
-from graphcert.ops.graph import Graph, Node, Signature, needed_for
+from graphcert.ops.graph import Graph, Node, TensorType, needed_for
 
 
 def label(node: Node) -> str:
@@ -44,7 +44,7 @@ def crossing(graph: Graph, border: int) -> list[str]:
 
 def piece(graph: Graph, values: Arrays, outputs: Iterable[str], most_nodes: int | None = None) -> GraphCase:
     """The last nodes that these tensors depend on. What they read is given from `values`, which must have it."""
-    results = {name: Signature.of(values[name]) for name in outputs}
+    results = {name: TensorType.of(values[name]) for name in outputs}
     nodes, _ = needed_for(graph.nodes, results)
     literals = {node.outputs[0] for node in nodes if node.op == "Constant"} - set(results)
     nodes = [node for node in nodes if node.outputs[0] not in literals][-(most_nodes or 0) :]
@@ -52,6 +52,6 @@ def piece(graph: Graph, values: Arrays, outputs: Iterable[str], most_nodes: int 
     read = dict.fromkeys(name for node in nodes for name in node.inputs if name and name not in made)
     constants = {name: values[name] for name in read if name in graph.constants or name in literals}
     fed = {name: values[name] for name in read if name not in constants}
-    inputs = {name: graph.inputs.get(name) or Signature.of(array) for name, array in fed.items()}
+    inputs = {name: graph.inputs.get(name) or TensorType.of(array) for name, array in fed.items()}
     cut = replace(graph, inputs=inputs, constants=constants, nodes=tuple(nodes), outputs=results)
     return GraphCase(cut.to_model(), fed)

@@ -13,7 +13,7 @@ from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import CannotJudge, SetupError, one_line, unknown
 from graphcert.models.limits import MOST_ELEMENTS, require_few_bytes
 from graphcert.models.testdata import read_tensor, require_fitting_inputs
-from graphcert.ops.graph import Graph, Signature
+from graphcert.ops.graph import Graph, TensorType
 from graphcert.tensors.rounding import store
 from graphcert.tensors.types import BOOL
 
@@ -29,8 +29,8 @@ def model_case(path: Path, model: ModelProto, files: Sequence[str], dims: Sequen
         graph = Graph.from_model(model)
     except CannotJudge as gap:
         raise SetupError(f"{path} cannot be checked: {gap}") from gap
-    lengths, bulk = _lengths(graph, given, dims), np.random.default_rng(seed)
-    inputs = {name: given[name] if name in given else _generated(graph, name, lengths, bulk) for name in names}
+    lengths, rng = _lengths(graph, given, dims), np.random.default_rng(seed)
+    inputs = {name: given[name] if name in given else _generated(graph, name, lengths, rng) for name in names}
     case = GraphCase(model, inputs)
     require_fitting_inputs(case, path)
     return case
@@ -101,28 +101,28 @@ def _lengths(graph: Graph, given: Mapping[str, Array], dims: Sequence[str]) -> d
     return lengths
 
 
-def _generated(graph: Graph, name: str, lengths: dict[str, int], bulk: Generator) -> Array:
+def _generated(graph: Graph, name: str, lengths: dict[str, int], rng: Generator) -> Array:
     type_, shape = graph.inputs[name].type, _shape(graph.inputs[name], lengths)
     if np.prod(shape, dtype=float) > MOST_ELEMENTS:
         raise SetupError(f"input {name} would have shape {list(shape)}, which is too large to generate")
     if type_.is_float:
-        return store(np.asarray(bulk.standard_normal(shape)), type_)
+        return store(np.asarray(rng.standard_normal(shape)), type_)
     if rows := _table_rows(graph, name) or (type_.highest + 1 if type_.bits == 8 else 0):
-        return np.asarray(bulk.integers(0, min(rows, type_.highest + 1), shape)).astype(type_.dtype)
+        return np.asarray(rng.integers(0, min(rows, type_.highest + 1), shape)).astype(type_.dtype)
     ones = np.ones(shape, type_.dtype)  # which is valid as a count, a divisor and most often as an index
     if ones.ndim and ones.size and (type_ is BOOL or "mask" in name.lower()):
         ones.reshape(-1, shape[-1])[-1, shape[-1] - shape[-1] // 4 :] = 0  # the end of the last row, as padding does
     return ones
 
 
-def _shape(signature: Signature, lengths: dict[str, int]) -> tuple[int, ...]:
+def _shape(tensor_type: TensorType, lengths: dict[str, int]) -> tuple[int, ...]:
     def length(axis: int, size: int | str | None) -> int:
         default = _OTHER_LENGTH if axis else _LEADING_LENGTH
         if isinstance(size, str):
             return lengths.setdefault(size, default)
         return default if size is None or size < 0 else size
 
-    return tuple(length(axis, size) for axis, size in enumerate(signature.shape or ()))
+    return tuple(length(axis, size) for axis, size in enumerate(tensor_type.shape or ()))
 
 
 def _table_rows(graph: Graph, name: str) -> int:

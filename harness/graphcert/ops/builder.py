@@ -10,7 +10,7 @@ import numpy as np
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.ops import schema
 from graphcert.ops.evaluate import Evaluator
-from graphcert.ops.graph import DEFAULT_OPSET, Graph, Node, Signature
+from graphcert.ops.graph import DEFAULT_OPSET, Graph, Node, TensorType
 from graphcert.ops.operator import several
 from graphcert.ops.table import operator_named
 from graphcert.tensors.rounding import store
@@ -131,8 +131,8 @@ class Builder:
     def around(cls, graph: Graph, inputs: Arrays | None = None, variable: Iterable[str] = ()) -> "Builder":
         """A builder with the inputs and constants of a graph but no nodes yet. `variable` constants become inputs."""
         builder = cls(graph.opset, (name for node in graph.nodes for name in node.outputs))
-        for name, signature in graph.inputs.items():
-            builder.input(name, signature.zeros() if inputs is None else inputs[name])
+        for name, tensor_type in graph.inputs.items():
+            builder.input(name, tensor_type.zeros() if inputs is None else inputs[name])
         fed = set(variable)
         for name, array in graph.constants.items():
             builder.input(name, array) if name in fed else builder.constant(array, name)
@@ -200,8 +200,8 @@ class Builder:
 
     def graph(self, outputs: Iterable[Tensor]) -> Graph:
         """The graph that computes these tensors, with nothing that they do not need."""
-        inputs = {name: Signature.of(example) for name, example in self.inputs.items()}
-        results = {tensor.name: Signature.of(tensor.example) for tensor in outputs}
+        inputs = {name: TensorType.of(example) for name, example in self.inputs.items()}
+        results = {tensor.name: TensorType.of(tensor.example) for tensor in outputs}
         return Graph(inputs, dict(self.constants), tuple(self.nodes), results, self.opset).pruned()
 
     def _rename(self, names: dict[str, str], first: int) -> None:

@@ -16,12 +16,12 @@ from graphcert.tensors.types import ElementType, type_coded, type_of
 DEFAULT_OPSET = 21  # the newest that every compiler we know accepts
 
 
-class Signature(NamedTuple):
+class TensorType(NamedTuple):
     type: ElementType
     shape: tuple[int | str | None, ...] | None
 
     @classmethod
-    def of(cls, array: Array) -> "Signature":
+    def of(cls, array: Array) -> "TensorType":
         return cls(type_of(array), array.shape)
 
     def zeros(self) -> Array:
@@ -61,10 +61,10 @@ class Node:
 
 @dataclass(frozen=True)
 class Graph:
-    inputs: Mapping[str, Signature]
+    inputs: Mapping[str, TensorType]
     constants: Mapping[str, Array]
     nodes: tuple[Node, ...]
-    outputs: Mapping[str, Signature]
+    outputs: Mapping[str, TensorType]
     opset: int = DEFAULT_OPSET
 
     @classmethod
@@ -72,10 +72,10 @@ class Graph:
         opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), DEFAULT_OPSET)
         constants = initializers(model)
         return cls(
-            {value.name: signature_of(value) for value in model.graph.input if value.name not in constants},
+            {value.name: declared_type(value) for value in model.graph.input if value.name not in constants},
             constants,
             tuple(_node(node, opset) for node in model.graph.node),
-            {value.name: signature_of(value) for value in model.graph.output},
+            {value.name: declared_type(value) for value in model.graph.output},
             opset,
         )
 
@@ -96,7 +96,7 @@ class Graph:
         return replace(
             self,
             nodes=tuple(nodes),
-            inputs={name: signature for name, signature in self.inputs.items() if name in used},
+            inputs={name: tensor_type for name, tensor_type in self.inputs.items() if name in used},
             constants={name: array for name, array in self.constants.items() if name in used},
         )
 
@@ -120,9 +120,9 @@ def walk(graph: Graph) -> Iterator[tuple[int, Node, list[str]]]:
 
 
 @lru_cache(4096)
-def declared(name: str, signature: Signature) -> ValueInfoProto:
+def declared(name: str, tensor_type: TensorType) -> ValueInfoProto:
     """Shared between callers, so it must be copied into a model and never changed."""
-    return helper.make_tensor_value_info(name, signature.type.code, signature.shape)
+    return helper.make_tensor_value_info(name, tensor_type.type.code, tensor_type.shape)
 
 
 @cache
@@ -133,12 +133,12 @@ def _header(opset: int) -> bytes:
     return ModelProto(ir_version=version, opset_import=opsets, producer_name="graphcert").SerializeToString()
 
 
-def signature_of(value: ValueInfoProto) -> Signature:
+def declared_type(value: ValueInfoProto) -> TensorType:
     if not value.type.HasField("tensor_type"):
         raise CannotJudge(f"{value.name} is not a tensor")
     tensor = value.type.tensor_type
     sizes = tuple(dim.dim_value if dim.HasField("dim_value") else dim.dim_param or None for dim in tensor.shape.dim)
-    return Signature(type_coded(tensor.elem_type), sizes if tensor.HasField("shape") else None)
+    return TensorType(type_coded(tensor.elem_type), sizes if tensor.HasField("shape") else None)
 
 
 def _node(node: NodeProto, opset: int) -> Node:

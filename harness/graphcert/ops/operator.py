@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from graphcert.interface.arrays import Array
 from graphcert.ops import schema
-from graphcert.ops.drawing import Site, unary
 from graphcert.ops.graph import Node
+from graphcert.ops.site import Site, unary
 from graphcert.ops.subject import Subject
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.types import TYPES, ElementType

@@ -30,13 +30,13 @@ class Bounder:
     """Computes bounds under one set of rules.
 
     `strict_casts` holds every Cast to really rounding. `draws` has the uniform numbers that the host fed for random
-    and stochastically rounded tensors. `pin` sees each tensor's bounds, and returns those that later nodes build on.
+    and stochastically rounded tensors. `refine` sees each tensor's bounds, and returns those that later nodes build on.
     """
 
     numerics: Numerics
     strict_casts: bool = False
     draws: Arrays = field(default_factory=dict)
-    pin: Callable[[str, Interval], Interval] = lambda name, bounds: bounds
+    refine: Callable[[str, Interval], Interval] = lambda name, bounds: bounds
 
     @np.errstate(all="ignore")
     def graph(self, graph: Graph, inputs: Mapping[str, Interval]) -> dict[str, Interval]:
@@ -54,7 +54,7 @@ class Bounder:
         return {name: known[name] for name in node.outputs if name}
 
     def _admit(self, name: str, bounds: Interval) -> Interval:
-        return self.pin(name, as_declared(bounds, self.numerics))
+        return self.refine(name, as_declared(bounds, self.numerics))
 
     def _node(self, node: Node, known: dict[str, Interval]) -> None:
         operator = operator_named(node.op)
@@ -84,9 +84,9 @@ class Bounder:
         local = {name: known[name] for name in builder.inputs}
         local |= {name: as_declared(Interval.point(array), self.numerics) for name, array in builder.constants.items()}
         # The casts of an expansion are ours, and may round in any way.
-        lenient = replace(self, strict_casts=False, numerics=replace(self.numerics, cast_rounding="either"))
+        inner = replace(self, strict_casts=False, numerics=replace(self.numerics, cast_rounding="either"))
         for part in builder.nodes:
-            lenient._node(part, local)
+            inner._node(part, local)
         known.update((name, local[name]) for name in node.outputs if name)
 
     def _stochastic(self, node: Node, inputs: list[Interval | None], uniform: Array) -> Interval:

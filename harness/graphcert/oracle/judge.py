@@ -25,7 +25,7 @@ _LISTED_ELEMENTS = 8
 
 
 @cache
-def lenient(numerics: Numerics) -> Numerics:
+def allowing_double_rounding(numerics: Numerics) -> Numerics:
     """Rounding twice on the way to a 16-bit float fails `cast.single-rounding`, and no other requirement."""
     return replace(numerics, casts_via_float32=True)
 
@@ -50,7 +50,7 @@ def judge_graph(
         )
     random, evidence = random_results(graph), Evidence()
 
-    def pin(name: str, bounds: Interval) -> Interval:
+    def refine(name: str, bounds: Interval) -> Interval:
         nonlocal evidence
         if name not in graph.outputs:
             return bounds
@@ -58,7 +58,7 @@ def judge_graph(
         # What was drawn is known only from the backend, and the nodes after it must agree with it.
         return around_observed(outputs[name], bounds) if name in random else bounds
 
-    Bounder(numerics, strict_casts, pin=pin).graph(graph, points(inputs))
+    Bounder(numerics, strict_casts, refine=refine).graph(graph, points(inputs))
     return evidence + Evidence(decided=judge_dropouts(graph, inputs, outputs, numerics))
 
 
@@ -75,8 +75,10 @@ def judge_tensor(name: str, actual: Array, bounds: Interval, **where: Any) -> Ev
     summary = f"{name}{first['index'] or ''} is {first['actual']}, but must be {first['expected']}"
     if len(wrong) > 1:
         summary += f" ({len(wrong)} of {actual.size} elements are wrong)"
-    manners = _manners(bounds.type.is_float, *(as_float64(each[~acceptable]) for each in (actual, inner.lo, inner.hi)))
-    details = {"wrong": len(wrong), "size": actual.size, "elements": elements, "manners": manners}
+    severities = _severities(
+        bounds.type.is_float, *(as_float64(each[~acceptable]) for each in (actual, inner.lo, inner.hi))
+    )
+    details = {"wrong": len(wrong), "size": actual.size, "elements": elements, "manners": severities}
     raise Failure(Cause.WRONG_VALUE, summary, tensor=name, **details, **where)
 
 
@@ -92,13 +94,13 @@ def _share_used(actual: Array, bounds: Interval) -> float | None:
 
 
 @np.errstate(all="ignore")
-def _manners(is_float: bool, actual: Array, lo: Array, hi: Array) -> list[str]:
-    """The ways in which these wrong elements miss their bounds."""
+def _severities(is_float: bool, actual: Array, lo: Array, hi: Array) -> list[str]:
+    """How badly these wrong elements miss their bounds."""
     nearest = np.clip(actual, lo, hi)
     miss = np.abs(actual - nearest)
     is_slight, is_finite = miss <= np.maximum(np.abs(nearest) / 64, not is_float), np.isfinite(miss)
     found = {"slight": is_finite & is_slight, "gross": is_finite & ~is_slight, "not finite": ~is_finite}
-    return [manner for manner, where in found.items() if some(where)]
+    return [severity for severity, where in found.items() if some(where)]
 
 
 def require_identical(name: str, actual: Array, expected: Array, **where: Any) -> Evidence:

@@ -17,7 +17,7 @@ from graphcert.interface.memo import remembering
 from graphcert.ops.microbatch import micro_batch
 from graphcert.oracle.bounds import Bounder, around_observed, points
 from graphcert.oracle.evidence import Evidence
-from graphcert.oracle.judge import judge_tensor, lenient, require_identical
+from graphcert.oracle.judge import allowing_double_rounding, judge_tensor, require_identical
 from graphcert.oracle.observations import Observations
 from graphcert.oracle.recomputing import duplicable, recomputing_softmax
 from graphcert.oracle.step import State, successors
@@ -56,7 +56,7 @@ def rejects(transcript: Transcript, numerics: Numerics) -> bool:
 
 
 def _question(transcript: Transcript, numerics: Numerics) -> object:
-    return [lenient(numerics), transcript.case, [answer.tensors for answer in transcript.answers]]
+    return [allowing_double_rounding(numerics), transcript.case, [answer.tensors for answer in transcript.answers]]
 
 
 # Other backends, and programs that differ only in how they are compiled, often give the same answers.
@@ -77,7 +77,7 @@ class _Lockstep:
         self.batch = recomputing_softmax(micro_batch(self.program)) if recomputes else micro_batch(self.program)
         self.duplicable = duplicable(self.batch) if recomputes else set()
         self.constants = points(self.batch.constants)
-        self.numerics = lenient(numerics)
+        self.numerics = allowing_double_rounding(numerics)
         if self.program.stochastic_rounding:
             self.numerics = replace(self.numerics, cast_rounding="either")
         self.readings = [Reading(State.at_start(self.program))]
@@ -140,7 +140,7 @@ class _Lockstep:
         scale = state.scale_in_use(self.optimizer) if self.optimizer else np.ones((), np.float32)
         batches: list[Mapping[str, Interval]] = []
 
-        def pin(micro: int, replica: int, name: str, bounds: Interval) -> Interval:
+        def refine(micro: int, replica: int, name: str, bounds: Interval) -> Interval:
             nonlocal evidence
             if name.startswith(names.GRADIENT) and not bounds.is_ordinary:
                 # No formula is prescribed. For dy = inf, Tanh's dy * (1 - y*y) gives inf and dy - dy*y*y gives NaN.
@@ -157,7 +157,9 @@ class _Lockstep:
         for micro, replica in self._micro_batches():
             fed = points({name: values[index, micro, replica] for name, values in inputs.items()})
             given = {**fed, **state.shared, **running[replica], names.SCALE_IN_USE: Interval.point(scale)}
-            bounder = Bounder(self.numerics, draws=seen.draws(index, micro, replica), pin=partial(pin, micro, replica))
+            bounder = Bounder(
+                self.numerics, draws=seen.draws(index, micro, replica), refine=partial(refine, micro, replica)
+            )
             batches.append(
                 bounder.graph(self.batch, self.constants | {name: given[name] for name in self.batch.inputs})
             )

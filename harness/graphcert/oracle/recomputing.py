@@ -16,7 +16,7 @@ def duplicable(batch: Graph) -> set[str]:
 
     A sum of 16-bit floats is taken to be made once, since bounds that carried on past it would decide nothing.
     """
-    examples = Evaluator().tensors(batch, {name: signature.zeros() for name, signature in batch.inputs.items()})
+    examples = Evaluator().tensors(batch, {name: tensor_type.zeros() for name, tensor_type in batch.inputs.items()})
     found: set[str] = set()
     for node in batch.nodes:
         for name in filter(None, node.outputs):

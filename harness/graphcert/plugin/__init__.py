@@ -86,19 +86,19 @@ def activate(config: pytest.Config) -> "PytestHooks":
     if active is not None:
         return cast("PytestHooks", active)
     from graphcert.interface.registry import Registry
-    from graphcert.plugin.briefing import Briefing
     from graphcert.plugin.hooks import PytestHooks, exiting_on_setup_error
+    from graphcert.plugin.worker_input import WorkerInput
     from graphcert.suite.certification import Certification
     from graphcert.suite.settings import load_settings
 
     given = {name: config.getoption(f"graphcert_{name}") for name in _OPTIONS}
     conftests = [plugin for name, plugin in config.pluginmanager.list_name_plugin() if name.endswith("conftest.py")]
     sent = getattr(config, "workerinput", {}).get("graphcert")
-    briefing = Briefing.decoded(sent) if sent else None
+    worker_input = WorkerInput.decoded(sent) if sent else None
     with exiting_on_setup_error():
-        settings = briefing.settings if briefing else load_settings(given, config.invocation_params.dir)
-        certification = Certification(settings, Registry(conftests), briefing.waivers if briefing else None)
-    hooks = PytestHooks(certification, config, briefing)
+        settings = worker_input.settings if worker_input else load_settings(given, config.invocation_params.dir)
+        certification = Certification(settings, Registry(conftests), worker_input.waivers if worker_input else None)
+    hooks = PytestHooks(certification, config, worker_input)
     config.pluginmanager.register(hooks, HOOKS_NAME)
     return hooks
 

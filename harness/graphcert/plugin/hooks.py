@@ -13,11 +13,11 @@ import pytest
 from hypothesis.errors import FailedHealthCheck, Unsatisfiable
 from rich.console import Console
 
-from graphcert.driver.tally import Tally
+from graphcert.driver.counts import CaseCounts
 from graphcert.driver.target import Target
 from graphcert.interface.errors import CannotJudge, SetupError, Unavailable, Unsupported
-from graphcert.plugin.briefing import Briefing
 from graphcert.plugin.markers import unmet
+from graphcert.plugin.worker_input import WorkerInput
 from graphcert.results.files import as_json
 from graphcert.results.records import BackendRecord, ExitStatus, Outcome, Result, Verdict
 from graphcert.results.terminal import print_summary
@@ -45,13 +45,15 @@ def exiting_on_setup_error() -> Iterator[None]:
 class PytestHooks:
     """Outcomes travel on test reports, so that under xdist one process writes all results."""
 
-    def __init__(self, certification: Certification, config: pytest.Config, briefing: Briefing | None = None) -> None:
-        self.certification, self._briefing = certification, briefing
+    def __init__(
+        self, certification: Certification, config: pytest.Config, worker_input: WorkerInput | None = None
+    ) -> None:
+        self.certification, self._worker_input = certification, worker_input
         self._is_worker = hasattr(config, "workerinput")
         self._has_sent_plan = False
         self._retried: set[str] = set()
-        certification.plan = briefing.plan if briefing else certification.plan
-        mismatch = briefing and briefing.mismatch()
+        certification.plan = worker_input.plan if worker_input else certification.plan
+        mismatch = worker_input and worker_input.mismatch()
         self.lost: dict[str, str] = dict.fromkeys(certification.specs, mismatch) if mismatch else {}  # why, by label
 
     def examine(self, item: pytest.Item, requirement: Requirement, backend: Target) -> None:
@@ -105,7 +107,7 @@ class PytestHooks:
                 certification.start()
         ours, finished = (
             certification.plan.ours,
-            set(self._briefing.finished if self._briefing else certification.finished()),
+            set(self._worker_input.finished if self._worker_input else certification.finished()),
         )
         left_out = {
             item
@@ -130,7 +132,7 @@ class PytestHooks:
             if self.certification.settings.resume and self.certification.folder is None:
                 self.certification.choose(self.certification.catalog.values())
                 self.certification.start(with_backends=False)
-        node.workerinput["graphcert"] = Briefing.of(self.certification).encoded()
+        node.workerinput["graphcert"] = WorkerInput.of(self.certification).encoded()
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_handlecrashitem(self, crashitem: str, report: Any, sched: Any) -> None:
@@ -158,7 +160,7 @@ class PytestHooks:
         if not label or _parameter(item, "_graphcert_requirement"):
             return (yield)
         backend = self.certification.target(label)
-        tally = backend.tally = Tally()
+        counts = backend.counts = CaseCounts()
         try:
             yield
         except Unsupported as refusal:
@@ -166,10 +168,10 @@ class PytestHooks:
         except CannotJudge as gap:
             pytest.skip(f"undecided: {clipped(str(gap))}")
         except (FailedHealthCheck, Unsatisfiable):
-            if tally.verdict()[0] is not Verdict.UNSUPPORTED:
+            if counts.verdict()[0] is not Verdict.UNSUPPORTED:
                 raise
-        verdict, reason = tally.verdict()
-        if verdict is not Verdict.PASS and tally != Tally():
+        verdict, reason = counts.verdict()
+        if verdict is not Verdict.PASS and counts != CaseCounts():
             pytest.skip(f"{verdict}: {clipped(reason)}")
         return None
 

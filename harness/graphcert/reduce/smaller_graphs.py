@@ -8,11 +8,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from graphcert.generate.vetting import INVALID, Vetted, vetted
+from graphcert.generate.validation import INVALID, ValidGraph, validated
 from graphcert.interface.arrays import Array, Arrays, initializers
 from graphcert.interface.cases import GraphCase
 from graphcert.ops.evaluate import Evaluator
-from graphcert.ops.graph import Graph, Node, Signature
+from graphcert.ops.graph import Graph, Node, TensorType
 from graphcert.tensors.rounding import as_float64, store
 from graphcert.tensors.types import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, type_of
 
@@ -38,13 +38,13 @@ def variants(case: GraphCase) -> Iterator[Callable[[], GraphCase | None]]:
         return
     try:
         graph = Graph.from_model(case.model)
-        whole = Vetted(graph, Evaluator().tensors(graph, case.inputs), case)
+        whole = ValidGraph(graph, Evaluator().tensors(graph, case.inputs), case)
     except INVALID:
         return
 
     def built(edit: Edit) -> GraphCase | None:
         try:
-            variant = vetted(*edit, before=whole.values)
+            variant = validated(*edit, before=whole.values)
             return variant.case if variant.is_defined or not whole.is_defined else None
         except INVALID:
             return None
@@ -61,11 +61,11 @@ def without(graph: Graph, values: Arrays, gone: Collection[Node], as_constants: 
     kept = tuple(node for node in graph.nodes if results.isdisjoint(node.outputs))
     read = {name for node in kept for name in node.inputs}
     wanted = {*graph.outputs, *(name for node in gone for name in node.inputs if name not in read)}
-    outputs = {name: Signature.of(values[name]) for node in kept for name in node.outputs if name and name in wanted}
+    outputs = {name: TensorType.of(values[name]) for node in kept for name in node.outputs if name and name in wanted}
     given = {name: values[name] for name in sorted(results)}
     if as_constants:
         return replace(graph, nodes=kept, outputs=outputs, constants={**graph.constants, **given})
-    fed = {name: Signature.of(array) for name, array in given.items()}
+    fed = {name: TensorType.of(array) for name, array in given.items()}
     return replace(graph, nodes=kept, outputs=outputs, inputs={**graph.inputs, **fed})
 
 
@@ -74,7 +74,7 @@ def bypasses(graph: Graph, values: Arrays) -> Iterator[Graph]:
     for node in reversed(graph.nodes):
         result = node.outputs[0]
         for operand in dict.fromkeys(filter(None, node.inputs)):
-            if result not in graph.outputs and Signature.of(values[operand]) == Signature.of(values[result]):
+            if result not in graph.outputs and TensorType.of(values[operand]) == TensorType.of(values[result]):
                 yield replace(graph, nodes=tuple(n.renamed({result: operand}) for n in graph.nodes if n is not node))
 
 
@@ -101,7 +101,7 @@ def _fewer_nodes(graph: Graph, values: Arrays) -> Iterator[Edit]:
     for node in nodes[:-1]:
         yield without(graph, values, [node], as_constants=True), values
         if node.outputs[0]:
-            yield replace(graph, outputs={node.outputs[0]: Signature.of(values[node.outputs[0]])}), values
+            yield replace(graph, outputs={node.outputs[0]: TensorType.of(values[node.outputs[0]])}), values
 
 
 def _fewer_options(graph: Graph, values: Arrays) -> Iterator[Edit]:

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import onnx
 
-from graphcert.generate.vetting import INVALID
+from graphcert.generate.validation import INVALID
 from graphcert.interface import names
 from graphcert.interface.arrays import Array
 from graphcert.interface.cases import Event, Reload, Run, TrainingCase, Update
 from graphcert.interface.optimizer import ALGORITHMS, Hyperparameter, Optimizer
 from graphcert.interface.program import Program
 from graphcert.ops.evaluate import Evaluator
-from graphcert.ops.graph import Graph, Node, Signature
+from graphcert.ops.graph import Graph, Node, TensorType
 from graphcert.ops.microbatch import micro_batch
 from graphcert.reduce.smaller_graphs import bypasses, cut
 from graphcert.tensors.types import FLOAT32
@@ -137,7 +137,7 @@ def _optimizer_edits(optimizer: Optimizer) -> Iterator[Callable[[Optimizer], Opt
 
 def _smaller_model(case: TrainingCase) -> Iterator[Change]:
     graph = Graph.from_model(case.program.model)
-    values = Evaluator().tensors(graph, {name: signature.zeros() for name, signature in graph.inputs.items()})
+    values = Evaluator().tensors(graph, {name: tensor_type.zeros() for name, tensor_type in graph.inputs.items()})
     loss = case.program.loss
     for index, node in enumerate(graph.nodes[:-3] if loss in graph.outputs else ()):
         if values[node.outputs[0]].dtype.kind == "f" and loss:
@@ -155,13 +155,13 @@ def _ending_at(case: TrainingCase, graph: Graph, index: int, loss: str) -> Train
     """With the mean of one node's result as the loss."""
     cast = Node("Cast", graph.nodes[index].outputs[:1], ("terms",), {"to": FLOAT32.code}, graph.opset, "Cast")
     mean = Node("ReduceMean", cast.outputs, (loss,), {"keepdims": 0}, graph.opset, "ReduceMean")
-    outputs = {loss: Signature.of(np.zeros((), np.float32))}
+    outputs = {loss: TensorType.of(np.zeros((), np.float32))}
     return _remodelled(case, replace(graph, nodes=(*graph.nodes[: index + 1], cast, mean), outputs=outputs))
 
 
 def _narrowed(case: TrainingCase, graph: Graph, length: int, kept: int) -> TrainingCase:
     narrow = partial(cut, length=length, kept=slice(kept))
-    inputs = {name: Signature.of(narrow(signature.zeros())) for name, signature in graph.inputs.items()}
+    inputs = {name: TensorType.of(narrow(tensor_type.zeros())) for name, tensor_type in graph.inputs.items()}
     constants = {name: narrow(array) for name, array in graph.constants.items()}
     history = _with_inputs(case, partial(narrow, first_axis=3))
     return _remodelled(replace(case, history=history), replace(graph, inputs=inputs, constants=constants))

@@ -12,7 +12,7 @@ from graphcert.findings.writing import FORMAT
 from graphcert.interface.codec import decode
 from graphcert.interface.errors import SetupError, one_line
 from graphcert.models.testdata import MODEL_FILE
-from graphcert.reports.drawing import Drawing, drawing
+from graphcert.reports.diagram import Diagram, diagram
 from graphcert.reports.plots import Gauge, Plot, gauge, number, plot
 from graphcert.results.files import ACCOUNT_FILE, FINDING_FILE, read_json
 
@@ -51,7 +51,7 @@ class Exhibit:
     cause: str = ""
     signatures: list[str] = field(default_factory=list)
     details: Details = field(default_factory=Details)
-    graph: Drawing | None = None
+    graph: Diagram | None = None
     account: str = ""
 
     @property
@@ -76,7 +76,7 @@ def exhibit(folder: Path, finding: str) -> Exhibit:
             **{key: str(record[key]) for key in ("summary", "rule", "cause")},
             signatures=msgspec.convert(record.get("signatures", []), list[str]),
             details=details,
-            graph=drawing(ModelProto.FromString(paths[1].read_bytes()), details.tensor),
+            graph=diagram(ModelProto.FromString(paths[1].read_bytes()), details.tensor),
             account=paths[2].read_text(encoding="utf-8", errors="replace")[:_MOST_TEXT],
         )
     except (DecodeError, KeyError, OSError, SetupError, TypeError, ValueError, msgspec.ValidationError) as error:

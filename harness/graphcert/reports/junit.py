@@ -4,7 +4,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from graphcert.results.files import REPORT_MARK
 from graphcert.results.records import BackendRecord, Result, Results, Verdict
-from graphcert.results.standing import State, standings
+from graphcert.results.status import State, claim_statuses
 from graphcert.results.text import clipped, printable, replay_command
 
 _TAGS = {Verdict.PASS: "", Verdict.FAIL: "failure", Verdict.ERROR: "error"}
@@ -22,11 +22,11 @@ def junit(results: Results) -> str:
             case = _case(suite, run, result.family, result.id, result.seconds)
             if tag := _TAGS.get(result.verdict, "skipped"):
                 _note(case, tag, result.cause or result.verdict, *_account(result, run))
-        for standing in standings(run):
-            case = _case(suite, run, "claim", standing.title)
-            if standing.state is not State.HOLDS:
-                is_pending = standing.state is State.INCOMPLETE and results.shard
-                _note(case, "skipped" if is_pending else "failure", standing.state, standing.explanation)
+        for claim_status in claim_statuses(run):
+            case = _case(suite, run, "claim", claim_status.title)
+            if claim_status.state is not State.HOLDS:
+                is_pending = claim_status.state is State.INCOMPLETE and results.shard
+                _note(case, "skipped" if is_pending else "failure", claim_status.state, claim_status.explanation)
         if not results.complete:
             _note(_case(suite, run, "run", "complete"), "error", "incomplete", "the run did not reach its end")
     for element in (root, *root):

@@ -11,7 +11,7 @@ from graphcert.reports import plots, tables
 from graphcert.reports.exhibits import exhibit
 from graphcert.results.files import REPORT_MARK, findings_of
 from graphcert.results.records import ExitStatus, Results, Verdict
-from graphcert.results.standing import State, exit_status, standings
+from graphcert.results.status import State, claim_statuses, exit_status
 from graphcert.results.text import clipped, printable, replay_command
 
 _MOST_EXHIBITS = 300
@@ -39,7 +39,7 @@ def badge(results: Results) -> str:
 def _headline(results: Results) -> tuple[str, str]:
     """A tone, and the outcome in a few words."""
     counts = tables.totals(result for run in results.runs for result in run.results)
-    claims = [standing for run in results.runs for standing in standings(run)]
+    claims = [claim_status for run in results.runs for claim_status in claim_statuses(run)]
     status, waived = exit_status(results), f", {counts[Verdict.WAIVED]} waived" if Verdict.WAIVED in counts else ""
     if status is ExitStatus.FAILED:
         unmet = ", ".join(dict.fromkeys(each.name for each in claims if each.state is State.FAILS))
@@ -74,5 +74,10 @@ def _render(template: str, results: Results, **context: Any) -> str:
         keep_trailing_newline=True,
     )
     environment.filters.update(code=_markdown, clipped=clipped, percent=lambda share: f"{share:.0%}")
-    helpers = {"tables": tables, "standings": standings, "replay_command": replay_command, "mark": Markup(REPORT_MARK)}
+    helpers = {
+        "tables": tables,
+        "claim_statuses": claim_statuses,
+        "replay_command": replay_command,
+        "mark": Markup(REPORT_MARK),
+    }
     return environment.get_template(template).render(results=results, headline=_headline(results), **helpers, **context)

@@ -8,7 +8,7 @@ from typing import Any
 from graphcert.results.files import RESULTS_FILE, files_of, findings_of, read_json
 from graphcert.results.records import FORMAT as RESULTS_FORMAT
 from graphcert.results.records import BackendRecord, Results, digest_of
-from graphcert.results.standing import standings
+from graphcert.results.status import claim_statuses
 
 FORMAT = 1
 
@@ -25,6 +25,6 @@ def certificate_of(results: Results, folder: Path) -> dict[str, Any]:
 
 def _certified(run: BackendRecord) -> dict[str, Any]:
     waivers = [{"requirement": result.id, **asdict(waiver)} for result in run.results for waiver in result.waivers]
-    claims = [asdict(standing) for standing in standings(run)]
+    claims = [asdict(claim_status) for claim_status in claim_statuses(run)]
     cases = sum(result.cases for result in run.results)
     return run.heading() | {"claims": claims, "waivers": waivers, "cases": cases, "digest": run.digest()}

@@ -12,7 +12,7 @@ from rich.text import Text
 from graphcert.interface.errors import Cause
 from graphcert.results.files import RESULTS_FILE
 from graphcert.results.records import BackendRecord, ExitStatus, LapsedWaiver, Result, Results, Verdict
-from graphcert.results.standing import State, exit_status, standings
+from graphcert.results.status import State, claim_statuses, exit_status
 from graphcert.results.text import clipped, listed, printable, replay_command
 
 STYLES = {
@@ -44,9 +44,11 @@ def print_summary(console: Console, results: Results, folder: Path) -> None:
 
 
 def claim_lines(run: BackendRecord) -> Iterator[Text]:
-    for standing in standings(run):
-        line = Text(clipped(f"Claim {standing.title} on {run.backend}:") + " ")
-        yield line.append(standing.state, _CLAIM_STYLES[standing.state]).append(clipped(f": {standing.explanation}"))
+    for claim_status in claim_statuses(run):
+        line = Text(clipped(f"Claim {claim_status.title} on {run.backend}:") + " ")
+        yield line.append(claim_status.state, _CLAIM_STYLES[claim_status.state]).append(
+            clipped(f": {claim_status.explanation}")
+        )
 
 
 def _table(results: Results, width: int) -> Table:

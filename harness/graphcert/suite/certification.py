@@ -16,7 +16,7 @@ from graphcert.interface.spec import Spec, parse_spec
 from graphcert.results.files import as_json
 from graphcert.results.folder import ResultFolder, new_results
 from graphcert.results.records import BackendRecord, ExitStatus, Outcome, Results, digest_of
-from graphcert.results.standing import exit_status
+from graphcert.results.status import exit_status
 from graphcert.results.waiver_drafts import require_new, write_waivers
 from graphcert.results.waiver_file import read_waivers
 from graphcert.results.waivers import Waiver, in_force, lapsed

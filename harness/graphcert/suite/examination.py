@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from graphcert.driver.tally import Tally
+from graphcert.driver.counts import CaseCounts
 from graphcert.driver.target import Target
-from graphcert.findings.suspect import Suspect
+from graphcert.findings.counterexample import Counterexample
 from graphcert.interface.cases import Case, TrainingCase
 from graphcert.interface.codec import digest
 from graphcert.interface.errors import CannotJudge, Failure, SetupError, Unsupported, one_line
@@ -39,7 +39,7 @@ class Examination:
         shared: SharedCases | None = None,
     ) -> None:
         self._requirement, self._backend, self._effort, self._seed = requirement, backend, effort, seed
-        self._tally, self._failures = Tally(), Failures(effort, reduce, waivers, gather)
+        self._counts, self._failures = CaseCounts(), Failures(effort, reduce, waivers, gather)
         self._shared = shared
         self._check = partial(requirement.check, backend)
         self._packer = Packer(backend, self._check)
@@ -73,7 +73,7 @@ class Examination:
             return Verdict.UNSUPPORTED, str(refusal)
         except CannotJudge as gap:
             return Verdict.UNDECIDED, str(gap)
-        return self._tally.verdict()
+        return self._counts.verdict()
 
     def _try_all(self, cases: Iterable[Case] | None) -> None:
         requirement, description = self._requirement, self._backend.description
@@ -81,11 +81,11 @@ class Examination:
         if reason := requirement.unless(description.numerics):
             raise Unsupported(reason)
         if cases is None:
-            self._tally.needs_both = requirement.needs_both(description.numerics)
+            self._counts.needs_both = requirement.needs_both(description.numerics)
             self._try_own()
-            for suspect in self._packer.suspects():
+            for counterexample in self._packer.counterexamples():
                 if not self._failures.are_final:
-                    self._failures.add(suspect)
+                    self._failures.add(counterexample)
             return
         for case in cases:
             self._try(Trial.of(case))
@@ -93,7 +93,7 @@ class Examination:
                 return
 
     def _try_own(self) -> None:
-        backend, tally, count = self._backend, self._tally, self._requirement.count(self._effort)
+        backend, counts, count = self._backend, self._counts, self._requirement.count(self._effort)
         compared = [backend.comparison.other] if backend.comparison else []
         opset = min(self._requirement.newest_opset, *(each.description.opset for each in (backend, *compared)))
         generated = count + 1  # the first is the same under any seed
@@ -104,17 +104,17 @@ class Examination:
             self._try_from(stream, position, expected)
             if self._failures.are_final:
                 return
-            if tally.refusals:
-                raise Unsupported(tally.refusals[0])
-        wanted, limit = tally.models + generated, _ATTEMPTS_PER_CASE * (count + 2)
+            if counts.refusals:
+                raise Unsupported(counts.refusals[0])
+        wanted, limit = counts.models + generated, _ATTEMPTS_PER_CASE * (count + 2)
         for attempts in range(1, _PATIENCE * limit + 1):
             if not self._try_from(stream, stream.pinned + attempts - 1, expected):
                 return
             # A few cases with blunt bounds are a reason to try more, not yet to give up.
-            is_decided = self._failures or tally.verdict()[0] is not Verdict.UNDECIDED
-            is_settled = self._failures.are_final or (tally.models >= wanted and is_decided)
-            is_spent = attempts >= limit and (is_decided or self._uses_programs or not tally.is_blunt)
-            if is_settled or is_spent or len(tally.refusals) > generated:
+            is_decided = self._failures or counts.verdict()[0] is not Verdict.UNDECIDED
+            is_settled = self._failures.are_final or (counts.models >= wanted and is_decided)
+            is_spent = attempts >= limit and (is_decided or self._uses_programs or not counts.is_blunt)
+            if is_settled or is_spent or len(counts.refusals) > generated:
                 return
 
     def _try_from(self, stream: CaseStream, position: int, expected: int) -> bool:
@@ -142,14 +142,14 @@ class Examination:
         try:
             evidence = self._packer.check(trial.case)
         except Unsupported as refusal:
-            self._tally.refusals.append(str(refusal))
+            self._counts.refusals.append(str(refusal))
         except Failure as failure:
-            self._tally.add_failure()
-            self._failures.add(Suspect(self._backend, self._check, trial.case, failure))
+            self._counts.add_failure()
+            self._failures.add(Counterexample(self._backend, self._check, trial.case, failure))
         else:
-            self._tally.add(replace(evidence, telling=True) if self._is_replay else evidence)
+            self._counts.add(replace(evidence, telling=True) if self._is_replay else evidence)
 
     def _result(self, verdict: Verdict, reason: str) -> Result:
         route = self._backend.program_route if self._uses_programs else "direct"
-        result = self._tally.result(self._requirement.id, verdict, reason, route)
+        result = self._counts.result(self._requirement.id, verdict, reason, route)
         return replace(result, digest=digest(sorted(self._tried))[:32])

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from graphcert.findings.suspect import Suspect
+from graphcert.findings.counterexample import Counterexample
 from graphcert.interface.cases import Case
 from graphcert.results.records import Outcome, Result, UsedWaiver, Verdict
 from graphcert.results.waivers import Waiver
@@ -21,11 +21,11 @@ class Failures:
         # A waiver written at `ci` must be recognised at `smoke`.
         calls = _REDUCTION_CALLS["ci" if waivers and effort == "smoke" else effort]
         self._calls = calls if reduce else 0
-        self._suspects: list[Suspect[Case]] = []
+        self._counterexamples: list[Counterexample[Case]] = []
         self._seen: dict[str, list[Waiver]] = {}  # by signature
 
     def __bool__(self) -> bool:
-        return bool(self._suspects)
+        return bool(self._counterexamples)
 
     @property
     def are_waived(self) -> bool:
@@ -35,32 +35,38 @@ class Failures:
     def are_final(self) -> bool:
         return not (self._gather or self.are_waived)
 
-    def add(self, suspect: Suspect[Case]) -> None:
+    def add(self, counterexample: Counterexample[Case]) -> None:
         calls = self._calls
         if not (self._waivers or self._gather):
             # A backend that fails nearly everything has one cause, and its run should still end soon.
-            calls //= 4 ** (suspect.backend.failures // _FULLY_REDUCED)
-            suspect.backend.failures += 1
+            calls //= 4 ** (counterexample.backend.failures // _FULLY_REDUCED)
+            counterexample.backend.failures += 1
         known = {*self._seen, *(signature for waiver in self._waivers for signature in waiver.signatures)}
         try:
-            suspect.confirm()
+            counterexample.confirm()
             # Reduction always takes the same path, so it passes the point where a shorter one took its signature.
-            suspect.reduce(lambda: not known or not known.issuperset(suspect.signatures), calls)
+            counterexample.reduce(lambda: not known or not known.issuperset(counterexample.signatures), calls)
         finally:
-            if new := [signature for signature in suspect.signatures if signature not in self._seen]:
+            if new := [signature for signature in counterexample.signatures if signature not in self._seen]:
                 self._seen |= {each: [waiver for waiver in self._waivers if waiver.covers(each)] for each in new}
-                self._suspects.append(suspect)
+                self._counterexamples.append(counterexample)
 
     def outcome(self, requirement: Requirement, seed: int, counted: Result) -> Outcome:
         """`counted` has the route and the counts. The failure that no waiver covers comes first."""
-        suspects = sorted(self._suspects, key=lambda suspect: all(self._seen[each] for each in suspect.signatures))
-        outcomes = [suspect.outcome(requirement.id, requirement.rule, seed, counted.route) for suspect in suspects]
+        counterexamples = sorted(
+            self._counterexamples,
+            key=lambda counterexample: all(self._seen[each] for each in counterexample.signatures),
+        )
+        outcomes = [
+            counterexample.outcome(requirement.id, requirement.rule, seed, counted.route)
+            for counterexample in counterexamples
+        ]
         result = replace(
             counted,
             verdict=Verdict.WAIVED if self.are_waived else Verdict.FAIL,
             cause=outcomes[0].result.cause,
             message=outcomes[0].result.message,
-            ulp=suspects[0].failure.details.get("ulp"),
+            ulp=counterexamples[0].failure.details.get("ulp"),
             findings=list(dict.fromkeys(folder for outcome in outcomes for folder in outcome.result.findings)),
             signatures=sorted(self._seen, key=lambda signature: bool(self._seen[signature])),
             waivers=self._used(),

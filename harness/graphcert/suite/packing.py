@@ -6,7 +6,7 @@ from typing import cast
 
 from graphcert.driver.refusals import refused_together
 from graphcert.driver.target import Target
-from graphcert.findings.suspect import Suspect
+from graphcert.findings.counterexample import Counterexample
 from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import Case, GraphCase
 from graphcert.interface.errors import Cause, Failure, Unsupported
@@ -32,7 +32,7 @@ class _Pack:
 
 
 class Packer:
-    """Stands in for `check`. A case fails only by itself; what goes wrong only in a pack is among the `suspects`."""
+    """A check that runs cases in packs. A case fails only by itself; a pack that fails is among `counterexamples`."""
 
     def __init__(self, backend: Target, check: Callable[[Case], Evidence]) -> None:
         self._backend, self._check = backend, check
@@ -68,14 +68,14 @@ class Packer:
         self._passed.add(id(case))
         return evidence
 
-    def suspects(self) -> Iterator[Suspect[Case]]:
+    def counterexamples(self) -> Iterator[Counterexample[Case]]:
         """The packs that failed in a way that their members do not."""
         packs = list(self._packs)
         for pack in packs:
             packs += pack.halves
             halves_ran = not any(half.halves for half in pack.halves)
             if pack.trouble and halves_ran and self._ran.issuperset(map(id, pack.members)):
-                yield Suspect(self._backend, self._check, packed(pack.members), pack.trouble)
+                yield Counterexample(self._backend, self._check, packed(pack.members), pack.trouble)
             if wrong := [(case, failure) for case, failure in pack.wrong if id(case) in self._passed]:
                 yield self._wrong_pack(pack, *wrong[0])
 
@@ -113,14 +113,14 @@ class Packer:
         middle = len(pack.members) // 2
         pack.halves = [_Pack(pack.members[:middle]), _Pack(pack.members[middle:])]
 
-    def _wrong_pack(self, pack: _Pack, case: GraphCase, failure: Failure) -> Suspect[Case]:
+    def _wrong_pack(self, pack: _Pack, case: GraphCase, failure: Failure) -> Counterexample[Case]:
         """If it can, without the members that fail alone, whose failures would hide this one."""
         innocent = [member for member in pack.members if id(member) in self._passed]
         for members in (innocent, pack.members):
-            suspect = Suspect[Case].of(self._backend, self._check, packed(members))
-            if suspect and not _is_over_a_limit(suspect.failure):
-                return suspect
-        return Suspect(self._backend, self._check, case, failure)  # which turns out to be unstable
+            counterexample = Counterexample[Case].of(self._backend, self._check, packed(members))
+            if counterexample and not _is_over_a_limit(counterexample.failure):
+                return counterexample
+        return Counterexample(self._backend, self._check, case, failure)  # which turns out to be unstable
 
 
 def _is_over_a_limit(failure: Failure) -> bool:

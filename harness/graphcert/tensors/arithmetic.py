@@ -28,7 +28,7 @@ def add(a: Interval, b: Interval) -> Interval:
         lo, hi = np.where(np.isnan(lo), hi, lo), np.where(np.isnan(hi), lo, hi)
         cancels = ((a.hi == np.inf) & (b.lo == -np.inf)) | ((a.lo == -np.inf) & (b.hi == np.inf))
     depth, terms = max(x.depth, y.depth), x.terms + y.terms
-    total = Expression(lo, hi, x.magnitude + y.magnitude, np.minimum(x.grain, y.grain), depth, terms)
+    total = Expression(lo, hi, x.magnitude + y.magnitude, np.minimum(x.quantum, y.quantum), depth, terms)
     return settle(a.type, total, a.nan | b.nan | cancels, any_undefined(a, b), (a.lo >= 0) & (b.lo >= 0))
 
 
@@ -36,7 +36,7 @@ def negate(a: Interval) -> Interval:
     if not a.type.is_float:
         return integers.corners(np.negative, a)
     x = a.expression
-    negated = x and Expression(-x.hi, -x.lo, x.magnitude, x.grain, x.depth, x.terms)
+    negated = x and Expression(-x.hi, -x.lo, x.magnitude, x.quantum, x.depth, x.terms)
     return Interval(a.type, np.asarray(-a.hi), np.asarray(-a.lo), a.nan, a.undefined, negated)
 
 
@@ -55,11 +55,11 @@ def multiply(a: Interval, b: Interval) -> Interval:
         invalid = (a.spans_zero & b.reaches_infinity) | (b.spans_zero & a.reaches_infinity)
     if a is b:
         lo, invalid = np.maximum(lo, 0.0), np.array(False)
-    magnitude, grain = x.magnitude * y.magnitude, np.minimum(x.grain * y.grain, FLOAT64.highest)
+    magnitude, quantum = x.magnitude * y.magnitude, np.minimum(x.quantum * y.quantum, FLOAT64.highest)
     if not (every(x.magnitude) and every(y.magnitude)):
         has_zero = x.is_zero | y.is_zero
-        magnitude, grain = np.where(has_zero, 0.0, magnitude), np.where(has_zero, np.inf, grain)
-    product = Expression(lo, hi, magnitude, grain, x.roundings + y.roundings + 1)
+        magnitude, quantum = np.where(has_zero, 0.0, magnitude), np.where(has_zero, np.inf, quantum)
+    product = Expression(lo, hi, magnitude, quantum, x.roundings + y.roundings + 1)
     return settle(a.type, product, a.nan | b.nan | invalid, any_undefined(a, b), a is b or _same_sign(a, b))
 
 

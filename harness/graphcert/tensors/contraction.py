@@ -75,16 +75,16 @@ def contract(
 
 def _shortened(a: Interval, bits: int) -> Interval:
     x = a.as_expression()
-    fits = x.magnitude < x.grain * 2.0**bits
+    fits = x.magnitude < x.quantum * 2.0**bits
     depth = x.roundings + 2.0 ** (a.type.precision - bits)
-    return replace(a, expression=Expression(x.lo, x.hi, x.magnitude, np.where(fits, x.grain, 0.0), depth))
+    return replace(a, expression=Expression(x.lo, x.hi, x.magnitude, np.where(fits, x.quantum, 0.0), depth))
 
 
 def _smeared(a: Interval) -> Interval:
     x = a.as_expression()
     peak = np.full(a.shape, x.magnitude.max(initial=0.0))
     spoilt = np.full(a.shape, not a.is_ordinary)
-    return replace(a, undefined=spoilt, expression=replace(x, magnitude=peak, grain=np.zeros(a.shape)))
+    return replace(a, undefined=spoilt, expression=replace(x, magnitude=peak, quantum=np.zeros(a.shape)))
 
 
 def _of_floats(
@@ -98,9 +98,9 @@ def _of_floats(
         radius = function(np.abs(x_mid), y_radius) + function(x_radius, np.abs(y_mid) + y_radius)
         radius = np.where(radius > 0, radius + 4 * FLOAT64.epsilon * magnitude, 0.0)
 
-    wide, grain = accumulator(a.type, numerics), _grain(function, x, y, magnitude)
+    wide, quantum = accumulator(a.type, numerics), _quantum(function, x, y, magnitude)
     underflow = wide.smallest_normal if numerics.flushes_subnormals else wide.tiny
-    radius = radius + (grain < underflow) * (length * underflow)
+    radius = radius + (quantum < underflow) * (length * underflow)
 
     lo, hi, nan, undefined = mid - radius, mid + radius, np.zeros(mid.shape, bool), np.zeros(mid.shape, bool)
     lost = ~np.isfinite(mid + radius)  # float64 itself overflowed
@@ -111,23 +111,23 @@ def _of_floats(
         nan, undefined = nan | invalid, _touches(function, a.undefined, b.undefined)
 
     terms = 1 + max(length - 1, 0) * wide.epsilon / a.type.epsilon
-    grains = np.where(radius > 0, 0.0, grain)
-    expression = Expression(lo, hi, magnitude, grains, x.roundings + y.roundings + own_roundings, terms)
+    quanta = np.where(radius > 0, 0.0, quantum)
+    expression = Expression(lo, hi, magnitude, quanta, x.roundings + y.roundings + own_roundings, terms)
     nonnegative = own_roundings <= 1 and not (some(a.lo < 0) or some(b.lo < 0))
     return settle(a.type, expression, nan, undefined, nonnegative)
 
 
-def _grain(function: Bilinear, x: Expression, y: Expression, magnitude: Array) -> Array:
-    """The finest grain of any product, but 0 where a factor has none, and infinity where every product is zero."""
-    x_known, y_known = x.grain > 0, y.grain > 0
-    grain = np.zeros(magnitude.shape)
+def _quantum(function: Bilinear, x: Expression, y: Expression, magnitude: Array) -> Array:
+    """The finest quantum of any product, but 0 where a factor has none, and infinity where every product is zero."""
+    x_known, y_known = x.quantum > 0, y.quantum > 0
+    quantum = np.zeros(magnitude.shape)
     if some(x_known) and some(y_known):
-        grain[...] = min(float(x.grain[x_known].min()) * float(y.grain[y_known].min()), FLOAT64.highest)
+        quantum[...] = min(float(x.quantum[x_known].min()) * float(y.quantum[y_known].min()), FLOAT64.highest)
         if not (every(x_known) and every(y_known)):
-            grain[_meets(function, (~x_known, y.grain < np.inf), (x.grain < np.inf, ~y_known))] = 0
+            quantum[_meets(function, (~x_known, y.quantum < np.inf), (x.quantum < np.inf, ~y_known))] = 0
     if not every(magnitude):
-        grain[~_meets(function, (x.grain < np.inf, y.grain < np.inf))] = np.inf
-    return grain
+        quantum[~_meets(function, (x.quantum < np.inf, y.quantum < np.inf))] = np.inf
+    return quantum
 
 
 def _finite_part(x: Expression) -> tuple[Array, Array]:

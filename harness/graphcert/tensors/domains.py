@@ -51,51 +51,51 @@ class Domain:
         outside = (values < self.low) | (values > self.high) | ((values == 0) & self.nonzero)
         return not some(outside | (np.isnan(values) & (not self.nan)) | (np.isinf(values) & (not self.infinite)))
 
-    def values(self, bulk: Generator, type_: ElementType, shape: Sequence[int], style: Style) -> Array:
+    def values(self, rng: Generator, type_: ElementType, shape: Sequence[int], style: Style) -> Array:
         size = tuple(shape)
         if type_ is BOOL and self.nonzero:
             return np.ones(size, bool)
         if type_ is BOOL:
-            return np.asarray(bulk.random(size) < (0.5 if style is Style.ORDINARY else bulk.choice([0.1, 0.5, 0.9])))
-        return self._floats(bulk, type_, size, style) if type_.is_float else self._integers(bulk, type_, size, style)
+            return np.asarray(rng.random(size) < (0.5 if style is Style.ORDINARY else rng.choice([0.1, 0.5, 0.9])))
+        return self._floats(rng, type_, size, style) if type_.is_float else self._integers(rng, type_, size, style)
 
-    def _integers(self, bulk: Generator, type_: ElementType, shape: tuple[int, ...], style: Style) -> Array:
+    def _integers(self, rng: Generator, type_: ElementType, shape: tuple[int, ...], style: Style) -> Array:
         room = type_.highest // self.terms
         reach = max(room if self.factors == 1 else int(room ** (1 / self.factors)) - 1, 2)
         if style in (Style.EXACT, Style.ORDINARY):
             reach = min(reach, 9)
         elif style is Style.SPREAD:
-            reach = min(reach, 2 ** int(bulk.integers(4, 33)))
+            reach = min(reach, 2 ** int(rng.integers(4, 33)))
         bottom = type_.lowest if reach == type_.highest else max(-reach, type_.lowest)
         low, high = math.ceil(max(bottom, self.low)), math.floor(min(reach, self.high))
-        if style is Style.LARGE and bulk.random() < 0.5:  # close together, where a float cannot tell them apart
+        if style is Style.LARGE and rng.random() < 0.5:  # close together, where a float cannot tell them apart
             low = max(low, high - 9)
         wide = np.int64 if type_.lowest else np.uint64
-        values = np.asarray(bulk.integers(low, high, shape, wide, endpoint=True))
+        values = np.asarray(rng.integers(low, high, shape, wide, endpoint=True))
         if style is Style.SPECIAL:
             ends = np.array([low, high, min(max(0, low), high), min(max(-1, low), high)], wide)
-            values = np.where(bulk.random(shape) < 0.4, bulk.choice(ends, shape), values)
+            values = np.where(rng.random(shape) < 0.4, rng.choice(ends, shape), values)
         if self.nonzero and style in (Style.LARGE, Style.SPECIAL):
             # Divisors of every size, since the quotient of two large numbers has only a few bits.
-            values = values >> (bulk.integers(0, type_.bits, shape) * bulk.integers(0, 2, shape)).astype(wide)
+            values = values >> (rng.integers(0, type_.bits, shape) * rng.integers(0, 2, shape)).astype(wide)
         return np.where((values == 0) & self.nonzero, wide(1), values).astype(type_.dtype)
 
     @np.errstate(all="ignore")
-    def _floats(self, bulk: Generator, type_: ElementType, shape: tuple[int, ...], style: Style) -> Array:
-        values = as_float64(ordinary(bulk, type_ if type_.bits > 32 else FLOAT32, shape, style is Style.EXACT))
+    def _floats(self, rng: Generator, type_: ElementType, shape: tuple[int, ...], style: Style) -> Array:
+        values = as_float64(ordinary(rng, type_ if type_.bits > 32 else FLOAT32, shape, style is Style.EXACT))
         if style is Style.EXACT and type_.bits <= 16:
             values = np.rint(values * 2) / 2
         if style is Style.EXACT and max(shape, default=0) > _DENSE_TERMS:
-            values = np.where(bulk.random(shape) < _DENSE_TERMS / max(shape), values, 0.0)
+            values = np.where(rng.random(shape) < _DENSE_TERMS / max(shape), values, 0.0)
         elif style is Style.SPREAD:
-            values = values * np.exp2(bulk.integers(-12, 6, shape))
+            values = values * np.exp2(rng.integers(-12, 6, shape))
         elif style is Style.LARGE:
-            values = values + bulk.choice([-1, 1]) * 2.0 ** bulk.uniform(1, min(type_.precision / 2 + 1, 13))
+            values = values + rng.choice([-1, 1]) * 2.0 ** rng.uniform(1, min(type_.precision / 2 + 1, 13))
         values = self._folded(round_to(values, type_), type_)
         if style is Style.SPECIAL:
             pool = _special_values(self, type_)
-            chance = min(bulk.choice([0.2, 1, 3]) / max((*shape, 2)), 0.5)
-            values = np.where(bulk.random(shape) < chance, as_float64(bulk.choice(pool, shape)), values)
+            chance = min(rng.choice([0.2, 1, 3]) / max((*shape, 2)), 0.5)
+            values = np.where(rng.random(shape) < chance, as_float64(rng.choice(pool, shape)), values)
         return store(np.asarray(values), type_)
 
     def _folded(self, values: Array, type_: ElementType) -> Array:

@@ -21,14 +21,14 @@ class Expression:
     """A float tensor seen as a sum of products, which a compiler may regroup across nodes.
 
     `lo` and `hi` enclose its value in exact arithmetic. `magnitude` is the same expression on absolute values, and
-    `grain` a power of two that divides every term, or 0 if none is known. However it is grouped, no term passes
+    `quantum` a power of two that divides every term, or 0 if none is known. However it is grouped, no term passes
     through more than `depth` roundings before it is summed with at most `terms - 1` others.
     """
 
     lo: Array
     hi: Array
     magnitude: Array
-    grain: Array
+    quantum: Array
     depth: float = 0
     terms: float = 1
 
@@ -39,7 +39,7 @@ class Expression:
     @property
     def is_zero(self) -> Array:
         """Where every term is exactly 0."""
-        return np.asarray(np.isinf(self.grain) & (self.magnitude == 0))
+        return np.asarray(np.isinf(self.quantum) & (self.magnitude == 0))
 
 
 @dataclass(eq=False)  # never changed, but a frozen one takes five times as long to make
@@ -126,8 +126,8 @@ class Interval:
     @cached_property
     def _as_operand(self) -> Expression:
         magnitude, single = finite_reach(self.lo, self.hi), self.lo == self.hi
-        grain = np.where(single, lowest_bit(self.lo), 0.0) if some(single) else np.zeros(self.shape)
-        return Expression(self.lo, self.hi, magnitude, grain)
+        quantum = np.where(single, lowest_bit(self.lo), 0.0) if some(single) else np.zeros(self.shape)
+        return Expression(self.lo, self.hi, magnitude, quantum)
 
     def settled(self) -> Self:
         """The same bounds, as an operand that no compiler regroups with what made it."""
@@ -199,8 +199,8 @@ def rearranged(move: Callable[..., Array], *operands: Interval) -> Interval:
     expression = None
     if any(operand.expression for operand in operands):
         parts = [operand.as_expression() for operand in operands]
-        lo, hi, magnitude, grain = (moved(parts, field) for field in ("lo", "hi", "magnitude", "grain"))
-        expression = Expression(lo, hi, magnitude, grain, max(p.depth for p in parts), max(p.terms for p in parts))
+        lo, hi, magnitude, quantum = (moved(parts, field) for field in ("lo", "hi", "magnitude", "quantum"))
+        expression = Expression(lo, hi, magnitude, quantum, max(p.depth for p in parts), max(p.terms for p in parts))
     lo, hi, nan, undefined = (moved(list(operands), field) for field in ("lo", "hi", "nan", "undefined"))
     return Interval(operands[0].type, lo, hi, nan, undefined, expression)
 

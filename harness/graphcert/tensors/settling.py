@@ -14,10 +14,10 @@ from graphcert.tensors.types import FLOAT16, FLOAT64, ElementType
 
 
 def is_exact(expression: Expression, type_: ElementType) -> Array:
-    """Where every partial result, in any grouping, is a multiple of the grain that the type can hold."""
-    magnitude, grain = expression.magnitude, expression.grain
-    fits = magnitude < grain * 2.0**type_.precision
-    return np.asarray(fits & (grain >= type_.tiny) & (magnitude <= type_.highest) if some(fits) else fits)
+    """Where every partial result, in any grouping, is a multiple of the quantum that the type can hold."""
+    magnitude, quantum = expression.magnitude, expression.quantum
+    fits = magnitude < quantum * 2.0**type_.precision
+    return np.asarray(fits & (quantum >= type_.tiny) & (magnitude <= type_.highest) if some(fits) else fits)
 
 
 def settle(
@@ -38,7 +38,7 @@ def settle(
     bounds = Interval.between(type_, lo, hi, nan, undefined)
     if some(bounds.undefined):
         expression = _absorbing(expression, bounds.lo, bounds.hi, bounds.undefined)
-    *parts, _ = in_one_shape(expression.lo, expression.hi, expression.magnitude, expression.grain, bounds.lo)
+    *parts, _ = in_one_shape(expression.lo, expression.hi, expression.magnitude, expression.quantum, bounds.lo)
     spread = Expression(parts[0], parts[1], parts[2], parts[3], expression.depth, expression.terms)
     return Interval(type_, bounds.lo, bounds.hi, bounds.nan, bounds.undefined, spread)
 
@@ -96,7 +96,7 @@ def _with_range_errors(expression: Expression, lo: Array, hi: Array, exact: Arra
     near_zero = (lo < type_.smallest_normal) & (hi > -type_.smallest_normal)
     if not some(near_zero & ~exact) and every(np.isfinite(hi - lo)):
         return expression
-    underflows = near_zero & (expression.grain < type_.tiny)
+    underflows = near_zero & (expression.quantum < type_.tiny)
     overflows = (np.isinf(lo) | np.isinf(hi)) & (lo != hi)
     affected = (underflows | overflows) & ~exact
     return _absorbing(expression, lo, hi, affected) if some(affected) else expression
@@ -110,7 +110,7 @@ def _absorbing(expression: Expression, lo: Array, hi: Array, where: Array) -> Ex
         lo=np.where(where, lo, expression.lo),
         hi=np.where(where, hi, expression.hi),
         magnitude=np.where(where & unbounded, reach, np.maximum(expression.magnitude, np.where(where, reach, 0.0))),
-        grain=np.where(where, 0.0, expression.grain),
+        quantum=np.where(where, 0.0, expression.quantum),
     )
 
 

@@ -21,27 +21,27 @@ def vector_shape(draw: Draw) -> tuple[int, ...]:
     return () if draw.boolean(0.04) else (*leading, draw.choice(VECTOR_LENGTHS))
 
 
-def any_bits(bulk: Generator, type_: ElementType, count: int) -> Array:
+def any_bits(rng: Generator, type_: ElementType, count: int) -> Array:
     """Values with every bit pattern equally likely, which covers all exponents."""
     if type_ is BOOL:
-        return bulk.random(count) < 0.5
+        return rng.random(count) < 0.5
     if type_.bits < 8:
-        return bulk.choice(every_value(type_), count)
-    return np.frombuffer(bulk.bytes(count * type_.dtype.itemsize), type_.dtype).copy()
+        return rng.choice(every_value(type_), count)
+    return np.frombuffer(rng.bytes(count * type_.dtype.itemsize), type_.dtype).copy()
 
 
 def every_value(type_: ElementType) -> Array:
     return np.arange(2**type_.bits, dtype=f"uint{type_.dtype.itemsize * 8}").view(type_.dtype)
 
 
-def ordinary(bulk: Generator, type_: ElementType, shape: Sequence[int], exact: bool = False) -> Array:
+def ordinary(rng: Generator, type_: ElementType, shape: Sequence[int], exact: bool = False) -> Array:
     """Moderate values. `exact` ones are small multiples of 1/4, on which short sums and products need no rounding."""
     size = tuple(shape)
     if type_ is BOOL:
-        return np.asarray(bulk.random(size) < 0.5)
+        return np.asarray(rng.random(size) < 0.5)
     if type_.is_integer:
-        return np.asarray(bulk.integers(max(type_.lowest, -9), min(type_.highest, 9) + 1, size)).astype(type_.dtype)
-    return store(np.asarray(bulk.integers(-8, 9, size) / 4 if exact else bulk.standard_normal(size)), type_)
+        return np.asarray(rng.integers(max(type_.lowest, -9), min(type_.highest, 9) + 1, size)).astype(type_.dtype)
+    return store(np.asarray(rng.integers(-8, 9, size) / 4 if exact else rng.standard_normal(size)), type_)
 
 
 @np.errstate(all="ignore")
@@ -68,7 +68,7 @@ def edges(type_: ElementType) -> list[float]:
 
 
 @np.errstate(all="ignore")
-def ties(bulk: Generator, source: ElementType, target: ElementType, count: int) -> Array:
+def ties(rng: Generator, source: ElementType, target: ElementType, count: int) -> Array:
     """Numbers halfway between two values of the target, within the range of the source."""
     if target.is_float:
         least = 2.0**target.precision if source.is_integer else max(source.tiny, target.tiny)
@@ -76,7 +76,7 @@ def ties(bulk: Generator, source: ElementType, target: ElementType, count: int) 
     else:
         least, top = 0.5, float(target.highest)
     # The last bit of NumPy's exp2 depends on the processor, and a seed's cases must not.
-    sizes = np.array([math.exp2(power) for power in bulk.uniform(math.log2(least), math.log2(top), count)])
+    sizes = np.array([math.exp2(power) for power in rng.uniform(math.log2(least), math.log2(top), count)])
     if target.is_float:
         sizes = round_to(sizes, target, "down")
         if source.is_integer:  # in Python integers, since float64 cannot hold a tie between its own values
@@ -84,20 +84,20 @@ def ties(bulk: Generator, source: ElementType, target: ElementType, count: int) 
             exact = np.array(
                 [int(size) + int(gap) // 2 for size, gap in zip(sizes.tolist(), gaps, strict=True)], object
             )
-            return np.asarray(exact * bulk.choice([1, -1], count).astype(object))
+            return np.asarray(exact * rng.choice([1, -1], count).astype(object))
     halfway = sizes + spacing(sizes, target) / 2 if target.is_float else np.floor(sizes) + 0.5
-    return np.asarray(halfway * bulk.choice([1, -1], count))
+    return np.asarray(halfway * rng.choice([1, -1], count))
 
 
-def awkward(bulk: Generator, source: ElementType, targets: Sequence[ElementType], count: int = 64) -> Array:
+def awkward(rng: Generator, source: ElementType, targets: Sequence[ElementType], count: int = 64) -> Array:
     """A pool of source values at which a conversion to one of the targets is likely to go wrong."""
     powers = [sign * 2**exponent for exponent in range(source.bits + 1) for sign in (1, -1)]
     numbers = [*edges(source), *powers, 0.5, -0.5, 1.5, -1.5, 2.5]
-    parts = [any_bits(bulk, source, count), ordinary(bulk, source, [count])]
+    parts = [any_bits(rng, source, count), ordinary(rng, source, [count])]
     for target in targets:
         parts.append(with_neighbours(edges(target), source))
         if source is not BOOL and (source.is_float or target.is_float):
-            parts.append(with_neighbours(ties(bulk, source, target, count), source))
+            parts.append(with_neighbours(ties(rng, source, target, count), source))
         if source.is_float and target.is_integer:
-            parts.append(store(as_float64(any_bits(bulk, target, count)) * bulk.random(count), source))
+            parts.append(store(as_float64(any_bits(rng, target, count)) * rng.random(count), source))
     return np.concatenate([with_neighbours(numbers, source), *parts])

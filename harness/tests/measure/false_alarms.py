@@ -12,7 +12,7 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[1] / "support"))
 
 from graphcert.findings.account import graph_text
-from graphcert.hunt.guises import guises
+from graphcert.hunt.equivalents import equivalents
 from graphcert.hunt.hunter import Hunter
 from graphcert.hunt.sweep import sweep
 from graphcert.interface.errors import CannotJudge, Failure
@@ -20,7 +20,7 @@ from graphcert.ops.graph import Graph
 from graphcert.ops.table import OPERATORS
 from graphcert.oracle.bounds import Bounder, points
 from graphcert.oracle.evidence import Evidence
-from graphcert.oracle.judge import judge_graph, lenient
+from graphcert.oracle.judge import allowing_double_rounding, judge_graph
 from graphcert.results.folder import ResultFolder, new_results
 from graphcert_backends.reference import Reference
 from harnessing import started
@@ -52,7 +52,7 @@ def main(wanted, seed=0):
             hunter.attempt(case)
             report = hunter.take_report()
             counts.update(
-                graphs=1, refused=len(report.tally.refusals), failed=report.repeats.total() + len(report.found)
+                graphs=1, refused=len(report.counts.refusals), failed=report.repeats.total() + len(report.found)
             )
             for _, outcome in report.found:
                 folder.add(compiler.record(), outcome)
@@ -68,13 +68,13 @@ def main(wanted, seed=0):
 def cases(seed, opset):
     for topic, draw in sweep(seed, opset):
         if graph := topic.generate(draw):
-            for each in (graph, *guises(draw, graph, topic.guises)):
+            for each in (graph, *equivalents(draw, graph, topic.equivalents)):
                 yield topic, each.case
 
 
 def judged(backend, case, graph, shared):
     """Backends that declare the same share their bounds. The whole judge is called where those do not accept."""
-    numerics, outputs = lenient(backend.describe().numerics), backend.compile(case.model)(case.inputs)
+    numerics, outputs = allowing_double_rounding(backend.describe().numerics), backend.compile(case.model)(case.inputs)
     if not any(OPERATORS[node.op].random for node in graph.nodes):
         if numerics not in shared:
             known = Bounder(numerics).graph(graph, points(case.inputs))

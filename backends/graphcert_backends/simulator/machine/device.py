@@ -3,7 +3,7 @@
 from graphcert.toolkit import Array
 
 
-class MachineFault(RuntimeError):
+class MachineError(RuntimeError):
     """The compiled program asked for something that the machine cannot do."""
 
 
@@ -15,13 +15,13 @@ class Device:
 
     def __getitem__(self, name: str) -> Array:
         if name not in self._tensors:
-            raise MachineFault(f"{name} is not on device {self.number}")
+            raise MachineError(f"{name} is not on device {self.number}")
         return self._tensors[name]
 
     def __setitem__(self, name: str, value: Array) -> None:
         used = self.used + value.nbytes - (self._tensors[name].nbytes if name in self._tensors else 0)
         if used > self._limit:
-            raise MachineFault(f"device {self.number} is out of memory")
+            raise MachineError(f"device {self.number} is out of memory")
         self._tensors[name], self.used, self.peak = value, used, max(self.peak, used)
 
     def free(self, name: str) -> None:

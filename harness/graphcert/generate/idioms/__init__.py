@@ -1,17 +1,17 @@
 """The idioms that compilers rewrite, as their documented optimisations list them.
 
-An idiom is a function that builds one variant at a `Weaver`, and returns its outputs. It may raise one of `INVALID`
-where its choices do not suit the type or the opset, and is then drawn again.
+An idiom is a function that builds one variant with a `GraphGenerator`, and returns its outputs. It may raise one of
+`INVALID` where its choices do not suit the type or the opset, and is then drawn again.
 """
 
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+from graphcert.generate.graph_generator import GraphGenerator
 from graphcert.generate.idioms import algebra, layers, layout, products, quantized
-from graphcert.generate.weaver import Weaver
 from graphcert.ops.builder import Tensor
 
-Idiom: TypeAlias = Callable[[Weaver], Tensor | Sequence[Tensor]]
+Idiom: TypeAlias = Callable[[GraphGenerator], Tensor | Sequence[Tensor]]
 
 _FAMILIES: Sequence[Sequence[Idiom]] = (
     *(algebra.IDIOMS, layers.IDIOMS, layout.IDIOMS),

@@ -2,164 +2,164 @@
 
 import numpy as np
 
+from graphcert.generate.graph_generator import GraphGenerator
 from graphcert.generate.idioms.layers import normalized_batch
-from graphcert.generate.weaver import Weaver
 from graphcert.ops.builder import Tensor, int64s
 
 ACTIVATIONS = ("Relu", "Relu", "Clip", "LeakyRelu", "Sigmoid", "Tanh", "HardSigmoid", "Elu", "Softplus", "Selu")
 POOLS = ("MaxPool", "AveragePool", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool", "LpPool")
 
 
-def product_shapes(w: Weaver) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def product_shapes(g: GraphGenerator) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Matrices, stacks of them that broadcast, and vectors."""
-    rows, inner, columns = w.shape(3, 3)
-    batch = w.shape(0, 2) if w.draw.boolean() else ()
-    left = w.draw.choice((*[(*batch, rows, inner)] * 4, (rows, inner), (inner,)))
-    return left, w.draw.choice((*[(inner, columns)] * 3, *[(*w.narrower(batch), inner, columns)] * 2, (inner,)))
+    rows, inner, columns = g.shape(3, 3)
+    batch = g.shape(0, 2) if g.draw.boolean() else ()
+    left = g.draw.choice((*[(*batch, rows, inner)] * 4, (rows, inner), (inner,)))
+    return left, g.draw.choice((*[(inner, columns)] * 3, *[(*g.narrower(batch), inner, columns)] * 2, (inner,)))
 
 
-def image(w: Weaver) -> Tensor:
+def image(g: GraphGenerator) -> Tensor:
     """Some have enough channels for a blocked layout."""
-    channels = w.draw.choice((w.size(), w.size(), w.size(), 8, 16))
-    return w.fed((w.draw.integer(1, 2), channels, *(w.size() + 2 for _ in range(w.draw.choice((2, 2, 2, 2, 1, 3))))))
+    channels = g.draw.choice((g.size(), g.size(), g.size(), 8, 16))
+    return g.fed((g.draw.integer(1, 2), channels, *(g.size() + 2 for _ in range(g.draw.choice((2, 2, 2, 2, 1, 3))))))
 
 
-def convolved(w: Weaver, x: Tensor) -> Tensor:
+def convolved(g: GraphGenerator, x: Tensor) -> Tensor:
     """With constant weights, which is what lets a compiler fold its neighbours in."""
-    if w.draw.boolean(0.3):
-        return w.one_of(x, "Conv", "ConvTranspose")
+    if g.draw.boolean(0.3):
+        return g.one_of(x, "Conv", "ConvTranspose")
     channels, rank = x.shape[1], len(x.shape) - 2
-    groups = w.draw.choice((1, 1, channels))
-    maps, kernel = groups * w.draw.choice((1, w.size(), 8)), [w.draw.integer(1, min(size, 3)) for size in x.shape[2:]]
-    attributes = {"pads": [w.draw.integer(0, 1) for _ in range(2 * rank)]} if w.draw.boolean() else {}
-    attributes |= {"strides": [w.draw.integer(1, 2) for _ in range(rank)]} if w.draw.boolean(0.3) else {}
-    bias = w.weight([maps]) if w.draw.boolean() else None
-    return x.op("Conv", w.weight((maps, channels // groups, *kernel)), bias, group=groups, **attributes)
+    groups = g.draw.choice((1, 1, channels))
+    maps, kernel = groups * g.draw.choice((1, g.size(), 8)), [g.draw.integer(1, min(size, 3)) for size in x.shape[2:]]
+    attributes = {"pads": [g.draw.integer(0, 1) for _ in range(2 * rank)]} if g.draw.boolean() else {}
+    attributes |= {"strides": [g.draw.integer(1, 2) for _ in range(rank)]} if g.draw.boolean(0.3) else {}
+    bias = g.weight([maps]) if g.draw.boolean() else None
+    return x.op("Conv", g.weight((maps, channels // groups, *kernel)), bias, group=groups, **attributes)
 
 
-def _scaled(w: Weaver, x: Tensor) -> Tensor:
-    factor = w.number(2, 0.5, -1, 3, 1)
-    return x / factor if w.draw.boolean(0.4) else w.commuted("Mul", x, factor)
+def _scaled(g: GraphGenerator, x: Tensor) -> Tensor:
+    factor = g.number(2, 0.5, -1, 3, 1)
+    return x / factor if g.draw.boolean(0.4) else g.commuted("Mul", x, factor)
 
 
-def _transposed(w: Weaver, shape: tuple[int, ...]) -> Tensor:
+def _transposed(g: GraphGenerator, shape: tuple[int, ...]) -> Tensor:
     """A tensor of this shape, as the result of a Transpose."""
     rank = len(shape)
     swap = [*range(rank - 2), rank - 1, rank - 2] if rank > 1 else [0]
-    order = w.draw.choice((swap, swap, swap, [*range(1, rank), 0], w.draw.shuffled(range(rank))))
-    x = w.fed([shape[order.index(axis)] for axis in range(rank)])
-    return x.op("Transpose") if order == [*range(rank)][::-1] and w.draw.boolean() else x.transpose(*order)
+    order = g.draw.choice((swap, swap, swap, [*range(1, rank), 0], g.draw.shuffled(range(rank))))
+    x = g.fed([shape[order.index(axis)] for axis in range(rank)])
+    return x.op("Transpose") if order == [*range(rank)][::-1] and g.draw.boolean() else x.transpose(*order)
 
 
-def scaled_product(w: Weaver) -> Tensor:
-    left, right = product_shapes(w)
-    places = w.draw.subset(range(3), 0.3) or [w.draw.integer(0, 2)]
-    a, b = w.fed(left), w.either(right)
-    y = (_scaled(w, a) if 0 in places else a) @ (_scaled(w, b) if 1 in places else b)
-    return _scaled(w, y) if 2 in places else y
+def scaled_product(g: GraphGenerator) -> Tensor:
+    left, right = product_shapes(g)
+    places = g.draw.subset(range(3), 0.3) or [g.draw.integer(0, 2)]
+    a, b = g.fed(left), g.either(right)
+    y = (_scaled(g, a) if 0 in places else a) @ (_scaled(g, b) if 1 in places else b)
+    return _scaled(g, y) if 2 in places else y
 
 
-def transposed_product(w: Weaver) -> Tensor:
-    left, right = product_shapes(w)
-    places = w.draw.subset(range(3), 0.3) or [w.draw.integer(0, 2)]
-    y = (_transposed(w, left) if 0 in places else w.fed(left)) @ (
-        _transposed(w, right) if 1 in places else w.either(right)
+def transposed_product(g: GraphGenerator) -> Tensor:
+    left, right = product_shapes(g)
+    places = g.draw.subset(range(3), 0.3) or [g.draw.integer(0, 2)]
+    y = (_transposed(g, left) if 0 in places else g.fed(left)) @ (
+        _transposed(g, right) if 1 in places else g.either(right)
     )
-    y = _scaled(w, y) if w.draw.boolean(0.2) else y
-    return w.one_of(y, "Transpose") if 2 in places else y
+    y = _scaled(g, y) if g.draw.boolean(0.2) else y
+    return g.one_of(y, "Transpose") if 2 in places else y
 
 
-def dense_layer(w: Weaver) -> Tensor:
-    left, right = product_shapes(w)
-    y = w.fed(left) @ w.either(right)
-    if len(y.shape) > 1 and w.draw.boolean(0.25):
-        return normalized_batch(w, y)
-    y = w.commuted("Add", y, w.either(w.draw.choice((y.shape[-1:], w.compatible(y.shape)))))
-    return w.one_of(y, *ACTIVATIONS) if w.draw.boolean(0.4) else y
+def dense_layer(g: GraphGenerator) -> Tensor:
+    left, right = product_shapes(g)
+    y = g.fed(left) @ g.either(right)
+    if len(y.shape) > 1 and g.draw.boolean(0.25):
+        return normalized_batch(g, y)
+    y = g.commuted("Add", y, g.either(g.draw.choice((y.shape[-1:], g.compatible(y.shape)))))
+    return g.one_of(y, *ACTIVATIONS) if g.draw.boolean(0.4) else y
 
 
-def gemm_neighbours(w: Weaver) -> Tensor:
-    rows, inner, columns = w.shape(3, 3)
-    flags = {"transA": int(w.draw.boolean()), "transB": int(w.draw.boolean())}
+def gemm_neighbours(g: GraphGenerator) -> Tensor:
+    rows, inner, columns = g.shape(3, 3)
+    flags = {"transA": int(g.draw.boolean()), "transB": int(g.draw.boolean())}
     shapes = (rows, inner)[:: -1 if flags["transA"] else 1], (inner, columns)[:: -1 if flags["transB"] else 1]
-    a, b = (_transposed(w, shape) if w.draw.boolean(0.3) else w.either(shape) for shape in shapes)
-    c = w.either(w.narrower((rows, columns))) if w.draw.boolean() else None
-    y = a.op("Gemm", b, c, alpha=w.draw.choice((1.0, 1.0, 0.5)), beta=w.draw.choice((1.0, 1.0, 2.0, 0.0)), **flags)
-    if w.draw.boolean(0.15):
-        return normalized_batch(w, y)
-    return w.one_of(y, *w.draw.choice((("Add", "Sum", "Mul"), ("Transpose",), ACTIVATIONS)))
+    a, b = (_transposed(g, shape) if g.draw.boolean(0.3) else g.either(shape) for shape in shapes)
+    c = g.either(g.narrower((rows, columns))) if g.draw.boolean() else None
+    y = a.op("Gemm", b, c, alpha=g.draw.choice((1.0, 1.0, 0.5)), beta=g.draw.choice((1.0, 1.0, 2.0, 0.0)), **flags)
+    if g.draw.boolean(0.15):
+        return normalized_batch(g, y)
+    return g.one_of(y, *g.draw.choice((("Add", "Sum", "Mul"), ("Transpose",), ACTIVATIONS)))
 
 
-def several_products(w: Weaver) -> list[Tensor]:
+def several_products(g: GraphGenerator) -> list[Tensor]:
     """In a row, or side by side on one operand."""
-    left, right = product_shapes(w)
-    x = w.fed(left)
-    first, second = x @ w.weight(right), x @ w.weight(right)
+    left, right = product_shapes(g)
+    x = g.fed(left)
+    first, second = x @ g.weight(right), x @ g.weight(right)
     forms = (
-        lambda: [first @ w.weight((first.shape[-1], w.size()))],
+        lambda: [first @ g.weight((first.shape[-1], g.size()))],
         lambda: [first + second],
-        lambda: [first.op("Concat", second, axis=w.axis(len(first.shape)))],
-        lambda: [first + w.weight(first.shape[-1:]), second + w.weight(w.narrower(second.shape))],
+        lambda: [first.op("Concat", second, axis=g.axis(len(first.shape)))],
+        lambda: [first + g.weight(first.shape[-1:]), second + g.weight(g.narrower(second.shape))],
     )
-    return w.one_form(*forms)
+    return g.one_form(*forms)
 
 
-def conv_affine(w: Weaver) -> Tensor:
-    y = convolved(w, image(w))
-    for _ in range(w.draw.integer(1, 2)):
+def conv_affine(g: GraphGenerator) -> Tensor:
+    y = convolved(g, image(g))
+    for _ in range(g.draw.integer(1, 2)):
         channels = (y.shape[1], *[1] * (len(y.shape) - 2))
-        constant = w.weight(w.draw.choice((channels, channels, (1, *channels), ())))
-        op = w.draw.choice(("Add", "Mul", "Add", "Mul", "Sub", None, None))
-        y = normalized_batch(w, y) if op is None else y.op(op, constant)
+        constant = g.weight(g.draw.choice((channels, channels, (1, *channels), ())))
+        op = g.draw.choice(("Add", "Mul", "Add", "Mul", "Sub", None, None))
+        y = normalized_batch(g, y) if op is None else y.op(op, constant)
     return y
 
 
-def affine_conv(w: Weaver) -> Tensor:
-    x = image(w)
-    constant = w.weight(w.draw.choice(((x.shape[1], *[1] * (len(x.shape) - 2)), ())))
-    op = w.draw.choice(("Mul", "Add", "Sub", None))
-    return convolved(w, normalized_batch(w, x) if op is None else x.op(op, constant))
+def affine_conv(g: GraphGenerator) -> Tensor:
+    x = image(g)
+    constant = g.weight(g.draw.choice(((x.shape[1], *[1] * (len(x.shape) - 2)), ())))
+    op = g.draw.choice(("Mul", "Add", "Sub", None))
+    return convolved(g, normalized_batch(g, x) if op is None else x.op(op, constant))
 
 
-def conv_activation(w: Weaver) -> Tensor:
-    x = image(w)
-    y = convolved(w, x)
-    if w.draw.boolean():
-        others = (lambda: w.fed(y.shape), lambda: w.fed(w.narrower(y.shape)), lambda: convolved(w, x), lambda: y)
-        y = w.commuted("Add", y, w.one_form(*others))
-    return w.one_of(y, *ACTIVATIONS)
+def conv_activation(g: GraphGenerator) -> Tensor:
+    x = image(g)
+    y = convolved(g, x)
+    if g.draw.boolean():
+        others = (lambda: g.fed(y.shape), lambda: g.fed(g.narrower(y.shape)), lambda: convolved(g, x), lambda: y)
+        y = g.commuted("Add", y, g.one_form(*others))
+    return g.one_of(y, *ACTIVATIONS)
 
 
-def conv_stack(w: Weaver) -> Tensor:
+def conv_stack(g: GraphGenerator) -> Tensor:
     """What follows a convolution may be moved into its blocked layout."""
-    y = convolved(w, image(w))
-    y = w.one_of(y, *w.draw.choice((POOLS, ("Concat", "Resize", "Transpose", "Mul", "Split", "Slice", "ReduceMean"))))
-    return convolved(w, y) if len(y.shape) > 2 and w.draw.boolean(0.4) else y
+    y = convolved(g, image(g))
+    y = g.one_of(y, *g.draw.choice((POOLS, ("Concat", "Resize", "Transpose", "Mul", "Split", "Slice", "ReduceMean"))))
+    return convolved(g, y) if len(y.shape) > 2 and g.draw.boolean(0.4) else y
 
 
-def padded_window(w: Weaver) -> Tensor:
-    x = image(w)
+def padded_window(g: GraphGenerator) -> Tensor:
+    x = image(g)
     spatial = len(x.shape) - 2
-    widths = (0, 1, 1, 2, *([-1] if w.draw.boolean(0.1) else []))
+    widths = (0, 1, 1, 2, *([-1] if g.draw.boolean(0.1) else []))
     pads = [
         pad
         for _ in range(2)
-        for pad in (0, int(w.draw.boolean(0.05)), *(w.draw.choice(widths) for _ in range(spatial)))
+        for pad in (0, int(g.draw.boolean(0.05)), *(g.draw.choice(widths) for _ in range(spatial)))
     ]
-    value = w.draw.choice((None, None, x.like(0), w.number(), x.like(np.array(w.type.lowest))))
-    y = x.op("Pad", int64s(pads), value, mode=w.draw.choice((*["constant"] * 6, "reflect", "edge")))
-    if w.draw.boolean(0.3):
-        return convolved(w, y)
-    if w.draw.boolean():
-        return w.one_of(y, *POOLS)
-    return y.op(w.draw.choice(POOLS[:2]), kernel_shape=[w.draw.integer(2, 3)] * spatial)
+    value = g.draw.choice((None, None, x.like(0), g.number(), x.like(np.array(g.type.lowest))))
+    y = x.op("Pad", int64s(pads), value, mode=g.draw.choice((*["constant"] * 6, "reflect", "edge")))
+    if g.draw.boolean(0.3):
+        return convolved(g, y)
+    if g.draw.boolean():
+        return g.one_of(y, *POOLS)
+    return y.op(g.draw.choice(POOLS[:2]), kernel_shape=[g.draw.integer(2, 3)] * spatial)
 
 
-def pool_neighbours(w: Weaver) -> Tensor:
+def pool_neighbours(g: GraphGenerator) -> Tensor:
     neighbours = ("Relu", "Mul", "Add", "Neg", "Clip", "Cast", *POOLS[:2])
-    if w.draw.boolean():
-        return w.one_of(w.one_of(image(w), *neighbours), *POOLS)
-    return w.one_of(w.one_of(image(w), *POOLS), *neighbours)
+    if g.draw.boolean():
+        return g.one_of(g.one_of(image(g), *neighbours), *POOLS)
+    return g.one_of(g.one_of(image(g), *POOLS), *neighbours)
 
 
 IDIOMS = (

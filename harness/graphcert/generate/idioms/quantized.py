@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphcert.generate.graph_generator import GraphGenerator
 from graphcert.generate.idioms.products import POOLS, image, product_shapes
-from graphcert.generate.weaver import Weaver
 from graphcert.interface.arrays import Array
 from graphcert.ops.builder import Tensor
 from graphcert.tensors.domains import Style
@@ -34,138 +34,142 @@ class _Grid:
         return x.op(op, self.scale, self.zero, **({} if self.axis is None else {"axis": self.axis}))
 
 
-def _stored(w: Weaver) -> ElementType:
-    return w.draw.choice((UINT8, INT8) if w.opset < 21 or w.draw.boolean(0.7) else (UINT16, INT16, UINT4, INT4))
+def _stored(g: GraphGenerator) -> ElementType:
+    return g.draw.choice((UINT8, INT8) if g.opset < 21 or g.draw.boolean(0.7) else (UINT16, INT16, UINT4, INT4))
 
 
-def _steps(w: Weaver, type_: ElementType, shape: tuple[int, ...]) -> Array:
+def _steps(g: GraphGenerator, type_: ElementType, shape: tuple[int, ...]) -> Array:
     """Over the whole range, or crowded at its ends, where narrow accumulators overflow."""
-    values = np.asarray(w.bulk().integers(type_.lowest, type_.highest + 1, shape))
-    if w.draw.boolean(0.3):
+    values = np.asarray(g.rng().integers(type_.lowest, type_.highest + 1, shape))
+    if g.draw.boolean(0.3):
         values = np.where(values % 4 == 0, type_.lowest + values % 16, type_.highest - values % 16)
     return np.asarray(values).astype(type_.dtype)
 
 
-def _grid(w: Weaver, type_: ElementType, reach: float = 4.0, lengths: tuple[int, ...] = (), axis: int = 0) -> _Grid:
+def _grid(
+    g: GraphGenerator, type_: ElementType, reach: float = 4.0, lengths: tuple[int, ...] = (), axis: int = 0
+) -> _Grid:
     """One that about covers `reach`. With powers of two as scales, ties are exact and can be judged."""
-    scale = np.exp2(np.ceil(np.log2(reach / 2 ** (type_.bits - 1))) + w.bulk().integers(-1, 3, lengths))
-    if w.style is not Style.EXACT and w.draw.boolean():
-        scale = scale * w.bulk().uniform(0.6, 1, lengths)
+    scale = np.exp2(np.ceil(np.log2(reach / 2 ** (type_.bits - 1))) + g.rng().integers(-1, 3, lengths))
+    if g.style is not Style.EXACT and g.draw.boolean():
+        scale = scale * g.rng().uniform(0.6, 1, lengths)
     middle = (type_.lowest + type_.highest + 1) // 2
-    zero = w.draw.choice((0, middle, middle + w.draw.integer(-7, 7), w.draw.integer(type_.lowest, type_.highest)))
-    return _Grid(store(np.asarray(scale), w.type), np.full(lengths, zero, type_.dtype), axis if lengths else None)
+    zero = g.draw.choice((0, middle, middle + g.draw.integer(-7, 7), g.draw.integer(type_.lowest, type_.highest)))
+    return _Grid(store(np.asarray(scale), g.type), np.full(lengths, zero, type_.dtype), axis if lengths else None)
 
 
-def _dequantized(w: Weaver, type_: ElementType, shape: tuple[int, ...], fed: bool = True) -> tuple[Tensor, _Grid]:
-    grid = _grid(w, type_)
-    return grid.dequantize(w.place(_steps(w, type_, shape), fed)), grid
+def _dequantized(
+    g: GraphGenerator, type_: ElementType, shape: tuple[int, ...], fed: bool = True
+) -> tuple[Tensor, _Grid]:
+    grid = _grid(g, type_)
+    return grid.dequantize(g.place(_steps(g, type_, shape), fed)), grid
 
 
-def _weights(w: Weaver, shape: tuple[int, ...], axis: int) -> tuple[Tensor, _Grid]:
-    type_ = _stored(w)
-    grid = _grid(w, type_, lengths=(shape[axis],) if w.draw.boolean(0.3) else (), axis=axis)
-    return grid.dequantize(w.place(_steps(w, type_, shape), fed=False)), grid
+def _weights(g: GraphGenerator, shape: tuple[int, ...], axis: int) -> tuple[Tensor, _Grid]:
+    type_ = _stored(g)
+    grid = _grid(g, type_, lengths=(shape[axis],) if g.draw.boolean(0.3) else (), axis=axis)
+    return grid.dequantize(g.place(_steps(g, type_, shape), fed=False)), grid
 
 
-def _requantized(w: Weaver, y: Tensor, type_: ElementType, same: _Grid | None = None) -> Tensor:
-    if w.draw.boolean(0.15):
-        y = w.one_of(y, "Relu", "Clip")
-    grid = same or _grid(w, type_, float(np.abs(as_float64(y.example)).max(initial=2.0**-4)))
-    return grid.dequantize(grid.quantize(y)) if w.draw.boolean(0.2) else grid.quantize(y)
+def _requantized(g: GraphGenerator, y: Tensor, type_: ElementType, same: _Grid | None = None) -> Tensor:
+    if g.draw.boolean(0.15):
+        y = g.one_of(y, "Relu", "Clip")
+    grid = same or _grid(g, type_, float(np.abs(as_float64(y.example)).max(initial=2.0**-4)))
+    return grid.dequantize(grid.quantize(y)) if g.draw.boolean(0.2) else grid.quantize(y)
 
 
-def quantized_unary(w: Weaver) -> Tensor:
-    type_, names = _stored(w), w.draw.choice((_ELEMENTWISE, _MOVES, (*POOLS, "Resize"), ()))
-    x, grid = _dequantized(w, type_, image(w).shape if "Resize" in names else w.shape())
-    return _requantized(w, w.one_of(x, *names), type_, grid if w.draw.boolean() else None)
+def quantized_unary(g: GraphGenerator) -> Tensor:
+    type_, names = _stored(g), g.draw.choice((_ELEMENTWISE, _MOVES, (*POOLS, "Resize"), ()))
+    x, grid = _dequantized(g, type_, image(g).shape if "Resize" in names else g.shape())
+    return _requantized(g, g.one_of(x, *names), type_, grid if g.draw.boolean() else None)
 
 
-def quantized_binary(w: Weaver) -> Tensor:
-    type_, shape = _stored(w), w.shape()
-    op = w.draw.choice(("Add", "Add", "Mul", "Mul", "Sub", "Max", "Concat", "Where"))
-    a, grid = _dequantized(w, type_, shape)
-    b, _ = _dequantized(w, type_, shape if op == "Concat" else w.narrower(shape), fed=w.draw.boolean(0.7))
+def quantized_binary(g: GraphGenerator) -> Tensor:
+    type_, shape = _stored(g), g.shape()
+    op = g.draw.choice(("Add", "Add", "Mul", "Mul", "Sub", "Max", "Concat", "Where"))
+    a, grid = _dequantized(g, type_, shape)
+    b, _ = _dequantized(g, type_, shape if op == "Concat" else g.narrower(shape), fed=g.draw.boolean(0.7))
     if op == "Where":
-        y = a.where(w.place(w.bulk().random(shape) < 0.5, fed=True), b)
+        y = a.where(g.place(g.rng().random(shape) < 0.5, fed=True), b)
     else:
-        y = a.op(op, b, axis=w.axis(len(shape))) if op == "Concat" else w.commuted(op, a, b)
-    return _requantized(w, y, type_, grid if w.draw.boolean(0.2) else None)
+        y = a.op(op, b, axis=g.axis(len(shape))) if op == "Concat" else g.commuted(op, a, b)
+    return _requantized(g, y, type_, grid if g.draw.boolean(0.2) else None)
 
 
-def _bias(w: Weaver, data: _Grid, weights: _Grid, length: int) -> Tensor | None:
-    if w.draw.boolean(0.3):
+def _bias(g: GraphGenerator, data: _Grid, weights: _Grid, length: int) -> Tensor | None:
+    if g.draw.boolean(0.3):
         return None
     # An integer kernel can add it as it is only if its scale is the product of the other two.
-    scale = np.asarray(data.scale * weights.scale * w.draw.choice((1, 1, 1, 2)), data.scale.dtype)
-    steps = w.place(w.bulk().integers(-4000, 4000, length).astype(np.int32), fed=False)
+    scale = np.asarray(data.scale * weights.scale * g.draw.choice((1, 1, 1, 2)), data.scale.dtype)
+    steps = g.place(g.rng().integers(-4000, 4000, length).astype(np.int32), fed=False)
     return _Grid(scale, np.zeros(scale.shape, np.int32), 0 if scale.ndim else None).dequantize(steps)
 
 
-def quantized_product(w: Weaver) -> Tensor:
-    type_, (left, right) = _stored(w), product_shapes(w)
-    (a, data), (b, weights) = _dequantized(w, type_, left), _weights(w, right, w.draw.choice((-1, -1, 0)))
-    if len(left) == len(right) == 2 and w.draw.boolean():
-        y = a.op("Gemm", b, _bias(w, data, weights, right[1]), alpha=w.draw.choice((1.0, 1.0, 0.5)))
+def quantized_product(g: GraphGenerator) -> Tensor:
+    type_, (left, right) = _stored(g), product_shapes(g)
+    (a, data), (b, weights) = _dequantized(g, type_, left), _weights(g, right, g.draw.choice((-1, -1, 0)))
+    if len(left) == len(right) == 2 and g.draw.boolean():
+        y = a.op("Gemm", b, _bias(g, data, weights, right[1]), alpha=g.draw.choice((1.0, 1.0, 0.5)))
     else:
         y = a @ b
-    return _requantized(w, y, type_) if w.draw.boolean(0.7) else y
+    return _requantized(g, y, type_) if g.draw.boolean(0.7) else y
 
 
-def quantized_conv(w: Weaver) -> Tensor:
-    type_, shape = _stored(w), image(w).shape
-    groups = w.draw.choice((1, 1, shape[1]))
-    kernel = (groups * w.draw.integer(1, 2), shape[1] // groups, *(w.draw.integer(1, 3) for _ in shape[2:]))
-    (x, data), (filters, weights) = _dequantized(w, type_, shape), _weights(w, kernel, 0)
-    pads = [w.draw.integer(0, 1)] * 2 * len(shape[2:])
-    return _requantized(w, x.op("Conv", filters, _bias(w, data, weights, kernel[0]), group=groups, pads=pads), type_)
+def quantized_conv(g: GraphGenerator) -> Tensor:
+    type_, shape = _stored(g), image(g).shape
+    groups = g.draw.choice((1, 1, shape[1]))
+    kernel = (groups * g.draw.integer(1, 2), shape[1] // groups, *(g.draw.integer(1, 3) for _ in shape[2:]))
+    (x, data), (filters, weights) = _dequantized(g, type_, shape), _weights(g, kernel, 0)
+    pads = [g.draw.integer(0, 1)] * 2 * len(shape[2:])
+    return _requantized(g, x.op("Conv", filters, _bias(g, data, weights, kernel[0]), group=groups, pads=pads), type_)
 
 
-def quantized_weights(w: Weaver) -> Tensor:
-    left, right = product_shapes(w)
-    if w.opset >= 21 and w.draw.boolean():
-        type_, block = w.draw.choice((INT4, UINT4, INT8, UINT8)), w.draw.choice((16, 32))
-        rows, columns = w.draw.choice((block, 2 * block, block + 3)), w.size()
-        grid = _grid(w, type_, lengths=(-(-rows // block), columns))
-        steps = w.place(_steps(w, type_, (rows, columns)), fed=False)
-        zero = grid.zero if w.draw.boolean() else None
-        return w.fed((*left[:-1], rows)) @ steps.op("DequantizeLinear", grid.scale, zero, axis=0, block_size=block)
-    if w.draw.boolean(0.3):
-        return w.fed(left) @ _weights(w, right[::-1], 0)[0].op("Transpose")
-    return w.fed(left) @ _weights(w, right, -1)[0]
+def quantized_weights(g: GraphGenerator) -> Tensor:
+    left, right = product_shapes(g)
+    if g.opset >= 21 and g.draw.boolean():
+        type_, block = g.draw.choice((INT4, UINT4, INT8, UINT8)), g.draw.choice((16, 32))
+        rows, columns = g.draw.choice((block, 2 * block, block + 3)), g.size()
+        grid = _grid(g, type_, lengths=(-(-rows // block), columns))
+        steps = g.place(_steps(g, type_, (rows, columns)), fed=False)
+        zero = grid.zero if g.draw.boolean() else None
+        return g.fed((*left[:-1], rows)) @ steps.op("DequantizeLinear", grid.scale, zero, axis=0, block_size=block)
+    if g.draw.boolean(0.3):
+        return g.fed(left) @ _weights(g, right[::-1], 0)[0].op("Transpose")
+    return g.fed(left) @ _weights(g, right, -1)[0]
 
 
-def integer_product(w: Weaver) -> Tensor:
+def integer_product(g: GraphGenerator) -> Tensor:
     """An integer product that is scaled back to floats, perhaps of an operand that is quantised on the fly."""
-    left, right = product_shapes(w)
-    first, second = _stored(w), _stored(w)
-    data, weights = _grid(w, first), _grid(w, second)
-    a, scale, zero = (w.place(array, fed=True) for array in (_steps(w, first, left), data.scale, data.zero))
-    if w.draw.boolean(0.4):
-        a, scale, zero = w.builder.op_with_outputs(3, "DynamicQuantizeLinear", w.fed(left))
-    product = a.op("MatMulInteger", _steps(w, second, right), zero, weights.zero)
+    left, right = product_shapes(g)
+    first, second = _stored(g), _stored(g)
+    data, weights = _grid(g, first), _grid(g, second)
+    a, scale, zero = (g.place(array, fed=True) for array in (_steps(g, first, left), data.scale, data.zero))
+    if g.draw.boolean(0.4):
+        a, scale, zero = g.builder.op_with_outputs(3, "DynamicQuantizeLinear", g.fed(left))
+    product = a.op("MatMulInteger", _steps(g, second, right), zero, weights.zero)
     y = product.cast(FLOAT32) * (scale * weights.scale)
-    return y + w.weight(y.shape[-1:]) if w.draw.boolean() else y
+    return y + g.weight(y.shape[-1:]) if g.draw.boolean() else y
 
 
-def requantization(w: Weaver) -> Tensor:
+def requantization(g: GraphGenerator) -> Tensor:
     """Pairs in a row, of which the coarser one and the narrower range must both take effect."""
-    type_, y = _stored(w), w.fed()
-    y = w.one_of(y, "Relu", "Clip", "Mul", "Add", "Transpose") if w.draw.boolean() else y
-    grid = _grid(w, type_)
-    for _ in range(w.draw.integer(1, 2)):
+    type_, y = _stored(g), g.fed()
+    y = g.one_of(y, "Relu", "Clip", "Mul", "Add", "Transpose") if g.draw.boolean() else y
+    grid = _grid(g, type_)
+    for _ in range(g.draw.integer(1, 2)):
         y = grid.dequantize(grid.quantize(y))
-        y = w.one_of(y, *_MOVES) if w.draw.boolean(0.25) else y
-        grid = w.draw.choice((grid, _grid(w, type_), _grid(w, type_), _grid(w, _stored(w))))
-    return grid.quantize(y) if w.draw.boolean(0.3) else y
+        y = g.one_of(y, *_MOVES) if g.draw.boolean(0.25) else y
+        grid = g.draw.choice((grid, _grid(g, type_), _grid(g, type_), _grid(g, _stored(g))))
+    return grid.quantize(y) if g.draw.boolean(0.3) else y
 
 
-def spelled_quantization(w: Weaver) -> Tensor:
-    grid = _grid(w, type_ := _stored(w))
-    zero = grid.zero.astype(w.type.dtype)
-    if w.draw.boolean():
-        steps = w.place(_steps(w, type_, w.shape()), fed=True)
-        return (steps.cast(w.draw.choice((w.type, INT32))).cast(w.type) - zero) * grid.scale
-    return ((w.fed() / grid.scale).op("Round") + zero).op("Clip", type_.lowest, type_.highest).cast(type_)
+def spelled_quantization(g: GraphGenerator) -> Tensor:
+    grid = _grid(g, type_ := _stored(g))
+    zero = grid.zero.astype(g.type.dtype)
+    if g.draw.boolean():
+        steps = g.place(_steps(g, type_, g.shape()), fed=True)
+        return (steps.cast(g.draw.choice((g.type, INT32))).cast(g.type) - zero) * grid.scale
+    return ((g.fed() / grid.scale).op("Round") + zero).op("Clip", type_.lowest, type_.highest).cast(type_)
 
 
 IDIOMS = (

@@ -12,9 +12,9 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
 from graphcert.ops.composite import composite, number, real
-from graphcert.ops.drawing import Site, unary
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
+from graphcert.ops.site import Site, unary
 from graphcert.ops.subject import Subject
 from graphcert.tensors import budgets, functions
 from graphcert.tensors.domains import FINITE, NUMBERS, Domain

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from graphcert.ops.composite import composite, number
-from graphcert.ops.drawing import Site
 from graphcert.ops.graph import Node
+from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject
 from graphcert.tensors.domains import FINITE, MODERATE, Domain
 from graphcert.tensors.draw import Draw
@@ -101,7 +101,7 @@ def _draw_attention(site: Site) -> "list[Tensor]":
     outputs, causal = draw.choice((3, 4)) if past else 1, site.option("is_causal", 1, 0)
     return site.node(
         *(site.x, key, value, mask, *cache),
-        site.given(site.bulk().integers(1, keys + 1, batch)) if is_padded else None,
+        site.given(site.rng().integers(1, keys + 1, batch)) if is_padded else None,
         outputs=outputs,
         is_causal=causal,
         q_num_heads=heads if is_flat else None,
@@ -142,7 +142,7 @@ def _draw_rotary(site: Site) -> "list[Tensor] | None":
     return site.node(
         site.x,
         *(site.like(cache, Domain(-1, 1, nan=False)) for _ in range(2)),
-        site.given(site.bulk().integers(0, known, (shape[0], shape[-2]))) if known else None,
+        site.given(site.rng().integers(0, known, (shape[0], shape[-2]))) if known else None,
         num_heads=heads,
         rotary_embedding_dim=turned,
         interleaved=site.option("interleaved", 1, 0),

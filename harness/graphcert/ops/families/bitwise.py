@@ -9,10 +9,10 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
-from graphcert.ops.drawing import Site, unary
 from graphcert.ops.families.elementwise import binary
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
+from graphcert.ops.site import Site, unary
 from graphcert.ops.subject import Subject
 from graphcert.tensors.domains import Domain
 from graphcert.tensors.interval import Interval, any_undefined, opened, undefined_at

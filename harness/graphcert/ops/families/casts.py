@@ -6,9 +6,9 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
-from graphcert.ops.drawing import Site
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
+from graphcert.ops.site import Site
 from graphcert.tensors.conversion import convert, narrowed
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.rounding import as_float64, integers_to_float64, round_narrow

@@ -10,7 +10,6 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
-from graphcert.ops.drawing import Site
 from graphcert.ops.families.movement import gather_or_zero
 from graphcert.ops.families.windows import (
     Window,
@@ -22,6 +21,7 @@ from graphcert.ops.families.windows import (
 )
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
+from graphcert.ops.site import Site
 from graphcert.tensors.arithmetic import add
 from graphcert.tensors.contraction import contract
 from graphcert.tensors.domains import FINITE

@@ -10,9 +10,9 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
-from graphcert.ops.drawing import Site
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
+from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject
 from graphcert.tensors import contraction
 from graphcert.tensors.domains import Domain

@@ -11,9 +11,9 @@ import numpy as np
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.ops.composite import composite
-from graphcert.ops.drawing import Site, unary
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator, no_gradient
+from graphcert.ops.site import Site, unary
 from graphcert.ops.subject import Subject
 from graphcert.tensors import arithmetic, budgets, integers
 from graphcert.tensors.conversion import converted_either_way
@@ -147,7 +147,7 @@ def _draw_power(site: Site) -> "list[Tensor]":
     exponents: list[float] = [2, 3, 1, 0, *([-1, -2] if x.type.is_float and type_.lowest < 0 else [])]
     if x.type.is_float and type_.is_float:
         exponents += [0.5, -0.5, 1.5]
-    chosen = np.array(draw.choice(exponents)) if draw.boolean() else site.bulk().choice(exponents, shape)
+    chosen = np.array(draw.choice(exponents)) if draw.boolean() else site.rng().choice(exponents, shape)
     return site.node(x, site.given(np.asarray(chosen).astype(type_.dtype)))
 
 

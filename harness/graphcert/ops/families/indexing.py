@@ -8,11 +8,11 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
-from graphcert.ops.drawing import Site
 from graphcert.ops.families.movement import in_range, movement
 from graphcert.ops.families.movement_draws import indices
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
+from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject, at_least
 from graphcert.tensors.conversion import convert
 from graphcert.tensors.domains import Domain
@@ -54,14 +54,14 @@ def _draw_gather_slices(site: Site) -> "list[Tensor]":
     first = shared or 0
     sizes = np.array(shape[first : draw.integer(first + 1, site.rank)])
     outer = (*shape[:first], *(draw.integer(1, 3) for _ in range(draw.choice((1, 0, 2)))))
-    chosen = site.bulk().integers(-sizes * draw.boolean(), sizes, (*outer, len(sizes)))
+    chosen = site.rng().integers(-sizes * draw.boolean(), sizes, (*outer, len(sizes)))
     return site.node(site.x, site.given(chosen.astype(draw.choice(site.types(1)).dtype)), batch_dims=shared)
 
 
 def _draw_compress(site: Site) -> "list[Tensor]":
     axis = site.axis() if site.draw.boolean(0.7) else None
     size = site.x.example.size if axis is None else site.x.shape[axis]
-    kept = site.bulk().random(site.draw.choice((size, size, (size + 1) // 2))) < 0.6
+    kept = site.rng().random(site.draw.choice((size, size, (size + 1) // 2))) < 0.6
     return site.node(site.x, site.setting(kept), axis=axis)
 
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
-from graphcert.ops.drawing import Site
 from graphcert.ops.families.movement import filling, movement
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
+from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject, at_least
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.interval import Interval, rearranged
@@ -131,7 +131,7 @@ def _reversed_sequences(node: Node, x: Array, lengths: Array) -> Array:
 
 def _draw_reversed_sequences(site: Site) -> "list[Tensor]":
     batch = site.draw.choice((1, 0))
-    lengths = site.given(site.bulk().integers(1, site.x.shape[1 - batch] + 1, site.x.shape[batch]))
+    lengths = site.given(site.rng().integers(1, site.x.shape[1 - batch] + 1, site.x.shape[batch]))
     if batch and site.draw.boolean():
         return site.node(site.x, lengths)
     return site.node(site.x, lengths, batch_axis=batch, time_axis=1 - batch)

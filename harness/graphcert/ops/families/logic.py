@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from graphcert.interface.arrays import Array
-from graphcert.ops.drawing import Site
 from graphcert.ops.families.elementwise import binary, elementwise
 from graphcert.ops.operator import Operator
+from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject
 from graphcert.tensors.arithmetic import equal, less
 from graphcert.tensors.interval import Interval, any_undefined, select
@@ -23,7 +23,7 @@ def _draw_comparison(site: Site) -> "list[Tensor]":
     x = site.x
     if not x.example.size or not site.draw.boolean(0.3):
         return binary()(site)
-    return site.node(x, site.given(np.where(site.bulk().random(x.shape) < 0.5, x.example, x.example.flat[0])))
+    return site.node(x, site.given(np.where(site.rng().random(x.shape) < 0.5, x.example, x.example.flat[0])))
 
 
 def _draw_selection(site: Site) -> "list[Tensor]":

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from graphcert.ops.composite import composite
-from graphcert.ops.drawing import Site
 from graphcert.ops.graph import Node
+from graphcert.ops.site import Site
 from graphcert.ops.subject import at_least
 from graphcert.tensors.domains import FINITE, POSITIVE
 from graphcert.tensors.types import INT64
@@ -39,11 +39,11 @@ def _cross_entropy(
 def _draw(site: Site) -> "list[Tensor]":
     (batch, classes, *others), draw = site.x.shape, site.draw
     labels, ignored = (
-        site.bulk().integers(0, classes, (batch, *others)),
+        site.rng().integers(0, classes, (batch, *others)),
         site.option("ignore_index", -1, 0, -100, classes),
     )
     if ignored is not None:
-        labels = np.where(site.bulk().random(labels.shape) < 0.3, ignored, labels)
+        labels = np.where(site.rng().random(labels.shape) < 0.3, ignored, labels)
     reduction = site.option("reduction", "none", "sum", "mean")
     return site.node(
         site.x,

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.ops import schema
-from graphcert.ops.drawing import Site
+from graphcert.ops.site import Site
 from graphcert.tensors.types import FLOAT32, INT64
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ def with_axes(site: Site, axes: list[int] | None, **attributes: int | None) -> "
 
 def indices(site: Site, size: int, shape: tuple[int, ...]) -> Array:
     """Positions along an axis, in a type that the second input allows, and now and then counted from the back."""
-    positions = site.bulk().integers(-size if site.draw.boolean() else 0, size, shape)
+    positions = site.rng().integers(-size if site.draw.boolean() else 0, size, shape)
     return np.asarray(positions).astype(site.draw.choice(site.types(1)[::-1]).dtype)
 
 

@@ -7,10 +7,10 @@ import numpy as np
 from graphcert.interface.arrays import Array
 from graphcert.interface.errors import CannotJudge
 from graphcert.ops.composite import number
-from graphcert.ops.drawing import Site
 from graphcert.ops.families.windows import per_channel
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
+from graphcert.ops.site import Site
 from graphcert.ops.subject import at_least
 from graphcert.tensors.domains import FINITE, MODERATE, POSITIVE
 from graphcert.tensors.types import FLOAT32, wider

@@ -12,11 +12,11 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
 from graphcert.ops.composite import composite
-from graphcert.ops.drawing import Site
 from graphcert.ops.families.reductions import norm
 from graphcert.ops.families.windows import Window, draw_windows, images, patches, unpadded, windows
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
+from graphcert.ops.site import Site
 from graphcert.tensors import contraction
 from graphcert.tensors.domains import NUMBERS
 from graphcert.tensors.interval import Interval, hull

@@ -7,9 +7,9 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.errors import CannotJudge
-from graphcert.ops.drawing import Site
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
+from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject, at_least
 from graphcert.tensors.contraction import contract
 from graphcert.tensors.domains import CONTRACTED

@@ -8,9 +8,9 @@ import numpy as np
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
-from graphcert.ops.drawing import Site
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator, no_gradient
+from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject
 from graphcert.tensors.arithmetic import add, divide, multiply, subtract
 from graphcert.tensors.conversion import converted_either_way, narrowed
@@ -100,15 +100,15 @@ def _dequantize_bound(
 
 def draw_scale(site: Site, type_: ElementType, shape: Sequence[int] = ()) -> "Tensor":
     """Powers of two make the quotient exact, and only then can a tie be judged."""
-    bulk, exact = site.bulk(), site.style is Style.EXACT or site.draw.boolean(0.3)
-    scales = np.exp2(bulk.integers(-5, 1, shape)) if exact else bulk.uniform(0.01, 0.5, shape)
+    rng, exact = site.rng(), site.style is Style.EXACT or site.draw.boolean(0.3)
+    scales = np.exp2(rng.integers(-5, 1, shape)) if exact else rng.uniform(0.01, 0.5, shape)
     return site.given(store(np.asarray(scales), type_))
 
 
 def draw_zero(site: Site, type_: ElementType, shape: Sequence[int] = ()) -> "Tensor":
     if type_.is_float or type_.bits == 32 or site.draw.boolean(0.2):
         return site.given(np.zeros(shape, type_.dtype))
-    return site.given(np.asarray(site.bulk().integers(type_.lowest, type_.highest + 1, shape)).astype(type_.dtype))
+    return site.given(np.asarray(site.rng().integers(type_.lowest, type_.highest + 1, shape)).astype(type_.dtype))
 
 
 def _draw_granularity(site: Site) -> tuple[tuple[int, ...], dict[str, Any]]:

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphcert.ops.composite import composite
-from graphcert.ops.drawing import Site
 from graphcert.ops.families.convolution import draw_filters
 from graphcert.ops.families.products import partner_shape
 from graphcert.ops.families.quantization import draw_scale, draw_zero
 from graphcert.ops.families.windows import images
 from graphcert.ops.graph import Node
+from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject, at_least
 from graphcert.tensors.domains import FINITE, Domain, Style
 from graphcert.tensors.rounding import as_float64, store

@@ -9,9 +9,9 @@ from numpy.random import Generator
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
-from graphcert.ops.drawing import Site
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator, no_gradient
+from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject
 from graphcert.tensors.conversion import rounded_either_way
 from graphcert.tensors.domains import PROBABILITIES

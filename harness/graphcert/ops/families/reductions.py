@@ -11,10 +11,10 @@ import numpy as np
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
-from graphcert.ops.drawing import Site
 from graphcert.ops.families.movement_draws import with_axes
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
+from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject
 from graphcert.tensors import arithmetic, budgets, contraction, integers, row_bounds
 from graphcert.tensors.arithmetic import running_products

@@ -10,10 +10,10 @@ import numpy as np
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
-from graphcert.ops.drawing import Site
 from graphcert.ops.families.resampling import Sampling, crops, samplings
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
+from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject
 from graphcert.tensors import budgets, contraction
 from graphcert.tensors.domains import FINITE

@@ -10,11 +10,11 @@ import numpy as np
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
-from graphcert.ops.drawing import Site
 from graphcert.ops.families.indexing import element_places, slice_places
 from graphcert.ops.families.movement import movement
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
+from graphcert.ops.site import Site
 from graphcert.ops.subject import at_least
 from graphcert.tensors import arithmetic, integers
 from graphcert.tensors.arithmetic import add, multiply
@@ -103,15 +103,15 @@ def _draw_reduction(site: Site) -> str | None:
 
 def _draw_elements(site: Site) -> "list[Tensor]":
     """Without a reduction, no place may be written twice."""
-    axis, reduction, bulk = site.axis(), _draw_reduction(site), site.bulk()
+    axis, reduction, rng = site.axis(), _draw_reduction(site), site.rng()
     shape = [site.draw.choice((size, size, site.draw.integer(1, size))) for size in site.x.shape]
     size = shape[axis] = site.x.shape[axis]
     if reduction in (None, "none"):
-        chosen = bulk.random(shape).argsort(axis).take(range(site.draw.integer(1, size)), axis)
+        chosen = rng.random(shape).argsort(axis).take(range(site.draw.integer(1, size)), axis)
     else:
         shape[axis] = site.draw.integer(1, 3)
-        chosen = bulk.integers(0, size, shape)
-    chosen = chosen - size * (bulk.random(chosen.shape) < site.draw.choice((0, 0.5)))
+        chosen = rng.integers(0, size, shape)
+    chosen = chosen - size * (rng.random(chosen.shape) < site.draw.choice((0, 0.5)))
     places = site.given(chosen.astype(site.draw.choice(site.types(1)).dtype))
     return site.node(site.x, places, site.like(chosen.shape, _UPDATES), axis=axis or None, reduction=reduction)
 
@@ -121,7 +121,7 @@ def _draw_slices(site: Site) -> "list[Tensor]":
     sizes, repeats = site.x.shape[: draw.integer(1, site.rank)], reduction not in (None, "none")
     count = draw.integer(1, 3 if repeats else min(math.prod(sizes), 4))
     outer = draw.choice(((count,), (count, 1), (1, count), (count,) if count > 1 else ()))
-    chosen = np.stack(np.unravel_index(site.bulk().choice(math.prod(sizes), count, replace=repeats), sizes), -1)
+    chosen = np.stack(np.unravel_index(site.rng().choice(math.prod(sizes), count, replace=repeats), sizes), -1)
     chosen = (chosen - np.array(sizes) * draw.boolean(0.3)).reshape(*outer, len(sizes))
     places = site.given(chosen.astype(draw.choice(site.types(1)).dtype))
     return site.node(site.x, places, site.like((*outer, *site.x.shape[len(sizes) :]), _UPDATES), reduction=reduction)
@@ -145,7 +145,7 @@ def _draw_into_cache(site: Site) -> "list[Tensor]":
     )
     room = shape[axis]
     shape[axis] = site.draw.integer(1, room)
-    starts = site.bulk().integers(0, 2 * room if mode == "circular" else room - shape[axis] + 1, shape[0])
+    starts = site.rng().integers(0, 2 * room if mode == "circular" else room - shape[axis] + 1, shape[0])
     chosen = None if axis == site.rank - 2 and site.draw.boolean() else site.signed(axis)
     return site.node(
         site.x, site.like(shape), site.given(starts) if site.draw.boolean(0.8) else None, axis=chosen, mode=mode

@@ -10,9 +10,9 @@ import numpy as np
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
-from graphcert.ops.drawing import Site, unary
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
+from graphcert.ops.site import Site, unary
 from graphcert.ops.subject import Subject
 from graphcert.tensors import contraction
 from graphcert.tensors.domains import ANY, Style
@@ -56,7 +56,7 @@ def _filled(node: Node, shape: Array) -> Array:
 
 
 def _draw_filled(site: Site) -> "list[Tensor]":
-    value = ANY.values(site.bulk(), site.x.type, [1], site.style)
+    value = ANY.values(site.rng(), site.x.type, [1], site.style)
     is_default = site.x.type is FLOAT32 and site.draw.boolean(0.2)
     return site.node(site.integers(site.x.shape), value=None if is_default else value)
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
-from graphcert.ops.drawing import Site
 from graphcert.ops.families.ordering import may_be_first_peak
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
+from graphcert.ops.site import Site
 from graphcert.ops.subject import at_least
 from graphcert.tensors import budgets, row_bounds
 from graphcert.tensors.arithmetic import subtract

@@ -9,9 +9,9 @@ import numpy as np
 
 from graphcert.interface.errors import CannotJudge
 from graphcert.ops.composite import composite, number, real
-from graphcert.ops.drawing import Site
 from graphcert.ops.families.windows import images
 from graphcert.ops.graph import Node
+from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject, at_least
 from graphcert.tensors.domains import FINITE, MODERATE
 from graphcert.tensors.types import FLOAT32, ElementType, type_coded, wider

@@ -11,11 +11,11 @@ import numpy as np
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
-from graphcert.ops.drawing import Site
 from graphcert.ops.families.movement import filling, in_range
 from graphcert.ops.families.windows import Window, images, per_channel, unpadded, windows
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
+from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject
 from graphcert.tensors import contraction
 from graphcert.tensors.arithmetic import add

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from graphcert.interface.arrays import Array
-from graphcert.ops.drawing import Site
 from graphcert.ops.graph import Node
+from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject
 from graphcert.tensors.domains import ANY, Domain
 from graphcert.tensors.draw import Draw

@@ -50,7 +50,7 @@ def _remove_after_us(folder: str, channel: int) -> None:
     os.close(watched)
 
 
-def land(version: str, archive: str) -> None:
+def start_relay(version: str, archive: str) -> None:
     """Answer the handshake, unpack our packages from the base64 `archive`, and serve."""
     channel = os.dup(1)
     os.dup2(2, 1)

@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from graphcert.generate.attributes import with_other_attribute
-from graphcert.generate.vetting import INVALID, VETTING_NUMERICS
+from graphcert.generate.validation import GENERATOR_NUMERICS, INVALID
 from graphcert.interface.arrays import Array
 from graphcert.ops import schema
 from graphcert.ops.builder import Builder, Tensor, int64s
-from graphcert.ops.drawing import Site
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
+from graphcert.ops.site import Site
 from graphcert.ops.table import OPERATORS
 from graphcert.oracle.bounds import Bounder
 from graphcert.oracle.evidence import Evidence
@@ -26,7 +26,7 @@ from graphcert.tensors.rounding import as_float64, store
 
 T = TypeVar("T")
 
-TELLING_NUMBERS = (1, 0, -1, 2, 0.5, 3, -2)
+FOLDABLE_NUMBERS = (1, 0, -1, 2, 0.5, 3, -2)
 SHARP_SHARE = 0.9
 
 # Those that exporters write most, and that compilers therefore rewrite most.
@@ -45,7 +45,7 @@ _OPSETS = (17, 17, 17, 18, 19, 21, 21, 13, 13, 11, 14, 20)
 _MOST_ELEMENTS = 20_000
 
 
-class Weaver(Site):
+class GraphGenerator(Site):
     """`type` is the graph's main element type. In some graphs all axes have one length, so that mixing them up
     gives wrong values and not an error."""
 
@@ -70,20 +70,20 @@ class Weaver(Site):
             if fitting:
                 return self.draw.choice(fitting)
         if self.draw.boolean(0.25):
-            telling = filled(shape, self.draw.choice(TELLING_NUMBERS), type_)
-            if domain.holds(telling):
-                return self.place(telling, fed=False)
+            foldable = filled(shape, self.draw.choice(FOLDABLE_NUMBERS), type_)
+            if domain.holds(foldable):
+                return self.place(foldable, fed=False)
         return super().operand(type_, shape, domain)
 
     def fresh(self, type_: t.ElementType, shape: Sequence[int], domain: Domain, fed: bool) -> Tensor:
         """Special values are only fed, and are zeros, infinities and NaN. At the ends of a float's range, and with
         infinite weights, it depends on the grouping whether a result overflows, and compilers are free to regroup."""
         is_plain = self.style is Style.SPECIAL and type_.is_float and not fed
-        values = domain.values(self.bulk(), type_, shape, Style.ORDINARY if is_plain else self.style)
+        values = domain.values(self.rng(), type_, shape, Style.ORDINARY if is_plain else self.style)
         if self.style is Style.SPECIAL and type_.is_float:
             sizes, limit = np.abs(as_float64(values)), type_.highest**0.25
             is_extreme = np.isfinite(sizes) & (sizes != 0) & ((sizes > limit) | (sizes < 1 / limit))
-            values = np.where(is_extreme, domain.values(self.bulk(), type_, shape, Style.ORDINARY), values)
+            values = np.where(is_extreme, domain.values(self.rng(), type_, shape, Style.ORDINARY), values)
         return self.place(values, fed)
 
     def given(self, array: Array) -> Tensor:
@@ -117,7 +117,7 @@ class Weaver(Site):
         for node in self.builder.nodes[self._bounded_nodes :]:
             names = filter(None, node.inputs)
             operands = {name: self.bounds.get(name) or Interval.point(self.builder[name].example) for name in names}
-            results = Bounder(VETTING_NUMERICS).node(node, operands)
+            results = Bounder(GENERATOR_NUMERICS).node(node, operands)
             if any(some(bounds.undefined) for bounds in results.values()):
                 return False
             self.bounds |= operands | results
@@ -142,7 +142,7 @@ class Weaver(Site):
         return self.fed(shape, domain) if self.draw.boolean() else self.weight(shape, domain)
 
     def number(self, *options: float) -> Tensor:
-        return self.place(filled((), self.draw.choice(options or TELLING_NUMBERS), self.type), fed=False)
+        return self.place(filled((), self.draw.choice(options or FOLDABLE_NUMBERS), self.type), fed=False)
 
     def one_of(self, x: Tensor, *names: str) -> Tensor:
         """A drawn node of one of these operators on `x`; with no names, of any, but mostly a common one."""

@@ -12,10 +12,10 @@ from graphcert.interface.cases import GraphCase
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
 from graphcert.ops.evaluate import Evaluator
-from graphcert.ops.graph import Graph, Node, Signature, declared
+from graphcert.ops.graph import Graph, Node, TensorType, declared
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.expectation import Expectation
-from graphcert.oracle.judge import lenient
+from graphcert.oracle.judge import allowing_double_rounding
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.masks import some
 from graphcert.tensors.types import type_of
@@ -39,11 +39,11 @@ ANY_SHAPES = BROADCASTING | {"MatMul", "Concat", "CastLike"}
 _TAKE_AXES = ("Reduce", "Reshape", "Squeeze", "Unsqueeze", "Expand", "Slice", "Gather", "Tile", "Pad", "Split")
 
 # Fixed, so that what is generated does not depend on the backend.
-VETTING_NUMERICS = lenient(Numerics(accumulator="float32"))
+GENERATOR_NUMERICS = allowing_double_rounding(Numerics(accumulator="float32"))
 
 
 @dataclass(frozen=True)
-class Vetted:
+class ValidGraph:
     """A valid graph, with the value of each of its tensors."""
 
     graph: Graph
@@ -56,7 +56,7 @@ class Vetted:
 
     @property
     def bounds(self) -> dict[str, Interval]:
-        return self.expectation.bounds(VETTING_NUMERICS)
+        return self.expectation.bounds(GENERATOR_NUMERICS)
 
     @property
     def is_defined(self) -> bool:
@@ -67,8 +67,8 @@ class Vetted:
         return sum((Evidence.of(self.bounds[name]) for name in self.graph.outputs), Evidence())
 
 
-def vetted(graph: Graph, given: Arrays, before: Arrays | None = None, is_evaluated: bool = False) -> Vetted:
-    """The graph fed from `given`, with its signatures worked out anew. Raises one of `INVALID` unless it is valid.
+def validated(graph: Graph, given: Arrays, before: Arrays | None = None, is_evaluated: bool = False) -> ValidGraph:
+    """The graph fed from `given`, with its types and shapes worked out anew. Raises one of `INVALID` unless it is valid.
 
     `before` has the values of the valid graph from which this one was derived. If the graph `is_evaluated`, all its
     tensors are among the given ones.
@@ -92,25 +92,25 @@ def vetted(graph: Graph, given: Arrays, before: Arrays | None = None, is_evaluat
             _require_same_form(node, values, before)
 
     fed = {name: _redeclared(graph.inputs[name], array) for name, array in inputs.items()}
-    is_symbolic = any(signature != Signature.of(inputs[name]) for name, signature in fed.items())
-    results = {name: Signature.of(values[name]) for name in graph.outputs}
+    is_symbolic = any(tensor_type != TensorType.of(inputs[name]) for name, tensor_type in fed.items())
+    results = {name: TensorType.of(values[name]) for name in graph.outputs}
     if is_symbolic:
-        results = {name: Signature(type_, (None,) * len(shape or ())) for name, (type_, shape) in results.items()}
+        results = {name: TensorType(type_, (None,) * len(shape or ())) for name, (type_, shape) in results.items()}
     graph = replace(graph, inputs=fed, outputs=results)
     model = graph.to_model()
     # With every tensor declared, the checker also holds our shapes and types against ONNX's inference.
-    model.graph.value_info.extend([declared(name, Signature.of(values[name])) for name in made if name not in results])
+    model.graph.value_info.extend([declared(name, TensorType.of(values[name])) for name in made if name not in results])
     onnx.checker.check_model(model, full_check=True)
     del model.graph.value_info[:]
-    return Vetted(graph, values, GraphCase(model, inputs))
+    return ValidGraph(graph, values, GraphCase(model, inputs))
 
 
-def _redeclared(old: Signature, array: Array) -> Signature:
+def _redeclared(old: TensorType, array: Array) -> TensorType:
     """An axis that had a symbolic length keeps one, which it shares with all of the same length."""
     if old.shape is None or len(old.shape) != array.ndim:
-        return Signature.of(array)
+        return TensorType.of(array)
     sizes = zip(old.shape, array.shape, strict=True)
-    return Signature(type_of(array), tuple(now if isinstance(was, int) else f"n{now}" for was, now in sizes))
+    return TensorType(type_of(array), tuple(now if isinstance(was, int) else f"n{now}" for was, now in sizes))
 
 
 def _require_same_form(node: Node, values: Arrays, before: Arrays) -> None:

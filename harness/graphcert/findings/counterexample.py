@@ -9,7 +9,7 @@ from graphcert.driver.target import Target
 from graphcert.findings.grouping import symptom
 from graphcert.findings.signature import signatures
 from graphcert.findings.writing import Finding, finding_files
-from graphcert.generate.vetting import INVALID
+from graphcert.generate.validation import INVALID
 from graphcert.interface.cases import Case, GraphCase, TrainingCase
 from graphcert.interface.errors import Cause, Failure, Unsupported
 from graphcert.reduce.reduction import lost_nodes, reduce_case
@@ -22,14 +22,14 @@ _SHARES = {Cause.CRASH: 1 / 8, Cause.TIMEOUT: 1, Cause.UNSTABLE: 1}
 
 
 @dataclass
-class Suspect(Generic[C]):
+class Counterexample(Generic[C]):
     """`check` raises `Failure` for a case that is wrong. `case` and `failure` are always the smallest so far."""
 
     backend: Target
     check: Callable[[C], object]
     case: C
     failure: Failure
-    _manners: Sequence[str] | None = field(default=None, init=False)
+    _severities: Sequence[str] | None = field(default=None, init=False)
 
     @classmethod
     def of(cls, backend: Target, check: Callable[[C], object], case: C) -> Self | None:
@@ -43,7 +43,7 @@ class Suspect(Generic[C]):
 
     @property
     def signatures(self) -> list[str]:
-        return signatures(self.case, self.failure, self._manners or self.failure.details.get("manners", ()))
+        return signatures(self.case, self.failure, self._severities or self.failure.details.get("manners", ()))
 
     def confirm(self) -> None:
         """A wrong value that does not come back is a failure of another kind."""
@@ -60,9 +60,9 @@ class Suspect(Generic[C]):
             left -= max(calls * _SHARES.get(failure.cause, 0), 1) if failure else 1
             if failure is None or symptom(failure) != wanted:
                 return False
-            # Cutting elements away must not take a manner of being wrong out of the signature.
+            # Cutting elements away must not take a severity out of the signature.
             keeps_nodes = isinstance(variant, GraphCase) and not lost_nodes(self.case, variant)
-            self._manners = (self._manners or self.failure.details.get("manners")) if keeps_nodes else None
+            self._severities = (self._severities or self.failure.details.get("manners")) if keeps_nodes else None
             self.case, self.failure = cast(C, variant), failure
             return True
 
@@ -74,7 +74,7 @@ class Suspect(Generic[C]):
         reduce_case(self.case, still_fails, lambda: left > 0 and may_go_on())
 
     def failure_of(self, case: C) -> Failure | None:
-        other = Suspect.of(self.backend, self.check, case)
+        other = Counterexample.of(self.backend, self.check, case)
         return other.failure if other else None
 
     def outcome(self, name: str, rule: str, seed: int, route: str = "direct") -> Outcome:

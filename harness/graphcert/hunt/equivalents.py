@@ -5,19 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphcert.generate.vetting import Vetted
+from graphcert.generate.validation import ValidGraph
 from graphcert.interface.cases import GraphCase
-from graphcert.ops.graph import Signature
+from graphcert.ops.graph import TensorType
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.masks import every
 from graphcert.tensors.rounding import as_float64
 from graphcert.tensors.types import type_of
 
 
-def guises(draw: Draw, original: Vetted, count: int) -> Iterator[Vetted]:
+def equivalents(draw: Draw, original: ValidGraph, count: int) -> Iterator[ValidGraph]:
     """In each, some floats are constant that were fed or the reverse, and some intermediates may be returned too."""
     graph, values = original.graph, original.values
-    if any(signature != Signature.of(values[name]) for name, signature in graph.inputs.items()):
+    if any(tensor_type != TensorType.of(values[name]) for name, tensor_type in graph.inputs.items()):
         return  # symbolic lengths
     given = [*graph.inputs, *graph.constants]
     # With infinite weights, it depends on a legal regrouping what comes out.
@@ -29,12 +29,12 @@ def guises(draw: Draw, original: Vetted, count: int) -> Iterator[Vetted]:
     for first in draw.shuffled(edits)[:count]:
         chosen = {first, *draw.subset(movable, 0.3), *draw.subset(inner, 0.1)}
         fed = {name: values[name] for name in given if (name in graph.inputs) != (name in chosen)}
-        guise = replace(
+        equivalent = replace(
             graph,
-            inputs={name: Signature.of(array) for name, array in fed.items()},
+            inputs={name: TensorType.of(array) for name, array in fed.items()},
             constants={name: values[name] for name in given if name not in fed},
-            outputs={**graph.outputs, **{name: Signature.of(values[name]) for name in inner if name in chosen}},
+            outputs={**graph.outputs, **{name: TensorType.of(values[name]) for name in inner if name in chosen}},
         )
-        vetted = Vetted(guise, values, GraphCase(guise.to_model(), fed))
-        vetted.expectation.share(original.expectation)
-        yield vetted
+        other = ValidGraph(equivalent, values, GraphCase(equivalent.to_model(), fed))
+        other.expectation.share(original.expectation)
+        yield other

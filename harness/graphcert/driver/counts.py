@@ -7,7 +7,7 @@ from graphcert.results.records import LEAST_DECIDED, Result, Verdict
 
 
 @dataclass
-class Tally:
+class CaseCounts:
     """Only a telling case with something in it to judge counts.
 
     A rule on accuracy `needs_both`: exact cases, which show a wrong term however small, and inexact ones with sharp
@@ -35,7 +35,7 @@ class Tally:
             self.evidence += Evidence(ulp=evidence.ulp)
             self.idle_cases += 1
 
-    def merge(self, other: "Tally") -> None:
+    def merge(self, other: "CaseCounts") -> None:
         """Of its refusals only the first is kept, since a hunt may see millions."""
         self.evidence += other.evidence
         for count in ("models", "cases", "exact_cases", "inexact_cases", "idle_cases"):

@@ -15,7 +15,7 @@ class State(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Standing:
+class ClaimStatus:
     """`unmet` has each requirement that stands in the way, with its verdict or `not run`."""
 
     name: str
@@ -40,11 +40,11 @@ class Standing:
         return self.objection or listed(unmet)
 
 
-def standings(run: BackendRecord) -> list[Standing]:
-    return [_standing(run, claim) for claim in run.claims]
+def claim_statuses(run: BackendRecord) -> list[ClaimStatus]:
+    return [_claim_status(run, claim) for claim in run.claims]
 
 
-def _standing(run: BackendRecord, claim: Claimed) -> Standing:
+def _claim_status(run: BackendRecord, claim: Claimed) -> ClaimStatus:
     wanted = set(claim.requirements)
     results = [result for result in run.results if result.id in wanted]
     verdicts = dict.fromkeys(claim.requirements, "not run") | {result.id: str(result.verdict) for result in results}
@@ -57,7 +57,7 @@ def _standing(run: BackendRecord, claim: Claimed) -> Standing:
         objection = "isolate=false earns no certificate"
     elif not claim.requirements:
         objection = "it has no requirements"
-    return Standing(
+    return ClaimStatus(
         name=claim.name,
         version=claim.version,
         state=State.FAILS if objection or failed else State.INCOMPLETE if unmet else State.HOLDS,
@@ -71,7 +71,7 @@ def _standing(run: BackendRecord, claim: Claimed) -> Standing:
 
 def exit_status(results: Results) -> ExitStatus:
     verdicts = [{result.verdict for result in run.results} for run in results.runs]
-    states = {standing.state for run in results.runs for standing in standings(run)}
+    states = {claim_status.state for run in results.runs for claim_status in claim_statuses(run)}
     if State.FAILS in states or any(Verdict.FAIL in each for each in verdicts):
         return ExitStatus.FAILED
     # One backend's passes say nothing about another. A shard's claims are settled when the shards are merged.

@@ -9,7 +9,7 @@ from graphcert.generate.graphs import graph_case
 from graphcert.interface.errors import Failure
 from graphcert.ops import schema
 from graphcert.ops.builder import Builder
-from graphcert.ops.drawing import Site
+from graphcert.ops.site import Site
 from graphcert.ops.table import OPERATORS
 from graphcert.tensors.domains import Style
 from graphcert.tensors.draw import Draw

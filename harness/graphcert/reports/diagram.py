@@ -33,14 +33,14 @@ class Box:
 
 
 @dataclass(frozen=True)
-class Drawing:
+class Diagram:
     width: float
     height: float
     boxes: list[Box]
     arrows: list[tuple[str, bool]]  # each path, and whether it ends at a box
 
 
-def drawing(model: onnx.ModelProto, wrong: str) -> Drawing | None:
+def diagram(model: onnx.ModelProto, wrong: str) -> Diagram | None:
     """None for a graph that is too large to take in. `wrong` is the tensor to mark."""
     if not 0 < len(model.graph.node) <= _MOST_NODES:
         return None
@@ -53,7 +53,7 @@ def drawing(model: onnx.ModelProto, wrong: str) -> Drawing | None:
         box.x -= left
     arrows = [(_path(box, position), box.kind != "bend") for box in boxes for position in range(len(box.sources))]
     width = max(box.x + box.width / 2 for box in boxes) + 4
-    return Drawing(width, (len(rows) - 1) * _ROW + _HEIGHT + 8, [box for box in boxes if box.kind != "bend"], arrows)
+    return Diagram(width, (len(rows) - 1) * _ROW + _HEIGHT + 8, [box for box in boxes if box.kind != "bend"], arrows)
 
 
 def _boxes(graph: onnx.GraphProto, wrong: str) -> list[Box]:

@@ -13,7 +13,7 @@ from graphcert.suite.settings import Settings
 
 
 @dataclass(frozen=True)
-class Briefing:
+class WorkerInput:
     settings: Settings
     waivers: list[Waiver]
     plan: Plan

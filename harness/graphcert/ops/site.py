@@ -34,7 +34,7 @@ class Site:
     A record gets every further input from one of three methods, so a subclass decides where they come from:
 
     operand(type, shape, domain)
-        Any values of the domain will do. A graph generator may return an existing tensor or a telling constant.
+        Any values of the domain will do. A graph generator may return an existing tensor or a constant that folds.
     given(array)
         These very values are needed, such as indices or a scale, but the result's shape does not depend on them.
     setting(array)
@@ -94,15 +94,15 @@ class Site:
         return self.builder.op_with_outputs(outputs, self.op, *inputs, **kept)
 
     def fresh(self, type_: ElementType, shape: Sequence[int], domain: Domain, fed: bool) -> "Tensor":
-        return self.place(domain.values(self.bulk(fed), type_, shape, self.style), fed)
+        return self.place(domain.values(self.rng(fed), type_, shape, self.style), fed)
 
     def place(self, array: Array, fed: bool) -> "Tensor":
         """A new input of the graph, or a constant."""
         name = self.builder.fresh_name()
         return self.builder.input(name, array) if fed else self.builder.constant(array, name)
 
-    def bulk(self, fed: bool = False) -> Generator:
-        return self.draw.bulk()
+    def rng(self, fed: bool = False) -> Generator:
+        return self.draw.rng()
 
     # The rest are conveniences for records.
 
