@@ -13,7 +13,7 @@ from graphcert import Observe, Optimizer, Program, SetupError, Unsupported
 from graphcert.driver.checks import read
 from graphcert.driver.play import play
 from graphcert.ops.builder import Builder
-from graphcert.ops.table import OPERATORS
+from graphcert.ops.registry import OPERATORS
 from graphcert.oracle import lockstep
 from graphcert.suite.examination import Examination
 from graphcert.testing import Failure, GraphCase, Run, TrainingCase, check

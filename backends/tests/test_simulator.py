@@ -17,7 +17,6 @@ from graphcert_backends.simulator.design import Design
 from graphcert_backends.simulator.faults import FAULTS
 from graphcert_backends.simulator.hardware import Hardware
 from graphcert_backends.simulator.machine.device import MachineError
-from graphcert_backends.simulator.session import SimulatorSession
 from graphcert_conformance.cases import mixed_mode, pipelining, provenance, replication
 from harnessing import examine, in_process, not_passed
 
@@ -96,7 +95,7 @@ def test_reading_a_tensor_on_another_device_is_an_error():
 
     case, _ = pipelining.three_stages_on_two_devices(draw(), INT8)
     design = Design({**Design().passes, "sabotage": without_copies})
-    session = SimulatorSession(case.program, Hardware(2, 1 << 20, False, False), design)
+    session = design.open(case.program, Hardware(2, 1 << 20, False, False))
     session.prepare()
     with pytest.raises(MachineError, match="bytes is not on device 1"):
         session.run(case.history[0].inputs)

@@ -9,7 +9,7 @@ from graphcert.driver.target import Target
 from graphcert.ops import schema
 from graphcert.ops.graph import DEFAULT_OPSET
 from graphcert.ops.operator import Operator
-from graphcert.ops.table import OPERATORS
+from graphcert.ops.registry import OPERATORS
 from graphcert.suite.requirement import requirement
 from graphcert.tensors.types import ALL_TYPES, FLOAT16, FLOAT32, FLOATS, INT32, INT64, UINT8, ElementType
 from graphcert.testing import Evidence, GraphCase

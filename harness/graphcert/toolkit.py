@@ -13,7 +13,7 @@ from graphcert.ops.builder import Builder, Tensor
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node
 from graphcert.ops.microbatch import micro_batch
-from graphcert.ops.table import OPERATORS
+from graphcert.ops.registry import OPERATORS
 from graphcert.tensors import types
 from graphcert.tensors.rounding import round_stochastically, round_to, store
 

@@ -101,7 +101,7 @@ def test_inputs_that_do_not_fit_are_not_the_backends_fault():
 
 @pytest.mark.parametrize(("expected", "status"), [(np.float32([1]), 0), (np.float32([1.5]), 3), (None, 3)])
 def test_without_a_rule_only_an_exact_match_decides(expected, status, monkeypatch):
-    from graphcert.ops.table import OPERATORS
+    from graphcert.ops.registry import OPERATORS
 
     monkeypatch.delitem(OPERATORS, "Exp")
     folder = data_folder("(float[1] x) => (float[1] y) { y = Exp(x) }", np.float32([0]), expected)

@@ -9,8 +9,8 @@ from graphcert.generate.graphs import graph_case
 from graphcert.interface.errors import Failure
 from graphcert.ops import schema
 from graphcert.ops.builder import Builder
+from graphcert.ops.registry import OPERATORS
 from graphcert.ops.site import Site
-from graphcert.ops.table import OPERATORS
 from graphcert.tensors.domains import Style
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import ALL_TYPES, FLOAT32, TYPES
@@ -26,7 +26,7 @@ def drawn_cases(operator, styles, among):
         site = Site(draw, Builder(opset), style)
         site.known_types, site.feeds_settings = TYPES if len(among) == 1 else among, True
         x = site.subject(operator, draw.choice(operator.types(opset, among) or operator.types(opset)))
-        assert operator.accepts(x) or operator.subject.domain.nan_outside
+        assert site.accepts(operator, x) or operator.subject.domain.nan_outside
         if results := site.apply(operator, x):
             yield graph_case(*results)
 

@@ -10,7 +10,7 @@ from graphcert.ops.backward import differentiate
 from graphcert.ops.builder import Builder, int64s
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.operator import no_gradient
-from graphcert.ops.table import OPERATORS
+from graphcert.ops.registry import OPERATORS
 from graphcert.tensors.types import FLOAT32, FLOAT64, INT32
 
 

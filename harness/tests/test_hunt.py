@@ -24,7 +24,7 @@ from graphcert.hunt.sweep import sweep
 from graphcert.interface.codec import digest
 from graphcert.interface.errors import Failure
 from graphcert.ops.graph import Graph
-from graphcert.ops.table import OPERATORS
+from graphcert.ops.registry import OPERATORS
 from graphcert.oracle.evidence import Evidence
 from graphcert.tensors.draw import Draw
 from graphcert.testing import GraphCase, judge

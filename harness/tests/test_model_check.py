@@ -13,7 +13,7 @@ from graphcert.interface.arrays import to_tensor
 from graphcert.modelcheck.perturbation import envelopes
 from graphcert.ops.builder import Builder
 from graphcert.ops.graph import Graph, TensorType
-from graphcert.ops.table import OPERATORS
+from graphcert.ops.registry import OPERATORS
 from graphcert.tensors.types import FLOAT32, INT64
 from harnessing import in_process, local, model
 

@@ -12,7 +12,7 @@ from graphcert.interface.arrays import fed_inputs
 from graphcert.interface.errors import CannotJudge, Failure
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph
-from graphcert.ops.table import OPERATORS
+from graphcert.ops.registry import OPERATORS
 from graphcert.oracle.judge import allowing_double_rounding, judge_graph
 
 # Cases in which ONNX's stored answer is the less exact side. docs/operators.md explains each.

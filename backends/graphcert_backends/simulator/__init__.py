@@ -38,7 +38,7 @@ class Simulator:
         )
 
     def open(self, program: Program) -> SimulatorSession:
-        return self._design.session(program, self._hardware, self._design)
+        return self._design.open(program, self._hardware)
 
     def compile(self, model: onnx.ModelProto) -> Callable[[Arrays], dict[str, Array]]:
         """A plain model may take its shapes from its inputs, so it is compiled for each set of them."""

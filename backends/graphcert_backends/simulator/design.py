@@ -2,7 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
+from graphcert import Program, Unsupported
+from graphcert.toolkit import Arrays, CannotJudge
+from graphcert_backends.simulator.hardware import Hardware
 from graphcert_backends.simulator.machine.arithmetic import ArithmeticUnit
 from graphcert_backends.simulator.machine.machine import Machine
 from graphcert_backends.simulator.machine.randomness import RandomUnit
@@ -50,3 +54,15 @@ class Design:
     random: type[RandomUnit] = RandomUnit
     machine: type[Machine] = Machine
     session: type[SimulatorSession] = SimulatorSession
+
+    def open(self, program: Program, hardware: Hardware) -> SimulatorSession:
+        return self.session(program, partial(self._loaded, hardware))
+
+    def _loaded(self, hardware: Hardware, program: Program, examples: Arrays | None) -> Machine:
+        try:
+            module = Module.of(program, hardware, examples)
+            for run_pass in self.passes.values():
+                run_pass(module)
+        except CannotJudge as gap:
+            raise Unsupported(gap) from gap
+        return self.machine(module, self.arithmetic(hardware), self.random(program.replicas))

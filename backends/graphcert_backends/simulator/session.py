@@ -1,25 +1,21 @@
 """The host's side of a session."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from onnx import ModelProto
 
-from graphcert import Optimizer, Program, SessionError, Unsupported
-from graphcert.toolkit import Array, Arrays, CannotJudge, with_initializers
+from graphcert import Optimizer, Program, SessionError
+from graphcert.toolkit import Array, Arrays, with_initializers
 from graphcert_backends.simulator import hyperparameters
-from graphcert_backends.simulator.hardware import Hardware
 from graphcert_backends.simulator.machine.machine import Machine
-from graphcert_backends.simulator.module import Module
-
-if TYPE_CHECKING:
-    from graphcert_backends.simulator.design import Design
 
 
 class SimulatorSession:
-    def __init__(self, program: Program, hardware: Hardware, design: "Design") -> None:
+    def __init__(self, program: Program, load: Callable[[Program, Arrays | None], Machine]) -> None:
         self.program, self.optimizer = program, program.optimizer
-        self._hardware, self._design = hardware, design
+        self._load = load
         self._machine: Machine | None = None
 
     @property
@@ -29,17 +25,8 @@ class SimulatorSession:
         return self._machine
 
     def prepare(self, examples: Arrays | None = None) -> None:
-        if self._machine is not None:
-            return
-        design = self._design
-        try:
-            module = Module.of(self.program, self._hardware, examples)
-            for run_pass in design.passes.values():
-                run_pass(module)
-        except CannotJudge as gap:
-            raise Unsupported(gap) from gap
-        random = design.random(self.program.replicas)
-        self._machine = design.machine(module, design.arithmetic(self._hardware), random)
+        if self._machine is None:
+            self._machine = self._load(self.program, examples)
 
     def run(self, inputs: Arrays) -> dict[str, Array]:
         machine, program = self.machine, self.program

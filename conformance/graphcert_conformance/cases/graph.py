@@ -13,7 +13,7 @@ from graphcert.generate.graph_generator import COMMON_OPERATORS
 from graphcert.generate.validation import ValidGraph
 from graphcert.ops import schema
 from graphcert.ops.graph import DEFAULT_OPSET
-from graphcert.ops.table import OPERATORS
+from graphcert.ops.registry import OPERATORS
 from graphcert.tensors.draw import Draw
 from graphcert.testing import CannotJudge, GraphCase
 

@@ -16,8 +16,8 @@ from graphcert.generate.validation import GENERATOR_NUMERICS, INVALID, ValidGrap
 from graphcert.ops import schema
 from graphcert.ops.builder import Builder, Tensor
 from graphcert.ops.operator import Operator
+from graphcert.ops.registry import OPERATORS
 from graphcert.ops.site import Site
-from graphcert.ops.table import OPERATORS
 from graphcert.oracle.dropout import training_dropouts
 from graphcert.oracle.judge import random_results
 from graphcert.tensors.domains import Style
@@ -51,8 +51,8 @@ def pair(draw: Draw, first: Operator, second: Operator) -> ValidGraph | None:
         type_ = g.type if g.type in types else FLOAT32 if FLOAT32 in types else draw.choice(types or [FLOAT32])
         shape = draw.choice((g.shape(), first.subject.fresh_shape(draw), second.subject.fresh_shape(draw)))
         x = g.subject(first, type_, shape if len(shape) in first.subject.ranks else None)
-        between = (g.apply(first, x) if first.accepts(x) else None) or []
-        fitting = [y for y in between if second.accepts(y)]
+        between = (g.apply(first, x) if g.accepts(first, x) else None) or []
+        fitting = [y for y in between if g.accepts(second, y)]
         graph = _validated((g.apply(second, draw.choice(fitting)) if fitting else None) or [])
         if len(graph.graph.nodes) < 2:
             raise ValueError("the second operator does not read the first")

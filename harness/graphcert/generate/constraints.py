@@ -5,7 +5,7 @@ from typing import Any
 
 from graphcert.interface.arrays import Array
 from graphcert.ops.graph import Node
-from graphcert.ops.table import operator_named
+from graphcert.ops.registry import operator_named
 from graphcert.tensors.rounding import as_float64
 from graphcert.tensors.types import type_of
 

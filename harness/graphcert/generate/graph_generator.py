@@ -13,8 +13,8 @@ from graphcert.ops import schema
 from graphcert.ops.builder import Builder, Tensor, int64s
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
+from graphcert.ops.registry import OPERATORS
 from graphcert.ops.site import Site
-from graphcert.ops.table import OPERATORS
 from graphcert.oracle.bounds import Bounder
 from graphcert.oracle.evidence import Evidence
 from graphcert.tensors import types as t
@@ -95,7 +95,7 @@ class GraphGenerator(Site):
     def grow(self, operator: Operator, x: Tensor) -> list[Tensor]:
         """The results of a drawn node on `x`; none, and no node, unless they are defined and have sharp bounds."""
         first = len(self.builder.nodes)
-        results = (self.apply(operator, x) if operator.accepts(x) else None) or []
+        results = (self.apply(operator, x) if self.accepts(operator, x) else None) or []
         return results if self.keep(first, results) else []
 
     def keep(self, first: int, results: Sequence[Tensor]) -> bool:
@@ -149,7 +149,7 @@ class GraphGenerator(Site):
         names = names or (COMMON_OPERATORS if self.draw.boolean(0.6) else tuple(OPERATORS))
         for _ in range(8):
             operator = OPERATORS[self.draw.choice(names)]
-            if operator.accepts(x) and (results := self.apply(operator, x)):
+            if self.accepts(operator, x) and (results := self.apply(operator, x)):
                 return results[0]
         raise ValueError("no operator takes this tensor")
 

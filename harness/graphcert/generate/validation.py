@@ -68,7 +68,7 @@ class ValidGraph:
 
 
 def validated(graph: Graph, given: Arrays, before: Arrays | None = None, is_evaluated: bool = False) -> ValidGraph:
-    """The graph fed from `given`, with its types and shapes worked out anew. Raises one of `INVALID` unless it is valid.
+    """The graph fed from `given`, with its types worked out anew. Raises one of `INVALID` unless it is valid.
 
     `before` has the values of the valid graph from which this one was derived. If the graph `is_evaluated`, all its
     tensors are among the given ones.

@@ -10,7 +10,7 @@ from graphcert.generate.idioms import IDIOMS
 from graphcert.generate.validation import ValidGraph
 from graphcert.hunt import extremes
 from graphcert.ops import schema
-from graphcert.ops.table import OPERATORS
+from graphcert.ops.registry import OPERATORS
 from graphcert.tensors.draw import Draw
 
 # Of every 25 cases. Most bugs are in rewrites, and a large graph costs as much as ten small ones.

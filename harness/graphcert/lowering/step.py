@@ -19,7 +19,7 @@ from graphcert.lowering.scaling import all_finite, lower_scaling
 from graphcert.ops.builder import Builder, Tensor
 from graphcert.ops.graph import Graph, Node
 from graphcert.ops.microbatch import micro_batch
-from graphcert.ops.table import operator_named
+from graphcert.ops.registry import operator_named
 from graphcert.tensors.types import FLOAT16, FLOAT32, ElementType
 
 LOSS_SCALE = "loss_scale"

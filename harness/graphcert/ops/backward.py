@@ -7,7 +7,7 @@ import numpy as np
 from graphcert.interface.errors import CannotJudge
 from graphcert.interface.names import gradient
 from graphcert.ops.builder import Builder, Tensor
-from graphcert.ops.table import operator_named
+from graphcert.ops.registry import operator_named
 
 
 def differentiate(builder: Builder, loss: Tensor, seed: Tensor, wanted: Iterable[str]) -> dict[str, Tensor]:

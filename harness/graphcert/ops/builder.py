@@ -12,7 +12,7 @@ from graphcert.ops import schema
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import DEFAULT_OPSET, Graph, Node, TensorType
 from graphcert.ops.operator import several
-from graphcert.ops.table import operator_named
+from graphcert.ops.registry import operator_named
 from graphcert.tensors.rounding import store
 from graphcert.tensors.types import ElementType, type_of
 

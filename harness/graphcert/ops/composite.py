@@ -1,25 +1,21 @@
 """Operators that ONNX defines by a formula in plainer ones."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
+from graphcert.ops.builder import Builder, Tensor
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator, several
 from graphcert.tensors.types import FLOAT32, wider
 
-if TYPE_CHECKING:
-    from graphcert.ops.builder import Tensor
 
-
-def composite(name: str, expand: Callable[..., "Tensor | tuple[Tensor, ...]"], **others: Any) -> Operator:
+def composite(name: str, expand: Callable[..., Tensor | tuple[Tensor, ...]], **others: Any) -> Operator:
     """A record whose values and bound both come from its expansion."""
 
     def values(node: Node, *arrays: Array | None) -> tuple[Array, ...]:
-        from graphcert.ops.builder import Builder  # which needs the table of records
-
         builder = Builder(node.opset)
         inputs = [None if array is None else builder.input(builder.fresh_name(), array) for array in arrays]
         return tuple(result.example for result in several(expand(node, *inputs)))
@@ -27,7 +23,7 @@ def composite(name: str, expand: Callable[..., "Tensor | tuple[Tensor, ...]"], *
     return Operator(name, values, expand=expand, rounds=True, **others)
 
 
-def number(beside: "Tensor", value: float) -> "Tensor":
+def number(beside: Tensor, value: float) -> Tensor:
     """A float32 attribute, which an implementation may or may not round to the tensor's type."""
     return beside.builder.constant(np.array(value, wider(beside.type, FLOAT32).dtype)).cast(beside.type)
 

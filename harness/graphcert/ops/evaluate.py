@@ -8,7 +8,7 @@ import numpy as np
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.ops.graph import Graph, Node
 from graphcert.ops.operator import several
-from graphcert.ops.table import operator_named
+from graphcert.ops.registry import operator_named
 from graphcert.tensors.rounding import store
 from graphcert.tensors.types import FLOAT32, ElementType, type_of, wider
 

@@ -2,18 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from graphcert.interface.arrays import Array
 from graphcert.ops import schema
 from graphcert.ops.graph import Node
-from graphcert.ops.site import Site, unary
 from graphcert.ops.subject import Subject
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.types import TYPES, ElementType
-
-if TYPE_CHECKING:
-    from graphcert.ops.builder import Tensor
 
 _ANY_SUBJECT = Subject()
 
@@ -37,17 +33,17 @@ class Operator:
     gradient(node, dy, y, *tensors)
         The gradient for each input, or None, from that of the first output `y`. Broadcasting is undone by the caller.
     draw(site)
-        Adds one valid node on `site.x`, a tensor that the record `accepts`, and returns its outputs; or adds none and
-        returns None. Call it through `Site.apply`.
+        Adds one valid node on `site.x`, a tensor that the site `accepts`, and returns its outputs; or adds none and
+        returns None. Call it through `Site.apply`. An operator with one input and no attributes needs none.
     """
 
     name: str
     values: Callable[..., Array | tuple[Array, ...]]
     _: KW_ONLY
     bound: Callable[..., Interval | tuple[Interval, ...]] | None = None
-    expand: Callable[..., "Tensor | tuple[Tensor, ...]"] | None = None
-    gradient: Callable[..., Sequence["Tensor | None"]] | None = None
-    draw: Callable[[Site], "list[Tensor] | None"] = unary
+    expand: Callable[..., Any] | None = None
+    gradient: Callable[..., Sequence[Any]] | None = None
+    draw: Callable[[Any], Any] | None = None
     subject: Subject = _ANY_SUBJECT
     rounds: bool = False
     random: bool = False
@@ -62,12 +58,8 @@ class Operator:
             if (type_.is_float or not self.subject.floats) and not self.subject.unless(type_, opset)
         ]
 
-    def accepts(self, x: "Tensor") -> bool:
-        """Whether a tensor can be the subject: by its type in its builder's opset, its rank and its values."""
-        return bool(self.types(x.builder.opset, (x.type,))) and self.subject.admits(x.example)
 
-
-def no_gradient(node: Node, dy: "Tensor", y: "Tensor", *inputs: "Tensor") -> Sequence[None]:
+def no_gradient(node: Node, dy: object, y: object, *inputs: object) -> Sequence[None]:
     """For results that are constant between jumps."""
     return [None] * len(inputs)
 

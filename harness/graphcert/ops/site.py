@@ -1,7 +1,7 @@
 """Drawing valid nodes, alone or inside a larger graph.
 
     site = Site(draw, Builder(opset), Style.ORDINARY)
-    x = site.subject(OPERATORS["Conv"], FLOAT32)      # or any tensor that the operator `accepts`
+    x = site.subject(OPERATORS["Conv"], FLOAT32)      # or any tensor that the site `accepts` for it
     results = site.apply(OPERATORS["Conv"], x)        # None if no node was added
 
 Every result is valid ONNX. Its values may still be undefined, as when a sum of integers from other nodes overflows;
@@ -10,20 +10,18 @@ the bounds mark such elements.
 
 from collections.abc import Iterable, Sequence
 from copy import copy
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.random import Generator
 
 from graphcert.interface.arrays import Array
 from graphcert.ops import schema
+from graphcert.ops.builder import Builder, Tensor
+from graphcert.ops.operator import Operator
 from graphcert.tensors.domains import ANY, Domain, Style
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import TYPES, ElementType
-
-if TYPE_CHECKING:
-    from graphcert.ops.builder import Builder, Tensor
-    from graphcert.ops.operator import Operator
 
 T = TypeVar("T")
 
@@ -44,36 +42,41 @@ class Site:
     `node`, to see or change what is about to be added. One site serves any number of nodes of its builder.
     """
 
-    x: "Tensor"
+    x: Tensor
     op: str
     feeds_settings = False
     known_types: tuple[ElementType, ...] = TYPES
 
-    def __init__(self, draw: Draw, builder: "Builder", style: Style = Style.ORDINARY) -> None:
+    def __init__(self, draw: Draw, builder: Builder, style: Style = Style.ORDINARY) -> None:
         self.draw, self.builder, self.style = draw, builder, style
 
-    def subject(self, operator: "Operator", type_: ElementType, shape: Sequence[int] | None = None) -> "Tensor":
+    def subject(self, operator: Operator, type_: ElementType, shape: Sequence[int] | None = None) -> Tensor:
         """A fresh tensor that the operator accepts, if the type is one of its `types`."""
         draw = copy(self.draw)
         draw.opset = self.opset
         shape = operator.subject.fresh_shape(draw) if shape is None else shape
         return self.fresh(type_, shape, operator.subject.domain, fed=not self.draw.boolean(0.15))
 
-    def apply(self, operator: "Operator", x: "Tensor") -> "list[Tensor] | None":
+    def accepts(self, operator: Operator, x: Tensor) -> bool:
+        """Whether a tensor can be the operator's subject: by its type in this opset, its rank and its values."""
+        return bool(operator.types(self.opset, (x.type,))) and operator.subject.admits(x.example)
+
+    def apply(self, operator: Operator, x: Tensor) -> list[Tensor] | None:
         """Add one drawn node, and return its outputs. None means that this subject did not suit after all.
 
         The builder may then be left with unused inputs and constants, which `Builder.graph` drops.
         """
         self.op, self.x = operator.name, x
-        return operator.draw(self)
+        results: list[Tensor] | None = (operator.draw or unary)(self)
+        return results
 
-    def operand(self, type_: ElementType, shape: Sequence[int], domain: Domain = ANY) -> "Tensor":
+    def operand(self, type_: ElementType, shape: Sequence[int], domain: Domain = ANY) -> Tensor:
         return self.fresh(type_, shape, domain, fed=not self.draw.boolean())
 
-    def given(self, array: Array) -> "Tensor":
+    def given(self, array: Array) -> Tensor:
         return self.place(array, fed=self.draw.boolean(0.35))
 
-    def setting(self, array: Array) -> "Tensor":
+    def setting(self, array: Array) -> Tensor:
         return self.place(array, fed=self.feeds_settings and self.draw.boolean(0.25))
 
     def size(self) -> int:
@@ -84,7 +87,7 @@ class Site:
         """What the schema allows for an input, or with None for the first output."""
         return schema.allowed_types(self.op, self.opset, position, self.known_types)
 
-    def node(self, *inputs: "Tensor | None", outputs: int = 1, **attributes: Any) -> "list[Tensor]":
+    def node(self, *inputs: Tensor | None, outputs: int = 1, **attributes: Any) -> list[Tensor]:
         """Add the node. Attributes that are None, or that this opset does not have, are left out."""
         kept = {
             name: value
@@ -93,10 +96,10 @@ class Site:
         }
         return self.builder.op_with_outputs(outputs, self.op, *inputs, **kept)
 
-    def fresh(self, type_: ElementType, shape: Sequence[int], domain: Domain, fed: bool) -> "Tensor":
+    def fresh(self, type_: ElementType, shape: Sequence[int], domain: Domain, fed: bool) -> Tensor:
         return self.place(domain.values(self.rng(fed), type_, shape, self.style), fed)
 
-    def place(self, array: Array, fed: bool) -> "Tensor":
+    def place(self, array: Array, fed: bool) -> Tensor:
         """A new input of the graph, or a constant."""
         name = self.builder.fresh_name()
         return self.builder.input(name, array) if fed else self.builder.constant(array, name)
@@ -122,14 +125,14 @@ class Site:
         """One of the values for an attribute, or None for its default, as always where the opset lacks it."""
         return self.draw.choice((None, *values)) if self.has(name) else None
 
-    def like(self, shape: Sequence[int], domain: Domain = ANY) -> "Tensor":
+    def like(self, shape: Sequence[int], domain: Domain = ANY) -> Tensor:
         """An operand of the subject's type."""
         return self.operand(self.x.type, shape, domain)
 
-    def optional(self, shape: Sequence[int], domain: Domain = ANY) -> "Tensor | None":
+    def optional(self, shape: Sequence[int], domain: Domain = ANY) -> Tensor | None:
         return self.like(shape, domain) if self.draw.boolean(0.6) else None
 
-    def integers(self, values: Iterable[int], dtype: Any = np.int64) -> "Tensor":
+    def integers(self, values: Iterable[int], dtype: Any = np.int64) -> Tensor:
         """A setting that is a list."""
         return self.setting(np.array(list(values), dtype))
 
@@ -161,6 +164,6 @@ class Site:
         return (*([self.draw.integer(1, 2)] if len(shape) < 5 and self.draw.boolean() else []), *grown)
 
 
-def unary(site: Site) -> "list[Tensor]":
+def unary(site: Site) -> list[Tensor]:
     """The draw of an operator that has one input and no attributes."""
     return site.node(site.x)

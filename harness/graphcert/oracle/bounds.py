@@ -11,7 +11,7 @@ from graphcert.interface.errors import CannotJudge
 from graphcert.ops.builder import Builder
 from graphcert.ops.graph import Graph, Node
 from graphcert.ops.operator import several
-from graphcert.ops.table import operator_named
+from graphcert.ops.registry import operator_named
 from graphcert.tensors.conversion import widened
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.masks import every

@@ -8,7 +8,7 @@ import numpy as np
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.errors import Cause, Failure
 from graphcert.ops.graph import Graph
-from graphcert.ops.table import operator_named
+from graphcert.ops.registry import operator_named
 from graphcert.tensors.form import require_form, require_names
 from graphcert.tensors.rounding import as_float64
 from graphcert.tensors.types import type_of

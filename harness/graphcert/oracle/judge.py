@@ -11,7 +11,7 @@ from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import Cause, Failure
 from graphcert.ops.graph import Graph
-from graphcert.ops.table import operator_named
+from graphcert.ops.registry import operator_named
 from graphcert.oracle.bounds import Bounder, around_observed, points
 from graphcert.oracle.dropout import judge_dropouts
 from graphcert.oracle.evidence import Evidence

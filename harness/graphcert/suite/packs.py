@@ -6,7 +6,7 @@ from onnx import GraphProto, ModelProto, compose
 
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.cases import Case, GraphCase
-from graphcert.ops.table import OPERATORS
+from graphcert.ops.registry import OPERATORS
 
 
 def pack_kind(case: Case) -> tuple[int, int] | None:

@@ -17,7 +17,7 @@ from graphcert.hunt.hunter import Hunter
 from graphcert.hunt.sweep import sweep
 from graphcert.interface.errors import CannotJudge, Failure
 from graphcert.ops.graph import Graph
-from graphcert.ops.table import OPERATORS
+from graphcert.ops.registry import OPERATORS
 from graphcert.oracle.bounds import Bounder, points
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import allowing_double_rounding, judge_graph

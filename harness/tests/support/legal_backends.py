@@ -11,7 +11,7 @@ from graphcert.ops.families.pooling import counted, geometry, pooled
 from graphcert.ops.families.reductions import reduced_axes
 from graphcert.ops.families.windows import patches, per_channel, windows
 from graphcert.ops.graph import Graph
-from graphcert.ops.table import OPERATORS
+from graphcert.ops.registry import OPERATORS
 from graphcert.tensors.rounding import as_float64, round_to, store
 from graphcert.tensors.types import FLOAT64, type_of
 

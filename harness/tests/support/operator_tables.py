@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from graphcert.ops import schema
-from graphcert.ops.table import FAMILIES, OPERATORS
+from graphcert.ops.families.catalog import FAMILIES
+from graphcert.ops.registry import OPERATORS
 from graphcert.tensors.types import ALL_TYPES, FLOAT8S, FLOATS, INTEGERS, TYPES
 from graphcert_conformance.cases.op import opsets_with
 

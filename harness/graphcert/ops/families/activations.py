@@ -4,13 +4,14 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
+from graphcert.ops.builder import Tensor
 from graphcert.ops.composite import composite, number, real
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
@@ -21,10 +22,6 @@ from graphcert.tensors.domains import FINITE, NUMBERS, Domain
 from graphcert.tensors.functions import Budget
 from graphcert.tensors.interval import Interval, opened, undefined_at
 from graphcert.tensors.types import FLOAT32, FLOAT64, wider
-
-if TYPE_CHECKING:
-    from graphcert.ops.builder import Tensor
-
 
 _SELU_ALPHA, _SELU_GAMMA = 1.67326319217681884765625, 1.05070102214813232421875
 _EXPONENTIAL = Budget(4, floor=4, operand=3)  # the floor is for exp(x) - 1, and is scaled as that is
@@ -62,7 +59,7 @@ def _exponential_unit(name: str, parameters: Callable[[Node], tuple[float, float
             budget = replace(budget, ulps=budget.ulps + FLOAT32.epsilon / budgets.unit(x.type))
         return undefined_at(functions.smooth(partial(values, node), x, budget, turns=[0]), x.nan)
 
-    def draw(site: Site) -> "list[Tensor]":
+    def draw(site: Site) -> list[Tensor]:
         return site.node(site.x, alpha=site.option("alpha", 0.5, 2.0, 0.1), gamma=site.option("gamma", 1.0, 3.0, 0.7))
 
     return Operator(name, values, bound=bound, draw=draw, subject=Subject(domain=NUMBERS), rounds=True)
@@ -77,7 +74,7 @@ def _gated(
     name: str,
     values: Callable[[Node, Array], Array],
     turns: Sequence[float],
-    draw: Callable[[Site], "list[Tensor]"] = unary,
+    draw: Callable[[Site], list[Tensor]] = unary,
 ) -> Operator:
     """x times a factor. At an infinity the formula and its limit disagree, and near one the product may overflow."""
 
@@ -96,20 +93,20 @@ def _softsign_bound(node: Node, numerics: Numerics, x: Interval) -> Interval:
     return undefined_at(y, x.reaches_infinity)
 
 
-def _leaky(x: "Tensor", slope: "Tensor") -> "Tensor":
+def _leaky(x: Tensor, slope: Tensor) -> Tensor:
     return (x * slope).where(x.op("Less", 0), x.op("Relu"))
 
 
-def _hard_sigmoid(node: Node, x: "Tensor") -> "Tensor":
+def _hard_sigmoid(node: Node, x: Tensor) -> Tensor:
     return (x * number(x, real(node, "alpha", 0.2)) + number(x, node.get("beta", 0.5))).op("Min", 1).op("Relu")
 
 
-def _thresholded(node: Node, x: "Tensor") -> "Tensor":
+def _thresholded(node: Node, x: Tensor) -> Tensor:
     x = x.op("Max", x)  # leaves NaN undefined, as it is for Relu
     return x.where(x.op("Greater", number(x, node.get("alpha", 1.0))))
 
 
-def _shrink(node: Node, x: "Tensor") -> "Tensor":
+def _shrink(node: Node, x: Tensor) -> Tensor:
     if not x.type.is_float:
         raise CannotJudge("ONNX does not say how Shrink rounds to an integer")
     bias, limit = number(x, node.get("bias", 0.0)), number(x, node.get("lambd", 0.5))
@@ -117,18 +114,18 @@ def _shrink(node: Node, x: "Tensor") -> "Tensor":
     return (x + bias).where(x.op("Less", -limit), (x - bias).where(x.op("Greater", limit)))
 
 
-def _swish(node: Node, x: "Tensor") -> "Tensor":
+def _swish(node: Node, x: Tensor) -> Tensor:
     alpha = node.get("alpha", 1.0)
     return x * (x if alpha == 1 else x * number(x, alpha)).op("Sigmoid")
 
 
-def _geglu(node: Node, gate: "Tensor", x: "Tensor") -> "Tensor":
+def _geglu(node: Node, gate: Tensor, x: Tensor) -> Tensor:
     wide = wider(x.type, FLOAT32)
     return (gate.cast(wide).op("Gelu", **node.attributes) * x.cast(wide)).cast(x.type)
 
 
-def _with_options(gated: bool = False, **options: Sequence[Any]) -> Callable[[Site], "list[Tensor]"]:
-    def draw(site: Site) -> "list[Tensor]":
+def _with_options(gated: bool = False, **options: Sequence[Any]) -> Callable[[Site], list[Tensor]]:
+    def draw(site: Site) -> list[Tensor]:
         chosen: dict[str, Any] = {name: site.option(name, *values) for name, values in options.items()}
         return site.node(site.x, site.like(site.x.shape, FINITE) if gated else None, **chosen)
 

@@ -1,9 +1,8 @@
 """Attention, and the rotary embedding that goes with it."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from graphcert.ops.builder import Tensor
 from graphcert.ops.composite import composite, number
 from graphcert.ops.graph import Node
 from graphcert.ops.site import Site
@@ -12,23 +11,20 @@ from graphcert.tensors.domains import FINITE, MODERATE, Domain
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import BOOL, FLOAT32, type_coded, wider
 
-if TYPE_CHECKING:
-    from graphcert.ops.builder import Tensor
 
-
-def _by_head(x: "Tensor", heads: int) -> "Tensor":
+def _by_head(x: Tensor, heads: int) -> Tensor:
     """In the shape [batch, head, position, feature]."""
     if len(x.shape) == 4:
         return x
     return x.reshape((*x.shape[:2], heads, x.shape[2] // heads)).transpose(0, 2, 1, 3)
 
 
-def _heads_joined(x: "Tensor") -> "Tensor":
+def _heads_joined(x: Tensor) -> Tensor:
     batch, heads, positions, features = x.shape
     return x.transpose(0, 2, 1, 3).reshape((batch, positions, heads * features))
 
 
-def _bias(node: Node, scores: "Tensor", mask: "Tensor | None", past: int, lengths: "Tensor | None") -> "Tensor":
+def _bias(node: Node, scores: Tensor, mask: Tensor | None, past: int, lengths: Tensor | None) -> Tensor:
     """What is added to the scores: minus infinity for each key that a query may not see."""
     *_, queries, keys = scores.shape
     bias = scores.like(np.zeros(keys))
@@ -48,14 +44,14 @@ def _bias(node: Node, scores: "Tensor", mask: "Tensor | None", past: int, length
 
 def _attention(
     node: Node,
-    query: "Tensor",
-    key: "Tensor",
-    value: "Tensor",
-    mask: "Tensor | None" = None,
-    past_key: "Tensor | None" = None,
-    past_value: "Tensor | None" = None,
-    lengths: "Tensor | None" = None,
-) -> tuple["Tensor", ...]:
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None = None,
+    past_key: Tensor | None = None,
+    past_value: Tensor | None = None,
+    lengths: Tensor | None = None,
+) -> tuple[Tensor, ...]:
     q = _by_head(query, node.get("q_num_heads"))
     k, v = (_by_head(each, node.get("kv_num_heads")) for each in (key, value))
     if past_key and past_value:
@@ -85,7 +81,7 @@ def _divisor(site: Site, of: int) -> int:
     return site.draw.choice([count for count in range(1, 5) if of % count == 0])
 
 
-def _draw_attention(site: Site) -> "list[Tensor]":
+def _draw_attention(site: Site) -> list[Tensor]:
     draw, shape, is_flat = site.draw, site.x.shape, site.rank == 3
     heads = _divisor(site, shape[2]) if is_flat else shape[1]
     batch, queries, features = shape[0], shape[-2], shape[-1] // (heads if is_flat else 1)
@@ -115,7 +111,7 @@ def _draw_attention(site: Site) -> "list[Tensor]":
     )
 
 
-def _rotary(node: Node, x: "Tensor", cosines: "Tensor", sines: "Tensor", positions: "Tensor | None" = None) -> "Tensor":
+def _rotary(node: Node, x: Tensor, cosines: Tensor, sines: Tensor, positions: Tensor | None = None) -> Tensor:
     heads = _by_head(x, node.get("num_heads"))
     batch, _, length, features = heads.shape
     turned = np.arange(node.get("rotary_embedding_dim") or features)
@@ -130,7 +126,7 @@ def _rotary(node: Node, x: "Tensor", cosines: "Tensor", sines: "Tensor", positio
     return y if len(x.shape) == 4 else _heads_joined(y)
 
 
-def _draw_rotary(site: Site) -> "list[Tensor] | None":
+def _draw_rotary(site: Site) -> list[Tensor] | None:
     shape, is_flat = site.x.shape, site.rank == 3
     if shape[-1] % 2:
         return None

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
+from graphcert.ops.builder import Tensor
 from graphcert.ops.families.elementwise import binary
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
@@ -18,14 +18,11 @@ from graphcert.tensors.domains import Domain
 from graphcert.tensors.interval import Interval, any_undefined, opened, undefined_at
 from graphcert.tensors.types import type_coded
 
-if TYPE_CHECKING:
-    from graphcert.ops.builder import Tensor
-
 
 def _on_bits(
     name: str,
     values: Callable[..., Array],
-    draw: Callable[[Site], "list[Tensor] | None"],
+    draw: Callable[[Site], list[Tensor] | None],
     undefined: Callable[..., Array | bool] = lambda node, *inputs: False,
 ) -> Operator:
     """A range of operands says nothing about their bits, so only single values give a bound."""
@@ -43,7 +40,7 @@ def _shift(node: Node, x: Array, by: Array) -> Array:
     return np.asarray((np.left_shift if node.get("direction") == "LEFT" else np.right_shift)(x, by))
 
 
-def _draw_shift(site: Site) -> "list[Tensor]":
+def _draw_shift(site: Site) -> list[Tensor]:
     bits = site.x.type.bits
     counts = Domain(-2, bits + 2) if site.opset >= 28 else Domain(0, bits - 1)
     by = site.like(site.compatible(site.x.shape), counts)
@@ -59,7 +56,7 @@ def _has_unknown_bits(node: Node, x: Interval) -> Array:
     return np.asarray(x.nan | ((x.lo == 0) & x.type.is_float))
 
 
-def _draw_bit_cast(site: Site) -> "list[Tensor] | None":
+def _draw_bit_cast(site: Site) -> list[Tensor] | None:
     targets = [type_ for type_ in site.types(None) if type_.bits == site.x.type.bits]
     return site.node(site.x, to=site.draw.choice(targets).code)
 

@@ -1,11 +1,10 @@
 """Cast and CastLike."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
+from graphcert.ops.builder import Tensor
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site
@@ -13,9 +12,6 @@ from graphcert.tensors.conversion import convert, narrowed
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.rounding import as_float64, integers_to_float64, round_narrow
 from graphcert.tensors.types import BOOL, FLOAT64, ElementType, type_coded, type_of
-
-if TYPE_CHECKING:
-    from graphcert.ops.builder import Tensor
 
 
 def _converted(node: Node, x: Array, target: ElementType) -> Array:
@@ -36,7 +32,7 @@ def _bound(node: Node, numerics: Numerics, x: Interval, target: ElementType) -> 
     return narrowed(x, target, numerics, node.get("saturate", 1), loses_infinity=node.opset < 24)
 
 
-def _draw(site: Site) -> "list[Tensor] | None":
+def _draw(site: Site) -> list[Tensor] | None:
     values = as_float64(site.x.example)
 
     def is_defined(target: ElementType) -> bool:

@@ -4,12 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
+from graphcert.ops.builder import Tensor
 from graphcert.ops.families.movement import gather_or_zero
 from graphcert.ops.families.windows import (
     Window,
@@ -26,9 +27,6 @@ from graphcert.tensors.arithmetic import add
 from graphcert.tensors.contraction import contract
 from graphcert.tensors.domains import FINITE
 from graphcert.tensors.interval import Interval, rearranged
-
-if TYPE_CHECKING:
-    from graphcert.ops.builder import Tensor
 
 
 def correlate(node: Node, x: Array, w: Array) -> Array:
@@ -55,16 +53,14 @@ def _bound(node: Node, numerics: Numerics, x: Interval, w: Interval, bias: Inter
     return y if bias is None else add(y, rearranged(lambda part: per_channel(part, len(x.shape)), bias))
 
 
-def _gradient(
-    node: Node, dy: "Tensor", y: "Tensor", x: "Tensor", w: "Tensor", bias: "Tensor | None" = None
-) -> Sequence["Tensor"]:
+def _gradient(node: Node, dy: Tensor, y: Tensor, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Sequence[Tensor]:
     groups, axes = node.get("group", 1), windows(node, x.shape[2:], w.shape[2:])
 
-    def share(tensor: "Tensor", axis: int, group: int) -> "Tensor":
+    def share(tensor: Tensor, axis: int, group: int) -> Tensor:
         size = tensor.shape[axis] // groups
         return tensor.part(axis, group * size, (group + 1) * size)
 
-    def joined(parts: list["Tensor"], axis: int) -> "Tensor":
+    def joined(parts: list[Tensor], axis: int) -> Tensor:
         return parts[0] if groups == 1 else parts[0].op("Concat", *parts[1:], axis=axis)
 
     dx = [_input_gradient(share(dy, 1, group), share(w, 0, group), axes) for group in range(groups)]
@@ -72,11 +68,11 @@ def _gradient(
     return joined(dx, 1), joined(dw, 0), dy.sum([0, *range(2, len(dy.shape))])
 
 
-def _swap_leading(x: "Tensor") -> "Tensor":
+def _swap_leading(x: Tensor) -> Tensor:
     return x.transpose(1, 0, *range(2, len(x.shape)))
 
 
-def _input_gradient(dy: "Tensor", w: "Tensor", axes: Sequence[Window]) -> "Tensor":
+def _input_gradient(dy: Tensor, w: Tensor, axes: Sequence[Window]) -> Tensor:
     """A plain convolution of `dy`, spread out by the strides, with the flipped kernel."""
     for index, axis in enumerate(axes, start=2):
         position, remainder = np.divmod(np.arange(axis.size + axis.span - 1) + axis.before - axis.span + 1, axis.stride)
@@ -85,7 +81,7 @@ def _input_gradient(dy: "Tensor", w: "Tensor", axes: Sequence[Window]) -> "Tenso
     return dy.op("Conv", _swap_leading(w), dilations=[axis.dilation for axis in axes])
 
 
-def _weight_gradient(dy: "Tensor", x: "Tensor", axes: Sequence[Window]) -> "Tensor":
+def _weight_gradient(dy: Tensor, x: Tensor, axes: Sequence[Window]) -> Tensor:
     """A convolution over the batch with `dy` as the kernel, in which strides and dilations trade places."""
     dw = _swap_leading(x).op(
         "Conv",
@@ -110,7 +106,7 @@ def draw_filters(site: Site) -> tuple[tuple[int, ...], dict[str, Any]]:
     return shape, {**attributes, "group": groups if groups > 1 else site.option("group", 1)}
 
 
-def _draw(site: Site) -> "list[Tensor]":
+def _draw(site: Site) -> list[Tensor]:
     shape, attributes = draw_filters(site)
     return site.node(site.x, site.like(shape, FINITE), site.optional(shape[:1]), **attributes)
 

@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from functools import partial
 from string import ascii_letters
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
+from graphcert.ops.builder import Tensor
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site
@@ -17,9 +17,6 @@ from graphcert.ops.subject import Subject
 from graphcert.tensors import contraction
 from graphcert.tensors.domains import Domain
 from graphcert.tensors.interval import Interval, rearranged
-
-if TYPE_CHECKING:
-    from graphcert.ops.builder import Tensor
 
 
 def _labels(node: Node, ranks: Sequence[int]) -> tuple[list[str], str]:
@@ -74,7 +71,7 @@ def _bound(node: Node, numerics: Numerics, *operands: Interval) -> Interval:
     return rearranged(partial(_einsum, f"{letters}->{result}"), y)
 
 
-def _draw(site: Site) -> "list[Tensor]":
+def _draw(site: Site) -> list[Tensor]:
     draw, shape = site.draw, site.x.shape
     hidden = draw.integer(0, site.rank - 1) if draw.boolean(0.25) else None
     named = shape[hidden or 0 :]

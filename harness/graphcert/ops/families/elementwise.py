@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import permutations
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
+from graphcert.ops.builder import Tensor
 from graphcert.ops.composite import composite
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator, no_gradient
@@ -20,9 +21,6 @@ from graphcert.tensors.conversion import converted_either_way
 from graphcert.tensors.domains import ADDENDS, ANY, FACTORS, NONZERO, NUMBERS, POSITIVE, Domain, Style
 from graphcert.tensors.interval import Interval, any_undefined
 
-if TYPE_CHECKING:
-    from graphcert.ops.builder import Tensor
-
 
 def elementwise(
     name: str,
@@ -30,7 +28,7 @@ def elementwise(
     bound: Callable[..., Interval],
     gradient: Callable[..., Any] | None = None,
     rounds: bool = True,
-    draw: Callable[[Site], "list[Tensor] | None"] = unary,
+    draw: Callable[[Site], list[Tensor] | None] = unary,
     domain: Domain = ANY,
 ) -> Operator:
     """An operator with no attributes. `gradient` takes (dy, y, *inputs); without one, the result is a step function."""
@@ -45,18 +43,18 @@ def elementwise(
     )
 
 
-def binary(domain: Domain = ANY) -> Callable[[Site], "list[Tensor]"]:
+def binary(domain: Domain = ANY) -> Callable[[Site], list[Tensor]]:
     """Draws a second operand that broadcasts with the subject, and that may come first."""
 
-    def draw(site: Site) -> "list[Tensor]":
+    def draw(site: Site) -> list[Tensor]:
         operands = [site.x, site.like(site.compatible(site.x.shape), domain)]
         return site.node(*site.draw.shuffled(operands))
 
     return draw
 
 
-def variadic(domain: Domain) -> Callable[[Site], "list[Tensor]"]:
-    def draw(site: Site) -> "list[Tensor]":
+def variadic(domain: Domain) -> Callable[[Site], list[Tensor]]:
+    def draw(site: Site) -> list[Tensor]:
         operands, shape = [site.x], site.x.shape
         for _ in range(site.draw.choice((1, 1, 2, 3, 0))):
             operands.append(site.like(site.compatible(shape), domain))
@@ -66,7 +64,7 @@ def variadic(domain: Domain) -> Callable[[Site], "list[Tensor]"]:
     return draw
 
 
-def _draw_difference(site: Site) -> "list[Tensor]":
+def _draw_difference(site: Site) -> list[Tensor]:
     if site.x.type.lowest < 0:
         return binary(ADDENDS)(site)
     # No unsigned difference may be negative.
@@ -76,7 +74,7 @@ def _draw_difference(site: Site) -> "list[Tensor]":
     return site.node(site.x, site.given(np.asarray(np.minimum(other.example, site.x.example))))
 
 
-def draw_quotient(site: Site, **attributes: Any) -> "list[Tensor]":
+def draw_quotient(site: Site, **attributes: Any) -> list[Tensor]:
     """Integer division by zero, or of the lowest value by -1, ends the process on most compilers."""
     x, shape = site.x, site.compatible(site.x.shape)
     divisors = ANY if x.type.is_float and site.style is Style.SPECIAL else NONZERO
@@ -102,7 +100,7 @@ def _sign_bound(x: Interval) -> Interval:
 
 
 def _extreme(name: str, pick: Callable[[Array, Array], Array], beats: str) -> Operator:
-    def gradient(dy: "Tensor", y: "Tensor", *inputs: "Tensor") -> Sequence["Tensor"]:
+    def gradient(dy: Tensor, y: Tensor, *inputs: Tensor) -> Sequence[Tensor]:
         """At a tie, the first operand takes it all. Comparing with `y` instead would leave all bounds open."""
         shares = [dy] * len(inputs)
         for (i, x), (j, rival) in permutations(enumerate(inputs), 2):
@@ -131,12 +129,12 @@ def _power_bound(node: Node, numerics: Numerics, x: Interval, y: Interval) -> In
     return integers.fitted(x.type, exact, exact, any_undefined(x, y) | ~known)
 
 
-def _power_gradient(node: Node, dy: "Tensor", y: "Tensor", base: "Tensor", exponent: "Tensor") -> Sequence["Tensor"]:
+def _power_gradient(node: Node, dy: Tensor, y: Tensor, base: Tensor, exponent: Tensor) -> Sequence[Tensor]:
     power = exponent.cast(base.type)
     return dy * power * base.op("Pow", power - 1), (dy * y * base.op("Log")).cast(exponent.type)
 
 
-def _draw_power(site: Site) -> "list[Tensor]":
+def _draw_power(site: Site) -> list[Tensor]:
     x, draw = site.x, site.draw
     type_ = x.type
     if type_ not in site.types(1) or (site.opset >= 12 and draw.boolean(0.3)):

@@ -2,12 +2,12 @@
 
 import math
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
+from graphcert.ops.builder import Tensor
 from graphcert.ops.families.movement import in_range, movement
 from graphcert.ops.families.movement_draws import indices
 from graphcert.ops.graph import Node
@@ -19,9 +19,6 @@ from graphcert.tensors.domains import Domain
 from graphcert.tensors.interval import Interval, rearranged
 from graphcert.tensors.rounding import as_float64
 from graphcert.tensors.types import BOOL, FLOAT32, INT64
-
-if TYPE_CHECKING:
-    from graphcert.ops.builder import Tensor
 
 
 def element_places(node: Node, shape: tuple[int, ...], chosen: Array) -> Array:
@@ -39,7 +36,7 @@ def slice_places(node: Node, shape: tuple[int, ...], chosen: Array) -> Array:
     return np.asarray(np.arange(math.prod(shape)).reshape(shape)[grid])
 
 
-def _draw_gather_elements(site: Site) -> "list[Tensor]":
+def _draw_gather_elements(site: Site) -> list[Tensor]:
     axis = site.axis()
     shape = [site.draw.choice((size, size, site.draw.integer(1, size))) for size in site.x.shape]
     shape[axis] = site.draw.integer(1, 5)
@@ -48,7 +45,7 @@ def _draw_gather_elements(site: Site) -> "list[Tensor]":
     )
 
 
-def _draw_gather_slices(site: Site) -> "list[Tensor]":
+def _draw_gather_slices(site: Site) -> list[Tensor]:
     draw, shape = site.draw, site.x.shape
     shared = site.option("batch_dims", draw.integer(0, site.rank - 1))
     first = shared or 0
@@ -58,7 +55,7 @@ def _draw_gather_slices(site: Site) -> "list[Tensor]":
     return site.node(site.x, site.given(chosen.astype(draw.choice(site.types(1)).dtype)), batch_dims=shared)
 
 
-def _draw_compress(site: Site) -> "list[Tensor]":
+def _draw_compress(site: Site) -> list[Tensor]:
     axis = site.axis() if site.draw.boolean(0.7) else None
     size = site.x.example.size if axis is None else site.x.shape[axis]
     kept = site.rng().random(site.draw.choice((size, size, (size + 1) // 2))) < 0.6
@@ -73,7 +70,7 @@ def _nonzero_bound(node: Node, numerics: Numerics, x: Interval) -> Interval:
     return Interval.point(_nonzero(node, convert(x, BOOL, numerics).value()))
 
 
-def _draw_nonzero(site: Site) -> "list[Tensor] | None":
+def _draw_nonzero(site: Site) -> list[Tensor] | None:
     sizes = np.abs(as_float64(site.x.example))
     may_be_flushed = ((sizes > 0) & (sizes < site.x.type.smallest_normal)).any()
     return None if may_be_flushed else site.node(site.x)
@@ -90,7 +87,7 @@ def _one_hot_bound(node: Node, numerics: Numerics, chosen: Interval, depth: Inte
     return rearranged(partial(_one_hot, node, whole, count), values)
 
 
-def _draw_one_hot(site: Site) -> "list[Tensor]":
+def _draw_one_hot(site: Site) -> list[Tensor]:
     draw = site.draw
     depth = np.full(draw.choice(((), (1,))), draw.integer(1, 9), draw.choice((INT64, INT64, *site.types(1))).dtype)
     values = site.operand(draw.choice((FLOAT32, FLOAT32, INT64, draw.choice(site.types(2)))), (2,))

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
+from graphcert.ops.builder import Tensor
 from graphcert.ops.families.movement import filling, movement
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
@@ -17,21 +17,18 @@ from graphcert.ops.subject import Subject, at_least
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.interval import Interval, rearranged
 
-if TYPE_CHECKING:
-    from graphcert.ops.builder import Tensor
-
 
 def _flatten(node: Node, x: Array) -> Array:
     axis = node.get("axis", 1)
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
 
 
-def _draw_flatten(site: Site) -> "list[Tensor]":
+def _draw_flatten(site: Site) -> list[Tensor]:
     axis = site.draw.integer(-site.rank, site.rank)
     return site.node(site.x, axis=site.option("axis", 1) if axis == 1 else axis)
 
 
-def _draw_tile(site: Site) -> "list[Tensor]":
+def _draw_tile(site: Site) -> list[Tensor]:
     repeats = (1, 2, 1, 3) if site.x.example.size < 256 and site.rank < 4 else (1, 1, 1, 2)
     return site.node(
         site.x, site.integers(0 if site.draw.boolean(0.03) else site.draw.choice(repeats) for _ in site.x.shape)
@@ -51,7 +48,7 @@ def _split_bound(node: Node, numerics: Numerics, x: Interval, sizes: Interval | 
     return tuple(rearranged(partial(piece, index), x) for index in range(len(node.outputs)))
 
 
-def _draw_split(site: Site) -> "list[Tensor]":
+def _draw_split(site: Site) -> list[Tensor]:
     axis, count = site.axis(), site.draw.choice((2, 2, 3, 4, 1))
     size, chosen = site.x.shape[axis], axis or site.option("axis", 0)
     fits = size > (count - 1) * -(-size // count) if site.has("num_outputs") else size % count == 0
@@ -87,7 +84,7 @@ def _in_blocks(name: str, values: Callable[..., Array], powers: tuple[int, ...])
         block = draw.choice((2, 3))
         return tuple(draw.integer(1, 3) * block**power for power in powers)
 
-    def draw(site: Site) -> "list[Tensor]":
+    def draw(site: Site) -> list[Tensor]:
         blocks = [n for n in (2, 3, 4) if not any(size % n**p for size, p in zip(site.x.shape, powers, strict=True))]
         return site.node(
             site.x, blocksize=site.draw.choice(blocks or [1]), mode=site.option("mode", "CRD", "DCR", "CRD")
@@ -105,7 +102,7 @@ def _centred(node: Node, zero: Array, x: Array, shape: Array) -> Array:
     return x
 
 
-def _draw_centred(site: Site) -> "list[Tensor]":
+def _draw_centred(site: Site) -> list[Tensor]:
     axes = site.axes() if site.draw.boolean() else None
     lengths = [max(site.x.shape[axis] + site.draw.integer(-3, 3), 1) for axis in axes or range(site.rank)]
     return site.node(site.x, site.integers(lengths), axes=axes)  # ONNX's own definition is invalid for int32
@@ -117,7 +114,7 @@ def _triangle(node: Node, zero: Array, x: Array, k: Array | None = None) -> Arra
     return np.where(above >= diagonal if node.get("upper", 1) else above <= diagonal, x, zero)
 
 
-def _draw_triangle(site: Site) -> "list[Tensor]":
+def _draw_triangle(site: Site) -> list[Tensor]:
     k = site.given(np.array(site.draw.integer(-6, 6), np.int64)) if site.draw.boolean(0.75) else None
     return site.node(site.x, k, upper=site.option("upper", 0, 1, 0))
 
@@ -129,7 +126,7 @@ def _reversed_sequences(node: Node, x: Array, lengths: Array) -> Array:
     return rows if node.get("batch_axis", 1) == 0 else rows.swapaxes(0, 1)
 
 
-def _draw_reversed_sequences(site: Site) -> "list[Tensor]":
+def _draw_reversed_sequences(site: Site) -> list[Tensor]:
     batch = site.draw.choice((1, 0))
     lengths = site.given(site.rng().integers(1, site.x.shape[1 - batch] + 1, site.x.shape[batch]))
     if batch and site.draw.boolean():

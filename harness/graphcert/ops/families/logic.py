@@ -1,11 +1,11 @@
 """Comparisons, logic and selection."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
+from graphcert.ops.builder import Tensor
 from graphcert.ops.families.elementwise import binary, elementwise
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site
@@ -14,11 +14,8 @@ from graphcert.tensors.arithmetic import equal, less
 from graphcert.tensors.interval import Interval, any_undefined, select
 from graphcert.tensors.types import BOOL
 
-if TYPE_CHECKING:
-    from graphcert.ops.builder import Tensor
 
-
-def _draw_comparison(site: Site) -> "list[Tensor]":
+def _draw_comparison(site: Site) -> list[Tensor]:
     """Now and then against some of the subject's own values, as ties are rare otherwise."""
     x = site.x
     if not x.example.size or not site.draw.boolean(0.3):
@@ -26,7 +23,7 @@ def _draw_comparison(site: Site) -> "list[Tensor]":
     return site.node(x, site.given(np.where(site.rng().random(x.shape) < 0.5, x.example, x.example.flat[0])))
 
 
-def _draw_selection(site: Site) -> "list[Tensor]":
+def _draw_selection(site: Site) -> list[Tensor]:
     other = site.like(site.compatible(site.x.shape))
     condition = site.operand(BOOL, site.compatible(np.broadcast_shapes(site.x.shape, other.shape)))
     return site.node(condition, *site.draw.shuffled([site.x, other]))

@@ -1,9 +1,8 @@
 """Losses for classification."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from graphcert.ops.builder import Tensor
 from graphcert.ops.composite import composite
 from graphcert.ops.graph import Node
 from graphcert.ops.site import Site
@@ -11,11 +10,8 @@ from graphcert.ops.subject import at_least
 from graphcert.tensors.domains import FINITE, POSITIVE
 from graphcert.tensors.types import INT64
 
-if TYPE_CHECKING:
-    from graphcert.ops.builder import Tensor
 
-
-def _likelihood(node: Node, scores: "Tensor", labels: "Tensor", weights: "Tensor | None" = None) -> "Tensor":
+def _likelihood(node: Node, scores: Tensor, labels: Tensor, weights: Tensor | None = None) -> Tensor:
     labels = labels.cast(INT64)
     counted = labels.op("Equal", node.get("ignore_index", INT64.lowest)).op("Not")
     labels = labels.where(counted)
@@ -27,16 +23,14 @@ def _likelihood(node: Node, scores: "Tensor", labels: "Tensor", weights: "Tensor
     return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.sum() / shares.sum()
 
 
-def _cross_entropy(
-    node: Node, scores: "Tensor", labels: "Tensor", weights: "Tensor | None" = None
-) -> tuple["Tensor", "Tensor"]:
+def _cross_entropy(node: Node, scores: Tensor, labels: Tensor, weights: Tensor | None = None) -> tuple[Tensor, Tensor]:
     # Along the last axis, where every opset means the same by it.
     order = (0, *range(2, len(scores.shape)), 1)
     logarithms = scores.transpose(*order).op("LogSoftmax", axis=-1).transpose(*np.argsort(order).tolist())
     return _likelihood(node, logarithms, labels, weights), logarithms
 
 
-def _draw(site: Site) -> "list[Tensor]":
+def _draw(site: Site) -> list[Tensor]:
     (batch, classes, *others), draw = site.x.shape, site.draw
     labels, ignored = (
         site.rng().integers(0, classes, (batch, *others)),

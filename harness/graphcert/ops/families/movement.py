@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Container, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
+from graphcert.ops.builder import Tensor
 from graphcert.ops.families import movement_draws as draws
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
@@ -16,15 +17,12 @@ from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject, at_least
 from graphcert.tensors.interval import Interval, rearranged
 
-if TYPE_CHECKING:
-    from graphcert.ops.builder import Tensor
-
 
 def movement(
     name: str,
     values: Callable[..., Array],
-    draw: Callable[[Site], "list[Tensor] | None"],
-    gradient: Callable[..., Sequence["Tensor | None"]] | None = None,
+    draw: Callable[[Site], list[Tensor] | None],
+    gradient: Callable[..., Sequence[Tensor | None]] | None = None,
     data: Container[int] = (0,),
     subject: Subject | None = None,
 ) -> Operator:
@@ -51,7 +49,7 @@ def in_range(indices: Array, size: Array | int) -> Array:
 
 
 def filling(
-    name: str, values: Callable[..., Array], draw: Callable[[Site], "list[Tensor] | None"], subject: Subject
+    name: str, values: Callable[..., Array], draw: Callable[[Site], list[Tensor] | None], subject: Subject
 ) -> Operator:
     """Moves its first input and fills the rest with zeros. `values` takes that zero after the node."""
 
@@ -68,7 +66,7 @@ def filling(
     )
 
 
-def gather_or_zero(x: "Tensor", axis: int, positions: Array) -> "Tensor":
+def gather_or_zero(x: Tensor, axis: int, positions: Array) -> Tensor:
     """The elements at these positions along an axis, with zeros where a position is negative."""
     size, rank = x.shape[axis], len(x.shape)
     if np.array_equal(positions, np.arange(size)):
@@ -78,11 +76,11 @@ def gather_or_zero(x: "Tensor", axis: int, positions: Array) -> "Tensor":
     return x.op("Gather", np.where(positions < 0, size, positions).astype(np.int64), axis=axis)
 
 
-def _back_in_shape(node: Node, dy: "Tensor", y: "Tensor", x: "Tensor", *others: Any) -> Sequence["Tensor"]:
+def _back_in_shape(node: Node, dy: Tensor, y: Tensor, x: Tensor, *others: Any) -> Sequence[Tensor]:
     return [dy.reshape(x.shape)]
 
 
-def _passed_on(node: Node, dy: "Tensor", *others: Any) -> Sequence["Tensor"]:
+def _passed_on(node: Node, dy: Tensor, *others: Any) -> Sequence[Tensor]:
     return [dy]
 
 
@@ -100,7 +98,7 @@ def _order(node: Node, rank: int) -> list[int]:
     return list(node.get("perm", range(rank)[::-1]))
 
 
-def _concat_gradient(node: Node, dy: "Tensor", y: "Tensor", *parts: "Tensor") -> Sequence["Tensor"]:
+def _concat_gradient(node: Node, dy: Tensor, y: Tensor, *parts: Tensor) -> Sequence[Tensor]:
     axis = node.get("axis")
     ends = np.cumsum([part.shape[axis] for part in parts]).tolist()
     return [dy.part(axis, end - part.shape[axis], end) for part, end in zip(parts, ends, strict=True)]
@@ -128,7 +126,7 @@ def _slice(node: Node, x: Array, *limits: Any) -> Array:
     return x
 
 
-def _slice_gradient(node: Node, dy: "Tensor", y: "Tensor", x: "Tensor", *limits: Any) -> Sequence["Tensor"]:
+def _slice_gradient(node: Node, dy: Tensor, y: Tensor, x: Tensor, *limits: Any) -> Sequence[Tensor]:
     for axis, positions in _slice_positions(x.shape, *(limit and limit.example for limit in limits)).items():
         sources = np.full(x.shape[axis], -1)
         sources[positions] = np.arange(len(positions))
@@ -180,8 +178,8 @@ def _pad_bound(
 
 
 def _pad_gradient(
-    node: Node, dy: "Tensor", y: "Tensor", x: "Tensor", pads: "Tensor", value: Any = None, axes: "Tensor | None" = None
-) -> Sequence["Tensor"]:
+    node: Node, dy: Tensor, y: Tensor, x: Tensor, pads: Tensor, value: Any = None, axes: Tensor | None = None
+) -> Sequence[Tensor]:
     if node.get("mode", "constant") != "constant":
         raise CannotJudge("only constant padding has a gradient")
     for axis, (before, _) in enumerate(_pad_widths(len(x.shape), pads.example, axes.example if axes else None)):
@@ -190,7 +188,7 @@ def _pad_gradient(
     return [dy]
 
 
-def _gather_gradient(node: Node, dy: "Tensor", y: "Tensor", x: "Tensor", indices: "Tensor") -> Sequence["Tensor"]:
+def _gather_gradient(node: Node, dy: Tensor, y: Tensor, x: Tensor, indices: Tensor) -> Sequence[Tensor]:
     """A product with the indices in one-hot form, which sums the shares of repeated ones."""
     axis, count = node.get("axis", 0) % len(x.shape), indices.example.size
     row, slots = indices.reshape((1, count)), np.arange(x.shape[axis], dtype=indices.type.dtype)[:, None]

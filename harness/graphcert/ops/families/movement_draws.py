@@ -1,20 +1,17 @@
 """Drawing nodes of the operators in `movement`."""
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.ops import schema
+from graphcert.ops.builder import Tensor
 from graphcert.ops.site import Site
 from graphcert.tensors.types import FLOAT32, INT64
 
-if TYPE_CHECKING:
-    from graphcert.ops.builder import Tensor
 
-
-def with_axes(site: Site, axes: list[int] | None, **attributes: int | None) -> "list[Tensor]":
+def with_axes(site: Site, axes: list[int] | None, **attributes: int | None) -> list[Tensor]:
     """A node whose axes are an attribute in older opsets and an input in newer ones."""
     if axes is None or schema.has_attribute(site.op, site.opset, "axes"):
         return site.node(site.x, outputs=1, axes=axes or None, **attributes)
@@ -27,7 +24,7 @@ def indices(site: Site, size: int, shape: tuple[int, ...]) -> Array:
     return np.asarray(positions).astype(site.draw.choice(site.types(1)[::-1]).dtype)
 
 
-def constant(site: Site) -> "list[Tensor]":
+def constant(site: Site) -> list[Tensor]:
     value = site.x.example
     if site.has("value_int") and site.x.type in (INT64, FLOAT32) and value.size and value.ndim < 2:
         name = f"value_{'int' if site.x.type is INT64 else 'float'}{'s' * value.ndim}"
@@ -41,7 +38,7 @@ def _factors(number: int) -> list[int]:
     return [divisor, *_factors(number // divisor)] if number > 1 else []
 
 
-def reshape(site: Site) -> "list[Tensor]":
+def reshape(site: Site) -> list[Tensor]:
     draw, old = site.draw, site.x.shape
     kept = draw.integer(0, len(old))
     if 0 in old[kept:] and not site.has("allowzero"):
@@ -57,33 +54,33 @@ def reshape(site: Site) -> "list[Tensor]":
     return site.node(site.x, site.integers(shape), allowzero=site.option("allowzero", int(0 not in shape)))
 
 
-def squeeze(site: Site) -> "list[Tensor]":
+def squeeze(site: Site) -> list[Tensor]:
     ones = site.draw.shuffled(axis for axis, size in enumerate(site.x.shape) if size == 1)
     if not ones or site.draw.boolean(0.2):
         return site.node(site.x)
     return with_axes(site, [site.signed(axis) for axis in ones[: site.draw.integer(1, len(ones))]])
 
 
-def unsqueeze(site: Site) -> "list[Tensor]":
+def unsqueeze(site: Site) -> list[Tensor]:
     count = site.draw.integer(1, 2)
     rank = site.rank + count
     return with_axes(site, [site.signed(axis, rank) for axis in site.draw.shuffled(range(rank))[:count]])
 
 
-def transpose(site: Site) -> "list[Tensor]":
+def transpose(site: Site) -> list[Tensor]:
     return site.node(
         site.x, perm=site.draw.shuffled(range(site.rank)) if site.rank and site.draw.boolean(0.85) else None
     )
 
 
-def expand(site: Site) -> "list[Tensor]":
+def expand(site: Site) -> list[Tensor]:
     draw = site.draw
     shape = [draw.integer(1, 4) if size == 1 else draw.choice((size, 1)) for size in site.x.shape]
     leading = [draw.integer(1, 3)] if site.rank < 5 and draw.boolean() else []
     return site.node(site.x, site.integers([*leading, *shape] if draw.boolean(0.8) else shape[1:]))
 
 
-def concat(site: Site) -> "list[Tensor]":
+def concat(site: Site) -> list[Tensor]:
     axis, parts = site.axis(), [site.x]
     for _ in range(site.draw.choice((1, 1, 2, 3, 0))):
         shape = list(site.x.shape)
@@ -92,7 +89,7 @@ def concat(site: Site) -> "list[Tensor]":
     return site.node(*site.draw.shuffled(parts), axis=axis)
 
 
-def slice_(site: Site) -> "list[Tensor]":
+def slice_(site: Site) -> list[Tensor]:
     draw, type_ = site.draw, site.draw.choice(site.types(1)[::-1])
     named, stepped = draw.boolean(0.75), draw.boolean()
     axes = site.axes() if named else list(range(site.rank))
@@ -112,14 +109,14 @@ def slice_(site: Site) -> "list[Tensor]":
     )
 
 
-def gather(site: Site) -> "list[Tensor]":
+def gather(site: Site) -> list[Tensor]:
     axis = site.axis()
     shape = tuple(site.draw.integer(1, 4) for _ in range(site.draw.choice((1, 0, 1, 2))))
     chosen = site.given(indices(site, site.x.shape[axis], shape))
     return site.node(site.x, chosen, axis=axis or site.option("axis", 0))
 
 
-def pad(site: Site) -> "list[Tensor]":
+def pad(site: Site) -> list[Tensor]:
     draw, x = site.draw, site.x
     modes = ("constant", "constant", "edge", "reflect", *(["wrap"] if site.opset >= 19 else []))
     mode = site.option("mode", *(modes if x.example.size else modes[:1]))

@@ -1,11 +1,10 @@
 """BatchNormalization."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.errors import CannotJudge
+from graphcert.ops.builder import Tensor
 from graphcert.ops.composite import number
 from graphcert.ops.families.windows import per_channel
 from graphcert.ops.graph import Node
@@ -14,9 +13,6 @@ from graphcert.ops.site import Site
 from graphcert.ops.subject import at_least
 from graphcert.tensors.domains import FINITE, MODERATE, POSITIVE
 from graphcert.tensors.types import FLOAT32, wider
-
-if TYPE_CHECKING:
-    from graphcert.ops.builder import Tensor
 
 _EPSILON, _MOMENTUM = float(np.float32(1e-5)), float(np.float32(0.9))
 
@@ -38,8 +34,8 @@ def _batch_norm(node: Node, x: Array, scale: Array, bias: Array, mean: Array, va
 
 
 def _batch_norm_expansion(
-    node: Node, x: "Tensor", scale: "Tensor", bias: "Tensor", mean: "Tensor", variance: "Tensor"
-) -> tuple["Tensor", ...]:
+    node: Node, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor
+) -> tuple[Tensor, ...]:
     """ONNX asks for statistics in float32 or better. The rest may be computed in any operand's type."""
     narrowest = min(x.type, scale.type, variance.type, key=lambda type_: type_.precision)
     wide = wider(narrowest, FLOAT32) if _is_training(node) else narrowest
@@ -61,7 +57,7 @@ def _batch_norm_expansion(
     return ((x - mean) * gain + bias, *running)
 
 
-def _draw_batch_norm(site: Site) -> "list[Tensor]":
+def _draw_batch_norm(site: Site) -> list[Tensor]:
     x, draw = site.x, site.draw
     training = site.has("training_mode") and draw.boolean(0.25)
     mixed = site.opset >= 15 and draw.boolean(0.2)

@@ -1,12 +1,12 @@
 """Operators that pick elements by their order."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
+from graphcert.ops.builder import Tensor
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site
@@ -14,9 +14,6 @@ from graphcert.ops.subject import at_least
 from graphcert.tensors.domains import NUMBERS
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.types import INT64
-
-if TYPE_CHECKING:
-    from graphcert.ops.builder import Tensor
 
 
 def may_be_first_peak(lo: Array, hi: Array, axis: int) -> Array:
@@ -52,7 +49,7 @@ def _position_of(name: str, largest: bool) -> Operator:
         find = partial(np.argmax if largest else np.argmin, axis=axis, keepdims=keepdims)
         return np.asarray(x.shape[axis] - 1 - find(np.flip(x, axis)) if node.get("select_last_index") else find(x))
 
-    def draw(site: Site) -> "list[Tensor]":
+    def draw(site: Site) -> list[Tensor]:
         keepdims, last = site.option("keepdims", 0, 1), site.option("select_last_index", 1, 0, 1)
         return site.node(site.x, axis=site.axis() or site.option("axis", 0), keepdims=keepdims, select_last_index=last)
 
@@ -92,7 +89,7 @@ def _top_bound(node: Node, numerics: Numerics, x: Interval, count: Interval) -> 
     return Interval.between(x.type, lo, hi, False, undefined), Interval.between(INT64, first, last, False, undefined)
 
 
-def _draw_top(site: Site) -> "list[Tensor]":
+def _draw_top(site: Site) -> list[Tensor]:
     axis = site.axis()
     count = site.draw.choice((site.draw.integer(1, site.x.shape[axis]), 1, site.x.shape[axis]))
     largest, ordered = site.option("largest", 0, 1), site.option("sorted", int(count > 1))

@@ -4,13 +4,14 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
+from graphcert.ops.builder import Tensor
 from graphcert.ops.composite import composite
 from graphcert.ops.families.reductions import norm
 from graphcert.ops.families.windows import Window, draw_windows, images, patches, unpadded, windows
@@ -21,9 +22,6 @@ from graphcert.tensors import contraction
 from graphcert.tensors.domains import NUMBERS
 from graphcert.tensors.interval import Interval, hull
 from graphcert.tensors.types import INT64, type_of
-
-if TYPE_CHECKING:
-    from graphcert.ops.builder import Tensor
 
 
 def _overhang(axis: Window) -> int:
@@ -115,7 +113,7 @@ def _max_bound(node: Node, numerics: Numerics, x: Interval) -> tuple[Interval, I
     return Interval.between(x.type, lo, hi, False, undefined), Interval.between(INT64, first, last, False, unordered)
 
 
-def _draw_pool(site: Site) -> "list[Tensor] | None":
+def _draw_pool(site: Site) -> list[Tensor] | None:
     attributes = draw_windows(site)
     axes = windows(
         Node(site.op, (), (), {key: value for key, value in attributes.items() if value}),
@@ -142,11 +140,11 @@ def _draw_pool(site: Site) -> "list[Tensor] | None":
     )
 
 
-def _globally(reduction: str) -> Callable[[Node, "Tensor"], "Tensor"]:
+def _globally(reduction: str) -> Callable[[Node, Tensor], Tensor]:
     return lambda node, x: x.reduce(reduction, range(2, len(x.shape)), keepdims=True)
 
 
-def _draw_global(site: Site) -> "list[Tensor]":
+def _draw_global(site: Site) -> list[Tensor]:
     return site.node(site.x, p=site.option("p", 1, 2, 3))
 
 

@@ -1,12 +1,12 @@
 """Matrix products."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.errors import CannotJudge
+from graphcert.ops.builder import Tensor
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site
@@ -16,20 +16,17 @@ from graphcert.tensors.domains import CONTRACTED
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import FLOAT32
 
-if TYPE_CHECKING:
-    from graphcert.ops.builder import Tensor
-
 
 def _matmul(a: Array, b: Array) -> Array:
     return np.asarray(np.matmul(a, b))
 
 
-def _swapped(x: "Tensor") -> "Tensor":
+def _swapped(x: Tensor) -> Tensor:
     rank = len(x.shape)
     return x.transpose(*range(rank - 2), rank - 1, rank - 2)
 
 
-def _matmul_gradient(node: Node, dy: "Tensor", y: "Tensor", a: "Tensor", b: "Tensor") -> Sequence["Tensor"]:
+def _matmul_gradient(node: Node, dy: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Sequence[Tensor]:
     left = a if len(a.shape) > 1 else a.reshape((1, *a.shape))
     right = b if len(b.shape) > 1 else b.reshape((*b.shape, 1))
     dy = dy.reshape((*np.broadcast_shapes(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1]))
@@ -54,8 +51,8 @@ def _gemm(node: Node, a: Array, b: Array, c: Array | None = None) -> Array:
     return product if c is None or node.get("beta") == 0 else np.asarray(product + scaled(c, node.get("beta", 1)))
 
 
-def _gemm_expansion(node: Node, a: "Tensor", b: "Tensor", c: "Tensor | None" = None) -> "Tensor":
-    def scaled(x: "Tensor", factor: float) -> "Tensor":
+def _gemm_expansion(node: Node, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
+    def scaled(x: Tensor, factor: float) -> Tensor:
         factor = factor if x.type.is_float else _whole(factor)
         # The attribute is a float32, which an implementation may or may not round to the tensor's type.
         return x if factor == 1 else x * x.builder.constant(np.array(factor, FLOAT32.dtype)).cast(x.type)
@@ -80,7 +77,7 @@ def partner_shape(site: Site, on_left: bool = False) -> tuple[int, ...]:
     return (*stack, site.size(), length) if on_left else (*stack, length, site.size())
 
 
-def _draw_matmul(site: Site) -> "list[Tensor]":
+def _draw_matmul(site: Site) -> list[Tensor]:
     on_left = site.draw.boolean(0.25)
     other = site.like(partner_shape(site, on_left), CONTRACTED)
     return site.node(other, site.x) if on_left else site.node(site.x, other)
@@ -90,7 +87,7 @@ def _gemm_shape(draw: Draw) -> tuple[int, ...]:
     return Subject(range(1, 4) if draw.opset >= 29 else range(2, 3)).fresh_shape(draw)
 
 
-def _draw_gemm(site: Site) -> "list[Tensor] | None":
+def _draw_gemm(site: Site) -> list[Tensor] | None:
     if site.rank != 2 and site.opset < 29:
         return None
     trans_a, trans_b = site.option("transA", 0, 1), site.option("transB", 1, 0, 1)

@@ -1,13 +1,14 @@
 """QuantizeLinear and DequantizeLinear."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
+from graphcert.ops.builder import Tensor
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator, no_gradient
 from graphcert.ops.site import Site
@@ -18,9 +19,6 @@ from graphcert.tensors.domains import NUMBERS, Style
 from graphcert.tensors.interval import Interval, any_undefined, rearranged
 from graphcert.tensors.rounding import as_float64, lowest_bit, round_narrow, round_to, store
 from graphcert.tensors.types import FLOAT32, UINT8, ElementType, type_coded, type_of
-
-if TYPE_CHECKING:
-    from graphcert.ops.builder import Tensor
 
 # ONNX fixes how the quotient becomes an integer, but not how operands reach the type in which it is computed.
 
@@ -98,14 +96,14 @@ def _dequantize_bound(
     return multiply(steps, converted_either_way(_spread_bounds(node, x, scale), working))
 
 
-def draw_scale(site: Site, type_: ElementType, shape: Sequence[int] = ()) -> "Tensor":
+def draw_scale(site: Site, type_: ElementType, shape: Sequence[int] = ()) -> Tensor:
     """Powers of two make the quotient exact, and only then can a tie be judged."""
     rng, exact = site.rng(), site.style is Style.EXACT or site.draw.boolean(0.3)
     scales = np.exp2(rng.integers(-5, 1, shape)) if exact else rng.uniform(0.01, 0.5, shape)
     return site.given(store(np.asarray(scales), type_))
 
 
-def draw_zero(site: Site, type_: ElementType, shape: Sequence[int] = ()) -> "Tensor":
+def draw_zero(site: Site, type_: ElementType, shape: Sequence[int] = ()) -> Tensor:
     if type_.is_float or type_.bits == 32 or site.draw.boolean(0.2):
         return site.given(np.zeros(shape, type_.dtype))
     return site.given(np.asarray(site.rng().integers(type_.lowest, type_.highest + 1, shape)).astype(type_.dtype))
@@ -124,7 +122,7 @@ def _draw_granularity(site: Site) -> tuple[tuple[int, ...], dict[str, Any]]:
     return tuple(shape), {"axis": axis, "block_size": block}
 
 
-def _draw_quantize(site: Site) -> "list[Tensor]":
+def _draw_quantize(site: Site) -> list[Tensor]:
     stored, (shape, attributes) = site.draw.choice(site.types(None)), _draw_granularity(site)
     scale = draw_scale(site, site.x.type, shape)
     if stored.is_float and stored.bits == 8:
@@ -135,7 +133,7 @@ def _draw_quantize(site: Site) -> "list[Tensor]":
     return site.node(site.x, scale, draw_zero(site, stored, shape), **attributes)
 
 
-def _draw_dequantize(site: Site) -> "list[Tensor]":
+def _draw_dequantize(site: Site) -> list[Tensor]:
     shape, attributes = _draw_granularity(site)
     scale = draw_scale(site, site.draw.choice([FLOAT32, *site.types(1)]), shape)
     zero = draw_zero(site, site.x.type, shape) if site.draw.boolean(0.75) else None

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from graphcert.ops.builder import Tensor
 from graphcert.ops.composite import composite
 from graphcert.ops.families.convolution import draw_filters
 from graphcert.ops.families.products import partner_shape
@@ -18,34 +19,31 @@ from graphcert.tensors.domains import FINITE, Domain, Style
 from graphcert.tensors.rounding import as_float64, store
 from graphcert.tensors.types import FLOAT32, INT32, UINT8, ElementType
 
-if TYPE_CHECKING:
-    from graphcert.ops.builder import Tensor
 
-
-def _along(values: "Tensor", later_axes: int) -> "Tensor":
+def _along(values: Tensor, later_axes: int) -> Tensor:
     """A scale or zero point for each row or filter, in a shape that broadcasts."""
     if values.example.size == 1:
         return values.reshape(())
     return values.reshape([*values.shape] + [1] * later_axes) if len(values.shape) == 1 else values
 
 
-def _steps(x: "Tensor", zero: "Tensor | None", later_axes: int, type_: ElementType = INT32) -> "Tensor":
+def _steps(x: Tensor, zero: Tensor | None, later_axes: int, type_: ElementType = INT32) -> Tensor:
     return x.cast(type_) if zero is None else x.cast(type_) - _along(zero, later_axes).cast(type_)
 
 
 def _integer_product(
-    node: Node, a: "Tensor", b: "Tensor", a_zero: "Tensor | None" = None, b_zero: "Tensor | None" = None
-) -> "Tensor":
+    node: Node, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
+) -> Tensor:
     return _steps(a, a_zero, 1) @ _steps(b, b_zero, 0)
 
 
 def _integer_convolution(
-    node: Node, x: "Tensor", w: "Tensor", x_zero: "Tensor | None" = None, w_zero: "Tensor | None" = None
-) -> "Tensor":
+    node: Node, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None
+) -> Tensor:
     return _steps(x, x_zero, 0).op("Conv", _steps(w, w_zero, len(w.shape) - 1), **node.attributes)
 
 
-def _linear_product(node: Node, *inputs: "Tensor") -> "Tensor":
+def _linear_product(node: Node, *inputs: Tensor) -> Tensor:
     """In real numbers. That admits an integer product which is scaled afterwards, since it rounds less."""
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = inputs
     left, right = _steps(a, a_zero, 1, FLOAT32), _steps(b, b_zero, 0, FLOAT32)
@@ -56,7 +54,7 @@ def _linear_product(node: Node, *inputs: "Tensor") -> "Tensor":
     return ((left @ right) * factor).op("QuantizeLinear", 1.0, zero)
 
 
-def _linear_convolution(node: Node, *inputs: "Tensor") -> "Tensor":
+def _linear_convolution(node: Node, *inputs: Tensor) -> Tensor:
     x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, *biases = inputs
     x_scale, later = _along(x_scale, 0), len(w.shape) - 1
     weights = _steps(w, w_zero, later, FLOAT32) * _along(w_scale, later)
@@ -65,7 +63,7 @@ def _linear_convolution(node: Node, *inputs: "Tensor") -> "Tensor":
     return y.op("QuantizeLinear", scale, zero)
 
 
-def _dynamic(node: Node, x: "Tensor") -> tuple["Tensor", ...]:
+def _dynamic(node: Node, x: Tensor) -> tuple[Tensor, ...]:
     low, high = x.reduce("ReduceMin").op("Min", 0), x.reduce("ReduceMax").op("Max", 0)
     scale = x.like(1).where(high.op("Equal", low), (high - low) / 255)
     zero = (-low).op("QuantizeLinear", scale)
@@ -81,19 +79,19 @@ def _second_operand(site: Site) -> tuple[tuple[int, ...], tuple[int, ...], dict[
     return shape, site.draw.choice(((), shape[-1:])) if len(shape) == 2 else (), {}
 
 
-def _draw_integer(site: Site) -> "list[Tensor]":
+def _draw_integer(site: Site) -> list[Tensor]:
     (shape, each, attributes), type_ = _second_operand(site), site.draw.choice(site.types(1))
     zeros = (draw_zero(site, *form) if site.draw.boolean(0.7) else None for form in ((site.x.type, ()), (type_, each)))
     return site.node(site.x, site.operand(type_, shape), *zeros, **attributes)
 
 
-def _draw_linear(site: Site) -> "list[Tensor]":
+def _draw_linear(site: Site) -> list[Tensor]:
     (shape, each, attributes), x, draw = _second_operand(site), site.x, site.draw
     type_, real_type = draw.choice((x.type, *site.types(3))), draw.choice((FLOAT32, FLOAT32, FLOAT32, *site.types(1)))
     first = x, draw_scale(site, real_type), draw_zero(site, x.type)
     second = site.operand(type_, shape), draw_scale(site, real_type, each), draw_zero(site, type_, each)
 
-    def size(values: "Tensor", scale: "Tensor", zero: "Tensor") -> float:
+    def size(values: Tensor, scale: Tensor, zero: Tensor) -> float:
         steps = np.abs(as_float64(values.example).reshape(-1, 1) - as_float64(zero.example).reshape(-1))
         return float((steps.mean() + 1) * as_float64(scale.example).mean())
 

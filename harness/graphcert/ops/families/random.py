@@ -1,7 +1,7 @@
 """Random operators. Their bounds hold every possible draw; distributions are judged by statistics."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -9,6 +9,7 @@ from numpy.random import Generator
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
+from graphcert.ops.builder import Tensor
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator, no_gradient
 from graphcert.ops.site import Site
@@ -17,9 +18,6 @@ from graphcert.tensors.conversion import rounded_either_way
 from graphcert.tensors.domains import PROBABILITIES
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.types import BOOL, FLOAT32, ElementType, type_coded
-
-if TYPE_CHECKING:
-    from graphcert.ops.builder import Tensor
 
 _PARAMETERS = {"low": (-1.0, 0.5), "high": (2.0,), "mean": (1.0, -3.0), "scale": (0.5, 2.0)}
 
@@ -46,7 +44,7 @@ def _distribution(
         lo, hi = (np.full(like.shape if like else node.get("shape"), end) for end in support(node))
         return rounded_either_way(Interval.between(type_, lo, hi), type_)
 
-    def draw(site: Site) -> "list[Tensor] | None":
+    def draw(site: Site) -> list[Tensor] | None:
         x, seed = site.x, site.option("seed", 1.0)
         settings: dict[str, Any] = {key: site.option(key, *options) for key, options in _PARAMETERS.items()}
         if name.endswith("Like"):
@@ -104,8 +102,8 @@ def _dropout(
 
 
 def _dropout_expansion(
-    node: Node, x: "Tensor", ratio: "Tensor | None" = None, training: "Tensor | None" = None
-) -> tuple["Tensor", "Tensor"]:
+    node: Node, x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     if node.opset < 10 and len(node.outputs) > 1:
         raise CannotJudge("there is no rule for Dropout's mask before opset 10")
     builder = x.builder
@@ -121,7 +119,7 @@ def _dropout_expansion(
     return kept / (1 - ratio).cast(x.type), mask
 
 
-def _draw_dropout(site: Site) -> "list[Tensor]":
+def _draw_dropout(site: Site) -> list[Tensor]:
     """Outside training, where it is not random. The `rng` family has the rest."""
     if site.opset < 12:
         return site.node(site.x, ratio=site.option("ratio", 0.25))

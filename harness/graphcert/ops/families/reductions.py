@@ -4,13 +4,14 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
+from graphcert.ops.builder import Tensor
 from graphcert.ops.families.movement_draws import with_axes
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
@@ -24,9 +25,6 @@ from graphcert.tensors.draw import Draw
 from graphcert.tensors.interval import Interval, rearranged
 from graphcert.tensors.types import FLOAT32, type_of
 
-if TYPE_CHECKING:
-    from graphcert.ops.builder import Tensor
-
 
 def reduced_axes(node: Node, rank: int, given: Array | None) -> tuple[int, ...]:
     axes = node.get("axes", []) if given is None else given.tolist()
@@ -35,7 +33,7 @@ def reduced_axes(node: Node, rank: int, given: Array | None) -> tuple[int, ...]:
     return tuple(sorted({axis % rank for axis in axes}))
 
 
-def _draw(site: Site) -> "list[Tensor]":
+def _draw(site: Site) -> list[Tensor]:
     axes = site.axes() if site.draw.boolean(0.8) else [] if site.draw.boolean() else None
     noop = site.option("noop_with_empty_axes", 0, 1)
     return with_axes(site, axes, keepdims=site.option("keepdims", 0, 0, 1), noop_with_empty_axes=noop)
@@ -45,7 +43,7 @@ def reduction(
     name: str,
     values: Callable[[Array, tuple[int, ...], bool], Any],
     bound: Callable[[Interval, tuple[int, ...], bool, Numerics], Interval],
-    gradient: Callable[["Tensor", "Tensor", "Tensor", tuple[int, ...]], "Tensor"] | None,
+    gradient: Callable[[Tensor, Tensor, Tensor, tuple[int, ...]], Tensor] | None,
     subject: Subject,
     rounds: bool = True,
 ) -> Operator:
@@ -60,9 +58,7 @@ def reduction(
         chosen = reduced_axes(node, len(x.shape), axes.value() if axes else None)
         return bound(x, chosen, bool(node.get("keepdims", 1)), numerics)
 
-    def node_gradient(
-        node: Node, dy: "Tensor", y: "Tensor", x: "Tensor", axes: "Tensor | None" = None
-    ) -> Sequence["Tensor"]:
+    def node_gradient(node: Node, dy: Tensor, y: Tensor, x: Tensor, axes: Tensor | None = None) -> Sequence[Tensor]:
         assert gradient is not None
         chosen = reduced_axes(node, len(x.shape), axes.example if axes else None)
         kept = [1 if axis in chosen else size for axis, size in enumerate(x.shape)]
@@ -99,7 +95,7 @@ def _extreme(name: str, pick: np.ufunc) -> Operator:
         undefined = np.asarray((x.undefined | x.nan).any(axes, keepdims=keepdims))
         return Interval.between(x.type, values(x.lo, axes, keepdims), values(x.hi, axes, keepdims), False, undefined)
 
-    def gradient(dy: "Tensor", y: "Tensor", x: "Tensor", axes: tuple[int, ...]) -> "Tensor":
+    def gradient(dy: Tensor, y: Tensor, x: Tensor, axes: tuple[int, ...]) -> Tensor:
         """Ties share it evenly."""
         chosen = x.op("Equal", y).cast(x.type)
         return dy * chosen / chosen.sum(axes, keepdims=True)

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 from functools import partial, reduce
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
+from graphcert.ops.builder import Tensor
 from graphcert.ops.families.resampling import Sampling, crops, samplings
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
@@ -20,10 +20,6 @@ from graphcert.tensors.domains import FINITE
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.interval import Interval, finite_reach, hull, opened, rearranged, select, undefined_at
 from graphcert.tensors.types import BOOL, FLOAT32
-
-if TYPE_CHECKING:
-    from graphcert.ops.builder import Tensor
-
 
 # A weight is a polynomial in the distance to its tap. These bound its slope, and its error in ULP of 1.0.
 _SLOPE = 3
@@ -118,7 +114,7 @@ def _bound(node: Node, numerics: Numerics, x: Interval, *settings: Interval | No
     return hull(reading(True), reading(False)) if is_scaled else reading(True)
 
 
-def _draw(site: Site) -> "list[Tensor]":
+def _draw(site: Site) -> list[Tensor]:
     draw, shape = site.draw, site.x.shape
     mode = site.option("mode", "nearest", *(("linear", "linear", "cubic") if site.x.type.is_float else ()))
     is_nearest = mode in (None, "nearest")

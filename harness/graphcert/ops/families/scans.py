@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
+from graphcert.ops.builder import Tensor
 from graphcert.ops.families.reductions import few_factors
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
@@ -17,9 +17,6 @@ from graphcert.tensors import contraction
 from graphcert.tensors.arithmetic import running_products
 from graphcert.tensors.domains import SUMMED, Domain
 from graphcert.tensors.interval import Interval, rearranged
-
-if TYPE_CHECKING:
-    from graphcert.ops.builder import Tensor
 
 
 def _lined_up(node: Node, axis: Array, x: Array, start: Array) -> Array:
@@ -45,7 +42,7 @@ def _scan(
         rows = rearranged(partial(_lined_up, node, axis.value()), x, Interval.constant(operation.identity, x.type))
         return rearranged(partial(_put_back, node, axis.value()), running(rows, numerics))
 
-    def draw(site: Site) -> "list[Tensor]":
+    def draw(site: Site) -> list[Tensor]:
         axis = site.setting(np.array(site.axis(), site.draw.choice(site.types(1)).dtype))
         return site.node(site.x, axis, exclusive=site.option("exclusive", 1, 0), reverse=site.option("reverse", 1, 0))
 

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
+from graphcert.ops.builder import Tensor
 from graphcert.ops.families.indexing import element_places, slice_places
 from graphcert.ops.families.movement import movement
 from graphcert.ops.graph import Node
@@ -22,10 +22,6 @@ from graphcert.tensors.conversion import converted_either_way
 from graphcert.tensors.domains import Domain
 from graphcert.tensors.interval import Interval, rearranged, select, undefined_at
 from graphcert.tensors.types import BOOL
-
-if TYPE_CHECKING:
-    from graphcert.ops.builder import Tensor
-
 
 Places = Callable[[Node, tuple[int, ...], Array], Array]
 
@@ -69,7 +65,7 @@ def _mean(total: Interval, terms: Array) -> Interval:
     return select(Interval.point(terms > 1), mean, total)
 
 
-def _scatter(name: str, places_of: Places, draw: Callable[[Site], "list[Tensor]"]) -> Operator:
+def _scatter(name: str, places_of: Places, draw: Callable[[Site], list[Tensor]]) -> Operator:
     def values(node: Node, x: Array, chosen: Array, updates: Array) -> Array:
         places, reduction = places_of(node, x.shape, chosen), node.get("reduction", "none")
         if reduction == "none":
@@ -101,7 +97,7 @@ def _draw_reduction(site: Site) -> str | None:
     return site.option("reduction", *(name for name, opset in since.items() if site.opset >= opset))
 
 
-def _draw_elements(site: Site) -> "list[Tensor]":
+def _draw_elements(site: Site) -> list[Tensor]:
     """Without a reduction, no place may be written twice."""
     axis, reduction, rng = site.axis(), _draw_reduction(site), site.rng()
     shape = [site.draw.choice((size, size, site.draw.integer(1, size))) for size in site.x.shape]
@@ -116,7 +112,7 @@ def _draw_elements(site: Site) -> "list[Tensor]":
     return site.node(site.x, places, site.like(chosen.shape, _UPDATES), axis=axis or None, reduction=reduction)
 
 
-def _draw_slices(site: Site) -> "list[Tensor]":
+def _draw_slices(site: Site) -> list[Tensor]:
     draw, reduction = site.draw, _draw_reduction(site)
     sizes, repeats = site.x.shape[: draw.integer(1, site.rank)], reduction not in (None, "none")
     count = draw.integer(1, 3 if repeats else min(math.prod(sizes), 4))
@@ -137,7 +133,7 @@ def _into_cache(node: Node, cache: Array, update: Array, starts: Array | None = 
     return np.moveaxis(result, 1, axis)
 
 
-def _draw_into_cache(site: Site) -> "list[Tensor]":
+def _draw_into_cache(site: Site) -> list[Tensor]:
     axis, shape, mode = (
         site.draw.integer(1, site.rank - 1),
         list(site.x.shape),

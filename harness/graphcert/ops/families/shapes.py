@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
+from graphcert.ops.builder import Tensor
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site, unary
@@ -20,12 +20,9 @@ from graphcert.tensors.interval import Interval, rearranged
 from graphcert.tensors.rounding import as_float64, store
 from graphcert.tensors.types import FLOAT32, type_coded
 
-if TYPE_CHECKING:
-    from graphcert.ops.builder import Tensor
-
 
 def _exactly(
-    name: str, values: Callable[..., Array], draw: Callable[[Site], "list[Tensor] | None"], subject: Subject
+    name: str, values: Callable[..., Array], draw: Callable[[Site], list[Tensor] | None], subject: Subject
 ) -> Operator:
     """An operator that reads only the shape and the type of its input."""
 
@@ -35,7 +32,7 @@ def _exactly(
     return Operator(name, values, bound=bound, draw=draw, subject=subject)
 
 
-def _draw_shape(site: Site) -> "list[Tensor]":
+def _draw_shape(site: Site) -> list[Tensor]:
     reach = site.rank + 1
     start, end = (site.option(name, site.draw.integer(-reach, reach)) for name in ("start", "end"))
     return site.node(site.x, start=start, end=end)
@@ -46,7 +43,7 @@ def _eye(node: Node, x: Array) -> Array:
     return np.eye(x.shape[0], x.shape[1], node.get("k", 0)).astype(dtype)
 
 
-def _draw_eye(site: Site) -> "list[Tensor]":
+def _draw_eye(site: Site) -> list[Tensor]:
     dtype = site.option("dtype", site.draw.choice(site.types(None)).code)
     return site.node(site.x, dtype=dtype, k=site.option("k", 1, -1, 0, 2, -7))
 
@@ -55,7 +52,7 @@ def _filled(node: Node, shape: Array) -> Array:
     return np.full(shape.tolist(), node.get("value", np.zeros(1, np.float32)).reshape(()))
 
 
-def _draw_filled(site: Site) -> "list[Tensor]":
+def _draw_filled(site: Site) -> list[Tensor]:
     value = ANY.values(site.rng(), site.x.type, [1], site.style)
     is_default = site.x.type is FLOAT32 and site.draw.boolean(0.2)
     return site.node(site.integers(site.x.shape), value=None if is_default else value)
@@ -85,7 +82,7 @@ def _range_bound(node: Node, numerics: Numerics, start: Interval, limit: Interva
     return contraction.sums(np.cumsum, terms, length, replace(numerics, accumulator="float32"))
 
 
-def _draw_range(site: Site) -> "list[Tensor] | None":
+def _draw_range(site: Site) -> list[Tensor] | None:
     type_, draw = site.x.type, site.draw
     count, delta = draw.choice((3, 1, 0, 8, 17, 33)), draw.choice((1, 2, -1, 3, -2))
     start = draw.integer(-9, 9)

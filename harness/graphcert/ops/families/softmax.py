@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
+from graphcert.ops.builder import Tensor
 from graphcert.ops.families.ordering import may_be_first_peak
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
@@ -17,9 +17,6 @@ from graphcert.tensors import budgets, row_bounds
 from graphcert.tensors.arithmetic import subtract
 from graphcert.tensors.domains import NUMBERS
 from graphcert.tensors.interval import Interval, rearranged
-
-if TYPE_CHECKING:
-    from graphcert.ops.builder import Tensor
 
 
 def _rows(node: Node, shape: tuple[int, ...]) -> tuple[tuple[int, ...], int]:
@@ -43,13 +40,13 @@ def _softmax_bound(node: Node, numerics: Numerics, x: Interval) -> Interval:
     return rearranged(lambda part: part.reshape(x.shape), rows)
 
 
-def _softmax_gradient(node: Node, dy: "Tensor", y: "Tensor", x: "Tensor") -> Sequence["Tensor"]:
+def _softmax_gradient(node: Node, dy: Tensor, y: Tensor, x: Tensor) -> Sequence[Tensor]:
     shape, axis = _rows(node, x.shape)
     dy, y = dy.reshape(shape), y.reshape(shape)
     return [(y * (dy - (dy * y).sum([axis], keepdims=True))).reshape(x.shape)]
 
 
-def _draw_along_axis(site: Site) -> "list[Tensor]":
+def _draw_along_axis(site: Site) -> list[Tensor]:
     return site.node(site.x, axis=None if site.rank > 1 and site.draw.boolean(0.25) else site.axis())
 
 

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from graphcert.interface.errors import CannotJudge
+from graphcert.ops.builder import Tensor
 from graphcert.ops.composite import composite, number, real
 from graphcert.ops.families.windows import images
 from graphcert.ops.graph import Node
@@ -16,11 +17,8 @@ from graphcert.ops.subject import Subject, at_least
 from graphcert.tensors.domains import FINITE, MODERATE
 from graphcert.tensors.types import FLOAT32, ElementType, type_coded, wider
 
-if TYPE_CHECKING:
-    from graphcert.ops.builder import Tensor
 
-
-def _centred(x: "Tensor", axes: Sequence[int]) -> tuple["Tensor", "Tensor", "Tensor"]:
+def _centred(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
     """The mean, the deviations from it, and the variance."""
     mean = x.reduce("ReduceMean", axes, keepdims=True)
     deviations = x - mean
@@ -29,13 +27,13 @@ def _centred(x: "Tensor", axes: Sequence[int]) -> tuple["Tensor", "Tensor", "Ten
     return mean, deviations, (size * size).reduce("ReduceMean", axes, keepdims=True)
 
 
-def _in_one_pass(x: "Tensor", axes: Sequence[int]) -> tuple["Tensor", "Tensor"]:
+def _in_one_pass(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
     """The deviations and the variance, where ONNX's only formula for it is E[x^2] - E[x]^2."""
     mean = x.reduce("ReduceMean", axes, keepdims=True)
     return x - mean, (x * x).reduce("ReduceMean", axes, keepdims=True) - mean * mean
 
 
-def _root(node: Node, variance: "Tensor") -> "Tensor":
+def _root(node: Node, variance: Tensor) -> Tensor:
     return (variance + number(variance, real(node, "epsilon", 1e-5))).op("Sqrt")
 
 
@@ -43,28 +41,28 @@ def _stash_type(node: Node) -> ElementType:
     return type_coded(node.get("stash_type", FLOAT32.code))
 
 
-def _trailing(node: Node, x: "Tensor") -> range:
+def _trailing(node: Node, x: Tensor) -> range:
     return range(node.get("axis", -1) % len(x.shape), len(x.shape))
 
 
-def _per_channel(x: "Tensor", values: "Tensor") -> "Tensor":
+def _per_channel(x: Tensor, values: Tensor) -> Tensor:
     return values.reshape([x.shape[1]] + [1] * (len(x.shape) - 2))
 
 
-def _layer(node: Node, x: "Tensor", scale: "Tensor", bias: "Tensor | None" = None) -> tuple["Tensor", ...]:
+def _layer(node: Node, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> tuple[Tensor, ...]:
     mean, deviations, variance = _centred(x.cast(_stash_type(node)), _trailing(node, x))
     inverse = _root(node, variance).op("Reciprocal")
     y = (deviations * inverse).cast(x.type) * scale
     return y if bias is None else y + bias, mean, inverse
 
 
-def _rms(node: Node, x: "Tensor", scale: "Tensor") -> "Tensor":
+def _rms(node: Node, x: Tensor, scale: Tensor) -> Tensor:
     wide = x.cast(_stash_type(node))
     y = wide / _root(node, (wide * wide).reduce("ReduceMean", _trailing(node, x), keepdims=True))
     return y.cast(x.type).cast(scale.type) * scale
 
 
-def _group(node: Node, x: "Tensor", scale: "Tensor", bias: "Tensor") -> "Tensor":
+def _group(node: Node, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
     if node.opset < 21:
         raise CannotJudge("there is no rule for GroupNormalization before opset 21")
     groups = node.get("num_groups")
@@ -74,13 +72,13 @@ def _group(node: Node, x: "Tensor", scale: "Tensor", bias: "Tensor") -> "Tensor"
     return y * _per_channel(x, scale) + _per_channel(x, bias)
 
 
-def _instance(node: Node, x: "Tensor", scale: "Tensor", bias: "Tensor") -> "Tensor":
+def _instance(node: Node, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
     """With statistics in float32 or better, as ONNX asks of GroupNormalization, which it says is the same."""
     _, deviations, variance = _centred(x.cast(wider(x.type, FLOAT32)), range(2, len(x.shape)))
     return (deviations / _root(node, variance)).cast(x.type) * _per_channel(x, scale) + _per_channel(x, bias)
 
 
-def _mean_variance(node: Node, x: "Tensor") -> "Tensor":
+def _mean_variance(node: Node, x: Tensor) -> Tensor:
     axes = node.get("axes", [0, 2, 3]) or range(len(x.shape))
     deviations, variance = (
         _in_one_pass(x, axes) if node.opset < 29 else _centred(x.cast(wider(x.type, FLOAT32)), axes)[1:]
@@ -88,12 +86,12 @@ def _mean_variance(node: Node, x: "Tensor") -> "Tensor":
     return (deviations / (variance.op("Sqrt") + number(variance, real(node, "epsilon", 1e-9)))).cast(x.type)
 
 
-def _lp(node: Node, x: "Tensor") -> "Tensor":
+def _lp(node: Node, x: Tensor) -> Tensor:
     size = x.reduce("ReduceL1" if node.get("p") == 1 else "ReduceL2", [node.get("axis", -1)], keepdims=True)
     return x.like(0).where(size.op("Equal", 0), x / size)
 
 
-def _local_response(node: Node, x: "Tensor") -> "Tensor":
+def _local_response(node: Node, x: Tensor) -> Tensor:
     size, channels, rank = node.get("size"), x.shape[1], len(x.shape)
     pads = np.zeros((2, rank), np.int64)
     pads[:, 1] = (size - 1) // 2, size // 2
@@ -109,7 +107,7 @@ def _options(site: Site) -> dict[str, Any]:
     return {"epsilon": site.option("epsilon", 1e-3, 0.25, 1e-12), "stash_type": site.option("stash_type", FLOAT32.code)}
 
 
-def _draw_trailing(site: Site) -> "list[Tensor]":
+def _draw_trailing(site: Site) -> list[Tensor]:
     axis = site.option("axis", -1, site.axis(), site.axis())
     shape = site.x.shape[-1 if axis is None else axis :]
     scale, bias = (site.narrower(shape) if site.draw.boolean(0.2) else shape for _ in range(2))
@@ -119,14 +117,14 @@ def _draw_trailing(site: Site) -> "list[Tensor]":
     return site.node(site.x, *operands, outputs=site.draw.choice((1, 1, 1, 3)), axis=axis, **_options(site))
 
 
-def _draw_per_channel(site: Site) -> "list[Tensor]":
+def _draw_per_channel(site: Site) -> list[Tensor]:
     channels = site.x.shape[1]
     groups = site.draw.choice([count for count in range(1, channels + 1) if channels % count == 0])
     scale, bias = (site.like([channels], MODERATE) for _ in range(2))
     return site.node(site.x, scale, bias, num_groups=groups, **_options(site))
 
 
-def _draw_mean_variance(site: Site) -> "list[Tensor] | None":
+def _draw_mean_variance(site: Site) -> list[Tensor] | None:
     may_omit = site.rank == 4 and site.opset >= 29  # before that, the checker needs the axes
     axes = None if may_omit and site.draw.boolean() else site.axes()
     if math.prod(site.x.shape[axis] for axis in axes or (0, 2, 3)) == 1:
@@ -134,7 +132,7 @@ def _draw_mean_variance(site: Site) -> "list[Tensor] | None":
     return site.node(site.x, axes=axes, epsilon=site.option("epsilon", 0.25))
 
 
-def _draw_local_response(site: Site) -> "list[Tensor]":
+def _draw_local_response(site: Site) -> list[Tensor]:
     alpha, beta, bias = site.option("alpha", 0.5, 2.0), site.option("beta", 0.5, 1.0), site.option("bias", 2.0, 0.5)
     return site.node(site.x, size=site.draw.choice((3, 1, 5, 3, 2, 4)), alpha=alpha, beta=beta, bias=bias)
 

@@ -1,13 +1,13 @@
 """Functions with jumps and corners: rounding, clipping, remainders and tests of a value."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
+from graphcert.ops.builder import Tensor
 from graphcert.ops.families.elementwise import draw_quotient, elementwise
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
@@ -19,9 +19,6 @@ from graphcert.tensors.domains import NUMBERS
 from graphcert.tensors.interval import Interval, any_undefined, hull, opened, rearranged
 from graphcert.tensors.rounding import as_float64
 from graphcert.tensors.types import BOOL
-
-if TYPE_CHECKING:
-    from graphcert.ops.builder import Tensor
 
 
 def _clip(node: Node, x: Array, low: Array | None = None, high: Array | None = None) -> Array:
@@ -47,7 +44,7 @@ def _clip_bound(
     return x
 
 
-def _draw_clip(site: Site) -> "list[Tensor]":
+def _draw_clip(site: Site) -> list[Tensor]:
     limits = [site.like((), NUMBERS) for _ in range(2)]
     if not site.draw.boolean(0.15):  # a lower limit above the upper one is defined, but hides the operand
         limits.sort(key=lambda limit: as_float64(limit.example).item())
@@ -74,7 +71,7 @@ def _remainder_bound(node: Node, numerics: Numerics, a: Interval, b: Interval) -
     return Interval.between(a.type, lo, hi, formula.nan & ~is_exact, undefined)
 
 
-def _draw_remainder(site: Site) -> "list[Tensor]":
+def _draw_remainder(site: Site) -> list[Tensor]:
     fmod = site.option("fmod", 0, 1, 1) if site.opset >= 28 else 1 if site.x.type.is_float else site.option("fmod", 0)
     return draw_quotient(site, fmod=fmod)
 
@@ -90,7 +87,7 @@ def _is_infinite_bound(node: Node, numerics: Numerics, x: Interval) -> Interval:
     return Interval.between(BOOL, low & x.is_point, low | high, False, x.undefined)
 
 
-def _draw_is_infinite(site: Site) -> "list[Tensor]":
+def _draw_is_infinite(site: Site) -> list[Tensor]:
     negative, positive = site.option("detect_negative", 0, 1), site.option("detect_positive", 0, 1)
     return site.node(site.x, detect_negative=negative, detect_positive=positive)
 

@@ -4,13 +4,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
+from graphcert.ops.builder import Tensor
 from graphcert.ops.families.movement import filling, in_range
 from graphcert.ops.families.windows import Window, images, per_channel, unpadded, windows
 from graphcert.ops.graph import Node
@@ -22,9 +23,6 @@ from graphcert.tensors.arithmetic import add
 from graphcert.tensors.domains import FINITE, Domain
 from graphcert.tensors.interval import Interval, rearranged
 from graphcert.tensors.types import BOOL
-
-if TYPE_CHECKING:
-    from graphcert.ops.builder import Tensor
 
 
 def _spread(axes: Sequence[Window], blocks: Array) -> Array:
@@ -82,7 +80,7 @@ def _transposed_bound(
     return y if bias is None else add(y, rearranged(lambda part: per_channel(part, len(x.shape)), bias))
 
 
-def _draw_transposed(site: Site) -> "list[Tensor]":
+def _draw_transposed(site: Site) -> list[Tensor]:
     draw, (_, channels, *sizes) = site.draw, site.x.shape
     groups = draw.choice((1, 1, draw.choice([n for n in range(1, channels + 1) if channels % n == 0])))
     kernel, dilations = [draw.integer(1, 3) for _ in sizes], [draw.choice((1, 1, 1, 2)) for _ in sizes]
@@ -124,7 +122,7 @@ def _columns_bound(node: Node, numerics: Numerics, x: Interval, image: Interval,
     return contraction.sums(summed, x, int(block.value().prod()), numerics)
 
 
-def _draw_columns(site: Site) -> "list[Tensor]":
+def _draw_columns(site: Site) -> list[Tensor]:
     draw, (_, rows, columns) = site.draw, site.x.shape
 
     def divisor(of: int) -> int:
@@ -153,7 +151,7 @@ def _unpool(node: Node, zero: Array, x: Array, places: Array, shape: Array | Non
     return result
 
 
-def _draw_unpool(site: Site) -> "list[Tensor]":
+def _draw_unpool(site: Site) -> list[Tensor]:
     kernel = [site.draw.integer(1, 3 if site.rank < 5 else 2) for _ in site.x.shape[2:]]
     strides = [site.draw.integer(1, length) for length in kernel]
     shape = _unpooled_shape(Node(site.op, (), (), {"kernel_shape": kernel, "strides": strides}), site.x.shape)

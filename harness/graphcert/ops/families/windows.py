@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -13,9 +13,6 @@ from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject
 from graphcert.tensors.domains import ANY, Domain
 from graphcert.tensors.draw import Draw
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
-"""Every operator that we cover, by name."""
+"""The files that hold records. Their order is that in which generators number the operators."""
 
-from graphcert.interface.errors import CannotJudge
 from graphcert.ops.families import (
     activations,
     attention,
@@ -32,7 +31,6 @@ from graphcert.ops.families import (
     transcendental,
     transposed,
 )
-from graphcert.ops.operator import Operator
 
 FAMILIES = (
     *(activations, attention, bitwise, casts, convolution, einsum, elementwise),
@@ -40,10 +38,3 @@ FAMILIES = (
     *(pooling, products, quantization, quantized, random, reductions, resize),
     *(scans, scattering, shapes, softmax, standardization, steps, transcendental, transposed),
 )
-OPERATORS: dict[str, Operator] = {operator.name: operator for family in FAMILIES for operator in family.OPERATORS}
-
-
-def operator_named(name: str) -> Operator:
-    if name not in OPERATORS:
-        raise CannotJudge(f"there is no rule for operator {name}")
-    return OPERATORS[name]
