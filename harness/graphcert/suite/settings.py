@@ -1,35 +1,43 @@
 """What a run is asked to do: the command line, over the defaults in `[tool.graphcert]`."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, get_args
+
+import msgspec
+from msgspec import Meta
 
 from graphcert.interface.errors import SetupError, unknown
 from graphcert.interface.toml_file import TomlFile
 
 EFFORTS = ("smoke", "ci", "certify")
-_TEXTS = {"out": "a folder", "against": "one backend", "write_waivers": "a file"}
+_Count = Annotated[int, Meta(ge=0)]
+_Text = Annotated[str, Meta(pattern=r"\S")]
+_Names = Annotated[tuple[_Text, ...], "a name or a list of names"]
+_Flag = Annotated[bool, "true or false"]
 
 
 @dataclass(frozen=True)
 class Settings:
-    backend: Sequence[str] = ("simulator",)
-    only: Sequence[str] = ()
-    effort: str = "smoke"
-    seed: int = 0
-    out: str = "graphcert-results"
-    against: str | None = None
-    max_ulp: int | None = None
-    waivers: Sequence[str] = ()
-    known_bugs: bool = False
-    write_waivers: str | None = None
-    claim: Sequence[str] = ()
-    shard: str | None = None
-    resume: bool = False
-    jobs: int | None = None
-    host: Sequence[str] = ()
+    """The options of a run. Beside each type stands how an error message describes it."""
+
+    backend: _Names = ("simulator",)
+    only: _Names = ()
+    effort: Annotated[str, "smoke, ci or certify"] = "smoke"
+    seed: Annotated[_Count, "a whole number from 0 up"] = 0
+    out: Annotated[_Text, "a folder"] = "graphcert-results"
+    against: Annotated[_Text | None, "one backend"] = None
+    max_ulp: Annotated[_Count | None, "a whole number from 0 up"] = None
+    waivers: _Names = ()
+    known_bugs: _Flag = False
+    write_waivers: Annotated[_Text | None, "a file"] = None
+    claim: _Names = ()
+    shard: Annotated[str | None, "written as I/N"] = None
+    resume: _Flag = False
+    jobs: Annotated[Annotated[int, Meta(ge=1, le=1024)] | None, "a number from 1 to 1024"] = None
+    host: _Names = ()
 
     def without_suite(self) -> "Settings":
         """For a command that examines no requirements, and so takes none of the defaults about them."""
@@ -74,24 +82,16 @@ def _defaults(folder: Path) -> dict[str, Any]:
 
 
 def _checked(key: str, value: Any, source: str) -> Any:
-    known = {field.name: field.default for field in fields(Settings)}
+    known = {field.name: field for field in fields(Settings)}
     if key not in known:
         raise SetupError(source + unknown("key", key, known))
-    if isinstance(known[key], tuple):
-        value = [value] if isinstance(value, str) else value
-        if not isinstance(value, list | tuple) or not all(isinstance(item, str) and item.strip() for item in value):
-            raise SetupError(f"{source}{key} must be a name or a list of names, not {value!r}")
-        return tuple(item.strip() for item in value) or known[key]
+    type_, is_list = known[key].type, known[key].type == _Names
+    try:
+        value = msgspec.convert([value] if is_list and isinstance(value, str) else value, type_)
+    except msgspec.ValidationError:
+        raise SetupError(f"{source}{key.replace('_', '-')} must be {get_args(type_)[-1]}, not {value!r}") from None
     if key == "effort" and value not in EFFORTS:
-        raise SetupError(source + unknown("effort", str(value), EFFORTS))
-    if key in ("seed", "max_ulp") and (type(value) is not int or value < 0):
-        raise SetupError(f"{source}{key.replace('_', '-')} must be a whole number from 0 up, not {value!r}")
-    if key == "jobs" and (type(value) is not int or not 1 <= value <= 1024):
-        raise SetupError(f"{source}the number of jobs must be from 1 to 1024, not {value!r}")
-    if key == "shard" and not (isinstance(value, str) and _shard(value)):
+        raise SetupError(source + unknown("effort", value, EFFORTS))
+    if key == "shard" and not _shard(value):
         raise SetupError(f"{source}write a shard as I/N, with I from 1 to N, not {value!r}")
-    if known[key] is False and type(value) is not bool:
-        raise SetupError(f"{source}{key.replace('_', '-')} must be true or false, not {value!r}")
-    if key in _TEXTS and not (isinstance(value, str) and value):
-        raise SetupError(f"{source}{key.replace('_', '-')} must be {_TEXTS[key]}, not {value!r}")
-    return value
+    return (tuple(name.strip() for name in value) or known[key].default) if is_list else value
