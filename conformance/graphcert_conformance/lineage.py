@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from graphcert import Program
 from graphcert.driver.target import Target
-from graphcert.interface.errors import Cause
+from graphcert.interface.failure import Cause
 from graphcert.testing import Failure
 
 

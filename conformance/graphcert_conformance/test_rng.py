@@ -11,7 +11,7 @@ from graphcert.driver.play import Player, play
 from graphcert.driver.target import Target
 from graphcert.generate.networks import PRECISIONS
 from graphcert.interface.cases import Event
-from graphcert.interface.errors import Cause
+from graphcert.interface.failure import Cause
 from graphcert.ops.graph import Graph
 from graphcert.oracle.judge import allowing_double_rounding, judge_graph
 from graphcert.oracle.transcript import Transcript

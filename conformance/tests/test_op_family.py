@@ -5,7 +5,7 @@ import pytest
 
 from graphcert.driver.counts import CaseCounts
 from graphcert.findings.reading import read_finding
-from graphcert.interface.errors import Failure
+from graphcert.interface.failure import Failure
 from graphcert.ops.registry import OPERATORS
 from graphcert.oracle.evidence import Evidence
 from graphcert.suite.examination import Examination

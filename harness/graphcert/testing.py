@@ -10,12 +10,14 @@ from hypothesis.strategies import SearchStrategy
 from onnx import ModelProto
 
 from graphcert.driver.checks import check_case
+from graphcert.driver.fixture import FixtureBackend
 from graphcert.driver.target import Target
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.backend import Session
 from graphcert.interface.cases import Case, Checkpoint, GraphCase, Reload, Reseed, Run, TrainingCase, Update
 from graphcert.interface.description import Description, Feature, Numerics
-from graphcert.interface.errors import CannotJudge, Failure, Unsupported
+from graphcert.interface.errors import CannotJudge, Unsupported
+from graphcert.interface.failure import Failure
 from graphcert.interface.program import Program
 from graphcert.ops.graph import Graph
 from graphcert.oracle.evidence import Evidence
@@ -74,19 +76,20 @@ def check(backend: Backend, case: Case) -> Evidence:
     rejected, since a skip there would hide the failures of other examples.
     """
     __tracebackhide__ = True
-    target = cast(Target, backend)
-    if target.is_in_case:  # a requirement's examination does the counting
-        return check_case(target, case)
+    if not isinstance(backend, FixtureBackend):  # a requirement's examination does the counting
+        target = cast(Target, backend)
+        return target.attempt(lambda: check_case(target, case))
+    target = backend.target
     try:
         evidence = target.attempt(lambda: check_case(target, case))
     except Unsupported as refusal:
-        target.counts.refusals.append(str(refusal))
+        backend.counts.refusals.append(str(refusal))
         if hypothesis.currently_in_test_context():
             hypothesis.reject()
         raise
     except Failure as failure:
         raise failure.with_traceback(None) from None
-    target.counts.add(evidence)
+    backend.counts.add(evidence)
     return evidence
 
 

@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from onnx import TensorProto, helper
 
 from graphcert import SetupError
-from graphcert.findings import limits
 from graphcert.interface.spec import parse_spec
 from graphcert.modelcheck.replay import Replay
+from graphcert.models import limits
 from graphcert.results.files import read_results
 from graphcert.suite.settings import load_settings
 from harnessing import catalog, command, in_process, local, model

@@ -6,7 +6,7 @@ import pytest
 
 from graphcert import Numerics
 from graphcert.generate.graphs import graph_case
-from graphcert.interface.errors import Failure
+from graphcert.interface.failure import Failure
 from graphcert.ops import schema
 from graphcert.ops.builder import Builder
 from graphcert.ops.registry import OPERATORS

@@ -22,7 +22,7 @@ from graphcert.generate.validation import INVALID, validated
 from graphcert.hunt.hunter import Hunter
 from graphcert.hunt.sweep import sweep
 from graphcert.interface.codec import digest
-from graphcert.interface.errors import Failure
+from graphcert.interface.failure import Failure
 from graphcert.ops.graph import Graph
 from graphcert.ops.registry import OPERATORS
 from graphcert.oracle.evidence import Evidence

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from graphcert import Numerics
-from graphcert.interface.errors import Failure
+from graphcert.interface.failure import Failure
 from graphcert.ops.graph import Graph
 from graphcert.oracle.judge import judge_graph
 from harnessing import model

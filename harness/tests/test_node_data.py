@@ -9,7 +9,8 @@ from onnx.backend.test.loader import load_model_tests
 
 from graphcert import Numerics
 from graphcert.interface.arrays import fed_inputs
-from graphcert.interface.errors import CannotJudge, Failure
+from graphcert.interface.errors import CannotJudge
+from graphcert.interface.failure import Failure
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph
 from graphcert.ops.registry import OPERATORS

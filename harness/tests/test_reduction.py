@@ -5,14 +5,14 @@ import onnx
 import pytest
 
 from graphcert.driver.checks import check_graph
-from graphcert.findings import smaller_graphs
 from graphcert.findings.counterexample import Counterexample
-from graphcert.findings.grouping import Fingerprint, symptom
+from graphcert.findings.fingerprint import Fingerprint, symptom
 from graphcert.generate import compositions
 from graphcert.generate.validation import INVALID, ValidGraph, validated
-from graphcert.interface.errors import Cause, Failure
+from graphcert.interface.failure import Cause, Failure
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph
+from graphcert.reduce import smaller_graphs
 from graphcert.tensors.draw import Draw
 from graphcert.testing import GraphCase
 from harnessing import local, model, started
@@ -103,7 +103,7 @@ def test_settings_that_the_checker_cannot_see_are_validated(node, valid, invalid
 
 
 def fingerprint(text, failure=WRONG):
-    return Fingerprint.of(*evaluated(case_of(text)), failure)
+    return Fingerprint.of(case_of(text), failure)
 
 
 def test_one_pattern_is_one_cause_whatever_its_sizes_but_not_whatever_its_kind_of_element():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from graphcert.generate.graphs import graph_case
-from graphcert.interface.errors import Failure
+from graphcert.interface.failure import Failure
 from graphcert.ops.builder import Builder
 from graphcert.tensors import values
 from graphcert.tensors.draw import Draw

@@ -16,7 +16,9 @@ from graphcert.ops import schema
 from graphcert.ops.builder import Builder
 from graphcert.ops.graph import DEFAULT_OPSET, Graph, TensorType
 from graphcert.ops.operator import Operator
+from graphcert.ops.registry import has_trait
 from graphcert.ops.site import Site
+from graphcert.ops.traits import Trait
 from graphcert.oracle.bounds import Bounder, points
 from graphcert.oracle.evidence import Evidence
 from graphcert.tensors.domains import Style
@@ -24,14 +26,13 @@ from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import BFLOAT16, FLOAT16, FLOAT32, NARROW, TYPES, ElementType
 
 _STYLES = (Style.EXACT, Style.ORDINARY, Style.ORDINARY, Style.SPREAD, Style.LARGE, Style.SPECIAL, Style.SPECIAL)
-_INTO_NARROW = ("Cast", "CastLike", "QuantizeLinear")
 ATTEMPTS = 24
 FEW_ELEMENTS = 12
 
 
 def opsets_with(operator: Operator, type_: ElementType) -> list[int]:
     """The first opset of each version of the operator that has the type."""
-    if operator.name in _INTO_NARROW and type_ in NARROW:
+    if Trait.CONVERTS in operator.traits and type_ in NARROW:
         return [
             opset
             for opset in schema.versions(operator.name)
@@ -68,11 +69,11 @@ class SingleNode(Site):
         return [self._type] if position is None and self._makes_narrow() else super().types(position)
 
     def _makes_narrow(self) -> bool:
-        return self.op in _INTO_NARROW and self._type in NARROW and self.x.type is not self._type
+        return has_trait(self.op, Trait.CONVERTS) and self._type in NARROW and self.x.type is not self._type
 
     def graph(self, operator: Operator, shape: Sequence[int] | None = None) -> Graph | None:
         type_ = self._type
-        if operator.name in _INTO_NARROW and type_ in NARROW:  # which is then the type of the result, or of either
+        if Trait.CONVERTS in operator.traits and type_ in NARROW:  # which is then the type of the result, or of either
             type_ = self.draw.choice(
                 [t for t in (FLOAT32, type_, FLOAT16, BFLOAT16) if operator.types(self.opset, (t,))]
             )

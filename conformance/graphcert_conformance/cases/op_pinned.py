@@ -13,6 +13,7 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.cases import GraphCase
 from graphcert.ops.builder import Builder
 from graphcert.ops.operator import Operator
+from graphcert.ops.traits import Trait
 from graphcert.oracle.evidence import Evidence
 from graphcert.tensors import values
 from graphcert.tensors.domains import Style
@@ -28,11 +29,6 @@ from graphcert_conformance.cases.op import (
 
 T = TypeVar("T")
 _LONG_SUM = 4096
-_ACCUMULATORS = ("MatMul", "Gemm", "ReduceSum", "ReduceMean", "ReduceL1", "ReduceSumSquare")
-_SUMS_AND_PRODUCTS = (
-    *("Add", "Sub", "Mul", "Sum", "MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose", "Col2Im", "RotaryEmbedding"),
-    *("ReduceSum", "ReduceL1", "ReduceSumSquare", "ReduceProd", "CumSum", "CumProd"),
-)
 
 
 class _SimpleDraw(Draw):
@@ -65,7 +61,7 @@ def _plain(
 
 def can_be_exact(operator: Operator, type_: ElementType) -> bool:
     """Whether the operator rounds, but need not on suitable values."""
-    return type_.is_float and operator.name in _SUMS_AND_PRODUCTS
+    return type_.is_float and Trait.SUMS_PRODUCTS in operator.traits
 
 
 def pinned(draw: Draw, operator: Operator, type_: ElementType) -> Iterator[GraphCase]:
@@ -78,7 +74,7 @@ def pinned(draw: Draw, operator: Operator, type_: ElementType) -> Iterator[Graph
         yield plain(Style.ORDINARY, lambda shown: shown.decided > shown.elements / 2)
     if type_.is_integer and type_.bits >= 32:  # too wide for a float32, in which a backend may compute them
         yield plain(Style.LARGE, lambda shown: shown.decided > FEW_ELEMENTS)
-    if operator.name in _ACCUMULATORS and type_ in (FLOAT16, BFLOAT16):
+    if Trait.ACCUMULATES in operator.traits and type_ in (FLOAT16, BFLOAT16):
         # Only a long sum of one sign shows the accumulator's type. With few results, a blunt bound costs little.
         site = _Plain(
             _SimpleDraw(draw.integer, draw.opset), opsets_for(draw, operator, type_)[0], Style.ORDINARY, type_

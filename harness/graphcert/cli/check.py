@@ -28,8 +28,8 @@ def check_path(path: Path, given: Mapping[str, Any], inputs: Sequence[str] = (),
     try:
         certification.start()
         for backend in map(certification.target, certification.specs):
-            for outcome in replay.outcomes(backend, settings.seed):
-                certification.record(backend.record(), outcome)
+            for outcome in replay.outcomes(backend, settings.seed, certification.comparisons.get(backend.name)):
+                certification.record(certification.describe(backend), outcome)
                 console.print(_line(backend.name, outcome.result), soft_wrap=True)
         complete = True
     finally:

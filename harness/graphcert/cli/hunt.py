@@ -27,7 +27,7 @@ _SECONDS_BETWEEN_LINES = 30  # where there is no terminal to redraw
 def hunt_for(seconds: float, jobs: int, given: Mapping[str, Any]) -> int:
     if not 0 < seconds < float("inf"):
         raise SetupError(f"--seconds must be a number above 0, not {seconds:g}")
-    settings = replace(load_settings(given, Path.cwd()).without_suite(), effort="hunt")
+    settings = replace(load_settings(given, Path.cwd()).without_suite(), effort="hunt", against=None, max_ulp=None)
     certification, console, complete = Certification(settings, Registry()), new_console(), False
 
     def announce(backend: BackendRecord, outcome: Outcome) -> None:

@@ -1,27 +1,46 @@
 """Running a case on a backend and judging it: what most requirements come down to."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Self
 
 import numpy as np
 
 from graphcert.driver.play import play
 from graphcert.driver.target import Target
+from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import Case, GraphCase, TrainingCase
-from graphcert.interface.errors import Failure
+from graphcert.interface.failure import Details, Failure
+from graphcert.oracle.bounded_case import BoundedCase
 from graphcert.oracle.evidence import Evidence
-from graphcert.oracle.expectation import Expectation
 from graphcert.oracle.judge import allowing_double_rounding
 from graphcert.oracle.lockstep import Reading, judge_transcript, rejects
 from graphcert.oracle.transcript import Transcript
 from graphcert.tensors.rounding import as_float64
 
 
+class AnsweredCase(BoundedCase):
+    """A case that has already run as part of a larger model, with the outputs that it got there."""
+
+    answers: Sequence[Arrays] = ()  # an edited copy has none, and so runs by itself
+
+    @classmethod
+    def with_answers(cls, case: GraphCase, answers: Sequence[Arrays]) -> Self:
+        answered = cls(case.model, case.inputs, case.later)
+        answered.share_bounds(BoundedCase.of(case))
+        answered.answers = answers
+        return answered
+
+
+def outputs_of(backend: Target, case: GraphCase) -> Sequence[Arrays]:
+    """For each of its runs."""
+    return (isinstance(case, AnsweredCase) and case.answers) or backend.run_each(case.model, case.runs)
+
+
 def check_graph(backend: Target, case: GraphCase, strict_casts: bool = False) -> Evidence:
-    expectation, numerics = Expectation.of(case), allowing_double_rounding(backend.description.numerics)
-    return expectation.judge(backend.run_each(case.model, case.runs), numerics, strict_casts)
+    numerics = allowing_double_rounding(backend.description.numerics)
+    return BoundedCase.of(case).judge(outputs_of(backend, case), numerics, strict_casts)
 
 
 def read(backend: Target, transcript: Transcript) -> Reading:
@@ -30,13 +49,12 @@ def read(backend: Target, transcript: Transcript) -> Reading:
         return judge_transcript(transcript, backend.description.numerics)
     except Failure as failure:
         steps = transcript.lowered_steps[: failure.details.get("step", 0) + 1]
-        failure.lowered_step = steps[-1] if steps else None
-        failure.details["course"] = _trajectory(transcript, failure.details)
-        raise
+        trajectory = _trajectory(transcript, failure.details)
+        raise failure.amended(lowered_step=steps[-1] if steps else None, trajectory=trajectory) from None
 
 
 @np.errstate(all="ignore")
-def _trajectory(transcript: Transcript, details: Mapping[str, Any]) -> dict[str, list[float]]:
+def _trajectory(transcript: Transcript, details: Details) -> dict[str, list[float]]:
     """The loss and the first wrong element in each step up to the failure, as far as they were observed."""
     program, trajectory = transcript.case.program, {}
     place = details.get("micro_batch", 0), details.get("replica", 0)

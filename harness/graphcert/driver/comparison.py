@@ -17,13 +17,15 @@ from graphcert.interface.arrays import Array, Arrays, initializers
 from graphcert.interface.backend import Session
 from graphcert.interface.cases import Case, GraphCase, Reseed, Run, TrainingCase, Update
 from graphcert.interface.description import Feature
-from graphcert.interface.errors import Failure, SessionError, SetupError, Unsupported
+from graphcert.interface.errors import SessionError, SetupError, Unsupported
+from graphcert.interface.failure import Failure
 from graphcert.interface.program import Observe, Program
 from graphcert.ops.graph import Graph
 from graphcert.ops.microbatch import micro_batch
+from graphcert.oracle.bounded_case import BoundedCase
 from graphcert.oracle.bounds import ANY_NUMERICS, Bounder, points
 from graphcert.oracle.distance import greatest_distance, random_tensors
-from graphcert.oracle.expectation import Expectation
+from graphcert.results.records import BackendRecord
 from graphcert.tensors.form import require_names
 
 T = TypeVar("T")
@@ -37,6 +39,8 @@ class _NotOnBoth(Unsupported):
 
 @dataclass(frozen=True)
 class Comparison:
+    """A second backend that gets every case too, and the `limit` on the distance from it, in ULP."""
+
     other: Target
     limit: int | None
 
@@ -69,8 +73,8 @@ class Comparison:
             raise _NotOnBoth(f"{self.other.name} cannot be compared with: {error}") from None
 
     def _of_graph(self, backend: Target, case: GraphCase) -> int | None:
-        expectation, our_answers = Expectation.of(case), backend.run_each(case.model, case.runs)
-        graph = expectation.graph
+        bounded, our_answers = BoundedCase.of(case), backend.run_each(case.model, case.runs)
+        graph = bounded.graph
         with self._on_the_other_side():
             their_answers = self.other.run_each(case.model, case.runs)
             for theirs in their_answers:
@@ -78,7 +82,7 @@ class Comparison:
         compared = [name for name in graph.outputs if self.limit == 0 or name not in random_tensors(graph)]
 
         def undefined(run: int, name: str) -> Array:
-            return expectation.bounds(ANY_NUMERICS, run)[name].undefined
+            return bounded.bounds(ANY_NUMERICS, run)[name].undefined
 
         distances = [
             greatest_distance(compared, ours, theirs, partial(undefined, run), self.limit, rule=self._rule)
@@ -130,6 +134,15 @@ class Comparison:
             distance(program.observe, ours[0], theirs[0]),
             distance(program.state(), initializers(ours[1]), initializers(theirs[1])),
         ]
+
+
+def record_of(backend: Target, comparison: Comparison | None) -> BackendRecord:
+    """How the backend appears in results and findings."""
+    if comparison is None:
+        return backend.record()
+    other = comparison.other
+    against = {"spec": other.spec.text, "version": other.description.version, "max_ulp": comparison.limit}
+    return replace(backend.record(), against=against)
 
 
 def _greatest(distances: Iterable[int | None]) -> int | None:

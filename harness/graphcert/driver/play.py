@@ -11,7 +11,8 @@ from graphcert.interface.arrays import initializers
 from graphcert.interface.backend import Session
 from graphcert.interface.cases import Checkpoint, Event, GraphCase, Reload, Reseed, Run, TrainingCase
 from graphcert.interface.description import Feature
-from graphcert.interface.errors import Cause, Failure, SessionError, one_line
+from graphcert.interface.errors import SessionError, one_line
+from graphcert.interface.failure import Cause, Failure
 from graphcert.interface.program import Program
 from graphcert.lowering.session import LoweredSession
 from graphcert.oracle.transcript import Answer, Transcript
@@ -46,8 +47,7 @@ class Player(contextlib.ExitStack):
             try:
                 self._answers.append(self._answer(event))
             except Failure as failure:
-                failure.lowered_step = next(reversed(self._lowered_steps()), None)
-                raise
+                raise failure.amended(lowered_step=next(reversed(self._lowered_steps()), None)) from None
             self._events.append(event)
         case = TrainingCase(self._first, tuple(self._events))
         return Transcript(case, tuple(self._answers), self._lowered_steps())

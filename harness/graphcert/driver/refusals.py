@@ -7,7 +7,8 @@ from onnx import ModelProto, ValueInfoProto, shape_inference
 
 from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import GraphCase
-from graphcert.interface.errors import CannotJudge, Cause, Failure, Unsupported
+from graphcert.interface.errors import CannotJudge, Unsupported
+from graphcert.interface.failure import Cause, Failure
 from graphcert.interface.memo import remembering
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, TensorType, declared_type

@@ -5,7 +5,8 @@ import numpy as np
 from graphcert.driver.target import Target
 from graphcert.generate.graphs import graph_case
 from graphcert.interface.arrays import Array, Arrays
-from graphcert.interface.errors import Cause, Failure, SetupError, Unsupported
+from graphcert.interface.errors import SetupError, Unsupported
+from graphcert.interface.failure import Cause, Failure
 from graphcert.ops.builder import Builder
 from graphcert.ops.graph import DEFAULT_OPSET
 

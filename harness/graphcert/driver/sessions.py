@@ -7,7 +7,8 @@ from typing import Any
 from onnx import ModelProto
 
 from graphcert.interface.arrays import Array, Arrays
-from graphcert.interface.errors import Failure, SessionError, Unsupported
+from graphcert.interface.errors import SessionError, Unsupported
+from graphcert.interface.failure import Failure
 from graphcert.interface.optimizer import Optimizer
 from graphcert.interface.program import Program
 from graphcert.isolation.connection import Link

@@ -3,21 +3,20 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from onnx import ModelProto
 
-from graphcert.driver.counts import CaseCounts
 from graphcert.driver.refusals import Refusals
 from graphcert.driver.sessions import RemoteSession, closed_by
 from graphcert.generate.graphs import graph_case
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.backend import Session
-from graphcert.interface.cases import GraphCase
 from graphcert.interface.codec import encode
 from graphcert.interface.description import Description, Feature
-from graphcert.interface.errors import Cause, ConnectionLost, Failure, SessionError, Unsupported
+from graphcert.interface.errors import ConnectionLost, SessionError, Unsupported
+from graphcert.interface.failure import Cause, Failure
 from graphcert.interface.hooks import Registration
 from graphcert.interface.program import Observe, Program
 from graphcert.interface.spec import Spec
@@ -29,9 +28,6 @@ from graphcert.ops.graph import DEFAULT_OPSET
 from graphcert.results.records import BackendRecord
 from graphcert.tensors.types import FLOAT32, ElementType
 
-if TYPE_CHECKING:
-    from graphcert.driver.comparison import Comparison
-
 T = TypeVar("T")
 
 _KEPT_MODELS = 8
@@ -39,7 +35,7 @@ _RETRIES = 3
 
 
 class Target:
-    """What `graphcert.testing.Backend` has is public; the rest is the harness's."""
+    """A backend that is running in its worker. Only what `graphcert.testing.Backend` lists of it is public."""
 
     def __init__(self, spec: Spec, registration: Registration) -> None:
         self.spec, self.name, self.kind = spec, spec.label, registration.kind
@@ -50,12 +46,8 @@ class Target:
         self._compiled: dict[bytes, int] = {}
         self._generation = self._connection.generation
         self._refusals = Refusals(lambda model, inputs: self.execute(model, [inputs]))
-        self._ready: tuple[GraphCase, Sequence[Arrays]] | None = None
-        self.counts = CaseCounts()  # of the checks in a vendor's own test
-        self.failures = 0
         self._types = {FLOAT32: True}
-        self.is_in_case = False
-        self.comparison: Comparison | None = None
+        self._is_in_case = False
         self.description: Description = replace(self._connection.description, **cast(Any, spec.batching))
         is_native = "open" in self._connection.levels
         self.program_route = "native" if is_native else "lowered"
@@ -73,10 +65,6 @@ class Target:
 
     def run_each(self, model: ModelProto, runs: Sequence[Arrays]) -> Sequence[Arrays]:
         """The outputs of one compiled model for each set of inputs."""
-        if self._ready:
-            (case, answers), self._ready = self._ready, None
-            if case.model is model and list(map(id, case.runs)) == list(map(id, runs)):
-                return answers
         self._require_opset(model)
         runs = [{name: np.asarray(values) for name, values in inputs.items()} for inputs in runs]
         try:
@@ -100,15 +88,6 @@ class Target:
             return answers
 
     @contextlib.contextmanager
-    def answering(self, case: GraphCase, answers: Sequence[Arrays]) -> Iterator[None]:
-        """The case has already run, in a pack. If it is the first to be asked for, it gets these answers."""
-        self._ready = case, answers
-        try:
-            yield
-        finally:
-            self._ready = None
-
-    @contextlib.contextmanager
     def open(self, program: Program) -> Iterator[Session]:
         """A session, not yet prepared: the backend's own if it has them, or else a lowered one."""
         self._require_opset(program.model)
@@ -124,7 +103,7 @@ class Target:
                     self._sessions -= 1
 
     def has_type(self, type_: ElementType) -> bool:
-        """Whether it takes the type at all, by a probe; and so does the backend that it is compared with."""
+        """Whether it takes the type at all, by a probe."""
         if type_ not in self._types:
             builder = Builder(min(self.description.opset, DEFAULT_OPSET))
             probe = graph_case(builder.input("x", np.ones(4, type_.dtype)).cast(FLOAT32))
@@ -135,7 +114,7 @@ class Target:
                 self._types[type_] = False
             except (Failure, SessionError):
                 pass  # anything but a refusal is for a requirement to find
-        return self._types[type_] and (self.comparison is None or self.comparison.other.has_type(type_))
+        return self._types[type_]
 
     def require(self, features: frozenset[Feature]) -> None:
         if missing := ", ".join(sorted(features - self.features)):
@@ -144,7 +123,7 @@ class Target:
 
     def attempt(self, work: Callable[[], T]) -> T:
         """Do the work as one case, unless it is part of one. Trouble that came from outside has it done again."""
-        if self.is_in_case:
+        if self._is_in_case:
             return work()
         was_killed = False
         for _ in range(_RETRIES):
@@ -165,7 +144,7 @@ class Target:
     def case(self) -> Iterator[None]:
         """Around one case: a failure takes the backend's output and dumps with it, and nothing is carried over."""
         self._connection.tidy()
-        self.is_in_case = True
+        self._is_in_case = True
         try:
             with self._holding(0):
                 try:
@@ -173,13 +152,12 @@ class Target:
                 except SessionError as error:
                     raise Failure(Cause.REFUSED, f"a legal call was refused: {error}") from error
                 finally:
-                    self.is_in_case = False
+                    self._is_in_case = False
                     self._release(keep=0)
         except Failure as failure:
-            output, failure.dumps = self._connection.traces()
-            if output:
-                failure.details.setdefault("output", output)
-            raise
+            output, dumps = self._connection.traces()
+            is_news = output and "output" not in failure.details
+            raise (failure.amended(output=output) if is_news else failure).amended(dumps=dumps) from None
 
     @contextlib.contextmanager
     def _holding(self, devices: int) -> Iterator[None]:
@@ -211,9 +189,6 @@ class Target:
     def record(self) -> BackendRecord:
         described: dict[str, Any] = encode(replace(self.description, features=self.features), str)
         del described["$"], described["numerics"]["$"]
-        if self.comparison:
-            other, limit = self.comparison.other, self.comparison.limit
-            described["against"] = {"spec": other.spec.text, "version": other.description.version, "max_ulp": limit}
         return BackendRecord(
             backend=self.name, spec=self.spec.text, kind=self.kind, isolated=self.spec.isolate, **described
         )

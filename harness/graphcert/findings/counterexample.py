@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from typing import Generic, Self, TypeVar, cast
 
 from graphcert.driver.target import Target
-from graphcert.findings.grouping import symptom
-from graphcert.findings.signature import signatures
+from graphcert.findings.fingerprint import Fingerprint, symptom
 from graphcert.findings.writing import Finding, finding_files
 from graphcert.generate.validation import INVALID
 from graphcert.interface.cases import Case, GraphCase, TrainingCase
-from graphcert.interface.errors import Cause, Failure, Unsupported
+from graphcert.interface.errors import Unsupported
+from graphcert.interface.failure import Cause, Failure
 from graphcert.reduce.reduction import lost_nodes, reduce_case
-from graphcert.results.records import Outcome, Result, Verdict
+from graphcert.results.records import BackendRecord, Outcome, Result, Verdict
 
 C = TypeVar("C", bound=GraphCase | TrainingCase)
 
@@ -23,7 +23,7 @@ _SHARES = {Cause.CRASH: 1 / 8, Cause.TIMEOUT: 1, Cause.UNSTABLE: 1}
 
 @dataclass
 class Counterexample(Generic[C]):
-    """`check` raises `Failure` for a case that is wrong. `case` and `failure` are always the smallest so far."""
+    """A case that a backend fails. `check` raises `Failure` for such a case, and reduction keeps the smallest."""
 
     backend: Target
     check: Callable[[C], object]
@@ -42,14 +42,18 @@ class Counterexample(Generic[C]):
         return None
 
     @property
+    def fingerprint(self) -> Fingerprint:
+        return Fingerprint.of(self.case, self.failure)
+
+    @property
     def signatures(self) -> list[str]:
-        return signatures(self.case, self.failure, self._severities or self.failure.details.get("manners", ()))
+        return self.fingerprint.signatures(self._severities or self.failure.details.get("severities", ()))
 
     def confirm(self) -> None:
         """A wrong value that does not come back is a failure of another kind."""
         if self.failure.cause is Cause.WRONG_VALUE and self.failure_of(self.case) is None:
-            self.failure.cause = Cause.UNSTABLE
-            self.failure.summary += "; the same case passed when run again"
+            summary = f"{self.failure.summary}; the same case passed when run again"
+            self.failure = self.failure.amended(Cause.UNSTABLE, summary)
 
     def reduce(self, may_go_on: Callable[[], bool] = lambda: True, calls: int = 200) -> None:
         left, wanted = calls * (1 - _SHARES.get(self.failure.cause, 0)), symptom(self.failure)
@@ -62,7 +66,7 @@ class Counterexample(Generic[C]):
                 return False
             # Cutting elements away must not take a severity out of the signature.
             keeps_nodes = isinstance(variant, GraphCase) and not lost_nodes(self.case, variant)
-            self._severities = (self._severities or self.failure.details.get("manners")) if keeps_nodes else None
+            self._severities = (self._severities or self.failure.details.get("severities")) if keeps_nodes else None
             self.case, self.failure = cast(C, variant), failure
             return True
 
@@ -77,9 +81,10 @@ class Counterexample(Generic[C]):
         other = Counterexample.of(self.backend, self.check, case)
         return other.failure if other else None
 
-    def outcome(self, name: str, rule: str, seed: int, route: str = "direct") -> Outcome:
+    def outcome(self, name: str, rule: str, seed: int, record: BackendRecord, route: str = "direct") -> Outcome:
+        """A failed result with the files of its finding. `record` is the backend's."""
         finding = Finding(name, rule, route, seed, self.case, self.failure, self.signatures)
-        folder, files = finding_files(finding, self.backend.record().heading(), self.backend.description.numerics)
+        folder, files = finding_files(finding, record.heading(), self.backend.description.numerics)
         result = Result(
             id=name,
             verdict=Verdict.FAIL,

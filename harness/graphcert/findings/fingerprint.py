@@ -1,33 +1,33 @@
 """Telling whether two failures have one cause, from their reduced graphs and from what the backend said."""
 
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
+from graphcert.generate.validation import INVALID
 from graphcert.interface.arrays import Arrays
-from graphcert.interface.errors import Cause, Failure
+from graphcert.interface.cases import Case, GraphCase
+from graphcert.interface.failure import Cause, Failure
+from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node
+from graphcert.ops.registry import OPERATORS
 from graphcert.tensors.rounding import as_float64
 from graphcert.tensors.types import BOOL, type_of
 
+_NOT_SWITCHES = ("axis", "to", "dtype", "size")
 # The parts of a message that change from graph to graph: quotations, lists, element types, and words with digits.
 _PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\{[^}]*\}|\[[^\]]*\]|\b(?:float|double|bool)\b|[\w.-]*\d[\w.-]*""")
 _SIGNIFICANT_WORDS = 24  # at the end of a message; what comes before tells how the error was passed on
-_NOT_SWITCHES = ("axis", "to", "dtype", "size")
-# One rewrite usually treats these alike.
-_KINDRED = {
-    **dict.fromkeys(("Sub", "Sum"), "Add"),
-    **dict.fromkeys(("Squeeze", "Unsqueeze", "Flatten"), "Reshape"),
-    "CastLike": "Cast",
-}
+_QUOTED_WORDS = 10  # of those, in a signature
+_WITH_MESSAGE = (Cause.REFUSED, Cause.CRASH)
 
 
 def symptom(failure: Failure) -> str:
     """What must stay the same while a case is reduced."""
-    if failure.cause not in (Cause.REFUSED, Cause.CRASH):
+    if failure.cause not in _WITH_MESSAGE:
         return failure.cause
     words = re.findall(r"[A-Za-z_]+", _PARTICULARS.sub("", failure.summary))
     return f"{failure.cause}: {' '.join(words[-_SIGNIFICANT_WORDS:])}"
@@ -35,52 +35,82 @@ def symptom(failure: Failure) -> str:
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """What is left of a failure after reduction, and so is what it needs.
+    """The identity of a failure: what is left of it after reduction, and so is what it needs.
 
-    `links` has each operator with those that feed it.
+    Waivers name its `signatures`, and a hunt puts into one finding all that it `covers`.
     """
 
     symptom: str
-    operators: frozenset[str]
-    links: frozenset[tuple[str, str]]
-    traits: frozenset[str]
+    rule: str = ""
+    operators: tuple[str, ...] | None = None  # a session has none
+    links: frozenset[tuple[str, str]] = frozenset()  # each operator with those that feed it
+    conditions: frozenset[str] | None = None  # none are known of a graph that we cannot evaluate
 
     @classmethod
-    def of(cls, graph: Graph, values: Arrays, failure: Failure) -> Self:
-        links = frozenset((_kind(maker), _kind(user)) for maker, user in _links(graph))
-        return cls(symptom(failure), frozenset(map(_kind, graph.nodes)), links, traits(graph.nodes, values))
+    def of(cls, case: Case, failure: Failure) -> Self:
+        plain = cls(symptom(failure), failure.details.get("rule", ""))
+        if not isinstance(case, GraphCase):
+            return plain
+        plain = replace(plain, operators=tuple(dict.fromkeys(node.op_type for node in case.model.graph.node)))
+        try:
+            graph = Graph.from_model(case.model)
+            found = conditions(graph.nodes, Evaluator().tensors(graph, case.inputs))
+        except INVALID:
+            return plain
+        links = frozenset((_kind(maker.op), _kind(user.op)) for maker, user in _links(graph))
+        return replace(plain, links=links, conditions=found.union(["later run"] if case.later else []))
+
+    def signatures(self, severities: Sequence[str]) -> list[str]:
+        """Short texts that stay the same for one bug. Stored waivers hold them, so their form must never change.
+
+        There is one for each severity of wrong elements, so that a new error does not hide in a known one's tensor.
+        """
+        cause, _, message = self.symptom.partition(": ")
+        subject = "session" if self.operators is None else ", ".join(self.operators)
+        if self.conditions is not None:
+            subject += f" [{', '.join(sorted(self.conditions))}]"
+        if cause in _WITH_MESSAGE:
+            subject += ": " + " ".join(message.split()[-_QUOTED_WORDS:])
+        elif self.rule:
+            subject += f": {self.rule}"
+        causes = [f"{cause} ({severity})" for severity in severities if cause == Cause.WRONG_VALUE]
+        return [" ".join(f"{each}: {subject}".split()) for each in causes or [cause]]
+
+    @property
+    def _kinds(self) -> set[str]:
+        return set(map(_kind, self.operators or ()))
 
     def covers(self, other: "Fingerprint") -> bool:
         """Whether the other failure is taken to have the same cause."""
         if self.symptom != other.symptom:
             return False
         if self.symptom.startswith(Cause.REFUSED):  # the message says much, but may be the same for every refusal
-            return not self.operators.isdisjoint(other.operators)
+            return not self._kinds.isdisjoint(other._kinds)
         is_nested = self.links <= other.links or other.links <= self.links
-        differing = self.traits ^ other.traits
+        differing = set(self.conditions or ()).symmetric_difference(other.conditions or ())
         if self.symptom == Cause.WRONG_SHAPE:  # shapes are worked out before any kernel, whatever the elements
             differing &= {"empty"}
-        return is_nested and self.operators == other.operators and not differing
+        return is_nested and self._kinds == other._kinds and not differing
 
     def matching_nodes(self, graph: Graph, values: Arrays) -> list[Node]:
         """The nodes of a larger graph that could fail in this way."""
-        linked = [(maker, user) for maker, user in _links(graph) if (_kind(maker), _kind(user)) in self.links]
-        if len({(_kind(maker), _kind(user)) for maker, user in linked}) < len(self.links):
+        linked = [(maker, user) for maker, user in _links(graph) if (_kind(maker.op), _kind(user.op)) in self.links]
+        if len({(_kind(maker.op), _kind(user.op)) for maker, user in linked}) < len(self.links):
             return []
         if self.links:
             nodes = [node for node in graph.nodes if any(node is each for pair in linked for each in pair)]
         else:
-            nodes = [node for node in graph.nodes if _kind(node) in self.operators]
-        return nodes if self.traits <= traits(nodes, values) else []
+            nodes = [node for node in graph.nodes if _kind(node.op) in self._kinds]
+        return nodes if conditions(nodes, values).issuperset(self.conditions or ()) else []
 
 
-def traits(nodes: Iterable[Node], values: Arrays) -> frozenset[str]:
+def conditions(nodes: Iterable[Node], values: Arrays) -> frozenset[str]:
     """Their kinds of element, their attributes that are words or switches, and empty or infinite tensors."""
-    return frozenset(trait for node in nodes for trait in _traits(node, values))
+    return frozenset(each for node in nodes for each in _conditions(node, values))
 
 
-def _kind(node: Node) -> str:
-    return _KINDRED.get(node.op, node.op)
+def _kind(op: str) -> str:
+    return (op in OPERATORS and OPERATORS[op].rewritten_like) or op
 
 
 def _links(graph: Graph) -> list[tuple[Node, Node]]:
@@ -88,7 +118,7 @@ def _links(graph: Graph) -> list[tuple[Node, Node]]:
     return [(makers[name], node) for node in graph.nodes for name in node.inputs if name in makers]
 
 
-def _traits(node: Node, values: Arrays) -> Iterator[str]:
+def _conditions(node: Node, values: Arrays) -> Iterator[str]:
     for key, value in node.attributes.items():
         if isinstance(value, str) and key != "equation":
             yield f"{key}={value.removesuffix('_UPPER').removesuffix('_LOWER')}"

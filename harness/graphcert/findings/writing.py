@@ -16,13 +16,15 @@ from graphcert.interface.arrays import to_tensor
 from graphcert.interface.cases import Case, GraphCase, Run, TrainingCase
 from graphcert.interface.codec import Blob, digest, encode
 from graphcert.interface.description import Numerics
-from graphcert.interface.errors import CannotJudge, Failure
+from graphcert.interface.errors import CannotJudge
+from graphcert.interface.failure import Failure
 from graphcert.models.testdata import MODEL_FILE, layout_files
 from graphcert.ops.graph import Graph
 from graphcert.oracle.answers import right_answer
 from graphcert.results.files import ACCOUNT_FILE, FINDING_FILE
 
 FORMAT = 1
+_STORED_AS = {"severities": "manners", "trajectory": "course"}  # the keys that this format has for them
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Finding:
 
     def headline(self) -> str:
         """What went wrong; for training, after a line that says where and under which rule."""
-        details = self.failure.details
+        details = dict(self.failure.details)
         place = [
             f"{key.replace('_', '-')} {details[key]}" for key in ("step", "micro_batch", "replica") if key in details
         ]
@@ -60,7 +62,7 @@ def finding_files(finding: Finding, backend: dict[str, Any], numerics: Numerics)
         "route": finding.route,
         "seed": finding.seed,
         "backend": backend,
-        "details": encode(failure.details, str),
+        "details": encode({_STORED_AS.get(key, key): value for key, value in failure.details.items()}, str),
     }
     if isinstance(case, TrainingCase):
         record["training"] = _stored(case, files)

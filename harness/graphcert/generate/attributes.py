@@ -9,6 +9,8 @@ import onnx
 from graphcert.generate.validation import ValidGraph, validated
 from graphcert.ops import schema
 from graphcert.ops.graph import Node
+from graphcert.ops.registry import has_trait
+from graphcert.ops.traits import Trait
 from graphcert.tensors.draw import Draw
 
 FLAGS = ("keepdims", "transA", "transB", "count_include_pad", "allowzero", "exclusive", "reverse")
@@ -36,15 +38,14 @@ def with_defaults_written(original: ValidGraph) -> ValidGraph:
 
 def with_other_attribute(draw: Draw, node: Node, rank: int) -> Node:
     """`rank` is that of its first operand. Raises ValueError if it has no attribute that can be changed blindly."""
-    # Elsewhere a factor is also a divisor or an exponent.
-    any_sign = node.op in ("Gemm", "LeakyRelu", "HardSigmoid")
+    any_sign = has_trait(node.op, Trait.SIGNED_FACTORS)
     options: dict[str, Sequence[Any]] = {
         key: [value for value in values if any_sign or value > 0] for key, values in FACTORS.items()
     }
     options |= {flag: [1 - node.get(flag, int(flag == "keepdims"))] for flag in FLAGS}
     if rank and len(node.inputs) == 1:
         options |= {"axis": range(-rank, rank), "perm": [draw.shuffled(range(rank))], "axes": [any_axes(draw, rank)]}
-    elif rank and node.op in ("Concat", "Gather", "Split"):
+    elif rank and has_trait(node.op, Trait.ANY_AXIS):
         options["axis"] = range(-rank, rank)
     if not (keys := [key for key in options if schema.has_attribute(node.op, node.opset, key)]):
         raise ValueError(f"{node.op} has no attribute to change")

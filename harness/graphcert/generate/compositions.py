@@ -90,7 +90,7 @@ def free_graph(draw: Draw, least: int = 2, most: int = MOST_NODES) -> ValidGraph
             _extend(g, start)
         read = {name for node in g.builder.nodes for name in node.inputs}
         graph = _validated([x for x in g.made if x.name not in read or draw.boolean(0.08)])
-        graph.expectation.adopt(GENERATOR_NUMERICS, {name: g.bounds[name] for name in graph.values})
+        graph.case.adopt(GENERATOR_NUMERICS, {name: g.bounds[name] for name in graph.values})
         graph = near_miss(draw, graph) if draw.boolean(0.3) else graph
         if not least <= len(graph.graph.nodes) <= most:
             raise ValueError("the graph has the wrong size")

@@ -9,11 +9,13 @@ import numpy as np
 from graphcert.generate.attributes import FACTORS, FLAGS, any_axes, with_other_attribute
 from graphcert.generate.draft import Draft
 from graphcert.generate.graph_generator import FOLDABLE_NUMBERS, filled
-from graphcert.generate.validation import ANY_SHAPES, BROADCASTING, INVALID, ValidGraph
+from graphcert.generate.validation import INVALID, ValidGraph
 from graphcert.interface.arrays import Array
 from graphcert.ops import schema
 from graphcert.ops.builder import int64s
 from graphcert.ops.graph import Node, TensorType
+from graphcert.ops.registry import has_trait, operator_named
+from graphcert.ops.traits import ANY_SHAPES, Trait
 from graphcert.tensors.domains import ANY, Style
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.rounding import as_float64, store
@@ -28,14 +30,6 @@ _SIBLINGS = (
     ("Softmax", "LogSoftmax"),
     ("Floor", "Ceil", "Round"),
     ("Sqrt", "Reciprocal", "Exp", "Log"),
-)
-# The positions at which any value is valid, beside those of the operators that broadcast.
-_FREE_VALUES = {"Clip": (1, 2), "Pad": (2,), "Gemm": (2,), "Conv": (2,), "PRelu": (1,), "MatMul": (0, 1)}
-_OPTIONAL_LAST = ("QuantizeLinear", "DequantizeLinear", "Clip", "Conv", "Gemm", "LayerNormalization", "MatMulInteger")
-_TAKE_EMPTY = (
-    *("Transpose", "Reshape", "Squeeze", "Unsqueeze", "Expand", "Slice", "Shape", "Cast", "Identity", "Not", "Gemm"),
-    *("Neg", "Abs", "Relu", "Clip", "Sqrt", "Exp", "Erf", "Tanh", "Sigmoid", "ReduceSum"),
-    *("QuantizeLinear", "DequantizeLinear"),
 )
 _ATTEMPTS = 6
 
@@ -69,7 +63,9 @@ def _other_attribute(draft: Draft) -> None:
 
 def _other_constant(draft: Draft) -> None:
     def is_free(node: Node, position: int, name: str) -> bool:
-        return name in draft.constants and (node.op in BROADCASTING or position in _FREE_VALUES.get(node.op, ()))
+        return name in draft.constants and (
+            has_trait(node.op, Trait.BROADCASTS) or position in operator_named(node.op).any_value_at
+        )
 
     index, position, name = draft.pick(draft.uses(is_free))
     old, draw = draft.values[name], draft.draw
@@ -84,7 +80,7 @@ def _other_constant(draft: Draft) -> None:
 def _higher_rank(draft: Draft) -> None:
     """A single number that still adds axes to the result."""
     index, position, name = draft.pick(
-        draft.uses(lambda node, _, name: node.op in BROADCASTING and name in draft.constants)
+        draft.uses(lambda node, _, name: has_trait(node.op, Trait.BROADCASTS) and name in draft.constants)
     )
     old, result = draft.values[name], draft.values[draft.nodes[index].outputs[0]]
     extra = max(result.ndim - old.ndim + draft.draw.choice((1, 1, 0, 2)), 1)
@@ -92,7 +88,9 @@ def _higher_rank(draft: Draft) -> None:
 
 
 def _other_shape(draft: Draft) -> None:
-    index, position, name = draft.pick(draft.uses(lambda node, _, name: node.op in ANY_SHAPES and draft.is_given(name)))
+    index, position, name = draft.pick(
+        draft.uses(lambda node, _, name: has_trait(node.op, ANY_SHAPES) and draft.is_given(name))
+    )
     old, draw, result = draft.values[name], draft.draw, draft.values[draft.nodes[index].outputs[0]].shape
     axis = draw.integer(0, max(old.ndim - 1, 0))
     shape = draw.choice(
@@ -113,7 +111,7 @@ def _degenerate_length(draft: Draft) -> None:
     """Every axis of one length becomes empty, or gets a single element."""
     data = [name for name in (*draft.inputs, *sorted(draft.constants)) if draft.values[name].dtype != np.int64]
     length = draft.pick(size for name in data for size in draft.values[name].shape if size > 1)
-    if not all(node.op in ANY_SHAPES or node.op in _TAKE_EMPTY for node in draft.nodes):
+    if not all(has_trait(node.op, ANY_SHAPES | Trait.TAKES_EMPTY) for node in draft.nodes):
         raise ValueError("ONNX says little of windows and norms over next to nothing")
     kept = slice(draft.draw.integer(0, 1))
     for name in data:
@@ -124,7 +122,7 @@ def _degenerate_length(draft: Draft) -> None:
 def _default_option(draft: Draft) -> None:
     def options(node: Node) -> list[str]:
         keys = [key for key in node.attributes if key in (*FLAGS, *FACTORS, "perm", "axes", "strides")]
-        return keys + [""] * (node.op in _OPTIONAL_LAST and len(node.inputs) > 2)
+        return keys + [""] * (has_trait(node.op, Trait.OPTIONAL_LAST) and len(node.inputs) > 2)
 
     index, key = draft.pick((index, key) for index, node in enumerate(draft.nodes) for key in options(node))
     node = draft.nodes[index]
@@ -147,7 +145,7 @@ def _other_values(draft: Draft) -> None:
     special = np.where(spots, draw.choice((0, 0, np.inf, -np.inf, np.nan)), old)
     with np.errstate(all="ignore"):
         new = draw.choice((-np.abs(old) - 0.25, np.abs(old) + 0.25, old * 64, old / 1024, special))
-    if any(node.op not in ANY_SHAPES and name in node.inputs[1:] for node in draft.nodes):
+    if any(not has_trait(node.op, ANY_SHAPES) and name in node.inputs[1:] for node in draft.nodes):
         raise ValueError("this may be a scale or the like, which cannot be just anything")
     draft.values[name] = store(np.asarray(new), type_of(draft.values[name]))
 
@@ -169,14 +167,16 @@ def _symbolic_lengths(draft: Draft) -> None:
 
 
 def _swapped_operands(draft: Draft) -> None:
-    index = draft.pick(index for index, node in enumerate(draft.nodes) if node.op in ANY_SHAPES and node.inputs[1:])
+    index = draft.pick(
+        index for index, node in enumerate(draft.nodes) if has_trait(node.op, ANY_SHAPES) and node.inputs[1:]
+    )
     *others, first, second = draft.nodes[index].inputs
     draft.nodes[index] = replace(draft.nodes[index], inputs=(*others, second, first))
 
 
 def _other_operand(draft: Draft) -> None:
     """A pattern that reads one tensor twice now reads two, or the reverse."""
-    index, position, name = draft.pick(draft.uses(lambda node, position, _: node.op in ANY_SHAPES))
+    index, position, name = draft.pick(draft.uses(lambda node, position, _: has_trait(node.op, ANY_SHAPES)))
     earlier = [*draft.inputs, *(result for node in draft.nodes[:index] for result in node.outputs if result)]
     tensor_type = TensorType.of(draft.values[name])
     alike = [other for other in earlier if other != name and TensorType.of(draft.values[other]) == tensor_type]

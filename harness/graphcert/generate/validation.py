@@ -1,20 +1,19 @@
 """Making sure that a graph which was put together or edited blindly is valid, and that ONNX defines its results."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import onnx
 
-from graphcert.generate.constraints import meets_constraints
 from graphcert.interface.arrays import Array, Arrays
-from graphcert.interface.cases import GraphCase
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node, TensorType, declared
+from graphcert.ops.registry import has_trait, operator_named
+from graphcert.ops.traits import ANY_SHAPES, Trait
+from graphcert.oracle.bounded_case import BoundedCase
 from graphcert.oracle.evidence import Evidence
-from graphcert.oracle.expectation import Expectation
 from graphcert.oracle.judge import allowing_double_rounding
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.masks import some
@@ -26,18 +25,6 @@ INVALID = (
     *(onnx.checker.ValidationError, onnx.shape_inference.InferenceError),
 )
 
-BROADCASTING = frozenset(
-    {
-        *("Add", "Sub", "Mul", "Div", "Pow", "Mod", "Max", "Min", "Sum", "Mean", "Where", "And", "Or", "Xor"),
-        *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "BitwiseAnd", "BitwiseOr", "BitwiseXor"),
-    }
-)
-# NumPy refuses the same operand shapes as ONNX does. It is more generous for every other operator.
-ANY_SHAPES = BROADCASTING | {"MatMul", "Concat", "CastLike"}
-
-# Their other operands are axes, lengths or indices, which evaluation and inference hold against the data.
-_TAKE_AXES = ("Reduce", "Reshape", "Squeeze", "Unsqueeze", "Expand", "Slice", "Gather", "Tile", "Pad", "Split")
-
 # Fixed, so that what is generated does not depend on the backend.
 GENERATOR_NUMERICS = allowing_double_rounding(Numerics(accumulator="float32"))
 
@@ -48,15 +35,11 @@ class ValidGraph:
 
     graph: Graph
     values: Arrays
-    case: GraphCase
-
-    @cached_property
-    def expectation(self) -> Expectation:
-        return Expectation.of(self.case, self.graph)
+    case: BoundedCase
 
     @property
     def bounds(self) -> dict[str, Interval]:
-        return self.expectation.bounds(GENERATOR_NUMERICS)
+        return self.case.bounds(GENERATOR_NUMERICS)
 
     @property
     def is_defined(self) -> bool:
@@ -86,7 +69,7 @@ def validated(graph: Graph, given: Arrays, before: Arrays | None = None, is_eval
     except AssertionError as error:  # a record may take for granted what every valid node has
         raise ValueError("a node lacks an operand") from error
     for node in graph.nodes:
-        if not meets_constraints(node, [values[name] if name else None for name in node.inputs]):
+        if not operator_named(node.op).admits(node, [values[name] if name else None for name in node.inputs]):
             raise ValueError(f"{node.op} does not take these operands")
         if before is not None:
             _require_same_form(node, values, before)
@@ -102,7 +85,7 @@ def validated(graph: Graph, given: Arrays, before: Arrays | None = None, is_eval
     model.graph.value_info.extend([declared(name, TensorType.of(values[name])) for name in made if name not in results])
     onnx.checker.check_model(model, full_check=True)
     del model.graph.value_info[:]
-    return ValidGraph(graph, values, GraphCase(model, inputs))
+    return ValidGraph(graph, values, BoundedCase.of_graph(graph, inputs, model))
 
 
 def _redeclared(old: TensorType, array: Array) -> TensorType:
@@ -116,11 +99,11 @@ def _redeclared(old: TensorType, array: Array) -> TensorType:
 def _require_same_form(node: Node, values: Arrays, before: Arrays) -> None:
     """The checker misses much, such as a bias of the wrong length. So operands must relate as they did before."""
     pairs: list[tuple[Array, Array]] = [(before[name], values[name]) for name in node.inputs if name in before]
-    if node.op in ANY_SHAPES or all(old.shape == new.shape for old, new in pairs):
+    if has_trait(node.op, ANY_SHAPES) or all(old.shape == new.shape for old, new in pairs):
         return
     if "output_shape" in node.attributes:
         raise ValueError(f"the attributes of {node.op} were made for other shapes")
-    takes_any_data = node.op.startswith(_TAKE_AXES) and node.op not in ("GatherElements", "GatherND")
+    takes_any_data = has_trait(node.op, Trait.TAKES_ANY_DATA)
     if all(old.shape == new.shape and (takes_any_data or old.ndim == 0) for old, new in pairs[1:]):
         return
     lengths = {1: 1}

@@ -4,35 +4,44 @@ import random
 import time
 import traceback
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from functools import partial
 
-from graphcert.driver.checks import check_graph
+from graphcert.driver.checks import AnsweredCase, check_graph, outputs_of
 from graphcert.driver.counts import CaseCounts
 from graphcert.driver.target import Target
 from graphcert.findings.counterexample import Counterexample
-from graphcert.findings.grouping import Fingerprint, symptom, traits
-from graphcert.findings.rules import ALLOWED, NARROWING, NARROWING_RULE
+from graphcert.findings.fingerprint import Fingerprint, conditions, symptom
+from graphcert.findings.rules import ALLOWED, NARROWING, NARROWING_RULE, check_narrowing, has_casts
 from graphcert.generate.validation import INVALID, validated
 from graphcert.hunt.equivalents import equivalents
 from graphcert.hunt.sweep import Topic, sweep
 from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.codec import digest
-from graphcert.interface.errors import CannotJudge, Cause, Failure, SetupError, Unsupported
+from graphcert.interface.errors import CannotJudge, SetupError, Unsupported
+from graphcert.interface.failure import Cause, Failure
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node
 from graphcert.oracle.evidence import Evidence
-from graphcert.oracle.expectation import Expectation
-from graphcert.oracle.judge import allowing_double_rounding
 from graphcert.reduce.smaller_graphs import without
 from graphcert.results.records import Outcome
 from graphcert.tensors.draw import Draw
 
 # Whatever fails only with casts held strict has this one cause.
-_UNROUNDED = Fingerprint(NARROWING, frozenset(), frozenset(), frozenset())
+_UNROUNDED = Fingerprint(NARROWING)
 GRACE_SECONDS = 10  # to finish a reduction when the time is up
 _MOST_SKIPPED = 0.9
 _MOST_SEEN = 1_000_000  # 70 MB, after which a few cases may be tried twice
+
+
+class Attempt(Enum):
+    """How the trial of one case ended."""
+
+    PASSED = auto()
+    FAILED = auto()
+    WASTED = auto()  # refused, beyond our rules, or failed for nothing but a known cause
 
 
 @dataclass
@@ -46,18 +55,21 @@ class Report:
 
 
 class Hunter:
+    """One job of a hunt."""
+
     def __init__(self, backend: Target, seed: int, deadline: float, job: int = 0, jobs: int = 1) -> None:
         self._backend, self._seed = backend, seed
         self._deadline = deadline  # by `time.monotonic`, which all processes share
         self._cases = sweep(seed, backend.description.opset, job, jobs)
         self._chance = random.Random(f"{seed}/{job}")
         self._known: list[Fingerprint] = []
-        # How often nodes with these traits have been reduced to this finding.
+        # How often nodes with these conditions have been reduced to this finding.
         self._reduced: Counter[tuple[Fingerprint, frozenset[str]]] = Counter()
         self._tried: Counter[str] = Counter()
         self._wasted: Counter[str] = Counter()
         self._seen: set[int] = set()
         self._report = Report()
+        self._check, self._check_narrowing = partial(check_graph, backend), partial(check_narrowing, backend)
 
     @property
     def is_done(self) -> bool:
@@ -90,39 +102,40 @@ class Hunter:
 
     def explore(self, topic: Topic, draw: Draw) -> bool:
         """Whether the draw told anything. A graph that passes is tried as equivalent models, until one does not."""
-        graph, passed = topic.generate(draw), self._report.counts.cases
-        if not (graph and self._is_new(graph.case) and self.attempt(graph.case)):
+        graph = topic.generate(draw)
+        if not (graph and self._is_new(graph.case)):
             return False
+        first = latest = self.attempt(graph.case)
         for equivalent in equivalents(draw, graph, topic.equivalents) if topic.equivalents else ():
-            if self._report.counts.cases == passed or self._report.found:
+            if latest is not Attempt.PASSED:
                 break
             if self._is_new(equivalent.case):
-                passed = self._report.counts.cases
-                self.attempt(equivalent.case)
-        return True
+                latest = self.attempt(equivalent.case)
+        return first is not Attempt.WASTED
 
-    def attempt(self, case: GraphCase) -> bool:
-        """Whether the case told anything. What is left of it without the failing nodes is tried in turn."""
+    def attempt(self, case: GraphCase) -> Attempt:
+        """What is left of a failing case without the nodes to blame is tried in turn."""
         try:
             counterexample = self._first_failure(case)
         except Unsupported as refusal:
             self._report.counts.refusals.append(str(refusal))
-            return False
+            return Attempt.WASTED
         except CannotJudge:
             self._report.counts.idle_cases += 1
-            return False
+            return Attempt.WASTED
         if counterexample is None:
-            return True
+            return Attempt.PASSED
         graph, values = _evaluated(case)
         if self._is_repeat(counterexample, graph, values):
-            return False
+            return Attempt.WASTED
         before = len(self._known)
         known = self._file(counterexample)
-        self._reduced[known, traits(known.matching_nodes(graph, values), values)] += 1
+        self._reduced[known, conditions(known.matching_nodes(graph, values), values)] += 1
         is_new = len(self._known) > before
         culprits = {name for node in counterexample.case.model.graph.node for name in node.output}
         rest = _rest(graph, values, [node for node in graph.nodes if culprits.intersection(node.outputs)])
-        return (rest is not None and not self.is_done and self.attempt(rest)) or is_new
+        rest_told = rest is not None and not self.is_done and self.attempt(rest) is not Attempt.WASTED
+        return Attempt.FAILED if is_new or rest_told else Attempt.WASTED
 
     def _is_new(self, case: GraphCase) -> bool:
         if len(self._seen) >= _MOST_SEEN:
@@ -132,34 +145,20 @@ class Hunter:
         return len(self._seen) > before
 
     def _first_failure(self, case: GraphCase) -> Counterexample[GraphCase] | None:
-        backend, expectation = self._backend, Expectation.of(case)
-        numerics, check = allowing_double_rounding(backend.description.numerics), self._check
+        backend = self._backend
 
-        def judged() -> Evidence:
-            nonlocal check
-            answers = backend.run_each(case.model, case.runs)
-            evidence = expectation.judge(answers, numerics)
-            if any(node.op == "Cast" for node in expectation.graph.nodes):
-                check = self._check_narrowing
-                expectation.judge(answers, numerics, strict_casts=True)
-                check = self._check  # freeing the model may still fail
-            return evidence
+        def judged() -> tuple[AnsweredCase, Evidence]:
+            answered = AnsweredCase.with_answers(case, outputs_of(backend, case))
+            return answered, check_graph(backend, answered)
 
         try:
-            self._report.counts.add(backend.attempt(judged))
+            answered, evidence = backend.attempt(judged)
         except Failure as failure:
-            return Counterexample(backend, check, case, failure)
+            return Counterexample(backend, self._check, case, failure)
+        if has_casts(case) and (unrounded := Counterexample[GraphCase].of(backend, self._check_narrowing, answered)):
+            return replace(unrounded, case=case)
+        self._report.counts.add(evidence)
         return None
-
-    def _check(self, case: GraphCase) -> None:
-        check_graph(self._backend, case)
-
-    def _check_narrowing(self, case: GraphCase) -> None:
-        try:
-            check_graph(self._backend, case)
-        except Failure as failure:
-            raise CannotJudge("it fails under any reading of its casts") from failure
-        check_graph(self._backend, case, strict_casts=True)
 
     def _is_repeat(self, counterexample: Counterexample[GraphCase], graph: Graph, values: Arrays) -> bool:
         """Whether the graph holds a known finding, and passes without it. That is far cheaper than reducing it."""
@@ -172,7 +171,7 @@ class Hunter:
         for known in self._known:
             nodes = known.matching_nodes(graph, values) if known.symptom == wanted else []
             # Ever more rarely it is reduced all the same, since a new bug may need the nodes of an old one.
-            if nodes and self._chance.random() * self._reduced[known, traits(nodes, values)] > 1:
+            if nodes and self._chance.random() * self._reduced[known, conditions(nodes, values)] > 1:
                 rest = _rest(graph, values, nodes)
                 if rest is None or counterexample.failure_of(rest) is None:
                     self._report.repeats[known] += 1
@@ -200,17 +199,18 @@ class Hunter:
             if self._blames_one_node(counterexample):
                 counterexample.reduce(self._has_time)
         finally:
-            graph, values = _evaluated(counterexample.case)
             is_narrowing = counterexample.check == self._check_narrowing
-            fingerprint = _UNROUNDED if is_narrowing else Fingerprint.of(graph, values, counterexample.failure)
+            fingerprint = _UNROUNDED if is_narrowing else counterexample.fingerprint
             known = next((each for each in self._known if each.covers(fingerprint)), None)
             if known:
                 self._report.repeats[known] += 1
             else:
                 self._known.append(fingerprint)
-                name = f"hunt.finding[{'-'.join(dict.fromkeys(node.op for node in graph.nodes))}]"
+                name = f"hunt.finding[{'-'.join(fingerprint.operators or ())}]"
                 name, rule = (NARROWING, NARROWING_RULE) if is_narrowing else (name, ALLOWED)
-                self._report.found.append((fingerprint, counterexample.outcome(name, rule, self._seed)))
+                self._report.found.append(
+                    (fingerprint, counterexample.outcome(name, rule, self._seed, self._backend.record()))
+                )
         return known or fingerprint
 
 

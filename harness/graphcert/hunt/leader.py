@@ -12,7 +12,7 @@ from multiprocessing.process import BaseProcess
 
 from graphcert.driver.counts import CaseCounts
 from graphcert.driver.target import Target
-from graphcert.findings.grouping import Fingerprint
+from graphcert.findings.fingerprint import Fingerprint
 from graphcert.hunt.hunter import GRACE_SECONDS, Hunter, Report
 from graphcert.interface.errors import SetupError
 from graphcert.interface.hooks import Registration

@@ -49,9 +49,9 @@ def encode(value: Any, put: Callable[[Blob], Any]) -> Any:
         return {_TAG: "mapping", "entries": list(entries.items())} if _TAG in entries else entries
     if isinstance(value, Set):
         return [encode(item, put) for item in sorted(value)]
-    if type(value) in _CLASSES.values():
-        fields = {field.name: encode(getattr(value, field.name), put) for field in dataclasses.fields(value)}
-        return {_TAG: type(value).__name__, **fields}
+    if kind := next((cls for cls in type(value).__mro__ if cls in _CLASSES.values()), None):
+        fields = {field.name: encode(getattr(value, field.name), put) for field in dataclasses.fields(kind)}
+        return {_TAG: kind.__name__, **fields}
     raise TypeError(f"{type(value).__name__} is not plain data")
 
 

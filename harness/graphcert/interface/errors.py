@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
-from enum import StrEnum
-from typing import Any
 
 
 class Unsupported(Exception):
@@ -32,36 +30,6 @@ class ConnectionLost(Unavailable):
 
 class CannotJudge(Exception):
     """The oracle has no rule for this operator, attribute or type."""
-
-
-class Cause(StrEnum):
-    WRONG_VALUE = "wrong-value"
-    WRONG_SHAPE = "wrong-shape"
-    WRONG_TYPE = "wrong-type"
-    REFUSED = "refused"
-    NOT_REFUSED = "not-refused"
-    CRASH = "crash"
-    TIMEOUT = "timeout"
-    UNSTABLE = "unstable"
-
-    @classmethod
-    def _missing_(cls, value: object) -> None:
-        raise ValueError(unknown("cause", str(value), (cause.value for cause in cls)))
-
-
-class Failure(AssertionError):
-    """A backend broke a rule. `summary` is one line; `details` is plain data that goes into the finding."""
-
-    def __init__(self, cause: str, summary: str, **details: Any) -> None:
-        super().__init__(summary)
-        self.cause = Cause(cause)
-        self.summary = summary
-        self.details = details
-        self.dumps: dict[str, bytes] = {}
-        self.lowered_step: Any = None  # on the lowered route, the GraphCase of the step that went wrong
-
-    def __str__(self) -> str:
-        return f"{self.cause}: {self.summary}"
 
 
 def unknown(what: str, name: str, known: Iterable[str], hint: str = "") -> str:

@@ -8,7 +8,8 @@ from typing import Any, Protocol
 
 from graphcert.interface.codec import pack, unpack
 from graphcert.interface.description import Description
-from graphcert.interface.errors import Failure, SetupError, Unavailable, Unsupported
+from graphcert.interface.errors import SetupError, Unavailable, Unsupported
+from graphcert.interface.failure import Failure
 from graphcert.interface.hooks import Registration
 from graphcert.interface.spec import Spec
 from graphcert.isolation.leases import Lease
@@ -67,9 +68,8 @@ class Connection:
         try:
             reply = self._exchange(request, self._spec.timeout)
         except Failure as failure:
-            staged = Failure(failure.cause, f"in {stage}, {failure.summary}", stage=stage, **failure.details)
             self._reset(self._lease.names)
-            raise staged from None
+            raise failure.amended(summary=f"in {stage}, {failure.summary}", stage=stage) from None
         return value_of(reply, stage)
 
     def lease(self, count: int) -> None:
@@ -130,12 +130,13 @@ class Connection:
         message = pack(request)
         try:
             reply: dict[str, Any] = unpack(self._channel.exchange(message, seconds))
-        except BaseException as error:  # after Ctrl-C too, as the reply would be taken for the next one
-            if isinstance(error, Failure):
-                error.details["output"] = self._channel.take_output()
+        except Failure as failure:
+            output = self._channel.take_output()
             self._stop()
-            if not isinstance(error, Failure):
-                self._lease.end(clean=False)
+            raise failure.amended(output=output) from None
+        except BaseException:  # after Ctrl-C too, as the reply would be taken for the next one
+            self._stop()
+            self._lease.end(clean=False)
             raise
         return reply
 

@@ -14,7 +14,8 @@ from typing import Any
 import graphcert
 from graphcert.interface.codec import pack, unpack
 from graphcert.interface.description import Description
-from graphcert.interface.errors import ConnectionLost, Failure, SetupError, Unavailable
+from graphcert.interface.errors import ConnectionLost, SetupError, Unavailable
+from graphcert.interface.failure import Failure
 from graphcert.interface.hooks import Registration
 from graphcert.interface.spec import Spec
 from graphcert.isolation import bootstrap

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from graphcert.interface.codec import pack
-from graphcert.interface.errors import Cause, Failure, SessionError, SetupError, Unavailable, Unsupported, one_line
+from graphcert.interface.errors import SessionError, SetupError, Unavailable, Unsupported, one_line
+from graphcert.interface.failure import Cause, Failure
 
 _MOST_CHARACTERS = 16_384
 

@@ -12,7 +12,8 @@ from onnx import ModelProto
 from graphcert.interface.arrays import Array, name_of
 from graphcert.interface.codec import unpack
 from graphcert.interface.description import Description
-from graphcert.interface.errors import Cause, Failure, SetupError, Unsupported
+from graphcert.interface.errors import SetupError, Unsupported
+from graphcert.interface.failure import Cause, Failure
 from graphcert.interface.program import Program
 from graphcert.isolation.loading import build_backend
 from graphcert.isolation.replies import reply_of

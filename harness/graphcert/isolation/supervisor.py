@@ -8,7 +8,8 @@ import sys
 from pathlib import Path
 from typing import Any, Protocol
 
-from graphcert.interface.errors import Cause, Failure, SetupError
+from graphcert.interface.errors import SetupError
+from graphcert.interface.failure import Cause, Failure
 from graphcert.isolation import worker
 from graphcert.isolation.service import Service
 from graphcert.isolation.wire import Wire

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from graphcert.interface.errors import Cause, Failure
+from graphcert.interface.failure import Cause, Failure
 from graphcert.isolation.worker import HEADER
 
 _KEPT_OUTPUT = 16_384

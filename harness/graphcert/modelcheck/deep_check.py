@@ -11,6 +11,7 @@ import numpy as np
 from onnx.inliner import inline_local_functions
 
 from graphcert.driver.checks import check_graph
+from graphcert.driver.comparison import Comparison, record_of
 from graphcert.driver.counts import CaseCounts
 from graphcert.driver.target import Target
 from graphcert.findings.counterexample import Counterexample
@@ -18,13 +19,16 @@ from graphcert.findings.rules import ALLOWED
 from graphcert.generate.validation import INVALID
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.cases import GraphCase
-from graphcert.interface.errors import CannotJudge, Failure, SetupError, Unsupported, one_line
+from graphcert.interface.errors import CannotJudge, SetupError, Unsupported, one_line
+from graphcert.interface.failure import Failure
 from graphcert.modelcheck.perturbation import envelopes
-from graphcert.modelcheck.segments import Coverage, judge_segments
+from graphcert.modelcheck.segments import Coverage, WrongNode, judge_segments
 from graphcert.models.cutting import crossing, label, observing, piece
 from graphcert.models.limits import require_modest_results
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node
+from graphcert.ops.registry import has_trait
+from graphcert.ops.traits import Trait
 from graphcert.oracle.bounds import NO_RULE
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import allowing_double_rounding, judge_tensor
@@ -44,7 +48,7 @@ def plain_values(graph: Graph, inputs: Arrays) -> dict[str, Array]:
     for node in graph.nodes:
         if all(name in values for name in node.inputs if name):
             if (
-                node.op in ("Div", "Mod")
+                has_trait(node.op, Trait.DIVIDES)
                 and (divisor := values[node.inputs[1]]).dtype.kind in "iu"
                 and not divisor.all()
             ):
@@ -62,10 +66,16 @@ def plain_values(graph: Graph, inputs: Arrays) -> dict[str, Array]:
 
 
 class DeepCheck:
-    """Observing a tensor changes what gets compiled. So the model is run with all, some and none of them observed."""
+    """The checks of one deep model.
 
-    def __init__(self, backend: Target, case: GraphCase, seed: int, reduce: bool) -> None:
+    Observing a tensor changes what gets compiled, so the model is run with all, some and none of them observed.
+    """
+
+    def __init__(
+        self, backend: Target, case: GraphCase, seed: int, reduce: bool, comparison: Comparison | None
+    ) -> None:
         self._backend, self._case, self._seed, self._reduce = backend, case, seed, reduce
+        self._comparison, self._record = comparison, record_of(backend, comparison)
         self._inlined = inline_local_functions(case.model) if case.model.functions else case.model
         self._graph = Graph.from_model(self._inlined)
         self._values = plain_values(self._graph, case.inputs)
@@ -126,15 +136,15 @@ class DeepCheck:
         except Unsupported as refusal:
             return _outcome(name, Verdict.UNSUPPORTED, str(refusal))
         except Failure as failure:
-            failure.summary = f"with inner tensors as outputs, {failure.summary}"
-            return self._failed(name, Counterexample(self._backend, self._run_bare, case, failure))
+            observing_failure = failure.amended(summary=f"with inner tensors as outputs, {failure.summary}")
+            return self._failed(name, Counterexample(self._backend, self._run_bare, case, observing_failure))
         values = {**self._values, **observed}
-        try:
-            return judge_segments(
-                self._graph, case.inputs, observed, self._numerics, lambda node: bool(self._cut(node, values, 1))
-            )
-        except Failure as failure:
-            return self._blame(name, failure.details["node"], values, case, failure)
+        judged = judge_segments(
+            self._graph, case.inputs, observed, self._numerics, lambda node: bool(self._cut(node, values, 1))
+        )
+        if isinstance(judged, WrongNode):
+            return self._blame(name, judged.position, values, case, judged.failure)
+        return judged
 
     def _end_to_end(self, outputs: Arrays) -> list[Outcome]:
         name, graph = "check.end-to-end", self._graph
@@ -146,7 +156,11 @@ class DeepCheck:
         except Failure as failure:
             position, case, first = self._first_wrong(bounds) or (None, self._case, failure)
             if position is None:
-                return [Counterexample(self._backend, self._run_bare, case, first).outcome(name, ALLOWED, self._seed)]
+                return [
+                    Counterexample(self._backend, self._run_bare, case, first).outcome(
+                        name, ALLOWED, self._seed, self._record
+                    )
+                ]
             return [self._blame(name, position, self._values, case, first)]
         if missing := [output for output in graph.outputs if output not in bounds]:
             return [_outcome(name, Verdict.UNDECIDED, f"there is no tolerance for {', '.join(missing)}: {gap}")]
@@ -154,7 +168,7 @@ class DeepCheck:
         return [_judged(name, evidence, widths and f"the outputs are within the tolerance, which is {widths}")]
 
     def _against(self) -> list[Outcome]:
-        name, backend, comparison = "check.against", self._backend, self._backend.comparison
+        name, backend, comparison = "check.against", self._backend, self._comparison
         if comparison is None:
             return []
         measure = partial(comparison.distance, backend)
@@ -165,7 +179,9 @@ class DeepCheck:
         except NO_RULE as gap:
             return [_outcome(name, Verdict.UNDECIDED, f"it is not known which outputs can be compared: {gap}")]
         except Failure as failure:
-            return [Counterexample(backend, measure, self._case, failure).outcome(name, ALLOWED, self._seed)]
+            return [
+                Counterexample(backend, measure, self._case, failure).outcome(name, ALLOWED, self._seed, self._record)
+            ]
         return [_judged(name, Evidence() if distance is None else Evidence.checked() + Evidence(ulp=distance))]
 
     def _first_wrong(self, bounds: Mapping[str, Interval]) -> tuple[int, GraphCase, Failure] | None:
@@ -193,7 +209,7 @@ class DeepCheck:
             outcome = self._failed(name, counterexample)
         else:
             counterexample = Counterexample(self._backend, self._run_bare, case, failure)
-            outcome = counterexample.outcome(name, ALLOWED, self._seed)
+            outcome = counterexample.outcome(name, ALLOWED, self._seed, self._record)
         size = len(counterexample.case.model.graph.node)
         message = f"{heading}\nThe reproducer has {size} {'node' if size == 1 else 'nodes'}."
         return replace(outcome, result=replace(outcome.result, message=message))
@@ -208,7 +224,7 @@ class DeepCheck:
     def _failed(self, name: str, counterexample: Counterexample[GraphCase]) -> Outcome:
         deadline = time.monotonic() + _REDUCTION_SECONDS
         counterexample.reduce(lambda: self._reduce and time.monotonic() < deadline)
-        return counterexample.outcome(name, ALLOWED, self._seed)
+        return counterexample.outcome(name, ALLOWED, self._seed, self._record)
 
 
 def _judge(outputs: Arrays, bounds: Mapping[str, Interval]) -> Evidence:

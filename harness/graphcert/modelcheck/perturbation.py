@@ -16,6 +16,8 @@ from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node, walk
+from graphcert.ops.registry import has_trait
+from graphcert.ops.traits import Trait
 from graphcert.oracle.bounds import NO_RULE, Bounder
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.rounding import as_float64
@@ -23,8 +25,6 @@ from graphcert.tensors.types import FLOAT64, ElementType, type_of
 
 _RANDOM_RUNS = 5  # beside one that always errs upwards
 _MARGIN = 4
-# A few runs may all miss a jump, so nothing is estimated beyond one that is within reach.
-_JUMPS = ("Floor", "Ceil", "Round", "Sign", "Mod", "Hardmax", "Shrink", "ThresholdedRelu", "BitCast")
 
 
 @dataclass(frozen=True)
@@ -77,12 +77,14 @@ def _advance(
     found: dict[str, Interval],
 ) -> None:
     local = Bounder(numerics).node(node, {name: each.point() for name, each in operands.items()})
-    if node.op in _JUMPS or not all(bounds.type.is_float for bounds in local.values()):
+    jumps = has_trait(node.op, Trait.JUMPS)
+    if jumps or not all(bounds.type.is_float for bounds in local.values()):
         wide = Bounder(numerics).node(node, {name: each.envelope() for name, each in operands.items()})
         found |= wide
-        if not all(bounds.is_point.all() for bounds in wide.values() if node.op in _JUMPS or not bounds.type.is_float):
+        # A few runs may all miss a jump, so nothing is estimated beyond one that is within reach.
+        if not all(bounds.is_point.all() for bounds in wide.values() if jumps or not bounds.type.is_float):
             raise CannotJudge("rounding errors may change a discrete result")
-        if node.op in _JUMPS or not any(bounds.type.is_float for bounds in local.values()):
+        if jumps or not any(bounds.type.is_float for bounds in local.values()):
             runs |= {name: _Runs(bounds.type, bounds.lo, []) for name, bounds in wide.items()}
             return
 

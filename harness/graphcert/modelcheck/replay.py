@@ -8,12 +8,14 @@ from pathlib import Path
 
 from onnx import ModelProto
 
-from graphcert.driver.checks import check_case, check_graph
+from graphcert.driver.checks import check_case
+from graphcert.driver.comparison import Comparison
 from graphcert.driver.target import Target
 from graphcert.findings.reading import read_finding
-from graphcert.findings.rules import ALLOWED, NARROWING, NARROWING_RULE, is_built_in
+from graphcert.findings.rules import ALLOWED, NARROWING, NARROWING_RULE, check_narrowing, has_casts, is_built_in
 from graphcert.interface.cases import Case, GraphCase
-from graphcert.interface.errors import CannotJudge, Failure, SetupError
+from graphcert.interface.errors import CannotJudge, SetupError
+from graphcert.interface.failure import Failure
 from graphcert.modelcheck.deep_check import DeepCheck, plain_values
 from graphcert.models.cutting import label
 from graphcert.models.inputs import model_case
@@ -33,7 +35,7 @@ _SHARP_ENOUGH = 0.9
 
 
 class Replay:
-    """Reads its input at once, so that a bad one is reported before any backend starts."""
+    """The cases behind a path. They are read at once, so that a bad one is reported before any backend starts."""
 
     def __init__(
         self,
@@ -71,9 +73,11 @@ class Replay:
             with contextlib.suppress(CannotJudge):
                 plain_values(Graph.from_model(graph.model), graph.inputs)
 
-    def outcomes(self, backend: Target, seed: int) -> Iterator[Outcome]:
+    def outcomes(self, backend: Target, seed: int, comparison: Comparison | None) -> Iterator[Outcome]:
         def examined(requirement: Requirement) -> Outcome:
-            outcome = Examination(requirement, backend, "ci", seed, reduce=not self._is_finding).run(self._cases)
+            outcome = Examination(requirement, backend, "ci", seed, not self._is_finding, comparison=comparison).run(
+                self._cases
+            )
             return outcome if self._is_finding else _with_culprits(outcome)
 
         graphs = [case for case in self._cases if isinstance(case, GraphCase)]
@@ -87,8 +91,8 @@ class Replay:
                 yield whole
             if whole.result.verdict not in (Verdict.PASS, Verdict.UNDECIDED):
                 return
-            if any(node.op_type == "Cast" for node in graphs[0].model.graph.node):
-                strict = examined(for_given_cases(NARROWING, NARROWING_RULE, _check_narrowing))
+            if has_casts(graphs[0]):
+                strict = examined(for_given_cases(NARROWING, NARROWING_RULE, check_narrowing))
                 if strict.result.verdict == Verdict.FAIL:
                     yield strict
             if whole.result.verdict == Verdict.PASS and whole.result.decided >= _SHARP_ENOUGH:
@@ -96,7 +100,7 @@ class Replay:
         for number, case in enumerate(graphs):
             suffix = f"[{self._sets[number].name}]" if len(graphs) > 1 else ""
             try:
-                for outcome in DeepCheck(backend, case, seed, reduce=not self._is_finding).outcomes():
+                for outcome in DeepCheck(backend, case, seed, not self._is_finding, comparison).outcomes():
                     yield replace(outcome, result=replace(outcome.result, id=outcome.result.id + suffix))
             except CannotJudge:  # the model has values that are not tensors of numbers
                 if whole is None or whole.result.verdict == Verdict.UNDECIDED:  # any other is out already
@@ -107,7 +111,7 @@ class Replay:
         try:
             return check_case(backend, case)
         except CannotJudge as gap:
-            given = next((each for each in self._sets if each.case is case and each.outputs), None)
+            given = next((each for each in self._sets if each.outputs and _is_same(each.case, case)), None)
             if given is None:
                 raise
             return _compare_with_given(backend, given, gap)
@@ -127,8 +131,9 @@ def _compare_with_given(backend: Target, given: DataSet, gap: CannotJudge) -> Ev
     return evidence
 
 
-def _check_narrowing(backend: Target, case: GraphCase) -> Evidence:
-    return check_graph(backend, case, strict_casts=True)
+def _is_same(stored: GraphCase, case: Case) -> bool:
+    """Stored outputs say nothing about a reduced case."""
+    return isinstance(case, GraphCase) and case.model is stored.model and case.inputs is stored.inputs
 
 
 def _is_small(model: ModelProto) -> bool:

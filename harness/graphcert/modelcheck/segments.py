@@ -7,7 +7,8 @@ import numpy as np
 
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.description import Numerics
-from graphcert.interface.errors import CannotJudge, Failure
+from graphcert.interface.errors import CannotJudge
+from graphcert.interface.failure import Failure
 from graphcert.ops.graph import Graph, Node, walk
 from graphcert.oracle.bounds import NO_RULE, Bounder, around_observed
 from graphcert.oracle.evidence import Evidence
@@ -20,17 +21,23 @@ _REGROUPED_NODES = 4
 
 @dataclass
 class Coverage:
-    """By position in the graph: why each node was not judged, and those of which under half was decided."""
+    """How much of a graph was judged. Nodes go by position: the `unjudged` with why, and the under half decided."""
 
     evidence: Evidence = field(default_factory=Evidence)
     unjudged: dict[int, str] = field(default_factory=dict)
     blunt: list[int] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class WrongNode:
+    position: int
+    failure: Failure
+
+
 def judge_segments(
     graph: Graph, inputs: Arrays, observed: Arrays, numerics: Numerics, fails_alone: Callable[[Node], bool]
-) -> Coverage:
-    """Raises `Failure` for the first node with a wrong result, whose position is then the detail `node`.
+) -> Coverage | WrongNode:
+    """The first node with a wrong result, or if there is none, how much was judged.
 
     A result outside its bounds may come from regrouping with earlier nodes, unless the node also `fails_alone`.
     """
@@ -49,8 +56,7 @@ def judge_segments(
                 try:
                     evidence += judge_tensor(name, observed[name], bounds)
                 except Failure as failure:
-                    failure.details["node"] = position
-                    raise
+                    return WrongNode(position, failure)
                 if bounds.undefined.size and bounds.undefined.all():
                     coverage.unjudged[position] = "ONNX does not define its result for these inputs"
                 bounds = around_observed(observed[name], bounds)

@@ -14,11 +14,12 @@ from graphcert.interface.errors import CannotJudge, SetupError, one_line, unknow
 from graphcert.models.limits import MOST_ELEMENTS, require_few_bytes
 from graphcert.models.testdata import read_tensor, require_fitting_inputs
 from graphcert.ops.graph import Graph, TensorType
+from graphcert.ops.registry import has_trait
+from graphcert.ops.traits import Trait
 from graphcert.tensors.rounding import store
 from graphcert.tensors.types import BOOL
 
 _LEADING_LENGTH, _OTHER_LENGTH = 2, 32
-_KEEPS_VALUES = ("Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Transpose", "Expand", "Slice")
 
 
 def model_case(path: Path, model: ModelProto, files: Sequence[str], dims: Sequence[str], seed: int) -> GraphCase:
@@ -129,7 +130,7 @@ def _table_rows(graph: Graph, name: str) -> int:
     """The length of the shortest constant table that this input indexes, or 0."""
     carriers, rows = {name}, []
     for node in graph.nodes:
-        if node.op in _KEEPS_VALUES and node.inputs[0] in carriers:
+        if (has_trait(node.op, Trait.MOVES) or node.op == "Cast") and node.inputs[0] in carriers:
             carriers.add(node.outputs[0])
         elif node.op == "Gather" and node.inputs[1] in carriers and node.inputs[0] in graph.constants:
             rows.append(graph.constants[node.inputs[0]].shape[node.get("axis", 0)])

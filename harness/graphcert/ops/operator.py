@@ -1,13 +1,14 @@
 """The record that describes an operator."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Self
 
 from graphcert.interface.arrays import Array
 from graphcert.ops import schema
 from graphcert.ops.graph import Node
 from graphcert.ops.subject import Subject
+from graphcert.ops.traits import Trait
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.types import TYPES, ElementType
 
@@ -32,6 +33,8 @@ class Operator:
         The same results from plainer operators. They then give the bound and the gradient, if the record has none.
     gradient(node, dy, y, *tensors)
         The gradient for each input, or None, from that of the first output `y`. Broadcasting is undone by the caller.
+    constraint(node, *arrays)
+        Whether the node meets what ONNX's text asks of it, as far as ONNX's checker does not see to that.
     draw(site)
         Adds one valid node on `site.x`, a tensor that the site `accepts`, and returns its outputs; or adds none and
         returns None. Call it through `Site.apply`. An operator with one input and no attributes needs none.
@@ -48,6 +51,21 @@ class Operator:
     rounds: bool = False
     random: bool = False
     result_types: Callable[[Node, Sequence[Any]], Sequence[ElementType]] = _like_first_input
+    constraint: Callable[..., object] | None = None
+    traits: Trait = Trait.NONE
+    any_value_at: tuple[int, ...] = ()  # operands for which every value is valid, beside those that broadcast
+    rewritten_like: str = ""  # an operator that one rewrite usually treats alike
+
+    def having(self, traits: Trait = Trait.NONE, **fields: Any) -> Self:
+        return replace(self, traits=self.traits | traits, **fields)
+
+    def admits(self, node: Node, operands: Sequence[Array | None]) -> bool:
+        """Whether the subject has enough axes, and the `constraint` is met."""
+        position = self.subject.position
+        subject = operands[position] if position is not None and position < len(operands) else None
+        if subject is not None and subject.ndim < self.subject.ranks.start:
+            return False
+        return self.constraint is None or bool(self.constraint(node, *operands))
 
     def types(self, opset: int, among: tuple[ElementType, ...] = TYPES) -> Sequence[ElementType]:
         """The types that a subject may have. There are none in an opset that lacks the operator."""

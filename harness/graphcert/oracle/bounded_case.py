@@ -1,62 +1,77 @@
-"""The bounds of a graph case, worked out once for its generator and for all backends that declare the same."""
+"""A graph case that takes its bounds along, from its generator to each backend that declares the same."""
 
 import contextlib
-import weakref
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property
+from typing import Self
+
+from onnx import ModelProto
 
 from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.description import Numerics
-from graphcert.interface.errors import CannotJudge, Failure
+from graphcert.interface.errors import CannotJudge
+from graphcert.interface.failure import Failure
 from graphcert.ops.graph import Graph
 from graphcert.oracle.bounds import Bounder, points
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import judge_graph, random_results
 from graphcert.tensors.interval import Interval
 
-# Not a WeakValueDictionary, whose callback is Python code, in which a Ctrl-C would be swallowed.
-_held: dict[int, "weakref.ref[Expectation]"] = {}
 
+class BoundedCase(GraphCase):
+    """A graph case with the bounds on its tensors, worked out once for each set of declared numerics.
 
-class Expectation:
-    """`of` finds it again for as long as somebody holds it, so whoever does must leave the case unchanged."""
-
-    def __init__(self, case: GraphCase, graph: Graph | None = None) -> None:
-        self.case, self.graph = case, graph or Graph.from_model(case.model)
-        self._known: dict[tuple[int, Numerics, bool], dict[str, Interval]] = {}
-        _held[id(case)] = weakref.ref(self, partial(_held.pop, id(case)))
+    The bounds are no field of it, so they are never stored or sent, and an edited copy starts without them.
+    """
 
     @classmethod
-    def of(cls, case: GraphCase, graph: Graph | None = None) -> "Expectation":
-        held = _held.get(id(case))
-        return (held() if held else None) or cls(case, graph)
+    def of(cls, case: GraphCase) -> "BoundedCase":
+        return case if isinstance(case, BoundedCase) else cls(case.model, case.inputs, case.later)
 
-    def share(self, other: "Expectation") -> None:
-        """With a case that has the same nodes and values, though others may be constant or returned."""
+    @classmethod
+    def of_graph(cls, graph: Graph, inputs: Arrays, model: ModelProto | None = None) -> Self:
+        """`model` is the graph's own, if that has been made already."""
+        case = cls(model or graph.to_model(), inputs)
+        case.graph = graph
+        return case
+
+    @cached_property
+    def graph(self) -> Graph:
+        return Graph.from_model(self.model)
+
+    @cached_property
+    def _known(self) -> dict[tuple[int, Numerics, bool], dict[str, Interval]]:
+        return {}
+
+    def share_bounds(self, other: "BoundedCase") -> None:
+        """Take those of a case with the same nodes and values, though others may be constant or returned."""
         self._known = other._known
 
     def adopt(self, numerics: Numerics, bounds: dict[str, Interval]) -> None:
-        """Those of the first run, where its generator has them already."""
+        """Take those of the first run from a generator that has them already."""
         self._known[0, _for_bounds(numerics), False] = bounds
 
     def keep_only_outputs(self) -> None:
-        """They are all that judging needs, and a small part of the memory."""
+        """Their bounds are all that judging needs, and a small part of the memory."""
         self._known = {
             key: {name: bounds.settled() for name, bounds in known.items() if name in self.graph.outputs}
             for key, known in self._known.items()
         }
 
+    def forget_bounds(self) -> None:
+        self._known = {}
+
     def bounds(self, numerics: Numerics, run: int = 0, strict_casts: bool = False) -> dict[str, Interval]:
         key = run, _for_bounds(numerics), strict_casts
         if key not in self._known:
-            self._known[key] = Bounder(numerics, strict_casts).graph(self.graph, points(self.case.runs[run]))
+            self._known[key] = Bounder(numerics, strict_casts).graph(self.graph, points(self.runs[run]))
         return self._known[key]
 
     def judge(self, answers: Sequence[Arrays], numerics: Numerics, strict_casts: bool = False) -> Evidence:
         """Raise `Failure` unless the outputs of each run are acceptable."""
-        evidence, runs = Evidence(), self.case.runs
+        evidence, runs = Evidence(), self.runs
         for run, (inputs, outputs) in enumerate(zip(runs, answers, strict=True)):
             known = None
             with contextlib.suppress(CannotJudge):  # an output before the node without a rule may still be wrong
@@ -64,9 +79,8 @@ class Expectation:
             try:
                 shown = judge_graph(self.graph, inputs, outputs, numerics, strict_casts, known)
             except Failure as failure:
-                failure.details |= {"run": run} if self.case.later else {}
-                raise
-            is_new = bool(self.case.later) and all(inputs is not earlier for earlier in runs[:run])
+                raise (failure.amended(run=run) if self.later else failure) from None
+            is_new = bool(self.later) and all(inputs is not earlier for earlier in runs[:run])
             evidence += shown.as_run() if is_new else shown
         return evidence
 

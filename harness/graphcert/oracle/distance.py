@@ -1,12 +1,12 @@
 """How far apart two backends' results are, and which of them can be compared at all."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
 from graphcert.interface.arrays import Array, Arrays
-from graphcert.interface.errors import Cause, Failure
+from graphcert.interface.failure import Cause, Failure, Place
 from graphcert.ops.graph import Graph
 from graphcert.ops.registry import operator_named
 from graphcert.tensors.form import require_form, require_names
@@ -49,7 +49,7 @@ def greatest_distance(
     theirs: Arrays,
     undefined: Callable[[str], Array],
     limit: int | None,
-    **where: Any,
+    **where: Unpack[Place],
 ) -> int | None:
     """Over the named tensors, or None if there is nothing to compare. Raises `Failure` beyond the limit."""
     greatest = None

@@ -7,19 +7,15 @@ import numpy as np
 
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.description import Numerics
-from graphcert.interface.errors import Cause, Failure
+from graphcert.interface.failure import Cause, Failure
 from graphcert.ops.builder import Builder
 from graphcert.ops.graph import Graph, Node
+from graphcert.ops.registry import has_trait
+from graphcert.ops.traits import Trait
 from graphcert.oracle.bounds import Bounder, points
 from graphcert.oracle.evidence import Evidence
 from graphcert.tensors.interval import Interval, hull
 from graphcert.tensors.rounding import as_float64
-
-_MOVES = frozenset({"Identity", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Slice", "Expand"})
-# Each element of a result depends on one element of each operand.
-_ELEMENTWISE = _MOVES | {"Neg", "Abs", "Relu", "Sigmoid", "Tanh", "Exp", "Cast", "Add", "Sub", "Mul", "Div"}
-# Each element of a result is some element of the first operand.
-_PICKS = _MOVES | {"ReduceMax", "ReduceMin", "GlobalMaxPool", "Gather"}
 
 
 def training_dropouts(graph: Graph, given: Arrays) -> list[Node]:
@@ -63,9 +59,10 @@ def _sources(graph: Graph, dropouts: list[Node]) -> dict[str, str]:
         if is_dropout and not operands:
             sources[result] = result
         elif len(operands) == 1 and operands[0] in sources:
-            if node.op in _ELEMENTWISE and sources[operands[0]] == operands[0]:
+            is_one_to_one = has_trait(node.op, Trait.MOVES | Trait.ELEMENTWISE) or node.op == "Cast"
+            if is_one_to_one and sources[operands[0]] == operands[0]:
                 sources[result] = result
-            elif node.op in _PICKS and operands[0] == node.inputs[0]:
+            elif has_trait(node.op, Trait.MOVES | Trait.PICKS) and operands[0] == node.inputs[0]:
                 sources[result] = sources[operands[0]]
         if is_dropout or operands:
             drawn.update(node.outputs)

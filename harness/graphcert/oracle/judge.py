@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.description import Numerics
-from graphcert.interface.errors import Cause, Failure
+from graphcert.interface.failure import Cause, Failure, Place, WrongElement
 from graphcert.ops.graph import Graph
 from graphcert.ops.registry import operator_named
 from graphcert.oracle.bounds import Bounder, around_observed, points
@@ -62,7 +62,7 @@ def judge_graph(
     return evidence + Evidence(decided=judge_dropouts(graph, inputs, outputs, numerics))
 
 
-def judge_tensor(name: str, actual: Array, bounds: Interval, **where: Any) -> Evidence:
+def judge_tensor(name: str, actual: Array, bounds: Interval, **where: Unpack[Place]) -> Evidence:
     """`where` says which step or rule the tensor belongs to, and goes into the failure."""
     require_form(name, actual, bounds.type.dtype, bounds.shape, **where)
     acceptable = bounds.contains(actual)
@@ -78,8 +78,16 @@ def judge_tensor(name: str, actual: Array, bounds: Interval, **where: Any) -> Ev
     severities = _severities(
         bounds.type.is_float, *(as_float64(each[~acceptable]) for each in (actual, inner.lo, inner.hi))
     )
-    details = {"wrong": len(wrong), "size": actual.size, "elements": elements, "manners": severities}
-    raise Failure(Cause.WRONG_VALUE, summary, tensor=name, **details, **where)
+    raise Failure(
+        Cause.WRONG_VALUE,
+        summary,
+        tensor=name,
+        wrong=len(wrong),
+        size=actual.size,
+        elements=elements,
+        severities=severities,
+        **where,
+    )
 
 
 @np.errstate(all="ignore")
@@ -103,12 +111,12 @@ def _severities(is_float: bool, actual: Array, lo: Array, hi: Array) -> list[str
     return [severity for severity, where in found.items() if some(where)]
 
 
-def require_identical(name: str, actual: Array, expected: Array, **where: Any) -> Evidence:
+def require_identical(name: str, actual: Array, expected: Array, **where: Unpack[Place]) -> Evidence:
     """Equal values. As everywhere, one NaN is as good as another, and so is one zero."""
     return judge_tensor(name, actual, Interval.point(expected), **where)
 
 
-def _element(index: tuple[int, ...], actual: Array, bounds: Interval) -> dict[str, Any]:
+def _element(index: tuple[int, ...], actual: Array, bounds: Interval) -> WrongElement:
     def text(values: Array) -> str:
         value = values[index]
         if not bounds.type.is_float:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from graphcert.interface import names
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.cases import Checkpoint, Reload, Run, Update
 from graphcert.interface.description import Numerics
-from graphcert.interface.errors import Failure
+from graphcert.interface.failure import Failure, Place
 from graphcert.interface.memo import remembering
 from graphcert.ops.microbatch import micro_batch
 from graphcert.oracle.bounds import Bounder, around_observed, points
@@ -112,7 +111,10 @@ class _Lockstep:
         self.readings = survivors
 
     def _checkpoint(self, saved: Arrays, reloads: bool, reading: Reading) -> list[Reading]:
-        where = {"step": max(self.step - 1, 0), "rule": "a checkpoint holds the state that the steps so far lead to"}
+        where: Place = {
+            "step": max(self.step - 1, 0),
+            "rule": "a checkpoint holds the state that the steps so far lead to",
+        }
         state, evidence = reading.state, reading.evidence
         expected = state.seen_by(0)
         require_names(saved, expected, **where)
@@ -203,15 +205,15 @@ class _Lockstep:
         for name, replica in dict.fromkeys(addend[:2] for addend in reading.addends):
             parts = [bounds.settled() for *key, bounds in reading.addends if key == [name, replica]]
             total = contraction.total(rearranged(lambda *fields: np.stack(fields), *parts), (0,), False, numerics)
-            where = {"step": self.step - 1, "replica": replica, "rule": "`sum` adds all micro-batches of a run"}
+            where: Place = {"step": self.step - 1, "replica": replica, "rule": "`sum` adds all micro-batches of a run"}
             evidence += judge_tensor(name, np.asarray(outputs[name][replica]), total, **where)
         return [replace(reading, evidence=evidence, addends=())]
 
     def _micro_batches(self) -> Iterable[tuple[int, int]]:
         return product(range(self.program.accumulation), range(self.program.replicas))
 
-    def _where(self, name: str, micro: int, replica: int, skipped: bool = False) -> dict[str, Any]:
-        where: dict[str, Any] = {"step": self.step, "rule": self._rule(name, skipped)}
+    def _where(self, name: str, micro: int, replica: int, skipped: bool = False) -> Place:
+        where: Place = {"step": self.step, "rule": self._rule(name, skipped)}
         if self.program.accumulation > 1:
             where["micro_batch"] = micro
         if self.program.replicas > 1:

@@ -4,11 +4,10 @@ from dataclasses import replace
 
 from graphcert.interface import names
 from graphcert.ops.evaluate import Evaluator
-from graphcert.ops.families import activations, elementwise, transcendental
 from graphcert.ops.graph import Graph
+from graphcert.ops.registry import has_trait
+from graphcert.ops.traits import Trait
 from graphcert.tensors.types import type_of
-
-_ELEMENTWISE = {operator.name for family in (activations, elementwise, transcendental) for operator in family.OPERATORS}
 
 
 def duplicable(batch: Graph) -> set[str]:
@@ -24,7 +23,7 @@ def duplicable(batch: Graph) -> set[str]:
             if node.op in ("Cast", "Identity"):
                 is_repeated = node.inputs[0] in found
             else:
-                is_repeated = node.op in _ELEMENTWISE or type_.bits > 16
+                is_repeated = has_trait(node.op, Trait.ELEMENTWISE) or type_.bits > 16
             if type_.is_float and is_repeated:
                 found.add(name)
     return found

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphcert.interface.arrays import Array
-from graphcert.interface.errors import Cause, Failure
+from graphcert.interface.failure import Cause, Failure
 from graphcert.oracle.evidence import Evidence
 
 RISK = 1e-9

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 import pytest
 
 if TYPE_CHECKING:
-    from graphcert.driver.target import Target
+    from graphcert.driver.fixture import FixtureBackend
     from graphcert.plugin.hooks import PytestHooks
 
 HOOKS_NAME = "graphcert-hooks"
@@ -104,9 +104,9 @@ def activate(config: pytest.Config) -> "PytestHooks":
 
 
 @pytest.fixture(scope="session")
-def graphcert_backend(request: pytest.FixtureRequest) -> "Target":
+def graphcert_backend(request: pytest.FixtureRequest) -> "FixtureBackend":
     """Each backend that --graphcert-backend names, running in its worker."""
-    return activate(request.config).certification.target(request.param)
+    return activate(request.config).fixture(request.param)
 
 
 @pytest.fixture

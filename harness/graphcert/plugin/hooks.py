@@ -14,7 +14,7 @@ from hypothesis.errors import FailedHealthCheck, Unsatisfiable
 from rich.console import Console
 
 from graphcert.driver.counts import CaseCounts
-from graphcert.driver.target import Target
+from graphcert.driver.fixture import FixtureBackend
 from graphcert.interface.errors import CannotJudge, SetupError, Unavailable, Unsupported
 from graphcert.plugin.markers import unmet
 from graphcert.plugin.worker_input import WorkerInput
@@ -43,7 +43,7 @@ def exiting_on_setup_error() -> Iterator[None]:
 
 
 class PytestHooks:
-    """Outcomes travel on test reports, so that under xdist one process writes all results."""
+    """The hooks of a run that uses graphcert. Outcomes travel on test reports, so one process writes all results."""
 
     def __init__(
         self, certification: Certification, config: pytest.Config, worker_input: WorkerInput | None = None
@@ -51,15 +51,22 @@ class PytestHooks:
         self.certification, self._worker_input = certification, worker_input
         self._is_worker = hasattr(config, "workerinput")
         self._has_sent_plan = False
+        self._fixtures: dict[str, FixtureBackend] = {}
         self._retried: set[str] = set()
         certification.plan = worker_input.plan if worker_input else certification.plan
         mismatch = worker_input and worker_input.mismatch()
         self.lost: dict[str, str] = dict.fromkeys(certification.specs, mismatch) if mismatch else {}  # why, by label
 
-    def examine(self, item: pytest.Item, requirement: Requirement, backend: Target) -> None:
+    def fixture(self, label: str) -> FixtureBackend:
+        if label not in self._fixtures:
+            self._fixtures[label] = FixtureBackend(self.certification.target(label))
+        return self._fixtures[label]
+
+    def examine(self, item: pytest.Item, requirement: Requirement, fixture: FixtureBackend) -> None:
+        backend = fixture.target
         with self._unless_lost(item, backend.name):
             outcome = self.certification.examine(requirement, backend)
-        result, record = outcome.result, backend.record()
+        result, record = outcome.result, self.certification.describe(backend)
         item.stash[_NEWS] = {"record": as_json([record, result], indented=False), "files": dict(outcome.files)}
         if result.verdict in (Verdict.UNSUPPORTED, Verdict.UNDECIDED):
             pytest.skip(f"{result.verdict}: {clipped(result.message)}")
@@ -159,8 +166,7 @@ class PytestHooks:
         label = _parameter(item, "graphcert_backend")
         if not label or _parameter(item, "_graphcert_requirement"):
             return (yield)
-        backend = self.certification.target(label)
-        counts = backend.counts = CaseCounts()
+        counts = self.fixture(label).counts = CaseCounts()
         try:
             yield
         except Unsupported as refusal:

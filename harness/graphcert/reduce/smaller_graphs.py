@@ -13,6 +13,9 @@ from graphcert.interface.arrays import Array, Arrays, initializers
 from graphcert.interface.cases import GraphCase
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node, TensorType
+from graphcert.ops.registry import has_trait
+from graphcert.ops.traits import Trait
+from graphcert.oracle.bounded_case import BoundedCase
 from graphcert.tensors.rounding import as_float64, store
 from graphcert.tensors.types import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, type_of
 
@@ -37,8 +40,9 @@ def variants(case: GraphCase) -> Iterator[Callable[[], GraphCase | None]]:
         yield from (partial(GraphCase, case.model, inputs) for inputs in case.runs)
         return
     try:
-        graph = Graph.from_model(case.model)
-        whole = ValidGraph(graph, Evaluator().tensors(graph, case.inputs), case)
+        bounded = BoundedCase(case.model, case.inputs)  # the case itself may have kept only some of its bounds
+        graph = bounded.graph
+        whole = ValidGraph(graph, Evaluator().tensors(graph, case.inputs), bounded)
     except INVALID:
         return
 
@@ -127,7 +131,7 @@ def _fewer_options(graph: Graph, values: Arrays) -> Iterator[Edit]:
 def _fewer_elements(graph: Graph, values: Arrays) -> Iterator[Edit]:
     """Axes of one length are cut together, so that operands still fit, and then each is cut alone."""
     data = {name: array for name, array in _given(graph, values).items() if not _is_parameter(graph, name)}
-    shapes = {node.inputs[1] for node in graph.nodes if node.op in ("Reshape", "Expand")} & set(graph.constants)
+    shapes = {node.inputs[1] for node in graph.nodes if has_trait(node.op, Trait.TAKES_SHAPE)} & set(graph.constants)
     for length in sorted({size for array in data.values() for size in array.shape if size > 1}, reverse=True):
         for kept in _parts(length):
             shorter = {name: cut(array, length, kept) for name, array in data.items()}
@@ -172,8 +176,7 @@ def _given(graph: Graph, values: Arrays) -> dict[str, Array]:
 
 def _is_parameter(graph: Graph, name: str) -> bool:
     """Whether this is a shape, a list of axes or the like, which cannot be changed blindly."""
-    takers = ("Reshape", "Expand", "Squeeze", "Unsqueeze", "Slice", "Pad", "Tile", "Split", "Resize", "Reduce", "TopK")
-    return any(name in node.inputs[1:] and node.op.startswith(takers) for node in graph.nodes)
+    return any(name in node.inputs[1:] and has_trait(node.op, Trait.TAKES_SETTINGS) for node in graph.nodes)
 
 
 def _with_given(graph: Graph, values: Arrays, changed: Arrays) -> Edit:

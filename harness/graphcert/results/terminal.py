@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from graphcert.interface.errors import Cause
+from graphcert.interface.failure import Cause
 from graphcert.results.files import RESULTS_FILE
 from graphcert.results.records import BackendRecord, ExitStatus, LapsedWaiver, Result, Results, Verdict
 from graphcert.results.status import State, claim_statuses, exit_status

@@ -1,30 +1,27 @@
 """The cases of one requirement, drawn when first needed and kept for the next backend."""
 
-import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Self
 
 from graphcert.interface.cases import Case, GraphCase
 from graphcert.interface.codec import digest
-from graphcert.interface.errors import CannotJudge
-from graphcert.oracle.expectation import Expectation
+from graphcert.oracle.bounded_case import BoundedCase
 from graphcert.suite.requirement import Requirement
 from graphcert.tensors.draw import Scope
 from graphcert.tensors.types import ElementType
 
 
 @dataclass(frozen=True)
-class Trial:
+class QueuedCase:
+    """A case that is about to be tried, with the digest by which a repeat is recognised."""
+
     case: Case
     digest: str
-    expectation: Expectation | None  # held, so that each check of the case finds the same one
 
     @classmethod
-    def of(cls, case: Case) -> "Trial":
-        expectation = None
-        with contextlib.suppress(CannotJudge):  # which is for the check to find
-            expectation = Expectation.of(case) if isinstance(case, GraphCase) else None
-        return cls(case, digest(case), expectation)
+    def of(cls, case: Case) -> Self:
+        return cls(BoundedCase.of(case) if isinstance(case, GraphCase) else case, digest(case))
 
 
 class CaseStream:
@@ -33,8 +30,8 @@ class CaseStream:
     def __init__(self, requirement: Requirement, seed: int, scope: Scope, expected: int) -> None:
         self._scope = scope
         self._asked: dict[ElementType, bool] = {}
-        self._trials = [Trial.of(case) for case in requirement.pinned(scope.opset)]
-        self.pinned = len(self._trials)
+        self._queued = [QueuedCase.of(case) for case in requirement.pinned(scope.opset)]
+        self.pinned = len(self._queued)
         self._rest: Iterator[Case] = requirement.generated(seed, scope._replace(has_type=self._has_type), expected)
         self._error: Exception | None = None
 
@@ -45,23 +42,20 @@ class CaseStream:
             self._scope = scope
         return self._scope is scope
 
-    def at(self, position: int) -> Trial | None:
+    def at(self, position: int) -> QueuedCase | None:
         """None at the end. Raises what the generator did, if that is why there are no more."""
-        trials = self.ahead(position, 1)
-        if not trials and self._error:
+        queued = self.ahead(position, 1)
+        if not queued and self._error:
             raise self._error
-        return trials[0] if trials else None
+        return queued[0] if queued else None
 
-    def ahead(self, position: int, count: int) -> list[Trial]:
+    def ahead(self, position: int, count: int) -> list[QueuedCase]:
         try:
-            while len(self._trials) < position + count and (case := next(self._rest, None)):
-                self._trials.append(Trial.of(case))
+            while len(self._queued) < position + count and (case := next(self._rest, None)):
+                self._queued.append(QueuedCase.of(case))
         except Exception as error:
             self._error = error
-        return self._trials[position : position + count]
-
-    def forget_bounds(self, position: int) -> None:
-        self._trials[position] = replace(self._trials[position], expectation=None)
+        return self._queued[position : position + count]
 
     @property
     def is_broken(self) -> bool:

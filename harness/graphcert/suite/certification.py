@@ -2,20 +2,22 @@
 
 import contextlib
 import json
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from graphcert.driver.comparison import Comparison
+from graphcert.driver.comparison import Comparison, record_of
 from graphcert.driver.self_check import probe, self_check
 from graphcert.driver.target import Target
-from graphcert.interface.errors import Cause, Failure, SetupError, Unavailable, Unsupported, one_line, unknown
+from graphcert.interface.errors import SetupError, Unavailable, Unsupported, one_line, unknown
+from graphcert.interface.failure import Cause, Failure
 from graphcert.interface.registry import Registry
 from graphcert.interface.spec import Spec, parse_spec
 from graphcert.results.files import as_json
 from graphcert.results.folder import ResultFolder, new_results
-from graphcert.results.records import BackendRecord, ExitStatus, Outcome, Results, digest_of
+from graphcert.results.records import BackendRecord, ExitStatus, Outcome, Results, Verdict, digest_of
 from graphcert.results.status import exit_status
 from graphcert.results.waiver_drafts import require_new, write_waivers
 from graphcert.results.waiver_file import read_waivers
@@ -32,6 +34,8 @@ _DEATHS = {Cause.TIMEOUT: "hangs", Cause.CRASH: "crashes"}
 
 
 class Certification:
+    """One run of the suite, a hunt or a check, on one or more backends."""
+
     def __init__(self, settings: Settings, registry: Registry, waivers: list[Waiver] | None = None) -> None:
         """Raises `SetupError` for a backend that is misspelt or named twice. `waivers` stand in for their files."""
         self.settings, self.registry = settings, registry
@@ -55,6 +59,8 @@ class Certification:
         self.results: Results | None = None  # once finished
         self.folder: ResultFolder | None = None  # once started
         self._targets: dict[str | None, Target] = {}  # the one to compare with is under None
+        self.comparisons: dict[str, Comparison] = {}
+        self._failures: Counter[str] = Counter()
         self._cases = SharedCases() if len(specs) > 1 else None
         self._dead_seconds: dict[str, float] = {}
 
@@ -73,10 +79,13 @@ class Certification:
                 unless_fit.callback(target.close)
                 if self._against:
                     other = self._targets[None] = self._targets.get(None) or self._started(self._against)
-                    target.comparison = Comparison.between(target, other, self.settings.max_ulp)
+                    self.comparisons[label] = Comparison.between(target, other, self.settings.max_ulp)
                 unless_fit.pop_all()
             self._targets[label] = target
         return self._targets[label]
+
+    def describe(self, backend: Target) -> BackendRecord:
+        return record_of(backend, self.comparisons.get(backend.name))
 
     def start(self, with_backends: bool = True) -> None:
         """Find every fault of the set-up before the first case runs, and before an earlier run is moved aside."""
@@ -88,7 +97,7 @@ class Certification:
             shard=self.plan.shard,
             suite=suite_digest(self.catalog) if self.plan.planned else "",
             waivers=digest_of([repr(replace(each, source="")) for each in self.waivers]),
-            runs=[self._planned(self.target(label).record()) for label in self.specs if with_backends],
+            runs=[self._planned(self.describe(self.target(label))) for label in self.specs if with_backends],
         )
         self.folder = ResultFolder(Path(settings.out).expanduser(), results, settings.resume)
 
@@ -104,8 +113,17 @@ class Certification:
         settings, waivers = self.settings, in_force(self.waivers, backend.record(), requirement.id)
         gather = settings.write_waivers is not None
         outcome = Examination(
-            requirement, backend, settings.effort, settings.seed, waivers=waivers, gather=gather, shared=self._cases
+            requirement,
+            backend,
+            settings.effort,
+            settings.seed,
+            waivers=waivers,
+            gather=gather,
+            shared=self._cases,
+            comparison=self.comparisons.get(backend.name),
+            earlier_failures=self._failures[backend.name],
         ).run()
+        self._failures[backend.name] += outcome.result.verdict is Verdict.FAIL and not (waivers or gather)
         if outcome.result.cases:
             dead = self._dead_seconds.get(backend.name, 0) + outcome.result.seconds
             self._dead_seconds[backend.name] = dead if outcome.result.cause in _DEATHS else 0

@@ -6,15 +6,18 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from graphcert.driver.comparison import Comparison, record_of
 from graphcert.driver.counts import CaseCounts
 from graphcert.driver.target import Target
 from graphcert.findings.counterexample import Counterexample
 from graphcert.interface.cases import Case, TrainingCase
 from graphcert.interface.codec import digest
-from graphcert.interface.errors import CannotJudge, Failure, SetupError, Unsupported, one_line
+from graphcert.interface.errors import CannotJudge, SetupError, Unsupported, one_line
+from graphcert.interface.failure import Failure
+from graphcert.oracle.bounded_case import BoundedCase
 from graphcert.results.records import Outcome, Result, Verdict
 from graphcert.results.waivers import Waiver
-from graphcert.suite.case_stream import CaseStream, SharedCases, Trial
+from graphcert.suite.case_stream import CaseStream, QueuedCase, SharedCases
 from graphcert.suite.failures import Failures
 from graphcert.suite.packing import Packer
 from graphcert.suite.requirement import Requirement
@@ -25,7 +28,11 @@ _PATIENCE = 16  # times as many graphs while bounds are blunt, since one large c
 
 
 class Examination:
-    """It ends at the first failure that none of the `waivers` covers, unless it is to `gather` them all."""
+    """One requirement, tried on one backend.
+
+    It ends at the first failure that none of the `waivers` covers, unless it is to `gather` them all. The more
+    `earlier_failures` the backend has had, the less is spent on reducing this one.
+    """
 
     def __init__(
         self,
@@ -37,11 +44,13 @@ class Examination:
         waivers: Sequence[Waiver] = (),
         gather: bool = False,
         shared: SharedCases | None = None,
+        comparison: Comparison | None = None,
+        earlier_failures: int = 0,
     ) -> None:
         self._requirement, self._backend, self._effort, self._seed = requirement, backend, effort, seed
-        self._counts, self._failures = CaseCounts(), Failures(effort, reduce, waivers, gather)
-        self._shared = shared
-        self._check = partial(requirement.check, backend)
+        self._counts, self._failures = CaseCounts(), Failures(effort, reduce, waivers, gather, earlier_failures)
+        self._shared, self._comparison = shared, comparison
+        self._check = partial(requirement.check, backend, comparison=comparison)
         self._packer = Packer(backend, self._check)
         self._tried: set[str] = set()  # digests
         self._uses_programs = bool(requirement.needs)
@@ -54,7 +63,10 @@ class Examination:
         outcome = self._or_error(lambda: Outcome(self._result(*self._verdict(cases))))
         # An error of ours takes nothing from a failure that was found before it, but a waived one cannot excuse it.
         if self._failures and not (outcome.result.verdict is Verdict.ERROR and self._failures.are_waived):
-            outcome = self._or_error(partial(self._failures.outcome, self._requirement, self._seed, outcome.result))
+            record = record_of(self._backend, self._comparison)
+            outcome = self._or_error(
+                partial(self._failures.outcome, self._requirement, self._seed, record, outcome.result)
+            )
         return replace(outcome, result=replace(outcome.result, seconds=round(time.monotonic() - started, 3)))
 
     def _or_error(self, work: Callable[[], Outcome]) -> Outcome:
@@ -88,16 +100,16 @@ class Examination:
                     self._failures.add(counterexample)
             return
         for case in cases:
-            self._try(Trial.of(case))
+            self._try(QueuedCase.of(case))
             if self._failures.are_final:
                 return
 
     def _try_own(self) -> None:
         backend, counts, count = self._backend, self._counts, self._requirement.count(self._effort)
-        compared = [backend.comparison.other] if backend.comparison else []
-        opset = min(self._requirement.newest_opset, *(each.description.opset for each in (backend, *compared)))
+        backends = [backend, self._comparison.other] if self._comparison else [backend]
+        opset = min(self._requirement.newest_opset, *(each.description.opset for each in backends))
         generated = count + 1  # the first is the same under any seed
-        scope = Scope(opset, backend.has_type, backend.description.reuse)
+        scope = Scope(opset, lambda type_: all(each.has_type(type_) for each in backends), backend.description.reuse)
         stream = (self._shared or SharedCases()).stream(self._requirement, self._seed, scope, generated)
         expected = stream.pinned + generated
         for position in range(stream.pinned):
@@ -119,33 +131,31 @@ class Examination:
 
     def _try_from(self, stream: CaseStream, position: int, expected: int) -> bool:
         """Whether the stream has a case there."""
-        if (trial := stream.at(position)) is None:
+        if (queued := stream.at(position)) is None:
             return False
         pack = self._backend.description.pack
-        if pack > 1 and trial.digest not in self._tried and not self._packer.has(trial.case):
+        if pack > 1 and queued.digest not in self._tried and not self._packer.has(queued.case):
             upcoming: dict[str, Case] = {}
             for each in stream.ahead(position, min(max(expected - position, 1), 2 * pack)):
                 upcoming.setdefault(each.digest, each.case)
             self._packer.plan([case for key, case in upcoming.items() if key not in self._tried])
-        self._try(trial)
-        if self._shared is None:
-            stream.forget_bounds(position)
-        elif trial.expectation:
-            trial.expectation.keep_only_outputs()
+        self._try(queued)
+        if isinstance(queued.case, BoundedCase):
+            queued.case.keep_only_outputs() if self._shared else queued.case.forget_bounds()
         return True
 
-    def _try(self, trial: Trial) -> None:
-        if trial.digest in self._tried:
+    def _try(self, queued: QueuedCase) -> None:
+        if queued.digest in self._tried:
             return
-        self._tried.add(trial.digest)
-        self._uses_programs |= isinstance(trial.case, TrainingCase)
+        self._tried.add(queued.digest)
+        self._uses_programs |= isinstance(queued.case, TrainingCase)
         try:
-            evidence = self._packer.check(trial.case)
+            evidence = self._packer.check(queued.case)
         except Unsupported as refusal:
             self._counts.refusals.append(str(refusal))
         except Failure as failure:
             self._counts.add_failure()
-            self._failures.add(Counterexample(self._backend, self._check, trial.case, failure))
+            self._failures.add(Counterexample(self._backend, self._check, queued.case, failure))
         else:
             self._counts.add(replace(evidence, telling=True) if self._is_replay else evidence)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from graphcert.findings.counterexample import Counterexample
 from graphcert.interface.cases import Case
-from graphcert.results.records import Outcome, Result, UsedWaiver, Verdict
+from graphcert.results.records import BackendRecord, Outcome, Result, UsedWaiver, Verdict
 from graphcert.results.waivers import Waiver
 from graphcert.suite.requirement import Requirement
 
@@ -14,12 +14,18 @@ _FULLY_REDUCED = 12  # failures of one backend; each further dozen gets a quarte
 
 
 class Failures:
-    """With `gather`, no failure ends the examination, so that a waiver file can be written for them all."""
+    """The distinct failures so far. With `gather` none ends the examination, so that all can be given waivers.
 
-    def __init__(self, effort: str, reduce: bool, waivers: Sequence[Waiver], gather: bool) -> None:
+    `earlier` is how many requirements the backend has failed before this one.
+    """
+
+    def __init__(self, effort: str, reduce: bool, waivers: Sequence[Waiver], gather: bool, earlier: int) -> None:
         self._waivers, self._gather = waivers, gather
         # A waiver written at `ci` must be recognised at `smoke`.
         calls = _REDUCTION_CALLS["ci" if waivers and effort == "smoke" else effort]
+        if not (waivers or gather):
+            # A backend that fails nearly everything has one cause, and its run should still end soon.
+            calls //= 4 ** (earlier // _FULLY_REDUCED)
         self._calls = calls if reduce else 0
         self._counterexamples: list[Counterexample[Case]] = []
         self._seen: dict[str, list[Waiver]] = {}  # by signature
@@ -36,29 +42,24 @@ class Failures:
         return not (self._gather or self.are_waived)
 
     def add(self, counterexample: Counterexample[Case]) -> None:
-        calls = self._calls
-        if not (self._waivers or self._gather):
-            # A backend that fails nearly everything has one cause, and its run should still end soon.
-            calls //= 4 ** (counterexample.backend.failures // _FULLY_REDUCED)
-            counterexample.backend.failures += 1
         known = {*self._seen, *(signature for waiver in self._waivers for signature in waiver.signatures)}
         try:
             counterexample.confirm()
             # Reduction always takes the same path, so it passes the point where a shorter one took its signature.
-            counterexample.reduce(lambda: not known or not known.issuperset(counterexample.signatures), calls)
+            counterexample.reduce(lambda: not known or not known.issuperset(counterexample.signatures), self._calls)
         finally:
             if new := [signature for signature in counterexample.signatures if signature not in self._seen]:
                 self._seen |= {each: [waiver for waiver in self._waivers if waiver.covers(each)] for each in new}
                 self._counterexamples.append(counterexample)
 
-    def outcome(self, requirement: Requirement, seed: int, counted: Result) -> Outcome:
+    def outcome(self, requirement: Requirement, seed: int, record: BackendRecord, counted: Result) -> Outcome:
         """`counted` has the route and the counts. The failure that no waiver covers comes first."""
         counterexamples = sorted(
             self._counterexamples,
             key=lambda counterexample: all(self._seen[each] for each in counterexample.signatures),
         )
         outcomes = [
-            counterexample.outcome(requirement.id, requirement.rule, seed, counted.route)
+            counterexample.outcome(requirement.id, requirement.rule, seed, record, counted.route)
             for counterexample in counterexamples
         ]
         result = replace(

@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import cast
 
+from graphcert.driver.checks import AnsweredCase
 from graphcert.driver.refusals import refused_together
 from graphcert.driver.target import Target
 from graphcert.findings.counterexample import Counterexample
 from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import Case, GraphCase
-from graphcert.interface.errors import Cause, Failure, Unsupported
+from graphcert.interface.errors import Unsupported
+from graphcert.interface.failure import Cause, Failure
 from graphcert.oracle.evidence import Evidence
 from graphcert.suite.packs import answers_to, pack_kind, packed
 
@@ -19,7 +21,10 @@ _WRONG_ANSWERS = (Cause.WRONG_VALUE, Cause.WRONG_SHAPE, Cause.WRONG_TYPE)
 
 @dataclass
 class _Pack:
-    """Once it has run, it has `answers`, or else `halves`. `wrong` has the members whose answers were rejected."""
+    """Cases that share one model.
+
+    Once it has run, it has `answers`, or else `halves`. `wrong` has the members whose answers were rejected.
+    """
 
     members: list[GraphCase]
     answers: Sequence[Arrays] = ()
@@ -82,11 +87,11 @@ class Packer:
     def _checked(self, case: Case) -> Evidence:
         pack = self._answered(case, self._packs)
         if pack and isinstance(case, GraphCase):
-            with self._backend.answering(case, answers_to(case, pack.position(case) or 0, pack.answers)):
-                try:
-                    return self._check(case)
-                except Failure as failure:
-                    pack.wrong.append((case, failure))
+            answers = answers_to(case, pack.position(case) or 0, pack.answers)
+            try:
+                return self._check(AnsweredCase.with_answers(case, answers))
+            except Failure as failure:
+                pack.wrong.append((case, failure))
         return self._check(case)
 
     def _answered(self, case: Case, among: Sequence[_Pack]) -> _Pack | None:
@@ -116,7 +121,7 @@ class Packer:
     def _wrong_pack(self, pack: _Pack, case: GraphCase, failure: Failure) -> Counterexample[Case]:
         """If it can, without the members that fail alone, whose failures would hide this one."""
         innocent = [member for member in pack.members if id(member) in self._passed]
-        for members in (innocent, pack.members):
+        for members in (innocent, pack.members) if len(innocent) < len(pack.members) else (innocent,):
             counterexample = Counterexample[Case].of(self._backend, self._check, packed(members))
             if counterexample and not _is_over_a_limit(counterexample.failure):
                 return counterexample

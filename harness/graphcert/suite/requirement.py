@@ -10,6 +10,7 @@ from typing import Any
 import pytest
 from hypothesis.strategies import SearchStrategy, nothing
 
+from graphcert.driver.comparison import Comparison
 from graphcert.driver.target import Target
 from graphcert.generate.search import as_strategy, examples, plain_examples
 from graphcert.interface.cases import Case
@@ -64,13 +65,13 @@ class Requirement:
     def _check_parameters(self) -> tuple[Any, ...]:
         return self.parameters if len(inspect.signature(self._check).parameters) > 2 else ()
 
-    def check(self, backend: Target, case: Case) -> Evidence:
+    def check(self, backend: Target, case: Case, comparison: Comparison | None = None) -> Evidence:
         def judged() -> Evidence:
             evidence = self._check(backend, case, *self._check_parameters)
             if not isinstance(evidence, Evidence):
                 raise TypeError(f"the check of {self.id} must return the Evidence of what it judged")
-            if backend.comparison:
-                evidence += Evidence(ulp=backend.comparison.distance(backend, case))
+            if comparison:
+                evidence += Evidence(ulp=comparison.distance(backend, case))
             return evidence
 
         return backend.attempt(judged)
@@ -145,7 +146,7 @@ def requirement(
             for row, label in zip(rows, labels, strict=True)
         ]
 
-        def test(graphcert_backend: Target, _graphcert_requirement: Requirement, _graphcert_examine: Any) -> None:
+        def test(graphcert_backend: object, _graphcert_requirement: Requirement, _graphcert_examine: Any) -> None:
             _graphcert_examine(_graphcert_requirement, graphcert_backend)
 
         test.__name__, test.__doc__, test.__module__ = check.__name__, check.__doc__, check.__module__

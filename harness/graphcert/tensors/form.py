@@ -1,22 +1,22 @@
 """Whether the tensors that came back have the right names, types and shapes."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from graphcert.interface.arrays import Array, Arrays
-from graphcert.interface.errors import Cause, Failure
+from graphcert.interface.failure import Cause, Failure, Place
 
 
-def require_names(returned: Arrays, expected: Iterable[str], **where: Any) -> None:
+def require_names(returned: Arrays, expected: Iterable[str], **where: Unpack[Place]) -> None:
     for name in expected:
         if name not in returned:
             present = ", ".join(returned) or "nothing"
             raise Failure(Cause.WRONG_SHAPE, f"{name} is missing; what came back is {present}", tensor=name, **where)
 
 
-def require_form(name: str, actual: Array, dtype: np.dtype[Any], shape: Any, **where: Any) -> None:
+def require_form(name: str, actual: Array, dtype: np.dtype[Any], shape: Any, **where: Unpack[Place]) -> None:
     if actual.dtype != dtype:
         raise Failure(Cause.WRONG_TYPE, f"{name} is {actual.dtype}, not {dtype}", tensor=name, **where)
     if actual.shape != shape:

@@ -18,7 +18,8 @@ import rivals
 from graphcert.hunt.hunter import Hunter
 from graphcert.hunt.sweep import free_graphs
 from graphcert.interface.cases import GraphCase
-from graphcert.interface.errors import Failure, Unsupported
+from graphcert.interface.errors import Unsupported
+from graphcert.interface.failure import Failure
 from graphcert.isolation.worker import descendants
 from graphcert.suite.examination import Examination
 from graphcert.tensors.draw import Draw, Scope

@@ -15,7 +15,8 @@ from graphcert.findings.account import graph_text
 from graphcert.hunt.equivalents import equivalents
 from graphcert.hunt.hunter import Hunter
 from graphcert.hunt.sweep import sweep
-from graphcert.interface.errors import CannotJudge, Failure
+from graphcert.interface.errors import CannotJudge
+from graphcert.interface.failure import Failure
 from graphcert.ops.graph import Graph
 from graphcert.ops.registry import OPERATORS
 from graphcert.oracle.bounds import Bounder, points

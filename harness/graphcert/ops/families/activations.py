@@ -17,6 +17,7 @@ from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site, unary
 from graphcert.ops.subject import Subject
+from graphcert.ops.traits import Trait
 from graphcert.tensors import budgets, functions
 from graphcert.tensors.domains import FINITE, NUMBERS, Domain
 from graphcert.tensors.functions import Budget
@@ -135,7 +136,7 @@ def _with_options(gated: bool = False, **options: Sequence[Any]) -> Callable[[Si
 _NUMBERS, _FINITE = Subject(domain=NUMBERS), Subject(domain=FINITE)
 _APPROXIMATIONS = ("tanh", "none", "tanh")
 
-OPERATORS = [
+_ACTIVATIONS = [
     _exponential_unit("Elu", lambda node: (1, node.get("alpha", 1.0), 1)),
     _exponential_unit("Celu", lambda node: (1, node.get("alpha", 1.0), node.get("alpha", 1.0))),
     _exponential_unit("Selu", _selu_parameters),
@@ -160,22 +161,35 @@ OPERATORS = [
         lambda node, x: _leaky(x, number(x, real(node, "alpha", 0.01))),
         draw=_with_options(alpha=(0.25, 0.2, 2.0, -0.5)),
         subject=_NUMBERS,
+        traits=Trait.SIGNED_FACTORS,
     ),
     composite(
         "PRelu",
         lambda node, x, slope: _leaky(x, slope),
         draw=lambda site: site.node(site.x, site.like(site.narrower(site.x.shape), replace(FINITE, factors=2))),
         subject=Subject(domain=replace(NUMBERS, factors=2)),
+        any_value_at=(1,),
     ),
     composite(
-        "HardSigmoid", _hard_sigmoid, draw=_with_options(alpha=(0.25, 1 / 6, -1.0), beta=(0.0, 0.6)), subject=_NUMBERS
+        "HardSigmoid",
+        _hard_sigmoid,
+        draw=_with_options(alpha=(0.25, 1 / 6, -1.0), beta=(0.0, 0.6)),
+        subject=_NUMBERS,
+        traits=Trait.SIGNED_FACTORS,
     ),
-    composite("ThresholdedRelu", _thresholded, draw=_with_options(alpha=(0.0, 0.5, -1.0, 0.3)), subject=_NUMBERS),
+    composite(
+        "ThresholdedRelu",
+        _thresholded,
+        draw=_with_options(alpha=(0.0, 0.5, -1.0, 0.3)),
+        subject=_NUMBERS,
+        traits=Trait.JUMPS,
+    ),
     composite(
         "Shrink",
         _shrink,
         draw=_with_options(bias=(0.5, 1.5, -0.3), lambd=(1.0, 0.0, 0.7)),
         subject=Subject(domain=NUMBERS, floats=True),
+        traits=Trait.JUMPS,
     ),
     composite("Swish", _swish, draw=_with_options(alpha=(1.0, 0.5, 1.702)), subject=_FINITE),
     composite(
@@ -186,3 +200,4 @@ OPERATORS = [
     ),
     composite("GeGLU", _geglu, draw=_with_options(gated=True, approximate=_APPROXIMATIONS), subject=_FINITE),
 ]
+OPERATORS = [activation.having(Trait.ELEMENTWISE) for activation in _ACTIVATIONS]

@@ -7,6 +7,7 @@ from graphcert.ops.composite import composite, number
 from graphcert.ops.graph import Node
 from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject
+from graphcert.ops.traits import Trait
 from graphcert.tensors.domains import FINITE, MODERATE, Domain
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import BOOL, FLOAT32, type_coded, wider
@@ -155,5 +156,5 @@ OPERATORS = [
         subject=_QUERIES,
         result_types=lambda node, types: [types[0], types[0], types[2], types[0]],
     ),
-    composite("RotaryEmbedding", _rotary, draw=_draw_rotary, subject=_QUERIES),
+    composite("RotaryEmbedding", _rotary, draw=_draw_rotary, subject=_QUERIES, traits=Trait.SUMS_PRODUCTS),
 ]

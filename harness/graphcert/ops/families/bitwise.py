@@ -14,6 +14,7 @@ from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site, unary
 from graphcert.ops.subject import Subject
+from graphcert.ops.traits import Trait
 from graphcert.tensors.domains import Domain
 from graphcert.tensors.interval import Interval, any_undefined, opened, undefined_at
 from graphcert.tensors.types import type_coded
@@ -62,13 +63,14 @@ def _draw_bit_cast(site: Site) -> list[Tensor] | None:
 
 
 OPERATORS = [
-    _on_bits("BitwiseAnd", lambda node, a, b: a & b, binary()),
-    _on_bits("BitwiseOr", lambda node, a, b: a | b, binary()),
-    _on_bits("BitwiseXor", lambda node, a, b: a ^ b, binary()),
+    _on_bits("BitwiseAnd", lambda node, a, b: a & b, binary()).having(Trait.BROADCASTS),
+    _on_bits("BitwiseOr", lambda node, a, b: a | b, binary()).having(Trait.BROADCASTS),
+    _on_bits("BitwiseXor", lambda node, a, b: a ^ b, binary()).having(Trait.BROADCASTS),
     _on_bits("BitwiseNot", lambda node, x: ~x, unary),
     _on_bits("BitShift", _shift, _draw_shift, lambda node, x, by: (by.hi >= x.type.bits) & (node.opset < 28)),
     replace(
         _on_bits("BitCast", _reinterpreted, _draw_bit_cast, _has_unknown_bits),
         subject=Subject(domain=Domain(nonzero=True, nan=False)),
+        traits=Trait.JUMPS,
     ),
 ]

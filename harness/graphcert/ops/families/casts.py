@@ -8,6 +8,7 @@ from graphcert.ops.builder import Tensor
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site
+from graphcert.ops.traits import Trait
 from graphcert.tensors.conversion import convert, narrowed
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.rounding import as_float64, integers_to_float64, round_narrow
@@ -59,6 +60,7 @@ OPERATORS = [
         draw=_draw,
         rounds=True,
         result_types=lambda node, types: [type_coded(node.get("to"))],
+        traits=Trait.CONVERTS | Trait.TAKES_EMPTY,
     ),
     Operator(
         "CastLike",
@@ -67,5 +69,7 @@ OPERATORS = [
         draw=_draw,
         rounds=True,
         result_types=lambda node, types: [types[1]],
+        traits=Trait.CONVERTS | Trait.CHECKS_SHAPES,
+        rewritten_like="Cast",
     ),
 ]

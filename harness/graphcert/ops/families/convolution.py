@@ -23,6 +23,7 @@ from graphcert.ops.families.windows import (
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site
+from graphcert.ops.traits import Trait
 from graphcert.tensors.arithmetic import add
 from graphcert.tensors.contraction import contract
 from graphcert.tensors.domains import FINITE
@@ -111,4 +112,21 @@ def _draw(site: Site) -> list[Tensor]:
     return site.node(site.x, site.like(shape, FINITE), site.optional(shape[:1]), **attributes)
 
 
-OPERATORS = [Operator("Conv", _values, bound=_bound, gradient=_gradient, draw=_draw, subject=images(), rounds=True)]
+def filters_fit(node: Node, x: Array, weights: Array, *others: Any) -> bool:
+    return tuple(node.get("kernel_shape", weights.shape[2:])) == weights.shape[2:]
+
+
+OPERATORS = [
+    Operator(
+        "Conv",
+        _values,
+        bound=_bound,
+        gradient=_gradient,
+        draw=_draw,
+        subject=images(),
+        rounds=True,
+        constraint=filters_fit,
+        traits=Trait.SUMS_PRODUCTS | Trait.OPTIONAL_LAST,
+        any_value_at=(2,),
+    )
+]

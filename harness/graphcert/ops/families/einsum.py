@@ -14,6 +14,7 @@ from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject
+from graphcert.ops.traits import Trait
 from graphcert.tensors import contraction
 from graphcert.tensors.domains import Domain
 from graphcert.tensors.interval import Interval, rearranged
@@ -95,5 +96,13 @@ def _draw(site: Site) -> list[Tensor]:
 _OPERANDS = Domain(nan=False, infinite=False, terms=2**14, factors=3)
 
 OPERATORS = [
-    Operator("Einsum", _values, bound=_bound, draw=_draw, subject=Subject(range(1, 5), _OPERANDS), rounds=True)
+    Operator(
+        "Einsum",
+        _values,
+        bound=_bound,
+        draw=_draw,
+        subject=Subject(range(1, 5), _OPERANDS),
+        rounds=True,
+        traits=Trait.SUMS_PRODUCTS,
+    )
 ]

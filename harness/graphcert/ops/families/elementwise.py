@@ -16,10 +16,12 @@ from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator, no_gradient
 from graphcert.ops.site import Site, unary
 from graphcert.ops.subject import Subject
+from graphcert.ops.traits import Trait
 from graphcert.tensors import arithmetic, budgets, integers
 from graphcert.tensors.conversion import converted_either_way
 from graphcert.tensors.domains import ADDENDS, ANY, FACTORS, NONZERO, NUMBERS, POSITIVE, Domain, Style
 from graphcert.tensors.interval import Interval, any_undefined
+from graphcert.tensors.types import type_of
 
 
 def elementwise(
@@ -30,6 +32,7 @@ def elementwise(
     rounds: bool = True,
     draw: Callable[[Site], list[Tensor] | None] = unary,
     domain: Domain = ANY,
+    traits: Trait = Trait.ELEMENTWISE,
 ) -> Operator:
     """An operator with no attributes. `gradient` takes (dy, y, *inputs); without one, the result is a step function."""
     return Operator(
@@ -40,6 +43,7 @@ def elementwise(
         draw=draw,
         subject=Subject(domain=domain),
         rounds=rounds,
+        traits=traits,
     )
 
 
@@ -91,6 +95,11 @@ def _divide(a: Array, b: Array) -> Array:
     return np.asarray(a / b) if a.dtype.kind == "f" else integers.truncated_quotient(a, b)
 
 
+def can_divide(node: Node, a: Array, b: Array) -> bool:
+    """Not even an empty tensor is divided by an integer zero, since a compiler may refuse that on sight."""
+    return type_of(a).is_float or bool(b.all())
+
+
 def _relu_bound(x: Interval) -> Interval:
     return arithmetic.extreme(np.maximum, x, Interval.constant(0, x.type))
 
@@ -110,7 +119,9 @@ def _extreme(name: str, pick: Callable[[Array, Array], Array], beats: str) -> Op
     def bound(*inputs: Interval) -> Interval:
         return reduce(partial(arithmetic.extreme, pick), inputs)
 
-    return elementwise(name, lambda *inputs: reduce(pick, inputs), bound, gradient, False, variadic(NUMBERS), NUMBERS)
+    return elementwise(
+        name, lambda *inputs: reduce(pick, inputs), bound, gradient, False, variadic(NUMBERS), NUMBERS
+    ).having(Trait.BROADCASTS)
 
 
 def _power_values(node: Node, x: Array, y: Array) -> Array:
@@ -153,10 +164,12 @@ _SIGNED = Domain(terms=2)  # the lowest integer has no negative
 _FROM_ZERO = Domain(low=0, nan_outside=True)
 
 OPERATORS = [
-    elementwise("Add", np.add, arithmetic.add, lambda dy, y, a, b: (dy, dy), draw=binary(ADDENDS), domain=ADDENDS),
+    elementwise(
+        "Add", np.add, arithmetic.add, lambda dy, y, a, b: (dy, dy), draw=binary(ADDENDS), domain=ADDENDS
+    ).having(Trait.SUMS_PRODUCTS | Trait.BROADCASTS),
     elementwise(
         "Sub", np.subtract, arithmetic.subtract, lambda dy, y, a, b: (dy, -dy), draw=_draw_difference, domain=ADDENDS
-    ),
+    ).having(Trait.SUMS_PRODUCTS | Trait.BROADCASTS, rewritten_like="Add"),
     elementwise(
         "Mul",
         np.multiply,
@@ -164,14 +177,31 @@ OPERATORS = [
         lambda dy, y, a, b: (dy * b, dy * a),
         draw=binary(FACTORS),
         domain=FACTORS,
+    ).having(Trait.SUMS_PRODUCTS | Trait.BROADCASTS),
+    elementwise(
+        "Div", _divide, arithmetic.divide, lambda dy, y, a, b: (dy / b, -(dy * y) / b), draw=draw_quotient
+    ).having(constraint=can_divide, traits=Trait.DIVIDES | Trait.BROADCASTS),
+    elementwise("Neg", np.negative, arithmetic.negate, lambda dy, y, x: [-dy], rounds=False, domain=_SIGNED).having(
+        Trait.TAKES_EMPTY
     ),
-    elementwise("Div", _divide, arithmetic.divide, lambda dy, y, a, b: (dy / b, -(dy * y) / b), draw=draw_quotient),
-    elementwise("Neg", np.negative, arithmetic.negate, lambda dy, y, x: [-dy], rounds=False, domain=_SIGNED),
-    elementwise("Abs", np.abs, arithmetic.absolute, lambda dy, y, x: [dy * x.op("Sign")], rounds=False, domain=_SIGNED),
-    elementwise("Sign", np.sign, _sign_bound, rounds=False, domain=NUMBERS),
-    composite("Reciprocal", lambda node, x: x.like(1) / x, subject=Subject(domain=NONZERO)),
-    composite("Sum", lambda node, *terms: sum(terms[1:], terms[0]), draw=variadic(ANY)),
-    composite("Mean", lambda node, *terms: sum(terms[1:], terms[0]) / len(terms), draw=variadic(ANY)),
+    elementwise(
+        "Abs", np.abs, arithmetic.absolute, lambda dy, y, x: [dy * x.op("Sign")], rounds=False, domain=_SIGNED
+    ).having(Trait.TAKES_EMPTY),
+    elementwise("Sign", np.sign, _sign_bound, rounds=False, domain=NUMBERS).having(Trait.JUMPS),
+    composite("Reciprocal", lambda node, x: x.like(1) / x, subject=Subject(domain=NONZERO), traits=Trait.ELEMENTWISE),
+    composite(
+        "Sum",
+        lambda node, *terms: sum(terms[1:], terms[0]),
+        draw=variadic(ANY),
+        traits=Trait.ELEMENTWISE | Trait.SUMS_PRODUCTS | Trait.BROADCASTS,
+        rewritten_like="Add",
+    ),
+    composite(
+        "Mean",
+        lambda node, *terms: sum(terms[1:], terms[0]) / len(terms),
+        draw=variadic(ANY),
+        traits=Trait.ELEMENTWISE | Trait.BROADCASTS,
+    ),
     elementwise(
         "Relu",
         lambda x: np.maximum(x, np.zeros_like(x)),
@@ -179,14 +209,18 @@ OPERATORS = [
         lambda dy, y, x: [dy.where(x.op("Greater", 0))],
         rounds=False,
         domain=NUMBERS,
-    ),
+    ).having(Trait.TAKES_EMPTY),
     _extreme("Max", np.maximum, "Greater"),
     _extreme("Min", np.minimum, "Less"),
-    elementwise("Sqrt", np.sqrt, budgets.sqrt, lambda dy, y, x: [dy / (y + y)], domain=_FROM_ZERO),
-    elementwise("Exp", np.exp, budgets.exp, lambda dy, y, x: [dy * y]),
+    elementwise("Sqrt", np.sqrt, budgets.sqrt, lambda dy, y, x: [dy / (y + y)], domain=_FROM_ZERO).having(
+        Trait.TAKES_EMPTY
+    ),
+    elementwise("Exp", np.exp, budgets.exp, lambda dy, y, x: [dy * y]).having(Trait.TAKES_EMPTY),
     elementwise("Log", np.log, budgets.log, lambda dy, y, x: [dy / x], domain=replace(_FROM_ZERO, nonzero=True)),
-    elementwise("Tanh", np.tanh, budgets.tanh, lambda dy, y, x: [dy * (1 - y * y)]),
-    elementwise("Sigmoid", budgets.logistic, budgets.sigmoid, lambda dy, y, x: [dy * y * (1 - y)]),
+    elementwise("Tanh", np.tanh, budgets.tanh, lambda dy, y, x: [dy * (1 - y * y)]).having(Trait.TAKES_EMPTY),
+    elementwise("Sigmoid", budgets.logistic, budgets.sigmoid, lambda dy, y, x: [dy * y * (1 - y)]).having(
+        Trait.TAKES_EMPTY
+    ),
     Operator(
         "Pow",
         _power_values,
@@ -195,5 +229,6 @@ OPERATORS = [
         draw=_draw_power,
         subject=Subject(domain=Domain(nan=False, infinite=False, factors=3)),
         rounds=True,
+        traits=Trait.ELEMENTWISE | Trait.BROADCASTS,
     ),
 ]

@@ -14,6 +14,7 @@ from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject, at_least
+from graphcert.ops.traits import Trait
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.interval import Interval, rearranged
 
@@ -134,10 +135,29 @@ def _draw_reversed_sequences(site: Site) -> list[Tensor]:
     return site.node(site.x, lengths, batch_axis=batch, time_axis=1 - batch)
 
 
+def _split_fits(node: Node, x: Array, split: Array | None = None) -> bool:
+    sizes, length = node.get("split") if split is None else split.tolist(), x.shape[node.get("axis", 0)]
+    if sizes is None:
+        # From opset 18 the last part may be smaller, but ONNX does not say that it may be empty.
+        parts = len(node.outputs)
+        return length % parts == 0 or (node.opset >= 18 and -(-length // parts) * (parts - 1) < length)
+    return len(sizes) == len(node.outputs) and sum(sizes) == length
+
+
 OPERATORS = [
-    movement("Flatten", _flatten, _draw_flatten),
-    movement("Tile", lambda node, x, repeats: np.tile(x, repeats), _draw_tile, subject=at_least(1)),
-    Operator("Split", _split, bound=_split_bound, draw=_draw_split, subject=at_least(1)),
+    movement("Flatten", _flatten, _draw_flatten).having(Trait.MOVES, rewritten_like="Reshape"),
+    movement("Tile", lambda node, x, repeats: np.tile(x, repeats), _draw_tile, subject=at_least(1)).having(
+        Trait.TAKES_SETTINGS | Trait.TAKES_ANY_DATA
+    ),
+    Operator(
+        "Split",
+        _split,
+        bound=_split_bound,
+        draw=_draw_split,
+        subject=at_least(1),
+        constraint=_split_fits,
+        traits=Trait.TAKES_SETTINGS | Trait.TAKES_ANY_DATA | Trait.ANY_AXIS,
+    ),
     _in_blocks("DepthToSpace", _depth_to_space, (0, 2, 0, 0)),
     _in_blocks("SpaceToDepth", _space_to_depth, (0, 0, 1, 1)),
     filling("CenterCropPad", _centred, _draw_centred, at_least(1, empty=False)),

@@ -10,6 +10,7 @@ from graphcert.ops.families.elementwise import binary, elementwise
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject
+from graphcert.ops.traits import Trait
 from graphcert.tensors.arithmetic import equal, less
 from graphcert.tensors.interval import Interval, any_undefined, select
 from graphcert.tensors.types import BOOL
@@ -30,7 +31,7 @@ def _draw_selection(site: Site) -> list[Tensor]:
 
 
 def _exact(name: str, values: Callable[..., Array], bound: Callable[..., Interval]) -> Operator:
-    return elementwise(name, values, bound, rounds=False, draw=_draw_comparison)
+    return elementwise(name, values, bound, rounds=False, draw=_draw_comparison, traits=Trait.BROADCASTS)
 
 
 def _connective(name: str, function: Callable[[Array, Array], Array]) -> Operator:
@@ -48,7 +49,11 @@ OPERATORS = [
     _exact("Greater", np.greater, lambda a, b: less(b, a)),
     _exact("GreaterOrEqual", np.greater_equal, lambda a, b: less(b, a, or_equal=True)),
     elementwise(
-        "Not", np.logical_not, lambda a: Interval.between(BOOL, ~a.hi, ~a.lo, False, a.undefined), rounds=False
+        "Not",
+        np.logical_not,
+        lambda a: Interval.between(BOOL, ~a.hi, ~a.lo, False, a.undefined),
+        rounds=False,
+        traits=Trait.TAKES_EMPTY,
     ),
     _connective("And", np.logical_and),
     _connective("Or", np.logical_or),
@@ -60,5 +65,6 @@ OPERATORS = [
         gradient=lambda node, dy, y, condition, a, b: (None, dy.where(condition), dy.like(0).where(condition, dy)),
         draw=_draw_selection,
         subject=Subject(position=1),
+        traits=Trait.BROADCASTS,
     ),
 ]

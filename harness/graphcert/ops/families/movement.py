@@ -10,11 +10,13 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
 from graphcert.ops.builder import Tensor
+from graphcert.ops.constraints import are_axes
 from graphcert.ops.families import movement_draws as draws
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject, at_least
+from graphcert.ops.traits import Trait
 from graphcert.tensors.interval import Interval, rearranged
 
 
@@ -206,6 +208,19 @@ def _constant(node: Node) -> Array:
     return np.array(value, np.int64 if "int" in kind else np.float32)
 
 
+def _slice_fits(node: Node, x: Array, starts: Array, ends: Array, axes: Array | None = None, steps: Any = None) -> bool:
+    return are_axes(range(len(starts)) if axes is None else axes.tolist(), x.ndim)
+
+
+def _pad_fits(node: Node, x: Array, pads: Array, value: Any = None, axes: Array | None = None) -> bool:
+    chosen = range(x.ndim) if axes is None else axes.tolist()
+    if not are_axes(chosen, x.ndim) or len(pads) != 2 * len(chosen):
+        return False
+    # ONNX does not say what lies beyond one whole reflection.
+    widths = zip(pads.tolist(), [x.shape[axis] for axis in chosen] * 2, strict=True)
+    return node.get("mode") != "reflect" or all(width <= max(size - 1, 0) for width, size in widths)
+
+
 OPERATORS = [
     Operator(
         "Constant",
@@ -214,28 +229,39 @@ OPERATORS = [
         draw=draws.constant,
         subject=Subject(position=None),
     ),
-    Operator("Identity", lambda node, x: x, bound=lambda node, numerics, x: x, gradient=_passed_on),
-    movement("Reshape", _reshape, draws.reshape, _back_in_shape),
-    movement("Squeeze", lambda node, x, axes=None: np.squeeze(x, _axes(node, axes)), draws.squeeze, _back_in_shape),
+    Operator(
+        "Identity",
+        lambda node, x: x,
+        bound=lambda node, numerics, x: x,
+        gradient=_passed_on,
+        traits=Trait.MOVES | Trait.TAKES_EMPTY,
+    ),
+    movement("Reshape", _reshape, draws.reshape, _back_in_shape).having(
+        constraint=lambda node, x, shape: shape.min(initial=0) >= -1,
+        traits=Trait.MOVES | Trait.TAKES_SETTINGS | Trait.TAKES_SHAPE | Trait.TAKES_ANY_DATA | Trait.TAKES_EMPTY,
+    ),
+    movement(
+        "Squeeze", lambda node, x, axes=None: np.squeeze(x, _axes(node, axes)), draws.squeeze, _back_in_shape
+    ).having(Trait.MOVES | Trait.TAKES_SETTINGS | Trait.TAKES_ANY_DATA | Trait.TAKES_EMPTY, rewritten_like="Reshape"),
     movement(
         "Unsqueeze",
         lambda node, x, axes=None: np.expand_dims(x, _axes(node, axes) or ()),
         draws.unsqueeze,
         _back_in_shape,
         subject=Subject(range(5)),
-    ),
+    ).having(Trait.MOVES | Trait.TAKES_SETTINGS | Trait.TAKES_ANY_DATA | Trait.TAKES_EMPTY, rewritten_like="Reshape"),
     movement(
         "Transpose",
         lambda node, x: x.transpose(_order(node, x.ndim)),
         draws.transpose,
         lambda node, dy, y, x: [dy.transpose(*np.argsort(_order(node, len(x.shape))).tolist())],
-    ),
+    ).having(Trait.MOVES | Trait.TAKES_EMPTY),
     movement(
         "Expand",
         lambda node, x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(shape))),
         draws.expand,
         _passed_on,
-    ),
+    ).having(Trait.MOVES | Trait.TAKES_SETTINGS | Trait.TAKES_SHAPE | Trait.TAKES_ANY_DATA | Trait.TAKES_EMPTY),
     movement(
         "Concat",
         lambda node, *parts: np.concatenate(parts, node.get("axis")),
@@ -243,14 +269,26 @@ OPERATORS = [
         _concat_gradient,
         range(2**31),
         at_least(1),
+    ).having(Trait.CHECKS_SHAPES | Trait.ANY_AXIS),
+    movement("Slice", _slice, draws.slice_, _slice_gradient, subject=at_least(1)).having(
+        constraint=_slice_fits, traits=Trait.MOVES | Trait.TAKES_SETTINGS | Trait.TAKES_ANY_DATA | Trait.TAKES_EMPTY
     ),
-    movement("Slice", _slice, draws.slice_, _slice_gradient, subject=at_least(1)),
     movement(
         "Gather",
         lambda node, x, indices: np.take(x, in_range(indices, x.shape[node.get("axis", 0)]), node.get("axis", 0)),
         draws.gather,
         _gather_gradient,
         subject=Subject(range(1, 5), empty=False),
+    ).having(Trait.PICKS | Trait.TAKES_ANY_DATA | Trait.ANY_AXIS),
+    Operator(
+        "Pad",
+        _pad,
+        bound=_pad_bound,
+        gradient=_pad_gradient,
+        draw=draws.pad,
+        subject=at_least(1),
+        constraint=_pad_fits,
+        traits=Trait.TAKES_SETTINGS | Trait.TAKES_ANY_DATA,
+        any_value_at=(2,),
     ),
-    Operator("Pad", _pad, bound=_pad_bound, gradient=_pad_gradient, draw=draws.pad, subject=at_least(1)),
 ]

@@ -11,6 +11,7 @@ from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site
 from graphcert.ops.subject import at_least
+from graphcert.ops.traits import Trait
 from graphcert.tensors.domains import NUMBERS
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.types import INT64
@@ -108,5 +109,6 @@ OPERATORS = [
         subject=at_least(1, NUMBERS, empty=False),
         rounds=True,
         result_types=lambda node, types: [types[0], INT64],
+        traits=Trait.TAKES_SETTINGS,
     ),
 ]

@@ -18,6 +18,7 @@ from graphcert.ops.families.windows import Window, draw_windows, images, patches
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site
+from graphcert.ops.traits import Trait
 from graphcert.tensors import contraction
 from graphcert.tensors.domains import NUMBERS
 from graphcert.tensors.interval import Interval, hull
@@ -161,7 +162,7 @@ OPERATORS = [
         result_types=lambda node, types: [types[0], INT64],
     ),
     composite("GlobalAveragePool", _globally("ReduceMean"), subject=images()),
-    composite("GlobalMaxPool", _globally("ReduceMax"), subject=images(NUMBERS)),
+    composite("GlobalMaxPool", _globally("ReduceMax"), subject=images(NUMBERS), traits=Trait.PICKS),
     composite(
         "GlobalLpPool",
         lambda node, x: x.op("LpPool", kernel_shape=list(x.shape[2:]), p=node.get("p", 2)),

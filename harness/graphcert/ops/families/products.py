@@ -11,6 +11,7 @@ from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject, at_least
+from graphcert.ops.traits import Trait
 from graphcert.tensors.contraction import contract
 from graphcert.tensors.domains import CONTRACTED
 from graphcert.tensors.draw import Draw
@@ -110,6 +111,8 @@ OPERATORS = [
         draw=_draw_matmul,
         subject=at_least(1, CONTRACTED),
         rounds=True,
+        traits=Trait.SUMS_PRODUCTS | Trait.ACCUMULATES | Trait.CHECKS_SHAPES,
+        any_value_at=(0, 1),
     ),
     Operator(
         "Gemm",
@@ -118,5 +121,7 @@ OPERATORS = [
         draw=_draw_gemm,
         subject=Subject(range(1, 9), CONTRACTED, shape=_gemm_shape),
         rounds=True,
+        traits=Trait.SUMS_PRODUCTS | Trait.ACCUMULATES | Trait.TAKES_EMPTY | Trait.OPTIONAL_LAST | Trait.SIGNED_FACTORS,
+        any_value_at=(2,),
     ),
 ]

@@ -9,10 +9,12 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
 from graphcert.ops.builder import Tensor
+from graphcert.ops.constraints import are_axes
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator, no_gradient
 from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject
+from graphcert.ops.traits import Trait
 from graphcert.tensors.arithmetic import add, divide, multiply, subtract
 from graphcert.tensors.conversion import converted_either_way, narrowed
 from graphcert.tensors.domains import NUMBERS, Style
@@ -140,6 +142,22 @@ def _draw_dequantize(site: Site) -> list[Tensor]:
     return site.node(site.x, scale, zero, output_dtype=site.option("output_dtype", scale.type.code), **attributes)
 
 
+def _scale_fits(node: Node, x: Array, scale: Array, zero: Array | None = None) -> bool:
+    axis, block = node.get("axis", 1), node.get("block_size")
+    if zero is not None and zero.shape != scale.shape:
+        return False
+    # ONNX gives no meaning to a scale below zero, and says that int32 data has no zero point.
+    if (as_float64(scale) <= 0).any() or (node.op[0] == "D" and x.dtype == "int32" and zero is not None and zero.any()):
+        return False
+    if scale.ndim == 0:
+        return not block
+    if not are_axes([axis], x.ndim):
+        return False
+    if not block:
+        return scale.shape == (x.shape[axis],)
+    return scale.shape == tuple(-(-size // block) if at == axis % x.ndim else size for at, size in enumerate(x.shape))
+
+
 OPERATORS = [
     Operator(
         "QuantizeLinear",
@@ -150,6 +168,8 @@ OPERATORS = [
         subject=Subject(domain=NUMBERS, floats=True),
         rounds=True,
         result_types=lambda node, types: [_quantized_type(node, types[2] if len(types) > 2 else None)],
+        constraint=_scale_fits,
+        traits=Trait.CONVERTS | Trait.TAKES_EMPTY | Trait.OPTIONAL_LAST,
     ),
     Operator(
         "DequantizeLinear",
@@ -158,5 +178,7 @@ OPERATORS = [
         draw=_draw_dequantize,
         rounds=True,
         result_types=_dequantized_type,
+        constraint=_scale_fits,
+        traits=Trait.TAKES_EMPTY | Trait.OPTIONAL_LAST,
     ),
 ]

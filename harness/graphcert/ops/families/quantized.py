@@ -8,13 +8,14 @@ import numpy as np
 
 from graphcert.ops.builder import Tensor
 from graphcert.ops.composite import composite
-from graphcert.ops.families.convolution import draw_filters
+from graphcert.ops.families.convolution import draw_filters, filters_fit
 from graphcert.ops.families.products import partner_shape
 from graphcert.ops.families.quantization import draw_scale, draw_zero
 from graphcert.ops.families.windows import images
 from graphcert.ops.graph import Node
 from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject, at_least
+from graphcert.ops.traits import Trait
 from graphcert.tensors.domains import FINITE, Domain, Style
 from graphcert.tensors.rounding import as_float64, store
 from graphcert.tensors.types import FLOAT32, INT32, UINT8, ElementType
@@ -115,8 +116,22 @@ def _like_zero_point(node: Node, types: Sequence[Any]) -> Sequence[ElementType]:
 _MATRICES = at_least(1, empty=False)
 
 OPERATORS = [
-    composite("MatMulInteger", _integer_product, draw=_draw_integer, subject=_MATRICES, result_types=_accumulated),
-    composite("ConvInteger", _integer_convolution, draw=_draw_integer, subject=images(), result_types=_accumulated),
+    composite(
+        "MatMulInteger",
+        _integer_product,
+        draw=_draw_integer,
+        subject=_MATRICES,
+        result_types=_accumulated,
+        traits=Trait.OPTIONAL_LAST,
+    ),
+    composite(
+        "ConvInteger",
+        _integer_convolution,
+        draw=_draw_integer,
+        subject=images(),
+        result_types=_accumulated,
+        constraint=filters_fit,
+    ),
     composite("QLinearMatMul", _linear_product, draw=_draw_linear, subject=_MATRICES, result_types=_like_zero_point),
     composite("QLinearConv", _linear_convolution, draw=_draw_linear, subject=images(), result_types=_like_zero_point),
     composite(

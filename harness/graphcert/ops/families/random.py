@@ -152,5 +152,6 @@ OPERATORS = [
         rounds=True,
         random=True,
         result_types=lambda node, types: [types[0], BOOL],
+        constraint=lambda node, x, ratio=None, training=None: ratio is None or 0 <= float(ratio) < 1,
     ),
 ]

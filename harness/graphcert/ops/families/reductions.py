@@ -12,11 +12,13 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
 from graphcert.ops.builder import Tensor
+from graphcert.ops.constraints import are_axes
 from graphcert.ops.families.movement_draws import with_axes
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject
+from graphcert.ops.traits import Trait
 from graphcert.tensors import arithmetic, budgets, contraction, integers, row_bounds
 from graphcert.tensors.arithmetic import running_products
 from graphcert.tensors.conversion import convert, converted_either_way
@@ -37,6 +39,10 @@ def _draw(site: Site) -> list[Tensor]:
     axes = site.axes() if site.draw.boolean(0.8) else [] if site.draw.boolean() else None
     noop = site.option("noop_with_empty_axes", 0, 1)
     return with_axes(site, axes, keepdims=site.option("keepdims", 0, 0, 1), noop_with_empty_axes=noop)
+
+
+def _has_valid_axes(node: Node, x: Array, axes: Array | None = None) -> bool:
+    return are_axes(node.get("axes", []) if axes is None else axes.tolist(), x.ndim)
 
 
 def reduction(
@@ -72,6 +78,8 @@ def reduction(
         draw=_draw,
         subject=subject,
         rounds=rounds,
+        constraint=_has_valid_axes,
+        traits=Trait.TAKES_SETTINGS | Trait.TAKES_ANY_DATA,
     )
 
 
@@ -100,7 +108,7 @@ def _extreme(name: str, pick: np.ufunc) -> Operator:
         chosen = x.op("Equal", y).cast(x.type)
         return dy * chosen / chosen.sum(axes, keepdims=True)
 
-    return reduction(name, values, bound, gradient, Subject(domain=NUMBERS), rounds=False)
+    return reduction(name, values, bound, gradient, Subject(domain=NUMBERS), rounds=False).having(Trait.PICKS)
 
 
 def sum_of_powers(x: Interval, power: int, summed: Callable[[Interval], Interval]) -> Interval:
@@ -154,17 +162,17 @@ OPERATORS = [
         contraction.total,
         lambda dy, *_: dy,
         Subject(domain=SUMMED),
-    ),
+    ).having(Trait.SUMS_PRODUCTS | Trait.ACCUMULATES | Trait.TAKES_EMPTY),
     reduction(
         "ReduceMean",
         _mean,
         contraction.mean,
         lambda dy, y, x, axes: dy / _count(x.shape, axes),
         Subject(domain=SUMMED, empty=False),
-    ),
-    _of_powers("ReduceL1", 1, rooted=False),
+    ).having(Trait.ACCUMULATES),
+    _of_powers("ReduceL1", 1, rooted=False).having(Trait.SUMS_PRODUCTS | Trait.ACCUMULATES),
     _of_powers("ReduceL2", 2, rooted=True),
-    _of_powers("ReduceSumSquare", 2, rooted=False),
+    _of_powers("ReduceSumSquare", 2, rooted=False).having(Trait.SUMS_PRODUCTS | Trait.ACCUMULATES),
     reduction(
         "ReduceLogSum",
         lambda x, axes, keep: np.log(x.sum(axes, keepdims=keep)),
@@ -179,7 +187,7 @@ OPERATORS = [
         _product_bound,
         None,
         Subject(domain=Domain(factors=12), shape=few_factors),
-    ),
+    ).having(Trait.SUMS_PRODUCTS),
     _extreme("ReduceMax", np.maximum),
     _extreme("ReduceMin", np.minimum),
 ]

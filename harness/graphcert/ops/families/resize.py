@@ -15,6 +15,7 @@ from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject
+from graphcert.ops.traits import Trait
 from graphcert.tensors import budgets, contraction
 from graphcert.tensors.domains import FINITE
 from graphcert.tensors.draw import Draw
@@ -184,5 +185,6 @@ OPERATORS = [
         draw=_draw,
         subject=Subject(range(1, 6), FINITE, empty=False, shape=_shape),
         rounds=True,
+        traits=Trait.TAKES_SETTINGS,
     )
 ]

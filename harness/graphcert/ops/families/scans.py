@@ -13,6 +13,7 @@ from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject, at_least
+from graphcert.ops.traits import Trait
 from graphcert.tensors import contraction
 from graphcert.tensors.arithmetic import running_products
 from graphcert.tensors.domains import SUMMED, Domain
@@ -46,7 +47,7 @@ def _scan(
         axis = site.setting(np.array(site.axis(), site.draw.choice(site.types(1)).dtype))
         return site.node(site.x, axis, exclusive=site.option("exclusive", 1, 0), reverse=site.option("reverse", 1, 0))
 
-    return Operator(name, values, bound=bound, draw=draw, subject=subject, rounds=True)
+    return Operator(name, values, bound=bound, draw=draw, subject=subject, rounds=True, traits=Trait.SUMS_PRODUCTS)
 
 
 OPERATORS = [

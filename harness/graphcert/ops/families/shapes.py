@@ -14,6 +14,7 @@ from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site, unary
 from graphcert.ops.subject import Subject
+from graphcert.ops.traits import Trait
 from graphcert.tensors import contraction
 from graphcert.tensors.domains import ANY, Style
 from graphcert.tensors.interval import Interval, rearranged
@@ -103,7 +104,7 @@ OPERATORS = [
         lambda node, x: np.array(x.shape[node.get("start") : node.get("end")], np.int64),
         _draw_shape,
         Subject(),
-    ),
+    ).having(Trait.TAKES_EMPTY),
     _exactly("Size", lambda node, x: np.array(x.size, np.int64), unary, Subject()),
     _exactly("EyeLike", _eye, _draw_eye, Subject(range(2, 3))),
     Operator(

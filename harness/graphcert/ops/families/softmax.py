@@ -13,6 +13,7 @@ from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site
 from graphcert.ops.subject import at_least
+from graphcert.ops.traits import Trait
 from graphcert.tensors import budgets, row_bounds
 from graphcert.tensors.arithmetic import subtract
 from graphcert.tensors.domains import NUMBERS
@@ -95,6 +96,12 @@ OPERATORS = [
         "LogSoftmax", _log_softmax, bound=_log_softmax_bound, draw=_draw_along_axis, subject=at_least(1), rounds=True
     ),
     Operator(
-        "Hardmax", _hardmax, bound=_hardmax_bound, draw=_draw_along_axis, subject=at_least(1, NUMBERS), rounds=True
+        "Hardmax",
+        _hardmax,
+        bound=_hardmax_bound,
+        draw=_draw_along_axis,
+        subject=at_least(1, NUMBERS),
+        rounds=True,
+        traits=Trait.JUMPS,
     ),
 ]

@@ -14,6 +14,7 @@ from graphcert.ops.families.windows import images
 from graphcert.ops.graph import Node
 from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject, at_least
+from graphcert.ops.traits import Trait
 from graphcert.tensors.domains import FINITE, MODERATE
 from graphcert.tensors.types import FLOAT32, ElementType, type_coded, wider
 
@@ -148,6 +149,7 @@ OPERATORS = [
         draw=_draw_trailing,
         subject=_from_rank(1),
         result_types=lambda node, types: [types[0], _stash_type(node), _stash_type(node)],
+        traits=Trait.OPTIONAL_LAST,
     ),
     composite(
         "RMSNormalization",

@@ -8,17 +8,18 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
 from graphcert.ops.builder import Tensor
-from graphcert.ops.families.elementwise import draw_quotient, elementwise
+from graphcert.ops.families.elementwise import can_divide, draw_quotient, elementwise
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject
+from graphcert.ops.traits import Trait
 from graphcert.tensors import arithmetic
 from graphcert.tensors.arithmetic import multiply, subtract
 from graphcert.tensors.domains import NUMBERS
 from graphcert.tensors.interval import Interval, any_undefined, hull, opened, rearranged
 from graphcert.tensors.rounding import as_float64
-from graphcert.tensors.types import BOOL
+from graphcert.tensors.types import BOOL, type_of
 
 
 def _clip(node: Node, x: Array, low: Array | None = None, high: Array | None = None) -> Array:
@@ -92,17 +93,38 @@ def _draw_is_infinite(site: Site) -> list[Tensor]:
     return site.node(site.x, detect_negative=negative, detect_positive=positive)
 
 
+def _remainder_fits(node: Node, a: Array, b: Array) -> bool:
+    return bool(node.get("fmod") or node.opset >= 28) if type_of(a).is_float else can_divide(node, a, b)
+
+
 OPERATORS = [
-    elementwise("Floor", np.floor, partial(arithmetic.stepwise, np.floor), rounds=False),
-    elementwise("Ceil", np.ceil, partial(arithmetic.stepwise, np.ceil), rounds=False),
-    elementwise("Round", np.rint, partial(arithmetic.stepwise, np.rint), rounds=False),
-    Operator("Clip", _clip, bound=_clip_bound, draw=_draw_clip, subject=Subject(domain=NUMBERS)),
-    Operator("Mod", _remainder, bound=_remainder_bound, draw=_draw_remainder, rounds=True),
+    elementwise("Floor", np.floor, partial(arithmetic.stepwise, np.floor), rounds=False).having(Trait.JUMPS),
+    elementwise("Ceil", np.ceil, partial(arithmetic.stepwise, np.ceil), rounds=False).having(Trait.JUMPS),
+    elementwise("Round", np.rint, partial(arithmetic.stepwise, np.rint), rounds=False).having(Trait.JUMPS),
+    Operator(
+        "Clip",
+        _clip,
+        bound=_clip_bound,
+        draw=_draw_clip,
+        subject=Subject(domain=NUMBERS),
+        traits=Trait.ELEMENTWISE | Trait.TAKES_EMPTY | Trait.OPTIONAL_LAST,
+        any_value_at=(1, 2),
+    ),
+    Operator(
+        "Mod",
+        _remainder,
+        bound=_remainder_bound,
+        draw=_draw_remainder,
+        rounds=True,
+        constraint=_remainder_fits,
+        traits=Trait.ELEMENTWISE | Trait.JUMPS | Trait.DIVIDES | Trait.BROADCASTS,
+    ),
     elementwise(
         "IsNaN",
         lambda x: np.isnan(as_float64(x)),
         lambda x: Interval.between(BOOL, x.only_nan, x.nan, False, x.undefined),
         rounds=False,
+        traits=Trait.NONE,
     ),
     Operator("IsInf", _is_infinite, bound=_is_infinite_bound, draw=_draw_is_infinite),
 ]

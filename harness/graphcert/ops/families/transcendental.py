@@ -11,6 +11,7 @@ from graphcert.interface.arrays import Array
 from graphcert.ops.families.elementwise import elementwise
 from graphcert.ops.operator import Operator
 from graphcert.ops.subject import Subject
+from graphcert.ops.traits import Trait
 from graphcert.tensors import functions
 from graphcert.tensors.domains import Domain
 from graphcert.tensors.functions import Budget
@@ -59,7 +60,7 @@ OPERATORS = [
     _smooth("Asinh", np.arcsinh),
     _smooth("Acosh", np.arccosh, low=1),
     _smooth("Atanh", np.arctanh, -1, 1),
-    _smooth("Erf", functions.erf),
+    _smooth("Erf", functions.erf).having(Trait.TAKES_EMPTY),
     _smooth("Expm1", np.expm1),
     _smooth("Log1p", np.log1p, low=-1),
 ]

@@ -12,12 +12,14 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
 from graphcert.ops.builder import Tensor
+from graphcert.ops.families.convolution import filters_fit
 from graphcert.ops.families.movement import filling, in_range
 from graphcert.ops.families.windows import Window, images, per_channel, unpadded, windows
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject
+from graphcert.ops.traits import Trait
 from graphcert.tensors import contraction
 from graphcert.tensors.arithmetic import add
 from graphcert.tensors.domains import FINITE, Domain
@@ -165,6 +167,18 @@ def _draw_unpool(site: Site) -> list[Tensor]:
     )
 
 
+def _transposed_fits(node: Node, x: Array, weights: Array, *others: Any) -> bool:
+    """An `output_shape` sets the padding, which cannot be negative. `output_padding` stays within one step."""
+    ones, zeros = [1] * (x.ndim - 2), [0] * (x.ndim - 2)
+    steps = node.get("strides", ones), node.get("dilations", ones), node.get("output_padding", zeros)
+    axes = zip(node.get("output_shape", zeros)[2 - x.ndim :], x.shape[2:], weights.shape[2:], *steps, strict=True)
+    return filters_fit(node, x, weights) and all(
+        (size <= stride * (length - 1) + extra + dilation * (width - 1) + 1 or not size)
+        and extra < max(stride, dilation)
+        for size, length, width, stride, dilation, extra in axes
+    )
+
+
 OPERATORS = [
     Operator(
         "ConvTranspose",
@@ -173,6 +187,8 @@ OPERATORS = [
         draw=_draw_transposed,
         subject=images(),
         rounds=True,
+        constraint=_transposed_fits,
+        traits=Trait.SUMS_PRODUCTS,
     ),
     Operator(
         "Col2Im",
@@ -181,6 +197,7 @@ OPERATORS = [
         draw=_draw_columns,
         subject=Subject(range(3, 4), Domain(terms=16), empty=False, unless=lambda type_, opset: type_ is BOOL),
         rounds=True,
+        traits=Trait.SUMS_PRODUCTS,
     ),
     filling("MaxUnpool", _unpool, _draw_unpool, images()),
 ]
