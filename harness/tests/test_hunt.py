@@ -18,10 +18,11 @@ from graphcert.generate.attributes import with_defaults_written
 from graphcert.generate.draft import Draft
 from graphcert.generate.graph_generator import COMMON_OPERATORS
 from graphcert.generate.idioms import IDIOMS
-from graphcert.generate.validation import INVALID, validated
+from graphcert.generate.validation import validated
 from graphcert.hunt.hunter import Hunter
 from graphcert.hunt.sweep import sweep
 from graphcert.interface.codec import digest
+from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.interface.failure import Failure
 from graphcert.ops.graph import Graph
 from graphcert.ops.registry import OPERATORS
@@ -63,7 +64,7 @@ def test_each_kind_of_near_miss_changes_an_idiom(edit):
         try:
             edit(draft)
             changed += digest(draft.finished().case) != digest(original.case)
-        except INVALID:
+        except (CannotJudge, InvalidGraph):
             continue
     assert changed >= 2
 

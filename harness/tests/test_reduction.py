@@ -8,7 +8,8 @@ from graphcert.driver.checks import check_graph
 from graphcert.findings.counterexample import Counterexample
 from graphcert.findings.fingerprint import Fingerprint, symptom
 from graphcert.generate import compositions
-from graphcert.generate.validation import INVALID, ValidGraph, validated
+from graphcert.generate.validation import ValidGraph, validated
+from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.interface.failure import Cause, Failure
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph
@@ -79,7 +80,7 @@ def test_a_shape_that_only_numpy_would_broadcast_is_not_valid():
         case_of("(float[1, 2, 4] x, float[3, 2, 1] w, float[3] b) => (float[1, 3, 4] y) { y = Conv(x, w, b) }")
     )
     assert validated(graph, {**values, "x": values["x"][..., :3]}, values).values["y"].shape == (1, 3, 3)
-    with pytest.raises(INVALID):
+    with pytest.raises((CannotJudge, InvalidGraph)):
         validated(graph, {**values, "b": values["b"][:1]}, values)
 
 

@@ -8,9 +8,8 @@ from typing import Generic, Self, TypeVar, cast
 from graphcert.driver.target import Target
 from graphcert.findings.fingerprint import Fingerprint, symptom
 from graphcert.findings.writing import Finding, finding_files
-from graphcert.generate.validation import INVALID
 from graphcert.interface.cases import Case, GraphCase, TrainingCase
-from graphcert.interface.errors import Unsupported
+from graphcert.interface.errors import CannotJudge, InvalidGraph, Unsupported
 from graphcert.interface.failure import Cause, Failure
 from graphcert.reduce.reduction import lost_nodes, reduce_case
 from graphcert.results.records import BackendRecord, Outcome, Result, Verdict
@@ -33,8 +32,8 @@ class Counterexample(Generic[C]):
 
     @classmethod
     def of(cls, backend: Target, check: Callable[[C], object], case: C) -> Self | None:
-        """If the case fails. A check may take for granted something that a reduced case no longer has."""
-        with contextlib.suppress(Unsupported, *INVALID):
+        """If the case fails. Whatever else its check raises is an error of ours or of the requirement, and is passed on."""
+        with contextlib.suppress(Unsupported, CannotJudge, InvalidGraph):
             try:
                 backend.attempt(lambda: check(case))
             except Failure as failure:

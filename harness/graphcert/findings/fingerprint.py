@@ -7,9 +7,9 @@ from typing import Self
 
 import numpy as np
 
-from graphcert.generate.validation import INVALID
 from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import Case, GraphCase
+from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.interface.failure import Cause, Failure
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node
@@ -55,7 +55,7 @@ class Fingerprint:
         try:
             graph = Graph.from_model(case.model)
             found = conditions(graph.nodes, Evaluator().tensors(graph, case.inputs))
-        except INVALID:
+        except (CannotJudge, InvalidGraph):
             return plain
         links = frozenset((_kind(maker.op), _kind(user.op)) for maker, user in _links(graph))
         return replace(plain, links=links, conditions=found.union(["later run"] if case.later else []))

@@ -7,6 +7,7 @@ from typing import Any
 import onnx
 
 from graphcert.generate.validation import ValidGraph, validated
+from graphcert.interface.errors import InvalidGraph
 from graphcert.ops import schema
 from graphcert.ops.graph import Node
 from graphcert.ops.registry import has_trait
@@ -37,7 +38,7 @@ def with_defaults_written(original: ValidGraph) -> ValidGraph:
 
 
 def with_other_attribute(draw: Draw, node: Node, rank: int) -> Node:
-    """`rank` is that of its first operand. Raises ValueError if it has no attribute that can be changed blindly."""
+    """`rank` is that of its first operand. Raises `InvalidGraph` if it has no attribute that can be changed blindly."""
     any_sign = has_trait(node.op, Trait.SIGNED_FACTORS)
     options: dict[str, Sequence[Any]] = {
         key: [value for value in values if any_sign or value > 0] for key, values in FACTORS.items()
@@ -48,10 +49,12 @@ def with_other_attribute(draw: Draw, node: Node, rank: int) -> Node:
     elif rank and has_trait(node.op, Trait.ANY_AXIS):
         options["axis"] = range(-rank, rank)
     if not (keys := [key for key in options if schema.has_attribute(node.op, node.opset, key)]):
-        raise ValueError(f"{node.op} has no attribute to change")
+        raise InvalidGraph(f"{node.op} has no attribute to change")
     key = draw.choice(keys)
     return replace(node, attributes={**node.attributes, key: draw.choice(options[key])})
 
 
 def any_axes(draw: Draw, rank: int) -> list[int]:
+    if not rank:
+        raise InvalidGraph("a scalar has no axis")
     return [axis - rank * draw.boolean() for axis in draw.subset(range(rank), 0.4) or [draw.integer(0, rank - 1)]]

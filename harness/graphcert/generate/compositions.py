@@ -12,7 +12,8 @@ from graphcert.generate.graph_generator import COMMON_OPERATORS, SHARP_SHARE, Gr
 from graphcert.generate.idioms import IDIOMS
 from graphcert.generate.idioms.layout import shape_of
 from graphcert.generate.near_misses import near_miss
-from graphcert.generate.validation import GENERATOR_NUMERICS, INVALID, ValidGraph, validated
+from graphcert.generate.validation import GENERATOR_NUMERICS, ValidGraph, validated
+from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.ops import schema
 from graphcert.ops.builder import Builder, Tensor
 from graphcert.ops.operator import Operator
@@ -55,7 +56,7 @@ def pair(draw: Draw, first: Operator, second: Operator) -> ValidGraph | None:
         fitting = [y for y in between if g.accepts(second, y)]
         graph = _validated((g.apply(second, draw.choice(fitting)) if fitting else None) or [])
         if len(graph.graph.nodes) < 2:
-            raise ValueError("the second operator does not read the first")
+            raise InvalidGraph("the second operator does not read the first")
         graph = with_defaults_written(graph) if draw.boolean(0.25) else graph
         return near_miss(draw, graph) if draw.boolean(0.4) else graph
 
@@ -93,7 +94,7 @@ def free_graph(draw: Draw, least: int = 2, most: int = MOST_NODES) -> ValidGraph
         graph.case.adopt(GENERATOR_NUMERICS, {name: g.bounds[name] for name in graph.values})
         graph = near_miss(draw, graph) if draw.boolean(0.3) else graph
         if not least <= len(graph.graph.nodes) <= most:
-            raise ValueError("the graph has the wrong size")
+            raise InvalidGraph("the graph has the wrong size")
         return graph
 
     return _first_fit(attempt, 12)
@@ -111,8 +112,11 @@ def _extend(g: GraphGenerator, start: Tensor) -> None:
         g.grow(OPERATORS[draw.choice(names)], x)
         return
     try:
-        results = [x.op("Reshape", shape_of(g, x))] if draw.boolean(0.3) else g.twin(draw.choice(g.builder.nodes))
-    except INVALID:
+        if draw.boolean(0.3):
+            results = [x.op("Reshape", shape_of(g, x))]
+        else:
+            results = g.twin(draw.choice(g.builder.nodes)) if g.builder.nodes else []
+    except (CannotJudge, InvalidGraph):
         results = []
     g.keep(first, results)
 
@@ -122,6 +126,8 @@ def _listed(results: Tensor | Sequence[Tensor]) -> Sequence[Tensor]:
 
 
 def _validated(outputs: Sequence[Tensor]) -> ValidGraph:
+    if not outputs:
+        raise InvalidGraph("no node was added")
     builder = outputs[0].builder
     graph = builder.graph(outputs)
     # What a random node drew in the builder depends on the nodes that were tried and taken back.
@@ -138,6 +144,6 @@ def _first_fit(attempt: Callable[[], ValidGraph], attempts: int, sharp_share: fl
             is_sharp = evidence.decided >= sharp_share * evidence.elements
             if graph.is_defined and (is_sharp or training_dropouts(graph.graph, graph.values)):
                 return graph
-        except INVALID:
+        except (CannotJudge, InvalidGraph):
             continue
     return None

@@ -9,6 +9,7 @@ import numpy as np
 
 from graphcert.generate.validation import ValidGraph, validated
 from graphcert.interface.arrays import Array
+from graphcert.interface.errors import InvalidGraph
 from graphcert.ops.graph import Node
 from graphcert.tensors.draw import Draw
 
@@ -32,7 +33,7 @@ class Draft:
 
     def pick(self, options: Iterable[T]) -> T:
         if not (listed := list(options)):
-            raise ValueError("this edit has nothing to work on")
+            raise InvalidGraph("this edit has nothing to work on")
         return self.draw.choice(listed)
 
     def uses(self, wanted: Callable[[Node, int, str], object]) -> list[tuple[int, int, str]]:

@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from graphcert.generate.attributes import with_other_attribute
-from graphcert.generate.validation import GENERATOR_NUMERICS, INVALID
+from graphcert.generate.validation import GENERATOR_NUMERICS
 from graphcert.interface.arrays import Array
+from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.ops import schema
 from graphcert.ops.builder import Builder, Tensor, int64s
 from graphcert.ops.graph import Node
@@ -102,7 +103,7 @@ class GraphGenerator(Site):
         """Take back the nodes from `first` on, unless their results are worth judging."""
         try:
             is_worthwhile = bool(results) and all(self._is_worthwhile(result) for result in results)
-        except INVALID:
+        except (CannotJudge, InvalidGraph):
             is_worthwhile = False
         if is_worthwhile:
             self.made += results
@@ -151,7 +152,7 @@ class GraphGenerator(Site):
             operator = OPERATORS[self.draw.choice(names)]
             if self.accepts(operator, x) and (results := self.apply(operator, x)):
                 return results[0]
-        raise ValueError("no operator takes this tensor")
+        raise InvalidGraph("no operator takes this tensor")
 
     def twin(self, node: Node, rank: int | None = None) -> list[Tensor]:
         """The node again, most often with one attribute changed. `rank` is by default that of its first operand."""

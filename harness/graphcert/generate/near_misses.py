@@ -9,8 +9,9 @@ import numpy as np
 from graphcert.generate.attributes import FACTORS, FLAGS, any_axes, with_other_attribute
 from graphcert.generate.draft import Draft
 from graphcert.generate.graph_generator import FOLDABLE_NUMBERS, filled
-from graphcert.generate.validation import INVALID, ValidGraph
+from graphcert.generate.validation import ValidGraph
 from graphcert.interface.arrays import Array
+from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.ops import schema
 from graphcert.ops.builder import int64s
 from graphcert.ops.graph import Node, TensorType
@@ -41,7 +42,7 @@ def near_miss(draw: Draw, original: ValidGraph) -> ValidGraph:
         try:
             draw.choice(EDITS)(draft)
             return draft.finished()
-        except INVALID:
+        except (CannotJudge, InvalidGraph):
             continue
     return original
 
@@ -112,7 +113,7 @@ def _degenerate_length(draft: Draft) -> None:
     data = [name for name in (*draft.inputs, *sorted(draft.constants)) if draft.values[name].dtype != np.int64]
     length = draft.pick(size for name in data for size in draft.values[name].shape if size > 1)
     if not all(has_trait(node.op, ANY_SHAPES | Trait.TAKES_EMPTY) for node in draft.nodes):
-        raise ValueError("ONNX says little of windows and norms over next to nothing")
+        raise InvalidGraph("ONNX says little of windows and norms over next to nothing")
     kept = slice(draft.draw.integer(0, 1))
     for name in data:
         array = draft.values[name]
@@ -146,7 +147,7 @@ def _other_values(draft: Draft) -> None:
     with np.errstate(all="ignore"):
         new = draw.choice((-np.abs(old) - 0.25, np.abs(old) + 0.25, old * 64, old / 1024, special))
     if any(not has_trait(node.op, ANY_SHAPES) and name in node.inputs[1:] for node in draft.nodes):
-        raise ValueError("this may be a scale or the like, which cannot be just anything")
+        raise InvalidGraph("this may be a scale or the like, which cannot be just anything")
     draft.values[name] = store(np.asarray(new), type_of(draft.values[name]))
 
 

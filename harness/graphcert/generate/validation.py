@@ -1,29 +1,24 @@
 """Making sure that a graph which was put together or edited blindly is valid, and that ONNX defines its results."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import onnx
 
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.description import Numerics
-from graphcert.interface.errors import CannotJudge
+from graphcert.interface.errors import InvalidGraph
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node, TensorType, declared
 from graphcert.ops.registry import has_trait, operator_named
 from graphcert.ops.traits import ANY_SHAPES, Trait
+from graphcert.ops.validity import inferred_results, require_valid_model
 from graphcert.oracle.bounded_case import BoundedCase
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import allowing_double_rounding
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.masks import some
 from graphcert.tensors.types import type_of
-
-# What building or evaluating a graph may run into when its shapes, types or attributes do not fit together.
-INVALID = (
-    *(CannotJudge, ArithmeticError, AttributeError, IndexError, KeyError, TypeError, ValueError),
-    *(onnx.checker.ValidationError, onnx.shape_inference.InferenceError),
-)
 
 # Fixed, so that what is generated does not depend on the backend.
 GENERATOR_NUMERICS = allowing_double_rounding(Numerics(accumulator="float32"))
@@ -51,7 +46,7 @@ class ValidGraph:
 
 
 def validated(graph: Graph, given: Arrays, before: Arrays | None = None, is_evaluated: bool = False) -> ValidGraph:
-    """The graph fed from `given`, with its types worked out anew. Raises one of `INVALID` unless it is valid.
+    """The graph fed from `given`, with its types worked out anew. Raises `InvalidGraph` unless it is valid.
 
     `before` has the values of the valid graph from which this one was derived. If the graph `is_evaluated`, all its
     tensors are among the given ones.
@@ -59,33 +54,39 @@ def validated(graph: Graph, given: Arrays, before: Arrays | None = None, is_eval
     graph = graph.pruned()
     made = [name for node in graph.nodes for name in node.outputs if name]
     if not graph.outputs or not set(graph.outputs) <= set(made):
-        raise ValueError("every output must come from a node")
+        raise InvalidGraph("every output must come from a node")
     inputs = {name: np.asarray(given[name]) for name in graph.inputs}
-    try:
-        if is_evaluated:
-            values = {name: given[name] for name in (*graph.constants, *inputs, *made)}
-        else:
-            values = Evaluator().tensors(graph, inputs)
-    except AssertionError as error:  # a record may take for granted what every valid node has
-        raise ValueError("a node lacks an operand") from error
+    values, evaluator = {**graph.constants, **inputs}, Evaluator()
     for node in graph.nodes:
-        if not operator_named(node.op).admits(node, [values[name] if name else None for name in node.inputs]):
-            raise ValueError(f"{node.op} does not take these operands")
         if before is not None:
             _require_same_form(node, values, before)
+        operands = [values[name] if name else None for name in node.inputs]
+        results = [given.get(name) for name in node.outputs] if is_evaluated else evaluator.node(node, operands)
+        values.update((name, array) for name, array in zip(node.outputs, results, strict=False) if array is not None)
+        _require_constraints(node, operands)
 
     fed = {name: _redeclared(graph.inputs[name], array) for name, array in inputs.items()}
     is_symbolic = any(tensor_type != TensorType.of(inputs[name]) for name, tensor_type in fed.items())
-    results = {name: TensorType.of(values[name]) for name in graph.outputs}
+    outputs = {name: TensorType.of(values[name]) for name in graph.outputs}
     if is_symbolic:
-        results = {name: TensorType(type_, (None,) * len(shape or ())) for name, (type_, shape) in results.items()}
-    graph = replace(graph, inputs=fed, outputs=results)
+        outputs = {name: TensorType(type_, (None,) * len(shape or ())) for name, (type_, shape) in outputs.items()}
+    graph = replace(graph, inputs=fed, outputs=outputs)
     model = graph.to_model()
     # With every tensor declared, the checker also holds our shapes and types against ONNX's inference.
-    model.graph.value_info.extend([declared(name, TensorType.of(values[name])) for name in made if name not in results])
-    onnx.checker.check_model(model, full_check=True)
+    model.graph.value_info.extend([declared(name, TensorType.of(values[name])) for name in made if name not in outputs])
+    require_valid_model(model)
     del model.graph.value_info[:]
     return ValidGraph(graph, values, BoundedCase.of_graph(graph, inputs, model))
+
+
+def _require_constraints(node: Node, operands: Sequence[Array | None]) -> None:
+    try:
+        is_admitted = operator_named(node.op).admits(node, operands)
+    except Exception:  # a constraint may take for granted what ONNX's checker sees to
+        inferred_results(node, operands)
+        raise
+    if not is_admitted:
+        raise InvalidGraph(f"{node.op} does not take these operands")
 
 
 def _redeclared(old: TensorType, array: Array) -> TensorType:
@@ -102,11 +103,13 @@ def _require_same_form(node: Node, values: Arrays, before: Arrays) -> None:
     if has_trait(node.op, ANY_SHAPES) or all(old.shape == new.shape for old, new in pairs):
         return
     if "output_shape" in node.attributes:
-        raise ValueError(f"the attributes of {node.op} were made for other shapes")
+        raise InvalidGraph(f"the attributes of {node.op} were made for other shapes")
     takes_any_data = has_trait(node.op, Trait.TAKES_ANY_DATA)
     if all(old.shape == new.shape and (takes_any_data or old.ndim == 0) for old, new in pairs[1:]):
         return
     lengths = {1: 1}
     for old, new in pairs:
-        if any(lengths.setdefault(was, now) != now for was, now in zip(old.shape, new.shape, strict=True)):
-            raise ValueError(f"the operands of {node.op} no longer fit together")
+        if old.ndim != new.ndim or any(
+            lengths.setdefault(was, now) != now for was, now in zip(old.shape, new.shape, strict=True)
+        ):
+            raise InvalidGraph(f"the operands of {node.op} no longer fit together")

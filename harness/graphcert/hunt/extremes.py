@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from graphcert.generate import compositions
-from graphcert.generate.validation import INVALID, ValidGraph, validated
+from graphcert.generate.validation import ValidGraph, validated
 from graphcert.interface.arrays import Array
+from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.ops.builder import Builder
 from graphcert.ops.graph import DEFAULT_OPSET, Graph
 from graphcert.ops.operator import Operator
@@ -37,7 +38,7 @@ def masked_node(draw: Draw, operator: Operator) -> ValidGraph | None:
                 masked = validated(graph, {**case.inputs, subject: _masked(draw, case.inputs[subject], allowed)})
                 if masked.is_defined:
                     return masked
-            except INVALID:
+            except (CannotJudge, InvalidGraph):
                 continue
     return None
 
@@ -70,5 +71,5 @@ def conversion(draw: Draw, source: t.ElementType, target: t.ElementType) -> Vali
     try:
         undefined = np.any([each.undefined for each in validated(*built(pool)).bounds.values() if each.shape], axis=0)
         return validated(*built(pool[~undefined]))
-    except INVALID:
+    except (CannotJudge, InvalidGraph):
         return None

@@ -14,13 +14,13 @@ from graphcert.driver.target import Target
 from graphcert.findings.counterexample import Counterexample
 from graphcert.findings.fingerprint import Fingerprint, conditions, symptom
 from graphcert.findings.rules import ALLOWED, NARROWING, NARROWING_RULE, check_narrowing, has_casts
-from graphcert.generate.validation import INVALID, validated
+from graphcert.generate.validation import validated
 from graphcert.hunt.equivalents import equivalents
 from graphcert.hunt.sweep import Topic, sweep
 from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.codec import digest
-from graphcert.interface.errors import CannotJudge, SetupError, Unsupported
+from graphcert.interface.errors import CannotJudge, InvalidGraph, SetupError, Unsupported
 from graphcert.interface.failure import Cause, Failure
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node
@@ -222,5 +222,5 @@ def _evaluated(case: GraphCase) -> tuple[Graph, Arrays]:
 def _rest(graph: Graph, values: Arrays, gone: list[Node]) -> GraphCase | None:
     try:
         return validated(without(graph, values, gone), values).case if gone else None
-    except INVALID:
+    except (CannotJudge, InvalidGraph):
         return None

@@ -32,6 +32,13 @@ class CannotJudge(Exception):
     """The oracle has no rule for this operator, attribute or type."""
 
 
+class InvalidGraph(ValueError):
+    """A graph breaks ONNX's rules, or an attempt to build or edit one came to nothing.
+
+    Generators and the reducer expect this and `CannotJudge`, and try again. Any other exception is an error of ours.
+    """
+
+
 def unknown(what: str, name: str, known: Iterable[str], hint: str = "") -> str:
     """Say that `name` is not one of `known`, and what the user may have meant."""
     choices = sorted(known)

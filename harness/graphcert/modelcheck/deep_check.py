@@ -16,10 +16,9 @@ from graphcert.driver.counts import CaseCounts
 from graphcert.driver.target import Target
 from graphcert.findings.counterexample import Counterexample
 from graphcert.findings.rules import ALLOWED
-from graphcert.generate.validation import INVALID
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.cases import GraphCase
-from graphcert.interface.errors import CannotJudge, SetupError, Unsupported, one_line
+from graphcert.interface.errors import CannotJudge, InvalidGraph, SetupError, Unsupported
 from graphcert.interface.failure import Failure
 from graphcert.modelcheck.perturbation import envelopes
 from graphcert.modelcheck.segments import Coverage, WrongNode, judge_segments
@@ -29,7 +28,6 @@ from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node
 from graphcert.ops.registry import has_trait
 from graphcert.ops.traits import Trait
-from graphcert.oracle.bounds import NO_RULE
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import allowing_double_rounding, judge_tensor
 from graphcert.results.records import Outcome, Result, Verdict
@@ -57,10 +55,10 @@ def plain_values(graph: Graph, inputs: Arrays) -> dict[str, Array]:
             try:
                 require_modest_results(node, operands)
                 results = evaluator.node(node, operands)
-            except (CannotJudge, TypeError):
+            except CannotJudge:
                 continue
-            except (IndexError, ValueError) as error:
-                raise SetupError(f"the inputs do not suit {label(node)}: {one_line(error)}") from error
+            except InvalidGraph as error:
+                raise SetupError(f"the inputs do not suit {label(node)}: {error}") from error
             values.update(zip(node.outputs, results, strict=False))
     return values
 
@@ -176,7 +174,7 @@ class DeepCheck:
             distance = backend.attempt(partial(measure, self._case))
         except Unsupported as refusal:
             return [_outcome(name, Verdict.UNSUPPORTED, str(refusal))]
-        except NO_RULE as gap:
+        except (CannotJudge, InvalidGraph) as gap:
             return [_outcome(name, Verdict.UNDECIDED, f"it is not known which outputs can be compared: {gap}")]
         except Failure as failure:
             return [
@@ -216,7 +214,7 @@ class DeepCheck:
 
     def _cut(self, node: Node, values: Arrays, count: int) -> Counterexample[GraphCase] | None:
         """The node and those before it, `count` in all, if they fail as a model of their own."""
-        with contextlib.suppress(Unsupported, *INVALID):
+        with contextlib.suppress(Unsupported, CannotJudge, InvalidGraph):
             case = piece(self._graph, values, filter(None, node.outputs), count)
             return Counterexample.of(self._backend, partial(check_graph, self._backend), case)
         return None

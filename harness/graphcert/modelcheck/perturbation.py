@@ -13,12 +13,12 @@ from numpy.random import Generator
 
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.description import Numerics
-from graphcert.interface.errors import CannotJudge
+from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node, walk
 from graphcert.ops.registry import has_trait
 from graphcert.ops.traits import Trait
-from graphcert.oracle.bounds import NO_RULE, Bounder
+from graphcert.oracle.bounds import Bounder
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.rounding import as_float64
 from graphcert.tensors.types import FLOAT64, ElementType, type_of
@@ -61,7 +61,7 @@ def envelopes(graph: Graph, inputs: Arrays, numerics: Numerics) -> tuple[dict[st
                     name: runs.get(name) or _Runs(type_of(given[name]), given[name], []) for name in node.inputs if name
                 }
                 _advance(node, operands, numerics, generator, runs, found)
-            except NO_RULE as gap:
+            except (CannotJudge, InvalidGraph) as gap:
                 reasons.append(f"at {node.op} {node.name or node.outputs[0]}, {gap}")
         for name in spent:
             runs.pop(name, None)

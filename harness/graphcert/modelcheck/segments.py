@@ -7,10 +7,10 @@ import numpy as np
 
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.description import Numerics
-from graphcert.interface.errors import CannotJudge
+from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.interface.failure import Failure
 from graphcert.ops.graph import Graph, Node, walk
-from graphcert.oracle.bounds import NO_RULE, Bounder, around_observed
+from graphcert.oracle.bounds import Bounder, around_observed
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import judge_tensor
 from graphcert.tensors.interval import Interval
@@ -46,7 +46,7 @@ def judge_segments(
     for position, node, spent in walk(graph):
         try:
             results = _bounds_of(node, known, given, observed, numerics)
-        except NO_RULE as gap:
+        except (CannotJudge, InvalidGraph) as gap:
             coverage.unjudged[position], results = str(gap), {}
         evidence = Evidence()
         for name, bounds in results.items():
@@ -101,7 +101,7 @@ def _regrouped(graph: Graph, position: int, given: Arrays, observed: Arrays, num
     for node in reversed(nodes):
         try:
             results = _bounds_of(node, known, given, observed, numerics)
-        except NO_RULE:
+        except (CannotJudge, InvalidGraph):
             continue
         # Only sums and products regroup. Anything else would just blunt the bounds, and excuse a real error.
         known |= {name: x for name, x in results.items() if x.expression is not None or name not in observed}

@@ -5,20 +5,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
-import onnx
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
-from graphcert.interface.arrays import Array, to_tensor
-from graphcert.interface.errors import SetupError
+from graphcert.interface.arrays import Array
+from graphcert.interface.errors import InvalidGraph, SetupError
 from graphcert.models.cutting import label
 from graphcert.ops.graph import Node
-from graphcert.tensors.types import type_of
+from graphcert.ops.validity import inferred_results
 
 MOST_BYTES = 2_000_000_000  # backends are given a model as one protobuf message
 MOST_ELEMENTS = 2**28
 MOST_NESTING = 24
 MOST_NODES = 1_000_000
-_LONGEST_SETTING = 128  # an operand that sets a shape has at most two numbers for each axis
 
 
 def require_few_bytes(count: int, source: Path) -> None:
@@ -51,13 +49,9 @@ def require_modest_model(model: ModelProto, source: Path) -> None:
 
 
 def require_modest_results(node: Node, operands: Sequence[Array | None]) -> None:
-    given = {name: array for name, array in zip(node.inputs, operands, strict=True) if array is not None}
-    types = {name: helper.make_tensor_type_proto(type_of(array).code, array.shape) for name, array in given.items()}
-    settings = {name: to_tensor(array) for name, array in given.items() if array.size <= _LONGEST_SETTING}
     try:
-        schema = onnx.defs.get_schema(node.op, node.opset)
-        results = onnx.shape_inference.infer_node_outputs(schema, node.add_to(onnx.GraphProto()), types, settings)
-    except (onnx.defs.SchemaError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+        results = inferred_results(node, operands)
+    except InvalidGraph:
         return  # evaluating the node says what is wrong with it
     for result in results.values():
         if math.prod(shape := [dim.dim_value for dim in result.tensor_type.shape.dim]) > MOST_ELEMENTS:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from graphcert.interface.errors import CannotJudge
+from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.interface.names import gradient
 from graphcert.ops.builder import Builder, Tensor
 from graphcert.ops.registry import operator_named
@@ -53,7 +53,7 @@ def differentiate(builder: Builder, loss: Tensor, seed: Tensor, wanted: Iterable
 
     for name in sorted(wanted - set(found)):
         if not builder[name].type.is_float:
-            raise ValueError(f"{name} is not a float tensor, so it has no gradient")
+            raise InvalidGraph(f"{name} is not a float tensor, so it has no gradient")
         users = (node.origin for node in forward if name in node.inputs or name in node.outputs)
         builder.origin = next(users, builder.origin)
         shares.setdefault(name, [builder.constant(np.zeros_like(builder[name].example))])

@@ -1,7 +1,44 @@
-"""Parts of the constraints that several records share."""
+"""Parts of the constraints that several records share. An absent operand meets each of them."""
 
 from collections.abc import Sequence
 
+import numpy as np
 
-def are_axes(axes: Sequence[int], rank: int) -> bool:
+from graphcert.interface.arrays import Array
+
+
+def are_axes(axes: Sequence[int] | Array | None, rank: int) -> bool:
+    """A list of axes of a tensor, none of them twice."""
+    if axes is None:
+        return True
+    if np.ndim(axes) != 1:
+        return False
     return all(-rank <= axis < rank for axis in axes) and len({axis % rank for axis in axes}) == len(axes)
+
+
+def are_indices(indices: Array, size: Array | int) -> bool:
+    return not ((indices < -size) | (indices >= size)).any()
+
+
+def are_lengths(shape: Array, least: int = 0) -> bool:
+    return shape.ndim == 1 and shape.min(initial=least) >= least
+
+
+def are_single(*arrays: Array | None) -> bool:
+    return all(array is None or array.size == 1 for array in arrays)
+
+
+def have_shape(shape: Sequence[int], *arrays: Array | None) -> bool:
+    return all(array is None or array.shape == tuple(shape) for array in arrays)
+
+
+def broadcast(*shapes: Sequence[int]) -> tuple[int, ...] | None:
+    """The shape to which they broadcast, if there is one."""
+    try:
+        return np.broadcast_shapes(*map(tuple, shapes))
+    except ValueError:
+        return None
+
+
+def broadcast_to(shape: Sequence[int], *arrays: Array | None) -> bool:
+    return all(array is None or broadcast(shape, array.shape) == tuple(shape) for array in arrays)

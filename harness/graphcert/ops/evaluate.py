@@ -9,20 +9,31 @@ from graphcert.interface.arrays import Array, Arrays
 from graphcert.ops.graph import Graph, Node
 from graphcert.ops.operator import several
 from graphcert.ops.registry import operator_named
+from graphcert.ops.validity import diagnosed
 from graphcert.tensors.rounding import store
 from graphcert.tensors.types import FLOAT32, ElementType, type_of, wider
 
 
 @dataclass
 class Evaluator:
-    """Computes each node in at least the `working` precision, then has `rounding` store its float results."""
+    """An interpreter. It computes a node in at least the `working` precision, and `rounding` stores the floats."""
 
     working: ElementType = FLOAT32
     rounding: Callable[[Array, ElementType], Array] = store
     generator: np.random.Generator | None = None  # by default one with a fixed seed, made when it is needed
 
-    @np.errstate(all="ignore")
     def node(self, node: Node, inputs: Sequence[Array | None]) -> list[Array]:
+        """Raises `InvalidGraph` if it fails on a node that is not valid."""
+        try:
+            results = self._results(node, inputs)
+            if any(node.outputs[len(results) :]):
+                raise RuntimeError(f"our rule for {node.op} gives too few results")
+        except Exception as error:
+            raise diagnosed(error, node, inputs)  # noqa: B904  (often it is the same error)
+        return results
+
+    @np.errstate(all="ignore")
+    def _results(self, node: Node, inputs: Sequence[Array | None]) -> list[Array]:
         operator = operator_named(node.op)
         if operator.random and self.generator is None:
             self.generator = np.random.default_rng(0)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from graphcert.interface import names
+from graphcert.interface.errors import InvalidGraph
 from graphcert.interface.memo import remembering
 from graphcert.interface.program import Program
 from graphcert.ops.backward import differentiate
@@ -32,9 +33,9 @@ def micro_batch(program: Program) -> Graph:
     if program.optimizer and program.loss:
         loss = builder[program.loss]
         if loss.example.size != 1 or not loss.type.is_float:
-            raise ValueError(f"the loss must be one float, but {loss.name} is {loss.type}{list(loss.shape)}")
+            raise InvalidGraph(f"the loss must be one float, but {loss.name} is {loss.type}{list(loss.shape)}")
         if wrong := [name for name in program.tracked() if builder[name].type is not FLOAT16]:
-            raise ValueError(f"only float16 tensors can be tracked, and {wrong[0]} is not one")
+            raise InvalidGraph(f"only float16 tensors can be tracked, and {wrong[0]} is not one")
         scale = builder.input(names.SCALE_IN_USE, np.ones((), np.float32))
         wanted = [name.removeprefix(names.GRADIENT) for name in needed if name.startswith(names.GRADIENT)]
         differentiate(builder, loss, scale, wanted)

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from graphcert.interface.arrays import Array
 from graphcert.ops import schema
+from graphcert.ops.constraints import broadcast
 from graphcert.ops.graph import Node
 from graphcert.ops.subject import Subject
 from graphcert.ops.traits import Trait
@@ -60,10 +61,12 @@ class Operator:
         return replace(self, traits=self.traits | traits, **fields)
 
     def admits(self, node: Node, operands: Sequence[Array | None]) -> bool:
-        """Whether the subject has enough axes, and the `constraint` is met."""
+        """Whether the subject has enough axes, the operands broadcast if they must, and the `constraint` is met."""
         position = self.subject.position
         subject = operands[position] if position is not None and position < len(operands) else None
         if subject is not None and subject.ndim < self.subject.ranks.start:
+            return False
+        if Trait.BROADCASTS in self.traits and broadcast(*(x.shape for x in operands if x is not None)) is None:
             return False
         return self.constraint is None or bool(self.constraint(node, *operands))
 

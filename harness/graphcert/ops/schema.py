@@ -22,6 +22,12 @@ def exists(op: str, opset: int) -> bool:
     return _schema(op, opset) is not None
 
 
+def is_older_than_our_rules(op: str, opset: int) -> bool:
+    """Whether this version of the operator had been replaced by the oldest opset that records are written for."""
+    then, later = _schema(op, opset), _schema(op, max(opset, OLDEST_OPSET))
+    return then is not None and later is not None and then.since_version < later.since_version
+
+
 @cache
 def versions(op: str) -> tuple[int, ...]:
     """The first opset of each version of the operator, from the oldest that we generate."""

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.random import Generator
 
 from graphcert.interface.arrays import Array
+from graphcert.interface.errors import InvalidGraph
 from graphcert.ops import schema
 from graphcert.ops.builder import Builder, Tensor
 from graphcert.ops.operator import Operator
@@ -142,6 +143,8 @@ class Site:
 
     def axis(self, rank: int | None = None) -> int:
         rank = self.rank if rank is None else rank
+        if not rank:
+            raise InvalidGraph("a scalar has no axis")
         return self.signed(self.draw.integer(0, rank - 1), rank)
 
     def axes(self) -> list[int]:

@@ -7,11 +7,11 @@ import numpy as np
 
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.description import Numerics
-from graphcert.interface.errors import CannotJudge
 from graphcert.ops.builder import Builder
 from graphcert.ops.graph import Graph, Node
 from graphcert.ops.operator import several
 from graphcert.ops.registry import operator_named
+from graphcert.ops.validity import diagnosed
 from graphcert.tensors.conversion import widened
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.masks import every
@@ -19,15 +19,13 @@ from graphcert.tensors.rounding import as_float64, round_stochastically, spacing
 from graphcert.tensors.settling import as_declared
 from graphcert.tensors.types import FLOAT16, FLOAT32
 
-# A model may hold anything, including operands for which a rule was not written.
-NO_RULE = (CannotJudge, IndexError, TypeError, ValueError)
 # For finding what is undefined, which must not depend on the backend.
 ANY_NUMERICS = Numerics(cast_rounding="either", float_to_int="either", casts_via_float32=True)
 
 
 @dataclass(frozen=True)
 class Bounder:
-    """Computes bounds under one set of rules.
+    """An interpreter on intervals, under one set of rules.
 
     `strict_casts` holds every Cast to really rounding. `draws` has the uniform numbers that the host fed for random
     and stochastically rounded tensors. `refine` sees each tensor's bounds, and returns those that later nodes build on.
@@ -45,7 +43,11 @@ class Bounder:
         given.update(inputs)
         known = {name: self._admit(name, bounds) for name, bounds in given.items()}
         for node in graph.nodes:
-            self._node(node, known)
+            try:
+                self._node(node, known)
+            except Exception as error:
+                operands = [_example(known[name]) if name else None for name in node.inputs]
+                raise diagnosed(error, node, operands)  # noqa: B904  (often it is the same error)
         return known
 
     def node(self, node: Node, operands: Mapping[str, Interval]) -> dict[str, Interval]:
@@ -79,7 +81,7 @@ class Bounder:
     def _spelled_out(self, node: Node, known: dict[str, Interval]) -> None:
         builder = Builder(node.opset, reserved=node.outputs, prefix=f"{node.outputs[0]}/")
         for name in filter(None, node.inputs):
-            builder.input(name, known[name].lo.astype(known[name].type.dtype))
+            builder.input(name, _example(known[name]))
         builder.add_plainly(node)
         local = {name: known[name] for name in builder.inputs}
         local |= {name: as_declared(Interval.point(array), self.numerics) for name, array in builder.constants.items()}
@@ -101,6 +103,10 @@ class Bounder:
         lo = round_stochastically(exact.lo, FLOAT16, np.minimum(uniform + 2.0**-24, 1 - 2.0**-53))
         hi = round_stochastically(exact.hi, FLOAT16, np.maximum(uniform - 2.0**-24, 0))
         return Interval.between(FLOAT16, lo, hi, exact.nan, exact.undefined)
+
+
+def _example(bounds: Interval) -> Array:
+    return bounds.lo.astype(bounds.type.dtype)
 
 
 @np.errstate(all="ignore")

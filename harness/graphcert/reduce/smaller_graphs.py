@@ -8,9 +8,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from graphcert.generate.validation import INVALID, ValidGraph, validated
+from graphcert.generate.validation import ValidGraph, validated
 from graphcert.interface.arrays import Array, Arrays, initializers
 from graphcert.interface.cases import GraphCase
+from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node, TensorType
 from graphcert.ops.registry import has_trait
@@ -43,14 +44,14 @@ def variants(case: GraphCase) -> Iterator[Callable[[], GraphCase | None]]:
         bounded = BoundedCase(case.model, case.inputs)  # the case itself may have kept only some of its bounds
         graph = bounded.graph
         whole = ValidGraph(graph, Evaluator().tensors(graph, case.inputs), bounded)
-    except INVALID:
+    except (CannotJudge, InvalidGraph):
         return
 
     def built(edit: Edit) -> GraphCase | None:
         try:
             variant = validated(*edit, before=whole.values)
             return variant.case if variant.is_defined or not whole.is_defined else None
-        except INVALID:
+        except (CannotJudge, InvalidGraph):
             return None
 
     for edit in chain.from_iterable(

@@ -7,17 +7,17 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import onnx
 
-from graphcert.generate.validation import INVALID
 from graphcert.interface import names
 from graphcert.interface.arrays import Array
 from graphcert.interface.cases import Event, Reload, Run, TrainingCase, Update
+from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.interface.optimizer import ALGORITHMS, Hyperparameter, Optimizer
 from graphcert.interface.program import Program
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node, TensorType
 from graphcert.ops.microbatch import micro_batch
+from graphcert.ops.validity import require_valid_model
 from graphcert.reduce.smaller_graphs import bypasses, cut
 from graphcert.tensors.types import FLOAT32
 
@@ -42,9 +42,16 @@ def variants(case: TrainingCase) -> Iterator[TrainingCase]:
             try:
                 variant = change()
                 micro_batch(variant.program)
-            except INVALID:
+            except (CannotJudge, InvalidGraph):
                 continue
             yield variant
+
+
+def _edited(program: Program, **changes: Any) -> Program:
+    try:
+        return replace(program, **changes)
+    except ValueError as objection:  # by the program's own checks
+        raise InvalidGraph(str(objection)) from objection
 
 
 def _default(option: str) -> Any:
@@ -77,7 +84,7 @@ def _shorter_runs(case: TrainingCase, kept: slice, steps: int) -> TrainingCase:
         Reload(min(event.steps, steps)) if isinstance(event, Reload) and event.steps else event
         for event in _with_inputs(case, lambda values: values[kept])
     ]
-    return TrainingCase(replace(case.program, steps=min(case.program.steps, steps)), history)
+    return TrainingCase(_edited(case.program, steps=min(case.program.steps, steps)), history)
 
 
 def _fewer_options(case: TrainingCase) -> Iterator[Change]:
@@ -95,7 +102,7 @@ def _fewer_options(case: TrainingCase) -> Iterator[Change]:
 
 def _reprogrammed(case: TrainingCase, **changes: Any) -> TrainingCase:
     """With these changes to the program, and without what then no longer exists."""
-    program = replace(case.program, observe={}, **changes)
+    program = _edited(case.program, observe={}, **changes)
     graph = Graph.from_model(program.model)
     tensors = {*graph.inputs, *graph.constants, *(name for node in graph.nodes for name in node.outputs)}
     known = {*tensors, *program.state(), names.SCALE_IN_USE, *map(names.gradient, tensors)}
@@ -104,14 +111,14 @@ def _reprogrammed(case: TrainingCase, **changes: Any) -> TrainingCase:
         Run({name: event.inputs[name] for name in graph.inputs}) if isinstance(event, Run) else event
         for event in case.history
     ]
-    return TrainingCase(replace(program, observe=observe), history)
+    return TrainingCase(_edited(program, observe=observe), history)
 
 
 def _with_optimizers(case: TrainingCase, edit: Callable[[Optimizer], Optimizer]) -> TrainingCase:
     """The same edit to the program's optimizer and to each update."""
     history = [Update(edit(event.optimizer)) if isinstance(event, Update) else event for event in case.history]
     return TrainingCase(
-        replace(case.program, optimizer=case.program.optimizer and edit(case.program.optimizer)), history
+        _edited(case.program, optimizer=case.program.optimizer and edit(case.program.optimizer)), history
     )
 
 
@@ -170,7 +177,7 @@ def _narrowed(case: TrainingCase, graph: Graph, length: int, kept: int) -> Train
 def _remodelled(case: TrainingCase, graph: Graph) -> TrainingCase:
     graph = graph.pruned()
     model = graph.to_model("program")
-    onnx.checker.check_model(model, full_check=True)
+    require_valid_model(model)
     weights = [name for name in case.program.weights if name in graph.constants]
     case = _with_optimizers(
         case, lambda each: replace(each, overrides={name: h for name, h in each.overrides.items() if name in weights})

@@ -88,6 +88,8 @@ def _problems(run: BackendRecord, folder: Path) -> Iterator[Text]:
             yield Text(
                 f"  This is a fault in graphcert or its set-up, not a verdict. {RESULTS_FILE} has the traceback."
             )
+        elif result.traceback:
+            yield Text("  " + clipped(f"graphcert then had an error of its own: {result.traceback.splitlines()[-1]}"))
         for finding in result.findings[:1]:
             yield Text(f"  {replay_command(folder / finding, run.spec, run.against)}", "cyan")
         if alike:

@@ -1,7 +1,7 @@
 """The idioms that compilers rewrite, as their documented optimisations list them.
 
-An idiom is a function that builds one variant with a `GraphGenerator`, and returns its outputs. It may raise one of
-`INVALID` where its choices do not suit the type or the opset, and is then drawn again.
+An idiom is a function that builds one variant with a `GraphGenerator`, and returns its outputs. It may raise
+`InvalidGraph` where its choices do not suit the type or the opset, and is then drawn again.
 """
 
 from collections.abc import Callable, Sequence

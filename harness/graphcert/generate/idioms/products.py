@@ -4,6 +4,7 @@ import numpy as np
 
 from graphcert.generate.graph_generator import GraphGenerator
 from graphcert.generate.idioms.layers import normalized_batch
+from graphcert.interface.errors import InvalidGraph
 from graphcert.ops.builder import Tensor, int64s
 
 ACTIVATIONS = ("Relu", "Relu", "Clip", "LeakyRelu", "Sigmoid", "Tanh", "HardSigmoid", "Elu", "Softplus", "Selu")
@@ -28,6 +29,8 @@ def convolved(g: GraphGenerator, x: Tensor) -> Tensor:
     """With constant weights, which is what lets a compiler fold its neighbours in."""
     if g.draw.boolean(0.3):
         return g.one_of(x, "Conv", "ConvTranspose")
+    if 0 in x.shape[2:]:
+        raise InvalidGraph("no kernel fits an empty image")
     channels, rank = x.shape[1], len(x.shape) - 2
     groups = g.draw.choice((1, 1, channels))
     maps, kernel = groups * g.draw.choice((1, g.size(), 8)), [g.draw.integer(1, min(size, 3)) for size in x.shape[2:]]
@@ -90,13 +93,19 @@ def gemm_neighbours(g: GraphGenerator) -> Tensor:
     return g.one_of(y, *g.draw.choice((("Add", "Sum", "Mul"), ("Transpose",), ACTIVATIONS)))
 
 
+def _columns(x: Tensor) -> int:
+    if not x.shape:
+        raise InvalidGraph("a scalar is no operand of a product")
+    return x.shape[-1]
+
+
 def several_products(g: GraphGenerator) -> list[Tensor]:
     """In a row, or side by side on one operand."""
     left, right = product_shapes(g)
     x = g.fed(left)
     first, second = x @ g.weight(right), x @ g.weight(right)
     forms = (
-        lambda: [first @ g.weight((first.shape[-1], g.size()))],
+        lambda: [first @ g.weight((_columns(first), g.size()))],
         lambda: [first + second],
         lambda: [first.op("Concat", second, axis=g.axis(len(first.shape)))],
         lambda: [first + g.weight(first.shape[-1:]), second + g.weight(g.narrower(second.shape))],

@@ -13,6 +13,7 @@ from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
 from graphcert.ops.builder import Tensor
 from graphcert.ops.composite import composite, number, real
+from graphcert.ops.constraints import broadcast_to
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site, unary
@@ -169,6 +170,7 @@ _ACTIVATIONS = [
         draw=lambda site: site.node(site.x, site.like(site.narrower(site.x.shape), replace(FINITE, factors=2))),
         subject=Subject(domain=replace(NUMBERS, factors=2)),
         any_value_at=(1,),
+        constraint=lambda node, x, slope: broadcast_to(x.shape, slope),
     ),
     composite(
         "HardSigmoid",

@@ -2,8 +2,14 @@
 
 import numpy as np
 
+from graphcert.interface.arrays import Array
 from graphcert.ops.builder import Tensor
 from graphcert.ops.composite import composite, number
+from graphcert.ops.constraints import (
+    are_indices,
+    broadcast_to,
+    have_shape,
+)
 from graphcert.ops.graph import Node
 from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject
@@ -146,6 +152,50 @@ def _draw_rotary(site: Site) -> list[Tensor] | None:
     )
 
 
+def _by_head_shape(x: Array, heads: int | None) -> tuple[int, ...] | None:
+    if x.ndim == 3 and heads and x.shape[2] % heads == 0:
+        return x.shape[0], heads, x.shape[1], x.shape[2] // heads
+    return x.shape if x.ndim == 4 else None
+
+
+def _attention_fits(
+    node: Node,
+    query: Array,
+    key: Array,
+    value: Array,
+    mask: Array | None = None,
+    past_key: Array | None = None,
+    past_value: Array | None = None,
+    lengths: Array | None = None,
+) -> bool:
+    q = _by_head_shape(query, node.get("q_num_heads"))
+    k, v = (_by_head_shape(each, node.get("kv_num_heads")) for each in (key, value))
+    if not (q and k and v and k[1]) or q[1] % k[1] or (q[0], q[3]) != (k[0], k[3]) or k[:3] != v[:3]:
+        return False
+    if (past_key is None) != (past_value is None) or (past_key is not None and past_key.ndim != 4):
+        return False
+    past = 0 if past_key is None else past_key.shape[2]
+    if mask is not None and not (mask.ndim and mask.shape[-1] <= past + k[2]):
+        return False
+    return (
+        have_shape((*k[:2], past, k[3]), past_key)
+        and have_shape((*v[:2], past, v[3]), past_value)
+        and have_shape(q[:1], lengths)
+        and (mask is None or broadcast_to((*q[:3], mask.shape[-1]), mask))
+    )
+
+
+def _rotary_fits(node: Node, x: Array, cosines: Array, sines: Array, positions: Array | None = None) -> bool:
+    if not (shape := _by_head_shape(x, node.get("num_heads"))):
+        return False
+    batch, _, length, features = shape
+    pairs, odd = divmod(node.get("rotary_embedding_dim") or features, 2)
+    rows = (batch, length) if positions is None else cosines.shape[:1]
+    if odd or 2 * pairs > features or not have_shape((*rows, pairs), cosines, sines):
+        return False
+    return positions is None or (positions.shape == (batch, length) and are_indices(positions, len(cosines)))
+
+
 _QUERIES = Subject(range(3, 5), MODERATE, empty=False, shape=_query_shape)
 
 OPERATORS = [
@@ -155,6 +205,14 @@ OPERATORS = [
         draw=_draw_attention,
         subject=_QUERIES,
         result_types=lambda node, types: [types[0], types[0], types[2], types[0]],
+        constraint=_attention_fits,
     ),
-    composite("RotaryEmbedding", _rotary, draw=_draw_rotary, subject=_QUERIES, traits=Trait.SUMS_PRODUCTS),
+    composite(
+        "RotaryEmbedding",
+        _rotary,
+        draw=_draw_rotary,
+        subject=_QUERIES,
+        traits=Trait.SUMS_PRODUCTS,
+        constraint=_rotary_fits,
+    ),
 ]

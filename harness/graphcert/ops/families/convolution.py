@@ -11,6 +11,7 @@ import numpy as np
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.ops.builder import Tensor
+from graphcert.ops.constraints import have_shape
 from graphcert.ops.families.movement import gather_or_zero
 from graphcert.ops.families.windows import (
     Window,
@@ -112,8 +113,15 @@ def _draw(site: Site) -> list[Tensor]:
     return site.node(site.x, site.like(shape, FINITE), site.optional(shape[:1]), **attributes)
 
 
-def filters_fit(node: Node, x: Array, weights: Array, *others: Any) -> bool:
+def has_kernel_shape(node: Node, weights: Array) -> bool:
     return tuple(node.get("kernel_shape", weights.shape[2:])) == weights.shape[2:]
+
+
+def filters_fit(node: Node, x: Array, weights: Array, bias: Array | None = None) -> bool:
+    groups = node.get("group", 1)
+    if weights.ndim != x.ndim or x.shape[1] != weights.shape[1] * groups or len(weights) % groups:
+        return False
+    return has_kernel_shape(node, weights) and have_shape(weights.shape[:1], bias)
 
 
 OPERATORS = [

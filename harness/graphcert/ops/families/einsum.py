@@ -93,6 +93,17 @@ def _draw(site: Site) -> list[Tensor]:
     return site.node(*operands, equation=equation)
 
 
+def _lengths_agree(node: Node, *operands: Array) -> bool:
+    lengths: dict[str, int] = {}
+    for term, x in zip(_labels(node, [x.ndim for x in operands])[0], operands, strict=True):
+        axes = set(zip(term, x.shape, strict=False))
+        if len(term) != x.ndim or len(axes) > len(set(term)):
+            return False
+        if any(lengths.setdefault(letter, size) != size for letter, size in axes if size != 1):
+            return False
+    return True
+
+
 _OPERANDS = Domain(nan=False, infinite=False, terms=2**14, factors=3)
 
 OPERATORS = [
@@ -104,5 +115,6 @@ OPERATORS = [
         subject=Subject(range(1, 5), _OPERANDS),
         rounds=True,
         traits=Trait.SUMS_PRODUCTS,
+        constraint=_lengths_agree,
     )
 ]

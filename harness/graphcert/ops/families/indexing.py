@@ -8,6 +8,12 @@ import numpy as np
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.ops.builder import Tensor
+from graphcert.ops.constraints import (
+    are_axes,
+    are_indices,
+    are_single,
+    have_shape,
+)
 from graphcert.ops.families.movement import in_range, movement
 from graphcert.ops.families.movement_draws import indices
 from graphcert.ops.graph import Node
@@ -94,25 +100,49 @@ def _draw_one_hot(site: Site) -> list[Tensor]:
     return site.node(site.x, site.setting(depth), values, axis=site.option("axis", site.axis(site.rank + 1)))
 
 
+def elements_fit(node: Node, x: Array, chosen: Array, updates: Array | None = None) -> bool:
+    axis = node.get("axis", 0)
+    if chosen.ndim != x.ndim or not are_axes([axis], x.ndim) or not have_shape(chosen.shape, updates):
+        return False
+    is_within = all(chosen.shape[at] <= size for at, size in enumerate(x.shape) if at != axis % x.ndim)
+    return is_within and are_indices(chosen, x.shape[axis])
+
+
+def slices_fit(node: Node, x: Array, chosen: Array, updates: Array | None = None) -> bool:
+    shared = node.get("batch_dims", 0)
+    if chosen.ndim <= shared or chosen.shape[:shared] != x.shape[:shared] or shared + chosen.shape[-1] > x.ndim:
+        return False
+    end = shared + chosen.shape[-1]
+    is_within = are_indices(chosen, np.array(x.shape[shared:end], np.int64))
+    return is_within and have_shape((*chosen.shape[:-1], *x.shape[end:]), updates)
+
+
+def _condition_fits(node: Node, x: Array, kept: Array) -> bool:
+    axis = node.get("axis")
+    if kept.ndim != 1 or not (axis is None or are_axes([axis], x.ndim)):
+        return False
+    return not kept[x.size if axis is None else x.shape[axis] :].any()
+
+
 OPERATORS = [
     movement(
         "GatherElements",
         lambda node, x, chosen: x.reshape(-1)[element_places(node, x.shape, chosen)],
         _draw_gather_elements,
         subject=at_least(1, empty=False),
-    ),
+    ).having(constraint=elements_fit),
     movement(
         "GatherND",
         lambda node, x, chosen: x.reshape(-1)[slice_places(node, x.shape, chosen)],
         _draw_gather_slices,
         subject=Subject(range(1, 5), empty=False),
-    ),
+    ).having(constraint=slices_fit),
     movement(
         "Compress",
         lambda node, x, kept: np.compress(kept, x, node.get("axis")),
         _draw_compress,
         subject=at_least(1, empty=False),
-    ),
+    ).having(constraint=_condition_fits),
     Operator("NonZero", _nonzero, bound=_nonzero_bound, draw=_draw_nonzero, subject=at_least(1)),
     Operator(
         "OneHot",
@@ -120,5 +150,6 @@ OPERATORS = [
         bound=_one_hot_bound,
         draw=_draw_one_hot,
         subject=Subject(range(1, 5), Domain(-12, 12, nan=False)),
+        constraint=lambda node, chosen, depth, values: are_single(depth) and values.shape == (2,),
     ),
 ]

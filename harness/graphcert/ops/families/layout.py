@@ -9,6 +9,11 @@ import numpy as np
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.ops.builder import Tensor
+from graphcert.ops.constraints import (
+    are_axes,
+    are_lengths,
+    are_single,
+)
 from graphcert.ops.families.movement import filling, movement
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
@@ -78,6 +83,10 @@ def _space_to_depth(node: Node, x: Array) -> Array:
     return blocks.transpose(order).reshape(batch, channels * block**2, height // block, width // block)
 
 
+def _has_whole_blocks(shape: tuple[int, ...], block: int, powers: tuple[int, ...]) -> bool:
+    return not any(size % block**power for size, power in zip(shape, powers, strict=True))
+
+
 def _in_blocks(name: str, values: Callable[..., Array], powers: tuple[int, ...]) -> Operator:
     """Each axis must be a multiple of this power of the block size."""
 
@@ -86,12 +95,15 @@ def _in_blocks(name: str, values: Callable[..., Array], powers: tuple[int, ...])
         return tuple(draw.integer(1, 3) * block**power for power in powers)
 
     def draw(site: Site) -> list[Tensor]:
-        blocks = [n for n in (2, 3, 4) if not any(size % n**p for size, p in zip(site.x.shape, powers, strict=True))]
+        blocks = [n for n in (2, 3, 4) if _has_whole_blocks(site.x.shape, n, powers)]
         return site.node(
             site.x, blocksize=site.draw.choice(blocks or [1]), mode=site.option("mode", "CRD", "DCR", "CRD")
         )
 
-    return movement(name, values, draw, subject=Subject(range(4, 5), empty=False, shape=shape))
+    def fits(node: Node, x: Array) -> bool:
+        return x.ndim == 4 and _has_whole_blocks(x.shape, node.get("blocksize"), powers)
+
+    return movement(name, values, draw, subject=Subject(range(4, 5), empty=False, shape=shape)).having(constraint=fits)
 
 
 def _centred(node: Node, zero: Array, x: Array, shape: Array) -> Array:
@@ -121,10 +133,11 @@ def _draw_triangle(site: Site) -> list[Tensor]:
 
 
 def _reversed_sequences(node: Node, x: Array, lengths: Array) -> Array:
-    rows = x if node.get("batch_axis", 1) == 0 else x.swapaxes(0, 1)
+    axes = node.get("batch_axis", 1), node.get("time_axis", 0)
+    rows = np.moveaxis(x, axes, (0, 1))
     times = np.arange(rows.shape[1])
     rows = rows[np.arange(len(rows))[:, None], np.where(times < lengths[:, None], lengths[:, None] - 1 - times, times)]
-    return rows if node.get("batch_axis", 1) == 0 else rows.swapaxes(0, 1)
+    return np.moveaxis(rows, (0, 1), axes)
 
 
 def _draw_reversed_sequences(site: Site) -> list[Tensor]:
@@ -136,6 +149,8 @@ def _draw_reversed_sequences(site: Site) -> list[Tensor]:
 
 
 def _split_fits(node: Node, x: Array, split: Array | None = None) -> bool:
+    if not are_axes([node.get("axis", 0)], x.ndim) or not (split is None or are_lengths(split)):
+        return False
     sizes, length = node.get("split") if split is None else split.tolist(), x.shape[node.get("axis", 0)]
     if sizes is None:
         # From opset 18 the last part may be smaller, but ONNX does not say that it may be empty.
@@ -144,10 +159,23 @@ def _split_fits(node: Node, x: Array, split: Array | None = None) -> bool:
     return len(sizes) == len(node.outputs) and sum(sizes) == length
 
 
+def _sequences_fit(node: Node, x: Array, lengths: Array) -> bool:
+    batch, time = node.get("batch_axis", 1), node.get("time_axis", 0)
+    if {batch, time} != {0, 1} or lengths.shape != (x.shape[batch],):
+        return False
+    return bool(((lengths >= 0) & (lengths <= x.shape[time])).all())
+
+
+def _crop_fits(node: Node, x: Array, shape: Array) -> bool:
+    axes = node.get("axes", range(x.ndim))
+    return are_axes(axes, x.ndim) and are_lengths(shape) and len(shape) == len(axes)
+
+
 OPERATORS = [
     movement("Flatten", _flatten, _draw_flatten).having(Trait.MOVES, rewritten_like="Reshape"),
     movement("Tile", lambda node, x, repeats: np.tile(x, repeats), _draw_tile, subject=at_least(1)).having(
-        Trait.TAKES_SETTINGS | Trait.TAKES_ANY_DATA
+        Trait.TAKES_SETTINGS | Trait.TAKES_ANY_DATA,
+        constraint=lambda node, x, repeats: are_lengths(repeats) and len(repeats) == x.ndim,
     ),
     Operator(
         "Split",
@@ -160,7 +188,9 @@ OPERATORS = [
     ),
     _in_blocks("DepthToSpace", _depth_to_space, (0, 2, 0, 0)),
     _in_blocks("SpaceToDepth", _space_to_depth, (0, 0, 1, 1)),
-    filling("CenterCropPad", _centred, _draw_centred, at_least(1, empty=False)),
-    filling("Trilu", _triangle, _draw_triangle, at_least(2)),
-    movement("ReverseSequence", _reversed_sequences, _draw_reversed_sequences, subject=at_least(2, empty=False)),
+    filling("CenterCropPad", _centred, _draw_centred, at_least(1, empty=False)).having(constraint=_crop_fits),
+    filling("Trilu", _triangle, _draw_triangle, at_least(2)).having(constraint=lambda node, x, k=None: are_single(k)),
+    movement("ReverseSequence", _reversed_sequences, _draw_reversed_sequences, subject=at_least(2, empty=False)).having(
+        constraint=_sequences_fit
+    ),
 ]

@@ -2,8 +2,13 @@
 
 import numpy as np
 
+from graphcert.interface.arrays import Array
 from graphcert.ops.builder import Tensor
 from graphcert.ops.composite import composite
+from graphcert.ops.constraints import (
+    are_indices,
+    have_shape,
+)
 from graphcert.ops.graph import Node
 from graphcert.ops.site import Site
 from graphcert.ops.subject import at_least
@@ -49,7 +54,25 @@ def _draw(site: Site) -> list[Tensor]:
     )
 
 
+def _labels_fit(node: Node, scores: Array, labels: Array, weights: Array | None = None) -> bool:
+    batch, classes, *others = scores.shape
+    counted = labels[labels.astype(np.int64) != node.get("ignore_index", INT64.lowest)]
+    return have_shape((batch, *others), labels) and have_shape([classes], weights) and are_indices(counted, classes)
+
+
 OPERATORS = [
-    composite("NegativeLogLikelihoodLoss", _likelihood, draw=_draw, subject=at_least(2, FINITE, empty=False)),
-    composite("SoftmaxCrossEntropyLoss", _cross_entropy, draw=_draw, subject=at_least(2, FINITE, empty=False)),
+    composite(
+        "NegativeLogLikelihoodLoss",
+        _likelihood,
+        draw=_draw,
+        subject=at_least(2, FINITE, empty=False),
+        constraint=_labels_fit,
+    ),
+    composite(
+        "SoftmaxCrossEntropyLoss",
+        _cross_entropy,
+        draw=_draw,
+        subject=at_least(2, FINITE, empty=False),
+        constraint=_labels_fit,
+    ),
 ]

@@ -8,9 +8,9 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
-from graphcert.interface.errors import CannotJudge
+from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.ops.builder import Tensor
-from graphcert.ops.constraints import are_axes
+from graphcert.ops.constraints import are_axes, are_indices, are_lengths, are_single, broadcast, have_shape
 from graphcert.ops.families import movement_draws as draws
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
@@ -45,8 +45,8 @@ def movement(
 
 def in_range(indices: Array, size: Array | int) -> Array:
     """Indices counted from the front."""
-    if ((indices < -size) | (indices >= size)).any():
-        raise IndexError("an index is out of range")
+    if not are_indices(indices, size):
+        raise InvalidGraph("an index is out of range")
     return np.where(indices < 0, indices + size, indices).astype(np.int64)
 
 
@@ -208,17 +208,45 @@ def _constant(node: Node) -> Array:
     return np.array(value, np.int64 if "int" in kind else np.float32)
 
 
+def _reshape_fits(node: Node, x: Array, shape: Array) -> bool:
+    copies = not node.get("allowzero")
+    if not are_lengths(shape, -1) or (shape == -1).sum() > 1 or (copies and not shape[x.ndim :].all()):
+        return False
+    known = math.prod(
+        x.shape[axis] if size == 0 and copies else int(size) for axis, size in enumerate(shape) if size >= 0
+    )
+    return known > 0 and x.size % known == 0 if -1 in shape else known == x.size
+
+
+def _squeeze_fits(node: Node, x: Array, axes: Array | None = None) -> bool:
+    return are_axes(node.get("axes", axes), x.ndim) and all(x.shape[axis] == 1 for axis in _axes(node, axes) or ())
+
+
+def _unsqueeze_fits(node: Node, x: Array, axes: Array | None = None) -> bool:
+    added = node.get("axes", axes)
+    return are_axes(added, x.ndim + np.size(added))
+
+
+def _gather_fits(node: Node, x: Array, indices: Array) -> bool:
+    return are_axes([node.get("axis", 0)], x.ndim) and are_indices(indices, x.shape[node.get("axis", 0)])
+
+
 def _slice_fits(node: Node, x: Array, starts: Array, ends: Array, axes: Array | None = None, steps: Any = None) -> bool:
-    return are_axes(range(len(starts)) if axes is None else axes.tolist(), x.ndim)
+    if starts.ndim != 1 or not have_shape(starts.shape, ends, axes, steps) or (steps is not None and not steps.all()):
+        return False
+    return are_axes(range(len(starts)) if axes is None else axes, x.ndim)
 
 
 def _pad_fits(node: Node, x: Array, pads: Array, value: Any = None, axes: Array | None = None) -> bool:
-    chosen = range(x.ndim) if axes is None else axes.tolist()
-    if not are_axes(chosen, x.ndim) or len(pads) != 2 * len(chosen):
+    chosen = np.arange(x.ndim) if axes is None else axes
+    if not (are_axes(chosen, x.ndim) and pads.shape == (2 * len(chosen),) and are_single(value)):
         return False
-    # ONNX does not say what lies beyond one whole reflection.
-    widths = zip(pads.tolist(), [x.shape[axis] for axis in chosen] * 2, strict=True)
-    return node.get("mode") != "reflect" or all(width <= max(size - 1, 0) for width, size in widths)
+    mode, widths = node.get("mode", "constant"), _pad_widths(x.ndim, pads, axes)
+    if mode == "constant":
+        return True
+    # There must be something to copy, and ONNX does not say what lies beyond one whole reflection.
+    sizes = zip(x.shape, _cropped(x, widths).shape, map(max, widths), strict=True)
+    return all(width <= 0 or (kept and (mode != "reflect" or width < size)) for size, kept, width in sizes)
 
 
 OPERATORS = [
@@ -237,31 +265,44 @@ OPERATORS = [
         traits=Trait.MOVES | Trait.TAKES_EMPTY,
     ),
     movement("Reshape", _reshape, draws.reshape, _back_in_shape).having(
-        constraint=lambda node, x, shape: shape.min(initial=0) >= -1,
+        constraint=_reshape_fits,
         traits=Trait.MOVES | Trait.TAKES_SETTINGS | Trait.TAKES_SHAPE | Trait.TAKES_ANY_DATA | Trait.TAKES_EMPTY,
     ),
     movement(
         "Squeeze", lambda node, x, axes=None: np.squeeze(x, _axes(node, axes)), draws.squeeze, _back_in_shape
-    ).having(Trait.MOVES | Trait.TAKES_SETTINGS | Trait.TAKES_ANY_DATA | Trait.TAKES_EMPTY, rewritten_like="Reshape"),
+    ).having(
+        Trait.MOVES | Trait.TAKES_SETTINGS | Trait.TAKES_ANY_DATA | Trait.TAKES_EMPTY,
+        rewritten_like="Reshape",
+        constraint=_squeeze_fits,
+    ),
     movement(
         "Unsqueeze",
         lambda node, x, axes=None: np.expand_dims(x, _axes(node, axes) or ()),
         draws.unsqueeze,
         _back_in_shape,
         subject=Subject(range(5)),
-    ).having(Trait.MOVES | Trait.TAKES_SETTINGS | Trait.TAKES_ANY_DATA | Trait.TAKES_EMPTY, rewritten_like="Reshape"),
+    ).having(
+        Trait.MOVES | Trait.TAKES_SETTINGS | Trait.TAKES_ANY_DATA | Trait.TAKES_EMPTY,
+        rewritten_like="Reshape",
+        constraint=_unsqueeze_fits,
+    ),
     movement(
         "Transpose",
         lambda node, x: x.transpose(_order(node, x.ndim)),
         draws.transpose,
         lambda node, dy, y, x: [dy.transpose(*np.argsort(_order(node, len(x.shape))).tolist())],
-    ).having(Trait.MOVES | Trait.TAKES_EMPTY),
+    ).having(
+        Trait.MOVES | Trait.TAKES_EMPTY, constraint=lambda node, x: sorted(_order(node, x.ndim)) == list(range(x.ndim))
+    ),
     movement(
         "Expand",
         lambda node, x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(shape))),
         draws.expand,
         _passed_on,
-    ).having(Trait.MOVES | Trait.TAKES_SETTINGS | Trait.TAKES_SHAPE | Trait.TAKES_ANY_DATA | Trait.TAKES_EMPTY),
+    ).having(
+        Trait.MOVES | Trait.TAKES_SETTINGS | Trait.TAKES_SHAPE | Trait.TAKES_ANY_DATA | Trait.TAKES_EMPTY,
+        constraint=lambda node, x, shape: are_lengths(shape) and broadcast(x.shape, shape) is not None,
+    ),
     movement(
         "Concat",
         lambda node, *parts: np.concatenate(parts, node.get("axis")),
@@ -279,7 +320,7 @@ OPERATORS = [
         draws.gather,
         _gather_gradient,
         subject=Subject(range(1, 5), empty=False),
-    ).having(Trait.PICKS | Trait.TAKES_ANY_DATA | Trait.ANY_AXIS),
+    ).having(Trait.PICKS | Trait.TAKES_ANY_DATA | Trait.ANY_AXIS, constraint=_gather_fits),
     Operator(
         "Pad",
         _pad,

@@ -6,6 +6,7 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.errors import CannotJudge
 from graphcert.ops.builder import Tensor
 from graphcert.ops.composite import number
+from graphcert.ops.constraints import have_shape
 from graphcert.ops.families.windows import per_channel
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
@@ -82,5 +83,6 @@ OPERATORS = [
         subject=at_least(2, FINITE, empty=False),
         rounds=True,
         result_types=lambda node, types: [types[0], types[3], types[4]],
+        constraint=lambda node, x, *statistics: have_shape(x.shape[1:2], *statistics),
     ),
 ]

@@ -7,6 +7,10 @@ import numpy as np
 from graphcert.interface.arrays import Array
 from graphcert.interface.errors import CannotJudge
 from graphcert.ops.builder import Tensor
+from graphcert.ops.constraints import (
+    broadcast,
+    broadcast_to,
+)
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site
@@ -102,6 +106,22 @@ def _draw_gemm(site: Site) -> list[Tensor] | None:
     return site.node(site.x, b, c, alpha=alpha, beta=beta, transA=trans_a, transB=trans_b)
 
 
+def product_shape(left: tuple[int, ...], right: tuple[int, ...]) -> tuple[int, ...] | None:
+    """That of a matrix product, if there is one."""
+    stack = broadcast(left[:-2], right[:-2])
+    if not (left and right) or stack is None or left[-1] != right[-min(len(right), 2)]:
+        return None
+    return *stack, *left[-2:-1], *(right[-1:] if len(right) > 1 else ())
+
+
+def _gemm_fits(node: Node, a: Array, b: Array, c: Array | None = None) -> bool:
+    left, right = (
+        (*x.shape[:-2], *x.shape[-2:][:: -1 if node.get(flag) else 1]) for x, flag in ((a, "transA"), (b, "transB"))
+    )
+    shape = product_shape(left, right)
+    return shape is not None and broadcast_to(shape, c)
+
+
 OPERATORS = [
     Operator(
         "MatMul",
@@ -123,5 +143,6 @@ OPERATORS = [
         rounds=True,
         traits=Trait.SUMS_PRODUCTS | Trait.ACCUMULATES | Trait.TAKES_EMPTY | Trait.OPTIONAL_LAST | Trait.SIGNED_FACTORS,
         any_value_at=(2,),
+        constraint=_gemm_fits,
     ),
 ]

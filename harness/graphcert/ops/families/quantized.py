@@ -6,10 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from graphcert.interface.arrays import Array
 from graphcert.ops.builder import Tensor
 from graphcert.ops.composite import composite
+from graphcert.ops.constraints import (
+    are_single,
+    broadcast_to,
+)
 from graphcert.ops.families.convolution import draw_filters, filters_fit
-from graphcert.ops.families.products import partner_shape
+from graphcert.ops.families.products import partner_shape, product_shape
 from graphcert.ops.families.quantization import draw_scale, draw_zero
 from graphcert.ops.families.windows import images
 from graphcert.ops.graph import Node
@@ -113,6 +118,37 @@ def _like_zero_point(node: Node, types: Sequence[Any]) -> Sequence[ElementType]:
     return [types[7]]
 
 
+def _fit_along(x: Array, axis: int, *parameters: Array | None) -> bool:
+    """Scales and zero points are single, or there is one for each row, column or filter."""
+
+    def fits(each: Array) -> bool:
+        if each.ndim > 1:
+            return broadcast_to(x.shape, each)
+        return each.size == 1 or (x.ndim > 1 and len(each) == x.shape[axis])
+
+    return all(fits(each) for each in parameters if each is not None)
+
+
+def _integer_product_fits(node: Node, a: Array, b: Array, a_zero: Any = None, b_zero: Any = None) -> bool:
+    return product_shape(a.shape, b.shape) is not None and _fit_along(a, -2, a_zero) and _fit_along(b, -1, b_zero)
+
+
+def _integer_filters_fit(node: Node, x: Array, w: Array, x_zero: Any = None, w_zero: Any = None) -> bool:
+    return filters_fit(node, x, w) and are_single(x_zero) and _fit_along(w, 0, w_zero)
+
+
+def _linear_product_fits(node: Node, *inputs: Array) -> bool:
+    a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = inputs
+    scales_fit = _integer_product_fits(node, a, b, a_scale, b_scale)
+    return scales_fit and _integer_product_fits(node, a, b, a_zero, b_zero) and are_single(scale, zero)
+
+
+def _linear_filters_fit(node: Node, *inputs: Array) -> bool:
+    x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, *bias = inputs
+    is_per_filter = all(each.ndim <= 1 for each in (w_scale, w_zero)) and _fit_along(w, 0, w_scale, w_zero)
+    return filters_fit(node, x, w, *bias) and is_per_filter and are_single(x_scale, x_zero, scale, zero)
+
+
 _MATRICES = at_least(1, empty=False)
 
 OPERATORS = [
@@ -123,6 +159,7 @@ OPERATORS = [
         subject=_MATRICES,
         result_types=_accumulated,
         traits=Trait.OPTIONAL_LAST,
+        constraint=_integer_product_fits,
     ),
     composite(
         "ConvInteger",
@@ -130,10 +167,24 @@ OPERATORS = [
         draw=_draw_integer,
         subject=images(),
         result_types=_accumulated,
-        constraint=filters_fit,
+        constraint=_integer_filters_fit,
     ),
-    composite("QLinearMatMul", _linear_product, draw=_draw_linear, subject=_MATRICES, result_types=_like_zero_point),
-    composite("QLinearConv", _linear_convolution, draw=_draw_linear, subject=images(), result_types=_like_zero_point),
+    composite(
+        "QLinearMatMul",
+        _linear_product,
+        draw=_draw_linear,
+        subject=_MATRICES,
+        result_types=_like_zero_point,
+        constraint=_linear_product_fits,
+    ),
+    composite(
+        "QLinearConv",
+        _linear_convolution,
+        draw=_draw_linear,
+        subject=images(),
+        result_types=_like_zero_point,
+        constraint=_linear_filters_fit,
+    ),
     composite(
         "DynamicQuantizeLinear",
         _dynamic,

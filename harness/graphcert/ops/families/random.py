@@ -10,6 +10,7 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
 from graphcert.ops.builder import Tensor
+from graphcert.ops.constraints import are_single
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator, no_gradient
 from graphcert.ops.site import Site
@@ -152,6 +153,8 @@ OPERATORS = [
         rounds=True,
         random=True,
         result_types=lambda node, types: [types[0], BOOL],
-        constraint=lambda node, x, ratio=None, training=None: ratio is None or 0 <= float(ratio) < 1,
+        constraint=lambda node, x, ratio=None, training=None: (
+            are_single(ratio, training) and (ratio is None or 0 <= ratio.item() < 1)
+        ),
     ),
 ]

@@ -42,7 +42,7 @@ def _draw(site: Site) -> list[Tensor]:
 
 
 def _has_valid_axes(node: Node, x: Array, axes: Array | None = None) -> bool:
-    return are_axes(node.get("axes", []) if axes is None else axes.tolist(), x.ndim)
+    return are_axes(node.get("axes", axes), x.ndim)
 
 
 def reduction(

@@ -10,6 +10,10 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
 from graphcert.ops.builder import Tensor
+from graphcert.ops.constraints import (
+    are_axes,
+    have_shape,
+)
 from graphcert.ops.families.resampling import Sampling, crops, samplings
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
@@ -177,6 +181,16 @@ def _shape(draw: Draw) -> tuple[int, ...]:
     return *leading, *(draw.integer(1, 7 if rank < 5 else 4) for _ in range(rank - len(leading)))
 
 
+def _settings_fit(
+    node: Node, x: Array, roi: Array | None = None, scales: Array | None = None, sizes: Array | None = None
+) -> bool:
+    axes = node.get("axes", range(x.ndim))
+    given = [each for each in (scales, sizes) if each is not None and each.size]
+    if not (are_axes(axes, x.ndim) and len(given) == 1 and have_shape([len(axes)], *given) and (given[0] > 0).all()):
+        return False
+    return not crops(node) or have_shape([2 * len(axes)], roi)
+
+
 OPERATORS = [
     Operator(
         "Resize",
@@ -186,5 +200,6 @@ OPERATORS = [
         subject=Subject(range(1, 6), FINITE, empty=False, shape=_shape),
         rounds=True,
         traits=Trait.TAKES_SETTINGS,
+        constraint=_settings_fit,
     )
 ]

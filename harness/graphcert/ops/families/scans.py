@@ -8,6 +8,7 @@ import numpy as np
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.ops.builder import Tensor
+from graphcert.ops.constraints import are_axes, are_single
 from graphcert.ops.families.reductions import few_factors
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
@@ -47,7 +48,12 @@ def _scan(
         axis = site.setting(np.array(site.axis(), site.draw.choice(site.types(1)).dtype))
         return site.node(site.x, axis, exclusive=site.option("exclusive", 1, 0), reverse=site.option("reverse", 1, 0))
 
-    return Operator(name, values, bound=bound, draw=draw, subject=subject, rounds=True, traits=Trait.SUMS_PRODUCTS)
+    def fits(node: Node, x: Array, axis: Array) -> bool:
+        return are_single(axis) and are_axes(axis.reshape(1), x.ndim)
+
+    return Operator(
+        name, values, bound=bound, draw=draw, subject=subject, rounds=True, constraint=fits, traits=Trait.SUMS_PRODUCTS
+    )
 
 
 OPERATORS = [

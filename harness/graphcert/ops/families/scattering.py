@@ -10,7 +10,11 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
 from graphcert.ops.builder import Tensor
-from graphcert.ops.families.indexing import element_places, slice_places
+from graphcert.ops.constraints import (
+    are_axes,
+    have_shape,
+)
+from graphcert.ops.families.indexing import element_places, elements_fit, slice_places, slices_fit
 from graphcert.ops.families.movement import movement
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
@@ -148,8 +152,18 @@ def _draw_into_cache(site: Site) -> list[Tensor]:
     )
 
 
+def _update_fits(node: Node, cache: Array, update: Array, starts: Array | None = None) -> bool:
+    axis = node.get("axis", -2)
+    if update.ndim != cache.ndim or not are_axes([0, axis], cache.ndim) or update.shape[axis] > cache.shape[axis]:
+        return False
+    is_alike = all(update.shape[at] == size for at, size in enumerate(cache.shape) if at != axis % cache.ndim)
+    return is_alike and have_shape(cache.shape[:1], starts)
+
+
 OPERATORS = [
-    _scatter("ScatterElements", element_places, _draw_elements),
-    _scatter("ScatterND", slice_places, _draw_slices),
-    movement("TensorScatter", _into_cache, _draw_into_cache, data=(0, 1), subject=at_least(3, empty=False)),
+    _scatter("ScatterElements", element_places, _draw_elements).having(constraint=elements_fit),
+    _scatter("ScatterND", slice_places, _draw_slices).having(constraint=slices_fit),
+    movement("TensorScatter", _into_cache, _draw_into_cache, data=(0, 1), subject=at_least(3, empty=False)).having(
+        constraint=_update_fits
+    ),
 ]

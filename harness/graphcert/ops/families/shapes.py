@@ -10,6 +10,7 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
 from graphcert.ops.builder import Tensor
+from graphcert.ops.constraints import are_lengths, are_single
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site, unary
@@ -20,6 +21,8 @@ from graphcert.tensors.domains import ANY, Style
 from graphcert.tensors.interval import Interval, rearranged
 from graphcert.tensors.rounding import as_float64, store
 from graphcert.tensors.types import FLOAT32, type_coded
+
+_LONGEST_RANGE = 2**28  # editing one operand of a short range can make it longer than memory
 
 
 def _exactly(
@@ -60,7 +63,7 @@ def _draw_filled(site: Site) -> list[Tensor]:
 
 
 def _length(start: Array, limit: Array, delta: Array) -> int:
-    if not (np.isfinite([start, limit, delta]).all() and delta):
+    if not (all(np.isfinite(each) for each in (start, limit, delta)) and delta):
         raise CannotJudge("this Range has no length")
     if start.dtype.kind != "f":
         return max(-((start.item() - limit.item()) // delta.item()), 0)
@@ -68,7 +71,9 @@ def _length(start: Array, limit: Array, delta: Array) -> int:
 
 
 def _range(node: Node, start: Array, limit: Array, delta: Array) -> Array:
-    return np.asarray(start + np.arange(_length(start, limit, delta), dtype=start.dtype) * delta).reshape(-1)
+    if (length := _length(start, limit, delta)) > _LONGEST_RANGE:
+        raise CannotJudge(f"this Range has {length:,} elements")
+    return np.asarray(start + np.arange(length, dtype=start.dtype) * delta).reshape(-1)
 
 
 def _range_bound(node: Node, numerics: Numerics, start: Interval, limit: Interval, delta: Interval) -> Interval:
@@ -113,6 +118,15 @@ OPERATORS = [
         bound=lambda node, numerics, shape: Interval.point(_filled(node, shape.value())),
         draw=_draw_filled,
         subject=Subject(position=None),
+        constraint=lambda node, shape: are_lengths(shape),
     ),
-    Operator("Range", _range, bound=_range_bound, draw=_draw_range, subject=Subject(position=None), rounds=True),
+    Operator(
+        "Range",
+        _range,
+        bound=_range_bound,
+        draw=_draw_range,
+        subject=Subject(position=None),
+        rounds=True,
+        constraint=lambda node, *operands: are_single(*operands),
+    ),
 ]

@@ -7,9 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from graphcert.interface.arrays import Array
 from graphcert.interface.errors import CannotJudge
 from graphcert.ops.builder import Tensor
 from graphcert.ops.composite import composite, number, real
+from graphcert.ops.constraints import (
+    are_axes,
+    broadcast_to,
+    have_shape,
+)
 from graphcert.ops.families.windows import images
 from graphcert.ops.graph import Node
 from graphcert.ops.site import Site
@@ -142,6 +148,14 @@ def _from_rank(rank: int) -> Subject:
     return at_least(rank, FINITE, empty=False)
 
 
+def _trailing_fit(node: Node, x: Array, *parameters: Array | None) -> bool:
+    return are_axes([node.get("axis", -1)], x.ndim) and broadcast_to(x.shape, *parameters)
+
+
+def _channels_fit(node: Node, x: Array, scale: Array, bias: Array) -> bool:
+    return x.shape[1] % node.get("num_groups", 1) == 0 and have_shape(x.shape[1:2], scale, bias)
+
+
 OPERATORS = [
     composite(
         "LayerNormalization",
@@ -150,6 +164,7 @@ OPERATORS = [
         subject=_from_rank(1),
         result_types=lambda node, types: [types[0], _stash_type(node), _stash_type(node)],
         traits=Trait.OPTIONAL_LAST,
+        constraint=_trailing_fit,
     ),
     composite(
         "RMSNormalization",
@@ -157,21 +172,26 @@ OPERATORS = [
         draw=_draw_trailing,
         subject=_from_rank(1),
         result_types=lambda node, types: [types[1]],
+        constraint=_trailing_fit,
     ),
-    composite("GroupNormalization", _group, draw=_draw_per_channel, subject=images(FINITE)),
-    composite("InstanceNormalization", _instance, draw=_draw_per_channel, subject=images(FINITE)),
+    composite("GroupNormalization", _group, draw=_draw_per_channel, subject=images(FINITE), constraint=_channels_fit),
+    composite(
+        "InstanceNormalization", _instance, draw=_draw_per_channel, subject=images(FINITE), constraint=_channels_fit
+    ),
     composite(
         "MeanVarianceNormalization",
         _mean_variance,
         draw=_draw_mean_variance,
         # The older definition has float32 constants, so the checker refuses any other type.
         subject=replace(_from_rank(1), unless=lambda type_, opset: opset < 29 and type_ is not FLOAT32),
+        constraint=lambda node, x: are_axes(node.get("axes", [0, 2, 3]), x.ndim),
     ),
     composite(
         "LpNormalization",
         _lp,
         draw=lambda site: site.node(site.x, axis=site.option("axis", site.axis()), p=site.option("p", 1, 2)),
         subject=_from_rank(1),
+        constraint=_trailing_fit,
     ),
     composite("LRN", _local_response, draw=_draw_local_response, subject=images(FINITE)),
 ]

@@ -8,6 +8,7 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
 from graphcert.ops.builder import Tensor
+from graphcert.ops.constraints import are_single
 from graphcert.ops.families.elementwise import can_divide, draw_quotient, elementwise
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
@@ -109,6 +110,7 @@ OPERATORS = [
         subject=Subject(domain=NUMBERS),
         traits=Trait.ELEMENTWISE | Trait.TAKES_EMPTY | Trait.OPTIONAL_LAST,
         any_value_at=(1, 2),
+        constraint=lambda node, x, *limits: are_single(*limits),
     ),
     Operator(
         "Mod",

@@ -12,7 +12,12 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
 from graphcert.ops.builder import Tensor
-from graphcert.ops.families.convolution import filters_fit
+from graphcert.ops.constraints import (
+    are_indices,
+    are_lengths,
+    have_shape,
+)
+from graphcert.ops.families.convolution import has_kernel_shape
 from graphcert.ops.families.movement import filling, in_range
 from graphcert.ops.families.windows import Window, images, per_channel, unpadded, windows
 from graphcert.ops.graph import Node
@@ -113,10 +118,13 @@ def _draw_transposed(site: Site) -> list[Tensor]:
     )
 
 
+def _block_positions(axes: Sequence[Window]) -> list[int]:
+    return [(axis.before + axis.size + axis.after - axis.span) // axis.stride + 1 for axis in axes]
+
+
 def _columns_to_image(node: Node, x: Array, image: Array, block: Array) -> Array:
     axes = windows(node, image.tolist(), block.tolist())
-    positions = [(axis.before + axis.size + axis.after - axis.span) // axis.stride + 1 for axis in axes]
-    return _spread(axes, x.reshape(len(x), x.shape[1] // math.prod(block), *block, *positions))
+    return _spread(axes, x.reshape(len(x), x.shape[1] // math.prod(block), *block, *_block_positions(axes)))
 
 
 def _columns_bound(node: Node, numerics: Numerics, x: Interval, image: Interval, block: Interval) -> Interval:
@@ -167,16 +175,34 @@ def _draw_unpool(site: Site) -> list[Tensor]:
     )
 
 
-def _transposed_fits(node: Node, x: Array, weights: Array, *others: Any) -> bool:
+def _transposed_fits(node: Node, x: Array, weights: Array, bias: Array | None = None) -> bool:
     """An `output_shape` sets the padding, which cannot be negative. `output_padding` stays within one step."""
+    groups = node.get("group", 1)
+    if weights.ndim != x.ndim or x.shape[1] != len(weights) or len(weights) % groups:
+        return False
+    if not (has_kernel_shape(node, weights) and have_shape([weights.shape[1] * groups], bias)):
+        return False
     ones, zeros = [1] * (x.ndim - 2), [0] * (x.ndim - 2)
     steps = node.get("strides", ones), node.get("dilations", ones), node.get("output_padding", zeros)
     axes = zip(node.get("output_shape", zeros)[2 - x.ndim :], x.shape[2:], weights.shape[2:], *steps, strict=True)
-    return filters_fit(node, x, weights) and all(
+    return all(
         (size <= stride * (length - 1) + extra + dilation * (width - 1) + 1 or not size)
         and extra < max(stride, dilation)
         for size, length, width, stride, dilation, extra in axes
     )
+
+
+def _columns_fit(node: Node, x: Array, image: Array, block: Array) -> bool:
+    if not (x.ndim == 3 and are_lengths(image, 1) and are_lengths(block, 1) and len(image) == len(block)):
+        return False
+    positions = _block_positions(windows(node, image.tolist(), block.tolist()))
+    return min(positions, default=0) > 0 and x.shape[2] == math.prod(positions) and x.shape[1] % math.prod(block) == 0
+
+
+def _places_fit(node: Node, x: Array, places: Array, shape: Array | None = None) -> bool:
+    if not (have_shape(x.shape, places) and have_shape([x.ndim], shape)):
+        return False
+    return are_indices(places, math.prod(_unpooled_shape(node, x.shape) if shape is None else shape.tolist()))
 
 
 OPERATORS = [
@@ -198,6 +224,7 @@ OPERATORS = [
         subject=Subject(range(3, 4), Domain(terms=16), empty=False, unless=lambda type_, opset: type_ is BOOL),
         rounds=True,
         traits=Trait.SUMS_PRODUCTS,
+        constraint=_columns_fit,
     ),
-    filling("MaxUnpool", _unpool, _draw_unpool, images()),
+    filling("MaxUnpool", _unpool, _draw_unpool, images()).having(constraint=_places_fit),
 ]

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from graphcert.interface.arrays import Array
+from graphcert.interface.errors import CannotJudge
 from graphcert.ops.graph import Node
 from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject
@@ -48,6 +49,8 @@ def windows(node: Node, sizes: Sequence[int], kernel: Sequence[int]) -> list[Win
 
 def patches(padded: Array, axes: Sequence[Window]) -> Array:
     """A view of shape [N, C, *positions, *kernel]."""
+    if any(axis.span > size for axis, size in zip(axes, padded.shape[2:], strict=True)):
+        raise CannotJudge("there is no rule for a window that is larger than its input")
     view = sliding_window_view(padded, [axis.span for axis in axes], range(2, padded.ndim))  # type: ignore[call-overload]
     steps = [slice(None, None, axis.stride) for axis in axes] + [slice(None, None, axis.dilation) for axis in axes]
     return np.asarray(view[(..., *steps)])

@@ -1,0 +1,65 @@
+"""Telling an invalid node from a mistake in our rule for it.
+
+NumPy raises the same exceptions for operands that do not fit together as for a slip in our code. So when a rule
+raises, ONNX and the record's constraint are asked about the node, and only their objection makes it invalid.
+"""
+
+from collections.abc import Sequence
+
+import onnx
+from onnx import TypeProto, helper
+
+from graphcert.interface.arrays import Array, to_tensor
+from graphcert.interface.errors import CannotJudge, InvalidGraph, one_line
+from graphcert.ops import schema
+from graphcert.ops.graph import Node
+from graphcert.ops.registry import operator_named
+from graphcert.tensors.types import type_of
+
+ONNX_ERRORS = (onnx.defs.SchemaError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
+_LONGEST_SETTING = 128  # an operand that sets a shape has at most two numbers for each axis
+
+
+def require_valid_model(model: onnx.ModelProto) -> None:
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except ONNX_ERRORS as error:
+        raise InvalidGraph(one_line(error)) from error
+
+
+def inferred_results(node: Node, operands: Sequence[Array | None]) -> dict[str, TypeProto]:
+    """The types and shapes that ONNX gives a node's results. Raises `InvalidGraph` if it objects to the node."""
+    given = {name: array for name, array in zip(node.inputs, operands, strict=True) if array is not None}
+    types = {name: helper.make_tensor_type_proto(type_of(array).code, array.shape) for name, array in given.items()}
+    settings = {name: to_tensor(array) for name, array in given.items() if array.size <= _LONGEST_SETTING}
+    try:
+        definition = onnx.defs.get_schema(node.op, node.opset)
+        return onnx.shape_inference.infer_node_outputs(definition, node.add_to(onnx.GraphProto()), types, settings)
+    except ONNX_ERRORS as error:
+        raise InvalidGraph(one_line(error)) from error
+
+
+def require_valid(node: Node, operands: Sequence[Array | None]) -> None:
+    inferred_results(node, operands)
+    if schema.is_older_than_our_rules(node.op, node.opset):
+        raise CannotJudge(f"there is no rule for {node.op} as it is in opset {node.opset}")
+    if not operator_named(node.op).admits(node, operands):
+        shapes = ", ".join(str(list(array.shape)) for array in operands if array is not None)
+        raise InvalidGraph(f"{node.op} does not take these operands, of shapes {shapes}")
+    if not operator_named(node.op).subject.empty and any(
+        array is not None and not array.size for array in operands[:2]
+    ):
+        raise CannotJudge(f"there is no rule for {node.op} on an empty tensor")
+
+
+def diagnosed(error: Exception, node: Node, operands: Sequence[Array | None]) -> Exception:
+    """What to raise for an error in a rule: `InvalidGraph` or `CannotJudge` only if the node is to blame."""
+    if isinstance(error, CannotJudge | MemoryError):
+        return error
+    try:
+        require_valid(node, operands)
+    except (CannotJudge, InvalidGraph) as objection:
+        return objection
+    if isinstance(error, InvalidGraph):
+        return RuntimeError(f"our formula for a valid {node.op} has an invalid node: {error}")
+    return error
