@@ -68,4 +68,9 @@ def graphcert_private_faults() -> list["PlantedFault"]:
 
     # None of them crashes or hangs, so they can do without a worker.
     spec = "simulator:fault={},isolate=false"
-    return [PlantedFault(name, fault.summary, spec.format(name), fault.breaks) for name, fault in FAULTS.items()]
+    return [
+        PlantedFault(
+            name, each.summary, spec.format(name), each.breaks, each.kind, each.survives_because, each.is_equivalent
+        )
+        for name, each in FAULTS.items()
+    ]

@@ -50,7 +50,8 @@ class Jax:
         )
 
     def compile(self, model: onnx.ModelProto) -> Callable[[dict[str, Array]], dict[str, Array]]:
-        graph, runs = Graph(model), count()
+        graph = Graph(model)
+        runs = count(graph.seed)
 
         def outputs(inputs: dict[str, Tensor], seed: Tensor) -> dict[str, Tensor]:
             constants = jax.tree.map(jax.numpy.asarray, graph.constants)

@@ -54,7 +54,8 @@ class Torch:
         return Description(version=version, device=name, opset=OPSETS[-1], features=_FEATURES, numerics=numerics)
 
     def compile(self, model: onnx.ModelProto) -> Callable[[dict[str, Array]], dict[str, Array]]:
-        graph, kernels, seed = Graph(model), self._kernels, 0
+        graph, kernels = Graph(model), self._kernels
+        seed = graph.seed
 
         def outputs(given: dict[str, Tensor]) -> list[Tensor]:
             values = graph.evaluate(kernels, given, {})

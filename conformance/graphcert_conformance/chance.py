@@ -14,6 +14,11 @@ from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node
 from graphcert.oracle.dropout import training_dropouts
 from graphcert.oracle.evidence import Evidence
+from graphcert.oracle.semantics import (
+    MOMENTUM_METHODS,
+    in_force,
+    starting_state,
+)
 from graphcert.oracle.statistics import RISK, require_distribution, require_independent, require_rate
 from graphcert.oracle.transcript import Transcript
 from graphcert.tensors.rounding import as_float64, round_to, spacing
@@ -111,11 +116,16 @@ def rounding_events(transcript: Transcript) -> list[Events]:
 def update_events(transcript: Transcript) -> Iterator[Events]:
     """Of float16 weights under SGD that has only a learning rate, and one micro-batch a step."""
     program = transcript.case.program
-    optimizer, start = program.optimizer, program.state()
-    if optimizer is None or optimizer.kind != "sgd" or program.accumulation * program.replicas > 1 or program.scaling:
+    optimizer, start = program.optimizer, starting_state(program)
+    if (
+        optimizer is None
+        or optimizer.algorithm not in MOMENTUM_METHODS
+        or program.accumulation * program.replicas > 1
+        or program.scaling
+    ):
         return
     for weight in program.weights:
-        h = {key: hyperparameter.value for key, hyperparameter in optimizer.for_weight(weight).items()}
+        h = {key: in_force(optimizer, weight, key).value for key in optimizer.hyperparameters}
         is_plain = (h["wd"], h["mm"], h["dm"], h["vs"], optimizer.loss_scale.value) == (0, 0, 0, 1, 1)
         if is_plain and start[weight].dtype == np.float16:
             after, gradient = (

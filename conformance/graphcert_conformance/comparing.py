@@ -9,6 +9,9 @@ from graphcert.driver.target import Target
 from graphcert.interface.arrays import Array
 from graphcert.interface.cases import Run
 from graphcert.oracle.judge import require_identical
+from graphcert.oracle.semantics import (
+    moving_statistics,
+)
 from graphcert.oracle.transcript import Transcript
 from graphcert.testing import Evidence, Reload, TrainingCase
 
@@ -29,7 +32,7 @@ def masks_of(program: Program) -> list[str]:
 def repeating(backend: Target, program: Program) -> list[str]:
     """The observed tensors that must come out the same when the program runs again from the same state and seed."""
     # Only the first replica's running statistics survive a checkpoint.
-    lost = program.running_statistics() if program.replicas > 1 else {}
+    lost = moving_statistics(program) if program.replicas > 1 else {}
     if backend.description.numerics.repeatable or {node.op_type for node in program.model.graph.node} <= _ORDERLESS:
         return [name for name in program.observe if name not in lost]
     return masks_of(program)

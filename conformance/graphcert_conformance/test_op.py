@@ -1,6 +1,6 @@
 """Each operator alone, in every type that its schema allows."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from graphcert import Numerics
@@ -11,10 +11,10 @@ from graphcert.ops.graph import DEFAULT_OPSET
 from graphcert.ops.operator import Operator
 from graphcert.ops.registry import OPERATORS
 from graphcert.suite.requirement import requirement
-from graphcert.tensors.types import ALL_TYPES, FLOAT16, FLOAT32, FLOATS, INT32, INT64, UINT8, ElementType
+from graphcert.tensors.types import FLOAT16, FLOAT32, FLOATS, INT32, INT64, UINT8, ElementType
 from graphcert.testing import Evidence, GraphCase
 from graphcert_conformance.cases import op as cases
-from graphcert_conformance.cases import op_pinned
+from graphcert_conformance.cases import op_options, op_pinned
 
 SMOKE = {
     FLOAT32: {
@@ -28,9 +28,8 @@ SMOKE = {
 }
 
 
-def _share(operator: Operator, type_: ElementType, types: Sequence[ElementType]) -> float:
-    """Most cases go to one type, since attributes and shapes mostly take the same path through a compiler in all."""
-    if type_ is (FLOAT32 if FLOAT32 in types else types[0]):
+def _share(operator: Operator, type_: ElementType) -> float:
+    if type_ is cases.main_type(operator):
         return 1.5
     return 0.5 if type_ in FLOATS and operator.rounds else 0.2
 
@@ -46,23 +45,22 @@ def check_operator(backend: Target, case: GraphCase) -> Evidence:
 
 
 def _tests(operator: Operator) -> Iterator[tuple[str, Callable[..., None]]]:
-    types = [type_ for type_ in ALL_TYPES if cases.opsets_with(operator, type_)]
     # As few functions as the settings allow, since pytest is slow to collect each.
     groups: dict[tuple[float, bool], list[ElementType]] = {}
-    for type_ in types:
-        groups.setdefault((_share(operator, type_, types), op_pinned.can_be_exact(operator, type_)), []).append(type_)
+    for type_ in cases.types_of(operator):
+        groups.setdefault((_share(operator, type_), op_pinned.can_be_exact(operator, type_)), []).append(type_)
     for number, ((share, can_be_exact), group) in enumerate(groups.items()):
         define = requirement(
             f"op.{operator.name}",
             over=group,
             cases=lambda draw, type_: cases.node(draw, operator, type_),
             pinned=lambda draw, type_: op_pinned.pinned(draw, operator, type_),
+            options=lambda draw, type_: op_options.option_cases(draw, operator, type_),
             smoke={type_.name for type_ in group if operator.name in SMOKE.get(type_, ())},
             share=share,
             # No higher than it has to be, so that backends with different opsets mostly share their cases.
             newest_opset=max(*schema.versions(operator.name), DEFAULT_OPSET),
             needs_both=partial(_needs_both, operator, can_be_exact),
-            plain_seed=True,
         )
         yield f"test_{operator.name}_{number}", define(check_operator)
 

@@ -10,10 +10,11 @@ from graphcert.driver.checks import check_training, read
 from graphcert.driver.play import Player, play
 from graphcert.driver.target import Target
 from graphcert.generate.networks import PRECISIONS
+from graphcert.interface.arrays import Array
 from graphcert.interface.cases import Event
 from graphcert.interface.failure import Cause
 from graphcert.ops.graph import Graph
-from graphcert.oracle.judge import allowing_double_rounding, judge_graph
+from graphcert.oracle.judge import allowing_double_rounding, judge_graph, require_identical
 from graphcert.oracle.transcript import Transcript
 from graphcert.suite.requirement import requirement
 from graphcert.testing import Evidence, Failure, GraphCase, Reload, Reseed, Run, TrainingCase
@@ -228,7 +229,7 @@ def test_rounding_training(backend: Target, case: TrainingCase) -> Evidence:
     return check_training(backend, case)
 
 
-@requirement("rng.random-node", over=cases.RANDOM_NODES, cases=cases.random_node, share=0.5)
+@requirement("rng.random-node", over=cases.RANDOM_NODES, cases=cases.random_node, options=cases.every_option, share=0.5)
 def test_random_node(backend: Target, case: GraphCase) -> Evidence:
     """A random node has its stated distribution, and every user of its result sees the same draw."""
     graph, outputs = Graph.from_model(case.model), backend.run(case.model, case.inputs)
@@ -243,3 +244,30 @@ def test_independent_nodes(backend: Target, case: GraphCase) -> Evidence:
     graph, outputs = Graph.from_model(case.model), backend.run(case.model, case.inputs)
     judge_graph(graph, case.inputs, outputs, allowing_double_rounding(backend.description.numerics))
     return chance.require_unrelated(chance.node_events(graph, case.inputs, outputs), "random nodes are independent")
+
+
+@requirement("rng.node-seed", over=cases.RANDOM_NODES, cases=cases.seeded_node, smoke=(), share=0.125)
+def test_node_seed(backend: Target, case: GraphCase) -> Evidence:
+    """A node's `seed` decides what it draws in the first run after each compile, and another seed draws otherwise."""
+    graph = Graph.from_model(case.model)
+
+    def drawn(name: str, step: int) -> list[tuple[Array, chance.Events]]:
+        nodes = tuple(
+            replace(node, attributes={**node.attributes, "seed": node.get("seed") + step})
+            if "seed" in node.attributes
+            else node
+            for node in graph.nodes
+        )
+        model = replace(graph, nodes=nodes).to_model(name)  # under a new name it is compiled anew
+        outputs = backend.run(model, case.inputs)
+        judge_graph(graph, case.inputs, outputs, allowing_double_rounding(backend.description.numerics))
+        events = chance.node_events(graph, case.inputs, outputs)
+        return [(outputs[each.name], each) for each in events if each.name in seeded]
+
+    seeded = {name for node in graph.nodes if "seed" in node.attributes for name in node.outputs}
+    evidence, rule = Evidence(), "a node's seed decides its draws"
+    runs = drawn("first", 0), drawn("again", 0), drawn("other", 1)
+    for (values, events), (repeated, _), (_, others) in zip(*runs, strict=True):
+        evidence += require_identical(events.name, repeated, values, rule=rule)
+        evidence += chance.require_unrelated([events, others], rule)
+    return evidence

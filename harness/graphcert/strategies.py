@@ -1,14 +1,19 @@
 """Hypothesis strategies for vendors' own tests."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 import numpy as np
+from hypothesis import reject
+from hypothesis import strategies as st
 from hypothesis.strategies import SearchStrategy
 from numpy.typing import DTypeLike
 from onnx import ModelProto
+from onnx.defs import onnx_opset_version
 
+from graphcert.generate.composed import Limits, Step, composed
+from graphcert.generate.graph_generator import COMMON_OPERATORS
 from graphcert.generate.networks import PRECISIONS
 from graphcert.generate.programs import training_case
 from graphcert.generate.search import as_strategy
@@ -16,12 +21,18 @@ from graphcert.interface.arrays import Array, dtype_named
 from graphcert.interface.cases import GraphCase, TrainingCase
 from graphcert.interface.errors import unknown
 from graphcert.interface.optimizer import ALGORITHMS
-from graphcert.ops.graph import Graph
+from graphcert.ops.graph import DEFAULT_OPSET, Graph, TensorType
+from graphcert.ops.operator import Operator
+from graphcert.ops.registry import OPERATORS
+from graphcert.ops.schema import OLDEST_OPSET
+from graphcert.tensors.domains import Style
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import FLOAT16, INT8, ElementType, type_of
 from graphcert.tensors.values import awkward, ordinary, vector_shape
 
-__all__ = ["cases_for", "tensors", "training_cases"]
+__all__ = ["cases_for", "graphs", "tensors", "training_cases"]
+
+_STYLES = (Style.EXACT, Style.ORDINARY, Style.SPECIAL)
 
 
 def tensors(dtype: DTypeLike, shape: Sequence[int] | None = None, *, special: bool = False) -> SearchStrategy[Array]:
@@ -29,7 +40,7 @@ def tensors(dtype: DTypeLike, shape: Sequence[int] | None = None, *, special: bo
 
     Without a shape, lengths lie on both sides of common vector widths.
     """
-    type_ = type_of(np.zeros((), dtype_named(dtype) if isinstance(dtype, str) else dtype))
+    type_ = _element_type(dtype)
     return as_strategy(lambda draw: _tensor(draw, type_, vector_shape(draw) if shape is None else shape, special))
 
 
@@ -53,12 +64,66 @@ def cases_for(model: ModelProto, *, special: bool = False) -> SearchStrategy[Gra
     return as_strategy(case)
 
 
+def graphs(
+    *,
+    operators: Iterable[str] | None = None,
+    dtypes: Iterable[DTypeLike] = ("float32",),
+    min_nodes: int = 1,
+    max_nodes: int = 8,
+    max_elements: int = 4096,
+    opset: int = DEFAULT_OPSET,
+) -> SearchStrategy[GraphCase]:
+    """Valid graphs with inputs, whose results are defined and sharply bounded. They shrink to few, plain nodes.
+
+    By default, of the operators that exporters write most. `dtypes` are those of the data: indices, shapes and
+    conditions keep their own. No tensor has more than `max_elements`.
+    """
+    if not (1 <= min_nodes <= max_nodes and max_elements >= 1):
+        raise ValueError("graphs need 1 <= min_nodes <= max_nodes, and max_elements of 1 or more")
+    if not OLDEST_OPSET <= opset <= onnx_opset_version():
+        raise ValueError(f"the opset must be from {OLDEST_OPSET} to {onnx_opset_version()}, not {opset}")
+    types = tuple(map(_element_type, [dtypes] if isinstance(dtypes, str | type | np.dtype) else dtypes))
+    limits = Limits(types, opset, max_elements)
+    steps = st.builds(Step, st.sampled_from(_chosen(operators, limits)), st.integers(0, 3), st.integers(0, 2**32))
+    shapes = st.lists(st.integers(1, 9), min_size=1, max_size=4).filter(lambda shape: math.prod(shape) <= max_elements)
+
+    @st.composite
+    def graph_cases(draw: st.DrawFn) -> GraphCase:
+        first = TensorType(draw(st.sampled_from(types)), tuple(draw(shapes)))
+        style = draw(st.sampled_from(_STYLES))
+        graph = composed(draw(st.lists(steps, min_size=min_nodes, max_size=max_nodes)), first, style, limits)
+        if graph is None or len(graph.graph.nodes) < min_nodes:
+            reject()
+        return GraphCase(graph.case.model, graph.case.inputs)
+
+    return graph_cases()
+
+
 def training_cases(*, precision: str | None = None, optimizer: str | None = None) -> SearchStrategy[TrainingCase]:
     """Small networks through runs, checkpoints, reloads and updates. By default, any precision and optimizer."""
     for what, given, known in (("precision", precision, PRECISIONS), ("optimizer", optimizer, ALGORITHMS)):
         if given is not None and given not in known:
             raise ValueError(unknown(what, given, known))
     return as_strategy(partial(training_case, precision=precision, algorithm=optimizer))
+
+
+def _element_type(dtype: DTypeLike) -> ElementType:
+    return type_of(np.zeros((), dtype_named(dtype) if isinstance(dtype, str) else dtype))
+
+
+def _chosen(names: Iterable[str] | None, limits: Limits) -> list[Operator]:
+    def fits(name: str) -> bool:
+        return bool(OPERATORS[name].types(limits.opset, limits.types))
+
+    listed = list(filter(fits, COMMON_OPERATORS) if names is None else [names] if isinstance(names, str) else names)
+    for name in listed:
+        if name not in OPERATORS:
+            raise ValueError(unknown("operator", name, OPERATORS, "docs/operators.md lists them"))
+        if not fits(name):
+            raise ValueError(f"in opset {limits.opset}, {name} takes none of the types {list(limits.types)}")
+    if not listed:
+        raise ValueError("graphs need at least one operator and one type")
+    return [OPERATORS[name] for name in listed]
 
 
 def _tensor(draw: Draw, type_: ElementType, shape: Sequence[int], special: bool) -> Array:

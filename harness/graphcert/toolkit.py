@@ -13,6 +13,7 @@ from graphcert.ops.builder import Builder, Tensor
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node
 from graphcert.ops.microbatch import micro_batch
+from graphcert.ops.mutations import Mutation, mutations
 from graphcert.ops.registry import OPERATORS
 from graphcert.tensors import types
 from graphcert.tensors.rounding import round_stochastically, round_to, store
@@ -25,12 +26,14 @@ __all__ = [
     "CannotJudge",
     "Evaluator",
     "Graph",
+    "Mutation",
     "Node",
     "PlantedFault",
     "Tensor",
     "build_backend",
     "differentiate",
     "micro_batch",
+    "mutations",
     "names",
     "round_stochastically",
     "round_to",

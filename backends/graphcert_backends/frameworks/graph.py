@@ -1,5 +1,6 @@
 """An ONNX model as a function that a framework can trace and differentiate."""
 
+import zlib
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -30,6 +31,9 @@ class Graph:
         fixed = {name: array for name, array in self.constants.items() if name not in fed}
         self.nodes = [_node(node, opset, fixed) for node in graph.node]
         self.outputs = [value.name for value in graph.output]
+        # Inductor has one generator for a whole graph, so the nodes' seeds decide where that starts.
+        seeds = [node.get("seed") for node in self.nodes if node.get("seed") is not None]
+        self.seed = zlib.crc32(repr(seeds).encode()) if seeds else 0
 
     def evaluate(self, kernels: Kernels, given: Mapping[str, Tensor], taps: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Every tensor. A tap is a zero that is added to a tensor, so that autodiff gives that tensor's gradient."""

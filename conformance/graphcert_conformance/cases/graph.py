@@ -1,8 +1,4 @@
-"""Cases for the `graph` family.
-
-Each takes just a seed from Hypothesis. A graph is hundreds of choices, many of them discarded, and it is the
-reducer's work to make it small.
-"""
+"""Cases for the `graph` family. Each has a seed of its own, so that its failed attempts do not shift the next."""
 
 from collections.abc import Callable
 from functools import partial

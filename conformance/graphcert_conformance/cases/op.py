@@ -23,7 +23,7 @@ from graphcert.oracle.bounds import Bounder, points
 from graphcert.oracle.evidence import Evidence
 from graphcert.tensors.domains import Style
 from graphcert.tensors.draw import Draw
-from graphcert.tensors.types import BFLOAT16, FLOAT16, FLOAT32, NARROW, TYPES, ElementType
+from graphcert.tensors.types import ALL_TYPES, BFLOAT16, FLOAT16, FLOAT32, NARROW, TYPES, ElementType
 
 _STYLES = (Style.EXACT, Style.ORDINARY, Style.ORDINARY, Style.SPREAD, Style.LARGE, Style.SPECIAL, Style.SPECIAL)
 ATTEMPTS = 24
@@ -39,6 +39,16 @@ def opsets_with(operator: Operator, type_: ElementType) -> list[int]:
             if schema.allowed_types(operator.name, opset, None, (type_,))
         ]
     return [opset for opset in schema.versions(operator.name) if operator.types(opset, (type_,))]
+
+
+def types_of(operator: Operator) -> list[ElementType]:
+    return [type_ for type_ in ALL_TYPES if opsets_with(operator, type_)]
+
+
+def main_type(operator: Operator, opset: int | None = None) -> ElementType:
+    """It gets most cases, since attributes and shapes mostly take the same path through a compiler in every type."""
+    known = ((type_, opsets_with(operator, type_)) for type_ in (FLOAT32, *ALL_TYPES))
+    return next(type_ for type_, opsets in known if opsets and (opset is None or opsets[0] <= opset))
 
 
 def opsets_for(draw: Draw, operator: Operator, type_: ElementType) -> list[int]:

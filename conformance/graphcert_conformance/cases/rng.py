@@ -133,7 +133,7 @@ def small_updates(draw: Draw) -> TrainingCase:
     )
 
 
-def _random_nodes(draw: Draw, op: str, seeds: list[int | None], size: int) -> GraphCase:
+def _random_nodes(draw: Draw, op: str, seeds: list[int | None], size: int, even_chances: bool = False) -> GraphCase:
     """One node for each seed, alike in all else. Each result is also used by another node."""
     builder, type_ = Builder(draw.opset), draw.type((FLOAT32, FLOAT32, FLOAT16, FLOAT64))
     shape = [draw.integer(1, 2), size + draw.integer(0, 7)]
@@ -144,8 +144,8 @@ def _random_nodes(draw: Draw, op: str, seeds: list[int | None], size: int) -> Gr
         x = builder.input("x", store(draw.rng().uniform(1, 2, shape), type_))
         operands = [x, np.array(draw.choice((0.5, 0.25, 0.9)), np.float32), np.array(True)]
     elif op == "Bernoulli":
-        # Twins get even chances, so that only dependence between them can show, and not a wrong rate.
-        chances = draw.rng().uniform(0, draw.choice((0.5, 0.8)), shape) if len(seeds) == 1 else np.full(shape, 0.5)
+        # With even chances only dependence between nodes can show, and not a wrong rate.
+        chances = np.full(shape, 0.5) if even_chances else draw.rng().uniform(0, draw.choice((0.5, 0.8)), shape)
         operands = [builder.input("x", store(chances, type_))]
     else:
         attributes = {"low": centre, "high": centre + width} if "Uniform" in op else {"mean": centre, "scale": width}
@@ -167,7 +167,25 @@ def random_node(draw: Draw, op: str) -> GraphCase:
     return _random_nodes(draw, op, [draw.integer(0, 1000) if draw.boolean() else None], 4 * _PROBE_SIZE)
 
 
+def every_option(draw: Draw, op: str) -> Iterator[GraphCase]:
+    """One node in which no attribute or optional input has its default."""
+    builder, shape = Builder(draw.opset), [4 * _PROBE_SIZE]
+    x = builder.input("x", np.full(shape, 0.25, np.float32))
+    if op == "Dropout":
+        yield graph_case(*builder.op_with_outputs(2, op, x, np.array(0.25, np.float32), np.array(True)))
+    elif op == "Bernoulli":
+        yield graph_case(x.op(op, dtype=FLOAT64.code))
+    else:
+        attributes: dict[str, object] = {"low": -3.0, "high": 5.0} if "Uniform" in op else {"mean": -3.0, "scale": 4.0}
+        attributes["dtype"] = FLOAT64.code
+        yield graph_case(x.op(op, **attributes) if op.endswith("Like") else builder.op(op, shape=shape, **attributes))
+
+
+def seeded_node(draw: Draw, op: str) -> GraphCase:
+    return _random_nodes(draw, op, [draw.integer(1, 1000)], _PROBE_SIZE, even_chances=True)
+
+
 def twin_nodes(draw: Draw, op: str) -> GraphCase:
     first = draw.integer(2, 1000)
     seeds: list[int | None] = [first, first + draw.choice((1, 1000))] if draw.boolean(0.3) else [None, None]
-    return _random_nodes(draw, op, seeds, _PROBE_SIZE)
+    return _random_nodes(draw, op, seeds, _PROBE_SIZE, even_chances=True)

@@ -25,6 +25,11 @@ from graphcert.ops.microbatch import micro_batch
 from graphcert.oracle.bounded_case import BoundedCase
 from graphcert.oracle.bounds import ANY_NUMERICS, Bounder, points
 from graphcert.oracle.distance import greatest_distance, random_tensors
+from graphcert.oracle.semantics import (
+    forbidden_change,
+    moving_statistics,
+    starting_state,
+)
 from graphcert.results.records import BackendRecord
 from graphcert.tensors.form import require_names
 
@@ -93,7 +98,7 @@ class Comparison:
     def _of_program(self, backend: Target, case: TrainingCase) -> int | None:
         """Step by step, each from the other backend's state."""
         program = replace(case.program, steps=1, observe=dict.fromkeys(case.program.observe, Observe()))
-        batch, state = micro_batch(program), program.state()
+        batch, state = micro_batch(program), starting_state(program)
         random = random_tensors(batch, program.stochastic_rounding) if self.limit != 0 else set()
         if random or (program.stochastic_rounding and self.limit != 0):
             random |= set(state)
@@ -105,7 +110,7 @@ class Comparison:
                 elif (
                     isinstance(event, Update)
                     and program.optimizer
-                    and not program.optimizer.objection_to(event.optimizer)
+                    and not forbidden_change(program.optimizer, event.optimizer)
                 ):
                     program = replace(program, optimizer=event.optimizer)
                 for inputs in _steps(event) if isinstance(event, Run) else ():
@@ -132,7 +137,7 @@ class Comparison:
 
         return [
             distance(program.observe, ours[0], theirs[0]),
-            distance(program.state(), initializers(ours[1]), initializers(theirs[1])),
+            distance(starting_state(program), initializers(ours[1]), initializers(theirs[1])),
         ]
 
 
@@ -193,7 +198,7 @@ def _steps(run: Run) -> Iterator[dict[str, Array]]:
 
 def _undefined(program: Program, batch: Graph, inputs: Arrays) -> dict[str, Array]:
     """For one step, in shapes that broadcast against what it returns. One undefined gradient spoils all the state."""
-    state, grid = program.state(), (1, program.accumulation, program.replicas)
+    state, grid = starting_state(program), (1, program.accumulation, program.replicas)
     scale = (program.optimizer.loss_scale.value if program.optimizer else 1) * state.get(names.FACTOR, np.ones(()))
     given = state | {names.SCALE_IN_USE: np.array(scale, np.float32)}
     bounds = [
@@ -201,6 +206,6 @@ def _undefined(program: Program, batch: Graph, inputs: Arrays) -> dict[str, Arra
         for at in product(*map(range, grid))
     ]
     masks = {name: np.array([each[name].undefined for each in bounds]) for name in batch.outputs}
-    sources = (*map(names.gradient, program.weights), *program.running_statistics().values())
+    sources = (*map(names.gradient, program.weights), *moving_statistics(program).values())
     spoilt = np.array(any(masks[name].any() for name in sources))
     return {name: mask.reshape(*grid, *mask.shape[1:]) for name, mask in masks.items()} | dict.fromkeys(state, spoilt)

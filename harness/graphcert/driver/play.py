@@ -15,6 +15,10 @@ from graphcert.interface.errors import SessionError, one_line
 from graphcert.interface.failure import Cause, Failure
 from graphcert.interface.program import Program
 from graphcert.lowering.session import LoweredSession
+from graphcert.oracle.semantics import (
+    forbidden_change,
+    starting_state,
+)
 from graphcert.oracle.transcript import Answer, Transcript
 from graphcert.tensors.form import require_form, require_names
 
@@ -76,7 +80,7 @@ class Player(contextlib.ExitStack):
             self.session.update_optimizer(event.optimizer)
         except SessionError as error:
             return Answer(refusal=str(error))
-        if self._program.optimizer and not self._program.optimizer.objection_to(event.optimizer):
+        if self._program.optimizer and not forbidden_change(self._program.optimizer, event.optimizer):
             self._program = replace(self._program, optimizer=event.optimizer)
         return Answer()
 
@@ -89,7 +93,7 @@ class Player(contextlib.ExitStack):
             raise Failure(
                 Cause.WRONG_VALUE, f"the checkpoint is not valid ONNX: {one_line(error)}", rule=rule
             ) from error
-        state = self._program.state()
+        state = starting_state(self._program)
         require_names(saved, state, rule=rule)
         for name, start in state.items():
             require_form(name, saved[name], start.dtype, start.shape, rule=rule)

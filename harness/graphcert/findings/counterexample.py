@@ -32,7 +32,7 @@ class Counterexample(Generic[C]):
 
     @classmethod
     def of(cls, backend: Target, check: Callable[[C], object], case: C) -> Self | None:
-        """If the case fails. Whatever else its check raises is an error of ours or of the requirement, and is passed on."""
+        """If the case fails. A reduced one may be refused, invalid or beyond our rules; all else is an error."""
         with contextlib.suppress(Unsupported, CannotJudge, InvalidGraph):
             try:
                 backend.attempt(lambda: check(case))

@@ -1,1 +1,1 @@
-"""Generators of graphs, programs and histories, and the seeded search that runs them under Hypothesis."""
+"""Generators of graphs, programs and histories, and the seeded search that runs them."""

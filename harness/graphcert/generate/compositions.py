@@ -38,7 +38,7 @@ def single_node(draw: Draw, operator: Operator, type_: ElementType) -> ValidGrap
         shape = list(operator.subject.fresh_shape(draw))
         if shape and operator.subject.empty and draw.boolean(0.2):
             shape[draw.integer(0, len(shape) - 1)] = 0
-        return _validated(site.apply(operator, site.subject(operator, type_, shape)) or [])
+        return valid_graph(site.apply(operator, site.subject(operator, type_, shape)) or [])
 
     return _first_fit(attempt, 3) if opsets else None
 
@@ -54,7 +54,7 @@ def pair(draw: Draw, first: Operator, second: Operator) -> ValidGraph | None:
         x = g.subject(first, type_, shape if len(shape) in first.subject.ranks else None)
         between = (g.apply(first, x) if g.accepts(first, x) else None) or []
         fitting = [y for y in between if g.accepts(second, y)]
-        graph = _validated((g.apply(second, draw.choice(fitting)) if fitting else None) or [])
+        graph = valid_graph((g.apply(second, draw.choice(fitting)) if fitting else None) or [])
         if len(graph.graph.nodes) < 2:
             raise InvalidGraph("the second operator does not read the first")
         graph = with_defaults_written(graph) if draw.boolean(0.25) else graph
@@ -68,7 +68,7 @@ def idiom(draw: Draw, name: str, misses: int, sharp_share: float = SHARP_SHARE) 
 
     def attempt() -> ValidGraph:
         g = GraphGenerator(draw, None if misses else FLOAT32)
-        graph = _validated(_listed(IDIOMS[name](g)))
+        graph = valid_graph(_listed(IDIOMS[name](g)))
         graph = with_defaults_written(graph) if draw.boolean(0.35) else graph
         for _ in range(misses - (g.type is not FLOAT32 and draw.boolean())):
             graph = near_miss(draw, graph)
@@ -90,7 +90,7 @@ def free_graph(draw: Draw, least: int = 2, most: int = MOST_NODES) -> ValidGraph
                 break
             _extend(g, start)
         read = {name for node in g.builder.nodes for name in node.inputs}
-        graph = _validated([x for x in g.made if x.name not in read or draw.boolean(0.08)])
+        graph = valid_graph([x for x in g.made if x.name not in read or draw.boolean(0.08)])
         graph.case.adopt(GENERATOR_NUMERICS, {name: g.bounds[name] for name in graph.values})
         graph = near_miss(draw, graph) if draw.boolean(0.3) else graph
         if not least <= len(graph.graph.nodes) <= most:
@@ -125,7 +125,7 @@ def _listed(results: Tensor | Sequence[Tensor]) -> Sequence[Tensor]:
     return [results] if isinstance(results, Tensor) else results
 
 
-def _validated(outputs: Sequence[Tensor]) -> ValidGraph:
+def valid_graph(outputs: Sequence[Tensor]) -> ValidGraph:
     if not outputs:
         raise InvalidGraph("no node was added")
     builder = outputs[0].builder

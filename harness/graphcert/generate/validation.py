@@ -58,6 +58,8 @@ def validated(graph: Graph, given: Arrays, before: Arrays | None = None, is_eval
     inputs = {name: np.asarray(given[name]) for name in graph.inputs}
     values, evaluator = {**graph.constants, **inputs}, Evaluator()
     for node in graph.nodes:
+        if any(name and name not in values for name in node.inputs):
+            raise InvalidGraph(f"nothing makes an operand of {node.op}")
         if before is not None:
             _require_same_form(node, values, before)
         operands = [values[name] if name else None for name in node.inputs]

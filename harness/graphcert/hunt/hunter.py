@@ -14,9 +14,10 @@ from graphcert.driver.target import Target
 from graphcert.findings.counterexample import Counterexample
 from graphcert.findings.fingerprint import Fingerprint, conditions, symptom
 from graphcert.findings.rules import ALLOWED, NARROWING, NARROWING_RULE, check_narrowing, has_casts
-from graphcert.generate.validation import validated
+from graphcert.generate.validation import ValidGraph, validated
 from graphcert.hunt.equivalents import equivalents
 from graphcert.hunt.sweep import Topic, sweep
+from graphcert.hunt.yields import PATIENCE, Yields
 from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.codec import digest
@@ -51,6 +52,7 @@ class Report:
     counts: CaseCounts = field(default_factory=CaseCounts)
     found: list[tuple[Fingerprint, Outcome]] = field(default_factory=list)
     repeats: Counter[Fingerprint] = field(default_factory=Counter)
+    yields: Yields = field(default_factory=Yields)
     errors: list[str] = field(default_factory=list)
 
 
@@ -102,7 +104,7 @@ class Hunter:
 
     def explore(self, topic: Topic, draw: Draw) -> bool:
         """Whether the draw told anything. A graph that passes is tried as equivalent models, until one does not."""
-        graph = topic.generate(draw)
+        graph = self._generated(topic, draw)
         if not (graph and self._is_new(graph.case)):
             return False
         first = latest = self.attempt(graph.case)
@@ -136,6 +138,15 @@ class Hunter:
         rest = _rest(graph, values, [node for node in graph.nodes if culprits.intersection(node.outputs)])
         rest_told = rest is not None and not self.is_done and self.attempt(rest) is not Attempt.WASTED
         return Attempt.FAILED if is_new or rest_told else Attempt.WASTED
+
+    def _generated(self, topic: Topic, draw: Draw) -> ValidGraph | None:
+        """A topic whose first draw gives nothing is drawn again at once, so that even a short hunt can report it."""
+        for _ in range(1 if topic.groups or self._tried[topic.name] > 1 else PATIENCE):
+            graph = topic.generate(draw)
+            self._report.yields.add(topic, graph is not None)
+            if graph:
+                return graph
+        return None
 
     def _is_new(self, case: GraphCase) -> bool:
         if len(self._seen) >= _MOST_SEEN:

@@ -14,6 +14,7 @@ from graphcert.driver.counts import CaseCounts
 from graphcert.driver.target import Target
 from graphcert.findings.fingerprint import Fingerprint
 from graphcert.hunt.hunter import GRACE_SECONDS, Hunter, Report
+from graphcert.hunt.yields import Yields
 from graphcert.interface.errors import SetupError
 from graphcert.interface.hooks import Registration
 from graphcert.interface.spec import Spec
@@ -25,13 +26,14 @@ _STOP_SECONDS = 5.0
 
 
 class Hunt:
-    """This process is the first job. Each finding is on disk as soon as it is reported."""
+    """A hunt on one backend. This process is its first job, and writes each finding as soon as it is reported."""
 
     def __init__(self, certification: Certification, backend: Target) -> None:
         self._certification, self._backend = certification, backend
         self._results: dict[Fingerprint, Result] = {}
         self._counts: Counter[Fingerprint] = Counter()
         self._errors: list[str] = []
+        self._yields = Yields()
         self._helpers: list[Connection] = []
         self._processes: list[BaseProcess] = []
         self.counts = CaseCounts()
@@ -104,6 +106,7 @@ class Hunt:
 
     def _absorb(self, report: Report) -> None:
         self.counts.merge(report.counts)
+        self._yields.merge(report.yields)
         self.unsupported += len(report.counts.refusals)
         self._errors += report.errors[: 100 - len(self._errors)]
         for fingerprint, outcome in report.found:
@@ -138,6 +141,8 @@ class Hunt:
         counts = replace(self.counts, refusals=[]) if self.counts.cases else self.counts
         rest = replace(counts.result("hunt.other-graphs", *counts.verdict()), unsupported_cases=self.unsupported)
         self._certification.record(self._backend.record(), Outcome(rest))
+        if empty := self._yields.result():
+            self._certification.record(self._backend.record(), Outcome(empty))
         if self._errors:
             message, details = self._errors[0].strip().splitlines()[-1], "\n".join(self._errors)
             error = Result(id="hunt.faults", verdict=Verdict.ERROR, route="direct", message=message, traceback=details)

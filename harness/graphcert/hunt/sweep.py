@@ -10,8 +10,10 @@ from graphcert.generate.idioms import IDIOMS
 from graphcert.generate.validation import ValidGraph
 from graphcert.hunt import extremes
 from graphcert.ops import schema
+from graphcert.ops.operator import Operator
 from graphcert.ops.registry import OPERATORS
 from graphcert.tensors.draw import Draw
+from graphcert.tensors.types import FLOAT32
 
 # Of every 25 cases. Most bugs are in rewrites, and a large graph costs as much as ten small ones.
 _ROUND = (*["idiom", "node"] * 7, "idiom", "idiom", "common pair", "common pair", "pair", "graph")
@@ -21,11 +23,16 @@ _EQUIVALENTS = 7
 
 @dataclass(frozen=True)
 class Topic:
-    """One idiom, pair of operators, or operator and type. Each graph is tried again as so many `equivalents`."""
+    """One idiom, pair of operators, or operator and type. Each graph is tried again as so many `equivalents`.
+
+    A pair may have no valid graph at all, as when Sqrt is to follow Not. So it counts only towards the `groups` that
+    it is in, and it is those that should give graphs.
+    """
 
     name: str
     generate: Callable[[Draw], ValidGraph | None]
     equivalents: int = 0
+    groups: tuple[str, ...] = ()
 
 
 def sweep(seed: int, opset: int, job: int = 0, jobs: int = 1) -> Iterator[tuple[Topic, Draw]]:
@@ -49,12 +56,12 @@ def _topics(opset: int) -> Iterator[tuple[str, Sequence[Topic]]]:
     yield "idiom", [_idiom(name) for name in IDIOMS]
     yield "node", [_topic(f"{op}[{type_}]", compositions.single_node, OPERATORS[op], type_) for op, type_ in typed]
     for kind, among in (("common pair", [name for name in names if name in COMMON_OPERATORS]), ("pair", names)):
-        yield (
-            kind,
-            [_topic(f"{a}-{b}", compositions.pair, OPERATORS[a], OPERATORS[b]) for a, b in product(among, among)],
-        )
+        yield kind, [_pair(OPERATORS[a], OPERATORS[b]) for a, b in product(among, among)]
     common = [OPERATORS[name] for name in names if name in COMMON_OPERATORS]
-    yield "masked", [_topic(f"masked {each.name}", extremes.masked_node, each) for each in common]
+    yield (
+        "masked",
+        [_topic(f"masked {each.name}", extremes.masked_node, each) for each in common if FLOAT32 in each.types(opset)],
+    )
     conversions = permutations(extremes.CONVERTED_TYPES, 2)
     yield "conversion", [_topic(f"{a} to {b}", extremes.conversion, a, b) for a, b in conversions]
     yield "graph", [free_graphs(2, most) for most in (5, 12, 30)]
@@ -73,6 +80,11 @@ def _idiom(name: str) -> Topic:
         return compositions.idiom(draw, name, draw.choice((0, 1, 1, 1, 1, 2)), draw.choice((SHARP_SHARE, 0)))
 
     return Topic(name, generate)
+
+
+def _pair(first: Operator, second: Operator) -> Topic:
+    groups = tuple(dict.fromkeys(f"pairs with {each.name}" for each in (first, second)))
+    return Topic(f"{first.name}-{second.name}", lambda draw: compositions.pair(draw, first, second), groups=groups)
 
 
 def _topic(name: str, generate: Callable[..., ValidGraph | None], *parameters: object) -> Topic:

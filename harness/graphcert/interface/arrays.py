@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
-from onnx import ModelProto, TensorProto, numpy_helper
+from onnx import ModelProto, SparseTensorProto, TensorProto, numpy_helper
 
 Array: TypeAlias = NDArray[Any]
 Arrays: TypeAlias = Mapping[str, Array]
@@ -33,6 +33,13 @@ def to_array(tensor: TensorProto) -> Array:
         return array
     # A worker may have onnx before 1.19, where bfloat16 arrives as float32 or as tagged integers.
     return array.view(ml_dtypes.bfloat16) if array.itemsize == 2 else array.astype(ml_dtypes.bfloat16)
+
+
+def to_dense(sparse: SparseTensorProto) -> Array:
+    values, places = to_array(sparse.values), to_array(sparse.indices)
+    dense = np.zeros(tuple(sparse.dims), values.dtype)
+    dense[np.unravel_index(places, dense.shape) if places.ndim == 1 else tuple(places.T)] = values
+    return dense
 
 
 def to_tensor(array: Array, name: str = "") -> TensorProto:

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from onnx import ModelProto
+from onnx.printer import to_text
 
 from graphcert.interface.arrays import Arrays
 from graphcert.interface.optimizer import Optimizer
@@ -22,6 +23,11 @@ class GraphCase:
     @property
     def runs(self) -> list[Arrays]:
         return [self.inputs, *self.later]
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """How Hypothesis shows a falsifying example: in ONNX's text syntax, which is far shorter than protobuf's."""
+        later = f", later={self.later!r}" if self.later else ""
+        printer.text(f"GraphCase(\n{to_text(self.model)},\n{self.inputs!r}{later})")
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,10 @@ class ConnectionLost(Unavailable):
     """The case is worth trying again."""
 
 
+class IncompatibleHypothesis(Exception):
+    """The installed Hypothesis cannot draw from a strategy for us. The requirement ends as an error."""
+
+
 class CannotJudge(Exception):
     """The oracle has no rule for this operator, attribute or type."""
 

@@ -46,12 +46,18 @@ class Registration:
 
 @dataclass(frozen=True)
 class PlantedFault:
-    """A backend that is wrong on purpose. `breaks` has prefixes of the ids that should notice, its own family first."""
+    """A backend that is wrong on purpose. `breaks` has prefixes of the ids that should notice, its own family first.
+
+    Only a mechanical fault has a `kind`. One that `is_equivalent` leaves every answer right, and must not be caught.
+    """
 
     name: str
     summary: str
     spec: str
     breaks: tuple[str, ...]
+    kind: str = ""
+    survives_because: str = ""
+    is_equivalent: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The record that describes an operator."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Self
 
 from graphcert.interface.arrays import Array
@@ -53,6 +53,7 @@ class Operator:
     random: bool = False
     result_types: Callable[[Node, Sequence[Any]], Sequence[ElementType]] = _like_first_input
     constraint: Callable[..., object] | None = None
+    choices: Mapping[str, Sequence[str | int]] = field(default_factory=dict)  # of its enumerated attributes
     traits: Trait = Trait.NONE
     any_value_at: tuple[int, ...] = ()  # operands for which every value is valid, beside those that broadcast
     rewritten_like: str = ""  # an operator that one rewrite usually treats alike

@@ -48,6 +48,19 @@ def has_attribute(op: str, opset: int, name: str) -> bool:
     return schema is not None and name in schema.attributes
 
 
+def attributes(op: str, opset: int) -> list[str]:
+    schema = _schema(op, opset)
+    return sorted(schema.attributes) if schema else []
+
+
+@cache
+def optional_inputs(op: str, opset: int) -> dict[str, int]:
+    """Their positions, by name."""
+    schema = _schema(op, opset)
+    inputs = enumerate(schema.inputs if schema else ())
+    return {each.name: at for at, each in inputs if each.option == defs.OpSchema.FormalParameterOption.Optional}
+
+
 @cache
 def allowed_types(
     op: str, opset: int, position: int | None, among: tuple[ElementType, ...] = TYPES

@@ -14,7 +14,7 @@ from graphcert.ops.registry import has_trait
 from graphcert.ops.traits import Trait
 from graphcert.oracle.bounds import Bounder, points
 from graphcert.oracle.evidence import Evidence
-from graphcert.tensors.interval import Interval, hull
+from graphcert.tensors.interval import Interval
 from graphcert.tensors.rounding import as_float64
 
 
@@ -24,22 +24,22 @@ def training_dropouts(graph: Graph, given: Arrays) -> list[Node]:
     return [n for n in graph.nodes if n.op == "Dropout" and len(n.inputs) > 2 and known.get(n.inputs[2], False)]
 
 
-def judge_dropouts(graph: Graph, inputs: Arrays, outputs: Arrays, numerics: Numerics) -> int:
-    """Judge the outputs whose elements each hang on one draw. Returns how many more elements this decides."""
+def judge_dropouts(graph: Graph, inputs: Arrays, outputs: Arrays, numerics: Numerics) -> dict[str, int]:
+    """Judge the outputs whose elements each hang on one draw. Returns how many elements of each this decides."""
     dropouts = training_dropouts(graph, inputs)
     sources = _sources(graph, dropouts) if dropouts else {}
     if sources.keys().isdisjoint(graph.outputs):
-        return 0
+        return {}
     kept, dropped = (_bounds(graph, inputs, numerics, dropouts, uniform) for uniform in (1.0, 0.0))
-    decided = 0
+    decided = {}
     for name in (name for name in graph.outputs if name in sources):
         actual, options = outputs[name], (kept[sources[name]], dropped[sources[name]])
         if sources[name] == name:
             acceptable = options[0].contains(actual) | options[1].contains(actual)
-            decided += max(min(Evidence.of(each).decided for each in options) - Evidence.of(hull(*options)).decided, 0)
+            decided[name] = min(Evidence.of(each).decided for each in options)
         elif all(each.is_ordinary and each.lo.size for each in options):
             acceptable = _is_among(actual, options[0]) | _is_among(actual, options[1])
-            decided += actual.size * all(Evidence.of(each).decided == each.lo.size for each in options)
+            decided[name] = actual.size * all(Evidence.of(each).decided == each.lo.size for each in options)
         else:
             continue
         if not acceptable.all():

@@ -7,6 +7,9 @@ import numpy as np
 
 from graphcert.interface.description import Numerics
 from graphcert.interface.optimizer import Optimizer
+from graphcert.oracle.semantics import (
+    MOMENTUM_METHODS,
+)
 from graphcert.tensors import arithmetic, budgets
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.settling import as_declared, settle
@@ -55,14 +58,14 @@ def update(
     optimizer: Optimizer, h: Mapping[str, Value], w: Value, g: Value, state: Mapping[str, Value], step: int
 ) -> tuple[Value, dict[str, Value]]:
     """The next weight and state, before they are rounded for storage. `step` counts this step too."""
-    if optimizer.kind == "sgd":
+    if optimizer.algorithm in MOMENTUM_METHODS:
         d = g + h["wd"] * w
         v = h["mm"] * state["v"] + h["dm"].complement() * h["vs"] * d
         direction = h["vs"] * d + h["mm"] * v if optimizer.algorithm == "nesterov" else v
         return w - h["lr"] / h["vs"] * direction, {"v": v}
 
     s = g + h["wd"] * w if optimizer.decay == "l2" else g
-    if optimizer.kind == "adam":
+    if optimizer.algorithm == "adam":
         x, new = _adam(h, s, state, step)
     else:
         x, new = _adaptive(optimizer.algorithm, h, s, state)

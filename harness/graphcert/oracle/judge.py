@@ -48,18 +48,19 @@ def judge_graph(
         return sum(
             (judge_tensor(name, outputs[name], known[name]) for name in known if name in graph.outputs), Evidence()
         )
-    random, evidence = random_results(graph), Evidence()
+    random, shown = random_results(graph), dict[str, Evidence]()
 
     def refine(name: str, bounds: Interval) -> Interval:
-        nonlocal evidence
         if name not in graph.outputs:
             return bounds
-        evidence += judge_tensor(name, outputs[name], bounds)
+        shown[name] = judge_tensor(name, outputs[name], bounds)
         # What was drawn is known only from the backend, and the nodes after it must agree with it.
         return around_observed(outputs[name], bounds) if name in random else bounds
 
     Bounder(numerics, strict_casts, refine=refine).graph(graph, points(inputs))
-    return evidence + Evidence(decided=judge_dropouts(graph, inputs, outputs, numerics))
+    for name, decided in judge_dropouts(graph, inputs, outputs, numerics).items():
+        shown[name] = replace(shown[name], decided=max(shown[name].decided, min(decided, shown[name].elements)))
+    return sum(shown.values(), Evidence())
 
 
 def judge_tensor(name: str, actual: Array, bounds: Interval, **where: Unpack[Place]) -> Evidence:

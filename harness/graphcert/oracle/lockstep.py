@@ -19,6 +19,9 @@ from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import allowing_double_rounding, judge_tensor, require_identical
 from graphcert.oracle.observations import Observations
 from graphcert.oracle.recomputing import duplicable, recomputing_softmax
+from graphcert.oracle.semantics import (
+    moving_statistics,
+)
 from graphcert.oracle.step import State, successors
 from graphcert.oracle.transcript import Transcript
 from graphcert.oracle.updates import mathematics_of
@@ -138,7 +141,7 @@ class _Lockstep:
     def _step(self, inputs: Arrays, seen: Observations, index: int, reading: Reading) -> list[Reading]:
         """The forward and backward passes, and every state that the update may then give."""
         state, evidence, addends = reading.state, reading.evidence, list(reading.addends)
-        running, moved = [dict(statistics) for statistics in state.running], self.program.running_statistics()
+        running, moved = [dict(statistics) for statistics in state.running], moving_statistics(self.program)
         scale = state.scale_in_use(self.optimizer) if self.optimizer else np.ones((), np.float32)
         batches: list[Mapping[str, Interval]] = []
 
@@ -225,7 +228,7 @@ class _Lockstep:
             return "the loss-scale policy" if self.program.scaling else "the loss scale"
         if name.startswith(names.GRADIENT):
             return "backpropagation from the loss scale"
-        if name in self.program.running_statistics():
+        if name in moving_statistics(self.program):
             return "running statistics move once a micro-batch"
         if self.optimizer and (name in self.program.weights or name.startswith("optimizer/")):
             return "a non-finite step changes nothing" if skipped else f"the {self.optimizer.algorithm} update"

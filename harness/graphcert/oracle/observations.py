@@ -6,6 +6,9 @@ from graphcert.interface import names
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.program import Program
 from graphcert.ops.graph import Graph
+from graphcert.oracle.semantics import (
+    starting_state,
+)
 from graphcert.tensors.form import require_form, require_names
 
 
@@ -14,7 +17,7 @@ class Observations:
         """Raises `Failure` unless everything that is observed came back in the right type and shape."""
         self._program, self._outputs = program, outputs
         require_names(outputs, program.observe, step=first_step)
-        state = program.state()
+        state = starting_state(program)
         for name, how in program.observe.items():
             example = state[name] if name in state else batch.outputs[name].zeros()
             outer = () if how.kind in ("final", "sum") else (program.steps // how.period, program.accumulation)

@@ -14,6 +14,13 @@ from graphcert.interface.program import Program
 from graphcert.oracle.bounds import points
 from graphcert.oracle.equations import Value, update
 from graphcert.oracle.scaling import next_factors
+from graphcert.oracle.semantics import (
+    histogram_tensors,
+    in_force,
+    moving_statistics,
+    starting_state,
+    state_variables,
+)
 from graphcert.tensors import arithmetic
 from graphcert.tensors.conversion import rounded_either_way, widened
 from graphcert.tensors.interval import Interval, rearranged
@@ -31,8 +38,8 @@ class State:
 
     @classmethod
     def at_start(cls, program: Program) -> "State":
-        start = points(program.state())
-        running = {name: start.pop(name) for name in program.running_statistics()}
+        start = points(starting_state(program))
+        running = {name: start.pop(name) for name in moving_statistics(program)}
         return cls(start, [running] * program.replicas)
 
     def seen_by(self, replica: int) -> dict[str, Interval]:
@@ -62,7 +69,7 @@ def successors(
     if program.scaling is None:
         yield _applied(program, optimizer, numerics, state, gradients)
         return
-    tracked = [batch[names.gradient(name)] for batch in batches for name in program.tracked()]
+    tracked = [batch[names.gradient(name)] for batch in batches for name in histogram_tensors(program)]
     factor, counter = state.number(names.FACTOR), int(state.number(names.COUNTER))
     for finite in _finiteness(list(gradients.values())):
         if finite:
@@ -111,12 +118,14 @@ def _applied(
             part = _part(value.bounds, slice(end - size, end), shared[name].shape)
             shared[name] = as_declared(rounded_either_way(part, shared[name].type), numerics)
 
-    in_force = [optimizer.for_weight(weight) for weight in weights]
+    def values(key: str) -> list[float]:
+        return [in_force(optimizer, weight, key).value for weight in weights]
+
     hyperparameters = {
-        key: unit.of(Interval.point(np.repeat(np.array([h[key].value for h in in_force], np.float32), sizes)))
+        key: unit.of(Interval.point(np.repeat(np.array(values(key), np.float32), sizes)))
         for key in optimizer.hyperparameters
     }
-    slots = {slot: [names.slot(weight, slot) for weight in weights] for slot in optimizer.slots}
+    slots = {slot: [names.slot(weight, slot) for weight in weights] for slot in state_variables(optimizer)}
     old = {slot: joined([shared[name] for name in members]) for slot, members in slots.items()}
     w, g = joined([shared[weight] for weight in weights]), joined([gradients[weight] for weight in weights])
     new_weights, new = update(optimizer, hyperparameters, w, g, old, step)

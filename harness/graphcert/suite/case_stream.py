@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 from graphcert.interface.cases import Case, GraphCase
@@ -25,14 +26,14 @@ class QueuedCase:
 
 
 class CaseStream:
-    """The pinned cases, and then generated ones. `expected` is how many of those will probably be wanted."""
+    """The pinned cases of a requirement, and then generated ones."""
 
-    def __init__(self, requirement: Requirement, seed: int, scope: Scope, expected: int) -> None:
-        self._scope = scope
+    def __init__(self, requirement: Requirement, seed: int, scope: Scope) -> None:
+        self._requirement, self._scope = requirement, scope
         self._asked: dict[ElementType, bool] = {}
         self._queued = [QueuedCase.of(case) for case in requirement.pinned(scope.opset)]
         self.pinned = len(self._queued)
-        self._rest: Iterator[Case] = requirement.generated(seed, scope._replace(has_type=self._has_type), expected)
+        self._rest: Iterator[Case] = requirement.generated(seed, scope._replace(has_type=self._has_type))
         self._error: Exception | None = None
 
     def hand_over(self, scope: Scope) -> bool:
@@ -57,6 +58,10 @@ class CaseStream:
             self._error = error
         return self._queued[position : position + count]
 
+    @cached_property
+    def options(self) -> list[QueuedCase]:
+        return [QueuedCase.of(case) for case in self._requirement.option_cases(self._scope.opset)]
+
     @property
     def is_broken(self) -> bool:
         return self._error is not None
@@ -73,11 +78,11 @@ class SharedCases:
         self._subject: tuple[Requirement, int] | None = None
         self._streams: list[CaseStream] = []
 
-    def stream(self, requirement: Requirement, seed: int, scope: Scope, expected: int) -> CaseStream:
+    def stream(self, requirement: Requirement, seed: int, scope: Scope) -> CaseStream:
         if self._subject != (requirement, seed):
             self._subject, self._streams = (requirement, seed), []
         # The error that broke a stream may have come from a probe of the earlier backend.
         stream = next((each for each in self._streams if not each.is_broken and each.hand_over(scope)), None)
         if stream is None:
-            self._streams.append(stream := CaseStream(requirement, seed, scope, expected))
+            self._streams.append(stream := CaseStream(requirement, seed, scope))
         return stream

@@ -23,7 +23,7 @@ from graphcert.suite.packing import Packer
 from graphcert.suite.requirement import Requirement
 from graphcert.tensors.draw import Scope
 
-_ATTEMPTS_PER_CASE = 4  # some cases turn out to be repeats, refused or not telling
+_ATTEMPTS_PER_CASE = 4  # some cases turn out to be repeats, refused or vacuous
 _PATIENCE = 16  # times as many graphs while bounds are blunt, since one large case can outweigh dozens
 
 
@@ -105,12 +105,22 @@ class Examination:
                 return
 
     def _try_own(self) -> None:
-        backend, counts, count = self._backend, self._counts, self._requirement.count(self._effort)
+        backend = self._backend
         backends = [backend, self._comparison.other] if self._comparison else [backend]
         opset = min(self._requirement.newest_opset, *(each.description.opset for each in backends))
-        generated = count + 1  # the first is the same under any seed
         scope = Scope(opset, lambda type_: all(each.has_type(type_) for each in backends), backend.description.reuse)
-        stream = (self._shared or SharedCases()).stream(self._requirement, self._seed, scope, generated)
+        stream = (self._shared or SharedCases()).stream(self._requirement, self._seed, scope)
+        self._try_stream(stream)
+        is_supported = self._counts.verdict()[0] is not Verdict.UNSUPPORTED
+        if self._effort != "smoke" and is_supported and not self._failures.are_final:
+            for position, queued in enumerate(stream.options):
+                self._try_packed(queued, partial(list, stream.options[position:]))
+                if self._failures.are_final:
+                    return
+
+    def _try_stream(self, stream: CaseStream) -> None:
+        counts, count = self._counts, self._requirement.count(self._effort)
+        generated = count + 1  # the first is the same under any seed
         expected = stream.pinned + generated
         for position in range(stream.pinned):
             self._try_from(stream, position, expected)
@@ -131,18 +141,25 @@ class Examination:
 
     def _try_from(self, stream: CaseStream, position: int, expected: int) -> bool:
         """Whether the stream has a case there."""
-        if (queued := stream.at(position)) is None:
-            return False
-        pack = self._backend.description.pack
-        if pack > 1 and queued.digest not in self._tried and not self._packer.has(queued.case):
-            upcoming: dict[str, Case] = {}
-            for each in stream.ahead(position, min(max(expected - position, 1), 2 * pack)):
-                upcoming.setdefault(each.digest, each.case)
-            self._packer.plan([case for key, case in upcoming.items() if key not in self._tried])
+        if queued := stream.at(position):
+            count = min(max(expected - position, 1), 2 * self._backend.description.pack)
+            self._try_packed(queued, partial(stream.ahead, position, count))
+        return queued is not None
+
+    def _try_packed(self, queued: QueuedCase, upcoming: Callable[[], Sequence[QueuedCase]]) -> None:
+        """`upcoming` gives this case and those that may share its pack."""
+        if (
+            self._backend.description.pack > 1
+            and queued.digest not in self._tried
+            and not self._packer.has(queued.case)
+        ):
+            untried: dict[str, Case] = {}
+            for each in upcoming():
+                untried.setdefault(each.digest, each.case)
+            self._packer.plan([case for key, case in untried.items() if key not in self._tried])
         self._try(queued)
         if isinstance(queued.case, BoundedCase):
             queued.case.keep_only_outputs() if self._shared else queued.case.forget_bounds()
-        return True
 
     def _try(self, queued: QueuedCase) -> None:
         if queued.digest in self._tried:

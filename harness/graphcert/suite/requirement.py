@@ -12,7 +12,7 @@ from hypothesis.strategies import SearchStrategy, nothing
 
 from graphcert.driver.comparison import Comparison
 from graphcert.driver.target import Target
-from graphcert.generate.search import as_strategy, examples, plain_examples
+from graphcert.generate.search import seeded_examples, strategy_examples
 from graphcert.interface.cases import Case
 from graphcert.interface.description import Feature, Numerics
 from graphcert.ops.graph import DEFAULT_OPSET
@@ -24,13 +24,15 @@ _CASES = {"smoke": 2, "ci": 16, "certify": 160}
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Requirement:
+    """A rule with a stable id, its cases and its check. `requirement` describes the fields."""
+
     id: str
     rule: str
     _check: Callable[..., Evidence]
     _cases: Callable[..., Case] | SearchStrategy[Case]
     _pinned: Callable[..., Iterable[Case]] = lambda draw: ()
+    _options: Callable[..., Iterable[Case]] = lambda draw: ()
     _share: float = 1
-    _plain_seed: bool = False
     parameters: tuple[Any, ...] = ()
     needs: frozenset[Feature] = frozenset()
     unless: Callable[[Numerics], str | None] = lambda numerics: None
@@ -49,13 +51,15 @@ class Requirement:
         """How many generated cases must tell."""
         return max(round(_CASES[effort] * self._share), 1)
 
-    def generated(self, seed: int, scope: Scope, expected: int) -> Iterator[Case]:
+    def generated(self, seed: int, scope: Scope) -> Iterator[Case]:
         cases, source = self._cases, f"{seed}/{self.id}"
         if isinstance(cases, SearchStrategy):
-            return examples(cases, source, expected)
-        if self._plain_seed:
-            return plain_examples(lambda draw: cases(draw, *self.parameters), scope, source)
-        return examples(as_strategy(lambda draw: cases(draw, *self.parameters), scope), source, expected)
+            return strategy_examples(cases, source)
+        return seeded_examples(lambda draw: cases(draw, *self.parameters), scope, source)
+
+    def option_cases(self, opset: int) -> Iterable[Case]:
+        """The further pinned cases of `ci` and `certify`."""
+        return self._options(Draw.seeded(f"{self.id}/options", opset), *self.parameters)
 
     def pinned(self, opset: int) -> Iterable[Case]:
         """The cases that run at every effort and under every seed."""
@@ -87,6 +91,7 @@ def requirement(
     *,
     cases: Callable[..., Case] | SearchStrategy[Case],
     pinned: Callable[..., Iterable[Case]] = lambda draw, *parameters: (),
+    options: Callable[..., Iterable[Case]] = lambda draw, *parameters: (),
     over: Iterable[Any] = ((),),
     smoke: Collection[str] | None = None,
     needs: Iterable[Feature | str] | Callable[..., Iterable[Feature]] = (),
@@ -94,15 +99,18 @@ def requirement(
     share: float = 1.0,
     newest_opset: int = DEFAULT_OPSET,
     needs_both: Callable[[Numerics], bool] = lambda numerics: False,
-    plain_seed: bool = False,
 ) -> Callable[[Callable[..., Evidence]], Callable[..., None]]:
     """Turn a check `(backend, case) -> Evidence`, whose docstring states the rule, into a pytest test.
 
     The check must be sound for any case, since it is also given reduced ones.
 
+    pinned
+        Cases that come first under every seed. A backend that refuses one does not support the requirement.
+    options
+        Pinned cases for what a backend may lack and still support it. They come last, and `smoke` leaves them out.
     over
         One requirement is made for each item, a parameter or a tuple of them, with the id `name[a-b]`. The parameters
-        follow the draw in calls to `cases` and `pinned`, are all that `needs` gets, and go to a check that takes them.
+        follow the draw in calls for cases, are all that `needs` gets, and go to a check that takes them.
     smoke
         The parameters, as `a-b`, that `smoke` samples. By default, all.
     unless
@@ -113,8 +121,6 @@ def requirement(
         Cases are drawn for this opset, or for the backend's highest if that is lower.
     needs_both
         Whether, under some declared numerics, a pass needs both an exact and an inexact case.
-    plain_seed
-        Draw the same cases without Hypothesis, where they are so small that its cost would show.
     """
     if not re.fullmatch(r"[a-z][a-z0-9-]*\.[A-Za-z0-9-]+", name):
         raise ValueError(f"a requirement is named family.rule, not {name!r}")
@@ -135,7 +141,7 @@ def requirement(
                 _cases=cases,
                 _pinned=pinned,
                 _share=share,
-                _plain_seed=plain_seed,
+                _options=options,
                 parameters=row,
                 needs=frozenset(map(Feature, needs(*row) if callable(needs) else needs)),
                 unless=unless,

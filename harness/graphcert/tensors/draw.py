@@ -26,7 +26,7 @@ class Scope(NamedTuple):
 
 
 class Draw:
-    """Choices shrink towards the lowest number, False and the first option, so generators list the simplest first.
+    """A source of choices. They shrink towards 0, False and the first option, so generators list the simplest first.
 
     `opset` is the one to build graphs in, `has_type` tells which element types the backend has, and `reuse` is how
     many sets of inputs one compiled node may get.
@@ -41,6 +41,11 @@ class Draw:
     @classmethod
     def seeded(cls, seed: int | str, opset: int) -> "Draw":
         return cls(random.Random(seed).randint, opset)
+
+    @classmethod
+    def simplest(cls, opset: int, has_type: HasType = every_type, reuse: int = LEAST_REUSE) -> "Draw":
+        """One that always makes the simplest choice."""
+        return cls(lambda low, high: min(max(low, 0), high), opset, has_type, reuse)
 
     def integer(self, low: int, high: int) -> int:
         """From `low` to `high`, both included."""

@@ -4,6 +4,7 @@ from graphcert_backends.simulator.faults import (  # noqa: F401  (importing them
     casts,
     kernels,
     loss_scaling,
+    mechanical,
     optimizers,
     pipelining,
     provenance,

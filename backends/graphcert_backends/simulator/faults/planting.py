@@ -20,9 +20,14 @@ Part = TypeVar("Part", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class Fault:
+    """A wrong design. `PlantedFault` describes the other fields."""
+
     summary: str
     design: Design
-    breaks: tuple[str, ...]  # prefixes of the requirements that should notice; the first is in the fault's own family
+    breaks: tuple[str, ...]
+    kind: str = ""
+    survives_because: str = ""
+    is_equivalent: bool = False
 
 
 FAULTS: dict[str, Fault] = {}

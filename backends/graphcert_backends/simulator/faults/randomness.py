@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from graphcert_backends.simulator.machine.machine import Context, Machine
 from graphcert_backends.simulator.machine.randomness import Moment, RandomUnit
 from graphcert_backends.simulator.module import Module, Op, Phase
 from graphcert_backends.simulator.session import SimulatorSession
+
+_compiles = count()
 
 
 @fault("rng.seed-before-prepare")
@@ -107,6 +110,21 @@ class NodesShareDraws(RandomUnit):
 
     def for_operator(self, moment: Moment, replica: int, key: int) -> Generator:
         return super().for_operator(moment, replica, 0)
+
+
+@fault("rng.node-seed", after="legality")
+def node_seed_made_at_compile_time(module: Module) -> None:
+    """A node's `seed` is mixed with the number of models that have been compiled so far."""
+    offset = next(_compiles)
+
+    def mixed(op: Op) -> Op:
+        if op.is_instruction or "seed" not in op.node.attributes:
+            return op
+        return replace(
+            op, node=replace(op.node, attributes={**op.node.attributes, "seed": op.node.get("seed") + offset})
+        )
+
+    rewrite(module, mixed)
 
 
 @fault("rng.dropout-masks")

@@ -206,6 +206,7 @@ OPERATORS = [
         subject=_QUERIES,
         result_types=lambda node, types: [types[0], types[0], types[2], types[0]],
         constraint=_attention_fits,
+        choices={"qk_matmul_output_mode": range(4)},
     ),
     composite(
         "RotaryEmbedding",

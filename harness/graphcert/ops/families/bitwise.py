@@ -67,7 +67,9 @@ OPERATORS = [
     _on_bits("BitwiseOr", lambda node, a, b: a | b, binary()).having(Trait.BROADCASTS),
     _on_bits("BitwiseXor", lambda node, a, b: a ^ b, binary()).having(Trait.BROADCASTS),
     _on_bits("BitwiseNot", lambda node, x: ~x, unary),
-    _on_bits("BitShift", _shift, _draw_shift, lambda node, x, by: (by.hi >= x.type.bits) & (node.opset < 28)),
+    _on_bits("BitShift", _shift, _draw_shift, lambda node, x, by: (by.hi >= x.type.bits) & (node.opset < 28)).having(
+        choices={"direction": ("LEFT", "RIGHT")}
+    ),
     replace(
         _on_bits("BitCast", _reinterpreted, _draw_bit_cast, _has_unknown_bits),
         subject=Subject(domain=Domain(nonzero=True, nan=False)),

@@ -103,7 +103,9 @@ def _in_blocks(name: str, values: Callable[..., Array], powers: tuple[int, ...])
     def fits(node: Node, x: Array) -> bool:
         return x.ndim == 4 and _has_whole_blocks(x.shape, node.get("blocksize"), powers)
 
-    return movement(name, values, draw, subject=Subject(range(4, 5), empty=False, shape=shape)).having(constraint=fits)
+    return movement(name, values, draw, subject=Subject(range(4, 5), empty=False, shape=shape)).having(
+        constraint=fits, choices={"mode": ("DCR", "CRD")}
+    )
 
 
 def _centred(node: Node, zero: Array, x: Array, shape: Array) -> Array:

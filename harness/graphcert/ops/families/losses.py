@@ -67,6 +67,7 @@ OPERATORS = [
         draw=_draw,
         subject=at_least(2, FINITE, empty=False),
         constraint=_labels_fit,
+        choices={"reduction": ("none", "sum", "mean")},
     ),
     composite(
         "SoftmaxCrossEntropyLoss",
@@ -74,5 +75,6 @@ OPERATORS = [
         draw=_draw,
         subject=at_least(2, FINITE, empty=False),
         constraint=_labels_fit,
+        choices={"reduction": ("none", "sum", "mean")},
     ),
 ]

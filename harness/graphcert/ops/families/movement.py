@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from graphcert.interface.arrays import Array
+from graphcert.interface.arrays import Array, to_dense
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.ops.builder import Tensor
@@ -203,6 +203,8 @@ def _constant(node: Node) -> Array:
     ((kind, value),) = node.attributes.items()
     if kind == "value":
         return np.asarray(value)
+    if kind == "sparse_value":
+        return to_dense(value)
     if kind not in ("value_int", "value_ints", "value_float", "value_floats"):
         raise CannotJudge(f"there is no rule for Constant with {kind}")
     return np.array(value, np.int64 if "int" in kind else np.float32)
@@ -331,5 +333,6 @@ OPERATORS = [
         constraint=_pad_fits,
         traits=Trait.TAKES_SETTINGS | Trait.TAKES_ANY_DATA,
         any_value_at=(2,),
+        choices={"mode": ("constant", "reflect", "edge", "wrap")},
     ),
 ]

@@ -20,7 +20,7 @@ from graphcert.tensors.conversion import converted_either_way, narrowed
 from graphcert.tensors.domains import NUMBERS, Style
 from graphcert.tensors.interval import Interval, any_undefined, rearranged
 from graphcert.tensors.rounding import as_float64, lowest_bit, round_narrow, round_to, store
-from graphcert.tensors.types import FLOAT32, UINT8, ElementType, type_coded, type_of
+from graphcert.tensors.types import FLOAT32, FLOAT64, UINT8, ElementType, type_coded, type_of
 
 # ONNX fixes how the quotient becomes an integer, but not how operands reach the type in which it is computed.
 
@@ -46,6 +46,7 @@ def _quantized_type(node: Node, zero_type: ElementType | None) -> ElementType:
 def _quantize(node: Node, x: Array, scale: Array, zero: Array | None = None) -> Array:
     type_ = _quantized_type(node, None if zero is None else type_of(zero))
     offset = 0 if zero is None else _spread(node, x.shape, zero).astype(np.float64)
+    x = as_float64(x) if node.get("precision") == FLOAT64.code else x
     steps = as_float64(x / _spread(node, x.shape, scale))
     if type_.is_float:
         return round_narrow(steps + offset, type_, node.get("saturate", 1))

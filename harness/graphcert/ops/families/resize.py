@@ -191,6 +191,16 @@ def _settings_fit(
     return not crops(node) or have_shape([2 * len(axes)], roi)
 
 
+_CHOICES = {
+    "mode": ("nearest", "linear", "cubic"),
+    "nearest_mode": ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"),
+    "keep_aspect_ratio_policy": ("stretch", "not_larger", "not_smaller"),
+    "coordinate_transformation_mode": (
+        *("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"),
+        *("tf_half_pixel_for_nn", "tf_crop_and_resize"),
+    ),
+}
+
 OPERATORS = [
     Operator(
         "Resize",
@@ -201,5 +211,6 @@ OPERATORS = [
         rounds=True,
         traits=Trait.TAKES_SETTINGS,
         constraint=_settings_fit,
+        choices=_CHOICES,
     )
 ]

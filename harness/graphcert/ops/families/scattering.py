@@ -91,7 +91,15 @@ def _scatter(name: str, places_of: Places, draw: Callable[[Site], list[Tensor]])
             x = rearranged(partial(written, places[group]), x, combined)
         return _mean(x, _terms(places, x.shape)) if reduction == "mean" else x
 
-    return Operator(name, values, bound=bound, draw=draw, subject=at_least(1, _UPDATES, empty=False), rounds=True)
+    return Operator(
+        name,
+        values,
+        bound=bound,
+        draw=draw,
+        subject=at_least(1, _UPDATES, empty=False),
+        rounds=True,
+        choices={"reduction": ("none", *_REDUCTIONS)},
+    )
 
 
 def _draw_reduction(site: Site) -> str | None:
@@ -164,6 +172,6 @@ OPERATORS = [
     _scatter("ScatterElements", element_places, _draw_elements).having(constraint=elements_fit),
     _scatter("ScatterND", slice_places, _draw_slices).having(constraint=slices_fit),
     movement("TensorScatter", _into_cache, _draw_into_cache, data=(0, 1), subject=at_least(3, empty=False)).having(
-        constraint=_update_fits
+        constraint=_update_fits, choices={"mode": ("linear", "circular")}
     ),
 ]

@@ -192,6 +192,7 @@ OPERATORS = [
         draw=lambda site: site.node(site.x, axis=site.option("axis", site.axis()), p=site.option("p", 1, 2)),
         subject=_from_rank(1),
         constraint=_trailing_fit,
+        choices={"p": (1, 2)},
     ),
     composite("LRN", _local_response, draw=_draw_local_response, subject=images(FINITE)),
 ]

@@ -151,9 +151,16 @@ def _unpooled_shape(node: Node, shape: tuple[int, ...]) -> tuple[int, ...]:
     return *shape[:2], *(axis.size for axis in _output_windows(node, shape[2:], node.get("kernel_shape")))
 
 
+def _name_the_same_elements(places: Array, first: tuple[int, ...], second: tuple[int, ...]) -> bool:
+    if ((places < 0) | (places >= min(math.prod(first), math.prod(second)))).any():
+        return False
+    return np.array_equal(np.unravel_index(places, first), np.unravel_index(places, second))
+
+
 def _unpool(node: Node, zero: Array, x: Array, places: Array, shape: Array | None = None) -> Array:
-    result = np.full(_unpooled_shape(node, x.shape), zero)
-    if shape is not None and tuple(shape) != result.shape:
+    implied = _unpooled_shape(node, x.shape)
+    result = np.full(implied if shape is None else shape.tolist(), zero)
+    if result.shape != implied and not _name_the_same_elements(places, implied, result.shape):
         raise CannotJudge("ONNX's text and its tests disagree on what the indices of MaxUnpool mean in a given shape")
     if len(np.unique(places)) < places.size:
         raise CannotJudge("MaxUnpool writes one place twice")

@@ -1,0 +1,54 @@
+"""Faults made from ONNX's schemas: each attribute ignored, each optional input dropped, each value misread."""
+
+from dataclasses import replace
+from functools import partial
+
+from graphcert.toolkit import OPERATORS, Mutation, mutations
+from graphcert_backends.simulator.design import Design
+from graphcert_backends.simulator.faults.planting import FAULTS, Fault
+from graphcert_backends.simulator.module import Module
+
+_CONVOLUTIONS = ("Conv", "ConvInteger", "ConvTranspose", "QLinearConv")
+# Mutations that leave every answer right, so that a requirement which failed one would raise a false alarm.
+_EQUIVALENT = {
+    **{f"{op}-ignores-kernel_shape": "it only repeats the shape of the weights" for op in _CONVOLUTIONS},
+    **{
+        f"{op}-reads-auto_pad-VALID-as-NOTSET": "VALID comes without `pads`, so neither pads"
+        for op in (*_CONVOLUTIONS, "AveragePool", "LpPool", "MaxPool")
+    },
+    "Split-ignores-num_outputs": "it only repeats the number of outputs",
+    "Dropout-ignores-ratio": "the opsets with this attribute have no training mode, so nothing is dropped",
+    "Range-ignores-stash_type": "float32, the default, holds the sums of a 16-bit Range as well as any wider type",
+    **dict.fromkeys(
+        ("TopK-ignores-sorted", "TopK-reads-sorted-0-as-1", "TopK-reads-sorted-1-as-0"),
+        "the simulator sorts in any case, which is always allowed",
+    ),
+    "TensorScatter-reads-mode-linear-as-circular": "a valid linear update never reaches the end, where they differ",
+}
+# Real faults that no requirement can catch.
+_OUT_OF_REACH = {
+    **{
+        f"{op}-ignores-round_mode": "it applies only to float8e8m0, which is not covered" for op in ("Cast", "CastLike")
+    },
+    **{f"Constant-ignores-{name}": "strings are not covered" for name in ("value_string", "value_strings")},
+}
+
+
+def _mutate(mutation: Mutation, module: Module) -> None:
+    nodes = tuple(mutation.applied_to(node) or node for node in module.graph.nodes)
+    module.graph = replace(module.graph, nodes=nodes)
+
+
+def _planted(mutation: Mutation) -> Fault:
+    # Without the pass that refuses 8-bit arithmetic, so that the quantised operators can go wrong too.
+    passes = {name: run for name, run in Design().passes.items() if name != "legality"}
+    design = Design({"fault": partial(_mutate, mutation), **passes})
+    breaks = f"op.{mutation.op}["
+    if OPERATORS[mutation.op].random:
+        breaks = f"rng.{'node-seed' if mutation.name == 'seed' else 'random-node'}[{mutation.op}]"
+    name = str(mutation)
+    why = _EQUIVALENT.get(name) or _OUT_OF_REACH.get(name, "")
+    return Fault(name.replace("-", " ") + ".", design, (breaks,), mutation.kind, why, name in _EQUIVALENT)
+
+
+FAULTS.update((str(mutation), _planted(mutation)) for op in OPERATORS for mutation in mutations(op))

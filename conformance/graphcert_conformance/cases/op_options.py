@@ -1,0 +1,98 @@
+"""Pinned cases in which each attribute, each of its values and each optional input makes a difference."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from enum import IntEnum
+from typing import TypeVar
+
+from graphcert import Numerics
+from graphcert.interface.errors import CannotJudge, InvalidGraph
+from graphcert.ops.evaluate import Evaluator
+from graphcert.ops.mutations import MisreadValue, Mutation, mutations
+from graphcert.ops.operator import Operator
+from graphcert.oracle.bounded_case import BoundedCase
+from graphcert.oracle.judge import allowing_double_rounding
+from graphcert.tensors.domains import Style
+from graphcert.tensors.draw import Draw
+from graphcert.tensors.types import ElementType
+from graphcert.testing import Evidence, Failure
+from graphcert_conformance.cases.op import SingleNode, main_type, opsets_for
+from graphcert_conformance.cases.op_corners import CORNERS
+
+T = TypeVar("T")
+_NUMERICS = allowing_double_rounding(Numerics())
+_STYLES = (Style.ORDINARY, Style.ORDINARY, Style.EXACT, Style.SPECIAL)
+_PATIENCE = 150  # draws in a row that show nothing new
+
+
+class Shown(IntEnum):
+    """How a case tells a mutated node from the right one."""
+
+    NOT = 0
+    BY_REFUSAL = 1  # the mutated node cannot be computed, so a backend that makes this mistake has to guess or throw
+    BY_ANSWER = 2
+
+
+def how_shown(mutation: Mutation, case: BoundedCase) -> Shown:
+    graph = case.graph
+    nodes = tuple(mutation.applied_to(node) or node for node in graph.nodes)
+    if all(new is old for new, old in zip(nodes, graph.nodes, strict=True)):
+        return Shown.NOT
+    try:
+        outputs = Evaluator().outputs(replace(graph, nodes=nodes), case.inputs)
+    except (CannotJudge, InvalidGraph):
+        return Shown.BY_REFUSAL
+    try:
+        case.judge([outputs], _NUMERICS)
+    except Failure:
+        return Shown.BY_ANSWER
+    return Shown.NOT
+
+
+def option_cases(draw: Draw, operator: Operator, type_: ElementType) -> Iterator[BoundedCase]:
+    """The written-out corners of this type and, for the operator's main type, drawn nodes that show the rest."""
+    corners = [corner for corner in CORNERS if corner.op == operator.name and corner.since <= draw.opset]
+    yield from (corner.case(draw.opset) for corner in corners if corner.type is type_)
+    if type_ is main_type(operator, draw.opset):
+        yield from _drawn(draw, operator, type_, [corner.case(draw.opset) for corner in corners])
+
+
+def _drawn(draw: Draw, operator: Operator, type_: ElementType, known: list[BoundedCase]) -> Iterator[BoundedCase]:
+    opsets = opsets_for(draw, operator, type_)
+    best: dict[Mutation, tuple[Shown, BoundedCase | None]] = {
+        mutation: (max((how_shown(mutation, case) for case in known), default=Shown.NOT), None)
+        for mutation in mutations(operator.name)
+        if any(map(mutation.exists_in, opsets))
+    }
+    idle = 0
+    while idle < _PATIENCE and (pending := [each for each, (shown, _) in best.items() if shown < Shown.BY_ANSWER]):
+        idle, wanted = idle + 1, draw.choice(pending)
+        fitting = [opset for opset in opsets if wanted.exists_in(opset)]
+        # The usual opset comes first, and is the one that most backends do best.
+        site = _Aimed(draw, fitting[0] if idle < _PATIENCE // 2 else draw.choice(fitting), type_, wanted)
+        graph = site.graph(operator)
+        case = graph and BoundedCase.of_graph(graph, site.inputs(graph))
+        for mutation in pending if case and _is_sharp(case) else ():
+            if case and (shown := how_shown(mutation, case)) > best[mutation][0]:
+                best[mutation], idle = (shown, case), 0
+    yield from {id(case): case for _, case in best.values() if case}.values()
+
+
+class _Aimed(SingleNode):
+    """A single node that takes the value which a mutation is about, wherever its operator's draw offers it."""
+
+    def __init__(self, draw: Draw, opset: int, type_: ElementType, wanted: Mutation) -> None:
+        super().__init__(draw, opset, draw.choice(_STYLES), type_)
+        self._wanted = wanted
+
+    def option(self, name: str, *values: T) -> T | None:
+        if name != self._wanted.name or not self.has(name):
+            return super().option(name, *values)
+        aimed = [value for value in values if isinstance(self._wanted, MisreadValue) and value == self._wanted.value]
+        return self.draw.choice(aimed or values)
+
+
+def _is_sharp(case: BoundedCase) -> bool:
+    bounds = case.bounds(_NUMERICS)
+    shown = sum((Evidence.of(bounds[name]) for name in case.graph.outputs), Evidence())
+    return shown.decided > shown.elements / 2

@@ -1,0 +1,35 @@
+"""Which topics gave no graph. What a hunt never tried, it must not seem to have passed."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from graphcert.hunt.sweep import Topic
+from graphcert.results.records import Result, Verdict
+
+PATIENCE = 8  # draws, before a topic that has given nothing counts as empty
+_LISTED = 40
+
+
+@dataclass
+class Yields:
+    """The draws of each topic, and how many of them gave a graph."""
+
+    draws: Counter[str] = field(default_factory=Counter)
+    graphs: Counter[str] = field(default_factory=Counter)
+
+    def add(self, topic: Topic, gave_graph: bool) -> None:
+        for name in topic.groups or (topic.name,):
+            self.draws[name] += 1
+            self.graphs[name] += gave_graph
+
+    def merge(self, other: "Yields") -> None:
+        self.draws.update(other.draws)
+        self.graphs.update(other.graphs)
+
+    def result(self) -> Result | None:
+        empty = [name for name, draws in self.draws.most_common() if draws >= PATIENCE and not self.graphs[name]]
+        if not empty:
+            return None
+        names = ", ".join(empty[:_LISTED]) + (f" and {len(empty) - _LISTED} more" if empty[_LISTED:] else "")
+        message = f"no valid graph with sharp bounds was drawn for {names}"
+        return Result(id="hunt.empty-topics", verdict=Verdict.UNDECIDED, route="direct", message=message)

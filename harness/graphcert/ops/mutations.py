@@ -1,0 +1,110 @@
+"""The mechanical ways of getting an operator wrong: one for each attribute, optional input and pair of values."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import permutations
+from typing import ClassVar
+
+from graphcert.ops import schema
+from graphcert.ops.graph import Node
+from graphcert.ops.registry import operator_named
+
+# ONNX gives these attributes the same values in every operator. Records list the values of any others.
+_SWITCHES = (
+    *("allowzero", "antialias", "ceil_mode", "count_include_pad", "detect_negative", "detect_positive"),
+    *("exclude_outside", "exclusive", "fmod", "interleaved", "is_causal", "keepdims", "largest"),
+    *("noop_with_empty_axes", "reverse", "saturate", "select_last_index", "sorted", "storage_order"),
+    *("training_mode", "transA", "transB", "upper"),
+)
+_COMMON_CHOICES: dict[str, Sequence[str | int]] = {
+    **dict.fromkeys(_SWITCHES, (0, 1)),
+    "auto_pad": ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"),
+    "approximate": ("none", "tanh"),
+}
+
+
+@dataclass(frozen=True)
+class Mutation(ABC):
+    """A backend's mistake about one attribute or optional input of an operator, as an edit to its nodes."""
+
+    kind: ClassVar[str]
+    op: str
+    name: str
+
+    @abstractmethod
+    def applied_to(self, node: Node) -> Node | None:
+        """The node that the backend computes in place of this one, if they differ."""
+
+    def exists_in(self, opset: int) -> bool:
+        return schema.has_attribute(self.op, opset, self.name)
+
+
+@dataclass(frozen=True)
+class IgnoredAttribute(Mutation):
+    """The attribute is taken to be absent."""
+
+    kind = "ignored attribute"
+
+    def __str__(self) -> str:
+        return f"{self.op}-ignores-{self.name}"
+
+    def applied_to(self, node: Node) -> Node | None:
+        if node.op != self.op or self.name not in node.attributes:
+            return None
+        return replace(node, attributes={key: value for key, value in node.attributes.items() if key != self.name})
+
+
+@dataclass(frozen=True)
+class DroppedInput(Mutation):
+    """The optional input is taken to be absent."""
+
+    kind = "dropped input"
+
+    def __str__(self) -> str:
+        return f"{self.op}-drops-{self.name}"
+
+    def applied_to(self, node: Node) -> Node | None:
+        position = schema.optional_inputs(node.op, node.opset).get(self.name) if node.op == self.op else None
+        if position is None or not any(node.inputs[position : position + 1]):
+            return None
+        return replace(node, inputs=(*node.inputs[:position], "", *node.inputs[position + 1 :]))
+
+    def exists_in(self, opset: int) -> bool:
+        return self.name in schema.optional_inputs(self.op, opset)
+
+
+@dataclass(frozen=True)
+class MisreadValue(Mutation):
+    """One value of an enumerated attribute, where it is written out, is taken for another."""
+
+    kind = "misread value"
+    value: str | int
+    other: str | int
+
+    def __str__(self) -> str:
+        return f"{self.op}-reads-{self.name}-{self.value}-as-{self.other}"
+
+    def applied_to(self, node: Node) -> Node | None:
+        if node.op != self.op or node.get(self.name) != self.value:
+            return None
+        return replace(node, attributes={**node.attributes, self.name: self.other})
+
+
+def choices(op: str, attribute: str) -> Sequence[str | int]:
+    """The values of an enumerated attribute, in any opset. Other attributes have none."""
+    return operator_named(op).choices.get(attribute) or _COMMON_CHOICES.get(attribute, ())
+
+
+@cache
+def mutations(op: str) -> tuple[Mutation, ...]:
+    """Those of every version of the operator, by ONNX's schemas."""
+
+    def of_version(opset: int) -> Iterator[Mutation]:
+        for name in schema.attributes(op, opset):
+            yield IgnoredAttribute(op, name)
+            yield from (MisreadValue(op, name, *pair) for pair in permutations(choices(op, name), 2))
+        yield from (DroppedInput(op, name) for name in schema.optional_inputs(op, opset))
+
+    return tuple(dict.fromkeys(each for opset in schema.versions(op) for each in of_version(opset)))
