@@ -1,7 +1,7 @@
 """Hypothesis strategies for vendors' own tests."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from functools import partial
 
 import numpy as np
@@ -115,7 +115,9 @@ def _chosen(names: Iterable[str] | None, limits: Limits) -> list[Operator]:
     def fits(name: str) -> bool:
         return bool(OPERATORS[name].types(limits.opset, limits.types))
 
-    listed = list(filter(fits, COMMON_OPERATORS) if names is None else [names] if isinstance(names, str) else names)
+    if isinstance(names, str | Set):  # a set's order would differ from one process to the next
+        names = [names] if isinstance(names, str) else sorted(names)
+    listed = list(filter(fits, COMMON_OPERATORS) if names is None else names)
     for name in listed:
         if name not in OPERATORS:
             raise ValueError(unknown("operator", name, OPERATORS, "docs/operators.md lists them"))

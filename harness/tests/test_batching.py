@@ -40,7 +40,7 @@ def calls(monkeypatch):
 
 
 def drawn(reuse, count=20):
-    return list(islice(catalog()[ADD].generated(0, Scope(21, reuse=reuse), count), count))
+    return list(islice(catalog()[ADD].generated(0, Scope(21, reuse=reuse)), count))
 
 
 def test_reuse_adds_distinct_inputs_to_the_same_nodes():

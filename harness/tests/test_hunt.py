@@ -150,7 +150,7 @@ def test_one_cause_is_one_finding_and_does_not_hide_the_next():
 
 def test_a_hunt_on_a_right_backend_passes():
     done = in_process("hunt", "--backend", "reference:isolate=false", "--seconds", 1)
-    (result,) = done.verdicts().values()
+    result = done.verdicts()["hunt.other-graphs"]
     assert (done.status, result["verdict"], done.results()["complete"]) == (0, "pass", True)
 
 

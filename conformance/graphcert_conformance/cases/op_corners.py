@@ -25,13 +25,13 @@ class Corner:
     attributes: Mapping[str, Any]
     outputs: int = 1
     until: int = DEFAULT_OPSET
+    then: str = ""  # an operator that reads the result
 
     def case(self, newest_opset: int) -> BoundedCase:
         builder = Builder(max(self.since, min(newest_opset, self.until)))
         fed = [builder.input("x", each) for each in self.operands[:1] if each is not None]
-        graph = builder.graph(
-            builder.op_with_outputs(self.outputs, self.op, *fed, *self.operands[1:], **self.attributes)
-        )
+        results = builder.op_with_outputs(self.outputs, self.op, *fed, *self.operands[1:], **self.attributes)
+        graph = builder.graph([results[0].op(self.then)] if self.then else results)
         return BoundedCase.of_graph(graph, builder.inputs)
 
 
@@ -64,7 +64,8 @@ CORNERS = (
     Corner("DequantizeLinear", INT8, 23, [np.arange(-4, 4, dtype=np.int8), _ONE], {"output_dtype": FLOAT16.code}),
     Corner("Constant", INT64, 12, [], {"value_int": -7}),
     Corner("Constant", INT64, 12, [], {"value_ints": [3, -7]}),
-    Corner("Constant", FLOAT32, 11, [], {"sparse_value": _SPARSE}),
+    # Returned as it is, it comes back sparse from ONNX's own evaluator.
+    Corner("Constant", FLOAT32, 11, [], {"sparse_value": _SPARSE}, then="Neg"),
     Corner("Mod", INT32, 11, [np.array([-7, 7, -8], np.int32), np.array([3, -3, -5], np.int32)], {"fmod": 0}),
     *(
         Corner("IsInf", FLOAT32, 11, [_INFINITIES], {"detect_negative": negative, "detect_positive": 1 - negative})

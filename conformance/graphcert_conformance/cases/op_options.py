@@ -51,14 +51,16 @@ def how_shown(mutation: Mutation, case: BoundedCase) -> Shown:
 
 def option_cases(draw: Draw, operator: Operator, type_: ElementType) -> Iterator[BoundedCase]:
     """The written-out corners of this type and, for the operator's main type, drawn nodes that show the rest."""
+    opsets = opsets_for(draw, operator, type_)
     corners = [corner for corner in CORNERS if corner.op == operator.name and corner.since <= draw.opset]
     yield from (corner.case(draw.opset) for corner in corners if corner.type is type_)
     if type_ is main_type(operator, draw.opset):
-        yield from _drawn(draw, operator, type_, [corner.case(draw.opset) for corner in corners])
+        yield from _drawn(draw, operator, type_, opsets, [corner.case(draw.opset) for corner in corners])
 
 
-def _drawn(draw: Draw, operator: Operator, type_: ElementType, known: list[BoundedCase]) -> Iterator[BoundedCase]:
-    opsets = opsets_for(draw, operator, type_)
+def _drawn(
+    draw: Draw, operator: Operator, type_: ElementType, opsets: list[int], known: list[BoundedCase]
+) -> Iterator[BoundedCase]:
     best: dict[Mutation, tuple[Shown, BoundedCase | None]] = {
         mutation: (max((how_shown(mutation, case) for case in known), default=Shown.NOT), None)
         for mutation in mutations(operator.name)

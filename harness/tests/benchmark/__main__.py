@@ -71,7 +71,7 @@ def slow():
                 with metered(ours):
                     ours.cases += Examination(requirement, backend, "ci", 0, False, gather=True).run().result.cases
                 nodes += requirement.count("ci") + 1
-                for case in islice(requirement.generated(0, Scope(backend.description.opset), 7), 1, 7):
+                for case in islice(requirement.generated(0, Scope(backend.description.opset)), 1, 7):
                     with metered(singly), contextlib.suppress(Failure, Unsupported):
                         requirement.check(backend, GraphCase(case.model, case.inputs))
                     singly.cases += 1

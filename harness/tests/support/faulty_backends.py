@@ -309,3 +309,10 @@ class Interrupted(Plain):
         weakref.finalize(Plain(), signal.default_int_handler, signal.SIGINT, None)
         time.sleep(30)
         return super().compile(model)
+
+
+class NoDilations(Plain):
+    def compile(self, model):
+        if any(attribute.name == "dilations" for node in model.graph.node for attribute in node.attribute):
+            raise Unsupported("dilations")
+        return super().compile(model)

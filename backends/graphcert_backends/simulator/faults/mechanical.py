@@ -3,10 +3,11 @@
 from dataclasses import replace
 from functools import partial
 
-from graphcert.toolkit import OPERATORS, Mutation, mutations
+from graphcert.toolkit import OPERATORS, CannotJudge, Mutation, mutations
 from graphcert_backends.simulator.design import Design
 from graphcert_backends.simulator.faults.planting import FAULTS, Fault
 from graphcert_backends.simulator.module import Module
+from graphcert_backends.simulator.passes import importing
 
 _CONVOLUTIONS = ("Conv", "ConvInteger", "ConvTranspose", "QLinearConv")
 # Mutations that leave every answer right, so that a requirement which failed one would raise a false alarm.
@@ -34,15 +35,21 @@ _OUT_OF_REACH = {
 }
 
 
-def _mutate(mutation: Mutation, module: Module) -> None:
-    nodes = tuple(mutation.applied_to(node) or node for node in module.graph.nodes)
-    module.graph = replace(module.graph, nodes=nodes)
+def _import_mutated(mutation: Mutation, module: Module) -> None:
+    original = module.graph.nodes
+    module.graph = replace(module.graph, nodes=tuple(mutation.applied_to(node) or node for node in original))
+    try:
+        importing.run(module)
+    except CannotJudge as gap:
+        if not any(map(mutation.applied_to, original)):
+            raise
+        raise RuntimeError(f"the kernel cannot compute this node: {gap}") from gap  # it does not know of its mistake
 
 
 def _planted(mutation: Mutation) -> Fault:
     # Without the pass that refuses 8-bit arithmetic, so that the quantised operators can go wrong too.
     passes = {name: run for name, run in Design().passes.items() if name != "legality"}
-    design = Design({"fault": partial(_mutate, mutation), **passes})
+    design = Design(passes | {"import": partial(_import_mutated, mutation)})
     breaks = f"op.{mutation.op}["
     if OPERATORS[mutation.op].random:
         breaks = f"rng.{'node-seed' if mutation.name == 'seed' else 'random-node'}[{mutation.op}]"

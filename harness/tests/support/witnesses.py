@@ -1,0 +1,123 @@
+"""Implementations that we did not write, as witnesses to what each operator and each of its options means."""
+
+import contextlib
+import warnings
+from functools import cache
+from itertools import chain, islice
+
+import numpy as np
+from onnx import TensorProto, numpy_helper
+from onnx.backend.test.loader import load_model_tests
+
+from graphcert import Numerics, Unsupported
+from graphcert.interface.arrays import fed_inputs
+from graphcert.interface.errors import CannotJudge
+from graphcert.interface.failure import Failure
+from graphcert.ops.graph import DEFAULT_OPSET, Graph
+from graphcert.ops.mutations import mutations
+from graphcert.ops.registry import OPERATORS
+from graphcert.oracle.bounded_case import BoundedCase
+from graphcert.oracle.judge import allowing_double_rounding, judge_graph
+from graphcert.tensors.draw import Scope
+from graphcert_backends.simulator.faults import FAULTS
+from graphcert_conformance.cases.op_options import how_shown
+from harnessing import catalog, started
+
+WITNESSES = ("onnxruntime:optimization=off", "onnx-reference")
+NUMERICS = allowing_double_rounding(Numerics())
+
+
+def _arrays(names, values):
+    tensors = (numpy_helper.to_array(v) if isinstance(v, TensorProto) else np.asarray(v) for v in values)
+    return dict(zip(names, tensors, strict=True))
+
+
+def node_tests():
+    """ONNX's own, from the installed package: those whose operators and types we all cover."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cases = load_model_tests(kind="node")
+    for case in cases:
+        try:
+            graph = Graph.from_model(case.model)
+        except CannotJudge:
+            continue
+        for inputs, outputs in case.data_sets if all(node.op in OPERATORS for node in graph.nodes) else ():
+            yield case.name, graph, _arrays(fed_inputs(case.model), inputs), _arrays(graph.outputs, outputs)
+
+
+@cache
+def single_node_tests():
+    """By operator, those whose stored answers are within our bounds."""
+    found = {}
+    for _, graph, inputs, outputs in stored_answers():
+        with contextlib.suppress(CannotJudge, Failure):
+            if len(graph.nodes) == 1 and judge_graph(graph, inputs, outputs, NUMERICS).decided:
+                found.setdefault(graph.nodes[0].op, []).append(BoundedCase.of_graph(graph, inputs))
+    return found
+
+
+@cache
+def stored_answers():
+    return list(node_tests())
+
+
+def _requirements(op):
+    prefixes = (f"op.{op}[", f"rng.random-node[{op}]")
+    return [each for name, each in catalog().items() if name.startswith(prefixes)]
+
+
+def _agrees(backend, requirement, case):
+    try:
+        requirement.check(backend, case)
+    except (Failure, Unsupported):
+        return False
+    return True
+
+
+def _pinned_cases_that_pass(op, backends):
+    passed = []
+    for requirement in _requirements(op):
+        for opset in {min(requirement.newest_opset, each.description.opset) for each in backends}:
+            with contextlib.suppress(Unsupported):  # in this opset
+                plain = [] if passed else list(requirement.pinned(opset))
+                for case in (*plain, *requirement.option_cases(opset)):
+                    if any(_agrees(each, requirement, case) for each in backends):
+                        passed.append(BoundedCase.of(case))
+    return passed
+
+
+def _generated_cases_that_pass(op, mutation, backends):
+    """For where a pinned case also has something that no witness supports."""
+    requirement = max(_requirements(op), key=lambda each: each.count("ci"))
+    for case in map(BoundedCase.of, islice(requirement.generated(0, Scope(DEFAULT_OPSET)), 200)):
+        first_run = BoundedCase(case.model, case.inputs)
+        if mutation.applied_to(case.graph.nodes[0]) and any(_agrees(each, requirement, first_run) for each in backends):
+            yield first_run
+
+
+def unwitnessed(operators):
+    """The operators, and the mistakes about their options, for which no outside answer sides with us."""
+    with contextlib.ExitStack() as stack:
+        backends, missing = [stack.enter_context(started(spec)) for spec in WITNESSES], []
+        for op in operators:
+            cases = [*single_node_tests().get(op, ()), *_pinned_cases_that_pass(op, backends)]
+            missing += [] if cases else [op]
+            for mutation in mutations(op):
+                fault = FAULTS[str(mutation)]
+                candidates = chain(cases, _generated_cases_that_pass(op, mutation, backends))
+                if not (fault.survives_because or any(_shows(mutation, case, backends) for case in candidates)):
+                    missing.append(str(mutation))
+    return missing
+
+
+def _shows(mutation, case, backends):
+    if not OPERATORS[mutation.op].random:
+        return how_shown(mutation, case)
+    # A draw cannot be held against bounds alone. A witness that passed has the distribution that its options ask for.
+    (node, *_) = case.graph.nodes
+    if mutation.name != "seed":
+        return mutation.applied_to(node) is not None
+    requirement = catalog()[f"rng.node-seed[{mutation.op}]"]
+    seeded = next(requirement.generated(0, Scope(requirement.newest_opset)))
+    return any(_agrees(each, requirement, seeded) for each in backends)
