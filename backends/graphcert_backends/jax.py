@@ -22,7 +22,10 @@ _FEATURES = {
 
 
 class Jax:
-    """`device` is a platform, such as `cpu`, `cuda` or `tpu`. Replicas go on its devices in turn."""
+    """The adapter for XLA, through JAX.
+
+    `device` is a platform, such as `cpu`, `cuda` or `tpu`. Replicas go on its devices in turn.
+    """
 
     def __init__(self, device: str = "cpu") -> None:
         jax.config.update("jax_enable_x64", True)  # or 64-bit types are silently narrowed

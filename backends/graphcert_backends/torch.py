@@ -25,7 +25,10 @@ _MISSING_KERNEL = re.compile(r"not implemented for '\w+'")
 
 
 class Torch:
-    """`device` is in torch's own form, such as `cpu`, `cuda` or `cuda:1`."""
+    """The adapter for PyTorch, eager or compiled.
+
+    `device` is in torch's own form, such as `cpu`, `cuda` or `cuda:1`.
+    """
 
     def __init__(self, mode: str = "eager", device: str = "cpu") -> None:
         if mode not in _MODES:

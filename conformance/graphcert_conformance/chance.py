@@ -30,7 +30,10 @@ ENOUGH_DRAWS = 4096
 
 @dataclass(frozen=True)
 class Events:
-    """Whether each of a tensor's draws came out one way, and the chance that it would. `groups` sorts them by kind."""
+    """The outcomes of a tensor's draws.
+
+    Whether each of a tensor's draws came out one way, and the chance that it would. `groups` sorts them by kind.
+    """
 
     name: str
     happened: Array

@@ -11,6 +11,8 @@ from graphcert.testing import Failure
 
 
 class Record(NamedTuple):
+    """One provenance record."""
+
     id: int | str
     parents: list[int | str]
     layer: str
@@ -19,7 +21,10 @@ class Record(NamedTuple):
 
 
 class Lineage:
-    """Raises `Failure` unless the records are well formed: complete, with ids of their own, and with no cycle."""
+    """A session's provenance records, as a graph.
+
+    Raises `Failure` unless the records are well formed: complete, with ids of their own, and with no cycle.
+    """
 
     def __init__(self, backend: Target, program: Program) -> None:
         with backend.open(program) as session:

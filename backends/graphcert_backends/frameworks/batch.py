@@ -13,7 +13,10 @@ GRADIENT = "gradient/"
 
 
 class MicroBatch:
-    """`inputs` and `taps` hold zeros of the right form. Programs with equal `key`s have the same forward pass."""
+    """The forward pass of one micro-batch.
+
+    `inputs` and `taps` hold zeros of the right form. Programs with equal `key`s have the same forward pass.
+    """
 
     def __init__(self, program: Program) -> None:
         model, state = program.model, program.state()

@@ -15,7 +15,10 @@ _DOMAINS = ("", "ai.onnx")
 
 
 class Graph:
-    """Raises `Unsupported` for an operator or a type outside the table. `variable` initializers are given later."""
+    """A model in the form that the frameworks evaluate.
+
+    Raises `Unsupported` for an operator or a type outside the table. `variable` initializers are given later.
+    """
 
     def __init__(self, model: onnx.ModelProto, variable: Collection[str] = ()) -> None:
         graph = model.graph

@@ -14,7 +14,7 @@ _absolute.defjvps(lambda dx, y, x: dx * jnp.sign(x))
 
 
 class JaxKernels:
-    """For one trace: each random node splits a key of its own off `key`."""
+    """The kernels in JAX. For one trace: each random node splits a key of its own off `key`."""
 
     xp: Any = jnp
 

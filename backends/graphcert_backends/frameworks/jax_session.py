@@ -22,6 +22,8 @@ _LOSS_SCALE = ("", "ls")
 
 
 class JaxSession(Session):
+    """A native session on JAX and optax."""
+
     def __init__(self, program: Program, devices: Sequence[Any], last: LastCompiled) -> None:
         super().__init__(program)
         self._devices, self._last = devices, last

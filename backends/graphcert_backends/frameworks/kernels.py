@@ -11,7 +11,10 @@ Shape: TypeAlias = Sequence[int]
 
 
 class Kernels(Protocol):
-    """`xp` has the functions that both frameworks spell as NumPy does. The methods are the rest."""
+    """What a framework must offer to the operators.
+
+    `xp` has the functions that both frameworks spell as NumPy does. The methods are the rest.
+    """
 
     xp: Any
 

@@ -34,6 +34,8 @@ _EPSILON, _MOMENTUM = float(np.float32(1e-5)), float(np.float32(0.9))
 
 @dataclass(frozen=True)
 class Node:
+    """An ONNX node, with its constant settings among its attributes."""
+
     op: str
     inputs: Sequence[str]
     outputs: Sequence[str]

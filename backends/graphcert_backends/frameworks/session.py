@@ -19,7 +19,10 @@ def slot(weight: str, variable: str) -> str:
 
 
 class LastCompiled:
-    """Spares a session that is opened on a checkpoint from compiling the same thing again."""
+    """A cache of one compiled program.
+
+    Spares a session that is opened on a checkpoint from compiling the same thing again.
+    """
 
     def __init__(self) -> None:
         self._key: object = None
@@ -32,6 +35,8 @@ class LastCompiled:
 
 
 class Session(ABC):
+    """The part of a session that keeps the rules about calls."""
+
     def __init__(self, program: Program) -> None:
         self.program, self.optimizer, self.seed = program, program.optimizer, 0
         self._is_prepared = False

@@ -22,7 +22,10 @@ def to_numpy(tensor: Tensor) -> Array:
 
 
 class TorchKernels:
-    """Random nodes draw from the device's default generator, which is the only one that inductor takes."""
+    """The kernels in PyTorch.
+
+    Random nodes draw from the device's default generator, which is the only one that inductor takes.
+    """
 
     xp: Any = torch
 

@@ -25,7 +25,10 @@ _DIRECTIONS = {"adagrad": torch.optim.Adagrad, "adadelta": torch.optim.Adadelta}
 
 
 class TorchOptimizer:
-    """`optim` steps `parameters`, which are the weights in at least float32. `settings` may change between steps."""
+    """A program's optimizer as one of torch's.
+
+    `optim` steps `parameters`, which are the weights in at least float32. `settings` may change between steps.
+    """
 
     def __init__(self, settings: Optimizer, weights: Sequence[str], state: Mapping[str, Tensor]) -> None:
         self.settings = settings

@@ -21,6 +21,8 @@ Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 class TorchSession(Session):
+    """A native session on PyTorch."""
+
     def __init__(self, program: Program, kernels: TorchKernels, compiler: Compiler, last: LastCompiled) -> None:
         super().__init__(program)
         self._kernels, self._compiler, self._last = kernels, compiler, last

@@ -12,6 +12,8 @@ _MAGIC = b"SR01"
 
 
 class Randomness:
+    """The seed and the generator state of a session."""
+
     def __init__(self, stochastic: bool) -> None:
         self._stochastic = stochastic
         self.reseed(0)

@@ -49,6 +49,8 @@ def _passes() -> dict[str, Pass]:
 
 @dataclass(frozen=True)
 class Design:
+    """The passes and units of one simulator. A planted fault swaps one of them."""
+
     passes: Mapping[str, Pass] = field(default_factory=_passes)  # in the order in which they run
     arithmetic: type[ArithmeticUnit] = ArithmeticUnit
     random: type[RandomUnit] = RandomUnit

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Hardware:
+    """The size and arithmetic of the simulated accelerator."""
+
     devices: int
     memory: int  # bytes on each device
     saturates: bool  # float16 results stop at the largest value

@@ -67,6 +67,8 @@ class Function:
 
 @dataclass
 class Module:
+    """A program on its way through the compiler's passes."""
+
     program: Program
     hardware: Hardware
     graph: Graph

@@ -32,6 +32,8 @@ _LONG_SUM = 4096
 
 
 class _SimpleDraw(Draw):
+    """A draw that keeps to the first few options."""
+
     def boolean(self, chance: float = 0.5) -> bool:
         return False
 
@@ -40,7 +42,10 @@ class _SimpleDraw(Draw):
 
 
 class _Plain(SingleNode):
-    """No optional attributes, inputs or odd shapes: a backend that refuses this does not have the operator."""
+    """A node as plain as it can be.
+
+    No optional attributes, inputs or odd shapes: a backend that refuses this does not have the operator.
+    """
 
     def option(self, name: str, *values: T) -> T | None:
         return None

@@ -8,7 +8,7 @@ from graphcert.results.records import LEAST_DECIDED, Result, Verdict
 
 @dataclass
 class CaseCounts:
-    """Only a telling case with something in it to judge counts.
+    """The counts behind a verdict. A case that is not `telling` passed vacuously, and is idle.
 
     A rule on accuracy `needs_both`: exact cases, which show a wrong term however small, and inexact ones with sharp
     bounds, which show lost precision.

@@ -24,7 +24,10 @@ from graphcert.tensors.form import require_form, require_names
 
 
 class Player(contextlib.ExitStack):
-    """Plays events one by one, so that a requirement can also call the `session` itself in between."""
+    """A session that is taken through a history.
+
+    Plays events one by one, so that a requirement can also call the `session` itself in between.
+    """
 
     def __init__(self, backend: Target, program: Program, prepare: bool = True) -> None:
         super().__init__()

@@ -15,7 +15,10 @@ from graphcert.ops.graph import Graph, TensorType, declared_type
 
 
 class Refusals:
-    """Retries each node of a refused graph alone, with its own attributes, shapes and constants."""
+    """The judge of whether a backend may refuse a graph.
+
+    Retries each node of a refused graph alone, with its own attributes, shapes and constants.
+    """
 
     def __init__(self, run: Callable[[ModelProto, Arrays], object]) -> None:
         self._run = run

@@ -27,7 +27,10 @@ def closed_by(close: Callable[[], None]) -> Iterator[None]:
 
 
 class RemoteSession:
-    """Passes each call on as it is: the rules of a session are the backend's to keep."""
+    """A stand-in for a session in a worker.
+
+    Passes each call on as it is: the rules of a session are the backend's to keep.
+    """
 
     def __init__(self, connection: Link, program: Program) -> None:
         self._connection = connection

@@ -29,6 +29,8 @@ _STORED_AS = {"severities": "manners", "trajectory": "course"}  # the keys that 
 
 @dataclass(frozen=True)
 class Finding:
+    """A reduced failure, with all that goes into its files."""
+
     requirement: str
     rule: str
     route: str

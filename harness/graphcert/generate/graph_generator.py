@@ -47,8 +47,11 @@ _MOST_ELEMENTS = 20_000
 
 
 class GraphGenerator(Site):
-    """`type` is the graph's main element type. In some graphs all axes have one length, so that mixing them up
-    gives wrong values and not an error."""
+    """A site that builds a graph of several nodes.
+
+    `type` is the graph's main element type. In some graphs all axes have one length, so that mixing them up
+    gives wrong values and not an error.
+    """
 
     known_types = (t.BOOL, t.INT8, t.UINT8, t.INT32, t.INT64, t.FLOAT16, t.FLOAT32, t.FLOAT64)
 

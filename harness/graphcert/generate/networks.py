@@ -24,6 +24,8 @@ CLASSES = 3  # the least number of outputs of a network with labels
 
 @dataclass(frozen=True)
 class Network:
+    """A model to train, with the names of its weights and inner tensors."""
+
     model: ModelProto
     weights: tuple[str, ...]
     activations: tuple[str, ...]  # the float tensors between layers
@@ -32,7 +34,7 @@ class Network:
 
 
 class Layers:
-    """Builds a network layer by layer, and keeps the names that programs need."""
+    """A network under construction. Builds a network layer by layer, and keeps the names that programs need."""
 
     def __init__(self, draw: Draw, precision: str) -> None:
         self.builder, self.rng = Builder(draw.opset), draw.rng()

@@ -32,31 +32,36 @@ class GraphCase:
 
 @dataclass(frozen=True)
 class Run:
-    """Run on inputs of shape [B, A, R, ...]."""
+    """An event of a history: run on inputs of shape [B, A, R, ...]."""
 
     inputs: Arrays
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Take a checkpoint, and go on in the same session."""
+    """An event of a history: take a checkpoint, and go on in the same session."""
 
 
 @dataclass(frozen=True)
 class Reload:
-    """Go on in a new session from a checkpoint, the seed and the generator state; with `steps` a run, if given."""
+    """An event of a history.
+
+    Go on in a new session from a checkpoint, the seed and the generator state; with `steps` a run, if given.
+    """
 
     steps: int | None = None
 
 
 @dataclass(frozen=True)
 class Reseed:
+    """An event of a history: set the seed."""
+
     seed: int
 
 
 @dataclass(frozen=True)
 class Update:
-    """Offer a new optimizer, which the session must accept or refuse as the semantics say."""
+    """An event of a history: offer a new optimizer, which the session must accept or refuse as the semantics say."""
 
     optimizer: Optimizer
 

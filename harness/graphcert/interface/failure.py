@@ -10,6 +10,8 @@ from graphcert.interface.errors import unknown
 
 
 class Cause(StrEnum):
+    """The way in which a backend failed."""
+
     WRONG_VALUE = "wrong-value"
     WRONG_SHAPE = "wrong-shape"
     WRONG_TYPE = "wrong-type"

@@ -27,6 +27,8 @@ HOST = r"\w[\w.@:/%+\[\]-]*"
 
 @dataclass(frozen=True)
 class Spec:
+    """A backend's name and options, parsed."""
+
     text: str
     name: str
     options: Mapping[str, str]  # for the factory

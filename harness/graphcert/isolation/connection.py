@@ -21,7 +21,10 @@ _MOST_DUMPED_BYTES = 32 << 20
 
 
 class Link(Protocol):
-    """`generation` counts the workers so far: what an earlier one compiled or opened is gone."""
+    """The way to a backend's worker, here or on another host.
+
+    `generation` counts the workers so far: what an earlier one compiled or opened is gone.
+    """
 
     description: Description
     levels: list[str]
@@ -43,6 +46,8 @@ class Link(Protocol):
 
 
 class Connection:
+    """A link to a worker on this host, which it restarts when needed."""
+
     def __init__(self, spec: Spec, registration: Registration) -> None:
         self._spec, self._registration = spec, registration
         self._channel: Channel | None = None

@@ -16,7 +16,10 @@ _POLL_SECONDS = 0.01
 
 
 class Lease:
-    """On some of the `devices`. A lock file is not empty while its device is in use, or was left so."""
+    """A claim on devices that other runs on this host respect.
+
+    On some of the `devices`. A lock file is not empty while its device is in use, or was left so.
+    """
 
     def __init__(self, devices: Sequence[str], seconds: float) -> None:
         self._devices, self._seconds = devices, seconds

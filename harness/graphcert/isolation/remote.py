@@ -41,6 +41,8 @@ def far_python(path: str | None) -> str:
 
 
 class RemoteConnection:
+    """A link to a worker on another host, through ssh and a relay."""
+
     def __init__(self, spec: Spec, registration: Registration) -> None:
         self._spec, self._registration = spec, registration
         self._wire: Wire | None = None

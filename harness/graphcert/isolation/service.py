@@ -22,7 +22,7 @@ _BATCH_SECONDS = 0.02
 
 
 class Service:
-    """Compiled models and sessions are known to the other side by number."""
+    """The worker's side of a link. Compiled models and sessions are known to the other side by number."""
 
     def __init__(self) -> None:
         self._backend: Any = None

@@ -19,6 +19,8 @@ _PAGE_KIB = os.sysconf("SC_PAGE_SIZE") // 1024
 
 
 class Channel(Protocol):
+    """A way to exchange messages with one worker."""
+
     def exchange(self, request: bytes, seconds: float) -> bytes:
         """Send a request and return the reply. Raises `Failure` on a crash or timeout, and must then be closed."""
 
@@ -32,7 +34,7 @@ class Channel(Protocol):
 
 
 class InProcess:
-    """For a debugger: no process, so no limits either."""
+    """A channel to a backend in this very process. For a debugger: no process, so no limits either."""
 
     def __init__(self) -> None:
         self._service = Service()
@@ -51,7 +53,10 @@ class InProcess:
 
 
 class Supervisor:
-    """The memory limit is on what is resident. Drivers reserve far more address space than they ever use."""
+    """A channel to a worker process, with its limits.
+
+    The memory limit is on what is resident. Drivers reserve far more address space than they ever use.
+    """
 
     def __init__(self, python: str | None, memory_mib: float | None) -> None:
         self._limit_kib = memory_mib * 1024 if memory_mib else os.sysconf("SC_PHYS_PAGES") * _PAGE_KIB / 2

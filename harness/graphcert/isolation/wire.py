@@ -18,7 +18,10 @@ _POLL_SECONDS = 0.1
 
 
 class Wire:
-    """`launch` gets the child's end of the socket, and returns the command and the options for `Popen`."""
+    """A child process, and the socket on which it answers.
+
+    `launch` gets the child's end of the socket, and returns the command and the options for `Popen`.
+    """
 
     def __init__(self, launch: Callable[[int], tuple[Sequence[str], dict[str, Any]]]) -> None:
         self._socket, theirs = socket.socketpair()

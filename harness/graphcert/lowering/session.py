@@ -28,7 +28,10 @@ FEATURES = frozenset(
 
 
 class LoweredSession:
-    """Runs the step's graph once a step, and keeps the state in between. `steps_run` has each of those runs."""
+    """A session on a backend that only compiles.
+
+    Runs the step's graph once a step, and keeps the state in between. `steps_run` has each of those runs.
+    """
 
     def __init__(self, program: Program, run_model: Callable[[ModelProto, Arrays], Arrays]) -> None:
         self._program, self._run_model, self._optimizer = program, run_model, program.optimizer

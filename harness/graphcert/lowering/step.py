@@ -52,7 +52,9 @@ def variable_inputs(optimizer: Optimizer) -> dict[str, Array]:
 
 @dataclass(frozen=True)
 class Step:
-    """`uniforms` has the shape of each input that takes random numbers from [0, 1).
+    """One training step as a plain graph.
+
+    `uniforms` has the shape of each input that takes random numbers from [0, 1).
 
     `decided` lists the tensors that have such an input in each micro-batch, as `uniform/<tensor>`.
     """
@@ -68,6 +70,8 @@ def lower_step(program: Program) -> Step:
 
 
 class _Lowering:
+    """A step's graph under construction."""
+
     def __init__(self, program: Program) -> None:
         self.program, self.batch = program, micro_batch(program)
         self.builder = Builder(self.batch.opset, self.batch.constants, prefix="step/")

@@ -29,6 +29,8 @@ _MARGIN = 4
 
 @dataclass(frozen=True)
 class _Runs:
+    """One tensor in the plain run and in the perturbed ones."""
+
     type: ElementType
     centre: Array
     perturbed: list[Array]  # none if they all equal the centre

@@ -30,6 +30,8 @@ class Coverage:
 
 @dataclass(frozen=True)
 class WrongNode:
+    """The first node of a graph whose result is wrong."""
+
     position: int
     failure: Failure
 

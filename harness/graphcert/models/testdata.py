@@ -20,6 +20,8 @@ MODEL_FILE = "model.onnx"
 
 @dataclass(frozen=True)
 class DataSet:
+    """A model with one set of inputs, and perhaps the outputs that are stored for it."""
+
     name: str
     case: GraphCase
     outputs: Arrays  # empty if none are given

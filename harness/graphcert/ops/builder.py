@@ -115,6 +115,8 @@ def _as_stored(attribute: Any) -> Any:
 
 
 class Builder:
+    """A graph under construction, which evaluates each node as it is added."""
+
     def __init__(self, opset: int = DEFAULT_OPSET, reserved: Iterable[str] = (), prefix: str = "t") -> None:
         self.opset = opset
         self.origin = ""  # stamped on new nodes

@@ -17,6 +17,8 @@ DEFAULT_OPSET = 21  # the newest that every compiler we know accepts
 
 
 class TensorType(NamedTuple):
+    """An element type and a shape. A length may be a symbol or unknown."""
+
     type: ElementType
     shape: tuple[int | str | None, ...] | None
 
@@ -33,7 +35,10 @@ class TensorType(NamedTuple):
 
 @dataclass(frozen=True)
 class Node:
-    """An absent optional input or output has the empty name. `origin` names the model's node that this one serves."""
+    """One operator with its attributes, on tensors that go by name.
+
+    An absent optional input or output has the empty name. `origin` names the model's node that this one serves.
+    """
 
     op: str
     inputs: tuple[str, ...]
@@ -61,6 +66,8 @@ class Node:
 
 @dataclass(frozen=True)
 class Graph:
+    """A plain ONNX graph, with its nodes in order."""
+
     inputs: Mapping[str, TensorType]
     constants: Mapping[str, Array]
     nodes: tuple[Node, ...]

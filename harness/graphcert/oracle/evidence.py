@@ -18,7 +18,9 @@ def _greater(first: N | None, second: N | None) -> N | None:
 
 @dataclass(frozen=True)
 class Evidence:
-    """Of the judged `elements`, the `decided` ones had sharp bounds and the `exact` ones a single right value.
+    """What a passed check showed.
+
+    Of the judged `elements`, the `decided` ones had sharp bounds and the `exact` ones a single right value.
 
     A case that is not `telling` passed, but would also have passed had the backend ignored the rule in question.
     Where one compiled model ran on several inputs, each of those `runs` counts as a case.

@@ -72,6 +72,8 @@ def _judged(transcript: Transcript, numerics: Numerics) -> Reading:
 
 
 class _Lockstep:
+    """One judging of one transcript."""
+
     def __init__(self, transcript: Transcript, numerics: Numerics, recomputes: bool) -> None:
         self.transcript = transcript
         self.program = transcript.case.program

@@ -13,6 +13,8 @@ from graphcert.tensors.form import require_form, require_names
 
 
 class Observations:
+    """The tensors that one run returned."""
+
     def __init__(self, program: Program, batch: Graph, outputs: Arrays, first_step: int) -> None:
         """Raises `Failure` unless everything that is observed came back in the right type and shape."""
         self._program, self._outputs = program, outputs

@@ -9,7 +9,10 @@ from graphcert.interface.cases import GraphCase, Run, TrainingCase
 
 @dataclass(frozen=True)
 class Answer:
-    """`tensors` are a run's outputs or a checkpoint's initializers. `refusal` is why an update was refused."""
+    """A session's reply to one event.
+
+    `tensors` are a run's outputs or a checkpoint's initializers. `refusal` is why an update was refused.
+    """
 
     tensors: Arrays = field(default_factory=dict)
     refusal: str | None = None
@@ -17,6 +20,8 @@ class Answer:
 
 @dataclass(frozen=True)
 class Transcript:
+    """A training case, with the session's answer to each event."""
+
     case: TrainingCase
     answers: Sequence[Answer]
     lowered_steps: Sequence[GraphCase] = ()

@@ -14,6 +14,8 @@ from graphcert.suite.settings import Settings
 
 @dataclass(frozen=True)
 class WorkerInput:
+    """The run as xdist's controller hands it to a worker."""
+
     settings: Settings
     waivers: list[Waiver]
     plan: Plan

@@ -13,7 +13,10 @@ _HEIGHT, _ROW, _GAP, _CHARACTER = 40, 74, 16, 6.8
 
 @dataclass
 class Box:
-    """`x` is its middle, and `y` its top. A `bend` is not drawn: it keeps a long arrow clear of the boxes between."""
+    """One node or tensor of a diagram.
+
+    `x` is its middle, and `y` its top. A `bend` is not drawn: it keeps a long arrow clear of the boxes between.
+    """
 
     kind: str
     title: str = ""
@@ -34,6 +37,8 @@ class Box:
 
 @dataclass(frozen=True)
 class Diagram:
+    """A graph, laid out for drawing."""
+
     width: float
     height: float
     boxes: list[Box]

@@ -43,7 +43,7 @@ class Details:
 
 @dataclass(frozen=True)
 class Exhibit:
-    """If the finding cannot be read, `summary` says why."""
+    """A finding as the report shows it. If the finding cannot be read, `summary` says why."""
 
     path: str
     summary: str

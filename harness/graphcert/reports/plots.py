@@ -19,7 +19,10 @@ class Gauge:
 
 @dataclass(frozen=True)
 class Plot:
-    """`allowed` is the top and the bottom of the bound at the last step."""
+    """A value over the steps of a session, laid out for drawing.
+
+    `allowed` is the top and the bottom of the bound at the last step.
+    """
 
     title: str
     points: list[tuple[float, float]]

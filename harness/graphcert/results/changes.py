@@ -19,6 +19,8 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True)
 class Change:
+    """One difference between two runs."""
+
     kind: Kind
     backend: str
     id: str

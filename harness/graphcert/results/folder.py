@@ -45,7 +45,10 @@ def new_results(**fields: Any) -> Results:
 
 
 class ResultFolder:
-    """`results` start a run. With `resume`, they take over what an earlier one of the same kind has finished."""
+    """A result folder that is being written.
+
+    `results` start a run. With `resume`, they take over what an earlier one of the same kind has finished.
+    """
 
     def __init__(self, path: Path, results: Results, resume: bool = False) -> None:
         self.path, self.results = path, results

@@ -32,6 +32,8 @@ class ExitStatus(IntEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class UsedWaiver:
+    """A waiver, with the signatures that it covered in one result."""
+
     source: str
     reason: str
     signatures: list[str]
@@ -41,6 +43,8 @@ class UsedWaiver:
 
 @dataclass(frozen=True, kw_only=True)
 class LapsedWaiver:
+    """A waiver that is stale or has expired."""
+
     state: str
     source: str
     requirement: str
@@ -49,6 +53,8 @@ class LapsedWaiver:
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
+    """The verdict on one requirement and one backend."""
+
     id: str
     verdict: Verdict
     cause: str | None = None
@@ -96,7 +102,7 @@ class Claimed:
 
 @dataclass(frozen=True, kw_only=True)
 class BackendRecord:
-    """`planned` has the ids that were asked for, in all shards together."""
+    """One backend's part of a run. `planned` has the ids that were asked for, in all shards together."""
 
     backend: str
     spec: str = ""
@@ -139,7 +145,10 @@ class BackendRecord:
 
 @dataclass(kw_only=True)
 class Results:
-    """`suite`, `waivers` and `digest` are digests: of the installed requirements, the waivers, and the cases tried."""
+    """A whole run.
+
+    `suite`, `waivers` and `digest` are digests: of the installed requirements, the waivers, and the cases tried.
+    """
 
     format: int = FORMAT
     seed: int

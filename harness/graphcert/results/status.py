@@ -16,7 +16,10 @@ class State(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class ClaimStatus:
-    """`unmet` has each requirement that stands in the way, with its verdict or `not run`."""
+    """Whether a run bears a claim out.
+
+    `unmet` has each requirement that stands in the way, with its verdict or `not run`.
+    """
 
     name: str
     version: int

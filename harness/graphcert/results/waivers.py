@@ -17,7 +17,10 @@ COMPARISONS = ("<", ">", "=", "!", "~")
 
 @dataclass(frozen=True, kw_only=True)
 class Waiver:
-    """`source` is the file and line. `expires` is the last day on which it applies, as YYYY-MM-DD."""
+    """One entry of a waiver file.
+
+    `source` is the file and line. `expires` is the last day on which it applies, as YYYY-MM-DD.
+    """
 
     source: str
     requirements: Sequence[str]

@@ -14,6 +14,8 @@ from graphcert.suite.settings import Settings
 
 @dataclass(frozen=True)
 class Plan:
+    """The requirements and claims that a run is to examine."""
+
     planned: list[str]  # in all shards
     claims: list[Claimed]
     shard: tuple[int, int] | None

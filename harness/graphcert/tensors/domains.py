@@ -19,6 +19,8 @@ _DENSE_TERMS = 24  # longer sums of small dyadic fractions would be rounded in a
 
 
 class Style(StrEnum):
+    """A way to draw values."""
+
     EXACT = "exact"  # small dyadic fractions, sparse on long axes, so that sums and products need no rounding
     ORDINARY = "ordinary"  # normally distributed floats, and small integers
     SPREAD = "spread"  # sizes over many powers of two

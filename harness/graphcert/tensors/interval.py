@@ -44,7 +44,9 @@ class Expression:
 
 @dataclass(eq=False)  # never changed, but a frozen one takes five times as long to make
 class Interval:
-    """Each element may be anything from `lo` to `hi`, or NaN where `nan` is set.
+    """The acceptable values of a tensor.
+
+    Each element may be anything from `lo` to `hi`, or NaN where `nan` is set.
 
     Floats are bounded in float64, at values that the type need not hold, since extra precision is legal. A NaN in
     `lo` and `hi` means that only NaN will do. Integers and booleans are bounded exactly, in their own dtype.

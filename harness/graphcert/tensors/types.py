@@ -15,6 +15,8 @@ from graphcert.interface.errors import CannotJudge
 
 @dataclass(frozen=True, eq=False)
 class ElementType:
+    """A type of element, with its range and precision."""
+
     name: str
     code: int  # in TensorProto.DataType
     dtype: np.dtype[Any]

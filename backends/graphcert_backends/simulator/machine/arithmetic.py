@@ -13,6 +13,8 @@ Bits = Callable[[], Generator]
 
 
 class ArithmeticUnit:
+    """The unit that runs one operator."""
+
     def __init__(self, hardware: Hardware) -> None:
         self.hardware = hardware
         self._evaluator = Evaluator()

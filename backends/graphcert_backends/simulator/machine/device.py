@@ -8,6 +8,8 @@ class MachineError(RuntimeError):
 
 
 class Device:
+    """One chip, with its own memory."""
+
     def __init__(self, number: int, limit: int) -> None:
         self.number, self._limit = number, limit
         self._tensors: dict[str, Array] = {}

@@ -24,13 +24,18 @@ class Slot(NamedTuple):
 
 @dataclass(frozen=True)
 class Context:
+    """What an operator needs to know of where and when it runs."""
+
     replica: int
     micro_batch: int
     moment: Moment
 
 
 class Machine:
-    """Each replica has devices of its own. `trace` has the slots of the last step."""
+    """The accelerator, loaded with one compiled program.
+
+    Each replica has devices of its own. `trace` has the slots of the last step.
+    """
 
     def __init__(self, module: Module, arithmetic: ArithmeticUnit, random: RandomUnit) -> None:
         self.module, self.program, self.arithmetic, self.random = module, module.program, arithmetic, random

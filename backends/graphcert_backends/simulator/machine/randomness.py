@@ -20,7 +20,10 @@ class Moment:
 
 
 class RandomUnit:
-    """The generator state is the count and the keys: one for each replica, and a last one that all share."""
+    """The unit that makes random bits.
+
+    The generator state is the count and the keys: one for each replica, and a last one that all share.
+    """
 
     def __init__(self, replicas: int) -> None:
         self._format = struct.Struct(f"!4sQ{replicas + 1}Q")

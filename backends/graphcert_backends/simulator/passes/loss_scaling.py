@@ -11,6 +11,8 @@ from graphcert_backends.simulator.module import Module, Phase
 
 
 class Scaling:
+    """The pass that guards the update and adjusts the loss scale."""
+
     least, greatest = 2.0**-14, 2.0**15
 
     def __init__(self, module: Module) -> None:

@@ -16,7 +16,10 @@ def accumulator(weight: str) -> str:
 
 
 class Decomposition:
-    """It leaves each variable's next value in `module.updates`, for the loss-scaling pass to store."""
+    """The pass that spells the optimizer out in plain operators.
+
+    It leaves each variable's next value in `module.updates`, for the loss-scaling pass to store.
+    """
 
     def __init__(self, module: Module, optimizer: Optimizer) -> None:
         self.module, self.program, self.optimizer = module, module.program, optimizer
