@@ -20,7 +20,7 @@ from graphcert.suite.examination import Examination
 from graphcert.suite.requirement import for_given_cases
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import FLOAT32
-from graphcert.testing import Failure, GraphCase
+from graphcert.testing import Failure, GraphCase, judge
 from graphcert_conformance.cases import op as cases
 from harnessing import examine, in_process, model, started
 
@@ -86,6 +86,12 @@ def test_a_slip_in_a_formula_is_not_taken_for_an_invalid_node(monkeypatch):
     monkeypatch.setitem(OPERATORS, "Softmax", replace(OPERATORS["Softmax"], bound=None, expand=misfitting))
     with pytest.raises(RuntimeError, match="our formula for a valid Softmax"):
         Bounder(ANY_NUMERICS).graph(Graph.from_model(SOFTMAX), points({"x": np.ones((2, 3), np.float32)}))
+
+
+def test_a_wrong_answer_is_a_failure_even_for_a_node_that_a_constraint_would_not_admit():
+    text = "(int8[2] x) => (float[2] y) <float s = {2}, int8[1] z = {0}> { y = DequantizeLinear(x, s, z) }"
+    with pytest.raises(Failure):
+        judge(model(text), {"x": np.int8([1, 2])}, {"y": np.float32([2, 5])})
 
 
 def test_a_check_that_throws_when_it_is_run_again_leaves_the_failure_as_it_was():

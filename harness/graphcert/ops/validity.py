@@ -11,6 +11,7 @@ from onnx import TypeProto, helper
 
 from graphcert.interface.arrays import Array, to_tensor
 from graphcert.interface.errors import CannotJudge, InvalidGraph, one_line
+from graphcert.interface.failure import Failure
 from graphcert.ops import schema
 from graphcert.ops.graph import Node
 from graphcert.ops.registry import operator_named
@@ -46,15 +47,13 @@ def require_valid(node: Node, operands: Sequence[Array | None]) -> None:
     if not operator_named(node.op).admits(node, operands):
         shapes = ", ".join(str(list(array.shape)) for array in operands if array is not None)
         raise InvalidGraph(f"{node.op} does not take these operands, of shapes {shapes}")
-    if not operator_named(node.op).subject.empty and any(
-        array is not None and not array.size for array in operands[:2]
-    ):
+    if not operator_named(node.op).subject.empty and operands[0] is not None and not operands[0].size:
         raise CannotJudge(f"there is no rule for {node.op} on an empty tensor")
 
 
 def diagnosed(error: Exception, node: Node, operands: Sequence[Array | None]) -> Exception:
     """What to raise for an error in a rule: `InvalidGraph` or `CannotJudge` only if the node is to blame."""
-    if isinstance(error, CannotJudge | MemoryError):
+    if isinstance(error, CannotJudge | Failure | MemoryError):
         return error
     try:
         require_valid(node, operands)
