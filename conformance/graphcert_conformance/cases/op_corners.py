@@ -16,7 +16,7 @@ from graphcert.tensors.types import BFLOAT16, FLOAT8S, FLOAT16, FLOAT32, FLOAT64
 
 @dataclass(frozen=True)
 class Corner:
-    """A node of `op.<op>[<type>]`, for backends that reach the opset `since`. Its first operand is fed."""
+    """A node of `op.<op>[<type>]`, for backends that reach the opset `since`."""
 
     op: str
     type: ElementType
@@ -26,11 +26,15 @@ class Corner:
     outputs: int = 1
     until: int = DEFAULT_OPSET
     then: str = ""  # an operator that reads the result
+    fed: Sequence[int] = (0,)  # the operands that are inputs of the model; the others are constants
 
     def case(self, newest_opset: int) -> BoundedCase:
         builder = Builder(max(self.since, min(newest_opset, self.until)))
-        fed = [builder.input("x", each) for each in self.operands[:1] if each is not None]
-        results = builder.op_with_outputs(self.outputs, self.op, *fed, *self.operands[1:], **self.attributes)
+        operands = [
+            builder.input(f"x{position or ''}", each) if position in self.fed and each is not None else each
+            for position, each in enumerate(self.operands)
+        ]
+        results = builder.op_with_outputs(self.outputs, self.op, *operands, **self.attributes)
         graph = builder.graph([results[0].op(self.then)] if self.then else results)
         return BoundedCase.of_graph(graph, builder.inputs)
 
@@ -48,6 +52,7 @@ _NEAR_TIES = (np.arange(64, dtype=np.float32) + 0.5) * _TENTH
 _SPARSE = helper.make_sparse_tensor(to_tensor(_floats(3), "values"), to_tensor(int64s([1, 2, 5]), "places"), [2, 3])
 _TRANSFORM = "coordinate_transformation_mode"
 _INFINITIES = np.array([-np.inf, 0, np.inf], np.float32)
+_POOLED_AT = int64s([0, 1, 3]).reshape(1, 1, 3)
 _DOUBLES = _floats(2, 4, 6, type_=FLOAT64)
 
 CORNERS = (
@@ -101,12 +106,21 @@ CORNERS = (
         {_TRANSFORM: "tf_half_pixel_for_nn"},
         until=12,
     ),
+    Corner(
+        "Resize",
+        FLOAT32,
+        13,
+        [_floats(1, 1, 4, 5), np.array([0, 0, 0.25, 0.25, 1, 1, 0.75, 1], np.float32), None, int64s([1, 1, 3, 3])],
+        {"mode": "linear", _TRANSFORM: "tf_crop_and_resize"},
+        fed=(0, 1),
+    ),
     Corner("ConvTranspose", FLOAT32, 11, [_floats(1, 1, 4), _floats(1, 2, 3)], {"auto_pad": "NOTSET", "pads": [0, 1]}),
     *(
-        Corner("MaxUnpool", FLOAT32, 11, [_floats(1, 1, 3), int64s([0, 1, 3]).reshape(1, 1, 3), shape], window)
-        for shape, window in (
-            (None, {"kernel_shape": [2], "strides": [2], "pads": [1, 1]}),
-            (int64s([1, 1, 7]), {"kernel_shape": [2], "strides": [2]}),
+        Corner("MaxUnpool", FLOAT32, 11, [_floats(1, 1, 3), _POOLED_AT, shape], window, fed=fed)
+        for shape, window, fed in (
+            (None, {"kernel_shape": [2], "strides": [2], "pads": [1, 1]}, (0,)),
+            (int64s([1, 1, 7]), {"kernel_shape": [2], "strides": [2]}, (0,)),
+            (int64s([1, 1, 7]), {"kernel_shape": [2], "strides": [2]}, (0, 2)),
         )
     ),
     # The type of the statistics shows in the further outputs, or in how closely float64 is followed.

@@ -16,7 +16,7 @@ from graphcert.tensors.domains import Style
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import ElementType
 from graphcert.testing import Evidence, Failure
-from graphcert_conformance.cases.op import SingleNode, main_type, opsets_for
+from graphcert_conformance.cases.op import SingleNode, opsets_for
 from graphcert_conformance.cases.op_corners import CORNERS
 
 T = TypeVar("T")
@@ -50,12 +50,12 @@ def how_shown(mutation: Mutation, case: BoundedCase) -> Shown:
 
 
 def option_cases(draw: Draw, operator: Operator, type_: ElementType) -> Iterator[BoundedCase]:
-    """The written-out corners of this type and, for the operator's main type, drawn nodes that show the rest."""
+    """The written-out corners of this type, and drawn nodes that show the rest: each type has its own kernel."""
     opsets = opsets_for(draw, operator, type_)
-    corners = [corner for corner in CORNERS if corner.op == operator.name and corner.since <= draw.opset]
-    yield from (corner.case(draw.opset) for corner in corners if corner.type is type_)
-    if type_ is main_type(operator, draw.opset):
-        yield from _drawn(draw, operator, type_, opsets, [corner.case(draw.opset) for corner in corners])
+    corners = [each for each in CORNERS if (each.op, each.type) == (operator.name, type_) and each.since <= draw.opset]
+    known = [corner.case(draw.opset) for corner in corners]
+    yield from known
+    yield from _drawn(draw, operator, type_, opsets, known)
 
 
 def _drawn(
