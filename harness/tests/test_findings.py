@@ -36,7 +36,7 @@ def training_finding(tmp_path_factory):
 
 
 def test_a_graph_finding_is_small_and_holds_a_right_answer(tmp_path):
-    (data,) = read_data_sets(found("cast.float-to-float[float16-float32]", tmp_path))
+    (data,) = read_data_sets(found("cast.float-to-float[float16-float32]", tmp_path) / "model.onnx")
     assert data.case.inputs["x"].size == 1
     assert judge(data.case.model, data.case.inputs, data.outputs).exact == 1
 
@@ -99,8 +99,8 @@ def test_inputs_that_do_not_fit_are_not_the_backends_fault():
     assert (done.status, "input x is float64[3], but the model takes float32[2]" in done.err) == (2, True)
 
 
-@pytest.mark.parametrize(("expected", "status"), [(np.float32([1]), 0), (np.float32([1.5]), 3), (None, 3)])
-def test_without_a_rule_only_an_exact_match_decides(expected, status, monkeypatch):
+@pytest.mark.parametrize(("expected", "status"), [(np.float32([1]), 0), (np.float32([1.5]), 1), (None, 3)])
+def test_without_a_rule_the_stored_outputs_decide(expected, status, monkeypatch):
     from graphcert.ops.registry import OPERATORS
 
     monkeypatch.delitem(OPERATORS, "Exp")

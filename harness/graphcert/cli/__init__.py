@@ -26,6 +26,7 @@ _seed = click.option("--seed", type=int, metavar="N", help="The seed of all gene
 _against = click.option("--against", metavar="SPEC", help="Also measure the distance from this backend, in ULP.")
 _max_ulp = click.option("--max-ulp", type=int, metavar="N", help="Fail beyond this distance; 0 is bit for bit.")
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_share = click.FloatRange(0)
 _path = click.Path(path_type=Path)
 
 
@@ -90,17 +91,33 @@ def hunt(seconds: float, jobs: int | None, **given: Any) -> int:
 @cli.command()
 @click.argument("path", type=_path)
 @_backend
-@click.option("--inputs", multiple=True, metavar="[NAME=]FILE", help="A model's inputs: .npz, .npy or .pb. Repeatable.")
+@click.option(
+    "--inputs", multiple=True, metavar="[NAME=]FILE", help="A model's inputs: .npz, .npy, .pb or a folder. Repeatable."
+)
 @click.option("--dim", multiple=True, metavar="NAME=N", help="The length of a symbolic dimension. Repeatable.")
 @click.option("--seed", type=int, metavar="N", help="The seed of generated inputs. [default: 0]")
 @_out
 @_against
 @_max_ulp
-def check(path: Path, inputs: tuple[str, ...], dim: tuple[str, ...], **given: Any) -> int:
-    """Judge a model or a folder in ONNX's test-data layout, or replay a finding."""
+@click.option(
+    "--rtol", type=_share, metavar="X", default=1e-3, show_default=True, help="For stored outputs that no rule reaches."
+)
+@click.option("--atol", type=_share, metavar="X", default=1e-7, show_default=True, help="Likewise.")
+@click.option("--accept-undecided", is_flag=True, help="Exit with 0 even if the outputs were not decided.")
+def check(
+    path: Path,
+    inputs: tuple[str, ...],
+    dim: tuple[str, ...],
+    rtol: float,
+    atol: float,
+    accept_undecided: bool,
+    **given: Any,
+) -> int:
+    """Judge a model, a folder in ONNX's test-data layout or a folder of those, or replay a finding."""
     from graphcert.cli.check import check_path
+    from graphcert.modelcheck.references import Tolerance
 
-    return check_path(path, given, inputs, dim)
+    return check_path(path, given, inputs, dim, Tolerance(rtol, atol), accept_undecided)
 
 
 @cli.command()
@@ -233,6 +250,9 @@ def status_of(arguments: Sequence[str] | None) -> int:
         return ExitStatus.INCONCLUSIVE
     except OSError as error:
         _complain(str(error))
+        return ExitStatus.INCONCLUSIVE
+    except MemoryError:
+        _complain("out of memory; try smaller inputs")
         return ExitStatus.INCONCLUSIVE
     except Exception:
         traceback.print_exc()

@@ -1,44 +1,83 @@
 """`graphcert check`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from rich.console import Console
 from rich.text import Text
 
 from graphcert.cli.output import conclude, new_console
+from graphcert.driver.target import Target
+from graphcert.interface.errors import SetupError
 from graphcert.interface.registry import Registry
-from graphcert.modelcheck.replay import Replay
-from graphcert.results.records import Result, Verdict
+from graphcert.modelcheck.references import Tolerance
+from graphcert.modelcheck.replay import Replay, named
+from graphcert.modelcheck.subjects import Subject, subjects
+from graphcert.modelcheck.trial import verdict
+from graphcert.results.files import RESULTS_FILE
+from graphcert.results.records import OUTPUTS, Outcome, Result, Verdict
+from graphcert.results.status import exit_status
 from graphcert.results.terminal import STYLES
 from graphcert.results.text import clipped
 from graphcert.suite.certification import Certification
 from graphcert.suite.settings import load_settings
 
+_SHOWN_LINES = 12
 
-def check_path(path: Path, given: Mapping[str, Any], inputs: Sequence[str] = (), dims: Sequence[str] = ()) -> int:
+
+def check_path(
+    path: Path,
+    given: Mapping[str, Any],
+    inputs: Sequence[str],
+    dims: Sequence[str],
+    tolerance: Tolerance,
+    accepts_undecided: bool,
+) -> int:
     settings, registry = load_settings(given, Path.cwd()), Registry()
     # By default beside the run, so that replaying one of its findings does not move it aside.
     settings = replace(settings.without_suite(), out=given["out"] or str(Path(settings.out, "check")))
     certification = Certification(settings, registry)
     certification.checks_adapters = False  # a finding may be of the very mistake that it looks for
-    replay = Replay(path, certification.catalog, inputs, dims, settings.seed)
+    readers = subjects(path, certification.catalog, inputs, dims, settings.seed)
     console, complete = new_console(), False
+
+    def outcomes(backend: Target, read: Callable[[], Subject]) -> Iterator[Outcome]:
+        try:
+            subject = read()
+        except SetupError as error:  # one bad folder among many
+            yield verdict(OUTPUTS, Verdict.UNDECIDED, str(error))
+            return
+        for note in dict.fromkeys(note for each in subject.sets for note in each.notes):
+            console.print(Text(clipped(f"note: {note}"), "dim"), soft_wrap=True)
+        backend.tries_any_opset = True
+        yield from Replay(
+            subject, backend, settings.seed, certification.comparisons.get(backend.name), tolerance
+        ).outcomes()
+
     try:
         certification.start()
         for backend in map(certification.target, certification.specs):
-            for outcome in replay.outcomes(backend, settings.seed, certification.comparisons.get(backend.name)):
-                certification.record(certification.describe(backend), outcome)
-                console.print(_line(backend.name, outcome.result), soft_wrap=True)
+            for folder, read in readers.items():
+                for outcome in (named(each, folder) for each in outcomes(backend, read)):
+                    certification.record(certification.describe(backend), outcome)
+                    _show(console, backend.name, outcome.result)
         complete = True
     finally:
         certification.finish(complete)
-    return conclude(console, certification)
+    conclude(console, certification)
+    assert certification.results is not None
+    return exit_status(certification.results, accepts_undecided)
 
 
-def _line(backend: str, result: Result) -> Text:
+def _show(console: Console, backend: str, result: Result) -> None:
     line = Text(clipped(f"{backend}: {result.id}:") + " ").append(result.verdict, STYLES[result.verdict])
-    if result.verdict == Verdict.PASS:  # the summary explains every other verdict
-        line.append(clipped("; ".join(filter(None, [f", {result.decided:.1%} of elements decided", result.message]))))
-    return line
+    # The summary explains every other verdict.
+    first, *rest = (result.message.splitlines() if result.verdict == Verdict.PASS else []) or [""]
+    if result.verdict == Verdict.PASS:
+        line.append(clipped("; ".join(filter(None, [f", {result.decided:.1%} of elements decided", first]))))
+    console.print(line, soft_wrap=True)
+    more = [f"and {len(rest) - _SHOWN_LINES} more lines in {RESULTS_FILE}"] if rest[_SHOWN_LINES:] else []
+    for text in (*rest[:_SHOWN_LINES], *more):
+        console.print(Text(f"  {clipped(text)}"), soft_wrap=True)

@@ -13,9 +13,11 @@ from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import Case, GraphCase, TrainingCase
 from graphcert.interface.failure import Details, Failure
 from graphcert.oracle.bounded_case import BoundedCase
+from graphcert.oracle.bounds import Latitude
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import allowing_double_rounding
 from graphcert.oracle.lockstep import Reading, judge_transcript, rejects
+from graphcert.oracle.stability import is_wide, judge_drift
 from graphcert.oracle.transcript import Transcript
 from graphcert.tensors.rounding import as_float64
 
@@ -41,6 +43,20 @@ def outputs_of(backend: Target, case: GraphCase) -> Sequence[Arrays]:
 def check_graph(backend: Target, case: GraphCase, strict_casts: bool = False) -> Evidence:
     numerics = allowing_double_rounding(backend.description.numerics)
     return BoundedCase.of(case).judge(outputs_of(backend, case), numerics, strict_casts)
+
+
+def check_stability(backend: Target, case: GraphCase) -> Evidence:
+    """Like `check_graph`, but a numerically poor formula is no excuse, and a single node may not drift."""
+    bounded, answers = BoundedCase.of(case), outputs_of(backend, case)
+    graph, numerics = bounded.graph, allowing_double_rounding(backend.description.numerics)
+    evidence = bounded.judge(answers, numerics, latitude=Latitude.ACCURATE)
+    if len(graph.nodes) != 1 or (name := graph.nodes[0].outputs[0]) not in graph.outputs:
+        return evidence
+    estimated = Evidence()
+    for run, (inputs, outputs) in enumerate(zip(case.runs, answers, strict=True)):
+        if is_wide(bounds := bounded.bounds(numerics, run)[name]):
+            estimated += judge_drift(graph.nodes[0], {**graph.constants, **inputs}, outputs, bounds, numerics)
+    return replace(evidence, decided=min(max(evidence.decided, estimated.decided), evidence.elements))
 
 
 def read(backend: Target, transcript: Transcript) -> Reading:

@@ -17,7 +17,7 @@ from graphcert.interface.arrays import Array, Arrays, initializers
 from graphcert.interface.backend import Session
 from graphcert.interface.cases import Case, GraphCase, Reseed, Run, TrainingCase, Update
 from graphcert.interface.description import Feature
-from graphcert.interface.errors import SessionError, SetupError, Unsupported
+from graphcert.interface.errors import CannotJudge, SessionError, SetupError, Unsupported
 from graphcert.interface.failure import Failure
 from graphcert.interface.program import Observe, Program
 from graphcert.ops.graph import Graph
@@ -48,6 +48,7 @@ class Comparison:
 
     other: Target
     limit: int | None
+    knows_undefined: bool = True  # in a deep model, worst-case bounds would call nearly every element undefined
 
     @classmethod
     def between(cls, backend: Target, other: Target, limit: int | None) -> "Comparison":
@@ -79,15 +80,20 @@ class Comparison:
 
     def _of_graph(self, backend: Target, case: GraphCase) -> int | None:
         bounded, our_answers = BoundedCase.of(case), backend.run_each(case.model, case.runs)
-        graph = bounded.graph
+        outputs, random = [value.name for value in case.model.graph.output], set[str]()
+        with contextlib.suppress(CannotJudge):
+            random = random_tensors(bounded.graph)
         with self._on_the_other_side():
             their_answers = self.other.run_each(case.model, case.runs)
             for theirs in their_answers:
-                require_names(theirs, graph.outputs)
-        compared = [name for name in graph.outputs if self.limit == 0 or name not in random_tensors(graph)]
+                require_names(theirs, outputs)
+        compared = [name for name in outputs if self.limit == 0 or name not in random]
 
         def undefined(run: int, name: str) -> Array:
-            return bounded.bounds(ANY_NUMERICS, run)[name].undefined
+            if self.knows_undefined:
+                with contextlib.suppress(CannotJudge):
+                    return bounded.bounds(ANY_NUMERICS, run)[name].undefined
+            return np.array(False)
 
         distances = [
             greatest_distance(compared, ours, theirs, partial(undefined, run), self.limit, rule=self._rule)

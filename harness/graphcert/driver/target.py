@@ -48,6 +48,7 @@ class Target:
         self._refusals = Refusals(lambda model, inputs: self.execute(model, [inputs]))
         self._types = {FLOAT32: True}
         self._is_in_case = False
+        self.tries_any_opset = False  # a user's model may well run beyond the highest one that is declared
         self.description: Description = replace(self._connection.description, **cast(Any, spec.batching))
         is_native = "open" in self._connection.levels
         self.program_route = "native" if is_native else "lowered"
@@ -65,8 +66,16 @@ class Target:
 
     def run_each(self, model: ModelProto, runs: Sequence[Arrays]) -> Sequence[Arrays]:
         """The outputs of one compiled model for each set of inputs."""
-        self._require_opset(model)
         runs = [{name: np.asarray(values) for name, values in inputs.items()} for inputs in runs]
+        try:
+            self._require_opset(model)
+        except Unsupported as refusal:
+            if not self.tries_any_opset:
+                raise
+            try:
+                return self.execute(model, runs)
+            except (Unsupported, Failure) as trouble:
+                raise Unsupported(f"{refusal}: {trouble}") from None
         try:
             return self.execute(model, runs)
         except Unsupported as refusal:

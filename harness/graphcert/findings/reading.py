@@ -21,7 +21,7 @@ def read_finding(folder: Path) -> tuple[str, Case]:
     if not isinstance(record.get("requirement"), str):
         raise SetupError(f"{path} does not name its requirement")
     if "training" not in record:
-        first, *later = (each.case for each in read_data_sets(folder))
+        first, *later = (each.case for each in read_data_sets(folder / MODEL_FILE))
         return record["requirement"], replace(first, later=[each.inputs for each in later])
 
     def get(name: Any) -> Blob:

@@ -1,29 +1,76 @@
 """The rules that `check` and `hunt` apply to any graph. No suite defines them, so their ids are fixed here."""
 
-from graphcert.driver.checks import AnsweredCase, check_graph, outputs_of
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from graphcert.driver.checks import AnsweredCase, check_graph, check_stability, outputs_of
 from graphcert.driver.target import Target
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import CannotJudge
 from graphcert.interface.failure import Failure
+from graphcert.ops.registry import OPERATORS
+from graphcert.ops.traits import Trait
 from graphcert.oracle.evidence import Evidence
 
 ALLOWED = "Every output is one that ONNX allows."
-NARROWING, NARROWING_RULE = "cast.narrowing", "An explicit narrowing Cast really rounds."
 
 
-def is_built_in(requirement: str) -> bool:
-    return requirement == NARROWING or requirement.startswith(("check.", "hunt."))
+@dataclass(frozen=True)
+class StrictRule:
+    """A rule that takes away one liberty, so that a backend which uses that liberty fails this rule and no other."""
+
+    id: str
+    statement: str
+    applies_to: Callable[[GraphCase], bool]
+    strict_check: Callable[[Target, GraphCase], Evidence]
+
+    def check(self, backend: Target, case: GraphCase) -> Evidence:
+        """Raises `Failure` only for outputs that would be right with the liberty."""
+        if not self.applies_to(case):
+            raise CannotJudge(f"it has no node that {self.id} is about")
+        try:
+            answered = AnsweredCase.with_answers(case, outputs_of(backend, case))
+            check_graph(backend, answered)
+        except Failure as failure:
+            raise CannotJudge("it fails under any reading") from failure
+        return self.strict_check(backend, answered)
 
 
-def has_casts(case: GraphCase) -> bool:
+def _has_casts(case: GraphCase) -> bool:
     return any(node.op_type == "Cast" for node in case.model.graph.node)
 
 
-def check_narrowing(backend: Target, case: GraphCase) -> Evidence:
-    """Raises `Failure` only for outputs that would be right if a Cast could keep extra precision."""
-    try:
-        answered = AnsweredCase.with_answers(case, outputs_of(backend, case))
-        check_graph(backend, answered)
-    except Failure as failure:
-        raise CannotJudge("it fails under any reading of its casts") from failure
-    return check_graph(backend, answered, strict_casts=True)
+def _has_weakness(weakness: str, case: GraphCase) -> bool:
+    nodes = case.model.graph.node
+    known = [OPERATORS[node.op_type] for node in nodes if node.op_type in OPERATORS]
+    sums = Trait.ACCUMULATES | Trait.SUMS_PRODUCTS
+    return any(
+        each.poor_readings or (len(nodes) == 1 and (weakness == "variance" or each.traits & sums))
+        for each in known
+        if each.weakness == weakness
+    )
+
+
+_WEAKNESSES = {
+    "overflow": "An exponential on the way to a moderate result does not overflow.",
+    "variance": "A variance keeps its digits under a large mean.",
+    "long-sum": "A long sum does not drift from its exact value.",
+}
+STABILITY = {
+    name: StrictRule(f"stability.{name}", statement, partial(_has_weakness, name), check_stability)
+    for name, statement in _WEAKNESSES.items()
+}
+STRICT_RULES = (
+    StrictRule(
+        "cast.narrowing",
+        "An explicit narrowing Cast really rounds.",
+        _has_casts,
+        partial(check_graph, strict_casts=True),
+    ),
+    *STABILITY.values(),
+)
+
+
+def is_built_in(requirement: str) -> bool:
+    return any(requirement == rule.id for rule in STRICT_RULES) or requirement.startswith(("check.", "hunt."))

@@ -4,6 +4,7 @@ import random
 import time
 import traceback
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import partial
@@ -13,7 +14,7 @@ from graphcert.driver.counts import CaseCounts
 from graphcert.driver.target import Target
 from graphcert.findings.counterexample import Counterexample
 from graphcert.findings.fingerprint import Fingerprint, conditions, symptom
-from graphcert.findings.rules import ALLOWED, NARROWING, NARROWING_RULE, check_narrowing, has_casts
+from graphcert.findings.rules import ALLOWED, STRICT_RULES, StrictRule
 from graphcert.generate.validation import ValidGraph, validated
 from graphcert.hunt.equivalents import equivalents
 from graphcert.hunt.sweep import Topic, sweep
@@ -30,8 +31,6 @@ from graphcert.reduce.smaller_graphs import without
 from graphcert.results.records import Outcome
 from graphcert.tensors.draw import Draw
 
-# Whatever fails only with casts held strict has this one cause.
-_UNROUNDED = Fingerprint(NARROWING)
 GRACE_SECONDS = 10  # to finish a reduction when the time is up
 _MOST_SKIPPED = 0.9
 _MOST_SEEN = 1_000_000  # 70 MB, after which a few cases may be tried twice
@@ -71,7 +70,11 @@ class Hunter:
         self._wasted: Counter[str] = Counter()
         self._seen: set[int] = set()
         self._report = Report()
-        self._check, self._check_narrowing = partial(check_graph, backend), partial(check_narrowing, backend)
+        self._check = partial(check_graph, backend)
+        # Whatever fails only one of these has that one cause.
+        self._strict: dict[Callable[[GraphCase], object], StrictRule] = {
+            partial(rule.check, backend): rule for rule in STRICT_RULES
+        }
 
     @property
     def is_done(self) -> bool:
@@ -166,17 +169,18 @@ class Hunter:
             answered, evidence = backend.attempt(judged)
         except Failure as failure:
             return Counterexample(backend, self._check, case, failure)
-        if has_casts(case) and (unrounded := Counterexample[GraphCase].of(backend, self._check_narrowing, answered)):
-            return replace(unrounded, case=case)
+        for check, rule in self._strict.items():
+            if rule.applies_to(case) and (strict := Counterexample[GraphCase].of(backend, check, answered)):
+                return replace(strict, case=case)
         self._report.counts.add(evidence)
         return None
 
     def _is_repeat(self, counterexample: Counterexample[GraphCase], graph: Graph, values: Arrays) -> bool:
         """Whether the graph holds a known finding, and passes without it. That is far cheaper than reducing it."""
-        if counterexample.check == self._check_narrowing:
-            is_known = _UNROUNDED in self._known
+        if rule := self._strict.get(counterexample.check):
+            is_known = Fingerprint(rule.id) in self._known
             if is_known:
-                self._report.repeats[_UNROUNDED] += 1
+                self._report.repeats[Fingerprint(rule.id)] += 1
             return is_known
         wanted = symptom(counterexample.failure)
         for known in self._known:
@@ -210,15 +214,15 @@ class Hunter:
             if self._blames_one_node(counterexample):
                 counterexample.reduce(self._has_time)
         finally:
-            is_narrowing = counterexample.check == self._check_narrowing
-            fingerprint = _UNROUNDED if is_narrowing else counterexample.fingerprint
+            strict = self._strict.get(counterexample.check)
+            fingerprint = Fingerprint(strict.id) if strict else counterexample.fingerprint
             known = next((each for each in self._known if each.covers(fingerprint)), None)
             if known:
                 self._report.repeats[known] += 1
             else:
                 self._known.append(fingerprint)
                 name = f"hunt.finding[{'-'.join(fingerprint.operators or ())}]"
-                name, rule = (NARROWING, NARROWING_RULE) if is_narrowing else (name, ALLOWED)
+                name, rule = (strict.id, strict.statement) if strict else (name, ALLOWED)
                 self._report.found.append(
                     (fingerprint, counterexample.outcome(name, rule, self._seed, self._backend.record()))
                 )

@@ -1,253 +1,217 @@
 """Judging a model that is too deep for bounds to stay sharp from its inputs to its outputs."""
 
 import contextlib
-import time
-from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
-from functools import partial
+import math
+from collections.abc import Iterator, Mapping
+from functools import cached_property, partial
 
 import numpy as np
-from onnx.inliner import inline_local_functions
 
-from graphcert.driver.checks import check_graph
-from graphcert.driver.comparison import Comparison, record_of
-from graphcert.driver.counts import CaseCounts
-from graphcert.driver.target import Target
 from graphcert.findings.counterexample import Counterexample
-from graphcert.findings.rules import ALLOWED
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.cases import GraphCase
-from graphcert.interface.errors import CannotJudge, InvalidGraph, SetupError, Unsupported
+from graphcert.interface.errors import Unsupported
 from graphcert.interface.failure import Failure
-from graphcert.modelcheck.perturbation import envelopes
-from graphcert.modelcheck.segments import Coverage, WrongNode, judge_segments
-from graphcert.models.cutting import crossing, label, observing, piece
-from graphcert.models.limits import require_modest_results
-from graphcert.ops.evaluate import Evaluator
-from graphcert.ops.graph import Graph, Node
-from graphcert.ops.registry import has_trait
-from graphcert.ops.traits import Trait
+from graphcert.modelcheck import blame
+from graphcert.modelcheck.ensemble import Ensemble, percent
+from graphcert.modelcheck.perturbation import Perturber
+from graphcert.modelcheck.segments import Coverage, judge_segments
+from graphcert.modelcheck.trial import Trial, judged, verdict
+from graphcert.models.cutting import crossing, label
+from graphcert.ops.graph import needed_for
+from graphcert.oracle.distance import Distance, random_tensors
 from graphcert.oracle.evidence import Evidence
-from graphcert.oracle.judge import allowing_double_rounding, judge_tensor
-from graphcert.results.records import Outcome, Result, Verdict
-from graphcert.tensors.form import require_names
-from graphcert.tensors.interval import Interval
+from graphcert.oracle.stability import MOST_DRIFT
+from graphcert.results.records import Outcome, Verdict
+from graphcert.results.text import listed
+from graphcert.tensors.rounding import as_float64
 
 _SEGMENT_NODES = 24
-_PIECE_NODES = (1, 4, 16, 48)
-_REDUCTION_SECONDS = 30
-_LISTED_NODES = 10
-
-
-def plain_values(graph: Graph, inputs: Arrays) -> dict[str, Array]:
-    """Of every tensor that we can compute. Raises `SetupError` if the model makes no sense on these inputs."""
-    values, evaluator = {**graph.constants, **inputs}, Evaluator()
-    for node in graph.nodes:
-        if all(name in values for name in node.inputs if name):
-            if (
-                has_trait(node.op, Trait.DIVIDES)
-                and (divisor := values[node.inputs[1]]).dtype.kind in "iu"
-                and not divisor.all()
-            ):
-                raise SetupError(f"the inputs do not suit {label(node)}: it would divide an integer by zero")
-            operands = [values[name] if name else None for name in node.inputs]
-            try:
-                require_modest_results(node, operands)
-                results = evaluator.node(node, operands)
-            except CannotJudge:
-                continue
-            except InvalidGraph as error:
-                raise SetupError(f"the inputs do not suit {label(node)}: {error}") from error
-            values.update(zip(node.outputs, results, strict=False))
-    return values
+_FINE = 2**-6  # a tolerance on the outputs below which a second set of segments would add nothing
+_NEAR_WITNESS = 1 / 16
 
 
 class DeepCheck:
     """The checks of one deep model.
 
-    Observing a tensor changes what gets compiled, so the model is run with all, some and none of them observed.
+    Observing a tensor changes what gets compiled, so the model is run with all, none and some of them observed.
     """
 
-    def __init__(
-        self, backend: Target, case: GraphCase, seed: int, reduce: bool, comparison: Comparison | None
-    ) -> None:
-        self._backend, self._case, self._seed, self._reduce = backend, case, seed, reduce
-        self._comparison, self._record = comparison, record_of(backend, comparison)
-        self._inlined = inline_local_functions(case.model) if case.model.functions else case.model
-        self._graph = Graph.from_model(self._inlined)
-        self._values = plain_values(self._graph, case.inputs)
-        self._numerics = allowing_double_rounding(backend.description.numerics)
+    def __init__(self, trial: Trial) -> None:
+        self._trial, self._graph = trial, trial.graph
+        self._witness: Arrays = {}  # every tensor, from the run that was judged node by node
+        self._unvouched: set[int] = set()  # the nodes in which that run could hide a gross error
+        self._tolerance = 0.0
+        self.has_failed = False
+        self.open: dict[str, str] = {}  # the outputs that are not decided, and why
+        self.unruled: set[str] = set()  # those of them that no rule reaches
 
     def outcomes(self) -> Iterator[Outcome]:
-        """They end with the first failure, since the later checks would only repeat it."""
-        try:
-            outputs = self._run(self._case)
-        except Unsupported as refusal:
-            yield _outcome("check.end-to-end", Verdict.UNSUPPORTED, str(refusal))
-            return
-        except Failure as failure:
-            yield self._failed("check.end-to-end", Counterexample(self._backend, self._run_bare, self._case, failure))
-            return
-        checks: list[Callable[[], list[Outcome]]] = [self._nodes, self._segments, partial(self._end_to_end, outputs)]
-        for check in [*checks, self._against]:
+        """They end with the first check that fails, since the later ones would only repeat it."""
+        for check in (self._nodes, self._end_to_end, self._segments):
             outcomes = check()
             yield from outcomes
-            if any(outcome.result.verdict == Verdict.FAIL for outcome in outcomes):
+            self.has_failed = any(outcome.result.verdict == Verdict.FAIL for outcome in outcomes)
+            if self.has_failed:
                 return
 
-    def _run(self, case: GraphCase) -> dict[str, Array]:
-        return self._backend.attempt(partial(self._run_bare, case))
-
-    def _run_bare(self, case: GraphCase) -> dict[str, Array]:
-        outputs = self._backend.run(case.model, case.inputs)
-        require_names(outputs, (value.name for value in case.model.graph.output))
-        return outputs
+    def several_wrong_nodes(self) -> list[Outcome]:
+        """The failures of the run that returns every tensor, if more than one node is wrong in it."""
+        case = self._trial.observing(self._trial.tensors)
+        with contextlib.suppress(Unsupported, Failure):
+            return self._by_bounds("check.nodes", case, self._trial.run(case), least=2)[1]
+        return []
 
     def _nodes(self) -> list[Outcome]:
-        nodes = self._graph.nodes
-        coverage = self._observed("check.nodes", (name for node in nodes for name in node.outputs if name))
-        if isinstance(coverage, Outcome):
-            return [coverage]
+        name, nodes = "check.nodes", self._graph.nodes
+        case = self._trial.observing(self._trial.tensors)
+        observed = self._run(name, case)
+        if isinstance(observed, Outcome):
+            return [observed]
+        coverage, failures = self._by_bounds(name, case, observed)
+        if failures:
+            return failures
+        self._witness, self._unvouched = observed, {*coverage.unjudged, *coverage.blunt}
         note = f"{len(nodes) - len(coverage.unjudged)} of {len(nodes)} nodes were judged"
+        if coverage.estimated:
+            note += f", {len(coverage.estimated)} also by an estimate that shows errors of {percent(MOST_DRIFT)}"
         if coverage.blunt:
-            blunt = _listed((label(nodes[position]) for position in coverage.blunt), ", ")
-            note += f", {len(coverage.blunt)} of them with blunt bounds: {blunt}"
-        outcomes = [_judged("check.nodes", coverage.evidence, note)]
-        if coverage.unjudged:
-            gaps = (f"{label(nodes[position])}: {reason}" for position, reason in coverage.unjudged.items())
-            outcomes.append(_outcome("check.unjudged-nodes", Verdict.UNDECIDED, _listed(gaps, "\n", 200)))
+            note += f"; these have blunt bounds: {listed([label(nodes[at]) for at in coverage.blunt], 10)}"
+        outcomes = [judged(name, coverage.evidence, note)]
+        if gaps := [f"{label(nodes[position])}: {reason}" for position, reason in coverage.unjudged.items()]:
+            lines = [*gaps[:200], f"and {len(gaps) - 200} more"] if gaps[200:] else gaps
+            outcomes.append(verdict("check.unjudged-nodes", Verdict.UNDECIDED, "\n".join(lines)))
         return outcomes
 
-    def _segments(self) -> list[Outcome]:
-        """Most fusions survive in a segment, and worst-case bounds still catch their gross errors."""
-        borders = range(_SEGMENT_NODES, len(self._graph.nodes), _SEGMENT_NODES)
-        names = dict.fromkeys(name for border in borders for name in crossing(self._graph, border))
-        coverage = self._observed("check.segments", names)
-        outcome = coverage if isinstance(coverage, Outcome) else _judged("check.segments", coverage.evidence)
-        return [outcome] if borders or outcome.result.verdict != Verdict.UNDECIDED else []
-
-    def _observed(self, name: str, tensors: Iterable[str]) -> Coverage | Outcome:
-        case = GraphCase(observing(self._inlined, tensors, self._values), self._case.inputs)
+    def _end_to_end(self) -> list[Outcome]:
+        name, trial, outputs = "check.end-to-end", self._trial, self._graph.outputs
+        # Our own plain evaluation is a legal one, and so is the run that was judged node by node.
+        ensembles = {
+            key: _beside(each, trial.values.get(key), self._witness.get(key))
+            for key, each in self._perturber.ensembles(outputs)
+        }
         try:
-            observed = self._run(case)
+            shown = {key: each.judge(key, trial.outputs[key]) for key, each in ensembles.items()}
+        except Failure as failure:
+            return [self._hidden(name, trial.case, failure, ensembles)]
+        notes, self._tolerance = [], max(ensembles[key].tolerance if key in ensembles else math.inf for key in outputs)
+        for key in outputs:
+            size, ensemble = trial.outputs[key].size, ensembles.get(key)
+            if ensemble and ensemble.is_decisive:
+                continue
+            distance = self._from_witness(key)
+            if distance and distance.share < _NEAR_WITNESS:
+                shown[key] = Evidence(size, size)
+                notes.append(f"{key} is within {percent(distance.share)} of the run that was judged node by node")
+                continue
+            shown[key] = Evidence(size)
+            self.open[key] = _why_open(ensemble) if ensemble else self._perturber.gaps[key]
+            if distance:
+                self.open[key] += f", and it is {percent(distance.share)} off the run that was judged node by node"
+            if not ensemble:
+                self.unruled.add(key)
+        if tolerances := {key: each.tolerance for key, each in ensembles.items() if each.is_decisive}:
+            widest = max(tolerances, key=tolerances.__getitem__)
+            notes.insert(
+                0,
+                f"by an estimate, an error of {percent(tolerances[widest])} of the RMS of {widest} would have shown"
+                + (", and a smaller one in the other outputs" if len(tolerances) > 1 else ""),
+            )
+        if self.open:
+            notes += [f"{key} is not decided: {why}" for key, why in list(self.open.items())[:3]]
+            return [verdict(name, Verdict.UNDECIDED, "\n".join(notes))]
+        return [judged(name, sum(shown.values(), Evidence()), "; ".join(notes[:3]))]
+
+    def _from_witness(self, name: str) -> Distance | None:
+        """Only if no gross error could hide in any node that this output of the witness depends on."""
+        needed = {id(node) for node in needed_for(self._graph.nodes, [name])[0]}
+        if name not in self._witness or name in random_tensors(self._graph):
+            return None
+        if any(id(self._graph.nodes[position]) in needed for position in self._unvouched):
+            return None
+        ours, theirs = self._trial.outputs[name], self._witness[name]
+        is_mostly_nan = 2 * np.count_nonzero(np.isnan(as_float64(theirs))) > theirs.size
+        return None if is_mostly_nan or ours.shape != theirs.shape else Distance.between(ours, theirs)
+
+    def _segments(self) -> list[Outcome]:
+        """Most fusions survive in a segment, and errors have less way to grow in it than in the whole model.
+
+        Where the outputs' tolerance is wide, the model is cut again at other places, for the fusions at the borders.
+        """
+        name, count = "check.segments", len(self._graph.nodes)
+        starts = (_SEGMENT_NODES, _SEGMENT_NODES // 2)[: 1 if self._tolerance < _FINE else 2]
+        evidence, tolerances = Evidence(), []
+        for start in (start for start in starts if start < count):
+            case = self._trial.observing(crossing(self._graph, range(start, count, _SEGMENT_NODES)))
+            observed = self._run(name, case)
+            if isinstance(observed, Outcome):
+                return [observed]
+            for key, ensemble in self._perturber.ensembles(observed, restarts=observed):
+                try:
+                    evidence += ensemble.judge(key, observed[key])
+                except Failure as failure:
+                    # What is returned after it changes with a cure, so only the first wrong tensor can tell.
+                    return [self._hidden(name, case, failure, {key: ensemble})]
+                tolerances += [ensemble.tolerance] if ensemble.is_decisive and ensemble.runs else []
+        typical = percent(float(np.median(tolerances or [0])))
+        return (
+            [judged(name, evidence, f"by estimates, typically of {typical} of a tensor's RMS")]
+            if evidence.elements
+            else []
+        )
+
+    @cached_property
+    def _perturber(self) -> Perturber:
+        return Perturber(self._graph, self._trial.case.inputs, self._trial.numerics, self._witness)
+
+    def _run(self, name: str, case: GraphCase) -> Arrays | Outcome:
+        trial = self._trial
+        try:
+            return trial.run(case)
         except Unsupported as refusal:
-            return _outcome(name, Verdict.UNSUPPORTED, str(refusal))
+            return verdict(name, Verdict.UNSUPPORTED, str(refusal))
         except Failure as failure:
             observing_failure = failure.amended(summary=f"with inner tensors as outputs, {failure.summary}")
-            return self._failed(name, Counterexample(self._backend, self._run_bare, case, observing_failure))
-        values = {**self._values, **observed}
-        judged = judge_segments(
-            self._graph, case.inputs, observed, self._numerics, lambda node: bool(self._cut(node, values, 1))
+            return trial.reduced(name, Counterexample(trial.backend, trial.run_bare, case, observing_failure))
+
+    def _by_bounds(
+        self, name: str, case: GraphCase, observed: Arrays, least: int = 1
+    ) -> tuple[Coverage, list[Outcome]]:
+        trial = self._trial
+        values = {**trial.values, **observed}
+        coverage = judge_segments(
+            self._graph, case.inputs, observed, trial.numerics, lambda node: bool(blame.cut(trial, node, values, 1))
         )
-        if isinstance(judged, WrongNode):
-            return self._blame(name, judged.position, values, case, judged.failure)
-        return judged
+        if len(coverage.wrong) + len(coverage.poor) < least:
+            return coverage, []
+        failures = [blame.wrong_nodes(trial, name, coverage.wrong, values, case)] if coverage.wrong else []
+        return coverage, failures + blame.poor_nodes(trial, coverage.poor, values, case)
 
-    def _end_to_end(self, outputs: Arrays) -> list[Outcome]:
-        name, graph = "check.end-to-end", self._graph
-        bounds, gap = envelopes(graph, self._case.inputs, self._numerics)
-        # Our own plain evaluation is a legal one. Where the estimate misses even that, it is not to be trusted.
-        bounds = {key: x for key, x in bounds.items() if key in self._values and x.contains(self._values[key]).all()}
-        try:
-            evidence = _judge(outputs, bounds)
-        except Failure as failure:
-            position, case, first = self._first_wrong(bounds) or (None, self._case, failure)
-            if position is None:
-                return [
-                    Counterexample(self._backend, self._run_bare, case, first).outcome(
-                        name, ALLOWED, self._seed, self._record
-                    )
-                ]
-            return [self._blame(name, position, self._values, case, first)]
-        if missing := [output for output in graph.outputs if output not in bounds]:
-            return [_outcome(name, Verdict.UNDECIDED, f"there is no tolerance for {', '.join(missing)}: {gap}")]
-        widths = ", ".join(filter(None, (_tolerance(output, bounds[output]) for output in graph.outputs)))
-        return [_judged(name, evidence, widths and f"the outputs are within the tolerance, which is {widths}")]
-
-    def _against(self) -> list[Outcome]:
-        name, backend, comparison = "check.against", self._backend, self._comparison
-        if comparison is None:
-            return []
-        measure = partial(comparison.distance, backend)
-        try:
-            distance = backend.attempt(partial(measure, self._case))
-        except Unsupported as refusal:
-            return [_outcome(name, Verdict.UNSUPPORTED, str(refusal))]
-        except (CannotJudge, InvalidGraph) as gap:
-            return [_outcome(name, Verdict.UNDECIDED, f"it is not known which outputs can be compared: {gap}")]
-        except Failure as failure:
-            return [
-                Counterexample(backend, measure, self._case, failure).outcome(name, ALLOWED, self._seed, self._record)
-            ]
-        return [_judged(name, Evidence() if distance is None else Evidence.checked() + Evidence(ulp=distance))]
-
-    def _first_wrong(self, bounds: Mapping[str, Interval]) -> tuple[int, GraphCase, Failure] | None:
-        """The position of the last node in the shortest start of the model that goes wrong."""
-        found = {}
-
-        def is_wrong(position: int) -> bool:
-            names = [name for name in crossing(self._graph, position + 1) if name in bounds]
-            with contextlib.suppress(Unsupported):
-                case = piece(self._graph, self._values, names)
-                try:
-                    _judge(self._run(case) if names else {}, bounds)
-                except Failure as failure:
-                    found[position] = position, case, failure
-            return position in found
-
-        return found.get(bisect_left(range(len(self._graph.nodes)), True, key=is_wrong))
-
-    def _blame(self, name: str, position: int, values: Arrays, case: GraphCase, failure: Failure) -> Outcome:
-        """With the smallest piece of the model before the node that fails by itself, or else the case as it is."""
-        node = self._graph.nodes[position]
-        heading = f"the first wrong node is {label(node)}: {failure.summary}"
-        cuts = (self._cut(node, values, count) for count in (_PIECE_NODES if self._reduce else ()))
-        if counterexample := next(filter(None, cuts), None):
-            outcome = self._failed(name, counterexample)
-        else:
-            counterexample = Counterexample(self._backend, self._run_bare, case, failure)
-            outcome = counterexample.outcome(name, ALLOWED, self._seed, self._record)
-        size = len(counterexample.case.model.graph.node)
-        message = f"{heading}\nThe reproducer has {size} {'node' if size == 1 else 'nodes'}."
-        return replace(outcome, result=replace(outcome.result, message=message))
-
-    def _cut(self, node: Node, values: Arrays, count: int) -> Counterexample[GraphCase] | None:
-        """The node and those before it, `count` in all, if they fail as a model of their own."""
-        with contextlib.suppress(Unsupported, CannotJudge, InvalidGraph):
-            case = piece(self._graph, values, filter(None, node.outputs), count)
-            return Counterexample.of(self._backend, partial(check_graph, self._backend), case)
-        return None
-
-    def _failed(self, name: str, counterexample: Counterexample[GraphCase]) -> Outcome:
-        deadline = time.monotonic() + _REDUCTION_SECONDS
-        counterexample.reduce(lambda: self._reduce and time.monotonic() < deadline)
-        return counterexample.outcome(name, ALLOWED, self._seed, self._record)
+    def _hidden(self, name: str, case: GraphCase, failure: Failure, ensembles: Mapping[str, Ensemble]) -> Outcome:
+        failure = failure.amended(summary=f"{failure.summary}, by an estimate")
+        values = {**self._trial.values, **self._witness}
+        return blame.hidden_node(self._trial, name, case, failure, partial(_are_within, ensembles), values)
 
 
-def _judge(outputs: Arrays, bounds: Mapping[str, Interval]) -> Evidence:
-    return sum((judge_tensor(name, outputs[name], bounds[name]) for name in outputs if name in bounds), Evidence())
+def _beside(ensemble: Ensemble, *witnesses: Array | None) -> Ensemble:
+    for witness in witnesses:
+        if witness is not None and witness.shape == ensemble.centre.shape:
+            ensemble = ensemble.beside(witness)
+    return ensemble
 
 
-@np.errstate(all="ignore")
-def _tolerance(name: str, bounds: Interval) -> str:
-    if not (bounds.type.is_float and bounds.is_ordinary and bounds.hi.any()):
-        return ""
-    share = np.median(bounds.hi - bounds.lo) / np.sqrt(np.mean(np.square(bounds.hi + bounds.lo)))
-    return f"typically {share:.1e} of the RMS of {name}"
+def _are_within(ensembles: Mapping[str, Ensemble], outputs: Arrays) -> bool:
+    try:
+        for name, ensemble in ensembles.items():
+            ensemble.judge(name, outputs[name])
+    except Failure:
+        return False
+    return True
 
 
-def _listed(items: Iterable[str], separator: str, most: int = _LISTED_NODES) -> str:
-    listed = list(items)
-    return separator.join([*listed[:most], f"and {len(listed) - most} more"] if listed[most:] else listed)
-
-
-def _outcome(name: str, verdict: Verdict, message: str) -> Outcome:
-    return Outcome(Result(id=name, verdict=verdict, route="direct", message=message))
-
-
-def _judged(name: str, evidence: Evidence, note: str = "") -> Outcome:
-    counts = CaseCounts()
-    counts.add(evidence)
-    verdict, reason = counts.verdict()
-    return Outcome(counts.result(name, verdict, "; ".join(filter(None, (reason, note)))))
+def _why_open(ensemble: Ensemble) -> str:
+    if 2 * np.count_nonzero(np.isnan(as_float64(ensemble.centre))) > ensemble.centre.size:
+        return "it is NaN on these inputs"
+    if 2 * np.count_nonzero(ensemble.is_lost()) > ensemble.centre.size:
+        return "it may overflow, or is undefined, on these inputs"
+    return f"rounding errors or random draws may move it by {percent(ensemble.tolerance)} of its RMS"

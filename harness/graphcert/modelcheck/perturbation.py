@@ -1,4 +1,4 @@
-"""A tolerance for a whole deep graph, on which worst-case bounds say nothing.
+"""A tolerance for a deep graph, on which worst-case bounds say nothing.
 
 The graph is computed in float64, and again several times with every result pushed as far as its own rounding could
 take it. How far those runs drift from the first shows how the graph amplifies errors. That is an estimate and no
@@ -6,124 +6,186 @@ proof, so it is given a wide margin.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 import numpy as np
-from numpy.random import Generator
 
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge, InvalidGraph
+from graphcert.modelcheck.ensemble import Ensemble
+from graphcert.models.cutting import label
+from graphcert.ops.builder import Builder
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node, walk
-from graphcert.ops.registry import has_trait
+from graphcert.ops.registry import has_draws, has_trait, operator_for
 from graphcert.ops.traits import Trait
-from graphcert.oracle.bounds import Bounder
+from graphcert.oracle.bounds import Bounder, Latitude
+from graphcert.oracle.distance import rms
 from graphcert.tensors.interval import Interval
-from graphcert.tensors.rounding import as_float64
-from graphcert.tensors.types import FLOAT64, ElementType, type_of
+from graphcert.tensors.rounding import as_float64, spacing, store
+from graphcert.tensors.types import FLOAT64, ElementType
 
-_RANDOM_RUNS = 5  # beside one that always errs upwards
-_MARGIN = 4
-
-
-@dataclass(frozen=True)
-class _Runs:
-    """One tensor in the plain run and in the perturbed ones."""
-
-    type: ElementType
-    centre: Array
-    perturbed: list[Array]  # none if they all equal the centre
-
-    def point(self) -> Interval:
-        return Interval.between(self.type, *[as_float64(self.centre) if self.type.is_float else self.centre] * 2)
-
-    def envelope(self) -> Interval:
-        if not self.perturbed:
-            return self.point()
-        drifts = np.abs(np.where(np.equal(self.perturbed, self.centre), 0.0, np.subtract(self.perturbed, self.centre)))
-        drift = np.asarray(drifts.max(axis=0))
-        # All runs may by chance stay close at one element, so none is held tighter than is typical of the tensor.
-        typical = np.median(finite) if (finite := drift[np.isfinite(drift) & (drift > 0)]).size else 0.0
-        reach, is_lost = _MARGIN * np.maximum(drift, typical), ~np.isfinite(drift)
-        return Interval.between(self.type, self.centre - reach, self.centre + reach, undefined=is_lost)
+_RUNS = 6
+_SHORT_SUM = 16
+_MANY_JUMPS = 8  # in each run. With fewer, all runs may by chance miss the one that matters.
 
 
-@np.errstate(all="ignore")
-def envelopes(graph: Graph, inputs: Arrays, numerics: Numerics) -> tuple[dict[str, Interval], str]:
-    """The acceptable values of each tensor that has an estimate, and the first reason why another has none."""
-    given, generator = {**graph.constants, **inputs}, np.random.default_rng(0)
-    runs: dict[str, _Runs] = {}
-    found: dict[str, Interval] = {}
-    reasons = []
-    for _, node, spent in walk(graph):
-        if all(name in runs or name in given for name in node.inputs if name):
-            try:
-                operands = {
-                    name: runs.get(name) or _Runs(type_of(given[name]), given[name], []) for name in node.inputs if name
-                }
-                _advance(node, operands, numerics, generator, runs, found)
-            except (CannotJudge, InvalidGraph) as gap:
-                reasons.append(f"at {node.op} {node.name or node.outputs[0]}, {gap}")
-        for name in spent:
-            runs.pop(name, None)
-    return found, reasons[0] if reasons else ""
+class Perturber:
+    """The perturbed runs of one graph. One of them also makes the very errors that the `witness` made at each node."""
+
+    def __init__(self, graph: Graph, inputs: Arrays, numerics: Numerics, witness: Arrays) -> None:
+        self._graph, self._given = graph, {**graph.constants, **inputs}
+        self._witness = {**witness, **self._given}
+        self._bounder = Bounder(numerics, latitude=Latitude.ACCURATE)
+        self._generator = np.random.default_rng(0)
+        self.gaps: dict[str, str] = {}  # why a tensor has no ensemble
+
+    def ensembles(self, wanted: Collection[str], restarts: Arrays | None = None) -> Iterator[tuple[str, Ensemble]]:
+        """Those of the wanted tensors that have one. After a tensor in `restarts`, the runs go on from that value."""
+        live: dict[str, Ensemble] = {}
+        yield from ((name, Ensemble.of(self._given[name])) for name in wanted if name in self._given)
+        for _, node, spent in walk(self._graph):
+            names = [name for name in node.inputs if name]
+            if lost := [name for name in names if name not in live and name not in self._given]:
+                self.gaps |= dict.fromkeys(node.outputs, self.gaps[lost[0]])
+            else:
+                try:
+                    live |= self._results(
+                        node, {name: live.get(name) or Ensemble.of(self._given[name]) for name in names}
+                    )
+                except (CannotJudge, InvalidGraph) as gap:
+                    self.gaps |= dict.fromkeys(node.outputs, f"at {label(node)}, {gap}")
+            yield from ((name, live[name]) for name in node.outputs if name in wanted and name in live)
+            live |= {name: self._around(restarts[name]) for name in node.outputs if restarts and name in restarts}
+            for name in spent:
+                live.pop(name, None)
+
+    @np.errstate(all="ignore")
+    def _around(self, observed: Array) -> Ensemble:
+        """The backend may hold a float in more precision than it returned."""
+        exact = Ensemble.of(observed)
+        if _is_discrete(exact.type):
+            return exact
+        centre = as_float64(observed)
+        step = np.where(np.isfinite(centre) & (centre != 0), spacing(centre, exact.type), 0)
+        return Ensemble(exact.type, centre, [centre + self._signs(centre) * step for _ in range(_RUNS)])
+
+    def _signs(self, like: Array) -> Array:
+        return np.asarray(self._generator.integers(0, 2, like.shape, np.int8) * 2 - 1)
+
+    @np.errstate(all="ignore")
+    def _results(self, node: Node, operands: dict[str, Ensemble]) -> dict[str, Ensemble]:
+        operator = operator_for(node)
+        types = [operands[name].type if name else None for name in node.inputs]
+        if operator.bound is None and any(map(_is_discrete, operator.result_types(node, types))):
+            return self._spelled_out(node, operands)
+        local = self._bounder.node(node, {name: each.point() for name, each in operands.items()})
+        jumps = has_trait(node.op, Trait.JUMPS)
+        # A jump is found from values that the type can hold, as a backend would find it.
+        stores = jumps or all(_is_discrete(bounds.type) for bounds in local.values())
+
+        def run(number: int | None) -> dict[str, Array]:
+            return _evaluated(
+                node, {name: each.stored(number) if stores else each.run(number) for name, each in operands.items()}
+            )
+
+        centres, drifts = run(None), any(each.runs for each in operands.values())
+        others = [run(number) if drifts else centres for number in range(_RUNS)]
+        results, is_noisy = {}, any(each.is_noisy for each in operands.values())
+        for name, bounds in local.items():
+            runs = [np.asarray(other[name]) for other in others]
+            if any(each.shape != bounds.shape for each in runs):
+                raise CannotJudge("rounding errors may change the shape of its result")
+            result = Ensemble(bounds.type, np.asarray(centres[name]), runs, is_noisy)
+            if jumps or _is_discrete(bounds.type):
+                result = self._jumped(node, name, operands, result, bounds)
+            else:
+                result = self._rounded(
+                    result, bounds, has_draws(node.op), self._witnessed_error(node, name, bounds.shape)
+                )
+            is_still = all(np.array_equal(each, result.centre, equal_nan=bounds.type.is_float) for each in result.runs)
+            results[name] = replace(result, runs=[]) if is_still else result
+        return results
+
+    def _spelled_out(self, node: Node, operands: dict[str, Ensemble]) -> dict[str, Ensemble]:
+        """So that a scale, a zero point and the values that were quantised by them stay in step in each run."""
+        builder = Builder(node.opset, reserved=node.outputs, prefix=f"{node.outputs[0]}/")
+        for name, each in operands.items():
+            builder.input(name, each.stored(None))
+        builder.add_plainly(node)
+        known = operands | {name: Ensemble.of(array) for name, array in builder.constants.items()}
+        for part in builder.nodes:
+            known |= self._results(part, {name: known[name] for name in part.inputs if name})
+        return {name: known[name] for name in node.outputs if name}
+
+    def _witnessed_error(self, node: Node, name: str, shape: tuple[int, ...]) -> Array:
+        known = self._witness
+        if not all(each in known for each in (name, *node.inputs) if each) or known[name].shape != shape:
+            return np.zeros(())
+        right = _evaluated(node, known)[name]
+        return np.asarray(np.nan_to_num(as_float64(known[name]) - as_float64(right), posinf=0, neginf=0))
+
+    def _rounded(self, result: Ensemble, bounds: Interval, is_random: bool, witnessed: Array) -> Ensemble:
+        centre, type_ = as_float64(result.centre), bounds.type
+        bias, noise = _rounding_errors(centre, bounds, is_random)
+        errors = [bias, *(self._signs(centre) * noise for _ in range(_RUNS - 1))]
+        errors[-1] = errors[-1] + witnessed
+        runs = [np.asarray(run + error) for run, error in zip(result.runs, errors, strict=True)]
+        # Extra precision may hide an overflow, so only every other run has it.
+        runs[::2] = [np.where(np.abs(run) > type_.highest, as_float64(store(run, type_)), run) for run in runs[::2]]
+        if bounds.undefined.any():
+            runs = [np.where(bounds.undefined, np.nan, run) for run in runs]
+        return replace(result, centre=centre, runs=runs)
+
+    def _jumped(
+        self, node: Node, name: str, operands: dict[str, Ensemble], result: Ensemble, local: Interval
+    ) -> Ensemble:
+        """Where few runs cross a jump by themselves, each jump that is within reach is crossed on purpose."""
+        floats = [each for each in operands.values() if each.runs and not _is_discrete(each.type)]
+        if local.undefined.any() or any(each.is_lost().any() for each in floats):
+            raise CannotJudge("its result is undefined, or an operand may overflow")
+        crossings = min(int(np.count_nonzero(run != result.centre)) for run in result.runs[1:])
+        if floats and crossings < _MANY_JUMPS:
+            local = self._bounder.node(node, {key: each.envelope() for key, each in operands.items()})[name]
+            if local.undefined.any():
+                raise CannotJudge("rounding errors may make its result undefined")
+        unsure = ~local.is_point
+        sides = [np.array(True), np.array(False), *(self._signs(unsure) > 0 for _ in range(_RUNS - 2))]
+        runs = [
+            np.where(unsure & (run == result.centre), np.where(side, local.hi, local.lo).astype(run.dtype), run)
+            for run, side in zip(result.runs, sides, strict=True)
+        ]
+        return replace(result, runs=runs, is_noisy=result.is_noisy or crossings >= _MANY_JUMPS)
 
 
-def _advance(
-    node: Node,
-    operands: dict[str, _Runs],
-    numerics: Numerics,
-    generator: Generator,
-    runs: dict[str, _Runs],
-    found: dict[str, Interval],
-) -> None:
-    local = Bounder(numerics).node(node, {name: each.point() for name, each in operands.items()})
-    jumps = has_trait(node.op, Trait.JUMPS)
-    if jumps or not all(bounds.type.is_float for bounds in local.values()):
-        wide = Bounder(numerics).node(node, {name: each.envelope() for name, each in operands.items()})
-        found |= wide
-        # A few runs may all miss a jump, so nothing is estimated beyond one that is within reach.
-        if not all(bounds.is_point.all() for bounds in wide.values() if jumps or not bounds.type.is_float):
-            raise CannotJudge("rounding errors may change a discrete result")
-        if jumps or not any(bounds.type.is_float for bounds in local.values()):
-            runs |= {name: _Runs(bounds.type, bounds.lo, []) for name, bounds in wide.items()}
-            return
-
-    def results(run: int | None) -> dict[str, Array]:
-        values = {
-            name: x.centre if run is None or not x.perturbed else x.perturbed[run] for name, x in operands.items()
-        }
-        computed = Evaluator(FLOAT64, lambda x, _: as_float64(x)).node(node, [values.get(name) for name in node.inputs])
-        return dict(zip(node.outputs, computed, strict=False))
-
-    centres, drifts = results(None), any(each.perturbed for each in operands.values())
-    others = [results(run) if drifts else centres for run in range(_RANDOM_RUNS + 1)]
-    for name, bounds in local.items():
-        perturbed, centre = [], centres[name]
-        if bounds.type.is_float:
-            centre = as_float64(centre)
-            bias, noise = _rounding_errors(centre, bounds)
-            signs = (generator.integers(0, 2, centre.shape, np.int8) * 2 - 1 for _ in range(_RANDOM_RUNS))
-            errors = [bias, *(sign * noise for sign in signs)]
-            if drifts or noise.any():
-                perturbed = [np.asarray(run[name] + error) for run, error in zip(others, errors, strict=True)]
-        runs[name] = _Runs(bounds.type, centre, perturbed)
-        found[name] = runs[name].envelope()
+def _evaluated(node: Node, values: Arrays) -> dict[str, Array]:
+    evaluator = Evaluator(FLOAT64, lambda x, type_: store(x, type_) if _is_discrete(type_) else as_float64(x))
+    return dict(zip(node.outputs, evaluator.node(node, [values.get(name) for name in node.inputs]), strict=False))
 
 
-def _rounding_errors(centre: Array, bounds: Interval) -> tuple[Array, Array]:
+def _is_discrete(type_: ElementType) -> bool:
+    return not type_.is_float or type_.bits <= 8
+
+
+def _rounding_errors(centre: Array, bounds: Interval, is_random: bool) -> tuple[Array, Array]:
     """Their size if all roundings go one way, and if each goes either way."""
-    overflows = np.isfinite(centre) & (np.abs(centre) > bounds.type.highest * (1 + bounds.type.epsilon / 4))
-    if (bounds.undefined | (bounds.nan & ~bounds.only_nan) | overflows).any():
-        raise CannotJudge("the result may overflow or is undefined")
-    below, above = (np.nan_to_num(gap, nan=0, posinf=0) for gap in (centre - bounds.lo, bounds.hi - centre))
-    reach = np.asarray(np.maximum(below, above))
-    terms = bounds.expression.terms if bounds.expression else 1
-    if terms <= 16:
-        return reach, reach
-    # The errors of a long sum add up like a random walk (Higham and Mary, 2019), in steps whose deviation is under a
-    # quarter of the worst. If they all go one way, each is on average half an ULP of half the result.
-    noise = reach / (4 * math.sqrt(terms))
-    bias = terms * bounds.type.epsilon / 4 * np.abs(np.nan_to_num(centre, posinf=0, neginf=0))
-    return np.asarray(np.minimum(reach, noise + bias)), np.asarray(noise)
+    size, type_, expression = np.abs(np.nan_to_num(centre, posinf=0, neginf=0)), bounds.type, bounds.expression
+    reach = np.where(np.isfinite(centre), np.maximum(centre - bounds.lo, bounds.hi - centre), 0)
+    bias = noise = reach = np.asarray(np.maximum(np.nan_to_num(reach, posinf=np.inf), 0))
+    if is_random:
+        return bias, noise
+    likely_bias = likely_noise = type_.epsilon * (size + rms(size))
+    if expression and expression.terms > _SHORT_SUM:
+        # The errors of a long sum add up like a random walk (Higham and Mary, 2019), in steps whose deviation is under
+        # a quarter of the worst. If they all go one way, each is on average half an ULP of half the result.
+        noise = reach / (4 * math.sqrt(expression.terms))
+        bias = np.minimum(reach, noise + expression.roundings * type_.epsilon / 4 * size)
+        # In fact a step is about a fifth of an ULP of a partial sum, which is about half the size of the results.
+        likely_noise = likely_noise * (1 + math.sqrt(expression.terms) / 10)
+    # In 16 bits, or without a finite bound, the generous model would leave nothing to decide.
+    is_tight = np.isinf(reach) | (type_.bits <= 16)
+    return np.where(is_tight, np.minimum(bias, likely_bias), bias), np.where(
+        is_tight, np.minimum(noise, likely_noise), noise
+    )

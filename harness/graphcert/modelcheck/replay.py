@@ -2,138 +2,153 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
+import numpy as np
 from onnx import ModelProto
 
 from graphcert.driver.checks import check_case
 from graphcert.driver.comparison import Comparison
 from graphcert.driver.target import Target
-from graphcert.findings.reading import read_finding
-from graphcert.findings.rules import ALLOWED, NARROWING, NARROWING_RULE, check_narrowing, has_casts, is_built_in
-from graphcert.interface.cases import Case, GraphCase
-from graphcert.interface.errors import CannotJudge, SetupError
-from graphcert.interface.failure import Failure
-from graphcert.modelcheck.deep_check import DeepCheck, plain_values
+from graphcert.findings.counterexample import Counterexample
+from graphcert.findings.rules import ALLOWED, STRICT_RULES
+from graphcert.interface.errors import CannotJudge, Unsupported
+from graphcert.interface.failure import Cause, Failure
+from graphcert.modelcheck.deep_check import DeepCheck
+from graphcert.modelcheck.references import Agreement, Tolerance, with_other, with_stored
+from graphcert.modelcheck.subjects import Subject
+from graphcert.modelcheck.trial import Trial, saying, verdict
 from graphcert.models.cutting import label
-from graphcert.models.inputs import model_case
-from graphcert.models.testdata import MODEL_FILE, DataSet, read_data_sets, read_model
+from graphcert.models.testdata import MODEL_FILE, DataSet
 from graphcert.ops.graph import Graph
+from graphcert.oracle.bounded_case import BoundedCase
 from graphcert.oracle.evidence import Evidence
-from graphcert.oracle.judge import require_identical
-from graphcert.results.files import FINDING_FILE
-from graphcert.results.records import Outcome, Verdict
+from graphcert.results.records import OUTPUTS, Outcome, Verdict
+from graphcert.results.text import listed
 from graphcert.suite.examination import Examination
 from graphcert.suite.requirement import Requirement, for_given_cases
-from graphcert.tensors.form import require_names
 
 # Beyond these, bounds carried through the whole graph cost much and say nothing.
 _MOST_NODES, _MOST_WEIGHTS = 100, 4_000_000
 _SHARP_ENOUGH = 0.9
 
 
+@dataclass(frozen=True)
 class Replay:
-    """The cases behind a path. They are read at once, so that a bad one is reported before any backend starts."""
+    """One subject on one backend."""
 
-    def __init__(
-        self,
-        path: Path,
-        catalog: Mapping[str, Requirement],
-        inputs: Sequence[str] = (),
-        dims: Sequence[str] = (),
-        seed: int = 0,
-    ) -> None:
-        """With `inputs` or `dims`, only the model is read from the path."""
-        if not path.exists():
-            raise SetupError(f"there is no {path}")
-        folder = path.parent if path.name in (FINDING_FILE, MODEL_FILE) and path.is_file() else path
-        model = folder / MODEL_FILE if folder.is_dir() else path
-        if not model.exists():
-            inside = sorted(folder.glob(f"findings/*/{FINDING_FILE}"))
-            hint = f"; did you mean {inside[0].parent}?" if inside else ""
-            raise SetupError(f"{path} is not a finding or a test-data folder: it has no {MODEL_FILE}{hint}")
-        self._sets: Sequence[DataSet] = ()
-        self._requirement: Requirement | None = None
-        self._is_finding = (folder / FINDING_FILE).exists() and not (inputs or dims)
-        if self._is_finding:
-            name, case = read_finding(folder)
-            self._cases: list[Case] = [case]
-            self._requirement = catalog.get(name)
-            if self._requirement is None and not is_built_in(name):
-                raise SetupError(f"{folder} is a finding of {name}, which no installed plugin defines")
-        else:
-            if any(folder.glob("test_data_set_*")) and not (inputs or dims):
-                self._sets = read_data_sets(folder)
-            else:
-                self._sets = [DataSet("", model_case(model, read_model(model), inputs, dims, seed), {})]
-            self._cases = [each.case for each in self._sets]
-        for graph in (each for each in self._cases if isinstance(each, GraphCase)):
-            with contextlib.suppress(CannotJudge):
-                plain_values(Graph.from_model(graph.model), graph.inputs)
+    subject: Subject
+    backend: Target
+    seed: int
+    comparison: Comparison | None
+    tolerance: Tolerance
 
-    def outcomes(self, backend: Target, seed: int, comparison: Comparison | None) -> Iterator[Outcome]:
-        def examined(requirement: Requirement) -> Outcome:
-            outcome = Examination(requirement, backend, "ci", seed, not self._is_finding, comparison=comparison).run(
-                self._cases
+    def outcomes(self) -> Iterator[Outcome]:
+        subject, whole = self.subject, None
+        if subject.requirement or not subject.sets:
+            yield self._examined(
+                subject.requirement or for_given_cases("check.given", ALLOWED, check_case), self.comparison
             )
-            return outcome if self._is_finding else _with_culprits(outcome)
-
-        graphs = [case for case in self._cases if isinstance(case, GraphCase)]
-        if self._requirement or not graphs:
-            yield examined(self._requirement or for_given_cases("check.given", ALLOWED, self._check))
             return
-        whole = None
-        if _is_small(graphs[0].model):
-            whole = examined(for_given_cases("check.given", ALLOWED, self._check))
+        first = subject.sets[0].case
+        if _is_small(first.model):
+            whole = self._examined(for_given_cases("check.given", ALLOWED, check_case))
+            if whole.result.verdict == Verdict.FAIL and not subject.is_finding:
+                yield from self._with_every_wrong_node(whole)
+                return
             if whole.result.verdict != Verdict.UNDECIDED:
                 yield whole
             if whole.result.verdict not in (Verdict.PASS, Verdict.UNDECIDED):
                 return
-            if has_casts(graphs[0]):
-                strict = examined(for_given_cases(NARROWING, NARROWING_RULE, check_narrowing))
-                if strict.result.verdict == Verdict.FAIL:
-                    yield strict
-            if whole.result.verdict == Verdict.PASS and whole.result.decided >= _SHARP_ENOUGH:
-                return
-        for number, case in enumerate(graphs):
-            suffix = f"[{self._sets[number].name}]" if len(graphs) > 1 else ""
-            try:
-                for outcome in DeepCheck(backend, case, seed, not self._is_finding, comparison).outcomes():
-                    yield replace(outcome, result=replace(outcome.result, id=outcome.result.id + suffix))
-            except CannotJudge:  # the model has values that are not tensors of numbers
-                if whole is None or whole.result.verdict == Verdict.UNDECIDED:  # any other is out already
-                    yield whole or examined(for_given_cases("check.given", ALLOWED, self._check))
-                return
+        failed = set()
+        for rule in (rule for rule in STRICT_RULES if whole and rule.applies_to(first)):
+            strict = self._examined(for_given_cases(rule.id, rule.statement, rule.check))
+            if strict.result.verdict in (Verdict.FAIL, Verdict.ERROR):
+                failed.add(rule.id)
+                yield strict
+        for each in subject.sets if not failed else ():
+            for outcome in self._of_set(each, is_judged=bool(whole and whole.result.verdict == Verdict.PASS)):
+                yield named(outcome, each.name if len(subject.sets) > 1 else "")
 
-    def _check(self, backend: Target, case: Case) -> Evidence:
+    def _examined(self, requirement: Requirement, comparison: Comparison | None = None) -> Outcome:
+        reduce = not self.subject.is_finding
+        outcome = Examination(requirement, self.backend, "ci", self.seed, reduce, comparison=comparison).run(
+            self.subject.cases
+        )
+        return _with_culprits(outcome) if reduce else outcome
+
+    def _trial(self, data: DataSet) -> Trial:
+        return Trial(self.backend, data.case, self.seed, not self.subject.is_finding, self.comparison)
+
+    def _with_every_wrong_node(self, whole: Outcome) -> Iterator[Outcome]:
+        """Reduction keeps one cause of several, so the others are looked for node by node."""
+        yield whole
+        trial = self._trial(self.subject.sets[0])
+        with contextlib.suppress(CannotJudge):
+            if whole.result.cause == Cause.WRONG_VALUE and len(trial.graph.nodes) > 1:
+                yield from DeepCheck(trial).several_wrong_nodes()
+
+    def _of_set(self, data: DataSet, is_judged: bool) -> Iterator[Outcome]:
+        """`is_judged` says that worst-case bounds on the whole model were met."""
+        trial = self._trial(data)
         try:
-            return check_case(backend, case)
-        except CannotJudge as gap:
-            given = next((each for each in self._sets if each.outputs and _is_same(each.case, case)), None)
-            if given is None:
-                raise
-            return _compare_with_given(backend, given, gap)
-
-
-def _compare_with_given(backend: Target, given: DataSet, gap: CannotJudge) -> Evidence:
-    """Without bounds, equal outputs pass. Unequal floats may still be right, so they decide nothing."""
-    outputs, evidence = backend.run(given.case.model, given.case.inputs), Evidence()
-    require_names(outputs, given.outputs)
-    for name, expected in given.outputs.items():
-        try:
-            evidence += require_identical(name, outputs[name], expected)
+            open_outputs = dict.fromkeys(trial.outputs, "")
+        except Unsupported as refusal:
+            yield verdict("check.end-to-end", Verdict.UNSUPPORTED, str(refusal))
+            yield verdict(OUTPUTS, Verdict.UNDECIDED, "the backend refuses the model")
+            return
         except Failure as failure:
-            if "elements" not in failure.details:
-                raise
-            raise CannotJudge(f"{gap}, and the given outputs are not matched exactly: {failure.summary}") from None
-    return evidence
+            yield trial.reduced("check.end-to-end", Counterexample(self.backend, trial.run_bare, data.case, failure))
+            return
+        unruled, has_failed = set[str](), False
+        if is_judged and self._has_sharp_bounds(trial):
+            open_outputs = {}
+        else:
+            try:
+                deep = DeepCheck(trial)
+            except CannotJudge as gap:
+                names = [value.name for value in data.case.model.graph.output]
+                open_outputs, unruled = dict.fromkeys(names, str(gap)), set(names)
+            else:
+                yield from deep.outcomes()
+                open_outputs, unruled = deep.open, deep.unruled
+                has_failed = deep.has_failed
+        agreements: list[Agreement] = []
+        if data.outputs:
+            agreements.append(with_stored(trial, data.outputs, self.tolerance, unruled))
+        if self.comparison:
+            agreements.append(with_other(trial, replace(self.comparison, knows_undefined=is_judged), unruled))
+        yield from (each.outcome for each in agreements)
+        left = [name for name in open_outputs if not any(name in each.decided for each in agreements)]
+        if left and not has_failed and not any(each.outcome.result.verdict == Verdict.FAIL for each in agreements):
+            why = open_outputs[left[0]]
+            remedy = (
+                "other values with --inputs"
+                if "these inputs" in why
+                else "stored outputs, or a golden backend with --against"
+            )
+            if why.startswith("rounding"):
+                remedy = f"a declared accumulator, {remedy}"
+            message = f"a gross error in {listed(left)} would not have shown: {why}. What would decide it: {remedy}."
+            yield verdict(OUTPUTS, Verdict.UNDECIDED, message)
+
+    def _has_sharp_bounds(self, trial: Trial) -> bool:
+        """On each output. NaN is nearly any mistake's answer too, so it counts only where a finding is about it."""
+        bounds = BoundedCase.of_graph(trial.graph, trial.case.inputs, trial.model).bounds(trial.numerics)
+        for each in (bounds[name] for name in trial.graph.outputs):
+            nans = 0 if self.subject.is_finding or not each.type.is_float else np.count_nonzero(each.only_nan)
+            shown = Evidence.of(each)
+            if shown.decided < _SHARP_ENOUGH * shown.elements or 2 * (shown.decided - nans) < each.lo.size:
+                return False
+        return True
 
 
-def _is_same(stored: GraphCase, case: Case) -> bool:
-    """Stored outputs say nothing about a reduced case."""
-    return isinstance(case, GraphCase) and case.model is stored.model and case.inputs is stored.inputs
+def named(outcome: Outcome, part: str) -> Outcome:
+    """For one of several data sets or folders."""
+    stem, _, inner = outcome.result.id.removesuffix("]").partition("[")
+    name = f"{stem}[{'/'.join(filter(None, (part, inner)))}]"
+    return replace(outcome, result=replace(outcome.result, id=name)) if part else outcome
 
 
 def _is_small(model: ModelProto) -> bool:
@@ -143,10 +158,9 @@ def _is_small(model: ModelProto) -> bool:
 
 def _with_culprits(outcome: Outcome) -> Outcome:
     """A failure, with the nodes that are left of the user's model once it is reduced."""
-    result = outcome.result
     with contextlib.suppress(CannotJudge):
-        for folder in result.findings:
+        for folder in outcome.result.findings:
             nodes = Graph.from_model(ModelProto.FromString(outcome.files[f"{folder}/{MODEL_FILE}"])).nodes
             note = f"The reproducer is reduced to {', '.join(map(label, nodes[:12]))}{', ...' * (len(nodes) > 12)}"
-            result = replace(result, message=f"{result.message}\n{note}")
-    return replace(outcome, result=result)
+            outcome = saying(outcome, outcome.result.message, note)
+    return outcome

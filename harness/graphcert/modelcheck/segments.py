@@ -1,18 +1,19 @@
 """Judging a deep graph piece by piece: bounds start afresh from each tensor that the backend returned."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge, InvalidGraph
-from graphcert.interface.failure import Failure
+from graphcert.interface.failure import Cause, Failure
 from graphcert.ops.graph import Graph, Node, walk
-from graphcert.oracle.bounds import Bounder, around_observed
+from graphcert.oracle.bounds import Bounder, Latitude, around_observed
 from graphcert.oracle.evidence import Evidence
-from graphcert.oracle.judge import judge_tensor
+from graphcert.oracle.judge import has_readings, judge_tensor
+from graphcert.oracle.stability import is_wide, judge_drift
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.types import type_of
 
@@ -21,61 +22,88 @@ _REGROUPED_NODES = 4
 
 @dataclass
 class Coverage:
-    """How much of a graph was judged. Nodes go by position: the `unjudged` with why, and the under half decided."""
+    """How a graph was judged. Nodes go by position.
+
+    The `poor` are legal but far from the float64 result. The `estimated` have bounds that could hide a gross error, and
+    were held to that result instead. In the `blunt` a gross error could still hide.
+    """
 
     evidence: Evidence = field(default_factory=Evidence)
+    wrong: dict[int, Failure] = field(default_factory=dict)
+    poor: dict[int, Failure] = field(default_factory=dict)
     unjudged: dict[int, str] = field(default_factory=dict)
+    estimated: list[int] = field(default_factory=list)
     blunt: list[int] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class WrongNode:
-    """The first node of a graph whose result is wrong."""
-
-    position: int
-    failure: Failure
 
 
 def judge_segments(
     graph: Graph, inputs: Arrays, observed: Arrays, numerics: Numerics, fails_alone: Callable[[Node], bool]
-) -> Coverage | WrongNode:
-    """The first node with a wrong result, or if there is none, how much was judged.
+) -> Coverage:
+    """Bounds go on from what the backend returned, right or wrong, so each wrong node is wrong by itself.
 
     A result outside its bounds may come from regrouping with earlier nodes, unless the node also `fails_alone`.
     """
+    coverage = _judged(graph, inputs, observed, Bounder(numerics, latitude=Latitude.ACCURATE), fails_alone)
+    if coverage.wrong and has_readings(graph.nodes, Latitude.LEGAL):
+        illegal = _judged(graph, inputs, observed, Bounder(numerics, latitude=Latitude.LEGAL), fails_alone).wrong
+        coverage.poor |= {at: failure for at, failure in coverage.wrong.items() if at not in illegal}
+        coverage.wrong = illegal
+    return coverage
+
+
+def _judged(
+    graph: Graph, inputs: Arrays, observed: Arrays, bounder: Bounder, fails_alone: Callable[[Node], bool]
+) -> Coverage:
     coverage, given = Coverage(), {**graph.constants, **inputs}
+    exact = {**observed, **given}
     known: dict[str, Interval] = {}
     for position, node, spent in walk(graph):
         try:
-            results = _bounds_of(node, known, given, observed, numerics)
+            results = _bounds_of(node, known, given, observed, bounder)
         except (CannotJudge, InvalidGraph) as gap:
             coverage.unjudged[position], results = str(gap), {}
-        evidence = Evidence()
         for name, bounds in results.items():
-            if name in observed:
-                if not _is_within(observed[name], bounds) and not fails_alone(node):
-                    bounds = _regrouped(graph, position, given, observed, numerics).get(name, bounds)
+            if name not in observed:
+                known[name] = bounds
+                continue
+            if not _is_within(observed[name], bounds) and not fails_alone(node):
+                bounds = _regrouped(graph, position, given, observed, bounder).get(name, bounds)
+            try:
+                evidence = judge_tensor(name, observed[name], bounds)
+            except Failure as failure:
+                coverage.wrong.setdefault(position, failure)
+                if failure.cause is not Cause.WRONG_VALUE:
+                    return coverage  # later nodes would take the blame for an operand that does not fit them
+                continue
+            known[name] = around_observed(observed[name], bounds)
+            if bounds.undefined.size and bounds.undefined.all():
+                coverage.unjudged[position] = "ONNX does not define its result for these inputs"
+            elif bounds.type.is_float and not is_wide(bounds):
+                evidence = replace(evidence, decided=evidence.elements)
+            elif (
+                bounds.type.is_float and name == node.outputs[0] and all(each in exact for each in node.inputs if each)
+            ):
                 try:
-                    evidence += judge_tensor(name, observed[name], bounds)
+                    drift = judge_drift(
+                        node, {each: exact[each] for each in node.inputs if each}, observed, bounds, bounder.numerics
+                    )
                 except Failure as failure:
-                    return WrongNode(position, failure)
-                if bounds.undefined.size and bounds.undefined.all():
-                    coverage.unjudged[position] = "ONNX does not define its result for these inputs"
-                bounds = around_observed(observed[name], bounds)
-            known[name] = bounds
-        coverage.evidence += evidence
-        if 2 * evidence.decided < evidence.elements:
-            coverage.blunt.append(position)
+                    coverage.poor[position], drift = failure, Evidence()
+                evidence = replace(evidence, decided=min(max(evidence.decided, drift.decided), evidence.elements))
+                coverage.estimated.append(position)
+            coverage.evidence += evidence
+            if 2 * evidence.decided < evidence.elements and position not in coverage.blunt:
+                coverage.blunt.append(position)
         for name in spent:
             known.pop(name, None)
     return coverage
 
 
 def _bounds_of(
-    node: Node, known: Mapping[str, Interval], given: Arrays, observed: Arrays, numerics: Numerics
+    node: Node, known: Mapping[str, Interval], given: Arrays, observed: Arrays, bounder: Bounder
 ) -> dict[str, Interval]:
     operands = {name: known.get(name) or _start(name, given, observed) for name in node.inputs if name}
-    return Bounder(numerics).node(node, operands)
+    return bounder.node(node, operands)
 
 
 def _start(name: str, given: Arrays, observed: Arrays) -> Interval:
@@ -91,7 +119,7 @@ def _is_within(array: Array, bounds: Interval) -> bool:
     return (array.dtype, array.shape) == (bounds.type.dtype, bounds.shape) and bool(np.all(bounds.contains(array)))
 
 
-def _regrouped(graph: Graph, position: int, given: Arrays, observed: Arrays, numerics: Numerics) -> dict[str, Interval]:
+def _regrouped(graph: Graph, position: int, given: Arrays, observed: Arrays, bounder: Bounder) -> dict[str, Interval]:
     """Bounds from further back: a compiler may return an operand, and yet regroup the arithmetic across it."""
     depths, nodes = dict.fromkeys(graph.nodes[position].outputs, 0), []
     for node in reversed(graph.nodes[: position + 1]):
@@ -102,7 +130,7 @@ def _regrouped(graph: Graph, position: int, given: Arrays, observed: Arrays, num
     known: dict[str, Interval] = {}
     for node in reversed(nodes):
         try:
-            results = _bounds_of(node, known, given, observed, numerics)
+            results = _bounds_of(node, known, given, observed, bounder)
         except (CannotJudge, InvalidGraph):
             continue
         # Only sums and products regroup. Anything else would just blunt the bounds, and excuse a real error.

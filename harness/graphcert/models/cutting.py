@@ -9,6 +9,7 @@ from onnx import ModelProto, helper
 from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import GraphCase
 from graphcert.ops.graph import Graph, Node, TensorType, needed_for
+from graphcert.ops.registry import OPERATORS, has_draws
 
 
 def label(node: Node) -> str:
@@ -35,11 +36,37 @@ def observing(model: ModelProto, names: Iterable[str], values: Arrays) -> ModelP
     return copy
 
 
-def crossing(graph: Graph, border: int) -> list[str]:
-    """The tensors that are made before this position, and are read from it on or are outputs."""
-    wanted = {*graph.outputs, *(name for node in graph.nodes[border:] for name in node.inputs)}
-    made = (name for node in graph.nodes[:border] if node.op != "Constant" for name in node.outputs)
-    return [name for name in made if name and name in wanted]
+def _folded(graph: Graph) -> dict[str, Node]:
+    """The tensors that are computed from constants alone, with their nodes."""
+    folded: dict[str, Node] = {}
+    for node in graph.nodes:
+        is_known = node.op in OPERATORS and not has_draws(node.op)
+        if is_known and all(name in graph.constants or name in folded for name in node.inputs if name):
+            folded |= dict.fromkeys(filter(None, node.outputs), node)
+    return folded
+
+
+def with_late_weights(graph: Graph) -> Graph:
+    """What is computed from constants moves down to its first use, so that few such tensors are live at once."""
+    folded, placed = _folded(graph), dict[int, Node]()
+    weights = tuple({id(node): node for node in folded.values()}.values())
+    for node in graph.nodes:
+        if not folded.keys() & set(node.outputs):
+            needed, _ = needed_for(weights, node.inputs) if folded.keys() & set(node.inputs) else ([], None)
+            placed |= {id(each): each for each in (*needed, node)}
+    return replace(graph, nodes=tuple((placed | {id(node): node for node in weights}).values()))
+
+
+def crossing(graph: Graph, borders: Iterable[int]) -> list[str]:
+    """The tensors that are made before one of these positions and read from it on. Weights are left to be fused."""
+    last_read = {name: position for position, node in enumerate(graph.nodes) for name in node.inputs}
+    folded, cuts = _folded(graph), list(borders)
+    return [
+        name
+        for position, node in enumerate(graph.nodes)
+        for name in node.outputs
+        if name and name not in folded and any(position < cut <= last_read.get(name, 0) for cut in cuts)
+    ]
 
 
 def piece(graph: Graph, values: Arrays, outputs: Iterable[str], most_nodes: int | None = None) -> GraphCase:

@@ -1,90 +1,109 @@
 """Inputs for a user's model: read from the files that they name, and generated for the rest."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.random import Generator
-from onnx import ModelProto
+from onnx import ModelProto, TensorShapeProto
 
-from graphcert.interface.arrays import Array, fed_inputs
+from graphcert.interface.arrays import Array, Arrays, fed_inputs
 from graphcert.interface.cases import GraphCase
-from graphcert.interface.errors import CannotJudge, SetupError, one_line, unknown
-from graphcert.models.limits import MOST_ELEMENTS, require_few_bytes
-from graphcert.models.testdata import read_tensor, require_fitting_inputs
-from graphcert.ops.graph import Graph, TensorType
+from graphcert.interface.errors import CannotJudge, SetupError, unknown
+from graphcert.models.input_files import read_input_files
+from graphcert.models.limits import MOST_JUDGED
+from graphcert.models.mending import declare_inputs, declare_outputs
+from graphcert.models.testdata import DataSet, read_mended_model, require_fitting_inputs, require_valid_model
+from graphcert.models.values import plain_values
+from graphcert.ops.graph import Graph, TensorType, inlined
 from graphcert.ops.registry import has_trait
 from graphcert.ops.traits import Trait
-from graphcert.tensors.rounding import store
+from graphcert.tensors.rounding import as_float64, store
 from graphcert.tensors.types import BOOL
 
 _LEADING_LENGTH, _OTHER_LENGTH = 2, 32
+_Floats = Callable[[Generator, tuple[int, ...]], Array]
+# Tried in turn, until the outputs are finite.
+_FLOATS: dict[str, _Floats] = {
+    "standard normal": lambda rng, shape: rng.standard_normal(shape),
+    "between 0.1 and 0.9": lambda rng, shape: rng.uniform(0.1, 0.9, shape),
+    "between 1.1 and 2": lambda rng, shape: rng.uniform(1.1, 2, shape),
+    "between 0.001 and 0.01": lambda rng, shape: rng.uniform(0.001, 0.01, shape),
+}
 
 
-def model_case(path: Path, model: ModelProto, files: Sequence[str], dims: Sequence[str], seed: int) -> GraphCase:
+def data_set(path: Path, files: Sequence[str], dims: Sequence[str], seed: int) -> DataSet:
     """`files` are FILE or NAME=FILE, and `dims` NAME=N. Raises `SetupError` for whatever does not fit."""
+    model, notes = read_mended_model(path)
     names = fed_inputs(model)
-    given = _read_all(files, names)
+    given = read_input_files(files, names, [value.name for value in model.graph.input if value.name not in names])
+    if given:
+        notes += declare_inputs(model, given)
+    notes += _guess_shapes(model, path)
+    require_valid_model(model, path)
     try:
-        graph = Graph.from_model(model)
+        graph = Graph.from_model(inlined(model))
     except CannotJudge as gap:
         raise SetupError(f"{path} cannot be checked: {gap}") from gap
-    lengths, rng = _lengths(graph, given, dims), np.random.default_rng(seed)
-    inputs = {name: given[name] if name in given else _generated(graph, name, lengths, rng) for name in names}
-    case = GraphCase(model, inputs)
-    require_fitting_inputs(case, path)
-    return case
+    lengths, tried = _lengths(graph, given, dims), {}
+    for kind, floats in _FLOATS.items():
+        rng = np.random.default_rng(seed)
+        inputs = {
+            name: given[name] if name in given else _generated(graph, name, lengths, rng, floats)
+            for name in graph.inputs
+        }
+        require_fitting_inputs(case := GraphCase(model, inputs), path)
+        tried[kind] = _finite_share(graph, inputs), case
+        if tried[kind][0] == 1 or not any(
+            type_.is_float for name, (type_, _) in graph.inputs.items() if name not in given
+        ):
+            break
+    best = max(tried, key=lambda kind: tried[kind][0])
+    if best != next(iter(_FLOATS)):
+        notes.append(f"the generated floats are {best}, since normal ones make the outputs NaN or infinite")
+    return DataSet("", tried[best][1], {}, notes)
 
 
-def _read_all(files: Sequence[str], names: Sequence[str]) -> dict[str, Array]:
-    given: dict[str, Array] = {}
-    unnamed = []
-    for text in files:
-        label, equals, rest = text.partition("=")
-        label, path = (label, Path(rest)) if equals and not Path(text).exists() else ("", Path(text))
-        arrays = _read(path.expanduser())
-        if label and len(arrays) != 1:
-            raise SetupError(f"{path} holds {len(arrays)} arrays, so it cannot stand for {label} alone")
-        for stored, array in arrays.items():
-            name = label or stored or (path.stem if path.stem in names else "")
-            if not name:
-                unnamed.append(array)
-            elif name not in names:
-                raise SetupError(f"{path}: {unknown('input', name, names)}")
-            elif given.setdefault(name, array) is not array:
-                raise SetupError(f"input {name} is given twice")
-    missing = [name for name in names if name not in given]
-    if unnamed and len(unnamed) != len(missing):
-        raise SetupError(f"say which input each file is for, as --inputs NAME=FILE; the model has {', '.join(names)}")
-    return given | dict(zip(missing, unnamed, strict=False))
+def _finite_share(graph: Graph, inputs: Arrays) -> float:
+    values = plain_values(graph, inputs)
+    known = [values[name] for name in graph.outputs if name in values and values[name].size]
+    return min((float(np.isfinite(as_float64(each)).mean()) for each in known), default=1)
 
 
-def _read(path: Path) -> dict[str, Array]:
-    if path.suffix == ".pb":
-        return dict([read_tensor(path)])
-    if path.suffix not in (".npy", ".npz"):
-        raise SetupError(f"{path}: inputs must be in .npz, .npy or .pb files")
-    try:
-        require_few_bytes(path.stat().st_size, path)
-        with path.open("rb") as file:
-            loaded = np.load(file, allow_pickle=False)
-            if not isinstance(loaded, np.ndarray):
-                require_few_bytes(sum(member.file_size for member in loaded.zip.infolist()), path)
-            arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except OSError as error:
-        raise SetupError(f"cannot read {path}: {error.strerror or error}") from error
-    except SetupError:
-        raise
-    except Exception as error:  # NumPy passes on whatever its parser of headers, zipfile or zlib raises
-        raise SetupError(f"{path} is not a NumPy file of plain arrays: {one_line(error)}") from error
-    if not all(isinstance(array, np.ndarray) for array in arrays.values()):
-        raise SetupError(f"{path} is not a NumPy file of plain arrays")
-    return {name: array.astype(array.dtype.newbyteorder("="), copy=False) for name, array in arrays.items()}
+def _guess_shapes(model: ModelProto, path: Path) -> list[str]:
+    """An input without a shape that is multiplied by a matrix is taken for rows of that length."""
+    matrices = {tensor.name: tensor.dims for tensor in model.graph.initializer if len(tensor.dims) == 2}
+    notes, fed = [], fed_inputs(model)
+    for value in model.graph.input:
+        if value.name in fed and value.type.HasField("tensor_type") and not value.type.tensor_type.HasField("shape"):
+            products = (
+                node for node in model.graph.node if node.op_type == "MatMul" and node.input[:1] == [value.name]
+            )
+            length = next((matrices[name][0] for node in products for name in node.input[1:] if name in matrices), None)
+            if length is None:
+                raise SetupError(f"{path}: input {value.name} has no shape; give it as --inputs {value.name}=FILE")
+            value.type.tensor_type.shape.dim.extend(
+                [TensorShapeProto.Dimension(), TensorShapeProto.Dimension(dim_value=length)]
+            )
+            notes.append(f"{value.name} had no shape, and was taken for rows of {length}")
+    return [*notes, *declare_outputs(model)] if notes else []
+
+
+def _terms(symbol: str) -> list[str]:
+    """Exporters name a length by a sum, as in `past_sequence_length + sequence_length`."""
+    return [term.strip() for term in symbol.split("+")]
 
 
 def _lengths(graph: Graph, given: Mapping[str, Array], dims: Sequence[str]) -> dict[str, int]:
-    symbols = {size for _, shape in graph.inputs.values() for size in shape or () if isinstance(size, str)}
+    """Of every named dimension of the inputs."""
+    axes = [
+        (size, axis)
+        for _, shape in graph.inputs.values()
+        for axis, size in enumerate(shape or ())
+        if isinstance(size, str)
+    ]
+    symbols = {name for size, _ in axes for name in (size, *_terms(size)) if not name.isdecimal()}
     lengths = {
         size: actual
         for name, array in given.items()
@@ -99,15 +118,26 @@ def _lengths(graph: Graph, given: Mapping[str, Array], dims: Sequence[str]) -> d
             raise SetupError(unknown("dimension", name, symbols))
         if lengths.setdefault(name, length) != length:
             raise SetupError(f"dimension {name} cannot be both {lengths[name]} and {length}")
+    lengths |= {term: int(term) for size, _ in axes for term in _terms(size) if term.isdecimal()}
+    # Sums that are known come first, as they settle their last open term.
+    for size, axis in sorted(axes, key=lambda each: (each[0] not in lengths, len(_terms(each[0])))):
+        terms = _terms(size)
+        unset = [term for term in terms if term not in lengths]
+        for term in unset:
+            rest = lengths.get(size, 0) - sum(lengths.get(each, 0) for each in terms)
+            share = max(rest, 0) // len(unset[unset.index(term) :])
+            lengths[term] = share if size in lengths else _OTHER_LENGTH if axis else _LEADING_LENGTH
+        if lengths.setdefault(size, total := sum(lengths[term] for term in terms)) != total:
+            raise SetupError(f"dimension {size} cannot be both {lengths[size]} and {total}")
     return lengths
 
 
-def _generated(graph: Graph, name: str, lengths: dict[str, int], rng: Generator) -> Array:
+def _generated(graph: Graph, name: str, lengths: Mapping[str, int], rng: Generator, floats: _Floats) -> Array:
     type_, shape = graph.inputs[name].type, _shape(graph.inputs[name], lengths)
-    if np.prod(shape, dtype=float) > MOST_ELEMENTS:
+    if np.prod(shape, dtype=float) > MOST_JUDGED:
         raise SetupError(f"input {name} would have shape {list(shape)}, which is too large to generate")
     if type_.is_float:
-        return store(np.asarray(rng.standard_normal(shape)), type_)
+        return store(np.asarray(floats(rng, shape)), type_)
     if rows := _table_rows(graph, name) or (type_.highest + 1 if type_.bits == 8 else 0):
         return np.asarray(rng.integers(0, min(rows, type_.highest + 1), shape)).astype(type_.dtype)
     ones = np.ones(shape, type_.dtype)  # which is valid as a count, a divisor and most often as an index
@@ -116,12 +146,11 @@ def _generated(graph: Graph, name: str, lengths: dict[str, int], rng: Generator)
     return ones
 
 
-def _shape(tensor_type: TensorType, lengths: dict[str, int]) -> tuple[int, ...]:
+def _shape(tensor_type: TensorType, lengths: Mapping[str, int]) -> tuple[int, ...]:
     def length(axis: int, size: int | str | None) -> int:
-        default = _OTHER_LENGTH if axis else _LEADING_LENGTH
-        if isinstance(size, str):
-            return lengths.setdefault(size, default)
-        return default if size is None or size < 0 else size
+        if size is None:
+            return _OTHER_LENGTH if axis else _LEADING_LENGTH
+        return lengths[size] if isinstance(size, str) else size
 
     return tuple(length(axis, size) for axis, size in enumerate(tensor_type.shape or ()))
 

@@ -14,7 +14,8 @@ from graphcert.ops.graph import Node
 from graphcert.ops.validity import inferred_results
 
 MOST_BYTES = 2_000_000_000  # backends are given a model as one protobuf message
-MOST_ELEMENTS = 2**28
+MOST_ELEMENTS = 2**28  # in all tensors of a run together
+MOST_JUDGED = 2**26  # in one of them
 MOST_NESTING = 24
 MOST_NODES = 1_000_000
 
@@ -33,7 +34,7 @@ def require_modest_model(model: ModelProto, source: Path) -> None:
             raise SetupError(f"{source} nests subgraphs and functions more than {MOST_NESTING} deep")
         return sum(
             called((node.domain, node.op_type, node.overload), depth)
-            + sum(count(graph.node, depth + 1) for graph in _subgraphs(node))
+            + sum(count(graph.node, depth + 1) for graph in subgraphs(node))
             for node in nodes
         )
 
@@ -43,22 +44,31 @@ def require_modest_model(model: ModelProto, source: Path) -> None:
 
     if (nodes := count(model.graph.node, 0)) > MOST_NODES:
         raise SetupError(f"{source} has {nodes:,} nodes once functions are expanded, and the limit is {MOST_NODES:,}")
+    require_few_bytes(sum(_stored_bytes(tensor, source.parent) for tensor in all_tensors(model)), source)
+
+
+def all_tensors(model: ModelProto) -> list[TensorProto]:
     bodies = [node for function in model.functions for node in function.node]
-    tensors = [*model.graph.initializer, *_tensors_within([*model.graph.node, *bodies])]
-    require_few_bytes(sum(_stored_bytes(tensor, source.parent) for tensor in tensors), source)
+    return [*model.graph.initializer, *_tensors_within([*model.graph.node, *bodies])]
 
 
-def require_modest_results(node: Node, operands: Sequence[Array | None]) -> None:
+def require_modest_results(node: Node, operands: Sequence[Array | None], held: int) -> None:
+    """`held` counts the elements of the tensors before it, all of which are kept."""
     try:
         results = inferred_results(node, operands)
     except InvalidGraph:
         return  # evaluating the node says what is wrong with it
     for result in results.values():
-        if math.prod(shape := [dim.dim_value for dim in result.tensor_type.shape.dim]) > MOST_ELEMENTS:
-            raise SetupError(f"{label(node)} would have shape {shape}, and the limit is {MOST_ELEMENTS:,} elements")
+        count = math.prod(shape := [dim.dim_value for dim in result.tensor_type.shape.dim])
+        if count > MOST_JUDGED:
+            raise SetupError(f"{label(node)} would have shape {shape}, and the limit is {MOST_JUDGED:,} elements")
+        if held + count > MOST_ELEMENTS:
+            raise SetupError(
+                f"with {label(node)}, the tensors come to more than the limit of {MOST_ELEMENTS:,} elements"
+            )
 
 
-def _subgraphs(node: NodeProto) -> Iterator[GraphProto]:
+def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
     for attribute in node.attribute:
         yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
 
@@ -67,7 +77,7 @@ def _tensors_within(nodes: Iterable[NodeProto]) -> Iterator[TensorProto]:
     for node in nodes:
         for attribute in node.attribute:
             yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
-        for graph in _subgraphs(node):
+        for graph in subgraphs(node):
             yield from graph.initializer
             yield from _tensors_within(graph.node)
 

@@ -1,21 +1,26 @@
 """ONNX's test-data layout: `model.onnx`, beside folders of numbered input and output tensors."""
 
 import re
+import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx
+from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, TensorProto
+from onnx import ModelProto, TensorProto, external_data_helper, serialization
 
 from graphcert.interface.arrays import Array, Arrays, fed_inputs, to_array, to_tensor
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import CannotJudge, SetupError, one_line
-from graphcert.models.limits import require_few_bytes, require_modest_model
+from graphcert.models.limits import all_tensors, require_few_bytes, require_modest_model
+from graphcert.models.mending import declare_inputs, mend
 from graphcert.ops.graph import Graph
+from graphcert.ops.validity import ONNX_ERRORS
 
 MODEL_FILE = "model.onnx"
+_UNREADABLE = (DecodeError, UnicodeDecodeError, json_format.ParseError, text_format.ParseError, onnx.parser.ParseError)
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,7 @@ class DataSet:
     name: str
     case: GraphCase
     outputs: Arrays  # empty if none are given
+    notes: Sequence[str] = ()  # on what was mended or chosen in reading it
 
 
 def layout_files(case: GraphCase, outputs: Arrays, number: int = 0) -> dict[str, bytes]:
@@ -52,19 +58,65 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_model(path: Path) -> ModelProto:
+    model, _ = read_mended_model(path)
+    require_valid_model(model, path)
+    return model
+
+
+def read_mended_model(path: Path) -> tuple[ModelProto, list[str]]:
+    """With a note on each thing that was put right. It is not yet checked, since its inputs may lack their shapes."""
     try:
-        model = ModelProto.FromString(read_bytes(path))
+        with warnings.catch_warnings(action="ignore"):  # that the text format is experimental
+            model = onnx.load_model_from_string(read_bytes(path), _format(path))
         require_modest_model(model, path)
         opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
         if opset > (newest := onnx.defs.onnx_opset_version()):
             raise SetupError(f"{path} has opset {opset}, and onnx {onnx.__version__} ends at {newest}; upgrade onnx")
-        onnx.load_external_data_for_model(model, str(path.parent))
-        onnx.checker.check_model(model, full_check=True)
-    except DecodeError as error:
+        _load_external_data(model, path)
+        return model, list(mend(model))
+    except _UNREADABLE as error:
         raise SetupError(f"{path} is not an ONNX model, or is cut short") from error
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, OSError, ValueError) as error:
+    except (*ONNX_ERRORS, OSError, ValueError) as error:
         raise SetupError(f"{path} is not a valid ONNX model: {one_line(error)}") from error
-    return model
+
+
+def require_valid_model(model: ModelProto, path: Path) -> None:
+    """ONNX's checker wants a shape on each output, where no runtime does. So those that lack one are hidden from it."""
+    declared = onnx.GraphProto(output=model.graph.output).output
+    shapeless = [
+        each for each in declared if each.type.HasField("tensor_type") and not each.type.tensor_type.HasField("shape")
+    ]
+    made = {name for node in model.graph.node for name in node.output}
+    try:
+        for value in (each for each in shapeless if each.name in made):
+            model.graph.output.remove(value)
+        onnx.checker.check_model(model, full_check=True)
+    except (*ONNX_ERRORS, ValueError) as error:
+        raise SetupError(f"{path} is not a valid ONNX model: {one_line(error)}") from error
+    finally:
+        del model.graph.output[:]
+        model.graph.output.extend(declared)
+
+
+def is_model_file(path: Path) -> bool:
+    return path.is_file() and path.suffix.lower() in (".onnx", ".onnxtxt", ".onnxtext", ".onnxjson", ".textproto")
+
+
+def _format(path: Path) -> str:
+    return serialization.registry.get_format_from_file_extension(path.suffix.lower()) or "protobuf"
+
+
+def _load_external_data(model: ModelProto, path: Path) -> None:
+    """A linked model may have linked data, if both lead into one folder, as in a Hugging Face snapshot."""
+    for tensor in filter(external_data_helper.uses_external_data, all_tensors(model)):
+        folder = path.parent
+        for entry in (entry for entry in tensor.external_data if entry.key == "location"):
+            link = folder / entry.value
+            if path.is_symlink() and link.is_symlink() and link.resolve().parent == path.resolve().parent:
+                folder, entry.value = link.resolve().parent, link.resolve().name
+        external_data_helper.load_external_data_for_tensor(tensor, str(folder))
+        tensor.data_location = TensorProto.DEFAULT
+        del tensor.external_data[:]
 
 
 def read_tensor(path: Path) -> tuple[str, Array]:
@@ -77,17 +129,31 @@ def read_tensor(path: Path) -> tuple[str, Array]:
         raise SetupError(f"{path} is not an ONNX tensor: {one_line(error)}") from error
 
 
-def read_data_sets(folder: Path) -> list[DataSet]:
-    model = read_model(folder / MODEL_FILE)
+def read_data_sets(path: Path) -> list[DataSet]:
+    """Those beside a model's file."""
+    (model, notes), folder = read_mended_model(path), path.parent
     inputs, outputs = fed_inputs(model), [value.name for value in model.graph.output]
-    sets = []
-    for path in _numbered(folder, r"test_data_set_(\d+)"):
-        case = GraphCase(model, _read_tensors(path, "input", inputs, required=True))
-        require_fitting_inputs(case, path)
-        sets.append(DataSet(path.name, case, _read_tensors(path, "output", outputs, required=False)))
+    sets = [
+        DataSet(each.name, GraphCase(model, read_inputs(each, inputs)), _read_tensors(each, "output", outputs, False))
+        for each in data_set_folders(folder)
+    ]
     if not sets and inputs:
         raise SetupError(f"{folder} has no test_data_set_0 folder with the model's inputs")
-    return sets or [DataSet("no inputs", GraphCase(model, {}), {})]
+    sets = sets or [DataSet("no inputs", GraphCase(model, {}), {})]
+    if any(not value.type.tensor_type.HasField("shape") for value in model.graph.input):
+        notes += declare_inputs(model, sets[0].case.inputs)
+    require_valid_model(model, path)
+    for each in sets:
+        require_fitting_inputs(each.case, folder / each.name)
+    return [replace(each, notes=notes) for each in sets]
+
+
+def data_set_folders(folder: Path) -> list[Path]:
+    return _numbered(folder, r"test_data_set_(\d+)")
+
+
+def read_inputs(folder: Path, names: Sequence[str]) -> dict[str, Array]:
+    return _read_tensors(folder, "input", names, required=True)
 
 
 def require_fitting_inputs(case: GraphCase, source: Path) -> None:

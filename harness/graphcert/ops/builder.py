@@ -11,8 +11,8 @@ from graphcert.interface.arrays import Array, Arrays
 from graphcert.ops import schema
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import DEFAULT_OPSET, Graph, Node, TensorType
-from graphcert.ops.operator import several
-from graphcert.ops.registry import operator_named
+from graphcert.ops.operator import Operator, several
+from graphcert.ops.registry import operator_for
 from graphcert.tensors.rounding import store
 from graphcert.tensors.types import ElementType, type_of
 
@@ -179,10 +179,10 @@ class Builder:
         self.nodes.append(node)
         return [self._define(name, example) for name, example in zip(node.outputs, examples, strict=False) if name]
 
-    def add_plainly(self, node: Node) -> None:
-        """Add a node, spelled out in plainer operators if its record knows how."""
+    def add_plainly(self, node: Node, reading: Operator | None = None) -> None:
+        """Add a node, spelled out in plainer operators if its record, or this other `reading`, knows how."""
         self.origin = node.origin or node.name
-        expand = operator_named(node.op).expand
+        expand = (reading or operator_for(node)).expand
         if expand is None:
             self.add(replace(node, name="", origin=self.origin))
             return

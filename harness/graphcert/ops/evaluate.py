@@ -8,7 +8,7 @@ import numpy as np
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.ops.graph import Graph, Node
 from graphcert.ops.operator import several
-from graphcert.ops.registry import operator_named
+from graphcert.ops.registry import operator_for
 from graphcert.ops.validity import diagnosed
 from graphcert.tensors.rounding import store
 from graphcert.tensors.types import FLOAT32, ElementType, type_of, wider
@@ -34,7 +34,7 @@ class Evaluator:
 
     @np.errstate(all="ignore")
     def _results(self, node: Node, inputs: Sequence[Array | None]) -> list[Array]:
-        operator = operator_named(node.op)
+        operator = operator_for(node)
         if operator.random and self.generator is None:
             self.generator = np.random.default_rng(0)
         leading = (node, self.generator) if operator.random else (node,)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
+from onnx.inliner import inline_local_functions
 
 from graphcert.interface.arrays import Array, initializers, to_array, to_tensor
 from graphcert.interface.errors import CannotJudge
@@ -38,6 +39,7 @@ class Node:
     """One operator with its attributes, on tensors that go by name.
 
     An absent optional input or output has the empty name. `origin` names the model's node that this one serves.
+    One that `is_read` from a model must suit its opset. Our own formulas use each operator in its newest form.
     """
 
     op: str
@@ -47,13 +49,14 @@ class Node:
     opset: int = DEFAULT_OPSET
     name: str = ""
     origin: str = ""
+    is_read: bool = field(default=False, compare=False)
 
     def get(self, attribute: str, default: Any = None) -> Any:
         return self.attributes.get(attribute, default)
 
     def renamed(self, names: Mapping[str, str]) -> Self:
         inputs, outputs = (tuple(names.get(name, name) for name in side) for side in (self.inputs, self.outputs))
-        return type(self)(self.op, inputs, outputs, self.attributes, self.opset, self.name, self.origin)
+        return type(self)(self.op, inputs, outputs, self.attributes, self.opset, self.name, self.origin, self.is_read)
 
     def add_to(self, graph: GraphProto) -> NodeProto:
         proto = graph.node.add(op_type=self.op, input=self.inputs, output=self.outputs, name=self.name or None)
@@ -108,6 +111,11 @@ class Graph:
         )
 
 
+def inlined(model: ModelProto) -> ModelProto:
+    """With the nodes of its local functions in place of the calls."""
+    return inline_local_functions(model) if model.functions else model
+
+
 def needed_for(nodes: Iterable[Node], wanted: Iterable[str]) -> tuple[list[Node], set[str]]:
     """The nodes that the wanted tensors depend on, in order, and the names of all tensors involved."""
     used, kept = set(wanted), []
@@ -151,7 +159,7 @@ def declared_type(value: ValueInfoProto) -> TensorType:
 def _node(node: NodeProto, opset: int) -> Node:
     op = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
     attributes = {attribute.name: _attribute(attribute) for attribute in node.attribute}
-    return Node(op, tuple(node.input), tuple(node.output), attributes, opset, node.name)
+    return Node(op, tuple(node.input), tuple(node.output), attributes, opset, node.name, is_read=True)
 
 
 def _attribute(attribute: AttributeProto) -> Any:

@@ -39,6 +39,9 @@ class Operator:
     draw(site)
         Adds one valid node on `site.x`, a tensor that the site `accepts`, and returns its outputs; or adds none and
         returns None. Call it through `Site.apply`. An operator with one input and no attributes needs none.
+    readings, poor_readings
+        Records whose bounds are legal too: where ONNX can be read in another way, and where its own formula is
+        numerically poor. An answer is held against them only if it misses this record's.
     """
 
     name: str
@@ -57,6 +60,10 @@ class Operator:
     traits: Trait = Trait.NONE
     any_value_at: tuple[int, ...] = ()  # operands for which every value is valid, beside those that broadcast
     rewritten_like: str = ""  # an operator that one rewrite usually treats alike
+    since: int = 7  # the record holds for the version in this opset, and for later ones
+    readings: Sequence["Operator"] = ()
+    poor_readings: Sequence["Operator"] = ()
+    weakness: str = "long-sum"  # the rule of the `stability` family that a legal but poor result breaks
 
     def having(self, traits: Trait = Trait.NONE, **fields: Any) -> Self:
         return replace(self, traits=self.traits | traits, **fields)

@@ -1,8 +1,11 @@
 """The operators that have a record, by name. It starts empty, so that records can use whatever looks them up."""
 
 from collections.abc import Iterable, Mapping
+from functools import cache
 
 from graphcert.interface.errors import CannotJudge
+from graphcert.ops import schema
+from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.traits import Trait
 
@@ -19,6 +22,28 @@ def register(operators: Iterable[Operator]) -> None:
 def has_trait(op: str, traits: Trait) -> bool:
     """Whether the operator has a record with any of these."""
     return op in _registered and bool(_registered[op].traits & traits)
+
+
+def has_draws(op: str) -> bool:
+    return op in _registered and _registered[op].random
+
+
+def operator_for(node: Node) -> Operator:
+    """Raises `CannotJudge` unless there is a rule for this very version of the operator, with these attributes."""
+    operator = operator_named(node.op)
+    if node.is_read:
+        known = _attributes(node.op, node.opset, operator.since)
+        for name, value in node.attributes.items():
+            if name not in known or (name in operator.choices and value not in operator.choices[name]):
+                raise CannotJudge(f"there is no rule for {node.op} with {name}={value!r:.40} in opset {node.opset}")
+    return operator
+
+
+@cache
+def _attributes(op: str, opset: int, since: int) -> frozenset[str]:
+    if opset > schema.newest_opset() or not schema.is_same_version(op, opset, max(opset, since)):
+        raise CannotJudge(f"there is no rule for {op} in opset {opset}")
+    return frozenset(schema.attributes(op, opset))
 
 
 def operator_named(name: str) -> Operator:

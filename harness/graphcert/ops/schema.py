@@ -6,7 +6,8 @@ from onnx import TensorProto, defs
 
 from graphcert.tensors.types import TYPES, ElementType
 
-OLDEST_OPSET = 11
+OLDEST_OPSET = 11  # that cases are generated in
+NEWEST_OPSET = 29  # that the records were written for, whichever onnx is installed
 
 
 @cache
@@ -18,20 +19,24 @@ def _schema(op: str, opset: int) -> defs.OpSchema | None:
     return None if schema.deprecated else schema
 
 
+def newest_opset() -> int:
+    """The last one that has both our rules and the installed onnx's schemas."""
+    return min(NEWEST_OPSET, defs.onnx_opset_version())
+
+
+def is_same_version(op: str, opset: int, other: int) -> bool:
+    first, second = _schema(op, opset), _schema(op, other)
+    return first is not None and second is not None and first.since_version == second.since_version
+
+
 def exists(op: str, opset: int) -> bool:
     return _schema(op, opset) is not None
-
-
-def is_older_than_our_rules(op: str, opset: int) -> bool:
-    """Whether this version of the operator had been replaced by the oldest opset that records are written for."""
-    then, later = _schema(op, opset), _schema(op, max(opset, OLDEST_OPSET))
-    return then is not None and later is not None and then.since_version < later.since_version
 
 
 @cache
 def versions(op: str) -> tuple[int, ...]:
     """The first opset of each version of the operator, from the oldest that we generate."""
-    schemas = (_schema(op, opset) for opset in range(OLDEST_OPSET, defs.onnx_opset_version() + 1))
+    schemas = (_schema(op, opset) for opset in range(OLDEST_OPSET, newest_opset() + 1))
     return tuple(sorted({max(schema.since_version, OLDEST_OPSET) for schema in schemas if schema}))
 
 

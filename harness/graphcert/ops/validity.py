@@ -12,7 +12,6 @@ from onnx import TypeProto, helper
 from graphcert.interface.arrays import Array, to_tensor
 from graphcert.interface.errors import CannotJudge, InvalidGraph, one_line
 from graphcert.interface.failure import Failure
-from graphcert.ops import schema
 from graphcert.ops.graph import Node
 from graphcert.ops.registry import operator_named
 from graphcert.tensors.types import type_of
@@ -42,8 +41,6 @@ def inferred_results(node: Node, operands: Sequence[Array | None]) -> dict[str, 
 
 def require_valid(node: Node, operands: Sequence[Array | None]) -> None:
     inferred_results(node, operands)
-    if schema.is_older_than_our_rules(node.op, node.opset):
-        raise CannotJudge(f"there is no rule for {node.op} as it is in opset {node.opset}")
     if not operator_named(node.op).admits(node, operands):
         shapes = ", ".join(str(list(array.shape)) for array in operands if array is not None)
         raise InvalidGraph(f"{node.op} does not take these operands, of shapes {shapes}")

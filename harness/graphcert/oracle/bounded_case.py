@@ -13,8 +13,8 @@ from graphcert.interface.cases import GraphCase
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
 from graphcert.interface.failure import Failure
-from graphcert.ops.graph import Graph
-from graphcert.oracle.bounds import Bounder, points
+from graphcert.ops.graph import Graph, inlined
+from graphcert.oracle.bounds import Bounder, Latitude, points
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import judge_graph, random_results
 from graphcert.tensors.interval import Interval
@@ -39,7 +39,7 @@ class BoundedCase(GraphCase):
 
     @cached_property
     def graph(self) -> Graph:
-        return Graph.from_model(self.model)
+        return Graph.from_model(inlined(self.model))
 
     @cached_property
     def _known(self) -> dict[tuple[int, Numerics, bool], dict[str, Interval]]:
@@ -69,7 +69,13 @@ class BoundedCase(GraphCase):
             self._known[key] = Bounder(numerics, strict_casts).graph(self.graph, points(self.runs[run]))
         return self._known[key]
 
-    def judge(self, answers: Sequence[Arrays], numerics: Numerics, strict_casts: bool = False) -> Evidence:
+    def judge(
+        self,
+        answers: Sequence[Arrays],
+        numerics: Numerics,
+        strict_casts: bool = False,
+        latitude: Latitude = Latitude.LEGAL,
+    ) -> Evidence:
         """Raise `Failure` unless the outputs of each run are acceptable."""
         evidence, runs = Evidence(), self.runs
         for run, (inputs, outputs) in enumerate(zip(runs, answers, strict=True)):
@@ -77,7 +83,7 @@ class BoundedCase(GraphCase):
             with contextlib.suppress(CannotJudge):  # an output before the node without a rule may still be wrong
                 known = None if random_results(self.graph) else self.bounds(numerics, run, strict_casts)
             try:
-                shown = judge_graph(self.graph, inputs, outputs, numerics, strict_casts, known)
+                shown = judge_graph(self.graph, inputs, outputs, numerics, strict_casts, known, latitude)
             except Failure as failure:
                 raise (failure.amended(run=run) if self.later else failure) from None
             is_new = bool(self.later) and all(inputs is not earlier for earlier in runs[:run])

@@ -1,7 +1,8 @@
 """Carrying intervals of acceptable values through a graph."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
 
 import numpy as np
 
@@ -9,11 +10,11 @@ from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.description import Numerics
 from graphcert.ops.builder import Builder
 from graphcert.ops.graph import Graph, Node
-from graphcert.ops.operator import several
-from graphcert.ops.registry import operator_named
+from graphcert.ops.operator import Operator, several
+from graphcert.ops.registry import operator_for, operator_named
 from graphcert.ops.validity import diagnosed
 from graphcert.tensors.conversion import widened
-from graphcert.tensors.interval import Interval
+from graphcert.tensors.interval import Interval, one_of
 from graphcert.tensors.masks import every
 from graphcert.tensors.rounding import as_float64, round_stochastically, spacing
 from graphcert.tensors.settling import as_declared
@@ -21,6 +22,18 @@ from graphcert.tensors.types import FLOAT16, FLOAT32
 
 # For finding what is undefined, which must not depend on the backend.
 ANY_NUMERICS = Numerics(cast_rounding="either", float_to_int="either", casts_via_float32=True)
+
+
+class Latitude(IntEnum):
+    """Which of an operator's readings are allowed. Each takes in the one before."""
+
+    USUAL = 0
+    ACCURATE = 1  # every reading that is numerically sound
+    LEGAL = 2
+
+    def of(self, operator: Operator) -> list[Operator]:
+        readings = [[operator], operator.readings, operator.poor_readings]
+        return [reading for group in readings[: self + 1] for reading in group]
 
 
 @dataclass(frozen=True)
@@ -35,6 +48,7 @@ class Bounder:
     strict_casts: bool = False
     draws: Arrays = field(default_factory=dict)
     refine: Callable[[str, Interval], Interval] = lambda name, bounds: bounds
+    latitude: Latitude = Latitude.USUAL
 
     @np.errstate(all="ignore")
     def graph(self, graph: Graph, inputs: Mapping[str, Interval]) -> dict[str, Interval]:
@@ -59,10 +73,14 @@ class Bounder:
         return self.refine(name, as_declared(bounds, self.numerics))
 
     def _node(self, node: Node, known: dict[str, Interval]) -> None:
-        operator = operator_named(node.op)
+        readings = [self._by(reading, node, known) for reading in self.latitude.of(operator_for(node))]
+        for name, options in zip(node.outputs, zip(*readings, strict=True), strict=False):
+            if name:
+                known[name] = self.refine(name, one_of(*(as_declared(each, self.numerics) for each in options)))
+
+    def _by(self, operator: Operator, node: Node, known: Mapping[str, Interval]) -> Sequence[Interval]:
         if operator.bound is None:
-            self._spelled_out(node, known)
-            return
+            return self._spelled_out(operator, node, known)
         inputs = [known[name] if name else None for name in node.inputs]
         drawn = self.draws.get(node.outputs[0])
         if drawn is not None and operator.random:
@@ -74,22 +92,27 @@ class Bounder:
         if self.strict_casts and node.op == "Cast":
             # Flushing comes first: IEEE 754 lets hardware call a result tiny before it is rounded up to a normal one.
             results = (as_declared(results[0], self.numerics).representable(),)
-        for name, bounds in zip(node.outputs, results, strict=False):
-            if name:
-                known[name] = self._admit(name, bounds)
+        return results
 
-    def _spelled_out(self, node: Node, known: dict[str, Interval]) -> None:
+    def _spelled_out(self, operator: Operator, node: Node, known: Mapping[str, Interval]) -> Sequence[Interval]:
         builder = Builder(node.opset, reserved=node.outputs, prefix=f"{node.outputs[0]}/")
         for name in filter(None, node.inputs):
             builder.input(name, _example(known[name]))
-        builder.add_plainly(node)
+        builder.add_plainly(node, operator)
         local = {name: known[name] for name in builder.inputs}
         local |= {name: as_declared(Interval.point(array), self.numerics) for name, array in builder.constants.items()}
+
+        def refine(name: str, bounds: Interval) -> Interval:
+            return bounds if name in node.outputs else self.refine(name, bounds)
+
         # The casts of an expansion are ours, and may round in any way.
-        inner = replace(self, strict_casts=False, numerics=replace(self.numerics, cast_rounding="either"))
+        inner = replace(
+            self, strict_casts=False, numerics=replace(self.numerics, cast_rounding="either"), refine=refine
+        )
         for part in builder.nodes:
             inner._node(part, local)
-        known.update((name, local[name]) for name in node.outputs if name)
+        first = next(filter(None, node.outputs))  # stands in for the outputs that are left out
+        return [local[name or first] for name in node.outputs]
 
     def _stochastic(self, node: Node, inputs: list[Interval | None], uniform: Array) -> Interval:
         """A float16 result of the lowered route: computed in float32, then rounded as the fed numbers dictate."""

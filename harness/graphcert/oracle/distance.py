@@ -1,46 +1,98 @@
 """How far apart two backends' results are, and which of them can be compared at all."""
 
+import math
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Unpack
 
 import numpy as np
 
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.failure import Cause, Failure, Place
-from graphcert.ops.graph import Graph
-from graphcert.ops.registry import operator_named
+from graphcert.ops.graph import Graph, Node
+from graphcert.ops.registry import has_draws, operator_named
 from graphcert.tensors.form import require_form, require_names
 from graphcert.tensors.rounding import as_float64
 from graphcert.tensors.types import type_of
 
 
 def ulp_distance(first: Array, second: Array) -> Array:
-    """The number of steps from one value of the type to the other, as Python integers.
+    """The number of steps from one value of the type to the other.
 
     Only equal bits are 0 apart, so the two zeros are one step from each other. But all NaNs count as the same, and as
     further from any number than two numbers can be.
     """
     type_ = type_of(first)
+    exact = object if type_.bits == 64 else np.int64
     if not type_.is_float:
-        a, b = (np.array(np.atleast_1d(x).tolist(), object) for x in (first, second))
+        a, b = (np.atleast_1d(x).astype(exact) for x in (first, second))
         return np.asarray(abs(a - b)).reshape(first.shape)
     sign = 1 << (type_.bits - 1)
-    bits = (np.atleast_1d(x).view(f"uint{8 * x.itemsize}").astype(object) for x in (first, second))
+    bits = (np.atleast_1d(x).view(f"uint{8 * x.itemsize}").astype(exact) for x in (first, second))
     a, b = (np.where(each >= sign, sign - 1 - each, each) for each in bits)
     a_nan, b_nan = (np.isnan(as_float64(np.atleast_1d(x))) for x in (first, second))
-    return np.where(a_nan & b_nan, 0, np.where(a_nan | b_nan, np.array(2 * sign, object), abs(a - b))).reshape(
+    return np.where(a_nan & b_nan, 0, np.where(a_nan | b_nan, np.array(2 * sign, exact), abs(a - b))).reshape(
         first.shape
     )
+
+
+@np.errstate(all="ignore")
+def rms(x: Array) -> float:
+    peak = float(np.abs(x).max(initial=0))
+    return peak * float(np.sqrt(np.mean(np.square(x / peak)))) if 0 < peak < np.inf else peak
+
+
+def scale_of(x: Array) -> float:
+    """What an error in this tensor is measured against. Integers often carry a zero point, which says nothing."""
+    values = as_float64(x)
+    values = values[np.isfinite(values)]
+    return rms(values if type_of(x).is_float or not values.size else values - values.mean())
+
+
+@dataclass(frozen=True)
+class Distance:
+    """How far a tensor is from a reference of the same type and shape.
+
+    `share` is the RMS of their difference over that of the reference, and infinite where only one is finite.
+    """
+
+    ulp: int
+    share: float
+    cosine: float
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def between(cls, ours: Array, theirs: Array) -> "Distance":
+        if ours.tobytes() == theirs.tobytes():
+            return cls(0, 0.0, 1.0)
+        a, b = as_float64(ours), as_float64(theirs)
+        is_alike = (a == b) | (np.isnan(a) & np.isnan(b))
+        error = rms(np.where(is_alike, 0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf)))
+        a, b = (np.where(np.isfinite(a) & np.isfinite(b), x, 0) for x in (a, b))
+        cosine = float(np.mean(a / rms(a) * (b / rms(b)))) if a.any() and b.any() else float(not error)
+        share = error and float(np.divide(error, scale_of(theirs)))
+        return cls(int(np.max(ulp_distance(ours, theirs))), share, cosine)
+
+    def __str__(self) -> str:
+        sqnr = -20 * math.log10(self.share) if self.share else math.inf
+        return f"{self.ulp:,} ULP, SQNR {sqnr:.1f} dB, cosine {self.cosine:.6f}"
 
 
 def random_tensors(graph: Graph, stochastic_rounding: bool = False) -> set[str]:
     """Those that depend on a draw."""
     random: set[str] = set()
     for node in graph.nodes:
-        operator = operator_named(node.op)
-        if operator.random or random.intersection(node.inputs) or (stochastic_rounding and operator.rounds):
+        rounds = stochastic_rounding and operator_named(node.op).rounds
+        if _draws(node, graph) or random.intersection(node.inputs) or rounds:
             random.update(filter(None, node.outputs))
     return random
+
+
+def _draws(node: Node, graph: Graph) -> bool:
+    if node.op == "Dropout":
+        training = (*node.inputs, "", "")[2]
+        return bool(training and graph.constants.get(training, True))
+    return has_draws(node.op) or node.op == "Multinomial"
 
 
 def greatest_distance(

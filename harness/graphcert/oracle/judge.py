@@ -1,6 +1,6 @@
 """Judging what a backend returned: names, then types, then shapes, then values."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Unpack
@@ -10,9 +10,9 @@ import numpy as np
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.description import Numerics
 from graphcert.interface.failure import Cause, Failure, Place, WrongElement
-from graphcert.ops.graph import Graph
-from graphcert.ops.registry import operator_named
-from graphcert.oracle.bounds import Bounder, around_observed, points
+from graphcert.ops.graph import Graph, Node
+from graphcert.ops.registry import OPERATORS, has_draws
+from graphcert.oracle.bounds import Bounder, Latitude, around_observed, points
 from graphcert.oracle.dropout import judge_dropouts
 from graphcert.oracle.evidence import Evidence
 from graphcert.tensors.form import require_form, require_names
@@ -31,7 +31,7 @@ def allowing_double_rounding(numerics: Numerics) -> Numerics:
 
 
 def random_results(graph: Graph) -> set[str]:
-    return {name for node in graph.nodes if operator_named(node.op).random for name in node.outputs}
+    return {name for node in graph.nodes if has_draws(node.op) for name in node.outputs}
 
 
 def judge_graph(
@@ -41,13 +41,33 @@ def judge_graph(
     numerics: Numerics,
     strict_casts: bool = False,
     known: Mapping[str, Interval] | None = None,
+    latitude: Latitude = Latitude.LEGAL,
 ) -> Evidence:
-    """Raise `Failure` unless every output is acceptable. Without random nodes, the bounds may be `known` already."""
+    """Raise `Failure` unless every output is acceptable. Without random nodes, the usual bounds may be `known`."""
     require_names(outputs, graph.outputs)
-    if known is not None:
+    try:
+        if known is None:
+            return _judge_by(Bounder(numerics, strict_casts), graph, inputs, outputs)
         return sum(
             (judge_tensor(name, outputs[name], known[name]) for name in known if name in graph.outputs), Evidence()
         )
+    except Failure as failure:
+        if not has_readings(graph.nodes, latitude):
+            raise
+        usual = failure.details
+    try:
+        return _judge_by(Bounder(numerics, strict_casts, latitude=latitude), graph, inputs, outputs)
+    except Failure as failure:
+        # Waivers name the severities, so those must not change when a reading is added.
+        is_same = "severities" in usual and failure.details.get("tensor") == usual.get("tensor")
+        raise (failure.amended(severities=usual["severities"]) if is_same else failure) from None
+
+
+def has_readings(nodes: Iterable[Node], latitude: Latitude) -> bool:
+    return any(len(latitude.of(OPERATORS[node.op])) > 1 for node in nodes if node.op in OPERATORS)
+
+
+def _judge_by(bounder: Bounder, graph: Graph, inputs: Arrays, outputs: Arrays) -> Evidence:
     random, shown = random_results(graph), dict[str, Evidence]()
 
     def refine(name: str, bounds: Interval) -> Interval:
@@ -57,8 +77,8 @@ def judge_graph(
         # What was drawn is known only from the backend, and the nodes after it must agree with it.
         return around_observed(outputs[name], bounds) if name in random else bounds
 
-    Bounder(numerics, strict_casts, refine=refine).graph(graph, points(inputs))
-    for name, decided in judge_dropouts(graph, inputs, outputs, numerics).items():
+    replace(bounder, refine=refine).graph(graph, points(inputs))
+    for name, decided in judge_dropouts(graph, inputs, outputs, bounder.numerics).items():
         shown[name] = replace(shown[name], decided=max(shown[name].decided, min(decided, shown[name].elements)))
     return sum(shown.values(), Evidence())
 
@@ -69,9 +89,15 @@ def judge_tensor(name: str, actual: Array, bounds: Interval, **where: Unpack[Pla
     acceptable = bounds.contains(actual)
     if every(acceptable):
         shown = Evidence.of(bounds)
+        if shown.decided < shown.elements:
+            met = (Evidence.of(option) for option in bounds.options if every(option.contains(actual)))
+            shown = replace(
+                shown, decided=min(max((shown, *met), key=lambda each: each.decided).decided, shown.elements)
+            )
         return Evidence(shown.elements, shown.decided, shown.exact, used=_share_used(actual, bounds))
     wrong, inner = np.argwhere(~acceptable), bounds.representable()
-    elements = [_element(tuple(index), actual, inner) for index in wrong[:_LISTED_ELEMENTS].tolist()]
+    options = [option.representable() for option in bounds.options] or [inner]
+    elements = [_element(tuple(index), actual, inner, options) for index in wrong[:_LISTED_ELEMENTS].tolist()]
     first = elements[0]
     summary = f"{name}{first['index'] or ''} is {first['actual']}, but must be {first['expected']}"
     if len(wrong) > 1:
@@ -117,7 +143,7 @@ def require_identical(name: str, actual: Array, expected: Array, **where: Unpack
     return judge_tensor(name, actual, Interval.point(expected), **where)
 
 
-def _element(index: tuple[int, ...], actual: Array, bounds: Interval) -> WrongElement:
+def _element(index: tuple[int, ...], actual: Array, bounds: Interval, options: Sequence[Interval]) -> WrongElement:
     def text(values: Array) -> str:
         value = values[index]
         if not bounds.type.is_float:
@@ -126,7 +152,12 @@ def _element(index: tuple[int, ...], actual: Array, bounds: Interval) -> WrongEl
         return str(np.float64(value) if bounds.type is FLOAT64 else np.float32(value))
 
     lo, hi = text(bounds.lo), text(bounds.hi)
-    expected = lo if lo == hi else f"from {lo} to {hi}"
+    ends = dict.fromkeys((text(option.lo), text(option.hi)) for option in options)
+    expected = " or ".join(
+        low if low == high else f"from {low} to {high}" for low, high in list(ends)[:_LISTED_ELEMENTS]
+    )
+    if any(option.lo[index] <= actual[index].astype(option.lo.dtype) <= option.hi[index] for option in options):
+        expected = f"one of the values {expected} that the operator can give"
     if bounds.nan[index] and not bounds.only_nan[index]:
         expected += ", or nan"
     return {"index": list(index), "actual": text(actual), "lo": lo, "hi": hi, "expected": expected}

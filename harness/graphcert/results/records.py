@@ -20,6 +20,7 @@ class Verdict(StrEnum):
 
 
 MET = (Verdict.PASS, Verdict.WAIVED)
+OUTPUTS = "check.outputs"  # the result that says that a model's outputs were not decided
 LEAST_DECIDED = 0.5  # the share of sharp bounds that a pass needs
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from graphcert.interface.description import Feature
-from graphcert.results.records import MET, BackendRecord, Claimed, ExitStatus, Results, Verdict
+from graphcert.results.records import MET, OUTPUTS, BackendRecord, Claimed, ExitStatus, Results, Verdict, rule_id
 from graphcert.results.text import listed
 
 
@@ -72,12 +72,14 @@ def _claim_status(run: BackendRecord, claim: Claimed) -> ClaimStatus:
     )
 
 
-def exit_status(results: Results) -> ExitStatus:
+def exit_status(results: Results, accepts_undecided: bool = False) -> ExitStatus:
     verdicts = [{result.verdict for result in run.results} for run in results.runs]
     states = {claim_status.state for run in results.runs for claim_status in claim_statuses(run)}
     if State.FAILS in states or any(Verdict.FAIL in each for each in verdicts):
         return ExitStatus.FAILED
     # One backend's passes say nothing about another. A shard's claims are settled when the shards are merged.
     is_decided = verdicts and all(each.intersection(MET) and Verdict.ERROR not in each for each in verdicts)
+    if not accepts_undecided and any(rule_id(result.id) == OUTPUTS for run in results.runs for result in run.results):
+        return ExitStatus.INCONCLUSIVE
     is_whole = results.complete and (results.shard or State.INCOMPLETE not in states)
     return ExitStatus.OK if is_decided and is_whole else ExitStatus.INCONCLUSIVE

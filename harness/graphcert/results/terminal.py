@@ -25,6 +25,7 @@ STYLES = {
 }
 _CLAIM_STYLES = {State.HOLDS: "bold green", State.FAILS: "bold red", State.INCOMPLETE: "bold yellow"}
 _SHOWN_FAILURES = 25
+_SHOWN_LINES = 40
 
 
 def counts(results: Iterable[Result], separator: str = ", ") -> Text:
@@ -82,8 +83,10 @@ def _problems(run: BackendRecord, folder: Path) -> Iterator[Text]:
         heading = Text(result.verdict.upper(), STYLES[result.verdict])
         heading.append(printable(f" {result.id} on {run.backend}"), "not bold default")
         yield heading.append(f": {result.cause}" if result.cause else "", "not bold default")
-        for line in result.message.splitlines():
-            yield Text(f"  {clipped(line)}")
+        lines = result.message.splitlines()
+        yield from (Text(f"  {clipped(line)}") for line in lines[:_SHOWN_LINES])
+        if lines[_SHOWN_LINES:]:
+            yield Text(f"  And {len(lines) - _SHOWN_LINES} more lines in {RESULTS_FILE}.")
         if result.verdict == Verdict.ERROR:
             yield Text(
                 f"  This is a fault in graphcert or its set-up, not a verdict. {RESULTS_FILE} has the traceback."
@@ -104,7 +107,7 @@ def _problems(run: BackendRecord, folder: Path) -> Iterator[Text]:
 
 def _symptom(result: Result) -> tuple[str, ...]:
     """The end of an error's message says more than the operators do, when a backend fails on all of them."""
-    if not result.signatures:
+    if not result.signatures or result.family == "check":
         return result.verdict, result.id
     is_error = result.cause in (Cause.REFUSED, Cause.CRASH)
     return str(result.cause), result.signatures[0].rpartition(": ")[2] if is_error else result.signatures[0]

@@ -8,7 +8,15 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.tensors import integers
-from graphcert.tensors.interval import Expression, Interval, any_undefined, finite_reach, opened, rearranged
+from graphcert.tensors.interval import (
+    Expression,
+    Interval,
+    any_undefined,
+    finite_reach,
+    opened,
+    rearranged,
+    whole_numbers,
+)
 from graphcert.tensors.masks import every, some
 from graphcert.tensors.settling import settle
 from graphcert.tensors.types import BOOL, FLOAT64
@@ -132,8 +140,8 @@ def absolute(a: Interval) -> Interval:
 
 
 def stepwise(function: Callable[[Array], Array], a: Interval) -> Interval:
-    """An exact function that never decreases. Where the interval spans a jump, either side is accepted."""
-    return Interval.between(a.type, function(a.lo), function(a.hi), a.nan, a.undefined)
+    """A rounding to a whole number. Where the interval spans a jump, either side is accepted."""
+    return whole_numbers(Interval.between(a.type, function(a.lo), function(a.hi), a.nan, a.undefined))
 
 
 def extreme(pick: Callable[[Array, Array], Array], a: Interval, b: Interval) -> Interval:

@@ -4,7 +4,7 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
-from graphcert.tensors.interval import Interval
+from graphcert.tensors.interval import Interval, one_of
 from graphcert.tensors.rounding import integers_to_float64, round_narrow, round_to, to_integer
 from graphcert.tensors.types import BOOL, FLOAT32, FLOAT64, ElementType
 
@@ -76,10 +76,16 @@ def _to_float(x: Interval, target: ElementType, numerics: Numerics) -> Interval:
 def _float_to_integer(x: Interval, target: ElementType, numerics: Numerics) -> Interval:
     # The largest 64-bit integers are not float64 values, but one above them is.
     too_high = x.hi > target.highest if target.bits < 64 else x.hi >= float(target.highest + 1)
-    # A 4-bit integer is a quantised value, which backends round to whatever they do for other integers.
-    down, up = _directions(numerics.float_to_int if target.bits > 4 else "either")
     undefined = x.undefined | x.nan | too_high | (x.lo < float(target.lowest))
-    return Interval.between(target, to_integer(x.lo, down), to_integer(x.hi, up), False, undefined)
+    # ONNX's page on 4-bit integers rounds to nearest-even, and its evaluator truncates.
+    modes = {numerics.float_to_int, *(("nearest-even", "toward-zero") if target.bits == 4 else ())}
+    directions = map(_directions, sorted(modes))
+    return one_of(
+        *(
+            Interval.between(target, to_integer(x.lo, down), to_integer(x.hi, up), False, undefined)
+            for down, up in directions
+        )
+    )
 
 
 def _integer_to_integer(x: Interval, target: ElementType) -> Interval:

@@ -17,6 +17,15 @@ def unbounded(values: Array) -> Array:
     return values.astype(np.int64 if small else object)
 
 
+def matmul(a: Array, b: Array) -> Array:
+    """NumPy multiplies large matrices of integers fifty times faster in float64, which is exact while sums fit it."""
+    if a.dtype.kind == "i" and a.size * b.size > 2**24:
+        left, right = a.astype(np.float64), b.astype(np.float64)
+        if np.abs(left).max() * np.abs(right).max() * a.shape[-1] < 2**53:
+            return np.asarray(left @ right).astype(np.int64).astype(a.dtype)
+    return np.asarray(a @ b)
+
+
 def fitted(type_: ElementType, lo: Array, hi: Array, undefined: Array) -> Interval:
     lo, hi = np.asarray(lo), np.asarray(hi)
     overflows = np.asarray((lo.astype(object) < type_.lowest) | (hi.astype(object) > type_.highest), bool)

@@ -1,7 +1,7 @@
 """The set of acceptable values for each element of a tensor."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, reduce
 from typing import Self, TypeAlias
 
@@ -51,6 +51,9 @@ class Interval:
     Floats are bounded in float64, at values that the type need not hold, since extra precision is legal. A NaN in
     `lo` and `hi` means that only NaN will do. Integers and booleans are bounded exactly, in their own dtype.
     Where ONNX gives no meaning, `undefined` is set and the element is not judged.
+
+    Where not every value between the ends will do, an element must also be within one of the `options`, and be one that
+    the node `admits`. Later nodes build on the ends alone.
     """
 
     type: ElementType
@@ -59,6 +62,8 @@ class Interval:
     nan: Array
     undefined: Array
     expression: Expression | None = None
+    options: "Sequence[Interval]" = ()
+    admits: Callable[[Array], Array] | None = None
 
     @classmethod
     def point(cls, array: Array) -> Self:
@@ -133,7 +138,7 @@ class Interval:
 
     def settled(self) -> Self:
         """The same bounds, as an operand that no compiler regroups with what made it."""
-        return type(self)(self.type, self.lo, self.hi, self.nan, self.undefined) if self.expression else self
+        return replace(self, expression=None) if self.expression else self
 
     def representable(self) -> "Interval":
         """Only the values that the type can hold."""
@@ -145,6 +150,10 @@ class Interval:
     def contains(self, array: Array) -> Array:
         values = as_float64(array) if self.type.is_float else array
         inside = (self.lo <= values) & (values <= self.hi)
+        if self.options:
+            inside = inside & reduce(np.logical_or, (option.contains(array) for option in self.options))
+        if self.admits:
+            inside = inside & self.admits(values)
         if not every(inside):
             inside = inside | self.undefined | (self.type.is_float and self.nan & np.isnan(values))
         return np.asarray(inside)
@@ -173,6 +182,21 @@ def finite_reach(lo: Array, hi: Array) -> Array:
 def hull(first: Interval, second: Interval) -> Interval:
     lo, hi = np.fmin(first.lo, second.lo), np.fmax(first.hi, second.hi)
     return Interval.between(first.type, lo, hi, first.nan | second.nan, first.undefined | second.undefined)
+
+
+def one_of(*options: Interval) -> Interval:
+    """Each element as in any of them, and nothing in between."""
+    if len(options) == 1:
+        return options[0]
+    return replace(reduce(hull, options), options=[option.settled() for option in options])
+
+
+def restricted(x: Interval, admits: Callable[[Array], Array]) -> Interval:
+    return x if every(x.is_point) else replace(x, admits=admits)
+
+
+def whole_numbers(x: Interval) -> Interval:
+    return restricted(x, lambda values: np.asarray(values == np.floor(values))) if x.type.is_float else x
 
 
 def any_undefined(*operands: Interval) -> Array:
@@ -216,4 +240,4 @@ def select(condition: Interval, if_true: Interval, if_false: Interval) -> Interv
     if every(condition.is_point):
         return by(condition.lo, if_true, if_false)
     surely, possibly = (by(chosen, if_true.settled(), if_false.settled()) for chosen in (condition.lo, condition.hi))
-    return undefined_at(hull(surely, possibly), condition.undefined)
+    return undefined_at(one_of(surely, possibly), condition.undefined)

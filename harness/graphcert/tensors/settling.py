@@ -129,4 +129,4 @@ def as_declared(x: Interval, numerics: Numerics) -> Interval:
     if not some(changed):
         return x
     expression = _absorbing(x.expression, lo, hi, changed) if x.expression else None
-    return replace(x, lo=np.asarray(lo), hi=np.asarray(hi), expression=expression)
+    return replace(x, lo=np.asarray(lo), hi=np.asarray(hi), expression=expression, options=(), admits=None)

@@ -36,14 +36,43 @@ class ResultsKeepTenBits(ArithmeticUnit):
         return super().round(values, type_, bits)
 
 
-@fault("op.ReduceSum[float16")
+@fault("op.ReduceSum[float16", "stability.long-sum[ReduceSum-float16")
 class SumsInFloat16(WrongKernel):
-    """A float16 sum over all axes is kept in float16, though the backend declares a float32 accumulator."""
+    """A float16 sum of all, or of each row, is kept in float16, though the backend declares a float32 accumulator."""
 
     operators = ("ReduceSum",)
 
     def instead(self, node: Node, right: Array, *inputs: Array) -> Any:
-        return np.cumsum(inputs[0])[-1].reshape(right.shape) if right.size == 1 and inputs[0].size else right
+        x = inputs[0]
+        is_by_rows = right.size == 1 or (x.ndim == 2 and [each.tolist() for each in inputs[1:]] == [[1]])
+        return np.cumsum(x.reshape(right.size, -1), 1)[:, -1].reshape(right.shape) if is_by_rows and x.size else right
+
+
+@fault("stability.overflow[Softplus")
+class SoftplusOverflows(WrongKernel):
+    """Softplus takes the exponential of any operand, however large."""
+
+    operators = ("Softplus",)
+
+    def instead(self, node: Node, right: Array, *inputs: Array) -> Any:
+        with np.errstate(over="ignore"):
+            return np.log1p(np.exp(inputs[0].astype(np.float64)))
+
+
+@fault("stability.variance[LayerNormalization")
+class VarianceInOnePass(WrongKernel):
+    """LayerNormalization takes the variance of a row as the mean of the squares less the square of the mean."""
+
+    operators = ("LayerNormalization",)
+
+    def instead(self, node: Node, right: Array, *inputs: Array) -> Any:
+        x, scale, *bias = inputs
+        if node.get("axis", -1) != -1 or x.dtype != np.float32:
+            return right
+        with np.errstate(all="ignore"):
+            mean = x.mean(-1, keepdims=True)
+            variance = (x * x).mean(-1, keepdims=True) - mean * mean
+            return (x - mean) / np.sqrt(variance + node.get("epsilon", 1e-5)) * scale + sum(bias)
 
 
 @fault("op.Div[int32")

@@ -149,6 +149,8 @@ _ACTIVATIONS = [
         lambda node, x: _softplus(x),
         bound=lambda node, numerics, x: functions.smooth(_softplus, x, BUDGETS["Softplus"]),
         rounds=True,
+        poor_readings=[composite("Softplus", lambda node, x: (x.op("Exp") + 1).op("Log"))],
+        weakness="overflow",
     ),
     Operator(
         "Softsign",

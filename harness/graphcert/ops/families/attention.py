@@ -1,8 +1,11 @@
 """Attention, and the rotary embedding that goes with it."""
 
+from functools import partial
+
 import numpy as np
 
 from graphcert.interface.arrays import Array
+from graphcert.interface.errors import CannotJudge
 from graphcert.ops.builder import Tensor
 from graphcert.ops.composite import composite, number
 from graphcert.ops.constraints import (
@@ -31,13 +34,17 @@ def _heads_joined(x: Tensor) -> Tensor:
     return x.transpose(0, 2, 1, 3).reshape((batch, positions, heads * features))
 
 
-def _bias(node: Node, scores: Tensor, mask: Tensor | None, past: int, lengths: Tensor | None) -> Tensor:
+def _bias(
+    node: Node, scores: Tensor, mask: Tensor | None, past: int, lengths: Tensor | None, broadcasts: bool
+) -> Tensor:
     """What is added to the scores: minus infinity for each key that a query may not see."""
     *_, queries, keys = scores.shape
     bias = scores.like(np.zeros(keys))
     if mask is not None:
         bias = scores.like(0).where(mask, -np.inf) if mask.type is BOOL else mask.cast(scores.type)
-        if missing := keys - mask.shape[-1]:
+        if (missing := keys - mask.shape[-1]) and not (broadcasts and mask.shape[-1] == 1):
+            if node.opset < 24:
+                raise CannotJudge("before opset 24, a mask that is too short has no meaning")
             bias = bias.op("Pad", np.array([0] * (2 * len(mask.shape) - 1) + [missing]), -np.inf)
     key, query = (scores.builder.constant(each) for each in (np.arange(keys), np.arange(queries)[:, None]))
     if lengths is not None:
@@ -58,7 +65,9 @@ def _attention(
     past_key: Tensor | None = None,
     past_value: Tensor | None = None,
     lengths: Tensor | None = None,
+    broadcasts: bool = False,
 ) -> tuple[Tensor, ...]:
+    """From opset 24 a short mask is padded, though the text also says that one of length 1 `broadcasts`."""
     q = _by_head(query, node.get("q_num_heads"))
     k, v = (_by_head(each, node.get("kv_num_heads")) for each in (key, value))
     if past_key and past_value:
@@ -69,7 +78,7 @@ def _attention(
     scores = (q * root) @ (keys * root).transpose(0, 1, 3, 2)
     cap = number(scores, node.get("softcap", 0.0))
     capped = (scores / cap).op("Tanh") * cap if node.get("softcap") else scores
-    bias = _bias(node, scores, mask, past_key.shape[2] if past_key else 0, lengths)
+    bias = _bias(node, scores, mask, past_key.shape[2] if past_key else 0, lengths, broadcasts or node.opset < 24)
     biased = capped + bias
     chances = biased.cast(type_coded(node.get("softmax_precision", q.type.code))).op("Softmax", axis=-1).cast(q.type)
     chances = chances.where(bias.reduce("ReduceMax", [-1], keepdims=True).op("Greater", -np.inf))
@@ -207,6 +216,7 @@ OPERATORS = [
         result_types=lambda node, types: [types[0], types[0], types[2], types[0]],
         constraint=_attention_fits,
         choices={"qk_matmul_output_mode": range(4)},
+        readings=[composite("Attention", partial(_attention, broadcasts=True))],
     ),
     composite(
         "RotaryEmbedding",

@@ -28,6 +28,7 @@ from graphcert.ops.traits import Trait
 from graphcert.tensors.arithmetic import add
 from graphcert.tensors.contraction import contract
 from graphcert.tensors.domains import FINITE
+from graphcert.tensors.integers import matmul
 from graphcert.tensors.interval import Interval, rearranged
 
 
@@ -38,7 +39,7 @@ def correlate(node: Node, x: Array, w: Array) -> Array:
     columns = np.moveaxis(view, range(2, 2 + rank), range(-rank, 0)).reshape(
         len(x), groups, length, math.prod(positions)
     )
-    return np.asarray(w.reshape(groups, len(w) // groups, length) @ columns).reshape(len(x), len(w), *positions)
+    return matmul(w.reshape(groups, len(w) // groups, length), columns).reshape(len(x), len(w), *positions)
 
 
 def _values(node: Node, x: Array, w: Array, bias: Array | None = None) -> Array:

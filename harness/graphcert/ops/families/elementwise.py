@@ -20,7 +20,7 @@ from graphcert.ops.traits import Trait
 from graphcert.tensors import arithmetic, budgets, integers
 from graphcert.tensors.conversion import converted_either_way
 from graphcert.tensors.domains import ADDENDS, ANY, FACTORS, NONZERO, NUMBERS, POSITIVE, Domain, Style
-from graphcert.tensors.interval import Interval, any_undefined
+from graphcert.tensors.interval import Interval, any_undefined, whole_numbers
 from graphcert.tensors.types import type_of
 
 
@@ -105,7 +105,7 @@ def _relu_bound(x: Interval) -> Interval:
 
 
 def _sign_bound(x: Interval) -> Interval:
-    return Interval.between(x.type, np.sign(x.lo), np.sign(x.hi), False, x.undefined | x.nan)
+    return whole_numbers(Interval.between(x.type, np.sign(x.lo), np.sign(x.hi), False, x.undefined | x.nan))
 
 
 def _extreme(name: str, pick: Callable[[Array, Array], Array], beats: str) -> Operator:

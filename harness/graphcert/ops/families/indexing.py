@@ -148,6 +148,7 @@ OPERATORS = [
         "OneHot",
         _one_hot,
         bound=_one_hot_bound,
+        since=11,
         draw=_draw_one_hot,
         subject=Subject(range(1, 5), Domain(-12, 12, nan=False)),
         constraint=lambda node, chosen, depth, values: are_single(depth) and values.shape == (2,),

@@ -121,8 +121,6 @@ def _slice_positions(
 
 
 def _slice(node: Node, x: Array, *limits: Any) -> Array:
-    if node.opset < 10:
-        raise CannotJudge("there is no rule for Slice before opset 10")
     for axis, positions in _slice_positions(x.shape, *limits).items():
         x = np.take(x, positions, axis)
     return x
@@ -314,7 +312,9 @@ OPERATORS = [
         at_least(1),
     ).having(Trait.CHECKS_SHAPES | Trait.ANY_AXIS),
     movement("Slice", _slice, draws.slice_, _slice_gradient, subject=at_least(1)).having(
-        constraint=_slice_fits, traits=Trait.MOVES | Trait.TAKES_SETTINGS | Trait.TAKES_ANY_DATA | Trait.TAKES_EMPTY
+        constraint=_slice_fits,
+        since=10,
+        traits=Trait.MOVES | Trait.TAKES_SETTINGS | Trait.TAKES_ANY_DATA | Trait.TAKES_EMPTY,
     ),
     movement(
         "Gather",
@@ -333,6 +333,7 @@ OPERATORS = [
         constraint=_pad_fits,
         traits=Trait.TAKES_SETTINGS | Trait.TAKES_ANY_DATA,
         any_value_at=(2,),
+        since=11,
         choices={"mode": ("constant", "reflect", "edge", "wrap")},
     ),
 ]

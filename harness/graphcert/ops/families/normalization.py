@@ -1,5 +1,7 @@
 """BatchNormalization."""
 
+from functools import partial
+
 import numpy as np
 
 from graphcert.interface.arrays import Array
@@ -35,7 +37,7 @@ def _batch_norm(node: Node, x: Array, scale: Array, bias: Array, mean: Array, va
 
 
 def _batch_norm_expansion(
-    node: Node, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor
+    node: Node, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, divides_first: bool = False
 ) -> tuple[Tensor, ...]:
     """ONNX asks for statistics in float32 or better. The rest may be computed in any operand's type."""
     narrowest = min(x.type, scale.type, variance.type, key=lambda type_: type_.precision)
@@ -54,6 +56,9 @@ def _batch_norm_expansion(
         )
     variance = variance.cast(wide)
     deviation = (variance + number(variance, node.get("epsilon", _EPSILON))).op("Sqrt")
+    if divides_first:  # as the text has it, which may overflow where the usual order does not
+        mean, deviation, scale, bias = (part.cast(x.type).reshape(channels) for part in (mean, deviation, scale, bias))
+        return ((x - mean) / deviation * scale + bias, *running)
     mean, gain, bias = (part.cast(x.type).reshape(channels) for part in (mean, scale.cast(wide) / deviation, bias))
     return ((x - mean) * gain + bias, *running)
 
@@ -79,6 +84,10 @@ OPERATORS = [
         "BatchNormalization",
         _batch_norm,
         expand=_batch_norm_expansion,
+        readings=[
+            Operator("BatchNormalization", _batch_norm, expand=partial(_batch_norm_expansion, divides_first=True))
+        ],
+        choices={"spatial": (1,)},  # up to opset 8
         draw=_draw_batch_norm,
         subject=at_least(2, FINITE, empty=False),
         rounds=True,

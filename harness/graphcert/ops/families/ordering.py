@@ -1,5 +1,6 @@
 """Operators that pick elements by their order."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -13,7 +14,7 @@ from graphcert.ops.site import Site
 from graphcert.ops.subject import at_least
 from graphcert.ops.traits import Trait
 from graphcert.tensors.domains import NUMBERS
-from graphcert.tensors.interval import Interval
+from graphcert.tensors.interval import Interval, restricted
 from graphcert.tensors.types import INT64
 
 
@@ -35,6 +36,10 @@ def _ends(x: Interval, largest: bool) -> tuple[Array, Array]:
     return (x.lo, x.hi) if largest else (_reversed_order(x.hi), _reversed_order(x.lo))
 
 
+def _at(x: Array, places: Array, axis: int) -> Array:
+    return np.take_along_axis(x, np.clip(places, 0, x.shape[axis] - 1), axis)
+
+
 def _position_of(name: str, largest: bool) -> Operator:
     def bound(node: Node, numerics: Numerics, x: Interval) -> Interval:
         axis, keepdims, from_back = node.get("axis", 0), bool(node.get("keepdims", 1)), node.get("select_last_index")
@@ -43,7 +48,10 @@ def _position_of(name: str, largest: bool) -> Operator:
         possible = np.flip(possible, axis) if from_back else possible
         first = possible.argmax(axis, keepdims=keepdims)
         last = x.shape[axis] - 1 - np.flip(possible, axis).argmax(axis, keepdims=keepdims)
-        return Interval.between(INT64, first, last, False, (x.nan | x.undefined).any(axis, keepdims=keepdims))
+        y = Interval.between(INT64, first, last, False, (x.nan | x.undefined).any(axis, keepdims=keepdims))
+        return restricted(
+            y, lambda at: _at(possible, at if keepdims else np.expand_dims(at, axis), axis).reshape(at.shape)
+        )
 
     def values(node: Node, x: Array) -> Array:
         axis, keepdims = node.get("axis", 0), bool(node.get("keepdims", 1))
@@ -85,9 +93,29 @@ def _top_bound(node: Node, numerics: Numerics, x: Interval, count: Interval) -> 
     known[1:] &= apart
     known[:-1] &= apart
     known = np.moveaxis(known[: k.item()], 0, axis) | x.is_point.all(axis, keepdims=True)
-    undefined = (x.nan | x.undefined).any(axis, keepdims=True) | (not node.get("sorted", 1) and k.item() > 1)
+    undefined = (x.nan | x.undefined).any(axis, keepdims=True)
     first, last = np.where(known, order, 0), np.where(known, order, x.shape[axis] - 1)
-    return Interval.between(x.type, lo, hi, False, undefined), Interval.between(INT64, first, last, False, undefined)
+
+    def holds_its_value(at: Array) -> Array:
+        is_repeated = (np.diff(np.sort(at, axis), axis=axis) == 0).any(axis, keepdims=True)
+        return np.asarray((_at(x.hi, at, axis) >= lo) & (_at(x.lo, at, axis) <= hi) & ~is_repeated)
+
+    values = Interval.between(x.type, lo, hi, False, undefined)
+    places = restricted(Interval.between(INT64, first, last, False, undefined), holds_its_value)
+    if node.get("sorted", 1) or k.item() <= 1:
+        return values, places
+
+    def sorted_places(at: Array) -> Array:
+        ascending = np.sort(at, axis)
+        return np.take_along_axis(ascending, _top(node, _at(x.lo, ascending, axis), k)[1], axis)
+
+    return _in_any_order(values, axis, lambda y: _top(node, y, k)[0]), _in_any_order(places, axis, sorted_places)
+
+
+def _in_any_order(x: Interval, axis: int, sort: Callable[[Array], Array]) -> Interval:
+    lo, hi = (np.broadcast_to(end, x.shape) for end in (x.lo.min(axis, keepdims=True), x.hi.max(axis, keepdims=True)))
+    anywhere = Interval.between(x.type, lo, hi, False, x.undefined)
+    return restricted(anywhere, lambda values: np.asarray(x.contains(sort(values)).all(axis, keepdims=True)))
 
 
 def _draw_top(site: Site) -> list[Tensor]:
@@ -110,5 +138,6 @@ OPERATORS = [
         rounds=True,
         result_types=lambda node, types: [types[0], INT64],
         traits=Trait.TAKES_SETTINGS,
+        since=10,
     ),
 ]

@@ -21,7 +21,7 @@ from graphcert.ops.site import Site
 from graphcert.ops.traits import Trait
 from graphcert.tensors import contraction
 from graphcert.tensors.domains import NUMBERS
-from graphcert.tensors.interval import Interval, hull
+from graphcert.tensors.interval import Interval, one_of, restricted
 from graphcert.tensors.types import INT64, type_of
 
 
@@ -83,7 +83,7 @@ def _average_bound(node: Node, numerics: Numerics, x: Interval) -> Interval:
     if not (node.get("count_include_pad") and node.get("ceil_mode")):
         return averaged(counts, numerics)
     # ONNX does not say whether what `ceil_mode` adds is padding, and its tests have it both ways.
-    return hull(averaged(counts, numerics), averaged(np.array(math.prod(node.get("kernel_shape"))), numerics))
+    return one_of(averaged(counts, numerics), averaged(np.array(math.prod(node.get("kernel_shape"))), numerics))
 
 
 def _lp(node: Node, x: Array) -> Array:
@@ -97,21 +97,30 @@ def _lp_bound(node: Node, numerics: Numerics, x: Interval) -> Interval:
 
 
 def _peaks(node: Node, lo: Array, hi: Array) -> tuple[Array, Array, Array, Array]:
-    """Bounds on the largest element of each window, and on its flat position. ONNX does not break ties."""
+    """Bounds on the largest element of each window, the flat positions in the window, and which of them it may have."""
     axes, least = geometry(node, lo.shape), type_of(lo).ends[0]
     low, high = pooled(axes, lo, least).max(-1), pooled(axes, hi, least)
     order = (0, 1, *range(2, lo.ndim)[:: -1 if node.get("storage_order") else 1])
     places = pooled(axes, np.arange(lo.size).reshape([lo.shape[axis] for axis in order]).transpose(order), -1)
-    possible = (high >= low[..., None]) & (places >= 0)
-    return low, high.max(-1), places.min(-1, where=possible, initial=lo.size), places.max(-1, where=possible, initial=0)
+    return low, high.max(-1), places, (high >= low[..., None]) & (places >= 0)
+
+
+def _max(node: Node, x: Array) -> tuple[Array, Array]:
+    peaks, _, places, possible = _peaks(node, x, x)
+    return peaks, places.min(-1, where=possible, initial=x.size)
 
 
 def _max_bound(node: Node, numerics: Numerics, x: Interval) -> tuple[Interval, Interval]:
-    lo, hi, first, last = _peaks(node, x.lo, x.hi)
+    """ONNX does not break ties."""
+    lo, hi, places, possible = _peaks(node, x.lo, x.hi)
+    first, last = places.min(-1, where=possible, initial=x.lo.size), places.max(-1, where=possible, initial=0)
     undefined = pooled(geometry(node, x.shape), x.nan | x.undefined).any(-1) | (counted(node, x.shape) == 0)
     # Nor does it say whether column-major order takes in the batch and the channels.
     unordered = undefined | bool(node.get("storage_order") and x.shape[:2] != (1, 1))
-    return Interval.between(x.type, lo, hi, False, undefined), Interval.between(INT64, first, last, False, unordered)
+    indices = Interval.between(INT64, first, last, False, unordered)
+    return Interval.between(x.type, lo, hi, False, undefined), restricted(
+        indices, lambda at: ((places == at[..., None]) & possible).any(-1)
+    )
 
 
 def _draw_pool(site: Site) -> list[Tensor] | None:
@@ -154,7 +163,7 @@ OPERATORS = [
     Operator("LpPool", _lp, bound=_lp_bound, draw=_draw_pool, subject=images(), rounds=True),
     Operator(
         "MaxPool",
-        lambda node, x: _peaks(node, x, x)[::2],
+        _max,
         bound=_max_bound,
         draw=_draw_pool,
         subject=images(NUMBERS),

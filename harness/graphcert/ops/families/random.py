@@ -17,7 +17,7 @@ from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject
 from graphcert.tensors.conversion import rounded_either_way
 from graphcert.tensors.domains import PROBABILITIES
-from graphcert.tensors.interval import Interval
+from graphcert.tensors.interval import Interval, whole_numbers
 from graphcert.tensors.types import BOOL, FLOAT32, ElementType, type_coded
 
 _PARAMETERS = {"low": (-1.0, 0.5), "high": (2.0,), "mean": (1.0, -3.0), "scale": (0.5, 2.0)}
@@ -89,7 +89,7 @@ def _normal_range(node: Node) -> tuple[float, float]:
 def _bernoulli_bound(node: Node, numerics: Numerics, chance: Interval) -> Interval:
     (type_,) = _result_types(node, [chance.type])
     outside = chance.undefined | chance.nan | (chance.lo < 0) | (chance.hi > 1)
-    return Interval.between(type_, chance.lo >= 1, chance.hi > 0, False, outside)
+    return whole_numbers(Interval.between(type_, chance.lo >= 1, chance.hi > 0, False, outside))
 
 
 def _dropout(

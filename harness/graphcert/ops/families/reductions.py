@@ -21,11 +21,11 @@ from graphcert.ops.subject import Subject
 from graphcert.ops.traits import Trait
 from graphcert.tensors import arithmetic, budgets, contraction, integers, row_bounds
 from graphcert.tensors.arithmetic import running_products
-from graphcert.tensors.conversion import convert, converted_either_way
+from graphcert.tensors.conversion import convert, converted_either_way, rounded_either_way, widened
 from graphcert.tensors.domains import NUMBERS, SUMMED, Domain
 from graphcert.tensors.draw import Draw
-from graphcert.tensors.interval import Interval, rearranged
-from graphcert.tensors.types import FLOAT32, type_of
+from graphcert.tensors.interval import Interval, hull, rearranged
+from graphcert.tensors.types import FLOAT32, FLOAT64, ElementType, type_of
 
 
 def reduced_axes(node: Node, rank: int, given: Array | None) -> tuple[int, ...]:
@@ -90,6 +90,26 @@ def _count(shape: tuple[int, ...], axes: tuple[int, ...]) -> int:
 def _mean(x: Array, axes: tuple[int, ...], keepdims: bool) -> Any:
     total, count = np.asarray(x.sum(axes, keepdims=keepdims)), _count(x.shape, axes)
     return total / count if x.dtype.kind == "f" else integers.truncated_quotient(total, np.array(count, total.dtype))
+
+
+def _either_neighbour(x: Interval, axes: tuple[int, ...], keepdims: bool, numerics: Numerics) -> Interval:
+    """ONNX does not say how the mean of integers rounds."""
+    if x.type.is_float:
+        return contraction.mean(x, axes, keepdims, numerics)
+    total, count = contraction.total(x, axes, keepdims, numerics), max(_count(x.shape, axes), 1)
+    return hull(
+        integers.corners(lambda sums: sums // count, total), integers.corners(lambda sums: -(-sums // count), total)
+    )
+
+
+def _unshifted_log_sum_exp(working: ElementType | None) -> Operator:
+    """The peak is not subtracted, so the exponential may overflow. ONNX's function body does that in float64."""
+
+    def bound(x: Interval, axes: tuple[int, ...], keepdims: bool, numerics: Numerics) -> Interval:
+        powers = budgets.exp(widened(x, working or x.type))
+        return rounded_either_way(budgets.log(contraction.total(powers, axes, keepdims, numerics)), x.type)
+
+    return reduction("ReduceLogSumExp", row_bounds.log_of_summed_powers, bound, None, Subject(floats=True))
 
 
 def _extreme(name: str, pick: np.ufunc) -> Operator:
@@ -169,7 +189,7 @@ OPERATORS = [
         contraction.mean,
         lambda dy, y, x, axes: dy / _count(x.shape, axes),
         Subject(domain=SUMMED, empty=False),
-    ).having(Trait.ACCUMULATES),
+    ).having(Trait.ACCUMULATES, readings=[reduction("ReduceMean", _mean, _either_neighbour, None, Subject())]),
     _of_powers("ReduceL1", 1, rooted=False).having(Trait.SUMS_PRODUCTS | Trait.ACCUMULATES),
     _of_powers("ReduceL2", 2, rooted=True),
     _of_powers("ReduceSumSquare", 2, rooted=False).having(Trait.SUMS_PRODUCTS | Trait.ACCUMULATES),
@@ -180,7 +200,9 @@ OPERATORS = [
         None,
         Subject(domain=Domain(low=0), floats=True),
     ),
-    reduction("ReduceLogSumExp", row_bounds.log_of_summed_powers, row_bounds.log_sum_exp, None, Subject(floats=True)),
+    reduction(
+        "ReduceLogSumExp", row_bounds.log_of_summed_powers, row_bounds.log_sum_exp, None, Subject(floats=True)
+    ).having(poor_readings=[_unshifted_log_sum_exp(None), _unshifted_log_sum_exp(FLOAT64)], weakness="overflow"),
     reduction(
         "ReduceProd",
         lambda x, axes, keep: x.prod(axes, keepdims=keep),

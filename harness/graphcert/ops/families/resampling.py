@@ -93,15 +93,22 @@ def _scales_and_counts(
 
 
 def samplings(
-    node: Node, shape: tuple[int, ...], roi: Array | None, scales: Array | None, sizes: Array | None, whole: bool = True
+    node: Node,
+    shape: tuple[int, ...],
+    roi: Array | None,
+    scales: Array | None,
+    sizes: Array | None,
+    whole: bool = True,
+    by_lengths: bool = False,
 ) -> list[Sampling]:
     """Those of the axes that change.
 
     ONNX's text goes by the length of the result, and its tests by that length before it is rounded down. With `whole`,
-    corners align with the former, and an axis that keeps its length is left alone.
+    corners align with the former, and an axis that keeps its length is left alone. With `by_lengths`, the scale is
+    the ratio of the two lengths, as the text defines it, and not the one that was given.
     """
-    if node.opset < 11 or 0 in shape:
-        raise CannotJudge("there is no rule for Resize before opset 11, or of an empty tensor")
+    if 0 in shape:
+        raise CannotJudge("there is no rule for Resize of an empty tensor")
     if crops(node) and (sizes is None or roi is None):
         raise CannotJudge("ONNX's text and its shape inference disagree on a Resize that crops and has no sizes")
     axes = [axis % len(shape) for axis in node.get("axes", range(len(shape)))]
@@ -110,6 +117,7 @@ def samplings(
     for axis, size, scale, count, region in zip(
         axes, old, *_scales_and_counts(node, old, scales, sizes), regions, strict=True
     ):
+        scale = count / size if by_lengths and count else scale
         at = _coordinates(node, size, count, scale, count if whole else size * scale, region)
         if np.array_equal(at, np.arange(size)) or (whole and count == size and not crops(node)):
             continue

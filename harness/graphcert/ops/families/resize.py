@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial, reduce
+from itertools import product
 
 import numpy as np
 
@@ -23,7 +24,7 @@ from graphcert.ops.traits import Trait
 from graphcert.tensors import budgets, contraction
 from graphcert.tensors.domains import FINITE
 from graphcert.tensors.draw import Draw
-from graphcert.tensors.interval import Interval, finite_reach, hull, opened, rearranged, select, undefined_at
+from graphcert.tensors.interval import Interval, finite_reach, one_of, opened, rearranged, select, undefined_at
 from graphcert.tensors.types import BOOL, FLOAT32
 
 # A weight is a polynomial in the distance to its tap. These bound its slope, and its error in ULP of 1.0.
@@ -62,12 +63,16 @@ def _values(
 
 
 def _nearest(node: Node, x: Interval, axes: Sequence[Sampling]) -> Interval:
-    for each in axes:
-        below, above = (
-            rearranged(partial(np.take, indices=each.nearest(node, side), axis=each.axis), x) for side in (-1, 1)
-        )
-        x = hull(below, above)
-    return x
+    """Either neighbour, along each axis that has a tie."""
+
+    def taken(places: Sequence[Array], part: Array) -> Array:
+        for each, indices in zip(axes, places, strict=True):
+            part = part.take(indices, each.axis)
+        return part
+
+    sides = ((each.nearest(node, -1), each.nearest(node, 1)) for each in axes)
+    distinct = (pair[:1] if np.array_equal(*pair) else pair for pair in sides)
+    return one_of(*(rearranged(partial(taken, places), x.settled() if axes else x) for places in product(*distinct)))
 
 
 def _interpolated(node: Node, numerics: Numerics, x: Interval, axes: Sequence[Sampling]) -> Interval:
@@ -99,11 +104,13 @@ def _interpolated(node: Node, numerics: Numerics, x: Interval, axes: Sequence[Sa
     return undefined_at(y, _applied(taps, axes, 1.0 * x.undefined) > 0)
 
 
-def _bound(node: Node, numerics: Numerics, x: Interval, *settings: Interval | None) -> Interval:
+def _bound(
+    node: Node, numerics: Numerics, x: Interval, *settings: Interval | None, by_lengths: bool = False
+) -> Interval:
     roi, scales, sizes = (each.value() if each else None for each in (*settings, None, None)[:3])
 
     def reading(whole: bool) -> Interval:
-        axes = samplings(node, x.shape, roi, scales, sizes, whole)
+        axes = samplings(node, x.shape, roi, scales, sizes, whole, by_lengths)
         y = (
             _nearest(node, x, axes)
             if node.get("mode", "nearest") == "nearest"
@@ -116,7 +123,7 @@ def _bound(node: Node, numerics: Numerics, x: Interval, *settings: Interval | No
         return select(Interval.between(BOOL, surely, possibly), fill, y)
 
     is_scaled = sizes is None or node.get("keep_aspect_ratio_policy")
-    return hull(reading(True), reading(False)) if is_scaled else reading(True)
+    return one_of(reading(True), reading(False)) if is_scaled and not by_lengths else reading(True)
 
 
 def _draw(site: Site) -> list[Tensor]:
@@ -206,6 +213,8 @@ OPERATORS = [
         "Resize",
         _values,
         bound=_bound,
+        since=11,
+        readings=[Operator("Resize", _values, bound=partial(_bound, by_lengths=True))],
         draw=_draw,
         subject=Subject(range(1, 6), FINITE, empty=False, shape=_shape),
         rounds=True,

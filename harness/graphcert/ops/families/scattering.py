@@ -24,7 +24,7 @@ from graphcert.tensors import arithmetic, integers
 from graphcert.tensors.arithmetic import add, multiply
 from graphcert.tensors.conversion import converted_either_way
 from graphcert.tensors.domains import Domain
-from graphcert.tensors.interval import Interval, rearranged, select, undefined_at
+from graphcert.tensors.interval import Interval, one_of, rearranged, select, undefined_at
 from graphcert.tensors.types import BOOL
 
 Places = Callable[[Node, tuple[int, ...], Array], Array]
@@ -36,6 +36,7 @@ _REDUCTIONS: dict[str, tuple[np.ufunc, Callable[[Interval, Interval], Interval]]
     "max": (np.maximum, partial(arithmetic.extreme, np.maximum)),
     "min": (np.minimum, partial(arithmetic.extreme, np.minimum)),
 }
+_MOST_UPDATES = 256  # to one place; each costs a copy of the result
 _UPDATES = Domain(nan=False, infinite=False, factors=4)
 
 
@@ -84,8 +85,17 @@ def _scatter(name: str, places_of: Places, draw: Callable[[Site], list[Tensor]])
     def bound(node: Node, numerics: Numerics, x: Interval, chosen: Interval, updates: Interval) -> Interval:
         places, reduction = places_of(node, x.shape, chosen.value()).reshape(-1), node.get("reduction", "none")
         if reduction == "none":
+            # Of several updates to one place, any may be the last.
             y = rearranged(lambda data, new: written(places, data, new.reshape(-1)), x, updates)
-            return undefined_at(y, _terms(places, x.shape) > 2)
+            groups = list(_rounds(places))
+            if len(groups) > _MOST_UPDATES:
+                return undefined_at(y, _terms(places, x.shape) > 2)
+            others = (
+                rearranged(partial(written, places[group]), y, _taken(updates, group))
+                for group in groups
+                if len(groups) > 1
+            )
+            return one_of(y, *others)
         for group in _rounds(places):
             combined = _REDUCTIONS[reduction][1](_taken(x, places[group]), _taken(updates, group))
             x = rearranged(partial(written, places[group]), x, combined)

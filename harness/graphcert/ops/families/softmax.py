@@ -17,7 +17,7 @@ from graphcert.ops.traits import Trait
 from graphcert.tensors import budgets, row_bounds
 from graphcert.tensors.arithmetic import subtract
 from graphcert.tensors.domains import NUMBERS
-from graphcert.tensors.interval import Interval, rearranged
+from graphcert.tensors.interval import Interval, rearranged, restricted
 
 
 def _rows(node: Node, shape: tuple[int, ...]) -> tuple[tuple[int, ...], int]:
@@ -79,7 +79,13 @@ def _hardmax_bound(node: Node, numerics: Numerics, x: Interval) -> Interval:
     possibly = may_be_first_peak(x.lo.reshape(shape), x.hi.reshape(shape), axis)
     surely = possibly & (possibly.sum(axis, keepdims=True) == 1)
     undefined = x.nan.reshape(shape).any(axis, keepdims=True)
-    return rearranged(lambda part: part.reshape(x.shape), Interval.between(x.type, surely, possibly, False, undefined))
+    y = rearranged(lambda part: part.reshape(x.shape), Interval.between(x.type, surely, possibly, False, undefined))
+
+    def has_a_single_one(values: Array) -> Array:
+        rows = values.reshape(shape)
+        return np.asarray((rows == np.floor(rows)) & (rows.sum(axis, keepdims=True) == 1)).reshape(x.shape)
+
+    return restricted(y, has_a_single_one)
 
 
 OPERATORS = [

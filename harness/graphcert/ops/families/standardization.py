@@ -1,14 +1,14 @@
 """Normalisations by statistics of the tensor itself."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
-from graphcert.interface.errors import CannotJudge
 from graphcert.ops.builder import Tensor
 from graphcert.ops.composite import composite, number, real
 from graphcert.ops.constraints import (
@@ -24,6 +24,8 @@ from graphcert.ops.traits import Trait
 from graphcert.tensors.domains import FINITE, MODERATE
 from graphcert.tensors.types import FLOAT32, ElementType, type_coded, wider
 
+_Moments = Callable[[Tensor, Sequence[int]], tuple[Tensor, Tensor, Tensor]]
+
 
 def _centred(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
     """The mean, the deviations from it, and the variance."""
@@ -34,10 +36,10 @@ def _centred(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
     return mean, deviations, (size * size).reduce("ReduceMean", axes, keepdims=True)
 
 
-def _in_one_pass(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
-    """The deviations and the variance, where ONNX's only formula for it is E[x^2] - E[x]^2."""
+def _in_one_pass(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
+    """The same by E[x^2] - E[x]^2, as in ONNX's function bodies."""
     mean = x.reduce("ReduceMean", axes, keepdims=True)
-    return x - mean, (x * x).reduce("ReduceMean", axes, keepdims=True) - mean * mean
+    return mean, x - mean, (x * x).reduce("ReduceMean", axes, keepdims=True) - mean * mean
 
 
 def _root(node: Node, variance: Tensor) -> Tensor:
@@ -56,8 +58,10 @@ def _per_channel(x: Tensor, values: Tensor) -> Tensor:
     return values.reshape([x.shape[1]] + [1] * (len(x.shape) - 2))
 
 
-def _layer(node: Node, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> tuple[Tensor, ...]:
-    mean, deviations, variance = _centred(x.cast(_stash_type(node)), _trailing(node, x))
+def _layer(
+    node: Node, x: Tensor, scale: Tensor, bias: Tensor | None = None, moments: _Moments = _centred
+) -> tuple[Tensor, ...]:
+    mean, deviations, variance = moments(x.cast(_stash_type(node)), _trailing(node, x))
     inverse = _root(node, variance).op("Reciprocal")
     y = (deviations * inverse).cast(x.type) * scale
     return y if bias is None else y + bias, mean, inverse
@@ -70,25 +74,23 @@ def _rms(node: Node, x: Tensor, scale: Tensor) -> Tensor:
 
 
 def _group(node: Node, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
-    if node.opset < 21:
-        raise CannotJudge("there is no rule for GroupNormalization before opset 21")
     groups = node.get("num_groups")
     rows = x.cast(_stash_type(node)).reshape((x.shape[0], groups, math.prod(x.shape[1:]) // groups))
-    deviations, variance = _in_one_pass(rows, [2])
+    _, deviations, variance = _in_one_pass(rows, [2])
     y = (deviations / _root(node, variance)).reshape(x.shape).cast(x.type)
     return y * _per_channel(x, scale) + _per_channel(x, bias)
 
 
-def _instance(node: Node, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+def _instance(node: Node, x: Tensor, scale: Tensor, bias: Tensor, moments: _Moments = _centred) -> Tensor:
     """With statistics in float32 or better, as ONNX asks of GroupNormalization, which it says is the same."""
-    _, deviations, variance = _centred(x.cast(wider(x.type, FLOAT32)), range(2, len(x.shape)))
+    _, deviations, variance = moments(x.cast(wider(x.type, FLOAT32)), range(2, len(x.shape)))
     return (deviations / _root(node, variance)).cast(x.type) * _per_channel(x, scale) + _per_channel(x, bias)
 
 
 def _mean_variance(node: Node, x: Tensor) -> Tensor:
     axes = node.get("axes", [0, 2, 3]) or range(len(x.shape))
-    deviations, variance = (
-        _in_one_pass(x, axes) if node.opset < 29 else _centred(x.cast(wider(x.type, FLOAT32)), axes)[1:]
+    _, deviations, variance = (
+        _in_one_pass(x, axes) if node.opset < 29 else _centred(x.cast(wider(x.type, FLOAT32)), axes)
     )
     return (deviations / (variance.op("Sqrt") + number(variance, real(node, "epsilon", 1e-9)))).cast(x.type)
 
@@ -164,6 +166,8 @@ OPERATORS = [
         subject=_from_rank(1),
         result_types=lambda node, types: [types[0], _stash_type(node), _stash_type(node)],
         traits=Trait.OPTIONAL_LAST,
+        poor_readings=[composite("LayerNormalization", partial(_layer, moments=_in_one_pass))],
+        weakness="variance",
         constraint=_trailing_fit,
     ),
     composite(
@@ -174,9 +178,23 @@ OPERATORS = [
         result_types=lambda node, types: [types[1]],
         constraint=_trailing_fit,
     ),
-    composite("GroupNormalization", _group, draw=_draw_per_channel, subject=images(FINITE), constraint=_channels_fit),
     composite(
-        "InstanceNormalization", _instance, draw=_draw_per_channel, subject=images(FINITE), constraint=_channels_fit
+        "GroupNormalization",
+        _group,
+        draw=_draw_per_channel,
+        subject=images(FINITE),
+        constraint=_channels_fit,
+        since=21,
+        weakness="variance",
+    ),
+    composite(
+        "InstanceNormalization",
+        _instance,
+        draw=_draw_per_channel,
+        subject=images(FINITE),
+        constraint=_channels_fit,
+        poor_readings=[composite("InstanceNormalization", partial(_instance, moments=_in_one_pass))],
+        weakness="variance",
     ),
     composite(
         "MeanVarianceNormalization",
@@ -185,6 +203,7 @@ OPERATORS = [
         # The older definition has float32 constants, so the checker refuses any other type.
         subject=replace(_from_rank(1), unless=lambda type_, opset: opset < 29 and type_ is not FLOAT32),
         constraint=lambda node, x: are_axes(node.get("axes", [0, 2, 3]), x.ndim),
+        weakness="variance",
     ),
     composite(
         "LpNormalization",

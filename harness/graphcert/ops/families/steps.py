@@ -1,12 +1,13 @@
 """Functions with jumps and corners: rounding, clipping, remainders and tests of a value."""
 
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import partial, reduce
+from itertools import product
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
-from graphcert.interface.errors import CannotJudge
 from graphcert.ops.builder import Tensor
 from graphcert.ops.constraints import are_single
 from graphcert.ops.families.elementwise import can_divide, draw_quotient, elementwise
@@ -16,31 +17,24 @@ from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject
 from graphcert.ops.traits import Trait
 from graphcert.tensors import arithmetic
-from graphcert.tensors.arithmetic import multiply, subtract
+from graphcert.tensors.arithmetic import DIVISION_ROUNDINGS, multiply, subtract
 from graphcert.tensors.domains import NUMBERS
-from graphcert.tensors.interval import Interval, any_undefined, hull, opened, rearranged
-from graphcert.tensors.rounding import as_float64
-from graphcert.tensors.types import BOOL, type_of
+from graphcert.tensors.interval import Interval, any_undefined, one_of, opened, rearranged, restricted
+from graphcert.tensors.rounding import as_float64, round_to, spacing
+from graphcert.tensors.types import BOOL, FLOAT32, FLOAT64, type_of
 
 
 def _clip(node: Node, x: Array, low: Array | None = None, high: Array | None = None) -> Array:
-    _require_limits_as_inputs(node)
     x = x if low is None else np.maximum(x, low.reshape(()))
     return x if high is None else np.minimum(x, high.reshape(()))
-
-
-def _require_limits_as_inputs(node: Node) -> None:
-    if node.opset < 11:
-        raise CannotJudge("there is no rule for Clip before opset 11")
 
 
 def _clip_bound(
     node: Node, numerics: Numerics, x: Interval, low: Interval | None = None, high: Interval | None = None
 ) -> Interval:
-    _require_limits_as_inputs(node)
     for pick, limit, end in ((np.maximum, low, x.type.lowest), (np.minimum, high, x.type.highest)):
         if limit is None:  # an absent limit is the type's largest value to ONNX, and none at all to most compilers
-            x = hull(x, arithmetic.extreme(pick, x, Interval.constant(end, x.type)))
+            x = one_of(x, arithmetic.extreme(pick, x, Interval.constant(end, x.type)))
         else:
             x = arithmetic.extreme(pick, x, rearranged(lambda part: part.reshape(()), limit))
     return x
@@ -57,20 +51,41 @@ def _remainder(node: Node, a: Array, b: Array) -> Array:
     return np.asarray((np.fmod if node.get("fmod") else np.mod)(a, b))
 
 
-def _remainder_bound(node: Node, numerics: Numerics, a: Interval, b: Interval) -> Interval:
+def _remainder_bound(node: Node, numerics: Numerics, a: Interval, b: Interval, by_formula: bool = False) -> Interval:
     known, undefined = a.is_point & b.is_point, any_undefined(a, b)
     exact = _remainder(node, a.lo, b.lo)
     if not a.type.is_float:
         undefined = undefined | arithmetic.divide(a, b).undefined
         return opened(Interval.between(a.type, exact, exact, False, undefined), ~known)
     # The remainder of a truncated quotient is exact. Otherwise ONNX's formula may be followed step by step.
-    quotient = arithmetic.stepwise(np.trunc if node.get("fmod") else np.floor, arithmetic.divide(a.settled(), b))
-    formula = subtract(a, multiply(quotient, b))
+    to_whole = np.trunc if node.get("fmod") else np.floor
+    formula = subtract(a, multiply(arithmetic.stepwise(to_whole, arithmetic.divide(a.settled(), b)), b))
     special = ~(np.isfinite(a.lo) & np.isfinite(b.lo) & (b.lo != 0))
-    is_exact = known & (special | bool(node.get("fmod")))
+    is_exact = known & (special | bool(node.get("fmod") and not (by_formula and node.opset >= 28)))
     formula = opened(formula, ~is_exact & (formula.nan | special))
     lo, hi = np.where(is_exact, exact, formula.lo), np.where(is_exact, exact, formula.hi)
-    return Interval.between(a.type, lo, hi, formula.nan & ~is_exact, undefined)
+    y = Interval.between(a.type, lo, hi, formula.nan & ~is_exact, undefined)
+    # In float64 we cannot follow the steps more finely than the backend does.
+    is_traced = known & ~is_exact & np.isfinite(hi - lo) & (a.type is not FLOAT64) & (not numerics.flushes_subnormals)
+    if not is_traced.any():
+        return y
+
+    @np.errstate(all="ignore")
+    def is_reachable(values: Array) -> Array:
+        ends = ((round_to(r, a.type, "down"), round_to(r, a.type, "up")) for r in (exact, *_by_formula(a, b, to_whole)))
+        return np.asarray(reduce(np.logical_or, ((low <= values) & (values <= high) for low, high in ends), ~is_traced))
+
+    return restricted(y, is_reachable)
+
+
+def _by_formula(a: Interval, b: Interval, to_whole: Callable[[Array], Array]) -> Iterator[Array]:
+    """What A - whole(A / B) * B can give, with each step in the operands' type or a wider one."""
+    types, ratio = {a.type, FLOAT32, FLOAT64}, a.lo / b.lo
+    for dividing, steps in product(types, range(-2 * DIVISION_ROUNDINGS, 2 * DIVISION_ROUNDINGS + 1)):
+        # In half steps, since values are twice as dense below a power of two.
+        quotient = to_whole(round_to(ratio + steps * spacing(ratio, dividing) / 2, dividing))
+        for multiplying, mode in product(types, ("down", "up")):
+            yield a.lo - round_to(quotient * b.lo, multiplying, mode)
 
 
 def _draw_remainder(site: Site) -> list[Tensor]:
@@ -110,6 +125,7 @@ OPERATORS = [
         subject=Subject(domain=NUMBERS),
         traits=Trait.ELEMENTWISE | Trait.TAKES_EMPTY | Trait.OPTIONAL_LAST,
         any_value_at=(1, 2),
+        since=11,
         constraint=lambda node, x, *limits: are_single(*limits),
     ),
     Operator(
@@ -119,6 +135,7 @@ OPERATORS = [
         draw=_draw_remainder,
         rounds=True,
         constraint=_remainder_fits,
+        readings=[Operator("Mod", _remainder, bound=partial(_remainder_bound, by_formula=True))],
         traits=Trait.ELEMENTWISE | Trait.JUMPS | Trait.DIVIDES | Trait.BROADCASTS,
     ),
     elementwise(

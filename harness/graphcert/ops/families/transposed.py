@@ -52,6 +52,8 @@ def _spread(axes: Sequence[Window], blocks: Array) -> Array:
 def _output_windows(node: Node, sizes: Sequence[int], kernel: Sequence[int]) -> list[Window]:
     """The windows of the convolution that leads from the result back to the operand."""
     mode, extra, axes = node.get("auto_pad", "NOTSET"), node.get("output_padding", [0] * len(sizes)), []
+    if node.opset < 11 and (node.get("output_shape") or mode.startswith("SAME")):
+        raise CannotJudge("there is no rule for the automatic padding of ConvTranspose before opset 11")
     for index, axis in enumerate(windows(node, sizes, kernel)):
         full = axis.stride * (axis.size - 1) + extra[index] + axis.span
         size, before = full - axis.before - axis.after, axis.before
@@ -183,7 +185,10 @@ def _draw_unpool(site: Site) -> list[Tensor]:
 
 
 def _transposed_fits(node: Node, x: Array, weights: Array, bias: Array | None = None) -> bool:
-    """An `output_shape` sets the padding, which cannot be negative. `output_padding` stays within one step."""
+    """An `output_shape` sets the padding, which cannot be negative.
+
+    ONNX wants `output_padding` below the "stride/dilation". Only below the stride do the readings of that agree.
+    """
     groups = node.get("group", 1)
     if weights.ndim != x.ndim or x.shape[1] != len(weights) or len(weights) % groups:
         return False
@@ -193,8 +198,7 @@ def _transposed_fits(node: Node, x: Array, weights: Array, bias: Array | None = 
     steps = node.get("strides", ones), node.get("dilations", ones), node.get("output_padding", zeros)
     axes = zip(node.get("output_shape", zeros)[2 - x.ndim :], x.shape[2:], weights.shape[2:], *steps, strict=True)
     return all(
-        (size <= stride * (length - 1) + extra + dilation * (width - 1) + 1 or not size)
-        and extra < max(stride, dilation)
+        (size <= stride * (length - 1) + extra + dilation * (width - 1) + 1 or not size) and extra < stride
         for size, length, width, stride, dilation, extra in axes
     )
 

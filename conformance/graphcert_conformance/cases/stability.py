@@ -1,0 +1,39 @@
+"""Single nodes on values at which the textbook formula breaks down, though the result is moderate."""
+
+import math
+
+import numpy as np
+
+from graphcert.generate.graphs import graph_case
+from graphcert.interface.cases import GraphCase
+from graphcert.ops.builder import Builder
+from graphcert.tensors.draw import Draw
+from graphcert.tensors.rounding import store
+from graphcert.tensors.types import ElementType
+
+
+def large_exponents(draw: Draw, op: str, type_: ElementType) -> GraphCase:
+    """One row is beyond the range of the exponential in the type itself, and one beyond that in float64."""
+    rng, length = draw.rng(), draw.integer(2, 40)
+    peaks = np.array([[math.log(type_.highest) + 4], [1000.0], [-1000.0], [0.0]])
+    x = Builder(draw.opset).input("x", store(peaks + rng.uniform(0, 8, (4, length)), type_))
+    return graph_case(x.op(op) if op == "Softplus" else x.reduce(op, [1]))
+
+
+def large_mean(draw: Draw, op: str, type_: ElementType) -> GraphCase:
+    """A deviation of 1, under a mean whose square leaves float32 no digit for it."""
+    builder, shape = Builder(draw.opset), (2, 2, draw.choice((8, 4, 16, 5)))
+    x = builder.input("x", store(draw.choice((4096, 8192, -6000)) + draw.rng().standard_normal(shape), type_))
+    ones = np.ones(shape[-1] if op == "LayerNormalization" else shape[1], type_.dtype)
+    if op == "MeanVarianceNormalization":
+        return graph_case(x.op(op, axes=[2]))
+    return graph_case(x.op(op, ones, 0 * ones, **({"num_groups": 2} if op == "GroupNormalization" else {})))
+
+
+def long_sum(draw: Draw, op: str, type_: ElementType) -> GraphCase:
+    """So many positive terms that a running sum in the type itself stops growing."""
+    builder, length = Builder(draw.opset), draw.choice((16384, 8191, 20000))
+    x = builder.input("x", store(draw.rng().uniform(0.5, 1.5, (2, length)), type_))
+    if op == "MatMul":
+        return graph_case(x @ builder.input("w", store(draw.rng().uniform(0.5, 1.5, (length, 2)), type_)))
+    return graph_case(x.reduce(op, [1]))

@@ -1,0 +1,158 @@
+"""Comparing a model's outputs with those that are stored beside it, or with another backend's."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from graphcert.driver.comparison import Comparison
+from graphcert.findings.counterexample import Counterexample
+from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.errors import CannotJudge, InvalidGraph, Unsupported
+from graphcert.interface.failure import Cause, Failure
+from graphcert.modelcheck.ensemble import GROSS
+from graphcert.modelcheck.trial import Trial, judged, saying, verdict
+from graphcert.models.cutting import label
+from graphcert.models.testdata import layout_files
+from graphcert.oracle.distance import Distance, random_tensors
+from graphcert.oracle.evidence import Evidence
+from graphcert.results.records import Outcome, Verdict
+from graphcert.tensors.form import require_form
+from graphcert.tensors.rounding import as_float64
+from graphcert.tensors.types import type_of
+
+_FEW_CHOICES = 8  # integers or booleans, any of which a near tie may have tipped
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """For stored outputs that no rule reaches. The defaults are those of ONNX's own tests."""
+
+    rtol: float = 1e-3
+    atol: float = 1e-7
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """The outcome of a comparison, and the outputs that it decides."""
+
+    outcome: Outcome
+    decided: Collection[str] = ()
+
+
+def _random(trial: Trial) -> set[str]:
+    try:
+        return random_tensors(trial.graph)
+    except CannotJudge:
+        return set()
+
+
+def _says_something(reference: Array) -> bool:
+    return 2 * int(np.count_nonzero(np.isnan(as_float64(reference)))) <= reference.size
+
+
+def with_stored(trial: Trial, stored: Arrays, tolerance: Tolerance, unruled: Collection[str]) -> Agreement:
+    """A mismatch fails only where there is no rule. Elsewhere the rule has the last word, and may allow both."""
+    name, mismatches, decided, random = "check.stored", [], [], _random(trial)
+    for key, expected in stored.items():
+        try:
+            _require_close(key, trial.outputs[key], expected, tolerance)
+        except Failure as failure:
+            if key in unruled and key not in random:
+                outcome = trial.failed(
+                    name, trial.case, failure, "Where no rule applies, the outputs match the stored ones."
+                )
+                files = {
+                    f"{outcome.result.findings[0]}/{at}": data for at, data in layout_files(trial.case, stored).items()
+                }
+                return Agreement(replace(outcome, files={**outcome.files, **files}))
+            mismatches.append(failure.summary)
+        else:
+            # A loose tolerance must not turn any answer into a pass.
+            if _says_something(expected) and Distance.between(trial.outputs[key], expected).share < GROSS:
+                decided.append(key)
+    if mismatches:
+        reason = (
+            "That is no failure where ONNX allows the backend's answer: the stored one may be another, or out of date."
+        )
+        return Agreement(verdict(name, Verdict.UNDECIDED, "\n".join([*mismatches[:10], reason])), decided)
+    sizes = {key: max(expected.size, 1) for key, expected in stored.items()}
+    evidence = Evidence(sum(sizes.values()), sum(sizes[key] for key in decided))
+    return Agreement(
+        judged(name, evidence, f"they match within rtol {tolerance.rtol:g} and atol {tolerance.atol:g}"), decided
+    )
+
+
+@np.errstate(all="ignore")
+def _require_close(name: str, actual: Array, expected: Array, tolerance: Tolerance) -> None:
+    require_form(name, actual, expected.dtype, expected.shape)
+    close = np.asarray(actual == expected)
+    if type_of(expected).is_float:
+        close = np.isclose(as_float64(actual), as_float64(expected), tolerance.rtol, tolerance.atol, equal_nan=True)
+    if not close.all():
+        index = np.argwhere(~close)[0].tolist()
+        summary = f"{name}{index or ''} is {actual[tuple(index)]!s}, and {expected[tuple(index)]!s} is stored"
+        counts = f"{np.count_nonzero(~close)} of {close.size} elements differ; {Distance.between(actual, expected)}"
+        raise Failure(Cause.WRONG_VALUE, f"{summary} ({counts})", tensor=name)
+
+
+def with_other(trial: Trial, comparison: Comparison, unruled: Collection[str]) -> Agreement:
+    """A limit holds for all outputs. Without one, only a gross difference fails, and only where there is no rule."""
+    name, other = "check.against", replace(trial, backend=comparison.other, comparison=None)
+    try:
+        theirs = other.outputs
+    except (Unsupported, Failure) as trouble:
+        return Agreement(verdict(name, Verdict.UNSUPPORTED, f"{other.backend.name} cannot be compared with: {trouble}"))
+    random = _random(trial)
+    compared = [
+        value.name for value in trial.case.model.graph.output if comparison.limit == 0 or value.name not in random
+    ]
+    distances, lines = {}, _inner_tensors(trial, other, random)
+    try:
+        ulp = trial.backend.attempt(partial(comparison.distance, trial.backend, trial.case))
+        distances = {key: Distance.between(trial.outputs[key], theirs[key]) for key in compared}
+        for key in (key for key in compared if key in unruled and comparison.limit is None):
+            if distances[key].share >= GROSS and (type_of(theirs[key]).is_float or theirs[key].size > _FEW_CHOICES):
+                raise Failure(
+                    Cause.WRONG_VALUE, f"{key} is grossly unlike {other.backend.name}'s: {distances[key]}", tensor=key
+                )
+    except Unsupported as refusal:
+        return Agreement(verdict(name, Verdict.UNSUPPORTED, str(refusal)))
+    except (CannotJudge, InvalidGraph) as gap:
+        return Agreement(verdict(name, Verdict.UNDECIDED, f"it is not known which outputs can be compared: {gap}"))
+    except Failure as failure:
+        counterexample = Counterexample(trial.backend, trial.run_bare, trial.case, failure)
+        outcome = trial.outcome(name, counterexample, f"The outputs agree with those of {other.backend.name}.")
+        outcome = replace(outcome, result=replace(outcome.result, ulp=failure.details.get("ulp")))
+        return Agreement(saying(outcome, outcome.result.message, *lines))
+    # A backend agrees with itself, right or wrong.
+    is_other = other.backend.spec.text != trial.backend.spec.text
+    decided = [
+        key for key, each in distances.items() if is_other and each.share < GROSS and _says_something(theirs[key])
+    ]
+    outcome = judged(name, Evidence() if ulp is None else Evidence.checked() + Evidence(ulp=ulp))
+    summary = [f"output {key}: {each}" for key, each in distances.items()]
+    return Agreement(saying(outcome, outcome.result.message, *summary, *lines), decided)
+
+
+def _inner_tensors(trial: Trial, other: Trial, random: Collection[str]) -> list[str]:
+    """Where the two first part, and then each tensor, from runs that return them all."""
+    try:
+        case = trial.observing(trial.tensors)
+        ours, theirs = trial.run(case), other.run(case)
+    except (CannotJudge, Unsupported, Failure) as trouble:
+        return [f"The inner tensors cannot be compared: {trouble}"]
+    lines, first, first_gross = [], "", ""
+    for node in trial.graph.nodes:
+        for key in (key for key in node.outputs if key in ours and key in theirs and key not in random):
+            is_alike = (ours[key].dtype, ours[key].shape) == (theirs[key].dtype, theirs[key].shape)
+            distance = Distance.between(ours[key], theirs[key]) if is_alike else None
+            lines.append(f"{key}: {distance or 'another type or shape'}")
+            if not distance or distance.ulp:
+                first = first or f"They first part at {label(node)}: {distance or 'another type or shape'}"
+            if not distance or distance.share >= GROSS:
+                first_gross = (
+                    first_gross or f"They first differ grossly at {label(node)}: {distance or 'another type or shape'}"
+                )
+    return [first or "With every tensor returned, they agree bit for bit.", first_gross, *lines]

@@ -1,0 +1,116 @@
+"""One model with one set of inputs on one backend, as all checks of it need it."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from onnx import ModelProto
+
+from graphcert.driver.comparison import Comparison, record_of
+from graphcert.driver.counts import CaseCounts
+from graphcert.driver.target import Target
+from graphcert.findings.counterexample import Counterexample
+from graphcert.findings.rules import ALLOWED
+from graphcert.interface.arrays import Array
+from graphcert.interface.cases import GraphCase
+from graphcert.interface.description import Numerics
+from graphcert.interface.errors import CannotJudge
+from graphcert.interface.failure import Cause, Failure
+from graphcert.models.cutting import observing, with_late_weights
+from graphcert.models.values import plain_values
+from graphcert.ops.graph import Graph, declared_type, inlined
+from graphcert.oracle.evidence import Evidence
+from graphcert.oracle.judge import allowing_double_rounding
+from graphcert.results.records import Outcome, Result, Verdict
+from graphcert.tensors.form import require_form, require_names
+
+_REDUCTION_SECONDS = 30
+
+
+@dataclass
+class Trial:
+    """A case on a backend. Reproducers are made smaller if it is to `reduce`."""
+
+    backend: Target
+    case: GraphCase
+    seed: int
+    reduce: bool
+    comparison: Comparison | None
+
+    @cached_property
+    def model(self) -> ModelProto:
+        return inlined(self.case.model)
+
+    @cached_property
+    def graph(self) -> Graph:
+        """Raises `CannotJudge` if the model has values that are not tensors of numbers."""
+        return with_late_weights(Graph.from_model(self.model))
+
+    @cached_property
+    def values(self) -> dict[str, Array]:
+        return plain_values(self.graph, self.case.inputs)
+
+    @cached_property
+    def outputs(self) -> dict[str, Array]:
+        """Of the model as its user runs it."""
+        return self.run(self.case)
+
+    @property
+    def numerics(self) -> Numerics:
+        return allowing_double_rounding(self.backend.description.numerics)
+
+    @property
+    def tensors(self) -> list[str]:
+        return [name for node in self.graph.nodes for name in node.outputs if name]
+
+    def observing(self, names: Iterable[str]) -> GraphCase:
+        return GraphCase(observing(self.model, names, self.values), self.case.inputs)
+
+    def run(self, case: GraphCase) -> dict[str, Array]:
+        return self.backend.attempt(lambda: self.run_bare(case))
+
+    def run_bare(self, case: GraphCase) -> dict[str, Array]:
+        """Whatever else is known about an output, it must have the type and the lengths that the model declares."""
+        outputs = self.backend.run(case.model, case.inputs)
+        require_names(outputs, (value.name for value in case.model.graph.output))
+        own = {value.name for value in self.case.model.graph.output}
+        for value in (each for each in case.model.graph.output if each.name in own):
+            try:
+                type_, shape = declared_type(value)
+            except CannotJudge:
+                continue
+            actual = outputs[value.name]
+            if shape is not None and len(shape) != actual.ndim:
+                summary = f"{value.name} has shape {list(actual.shape)}, and the model declares {list(shape)}"
+                raise Failure(Cause.WRONG_SHAPE, summary, tensor=value.name)
+            sizes = zip(actual.shape if shape is None else shape, actual.shape, strict=True)
+            require_form(value.name, actual, type_.dtype, tuple(a if isinstance(a, int) else b for a, b in sizes))
+        return outputs
+
+    def failed(self, name: str, case: GraphCase, failure: Failure, rule: str = ALLOWED) -> Outcome:
+        """With the case as it is for a reproducer."""
+        return self.outcome(name, Counterexample(self.backend, self.run_bare, case, failure), rule)
+
+    def reduced(self, name: str, counterexample: Counterexample[GraphCase], rule: str = ALLOWED) -> Outcome:
+        deadline = time.monotonic() + _REDUCTION_SECONDS
+        counterexample.reduce(lambda: self.reduce and time.monotonic() < deadline)
+        return self.outcome(name, counterexample, rule)
+
+    def outcome(self, name: str, counterexample: Counterexample[GraphCase], rule: str) -> Outcome:
+        return counterexample.outcome(name, rule, self.seed, record_of(self.backend, self.comparison))
+
+
+def verdict(name: str, verdict: Verdict, message: str) -> Outcome:
+    return Outcome(Result(id=name, verdict=verdict, route="direct", message=message))
+
+
+def judged(name: str, evidence: Evidence, note: str = "") -> Outcome:
+    counts = CaseCounts()
+    counts.add(evidence)
+    found, reason = counts.verdict()
+    return Outcome(counts.result(name, found, "; ".join(filter(None, (reason, note)))))
+
+
+def saying(outcome: Outcome, *lines: str) -> Outcome:
+    return replace(outcome, result=replace(outcome.result, message="\n".join(filter(None, lines))))

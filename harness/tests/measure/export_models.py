@@ -1,0 +1,90 @@
+"""Write the real models that `real_models.py` measures: export_models.py FOLDER.
+
+Needs torch, timm, onnxruntime and access to Hugging Face.
+"""
+
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import timm
+import torch
+from huggingface_hub import hf_hub_download
+from onnxruntime import quantization
+from onnxruntime.transformers.float16 import convert_float_to_float16
+from safetensors.torch import load_file
+from torch.nn import functional
+
+LAYERS, HEADS, WIDTH = 6, 12, 768
+
+
+class Images(quantization.CalibrationDataReader):
+    def __init__(self):
+        self.left = [{"image": x} for x in np.random.default_rng(1).standard_normal((8, 1, 3, 224, 224), np.float32)]
+
+    def get_next(self):
+        return self.left.pop() if self.left else None
+
+
+def resnets(folder):
+    plain, network = folder / "resnet18-float32.onnx", timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+    names = {"input_names": ["image"], "output_names": ["logits"]}
+    torch.onnx.export(network, torch.zeros(1, 3, 224, 224), plain, opset_version=17, dynamo=False, **names)
+    onnx.save(convert_float_to_float16(onnx.load(plain)), folder / "resnet18-float16.onnx")
+    unsigned = {"weight_type": quantization.QuantType.QUInt8}
+    quantization.quantize_static(
+        plain, folder / "resnet18-qdq.onnx", Images(), activation_type=quantization.QuantType.QUInt8, **unsigned
+    )
+    quantization.quantize_dynamic(plain, folder / "resnet18-dynamic.onnx", **unsigned)
+
+
+class Decoder(torch.nn.Module):
+    """DistilGPT2, taking and returning its keys and values."""
+
+    def __init__(self):
+        super().__init__()
+        stored = load_file(hf_hub_download("distilbert/distilgpt2", "model.safetensors"))
+        self.weights = {name.removeprefix("transformer."): value for name, value in stored.items()}
+
+    def dense(self, x, name):
+        return x @ self.weights[f"{name}.weight"] + self.weights[f"{name}.bias"]
+
+    def norm(self, x, name):
+        return functional.layer_norm(x, [WIDTH], self.weights[f"{name}.weight"], self.weights[f"{name}.bias"])
+
+    def forward(self, ids, mask, *past):
+        everywhere = torch.arange(mask.shape[1])
+        here, present = everywhere[past[0].shape[2] :], []
+        hidden = (everywhere > here[:, None]) | (mask[:, None, None] == 0)
+        x = self.weights["wte.weight"][ids] + self.weights["wpe.weight"][here]
+        for layer in range(LAYERS):
+            parts = self.dense(self.norm(x, f"h.{layer}.ln_1"), f"h.{layer}.attn.c_attn").split(WIDTH, 2)
+            q, k, v = (part.reshape(x.shape[0], -1, HEADS, WIDTH // HEADS).transpose(1, 2) for part in parts)
+            k, v = torch.cat([past[2 * layer], k], 2), torch.cat([past[2 * layer + 1], v], 2)
+            scores = (q @ k.transpose(2, 3) / 8).masked_fill(hidden, torch.finfo(torch.float32).min)
+            x = x + self.dense((scores.softmax(-1) @ v).transpose(1, 2).flatten(2), f"h.{layer}.attn.c_proj")
+            inner = self.dense(self.norm(x, f"h.{layer}.ln_2"), f"h.{layer}.mlp.c_fc")
+            x = x + self.dense(functional.gelu(inner, approximate="tanh"), f"h.{layer}.mlp.c_proj")
+            present += [k, v]
+        return self.norm(x, "ln_f") @ self.weights["wte.weight"].T, *present
+
+
+def decoder(folder):
+    past, present = ([f"{when}.{n}.{part}" for n in range(LAYERS) for part in "kv"] for when in ("past", "present"))
+    total = "past_sequence_length + sequence_length"
+    axes = {name: {1: "sequence_length"} for name in ("input_ids", "logits")} | {"attention_mask": {1: total}}
+    axes |= {name: {2: "past_sequence_length"} for name in past} | {name: {2: total} for name in present}
+    example = torch.ones(1, 3).long(), torch.ones(1, 5).long(), *(torch.zeros(1, HEADS, 2, 64) for _ in past)
+    names = {"input_names": ["input_ids", "attention_mask", *past], "output_names": ["logits", *present]}
+    path = folder / "distilgpt2-cached.onnx"
+    torch.onnx.export(Decoder(), example, path, opset_version=17, dynamo=False, dynamic_axes=axes, **names)
+
+
+if __name__ == "__main__":
+    out = Path(sys.argv[1])
+    out.mkdir(parents=True, exist_ok=True)
+    resnets(out)
+    shutil.copy(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), out / "minilm.onnx")
+    decoder(out)
