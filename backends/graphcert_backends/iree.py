@@ -21,6 +21,7 @@ _REFUSALS = (
 )
 _ON_CPU = (
     "--iree-hal-target-device=local --iree-hal-local-target-device-backends=llvm-cpu "
+    "--iree-llvmcpu-link-embedded=false "  # or there is no library for functions such as sin in float64
     "--iree-llvmcpu-debug-symbols=false"  # a sixth of the time to compile
 )
 
@@ -47,7 +48,7 @@ class Iree:
         try_out(self.compile, device)
 
     def describe(self) -> Description:
-        numerics = Numerics(flushes_subnormals=True, repeatable=self._on_cpu)
+        numerics = Numerics(flushes_subnormals=True, casts_via_float32=self._on_cpu, repeatable=self._on_cpu)
         return Description(
             version=version("iree-base-compiler"),
             device=self._name,

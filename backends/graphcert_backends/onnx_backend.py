@@ -10,12 +10,15 @@ from typing import Any
 
 import onnx
 
-from graphcert import Description, SetupError, Unsupported
+from graphcert import Description, Numerics, SetupError, Unsupported
+from graphcert.interface.errors import unknown
+from graphcert.interface.spec import parse_flag
 from graphcert_backends._adapting import fed_names, output_names
 
 
 class OnnxBackend:
-    def __init__(self, module: str, device: str = "CPU", opset: int = 21) -> None:
+    def __init__(self, module: str, device: str = "CPU", opset: int = 21, **numerics: str) -> None:
+        """Any further option is a field of `Numerics`."""
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # many such modules rest on onnxruntime
         name, _, member = module.partition(":")
         self._backend: Any = importlib.import_module(name)
@@ -26,7 +29,7 @@ class OnnxBackend:
         if hasattr(self._backend, "supports_device") and not self._backend.supports_device(device):
             raise SetupError(f"{module} does not support device {device!r}")
         version = getattr(sys.modules[name.partition(".")[0]], "__version__", "unknown")
-        self._description = Description(version=version, device=device, opset=opset)
+        self._description = Description(version=version, device=device, opset=opset, numerics=_declared(numerics))
 
     def describe(self) -> Description:
         return self._description
@@ -47,6 +50,19 @@ class OnnxBackend:
             return dict(zip(names, outputs if isinstance(outputs, list | tuple) else [outputs], strict=False))
 
         return run
+
+
+def _declared(options: Mapping[str, str]) -> Numerics:
+    defaults, values = vars(Numerics()), dict[str, Any]()
+    try:
+        for name, text in options.items():
+            if name not in defaults:
+                raise SetupError(unknown("option", name, ("module", "device", "opset", *defaults)))
+            is_flag = isinstance(defaults[name], bool)
+            values[name] = parse_flag(name, text) if is_flag else int(text) if name == "product_bits" else text
+        return Numerics(**values)
+    except ValueError as error:
+        raise SetupError(str(error)) from None
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -24,6 +25,7 @@ _LEVELS = {
     "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
 }
 _CPU = "CPUExecutionProvider"
+_TELLS_PLACES = hasattr(ort.InferenceSession, "get_provider_graph_assignment_info")
 # Most kernels turn down a type, a rank or an attribute with a general error, which only its text tells apart.
 _REFUSALS = (
     "not a registered function/op",
@@ -35,7 +37,9 @@ _REFUSALS = (
 
 
 class OnnxRuntime:
-    def __init__(self, provider: str = "cpu", optimization: str = "all") -> None:
+    def __init__(
+        self, provider: str = "cpu", optimization: str = "all", provider_options: str = "", config: str = ""
+    ) -> None:
         available = {name.removesuffix("ExecutionProvider").lower(): name for name in ort.get_available_providers()}
         short = provider.lower().removesuffix("executionprovider")
         if short not in available:
@@ -43,18 +47,28 @@ class OnnxRuntime:
         if optimization not in _LEVELS:
             raise SetupError(f"unknown optimization {optimization!r}; choose from {', '.join(_LEVELS)}")
         self._provider = available[short]
+        # Left alone, CUDA multiplies float32 in TF32.
+        self._provider_options = ({"use_tf32": "0"} if short == "cuda" else {}) | _pairs(
+            "provider_options", provider_options
+        )
         self._options = ort.SessionOptions()
         self._options.graph_optimization_level = _LEVELS[optimization]
         self._options.intra_op_num_threads = 1  # faster on small graphs
         self._options.log_severity_level = 3
+        entries = _pairs("config", config)
         if self._provider != _CPU:
-            self._options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+            entries[
+                "session.record_ep_graph_assignment_info" if _TELLS_PLACES else "session.disable_cpu_ep_fallback"
+            ] = "1"
+        for key, value in entries.items():
+            self._options.add_session_config_entry(key, value)
         self._opset = self._highest_opset()
 
     def describe(self) -> Description:
         # The CPU kernels work on 16-bit floats in float32, which is also how they convert to them.
         on_cpu = Numerics(accumulator="float32", casts_via_float32=True, repeatable=True)
-        numerics = on_cpu if self._provider == _CPU else Numerics()
+        uses_tf32 = self._provider_options.get("use_tf32", "0").lower() not in ("0", "false")
+        numerics = on_cpu if self._provider == _CPU else Numerics(product_bits=11 if uses_tf32 else None)
         return Description(version=ort.__version__, device=self._provider, opset=self._opset, numerics=numerics)
 
     def compile(self, model: onnx.ModelProto) -> Callable[[dict[str, Any]], dict[str, Any]]:
@@ -75,10 +89,13 @@ class OnnxRuntime:
 
     def _session(self, model: onnx.ModelProto) -> Any:
         session = ort.InferenceSession(
-            model.SerializeToString(), self._options, [self._provider], enable_fallback=False
+            model.SerializeToString(), self._options, [self._provider], [self._provider_options], enable_fallback=False
         )
         if self._provider not in session.get_providers():
             raise SetupError(f"{self._provider} did not start, and onnxruntime fell back to the CPU")
+        if self._provider != _CPU and _TELLS_PLACES:
+            parts = (part for part in session.get_provider_graph_assignment_info() if part.ep_name == _CPU)
+            _require_only_shapes(model, [node.op_type for part in parts for node in part.get_nodes()])
         return session
 
     def _highest_opset(self) -> int:
@@ -88,11 +105,29 @@ class OnnxRuntime:
             header = f'<ir_version: {version}, opset_import: ["" : {opset}]>'
             try:
                 self._session(onnx.parser.parse_model(header + "probe (float[2] x) => (float[2] y) { y = Add(x, x) }"))
-            except (errors.Fail, errors.InvalidArgument, errors.NotImplemented) as error:
+            except (errors.Fail, errors.InvalidArgument, errors.NotImplemented, Unsupported) as error:
                 refusal = error
             else:
                 return opset
         raise SetupError(f"{self._provider} cannot even add two tensors: {refusal}")
+
+
+def _pairs(option: str, text: str) -> dict[str, str]:
+    if not all("=" in word for word in text.split()):
+        raise SetupError(f"write {option} as key=value, with spaces between several, not {text!r}")
+    return dict(word.split("=", 1) for word in text.split())
+
+
+def _require_only_shapes(model: onnx.ModelProto, on_cpu: list[str]) -> None:
+    """Providers leave arithmetic on shapes to the CPU on purpose. Anything else there is not the provider's work."""
+    shapes = {tensor.name for tensor in model.graph.initializer if tensor.data_type == onnx.TensorProto.INT64}
+    allowed = Counter[str]()
+    for node in model.graph.node:
+        if node.op_type in ("Shape", "Size") or shapes.issuperset(filter(None, node.input)):
+            shapes.update(node.output)
+            allowed[node.op_type] += 1
+    if others := Counter(on_cpu) - allowed:
+        raise Unsupported(f"the provider left {', '.join(sorted(others))} to the CPU")
 
 
 @contextmanager

@@ -28,6 +28,7 @@ _NARROW = {
     "bf16": onnx.TensorProto.BFLOAT16,
     "f8e4m3": onnx.TensorProto.FLOAT8E4M3FN,
     "f8e5m2": onnx.TensorProto.FLOAT8E5M2,
+    "f4e2m1": onnx.TensorProto.FLOAT4E2M1,
     "i4": onnx.TensorProto.INT4,
     "u4": onnx.TensorProto.UINT4,
 }
@@ -44,8 +45,8 @@ class OpenVino:
             raise SetupError(f"OpenVINO finds no device {device!r}; choose from {', '.join(present)}")
         if precision not in _PRECISIONS:
             raise SetupError(f"unknown precision {precision!r}; choose from {', '.join(_PRECISIONS)}")
-        # Left alone, it computes in bfloat16 on processors that have it.
-        self._config: dict[str, Any] = {"INFERENCE_PRECISION_HINT": precision}
+        # Left alone, it computes in bfloat16 on processors that have it, and quantises the operands of 8-bit weights.
+        self._config: dict[str, Any] = {"INFERENCE_PRECISION_HINT": precision, "EXECUTION_MODE_HINT": "ACCURACY"}
         if self._device == "CPU":
             self._config |= {"INFERENCE_NUM_THREADS": 1, "ENABLE_CPU_PINNING": False}
         self._dumps = dump_folder

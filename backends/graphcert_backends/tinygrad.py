@@ -31,9 +31,7 @@ class Tinygrad:
                 renderer = type(Device.default.renderer).__name__
                 self._device = f"{Device.DEFAULT} ({renderer})"
             self._uses_clang = renderer == "ClangRenderer"
-            if self._uses_clang and not _clang_has_bfloat16():
-                self._settings["EMULATED_DTYPES"] = "bfloat16"
-                self._device += ", bfloat16 emulated"
+            self._types = ["-bfloat16"] if self._uses_clang and not _clang_has_bfloat16() else None
         except Exception as error:
             raise SetupError(f"tinygrad cannot open the device {device!r}: {briefly(error)}") from error
         gc.set_threshold(100_000)  # it makes millions of small objects, and collecting takes a fifth of its time
@@ -42,7 +40,13 @@ class Tinygrad:
     def describe(self) -> Description:
         # For clang it rewrites a cast from float64 to a 16-bit float as two.
         numerics = Numerics(casts_via_float32=self._uses_clang, repeatable=self._uses_clang)
-        return Description(version=version("tinygrad"), device=self._device, opset=self._opset, numerics=numerics)
+        return Description(
+            version=version("tinygrad"),
+            device=self._device,
+            opset=self._opset,
+            numerics=numerics,
+            element_types=self._types,
+        )
 
     def compile(self, model: onnx.ModelProto) -> Compiled:
         """It is lazy: operators are looked up, and kernels compiled, only when they run."""

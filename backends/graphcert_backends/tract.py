@@ -37,7 +37,7 @@ class Tract:
         try_out(self.compile, runtime)
 
     def describe(self) -> Description:
-        device, numerics = self._runtime.name(), Numerics(repeatable=self._on_cpu)
+        device, numerics = self._runtime.name(), Numerics(casts_via_float32=self._on_cpu, repeatable=self._on_cpu)
         return Description(version=tract.version(), device=device, opset=self._opset, numerics=numerics)
 
     def compile(self, model: onnx.ModelProto) -> Compiled:

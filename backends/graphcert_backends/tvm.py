@@ -48,6 +48,9 @@ class Tvm:
         return Description(version=tvm.__version__, device=device, opset=self._opset, numerics=numerics, reuse=32)
 
     def compile(self, model: onnx.ModelProto) -> Compiled:
+        fed, names = fed_names(model), output_names(model)
+        if any(node.op_type == "Pad" and set(fed).intersection(node.input[2:3]) for node in model.graph.node):
+            raise Unsupported("TVM takes the value of Pad only as a constant")
         with refusals(*_REFUSALS), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Renaming name")
             module = from_onnx(model)
@@ -58,7 +61,6 @@ class Tvm:
             machine = relax.VirtualMachine(
                 tvm.compile(module, self._target, relax_pipeline=self._pipeline), self._device
             )
-        fed, names = fed_names(model), output_names(model)
 
         def run(inputs: Arrays) -> Arrays:
             results = machine["main"](*(_to_tensor(inputs[name], self._device) for name in fed))

@@ -83,7 +83,7 @@ def check(backend: Backend, case: Case) -> Evidence:
     try:
         evidence = target.attempt(lambda: check_case(target, case))
     except Unsupported as refusal:
-        backend.counts.refusals.append(str(refusal))
+        backend.counts.add_refusal(refusal)
         if hypothesis.currently_in_test_context():
             hypothesis.reject()
         raise

@@ -10,7 +10,7 @@ import pytest
 from graphcert import Numerics
 from graphcert.generate.graphs import named_model
 from graphcert.interface.arrays import to_tensor
-from graphcert.modelcheck.perturbation import envelopes
+from graphcert.modelcheck.perturbation import Perturber
 from graphcert.ops.builder import Builder
 from graphcert.ops.graph import Graph, TensorType
 from graphcert.ops.registry import OPERATORS
@@ -88,11 +88,10 @@ def test_an_error_that_vanishes_when_observed_is_still_cut_out(deep):
     assert (names[0], len(names)) == ("MatMul_46", 2)
 
 
-def test_the_end_to_end_check_alone_finds_such_an_error(deep, monkeypatch):
-    monkeypatch.setattr("graphcert.modelcheck.deep_check.DeepCheck._segments", lambda self: [])
+def test_such_an_error_is_found_in_the_outputs_and_its_node_named(deep):
     spec = local("Skewed", "rewriting_backends", node="MatMul_10", fused_only="true", isolate="false")
     _, results = check(deep, spec, "--dim", "length=3")
-    assert results["check.end-to-end"]["message"].startswith("the first wrong node is Mul 'Mul_11'")
+    assert results["check.end-to-end"]["message"].startswith("the wrong node is MatMul 'MatMul_10'")
 
 
 def test_nodes_without_a_rule_are_listed_and_the_others_judged(deep, monkeypatch):
@@ -101,14 +100,20 @@ def test_nodes_without_a_rule_are_listed_and_the_others_judged(deep, monkeypatch
     assert results["check.nodes"]["message"] == "97 of 109 nodes were judged"
     assert [results[f"check.{name}"]["verdict"] for name in ("unjudged-nodes", "end-to-end")] == ["undecided"] * 2
     assert "Tanh 'Tanh_5': there is no rule for operator Tanh" in done.out
+    assert (done.status, "What would decide it: stored outputs" in results["check.outputs"]["message"]) == (3, True)
+    assert check(deep, "onnx-reference:isolate=false", "--dim", "length=2", "--accept-undecided")[0].status == 0
 
 
-def test_there_is_no_tolerance_beyond_a_jump_that_rounding_may_cross():
+def test_a_jump_that_rounding_may_cross_is_crossed_by_some_run():
     text = "(float[1] x) => (float[1] y) <float c = {3}> { a = Div(x, c)  b = Mul(a, c)  f = Floor(b)  y = Neg(f) }"
-    graph = Graph.from_model(model(text))
-    assert envelopes(graph, {"x": np.float32([2.5])}, Numerics())[0]["y"].lo == -2
-    bounds, reason = envelopes(graph, {"x": np.float32([2])}, Numerics())
-    assert ("y" in bounds, bounds["f"].lo, bounds["f"].hi, "Floor" in reason) == (False, 1, 2, True)
+
+    def ensemble(x):
+        return dict(Perturber(Graph.from_model(model(text)), {"x": np.float32([x])}, Numerics(), {}).ensembles("y"))[
+            "y"
+        ]
+
+    assert (ensemble(2.5).tolerance, ensemble(2.5).is_decisive, ensemble(2).is_decisive) == (0, True, False)
+    assert [bool(ensemble(2).envelope().contains(np.float32([y]))) for y in (-1, -2)] == [True, True]
 
 
 @pytest.fixture
@@ -182,4 +187,4 @@ def test_the_nodes_inside_a_local_function_are_judged():
         <domain: "own", opset_import: ["" : 21]> f (p) => (q) { n = Neg(p)  q = Exp(n) }"""
     onnx.save(onnx.parser.parse_model(text), "function.onnx")
     done, results = check("function.onnx", "onnx-reference:isolate=false")
-    assert (done.status, results["check.nodes"]["message"]) == (0, "2 of 2 nodes were judged")
+    assert (done.status, results["check.given"]["decided"]) == (0, 1)

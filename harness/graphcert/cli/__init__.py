@@ -14,7 +14,7 @@ from typing import Any
 import click
 
 from graphcert import __version__
-from graphcert.interface.errors import SetupError, Unavailable
+from graphcert.interface.errors import SetupError, Unavailable, require_posix
 from graphcert.results.records import ExitStatus
 from graphcert.results.text import clipped, printable
 
@@ -184,7 +184,7 @@ def verify(folder: Path) -> int:
 @click.argument("new", type=_path)
 @_json
 def diff(old: Path, new: Path, as_json: bool) -> int:
-    """Compare two runs. The status is 1 after a new failure or lost support."""
+    """Compare two runs. The status is 1 after a new failure, lost support, a lost claim or loosened numerics."""
     from graphcert.cli.folders import diff_folders
 
     return diff_folders(old, new, as_json)
@@ -234,6 +234,7 @@ def _keep_interrupt(ignored: Any) -> None:
 
 def status_of(arguments: Sequence[str] | None) -> int:
     try:
+        require_posix()
         return int(cli.main(arguments, prog_name="graphcert", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()

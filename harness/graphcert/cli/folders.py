@@ -12,13 +12,13 @@ from rich.text import Text
 from graphcert.cli.output import new_console
 from graphcert.interface.errors import SetupError
 from graphcert.interface.registry import Registry
-from graphcert.results.changes import Kind, changes, gate
+from graphcert.results.changes import REGRESSIONS, changes, gate
 from graphcert.results.files import files_of, findings_of, folder_of, read_results
 from graphcert.results.folder import ResultFolder
 from graphcert.results.merging import merged
 from graphcert.results.records import ExitStatus, Results
 from graphcert.results.status import State, claim_statuses, exit_status
-from graphcert.results.terminal import claim_lines, counts, print_summary
+from graphcert.results.terminal import claim_lines, counts, print_summary, refusal_lines
 from graphcert.results.text import clipped
 from graphcert.results.verifying import flaws
 
@@ -48,13 +48,17 @@ def verify_folder(path: Path) -> int:
         return ExitStatus.FAILED
     for run in results.runs:
         console.print(Text(clipped(f"{run.backend} {run.version}:") + " ") + counts(run.results), soft_wrap=True)
-        for line in claim_lines(run):
+        for line in (*refusal_lines(run), *claim_lines(run)):
             console.print(line, soft_wrap=True)
     console.print(
         Text(clipped(f"Effort {results.effort}, seed {results.seed}, digest of the cases {results.digest}")),
         soft_wrap=True,
     )
     states = {claim_status.state for run in results.runs for claim_status in claim_statuses(run)}
+    if states and results.format == 1:
+        console.print(
+            Text("These results are of format 1, whose claims hold with waivers of any number and breadth.", "yellow")
+        )
     if State.FAILS in states:
         console.print(Text("The folder is intact, but not every claim holds.", "bold red"))
         return ExitStatus.FAILED
@@ -77,7 +81,7 @@ def diff_folders(old_path: Path, new_path: Path, as_json: bool) -> int:
         print(json.dumps([asdict(change) for change in found], indent=1))
         return gate(found, new)
     for kind, group in groupby(found, lambda change: change.kind):
-        is_bad = kind in (Kind.FAILURE, Kind.LOST)
+        is_bad = kind in REGRESSIONS
         console.print(Text(kind.capitalize(), "bold red" if is_bad else "bold"))
         for change in group:
             why = f": {change.message}" if is_bad and change.message else ""

@@ -58,7 +58,7 @@ def _progress(console: Console, hunt: Hunt, backend: Target, seconds: float) -> 
     def show() -> None:
         nonlocal lines
         elapsed = time.monotonic() - started
-        state = f"{hunt.counts.cases} passed, {hunt.unsupported} unsupported, {hunt.failures} failed"
+        state = f"{hunt.counts.cases} passed, {hunt.counts.refusals.total()} unsupported, {hunt.failures} failed"
         state = f"{clipped(backend.name, 40)}: {state}; findings: {hunt.findings}"
         bar.update(task, completed=elapsed, description=state)
         if not is_live and elapsed // _SECONDS_BETWEEN_LINES > lines:

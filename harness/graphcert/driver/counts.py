@@ -1,9 +1,14 @@
 """Adding cases up to a verdict."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 from graphcert.oracle.evidence import Evidence
 from graphcert.results.records import LEAST_DECIDED, Result, Verdict
+from graphcert.results.text import clipped
+
+_MOST_REASONS, _STORED_REASONS = 1000, 10
+_OTHERS = "other reasons"
 
 
 @dataclass
@@ -21,7 +26,7 @@ class CaseCounts:
     inexact_cases: int = 0
     idle_cases: int = 0
     needs_both: bool = False
-    refusals: list[str] = field(default_factory=list)
+    refusals: Counter[str] = field(default_factory=Counter)
 
     def add(self, evidence: Evidence) -> None:
         if evidence.telling and evidence.elements:
@@ -36,11 +41,20 @@ class CaseCounts:
             self.idle_cases += 1
 
     def merge(self, other: "CaseCounts") -> None:
-        """Of its refusals only the first is kept, since a hunt may see millions."""
         self.evidence += other.evidence
         for count in ("models", "cases", "exact_cases", "inexact_cases", "idle_cases"):
             setattr(self, count, getattr(self, count) + getattr(other, count))
-        self.refusals = self.refusals or other.refusals[:1]
+        for reason, times in other.refusals.items():
+            self.add_refusal(reason, times)
+
+    def add_refusal(self, refusal: object, times: int = 1) -> None:
+        """A hunt may see millions, each with other names in its text."""
+        reason = str(refusal)
+        self.refusals[reason if reason in self.refusals or len(self.refusals) < _MOST_REASONS else _OTHERS] += times
+
+    @property
+    def first_refusal(self) -> str:
+        return next(iter(self.refusals))
 
     def result(self, name: str, verdict: Verdict, message: str, route: str = "direct") -> Result:
         return Result(
@@ -49,12 +63,19 @@ class CaseCounts:
             route=route,
             cases=self.cases,
             exact_cases=self.exact_cases,
-            unsupported_cases=len(self.refusals),
+            unsupported_cases=self.refusals.total(),
+            refusals=self._commonest_refusals(),
             decided=round(self.decided, 4),
             bound_used=self.evidence.used and round(self.evidence.used, 3),
             ulp=self.evidence.ulp,
             message=message,
         )
+
+    def _commonest_refusals(self) -> dict[str, int]:
+        stored = Counter[str]()
+        for rank, (reason, times) in enumerate(self.refusals.most_common()):
+            stored[clipped(reason, 300) or "no reason given" if rank < _STORED_REASONS else _OTHERS] += times
+        return dict(stored)
 
     def add_failure(self) -> None:
         self.models += 1
@@ -70,8 +91,8 @@ class CaseCounts:
 
     def verdict(self) -> tuple[Verdict, str]:
         """The verdict if nothing failed, and the reason for it."""
-        if len(self.refusals) > self.models + self.idle_cases:
-            return Verdict.UNSUPPORTED, self.refusals[0]
+        if self.refusals.total() > self.models + self.idle_cases:
+            return Verdict.UNSUPPORTED, self.first_refusal
         if not self.cases:
             return Verdict.UNDECIDED, "no case could have shown the rule to be broken"
         if self.is_blunt:

@@ -3,19 +3,20 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 from onnx import ModelProto
 
 from graphcert.driver.refusals import Refusals
+from graphcert.driver.repertoire import Repertoire
 from graphcert.driver.sessions import RemoteSession, closed_by
 from graphcert.generate.graphs import graph_case
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.backend import Session
 from graphcert.interface.codec import encode
 from graphcert.interface.description import Description, Feature
-from graphcert.interface.errors import ConnectionLost, SessionError, Unsupported
+from graphcert.interface.errors import ConnectionLost, SessionError, SetupError, Unsupported
 from graphcert.interface.failure import Cause, Failure
 from graphcert.interface.hooks import Registration
 from graphcert.interface.program import Observe, Program
@@ -49,7 +50,12 @@ class Target:
         self._types = {FLOAT32: True}
         self._is_in_case = False
         self.tries_any_opset = False  # a user's model may well run beyond the highest one that is declared
-        self.description: Description = replace(self._connection.description, **cast(Any, spec.batching))
+        self.description: Description = replace(self._connection.description, **spec.declared)
+        try:
+            self.repertoire = Repertoire(self.description)
+        except SetupError:
+            self.close()
+            raise
         is_native = "open" in self._connection.levels
         self.program_route = "native" if is_native else "lowered"
         features = self.description.features | {Feature.SESSIONS} if is_native else lowered.FEATURES
@@ -66,6 +72,7 @@ class Target:
 
     def run_each(self, model: ModelProto, runs: Sequence[Arrays]) -> Sequence[Arrays]:
         """The outputs of one compiled model for each set of inputs."""
+        self.repertoire.require(model)
         runs = [{name: np.asarray(values) for name, values in inputs.items()} for inputs in runs]
         try:
             self._require_opset(model)
@@ -100,6 +107,7 @@ class Target:
     def open(self, program: Program) -> Iterator[Session]:
         """A session, not yet prepared: the backend's own if it has them, or else a lowered one."""
         self._require_opset(program.model)
+        self.repertoire.require(program.model)
         self.require(program.features())
         native = self.program_route == "native"
         with self._holding(program.replicas * max(len(set(program.devices)), 1) if native else 1):
@@ -112,7 +120,9 @@ class Target:
                     self._sessions -= 1
 
     def has_type(self, type_: ElementType) -> bool:
-        """Whether it takes the type at all, by a probe."""
+        """Whether it takes the type at all: by what it declares, or else by a probe."""
+        if self.description.element_types is not None:
+            return self.repertoire.has_type(type_)
         if type_ not in self._types:
             builder = Builder(min(self.description.opset, DEFAULT_OPSET))
             probe = graph_case(builder.input("x", np.ones(4, type_.dtype)).cast(FLOAT32))

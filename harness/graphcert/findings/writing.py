@@ -22,6 +22,7 @@ from graphcert.models.testdata import MODEL_FILE, layout_files
 from graphcert.ops.graph import Graph
 from graphcert.oracle.answers import right_answer
 from graphcert.results.files import ACCOUNT_FILE, FINDING_FILE
+from graphcert.results.text import printable
 
 FORMAT = 1
 _STORED_AS = {"severities": "manners", "trajectory": "course"}  # the keys that this format has for them
@@ -72,7 +73,7 @@ def finding_files(finding: Finding, backend: dict[str, Any], numerics: Numerics)
         files |= {f"step/{name}": content for name, content in _test_data(failure.lowered_step, numerics).items()}
     files |= {f"dumps/{name}": content for name, content in failure.dumps.items()}
     files[FINDING_FILE] = json.dumps(record, indent=1).encode() + b"\n"
-    files[ACCOUNT_FILE] = account(record, finding.headline(), case, list(files)).encode()
+    files[ACCOUNT_FILE] = printable(account(record, finding.headline(), case, list(files)).expandtabs()).encode()
     words = re.sub(r"[^A-Za-z0-9.]+", "-", f"{backend['backend'][:32]}-{finding.requirement}").strip("-.")
     return f"findings/{words[:100]}-{digest([backend['backend'], finding.requirement, case])[:6]}", files
 

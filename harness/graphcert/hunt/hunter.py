@@ -22,10 +22,11 @@ from graphcert.hunt.yields import PATIENCE, Yields
 from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.codec import digest
-from graphcert.interface.errors import CannotJudge, InvalidGraph, SetupError, Unsupported
+from graphcert.interface.errors import CannotJudge, InvalidGraph, SetupError, Undeclared, Unsupported
 from graphcert.interface.failure import Cause, Failure
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node
+from graphcert.ops.schema import newest_opset
 from graphcert.oracle.evidence import Evidence
 from graphcert.reduce.smaller_graphs import without
 from graphcert.results.records import Outcome
@@ -61,7 +62,7 @@ class Hunter:
     def __init__(self, backend: Target, seed: int, deadline: float, job: int = 0, jobs: int = 1) -> None:
         self._backend, self._seed = backend, seed
         self._deadline = deadline  # by `time.monotonic`, which all processes share
-        self._cases = sweep(seed, backend.description.opset, job, jobs)
+        self._cases = sweep(seed, min(backend.description.opset, newest_opset()), job, jobs, backend.repertoire)
         self._chance = random.Random(f"{seed}/{job}")
         self._known: list[Fingerprint] = []
         # How often nodes with these conditions have been reduced to this finding.
@@ -122,8 +123,10 @@ class Hunter:
         """What is left of a failing case without the nodes to blame is tried in turn."""
         try:
             counterexample = self._first_failure(case)
+        except Undeclared:
+            return Attempt.WASTED
         except Unsupported as refusal:
-            self._report.counts.refusals.append(str(refusal))
+            self._report.counts.add_refusal(refusal)
             return Attempt.WASTED
         except CannotJudge:
             self._report.counts.idle_cases += 1

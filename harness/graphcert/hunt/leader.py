@@ -37,7 +37,6 @@ class Hunt:
         self._helpers: list[Connection] = []
         self._processes: list[BaseProcess] = []
         self.counts = CaseCounts()
-        self.unsupported = 0
 
     @property
     def findings(self) -> int:
@@ -107,7 +106,6 @@ class Hunt:
     def _absorb(self, report: Report) -> None:
         self.counts.merge(report.counts)
         self._yields.merge(report.yields)
-        self.unsupported += len(report.counts.refusals)
         self._errors += report.errors[: 100 - len(self._errors)]
         for fingerprint, outcome in report.found:
             if self._group(fingerprint) is None:  # two jobs may find one cause at once
@@ -137,9 +135,13 @@ class Hunt:
             )
             for key, result in self._results.items()
         ]
-        # A backend with few operators refuses most cases, which takes nothing from those that it passed.
-        counts = replace(self.counts, refusals=[]) if self.counts.cases else self.counts
-        rest = replace(counts.result("hunt.other-graphs", *counts.verdict()), unsupported_cases=self.unsupported)
+        verdict, reason = self.counts.verdict()
+        if verdict is Verdict.UNSUPPORTED and self.counts.cases:
+            verdict, reason = (
+                Verdict.UNDECIDED,
+                "most cases were refused; declare the backend's op_types and element_types",
+            )
+        rest = self.counts.result("hunt.other-graphs", verdict, reason)
         self._certification.record(self._backend.record(), Outcome(rest))
         if empty := self._yields.result():
             self._certification.record(self._backend.record(), Outcome(empty))

@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count, permutations, product
 
+from graphcert.driver.repertoire import Repertoire
 from graphcert.generate import compositions
 from graphcert.generate.graph_generator import COMMON_OPERATORS, SHARP_SHARE
 from graphcert.generate.idioms import IDIOMS
 from graphcert.generate.validation import ValidGraph
 from graphcert.hunt import extremes
+from graphcert.interface.description import Description
 from graphcert.ops import schema
 from graphcert.ops.operator import Operator
 from graphcert.ops.registry import OPERATORS
@@ -35,23 +37,27 @@ class Topic:
     groups: tuple[str, ...] = ()
 
 
-def sweep(seed: int, opset: int, job: int = 0, jobs: int = 1) -> Iterator[tuple[Topic, Draw]]:
+def sweep(
+    seed: int, opset: int, job: int = 0, jobs: int = 1, repertoire: Repertoire | None = None
+) -> Iterator[tuple[Topic, Draw]]:
     """This job's share. Each kind goes through all its topics, in an order given by the seed, before it repeats one."""
-    topics, rng = dict(_topics(opset)), Draw.seeded(seed, opset).rng()
+    declared = repertoire or Repertoire(Description())
+    topics, rng = {kind: listed for kind, listed in _topics(opset, declared) if listed}, Draw.seeded(seed, opset).rng()
     orders = {kind: rng.permutation(len(listed)) for kind, listed in topics.items()}
     for turn in count(job, jobs):
-        for slot, kind in enumerate(_ROUND):
+        for slot, kind in ((slot, kind) for slot, kind in enumerate(_ROUND) if kind in topics):
             position = (turn * _ROUND.count(kind) + _ROUND[:slot].count(kind)) % len(topics[kind])
             yield topics[kind][orders[kind][position]], Draw.seeded(f"{seed}/{turn}/{slot}", opset)
 
 
-def _topics(opset: int) -> Iterator[tuple[str, Sequence[Topic]]]:
+def _topics(opset: int, declared: Repertoire) -> Iterator[tuple[str, Sequence[Topic]]]:
     versions = {name: [each for each in schema.versions(name) if each <= opset] for name in OPERATORS}
-    names = [name for name in OPERATORS if versions[name]]
+    names = [name for name in OPERATORS if versions[name] and declared.has_op(name)]
     typed = (
         (name, type_)
         for name in names
         for type_ in dict.fromkeys(type_ for each in versions[name] for type_ in OPERATORS[name].types(each))
+        if declared.has_type(type_)
     )
     yield "idiom", [_idiom(name) for name in IDIOMS]
     yield "node", [_topic(f"{op}[{type_}]", compositions.single_node, OPERATORS[op], type_) for op, type_ in typed]
@@ -62,7 +68,7 @@ def _topics(opset: int) -> Iterator[tuple[str, Sequence[Topic]]]:
         "masked",
         [_topic(f"masked {each.name}", extremes.masked_node, each) for each in common if FLOAT32 in each.types(opset)],
     )
-    conversions = permutations(extremes.CONVERTED_TYPES, 2)
+    conversions = permutations(filter(declared.has_type, extremes.CONVERTED_TYPES) if "Cast" in names else (), 2)
     yield "conversion", [_topic(f"{a} to {b}", extremes.conversion, a, b) for a, b in conversions]
     yield "graph", [free_graphs(2, most) for most in (5, 12, 30)]
 

@@ -1,5 +1,6 @@
 """What a backend says about itself."""
 
+import re
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -66,6 +67,7 @@ class Description:
 
     `devices` names the hardware that only one worker may use at a time, by names that hold for the whole host.
     A slow compiler can ask for up to `pack` cases in one model, and for `reuse` sets of inputs to each single node.
+    `element_types` and `op_types` name all that it has, or with a minus before each name all that it lacks.
     """
 
     version: str = "unknown"
@@ -76,6 +78,8 @@ class Description:
     numerics: Numerics = field(default_factory=Numerics)
     pack: int = 1
     reuse: int = LEAST_REUSE
+    element_types: Sequence[str] | None = None
+    op_types: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "features", frozenset(map(Feature, self.features)))
@@ -84,6 +88,12 @@ class Description:
         if isinstance(self.devices, str | int):
             raise ValueError(f"devices must be a list of names, not {self.devices!r}")
         object.__setattr__(self, "devices", tuple(dict.fromkeys(map(str, self.devices))))
+        for name in ("element_types", "op_types"):
+            if (listed := getattr(self, name)) is not None:
+                names = re.findall(r"[^\s,+]+", listed) if isinstance(listed, str) else map(str, listed)
+                object.__setattr__(self, name, tuple(sorted(set(names))))
+                if len({each.startswith("-") for each in getattr(self, name)}) != 1:
+                    raise ValueError(f"{name} must list either what is there or, each after a minus, what is not")
         if not isinstance(self.opset, int) or self.opset < 1:
             raise ValueError(f"opset must be a positive integer, not {self.opset!r}")
         for name, least in (("pack", 1), ("reuse", LEAST_REUSE)):

@@ -12,6 +12,10 @@ class Unsupported(Exception):
         self.stage = stage  # filled in by the harness
 
 
+class Undeclared(Unsupported):
+    """A case has an operator or element type that the backend says it lacks, so the backend was not asked."""
+
+
 class SessionError(Exception):
     """A session turns down a call that the training semantics forbid, and stays as it was."""
 
@@ -53,3 +57,10 @@ def unknown(what: str, name: str, known: Iterable[str], hint: str = "") -> str:
 
 def one_line(error: BaseException) -> str:
     return " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")
+
+
+def require_posix() -> None:
+    try:
+        import fcntl  # noqa: F401
+    except ImportError:
+        raise SetupError("this needs a POSIX system for its workers and locks; on Windows, use WSL") from None

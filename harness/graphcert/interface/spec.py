@@ -21,7 +21,10 @@ COMMON_OPTIONS = (
     "self_check",
     "pack",
     "reuse",
+    "element_types",
+    "op_types",
 )
+_DECLARED = ("pack", "reuse", "element_types", "op_types")
 HOST = r"\w[\w.@:/%+\[\]-]*"
 
 
@@ -41,7 +44,7 @@ class Spec:
     lease_wait: float
     memory_limit: float | None  # in MiB
     self_check: bool
-    batching: Mapping[str, int]  # in place of the description's `pack` and `reuse`
+    declared: Mapping[str, Any]  # in place of these fields of the backend's own description
 
 
 def split_options(text: str, what: str) -> tuple[str, dict[str, str]]:
@@ -76,7 +79,7 @@ def parse_spec(text: str) -> Spec:
         lease_wait=_amount("lease_wait", common.get("lease_wait", "600"), "seconds"),
         memory_limit=_amount("memory_limit", common["memory_limit"], "MiB") if "memory_limit" in common else None,
         self_check=parse_flag("self_check", common.get("self_check", "true")),
-        batching={key: _batching(key, common[key]) for key in ("pack", "reuse") if key in common},
+        declared={key: _declared(key, common[key]) for key in _DECLARED if key in common},
     )
     if spec.ssh_config and not spec.ssh:
         raise SetupError(f"backend {text!r}: ssh_config= needs ssh=")
@@ -96,13 +99,12 @@ def parse_flag(key: str, value: str) -> bool:
     raise SetupError(f"option {key} must be true or false, not {value!r}")
 
 
-def _batching(key: str, value: str) -> int:
+def _declared(key: str, value: str) -> Any:
     given: dict[str, Any] = {key: int(value) if re.fullmatch("[0-9]{1,9}", value) else value}
     try:
-        Description(**given)
+        return getattr(Description(**given), key)
     except ValueError as error:
         raise SetupError(f"option {error}") from None
-    return int(value)
 
 
 def _amount(key: str, value: str, unit: str) -> float:

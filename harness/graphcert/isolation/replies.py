@@ -23,7 +23,9 @@ def reply_of(call: Callable[[], Any], **extras: Callable[[], Any]) -> bytes:
         kind = next(kind for kind in (Unsupported, SessionError, Unavailable, SetupError) if isinstance(error, kind))
         return packed(error=kind.__name__, message=_shortened(str(error)))
     except Failure as failure:
-        return packed(error="Failure", cause=failure.cause, message=failure.summary, details=failure.details)
+        return packed(
+            error="Failure", cause=failure.cause, message=_shortened(failure.summary), details=failure.details
+        )
     except Exception as error:
         return packed(error="other", message=_shortened(one_line(error)), traceback=_shortened(traceback.format_exc()))
 
@@ -44,5 +46,5 @@ def value_of(reply: dict[str, Any], stage: str) -> Any:
 
 
 def _shortened(text: str) -> str:
-    half = _MOST_CHARACTERS // 2
+    half, text = _MOST_CHARACTERS // 2, text.encode(errors="backslashreplace").decode()  # for lone surrogates
     return text if len(text) <= _MOST_CHARACTERS else f"{text[:half]} ... {text[-half:]}"

@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import json
 import os
+import subprocess
 import sys
 from pathlib import Path
 from typing import Any, Protocol
@@ -106,11 +107,23 @@ class Supervisor:
             raise Failure(Cause.CRASH, f"the worker went over its memory limit of {limit} MiB", memory_limit=limit)
 
     def _resident_kib(self) -> int:
+        if not worker.has_proc():
+            return _resident_by_ps(self._wire.pid)
         total = 0
         for pid in (self._wire.pid, *worker.descendants(self._wire.pid)):
             with contextlib.suppress(OSError):
                 total += int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * _PAGE_KIB
         return total
+
+
+def _resident_by_ps(root: int) -> int:
+    """Of a process and its descendants, in KiB."""
+    table = subprocess.run(["ps", "-A", "-o", "pid=,ppid=,rss="], capture_output=True, text=True, check=False).stdout
+    rows = [tuple(map(int, line.split())) for line in table.splitlines()]
+    family = {root}
+    while children := {pid for pid, parent, _ in rows if parent in family} - family:
+        family |= children
+    return sum(kib for pid, _, kib in rows if pid in family)
 
 
 def our_packages() -> dict[str, Path]:

@@ -75,13 +75,18 @@ def _load_packages(packages: dict[str, str]) -> None:
 
 
 @functools.cache
+def has_proc() -> bool:
+    return Path("/proc/self/statm").exists()
+
+
+@functools.cache
 def _statm() -> int:
     return os.open("/proc/self/statm", os.O_RDONLY)
 
 
 def _memory_kib() -> int:
     """Linux starts `ru_maxrss` at the size of the process that launched us, so there we take what is resident."""
-    if sys.platform == "linux":
+    if has_proc():
         return int(os.pread(_statm(), 128, 0).split()[1]) * resource.getpagesize() // 1024
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak // 1024 if sys.platform == "darwin" else peak

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, cast
 
 import pytest
 
+from graphcert.interface.errors import SetupError, require_posix
+
 if TYPE_CHECKING:
     from graphcert.driver.fixture import FixtureBackend
     from graphcert.plugin.hooks import PytestHooks
@@ -85,6 +87,10 @@ def activate(config: pytest.Config) -> "PytestHooks":
     active: Any = config.pluginmanager.get_plugin(HOOKS_NAME)
     if active is not None:
         return cast("PytestHooks", active)
+    try:
+        require_posix()
+    except SetupError as error:
+        raise pytest.UsageError(f"graphcert: {error}") from None
     from graphcert.interface.registry import Registry
     from graphcert.plugin.hooks import PytestHooks, exiting_on_setup_error
     from graphcert.plugin.worker_input import WorkerInput

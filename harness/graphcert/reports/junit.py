@@ -22,16 +22,22 @@ def junit(results: Results) -> str:
             case = _case(suite, run, result.family, result.id, result.seconds)
             if tag := _TAGS.get(result.verdict, "skipped"):
                 _note(case, tag, result.cause or result.verdict, *_account(result, run))
+            if result.refusals:
+                lines = (f"{count} refused: {reason}" for reason, count in result.refusals.items())
+                SubElement(case, "system-out").text = printable("\n".join(lines))
         for claim_status in claim_statuses(run):
             case = _case(suite, run, "claim", claim_status.title)
             if claim_status.state is not State.HOLDS:
                 is_pending = claim_status.state is State.INCOMPLETE and results.shard
                 _note(case, "skipped" if is_pending else "failure", claim_status.state, claim_status.explanation)
+            elif claim_status.waived:
+                SubElement(case, "system-out").text = clipped(f"{claim_status.wording}: {claim_status.explanation}")
         if not results.complete:
             _note(_case(suite, run, "run", "complete"), "error", "incomplete", "the run did not reach its end")
     for element in (root, *root):
         element.set("tests", str(len(element.findall(".//testcase"))))
         element.attrib.update({name: str(len(element.findall(f".//{tag}"))) for name, tag in _TOTALS.items()})
+    del root.attrib["skipped"]  # the schema has it only on a suite
     indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{REPORT_MARK}\n{tostring(root, "unicode")}\n'
 

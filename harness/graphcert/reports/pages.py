@@ -47,7 +47,12 @@ def _headline(results: Results) -> tuple[str, str]:
     if status is not ExitStatus.OK or results.shard:
         return "undecided", "inconclusive" if results.complete and not results.shard else "incomplete"
     held = " + ".join(dict.fromkeys(each.name for each in claims))
-    return "pass", f"{held or f'{counts.get(Verdict.PASS, 0)} passed'}{waived} ({results.effort})"
+    if any(each.waived for each in claims):
+        return "waived", f"{held} with {counts[Verdict.WAIVED]} waived ({results.effort})"
+    return (
+        "waived" if waived else "pass",
+        f"{held or f'{counts.get(Verdict.PASS, 0)} passed'}{waived} ({results.effort})",
+    )
 
 
 def _markdown(value: Any) -> str:

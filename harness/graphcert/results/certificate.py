@@ -10,7 +10,8 @@ from graphcert.results.records import FORMAT as RESULTS_FORMAT
 from graphcert.results.records import BackendRecord, Results, digest_of
 from graphcert.results.status import claim_statuses
 
-FORMAT = 1
+FORMAT = 2  # a certificate has the format of its results
+_SINCE_FORMAT_2 = ("element_types", "op_types", "refused_cases", "refusals", "is_blanket")
 
 
 def certificate_of(results: Results, folder: Path) -> dict[str, Any]:
@@ -19,12 +20,19 @@ def certificate_of(results: Results, folder: Path) -> dict[str, Any]:
     for finding in findings_of(results):
         files |= {name: hashlib.sha256(content).hexdigest() for name, content in files_of(folder, finding)}
     terms = {key: getattr(results, key) for key in ("seed", "effort", "complete", "started", "versions", "suite")}
-    runs = [_certified(run) for run in results.runs]
-    return {"format": FORMAT, **terms, "digest": results.case_digest(), "runs": runs, "files": files}
+    runs = [_certified(run, results.format) for run in results.runs]
+    return {"format": results.format, **terms, "digest": results.case_digest(), "runs": runs, "files": files}
 
 
-def _certified(run: BackendRecord) -> dict[str, Any]:
-    waivers = [{"requirement": result.id, **asdict(waiver)} for result in run.results for waiver in result.waivers]
+def _certified(run: BackendRecord, format_: int) -> dict[str, Any]:
+    def in_format(entries: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in entries.items() if format_ > 1 or key not in _SINCE_FORMAT_2}
+
+    waivers = [
+        in_format({"requirement": result.id, **asdict(waiver)}) for result in run.results for waiver in result.waivers
+    ]
     claims = [asdict(claim_status) for claim_status in claim_statuses(run)]
     cases = sum(result.cases for result in run.results)
-    return run.heading() | {"claims": claims, "waivers": waivers, "cases": cases, "digest": run.digest()}
+    refusals = {result.id: result.refusals for result in run.results if result.refusals}
+    counts = {"cases": cases, "refused_cases": run.refused_cases, "refusals": refusals}
+    return in_format(run.heading() | {"claims": claims, "waivers": waivers, **counts, "digest": run.digest()})

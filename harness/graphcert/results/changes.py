@@ -1,20 +1,30 @@
 """What has changed from one run to another."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any
 
 from graphcert.interface.errors import SetupError
 from graphcert.results.records import MET, BackendRecord, ExitStatus, Result, Results, Verdict
+from graphcert.results.status import State, claim_statuses
 
 
 class Kind(StrEnum):
     FAILURE = "new failure"
     LOST = "lost support"
+    CLAIM = "lost claim"
+    LOOSENED = "loosened numerics"
     OPEN = "no verdict"  # graphcert failed, or the run did not get that far
     WAIVED = "newly waived"
     FIXED = "fixed"
     GAINED = "gained support"
+
+
+REGRESSIONS = frozenset({Kind.FAILURE, Kind.LOST, Kind.CLAIM, Kind.LOOSENED})
+_MORE_REFUSED = 1 / 4  # of a requirement's cases: more than other cases alone would explain
+_ACCUMULATORS = ("same", "float32", "float64")
 
 
 @dataclass(frozen=True)
@@ -49,7 +59,7 @@ def changes(old: Results, new: Results) -> list[Change]:
 
 def gate(found: list[Change], new: Results) -> ExitStatus:
     kinds = {change.kind for change in found}
-    if kinds & {Kind.FAILURE, Kind.LOST}:
+    if kinds & REGRESSIONS:
         return ExitStatus.FAILED
     return ExitStatus.INCONCLUSIVE if Kind.OPEN in kinds or not new.complete else ExitStatus.OK
 
@@ -61,13 +71,55 @@ def _of_backend(
     for name in after | before:
         was, now = before.get(name), after.get(name)
         if kind := _kind(was, now, same_cases, complete):
-            yield Change(kind, label, name, _state(was), _state(now), now.message if now else "")
+            why = now and (now.message or next(iter(now.refusals), ""))
+            yield Change(kind, label, name, _state(was), _state(now), why or "")
+    if old:
+        yield from _lost_claims(label, old, new, complete)
+    for name, value in old.numerics.items() if old and new else ():
+        if new and _is_looser(name, value, new.numerics.get(name, value)):
+            yield Change(Kind.LOOSENED, label, name, str(value), str(new.numerics[name]), "")
+
+
+def _lost_claims(label: str, old: BackendRecord, new: BackendRecord | None, complete: bool) -> Iterator[Change]:
+    """A later version of a claim stands in for an earlier one."""
+    for was in (each for each in claim_statuses(old) if each.state is State.HOLDS):
+        same = [
+            each
+            for each in (claim_statuses(new) if new else ())
+            if each.name == was.name and each.version >= was.version
+        ]
+        if all(each.state is not State.HOLDS for each in same):
+            now = same[0] if same else None
+            kind = Kind.CLAIM if complete or (now and now.state is State.FAILS) else Kind.OPEN
+            yield Change(
+                kind, label, was.title, was.wording, now.state if now else "not claimed", now.explanation if now else ""
+            )
+
+
+def _is_looser(name: str, old: Any, new: Any) -> bool:
+    """Whether the new declaration allows an answer that the old one did not."""
+    if name == "accumulator" and old in _ACCUMULATORS and new in _ACCUMULATORS:
+        return _ACCUMULATORS.index(new) < _ACCUMULATORS.index(old)
+    if name == "product_bits" and isinstance(old, int | None) and isinstance(new, int | None):
+        return (new or math.inf) < (old or math.inf)
+    strictest = name == "repeatable"
+    return bool(new != old and new is not strictest and old != "either")
+
+
+def _refuses_more(was: Result, now: Result, same_cases: bool) -> bool:
+    """A failure that has turned into a refusal is no fix, whichever the cases."""
+    if now.unsupported_cases <= was.unsupported_cases:
+        return False
+    before, after = (each.unsupported_cases / max(each.cases + each.unsupported_cases, 1) for each in (was, now))
+    return same_cases or was.verdict != now.verdict or after - before > _MORE_REFUSED
 
 
 def _state(result: Result | None) -> str:
     if result is None:
         return "not run"
-    return f"{result.verdict} ({result.cause})" if result.cause else str(result.verdict)
+    refused = result.unsupported_cases and result.verdict in MET and f"{result.unsupported_cases} refused"
+    notes = ", ".join(str(each) for each in (result.cause, refused) if each)
+    return f"{result.verdict} ({notes})" if notes else str(result.verdict)
 
 
 def _kind(was: Result | None, now: Result | None, same_cases: bool, complete: bool) -> Kind | None:
@@ -75,6 +127,10 @@ def _kind(was: Result | None, now: Result | None, same_cases: bool, complete: bo
     if now and new == Verdict.FAIL:
         is_other = was and same_cases and (was.cause != now.cause or not set(now.signatures) <= set(was.signatures))
         return Kind.FAILURE if old != Verdict.FAIL or is_other else None
+    # A failure that is now waived lets the run go on, to cases that it never reached before.
+    is_comparable = new in MET and (old in MET or (old, new) == (Verdict.FAIL, Verdict.PASS))
+    if was and now and is_comparable and _refuses_more(was, now, same_cases):
+        return Kind.LOST
     if new in MET and new == old:
         return None
     if new == Verdict.PASS:

@@ -2,12 +2,13 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from typing import Any
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Verdict(StrEnum):
@@ -40,6 +41,7 @@ class UsedWaiver:
     signatures: list[str]
     link: str | None = None
     expires: str | None = None
+    is_blanket: bool = False  # it would have covered a failure of any operator
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +65,7 @@ class Result:
     cases: int = 0
     exact_cases: int = 0
     unsupported_cases: int = 0
+    refusals: dict[str, int] = field(default_factory=dict)  # the commonest reasons for those, each with its count
     decided: float = 0.0
     bound_used: float | None = None  # the farthest that an element came from the middle of its bound, as a share
     ulp: int | None = None  # the greatest distance from the backend that was compared with
@@ -93,12 +96,13 @@ class Outcome:
 
 @dataclass(frozen=True, kw_only=True)
 class Claimed:
-    """A claim as it stood when the run was made."""
+    """A claim as it stood when the run was made. Under the `rules` of format 1, any waivers would do."""
 
     name: str
     version: int
     native: bool
     requirements: list[str]
+    rules: int = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,6 +121,8 @@ class BackendRecord:
     isolated: bool = True
     features: list[str] = field(default_factory=list)
     numerics: dict[str, Any] = field(default_factory=dict)
+    element_types: list[str] | None = None
+    op_types: list[str] | None = None
     against: dict[str, Any] | None = None
     results: list[Result] = field(default_factory=list)
     lapsed_waivers: list[LapsedWaiver] = field(default_factory=list)
@@ -130,10 +136,19 @@ class BackendRecord:
 
     def difference(self, other: "BackendRecord") -> str | None:
         """Why the results of the two cannot count as one backend's. Host and device may differ."""
-        for key in ("kind", "version", "opset", "pack", "reuse", "isolated", "features", "numerics", "against"):
+        declared = ("opset", "pack", "reuse", "features", "numerics", "element_types", "op_types")
+        for key in ("kind", "version", "isolated", "against", *declared):
             if getattr(self, key) != getattr(other, key):
                 return f"{self.backend} has {key} {getattr(self, key)} in one and {getattr(other, key)} in the other"
         return None
+
+    def refusals(self) -> list[tuple[str, int]]:
+        """The reasons for which cases were refused, commonest first."""
+        return sum((Counter(result.refusals) for result in self.results), Counter[str]()).most_common()
+
+    @property
+    def refused_cases(self) -> int:
+        return sum(result.unsupported_cases for result in self.results)
 
     def missing(self, shard: tuple[int, int] | None = None) -> list[str]:
         present = {result.id for result in self.results}
@@ -167,7 +182,9 @@ class Results:
     def difference(self, other: "Results") -> str | None:
         """Why the two did not draw their cases alike."""
         ours, theirs = (
-            {"seed": each.seed, "effort": each.effort} | each.versions | {"suite": each.suite[:12], "python": ""}
+            {"format": each.format, "seed": each.seed, "effort": each.effort}
+            | each.versions
+            | {"suite": each.suite[:12], "python": ""}
             for each in (self, other)
         )
         key = next((key for key in ours | theirs if ours.get(key) != theirs.get(key)), None)

@@ -35,6 +35,10 @@ class ClaimStatus:
         return f"{self.name}@{self.version}"
 
     @property
+    def wording(self) -> str:
+        return "holds with waivers" if self.state is State.HOLDS and self.waived else self.state
+
+    @property
     def explanation(self) -> str:
         if self.state is State.HOLDS:
             waived = f", {len(self.waived)} of them waived" if self.waived else ""
@@ -53,6 +57,8 @@ def _claim_status(run: BackendRecord, claim: Claimed) -> ClaimStatus:
     verdicts = dict.fromkeys(claim.requirements, "not run") | {result.id: str(result.verdict) for result in results}
     unmet = {name: verdict for name, verdict in verdicts.items() if verdict not in MET}
     failed = {name: verdict for name, verdict in unmet.items() if verdict not in ("not run", Verdict.ERROR)}
+    waived = [name for name, verdict in verdicts.items() if verdict == Verdict.WAIVED]
+    blankets = [each.source for result in results if result.id in waived for each in result.waivers if each.is_blanket]
     objection = ""
     if claim.native and Feature.SESSIONS not in run.features:
         objection = "it needs the native route, and this backend has no sessions"
@@ -60,13 +66,17 @@ def _claim_status(run: BackendRecord, claim: Claimed) -> ClaimStatus:
         objection = "isolate=false earns no certificate"
     elif not claim.requirements:
         objection = "it has no requirements"
+    elif claim.rules > 1 and blankets:
+        objection = f"the signature of the waiver at {blankets[0]} names no operator or message, so it matches anything"
+    elif claim.rules > 1 and 2 * len(waived) > len(wanted):
+        objection = f"{len(waived)} of its {len(wanted)} requirements are waived, which is over half"
     return ClaimStatus(
         name=claim.name,
         version=claim.version,
         state=State.FAILS if objection or failed else State.INCOMPLETE if unmet else State.HOLDS,
         routes=sorted({result.route for result in results}),
         requirements=len(wanted),
-        waived=[name for name, verdict in verdicts.items() if verdict == Verdict.WAIVED],
+        waived=waived,
         unmet=failed | unmet,
         objection=objection,
     )

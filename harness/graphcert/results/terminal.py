@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rich import box
@@ -11,7 +12,7 @@ from rich.text import Text
 
 from graphcert.interface.failure import Cause
 from graphcert.results.files import RESULTS_FILE
-from graphcert.results.records import BackendRecord, ExitStatus, LapsedWaiver, Result, Results, Verdict
+from graphcert.results.records import MET, BackendRecord, ExitStatus, LapsedWaiver, Result, Results, Verdict
 from graphcert.results.status import State, claim_statuses, exit_status
 from graphcert.results.text import clipped, listed, printable, replay_command
 
@@ -26,6 +27,7 @@ STYLES = {
 _CLAIM_STYLES = {State.HOLDS: "bold green", State.FAILS: "bold red", State.INCOMPLETE: "bold yellow"}
 _SHOWN_FAILURES = 25
 _SHOWN_LINES = 40
+_SHOWN_REASONS = 5
 
 
 def counts(results: Iterable[Result], separator: str = ", ") -> Text:
@@ -37,19 +39,39 @@ def print_summary(console: Console, results: Results, folder: Path) -> None:
     if any(run.results for run in results.runs):
         console.print(_table(results, console.width))
     for run in results.runs:
-        for line in _problems(run, folder):
+        for line in (*_problems(run, folder), *refusal_lines(run)):
             console.print(line, soft_wrap=True)
     for line in (line for run in results.runs for line in claim_lines(run)):
         console.print(line, soft_wrap=True)
     console.print(_conclusion(results, folder), soft_wrap=True)
 
 
+def refusal_lines(run: BackendRecord) -> Iterator[Text]:
+    """Those behind a pass come first, since nothing else shows them."""
+    met = replace(run, results=[result for result in run.results if result.verdict in MET and result.unsupported_cases])
+    if run.refused_cases:
+        among = (
+            f", {met.refused_cases} of them in {listed([each.id for each in met.results])}, which passed or were waived"
+            if met.results
+            else ""
+        )
+        yield Text(
+            clipped(
+                f"{run.backend} refused {run.refused_cases} {'case' if run.refused_cases == 1 else 'cases'}{among}"
+            ),
+            "yellow",
+        )
+        totals = dict(run.refusals())
+        reasons = list(dict(met.refusals()) | totals)
+        yield from (Text(f"  {totals[reason]} x {clipped(reason, 200)}", "dim") for reason in reasons[:_SHOWN_REASONS])
+        yield Text(f"  The other reasons are in {RESULTS_FILE}.\n" if reasons[_SHOWN_REASONS:] else "", "dim")
+
+
 def claim_lines(run: BackendRecord) -> Iterator[Text]:
     for claim_status in claim_statuses(run):
         line = Text(clipped(f"Claim {claim_status.title} on {run.backend}:") + " ")
-        yield line.append(claim_status.state, _CLAIM_STYLES[claim_status.state]).append(
-            clipped(f": {claim_status.explanation}")
-        )
+        style = _CLAIM_STYLES[claim_status.state] if claim_status.wording == claim_status.state else "bold cyan"
+        yield line.append(claim_status.wording, style).append(clipped(f": {claim_status.explanation}"))
 
 
 def _table(results: Results, width: int) -> Table:

@@ -40,6 +40,8 @@ def _of_run(run: BackendRecord, results: Results, claims: Mapping[tuple[str, int
             f"{name} was not asked for" for name in sorted(counts.keys() - in_shard(run.planned, results.shard))
         )
     for claim in run.claims:
+        if claim.rules != results.format:
+            yield f"claim {claim.name}@{claim.version} is not held to the rules of the results' format"
         defined = claims.get((claim.name, claim.version))
         if defined is None:
             yield f"no installed plugin defines claim {claim.name}@{claim.version}"

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from graphcert.interface.errors import SetupError
+from graphcert.interface.spec import split_options
 from graphcert.results.files import write_whole
-from graphcert.results.records import Results, Verdict
+from graphcert.results.records import BackendRecord, Results, Verdict
 from graphcert.results.text import clipped
 from graphcert.results.waiver_file import (
     FORMAT,
 )
+from graphcert.results.waivers import release_of
 
 
 def require_new(path: Path) -> None:
@@ -36,13 +38,24 @@ def _entries(results: Results) -> Iterator[str]:
             listed = "".join(f"\n  {signature}," for signature in signatures)
             lines = [
                 "[[waiver]]",
-                f"backend = {_quoted(run.spec.partition(':')[0])}",
-                f"versions = {_quoted(run.version.strip() or '*')}",
+                f"backend = {_quoted(_name(run))}",
+                f"versions = {_quoted(_from_now_on(run.version))}",
                 f"requirement = {_quoted(result.id)}",
                 f"signature = {signatures[0]}" if len(signatures) == 1 else f"signature = [{listed}\n]",
                 f"reason = {_quoted('Not yet explained: ' + clipped(result.message, 200))}",
             ]
             yield "\n".join(lines)
+
+
+def _name(run: BackendRecord) -> str:
+    """Its label if it was given one. Any other would tie the waiver to this run's options."""
+    return run.backend if "label" in split_options(run.spec, "backend")[1] else run.spec.partition(":")[0]
+
+
+def _from_now_on(version: str) -> str:
+    """A bug outlives the version that it was found in. Once it is fixed, the waiver shows as stale."""
+    release = release_of(version)
+    return f">={release}" if release else "*"
 
 
 def _quoted(text: str) -> str:

@@ -50,8 +50,21 @@ class Waiver:
 
     def used_for(self, signatures: list[str]) -> UsedWaiver:
         return UsedWaiver(
-            source=self.source, reason=self.reason, signatures=signatures, link=self.link, expires=self.expires
+            source=self.source,
+            reason=self.reason,
+            signatures=signatures,
+            link=self.link,
+            expires=self.expires,
+            is_blanket=any(self.covers(_anonymous(each)) for each in signatures),
         )
+
+
+def _anonymous(signature: str) -> str:
+    """That of a failure with the same cause and conditions, but of other operators and with another message."""
+    cause, _, rest = signature.partition(": ")
+    subject, colon, _ = rest.partition(": ")
+    _, bracket, conditions = subject.partition(" [")
+    return f"{cause}: {'session' if subject == 'session' and colon else '#'}{bracket}{conditions}{colon and ': #'}"
 
 
 def matches(pattern: str, text: str) -> bool:
@@ -62,9 +75,14 @@ def matches(pattern: str, text: str) -> bool:
 def _admits(wanted: str, version: str) -> bool:
     if not wanted.startswith(COMPARISONS):
         return matches(wanted, version)
-    # Build numbers and hashes often follow, in forms that Python's versions do not have.
+    release = release_of(version)
+    return bool(release and SpecifierSet(wanted).contains(Version(release)))
+
+
+def release_of(version: str) -> str | None:
+    """Its leading numbers. Build numbers and hashes often follow, in forms that Python's versions do not have."""
     release = re.match(r"v?([0-9]+(?:\.[0-9]+)*)", version)
-    return bool(release and SpecifierSet(wanted).contains(Version(release[1])))
+    return release[1] if release else None
 
 
 def in_force(waivers: Iterable[Waiver], backend: BackendRecord, requirement: str) -> list[Waiver]:

@@ -12,7 +12,7 @@ from graphcert.driver.target import Target
 from graphcert.findings.counterexample import Counterexample
 from graphcert.interface.cases import Case, TrainingCase
 from graphcert.interface.codec import digest
-from graphcert.interface.errors import CannotJudge, SetupError, Unsupported, one_line
+from graphcert.interface.errors import CannotJudge, SetupError, Undeclared, Unsupported, one_line
 from graphcert.interface.failure import Failure
 from graphcert.oracle.bounded_case import BoundedCase
 from graphcert.results.records import Outcome, Result, Verdict
@@ -55,6 +55,7 @@ class Examination:
         self._tried: set[str] = set()  # digests
         self._uses_programs = bool(requirement.needs)
         self._is_replay = False
+        self._undeclared: list[str] = []  # why cases were passed over, as if they had never been drawn
 
     def run(self, cases: Iterable[Case] | None = None) -> Outcome:
         """Try the requirement's own cases, or just the given ones. Raises `SetupError` if the backend is gone."""
@@ -85,6 +86,8 @@ class Examination:
             return Verdict.UNSUPPORTED, str(refusal)
         except CannotJudge as gap:
             return Verdict.UNDECIDED, str(gap)
+        if self._undeclared and not (self._counts.cases or self._counts.refusals):
+            return Verdict.UNSUPPORTED, self._undeclared[0]
         return self._counts.verdict()
 
     def _try_all(self, cases: Iterable[Case] | None) -> None:
@@ -127,7 +130,9 @@ class Examination:
             if self._failures.are_final:
                 return
             if counts.refusals:
-                raise Unsupported(counts.refusals[0])
+                raise Unsupported(counts.first_refusal)
+            if self._undeclared:
+                raise Unsupported(self._undeclared[0])
         wanted, limit = counts.models + generated, _ATTEMPTS_PER_CASE * (count + 2)
         for attempts in range(1, _PATIENCE * limit + 1):
             if not self._try_from(stream, stream.pinned + attempts - 1, expected):
@@ -135,8 +140,10 @@ class Examination:
             # A few cases with blunt bounds are a reason to try more, not yet to give up.
             is_decided = self._failures or counts.verdict()[0] is not Verdict.UNDECIDED
             is_settled = self._failures.are_final or (counts.models >= wanted and is_decided)
-            is_spent = attempts >= limit and (is_decided or self._uses_programs or not counts.is_blunt)
-            if is_settled or is_spent or len(counts.refusals) > generated:
+            is_spent = attempts - len(self._undeclared) >= limit and (
+                is_decided or self._uses_programs or not counts.is_blunt
+            )
+            if is_settled or is_spent or counts.refusals.total() > generated:
                 return
 
     def _try_from(self, stream: CaseStream, position: int, expected: int) -> bool:
@@ -168,8 +175,10 @@ class Examination:
         self._uses_programs |= isinstance(queued.case, TrainingCase)
         try:
             evidence = self._packer.check(queued.case)
+        except Undeclared as refusal:
+            self._undeclared.append(str(refusal))
         except Unsupported as refusal:
-            self._counts.refusals.append(str(refusal))
+            self._counts.add_refusal(refusal)
         except Failure as failure:
             self._counts.add_failure()
             self._failures.add(Counterexample(self._backend, self._check, queued.case, failure))

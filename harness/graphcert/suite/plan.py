@@ -6,7 +6,7 @@ from functools import cached_property
 
 from graphcert.interface.errors import SetupError, unknown
 from graphcert.interface.hooks import Claim
-from graphcert.results.records import Claimed, digest_of, in_shard
+from graphcert.results.records import FORMAT, Claimed, digest_of, in_shard
 from graphcert.suite.catalog import select
 from graphcert.suite.requirement import Requirement
 from graphcert.suite.settings import Settings
@@ -43,7 +43,9 @@ def suite_digest(catalog: Mapping[str, Requirement]) -> str:
 
 
 def _claimed(claim: Claim) -> Claimed:
-    return Claimed(name=claim.name, version=claim.version, native=claim.native, requirements=list(claim.requirements))
+    return Claimed(
+        name=claim.name, version=claim.version, native=claim.native, requirements=list(claim.requirements), rules=FORMAT
+    )
 
 
 def _named(text: str, claims: Sequence[Claim]) -> Claim:

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.tensors.arithmetic import DIVISION_ROUNDINGS, absolute, multiply
-from graphcert.tensors.interval import Interval, any_undefined, finite_reach
+from graphcert.tensors.interval import Interval, any_undefined, finite_reach, one_of
 from graphcert.tensors.settling import outward_near_zero
 from graphcert.tensors.types import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, ElementType
 
@@ -70,6 +70,14 @@ def exp(x: Interval) -> Interval:
 
 def log(x: Interval) -> Interval:
     return _on_nonnegative(lambda inside: increasing(np.log, inside, LOG_ULPS, FLOOR_ULPS), x)
+
+
+def log_after_overflow(x: Interval) -> Interval:
+    """Of a sum that may have overflowed. That ends at infinity or at the largest value, and nowhere in between."""
+    lo, hi = (np.minimum(end, x.type.highest) for end in (x.lo, x.hi))
+    finite, whole = log(Interval.between(x.type, lo, hi, x.nan, x.undefined)), log(x)
+    infinite = np.where(whole.hi == np.inf, np.inf, whole.lo)
+    return one_of(finite, Interval.between(x.type, infinite, whole.hi, whole.nan, whole.undefined))
 
 
 def sqrt(x: Interval) -> Interval:

@@ -188,7 +188,8 @@ def one_of(*options: Interval) -> Interval:
     """Each element as in any of them, and nothing in between."""
     if len(options) == 1:
         return options[0]
-    return replace(reduce(hull, options), options=[option.settled() for option in options])
+    flat = (each.settled() for option in options for each in option.options or [option])
+    return replace(reduce(hull, options), options=list(flat))
 
 
 def restricted(x: Interval, admits: Callable[[Array], Array]) -> Interval:

@@ -20,6 +20,7 @@ from graphcert.ops.site import Site, unary
 from graphcert.ops.subject import Subject
 from graphcert.ops.traits import Trait
 from graphcert.tensors import budgets, functions
+from graphcert.tensors.arithmetic import add
 from graphcert.tensors.domains import FINITE, NUMBERS, Domain
 from graphcert.tensors.functions import Budget
 from graphcert.tensors.interval import Interval, opened, undefined_at
@@ -40,6 +41,10 @@ BUDGETS = {
 
 def _softplus(x: Array) -> Array:
     return np.asarray(np.logaddexp(x, 0))
+
+
+def _softplus_as_written(node: Node, numerics: Numerics, x: Interval) -> Interval:
+    return budgets.log_after_overflow(add(budgets.exp(x), Interval.constant(1, x.type)))
 
 
 def _gelu(node: Node, x: Array) -> Array:
@@ -149,7 +154,7 @@ _ACTIVATIONS = [
         lambda node, x: _softplus(x),
         bound=lambda node, numerics, x: functions.smooth(_softplus, x, BUDGETS["Softplus"]),
         rounds=True,
-        poor_readings=[composite("Softplus", lambda node, x: (x.op("Exp") + 1).op("Log"))],
+        poor_readings=[Operator("Softplus", lambda node, x: _softplus(x), bound=_softplus_as_written)],
         weakness="overflow",
     ),
     Operator(

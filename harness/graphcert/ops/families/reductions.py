@@ -24,7 +24,7 @@ from graphcert.tensors.arithmetic import running_products
 from graphcert.tensors.conversion import convert, converted_either_way, rounded_either_way, widened
 from graphcert.tensors.domains import NUMBERS, SUMMED, Domain
 from graphcert.tensors.draw import Draw
-from graphcert.tensors.interval import Interval, hull, rearranged
+from graphcert.tensors.interval import Interval, hull, one_of, rearranged
 from graphcert.tensors.types import FLOAT32, FLOAT64, ElementType, type_of
 
 
@@ -107,7 +107,8 @@ def _unshifted_log_sum_exp(working: ElementType | None) -> Operator:
 
     def bound(x: Interval, axes: tuple[int, ...], keepdims: bool, numerics: Numerics) -> Interval:
         powers = budgets.exp(widened(x, working or x.type))
-        return rounded_either_way(budgets.log(contraction.total(powers, axes, keepdims, numerics)), x.type)
+        y = budgets.log_after_overflow(contraction.total(powers, axes, keepdims, numerics))
+        return one_of(*(rounded_either_way(option, x.type) for option in y.options))
 
     return reduction("ReduceLogSumExp", row_bounds.log_of_summed_powers, bound, None, Subject(floats=True))
 

@@ -1,0 +1,70 @@
+"""The operators and element types that a backend says it has."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from onnx import GraphProto, ModelProto, TensorProto, defs, shape_inference
+
+from graphcert.interface.description import Description
+from graphcert.interface.errors import SetupError, Undeclared, unknown
+from graphcert.models.limits import subgraphs
+from graphcert.ops.graph import inlined
+from graphcert.tensors.types import ALL_TYPES, ElementType
+
+_TYPE_NAMES = {type_.code: type_.name for type_ in ALL_TYPES}
+
+
+class Repertoire:
+    """What is outside it is never given to the backend. Raises `SetupError` for a name that is misspelt."""
+
+    def __init__(self, description: Description) -> None:
+        self._types, self._ops = description.element_types, description.op_types
+        _require_known("element type", self._types, _TYPE_NAMES.values())
+        if self._ops:
+            own = [name for name in self._ops if "." not in name]
+            _require_known("operator", own, {schema.name for schema in defs.get_all_schemas_with_history()})
+
+    def has_type(self, type_: ElementType) -> bool:
+        return _admits(self._types, type_.name)
+
+    def has_op(self, op: str) -> bool:
+        return _admits(self._ops, op)
+
+    def require(self, model: ModelProto) -> None:
+        if self._ops is None and self._types is None:
+            return
+        model = inlined(model)
+        for graph in _graphs(shape_inference.infer_shapes(model).graph if self._types else model.graph):
+            for node in graph.node:
+                op = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+                if not self.has_op(op):
+                    raise Undeclared(f"the backend does not declare the operator {op}")
+            for name in _type_names(graph):
+                if not _admits(self._types, name):
+                    raise Undeclared(f"the backend does not declare the element type {name}")
+
+
+def _admits(declared: Sequence[str] | None, name: str) -> bool:
+    return declared is None or (f"-{name}" not in declared if declared[0].startswith("-") else name in declared)
+
+
+def _require_known(what: str, declared: Sequence[str] | None, known: Collection[str]) -> None:
+    for name in (each.removeprefix("-") for each in declared or ()):
+        if name not in known:
+            raise SetupError(unknown(what, name, known))
+
+
+def _graphs(graph: GraphProto) -> Iterator[GraphProto]:
+    yield graph
+    for node in graph.node:
+        yield from (inner for each in subgraphs(node) for inner in _graphs(each))
+
+
+def _type_names(graph: GraphProto) -> Iterator[str]:
+    """A constant in int64 does not count, since ONNX has no other way to give a shape or an axis."""
+    constants = {node.output[0] for node in graph.node if node.op_type == "Constant"}
+    constants |= {tensor.name for tensor in graph.initializer}
+    codes = {value.name: value.type.tensor_type.elem_type for value in (*graph.input, *graph.value_info)}
+    codes |= {tensor.name: tensor.data_type for tensor in graph.initializer}
+    counted = [code for name, code in codes.items() if name not in constants or code != TensorProto.INT64]
+    returned = [value.type.tensor_type.elem_type for value in graph.output]
+    return (_TYPE_NAMES[code] for code in (*counted, *returned) if code in _TYPE_NAMES)
