@@ -54,8 +54,11 @@ def check_stability(backend: Target, case: GraphCase) -> Evidence:
         return evidence
     estimated = Evidence()
     for run, (inputs, outputs) in enumerate(zip(case.runs, answers, strict=True)):
-        if is_wide(bounds := bounded.bounds(numerics, run)[name]):
-            estimated += judge_drift(graph.nodes[0], {**graph.constants, **inputs}, outputs, bounds, numerics)
+        bounds, operands = bounded.bounds(numerics, run)[name], {**graph.constants, **inputs}
+        if is_wide(bounds):
+            estimated += judge_drift(graph.nodes[0], operands, outputs, bounds, numerics)
+        elif bounds.type.is_float:
+            estimated += Evidence.checked(Evidence.of(bounds).elements)
     return replace(evidence, decided=min(max(evidence.decided, estimated.decided), evidence.elements))
 
 

@@ -46,9 +46,7 @@ def _has_weakness(weakness: str, case: GraphCase) -> bool:
     known = [OPERATORS[node.op_type] for node in nodes if node.op_type in OPERATORS]
     sums = Trait.ACCUMULATES | Trait.SUMS_PRODUCTS
     return any(
-        each.poor_readings or (len(nodes) == 1 and (weakness == "variance" or each.traits & sums))
-        for each in known
-        if each.weakness == weakness
+        each.poor_readings or (len(nodes) == 1 and each.traits & sums) for each in known if each.weakness == weakness
     )
 
 

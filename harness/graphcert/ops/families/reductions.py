@@ -150,16 +150,20 @@ def _of_powers(name: str, power: int, rooted: bool) -> Operator:
         total = (np.abs(x) ** power).sum(axes, keepdims=keepdims)
         return np.sqrt(total) if rooted else total
 
-    def bound(x: Interval, axes: tuple[int, ...], keepdims: bool, numerics: Numerics) -> Interval:
+    def bound(
+        x: Interval, axes: tuple[int, ...], keepdims: bool, numerics: Numerics, as_body: bool = False
+    ) -> Interval:
         summed = partial(contraction.total, axes=axes, keepdims=keepdims, numerics=numerics)
         total = sum_of_powers(x, power, summed)
         if not rooted:
             return total
-        # ONNX takes the root of an integer in float32, and casts it back.
-        real = total if x.type.is_float else converted_either_way(total, FLOAT32)
+        # ONNX's function body takes the root in float32, and casts it back. For integers there is no other rule.
+        real = total if x.type.is_float and not as_body else converted_either_way(total, FLOAT32)
         return convert(budgets.sqrt(real), x.type, numerics)
 
-    return reduction(name, values, bound, None, Subject(domain=replace(SUMMED, factors=5 if rooted else power)))
+    subject = Subject(domain=replace(SUMMED, factors=5 if rooted else power))
+    readings = [reduction(name, values, partial(bound, as_body=True), None, subject)] if rooted else []
+    return reduction(name, values, bound, None, subject).having(readings=readings)
 
 
 def _product_bound(x: Interval, axes: tuple[int, ...], keepdims: bool, numerics: Numerics) -> Interval:

@@ -73,10 +73,10 @@ def _rms(node: Node, x: Tensor, scale: Tensor) -> Tensor:
     return y.cast(x.type).cast(scale.type) * scale
 
 
-def _group(node: Node, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+def _group(node: Node, x: Tensor, scale: Tensor, bias: Tensor, moments: _Moments = _centred) -> Tensor:
     groups = node.get("num_groups")
     rows = x.cast(_stash_type(node)).reshape((x.shape[0], groups, math.prod(x.shape[1:]) // groups))
-    _, deviations, variance = _in_one_pass(rows, [2])
+    _, deviations, variance = moments(rows, [2])
     y = (deviations / _root(node, variance)).reshape(x.shape).cast(x.type)
     return y * _per_channel(x, scale) + _per_channel(x, bias)
 
@@ -87,11 +87,9 @@ def _instance(node: Node, x: Tensor, scale: Tensor, bias: Tensor, moments: _Mome
     return (deviations / _root(node, variance)).cast(x.type) * _per_channel(x, scale) + _per_channel(x, bias)
 
 
-def _mean_variance(node: Node, x: Tensor) -> Tensor:
+def _mean_variance(node: Node, x: Tensor, moments: _Moments = _centred) -> Tensor:
     axes = node.get("axes", [0, 2, 3]) or range(len(x.shape))
-    _, deviations, variance = (
-        _in_one_pass(x, axes) if node.opset < 29 else _centred(x.cast(wider(x.type, FLOAT32)), axes)
-    )
+    _, deviations, variance = moments(x, axes) if node.opset < 29 else _centred(x.cast(wider(x.type, FLOAT32)), axes)
     return (deviations / (variance.op("Sqrt") + number(variance, real(node, "epsilon", 1e-9)))).cast(x.type)
 
 
@@ -181,6 +179,7 @@ OPERATORS = [
     composite(
         "GroupNormalization",
         _group,
+        poor_readings=[composite("GroupNormalization", partial(_group, moments=_in_one_pass))],
         draw=_draw_per_channel,
         subject=images(FINITE),
         constraint=_channels_fit,
@@ -199,6 +198,7 @@ OPERATORS = [
     composite(
         "MeanVarianceNormalization",
         _mean_variance,
+        poor_readings=[composite("MeanVarianceNormalization", partial(_mean_variance, moments=_in_one_pass))],
         draw=_draw_mean_variance,
         # The older definition has float32 constants, so the checker refuses any other type.
         subject=replace(_from_rank(1), unless=lambda type_, opset: opset < 29 and type_ is not FLOAT32),
