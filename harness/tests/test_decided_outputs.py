@@ -93,6 +93,11 @@ def test_a_long_float16_sum_cannot_hide_a_gross_error_in_its_bounds():
     assert (done.status, list(failures(results))) == (1, ["stability.long-sum"])
 
 
+def test_errors_that_each_hide_in_their_bounds_do_not_vouch_for_their_sum():
+    done, results = check(network("float16", layers=8, width=512), scaled("MatMul", factor=1.08))
+    assert (done.status, "their errors add up" in failures(results)["stability.long-sum"]) == (1, True)
+
+
 @pytest.mark.parametrize("layers", [10, 60], ids=["small", "large"])
 def test_every_independent_wrong_node_is_listed(layers):
     _, results = check(network("float32", layers, 8), scaled("layer2+layer7"))

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -115,6 +116,12 @@ def test_diff_fails_on_a_lost_claim():
 def test_diff_fails_on_loosened_numerics_only(tight, loose):
     tight, loose = (run_of(numerics=vars(Numerics(**each))) for each in (tight, loose))
     assert (kinds(tight, loose), kinds(loose, tight)) == (({"loosened numerics"}, 1), (set(), 0))
+
+
+def test_diff_fails_on_a_type_that_is_no_longer_declared():
+    runs = [run_of(element_types=each) for each in (None, ["-float64"], ["float32", "int8"], ["float32"])]
+    for wider, narrower in pairwise(runs):
+        assert (kinds(wider, narrower), kinds(narrower, wider)) == (({"lost support"}, 1), (set(), 0))
 
 
 def test_refusals_show_everywhere_and_are_never_a_fix():

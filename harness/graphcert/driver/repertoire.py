@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from onnx import GraphProto, ModelProto, TensorProto, defs, shape_inference
 
-from graphcert.interface.description import Description
+from graphcert.interface.description import Description, declares
 from graphcert.interface.errors import SetupError, Undeclared, unknown
 from graphcert.models.limits import subgraphs
 from graphcert.ops.graph import inlined
@@ -24,10 +24,10 @@ class Repertoire:
             _require_known("operator", own, {schema.name for schema in defs.get_all_schemas_with_history()})
 
     def has_type(self, type_: ElementType) -> bool:
-        return _admits(self._types, type_.name)
+        return declares(self._types, type_.name)
 
     def has_op(self, op: str) -> bool:
-        return _admits(self._ops, op)
+        return declares(self._ops, op)
 
     def require(self, model: ModelProto) -> None:
         if self._ops is None and self._types is None:
@@ -39,12 +39,8 @@ class Repertoire:
                 if not self.has_op(op):
                     raise Undeclared(f"the backend does not declare the operator {op}")
             for name in _type_names(graph):
-                if not _admits(self._types, name):
+                if not declares(self._types, name):
                     raise Undeclared(f"the backend does not declare the element type {name}")
-
-
-def _admits(declared: Sequence[str] | None, name: str) -> bool:
-    return declared is None or (f"-{name}" not in declared if declared[0].startswith("-") else name in declared)
 
 
 def _require_known(what: str, declared: Sequence[str] | None, known: Collection[str]) -> None:

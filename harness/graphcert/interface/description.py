@@ -99,3 +99,8 @@ class Description:
         for name, least in (("pack", 1), ("reuse", LEAST_REUSE)):
             if type(count := getattr(self, name)) is not int or not least <= count <= 64:
                 raise ValueError(f"{name} must be a whole number from {least} to 64, not {count!r}")
+
+
+def declares(listed: Sequence[str] | None, name: str) -> bool:
+    """Whether a description's `element_types` or `op_types` take this one in."""
+    return not listed or (f"-{name}" not in listed if listed[0].startswith("-") else name in listed)

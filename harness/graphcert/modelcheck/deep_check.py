@@ -8,13 +8,14 @@ from functools import cached_property, partial
 import numpy as np
 
 from graphcert.findings.counterexample import Counterexample
+from graphcert.findings.rules import STABILITY
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import Unsupported
-from graphcert.interface.failure import Failure
+from graphcert.interface.failure import Cause, Failure
 from graphcert.modelcheck import blame
 from graphcert.modelcheck.ensemble import Ensemble, percent
-from graphcert.modelcheck.perturbation import Perturber
+from graphcert.modelcheck.perturbation import Perturber, without_witness
 from graphcert.modelcheck.segments import Coverage, judge_segments
 from graphcert.modelcheck.trial import Trial, judged, verdict
 from graphcert.models.cutting import crossing, label
@@ -85,15 +86,18 @@ class DeepCheck:
 
     def _end_to_end(self) -> list[Outcome]:
         name, trial, outputs = "check.end-to-end", self._trial, self._graph.outputs
+        perturbed = dict(self._perturber.ensembles(outputs))
         # Our own plain evaluation is a legal one, and so is the run that was judged node by node.
         ensembles = {
-            key: _beside(each, trial.values.get(key), self._witness.get(key))
-            for key, each in self._perturber.ensembles(outputs)
+            key: _beside(each, trial.values.get(key), self._witness.get(key)) for key, each in perturbed.items()
         }
         try:
             shown = {key: each.judge(key, trial.outputs[key]) for key, each in ensembles.items()}
         except Failure as failure:
             return [self._hidden(name, trial.case, failure, ensembles)]
+        for key, each in perturbed.items():
+            if drift := self._drift(key, _beside(without_witness(each), trial.values.get(key))):
+                return [drift]
         notes, self._tolerance = [], max(ensembles[key].tolerance if key in ensembles else math.inf for key in outputs)
         for key in outputs:
             size, ensemble = trial.outputs[key].size, ensembles.get(key)
@@ -121,6 +125,15 @@ class DeepCheck:
             notes += [f"{key} is not decided: {why}" for key, why in list(self.open.items())[:3]]
             return [verdict(name, Verdict.UNDECIDED, "\n".join(notes))]
         return [judged(name, sum(shown.values(), Evidence()), "; ".join(notes[:3]))]
+
+    def _drift(self, name: str, unwitnessed: Ensemble) -> Outcome | None:
+        """The witness widens the tolerance, so small errors at many nodes must not add up to a gross one unseen."""
+        error, rule = unwitnessed.error_of(self._trial.outputs[name]), STABILITY["long-sum"]
+        if error <= max(unwitnessed.tolerance, MOST_DRIFT):
+            return None
+        summary = f"{name} is off by {percent(error)} of its RMS. No one node is wrong, but their errors add up"
+        failure = Failure(Cause.WRONG_VALUE, summary, tensor=name, severities=["gross"])
+        return self._trial.failed(rule.id, self._trial.case, failure, rule.statement)
 
     def _from_witness(self, name: str) -> Distance | None:
         """Only if no gross error could hide in any node that this output of the witness depends on."""

@@ -104,17 +104,17 @@ class Ensemble:
         return np.asarray(~self.is_lost() & ~np.isnan(as_float64(self.centre)))
 
     @np.errstate(all="ignore")
-    def _error_of(self, run: Array) -> float:
+    def error_of(self, run: Array) -> float:
         """As a share of the tensor's RMS, or for integers of their deviation, since those carry a zero point."""
         centre = as_float64(self.centre)
-        counted = self._counts & np.isfinite(centre)
+        counted = self._counts & np.isfinite(centre) & np.isfinite(as_float64(run))  # the envelope judges the rest
         error, centre = rms(self._drift(run)[counted]), centre[counted]
         return error and float(np.divide(error, rms(centre if self.type.is_float else centre - centre.mean())))
 
     @cached_property
     def tolerance(self) -> float:
         """The smallest error that fails, as a share of the tensor's RMS."""
-        return self._margin * max(map(self._error_of, (self.stored(None), *self.runs)))
+        return self._margin * max(map(self.error_of, (self.stored(None), *self.runs)))
 
     @property
     def is_decisive(self) -> bool:
@@ -123,7 +123,7 @@ class Ensemble:
     def judge(self, name: str, actual: Array) -> Evidence:
         """Raises `Failure` for an element beyond its tolerance, or if all together are."""
         judge_tensor(name, actual, self.envelope())
-        if (error := self._error_of(actual)) > self.tolerance:
+        if (error := self.error_of(actual)) > self.tolerance:
             summary = (
                 f"{name} is off by {percent(error)} of its RMS, and rounding explains up to {percent(self.tolerance)}"
             )

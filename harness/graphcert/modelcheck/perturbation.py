@@ -33,7 +33,7 @@ _MANY_JUMPS = 8  # in each run. With fewer, all runs may by chance miss the one 
 
 
 class Perturber:
-    """The perturbed runs of one graph. One of them also makes the very errors that the `witness` made at each node."""
+    """The perturbed runs of one graph. The last also makes the very errors that the `witness` made at each node."""
 
     def __init__(self, graph: Graph, inputs: Arrays, numerics: Numerics, witness: Arrays) -> None:
         self._graph, self._given = graph, {**graph.constants, **inputs}
@@ -64,13 +64,15 @@ class Perturber:
 
     @np.errstate(all="ignore")
     def _around(self, observed: Array) -> Ensemble:
-        """The backend may hold a float in more precision than it returned."""
+        """The backend may hold a float in more precision, or a wider range, than it returned."""
         exact = Ensemble.of(observed)
         if _is_discrete(exact.type):
             return exact
         centre = as_float64(observed)
         step = np.where(np.isfinite(centre) & (centre != 0), spacing(centre, exact.type), 0)
-        return Ensemble(exact.type, centre, [centre + self._signs(centre) * step for _ in range(_RUNS)])
+        runs = [np.asarray(centre + self._signs(centre) * step) for _ in range(_RUNS)]
+        runs[1] = np.asarray(np.where(np.isinf(centre), np.sign(centre) * exact.type.highest, runs[1]))
+        return Ensemble(exact.type, centre, runs)
 
     def _signs(self, like: Array) -> Array:
         return np.asarray(self._generator.integers(0, 2, like.shape, np.int8) * 2 - 1)
@@ -158,6 +160,10 @@ class Perturber:
             for run, side in zip(result.runs, sides, strict=True)
         ]
         return replace(result, runs=runs, is_noisy=result.is_noisy or crossings >= _MANY_JUMPS)
+
+
+def without_witness(ensemble: Ensemble) -> Ensemble:
+    return replace(ensemble, runs=ensemble.runs[:-1])
 
 
 def _evaluated(node: Node, values: Arrays) -> dict[str, Array]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
+from graphcert.interface.description import declares
 from graphcert.interface.errors import SetupError
 from graphcert.results.records import MET, BackendRecord, ExitStatus, Result, Results, Verdict
 from graphcert.results.status import State, claim_statuses
@@ -75,9 +76,19 @@ def _of_backend(
             yield Change(kind, label, name, _state(was), _state(now), why or "")
     if old:
         yield from _lost_claims(label, old, new, complete)
-    for name, value in old.numerics.items() if old and new else ():
-        if new and _is_looser(name, value, new.numerics.get(name, value)):
+    if old and new:
+        yield from _of_declarations(label, old, new)
+
+
+def _of_declarations(label: str, old: BackendRecord, new: BackendRecord) -> Iterator[Change]:
+    for name, value in old.numerics.items():
+        if _is_looser(name, value, new.numerics.get(name, value)):
             yield Change(Kind.LOOSENED, label, name, str(value), str(new.numerics[name]), "")
+    for field in ("element_types", "op_types"):
+        was, now = getattr(old, field), getattr(new, field)
+        named = ["any other", *(each.removeprefix("-") for each in (*(was or ()), *(now or ())))]
+        if any(declares(was, each) and not declares(now, each) for each in named):
+            yield Change(Kind.LOST, label, field, " ".join(was or ["all"]), " ".join(now), "")
 
 
 def _lost_claims(label: str, old: BackendRecord, new: BackendRecord | None, complete: bool) -> Iterator[Change]:
