@@ -67,4 +67,6 @@ def _to_array(tensor: Any) -> Any:
     except tract.TractError as error:
         if "TDim" not in str(error):
             raise
-        return tensor.convert_to(tract.DatumType.I64).to_numpy()  # its type for shapes, and for casts to int64
+    # That is its type for shapes, and for casts to int64. A symbolic length stays a formula in it.
+    with refusals("Undetermined symbol"):
+        return tensor.convert_to(tract.DatumType.I64).to_numpy()

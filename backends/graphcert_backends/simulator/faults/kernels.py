@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
-from graphcert.toolkit import Array, Node, types
+from graphcert.toolkit import OPERATORS, Array, Node, types
 from graphcert_backends.simulator.faults.planting import WrongKernel, fault
 from graphcert_backends.simulator.machine.arithmetic import ArithmeticUnit, Bits
 from graphcert_backends.simulator.machine.machine import Context, Machine
-from graphcert_backends.simulator.module import Op
+from graphcert_backends.simulator.module import Module, Op
+from graphcert_backends.simulator.passes import importing
 
 
 @fault("op.", without="legality")
@@ -59,20 +61,17 @@ class SoftplusOverflows(WrongKernel):
             return np.log1p(np.exp(inputs[0].astype(np.float64)))
 
 
-@fault("stability.variance[LayerNormalization")
-class VarianceInOnePass(WrongKernel):
-    """LayerNormalization takes the variance of a row as the mean of the squares less the square of the mean."""
+@fault("stability.variance[", instead_of="import")
+def variance_in_one_pass(module: Module) -> None:
+    """A norm takes its variance as the mean of the squares less the square of the mean."""
+    add_plainly = module.builder.add_plainly
 
-    operators = ("LayerNormalization",)
+    def add_poorly(node: Node) -> None:
+        operator = OPERATORS[node.op]
+        add_plainly(node, operator.poor_readings[0] if operator.weakness == "variance" else None)
 
-    def instead(self, node: Node, right: Array, *inputs: Array) -> Any:
-        x, scale, *bias = inputs
-        if node.get("axis", -1) != -1 or x.dtype != np.float32:
-            return right
-        with np.errstate(all="ignore"):
-            mean = x.mean(-1, keepdims=True)
-            variance = (x * x).mean(-1, keepdims=True) - mean * mean
-            return (x - mean) / np.sqrt(variance + node.get("epsilon", 1e-5)) * scale + sum(bias)
+    with patch.object(module.builder, "add_plainly", add_poorly):
+        importing.run(module)
 
 
 @fault("op.Div[int32")
