@@ -1,5 +1,6 @@
 """`ci` tries every attribute, each of its values and every optional input, whatever the seed."""
 
+import contextlib
 from functools import cache
 
 import onnx
@@ -13,7 +14,7 @@ from graphcert.ops.registry import OPERATORS
 from graphcert.suite.examination import Examination
 from graphcert_backends.simulator.faults import FAULTS
 from graphcert_conformance.cases.op_options import how_shown
-from harnessing import catalog, examine, in_process, local, started
+from harnessing import catalog, examine, in_process, local, shows_each_option, started
 
 WITH_OPTIONS = [name for name, operator in OPERATORS.items() if mutations(name) and not operator.random]
 # Whole numbers that are sizes, axes or types, and so have no list of values.
@@ -30,12 +31,9 @@ FREE_TEXT = {"equation", "value_string", "round_mode"}  # the last is for a type
 def option_cases(op, opset):
     found = []
     for name, requirement in catalog().items():
-        try:
-            found += (
-                requirement.option_cases(min(opset, requirement.newest_opset)) if name.startswith(f"op.{op}[") else ()
-            )
-        except Unsupported:
-            continue
+        if name.startswith(f"op.{op}[") and shows_each_option(requirement):
+            with contextlib.suppress(Unsupported):
+                found += requirement.option_cases(min(opset, requirement.newest_opset))
     return found
 
 
@@ -58,6 +56,13 @@ def test_pinned_cases_show_every_mistake_about_an_option(newest):
             if any(is_in(mutation, opset) for opset in opsets) and not FAULTS[str(mutation)].survives_because:
                 missed += [] if any(how_shown(mutation, case) for case in option_cases(op, newest)) else [str(mutation)]
     assert missed == []
+
+
+@pytest.mark.parametrize("name", ["op.MaxPool[int8]", "op.Conv[float16]", "op.Gemm[bfloat16]"])
+def test_the_other_types_get_such_cases_too(name):
+    cases, op = catalog()[name].option_cases(21), name[3:].partition("[")[0]
+    shown = {each for case in cases for each in mutations(op) if how_shown(each, case)}
+    assert {str(each) for each in mutations(op) if not FAULTS[str(each)].survives_because} == set(map(str, shown))
 
 
 def test_pinned_cases_are_valid():

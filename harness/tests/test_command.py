@@ -26,7 +26,7 @@ def test_a_run_stores_the_contract_and_is_deaf_to_the_users_pytest_setup():
     )
     assert (done.status, done.err) == (0, "")
     results = done.results()
-    assert [results[key] for key in ("format", "seed", "effort", "complete")] == [1, 5, "smoke", True]
+    assert [results[key] for key in ("format", "seed", "effort", "complete")] == [2, 5, "smoke", True]
     summary = {run["backend"]: [(r["verdict"], r["route"]) for r in run["results"]] for run in results["runs"]}
     assert summary == {
         "reference": [("pass", "direct"), ("pass", "native"), ("pass", "native")],

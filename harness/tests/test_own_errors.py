@@ -51,7 +51,7 @@ def test_a_slip_in_a_rule_is_an_error_in_each_family(broken, error, part):
 def test_a_slip_in_a_rule_is_an_error_in_a_hunt(broken, monkeypatch):
     broken("Softmax")
     topics = [sweep.Topic("Softmax", lambda draw: compositions.single_node(draw, OPERATORS["Softmax"], FLOAT32))]
-    monkeypatch.setattr(sweep, "_topics", lambda opset: [(kind, topics) for kind in sweep._ROUND])
+    monkeypatch.setattr(sweep, "_topics", lambda *scope: [(kind, topics) for kind in sweep._ROUND])
     done = in_process("hunt", "--backend", REFERENCE, "--seconds", 0.2)
     assert (done.status, done.verdicts()["hunt.faults"]["verdict"]) == (3, "error")
     assert "a slip of ours" in done.out
@@ -64,7 +64,7 @@ def test_a_topic_that_gives_no_graph_is_reported(monkeypatch):
         sweep.Topic(op, lambda draw, op=op: compositions.single_node(draw, OPERATORS[op], FLOAT32))
         for op in ("Abs", "Neg")
     ]
-    monkeypatch.setattr(sweep, "_topics", lambda opset: [(kind, topics) for kind in sweep._ROUND])
+    monkeypatch.setattr(sweep, "_topics", lambda *scope: [(kind, topics) for kind in sweep._ROUND])
     done = in_process("hunt", "--backend", REFERENCE, "--seconds", 0.5)
     empty = done.verdicts()["hunt.empty-topics"]
     assert (empty["verdict"], empty["message"].split()[-2:]) == ("undecided", ["for", "Abs"])

@@ -16,8 +16,13 @@ from graphcert.cli import status_of
 from graphcert.driver.target import Target
 from graphcert.interface.registry import Registry
 from graphcert.interface.spec import parse_spec
+from graphcert.ops import schema
+from graphcert.ops.registry import OPERATORS
+from graphcert.results.records import rule_id
 from graphcert.suite.catalog import load_requirements, select
 from graphcert.suite.examination import Examination
+from graphcert_conformance.cases.op import main_type
+from graphcert_conformance.cases.op_corners import CORNERS
 
 HERE = Path(__file__).parent
 
@@ -109,3 +114,10 @@ def in_process(*arguments):
     with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(io.StringIO()) as err:
         status = status_of([str(argument) for argument in arguments])
     return Finished(status, out.getvalue(), err.getvalue())
+
+
+def shows_each_option(requirement):
+    """Whether it is one of the few of an `op` rule that between them have a case for each option."""
+    op, (type_,) = rule_id(requirement.id).removeprefix("op."), requirement.parameters
+    main = (main_type(OPERATORS[op], opset) for opset in (None, max(21, schema.versions(op)[0])))
+    return type_ in main or any((each.op, each.type) == (op, type_) for each in CORNERS)

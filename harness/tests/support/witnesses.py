@@ -21,7 +21,7 @@ from graphcert.oracle.judge import allowing_double_rounding, judge_graph
 from graphcert.tensors.draw import Scope
 from graphcert_backends.simulator.faults import FAULTS
 from graphcert_conformance.cases.op_options import how_shown
-from harnessing import catalog, started
+from harnessing import catalog, shows_each_option, started
 
 WITNESSES = ("onnxruntime:optimization=off", "onnx-reference")
 NUMERICS = allowing_double_rounding(Numerics())
@@ -81,7 +81,8 @@ def _pinned_cases_that_pass(op, backends):
         for opset in {min(requirement.newest_opset, each.description.opset) for each in backends}:
             with contextlib.suppress(Unsupported):  # in this opset
                 plain = [] if passed else list(requirement.pinned(opset))
-                for case in (*plain, *requirement.option_cases(opset)):
+                is_enough = requirement.family != "op" or shows_each_option(requirement)
+                for case in (*plain, *(requirement.option_cases(opset) if is_enough else ())):
                     if any(_agrees(each, requirement, case) for each in backends):
                         passed.append(BoundedCase.of(case))
     return passed
