@@ -5,9 +5,10 @@ import os
 import sys
 import unittest
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
+import numpy as np
 import onnx
 
 from graphcert import Description, Numerics, SetupError, Unsupported
@@ -28,6 +29,7 @@ class OnnxBackend:
             raise SetupError(f"{module} has no `prepare`; for a class in the module, write module={name}:ClassName")
         if hasattr(self._backend, "supports_device") and not self._backend.supports_device(device):
             raise SetupError(f"{module} does not support device {device!r}")
+        self._crosses: dict[int, bool] = {}
         version = getattr(sys.modules[name.partition(".")[0]], "__version__", "unknown")
         self._description = Description(version=version, device=device, opset=opset, numerics=_declared(numerics))
 
@@ -37,6 +39,9 @@ class OnnxBackend:
     def compile(self, model: onnx.ModelProto) -> Callable[[dict[str, Any]], dict[str, Any]]:
         device = self._description.device
         fed, names = fed_names(model), output_names(model)
+        for code in {value.type.tensor_type.elem_type for value in (*model.graph.input, *model.graph.output)}:
+            if code >= onnx.TensorProto.BFLOAT16 and not self._takes(code):
+                raise Unsupported(f"its interface cannot pass {onnx.helper.tensor_dtype_to_np_dtype(code)} as an array")
         with _typed_refusals():
             if hasattr(self._backend, "is_compatible") and not self._backend.is_compatible(model, device):
                 raise Unsupported("is_compatible returned false")
@@ -50,6 +55,20 @@ class OnnxBackend:
             return dict(zip(names, outputs if isinstance(outputs, list | tuple) else [outputs], strict=False))
 
         return run
+
+    def _takes(self, code: int) -> bool:
+        """Whether a type that NumPy lacks gets in and out at all. The standard interface does not promise that."""
+        if code not in self._crosses:
+            x, y = (onnx.helper.make_tensor_value_info(name, code, [2]) for name in "xy")
+            graph = onnx.helper.make_graph([onnx.helper.make_node("Identity", ["x"], ["y"])], "probe", [x], [y])
+            opsets = [onnx.helper.make_opsetid("", self._description.opset)]
+            probe = onnx.helper.make_model_gen_version(graph, opset_imports=opsets)
+            ones = np.ones(2, onnx.helper.tensor_dtype_to_np_dtype(code))
+            self._crosses[code] = False
+            with suppress(Exception):  # each module has its own way to say no
+                self._backend.prepare(probe, self._description.device).run([ones])
+                self._crosses[code] = True
+        return self._crosses[code]
 
 
 def _declared(options: Mapping[str, str]) -> Numerics:

@@ -184,10 +184,10 @@ def test_a_description_takes_names_in_a_list_or_a_string():
     assert Description(op_types=["Mul", "Add"]).op_types == Description(op_types="Add Mul").op_types == ("Add", "Mul")
 
 
-def test_a_standard_backend_module_can_declare_its_numerics_and_types():
+def test_a_standard_backend_module_declares_its_numerics_and_is_not_blamed_for_numpy():
     spec = "onnx-backend:module=onnxruntime.backend,isolate=false"
     chosen = "cast.float-to-float[float32-bfloat16]", "cast.single-rounding[float64-float16]"
-    results = examine(f"{spec},casts_via_float32=true,element_types=-bfloat16", *chosen, effort="ci")
+    results = examine(f"{spec},casts_via_float32=true", *chosen, effort="ci")
     assert {result.verdict for result in results.values()} == {"unsupported"}
     assert in_process("run", "--backend", f"{spec},accumulator=wide").status == 2
 

@@ -4,11 +4,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from graphcert.oracle.evidence import Evidence
-from graphcert.results.records import LEAST_DECIDED, Result, Verdict
+from graphcert.results.records import LEAST_DECIDED, OTHER_REASONS, Result, Verdict
 from graphcert.results.text import clipped
 
 _MOST_REASONS, _STORED_REASONS = 1000, 10
-_OTHERS = "other reasons"
 
 
 @dataclass
@@ -50,7 +49,9 @@ class CaseCounts:
     def add_refusal(self, refusal: object, times: int = 1) -> None:
         """A hunt may see millions, each with other names in its text."""
         reason = str(refusal)
-        self.refusals[reason if reason in self.refusals or len(self.refusals) < _MOST_REASONS else _OTHERS] += times
+        self.refusals[reason if reason in self.refusals or len(self.refusals) < _MOST_REASONS else OTHER_REASONS] += (
+            times
+        )
 
     @property
     def first_refusal(self) -> str:
@@ -74,7 +75,7 @@ class CaseCounts:
     def _commonest_refusals(self) -> dict[str, int]:
         stored = Counter[str]()
         for rank, (reason, times) in enumerate(self.refusals.most_common()):
-            stored[clipped(reason, 300) or "no reason given" if rank < _STORED_REASONS else _OTHERS] += times
+            stored[clipped(reason, 300) or "no reason given" if rank < _STORED_REASONS else OTHER_REASONS] += times
         return dict(stored)
 
     def add_failure(self) -> None:

@@ -21,6 +21,7 @@ class Verdict(StrEnum):
 
 
 MET = (Verdict.PASS, Verdict.WAIVED)
+OTHER_REASONS = "other reasons"  # for refusals
 OUTPUTS = "check.outputs"  # the result that says that a model's outputs were not decided
 LEAST_DECIDED = 0.5  # the share of sharp bounds that a pass needs
 
@@ -144,7 +145,8 @@ class BackendRecord:
 
     def refusals(self) -> list[tuple[str, int]]:
         """The reasons for which cases were refused, commonest first."""
-        return sum((Counter(result.refusals) for result in self.results), Counter[str]()).most_common()
+        totals = sum((Counter(result.refusals) for result in self.results), Counter[str]())
+        return sorted(totals.most_common(), key=lambda each: each[0] == OTHER_REASONS)
 
     @property
     def refused_cases(self) -> int:
