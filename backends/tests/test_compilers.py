@@ -72,6 +72,8 @@ def test_one_model_takes_two_lengths_of_a_symbolic_axis(backend):
 
 
 def test_bfloat16_goes_in_and_out(backend):
+    if "-bfloat16" in (backend.description.element_types or ()):
+        pytest.skip("it declares that it lacks bfloat16")
     swap = model("(bfloat16[2] x, float[2] z) => (float[2] a, bfloat16[2] b) { a = Cast<to=1>(x)  b = Cast<to=16>(z) }")
     case = GraphCase(swap, {"x": np.array([1.5, -3], ml_dtypes.bfloat16), "z": np.float32([2, 0.25])})
     if backend.name == "tract":
