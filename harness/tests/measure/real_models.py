@@ -59,7 +59,7 @@ def faults(path, hidden, count):
     layers = [node.name for node in graph.node if node.op_type in LAYERS and node.output[0] not in returned]
     del graph
     remember_what_repeats()
-    for at in sorted(set(np.linspace(0, len(layers) - 1, count).round().astype(int))):
+    for at in np.linspace(0, len(layers) - 1, min(count, len(layers))).round().astype(int):
         status, results, _ = check(path, local("Scaled", "spoilt_backends", nodes=layers[at], hidden=hidden))
         failed = [result for result in results if result["verdict"] == "fail"]
         is_named = any(repr(layers[at]) in result["message"].splitlines()[0] for result in failed)
