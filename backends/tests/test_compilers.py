@@ -154,3 +154,50 @@ def test_iree_narrows_only_its_own_float64():
 def output_of(script):
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60, check=True)
     return done.stdout.strip()
+
+
+WEIGHTS = ", ".join(str(number * 37 % 101) for number in range(128 * 64))
+# Cases in which a careless adapter gets its compiler blamed: the SPEC, the model, its opset and its input.
+ADAPTERS_OWN = {
+    "8-bit weights": (
+        "openvino",
+        f"(float[4,128] x) => (float[4,64] y) <int8[128,64] w = {{{WEIGHTS}}}, float s = {{0.01}}>"
+        "{ d = DequantizeLinear(w, s)  y = MatMul(x, d) }",
+        21,
+        np.random.default_rng(0).standard_normal((4, 128), np.float32),
+    ),
+    "float4": (
+        "openvino:opset=23",
+        "(float[2] x) => (float4e2m1[2] y) { y = Cast<to = 23>(x) }",
+        23,
+        np.float32([1.5, -4]),
+    ),
+    "math library": ("iree", "(double[2] x) => (double[2] y) { y = Sin(x) }", 21, np.float64([1, 2])),
+}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=needs(each[0].partition(":")[0])) for name, each in ADAPTERS_OWN.items()]
+)
+def test_what_needs_the_adapters_care(name):
+    spec, text, opset, x = ADAPTERS_OWN[name]
+    with started(spec) as compiler:
+        assert check(compiler, GraphCase(model(text, opset), {"x": x})).decided
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        pytest.param(
+            "tvm",
+            "(float[2] x, float v) => (float[4] y) <int64[2] p = {1, 1}> { y = Pad(x, p, v) }",
+            marks=needs("tvm"),
+        ),
+        pytest.param(
+            "tract", "(float[n] x, float v) => (int64[1] y, float z) { y = Shape(x)  z = Neg(v) }", marks=needs("tract")
+        ),
+    ],
+)
+def test_a_limit_is_unsupported_and_no_failure(name, text):
+    with started(name) as compiler, pytest.raises(Unsupported):
+        check(compiler, GraphCase(model(text), {"x": np.float32([1, 2]), "v": np.array(3, np.float32)}))
