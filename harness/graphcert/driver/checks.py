@@ -14,7 +14,7 @@ from graphcert.interface.cases import Case, GraphCase, TrainingCase
 from graphcert.interface.failure import Details, Failure
 from graphcert.oracle.bounded_case import BoundedCase
 from graphcert.oracle.bounds import Latitude
-from graphcert.oracle.evidence import Evidence
+from graphcert.oracle.evidence import Evidence, best_decided
 from graphcert.oracle.judge import allowing_double_rounding
 from graphcert.oracle.lockstep import Reading, judge_transcript, rejects
 from graphcert.oracle.stability import is_wide, judge_drift
@@ -59,7 +59,7 @@ def check_stability(backend: Target, case: GraphCase) -> Evidence:
             estimated += judge_drift(graph.nodes[0], operands, outputs, bounds, numerics)
         elif bounds.type.is_float:
             estimated += Evidence.checked(Evidence.of(bounds).elements)
-    return replace(evidence, decided=min(max(evidence.decided, estimated.decided), evidence.elements))
+    return best_decided(evidence, estimated)
 
 
 def read(backend: Target, transcript: Transcript) -> Reading:

@@ -7,7 +7,7 @@ from onnx import GraphProto, ModelProto, TensorProto, defs, shape_inference
 from graphcert.interface.description import Description, declares
 from graphcert.interface.errors import SetupError, Undeclared, unknown
 from graphcert.models.limits import subgraphs
-from graphcert.ops.graph import inlined
+from graphcert.ops.graph import inlined, op_name
 from graphcert.tensors.types import ALL_TYPES, ElementType
 
 _TYPE_NAMES = {type_.code: type_.name for type_ in ALL_TYPES}
@@ -34,8 +34,7 @@ class Repertoire:
             return
         model = inlined(model)
         for graph in _graphs(shape_inference.infer_shapes(model).graph if self._types else model.graph):
-            for node in graph.node:
-                op = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+            for op in map(op_name, graph.node):
                 if not self.has_op(op):
                     raise Undeclared(f"the backend does not declare the operator {op}")
             for name in _type_names(graph):

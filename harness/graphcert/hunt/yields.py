@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from graphcert.hunt.sweep import Topic
 from graphcert.results.records import Result, Verdict
+from graphcert.results.text import listed
 
 PATIENCE = 8  # draws, before a topic that has given nothing counts as empty
 _LISTED = 40
@@ -30,6 +31,5 @@ class Yields:
         empty = [name for name, draws in self.draws.most_common() if draws >= PATIENCE and not self.graphs[name]]
         if not empty:
             return None
-        names = ", ".join(empty[:_LISTED]) + (f" and {len(empty) - _LISTED} more" if empty[_LISTED:] else "")
-        message = f"no valid graph with sharp bounds was drawn for {names}"
+        message = f"no valid graph with sharp bounds was drawn for {listed(empty, _LISTED)}"
         return Result(id="hunt.empty-topics", verdict=Verdict.UNDECIDED, route="direct", message=message)

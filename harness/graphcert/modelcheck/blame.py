@@ -91,13 +91,11 @@ def hidden_node(
 
     hidden = [node for node in nodes if not set(node.outputs) <= {"", *returned}]
     position = bisect_left(range(len(hidden)), True, key=lambda at: is_cured(*hidden[: at + 1]))
-    outcome = trial.failed(name, case, failure)
     if position == len(hidden):
-        return outcome
+        return trial.failed(name, case, failure)
     if position == 0 and len(hidden) > 1 and is_cured(hidden[-1]):
-        return saying(
-            outcome, failure.summary, "It is right once any inner tensor is returned too, as with a bad memory plan."
-        )
+        reason = "It is right once any inner tensor is returned too, as with a bad memory plan."
+        return saying(trial.failed(name, case, failure), failure.summary, reason)
     node = hidden[position]
     heading = f"the wrong node is {label(node)}, or one that is fused with it: {failure.summary}"
     reason = "That is right once the node's result is returned too."
@@ -110,7 +108,7 @@ def hidden_node(
     cuts = (cut(trial, later, values, count) for later in followers if trial.reduce for count in _PIECE_NODES[1:3])
     if found := next(filter(None, cuts), None):
         return saying(trial.reduced(name, found), heading, reason, _size_of(found.case))
-    return saying(outcome, heading, reason, _size_of(case))
+    return saying(trial.failed(name, case, failure), heading, reason, _size_of(case))
 
 
 def _size_of(case: GraphCase) -> str:

@@ -20,12 +20,11 @@ from graphcert.modelcheck.segments import Coverage, judge_segments
 from graphcert.modelcheck.trial import Trial, judged, verdict
 from graphcert.models.cutting import crossing, label
 from graphcert.ops.graph import needed_for
-from graphcert.oracle.distance import Distance, random_tensors
+from graphcert.oracle.distance import Distance, is_mostly_nan, random_tensors
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.stability import MOST_DRIFT
 from graphcert.results.records import Outcome, Verdict
 from graphcert.results.text import listed
-from graphcert.tensors.rounding import as_float64
 
 _SEGMENT_NODES = 24
 _FINE = 2**-6  # a tolerance on the outputs below which a second set of segments would add nothing
@@ -143,8 +142,7 @@ class DeepCheck:
         if any(id(self._graph.nodes[position]) in needed for position in self._unvouched):
             return None
         ours, theirs = self._trial.outputs[name], self._witness[name]
-        is_mostly_nan = 2 * np.count_nonzero(np.isnan(as_float64(theirs))) > theirs.size
-        return None if is_mostly_nan or ours.shape != theirs.shape else Distance.between(ours, theirs)
+        return None if is_mostly_nan(theirs) or ours.shape != theirs.shape else Distance.between(ours, theirs)
 
     def _segments(self) -> list[Outcome]:
         """Most fusions survive in a segment, and errors have less way to grow in it than in the whole model.
@@ -223,7 +221,7 @@ def _are_within(ensembles: Mapping[str, Ensemble], outputs: Arrays) -> bool:
 
 
 def _why_open(ensemble: Ensemble) -> str:
-    if 2 * np.count_nonzero(np.isnan(as_float64(ensemble.centre))) > ensemble.centre.size:
+    if is_mostly_nan(ensemble.centre):
         return "it is NaN on these inputs"
     if 2 * np.count_nonzero(ensemble.is_lost()) > ensemble.centre.size:
         return "it may overflow, or is undefined, on these inputs"

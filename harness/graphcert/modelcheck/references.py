@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 
 from graphcert.driver.comparison import Comparison
-from graphcert.findings.counterexample import Counterexample
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.errors import CannotJudge, InvalidGraph, Unsupported
 from graphcert.interface.failure import Cause, Failure
@@ -15,7 +14,7 @@ from graphcert.modelcheck.ensemble import GROSS
 from graphcert.modelcheck.trial import Trial, judged, saying, verdict
 from graphcert.models.cutting import label
 from graphcert.models.testdata import layout_files
-from graphcert.oracle.distance import Distance, random_tensors
+from graphcert.oracle.distance import Distance, is_mostly_nan, random_tensors
 from graphcert.oracle.evidence import Evidence
 from graphcert.results.records import Outcome, Verdict
 from graphcert.tensors.form import require_form
@@ -48,10 +47,6 @@ def _random(trial: Trial) -> set[str]:
         return set()
 
 
-def _says_something(reference: Array) -> bool:
-    return 2 * int(np.count_nonzero(np.isnan(as_float64(reference)))) <= reference.size
-
-
 def with_stored(trial: Trial, stored: Arrays, tolerance: Tolerance, unruled: Collection[str]) -> Agreement:
     """A mismatch fails only where there is no rule. Elsewhere the rule has the last word, and may allow both."""
     name, mismatches, decided, random = "check.stored", [], [], _random(trial)
@@ -70,7 +65,7 @@ def with_stored(trial: Trial, stored: Arrays, tolerance: Tolerance, unruled: Col
             mismatches.append(failure.summary)
         else:
             # A loose tolerance must not turn any answer into a pass.
-            if _says_something(expected) and Distance.between(trial.outputs[key], expected).share < GROSS:
+            if not is_mostly_nan(expected) and Distance.between(trial.outputs[key], expected).share < GROSS:
                 decided.append(key)
     if mismatches:
         reason = (
@@ -122,14 +117,13 @@ def with_other(trial: Trial, comparison: Comparison, unruled: Collection[str]) -
     except (CannotJudge, InvalidGraph) as gap:
         return Agreement(verdict(name, Verdict.UNDECIDED, f"it is not known which outputs can be compared: {gap}"))
     except Failure as failure:
-        counterexample = Counterexample(trial.backend, trial.run_bare, trial.case, failure)
-        outcome = trial.outcome(name, counterexample, f"The outputs agree with those of {other.backend.name}.")
+        outcome = trial.failed(name, trial.case, failure, f"The outputs agree with those of {other.backend.name}.")
         outcome = replace(outcome, result=replace(outcome.result, ulp=failure.details.get("ulp")))
         return Agreement(saying(outcome, outcome.result.message, *lines))
     # A backend agrees with itself, right or wrong.
     is_other = other.backend.spec.text != trial.backend.spec.text
     decided = [
-        key for key, each in distances.items() if is_other and each.share < GROSS and _says_something(theirs[key])
+        key for key, each in distances.items() if is_other and each.share < GROSS and not is_mostly_nan(theirs[key])
     ]
     outcome = judged(name, Evidence() if ulp is None else Evidence.checked() + Evidence(ulp=ulp))
     summary = [f"output {key}: {each}" for key, each in distances.items()]
@@ -148,11 +142,10 @@ def _inner_tensors(trial: Trial, other: Trial, random: Collection[str]) -> list[
         for key in (key for key in node.outputs if key in ours and key in theirs and key not in random):
             is_alike = (ours[key].dtype, ours[key].shape) == (theirs[key].dtype, theirs[key].shape)
             distance = Distance.between(ours[key], theirs[key]) if is_alike else None
-            lines.append(f"{key}: {distance or 'another type or shape'}")
+            gap = distance or "another type or shape"
+            lines.append(f"{key}: {gap}")
             if not distance or distance.ulp:
-                first = first or f"They first part at {label(node)}: {distance or 'another type or shape'}"
+                first = first or f"They first part at {label(node)}: {gap}"
             if not distance or distance.share >= GROSS:
-                first_gross = (
-                    first_gross or f"They first differ grossly at {label(node)}: {distance or 'another type or shape'}"
-                )
+                first_gross = first_gross or f"They first differ grossly at {label(node)}: {gap}"
     return [first or "With every tensor returned, they agree bit for bit.", first_gross, *lines]

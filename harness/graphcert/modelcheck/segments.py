@@ -11,7 +11,7 @@ from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.interface.failure import Cause, Failure
 from graphcert.ops.graph import Graph, Node, walk
 from graphcert.oracle.bounds import Bounder, Latitude, around_observed
-from graphcert.oracle.evidence import Evidence
+from graphcert.oracle.evidence import Evidence, best_decided
 from graphcert.oracle.judge import has_readings, judge_tensor
 from graphcert.oracle.stability import is_wide, judge_drift
 from graphcert.tensors.interval import Interval
@@ -89,7 +89,7 @@ def _judged(
                     )
                 except Failure as failure:
                     coverage.poor[position], drift = failure, Evidence()
-                evidence = replace(evidence, decided=min(max(evidence.decided, drift.decided), evidence.elements))
+                evidence = best_decided(evidence, drift)
                 coverage.estimated.append(position)
             coverage.evidence += evidence
             if 2 * evidence.decided < evidence.elements and position not in coverage.blunt:

@@ -43,12 +43,14 @@ def subjects(
             f"{path} is not a finding or a test-data folder: it has no {MODEL_FILE}; did you mean {inside[0].parent}?"
         )
     folders = [] if (path / RESULTS_FILE).exists() else sorted(each for each in path.iterdir() if each.is_dir())
-    models = {each.name: partial(read, each) for each in folders if any(map(is_model_file, each.iterdir()))}
+    models: dict[str, Callable[[], Subject]] = {
+        each.name: partial(read, each) for each in folders if any(map(is_model_file, each.iterdir()))
+    }
     if not models:
         raise SetupError(
             f"{path} is not a finding or a test-data folder: it has no {MODEL_FILE}, nor has a folder in it"
         )
-    return dict(models)
+    return models
 
 
 def _model_of(path: Path) -> Path | None:
@@ -56,11 +58,15 @@ def _model_of(path: Path) -> Path | None:
         return path.with_name(MODEL_FILE) if path.name == FINDING_FILE else path
     if (path / MODEL_FILE).exists():
         return path / MODEL_FILE
-    # Archives made on a Mac hold a hidden twin of each file.
-    models = sorted(each for each in path.iterdir() if is_model_file(each) and not each.name.startswith("."))
+    models = _models_in(path)
     if len(models) > 1:
         raise SetupError(f"{path} has several models, such as {models[0].name} and {models[1].name}; name one")
     return models[0] if models else None
+
+
+def _models_in(folder: Path) -> list[Path]:
+    # Archives made on a Mac hold a hidden twin of each file.
+    return sorted(each for each in folder.iterdir() if is_model_file(each) and not each.name.startswith("."))
 
 
 def _subject(
@@ -74,25 +80,17 @@ def _subject(
         if name not in catalog and not is_built_in(name):
             raise SetupError(f"{folder} is a finding of {name}, which no installed plugin defines")
         # Other findings hold the oracle's own answer, which would add nothing.
-        sets = (
-            read_data_sets(model)
-            if name == "check.stored"
-            else [DataSet("", case, {})]
-            if isinstance(case, GraphCase)
-            else []
-        )
+        if name == "check.stored":
+            sets = read_data_sets(model)
+        else:
+            sets = [DataSet("", case, {})] if isinstance(case, GraphCase) else []
         return _evaluated(Subject([case], sets, True, catalog.get(name)))
-    is_alone = (
-        model.name == MODEL_FILE
-        or sum(is_model_file(each) and not each.name.startswith(".") for each in folder.iterdir()) <= 1
-    )
-    if not data_set_folders(folder) or is_bare:
+    stored = data_set_folders(folder)
+    if not stored or is_bare:
         generated = data_set(model, inputs, dims, seed)
         return Subject([generated.case], [generated])
-    if not is_alone:
-        raise SetupError(
-            f"{folder} has several models; to use its data for this one, add --inputs {data_set_folders(folder)[0]}"
-        )
+    if model.name != MODEL_FILE and len(_models_in(folder)) > 1:
+        raise SetupError(f"{folder} has several models; to use its data for this one, add --inputs {stored[0]}")
     sets = read_data_sets(model)
     return _evaluated(Subject([each.case for each in sets], sets))
 

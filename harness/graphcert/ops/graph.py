@@ -156,10 +156,13 @@ def declared_type(value: ValueInfoProto) -> TensorType:
     return TensorType(type_coded(tensor.elem_type), sizes if tensor.HasField("shape") else None)
 
 
+def op_name(node: NodeProto) -> str:
+    return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+
+
 def _node(node: NodeProto, opset: int) -> Node:
-    op = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
     attributes = {attribute.name: _attribute(attribute) for attribute in node.attribute}
-    return Node(op, tuple(node.input), tuple(node.output), attributes, opset, node.name, is_read=True)
+    return Node(op_name(node), tuple(node.input), tuple(node.output), attributes, opset, node.name, is_read=True)
 
 
 def _attribute(attribute: AttributeProto) -> Any:

@@ -120,3 +120,8 @@ def greatest_distance(
             summary = f"{place} is {ours[name][worst]} here and {theirs[name][worst]} there, {greatest} ULP apart"
             raise Failure(Cause.WRONG_VALUE, summary, tensor=name, ulp=greatest, **where)
     return greatest
+
+
+def is_mostly_nan(reference: Array) -> bool:
+    """To agree with such a tensor shows nothing."""
+    return 2 * int(np.count_nonzero(np.isnan(as_float64(reference)))) > reference.size

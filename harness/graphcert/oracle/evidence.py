@@ -1,7 +1,7 @@
 """How much a passed check really showed."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
 import numpy as np
@@ -81,3 +81,9 @@ class Evidence:
                 is_narrow |= (inner.lo >= inner.type.highest) | (inner.hi <= inner.type.lowest)
             sharp = exact | (is_narrow & ~inner.nan)
         return cls(int(np.count_nonzero(defined)), int(np.count_nonzero(sharp)), int(np.count_nonzero(exact)))
+
+
+def best_decided(evidence: Evidence, *others: Evidence) -> Evidence:
+    """Other ways to judge the same elements may have decided more of them."""
+    decided = max(each.decided for each in (evidence, *others))
+    return replace(evidence, decided=min(decided, evidence.elements))

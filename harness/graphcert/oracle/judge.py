@@ -14,7 +14,7 @@ from graphcert.ops.graph import Graph, Node
 from graphcert.ops.registry import OPERATORS, has_draws
 from graphcert.oracle.bounds import Bounder, Latitude, around_observed, points
 from graphcert.oracle.dropout import judge_dropouts
-from graphcert.oracle.evidence import Evidence
+from graphcert.oracle.evidence import Evidence, best_decided
 from graphcert.tensors.form import require_form, require_names
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.masks import every, some
@@ -91,9 +91,7 @@ def judge_tensor(name: str, actual: Array, bounds: Interval, **where: Unpack[Pla
         shown = Evidence.of(bounds)
         if shown.decided < shown.elements:
             met = (Evidence.of(option) for option in bounds.options if every(option.contains(actual)))
-            shown = replace(
-                shown, decided=min(max((shown, *met), key=lambda each: each.decided).decided, shown.elements)
-            )
+            shown = best_decided(shown, *met)
         return Evidence(shown.elements, shown.decided, shown.exact, used=_share_used(actual, bounds))
     wrong, inner = np.argwhere(~acceptable), bounds.representable()
     options = [option.representable() for option in bounds.options] or [inner]
