@@ -20,6 +20,13 @@ def are_indices(indices: Array, size: Array | int) -> bool:
     return not ((indices < -size) | (indices >= size)).any()
 
 
+def are_distinct(places: Array, size: int) -> bool:
+    """Of flat positions in a tensor of this size."""
+    is_taken = np.zeros(size, bool)
+    is_taken[places] = True
+    return bool(np.count_nonzero(is_taken) == places.size)
+
+
 def are_lengths(shape: Array, least: int = 0) -> bool:
     return shape.ndim == 1 and shape.min(initial=least) >= least
 

@@ -22,6 +22,7 @@ Bilinear: TypeAlias = Callable[[Array, Array], Array]
 
 # Winograd and FFT convolutions mix a whole tile, with coefficients that amplify rounding errors.
 _TRANSFORM_ROUNDINGS = 64
+_LONG, _SPARSE = 64, 1 / 4  # counting the terms of a shorter or denser sum would cost more than it gains
 
 
 def accumulator(type_: ElementType, numerics: Numerics) -> ElementType:
@@ -70,7 +71,17 @@ def contract(
         a, b = _shortened(a, numerics.product_bits), _shortened(b, numerics.product_bits)
     if transformed:
         a, b = _smeared(a), _smeared(b)
+    elif length > _LONG:
+        length = _terms(function, a, b, length)
     return _of_floats(function, a, b, length, numerics, own_roundings=1 + _TRANSFORM_ROUNDINGS * transformed)
+
+
+def _terms(function: Bilinear, a: Interval, b: Interval, length: int) -> int:
+    """The most products in one sum that may be other than zero. Adding a zero never rounds."""
+    masks = [~x.as_expression().is_zero for x in (a, b)]
+    if min(np.count_nonzero(mask) / max(mask.size, 1) for mask in masks) > _SPARSE:
+        return length
+    return max(int(function(*(mask.astype(np.float64) for mask in masks)).max(initial=0)), 1)
 
 
 def _shortened(a: Interval, bits: int) -> Interval:
@@ -171,13 +182,14 @@ def _with_infinities(function: Bilinear, a: Interval, b: Interval, lo: Array, hi
 
 
 def _of_integers(function: Bilinear, a: Interval, b: Interval) -> Interval:
-    a_lo, a_hi, b_lo, b_hi = (end.astype(object) for end in (a.lo, a.hi, b.lo, b.hi))
     a_reach, b_reach = np.maximum(np.abs(a.lo.astype(float)), a.hi), np.maximum(np.abs(b.lo.astype(float)), b.hi)
-    if function(np.asarray(a_reach), np.asarray(b_reach)).max(initial=0) < 2**60:
-        a_lo, a_hi, b_lo, b_hi = (end.astype(np.int64) for end in (a.lo, a.hi, b.lo, b.hi))
+    is_small = function(np.asarray(a_reach), np.asarray(b_reach)).max(initial=0) < 2**60
+    a_lo, a_hi, b_lo, b_hi = (end.astype(np.int64 if is_small else object) for end in (a.lo, a.hi, b.lo, b.hi))
     value = function(a_lo, b_lo)
     a_width, b_width = np.asarray(a_hi - a_lo), np.asarray(b_hi - b_lo)
     radius = np.zeros_like(value)
     if some(a_width) or some(b_width):
         radius = function(np.asarray(abs(a_lo)), b_width) + function(a_width, np.asarray(abs(b_lo) + b_width))
-    return integers.fitted(a.type, value - radius, value + radius, _touches(function, a.undefined, b.undefined))
+    is_defined = not (some(a.undefined) or some(b.undefined))
+    undefined = np.zeros(np.shape(value), bool) if is_defined else _touches(function, a.undefined, b.undefined)
+    return integers.fitted(a.type, value - radius, value + radius, undefined)

@@ -4,6 +4,7 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
+from graphcert.tensors.integers import unbounded
 from graphcert.tensors.interval import Interval, one_of
 from graphcert.tensors.rounding import integers_to_float64, round_narrow, round_to, to_integer
 from graphcert.tensors.types import BOOL, FLOAT32, FLOAT64, ElementType
@@ -92,7 +93,7 @@ def _integer_to_integer(x: Interval, target: ElementType) -> Interval:
     """ONNX discards the high bits. A range of values stays one only if it does not wrap."""
     lo, hi = (end.astype(np.int64).astype(target.dtype) for end in (x.lo, x.hi))
     if not (x.lo == x.hi).all():
-        wraps = np.asarray(hi.astype(object) - lo.astype(object) != x.hi.astype(object) - x.lo.astype(object), bool)
+        wraps = np.asarray(unbounded(hi) - unbounded(lo) != unbounded(x.hi) - unbounded(x.lo), bool)
         lo = np.where(wraps, np.array(target.lowest, target.dtype), lo)
         hi = np.where(wraps, np.array(target.highest, target.dtype), hi)
     return Interval.between(target, lo, hi, False, x.undefined)

@@ -3,19 +3,37 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 
 import numpy as np
+from numpy.polynomial import Hermite
 
 from graphcert.interface.arrays import Array
 from graphcert.tensors.budgets import exponent_size, unit, within
 from graphcert.tensors.interval import Interval, finite_reach, opened
 
-_erf = np.frompyfunc(math.erf, 1, 1)
+_ERF_STEP, _ERF_END, _ERF_DEGREE = 2.0**-10, 6, 5  # beyond that end it is 1 in float64
 
 
+@cache
+def _erf_series() -> list[Array]:
+    """Its Taylor coefficients at each multiple of the step. The derivatives are Hermite polynomials times exp(-x^2)."""
+    at = np.arange(0, _ERF_END + _ERF_STEP, _ERF_STEP)
+    bell = 2 / math.sqrt(math.pi) * np.exp(-at * at)
+    later = (Hermite.basis(n - 1)(-at) * bell / math.factorial(n) for n in range(1, _ERF_DEGREE + 1))
+    return [np.array(list(map(math.erf, at))), *later]
+
+
+@np.errstate(all="ignore")
 def erf(x: Array) -> Array:
-    return np.asarray(_erf(x), x.dtype)
+    """NumPy has none, and calling Python's for each element takes too long on a large tensor."""
+    size = np.minimum(np.abs(x, dtype=np.float64), _ERF_END)
+    steps = np.rint(np.nan_to_num(size) / _ERF_STEP).astype(np.intp)
+    offset, total = size - steps * _ERF_STEP, np.zeros(x.shape)
+    for coefficients in reversed(_erf_series()):
+        total *= offset
+        total += coefficients[steps]
+    return np.asarray(np.copysign(total, x), x.dtype)
 
 
 @dataclass(frozen=True)

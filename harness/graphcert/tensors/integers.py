@@ -8,12 +8,13 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.tensors.interval import Interval, any_undefined, undefined_at
-from graphcert.tensors.types import ElementType
+from graphcert.tensors.masks import some
+from graphcert.tensors.types import INT64, ElementType
 
 
 def unbounded(values: Array) -> Array:
     """The same integers in a dtype in which a product of two cannot overflow."""
-    small = values.size == 0 or max(-int(values.min()), int(values.max())) < 2**24
+    small = values.size == 0 or max(-int(values.min()), int(values.max())) <= 2**31
     return values.astype(np.int64 if small else object)
 
 
@@ -28,20 +29,22 @@ def matmul(a: Array, b: Array) -> Array:
 
 def fitted(type_: ElementType, lo: Array, hi: Array, undefined: Array) -> Interval:
     lo, hi = np.asarray(lo), np.asarray(hi)
-    overflows = np.asarray((lo.astype(object) < type_.lowest) | (hi.astype(object) > type_.highest), bool)
+    highest = type_.highest if hi.dtype == object else min(type_.highest, INT64.highest)
+    overflows = np.asarray((lo < type_.lowest) | (hi > highest), bool)
     return Interval.between(type_, lo, hi, False, undefined | overflows)
 
 
 def corners(operation: Callable[..., Array], *operands: Interval) -> Interval:
     """An operation that takes its extremes at the ends of its operands."""
-    ends = [(_at_least_1d(operand.lo), _at_least_1d(operand.hi)) for operand in operands]
+    ends = [[_at_least_1d(end, x.undefined) for end in ((x.lo,) if x.lo is x.hi else (x.lo, x.hi))] for x in operands]
     results = [operation(*corner) for corner in product(*ends)]
     lo, hi = reduce(np.minimum, results), reduce(np.maximum, results)
     undefined = any_undefined(*operands)
     return fitted(operands[0].type, lo.reshape(undefined.shape), hi.reshape(undefined.shape), undefined)
 
 
-def _at_least_1d(values: Array) -> Array:
+def _at_least_1d(values: Array, undefined: Array) -> Array:
+    values = np.where(undefined, np.ones((), values.dtype), values) if some(undefined) else values
     # On arrays of rank 0, NumPy would hand back Python integers and then try to fit them into 64 bits.
     return np.atleast_1d(unbounded(values))
 

@@ -138,7 +138,7 @@ def _rotary(node: Node, x: Tensor, cosines: Tensor, sines: Tensor, positions: Te
     )
     a, b = (heads.op("Gather", half, axis=3) for half in pairs)
     y = (a * cos - b * sin).op("Concat", a * sin + b * cos, heads.part(3, len(turned), features), axis=3)
-    y = y.op("Gather", np.argsort([*pairs.reshape(-1), *range(len(turned), features)]), axis=3)
+    y = y.op("Gather", np.argsort(np.append(pairs, np.arange(len(turned), features))), axis=3)
     return y if len(x.shape) == 4 else _heads_joined(y)
 
 

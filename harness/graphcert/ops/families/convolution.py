@@ -31,15 +31,22 @@ from graphcert.tensors.domains import FINITE
 from graphcert.tensors.integers import matmul
 from graphcert.tensors.interval import Interval, rearranged
 
+_MOST_COPIED = 2**21
+
 
 def correlate(node: Node, x: Array, w: Array) -> Array:
     axes, groups, rank = windows(node, x.shape[2:], w.shape[2:]), node.get("group", 1), x.ndim - 2
     view = patches(np.pad(x, [(0, 0), (0, 0), *((axis.before, axis.after) for axis in axes)]), axes)
     positions, length = view.shape[2 : 2 + rank], math.prod(w.shape[1:])
-    columns = np.moveaxis(view, range(2, 2 + rank), range(-rank, 0)).reshape(
-        len(x), groups, length, math.prod(positions)
-    )
-    return matmul(w.reshape(groups, len(w) // groups, length), columns).reshape(len(x), len(w), *positions)
+    view, filters = np.moveaxis(view, range(2, 2 + rank), range(-rank, 0)), w.reshape(groups, len(w) // groups, length)
+
+    def rows(part: Array) -> Array:
+        columns = part.reshape(len(x), groups, length, math.prod(part.shape[-rank:]))
+        return matmul(filters, columns).reshape(len(x), len(w), *part.shape[-rank:])
+
+    # The patches are copied, and are as many times larger than the image as the kernel has elements.
+    count = min(view.size // _MOST_COPIED + 1, positions[0])
+    return rows(view) if count <= 1 else np.concatenate(list(map(rows, np.array_split(view, count, -rank))), 2)
 
 
 def _values(node: Node, x: Array, w: Array, bias: Array | None = None) -> Array:

@@ -33,7 +33,8 @@ def _labels(node: Node, ranks: Sequence[int]) -> tuple[list[str], str]:
 
 
 def _einsum(equation: str, *operands: Array) -> Array:
-    return np.asarray(np.einsum(equation, *operands), operands[0].dtype)
+    is_large = len(operands) > 1 and math.prod(x.size for x in operands) > 2**24  # and worth the search for BLAS calls
+    return np.asarray(np.einsum(equation, *operands, optimize=is_large), operands[0].dtype)
 
 
 def _values(node: Node, *operands: Array) -> Array:

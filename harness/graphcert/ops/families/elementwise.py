@@ -135,8 +135,9 @@ def _power_bound(node: Node, numerics: Numerics, x: Interval, y: Interval) -> In
         return budgets.power(x, converted_either_way(y, x.type))
     # ONNX gives an integer base no meaning under a negative or fractional exponent.
     known = x.is_point & y.is_point & (y.lo >= 0) & (y.lo <= 64) & (y.lo == np.floor(y.lo))
-    exact = np.atleast_1d(x.lo).astype(object) ** np.atleast_1d(np.where(known, y.lo, 0).astype(int)).astype(object)
-    exact = exact.reshape(known.shape)
+    base, exponent = np.atleast_1d(x.lo), np.atleast_1d(np.where(known, y.lo, 0).astype(int))
+    dtype = np.int64 if (np.abs(base.astype(float)) ** exponent).max(initial=0) < 2**62 else object
+    exact = (base.astype(dtype) ** exponent.astype(dtype)).reshape(known.shape)
     return integers.fitted(x.type, exact, exact, any_undefined(x, y) | ~known)
 
 

@@ -29,7 +29,7 @@ from graphcert.tensors.types import BOOL, FLOAT32, INT64
 
 def element_places(node: Node, shape: tuple[int, ...], chosen: Array) -> Array:
     """The flat position of each element that GatherElements reads or ScatterElements writes."""
-    axis, grid = node.get("axis", 0), list(np.indices(chosen.shape))
+    axis, grid = node.get("axis", 0), list[Array](np.indices(chosen.shape, sparse=True))
     grid[axis] = in_range(chosen, shape[axis])
     return np.asarray(np.ravel_multi_index(grid, shape))
 
@@ -38,8 +38,10 @@ def slice_places(node: Node, shape: tuple[int, ...], chosen: Array) -> Array:
     """The same for GatherND and ScatterND."""
     shared = node.get("batch_dims", 0)
     chosen = in_range(chosen, np.array(shape[shared : shared + chosen.shape[-1]], np.int64))
-    grid = (*np.indices(chosen.shape[:-1])[:shared], *np.moveaxis(chosen, -1, 0))
-    return np.asarray(np.arange(math.prod(shape)).reshape(shape)[grid])
+    grid = (*np.indices(chosen.shape[:-1], sparse=True)[:shared], *np.moveaxis(chosen, -1, 0))
+    inner = shape[len(grid) :]
+    slices = np.ravel_multi_index(grid, shape[: len(grid)]) if grid else np.zeros(chosen.shape[:-1], np.int64)
+    return np.asarray(np.add.outer(slices * math.prod(inner), np.arange(math.prod(inner)).reshape(inner)))
 
 
 def _draw_gather_elements(site: Site) -> list[Tensor]:
@@ -85,7 +87,7 @@ def _draw_nonzero(site: Site) -> list[Tensor] | None:
 def _one_hot(node: Node, chosen: Array, depth: Array, values: Array) -> Array:
     count, whole = int(depth.item()), chosen.astype(np.int64)
     hits = np.where(whole < 0, whole + count, whole)[..., None] == np.arange(count)
-    return np.asarray(values[np.moveaxis(hits, -1, node.get("axis", -1)).astype(int)])
+    return np.where(np.moveaxis(hits, -1, node.get("axis", -1)), values[1:], values[:1])
 
 
 def _one_hot_bound(node: Node, numerics: Numerics, chosen: Interval, depth: Interval, values: Interval) -> Interval:

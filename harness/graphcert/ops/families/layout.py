@@ -124,9 +124,9 @@ def _draw_centred(site: Site) -> list[Tensor]:
 
 
 def _triangle(node: Node, zero: Array, x: Array, k: Array | None = None) -> Array:
-    above = np.arange(x.shape[-1]) - np.arange(x.shape[-2])[:, None]
-    diagonal = 0 if k is None else k.item()
-    return np.where(above >= diagonal if node.get("upper", 1) else above <= diagonal, x, zero)
+    columns, rows = np.arange(x.shape[-1]), np.arange(x.shape[-2])[:, None]
+    diagonal = rows + (0 if k is None else min(max(k.item(), -x.shape[-2]), x.shape[-1]))
+    return np.where(columns >= diagonal if node.get("upper", 1) else columns <= diagonal, x, zero)
 
 
 def _draw_triangle(site: Site) -> list[Tensor]:

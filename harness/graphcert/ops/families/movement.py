@@ -116,7 +116,8 @@ def _slice_positions(
         start, end = (bound + size if bound < 0 else bound for bound in (start, end))
         # Unlike Python, ONNX clamps a backward slice's start to the first element.
         top, bottom = (size, 0) if step > 0 else (size - 1, -1)
-        positions[axis] = np.array(range(min(max(start, 0), top), min(max(end, bottom), top), step), np.int64)
+        kept = range(min(max(start, 0), top), min(max(end, bottom), top), step)
+        positions[axis] = kept.start + np.arange(len(kept)) * step
     return positions
 
 

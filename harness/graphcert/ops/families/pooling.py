@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,8 @@ from graphcert.tensors import contraction
 from graphcert.tensors.domains import NUMBERS
 from graphcert.tensors.interval import Interval, one_of, restricted
 from graphcert.tensors.types import INT64, type_of
+
+_SMALL_WINDOW = 64
 
 
 def _overhang(axis: Window) -> int:
@@ -44,16 +46,29 @@ def geometry(node: Node, shape: tuple[int, ...]) -> list[Window]:
     return [replace(axis, after=axis.after + _overhang(axis) - axis.stride * _starts_beyond(axis)) for axis in axes]
 
 
-def pooled(axes: Sequence[Window], x: Array, fill: Any = 0) -> Array:
-    """The elements of each window, along a new last axis."""
+def _windows_of(axes: Sequence[Window], x: Array, fill: Any) -> Array:
+    """A view of shape [N, C, *positions, *kernel]."""
     padded = np.full((*x.shape[:2], *(axis.before + axis.size + max(axis.after, 0) for axis in axes)), fill, x.dtype)
     padded[unpadded(axes)] = x
-    view = patches(padded, axes)
+    return patches(padded, axes)
+
+
+def pooled(axes: Sequence[Window], x: Array, fill: Any) -> Array:
+    """The elements of each window, along a new last axis."""
+    view = _windows_of(axes, x, fill)
     return view.reshape(*view.shape[: x.ndim], math.prod(axis.kernel for axis in axes))
 
 
-def _window_sums(axes: Sequence[Window], x: Array) -> Array:
-    return np.asarray(pooled(axes, x).sum(-1))
+def _over_windows(operation: np.ufunc, axes: Sequence[Window], x: Array, fill: Any = 0) -> Array:
+    view = _windows_of(axes, x, fill)
+    kernel = view.shape[x.ndim :]
+    if math.prod(kernel) > _SMALL_WINDOW:
+        return np.asarray(operation.reduce(view, tuple(range(x.ndim, view.ndim))))
+    # NumPy is slow to reduce short axes.
+    return np.asarray(reduce(operation, (view[(..., *offset)] for offset in np.ndindex(kernel))))
+
+
+_window_sums = partial(_over_windows, np.add)
 
 
 def counted(node: Node, shape: tuple[int, ...], with_pads: bool = False) -> Array:
@@ -96,31 +111,39 @@ def _lp_bound(node: Node, numerics: Numerics, x: Interval) -> Interval:
     return norm(x, node.get("p", 2), lambda powers: contraction.sums(summed, powers, count, numerics))
 
 
-def _peaks(node: Node, lo: Array, hi: Array) -> tuple[Array, Array, Array, Array]:
-    """Bounds on the largest element of each window, the flat positions in the window, and which of them it may have."""
-    axes, least = geometry(node, lo.shape), type_of(lo).ends[0]
-    low, high = pooled(axes, lo, least).max(-1), pooled(axes, hi, least)
-    order = (0, 1, *range(2, lo.ndim)[:: -1 if node.get("storage_order") else 1])
-    places = pooled(axes, np.arange(lo.size).reshape([lo.shape[axis] for axis in order]).transpose(order), -1)
-    return low, high.max(-1), places, (high >= low[..., None]) & (places >= 0)
+def _peaks(node: Node, x: Array) -> Array:
+    return _over_windows(np.maximum, geometry(node, x.shape), x, type_of(x).ends[0])
 
 
-def _max(node: Node, x: Array) -> tuple[Array, Array]:
-    peaks, _, places, possible = _peaks(node, x, x)
+def _places(node: Node, peaks: Array, hi: Array) -> tuple[Array, Array]:
+    """The flat positions in each window, and which of them may hold an element as large as its peak."""
+    axes, order = geometry(node, hi.shape), (0, 1, *range(2, hi.ndim)[:: -1 if node.get("storage_order") else 1])
+    places = pooled(axes, np.arange(hi.size).reshape([hi.shape[axis] for axis in order]).transpose(order), -1)
+    return places, (pooled(axes, hi, type_of(hi).ends[0]) >= peaks[..., None]) & (places >= 0)
+
+
+def _max(node: Node, x: Array) -> tuple[Array, ...]:
+    peaks = _peaks(node, x)
+    if len(node.outputs) == 1:
+        return (peaks,)
+    places, possible = _places(node, peaks, x)
     return peaks, places.min(-1, where=possible, initial=x.size)
 
 
-def _max_bound(node: Node, numerics: Numerics, x: Interval) -> tuple[Interval, Interval]:
+def _max_bound(node: Node, numerics: Numerics, x: Interval) -> tuple[Interval, ...]:
     """ONNX does not break ties."""
-    lo, hi, places, possible = _peaks(node, x.lo, x.hi)
+    undefined = _over_windows(np.logical_or, geometry(node, x.shape), x.nan | x.undefined)
+    undefined = undefined | (counted(node, x.shape) == 0)
+    lo, hi = _peaks(node, x.lo), _peaks(node, x.hi)
+    peaks = Interval.between(x.type, lo, hi, False, undefined)
+    if len(node.outputs) == 1:
+        return (peaks,)
+    places, possible = _places(node, lo, x.hi)
     first, last = places.min(-1, where=possible, initial=x.lo.size), places.max(-1, where=possible, initial=0)
-    undefined = pooled(geometry(node, x.shape), x.nan | x.undefined).any(-1) | (counted(node, x.shape) == 0)
     # Nor does it say whether column-major order takes in the batch and the channels.
     unordered = undefined | bool(node.get("storage_order") and x.shape[:2] != (1, 1))
     indices = Interval.between(INT64, first, last, False, unordered)
-    return Interval.between(x.type, lo, hi, False, undefined), restricted(
-        indices, lambda at: ((places == at[..., None]) & possible).any(-1)
-    )
+    return peaks, restricted(indices, lambda at: ((places == at[..., None]) & possible).any(-1))
 
 
 def _draw_pool(site: Site) -> list[Tensor] | None:

@@ -19,11 +19,8 @@ from graphcert.ops.traits import Trait
 from graphcert.tensors.contraction import contract
 from graphcert.tensors.domains import CONTRACTED
 from graphcert.tensors.draw import Draw
+from graphcert.tensors.integers import matmul
 from graphcert.tensors.types import FLOAT32
-
-
-def _matmul(a: Array, b: Array) -> Array:
-    return np.asarray(np.matmul(a, b))
 
 
 def _swapped(x: Tensor) -> Tensor:
@@ -52,7 +49,7 @@ def _gemm(node: Node, a: Array, b: Array, c: Array | None = None) -> Array:
     operands = (
         x.swapaxes(-1, -2) if node.get(flag) and x.ndim > 1 else x for x, flag in ((a, "transA"), (b, "transB"))
     )
-    product = scaled(_matmul(*operands), node.get("alpha", 1))
+    product = scaled(matmul(*operands), node.get("alpha", 1))
     return product if c is None or node.get("beta") == 0 else np.asarray(product + scaled(c, node.get("beta", 1)))
 
 
@@ -125,8 +122,8 @@ def _gemm_fits(node: Node, a: Array, b: Array, c: Array | None = None) -> bool:
 OPERATORS = [
     Operator(
         "MatMul",
-        lambda node, a, b: _matmul(a, b),
-        bound=lambda node, numerics, a, b: contract(_matmul, a, b, a.shape[-1], numerics),
+        lambda node, a, b: matmul(a, b),
+        bound=lambda node, numerics, a, b: contract(matmul, a, b, a.shape[-1], numerics),
         gradient=_matmul_gradient,
         draw=_draw_matmul,
         subject=at_least(1, CONTRACTED),

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,8 +39,7 @@ class Sampling:
     def outside(self, side: int = 0) -> Array:
         return np.asarray((self.at < -side * self.slack) | (self.at > self.size - 1 + side * self.slack))
 
-    def weights(self, node: Node) -> tuple[Array, Array]:
-        """For each result and each element of the operand: its weight, and how many taps may fall on it."""
+    def taps(self, node: Node) -> "Taps":
         is_cubic, a = node.get("mode") == "cubic", node.get("cubic_coeff_a", -0.75)
         stretch = max(1 / self.scale, 1) if node.get("antialias") else 1
         reach = math.ceil((1 + is_cubic) * stretch) + 1
@@ -51,11 +51,17 @@ class Sampling:
         if node.get("exclude_outside"):
             weights = weights * ((taps >= 0) & (taps < self.size))
         sums = weights.sum(1, keepdims=True)
-        folded = np.clip(taps, 0, self.size - 1)[..., None] == np.arange(self.size)
-        touched = d <= 1 + is_cubic + self.slack[:, None]
-        return np.einsum("rt,rts->rs", weights / np.where(sums, sums, 1), folded), np.einsum(
-            "rt,rts->rs", 1.0 * touched, folded
-        )
+        places = np.clip(taps, 0, self.size - 1).astype(np.int64)
+        return Taps(self.axis, places, weights / np.where(sums, sums, 1), d <= 1 + is_cubic + self.slack[:, None])
+
+
+class Taps(NamedTuple):
+    """For each result along an axis: the places that it reads, their weights, and which may be read at all."""
+
+    axis: int
+    places: Array
+    weights: Array
+    touched: Array
 
 
 def crops(node: Node) -> bool:

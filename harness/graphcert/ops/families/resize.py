@@ -15,7 +15,7 @@ from graphcert.ops.constraints import (
     are_axes,
     have_shape,
 )
-from graphcert.ops.families.resampling import Sampling, crops, samplings
+from graphcert.ops.families.resampling import Sampling, Taps, crops, samplings
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site
@@ -29,12 +29,18 @@ from graphcert.tensors.types import BOOL, FLOAT32
 
 # A weight is a polynomial in the distance to its tap. These bound its slope, and its error in ULP of 1.0.
 _SLOPE = 3
+_FEW_TAPS = 16
 _WEIGHT_ULPS = {"linear": 4, "cubic": 32}
 
 
-def _applied(matrices: Sequence[Array], axes: Sequence[Sampling], x: Array) -> Array:
-    for matrix, each in zip(matrices, axes, strict=True):
-        x = np.moveaxis(np.moveaxis(x, each.axis, -1) @ matrix.T, -1, each.axis)
+def _applied(weights: Sequence[Array], taps: Sequence[Taps], x: Array) -> Array:
+    for shares, (axis, places, *_) in zip(weights, taps, strict=True):
+        rows = np.moveaxis(x, axis, -1)
+        if shares.shape[1] > _FEW_TAPS:
+            total = np.einsum("...rt,rt->...r", rows[..., places], shares)
+        else:  # in a fraction of the memory
+            total = sum(rows[..., at] * share for at, share in zip(places.T, shares.T, strict=True))
+        x = np.moveaxis(total, -1, axis)
     return x
 
 
@@ -50,12 +56,13 @@ def _values(
     if node.get("mode", "nearest") == "nearest":
         y = reduce(lambda part, each: part.take(each.nearest(node), each.axis), axes, x)
     else:
-        weights = [each.weights(node)[0] for each in axes]
+        taps = [each.taps(node) for each in axes]
+        weights = [each.weights for each in taps]
         finite = np.isfinite(x)  # a weight of zero must not spread what is not
         y = np.where(
-            _applied(list(map(np.abs, weights)), axes, 1.0 * ~finite),
+            _applied(list(map(np.abs, weights)), taps, 1.0 * ~finite),
             np.nan,
-            _applied(weights, axes, np.where(finite, x, 0)),
+            _applied(weights, taps, np.where(finite, x, 0)),
         )
     return np.where(
         _outside(axes, x.ndim) & crops(node), np.array(node.get("extrapolation_value", 0.0)).astype(y.dtype), y
@@ -83,25 +90,27 @@ def _interpolated(node: Node, numerics: Numerics, x: Interval, axes: Sequence[Sa
     spreads = np.full((), not finite.all())
     if not axes:
         return opened(x, spreads)
-    weights, taps = zip(*(each.weights(node) for each in axes), strict=True)
+    taps = [each.taps(node) for each in axes]
+    weights, touched = [each.weights for each in taps], [1.0 * each.touched for each in taps]
     sizes, wide = list(map(np.abs, weights)), contraction.accumulator(x.type, numerics)
     # Weights may be float32 for any type, as the scales are.
     error = _WEIGHT_ULPS[node.get("mode")] * max(budgets.unit(wide), FLOAT32.epsilon)
     loose = [
-        size + tap * (_SLOPE * each.slack[:, None] + error) for size, tap, each in zip(sizes, taps, axes, strict=True)
+        size + tap * (_SLOPE * each.slack[:, None] + error)
+        for size, tap, each in zip(sizes, touched, axes, strict=True)
     ]
     # The difference of two large neighbours may overflow.
     ordinary = finite & (finite_reach(x.lo, x.hi) <= x.type.highest / 4)
     lo, hi = np.where(ordinary, x.lo, 0.0), np.where(ordinary, x.hi, 0.0)
-    middle, reach = _applied(weights, axes, lo / 2 + hi / 2), _applied(loose, axes, finite_reach(lo, hi))
-    radius = _applied(sizes, axes, hi / 2 - lo / 2) + reach - _applied(sizes, axes, finite_reach(lo, hi))
-    count = math.prod(int(tap.sum(1).max(initial=1)) for tap in taps)
+    middle, reach = _applied(weights, taps, lo / 2 + hi / 2), _applied(loose, taps, finite_reach(lo, hi))
+    radius = _applied(sizes, taps, hi / 2 - lo / 2) + reach - _applied(sizes, taps, finite_reach(lo, hi))
+    count = math.prod(int(tap.sum(1).max(initial=1)) for tap in touched)
     radius = radius + reach * ((len(axes) + 1) * x.type.epsilon + count * wide.epsilon) + count * x.type.tiny
     radius = radius + count * x.type.smallest_normal * numerics.flushes_subnormals
     # A tap of weight zero may be multiplied or skipped.
-    spoilt = (_applied(taps, axes, 1.0 * ~ordinary) > 0) | ~np.isfinite(middle + radius) | spreads
+    spoilt = (_applied(touched, taps, 1.0 * ~ordinary) > 0) | ~np.isfinite(middle + radius) | spreads
     y = opened(Interval.between(x.type, middle - radius, middle + radius), spoilt)
-    return undefined_at(y, _applied(taps, axes, 1.0 * x.undefined) > 0)
+    return undefined_at(y, _applied(touched, taps, 1.0 * x.undefined) > 0)
 
 
 def _bound(

@@ -36,7 +36,8 @@ _REDUCTIONS: dict[str, tuple[np.ufunc, Callable[[Interval, Interval], Interval]]
     "max": (np.maximum, partial(arithmetic.extreme, np.maximum)),
     "min": (np.minimum, partial(arithmetic.extreme, np.minimum)),
 }
-_MOST_UPDATES = 256  # to one place; each costs a copy of the result
+# Each update to one place costs a copy of the result.
+_MOST_UPDATES, _MOST_COPIED, _MOST_ROUNDS = 256, 2**24, 8
 _UPDATES = Domain(nan=False, infinite=False, factors=4)
 
 
@@ -46,13 +47,28 @@ def written(places: Array, x: Array, updates: Array) -> Array:
     return result.reshape(x.shape)
 
 
+def _turns(places: Array) -> tuple[Array, Array]:
+    """The numbers of the updates in the order of their places, and how many to the same place come before each."""
+    order, numbers = np.argsort(places, kind="stable"), np.arange(len(places))
+    is_first = np.diff(places[order], prepend=-1) != 0
+    return order, numbers - np.maximum.accumulate(numbers * is_first)
+
+
 def _rounds(places: Array) -> Iterator[Array]:
     """The numbers of the updates, in groups within which no place comes twice."""
-    waiting = np.arange(len(places))
-    while len(waiting):
-        _, first = np.unique(places[waiting], return_index=True)
-        yield waiting[first]
-        waiting = np.delete(waiting, first)
+    order, turns = _turns(places)
+    return (order[turns == turn] for turn in range(turns.max(initial=-1) + 1))
+
+
+def _combined_in_pairs(
+    combine: Callable[[Interval, Interval], Interval], places: Array, updates: Interval
+) -> tuple[Array, Interval]:
+    """About half as many updates, with the same effect."""
+    order, turns = _turns(places)
+    seconds = np.flatnonzero(turns % 2)
+    firsts, single = order[seconds - 1], np.delete(order, np.append(seconds, seconds - 1))
+    pairs = combine(_taken(updates, firsts), _taken(updates, order[seconds]))
+    return places[np.append(firsts, single)], rearranged(np.append, pairs, _taken(updates, single))
 
 
 def _taken(x: Interval, places: Array) -> Interval:
@@ -87,19 +103,23 @@ def _scatter(name: str, places_of: Places, draw: Callable[[Site], list[Tensor]])
         if reduction == "none":
             # Of several updates to one place, any may be the last.
             y = rearranged(lambda data, new: written(places, data, new.reshape(-1)), x, updates)
+            terms = _terms(places, x.shape)
+            if (repeats := terms.max(initial=1) - 1) > _MOST_UPDATES or (repeats - 1) * terms.size > _MOST_COPIED:
+                return undefined_at(y, terms > 2)
             groups = list(_rounds(places))
-            if len(groups) > _MOST_UPDATES:
-                return undefined_at(y, _terms(places, x.shape) > 2)
             others = (
                 rearranged(partial(written, places[group]), y, _taken(updates, group))
                 for group in groups
                 if len(groups) > 1
             )
             return one_of(y, *others)
+        combine, terms = _REDUCTIONS[reduction][1], _terms(places, x.shape)
+        for _ in range(int(terms.max(initial=0) // _MOST_ROUNDS).bit_length()):
+            places, updates = _combined_in_pairs(combine, places, updates)
         for group in _rounds(places):
-            combined = _REDUCTIONS[reduction][1](_taken(x, places[group]), _taken(updates, group))
+            combined = combine(_taken(x, places[group]), _taken(updates, group))
             x = rearranged(partial(written, places[group]), x, combined)
-        return _mean(x, _terms(places, x.shape)) if reduction == "mean" else x
+        return _mean(x, terms) if reduction == "mean" else x
 
     return Operator(
         name,

@@ -13,6 +13,7 @@ from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
 from graphcert.ops.builder import Tensor
 from graphcert.ops.constraints import (
+    are_distinct,
     are_indices,
     are_lengths,
     have_shape,
@@ -164,7 +165,7 @@ def _unpool(node: Node, zero: Array, x: Array, places: Array, shape: Array | Non
     result = np.full(implied if shape is None else shape.tolist(), zero)
     if result.shape != implied and not _name_the_same_elements(places, implied, result.shape):
         raise CannotJudge("ONNX's text and its tests disagree on what the indices of MaxUnpool mean in a given shape")
-    if len(np.unique(places)) < places.size:
+    if not are_distinct(in_range(places, result.size), result.size):
         raise CannotJudge("MaxUnpool writes one place twice")
     result.reshape(-1)[in_range(places, result.size)] = x
     return result
