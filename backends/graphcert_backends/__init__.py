@@ -24,7 +24,7 @@ def graphcert_backends() -> list[Registration]:
             "simulator",
             "simulator",
             "graphcert_backends.simulator:Simulator",
-            summary="A model of a training accelerator. Options: devices, memory, saturate, flush, fault.",
+            summary="A model of a training accelerator. Options: devices, memory, threads, saturate, flush, fault.",
         ),
         Registration(
             "reference",
@@ -32,14 +32,16 @@ def graphcert_backends() -> list[Registration]:
             "graphcert_backends.reference:Reference",
             summary="The plain implementation in NumPy, with native sessions.",
         ),
-        _compiler("onnxruntime", "OnnxRuntime", "Options: provider, optimization."),
-        _compiler("openvino", "OpenVino", "Options: device, precision, opset."),
-        _compiler("tvm", "Tvm", "Options: target, index, fuse, opset.", "apache-tvm"),
-        _compiler("iree", "Iree", "Options: device, cpu, flags, opset.", "iree-base-compiler iree-base-runtime"),
+        _compiler("onnxruntime", "OnnxRuntime", "Options: provider, optimization, threads."),
+        _compiler("openvino", "OpenVino", "Options: device, precision, opset, threads."),
+        _compiler("tvm", "Tvm", "Options: target, index, fuse, opset, threads.", "apache-tvm"),
+        _compiler(
+            "iree", "Iree", "Options: device, cpu, flags, opset, threads.", "iree-base-compiler iree-base-runtime"
+        ),
         _compiler("tract", "Tract", "Options: runtime, opset."),
-        _compiler("tinygrad", "Tinygrad", "Options: device, opset."),
+        _compiler("tinygrad", "Tinygrad", "Options: device, opset, threads."),
         _compiler("jax", "Jax", "XLA, with native sessions. Options: device.", "jax optax"),
-        _compiler("torch", "Torch", "Native sessions. Options: mode (eager or inductor), device."),
+        _compiler("torch", "Torch", "Native sessions. Options: mode (eager or inductor), device, threads."),
         Registration(
             "onnx-reference",
             "reference",

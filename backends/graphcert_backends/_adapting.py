@@ -26,6 +26,12 @@ def refusals(*patterns: str) -> Iterator[None]:
         raise
 
 
+def thread_count(threads: int) -> int:
+    if not 1 <= threads <= 1024:
+        raise SetupError(f"option threads must be from 1 to 1024, not {threads}")
+    return threads
+
+
 def fed_names(model: onnx.ModelProto) -> list[str]:
     """The inputs that have no initializer, in order."""
     given = {tensor.name for tensor in model.graph.initializer}

@@ -11,7 +11,16 @@ from iree.compiler import api, ir
 from iree.compiler.extras import onnx_importer
 
 from graphcert import Description, Numerics, SetupError
-from graphcert_backends._adapting import Arrays, Compiled, briefly, fed_names, output_types, refusals, try_out
+from graphcert_backends._adapting import (
+    Arrays,
+    Compiled,
+    briefly,
+    fed_names,
+    output_types,
+    refusals,
+    thread_count,
+    try_out,
+)
 
 _REFUSALS = (
     r"failed to legalize operation 'torch\.",
@@ -33,8 +42,12 @@ class Iree:
         cpu: str = "generic",
         flags: str = "",
         opset: int = 21,
+        threads: int = 1,
         dump_folder: Path | None = None,
     ) -> None:
+        if thread_count(threads) > 1 and device.startswith("local-"):
+            device = "local-task"
+            runtime.flags.parse_flags(f"--task_topology_group_count={threads}")
         try:
             self._config = runtime.Config(device=runtime.get_device(device))
         except Exception as error:

@@ -1,10 +1,7 @@
 """An adapter that is not installed, named on the command line."""
 
-from pathlib import Path
-from typing import Any
-
-from graphcert.toolkit import build_backend
+from graphcert.toolkit import Elsewhere
 
 
-def load(factory: str, dump_folder: Path, **options: str) -> Any:
-    return build_backend(factory, options, dump_folder)
+def load(factory: str, **options: str) -> Elsewhere:
+    return Elsewhere(factory, options)

@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 
 from graphcert import Description, Numerics, SetupError, Unsupported
+from graphcert_backends._adapting import thread_count
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at import; a vendor's models are secret
 
@@ -38,7 +39,12 @@ _REFUSALS = (
 
 class OnnxRuntime:
     def __init__(
-        self, provider: str = "cpu", optimization: str = "all", provider_options: str = "", config: str = ""
+        self,
+        provider: str = "cpu",
+        optimization: str = "all",
+        provider_options: str = "",
+        config: str = "",
+        threads: int = 1,
     ) -> None:
         available = {name.removesuffix("ExecutionProvider").lower(): name for name in ort.get_available_providers()}
         short = provider.lower().removesuffix("executionprovider")
@@ -53,9 +59,9 @@ class OnnxRuntime:
         )
         self._options = ort.SessionOptions()
         self._options.graph_optimization_level = _LEVELS[optimization]
-        self._options.intra_op_num_threads = 1  # faster on small graphs
+        self._options.intra_op_num_threads = thread_count(threads)
         self._options.log_severity_level = 3
-        entries = _pairs("config", config)
+        entries = {"session.intra_op.allow_spinning": "0"} | _pairs("config", config)  # or idle threads burn time
         if self._provider != _CPU:
             entries[
                 "session.record_ep_graph_assignment_info" if _TELLS_PLACES else "session.disable_cpu_ep_fallback"

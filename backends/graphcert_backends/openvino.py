@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from graphcert import Description, Numerics, SetupError
-from graphcert_backends._adapting import Arrays, Compiled, fed_names, output_names, refusals, try_out
+from graphcert_backends._adapting import Arrays, Compiled, fed_names, output_names, refusals, thread_count, try_out
 
 # Importing openvino sends an event unless this cannot be imported; a vendor's models are secret.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
@@ -36,7 +36,12 @@ _NARROW = {
 
 class OpenVino:
     def __init__(
-        self, device: str = "CPU", precision: str = "f32", opset: int = 21, dump_folder: Path | None = None
+        self,
+        device: str = "CPU",
+        precision: str = "f32",
+        opset: int = 21,
+        threads: int = 1,
+        dump_folder: Path | None = None,
     ) -> None:
         self._core, self._device, self._opset = ov.Core(), device.upper(), opset
         # AUTO and HETERO are not in this list, and they would fall back to the CPU in silence.
@@ -48,7 +53,7 @@ class OpenVino:
         # Left alone, it computes in bfloat16 on processors that have it, and quantises the operands of 8-bit weights.
         self._config: dict[str, Any] = {"INFERENCE_PRECISION_HINT": precision, "EXECUTION_MODE_HINT": "ACCURACY"}
         if self._device == "CPU":
-            self._config |= {"INFERENCE_NUM_THREADS": 1, "ENABLE_CPU_PINNING": False}
+            self._config |= {"INFERENCE_NUM_THREADS": thread_count(threads), "ENABLE_CPU_PINNING": False}
         self._dumps = dump_folder
         try_out(self.compile, self._device)
 

@@ -10,10 +10,10 @@ import numpy as np
 import onnx
 
 from graphcert import Description, Numerics, SetupError
-from graphcert_backends._adapting import Arrays, Compiled, briefly, refusals, try_out
+from graphcert_backends._adapting import Arrays, Compiled, briefly, refusals, thread_count, try_out
 
-# Read at import. Small kernels gain nothing from threads, and a cache on disk would keep a vendor's kernels.
-for _name, _value in {"NUM_CPU_THREADS": "1", "PARALLEL": "0", "CACHELEVEL": "0"}.items():
+# Read at import. Small kernels gain nothing from being compiled in parallel, and a cache on disk would keep a vendor's kernels.
+for _name, _value in {"PARALLEL": "0", "CACHELEVEL": "0"}.items():
     os.environ.setdefault(_name, _value)
 
 from tinygrad import Context, Device, Tensor, dtypes  # noqa: E402
@@ -24,8 +24,8 @@ _BFLOAT16 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
 
 
 class Tinygrad:
-    def __init__(self, device: str = "CPU", opset: int = 21) -> None:
-        self._settings, self._opset = {"DEV": device}, opset
+    def __init__(self, device: str = "CPU", opset: int = 21, threads: int = 1) -> None:
+        self._settings, self._opset = {"DEV": device, "NUM_CPU_THREADS": thread_count(threads)}, opset
         try:
             with Context(**self._settings):
                 renderer = type(Device.default.renderer).__name__

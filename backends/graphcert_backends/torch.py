@@ -10,6 +10,7 @@ import onnx
 import torch
 
 from graphcert import Description, Feature, Numerics, Program, SetupError, Unsupported
+from graphcert_backends._adapting import thread_count
 from graphcert_backends.frameworks.graph import OPSETS, Graph
 from graphcert_backends.frameworks.kernels import Array, Tensor
 from graphcert_backends.frameworks.session import LastCompiled
@@ -30,13 +31,13 @@ class Torch:
     `device` is in torch's own form, such as `cpu`, `cuda` or `cuda:1`.
     """
 
-    def __init__(self, mode: str = "eager", device: str = "cpu") -> None:
+    def __init__(self, mode: str = "eager", device: str = "cpu", threads: int = 1) -> None:
         if mode not in _MODES:
             raise SetupError(f"unknown mode {mode!r}; choose from {', '.join(_MODES)}")
         self._mode, self._kernels, self._last = mode, TorchKernels(_present(device)), LastCompiled()
         if mode == "inductor":
             _require_compiler(self._kernels.device)
-        torch.set_num_threads(1)  # faster on small graphs
+        torch.set_num_threads(thread_count(threads))
         torch.backends.cudnn.allow_tf32 = False  # or float32 convolutions round their operands
 
     def describe(self) -> Description:

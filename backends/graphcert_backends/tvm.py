@@ -7,15 +7,21 @@ from typing import Any
 
 import numpy as np
 import onnx
-
-from graphcert import Description, Numerics, SetupError, Unsupported
-from graphcert_backends._adapting import Arrays, Compiled, briefly, fed_names, output_names, refusals, try_out
-
-os.environ.setdefault("TVM_NUM_THREADS", "1")
-
 import tvm
 from tvm import relax
 from tvm.relax.frontend.onnx import from_onnx
+
+from graphcert import Description, Numerics, SetupError, Unsupported
+from graphcert_backends._adapting import (
+    Arrays,
+    Compiled,
+    briefly,
+    fed_names,
+    output_names,
+    refusals,
+    thread_count,
+    try_out,
+)
 
 _REFUSALS = (
     r"(?i:unsupported|not (yet )?supported|only supports?|currently only|only .* (is|are) supported)",
@@ -27,8 +33,15 @@ _REFUSALS = (
 
 class Tvm:
     def __init__(
-        self, target: str = "llvm", index: int = 0, fuse: bool = True, opset: int = 21, dump_folder: Path | None = None
+        self,
+        target: str = "llvm",
+        index: int = 0,
+        fuse: bool = True,
+        opset: int = 21,
+        threads: int = 1,
+        dump_folder: Path | None = None,
     ) -> None:
+        os.environ["TVM_NUM_THREADS"] = str(thread_count(threads))  # read when the first kernel runs
         try:
             self._target = tvm.target.Target(target, host="llvm")
             self._device = tvm.device(self._target.get_target_device_type(), index)

@@ -126,10 +126,64 @@ _PIPELINING = (
     *_ids("pipelining.bytes", _BYTES),
 )
 
+_LARGE_MOVES = ("Transpose", "Concat", "Split", "Slice", "Gather", "Expand")
+_LARGE_ARITHMETIC = (
+    *("Add", "Sub", "Mul", "Div", "Min", "Max", "Sqrt", "Exp", "Tanh", "Sigmoid", "Relu", "Where", "Less", "Cast"),
+    *("MatMul", "Gemm", "Conv", "MaxPool", "AveragePool", "Softmax", "ReduceSum", "ReduceMean", "ReduceMax"),
+    "LayerNormalization",
+)
+_LARGE_FLOAT32_ONLY = (
+    *("Erf", "Clip", "Equal", "ArgMax", "ReduceMin", "LogSoftmax", "GlobalAveragePool", "BatchNormalization"),
+    *("Pad", "Tile"),
+)
+_QUANTIZED = ("QuantizeLinear", "DequantizeLinear", "QLinearConv", "QLinearMatMul", "ConvInteger", "MatMulInteger")
+_QUANTIZED_IDIOMS = (
+    *("quantized-unary", "quantized-binary", "quantized-product", "quantized-conv", "quantized-weights"),
+    *("integer-product", "requantization"),
+)
+
+
+def _large(names: Iterable[str], *types: str) -> Iterator[str]:
+    return (each for name in names for each in _ids(f"large.{name}", types))
+
+
+def _large_in(type_: str) -> Iterator[str]:
+    yield from _large((*_LARGE_ARITHMETIC, *_LARGE_MOVES), type_)
+    yield from _ids("large.accuracy", ("MatMul", "Conv", "ReduceSum"), [type_])
+    yield from _ids("large.block", ("residual", "transformer"), [type_])
+    yield from _ids("large.deep", ("chain", "branches"), [type_])
+    yield from _ids("large.many-runs", ("dense", "image", "cache"), [type_])
+
+
+_CORE_2 = (
+    *_CORE,
+    *_large_in("float32"),
+    *_large(_LARGE_FLOAT32_ONLY, "float32"),
+    *_ids("large.contention", ("ReduceSum", "MatMul"), ["float32"]),
+)
+_FLOAT16_2 = (*_FLOAT16, *_large_in("float16"))
+_INT8_2 = (
+    *_INT8,
+    *_operators(_QUANTIZED[2:], *_BYTES),
+    *_ids("graph.idiom", _QUANTIZED_IDIOMS),
+    *_ids("graph.near-miss", _QUANTIZED_IDIOMS),
+    *_large((*_QUANTIZED, "Cast"), *_BYTES),
+    *_ids("large.qdq", ("MatMul", "weights", "Conv", "Add"), _BYTES),
+)
+
 CLAIMS = (
     Claim("core", 1, "The common operators in float32, integer shape arithmetic, and usual rewrites", _CORE),
+    Claim("core", 2, "core@1, and the same at real sizes, in whole blocks and over many runs", _CORE_2, is_strict=True),
     Claim("float16", 1, "Arithmetic, layers and casts in float16", _FLOAT16),
+    Claim("float16", 2, "float16@1, and the same at real sizes", _FLOAT16_2, is_strict=True),
     Claim("int8", 1, "Casts, streams and quantisation in int8 and uint8", _INT8),
+    Claim(
+        "int8",
+        2,
+        "int8@1, quantised and integer products, and QDQ patterns, also at real sizes",
+        _INT8_2,
+        is_strict=True,
+    ),
     Claim("training", 1, "Every optimizer in float32, with constant and variable hyperparameters", _TRAINING),
     Claim("mixed-precision", 1, "Training in float16 and with master weights, and loss scaling", _MIXED_PRECISION),
     Claim("replication", 1, "Replicas and gradient accumulation", _REPLICATION),

@@ -19,9 +19,10 @@ from graphcert.interface.description import Description, Feature, Numerics
 from graphcert.interface.errors import CannotJudge, Unsupported
 from graphcert.interface.failure import Failure
 from graphcert.interface.program import Program
-from graphcert.ops.graph import Graph, inlined
+from graphcert.oracle.bounded_case import BoundedCase
 from graphcert.oracle.evidence import Evidence
-from graphcert.oracle.judge import allowing_double_rounding, judge_graph
+from graphcert.oracle.judge import allowing_double_rounding
+from graphcert.oracle.large import LARGE
 from graphcert.suite import requirement as requirements
 
 __all__ = [
@@ -96,6 +97,7 @@ def check(backend: Backend, case: Case) -> Evidence:
 def judge(model: ModelProto, inputs: Arrays, outputs: Arrays, numerics: Numerics | None = None) -> Evidence:
     """Raise `Failure` unless `outputs`, however they were computed, are acceptable for the model and inputs."""
     __tracebackhide__ = True
-    graph = Graph.from_model(inlined(model))
-    arrays = {name: np.asarray(values) for name, values in outputs.items()}
-    return judge_graph(graph, inputs, arrays, allowing_double_rounding(numerics or Numerics()))
+    given, returned = ({name: np.asarray(values) for name, values in each.items()} for each in (inputs, outputs))
+    case = BoundedCase(model, given)
+    case.is_large |= sum(array.size for array in returned.values()) > LARGE
+    return case.judge([returned], allowing_double_rounding(numerics or Numerics()))

@@ -7,7 +7,7 @@ from graphcert.interface import names
 from graphcert.interface.arrays import Array, Arrays, with_initializers
 from graphcert.interface.errors import CannotJudge, unknown
 from graphcert.interface.hooks import PlantedFault
-from graphcert.isolation.loading import build_backend
+from graphcert.isolation.loading import Elsewhere
 from graphcert.ops.backward import differentiate
 from graphcert.ops.builder import Builder, Tensor
 from graphcert.ops.evaluate import Evaluator
@@ -24,13 +24,13 @@ __all__ = [
     "Arrays",
     "Builder",
     "CannotJudge",
+    "Elsewhere",
     "Evaluator",
     "Graph",
     "Mutation",
     "Node",
     "PlantedFault",
     "Tensor",
-    "build_backend",
     "differentiate",
     "micro_batch",
     "mutations",

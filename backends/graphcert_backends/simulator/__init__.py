@@ -14,12 +14,18 @@ from graphcert_backends.simulator.session import SimulatorSession
 
 class Simulator:
     def __init__(
-        self, devices: int = 16, memory: int = 256, saturate: bool = False, flush: bool = False, fault: str = ""
+        self,
+        devices: int = 16,
+        memory: int = 2048,
+        saturate: bool = False,
+        flush: bool = False,
+        fault: str = "",
+        threads: int = 1,
     ) -> None:
         """`memory` is in MiB for each device."""
-        if min(devices, memory) < 1:
-            raise SetupError("the options devices and memory must be 1 or more")
-        self._hardware = Hardware(devices, memory << 20, saturate, flush)
+        if min(devices, memory, threads) < 1:
+            raise SetupError("the options devices, memory and threads must be 1 or more")
+        self._hardware = Hardware(devices, memory << 20, saturate, flush, threads)
         self._design = _with_fault(fault) if fault else Design()
 
     def describe(self) -> Description:
@@ -41,16 +47,7 @@ class Simulator:
         return self._design.open(program, self._hardware)
 
     def compile(self, model: onnx.ModelProto) -> Callable[[Arrays], dict[str, Array]]:
-        """A plain model may take its shapes from its inputs, so it is compiled for each set of them."""
-        program = Program(model, observe={value.name: Observe("final") for value in model.graph.output})
-
-        def run(inputs: Arrays) -> dict[str, Array]:
-            session = self.open(program)
-            session.prepare(inputs)
-            outputs = session.run({name: values[None, None, None] for name, values in inputs.items()})
-            return {name: values[0, ...] for name, values in outputs.items()}
-
-        return run
+        return self._design.plain_model(model, self.open).run
 
 
 def _with_fault(name: str) -> Design:

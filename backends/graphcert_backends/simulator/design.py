@@ -25,6 +25,7 @@ from graphcert_backends.simulator.passes import (
     recomputation,
     streams,
 )
+from graphcert_backends.simulator.plain_model import PlainModel
 from graphcert_backends.simulator.session import SimulatorSession
 
 Pass = Callable[[Module], None]
@@ -56,6 +57,7 @@ class Design:
     random: type[RandomUnit] = RandomUnit
     machine: type[Machine] = Machine
     session: type[SimulatorSession] = SimulatorSession
+    plain_model: type[PlainModel] = PlainModel
 
     def open(self, program: Program, hardware: Hardware) -> SimulatorSession:
         return self.session(program, partial(self._loaded, hardware))

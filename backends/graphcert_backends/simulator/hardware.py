@@ -11,3 +11,4 @@ class Hardware:
     memory: int  # bytes on each device
     saturates: bool  # float16 results stop at the largest value
     flushes: bool  # subnormal operands and results count as zero
+    threads: int = 1  # that share an operator's work, which only a wrong design lets show

@@ -31,7 +31,7 @@ _MEANING = (
 
 def _flaws(results: Results, folder: Path) -> list[str]:
     known = Registry().claims() if any(run.claims for run in results.runs) else []
-    return list(flaws(results, folder, {(each.name, each.version): list(each.requirements) for each in known}))
+    return list(flaws(results, folder, {(each.name, each.version): each for each in known}))
 
 
 def verify_folder(path: Path) -> int:

@@ -11,14 +11,18 @@ from graphcert.driver.play import play
 from graphcert.driver.target import Target
 from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import Case, GraphCase, TrainingCase
+from graphcert.interface.description import Numerics
 from graphcert.interface.failure import Details, Failure
+from graphcert.ops.evaluate import Evaluator
+from graphcert.ops.graph import Graph
 from graphcert.oracle.bounded_case import BoundedCase
-from graphcert.oracle.bounds import Latitude
+from graphcert.oracle.bounds import Bounder, Latitude, points
 from graphcert.oracle.evidence import Evidence, best_decided
 from graphcert.oracle.judge import allowing_double_rounding
 from graphcert.oracle.lockstep import Reading, judge_transcript, rejects
 from graphcert.oracle.stability import is_wide, judge_drift
 from graphcert.oracle.transcript import Transcript
+from graphcert.tensors.interval import Interval
 from graphcert.tensors.rounding import as_float64
 
 
@@ -54,12 +58,21 @@ def check_stability(backend: Target, case: GraphCase) -> Evidence:
         return evidence
     estimated = Evidence()
     for run, (inputs, outputs) in enumerate(zip(case.runs, answers, strict=True)):
-        bounds, operands = bounded.bounds(numerics, run)[name], {**graph.constants, **inputs}
-        if is_wide(bounds):
-            estimated += judge_drift(graph.nodes[0], operands, outputs, bounds, numerics)
-        elif bounds.type.is_float:
-            estimated += Evidence.checked(Evidence.of(bounds).elements)
+        if not (large := bounded.large_run(numerics, run)):
+            estimated += _drift(graph, inputs, outputs, bounded.bounds(numerics, run)[name], numerics)
+            continue
+        for block, operands in large.blocks(name):
+            bounds = Bounder(numerics).graph(block.graph, points(operands))[name]
+            estimated += _drift(block.graph, operands, block.take(outputs, [name]), bounds, numerics)
     return best_decided(evidence, estimated)
+
+
+def _drift(graph: Graph, inputs: Arrays, outputs: Arrays, bounds: Interval, numerics: Numerics) -> Evidence:
+    """Of the last node."""
+    if not is_wide(bounds):
+        return Evidence.checked(Evidence.of(bounds).elements * bounds.type.is_float)
+    values = Evaluator().tensors(replace(graph, nodes=graph.nodes[:-1]), inputs)
+    return judge_drift(graph.nodes[-1], values, outputs, bounds, numerics)
 
 
 def read(backend: Target, transcript: Transcript) -> Reading:

@@ -92,7 +92,11 @@ class Comparison:
         def undefined(run: int, name: str) -> Array:
             if self.knows_undefined:
                 with contextlib.suppress(CannotJudge):
-                    return bounded.bounds(ANY_NUMERICS, run)[name].undefined
+                    mask = np.zeros(our_answers[run][name].shape, bool)
+                    for index, bounds in bounded.output_bounds(ANY_NUMERICS, name, run):
+                        if bounds.shape == mask[index].shape:
+                            mask[index] = bounds.undefined
+                    return mask
             return np.array(False)
 
         distances = [

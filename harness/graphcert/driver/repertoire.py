@@ -1,11 +1,13 @@
-"""The operators and element types that a backend says it has."""
+"""The operators, element types and sizes that a backend says it has."""
 
 from collections.abc import Collection, Iterator, Sequence
 
 from onnx import GraphProto, ModelProto, TensorProto, defs, shape_inference
 
+from graphcert.interface.arrays import Arrays
 from graphcert.interface.description import Description, declares
-from graphcert.interface.errors import SetupError, Undeclared, unknown
+from graphcert.interface.errors import BeyondLimit, SetupError, Undeclared, unknown
+from graphcert.interface.extent import Extent, exceeded, extent_of, in_words
 from graphcert.models.limits import subgraphs
 from graphcert.ops.graph import inlined, op_name
 from graphcert.tensors.types import ALL_TYPES, ElementType
@@ -18,6 +20,7 @@ class Repertoire:
 
     def __init__(self, description: Description) -> None:
         self._types, self._ops = description.element_types, description.op_types
+        self._limits = description.size_limits
         _require_known("element type", self._types, _TYPE_NAMES.values())
         if self._ops:
             own = [name for name in self._ops if "." not in name]
@@ -29,7 +32,9 @@ class Repertoire:
     def has_op(self, op: str) -> bool:
         return declares(self._ops, op)
 
-    def require(self, model: ModelProto) -> None:
+    def require(self, model: ModelProto, runs: Sequence[Arrays] = ()) -> None:
+        if self._limits and (limits := exceeded(_extent(inlined(model), runs), self._limits)):
+            raise BeyondLimit(f"the backend declares at most {in_words(limits)}")
         if self._ops is None and self._types is None:
             return
         model = inlined(model)
@@ -46,6 +51,18 @@ def _require_known(what: str, declared: Sequence[str] | None, known: Collection[
     for name in (each.removeprefix("-") for each in declared or ()):
         if name not in known:
             raise SetupError(unknown(what, name, known))
+
+
+def _extent(model: ModelProto, runs: Sequence[Arrays]) -> Extent:
+    """Of what is given, and of the other tensors as far as ONNX infers their shapes."""
+    graphs = list(_graphs(shape_inference.infer_shapes(model, data_prop=True).graph))
+    values = (value for graph in graphs for value in (*graph.input, *graph.value_info, *graph.output))
+    shapes = [
+        *(tuple(dim.dim_value for dim in value.type.tensor_type.shape.dim) for value in values),
+        *(tuple(tensor.dims) for graph in graphs for tensor in graph.initializer),
+        *(array.shape for inputs in runs for array in inputs.values()),
+    ]
+    return extent_of(shapes, (max(len(node.input), len(node.output)) for graph in graphs for node in graph.node))
 
 
 def _graphs(graph: GraphProto) -> Iterator[GraphProto]:

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,8 +16,8 @@ from graphcert.generate.graphs import graph_case
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.backend import Session
 from graphcert.interface.codec import encode
-from graphcert.interface.description import Description, Feature
-from graphcert.interface.errors import ConnectionLost, SessionError, SetupError, Unsupported
+from graphcert.interface.description import Description, Feature, Numerics
+from graphcert.interface.errors import ConnectionLost, SessionError, SetupError, Unavailable, Unsupported
 from graphcert.interface.failure import Cause, Failure
 from graphcert.interface.hooks import Registration
 from graphcert.interface.program import Observe, Program
@@ -33,6 +34,8 @@ T = TypeVar("T")
 
 _KEPT_MODELS = 8
 _RETRIES = 3
+_LARGE_THREADS, _LARGE_PATIENCE = 4, 5  # the second is a factor on the time limit
+_BATCH_RUNS, _BATCH_BYTES = 64, 2**20
 
 
 class Target:
@@ -40,7 +43,8 @@ class Target:
 
     def __init__(self, spec: Spec, registration: Registration) -> None:
         self.spec, self.name, self.kind = spec, spec.label, registration.kind
-        connection = RemoteConnection(spec, registration) if spec.ssh else Connection(spec, registration)
+        self._registration, self._running = registration, spec
+        connection = _connect(spec, registration)
         self._connection: Link = connection
         self.notes = [connection.note] if isinstance(connection, RemoteConnection) and connection.note else []
         self._holders = self._sessions = self._leased = 0
@@ -66,14 +70,48 @@ class Target:
     def __repr__(self) -> str:
         return f"<backend {self.name}>"
 
+    @property
+    def threads(self) -> int | None:
+        """If the adapter has been told how many to use."""
+        count = self._running.options.get("threads", "")
+        return int(count) if count.isdecimal() and "threads" in self._connection.levels else None
+
+    def set_up(self, for_large: bool, threads: int = _LARGE_THREADS) -> None:
+        """Large cases get more time, and several threads unless the user has chosen a number.
+
+        That takes a new worker, since some compilers read the number once, at import.
+        """
+        spec = self.spec
+        if for_large:
+            default = {"threads": str(threads)} if "threads" in self._connection.levels else {}
+            spec = replace(spec, timeout=_LARGE_PATIENCE * spec.timeout, options={**default, **spec.options})
+        if spec != self._running:
+            self._connection.close()
+            try:
+                self._connection = _connect(spec, self._registration)
+            except SetupError as error:
+                raise Unavailable(
+                    f"it did not start again for {'large' if for_large else 'small'} cases: {error}"
+                ) from error
+            self._running, self._compiled, self._generation = spec, {}, self._connection.generation
+
+    @contextlib.contextmanager
+    def declaring(self, numerics: Numerics) -> Iterator[None]:
+        """To see what another declaration would change."""
+        own, self.description = self.description, replace(self.description, numerics=numerics)
+        try:
+            yield
+        finally:
+            self.description = own
+
     def run(self, model: ModelProto, inputs: Arrays) -> dict[str, Array]:
         """The outputs of a plain model, which is compiled on first use. Raises `Unsupported` or `Failure`."""
         return dict(self.run_each(model, [inputs])[0])
 
     def run_each(self, model: ModelProto, runs: Sequence[Arrays]) -> Sequence[Arrays]:
         """The outputs of one compiled model for each set of inputs."""
-        self.repertoire.require(model)
         runs = [{name: np.asarray(values) for name, values in inputs.items()} for inputs in runs]
+        self.repertoire.require(model, runs)
         try:
             self._require_opset(model)
         except Unsupported as refusal:
@@ -100,7 +138,7 @@ class Target:
                 self._compiled[key] = self._connection.call("compile", "compile", model)
             answers: list[Arrays] = []
             while len(answers) < len(runs):
-                answers += self._connection.call("run", "execute", self._compiled[key], runs[len(answers) :])
+                answers += self._connection.call("run", "execute", self._compiled[key], _batch(runs[len(answers) :]))
             return answers
 
     @contextlib.contextmanager
@@ -232,3 +270,13 @@ class Target:
         if len(self._compiled) > keep:
             numbers, self._compiled = list(self._compiled.values()), {}
             self._connection.call("release", "release", numbers)
+
+
+def _connect(spec: Spec, registration: Registration) -> Connection | RemoteConnection:
+    return RemoteConnection(spec, registration) if spec.ssh else Connection(spec, registration)
+
+
+def _batch(runs: Sequence[Arrays]) -> Sequence[Arrays]:
+    """The first few, since the worker answers only as many as it has time for, and the rest are sent again."""
+    sizes = accumulate(sum(array.nbytes for array in inputs.values()) for inputs in runs[:_BATCH_RUNS])
+    return runs[: max(sum(size <= _BATCH_BYTES for size in sizes), 1)]

@@ -10,11 +10,12 @@ import onnx
 
 from graphcert.interface.arrays import Arrays, initializers
 from graphcert.interface.cases import Case, Event, GraphCase, Run, TrainingCase, Update
+from graphcert.interface.failure import WrongMap
 from graphcert.interface.optimizer import Hyperparameter, Optimizer
 from graphcert.interface.program import Program
 from graphcert.results.text import replay_command
 
-_INLINE_ELEMENTS = 16
+_INLINE_ELEMENTS, _LISTED_RUNS = 16, 8
 
 
 def account(record: Mapping[str, Any], headline: str, case: Case, files: Sequence[str]) -> str:
@@ -28,10 +29,11 @@ def account(record: Mapping[str, Any], headline: str, case: Case, files: Sequenc
             f"{details.get('tensor', '')}{each['index'] or ''} is {each['actual']}; it must be {each['expected']}"
             for each in details.get("elements", ())
         ),
+        "Where they lie": _places(details["map"]) if "map" in details else "",
         "Graph": graph_text(model),
         "Constants": _arrays(initializers(model)),
         "Inputs": _arrays(case.inputs) if isinstance(case, GraphCase) else "",
-        "Inputs of later runs": "\n\n".join(map(_arrays, case.later)) if isinstance(case, GraphCase) else "",
+        "Inputs of later runs": _later(case.later) if isinstance(case, GraphCase) else "",
         "Program": "\n".join(_program(case.program)) if isinstance(case, TrainingCase) else "",
         "History": "\n".join(map(_event, case.history)) if isinstance(case, TrainingCase) else "",
         "Traceback": details.get("traceback", ""),
@@ -60,6 +62,16 @@ def graph_text(model: onnx.ModelProto) -> str:
         elif tensor.name not in declared:
             short.graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
     return onnx.printer.to_text(short)
+
+
+def _places(found: WrongMap) -> str:
+    at = f" at {found['sizes']}" if found["sizes"] else ""
+    return "\n".join([f"As found{at}, {found['wrong']:,} in {found['tensor']}{found['shape']}", *found["ranges"]])
+
+
+def _later(runs: Sequence[Arrays]) -> str:
+    skipped = [f"{len(runs) - _LISTED_RUNS} runs, and then:"] if len(runs) > _LISTED_RUNS else []
+    return "\n\n".join([*skipped, *map(_arrays, runs[-_LISTED_RUNS:])])
 
 
 def _arrays(arrays: Arrays) -> str:

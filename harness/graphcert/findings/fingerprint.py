@@ -14,7 +14,6 @@ from graphcert.interface.failure import Cause, Failure
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node
 from graphcert.ops.registry import OPERATORS
-from graphcert.tensors.rounding import as_float64
 from graphcert.tensors.types import BOOL, type_of
 
 _NOT_SWITCHES = ("axis", "to", "dtype", "size")
@@ -29,8 +28,15 @@ def symptom(failure: Failure) -> str:
     """What must stay the same while a case is reduced."""
     if failure.cause not in _WITH_MESSAGE:
         return failure.cause
-    words = re.findall(r"[A-Za-z_]+", _PARTICULARS.sub("", failure.summary))
-    return f"{failure.cause}: {' '.join(words[-_SIGNIFICANT_WORDS:])}"
+    return f"{failure.cause}: {_last_words(failure.summary, _SIGNIFICANT_WORDS)}"
+
+
+def refusal_signature(reason: str) -> str:
+    return f"unsupported: {_last_words(reason, _QUOTED_WORDS) or 'no reason given'}"
+
+
+def _last_words(message: str, count: int) -> str:
+    return " ".join(re.findall(r"[A-Za-z_]+", _PARTICULARS.sub("", message))[-count:])
 
 
 @dataclass(frozen=True)
@@ -47,18 +53,21 @@ class Fingerprint:
     conditions: frozenset[str] | None = None  # none are known of a graph that we cannot evaluate
 
     @classmethod
-    def of(cls, case: Case, failure: Failure) -> Self:
+    def of(cls, case: Case, failure: Failure, needs_size: bool = False) -> Self:
         plain = cls(symptom(failure), failure.details.get("rule", ""))
         if not isinstance(case, GraphCase):
             return plain
         plain = replace(plain, operators=tuple(dict.fromkeys(node.op_type for node in case.model.graph.node)))
         try:
             graph = Graph.from_model(case.model)
-            found = conditions(graph.nodes, Evaluator().tensors(graph, case.inputs))
+            values = {**graph.constants, **case.inputs}
+            found = frozenset(each for node in Evaluator().steps(graph, values) for each in _conditions(node, values))
         except (CannotJudge, InvalidGraph):
             return plain
         links = frozenset((_kind(maker.op), _kind(user.op)) for maker, user in _links(graph))
-        return replace(plain, links=links, conditions=found.union(["later run"] if case.later else []))
+        return replace(
+            plain, links=links, conditions=found.union(["later run"] * bool(case.later), ["large"] * needs_size)
+        )
 
     def signatures(self, severities: Sequence[str]) -> list[str]:
         """Short texts that stay the same for one bug. Stored waivers hold them, so their form must never change.
@@ -129,5 +138,5 @@ def _conditions(node: Node, values: Arrays) -> Iterator[str]:
         yield "float" if type_.is_float else "bool" if type_ is BOOL else "integer"
         if not array.size:
             yield "empty"
-        elif type_.is_float and not np.isfinite(as_float64(array)).all():
+        elif type_.is_float and not np.isfinite(array).all():
             yield "not finite"

@@ -13,6 +13,7 @@ from graphcert.ops.registry import OPERATORS
 from graphcert.ops.traits import Trait
 from graphcert.oracle.evidence import Evidence
 
+LARGE_FINDING = "hunt.large"  # which is replayed with threads, as it was found
 ALLOWED = "Every output is one that ONNX allows."
 
 

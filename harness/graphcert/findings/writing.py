@@ -21,6 +21,7 @@ from graphcert.interface.failure import Failure
 from graphcert.models.testdata import MODEL_FILE, layout_files
 from graphcert.ops.graph import Graph
 from graphcert.oracle.answers import right_answer
+from graphcert.oracle.bounded_case import BoundedCase
 from graphcert.results.files import ACCOUNT_FILE, FINDING_FILE
 from graphcert.results.text import printable
 
@@ -42,12 +43,12 @@ class Finding:
 
     def headline(self) -> str:
         """What went wrong; for training, after a line that says where and under which rule."""
-        details = dict(self.failure.details)
+        details, notes = dict(self.failure.details), self.failure.details.get("notes", ())
         place = [
             f"{key.replace('_', '-')} {details[key]}" for key in ("step", "micro_batch", "replica") if key in details
         ]
         context = ", ".join([*place, *([f"rule: {details['rule']}"] if "rule" in details else [])])
-        return "\n".join(filter(None, [context, " ".join(self.failure.summary.split())]))
+        return "\n".join(filter(None, [context, " ".join(self.failure.summary.split()), *notes]))
 
 
 def finding_files(finding: Finding, backend: dict[str, Any], numerics: Numerics) -> tuple[str, dict[str, bytes]]:
@@ -79,12 +80,13 @@ def finding_files(finding: Finding, backend: dict[str, Any], numerics: Numerics)
 
 
 def _test_data(case: GraphCase, numerics: Numerics) -> dict[str, bytes]:
-    files: dict[str, bytes] = {}
+    files, bounded = dict[str, bytes](), BoundedCase.of(case)
     for number, inputs in enumerate(case.runs):
-        try:
-            outputs = right_answer(Graph.from_model(case.model), inputs, numerics)
-        except CannotJudge:
-            outputs = {}
+        if not number or inputs is not case.inputs:
+            try:
+                outputs = right_answer(bounded, number, numerics)
+            except CannotJudge:
+                outputs = {}
         files |= layout_files(GraphCase(case.model, inputs), outputs, number)
     return files
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from graphcert.ops.validity import inferred_results, require_valid_model
 from graphcert.oracle.bounded_case import BoundedCase
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import allowing_double_rounding
+from graphcert.oracle.large import LARGE
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.masks import some
 from graphcert.tensors.types import type_of
@@ -36,8 +38,11 @@ class ValidGraph:
     def bounds(self) -> dict[str, Interval]:
         return self.case.bounds(GENERATOR_NUMERICS)
 
-    @property
+    @cached_property
     def is_defined(self) -> bool:
+        if self.case.is_large:
+            parts = (part for name in self.graph.outputs for part in self.case.output_bounds(GENERATOR_NUMERICS, name))
+            return not any(some(bounds.undefined) for _, bounds in parts)
         return not any(some(bounds.undefined) for bounds in self.bounds.values())
 
     @property
@@ -78,7 +83,9 @@ def validated(graph: Graph, given: Arrays, before: Arrays | None = None, is_eval
     model.graph.value_info.extend([declared(name, TensorType.of(values[name])) for name in made if name not in outputs])
     require_valid_model(model)
     del model.graph.value_info[:]
-    return ValidGraph(graph, values, BoundedCase.of_graph(graph, inputs, model))
+    case = BoundedCase.of_graph(graph, inputs, model)
+    case.is_large = sum(array.size for array in values.values()) > LARGE
+    return ValidGraph(graph, values, case)
 
 
 def _require_constraints(node: Node, operands: Sequence[Array | None]) -> None:

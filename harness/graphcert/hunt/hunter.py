@@ -14,9 +14,12 @@ from graphcert.driver.counts import CaseCounts
 from graphcert.driver.target import Target
 from graphcert.findings.counterexample import Counterexample
 from graphcert.findings.fingerprint import Fingerprint, conditions, symptom
-from graphcert.findings.rules import ALLOWED, STRICT_RULES, StrictRule
+from graphcert.findings.rules import ALLOWED, LARGE_FINDING, STRICT_RULES, StrictRule
+from graphcert.generate.large.recipe import Recipe, SizedCase
+from graphcert.generate.large.schedule import drawn
 from graphcert.generate.validation import ValidGraph, validated
 from graphcert.hunt.equivalents import equivalents
+from graphcert.hunt.large import Timetable, large_sweep
 from graphcert.hunt.sweep import Topic, sweep
 from graphcert.hunt.yields import PATIENCE, Yields
 from graphcert.interface.arrays import Arrays
@@ -31,6 +34,7 @@ from graphcert.oracle.evidence import Evidence
 from graphcert.reduce.smaller_graphs import without
 from graphcert.results.records import Outcome
 from graphcert.tensors.draw import Draw
+from graphcert.tensors.types import ElementType
 
 GRACE_SECONDS = 10  # to finish a reduction when the time is up
 _MOST_SKIPPED = 0.9
@@ -62,7 +66,13 @@ class Hunter:
     def __init__(self, backend: Target, seed: int, deadline: float, job: int = 0, jobs: int = 1) -> None:
         self._backend, self._seed = backend, seed
         self._deadline = deadline  # by `time.monotonic`, which all processes share
-        self._cases = sweep(seed, min(backend.description.opset, newest_opset()), job, jobs, backend.repertoire)
+        self._opset = min(backend.description.opset, newest_opset())
+        self._cases = sweep(seed, self._opset, job, jobs, backend.repertoire)
+        self._large_cases, self._timetable = (
+            large_sweep(seed, self._opset, job, backend.repertoire),
+            Timetable(deadline),
+        )
+        self._started = time.monotonic()
         self._chance = random.Random(f"{seed}/{job}")
         self._known: list[Fingerprint] = []
         # How often nodes with these conditions have been reduced to this finding.
@@ -94,17 +104,37 @@ class Hunter:
         """For about this long, or until something new is found."""
         until = min(time.monotonic() + seconds, self._deadline)
         while time.monotonic() < until and not self._report.found:
-            topic, draw = next(self._cases)
+            name, explore = self._next()
             # A topic that mostly ends in refusals or known findings gets less of the time, but never none.
-            if self._chance.random() < min(self._wasted[topic.name] / (self._tried[topic.name] + 0.5), _MOST_SKIPPED):
+            if self._chance.random() < min(self._wasted[name] / (self._tried[name] + 0.5), _MOST_SKIPPED):
                 continue
-            self._tried[topic.name] += 1
+            self._tried[name] += 1
             try:
-                self._wasted[topic.name] += not self.explore(topic, draw)
+                self._wasted[name] += not explore()
             except SetupError:
                 raise
             except Exception:
-                self._report.errors.append(f"in {topic.name}: {traceback.format_exc()}")
+                self._report.errors.append(f"in {name}: {traceback.format_exc()}")
+
+    def _next(self) -> tuple[str, Callable[[], bool]]:
+        large = next(self._large_cases, None) if self._timetable.is_large else None
+        self._backend.set_up(for_large=large is not None)
+        if large:
+            name = f"large {large[0].rule} {large[0]}[{large[1]}]"
+            return name, lambda: self.explore_large(*large, is_first=self._tried[name] == 1)
+        topic, draw = next(self._cases)
+        return topic.name, partial(self.explore, topic, draw)
+
+    def explore_large(self, recipe: Recipe, type_: ElementType, is_first: bool) -> bool:
+        """Whether it told anything. A graph of very many nodes is left out if it might not compile in time."""
+        now = time.monotonic()
+        if recipe.fixed.get("nodes", 0) / 4 * (now - self._started) / self._tried.total() > self._deadline - now:
+            return True
+        draw = Draw.seeded(self._chance.getrandbits(64), self._opset)
+        return (
+            self.attempt(drawn(draw, recipe, type_, self._backend.description.size_limits, is_first))
+            is not Attempt.WASTED
+        )
 
     def explore(self, topic: Topic, draw: Draw) -> bool:
         """Whether the draw told anything. A graph that passes is tried as equivalent models, until one does not."""
@@ -133,10 +163,13 @@ class Hunter:
             return Attempt.WASTED
         if counterexample is None:
             return Attempt.PASSED
+        before = len(self._known)
+        if isinstance(case, SizedCase):
+            self._file(counterexample)
+            return Attempt.FAILED if len(self._known) > before else Attempt.WASTED
         graph, values = _evaluated(case)
         if self._is_repeat(counterexample, graph, values):
             return Attempt.WASTED
-        before = len(self._known)
         known = self._file(counterexample)
         self._reduced[known, conditions(known.matching_nodes(graph, values), values)] += 1
         is_new = len(self._known) > before
@@ -172,7 +205,7 @@ class Hunter:
             answered, evidence = backend.attempt(judged)
         except Failure as failure:
             return Counterexample(backend, self._check, case, failure)
-        for check, rule in self._strict.items():
+        for check, rule in () if isinstance(case, SizedCase) else self._strict.items():
             if rule.applies_to(case) and (strict := Counterexample[GraphCase].of(backend, check, answered)):
                 return replace(strict, case=case)
         self._report.counts.add(evidence)
@@ -214,7 +247,7 @@ class Hunter:
         try:
             counterexample.confirm()
             counterexample.reduce(self._has_time)
-            if self._blames_one_node(counterexample):
+            if not counterexample.needs_size and self._blames_one_node(counterexample):
                 counterexample.reduce(self._has_time)
         finally:
             strict = self._strict.get(counterexample.check)
@@ -224,7 +257,8 @@ class Hunter:
                 self._report.repeats[known] += 1
             else:
                 self._known.append(fingerprint)
-                name = f"hunt.finding[{'-'.join(fingerprint.operators or ())}]"
+                kind = LARGE_FINDING if counterexample.needs_size else "hunt.finding"
+                name = f"{kind}[{'-'.join(fingerprint.operators or ())}]"
                 name, rule = (strict.id, strict.statement) if strict else (name, ALLOWED)
                 self._report.found.append(
                     (fingerprint, counterexample.outcome(name, rule, self._seed, self._backend.record()))

@@ -27,6 +27,12 @@ def name_of(dtype: np.dtype[Any]) -> str:
     return dtype_named(dtype.name).name
 
 
+def are_identical(first: Array, second: Array) -> bool:
+    """Bit for bit."""
+    bits = f"V{first.itemsize}" if first.itemsize > 8 else f"u{first.itemsize}"
+    return first.dtype == second.dtype and np.array_equal(first.view(bits), second.view(bits))
+
+
 def to_array(tensor: TensorProto) -> Array:
     array = numpy_helper.to_array(tensor)
     if tensor.data_type != TensorProto.BFLOAT16:

@@ -26,6 +26,7 @@ _CLASSES: dict[str, type] = {
     )
 }
 _TAG = "$"
+_WORTH_A_VIEW = 4096  # elements
 _AS_THEY_ARE = frozenset({str, int, bool, type(None)})
 _BLOBS = (np.ndarray, ModelProto, bytes)
 
@@ -76,34 +77,48 @@ def decode(data: Any, get: Callable[[Any], Blob]) -> Any:
     return _CLASSES[tag](**fields)
 
 
-def pack(value: Any) -> bytes:
-    """`value` as one line of JSON, followed by the bytes that the line refers to."""
-    payload = bytearray()
+def _pieces(value: Any) -> list[bytes | memoryview]:
+    pieces: list[bytes | memoryview] = []
+    size = 0
 
     def put(blob: Blob) -> list[Any]:
-        start = len(payload)
+        nonlocal size
         if isinstance(blob, np.ndarray):
-            payload.extend((blob if blob.dtype.isnative else blob.astype(blob.dtype.newbyteorder("="))).tobytes())
-            return [start, len(payload), name_of(blob.dtype), blob.shape]
-        payload.extend(blob if isinstance(blob, bytes) else blob.SerializeToString(deterministic=True))
-        return [start, len(payload), "bytes" if isinstance(blob, bytes) else "model", None]
+            native = blob if blob.dtype.isnative else blob.astype(blob.dtype.newbyteorder("="))
+            pieces.append(native.tobytes() if blob.size < _WORTH_A_VIEW else native.ravel().view(np.uint8).data)
+            kind, shape = name_of(blob.dtype), blob.shape
+        else:
+            pieces.append(blob if isinstance(blob, bytes) else blob.SerializeToString(deterministic=True))
+            kind, shape = "bytes" if isinstance(blob, bytes) else "model", None
+        start, size = size, size + len(pieces[-1])
+        return [start, size, kind, shape]
 
-    return json.dumps(encode(value, put)).encode() + b"\n" + payload
+    header = json.dumps(encode(value, put)).encode() + b"\n"
+    return [header, *pieces]
 
 
-def unpack(message: bytes) -> Any:
-    header, _, payload = message.partition(b"\n")
+def pack(value: Any) -> bytes:
+    """`value` as one line of JSON, followed by the bytes that the line refers to."""
+    return b"".join(_pieces(value))
+
+
+def unpack(message: bytes | bytearray) -> Any:
+    header = message[: message.index(b"\n")]
+    payload = memoryview(message)[len(header) + 1 :]
 
     def get(reference: list[Any]) -> Blob:
         start, end, kind, shape = reference
         if kind == "bytes":
-            return payload[start:end]
+            return bytes(payload[start:end])
         if kind == "model":
-            return ModelProto.FromString(payload[start:end])
+            return ModelProto.FromString(bytes(payload[start:end]))
         return np.frombuffer(payload[start:end], dtype_named(kind)).reshape(shape).copy()
 
     return decode(json.loads(header.decode()), get)
 
 
 def digest(value: Any) -> str:
-    return hashlib.sha256(pack(value)).hexdigest()
+    hashed = hashlib.sha256()
+    for piece in _pieces(value):
+        hashed.update(piece)
+    return hashed.hexdigest()

@@ -1,11 +1,12 @@
 """What a backend says about itself."""
 
 import re
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 from graphcert.interface.errors import unknown
+from graphcert.interface.extent import parse_limits
 
 LEAST_REUSE = 4
 
@@ -68,6 +69,7 @@ class Description:
     `devices` names the hardware that only one worker may use at a time, by names that hold for the whole host.
     A slow compiler can ask for up to `pack` cases in one model, and for `reuse` sets of inputs to each single node.
     `element_types` and `op_types` name all that it has, or with a minus before each name all that it lacks.
+    `size_limits` has the most `elements`, `axis`, `operands` or `nodes` that it takes.
     """
 
     version: str = "unknown"
@@ -80,11 +82,13 @@ class Description:
     reuse: int = LEAST_REUSE
     element_types: Sequence[str] | None = None
     op_types: Sequence[str] | None = None
+    size_limits: Mapping[str, int] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "features", frozenset(map(Feature, self.features)))
         object.__setattr__(self, "version", str(self.version))
         object.__setattr__(self, "device", str(self.device))
+        object.__setattr__(self, "size_limits", parse_limits(self.size_limits))
         if isinstance(self.devices, str | int):
             raise ValueError(f"devices must be a list of names, not {self.devices!r}")
         object.__setattr__(self, "devices", tuple(dict.fromkeys(map(str, self.devices))))

@@ -16,6 +16,10 @@ class Undeclared(Unsupported):
     """A case has an operator or element type that the backend says it lacks, so the backend was not asked."""
 
 
+class BeyondLimit(Undeclared):
+    """A case is larger than the backend says it takes."""
+
+
 class SessionError(Exception):
     """A session turns down a call that the training semantics forbid, and stays as it was."""
 

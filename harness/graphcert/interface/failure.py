@@ -5,6 +5,7 @@ from enum import StrEnum
 from types import MappingProxyType
 from typing import TypedDict, Unpack, cast
 
+from graphcert.interface.arrays import Array
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import unknown
 
@@ -36,6 +37,25 @@ class WrongElement(TypedDict):
     expected: str
 
 
+class Picture(TypedDict):
+    """Two axes of a tensor, or one, as rows of characters. Each stands for so many `steps` down and across."""
+
+    axes: list[int]
+    steps: list[int]
+    rows: list[str]
+
+
+class WrongMap(TypedDict):
+    """The wrong elements of a case as it was found. Once it is reduced, there is seldom a pattern left to see."""
+
+    tensor: str
+    shape: list[int]
+    sizes: str
+    wrong: int
+    ranges: list[str]
+    pictures: list[Picture]
+
+
 class Place(TypedDict, total=False):
     """The point in a session at which a tensor was judged, and the rule that it was held to."""
 
@@ -56,6 +76,8 @@ class Details(Place, total=False):
     severities: list[str]
     ulp: int
     trajectory: dict[str, list[float]]  # the loss and the first wrong element, step by step
+    map: WrongMap
+    notes: list[str]  # what reduction and further trials have shown
     stage: str  # the call to the backend
     traceback: str
     output: str
@@ -68,6 +90,7 @@ class Failure(AssertionError):
 
     dumps: Mapping[str, bytes] = MappingProxyType({})  # the backend's own files
     lowered_step: GraphCase | None = None  # the step that went wrong, on the lowered route
+    wrong_places: Array | None = None  # a mask of the tensor's wrong elements
 
     def __init__(self, cause: str, summary: str, **details: Unpack[Details]) -> None:
         super().__init__(summary)
@@ -88,4 +111,5 @@ class Failure(AssertionError):
     ) -> "Failure":
         other = Failure(cause or self.cause, summary or self.summary, **self.details | details)
         other.dumps, other.lowered_step = dumps or self.dumps, lowered_step or self.lowered_step
+        other.wrong_places = self.wrong_places
         return other.with_traceback(self.__traceback__)

@@ -62,13 +62,17 @@ class PlantedFault:
 
 @dataclass(frozen=True)
 class Claim:
-    """A named, versioned set of requirement ids. A `native` one is about the backend's own sessions."""
+    """A named, versioned set of requirement ids.
+
+    A `native` one is about the backend's own sessions. One that `is_strict` needs a waiver for each refusal.
+    """
 
     name: str
     version: int
     summary: str
     requirements: tuple[str, ...]
     native: bool = False
+    is_strict: bool = False
 
 
 @hookspec

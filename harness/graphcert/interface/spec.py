@@ -23,8 +23,9 @@ COMMON_OPTIONS = (
     "reuse",
     "element_types",
     "op_types",
+    "size_limits",
 )
-_DECLARED = ("pack", "reuse", "element_types", "op_types")
+_DECLARED = ("pack", "reuse", "element_types", "op_types", "size_limits")
 HOST = r"\w[\w.@:/%+\[\]-]*"
 
 
@@ -100,7 +101,9 @@ def parse_flag(key: str, value: str) -> bool:
 
 
 def _declared(key: str, value: str) -> Any:
-    given: dict[str, Any] = {key: int(value) if re.fullmatch("[0-9]{1,9}", value) else value}
+    given: dict[str, Any] = {
+        key: int(value) if key in ("pack", "reuse") and re.fullmatch("[0-9]{1,9}", value) else value
+    }
     try:
         return getattr(Description(**given), key)
     except ValueError as error:

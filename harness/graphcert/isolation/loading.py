@@ -6,7 +6,7 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphcert.interface.errors import SetupError, unknown
 from graphcert.interface.spec import COMMON_OPTIONS, parse_flag
@@ -37,14 +37,24 @@ def _load_file(path: Path) -> Any:
     return module
 
 
-def build_backend(reference: str, options: Mapping[str, str], dump_folder: Path) -> Any:
+class Elsewhere(NamedTuple):
+    """What a factory returns to have the backend built by another."""
+
+    reference: str
+    options: Mapping[str, str]
+
+
+def build_backend(reference: str, options: Mapping[str, str], dump_folder: Path) -> tuple[Any, bool]:
+    """The backend, and whether its factory has the option `threads`."""
     factory = load_object(reference)
     if not callable(factory) or ("model" in inspect.signature(factory).parameters and "model" not in options):
         raise SetupError(f"{reference} must be a class or function that returns an object with a `compile` method")
     backend = factory(**_arguments(factory, options, dump_folder))
+    if isinstance(backend, Elsewhere):
+        return build_backend(*backend, dump_folder)
     if not (hasattr(backend, "compile") or hasattr(backend, "open")):
         raise SetupError(f"{reference} gave a {type(backend).__name__}, which has no `compile` or `open` method")
-    return backend
+    return backend, "threads" in inspect.signature(factory).parameters
 
 
 def _arguments(factory: Callable[..., Any], options: Mapping[str, str], dump_folder: Path) -> dict[str, Any]:

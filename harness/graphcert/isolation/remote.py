@@ -83,7 +83,7 @@ class RemoteConnection:
         self.generation = self._earlier_workers + reply["generation"]
         return reply
 
-    def _exchange(self, request: bytes, seconds: float, after: bytes = b"") -> bytes:
+    def _exchange(self, request: bytes, seconds: float, after: bytes = b"") -> bytearray:
         assert self._wire is not None
         try:
             return self._wire.exchange(request, seconds, after=after)

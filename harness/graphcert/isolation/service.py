@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto
 
-from graphcert.interface.arrays import Array, name_of
+from graphcert.interface.arrays import Array, are_identical, name_of
 from graphcert.interface.codec import unpack
 from graphcert.interface.description import Description
 from graphcert.interface.errors import SetupError, Unsupported
@@ -35,7 +35,7 @@ class Service:
 
     def _start(self, factory: str, options: Mapping[str, str], install: str, dump_folder: str) -> dict[str, Any]:
         try:
-            self._backend = build_backend(factory, options, Path(dump_folder))
+            self._backend, takes_threads = build_backend(factory, options, Path(dump_folder))
         except ImportError as error:
             raise SetupError(f"{error}; install it with: {install}" if install else str(error)) from error
         description = self._backend.describe() if hasattr(self._backend, "describe") else Description()
@@ -44,7 +44,7 @@ class Service:
         levels = [level for level in ("compile", "open", "use", "reset") if hasattr(self._backend, level)]
         if len(description.devices) > 1 and "use" not in levels:
             raise SetupError("it lists several devices, so it needs a `use` method to be told which are leased to it")
-        return {"description": description, "levels": levels}
+        return {"description": description, "levels": levels + ["threads"] * takes_threads}
 
     def _use(self, devices: list[str]) -> None:
         self._backend.use(devices)
@@ -105,7 +105,7 @@ def _checked_call(function: Callable[[dict[str, Array]], Any], inputs: dict[str,
     copies = {name: array.copy() for name, array in inputs.items()}
     outputs = function(dict(copies))
     for name, array in inputs.items():
-        if copies[name].tobytes() != array.tobytes():
+        if not are_identical(copies[name].ravel(), array.ravel()):
             raise Failure(Cause.WRONG_VALUE, f"the backend wrote into its input {name}")
     if not isinstance(outputs, Mapping):
         raise Failure(Cause.WRONG_TYPE, f"outputs must be a dict from names to arrays, not a {type(outputs).__name__}")

@@ -22,7 +22,7 @@ _PAGE_KIB = os.sysconf("SC_PAGE_SIZE") // 1024
 class Channel(Protocol):
     """A way to exchange messages with one worker."""
 
-    def exchange(self, request: bytes, seconds: float) -> bytes:
+    def exchange(self, request: bytes, seconds: float) -> bytes | bytearray:
         """Send a request and return the reply. Raises `Failure` on a crash or timeout, and must then be closed."""
 
     def take_output(self) -> str:
@@ -80,7 +80,7 @@ class Supervisor:
         finally:
             os.close(watched)
 
-    def exchange(self, request: bytes, seconds: float) -> bytes:
+    def exchange(self, request: bytes, seconds: float) -> bytearray:
         reply = self._wire.exchange(request, seconds, lambda: self._require_room(self._resident_kib()))
         self._at_start_kib = self._at_start_kib or self._wire.memory_kib
         self._require_room(self._wire.memory_kib)

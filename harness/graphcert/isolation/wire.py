@@ -51,7 +51,7 @@ class Wire:
 
     def exchange(
         self, request: bytes, seconds: float, watch: Callable[[], None] = lambda: None, after: bytes = b""
-    ) -> bytes:
+    ) -> bytearray:
         """The reply, which follows `after`. `watch` is called while waiting. Raises `Failure` on death or silence."""
         started = watched = time.monotonic()
         unsent, reply = memoryview(HEADER.pack(len(request), 0) + request), bytearray()
@@ -70,7 +70,8 @@ class Wire:
             if after and after in reply:
                 reply, after = reply.partition(after)[2], b""
         self.memory_kib = HEADER.unpack_from(reply)[1]
-        return bytes(reply[HEADER.size :])
+        del reply[: HEADER.size]
+        return reply
 
     def take_output(self) -> str:
         """The end of what the child has printed since this was last called."""
@@ -109,7 +110,7 @@ class Wire:
         if self._pipe in ready:
             self._drain()
         if events & ~select.POLLOUT:
-            if received := self._socket.recv(1 << 16):
+            if received := self._socket.recv(1 << 18):
                 return received
             raise EOFError
         # A child of the backend can keep the socket open after the worker has died.

@@ -46,11 +46,12 @@ class Replay:
 
     def outcomes(self) -> Iterator[Outcome]:
         subject, whole = self.subject, None
-        if subject.requirement or not subject.sets:
+        if subject.requirement or subject.is_large or not subject.sets:
             yield self._examined(
                 subject.requirement or for_given_cases("check.given", ALLOWED, check_case), self.comparison
             )
             return
+        self.backend.set_up(for_large=False)
         first = subject.sets[0].case
         if _is_small(first.model):
             whole = self._examined(for_given_cases("check.given", ALLOWED, check_case))
@@ -73,9 +74,9 @@ class Replay:
 
     def _examined(self, requirement: Requirement, comparison: Comparison | None = None) -> Outcome:
         reduce = not self.subject.is_finding
-        outcome = Examination(requirement, self.backend, "ci", self.seed, reduce, comparison=comparison).run(
-            self.subject.cases
-        )
+        outcome = Examination(
+            requirement, self.backend, "ci", self.seed, reduce, comparison=comparison, is_large=self.subject.is_large
+        ).run(self.subject.cases)
         return _with_culprits(outcome) if reduce else outcome
 
     def _trial(self, data: DataSet) -> Trial:

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from graphcert.findings.reading import read_finding
-from graphcert.findings.rules import is_built_in
+from graphcert.findings.rules import LARGE_FINDING, is_built_in
 from graphcert.interface.cases import Case, GraphCase
 from graphcert.interface.errors import CannotJudge, SetupError
 from graphcert.models.inputs import data_set
@@ -15,6 +15,7 @@ from graphcert.models.testdata import MODEL_FILE, DataSet, data_set_folders, is_
 from graphcert.models.values import plain_values
 from graphcert.ops.graph import Graph, inlined
 from graphcert.results.files import FINDING_FILE, RESULTS_FILE
+from graphcert.results.records import rule_id
 from graphcert.suite.requirement import Requirement
 
 
@@ -26,6 +27,7 @@ class Subject:
     sets: Sequence[DataSet]
     is_finding: bool = False
     requirement: Requirement | None = None
+    is_large: bool = False
 
 
 def subjects(
@@ -84,7 +86,7 @@ def _subject(
             sets = read_data_sets(model)
         else:
             sets = [DataSet("", case, {})] if isinstance(case, GraphCase) else []
-        return _evaluated(Subject([case], sets, True, catalog.get(name)))
+        return _evaluated(Subject([case], sets, True, catalog.get(name), rule_id(name) == LARGE_FINDING))
     stored = data_set_folders(folder)
     if not stored or is_bare:
         generated = data_set(model, inputs, dims, seed)

@@ -1,12 +1,12 @@
 """Computing the values of nodes and graphs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from graphcert.interface.arrays import Array, Arrays
-from graphcert.ops.graph import Graph, Node
+from graphcert.ops.graph import Graph, Node, walk
 from graphcert.ops.operator import several
 from graphcert.ops.registry import operator_for
 from graphcert.ops.validity import diagnosed
@@ -64,5 +64,17 @@ class Evaluator:
         return values
 
     def outputs(self, graph: Graph, inputs: Arrays) -> dict[str, Array]:
-        values = self.tensors(graph, inputs)
+        values = {**graph.constants, **inputs}
+        for _ in self.steps(graph, values):
+            pass
         return {name: values[name] for name in graph.outputs}
+
+    def steps(self, graph: Graph, values: dict[str, Array]) -> Iterator[Node]:
+        """Each node, once its results are among the `values`. Those that are no longer needed are then taken out."""
+        for _, node, spent in walk(graph):
+            results = self.node(node, [values[name] if name else None for name in node.inputs])
+            values.update(zip(node.outputs, results, strict=False))
+            yield node
+            for name in spent:
+                if name not in graph.outputs:
+                    values.pop(name, None)

@@ -10,6 +10,7 @@ from graphcert.ops.constraints import broadcast
 from graphcert.ops.graph import Node
 from graphcert.ops.subject import Subject
 from graphcert.ops.traits import Trait
+from graphcert.tensors.exact import Terms
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.types import TYPES, ElementType
 
@@ -34,6 +35,9 @@ class Operator:
         The same results from plainer operators. They then give the bound and the gradient, if the record has none.
     gradient(node, dy, y, *tensors)
         The gradient for each input, or None, from that of the first output `y`. Broadcasting is undone by the caller.
+    exact, aligned
+        Rules from `exactness` and `alignment`, which make large tensors quick to judge, and in little memory. An
+        expansion gives the first, and being elementwise the second. Leaving them out is always safe.
     constraint(node, *arrays)
         Whether the node meets what ONNX's text asks of it, as far as ONNX's checker does not see to that.
     draw(site)
@@ -50,6 +54,8 @@ class Operator:
     bound: Callable[..., Interval | tuple[Interval, ...]] | None = None
     expand: Callable[..., Any] | None = None
     gradient: Callable[..., Sequence[Any]] | None = None
+    exact: Callable[..., Terms | bool] | None = None
+    aligned: Callable[..., Sequence[Sequence[int | None]]] | None = None
     draw: Callable[[Any], Any] | None = None
     subject: Subject = _ANY_SUBJECT
     rounds: bool = False

@@ -6,15 +6,26 @@ from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.description import Numerics
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph
+from graphcert.oracle.bounded_case import BoundedCase
 from graphcert.oracle.bounds import Bounder, points
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.rounding import round_to
 from graphcert.tensors.types import FLOAT64
 
 
-def right_answer(graph: Graph, inputs: Arrays, numerics: Numerics) -> dict[str, Array]:
+def right_answer(case: BoundedCase, run: int, numerics: Numerics) -> dict[str, Array]:
     """Outputs that are acceptable under the strictest reading."""
-    bounds = Bounder(numerics, strict_casts=True).graph(graph, points(inputs))
+    if not (large := case.large_run(numerics, run)):
+        return _right_answer(case.graph, case.runs[run], numerics)
+    answer = {name: large.exact.get(name, large.outlines[name]).copy() for name in case.graph.outputs}
+    for name in answer.keys() - large.exact.keys():
+        for block, inputs in large.blocks(name):
+            answer[name][block.index(name)] = _right_answer(block.graph, inputs, numerics)[name]
+    return answer
+
+
+def _right_answer(graph: Graph, inputs: Arrays, numerics: Numerics) -> dict[str, Array]:
+    bounds = Bounder(numerics, strict_casts=True).graph(graph, points(inputs), keeps_all=False)
     values = Evaluator(FLOAT64).outputs(graph, inputs)
     return {name: nearest_within(value, bounds[name]) for name, value in values.items()}
 

@@ -1,22 +1,25 @@
 """A graph case that takes its bounds along, from its generator to each backend that declares the same."""
 
 import contextlib
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import Self
 
 from onnx import ModelProto
 
-from graphcert.interface.arrays import Arrays
+from graphcert.interface.arrays import Arrays, are_identical
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
 from graphcert.interface.failure import Failure
+from graphcert.ops.blocks import Index
 from graphcert.ops.graph import Graph, inlined
 from graphcert.oracle.bounds import Bounder, Latitude, points
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import judge_graph, random_results
+from graphcert.oracle.large import LARGE, LargeRun
 from graphcert.tensors.interval import Interval
 
 
@@ -42,12 +45,18 @@ class BoundedCase(GraphCase):
         return Graph.from_model(inlined(self.model))
 
     @cached_property
+    def is_large(self) -> bool:
+        """By what it is given. Whoever knows of larger tensors inside it sets this."""
+        constants = sum(math.prod(tensor.dims) for tensor in self.model.graph.initializer)
+        return constants + max(sum(array.size for array in inputs.values()) for inputs in self.runs) > LARGE
+
+    @cached_property
     def _known(self) -> dict[tuple[int, Numerics, bool], dict[str, Interval]]:
         return {}
 
     def share_bounds(self, other: "BoundedCase") -> None:
         """Take those of a case with the same nodes and values, though others may be constant or returned."""
-        self._known = other._known
+        self._known, self.is_large = other._known, other.is_large
 
     def adopt(self, numerics: Numerics, bounds: dict[str, Interval]) -> None:
         """Take those of the first run from a generator that has them already."""
@@ -69,6 +78,20 @@ class BoundedCase(GraphCase):
             self._known[key] = Bounder(numerics, strict_casts).graph(self.graph, points(self.runs[run]))
         return self._known[key]
 
+    def large_run(self, numerics: Numerics, run: int = 0) -> LargeRun | None:
+        """If the case is to be judged as one."""
+        return (
+            LargeRun(self.graph, self.runs[run], numerics) if self.is_large and not random_results(self.graph) else None
+        )
+
+    def output_bounds(self, numerics: Numerics, name: str, run: int = 0) -> Iterator[tuple[Index, Interval]]:
+        """Those of each block of an output, with its index. A small case has one."""
+        if not (large := self.large_run(numerics, run)):
+            yield (...,), self.bounds(numerics, run)[name]
+            return
+        for block, inputs in large.blocks(name):
+            yield block.index(name), Bounder(numerics).graph(block.graph, points(inputs), keeps_all=False)[name]
+
     def judge(
         self,
         answers: Sequence[Arrays],
@@ -77,18 +100,32 @@ class BoundedCase(GraphCase):
         latitude: Latitude = Latitude.LEGAL,
     ) -> Evidence:
         """Raise `Failure` unless the outputs of each run are acceptable."""
-        evidence, runs = Evidence(), self.runs
-        for run, (inputs, outputs) in enumerate(zip(runs, answers, strict=True)):
-            known = None
-            with contextlib.suppress(CannotJudge):  # an output before the node without a rule may still be wrong
-                known = None if random_results(self.graph) else self.bounds(numerics, run, strict_casts)
+        evidence, accepted = Evidence(), dict[int, Arrays]()
+        for run, (inputs, outputs) in enumerate(zip(self.runs, answers, strict=True)):
+            earlier = accepted.get(id(inputs))
+            if earlier is not None and self.is_large and _are_identical(earlier, outputs):
+                continue
             try:
-                shown = judge_graph(self.graph, inputs, outputs, numerics, strict_casts, known, latitude)
+                shown = self._judge_run(run, outputs, numerics, strict_casts, latitude)
             except Failure as failure:
                 raise (failure.amended(run=run) if self.later else failure) from None
-            is_new = bool(self.later) and all(inputs is not earlier for earlier in runs[:run])
-            evidence += shown.as_run() if is_new else shown
+            evidence += shown.as_run() if self.later and earlier is None else shown
+            accepted[id(inputs)] = outputs
         return evidence
+
+    def _judge_run(
+        self, run: int, outputs: Arrays, numerics: Numerics, strict_casts: bool, latitude: Latitude
+    ) -> Evidence:
+        if large := self.large_run(numerics, run):
+            return large.judge(outputs, strict_casts, latitude)
+        known = None
+        with contextlib.suppress(CannotJudge):  # an output before the node without a rule may still be wrong
+            known = None if random_results(self.graph) else self.bounds(numerics, run, strict_casts)
+        return judge_graph(self.graph, self.runs[run], outputs, numerics, strict_casts, known, latitude)
+
+
+def _are_identical(first: Arrays, second: Arrays) -> bool:
+    return first.keys() == second.keys() and all(are_identical(first[name], second[name]) for name in first)
 
 
 @cache

@@ -9,7 +9,7 @@ import numpy as np
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.description import Numerics
 from graphcert.ops.builder import Builder
-from graphcert.ops.graph import Graph, Node
+from graphcert.ops.graph import Graph, Node, walk
 from graphcert.ops.operator import Operator, several
 from graphcert.ops.registry import operator_for, operator_named
 from graphcert.ops.validity import diagnosed
@@ -51,17 +51,19 @@ class Bounder:
     latitude: Latitude = Latitude.USUAL
 
     @np.errstate(all="ignore")
-    def graph(self, graph: Graph, inputs: Mapping[str, Interval]) -> dict[str, Interval]:
-        """The bounds of every tensor. `inputs` may have those of constants too, to save making them again."""
+    def graph(self, graph: Graph, inputs: Mapping[str, Interval], keeps_all: bool = True) -> dict[str, Interval]:
+        """The bounds of every tensor, or of the outputs. `inputs` may have those of constants too."""
         given = {name: Interval.point(array) for name, array in graph.constants.items() if name not in inputs}
         given.update(inputs)
         known = {name: self._admit(name, bounds) for name, bounds in given.items()}
-        for node in graph.nodes:
+        for _, node, spent in walk(graph):
             try:
                 self._node(node, known)
             except Exception as error:
                 operands = [_example(known[name]) if name else None for name in node.inputs]
                 raise diagnosed(error, node, operands)  # noqa: B904  (often it is the same error)
+            for name in () if keeps_all else set(spent) - {"", *graph.outputs}:
+                del known[name]
         return known
 
     def node(self, node: Node, operands: Mapping[str, Interval]) -> dict[str, Interval]:
@@ -109,8 +111,10 @@ class Bounder:
         inner = replace(
             self, strict_casts=False, numerics=replace(self.numerics, cast_rounding="either"), refine=refine
         )
-        for part in builder.nodes:
+        for _, part, spent in walk(Graph({}, {}, tuple(builder.nodes), {})):
             inner._node(part, local)
+            for name in set(spent) - {"", *node.outputs}:
+                del local[name]
         first = next(filter(None, node.outputs))  # stands in for the outputs that are left out
         return [local[name or first] for name in node.outputs]
 

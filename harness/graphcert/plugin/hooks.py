@@ -167,6 +167,8 @@ class PytestHooks:
         if not label or _parameter(item, "_graphcert_requirement"):
             return (yield)
         counts = self.fixture(label).counts = CaseCounts()
+        with exiting_on_setup_error():
+            self.fixture(label).target.set_up(for_large=False)
         try:
             yield
         except Unsupported as refusal:

@@ -13,12 +13,15 @@ def size_of(case: Case) -> tuple[int, ...]:
     return smaller_graphs.size_of(case) if isinstance(case, GraphCase) else smaller_programs.size_of(case)
 
 
-def reduce_case(case: Case, still_fails: Callable[[Case], bool], may_go_on: Callable[[], bool]) -> Case:
+def reduce_case(
+    case: Case, still_fails: Callable[[Case], bool], may_go_on: Callable[[], bool], keeps_data: bool = False
+) -> Case:
+    """A graph that `keeps_data` loses only nodes and options."""
     seen, position = {digest(case)}, 0
     while may_go_on():
         size = size_of(case)
         # Variants before the last success have mostly been tried in a larger form, so they come last.
-        for index, variant in _rotated(case, position):
+        for index, variant in _rotated(case, position, keeps_data):
             if not may_go_on():
                 return case
             key = digest(variant)
@@ -37,10 +40,13 @@ def lost_nodes(case: Case, variant: Case) -> bool:
     return isinstance(case, GraphCase) and size_of(variant)[0] < size_of(case)[0]
 
 
-def _rotated(case: Case, position: int) -> Iterator[tuple[int, Case]]:
+def _rotated(case: Case, position: int, keeps_data: bool) -> Iterator[tuple[int, Case]]:
     for start, stop in ((position, None), (0, position)):
         if isinstance(case, GraphCase):
-            built = ((index, build()) for index, build in islice(enumerate(smaller_graphs.variants(case)), start, stop))
+            built = (
+                (index, build())
+                for index, build in islice(enumerate(smaller_graphs.variants(case, keeps_data)), start, stop)
+            )
             yield from ((index, variant) for index, variant in built if variant is not None)
         else:
             yield from islice(enumerate(smaller_programs.variants(case)), start, stop)

@@ -11,8 +11,10 @@ from onnx import ModelProto
 from graphcert.findings.writing import FORMAT
 from graphcert.interface.codec import decode
 from graphcert.interface.errors import SetupError, one_line
+from graphcert.interface.failure import WrongMap
 from graphcert.models.testdata import MODEL_FILE
 from graphcert.reports.diagram import Diagram, diagram
+from graphcert.reports.grids import Grid, grid
 from graphcert.reports.plots import Gauge, Plot, gauge, number, plot
 from graphcert.results.files import ACCOUNT_FILE, FINDING_FILE, read_json
 
@@ -38,6 +40,8 @@ class Details:
     step: int | None = None
     rule: str = ""
     elements: list[Element] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    map: WrongMap | None = None
     course: dict[str, list[float]] = field(default_factory=dict)
 
 
@@ -53,6 +57,7 @@ class Exhibit:
     details: Details = field(default_factory=Details)
     graph: Diagram | None = None
     account: str = ""
+    grids: list[Grid] = field(default_factory=list)
 
     @property
     def plots(self) -> list[Plot]:
@@ -76,8 +81,9 @@ def exhibit(folder: Path, finding: str) -> Exhibit:
             **{key: str(record[key]) for key in ("summary", "rule", "cause")},
             signatures=msgspec.convert(record.get("signatures", []), list[str]),
             details=details,
+            grids=[grid(details.map["shape"], each) for each in details.map["pictures"]] if details.map else [],
             graph=diagram(ModelProto.FromString(paths[1].read_bytes()), details.tensor),
             account=paths[2].read_text(encoding="utf-8", errors="replace")[:_MOST_TEXT],
         )
-    except (DecodeError, KeyError, OSError, SetupError, TypeError, ValueError, msgspec.ValidationError) as error:
+    except (DecodeError, LookupError, OSError, SetupError, TypeError, ValueError, msgspec.ValidationError) as error:
         return Exhibit(finding, f"This finding cannot be read: {one_line(error)}")

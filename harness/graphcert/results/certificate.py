@@ -11,7 +11,7 @@ from graphcert.results.records import BackendRecord, Results, digest_of
 from graphcert.results.status import claim_statuses
 
 FORMAT = 2  # a certificate has the format of its results
-_SINCE_FORMAT_2 = ("element_types", "op_types", "refused_cases", "refusals", "is_blanket")
+_SINCE_FORMAT_2 = ("element_types", "op_types", "refused_cases", "refusals", "is_blanket", "size_limits", "largest")
 
 
 def certificate_of(results: Results, folder: Path) -> dict[str, Any]:
@@ -29,10 +29,13 @@ def _certified(run: BackendRecord, format_: int) -> dict[str, Any]:
         return {key: value for key, value in entries.items() if format_ > 1 or key not in _SINCE_FORMAT_2}
 
     waivers = [
-        in_format({"requirement": result.id, **asdict(waiver)}) for result in run.results for waiver in result.waivers
+        in_format({"requirement": result.id, **asdict(waiver)})
+        for result in run.results
+        for waiver in result.all_waivers
     ]
-    claims = [asdict(claim_status) for claim_status in claim_statuses(run)]
+    claims = [in_format(asdict(claim_status)) for claim_status in claim_statuses(run)]
     cases = sum(result.cases for result in run.results)
     refusals = {result.id: result.refusals for result in run.results if result.refusals}
-    counts = {"cases": cases, "refused_cases": run.refused_cases, "refusals": refusals}
+    largest = {result.id: result.largest for result in run.results if result.largest}
+    counts = {"cases": cases, "refused_cases": run.refused_cases, "refusals": refusals, "largest": largest}
     return in_format(run.heading() | {"claims": claims, "waivers": waivers, **counts, "digest": run.digest()})

@@ -89,6 +89,11 @@ def _of_declarations(label: str, old: BackendRecord, new: BackendRecord) -> Iter
         named = ["any other", *(each.removeprefix("-") for each in (*(was or ()), *(now or ())))]
         if any(declares(was, each) and not declares(now, each) for each in named):
             yield Change(Kind.LOST, label, field, " ".join(was or ["all"]), " ".join(now), "")
+    for measure, limit in new.size_limits.items():
+        if limit < old.size_limits.get(measure, math.inf):
+            yield Change(
+                Kind.LOST, label, f"size_limits {measure}", str(old.size_limits.get(measure, "none")), str(limit), ""
+            )
 
 
 def _lost_claims(label: str, old: BackendRecord, new: BackendRecord | None, complete: bool) -> Iterator[Change]:

@@ -46,7 +46,7 @@ def _objection(first: Results, second: Results) -> str | None:
 
 def _joined(parts: list[BackendRecord]) -> BackendRecord:
     results = [result for part in parts for result in part.results]
-    used = {waiver.source for result in results for waiver in result.waivers}
+    used = {waiver.source for result in results for waiver in result.all_waivers}
     return replace(
         parts[0],
         device=", ".join(dict.fromkeys(part.device for part in parts)),

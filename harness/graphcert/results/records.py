@@ -67,6 +67,9 @@ class Result:
     exact_cases: int = 0
     unsupported_cases: int = 0
     refusals: dict[str, int] = field(default_factory=dict)  # the commonest reasons for those, each with its count
+    refusal_signatures: list[str] = field(default_factory=list)  # of them all
+    refusal_waivers: list[UsedWaiver] = field(default_factory=list)  # which matter only to strict claims
+    largest: dict[str, int] = field(default_factory=dict)  # by measure, among the large cases that told
     decided: float = 0.0
     bound_used: float | None = None  # the farthest that an element came from the middle of its bound, as a share
     ulp: int | None = None  # the greatest distance from the backend that was compared with
@@ -86,6 +89,15 @@ class Result:
     def waived_signatures(self) -> set[str]:
         return {signature for waiver in self.waivers for signature in waiver.signatures}
 
+    @property
+    def all_waivers(self) -> list[UsedWaiver]:
+        return [*self.waivers, *self.refusal_waivers]
+
+    @property
+    def unwaived_refusals(self) -> list[str]:
+        covered = {signature for waiver in self.refusal_waivers for signature in waiver.signatures}
+        return [signature for signature in self.refusal_signatures if signature not in covered]
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -104,6 +116,7 @@ class Claimed:
     native: bool
     requirements: list[str]
     rules: int = 1
+    is_strict: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,6 +137,7 @@ class BackendRecord:
     numerics: dict[str, Any] = field(default_factory=dict)
     element_types: list[str] | None = None
     op_types: list[str] | None = None
+    size_limits: dict[str, int] = field(default_factory=dict)
     against: dict[str, Any] | None = None
     results: list[Result] = field(default_factory=list)
     lapsed_waivers: list[LapsedWaiver] = field(default_factory=list)
@@ -137,7 +151,7 @@ class BackendRecord:
 
     def difference(self, other: "BackendRecord") -> str | None:
         """Why the results of the two cannot count as one backend's. Host and device may differ."""
-        declared = ("opset", "pack", "reuse", "features", "numerics", "element_types", "op_types")
+        declared = ("opset", "pack", "reuse", "features", "numerics", "element_types", "op_types", "size_limits")
         for key in ("kind", "version", "isolated", "against", *declared):
             if getattr(self, key) != getattr(other, key):
                 return f"{self.backend} has {key} {getattr(self, key)} in one and {getattr(other, key)} in the other"

@@ -4,7 +4,18 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from graphcert.interface.description import Feature
-from graphcert.results.records import MET, OUTPUTS, BackendRecord, Claimed, ExitStatus, Results, Verdict, rule_id
+from graphcert.interface.extent import greatest, in_words
+from graphcert.results.records import (
+    MET,
+    OUTPUTS,
+    BackendRecord,
+    Claimed,
+    ExitStatus,
+    Result,
+    Results,
+    Verdict,
+    rule_id,
+)
 from graphcert.results.text import listed
 
 
@@ -29,6 +40,8 @@ class ClaimStatus:
     waived: list[str]
     unmet: dict[str, str]
     objection: str
+    size_limits: dict[str, int]
+    largest: dict[str, int]  # the sizes that were tried
 
     @property
     def title(self) -> str:
@@ -36,13 +49,16 @@ class ClaimStatus:
 
     @property
     def wording(self) -> str:
-        return "holds with waivers" if self.state is State.HOLDS and self.waived else self.state
+        terms = ["with waivers"] * bool(self.waived) + ["within size limits"] * bool(self.size_limits)
+        return f"holds {', '.join(terms)}" if self.state is State.HOLDS and terms else self.state
 
     @property
     def explanation(self) -> str:
         if self.state is State.HOLDS:
             waived = f", {len(self.waived)} of them waived" if self.waived else ""
-            return f"{self.requirements} requirements{waived}; {' and '.join(self.routes)}"
+            sizes = {"declared up to": self.size_limits, "tried up to": self.largest}
+            stated = [f"{words} {in_words(extent)}" for words, extent in sizes.items() if extent]
+            return "; ".join([f"{self.requirements} requirements{waived}", " and ".join(self.routes), *stated])
         unmet = [f"{name} ({verdict})" for name, verdict in self.unmet.items()]
         return self.objection or listed(unmet)
 
@@ -54,11 +70,12 @@ def claim_statuses(run: BackendRecord) -> list[ClaimStatus]:
 def _claim_status(run: BackendRecord, claim: Claimed) -> ClaimStatus:
     wanted = set(claim.requirements)
     results = [result for result in run.results if result.id in wanted]
-    verdicts = dict.fromkeys(claim.requirements, "not run") | {result.id: str(result.verdict) for result in results}
+    verdicts = dict.fromkeys(claim.requirements, "not run") | {each.id: _counted_as(each, claim) for each in results}
     unmet = {name: verdict for name, verdict in verdicts.items() if verdict not in MET}
     failed = {name: verdict for name, verdict in unmet.items() if verdict not in ("not run", Verdict.ERROR)}
     waived = [name for name, verdict in verdicts.items() if verdict == Verdict.WAIVED]
-    blankets = [each.source for result in results if result.id in waived for each in result.waivers if each.is_blanket]
+    relied_on = (each.all_waivers if claim.is_strict else each.waivers for each in results if each.id in waived)
+    blankets = [each.source for waivers in relied_on for each in waivers if each.is_blanket]
     objection = ""
     if claim.native and Feature.SESSIONS not in run.features:
         objection = "it needs the native route, and this backend has no sessions"
@@ -79,7 +96,18 @@ def _claim_status(run: BackendRecord, claim: Claimed) -> ClaimStatus:
         waived=waived,
         unmet=failed | unmet,
         objection=objection,
+        size_limits=run.size_limits,
+        largest=greatest(result.largest for result in results),
     )
+
+
+def _counted_as(result: Result, claim: Claimed) -> str:
+    """A strict claim takes a refusal for a failure, which a waiver can excuse."""
+    if not (claim.is_strict and result.unsupported_cases and result.verdict in (*MET, Verdict.UNSUPPORTED)):
+        return str(result.verdict)
+    if result.refusal_waivers and not result.unwaived_refusals:
+        return str(Verdict.WAIVED)
+    return f"{result.unsupported_cases} refused" if result.verdict in MET else str(result.verdict)
 
 
 def exit_status(results: Results, accepts_undecided: bool = False) -> ExitStatus:

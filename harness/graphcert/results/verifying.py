@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from graphcert.interface.errors import SetupError
+from graphcert.interface.hooks import Claim
 from graphcert.results.certificate import FORMAT, certificate_of
 from graphcert.results.files import CERTIFICATE_FILE, FINDING_FILE, RESULTS_FILE, as_json, read_json
 from graphcert.results.records import LEAST_DECIDED, BackendRecord, Result, Results, Verdict, in_shard
 
 
-def flaws(results: Results, folder: Path, claims: Mapping[tuple[str, int], list[str]]) -> Iterator[str]:
-    """`claims` has the requirements of each installed claim, by name and version."""
+def flaws(results: Results, folder: Path, claims: Mapping[tuple[str, int], Claim]) -> Iterator[str]:
+    """`claims` has each installed claim, by name and version."""
     if results.complete and results.digest != results.case_digest():
         yield "the digest of the cases is not that of the results"
     for run in results.runs:
@@ -30,7 +31,7 @@ def flaws(results: Results, folder: Path, claims: Mapping[tuple[str, int], list[
         yield f"there is no {CERTIFICATE_FILE}"
 
 
-def _of_run(run: BackendRecord, results: Results, claims: Mapping[tuple[str, int], list[str]]) -> Iterator[str]:
+def _of_run(run: BackendRecord, results: Results, claims: Mapping[tuple[str, int], Claim]) -> Iterator[str]:
     counts = Counter(result.id for result in run.results)
     yield from (f"{name} has {count} results" for name, count in counts.items() if count > 1)
     if results.complete:
@@ -45,8 +46,10 @@ def _of_run(run: BackendRecord, results: Results, claims: Mapping[tuple[str, int
         defined = claims.get((claim.name, claim.version))
         if defined is None:
             yield f"no installed plugin defines claim {claim.name}@{claim.version}"
-        elif differing := sorted(set(defined) ^ set(claim.requirements)):
+        elif differing := sorted(set(defined.requirements) ^ set(claim.requirements)):
             yield f"claim {claim.name}@{claim.version} differs from its definition in {differing[0]}"
+        elif claim.is_strict != defined.is_strict:
+            yield f"claim {claim.name}@{claim.version} differs from its definition in what it makes of refusals"
 
 
 def _of_result(result: Result, started: str) -> Iterator[str]:
@@ -60,7 +63,7 @@ def _of_result(result: Result, started: str) -> Iterator[str]:
     covered = result.waived_signatures
     if result.verdict == Verdict.WAIVED and not (covered and covered.issuperset(result.signatures)):
         yield "is marked waived, but no waiver covers its failure"
-    for waiver in (waiver for waiver in result.waivers if waiver.expires):
+    for waiver in (waiver for waiver in result.all_waivers if waiver.expires):
         try:  # a day's grace, since a waiver's date is local and the run's is in UTC
             if date.fromisoformat(waiver.expires or "") + timedelta(1) < date.fromisoformat(started[:10]):
                 yield f"rests on a waiver that had expired on {waiver.expires}"

@@ -2,7 +2,7 @@
 
 import errno
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from graphcert.interface.errors import SetupError
@@ -23,7 +23,7 @@ def require_new(path: Path) -> None:
 
 
 def write_waivers(path: Path, results: Results) -> None:
-    """One for each failure of the run."""
+    """One for each failure of the run, and for each kind of refusal that stands in a claim's way."""
     heading = "# Replace each reason with what is wrong, and delete the waivers of what you mean to fix."
     if path.exists():
         raise FileExistsError(errno.EEXIST, "it has been made since the run began", str(path))
@@ -34,17 +34,29 @@ def _entries(results: Results) -> Iterator[str]:
     for run in results.runs:
         for result in (result for result in run.results if result.verdict == Verdict.FAIL):
             covered = result.waived_signatures
-            signatures = [_quoted(signature) for signature in result.signatures if signature not in covered]
-            listed = "".join(f"\n  {signature}," for signature in signatures)
-            lines = [
-                "[[waiver]]",
-                f"backend = {_quoted(_name(run))}",
-                f"versions = {_quoted(_from_now_on(run.version))}",
-                f"requirement = {_quoted(result.id)}",
-                f"signature = {signatures[0]}" if len(signatures) == 1 else f"signature = [{listed}\n]",
-                f"reason = {_quoted('Not yet explained: ' + clipped(result.message, 200))}",
-            ]
-            yield "\n".join(lines)
+            yield _entry(run, [result.id], [each for each in result.signatures if each not in covered], result.message)
+        strict = {name for claim in run.claims if claim.is_strict for name in claim.requirements}
+        refusing: dict[str, list[str]] = {}
+        for result in (result for result in run.results if result.id in strict):
+            for signature in result.unwaived_refusals:
+                refusing.setdefault(signature, []).append(result.id)
+        yield from (_entry(run, ids, [signature], "a refusal") for signature, ids in refusing.items())
+
+
+def _entry(run: BackendRecord, requirements: Sequence[str], signatures: Sequence[str], message: str) -> str:
+    lines = [
+        "[[waiver]]",
+        f"backend = {_quoted(_name(run))}",
+        f"versions = {_quoted(_from_now_on(run.version))}",
+        f"requirement = {_one_or_list(requirements)}",
+        f"signature = {_one_or_list(signatures)}",
+        f"reason = {_quoted('Not yet explained: ' + clipped(message, 200))}",
+    ]
+    return "\n".join(lines)
+
+
+def _one_or_list(texts: Sequence[str]) -> str:
+    return _quoted(texts[0]) if len(texts) == 1 else "[" + "".join(f"\n  {_quoted(each)}," for each in texts) + "\n]"
 
 
 def _name(run: BackendRecord) -> str:

@@ -85,6 +85,11 @@ def release_of(version: str) -> str | None:
     return release[1] if release else None
 
 
+def used(waivers: Iterable[Waiver], signatures: Collection[str]) -> list[UsedWaiver]:
+    covered = ((waiver, list(filter(waiver.covers, signatures))) for waiver in waivers)
+    return [waiver.used_for(own) for waiver, own in covered if own]
+
+
 def in_force(waivers: Iterable[Waiver], backend: BackendRecord, requirement: str) -> list[Waiver]:
     return [
         each for each in waivers if each.names(requirement) and each.is_for(backend) and not each.lapse(backend.version)
@@ -93,9 +98,9 @@ def in_force(waivers: Iterable[Waiver], backend: BackendRecord, requirement: str
 
 def lapsed(waivers: Iterable[Waiver], run: BackendRecord, known: Collection[str]) -> Iterator[LapsedWaiver]:
     """The waivers that a run shows to be stale or expired. One goes unused only if all its requirements ran."""
-    used = {waiver.source for result in run.results for waiver in result.waivers}
+    in_use = {waiver.source for result in run.results for waiver in result.all_waivers}
     left_out = set(known) - {result.id for result in run.results}
-    for waiver in (each for each in waivers if each.is_for(run) and each.source not in used):
+    for waiver in (each for each in waivers if each.is_for(run) and each.source not in in_use):
         verdicts = {result.verdict for result in run.results if waiver.names(result.id)}
         lapse = waiver.lapse(run.version)
         if not verdicts and not any(map(waiver.names, known)):

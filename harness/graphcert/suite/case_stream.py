@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
+from graphcert.generate.large.recipe import SizedCase
 from graphcert.interface.cases import Case, GraphCase
 from graphcert.interface.codec import digest
 from graphcert.oracle.bounded_case import BoundedCase
@@ -22,6 +23,8 @@ class QueuedCase:
 
     @classmethod
     def of(cls, case: Case) -> Self:
+        if isinstance(case, SizedCase):
+            return cls(case, digest([repr(case.variant), case.sizes]))
         return cls(BoundedCase.of(case) if isinstance(case, GraphCase) else case, digest(case))
 
 

@@ -10,13 +10,17 @@ from graphcert.driver.comparison import Comparison, record_of
 from graphcert.driver.counts import CaseCounts
 from graphcert.driver.target import Target
 from graphcert.findings.counterexample import Counterexample
+from graphcert.findings.fingerprint import refusal_signature
+from graphcert.findings.hints import deciding_declaration
+from graphcert.generate.large.recipe import SizedCase
 from graphcert.interface.cases import Case, TrainingCase
 from graphcert.interface.codec import digest
-from graphcert.interface.errors import CannotJudge, SetupError, Undeclared, Unsupported, one_line
+from graphcert.interface.errors import BeyondLimit, CannotJudge, SetupError, Undeclared, Unsupported, one_line
+from graphcert.interface.extent import greatest
 from graphcert.interface.failure import Failure
 from graphcert.oracle.bounded_case import BoundedCase
-from graphcert.results.records import Outcome, Result, Verdict
-from graphcert.results.waivers import Waiver
+from graphcert.results.records import LEAST_DECIDED, Outcome, Result, Verdict
+from graphcert.results.waivers import Waiver, used
 from graphcert.suite.case_stream import CaseStream, QueuedCase, SharedCases
 from graphcert.suite.failures import Failures
 from graphcert.suite.packing import Packer
@@ -46,21 +50,26 @@ class Examination:
         shared: SharedCases | None = None,
         comparison: Comparison | None = None,
         earlier_failures: int = 0,
+        is_large: bool = False,
     ) -> None:
         self._requirement, self._backend, self._effort, self._seed = requirement, backend, effort, seed
         self._counts, self._failures = CaseCounts(), Failures(effort, reduce, waivers, gather, earlier_failures)
-        self._shared, self._comparison = shared, comparison
+        self._shared, self._comparison, self._waivers = shared, comparison, waivers
+        self._is_large = is_large or requirement.is_large
+        self._largest: dict[str, int] = {}
+        self._bluntest: tuple[int, Case] | None = None  # with its number of undecided elements
         self._check = partial(requirement.check, backend, comparison=comparison)
         self._packer = Packer(backend, self._check)
         self._tried: set[str] = set()  # digests
         self._uses_programs = bool(requirement.needs)
         self._is_replay = False
-        self._undeclared: list[str] = []  # why cases were passed over, as if they had never been drawn
+        self._undeclared: list[Undeclared] = []  # why cases were passed over, as if they had never been drawn
 
     def run(self, cases: Iterable[Case] | None = None) -> Outcome:
         """Try the requirement's own cases, or just the given ones. Raises `SetupError` if the backend is gone."""
         # A given case is asked only whether it fails, not whether it would have been worth generating.
         started, self._is_replay = time.monotonic(), cases is not None
+        self._backend.set_up(self._is_large)
         outcome = self._or_error(lambda: Outcome(self._result(*self._verdict(cases))))
         # An error of ours takes nothing from a failure that was found before it, but a waived one cannot excuse it.
         if self._failures and not (outcome.result.verdict is Verdict.ERROR and self._failures.are_waived):
@@ -87,8 +96,11 @@ class Examination:
         except CannotJudge as gap:
             return Verdict.UNDECIDED, str(gap)
         if self._undeclared and not (self._counts.cases or self._counts.refusals):
-            return Verdict.UNSUPPORTED, self._undeclared[0]
-        return self._counts.verdict()
+            return Verdict.UNSUPPORTED, str(self._undeclared[0])
+        verdict, reason = self._counts.verdict()
+        if verdict is Verdict.UNDECIDED and self._counts.is_blunt and self._bluntest and not self._failures:
+            reason += deciding_declaration(self._backend, self._check, self._bluntest[1])
+        return verdict, reason
 
     def _try_all(self, cases: Iterable[Case] | None) -> None:
         requirement, description = self._requirement, self._backend.description
@@ -111,6 +123,9 @@ class Examination:
         backend = self._backend
         backends = [backend, self._comparison.other] if self._comparison else [backend]
         opset = min(self._requirement.newest_opset, *(each.description.opset for each in backends))
+        if self._requirement.is_large:
+            self._try_schedule(opset)
+            return
         scope = Scope(opset, lambda type_: all(each.has_type(type_) for each in backends), backend.description.reuse)
         stream = (self._shared or SharedCases()).stream(self._requirement, self._seed, scope)
         self._try_stream(stream)
@@ -121,6 +136,20 @@ class Examination:
                 if self._failures.are_final:
                     return
 
+    def _try_schedule(self, opset: int) -> None:
+        """The cases are neither kept nor packed. The first is small, and a refusal of it settles the matter."""
+        cases = self._requirement.scheduled(self._seed, opset, self._effort, self._backend.description.size_limits)
+        self._try(QueuedCase.of(next(cases)))
+        self._require_support()
+        while not self._failures.are_final and (case := next(cases, None)):
+            self._try(QueuedCase.of(case))
+
+    def _require_support(self) -> None:
+        if self._counts.refusals:
+            raise Unsupported(self._counts.first_refusal)
+        if lacking := [each for each in self._undeclared if not isinstance(each, BeyondLimit)]:
+            raise lacking[0]
+
     def _try_stream(self, stream: CaseStream) -> None:
         counts, count = self._counts, self._requirement.count(self._effort)
         generated = count + 1  # the first is the same under any seed
@@ -129,10 +158,7 @@ class Examination:
             self._try_from(stream, position, expected)
             if self._failures.are_final:
                 return
-            if counts.refusals:
-                raise Unsupported(counts.first_refusal)
-            if self._undeclared:
-                raise Unsupported(self._undeclared[0])
+            self._require_support()
         wanted, limit = counts.models + generated, _ATTEMPTS_PER_CASE * (count + 2)
         for attempts in range(1, _PATIENCE * limit + 1):
             if not self._try_from(stream, stream.pinned + attempts - 1, expected):
@@ -176,16 +202,33 @@ class Examination:
         try:
             evidence = self._packer.check(queued.case)
         except Undeclared as refusal:
-            self._undeclared.append(str(refusal))
+            self._undeclared.append(refusal.with_traceback(None))
         except Unsupported as refusal:
             self._counts.add_refusal(refusal)
         except Failure as failure:
             self._counts.add_failure()
+            self._note_size(queued.case)
             self._failures.add(Counterexample(self._backend, self._check, queued.case, failure))
         else:
             self._counts.add(replace(evidence, telling=True) if self._is_replay else evidence)
+            if evidence.decided >= LEAST_DECIDED * evidence.elements:
+                self._note_size(queued.case)
+            elif (blunt := evidence.elements - evidence.decided) > (self._bluntest or [0])[0]:
+                self._bluntest = blunt, queued.case
+
+    def _note_size(self, case: Case) -> None:
+        if isinstance(case, SizedCase):
+            threads = {"threads": self._backend.threads} if self._backend.threads else {}
+            self._largest = greatest([self._largest, case.extent, threads])
 
     def _result(self, verdict: Verdict, reason: str) -> Result:
         route = self._backend.program_route if self._uses_programs else "direct"
         result = self._counts.result(self._requirement.id, verdict, reason, route)
-        return replace(result, digest=digest(sorted(self._tried))[:32])
+        refusals = sorted({refusal_signature(each) for each in self._counts.refusals})
+        return replace(
+            result,
+            digest=digest(sorted(self._tried))[:32],
+            largest=self._largest,
+            refusal_signatures=refusals,
+            refusal_waivers=used(self._waivers, refusals),
+        )

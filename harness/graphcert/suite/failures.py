@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from graphcert.findings.counterexample import Counterexample
 from graphcert.interface.cases import Case
-from graphcert.results.records import BackendRecord, Outcome, Result, UsedWaiver, Verdict
-from graphcert.results.waivers import Waiver
+from graphcert.results.records import BackendRecord, Outcome, Result, Verdict
+from graphcert.results.waivers import Waiver, used
 from graphcert.suite.requirement import Requirement
 
 _REDUCTION_CALLS = {"smoke": 40, "ci": 150, "certify": 600}
@@ -70,11 +70,6 @@ class Failures:
             ulp=counterexamples[0].failure.details.get("ulp"),
             findings=list(dict.fromkeys(folder for outcome in outcomes for folder in outcome.result.findings)),
             signatures=sorted(self._seen, key=lambda signature: bool(self._seen[signature])),
-            waivers=self._used(),
+            waivers=used(self._waivers, self._seen),
         )
         return Outcome(result, {name: content for outcome in outcomes for name, content in outcome.files.items()})
-
-    def _used(self) -> list[UsedWaiver]:
-        covered = [[each for each, waivers in self._seen.items() if waiver in waivers] for waiver in self._waivers]
-        pairs = zip(self._waivers, covered, strict=True)
-        return [waiver.used_for(signatures) for waiver, signatures in pairs if signatures]

@@ -44,7 +44,12 @@ def suite_digest(catalog: Mapping[str, Requirement]) -> str:
 
 def _claimed(claim: Claim) -> Claimed:
     return Claimed(
-        name=claim.name, version=claim.version, native=claim.native, requirements=list(claim.requirements), rules=FORMAT
+        name=claim.name,
+        version=claim.version,
+        native=claim.native,
+        requirements=list(claim.requirements),
+        rules=FORMAT,
+        is_strict=claim.is_strict,
     )
 
 

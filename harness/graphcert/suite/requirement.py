@@ -12,14 +12,17 @@ from hypothesis.strategies import SearchStrategy, nothing
 
 from graphcert.driver.comparison import Comparison
 from graphcert.driver.target import Target
+from graphcert.generate.large.recipe import SizedCase
 from graphcert.generate.search import seeded_examples, strategy_examples
 from graphcert.interface.cases import Case
 from graphcert.interface.description import Feature, Numerics
+from graphcert.interface.extent import Extent
 from graphcert.ops.graph import DEFAULT_OPSET
 from graphcert.oracle.evidence import Evidence
 from graphcert.tensors.draw import Draw, Scope
 
 _CASES = {"smoke": 2, "ci": 16, "certify": 160}
+_NO_CASES = nothing()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -32,6 +35,7 @@ class Requirement:
     _cases: Callable[..., Case] | SearchStrategy[Case]
     _pinned: Callable[..., Iterable[Case]] = lambda draw: ()
     _options: Callable[..., Iterable[Case]] = lambda draw: ()
+    _schedule: Callable[..., Iterator[SizedCase]] | None = None
     _share: float = 1
     parameters: tuple[Any, ...] = ()
     needs: frozenset[Feature] = frozenset()
@@ -46,6 +50,15 @@ class Requirement:
     @property
     def family(self) -> str:
         return self.id.partition(".")[0]
+
+    @property
+    def is_large(self) -> bool:
+        return self._schedule is not None
+
+    def scheduled(self, seed: int, opset: int, effort: str, limits: Extent) -> Iterator[SizedCase]:
+        """All cases of a large requirement."""
+        assert self._schedule is not None
+        return self._schedule(Draw.seeded(f"{seed}/{self.id}", opset), *self.parameters, effort, limits)
 
     def count(self, effort: str) -> int:
         """How many generated cases must tell."""
@@ -83,13 +96,14 @@ class Requirement:
 
 def for_given_cases(name: str, rule: str, check: Callable[..., Evidence]) -> Requirement:
     """A requirement with no cases of its own."""
-    return Requirement(id=name, rule=rule, _check=check, _cases=nothing())
+    return Requirement(id=name, rule=rule, _check=check, _cases=_NO_CASES)
 
 
 def requirement(
     name: str,
     *,
-    cases: Callable[..., Case] | SearchStrategy[Case],
+    cases: Callable[..., Case] | SearchStrategy[Case] = _NO_CASES,
+    schedule: Callable[..., Iterator[SizedCase]] | None = None,
     pinned: Callable[..., Iterable[Case]] = lambda draw, *parameters: (),
     options: Callable[..., Iterable[Case]] = lambda draw, *parameters: (),
     over: Iterable[Any] = ((),),
@@ -104,6 +118,8 @@ def requirement(
 
     The check must be sound for any case, since it is also given reduced ones.
 
+    schedule
+        In place of all other cases, the large ones for an effort and the backend's size limits.
     pinned
         Cases that come first under every seed. A backend that refuses one does not support the requirement.
     options
@@ -140,6 +156,7 @@ def requirement(
                 _check=check,
                 _cases=cases,
                 _pinned=pinned,
+                _schedule=schedule,
                 _share=share,
                 _options=options,
                 parameters=row,

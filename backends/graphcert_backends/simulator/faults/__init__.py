@@ -11,6 +11,7 @@ from graphcert_backends.simulator.faults import (  # noqa: F401  (importing them
     randomness,
     replication,
     rewrites,
+    sizes,
 )
 from graphcert_backends.simulator.faults.planting import FAULTS
 

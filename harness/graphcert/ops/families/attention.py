@@ -1,11 +1,14 @@
 """Attention, and the rotary embedding that goes with it."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.errors import CannotJudge
+from graphcert.ops import alignment
+from graphcert.ops.alignment import Alignment
 from graphcert.ops.builder import Tensor
 from graphcert.ops.composite import composite, number
 from graphcert.ops.constraints import (
@@ -194,6 +197,13 @@ def _attention_fits(
     )
 
 
+def _attention_alignment(node: Node, rank: int, query: Array, key: Array, value: Array, *others: Any) -> Alignment:
+    """Each sequence of the batch, and each head that has keys of its own or shares them with all others."""
+    axes = [0, 1] if rank == 4 and key.shape[1] in (1, query.shape[1]) else [0]
+    mask = alignment.from_the_back(others[0] if others else None, 4, range(len(axes), 4))
+    return [axes, axes, axes, mask, axes, axes, [0]]
+
+
 def _rotary_fits(node: Node, x: Array, cosines: Array, sines: Array, positions: Array | None = None) -> bool:
     if not (shape := _by_head_shape(x, node.get("num_heads"))):
         return False
@@ -215,6 +225,7 @@ OPERATORS = [
         subject=_QUERIES,
         result_types=lambda node, types: [types[0], types[0], types[2], types[0]],
         constraint=_attention_fits,
+        aligned=_attention_alignment,
         choices={"qk_matmul_output_mode": range(4)},
         readings=[composite("Attention", partial(_attention, broadcasts=True))],
     ),
@@ -225,5 +236,6 @@ OPERATORS = [
         subject=_QUERIES,
         traits=Trait.SUMS_PRODUCTS,
         constraint=_rotary_fits,
+        aligned=lambda node, rank, x, *others: [[None, 1]] if rank == 4 else [],
     ),
 ]

@@ -8,6 +8,7 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
+from graphcert.ops.alignment import broadcasting
 from graphcert.ops.builder import Tensor
 from graphcert.ops.families.elementwise import binary
 from graphcert.ops.graph import Node
@@ -33,7 +34,7 @@ def _on_bits(
         y = opened(y, ~np.asarray(reduce(np.logical_and, (x.is_point for x in inputs))))
         return undefined_at(y, np.asarray(any_undefined(*inputs) | undefined(node, *inputs)))
 
-    return Operator(name, values, bound=bound, draw=draw)
+    return Operator(name, values, bound=bound, draw=draw, aligned=broadcasting)
 
 
 def _shift(node: Node, x: Array, by: Array) -> Array:

@@ -4,15 +4,18 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
+from graphcert.ops import alignment
 from graphcert.ops.builder import Tensor
+from graphcert.ops.exactness import Values
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site
 from graphcert.ops.traits import Trait
 from graphcert.tensors.conversion import convert, narrowed
+from graphcert.tensors.exact import Exact, Terms
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.rounding import as_float64, integers_to_float64, round_narrow
-from graphcert.tensors.types import BOOL, FLOAT64, ElementType, type_coded, type_of
+from graphcert.tensors.types import BOOL, FLOAT64, FLOATS, INTEGERS, ElementType, type_coded, type_of
 
 
 def _converted(node: Node, x: Array, target: ElementType) -> Array:
@@ -31,6 +34,14 @@ def _bound(node: Node, numerics: Numerics, x: Interval, target: ElementType) -> 
     if not (target.is_float and target.bits <= 8):
         return convert(x, target, numerics)
     return narrowed(x, target, numerics, node.get("saturate", 1), loses_infinity=node.opset < 24)
+
+
+def _exact(values: Values, node: Node, numerics: Numerics, x: Exact) -> Terms | bool:
+    target = type_coded(node.get("to"))
+    if target is x.type:
+        return x.expression or True
+    is_in_range = target.lowest < 0 or bool(x.numbers.min(initial=0) >= 0)
+    return target in (*INTEGERS, *FLOATS) and is_in_range and x.terms.fit(target)
 
 
 def _draw(site: Site) -> list[Tensor] | None:
@@ -61,6 +72,8 @@ OPERATORS = [
         rounds=True,
         result_types=lambda node, types: [type_coded(node.get("to"))],
         traits=Trait.CONVERTS | Trait.TAKES_EMPTY,
+        exact=_exact,
+        aligned=alignment.first_operand,
     ),
     Operator(
         "CastLike",
@@ -71,5 +84,6 @@ OPERATORS = [
         result_types=lambda node, types: [types[1]],
         traits=Trait.CONVERTS | Trait.CHECKS_SHAPES,
         rewritten_like="Cast",
+        aligned=alignment.first_operand,
     ),
 ]

@@ -10,6 +10,7 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
+from graphcert.ops import alignment, exactness
 from graphcert.ops.builder import Tensor
 from graphcert.ops.constraints import have_shape
 from graphcert.ops.families.movement import gather_or_zero
@@ -144,5 +145,7 @@ OPERATORS = [
         constraint=filters_fit,
         traits=Trait.SUMS_PRODUCTS | Trait.OPTIONAL_LAST,
         any_value_at=(2,),
+        exact=exactness.convolved,
+        aligned=alignment.filtering,
     )
 ]

@@ -9,6 +9,8 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
+from graphcert.ops import exactness
+from graphcert.ops.alignment import Alignment
 from graphcert.ops.builder import Tensor
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
@@ -73,6 +75,11 @@ def _bound(node: Node, numerics: Numerics, *operands: Interval) -> Interval:
     return rearranged(partial(_einsum, f"{letters}->{result}"), y)
 
 
+def _alignment(node: Node, rank: int, *operands: Array) -> Alignment:
+    terms, result = _labels(node, [x.ndim for x in operands])
+    return [[result.index(letter) if letter in result else None for letter in term] for term in terms]
+
+
 def _draw(site: Site) -> list[Tensor]:
     draw, shape = site.draw, site.x.shape
     hidden = draw.integer(0, site.rank - 1) if draw.boolean(0.25) else None
@@ -117,5 +124,9 @@ OPERATORS = [
         rounds=True,
         traits=Trait.SUMS_PRODUCTS,
         constraint=_lengths_agree,
+        exact=lambda values, node, numerics, *operands: (
+            len(operands) == 2 and exactness.contracted(values, node, numerics, *operands)
+        ),
+        aligned=_alignment,
     )
 ]

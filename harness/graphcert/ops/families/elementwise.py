@@ -10,6 +10,7 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
+from graphcert.ops import exactness
 from graphcert.ops.builder import Tensor
 from graphcert.ops.composite import composite
 from graphcert.ops.graph import Node
@@ -121,7 +122,7 @@ def _extreme(name: str, pick: Callable[[Array, Array], Array], beats: str) -> Op
 
     return elementwise(
         name, lambda *inputs: reduce(pick, inputs), bound, gradient, False, variadic(NUMBERS), NUMBERS
-    ).having(Trait.BROADCASTS)
+    ).having(Trait.BROADCASTS, exact=exactness.determined)
 
 
 def _power_values(node: Node, x: Array, y: Array) -> Array:
@@ -167,10 +168,10 @@ _FROM_ZERO = Domain(low=0, nan_outside=True)
 OPERATORS = [
     elementwise(
         "Add", np.add, arithmetic.add, lambda dy, y, a, b: (dy, dy), draw=binary(ADDENDS), domain=ADDENDS
-    ).having(Trait.SUMS_PRODUCTS | Trait.BROADCASTS),
+    ).having(Trait.SUMS_PRODUCTS | Trait.BROADCASTS, exact=exactness.added),
     elementwise(
         "Sub", np.subtract, arithmetic.subtract, lambda dy, y, a, b: (dy, -dy), draw=_draw_difference, domain=ADDENDS
-    ).having(Trait.SUMS_PRODUCTS | Trait.BROADCASTS, rewritten_like="Add"),
+    ).having(Trait.SUMS_PRODUCTS | Trait.BROADCASTS, rewritten_like="Add", exact=exactness.subtracted),
     elementwise(
         "Mul",
         np.multiply,
@@ -178,16 +179,16 @@ OPERATORS = [
         lambda dy, y, a, b: (dy * b, dy * a),
         draw=binary(FACTORS),
         domain=FACTORS,
-    ).having(Trait.SUMS_PRODUCTS | Trait.BROADCASTS),
+    ).having(Trait.SUMS_PRODUCTS | Trait.BROADCASTS, exact=exactness.multiplied),
     elementwise(
         "Div", _divide, arithmetic.divide, lambda dy, y, a, b: (dy / b, -(dy * y) / b), draw=draw_quotient
     ).having(constraint=can_divide, traits=Trait.DIVIDES | Trait.BROADCASTS),
     elementwise("Neg", np.negative, arithmetic.negate, lambda dy, y, x: [-dy], rounds=False, domain=_SIGNED).having(
-        Trait.TAKES_EMPTY
+        Trait.TAKES_EMPTY, exact=exactness.same_size
     ),
     elementwise(
         "Abs", np.abs, arithmetic.absolute, lambda dy, y, x: [dy * x.op("Sign")], rounds=False, domain=_SIGNED
-    ).having(Trait.TAKES_EMPTY),
+    ).having(Trait.TAKES_EMPTY, exact=exactness.same_size),
     elementwise("Sign", np.sign, _sign_bound, rounds=False, domain=NUMBERS).having(Trait.JUMPS),
     composite("Reciprocal", lambda node, x: x.like(1) / x, subject=Subject(domain=NONZERO), traits=Trait.ELEMENTWISE),
     composite(
@@ -210,7 +211,7 @@ OPERATORS = [
         lambda dy, y, x: [dy.where(x.op("Greater", 0))],
         rounds=False,
         domain=NUMBERS,
-    ).having(Trait.TAKES_EMPTY),
+    ).having(Trait.TAKES_EMPTY, exact=exactness.determined),
     _extreme("Max", np.maximum, "Greater"),
     _extreme("Min", np.minimum, "Less"),
     elementwise("Sqrt", np.sqrt, budgets.sqrt, lambda dy, y, x: [dy / (y + y)], domain=_FROM_ZERO).having(

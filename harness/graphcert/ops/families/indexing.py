@@ -7,6 +7,7 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
+from graphcert.ops import exactness
 from graphcert.ops.builder import Tensor
 from graphcert.ops.constraints import (
     are_axes,
@@ -145,12 +146,17 @@ OPERATORS = [
         _draw_compress,
         subject=at_least(1, empty=False),
     ).having(constraint=_condition_fits),
-    Operator("NonZero", _nonzero, bound=_nonzero_bound, draw=_draw_nonzero, subject=at_least(1)),
+    Operator(
+        "NonZero", _nonzero, bound=_nonzero_bound, draw=_draw_nonzero, subject=at_least(1), exact=exactness.determined
+    ),
     Operator(
         "OneHot",
         _one_hot,
         bound=_one_hot_bound,
         since=11,
+        exact=lambda values, node, numerics, *operands: (
+            not any(x.type.is_float for x in operands[:2]) and not operands[2].expression
+        ),
         draw=_draw_one_hot,
         subject=Subject(range(1, 5), Domain(-12, 12, nan=False)),
         constraint=lambda node, chosen, depth, values: are_single(depth) and values.shape == (2,),

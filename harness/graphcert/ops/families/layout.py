@@ -8,6 +8,7 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
+from graphcert.ops import alignment, exactness
 from graphcert.ops.builder import Tensor
 from graphcert.ops.constraints import (
     are_axes,
@@ -186,6 +187,8 @@ OPERATORS = [
         draw=_draw_split,
         subject=at_least(1),
         constraint=_split_fits,
+        exact=exactness.copied,
+        aligned=alignment.across_axis(0),
         traits=Trait.TAKES_SETTINGS | Trait.TAKES_ANY_DATA | Trait.ANY_AXIS,
     ),
     _in_blocks("DepthToSpace", _depth_to_space, (0, 2, 0, 0)),

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from graphcert.interface.arrays import Array
+from graphcert.ops import alignment, exactness
 from graphcert.ops.builder import Tensor
 from graphcert.ops.families.elementwise import binary, elementwise
 from graphcert.ops.operator import Operator
@@ -31,7 +32,9 @@ def _draw_selection(site: Site) -> list[Tensor]:
 
 
 def _exact(name: str, values: Callable[..., Array], bound: Callable[..., Interval]) -> Operator:
-    return elementwise(name, values, bound, rounds=False, draw=_draw_comparison, traits=Trait.BROADCASTS)
+    return elementwise(name, values, bound, rounds=False, draw=_draw_comparison, traits=Trait.BROADCASTS).having(
+        exact=exactness.determined
+    )
 
 
 def _connective(name: str, function: Callable[[Array, Array], Array]) -> Operator:
@@ -54,7 +57,7 @@ OPERATORS = [
         lambda a: Interval.between(BOOL, ~a.hi, ~a.lo, False, a.undefined),
         rounds=False,
         traits=Trait.TAKES_EMPTY,
-    ),
+    ).having(exact=exactness.determined, aligned=alignment.first_operand),
     _connective("And", np.logical_and),
     _connective("Or", np.logical_or),
     _connective("Xor", np.logical_xor),
@@ -65,6 +68,7 @@ OPERATORS = [
         gradient=lambda node, dy, y, condition, a, b: (None, dy.where(condition), dy.like(0).where(condition, dy)),
         draw=_draw_selection,
         subject=Subject(position=1),
+        exact=exactness.copied,
         traits=Trait.BROADCASTS,
     ),
 ]

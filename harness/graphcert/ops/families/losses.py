@@ -3,6 +3,7 @@
 import numpy as np
 
 from graphcert.interface.arrays import Array
+from graphcert.ops.alignment import Alignment
 from graphcert.ops.builder import Tensor
 from graphcert.ops.composite import composite
 from graphcert.ops.constraints import (
@@ -54,6 +55,10 @@ def _draw(site: Site) -> list[Tensor]:
     )
 
 
+def _alignment(node: Node, rank: int, *operands: Array | None) -> Alignment:
+    return [[0], [0]] if node.get("reduction") == "none" else []
+
+
 def _labels_fit(node: Node, scores: Array, labels: Array, weights: Array | None = None) -> bool:
     batch, classes, *others = scores.shape
     counted = labels[labels.astype(np.int64) != node.get("ignore_index", INT64.lowest)]
@@ -64,6 +69,7 @@ OPERATORS = [
     composite(
         "NegativeLogLikelihoodLoss",
         _likelihood,
+        aligned=_alignment,
         draw=_draw,
         subject=at_least(2, FINITE, empty=False),
         constraint=_labels_fit,
@@ -72,6 +78,7 @@ OPERATORS = [
     composite(
         "SoftmaxCrossEntropyLoss",
         _cross_entropy,
+        aligned=_alignment,
         draw=_draw,
         subject=at_least(2, FINITE, empty=False),
         constraint=_labels_fit,

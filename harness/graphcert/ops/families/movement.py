@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Container, Sequence
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ import numpy as np
 from graphcert.interface.arrays import Array, to_dense
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge, InvalidGraph
+from graphcert.ops import alignment, exactness
+from graphcert.ops.alignment import Alignment
 from graphcert.ops.builder import Tensor
 from graphcert.ops.constraints import are_axes, are_indices, are_lengths, are_single, broadcast, have_shape
 from graphcert.ops.families import movement_draws as draws
@@ -17,6 +20,7 @@ from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject, at_least
 from graphcert.ops.traits import Trait
+from graphcert.tensors.exact import Exact
 from graphcert.tensors.interval import Interval, rearranged
 
 
@@ -40,7 +44,9 @@ def movement(
 
         return rearranged(move, *moved.values())
 
-    return Operator(name, values, bound=bound, gradient=gradient, draw=draw, subject=subject or Subject())
+    return Operator(
+        name, values, bound=bound, gradient=gradient, draw=draw, subject=subject or Subject(), exact=exactness.copied
+    )
 
 
 def in_range(indices: Array, size: Array | int) -> Array:
@@ -65,6 +71,7 @@ def filling(
         bound=bound,
         draw=draw,
         subject=subject,
+        exact=exactness.copied,
     )
 
 
@@ -209,6 +216,25 @@ def _constant(node: Node) -> Array:
     return np.array(value, np.int64 if "int" in kind else np.float32)
 
 
+def _reshape_alignment(node: Node, rank: int, x: Array, shape: Array) -> Alignment:
+    """The leading axes that stay as they are."""
+    pairs = zip(x.shape, _reshape(node, np.broadcast_to(False, x.shape), shape).shape, strict=False)
+    return [range(len(list(takewhile(lambda pair: pair[0] == pair[1], pairs))))]
+
+
+def _gather_alignment(node: Node, rank: int, x: Array, indices: Array) -> Alignment:
+    axis = node.get("axis", 0) % x.ndim
+    return [[*range(axis), None, *range(axis + indices.ndim, rank)], range(axis, axis + indices.ndim)]
+
+
+def _slice_alignment(node: Node, rank: int, x: Array, *limits: Any) -> Alignment:
+    return [alignment.from_the_back(x, rank, _slice_positions(x.shape, *limits))]
+
+
+def _pad_alignment(node: Node, rank: int, x: Array, pads: Array, value: Any = None, axes: Any = None) -> Alignment:
+    return [[None if any(widths) else axis for axis, widths in enumerate(_pad_widths(rank, pads, axes))]]
+
+
 def _reshape_fits(node: Node, x: Array, shape: Array) -> bool:
     copies = not node.get("allowzero")
     if not are_lengths(shape, -1) or (shape == -1).sum() > 1 or (copies and not shape[x.ndim :].all()):
@@ -257,16 +283,20 @@ OPERATORS = [
         bound=lambda node, numerics: Interval.point(_constant(node)),
         draw=draws.constant,
         subject=Subject(position=None),
+        exact=lambda values, node, numerics: Exact.given(_constant(node), numerics) is not None,
     ),
     Operator(
         "Identity",
         lambda node, x: x,
         bound=lambda node, numerics, x: x,
         gradient=_passed_on,
+        exact=exactness.copied,
+        aligned=alignment.first_operand,
         traits=Trait.MOVES | Trait.TAKES_EMPTY,
     ),
     movement("Reshape", _reshape, draws.reshape, _back_in_shape).having(
         constraint=_reshape_fits,
+        aligned=_reshape_alignment,
         traits=Trait.MOVES | Trait.TAKES_SETTINGS | Trait.TAKES_SHAPE | Trait.TAKES_ANY_DATA | Trait.TAKES_EMPTY,
     ),
     movement(
@@ -293,7 +323,9 @@ OPERATORS = [
         draws.transpose,
         lambda node, dy, y, x: [dy.transpose(*np.argsort(_order(node, len(x.shape))).tolist())],
     ).having(
-        Trait.MOVES | Trait.TAKES_EMPTY, constraint=lambda node, x: sorted(_order(node, x.ndim)) == list(range(x.ndim))
+        Trait.MOVES | Trait.TAKES_EMPTY,
+        aligned=lambda node, rank, x: [np.argsort(_order(node, rank)).tolist()],
+        constraint=lambda node, x: sorted(_order(node, x.ndim)) == list(range(x.ndim)),
     ),
     movement(
         "Expand",
@@ -302,6 +334,7 @@ OPERATORS = [
         _passed_on,
     ).having(
         Trait.MOVES | Trait.TAKES_SETTINGS | Trait.TAKES_SHAPE | Trait.TAKES_ANY_DATA | Trait.TAKES_EMPTY,
+        aligned=alignment.first_operand,
         constraint=lambda node, x, shape: are_lengths(shape) and broadcast(x.shape, shape) is not None,
     ),
     movement(
@@ -311,9 +344,10 @@ OPERATORS = [
         _concat_gradient,
         range(2**31),
         at_least(1),
-    ).having(Trait.CHECKS_SHAPES | Trait.ANY_AXIS),
+    ).having(Trait.CHECKS_SHAPES | Trait.ANY_AXIS, aligned=alignment.across_axis(0, operands=None)),
     movement("Slice", _slice, draws.slice_, _slice_gradient, subject=at_least(1)).having(
         constraint=_slice_fits,
+        aligned=_slice_alignment,
         since=10,
         traits=Trait.MOVES | Trait.TAKES_SETTINGS | Trait.TAKES_ANY_DATA | Trait.TAKES_EMPTY,
     ),
@@ -323,7 +357,7 @@ OPERATORS = [
         draws.gather,
         _gather_gradient,
         subject=Subject(range(1, 5), empty=False),
-    ).having(Trait.PICKS | Trait.TAKES_ANY_DATA | Trait.ANY_AXIS, constraint=_gather_fits),
+    ).having(Trait.PICKS | Trait.TAKES_ANY_DATA | Trait.ANY_AXIS, constraint=_gather_fits, aligned=_gather_alignment),
     Operator(
         "Pad",
         _pad,
@@ -332,6 +366,8 @@ OPERATORS = [
         draw=draws.pad,
         subject=at_least(1),
         constraint=_pad_fits,
+        exact=exactness.copied,
+        aligned=_pad_alignment,
         traits=Trait.TAKES_SETTINGS | Trait.TAKES_ANY_DATA,
         any_value_at=(2,),
         since=11,

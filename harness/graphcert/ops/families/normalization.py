@@ -6,6 +6,7 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.errors import CannotJudge
+from graphcert.ops.alignment import Alignment
 from graphcert.ops.builder import Tensor
 from graphcert.ops.composite import number
 from graphcert.ops.constraints import have_shape
@@ -63,6 +64,10 @@ def _batch_norm_expansion(
     return ((x - mean) * gain + bias, *running)
 
 
+def _alignment(node: Node, rank: int, x: Array, *statistics: Array) -> Alignment:
+    return [] if _is_training(node) or rank < 2 else [range(rank), *([1] for _ in statistics)]
+
+
 def _draw_batch_norm(site: Site) -> list[Tensor]:
     x, draw = site.x, site.draw
     training = site.has("training_mode") and draw.boolean(0.25)
@@ -91,6 +96,7 @@ OPERATORS = [
         draw=_draw_batch_norm,
         subject=at_least(2, FINITE, empty=False),
         rounds=True,
+        aligned=_alignment,
         result_types=lambda node, types: [types[0], types[3], types[4]],
         constraint=lambda node, x, *statistics: have_shape(x.shape[1:2], *statistics),
     ),

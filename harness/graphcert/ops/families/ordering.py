@@ -7,6 +7,7 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
+from graphcert.ops import alignment, exactness
 from graphcert.ops.builder import Tensor
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
@@ -70,6 +71,8 @@ def _position_of(name: str, largest: bool) -> Operator:
         subject=at_least(1, NUMBERS, empty=False),
         rounds=True,
         result_types=lambda node, types: [INT64],
+        exact=exactness.determined,
+        aligned=lambda node, rank, x: alignment.reducing(x, [node.get("axis", 0) % x.ndim], rank),
     )
 
 
@@ -139,5 +142,7 @@ OPERATORS = [
         result_types=lambda node, types: [types[0], INT64],
         traits=Trait.TAKES_SETTINGS,
         since=10,
+        exact=lambda values, node, *others: bool(node.get("sorted", 1)),
+        aligned=alignment.across_axis(-1),
     ),
 ]

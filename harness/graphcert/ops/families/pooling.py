@@ -11,6 +11,7 @@ import numpy as np
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
+from graphcert.ops import alignment
 from graphcert.ops.builder import Tensor
 from graphcert.ops.composite import composite
 from graphcert.ops.families.reductions import norm
@@ -182,8 +183,18 @@ def _draw_global(site: Site) -> list[Tensor]:
 
 
 OPERATORS = [
-    Operator("AveragePool", _average, bound=_average_bound, draw=_draw_pool, subject=images(), rounds=True),
-    Operator("LpPool", _lp, bound=_lp_bound, draw=_draw_pool, subject=images(), rounds=True),
+    Operator(
+        "AveragePool",
+        _average,
+        bound=_average_bound,
+        draw=_draw_pool,
+        subject=images(),
+        rounds=True,
+        aligned=alignment.channels,
+    ),
+    Operator(
+        "LpPool", _lp, bound=_lp_bound, draw=_draw_pool, subject=images(), rounds=True, aligned=alignment.channels
+    ),
     Operator(
         "MaxPool",
         _max,
@@ -192,13 +203,18 @@ OPERATORS = [
         subject=images(NUMBERS),
         rounds=True,
         result_types=lambda node, types: [types[0], INT64],
+        exact=lambda values, node, numerics, x: len(node.outputs) == 1 and bool(counted(node, x.values.shape).all()),
+        aligned=lambda node, rank, x: [[0, 1]] if len(node.outputs) == 1 else [],
     ),
-    composite("GlobalAveragePool", _globally("ReduceMean"), subject=images()),
-    composite("GlobalMaxPool", _globally("ReduceMax"), subject=images(NUMBERS), traits=Trait.PICKS),
+    composite("GlobalAveragePool", _globally("ReduceMean"), subject=images(), aligned=alignment.channels),
+    composite(
+        "GlobalMaxPool", _globally("ReduceMax"), subject=images(NUMBERS), traits=Trait.PICKS, aligned=alignment.channels
+    ),
     composite(
         "GlobalLpPool",
         lambda node, x: x.op("LpPool", kernel_shape=list(x.shape[2:]), p=node.get("p", 2)),
         draw=_draw_global,
+        aligned=alignment.channels,
         subject=images(),
     ),
 ]

@@ -6,6 +6,8 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.errors import CannotJudge
+from graphcert.ops import alignment, exactness
+from graphcert.ops.alignment import Alignment
 from graphcert.ops.builder import Tensor
 from graphcert.ops.constraints import (
     broadcast,
@@ -111,6 +113,11 @@ def product_shape(left: tuple[int, ...], right: tuple[int, ...]) -> tuple[int, .
     return *stack, *left[-2:-1], *(right[-1:] if len(right) > 1 else ())
 
 
+def _gemm_alignment(node: Node, rank: int, a: Array, b: Array, c: Array | None = None) -> Alignment:
+    rows, columns = [0, None][:: -1 if node.get("transA") else 1], [None, 1][:: -1 if node.get("transB") else 1]
+    return [rows, columns, alignment.from_the_back(c, rank)] if a.ndim == b.ndim == 2 else []
+
+
 def _gemm_fits(node: Node, a: Array, b: Array, c: Array | None = None) -> bool:
     left, right = (
         (*x.shape[:-2], *x.shape[-2:][:: -1 if node.get(flag) else 1]) for x, flag in ((a, "transA"), (b, "transB"))
@@ -130,6 +137,8 @@ OPERATORS = [
         rounds=True,
         traits=Trait.SUMS_PRODUCTS | Trait.ACCUMULATES | Trait.CHECKS_SHAPES,
         any_value_at=(0, 1),
+        exact=exactness.contracted,
+        aligned=alignment.matrix_product,
     ),
     Operator(
         "Gemm",
@@ -141,5 +150,6 @@ OPERATORS = [
         traits=Trait.SUMS_PRODUCTS | Trait.ACCUMULATES | Trait.TAKES_EMPTY | Trait.OPTIONAL_LAST | Trait.SIGNED_FACTORS,
         any_value_at=(2,),
         constraint=_gemm_fits,
+        aligned=_gemm_alignment,
     ),
 ]

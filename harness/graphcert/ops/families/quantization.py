@@ -8,8 +8,11 @@ import numpy as np
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
+from graphcert.ops import alignment
+from graphcert.ops.alignment import Alignment
 from graphcert.ops.builder import Tensor
 from graphcert.ops.constraints import are_axes
+from graphcert.ops.exactness import Values
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator, no_gradient
 from graphcert.ops.site import Site
@@ -18,9 +21,10 @@ from graphcert.ops.traits import Trait
 from graphcert.tensors.arithmetic import add, divide, multiply, subtract
 from graphcert.tensors.conversion import converted_either_way, narrowed
 from graphcert.tensors.domains import NUMBERS, Style
+from graphcert.tensors.exact import Exact, Terms
 from graphcert.tensors.interval import Interval, any_undefined, rearranged
 from graphcert.tensors.rounding import as_float64, lowest_bit, round_narrow, round_to, store
-from graphcert.tensors.types import FLOAT32, FLOAT64, UINT8, ElementType, type_coded, type_of
+from graphcert.tensors.types import FLOAT32, FLOAT64, INT8, UINT8, ElementType, type_coded, type_of
 
 # ONNX fixes how the quotient becomes an integer, but not how operands reach the type in which it is computed.
 
@@ -99,6 +103,30 @@ def _dequantize_bound(
     return multiply(steps, converted_either_way(_spread_bounds(node, x, scale), working))
 
 
+def _exact_quotient(values: Values, node: Node, numerics: Numerics, x: Exact, scale: Exact, zero: Any = None) -> bool:
+    """By a power of two, to a byte."""
+    sizes, least = as_float64(scale.values), x.type.smallest_normal
+    is_plain = x.type is scale.type and x.type.is_float and not node.get("precision")
+    is_byte = _quantized_type(node, zero and zero.type) in (INT8, UINT8)
+    return is_plain and is_byte and bool(((lowest_bit(sizes) == sizes) & (sizes >= least) & (sizes * least <= 1)).all())
+
+
+def _exact_product(
+    values: Values, node: Node, numerics: Numerics, x: Exact, scale: Exact, zero: Exact | None = None
+) -> Terms | bool:
+    offset = _spread(node, x.values.shape, zero.terms.magnitudes) if zero else 0
+    steps = Terms(np.asarray(x.terms.magnitudes + offset), 1.0)
+    magnitudes = steps.magnitudes * _spread(node, x.values.shape, scale.terms.magnitudes)
+    return not node.get("output_dtype") and steps.fit(scale.type) and Terms(magnitudes, scale.terms.quantum)
+
+
+def _alignment(node: Node, rank: int, x: Array, *parameters: Array | None) -> Alignment:
+    axis = node.get("axis", 1) % rank
+    if node.get("block_size"):
+        return [alignment.from_the_back(each, rank, [axis]) for each in (x, *parameters)]
+    return [range(rank), *([axis] for _ in parameters)]
+
+
 def draw_scale(site: Site, type_: ElementType, shape: Sequence[int] = ()) -> Tensor:
     """Powers of two make the quotient exact, and only then can a tie be judged."""
     rng, exact = site.rng(), site.style is Style.EXACT or site.draw.boolean(0.3)
@@ -170,6 +198,8 @@ OPERATORS = [
         rounds=True,
         result_types=lambda node, types: [_quantized_type(node, types[2] if len(types) > 2 else None)],
         constraint=_scale_fits,
+        exact=_exact_quotient,
+        aligned=_alignment,
         traits=Trait.CONVERTS | Trait.TAKES_EMPTY | Trait.OPTIONAL_LAST,
     ),
     Operator(
@@ -179,6 +209,8 @@ OPERATORS = [
         draw=_draw_dequantize,
         rounds=True,
         result_types=_dequantized_type,
+        exact=_exact_product,
+        aligned=_alignment,
         constraint=_scale_fits,
         traits=Trait.TAKES_EMPTY | Trait.OPTIONAL_LAST,
     ),

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from graphcert.interface.arrays import Array
+from graphcert.ops import alignment
+from graphcert.ops.alignment import Alignment
 from graphcert.ops.builder import Tensor
 from graphcert.ops.composite import composite
 from graphcert.ops.constraints import (
@@ -133,6 +135,19 @@ def _integer_product_fits(node: Node, a: Array, b: Array, a_zero: Any = None, b_
     return product_shape(a.shape, b.shape) is not None and _fit_along(a, -2, a_zero) and _fit_along(b, -1, b_zero)
 
 
+def _product_alignment(node: Node, rank: int, a: Array, b: Array, *zeros: Array | None) -> Alignment:
+    if min(a.ndim, b.ndim) < 2 or any(zero is not None and zero.ndim > 1 for zero in zeros):
+        return []
+    return [*alignment.matrix_product(node, rank, a, b), [rank - 2], [rank - 1]]
+
+
+def _linear_alignment(node: Node, rank: int, *inputs: Array) -> Alignment:
+    if not (axes := _product_alignment(node, rank, inputs[0], inputs[3], *inputs[1:3], *inputs[4:6])):
+        return []
+    a, b, rows, columns = axes
+    return [a, rows, rows, b, columns, columns]
+
+
 def _integer_filters_fit(node: Node, x: Array, w: Array, x_zero: Any = None, w_zero: Any = None) -> bool:
     return filters_fit(node, x, w) and are_single(x_zero) and _fit_along(w, 0, w_zero)
 
@@ -160,6 +175,7 @@ OPERATORS = [
         result_types=_accumulated,
         traits=Trait.OPTIONAL_LAST,
         constraint=_integer_product_fits,
+        aligned=_product_alignment,
     ),
     composite(
         "ConvInteger",
@@ -168,6 +184,7 @@ OPERATORS = [
         subject=images(),
         result_types=_accumulated,
         constraint=_integer_filters_fit,
+        aligned=alignment.images,
     ),
     composite(
         "QLinearMatMul",
@@ -176,6 +193,7 @@ OPERATORS = [
         subject=_MATRICES,
         result_types=_like_zero_point,
         constraint=_linear_product_fits,
+        aligned=_linear_alignment,
     ),
     composite(
         "QLinearConv",
@@ -184,6 +202,7 @@ OPERATORS = [
         subject=images(),
         result_types=_like_zero_point,
         constraint=_linear_filters_fit,
+        aligned=alignment.images,
     ),
     composite(
         "DynamicQuantizeLinear",

@@ -11,8 +11,10 @@ import numpy as np
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
+from graphcert.ops import alignment, exactness
 from graphcert.ops.builder import Tensor
 from graphcert.ops.constraints import are_axes
+from graphcert.ops.exactness import Values
 from graphcert.ops.families.movement_draws import with_axes
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
@@ -24,6 +26,7 @@ from graphcert.tensors.arithmetic import running_products
 from graphcert.tensors.conversion import convert, converted_either_way, rounded_either_way, widened
 from graphcert.tensors.domains import NUMBERS, SUMMED, Domain
 from graphcert.tensors.draw import Draw
+from graphcert.tensors.exact import Exact, Terms
 from graphcert.tensors.interval import Interval, hull, one_of, rearranged
 from graphcert.tensors.types import FLOAT32, FLOAT64, ElementType, type_of
 
@@ -79,6 +82,7 @@ def reduction(
         subject=subject,
         rounds=rounds,
         constraint=_has_valid_axes,
+        aligned=lambda node, rank, x, axes=None: alignment.reducing(x, reduced_axes(node, x.ndim, axes), rank),
         traits=Trait.TAKES_SETTINGS | Trait.TAKES_ANY_DATA,
     )
 
@@ -129,7 +133,9 @@ def _extreme(name: str, pick: np.ufunc) -> Operator:
         chosen = x.op("Equal", y).cast(x.type)
         return dy * chosen / chosen.sum(axes, keepdims=True)
 
-    return reduction(name, values, bound, gradient, Subject(domain=NUMBERS), rounds=False).having(Trait.PICKS)
+    return reduction(name, values, bound, gradient, Subject(domain=NUMBERS), rounds=False).having(
+        Trait.PICKS, exact=lambda values, node, numerics, x, axes=None: x.values.size > 0
+    )
 
 
 def sum_of_powers(x: Interval, power: int, summed: Callable[[Interval], Interval]) -> Interval:
@@ -166,6 +172,10 @@ def _of_powers(name: str, power: int, rooted: bool) -> Operator:
     return reduction(name, values, bound, None, subject).having(readings=readings)
 
 
+def _exact_squares(values: Values, node: Node, numerics: Numerics, x: Exact, axes: Exact | None = None) -> Terms:
+    return Terms(np.asarray(values(node, x.terms.magnitudes, axes and axes.values)), x.terms.quantum**2)
+
+
 def _product_bound(x: Interval, axes: tuple[int, ...], keepdims: bool, numerics: Numerics) -> Interval:
     shape = np.empty(x.shape, bool).any(axes, keepdims=keepdims).shape
     last = range(-len(axes), 0)
@@ -187,7 +197,7 @@ OPERATORS = [
         contraction.total,
         lambda dy, *_: dy,
         Subject(domain=SUMMED),
-    ).having(Trait.SUMS_PRODUCTS | Trait.ACCUMULATES | Trait.TAKES_EMPTY),
+    ).having(Trait.SUMS_PRODUCTS | Trait.ACCUMULATES | Trait.TAKES_EMPTY, exact=exactness.summed),
     reduction(
         "ReduceMean",
         _mean,
@@ -195,9 +205,11 @@ OPERATORS = [
         lambda dy, y, x, axes: dy / _count(x.shape, axes),
         Subject(domain=SUMMED, empty=False),
     ).having(Trait.ACCUMULATES, readings=[reduction("ReduceMean", _mean, _either_neighbour, None, Subject())]),
-    _of_powers("ReduceL1", 1, rooted=False).having(Trait.SUMS_PRODUCTS | Trait.ACCUMULATES),
+    _of_powers("ReduceL1", 1, rooted=False).having(Trait.SUMS_PRODUCTS | Trait.ACCUMULATES, exact=exactness.summed),
     _of_powers("ReduceL2", 2, rooted=True),
-    _of_powers("ReduceSumSquare", 2, rooted=False).having(Trait.SUMS_PRODUCTS | Trait.ACCUMULATES),
+    _of_powers("ReduceSumSquare", 2, rooted=False).having(
+        Trait.SUMS_PRODUCTS | Trait.ACCUMULATES, exact=_exact_squares
+    ),
     reduction(
         "ReduceLogSum",
         lambda x, axes, keep: np.log(x.sum(axes, keepdims=keep)),
@@ -214,7 +226,7 @@ OPERATORS = [
         _product_bound,
         None,
         Subject(domain=Domain(factors=12), shape=few_factors),
-    ).having(Trait.SUMS_PRODUCTS),
+    ).having(Trait.SUMS_PRODUCTS, exact=exactness.all_multiplied),
     _extreme("ReduceMax", np.maximum),
     _extreme("ReduceMin", np.minimum),
 ]

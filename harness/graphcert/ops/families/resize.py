@@ -4,12 +4,14 @@ import math
 from collections.abc import Sequence
 from functools import partial, reduce
 from itertools import product
+from typing import Any
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
+from graphcert.ops.alignment import Alignment, from_the_back
 from graphcert.ops.builder import Tensor
 from graphcert.ops.constraints import (
     are_axes,
@@ -135,6 +137,14 @@ def _bound(
     return one_of(reading(True), reading(False)) if is_scaled and not by_lengths else reading(True)
 
 
+def _alignment(node: Node, rank: int, x: Array, roi: Any = None, scales: Any = None, sizes: Any = None) -> Alignment:
+    """The axes that a scale of 1 leaves alone."""
+    if crops(node) or (sizes is not None and sizes.size):
+        return []
+    scaled = [axis % rank for axis, scale in zip(node.get("axes", range(rank)), scales, strict=True) if scale != 1]
+    return [from_the_back(x, rank, [*scaled, *(each.axis for each in samplings(node, x.shape, roi, scales, sizes))])]
+
+
 def _draw(site: Site) -> list[Tensor]:
     draw, shape = site.draw, site.x.shape
     mode = site.option("mode", "nearest", *(("linear", "linear", "cubic") if site.x.type.is_float else ()))
@@ -230,5 +240,6 @@ OPERATORS = [
         traits=Trait.TAKES_SETTINGS,
         constraint=_settings_fit,
         choices=_CHOICES,
+        aligned=_alignment,
     )
 ]

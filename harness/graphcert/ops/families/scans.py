@@ -7,6 +7,7 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
+from graphcert.ops import alignment, exactness
 from graphcert.ops.builder import Tensor
 from graphcert.ops.constraints import are_axes, are_single
 from graphcert.ops.families.reductions import few_factors
@@ -52,7 +53,16 @@ def _scan(
         return are_single(axis) and are_axes(axis.reshape(1), x.ndim)
 
     return Operator(
-        name, values, bound=bound, draw=draw, subject=subject, rounds=True, constraint=fits, traits=Trait.SUMS_PRODUCTS
+        name,
+        values,
+        bound=bound,
+        draw=draw,
+        subject=subject,
+        rounds=True,
+        constraint=fits,
+        traits=Trait.SUMS_PRODUCTS,
+        exact=exactness.summed if operation is np.add else exactness.all_multiplied,
+        aligned=lambda node, rank, x, axis: [alignment.from_the_back(x, rank, [axis.item() % rank])],
     )
 
 

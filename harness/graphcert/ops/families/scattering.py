@@ -9,11 +9,14 @@ import numpy as np
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
+from graphcert.ops import exactness
 from graphcert.ops.builder import Tensor
 from graphcert.ops.constraints import (
     are_axes,
+    are_distinct,
     have_shape,
 )
+from graphcert.ops.exactness import Values
 from graphcert.ops.families.indexing import element_places, elements_fit, slice_places, slices_fit
 from graphcert.ops.families.movement import movement
 from graphcert.ops.graph import Node
@@ -24,6 +27,7 @@ from graphcert.tensors import arithmetic, integers
 from graphcert.tensors.arithmetic import add, multiply
 from graphcert.tensors.conversion import converted_either_way
 from graphcert.tensors.domains import Domain
+from graphcert.tensors.exact import Exact, Terms
 from graphcert.tensors.interval import Interval, one_of, rearranged, select, undefined_at
 from graphcert.tensors.types import BOOL
 
@@ -92,7 +96,7 @@ def _scatter(name: str, places_of: Places, draw: Callable[[Site], list[Tensor]])
         if reduction == "none":
             return written(places, x, updates)
         result = np.array(x).reshape(-1)
-        _REDUCTIONS[reduction][0].at(result, places, updates)
+        _REDUCTIONS[reduction][0].at(result, places.reshape(-1), updates.reshape(-1))
         if reduction == "mean":
             divide = np.divide if x.dtype.kind == "f" else np.floor_divide
             result = divide(result, _terms(places, x.shape).reshape(-1).astype(x.dtype))
@@ -121,10 +125,20 @@ def _scatter(name: str, places_of: Places, draw: Callable[[Site], list[Tensor]])
             x = rearranged(partial(written, places[group]), x, combined)
         return _mean(x, terms) if reduction == "mean" else x
 
+    def exact(values: Values, node: Node, numerics: Numerics, x: Exact, chosen: Exact, updates: Exact) -> Terms | bool:
+        reduction = node.get("reduction", "none")
+        if reduction == "add":
+            magnitudes = values(node, x.terms.magnitudes, chosen.values, updates.terms.magnitudes)
+            return Terms(np.asarray(magnitudes), min(x.terms.quantum, updates.terms.quantum))
+        if reduction == "none" and are_distinct(places_of(node, x.values.shape, chosen.values), x.values.size):
+            return exactness.copied(values, node, numerics, x, chosen, updates)
+        return reduction in ("max", "min") and not x.expression
+
     return Operator(
         name,
         values,
         bound=bound,
+        exact=exact,
         draw=draw,
         subject=at_least(1, _UPDATES, empty=False),
         rounds=True,

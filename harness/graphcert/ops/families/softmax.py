@@ -7,6 +7,8 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
+from graphcert.ops import exactness
+from graphcert.ops.alignment import Alignment, across_axis
 from graphcert.ops.builder import Tensor
 from graphcert.ops.families.ordering import may_be_first_peak
 from graphcert.ops.graph import Node
@@ -26,6 +28,10 @@ def _rows(node: Node, shape: tuple[int, ...]) -> tuple[tuple[int, ...], int]:
         return shape, node.get("axis", -1) % len(shape)
     axis = node.get("axis", 1) % len(shape)
     return (math.prod(shape[:axis]), math.prod(shape[axis:])), 1
+
+
+def _alignment(node: Node, rank: int, x: Array) -> Alignment:
+    return across_axis(-1)(node, rank, x) if node.opset >= 13 else [range(node.get("axis", 1) % rank)]
 
 
 def _softmax(node: Node, x: Array) -> Array:
@@ -94,12 +100,19 @@ OPERATORS = [
         _softmax,
         bound=_softmax_bound,
         gradient=_softmax_gradient,
+        aligned=_alignment,
         draw=_draw_along_axis,
         subject=at_least(1),
         rounds=True,
     ),
     Operator(
-        "LogSoftmax", _log_softmax, bound=_log_softmax_bound, draw=_draw_along_axis, subject=at_least(1), rounds=True
+        "LogSoftmax",
+        _log_softmax,
+        bound=_log_softmax_bound,
+        aligned=_alignment,
+        draw=_draw_along_axis,
+        subject=at_least(1),
+        rounds=True,
     ),
     Operator(
         "Hardmax",
@@ -109,5 +122,7 @@ OPERATORS = [
         subject=at_least(1, NUMBERS),
         rounds=True,
         traits=Trait.JUMPS,
+        exact=exactness.determined,
+        aligned=_alignment,
     ),
 ]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphcert.interface.arrays import Array
+from graphcert.ops import alignment
 from graphcert.ops.builder import Tensor
 from graphcert.ops.composite import composite, number, real
 from graphcert.ops.constraints import (
@@ -167,6 +168,7 @@ OPERATORS = [
         poor_readings=[composite("LayerNormalization", partial(_layer, moments=_in_one_pass))],
         weakness="variance",
         constraint=_trailing_fit,
+        aligned=alignment.before_axis,
     ),
     composite(
         "RMSNormalization",
@@ -174,6 +176,7 @@ OPERATORS = [
         draw=_draw_trailing,
         subject=_from_rank(1),
         result_types=lambda node, types: [types[1]],
+        aligned=alignment.before_axis,
         constraint=_trailing_fit,
     ),
     composite(
@@ -184,6 +187,7 @@ OPERATORS = [
         subject=images(FINITE),
         constraint=_channels_fit,
         since=21,
+        aligned=alignment.images,
         weakness="variance",
     ),
     composite(
@@ -192,6 +196,7 @@ OPERATORS = [
         draw=_draw_per_channel,
         subject=images(FINITE),
         constraint=_channels_fit,
+        aligned=alignment.channels,
         poor_readings=[composite("InstanceNormalization", partial(_instance, moments=_in_one_pass))],
         weakness="variance",
     ),
@@ -200,6 +205,9 @@ OPERATORS = [
         _mean_variance,
         poor_readings=[composite("MeanVarianceNormalization", partial(_mean_variance, moments=_in_one_pass))],
         draw=_draw_mean_variance,
+        aligned=lambda node, rank, x: alignment.reducing(
+            x, [axis % rank for axis in node.get("axes", [0, 2, 3]) or range(rank)], rank
+        ),
         # The older definition has float32 constants, so the checker refuses any other type.
         subject=replace(_from_rank(1), unless=lambda type_, opset: opset < 29 and type_ is not FLOAT32),
         constraint=lambda node, x: are_axes(node.get("axes", [0, 2, 3]), x.ndim),
@@ -212,6 +220,13 @@ OPERATORS = [
         subject=_from_rank(1),
         constraint=_trailing_fit,
         choices={"p": (1, 2)},
+        aligned=alignment.across_axis(-1),
     ),
-    composite("LRN", _local_response, draw=_draw_local_response, subject=images(FINITE)),
+    composite(
+        "LRN",
+        _local_response,
+        draw=_draw_local_response,
+        subject=images(FINITE),
+        aligned=lambda node, rank, x: [alignment.from_the_back(x, rank, [1])],
+    ),
 ]

@@ -8,6 +8,7 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
+from graphcert.ops import alignment, exactness
 from graphcert.ops.builder import Tensor
 from graphcert.ops.constraints import are_single
 from graphcert.ops.families.elementwise import can_divide, draw_quotient, elementwise
@@ -125,6 +126,7 @@ OPERATORS = [
         subject=Subject(domain=NUMBERS),
         traits=Trait.ELEMENTWISE | Trait.TAKES_EMPTY | Trait.OPTIONAL_LAST,
         any_value_at=(1, 2),
+        exact=exactness.determined,
         since=11,
         constraint=lambda node, x, *limits: are_single(*limits),
     ),
@@ -144,6 +146,6 @@ OPERATORS = [
         lambda x: Interval.between(BOOL, x.only_nan, x.nan, False, x.undefined),
         rounds=False,
         traits=Trait.NONE,
-    ),
-    Operator("IsInf", _is_infinite, bound=_is_infinite_bound, draw=_draw_is_infinite),
+    ).having(aligned=alignment.first_operand),
+    Operator("IsInf", _is_infinite, bound=_is_infinite_bound, draw=_draw_is_infinite, aligned=alignment.first_operand),
 ]

@@ -11,6 +11,7 @@ import numpy as np
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
+from graphcert.ops import alignment, exactness
 from graphcert.ops.builder import Tensor
 from graphcert.ops.constraints import (
     are_distinct,
@@ -226,6 +227,8 @@ OPERATORS = [
         subject=images(),
         rounds=True,
         constraint=_transposed_fits,
+        exact=exactness.convolved,
+        aligned=alignment.images,
         traits=Trait.SUMS_PRODUCTS,
     ),
     Operator(
@@ -237,6 +240,8 @@ OPERATORS = [
         rounds=True,
         traits=Trait.SUMS_PRODUCTS,
         constraint=_columns_fit,
+        exact=exactness.summed,
+        aligned=alignment.images,
     ),
     filling("MaxUnpool", _unpool, _draw_unpool, images()).having(constraint=_places_fit),
 ]

@@ -1,0 +1,89 @@
+"""Evaluating a graph, and finding which of its tensors have only one right value."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.description import Numerics
+from graphcert.ops.blocks import outline
+from graphcert.ops.builder import Builder
+from graphcert.ops.evaluate import Evaluator
+from graphcert.ops.graph import Graph, Node, walk
+from graphcert.ops.registry import operator_for
+from graphcert.ops.validity import diagnosed
+from graphcert.tensors.exact import Exact, Terms
+from graphcert.tensors.types import type_of
+
+
+@dataclass
+class Evaluation:
+    """What is kept of a graph's tensors: the outline of each, the exact `outputs`, and the exact `operands` from
+    which the bounds of other tensors can start.
+    """
+
+    outlines: dict[str, Array] = field(default_factory=dict)
+    outputs: dict[str, Array] = field(default_factory=dict)
+    operands: dict[str, Array] = field(default_factory=dict)
+
+
+@np.errstate(all="ignore")
+def evaluate(graph: Graph, inputs: Arrays, numerics: Numerics) -> Evaluation:
+    values = {**graph.constants, **inputs}
+    kept = Evaluation({name: outline(array) for name, array in values.items()}, {}, dict(values))
+    exact: dict[str, Exact | None] = {}
+    for _, node, spent in walk(graph):
+        exact |= {name: Exact.given(values[name], numerics) for name in node.inputs if name and name not in exact}
+        for name, (array, known) in _results(node, values, exact, numerics).items():
+            values[name], exact[name], kept.outlines[name] = array, known, outline(array)
+            if known is None:
+                kept.operands |= {each: values[each] for each in node.inputs if _is_settled(exact.get(each))}
+            elif name in graph.outputs:
+                kept.outputs[name] = array
+        for name in spent:
+            values.pop(name, None)
+            exact.pop(name, None)
+    return kept
+
+
+def _is_settled(x: Exact | None) -> bool:
+    return x is not None and x.expression is None
+
+
+def _results(
+    node: Node, values: Arrays, exact: Mapping[str, Exact | None], numerics: Numerics
+) -> dict[str, tuple[Array, Exact | None]]:
+    operator, arrays = operator_for(node), [values[name] if name else None for name in node.inputs]
+    may_be_exact = all(exact[name] for name in node.inputs if name) and not (
+        operator.readings or operator.poor_readings
+    )
+    if not (may_be_exact and operator.bound is None):
+        results = dict(zip(node.outputs, Evaluator().node(node, arrays), strict=False))
+        known = _known(node, results, exact, numerics)
+        return {name: (results[name], known[name]) for name in node.outputs if name}
+    builder, known = Builder(node.opset, reserved=node.outputs, prefix=f"{node.outputs[0]}/"), {}
+    for name in filter(None, node.inputs):
+        known[builder.input(name, values[name]).name] = exact[name]
+    try:
+        builder.add_plainly(node)
+    except Exception as error:
+        raise diagnosed(error, node, arrays)  # noqa: B904  (often it is the same error)
+    known |= {name: Exact.given(array, numerics) for name, array in builder.constants.items()}
+    for part in builder.nodes:
+        known |= _known(part, {name: builder[name].example for name in part.outputs if name}, known, numerics)
+    return {name: (builder[name].example, known[name]) for name in node.outputs if name}
+
+
+def _known(
+    node: Node, results: Arrays, exact: Mapping[str, Exact | None], numerics: Numerics
+) -> dict[str, Exact | None]:
+    operator = operator_for(node)
+    if operator.exact is None or not all(exact[name] for name in node.inputs if name):
+        return dict.fromkeys(results)
+    answer = operator.exact(operator.values, node, numerics, *(exact.get(name) for name in node.inputs))
+    if not isinstance(answer, Terms):
+        return {name: Exact(array) if answer else None for name, array in results.items()}
+    type_ = type_of(results[node.outputs[0]])
+    expression = answer if type_.is_float else None  # integers are exact in any grouping
+    return {name: Exact(array, expression) if answer.fit(type_) else None for name, array in results.items()}

@@ -1,0 +1,84 @@
+"""Judging large tensors: by equality where they are exact, and otherwise block by block."""
+
+from collections.abc import Callable, Iterator
+
+from graphcert.interface.arrays import Arrays, are_identical
+from graphcert.interface.description import Numerics
+from graphcert.interface.failure import Failure
+from graphcert.interface.room import require_room
+from graphcert.ops.blocks import Block, Blocks
+from graphcert.ops.graph import Graph, Node, needed_for
+from graphcert.oracle.bounds import Latitude
+from graphcert.oracle.evidence import Evidence
+from graphcert.oracle.exact import evaluate
+from graphcert.oracle.judge import judge_graph, judge_tensor
+from graphcert.oracle.wrong_values import joined
+from graphcert.tensors.form import require_form, require_names
+from graphcert.tensors.interval import Interval
+
+LARGE = 2**18  # elements in all tensors of a graph, from which it is judged in this way
+_BYTES = 200  # for each element of a node's operands and results, while its bounds are worked out
+
+
+class LargeRun:
+    """A graph without random nodes, on one set of inputs."""
+
+    def __init__(self, graph: Graph, inputs: Arrays, numerics: Numerics) -> None:
+        self._graph, self._numerics = graph, numerics
+        self._kept = evaluate(graph, inputs, numerics)
+        self.exact, self.outlines = self._kept.outputs, self._kept.outlines
+
+    def blocks(self, name: str) -> Iterator[tuple[Block, Arrays]]:
+        """Those of an output, each with its inputs. One that is exact is its own only input."""
+        operands = {name: self.exact[name]} if name in self.exact else self._kept.operands
+        unknown = (node for node in self._graph.nodes if not all(each in operands for each in node.outputs if each))
+        nodes = needed_for(unknown, [name])[0] or [Node("Identity", (f"{name}/given",), (name,))]
+        if name in operands:
+            operands = {f"{name}/given": operands[name]}
+        for block in Blocks(nodes, {f"{name}/given": self.outlines[name]} | self.outlines, [name]).split():
+            require_room_for(block, name)
+            yield block, block.take(operands, block.graph.inputs)
+
+    def judge(self, outputs: Arrays, strict_casts: bool = False, latitude: Latitude = Latitude.LEGAL) -> Evidence:
+        require_names(outputs, self._graph.outputs)
+        evidence = Evidence()
+        for name in (name for name in self.outlines if name in self._graph.outputs):
+            actual, expected = outputs[name], self.outlines[name]
+            require_form(name, actual, expected.dtype, expected.shape)
+            if name in self.exact and (are_identical(actual, self.exact[name]) or (actual == self.exact[name]).all()):
+                evidence += Evidence.checked(actual.size)
+                continue
+
+            def judged(block: Block, inputs: Arrays, name: str = name) -> Evidence:
+                part = block.take(outputs, [name])
+                if name in self.exact:
+                    return judge_tensor(name, part[name], Interval.point(*inputs.values()))
+                return judge_graph(block.graph, inputs, part, self._numerics, strict_casts, latitude=latitude)
+
+            evidence += judge_blocks(name, actual.shape, self.blocks(name), judged)
+        return evidence
+
+
+def judge_blocks(
+    name: str,
+    shape: tuple[int, ...],
+    blocks: Iterator[tuple[Block, Arrays]],
+    judge: Callable[[Block, Arrays], Evidence],
+) -> Evidence:
+    """It goes on past a wrong block, so that the failure shows where all wrong elements lie."""
+    evidence, failures = Evidence(), []
+    for block, inputs in blocks:
+        try:
+            evidence += judge(block, inputs)
+        except Failure as failure:
+            if failure.wrong_places is None:
+                raise
+            failures.append((block.index(name), failure.with_traceback(None)))
+            failure.__context__ = None  # whose frames hold the block's bounds
+    if failures:
+        raise joined(shape, failures)
+    return evidence
+
+
+def require_room_for(block: Block, name: str) -> None:
+    require_room(block.peak * _BYTES, f"the bounds of {name}, with {block.peak:,} elements that cannot be taken apart,")
