@@ -12,7 +12,7 @@ import onnx
 from graphcert import Description, Numerics, SetupError
 from graphcert_backends._adapting import Arrays, Compiled, briefly, refusals, thread_count, try_out
 
-# Read at import. Small kernels gain nothing from being compiled in parallel, and a cache on disk would keep a vendor's kernels.
+# Read at import. Compiling in parallel gains nothing here, and a cache on disk would keep a vendor's kernels.
 for _name, _value in {"PARALLEL": "0", "CACHELEVEL": "0"}.items():
     os.environ.setdefault(_name, _value)
 

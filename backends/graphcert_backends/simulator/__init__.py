@@ -5,7 +5,7 @@ from collections.abc import Callable
 import onnx
 
 import graphcert
-from graphcert import Description, Feature, Numerics, Observe, Program, SetupError
+from graphcert import Description, Feature, Numerics, Program, SetupError
 from graphcert.toolkit import Array, Arrays, unknown
 from graphcert_backends.simulator.design import Design
 from graphcert_backends.simulator.hardware import Hardware

@@ -6,13 +6,13 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from graphcert.driver.checks import AnsweredCase, outputs_of
+from graphcert.driver.counts import is_sharp
 from graphcert.driver.target import Target
 from graphcert.interface.cases import GraphCase, TrainingCase
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge, InvalidGraph, Unsupported
 from graphcert.interface.failure import Failure
 from graphcert.oracle.evidence import Evidence
-from graphcert.results.records import LEAST_DECIDED
 
 C = TypeVar("C", bound=GraphCase | TrainingCase)
 Changes = Mapping[str, Any]
@@ -65,7 +65,7 @@ def deciding_declaration(backend: Target, check: Callable[[C], Evidence], case: 
 
     def decides(changes: Changes) -> bool:
         evidence = outcome(changes)
-        return isinstance(evidence, Evidence) and evidence.decided >= LEAST_DECIDED * evidence.elements
+        return isinstance(evidence, Evidence) and is_sharp(evidence)
 
     changes = tighter(backend.description.numerics, decides)
     return f"; the bluntest case is decided, and passes, with Numerics({as_arguments(changes)})" if changes else ""

@@ -47,8 +47,9 @@ def _headline(results: Results) -> tuple[str, str]:
     if status is not ExitStatus.OK or results.shard:
         return "undecided", "inconclusive" if results.complete and not results.shard else "incomplete"
     held = " + ".join(dict.fromkeys(each.name for each in claims))
-    if any(each.waived for each in claims):
-        return "waived", f"{held} with {counts[Verdict.WAIVED]} waived ({results.effort})"
+    held += " within size limits" * any(each.size_limits for each in claims)
+    if count := sum(len({name for each in claim_statuses(run) for name in each.waived}) for run in results.runs):
+        return "waived", f"{held} with {count} waived ({results.effort})"
     return (
         "waived" if waived else "pass",
         f"{held or f'{counts.get(Verdict.PASS, 0)} passed'}{waived} ({results.effort})",

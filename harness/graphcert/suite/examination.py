@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from graphcert.driver.comparison import Comparison, record_of
-from graphcert.driver.counts import CaseCounts
+from graphcert.driver.counts import CaseCounts, is_sharp
 from graphcert.driver.target import Target
 from graphcert.findings.counterexample import Counterexample
 from graphcert.findings.fingerprint import refusal_signature
@@ -19,7 +19,7 @@ from graphcert.interface.errors import BeyondLimit, CannotJudge, SetupError, Und
 from graphcert.interface.extent import greatest
 from graphcert.interface.failure import Failure
 from graphcert.oracle.bounded_case import BoundedCase
-from graphcert.results.records import LEAST_DECIDED, Outcome, Result, Verdict
+from graphcert.results.records import Outcome, Result, Verdict
 from graphcert.results.waivers import Waiver, used
 from graphcert.suite.case_stream import CaseStream, QueuedCase, SharedCases
 from graphcert.suite.failures import Failures
@@ -139,6 +139,7 @@ class Examination:
     def _try_schedule(self, opset: int) -> None:
         """The cases are neither kept nor packed. The first is small, and a refusal of it settles the matter."""
         cases = self._requirement.scheduled(self._seed, opset, self._effort, self._backend.description.size_limits)
+        self._counts.by_cases = True
         self._try(QueuedCase.of(next(cases)))
         self._require_support()
         while not self._failures.are_final and (case := next(cases, None)):
@@ -211,7 +212,7 @@ class Examination:
             self._failures.add(Counterexample(self._backend, self._check, queued.case, failure))
         else:
             self._counts.add(replace(evidence, telling=True) if self._is_replay else evidence)
-            if evidence.decided >= LEAST_DECIDED * evidence.elements:
+            if is_sharp(evidence):
                 self._note_size(queued.case)
             elif (blunt := evidence.elements - evidence.decided) > (self._bluntest or [0])[0]:
                 self._bluntest = blunt, queued.case

@@ -47,7 +47,7 @@ class HaloNotLoaded(WrongKernel):
 
 @fault("large.accuracy[MatMul-float32")
 class TiledProductsKeepElevenBits(ArithmeticUnit):
-    """A product that fills a tile goes to a matrix unit, which shortens float32 operands, though that is not declared."""
+    """A product that fills a tile goes to a matrix unit, which shortens float32 operands without saying so."""
 
     def execute(self, node: Node, inputs: Sequence[Array | None], draws: Bits, roundings: Bits | None) -> list[Array]:
         operands = [x for x in inputs if x is not None and x.dtype == np.float32]

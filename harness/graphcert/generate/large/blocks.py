@@ -32,14 +32,13 @@ def _residual(stage: Stage, B: int, C: int, H: int, W: int) -> Tensor:
     return y.named("y")
 
 
-def _linear(stage: Stage, x: Tensor, name: str, width: int, scale: float = 1) -> Tensor:
-    """Each result has one or two terms, at places that change from column to column, so that bounds stay sharp."""
-    length, weights = x.shape[-1], np.zeros((x.shape[-1], width), np.float32)
-    for _ in range(2 if stage.type is FLOAT32 else 1):
-        weights[stage.rng.permutation(max(length, width))[:width] % length, np.arange(width)] = (
-            stage.whole([width], 1) * scale
-        )
-    return x @ stage.constant(f"{name}_w", weights) + stage.constant(f"{name}_b", stage.whole([width], 2) * scale / 8)
+def _linear(stage: Stage, x: Tensor, name: str, width: int, scale: float = 1, every: int = 1) -> Tensor:
+    """Bounds stay sharp, since a result has one term, from a place of its own. Only `every` so many have one."""
+    length, weights, columns = x.shape[-1], np.zeros((x.shape[-1], width), np.float32), np.arange(0, width, every)
+    rows = stage.rng.permutation(max(length, width))[columns] % length
+    weights[rows, columns] = stage.whole(columns.shape, 1) * scale
+    y = x @ stage.constant(f"{name}_w", weights)
+    return y + stage.constant(f"{name}_b", stage.whole([width], 2) * scale / 8) if name in ("up", "v") else y
 
 
 def _transformer(stage: Stage, heads: int, T: int, runs: int) -> tuple[Tensor, ...]:
@@ -65,7 +64,7 @@ def _transformer(stage: Stage, heads: int, T: int, runs: int) -> tuple[Tensor, .
     x, mask, *pasts = (stage.fed(name, values) for name, values in inputs(cached[-1] - T, T).items())
     normed = x.op("LayerNormalization", stage.constant("gain", stage.rng.uniform(0.5, 1, width)))
     q, k, v = (
-        _linear(stage, normed, name, width, 1 / 8 if name == "q" else 1)
+        _linear(stage, normed, name, width, every=31 if name == "q" else 1)
         .op("Reshape", int64s([0, 0, heads, 64]))
         .transpose(0, 2, 1, 3)
         for name in "qkv"
@@ -74,8 +73,8 @@ def _transformer(stage: Stage, heads: int, T: int, runs: int) -> tuple[Tensor, .
     context = ((q @ k.transpose(0, 1, 3, 2) * 0.25 + mask).op("Softmax", axis=-1) @ v).transpose(0, 2, 1, 3)
     hidden = _linear(stage, normed, "up", 4 * width)
     hidden = hidden * (hidden * 1.75).op("Sigmoid")
-    attended = _linear(stage, context.op("Reshape", int64s([0, 0, width])), "out", width, 1 / 2)
-    y = (x + attended + _linear(stage, hidden, "down", width, 1 / 2)).named("y")
+    attended = _linear(stage, context.op("Reshape", int64s([0, 0, width])), "out", width, 1 / 4)
+    y = (x + (attended + _linear(stage, hidden, "down", width, 1 / 4))).named("y")
     stage.symbolic = {
         **dict.fromkeys(("x", "y"), (1, "new", width)),
         **dict.fromkeys(("past_k", "past_v"), (1, heads, "past", 64)),
@@ -155,7 +154,7 @@ RECIPES = [
         sizes("heads T", (12, 40), (16, 256), (32, 128)),
         fixed={"runs": 4},
         needs=["LayerNormalization"],
-        **_BLOCK,
+        **_BLOCK | {"among": FLOATS[:2]},  # in bfloat16 the bounds on its result are blunt
     ),
     Recipe("chain", _chain, "2048*L*L", most={"L": 65}, **_DEEP),
     Recipe("branches", _branches, "2048*L*L", most={"L": 65}, **_DEEP),

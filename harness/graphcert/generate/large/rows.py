@@ -12,11 +12,14 @@ from graphcert.generate.large.products import few_positive, peaked
 from graphcert.generate.large.recipe import INEXACT, Recipe, Stage, sizes
 from graphcert.interface.arrays import Array
 from graphcert.ops.builder import Tensor, int64s
-from graphcert.tensors.types import INT64
+from graphcert.tensors.types import BOOL, FLOAT32, INT64
 
 _REAL = sizes("A L I", (512, 768, 1), (8, 50257, 1), (2364, 197, 1), (1, 21, 65536), (2048, 4096, 1), (256, 128256, 1))
 _WIDTHS = sizes("A L", (512, 768), (197, 1024), (77, 4096), (4096, 4096))
-_FEATURE_MAPS = sizes("B C H W", (1, 64, 112, 112), (2, 320, 32, 32), (2, 512, 7, 7), (2, 320, 64, 64))
+_FEATURE_MAPS = sizes(
+    "B C H W", (1, 64, 112, 112), (2, 320, 32, 32), (2, 512, 7, 7), (2, 320, 64, 64), (1, 8, 320, 320)
+)
+_SHARP_MAP = {"H": 33, "W": 33}  # the bounds on a larger one's variance are blunt, so only the real sizes go beyond
 
 
 def _addends(stage: Stage, shape: Sequence[int], power: int = 1) -> Array:
@@ -33,6 +36,11 @@ def _logits(stage: Stage, shape: Sequence[int]) -> Array:
     """A few in each row have as much weight as all the others."""
     peaks = math.log(shape[-1]) + stage.rng.uniform(0, 1, (*shape[:-1], 3))
     return data.planted(stage.rng, data.normal(stage.rng, shape), peaks)
+
+
+def _log_odds(stage: Stage, shape: Sequence[int]) -> Array:
+    """Logits whose peaks are near 0, so that little is lost when their total is taken off."""
+    return np.asarray(_logits(stage, shape) - math.log(shape[-1]) - 1.5)
 
 
 def _troughs(stage: Stage, shape: Sequence[int]) -> Array:
@@ -86,17 +94,23 @@ def _trailing_norm(op: str, stage: Stage, A: int, L: int) -> Tensor:
 
 
 def _image_norm(op: str, stage: Stage, B: int, C: int, H: int, W: int) -> Tensor:
-    x = stage.fed("x", data.spiky(stage.rng, (B, C, H * W + 1))[..., 1:].reshape(B, C, H, W))
     if op == "BatchNormalization":
-        moments = stage.weight("mean", stage.whole([C], 4) / 4), stage.weight("variance", stage.rng.uniform(0.5, 2, C))
+        x = stage.fed("x", data.normal(stage.rng, (B, C, H, W)) ** 3)
+        moments = stage.weight("mean", stage.whole([C], 4) / 16), stage.weight("variance", stage.rng.uniform(0.5, 2, C))
         return x.op(op, *_gains(stage, C), *moments).named("y")
-    groups = {"num_groups": max(n for n in range(1, 33) if C % n == 0)} if op == "GroupNormalization" else {}
+    x = stage.fed("x", data.spiky(stage.rng, (B, C, H * W + 1))[..., 1:].reshape(B, C, H, W))
+    size = C // 32 if C % 32 == 0 and C > 256 else next((n for n in (2, 3) if C % n == 0), 1)
+    groups = {"num_groups": C // size} if op == "GroupNormalization" else {}
     return x.op(op, *_gains(stage, C), **groups).named("y")
+
+
+def _of_maps(op: str, **others: Any) -> Recipe:
+    return Recipe(op, partial(_image_norm, op), "B*C*H*W", _FEATURE_MAPS, minor="B", share=INEXACT, **others)
 
 
 def _cross_entropy(stage: Stage, A: int, L: int) -> Tensor:
     labels = stage.fed("labels", data.telling_places(stage.rng, [A], L), INT64)
-    return stage.fed("x", _logits(stage, (A, L))).op("SoftmaxCrossEntropyLoss", labels, reduction="none").named("y")
+    return stage.fed("x", _log_odds(stage, (A, L))).op("SoftmaxCrossEntropyLoss", labels, reduction="none").named("y")
 
 
 def _attention(stage: Stage, B: int, heads: int, Q: int, L: int) -> Tensor:
@@ -105,9 +119,15 @@ def _attention(stage: Stage, B: int, heads: int, Q: int, L: int) -> Tensor:
     keys = stage.whole((B, 1 if shares_keys else heads, L, width), 1)
     chosen = data.telling_places(stage.rng, (B, heads, Q), L)
     chosen = chosen % np.arange(1, Q + 1) if is_causal else chosen
-    queries = np.take_along_axis(keys, chosen[..., None], 2) * (math.log(L) + 2) / width
-    operands = stage.fed("k", keys), stage.fed("v", stage.whole(keys.shape, 3))
-    return stage.fed("q", queries).op("Attention", *operands, scale=1.0, is_causal=is_causal).named("y")
+    if stage.type is FLOAT32:
+        lead, values, mask = math.log(L) + 2, stage.whole(keys.shape, 3), None
+    else:  # where the rounding of a high score would blunt the bounds, a mask does the choosing
+        is_seen = (np.arange(L) == chosen[..., None]) | (np.arange(L) == chosen[..., None] // 2)
+        lead, values, mask = 1 / 16, np.exp2(2.0 * data.codes(keys.shape, 7) - 8), stage.fed("mask", is_seen, BOOL)
+    queries = stage.fed("q", np.take_along_axis(keys, chosen[..., None], 2) * lead / width)
+    return queries.op(
+        "Attention", stage.fed("k", keys), stage.fed("v", values), mask, scale=1.0, is_causal=is_causal
+    ).named("y")
 
 
 def _rotary(stage: Stage, B: int, heads: int, L: int) -> Tensor:
@@ -136,17 +156,16 @@ RECIPES = [
     _scan("CumSum", _addends),
     _scan("CumProd", _factors),
     _along("Softmax", _logits, share=INEXACT, sweep=8),
-    _along("LogSoftmax", _logits, share=INEXACT),
+    _along("LogSoftmax", _log_odds, share=INEXACT),
     _along("LpNormalization", _spiky, share=INEXACT),
     Recipe("SoftmaxCrossEntropyLoss", _cross_entropy, "A*L", sizes("A L", (16, 50257), (256, 1000)), share=INEXACT),
     *(
         Recipe(op, partial(_trailing_norm, op), "A*L", _WIDTHS, share=INEXACT)
         for op in ("LayerNormalization", "RMSNormalization")
     ),
-    *(
-        Recipe(op, partial(_image_norm, op), "B*C*H*W", _FEATURE_MAPS, minor="B", share=INEXACT, since=since)
-        for op, since in (("BatchNormalization", 13), ("InstanceNormalization", 13), ("GroupNormalization", 21))
-    ),
+    _of_maps("BatchNormalization"),
+    _of_maps("InstanceNormalization", most=_SHARP_MAP),
+    _of_maps("GroupNormalization", most=_SHARP_MAP, since=21),
     Recipe(
         "Attention",
         _attention,
