@@ -121,6 +121,16 @@ def check(
 
 
 @cli.command()
+@_backend
+@_json
+def probe(as_json: bool, **given: Any) -> int:
+    """Measure a backend's numerics, and print the declaration. The status is 1 if the present one is not kept."""
+    from graphcert.cli.probe import probe_backends
+
+    return probe_backends(given, as_json)
+
+
+@cli.command()
 @_json
 def backends(as_json: bool) -> int:
     """List the registered backends."""

@@ -82,7 +82,7 @@ def _of_backend(
 
 def _of_declarations(label: str, old: BackendRecord, new: BackendRecord) -> Iterator[Change]:
     for name, value in old.numerics.items():
-        if _is_looser(name, value, new.numerics.get(name, value)):
+        if is_looser(name, value, new.numerics.get(name, value)):
             yield Change(Kind.LOOSENED, label, name, str(value), str(new.numerics[name]), "")
     for field in ("element_types", "op_types"):
         was, now = getattr(old, field), getattr(new, field)
@@ -112,7 +112,7 @@ def _lost_claims(label: str, old: BackendRecord, new: BackendRecord | None, comp
             )
 
 
-def _is_looser(name: str, old: Any, new: Any) -> bool:
+def is_looser(name: str, old: Any, new: Any) -> bool:
     """Whether the new declaration allows an answer that the old one did not."""
     if name == "accumulator" and old in _ACCUMULATORS and new in _ACCUMULATORS:
         return _ACCUMULATORS.index(new) < _ACCUMULATORS.index(old)

@@ -128,7 +128,7 @@ def _branches(stage: Stage, L: int, nodes: int) -> Tensor:
     return groups[0].op("Concat", *groups[1:], axis=0).named("y")
 
 
-_BLOCK: dict[str, Any] = {"rule": "block", "among": FLOATS, "is_costly": True}
+_BLOCK: dict[str, Any] = {"rule": "block", "is_costly": True}
 _DEEP: dict[str, Any] = {
     "rule": "deep",
     "among": FLOATS,
@@ -144,6 +144,7 @@ RECIPES = [
         sizes("B C H W", (1, 64, 56, 56), (1, 256, 14, 14), (1, 512, 7, 7), (8, 256, 56, 56)),
         minor="B",
         needs=["Conv"],
+        among=FLOATS,
         has_weights=True,
         **_BLOCK,
     ),
@@ -154,7 +155,8 @@ RECIPES = [
         sizes("heads T", (12, 40), (16, 256), (32, 128)),
         fixed={"runs": 4},
         needs=["LayerNormalization"],
-        **_BLOCK | {"among": FLOATS[:2]},  # in bfloat16 the bounds on its result are blunt
+        **_BLOCK,
+        among=FLOATS[:2],  # in bfloat16 the bounds on its result are blunt
     ),
     Recipe("chain", _chain, "2048*L*L", most={"L": 65}, **_DEEP),
     Recipe("branches", _branches, "2048*L*L", most={"L": 65}, **_DEEP),

@@ -123,7 +123,7 @@ def _attention(stage: Stage, B: int, heads: int, Q: int, L: int) -> Tensor:
         lead, values, mask = math.log(L) + 2, stage.whole(keys.shape, 3), None
     else:  # where the rounding of a high score would blunt the bounds, a mask does the choosing
         is_seen = (np.arange(L) == chosen[..., None]) | (np.arange(L) == chosen[..., None] // 2)
-        lead, values, mask = 1 / 16, np.exp2(2.0 * data.codes(keys.shape, 7) - 8), stage.fed("mask", is_seen, BOOL)
+        lead, values, mask = 1 / 16, 8.0 ** (data.codes(keys.shape, 7) - 4), stage.fed("mask", is_seen, BOOL)
     queries = stage.fed("q", np.take_along_axis(keys, chosen[..., None], 2) * lead / width)
     return queries.op(
         "Attention", stage.fed("k", keys), stage.fed("v", values), mask, scale=1.0, is_causal=is_causal

@@ -1,0 +1,1 @@
+"""`graphcert probe`: measuring how a backend computes, in the terms of `Numerics`."""

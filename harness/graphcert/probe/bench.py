@@ -1,0 +1,59 @@
+"""Running the single nodes that a probe is made of."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from graphcert.driver.target import Target
+from graphcert.generate.graphs import graph_case, operand
+from graphcert.interface.arrays import Array
+from graphcert.interface.errors import Unsupported
+from graphcert.interface.failure import Failure
+from graphcert.ops.builder import Builder, Tensor
+from graphcert.ops.graph import DEFAULT_OPSET
+from graphcert.tensors.form import require_form, require_names
+from graphcert.tensors.rounding import as_float64
+from graphcert.tensors.types import BFLOAT16, ElementType
+
+
+@dataclass
+class Bench:
+    """A backend under one probe. `gaps` says which of its models gave no usable answer, and why."""
+
+    backend: Target
+    gaps: dict[str, str] = field(default_factory=dict)
+
+    def run(
+        self, what: str, type_: ElementType, node: Callable[..., Tensor], *operands: Array, constant: bool = False
+    ) -> Array | None:
+        """The result as float64, if there is one. The last operand may be a `constant`."""
+        builder = Builder(min(self.backend.description.opset, DEFAULT_OPSET))
+        if builder.opset < 13 and BFLOAT16.name in what:
+            return None
+        given = (
+            operand(builder, f"x{at}", np.ascontiguousarray(values, type_.dtype), constant and at == len(operands) - 1)
+            for at, values in enumerate(operands)
+        )
+        case = graph_case(y := node(*given))
+        try:
+            outputs = self.backend.attempt(lambda: self.backend.run(case.model, case.inputs))
+            require_names(outputs, [y.name])
+            require_form(y.name, outputs[y.name], y.type.dtype, y.shape)
+        except (Unsupported, Failure) as trouble:
+            self.gaps[what] = f"{'unsupported' if isinstance(trouble, Unsupported) else 'failed'}: {trouble}"
+            return None
+        return as_float64(outputs[y.name])
+
+    def products(self, type_: ElementType, a: Array, b: Array) -> Iterator[tuple[str, Array]]:
+        """That of two matrices, in each of the ways that usually have a kernel of their own."""
+        for constant in (False, True):
+            for name, node in (("MatMul", Tensor.__matmul__), ("Conv", _as_conv)):
+                what = f"{name} in {type_}"
+                operands = (a, b) if name == "MatMul" else (a.T[None, :, :, None], b.T[:, :, None, None])
+                if (y := self.run(what, type_, node, *operands, constant=constant)) is not None:
+                    yield what, y if name == "MatMul" else y[0, :, :, 0].T
+
+
+def _as_conv(x: Tensor, weights: Tensor) -> Tensor:
+    return x.op("Conv", weights, kernel_shape=[1, 1])

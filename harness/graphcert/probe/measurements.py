@@ -1,0 +1,156 @@
+"""One measurement for each field of `Numerics`.
+
+Each yields, for every kind of model that ran, the value that would describe it. An answer that no value describes
+gives a `Beyond`. None of this uses the oracle's bounds, which are what a declaration sets.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from graphcert.interface.arrays import Array
+from graphcert.ops.builder import Tensor
+from graphcert.probe.bench import Bench
+from graphcert.tensors.rounding import round_to
+from graphcert.tensors.types import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT8, INT32, ElementType
+
+
+@dataclass(frozen=True)
+class Beyond:
+    """Behaviour that cannot be declared."""
+
+    what: str
+
+
+Observations: TypeAlias = Iterator[tuple[str, Any]]
+_FLOATS = (FLOAT32, FLOAT16, BFLOAT16)
+
+
+def _cast(bench: Bench, source: ElementType, target: ElementType, values: Array) -> Iterator[tuple[str, Array]]:
+    what = f"Cast from {source} to {target}"
+    for constant in (False, True):
+        if (y := bench.run(what, source, lambda x: x.cast(target), values, constant=constant)) is not None:
+            yield what, y
+
+
+def _rounding(y: Array, nearest: Array, down: Array, up: Array) -> str | Beyond:
+    if np.array_equal(y, nearest):
+        return "nearest-even"
+    if np.array_equal(y, np.where(down < 0, up, down)):
+        return "toward-zero"
+    return "either" if ((y == down) | (y == up)).all() else Beyond("gives neither neighbour of the value")
+
+
+def cast_rounding(bench: Bench) -> Observations:
+    steps = np.arange(67) / 8
+    for source, target in ((FLOAT32, FLOAT16), (FLOAT32, BFLOAT16), (FLOAT64, FLOAT32), (INT32, FLOAT16)):
+        values = (1 + np.append(steps, steps) * target.epsilon) * np.repeat([8192, -8192], len(steps))
+        ends = (
+            values.astype(target.dtype).astype(float),
+            round_to(values, target, "down"),
+            round_to(values, target, "up"),
+        )
+        yield from ((what, _rounding(y, *ends)) for what, y in _cast(bench, source, target, values))
+
+
+def float_to_int(bench: Bench) -> Observations:
+    values = np.arange(-33, 34) / 4
+    for source, target in ((FLOAT32, INT32), (FLOAT32, INT8), (FLOAT16, INT32)):
+        for what, y in _cast(bench, source, target, values):
+            yield what, _rounding(y, np.rint(values), np.floor(values), np.ceil(values))
+
+
+def casts_via_float32(bench: Bench) -> Observations:
+    """Each value is a little over a tie, and in float32 it is the tie, which rounds down to even."""
+    for source, target in ((FLOAT64, FLOAT16), (FLOAT64, BFLOAT16), (INT32, BFLOAT16)):
+        scale = 2.0**30 if source is INT32 else 1
+        values = np.repeat([1 + target.epsilon / 2 + 2.0**-30, 1 + target.epsilon * 3 / 4], 33) * scale
+        for what, y in _cast(bench, source, target, values):
+            yield what, bool(y[:33].min() == scale < y[33:].min())
+
+
+def product_bits(bench: Bench) -> Observations:
+    """Each result is one operand, 1 + 2^-k, times 1. Matrix units may be kept for large products."""
+    for size in (24, 264):
+        places = np.arange(size) % 23 + 1
+        fine, ones = np.diag(1 + 2.0**-places), np.eye(size)
+        for what, y in (*bench.products(FLOAT32, fine, ones), *bench.products(FLOAT32, ones, fine)):
+            bits = min(places[np.diag(y) != np.diag(fine)], default=None)
+            if bits and (bits < 2 or np.abs(y - fine).max() > 2.0 ** (1 - bits)):
+                yield what, Beyond("is wrong by more than shortened operands explain")
+            else:
+                yield what, bits and int(bits)
+    for what, node in (("Add", Tensor.__add__), ("Mul", Tensor.__mul__)):
+        x, neutral = np.full(33, 1 + 2.0**-23), np.full(33, what == "Mul")
+        if (z := bench.run(f"{what} in float32", FLOAT32, node, x, neutral)) is not None and (z != x).any():
+            yield f"{what} in float32", Beyond("loses bits too, which only products may")
+
+
+def accumulator(bench: Bench) -> Observations:
+    """Ones are shuffled among large terms that cancel. In the type's own precision, some are lost in any order."""
+    rng = np.random.default_rng(0)
+    for type_ in _FLOATS:
+        for length in (64, 2048):
+            large = np.tile([2.0**type_.precision, -(2.0**type_.precision)], (48, length // 4))
+            rows = rng.permuted(np.hstack([large, rng.choice([-1.0, 1.0], large.shape)]), axis=1)
+            what, right = f"ReduceSum in {type_}", rows.sum(1, keepdims=True)
+            total = bench.run(what, type_, lambda x: x.sum([1], keepdims=True), rows)
+            for name, y in (*bench.products(type_, rows, np.ones((length, 48))), (what, total)):
+                if y is not None and type_ is FLOAT32:
+                    yield name, "float64" if (y == right).all() else "float32"
+                elif y is not None:
+                    yield name, "float64" if (y == right).all() else "same"  # which leaves the limit to float32's
+
+
+def flushes_subnormals(bench: Bench) -> Observations:
+    for type_ in _FLOATS:
+        least, each = type_.smallest_normal, partial(np.full, 33)
+        for a, b in ((least, 1 / 4), (least / 4, 8), (8, least / 4)):
+            for constant in (False, True):
+                y = bench.run(f"Mul in {type_}", type_, Tensor.__mul__, each(a), each(b), constant=constant)
+                yield from [] if y is None else [(f"Mul in {type_}", not y.all())]
+        for what, y in bench.products(type_, np.eye(24) * 8, np.eye(24) * least / 4):
+            yield what, not np.diag(y).all()
+        for what, y in _cast(bench, FLOAT32, type_, each(least / 4)) if type_ is not FLOAT32 else ():
+            yield what, not y.all()
+
+
+def saturates_float16(bench: Bench) -> Observations:
+    x = np.full(33, 60000)
+    if (y := bench.run("Add in float16", FLOAT16, Tensor.__add__, x, x)) is not None:
+        yield "Add in float16", bool((y == FLOAT16.highest).any())
+    for what, y in _cast(bench, FLOAT32, FLOAT16, np.append(x * 16.0, 1 + FLOAT16.epsilon * 3 / 4)):
+        yield what, bool((y[:-1] == FLOAT16.highest).any() and y[-1] > 1)  # a cast toward zero stops there anyway
+
+
+def transform_convolution(bench: Bench) -> Observations:
+    """On small whole numbers a direct convolution is exact, and one by Winograd's or Fourier's transform is not."""
+    rng = np.random.default_rng(0)
+    for kernel in (3, 5):
+        x, w = rng.integers(-3, 4, (1, 64, 40, 40)), rng.integers(-3, 4, (64, 64, kernel, kernel))
+        patches = np.lib.stride_tricks.sliding_window_view(x[0].astype(float), (kernel, kernel), (1, 2))
+        right, what = np.einsum("chwij,mcij->mhw", patches, w, optimize=True), f"Conv with a {kernel}x{kernel} kernel"
+        node = partial(lambda x, w, **given: x.op("Conv", w, **given), kernel_shape=[kernel] * 2)
+        if (y := bench.run(what, FLOAT32, node, x, w, constant=True)) is not None:
+            error = np.abs(y[0] - right).max()
+            yield what, bool(error) if error < np.abs(right).max() / 64 else Beyond("is grossly wrong")
+
+
+def repeatable(bench: Bench) -> Observations:
+    """Long sums of rounded terms, compiled and run several times."""
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((16, 65536))
+    nodes: dict[str, Callable[..., Tensor]] = {"MatMul": Tensor.__matmul__, "ReduceSum": lambda a, b: (a * b).sum([1])}
+    for what, node in nodes.items():
+        answers = [bench.run(what, FLOAT32, node, rows, rows.T if what == "MatMul" else rows) for _ in range(4)]
+        if distinct := {each.tobytes() for each in answers if each is not None}:
+            yield what, len(distinct) == 1
+
+
+MEASUREMENTS = (
+    *(cast_rounding, float_to_int, accumulator, flushes_subnormals, saturates_float16),
+    *(product_bits, transform_convolution, casts_via_float32, repeatable),
+)
