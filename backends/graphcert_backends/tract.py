@@ -37,8 +37,9 @@ class Tract:
         try_out(self.compile, runtime)
 
     def describe(self) -> Description:
-        device, numerics = self._runtime.name(), Numerics(casts_via_float32=self._on_cpu, repeatable=self._on_cpu)
-        return Description(version=tract.version(), device=device, opset=self._opset, numerics=numerics)
+        # Its kernels for products switch the processor to flushing while they run.
+        numerics = Numerics(flushes_subnormals=self._on_cpu, casts_via_float32=self._on_cpu, repeatable=self._on_cpu)
+        return Description(version=tract.version(), device=self._runtime.name(), opset=self._opset, numerics=numerics)
 
     def compile(self, model: onnx.ModelProto) -> Compiled:
         with TemporaryDirectory() as folder, refusals(*_REFUSALS):

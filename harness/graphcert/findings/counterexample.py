@@ -117,7 +117,14 @@ class Counterexample(Generic[C]):
             needed = case.runs[max(run - 1, 0) : run + 1]
             if not still_fails(GraphCase(case.model, needed[-1])) and run and len(case.later) > 1:
                 still_fails(GraphCase(case.model, needed[0], needed[1:]))
-        reduce_case(self.case, lambda variant: bool(still_fails(variant)), has_calls, keeps_data=self.needs_size)
+        if self.needs_size:
+            longest = _longest_axis(self.case)
+            reduce_case(self.case, lambda variant: bool(still_fails(variant)), has_calls, keeps_values=True)
+            if 2 * _longest_axis(self.case) <= longest and not self._sizes.keys() & {"runs", "nodes", "operands"}:
+                # It needs a rare value, which smaller sizes just did not have.
+                self._sizes, self._edges = {"a longest axis": _longest_axis(self.case)}, {}
+        if not self.needs_size:
+            reduce_case(self.case, lambda variant: bool(still_fails(variant)), has_calls)
 
     def failure_of(self, case: C) -> Failure | None:
         other = Counterexample.of(self.backend, self.check, case)
@@ -166,3 +173,9 @@ class Counterexample(Generic[C]):
             if not any(self.failure_of(self.case) for _ in range(_CHANCES if self._varies else 1)):
                 yield f"It was run with threads={threads}, and is right with threads=1."
             self.backend.set_up(for_large=True)
+
+
+def _longest_axis(case: Case) -> int:
+    assert isinstance(case, GraphCase)
+    shapes = (*(x.shape for x in case.inputs.values()), *(tensor.dims for tensor in case.model.graph.initializer))
+    return max((length for shape in shapes for length in shape), default=0)

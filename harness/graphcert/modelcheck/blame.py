@@ -2,7 +2,7 @@
 
 import contextlib
 from bisect import bisect_left
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -13,7 +13,7 @@ from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import CannotJudge, InvalidGraph, Unsupported
 from graphcert.interface.failure import Failure
-from graphcert.modelcheck.trial import Trial, saying
+from graphcert.modelcheck.trial import MOST_RETURNED, Trial, saying
 from graphcert.models.cutting import label, piece
 from graphcert.ops.graph import Node
 from graphcert.ops.registry import OPERATORS
@@ -83,6 +83,7 @@ def hidden_node(
     nodes, returned = trial.graph.nodes, [value.name for value in case.model.graph.output]
 
     def is_cured(*by: Node) -> bool:
+        by = by[bisect_left(range(len(by)), True, key=lambda at: _fit_in_one_run(trial, by[at:])) :]
         with contextlib.suppress(Unsupported, Failure):
             return is_right(
                 trial.run(trial.observing([*returned, *(each for node in by for each in node.outputs if each)]))
@@ -109,6 +110,10 @@ def hidden_node(
     if found := next(filter(None, cuts), None):
         return saying(trial.reduced(name, found), heading, reason, _size_of(found.case))
     return saying(trial.failed(name, case, failure), heading, reason, _size_of(case))
+
+
+def _fit_in_one_run(trial: Trial, nodes: Sequence[Node]) -> bool:
+    return len(nodes) == 1 or trial.elements(name for node in nodes for name in node.outputs) <= 2 * MOST_RETURNED
 
 
 def _size_of(case: GraphCase) -> str:

@@ -15,10 +15,11 @@ from graphcert.interface.errors import Unsupported
 from graphcert.interface.failure import Cause, Failure
 from graphcert.modelcheck import blame
 from graphcert.modelcheck.ensemble import Ensemble, percent
-from graphcert.modelcheck.perturbation import Perturber, without_witness
+from graphcert.modelcheck.perturbation import Perturber, require_room_to_perturb, without_witness
 from graphcert.modelcheck.segments import Coverage, judge_segments
-from graphcert.modelcheck.trial import Trial, judged, verdict
+from graphcert.modelcheck.trial import MOST_RETURNED, Trial, judged, verdict
 from graphcert.models.cutting import crossing, label
+from graphcert.models.store import TensorStore, overlaid
 from graphcert.ops.graph import needed_for
 from graphcert.oracle.distance import Distance, is_mostly_nan, random_tensors
 from graphcert.oracle.evidence import Evidence
@@ -48,6 +49,7 @@ class DeepCheck:
 
     def outcomes(self) -> Iterator[Outcome]:
         """They end with the first check that fails, since the later ones would only repeat it."""
+        require_room_to_perturb(self._graph, self._trial.values)
         for check in (self._nodes, self._end_to_end, self._segments):
             outcomes = check()
             yield from outcomes
@@ -55,20 +57,25 @@ class DeepCheck:
             if self.has_failed:
                 return
 
-    def several_wrong_nodes(self) -> list[Outcome]:
-        """The failures of the run that returns every tensor, if more than one node is wrong in it."""
-        case = self._trial.observing(self._trial.tensors)
+    def decides_outputs(self) -> bool:
+        return all(
+            outcome.result.verdict == Verdict.PASS for check in (self._nodes, self._end_to_end) for outcome in check()
+        )
+
+    def wrong_nodes(self, least: int) -> list[Outcome]:
+        """The failures of the run that returns every tensor, if at least so many nodes are wrong in it."""
         with contextlib.suppress(Unsupported, Failure):
-            return self._by_bounds("check.nodes", case, self._trial.run(case), least=2)[1]
+            return self._by_bounds("check.nodes", self._trial.every_tensor(), least)[1]
         return []
 
     def _nodes(self) -> list[Outcome]:
         name, nodes = "check.nodes", self._graph.nodes
-        case = self._trial.observing(self._trial.tensors)
-        observed = self._run(name, case)
-        if isinstance(observed, Outcome):
-            return [observed]
-        coverage, failures = self._by_bounds(name, case, observed)
+        observed = TensorStore()
+        for case in self._trial.stretches(observed):
+            if isinstance(returned := self._run(name, case), Outcome):
+                return [returned]
+            observed.add(returned.items())
+        coverage, failures = self._by_bounds(name, observed)
         if failures:
             return failures
         self._witness, self._unvouched = observed, {*coverage.unjudged, *coverage.blunt}
@@ -150,10 +157,13 @@ class DeepCheck:
         Where the outputs' tolerance is wide, the model is cut again at other places, for the fusions at the borders.
         """
         name, count = "check.segments", len(self._graph.nodes)
-        starts = (_SEGMENT_NODES, _SEGMENT_NODES // 2)[: 1 if self._tolerance < _FINE else 2]
+        length = _SEGMENT_NODES
+        while self._trial.elements(crossing(self._graph, range(length // 2, count, length))) > 2 * MOST_RETURNED:
+            length *= 2
+        starts = (length, length // 2)[: 1 if self._tolerance < _FINE else 2]
         evidence, tolerances = Evidence(), []
         for start in (start for start in starts if start < count):
-            case = self._trial.observing(crossing(self._graph, range(start, count, _SEGMENT_NODES)))
+            case = self._trial.observing(crossing(self._graph, range(start, count, length)))
             observed = self._run(name, case)
             if isinstance(observed, Outcome):
                 return [observed]
@@ -185,22 +195,25 @@ class DeepCheck:
             observing_failure = failure.amended(summary=f"with inner tensors as outputs, {failure.summary}")
             return trial.reduced(name, Counterexample(trial.backend, trial.run_bare, case, observing_failure))
 
-    def _by_bounds(
-        self, name: str, case: GraphCase, observed: Arrays, least: int = 1
-    ) -> tuple[Coverage, list[Outcome]]:
+    def _by_bounds(self, name: str, observed: Arrays, least: int = 1) -> tuple[Coverage, list[Outcome]]:
         trial = self._trial
-        values = {**trial.values, **observed}
+        values = overlaid(observed, trial.values)
         coverage = judge_segments(
-            self._graph, case.inputs, observed, trial.numerics, lambda node: bool(blame.cut(trial, node, values, 1))
+            self._graph,
+            trial.case.inputs,
+            observed,
+            trial.numerics,
+            lambda node: bool(blame.cut(trial, node, values, 1)),
         )
         if len(coverage.wrong) + len(coverage.poor) < least:
             return coverage, []
+        case = trial.case if trial.is_vast else trial.observing(trial.tensors)
         failures = [blame.wrong_nodes(trial, name, coverage.wrong, values, case)] if coverage.wrong else []
         return coverage, failures + blame.poor_nodes(trial, coverage.poor, values, case)
 
     def _hidden(self, name: str, case: GraphCase, failure: Failure, ensembles: Mapping[str, Ensemble]) -> Outcome:
         failure = failure.amended(summary=f"{failure.summary}, by an estimate")
-        values = {**self._trial.values, **self._witness}
+        values = overlaid(self._witness, self._trial.values)
         return blame.hidden_node(self._trial, name, case, failure, partial(_are_within, ensembles), values)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.failure import Cause, Failure
+from graphcert.ops.blocks import Index
 from graphcert.oracle.distance import rms
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import judge_tensor
@@ -41,6 +42,9 @@ class Ensemble:
 
     def run(self, number: int | None) -> Array:
         return self.centre if number is None or not self.runs else self.runs[number]
+
+    def part(self, index: Index) -> Self:
+        return replace(self, centre=self.centre[index], runs=[run[index] for run in self.runs])
 
     def stored(self, number: int | None) -> Array:
         values = self.run(number)

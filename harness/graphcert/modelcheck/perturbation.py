@@ -14,8 +14,11 @@ import numpy as np
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge, InvalidGraph
+from graphcert.interface.room import require_room
 from graphcert.modelcheck.ensemble import Ensemble
 from graphcert.models.cutting import label
+from graphcert.models.store import overlaid
+from graphcert.ops.blocks import AFFORDABLE, outline
 from graphcert.ops.builder import Builder
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node, walk
@@ -23,9 +26,10 @@ from graphcert.ops.registry import has_draws, has_trait, operator_for
 from graphcert.ops.traits import Trait
 from graphcert.oracle.bounds import Bounder, Latitude
 from graphcert.oracle.distance import rms
+from graphcert.oracle.large import node_blocks
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.rounding import as_float64, spacing, store
-from graphcert.tensors.types import FLOAT64, ElementType
+from graphcert.tensors.types import FLOAT64, ElementType, type_of
 
 _RUNS = 6
 _SHORT_SUM = 16
@@ -35,11 +39,18 @@ _MANY_JUMPS = 8  # in each run. With fewer, all runs may by chance miss the one 
 class Perturber:
     """The perturbed runs of one graph. The last also makes the very errors that the `witness` made at each node."""
 
-    def __init__(self, graph: Graph, inputs: Arrays, numerics: Numerics, witness: Arrays) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        inputs: Arrays,
+        numerics: Numerics,
+        witness: Arrays,
+        generator: np.random.Generator | None = None,
+    ) -> None:
         self._graph, self._given = graph, {**graph.constants, **inputs}
-        self._witness = {**witness, **self._given}
+        self._witness = overlaid(self._given, witness)
         self._bounder = Bounder(numerics, latitude=Latitude.ACCURATE)
-        self._generator = np.random.default_rng(0)
+        self._generator = generator or np.random.default_rng(0)
         self.gaps: dict[str, str] = {}  # why a tensor has no ensemble
 
     def ensembles(self, wanted: Collection[str], restarts: Arrays | None = None) -> Iterator[tuple[str, Ensemble]]:
@@ -83,6 +94,16 @@ class Perturber:
         types = [operands[name].type if name else None for name in node.inputs]
         if operator.bound is None and any(map(_is_discrete, operator.result_types(node, types))):
             return self._spelled_out(node, operands)
+        if has_trait(node.op, Trait.MOVES) and not any(each.runs for each in operands.values()):
+            stored = [operands[name].stored(None) if name else None for name in node.inputs]
+            if stored[0] is not None and stored[0].size > AFFORDABLE:  # such as a table of weights that is transposed
+                return {
+                    name: Ensemble.of(x)
+                    for name, x in zip(node.outputs, Evaluator().node(node, stored), strict=False)
+                    if name
+                }
+        if rounded := self._in_blocks(node, operands):
+            return rounded
         local = self._bounder.node(node, {name: each.point() for name, each in operands.items()})
         jumps = has_trait(node.op, Trait.JUMPS)
         # A jump is found from values that the type can hold, as a backend would find it.
@@ -110,6 +131,31 @@ class Perturber:
             is_still = all(np.array_equal(each, result.centre, equal_nan=bounds.type.is_float) for each in result.runs)
             results[name] = replace(result, runs=[]) if is_still else result
         return results
+
+    def _in_blocks(self, node: Node, operands: dict[str, Ensemble]) -> dict[str, Ensemble] | None:
+        """For a large node with one result, as the witness has shown. Jumps are counted over a whole tensor."""
+        if len(node.outputs) > 1 or has_trait(node.op, Trait.JUMPS) or (name := node.outputs[0]) not in self._witness:
+            return None
+        like = self._witness[name]
+        tensors = {key: outline(each.stored(None)) for key, each in operands.items() if each.centre.size < 2**12}
+        tensors = {
+            key: np.broadcast_to(np.zeros((), each.type.dtype), each.centre.shape) for key, each in operands.items()
+        } | tensors
+        if _is_discrete(type_of(like)) or len(blocks := node_blocks(node, tensors | {name: like})) < 2:
+            return None
+        centre, *runs = (np.empty(like.shape) for _ in range(_RUNS + 1))
+        is_noisy = has_runs = False
+        for block in blocks:
+            witnessed = block.take(self._witness, (key for key in block.regions if key in self._witness))
+            inner = Perturber(block.graph, {}, self._bounder.numerics, witnessed, self._generator)
+            known = {key: each.part(block.index(key)) for key, each in operands.items()}
+            known |= {key: Ensemble.of(array) for key, array in block.graph.constants.items()}
+            for part in block.graph.nodes:
+                known |= inner._results(part, {key: known[key] for key in part.inputs if key})
+            for number, whole in zip((None, *range(_RUNS)), (centre, *runs), strict=True):
+                whole[block.index(name)] = known[name].run(number)
+            is_noisy, has_runs = is_noisy or known[name].is_noisy, has_runs or bool(known[name].runs)
+        return {name: Ensemble(type_of(like), centre, runs if has_runs else [], is_noisy)}
 
     def _spelled_out(self, node: Node, operands: dict[str, Ensemble]) -> dict[str, Ensemble]:
         """So that a scale, a zero point and the values that were quantised by them stay in step in each run."""
@@ -160,6 +206,20 @@ class Perturber:
             for run, side in zip(result.runs, sides, strict=True)
         ]
         return replace(result, runs=runs, is_noisy=result.is_noisy or crossings >= _MANY_JUMPS)
+
+
+def require_room_to_perturb(graph: Graph, values: Arrays) -> None:
+    """Each live tensor is there in every run, as float64, and judging an output takes as much again."""
+    live = dict[str, int]()
+    for _, node, spent in walk(graph):
+        is_computed = any(name in graph.inputs or name in live for name in node.inputs)
+        live |= {name: values[name].size for name in node.outputs if name in values and is_computed}
+        count = sum(live.values()) + 2 * max((live.get(name, 0) for name in node.outputs), default=0)
+        require_room(
+            8 * (_RUNS + 1) * count, f"estimating errors at {label(node)}, with {sum(live.values()):,} live elements,"
+        )
+        for name in set(spent) - graph.outputs.keys():
+            live.pop(name, None)
 
 
 def without_witness(ensemble: Ensemble) -> Ensemble:

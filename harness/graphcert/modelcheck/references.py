@@ -133,8 +133,7 @@ def with_other(trial: Trial, comparison: Comparison, unruled: Collection[str]) -
 def _inner_tensors(trial: Trial, other: Trial, random: Collection[str]) -> list[str]:
     """Where the two first part, and then each tensor, from runs that return them all."""
     try:
-        case = trial.observing(trial.tensors)
-        ours, theirs = trial.run(case), other.run(case)
+        ours, theirs = trial.every_tensor(), other.every_tensor()
     except (CannotJudge, Unsupported, Failure) as trouble:
         return [f"The inner tensors cannot be compared: {trouble}"]
     lines, first, first_gross = [], "", ""

@@ -2,8 +2,10 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from onnx import ModelProto
@@ -12,7 +14,9 @@ from graphcert.driver.checks import check_case
 from graphcert.driver.comparison import Comparison
 from graphcert.driver.target import Target
 from graphcert.findings.counterexample import Counterexample
+from graphcert.findings.hints import as_arguments, tighter
 from graphcert.findings.rules import ALLOWED, STRICT_RULES
+from graphcert.interface.cases import Case
 from graphcert.interface.errors import CannotJudge, Unsupported
 from graphcert.interface.failure import Cause, Failure
 from graphcert.modelcheck.deep_check import DeepCheck
@@ -24,6 +28,7 @@ from graphcert.models.testdata import MODEL_FILE, DataSet
 from graphcert.ops.graph import Graph
 from graphcert.oracle.bounded_case import BoundedCase
 from graphcert.oracle.evidence import Evidence
+from graphcert.oracle.large import LARGE
 from graphcert.results.records import OUTPUTS, Outcome, Verdict
 from graphcert.results.text import listed
 from graphcert.suite.examination import Examination
@@ -34,7 +39,7 @@ _MOST_NODES, _MOST_WEIGHTS = 100, 4_000_000
 _SHARP_ENOUGH = 0.9
 
 
-@dataclass(frozen=True)
+@dataclass
 class Replay:
     """One subject on one backend."""
 
@@ -68,31 +73,50 @@ class Replay:
             if strict.result.verdict in (Verdict.FAIL, Verdict.ERROR):
                 failed.add(rule.id)
                 yield strict
-        for each in subject.sets if not failed else ():
-            for outcome in self._of_set(each, is_judged=bool(whole and whole.result.verdict == Verdict.PASS)):
+        for each, trial in zip(subject.sets, self._trials, strict=True) if not failed else ():
+            # A copy, so that one data set's tensors are gone before the next one's are made.
+            for outcome in self._of_set(
+                each, replace(trial), is_judged=bool(whole and whole.result.verdict == Verdict.PASS)
+            ):
                 yield named(outcome, each.name if len(subject.sets) > 1 else "")
 
     def _examined(self, requirement: Requirement, comparison: Comparison | None = None) -> Outcome:
-        reduce = not self.subject.is_finding
+        reduce = not (self.subject.is_finding or self._is_vast)
         outcome = Examination(
             requirement, self.backend, "ci", self.seed, reduce, comparison=comparison, is_large=self.subject.is_large
-        ).run(self.subject.cases)
+        ).run(self._cases)
         return _with_culprits(outcome) if reduce else outcome
 
-    def _trial(self, data: DataSet) -> Trial:
-        return Trial(self.backend, data.case, self.seed, not self.subject.is_finding, self.comparison)
+    @cached_property
+    def _trials(self) -> list[Trial]:
+        """One for each data set. Their cases carry their bounds from one check to the next."""
+        cases = (BoundedCase.of(data.case) for data in self.subject.sets)
+        return [Trial(self.backend, case, self.seed, not self.subject.is_finding, self.comparison) for case in cases]
+
+    @cached_property
+    def _cases(self) -> Sequence[Case]:
+        for trial in self._trials:
+            with contextlib.suppress(CannotJudge):
+                BoundedCase.of(trial.case).is_large |= trial.elements(trial.outlines) > LARGE
+        return [trial.case for trial in self._trials] or self.subject.cases
+
+    @property
+    def _is_vast(self) -> bool:
+        """Reducing it as a whole would hold all its tensors at once."""
+        with contextlib.suppress(CannotJudge):
+            return any(trial.is_vast for trial in self._trials)
+        return False
 
     def _with_every_wrong_node(self, whole: Outcome) -> Iterator[Outcome]:
         """Reduction keeps one cause of several, so the others are looked for node by node."""
         yield whole
-        trial = self._trial(self.subject.sets[0])
+        trial = self._trials[0]
         with contextlib.suppress(CannotJudge):
             if whole.result.cause == Cause.WRONG_VALUE and len(trial.graph.nodes) > 1:
-                yield from DeepCheck(trial).several_wrong_nodes()
+                yield from DeepCheck(trial).wrong_nodes(least=1 if self._is_vast else 2)
 
-    def _of_set(self, data: DataSet, is_judged: bool) -> Iterator[Outcome]:
+    def _of_set(self, data: DataSet, trial: Trial, is_judged: bool) -> Iterator[Outcome]:
         """`is_judged` says that worst-case bounds on the whole model were met."""
-        trial = self._trial(data)
         try:
             open_outputs = dict.fromkeys(trial.outputs, "")
         except Unsupported as refusal:
@@ -129,20 +153,27 @@ class Replay:
                 if "these inputs" in why
                 else "stored outputs, or a golden backend with --against"
             )
-            if why.startswith("rounding"):
-                remedy = f"a declared accumulator, {remedy}"
+            if why.startswith("rounding") and (changes := tighter(trial.numerics, partial(_decides, trial))):
+                remedy = f"declaring Numerics({as_arguments(changes)}), with which it passes, or {remedy}"
             message = f"a gross error in {listed(left)} would not have shown: {why}. What would decide it: {remedy}."
             yield verdict(OUTPUTS, Verdict.UNDECIDED, message)
 
     def _has_sharp_bounds(self, trial: Trial) -> bool:
         """On each output. NaN is nearly any mistake's answer too, so it counts only where a finding is about it."""
-        bounds = BoundedCase.of_graph(trial.graph, trial.case.inputs, trial.model).bounds(trial.numerics)
-        for each in (bounds[name] for name in trial.graph.outputs):
-            nans = 0 if self.subject.is_finding or not each.type.is_float else np.count_nonzero(each.only_nan)
-            shown = Evidence.of(each)
-            if shown.decided < _SHARP_ENOUGH * shown.elements or 2 * (shown.decided - nans) < each.lo.size:
+        case = BoundedCase.of(trial.case)
+        for name in trial.graph.outputs:
+            shown, nans = Evidence(), 0
+            for _, each in case.output_bounds(trial.numerics, name):
+                nans += 0 if self.subject.is_finding or not each.type.is_float else int(np.count_nonzero(each.only_nan))
+                shown += Evidence.of(each)
+            if shown.decided < _SHARP_ENOUGH * shown.elements or 2 * (shown.decided - nans) < trial.outputs[name].size:
                 return False
         return True
+
+
+def _decides(trial: Trial, changes: Mapping[str, Any]) -> bool:
+    with trial.backend.declaring(replace(trial.backend.description.numerics, **changes)):
+        return DeepCheck(replace(trial, reduce=False)).decides_outputs()
 
 
 def named(outcome: Outcome, part: str) -> Outcome:

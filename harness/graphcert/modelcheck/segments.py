@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import product
 
 import numpy as np
 
@@ -9,11 +10,15 @@ from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.interface.failure import Cause, Failure
+from graphcert.models.store import overlaid
+from graphcert.ops.blocks import Index
 from graphcert.ops.graph import Graph, Node, walk
 from graphcert.oracle.bounds import Bounder, Latitude, around_observed
 from graphcert.oracle.evidence import Evidence, best_decided
 from graphcert.oracle.judge import has_readings, judge_tensor
+from graphcert.oracle.large import node_blocks
 from graphcert.oracle.stability import is_wide, judge_drift
+from graphcert.oracle.wrong_values import joined
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.types import type_of
 
@@ -35,6 +40,15 @@ class Coverage:
     estimated: list[int] = field(default_factory=list)
     blunt: list[int] = field(default_factory=list)
 
+    def take(self, position: int, part: "Coverage") -> None:
+        """All that it says is about the node at this position."""
+        self.evidence += part.evidence
+        self.wrong.update(product([position], part.wrong.values()))
+        self.poor.update(product([position], part.poor.values()))
+        self.unjudged.update(product([position], part.unjudged.values()))
+        self.estimated += [position] * (bool(part.estimated) and position not in self.estimated)
+        self.blunt += [position] * bool(part.blunt)
+
 
 def judge_segments(
     graph: Graph, inputs: Arrays, observed: Arrays, numerics: Numerics, fails_alone: Callable[[Node], bool]
@@ -55,9 +69,14 @@ def _judged(
     graph: Graph, inputs: Arrays, observed: Arrays, bounder: Bounder, fails_alone: Callable[[Node], bool]
 ) -> Coverage:
     coverage, given = Coverage(), {**graph.constants, **inputs}
-    exact = {**observed, **given}
+    exact = overlaid(given, observed)
     known: dict[str, Interval] = {}
     for position, node, spent in walk(graph):
+        parts = _in_blocks(node, given, observed, bounder)
+        if parts and not (parts.wrong and not fails_alone(node)):
+            coverage.take(position, parts)
+            known = {name: bounds for name, bounds in known.items() if name not in spent}
+            continue
         try:
             results = _bounds_of(node, known, given, observed, bounder)
         except (CannotJudge, InvalidGraph) as gap:
@@ -97,6 +116,26 @@ def _judged(
         for name in spent:
             known.pop(name, None)
     return coverage
+
+
+def _in_blocks(node: Node, given: Arrays, observed: Arrays, bounder: Bounder) -> Coverage | None:
+    """Of a node that is too large to be judged at once, if it can be taken apart and its results have their form."""
+    known, names = overlaid(given, observed), [name for name in (*node.inputs, *node.outputs) if name]
+    if not all(name in known for name in names) or len(blocks := node_blocks(node, known)) < 2:
+        return None
+    whole, wrong = Coverage(), list[tuple[Index, Failure]]()
+    for block in blocks:
+        inputs, parts = (block.take(known, (name for name in names if name in each)) for each in (given, observed))
+        part = _judged(block.graph, inputs, parts, bounder, lambda _: True)
+        for failure in part.wrong.values():
+            if failure.wrong_places is None:
+                return None
+            wrong.append((block.index(failure.details["tensor"]), failure.with_traceback(None)))
+        whole.take(0, replace(part, blunt=[]))
+    if wrong:
+        name = wrong[0][1].details["tensor"]
+        whole.wrong[0] = joined(observed[name].shape, [each for each in wrong if each[1].details["tensor"] == name])
+    return replace(whole, blunt=[0] * (2 * whole.evidence.decided < whole.evidence.elements))
 
 
 def _bounds_of(

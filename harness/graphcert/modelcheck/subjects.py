@@ -10,9 +10,10 @@ from graphcert.findings.reading import read_finding
 from graphcert.findings.rules import LARGE_FINDING, is_built_in
 from graphcert.interface.cases import Case, GraphCase
 from graphcert.interface.errors import CannotJudge, SetupError
+from graphcert.models.cutting import with_late_weights
 from graphcert.models.inputs import data_set
 from graphcert.models.testdata import MODEL_FILE, DataSet, data_set_folders, is_model_file, read_data_sets
-from graphcert.models.values import plain_values
+from graphcert.models.values import plain_outlines
 from graphcert.ops.graph import Graph, inlined
 from graphcert.results.files import FINDING_FILE, RESULTS_FILE
 from graphcert.results.records import rule_id
@@ -101,5 +102,5 @@ def _evaluated(subject: Subject) -> Subject:
     """A backend must not be blamed for inputs that the model cannot take."""
     for each in subject.sets:
         with contextlib.suppress(CannotJudge):
-            plain_values(Graph.from_model(inlined(each.case.model)), each.case.inputs)
+            plain_outlines(with_late_weights(Graph.from_model(inlined(each.case.model))), each.case.inputs)
     return subject

@@ -1,7 +1,7 @@
 """One model with one set of inputs on one backend, as all checks of it need it."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,13 +12,15 @@ from graphcert.driver.counts import CaseCounts
 from graphcert.driver.target import Target
 from graphcert.findings.counterexample import Counterexample
 from graphcert.findings.rules import ALLOWED
-from graphcert.interface.arrays import Array
+from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
 from graphcert.interface.failure import Cause, Failure
-from graphcert.models.cutting import observing, with_late_weights
-from graphcert.models.values import plain_values
+from graphcert.models.cutting import observing, stretch_case, stretches, with_late_weights
+from graphcert.models.store import TensorStore, overlaid
+from graphcert.models.values import plain_outlines, plain_results
+from graphcert.ops.blocks import outline
 from graphcert.ops.graph import Graph, declared_type, inlined
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import allowing_double_rounding
@@ -26,6 +28,7 @@ from graphcert.results.records import Outcome, Result, Verdict
 from graphcert.tensors.form import require_form, require_names
 
 _REDUCTION_SECONDS = 30
+MOST_RETURNED = 2**25  # elements, from one run
 
 
 @dataclass
@@ -48,8 +51,26 @@ class Trial:
         return with_late_weights(Graph.from_model(self.model))
 
     @cached_property
-    def values(self) -> dict[str, Array]:
-        return plain_values(self.graph, self.case.inputs)
+    def values(self) -> Arrays:
+        """Of every tensor that we can compute."""
+        store = TensorStore({**self.graph.constants, **self.case.inputs})
+        store.add(plain_results(self.graph, self.case.inputs))
+        return store
+
+    @cached_property
+    def outlines(self) -> dict[str, Array]:
+        """Of the results among them."""
+        if "values" not in vars(self):
+            return plain_outlines(self.graph, self.case.inputs)
+        return {name: outline(self.values[name]) for name in self.tensors if name in self.values}
+
+    def elements(self, names: Iterable[str]) -> int:
+        return sum(self.outlines[name].size for name in names if name in self.outlines)
+
+    @property
+    def is_vast(self) -> bool:
+        """Whether its tensors are too many to hold at once, and all known, so that it can be run in stretches."""
+        return self.elements(self.outlines) > MOST_RETURNED and self.outlines.keys() >= set(self.tensors)
 
     @cached_property
     def outputs(self) -> dict[str, Array]:
@@ -66,6 +87,21 @@ class Trial:
 
     def observing(self, names: Iterable[str]) -> GraphCase:
         return GraphCase(observing(self.model, names, self.values), self.case.inputs)
+
+    def stretches(self, observed: Arrays) -> Iterator[GraphCase]:
+        """Models that together return every tensor. Each is fed from what has been `observed` when it is asked for."""
+        if not self.is_vast:
+            yield self.observing(self.tensors)
+            return
+        for nodes in stretches(self.graph, self.outlines, MOST_RETURNED // 2):
+            yield stretch_case(self.graph, nodes, overlaid(observed, self.values), self.outlines)
+
+    def every_tensor(self) -> Arrays:
+        """As the backend computes them."""
+        observed = TensorStore()
+        for case in self.stretches(observed):
+            observed.add(self.run(case).items())
+        return observed
 
     def run(self, case: GraphCase) -> dict[str, Array]:
         return self.backend.attempt(lambda: self.run_bare(case))

@@ -1,6 +1,6 @@
 """Cutting pieces out of a user's model, and making its inner tensors visible."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import onnx
@@ -49,12 +49,15 @@ def _folded(graph: Graph) -> dict[str, Node]:
 def with_late_weights(graph: Graph) -> Graph:
     """What is computed from constants moves down to its first use, so that few such tensors are live at once."""
     folded, placed = _folded(graph), dict[int, Node]()
-    weights = tuple({id(node): node for node in folded.values()}.values())
-    for node in graph.nodes:
-        if not folded.keys() & set(node.outputs):
-            needed, _ = needed_for(weights, node.inputs) if folded.keys() & set(node.inputs) else ([], None)
-            placed |= {id(each): each for each in (*needed, node)}
-    return replace(graph, nodes=tuple((placed | {id(node): node for node in weights}).values()))
+    order = {id(node): position for position, node in enumerate(graph.nodes)}
+    for node in (node for node in graph.nodes if not folded.keys() & set(node.outputs)):
+        needed, open_names = dict[int, Node](), list(node.inputs)
+        while open_names:
+            if (maker := folded.get(open_names.pop())) and id(maker) not in placed and id(maker) not in needed:
+                needed[id(maker)] = maker
+                open_names += maker.inputs
+        placed |= {key: needed[key] for key in sorted(needed, key=order.__getitem__)} | {id(node): node}
+    return replace(graph, nodes=tuple((placed | {id(node): node for node in folded.values()}).values()))
 
 
 def crossing(graph: Graph, borders: Iterable[int]) -> list[str]:
@@ -82,3 +85,26 @@ def piece(graph: Graph, values: Arrays, outputs: Iterable[str], most_nodes: int 
     inputs = {name: graph.inputs.get(name) or TensorType.of(array) for name, array in fed.items()}
     cut = replace(graph, inputs=inputs, constants=constants, nodes=tuple(nodes), outputs=results)
     return GraphCase(cut.to_model(), fed)
+
+
+def stretches(graph: Graph, outlines: Arrays, most: int) -> Iterator[list[Node]]:
+    """Its nodes in order, in runs whose results come to at most so many elements, or that have one node."""
+    nodes, count = list[Node](), 0
+    for node in graph.nodes:
+        size = sum(outlines[name].size for name in node.outputs if name)
+        if nodes and count + size > most:
+            yield nodes
+            nodes, count = [], 0
+        nodes.append(node)
+        count += size
+    yield nodes
+
+
+def stretch_case(graph: Graph, nodes: Sequence[Node], values: Arrays, outlines: Arrays) -> GraphCase:
+    """These nodes with all their results returned. Shapes and the like are constants, as many compilers need."""
+    made = {name: TensorType.of(outlines[name]) for node in nodes for name in node.outputs if name}
+    read = {name: values[name] for node in nodes for name in node.inputs if name and name not in made}
+    constants = {name: x for name, x in read.items() if name in graph.constants or (x.ndim < 2 and x.size <= 8)}
+    fed = {name: x for name, x in read.items() if name not in constants}
+    inputs = {name: TensorType.of(x) for name, x in fed.items()}
+    return GraphCase(Graph(inputs, constants, tuple(nodes), made, graph.opset).to_model(), fed)

@@ -11,15 +11,17 @@ from onnx import ModelProto, TensorShapeProto
 from graphcert.interface.arrays import Array, Arrays, fed_inputs
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import CannotJudge, SetupError, unknown
+from graphcert.interface.room import require_room
+from graphcert.models.cutting import with_late_weights
 from graphcert.models.input_files import read_input_files
 from graphcert.models.limits import MOST_JUDGED
 from graphcert.models.mending import declare_inputs, declare_outputs
 from graphcert.models.testdata import DataSet, read_mended_model, require_fitting_inputs, require_valid_model
-from graphcert.models.values import plain_values
+from graphcert.models.values import plain_results
 from graphcert.ops.graph import Graph, TensorType, inlined
 from graphcert.ops.registry import has_trait
 from graphcert.ops.traits import Trait
-from graphcert.tensors.rounding import as_float64, store
+from graphcert.tensors.rounding import store
 from graphcert.tensors.types import BOOL
 
 _LEADING_LENGTH, _OTHER_LENGTH = 2, 32
@@ -43,7 +45,7 @@ def data_set(path: Path, files: Sequence[str], dims: Sequence[str], seed: int) -
     notes += _guess_shapes(model, path)
     require_valid_model(model, path)
     try:
-        graph = Graph.from_model(inlined(model))
+        graph = with_late_weights(Graph.from_model(inlined(model)))
     except CannotJudge as gap:
         raise SetupError(f"{path} cannot be checked: {gap}") from gap
     lengths, tried = _lengths(graph, given, dims), {}
@@ -66,9 +68,8 @@ def data_set(path: Path, files: Sequence[str], dims: Sequence[str], seed: int) -
 
 
 def _finite_share(graph: Graph, inputs: Arrays) -> float:
-    values = plain_values(graph, inputs)
-    known = [values[name] for name in graph.outputs if name in values and values[name].size]
-    return min((float(np.isfinite(as_float64(each)).mean()) for each in known), default=1)
+    outputs = (array for name, array in plain_results(graph, inputs) if name in graph.outputs and array.size)
+    return min((np.count_nonzero(np.isfinite(each)) / each.size for each in outputs), default=1)
 
 
 def _guess_shapes(model: ModelProto, path: Path) -> list[str]:
@@ -136,6 +137,7 @@ def _generated(graph: Graph, name: str, lengths: Mapping[str, int], rng: Generat
     type_, shape = graph.inputs[name].type, _shape(graph.inputs[name], lengths)
     if np.prod(shape, dtype=float) > MOST_JUDGED:
         raise SetupError(f"input {name} would have shape {list(shape)}, which is too large to generate")
+    require_room(24 * np.prod(shape, dtype=float), f"input {name} of shape {list(shape)}")
     if type_.is_float:
         return store(np.asarray(floats(rng, shape)), type_)
     if rows := _table_rows(graph, name) or (type_.highest + 1 if type_.bits == 8 else 0):

@@ -9,12 +9,13 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.errors import InvalidGraph, SetupError
+from graphcert.interface.room import require_room
 from graphcert.models.cutting import label
 from graphcert.ops.graph import Node
 from graphcert.ops.validity import inferred_results
 
 MOST_BYTES = 2_000_000_000  # backends are given a model as one protobuf message
-MOST_ELEMENTS = 2**28  # in all tensors of a run together
+MOST_ELEMENTS = 2**28  # in all computed tensors that are needed at one time
 MOST_JUDGED = 2**26  # in one of them
 MOST_NESTING = 24
 MOST_NODES = 1_000_000
@@ -53,7 +54,7 @@ def all_tensors(model: ModelProto) -> list[TensorProto]:
 
 
 def require_modest_results(node: Node, operands: Sequence[Array | None], held: int) -> None:
-    """`held` counts the elements of the tensors before it, all of which are kept."""
+    """`held` counts the elements of the computed tensors that are still needed."""
     try:
         results = inferred_results(node, operands)
     except InvalidGraph:
@@ -64,8 +65,9 @@ def require_modest_results(node: Node, operands: Sequence[Array | None], held: i
             raise SetupError(f"{label(node)} would have shape {shape}, and the limit is {MOST_JUDGED:,} elements")
         if held + count > MOST_ELEMENTS:
             raise SetupError(
-                f"with {label(node)}, the tensors come to more than the limit of {MOST_ELEMENTS:,} elements"
+                f"with {label(node)}, the live tensors come to more than the limit of {MOST_ELEMENTS:,} elements"
             )
+        require_room(8 * held + 24 * count, f"computing {label(node)} of shape {shape}")
 
 
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:

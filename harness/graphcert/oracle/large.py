@@ -4,10 +4,13 @@ from collections.abc import Callable, Iterator
 
 from graphcert.interface.arrays import Arrays, are_identical
 from graphcert.interface.description import Numerics
+from graphcert.interface.errors import InvalidGraph
 from graphcert.interface.failure import Failure
 from graphcert.interface.room import require_room
-from graphcert.ops.blocks import Block, Blocks
+from graphcert.ops.blocks import AFFORDABLE, Block, Blocks, outline
 from graphcert.ops.graph import Graph, Node, needed_for
+from graphcert.ops.registry import OPERATORS, has_draws
+from graphcert.ops.validity import inferred_results
 from graphcert.oracle.bounds import Latitude
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.exact import evaluate
@@ -30,11 +33,12 @@ class LargeRun:
 
     def blocks(self, name: str) -> Iterator[tuple[Block, Arrays]]:
         """Those of an output, each with its inputs. One that is exact is its own only input."""
-        operands = {name: self.exact[name]} if name in self.exact else self._kept.operands
-        unknown = (node for node in self._graph.nodes if not all(each in operands for each in node.outputs if each))
-        nodes = needed_for(unknown, [name])[0] or [Node("Identity", (f"{name}/given",), (name,))]
-        if name in operands:
-            operands = {f"{name}/given": operands[name]}
+        operands = self._kept.operands
+        if (known := self.exact.get(name, operands.get(name))) is not None:
+            nodes, operands = [Node("Identity", (f"{name}/given",), (name,))], {f"{name}/given": known}
+        else:
+            unknown = (node for node in self._graph.nodes if not all(each in operands for each in node.outputs if each))
+            nodes = needed_for(unknown, [name])[0]
         for block in Blocks(nodes, {f"{name}/given": self.outlines[name]} | self.outlines, [name]).split():
             require_room_for(block, name)
             yield block, block.take(operands, block.graph.inputs)
@@ -78,6 +82,26 @@ def judge_blocks(
     if failures:
         raise joined(shape, failures)
     return evidence
+
+
+def node_blocks(node: Node, tensors: Arrays) -> list[Block]:
+    """Those of one node, if it is large and we have a rule for it. `tensors` has its operands and results."""
+    names = [name for name in (*node.inputs, *node.outputs) if name]
+    if sum(tensors[name].size for name in names) <= AFFORDABLE or node.op not in OPERATORS or has_draws(node.op):
+        return []
+    results = [name for name in node.outputs if name]
+    try:
+        # The operands give the shapes, since a backend's results may have any.
+        inferred = inferred_results(node, [tensors[name] if name else None for name in node.inputs]).values()
+    except InvalidGraph:
+        return []
+    if [tuple(dim.dim_value for dim in each.tensor_type.shape.dim) for each in inferred] != [
+        tensors[name].shape for name in results
+    ]:
+        return []
+    blocks = list(Blocks([node], {name: outline(tensors[name]) for name in names}, results).split(AFFORDABLE))
+    require_room_for(blocks[0], results[0])
+    return blocks
 
 
 def require_room_for(block: Block, name: str) -> None:

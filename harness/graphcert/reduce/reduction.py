@@ -14,14 +14,14 @@ def size_of(case: Case) -> tuple[int, ...]:
 
 
 def reduce_case(
-    case: Case, still_fails: Callable[[Case], bool], may_go_on: Callable[[], bool], keeps_data: bool = False
+    case: Case, still_fails: Callable[[Case], bool], may_go_on: Callable[[], bool], keeps_values: bool = False
 ) -> Case:
-    """A graph that `keeps_data` loses only nodes and options."""
+    """A graph that `keeps_values` loses only nodes, options and elements."""
     seen, position = {digest(case)}, 0
     while may_go_on():
         size = size_of(case)
         # Variants before the last success have mostly been tried in a larger form, so they come last.
-        for index, variant in _rotated(case, position, keeps_data):
+        for index, variant in _rotated(case, position, keeps_values):
             if not may_go_on():
                 return case
             key = digest(variant)
@@ -40,12 +40,12 @@ def lost_nodes(case: Case, variant: Case) -> bool:
     return isinstance(case, GraphCase) and size_of(variant)[0] < size_of(case)[0]
 
 
-def _rotated(case: Case, position: int, keeps_data: bool) -> Iterator[tuple[int, Case]]:
+def _rotated(case: Case, position: int, keeps_values: bool) -> Iterator[tuple[int, Case]]:
     for start, stop in ((position, None), (0, position)):
         if isinstance(case, GraphCase):
             built = (
                 (index, build())
-                for index, build in islice(enumerate(smaller_graphs.variants(case, keeps_data)), start, stop)
+                for index, build in islice(enumerate(smaller_graphs.variants(case, keeps_values)), start, stop)
             )
             yield from ((index, variant) for index, variant in built if variant is not None)
         else:

@@ -35,10 +35,10 @@ def size_of(case: GraphCase) -> tuple[int, ...]:
     return len(graph.node), len(case.later), len(graph.output), options, unusual, *extent, sum(map(_intricacy, arrays))
 
 
-def variants(case: GraphCase, keeps_data: bool = False) -> Iterator[Callable[[], GraphCase | None]]:
+def variants(case: GraphCase, keeps_values: bool = False) -> Iterator[Callable[[], GraphCase | None]]:
     """Each is built when called, and is None if it turns out invalid, or undefined where the case was defined."""
     if case.later:
-        yield from (partial(GraphCase, case.model, inputs) for inputs in case.runs if not keeps_data)
+        yield from (partial(GraphCase, case.model, inputs) for inputs in case.runs if not keeps_values)
         return
     try:
         bounded = BoundedCase(case.model, case.inputs)  # the case itself may have kept only some of its bounds
@@ -55,7 +55,7 @@ def variants(case: GraphCase, keeps_data: bool = False) -> Iterator[Callable[[],
         except (CannotJudge, InvalidGraph):
             return None
 
-    kinds = (_fewer_nodes, _fewer_options, *(() if keeps_data else (_fewer_elements, _plainer_values)))
+    kinds = (_fewer_nodes, _fewer_options, _fewer_elements, *(() if keeps_values else [_plainer_values]))
     for edit in chain.from_iterable(edits(graph, whole.values) for edits in kinds):
         yield partial(built, edit)
 

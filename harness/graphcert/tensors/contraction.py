@@ -43,6 +43,7 @@ def sums(function: Callable[[Array], Array], x: Interval, count: int, numerics: 
     one = Interval.constant(1, x.type)
     if not x.type.is_float:
         return _of_integers(summed, x, one)
+    count = _terms(summed, x, one, count) if count > _LONG else count
     final_rounding = accumulator(x.type, numerics) is not x.type
     return _of_floats(summed, x, one, count, numerics, own_roundings=final_rounding)
 

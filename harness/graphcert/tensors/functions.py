@@ -42,7 +42,8 @@ class Budget:
 
         (ulps + growth * |x|) * |y| + floor + slope * |x|
 
-    on top of evaluating the function at an operand that is off by `operand` ULP.
+    on top of evaluating the function at an operand that is off by `operand` ULP. Float32 and float64 may have a
+    higher `wide_floor`.
     """
 
     ulps: float
@@ -50,11 +51,13 @@ class Budget:
     growth: float = 0
     slope: float = 0
     operand: float = 0
+    wide_floor: float = 0
 
     def __str__(self) -> str:
         relative = f"{self.ulps:g} + {self.growth:g} |x|" if self.growth else f"{self.ulps:g}"
         absolute = " + ".join([f"{self.floor:g}"] * bool(self.floor) + [f"{self.slope:g} |x|"] * bool(self.slope))
         parts = [f"{relative} ULP", absolute and f"floor {absolute}", self.operand and f"operand {self.operand:g} ULP"]
+        parts.append(self.wide_floor and f"{self.wide_floor:g} from 32 bits up")
         return ", ".join(part for part in parts if part)
 
 
@@ -64,7 +67,7 @@ def _perturbed(x: Interval, budget: Budget) -> tuple[Array, Array]:
 
 
 def _around(x: Interval, lo: Array, hi: Array, budget: Budget, nan: Array) -> Interval:
-    floor = budget.floor + budget.slope * finite_reach(x.lo, x.hi)
+    floor = max(budget.floor, budget.wide_floor * (x.type.bits > 16)) + budget.slope * finite_reach(x.lo, x.hi)
     lo, hi = within(x.type, lo, hi, budget.ulps + budget.growth * exponent_size(x), floor)
     return Interval.between(x.type, lo, hi, x.nan | nan, x.undefined)
 

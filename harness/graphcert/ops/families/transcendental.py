@@ -25,7 +25,7 @@ BUDGETS = {
     "Tan": Budget(11, floor=4, operand=2),
     **dict.fromkeys(("Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh"), _INVERSE),
     **dict.fromkeys(("Sinh", "Cosh"), _HYPERBOLIC),
-    "Erf": Budget(8, floor=4),
+    "Erf": Budget(8, floor=4, wide_floor=16),  # a common formula takes the 16th power of a sum that is near 1
     "Expm1": Budget(5, operand=2),
     "Log1p": Budget(5),
 }
