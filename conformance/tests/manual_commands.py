@@ -81,7 +81,8 @@ def status_of(line):
 def test_each_command_reaches_a_verdict(page, desk, tmp_path_factory):
     if page.name == "certifying.md":
         assert (
-            status_of("graphcert run --backend acme --claim int8 --write-waivers waivers.toml --out last-release") == 1
+            status_of("graphcert run --backend acme --claim int8@1 --write-waivers waivers.toml --out last-release")
+            == 1
         )
     for line in map(shortened, commands(page)):
         if "findings/NAME" in line:

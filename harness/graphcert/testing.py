@@ -19,6 +19,7 @@ from graphcert.interface.description import Description, Feature, Numerics
 from graphcert.interface.errors import CannotJudge, Unsupported
 from graphcert.interface.failure import Failure
 from graphcert.interface.program import Program
+from graphcert.ops.graph import Graph, inlined
 from graphcert.oracle.bounded_case import BoundedCase
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import allowing_double_rounding
@@ -97,7 +98,8 @@ def check(backend: Backend, case: Case) -> Evidence:
 def judge(model: ModelProto, inputs: Arrays, outputs: Arrays, numerics: Numerics | None = None) -> Evidence:
     """Raise `Failure` unless `outputs`, however they were computed, are acceptable for the model and inputs."""
     __tracebackhide__ = True
+    graph = Graph.from_model(inlined(model))  # which declines what is no tensor
     given, returned = ({name: np.asarray(values) for name, values in each.items()} for each in (inputs, outputs))
-    case = BoundedCase(model, given)
+    case = BoundedCase.of_graph(graph, given, model)
     case.is_large |= sum(array.size for array in returned.values()) > LARGE
     return case.judge([returned], allowing_double_rounding(numerics or Numerics()))

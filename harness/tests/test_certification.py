@@ -15,7 +15,7 @@ from harnessing import Finished, catalog, command, in_process, local
 
 SPEC = local("Miscasting", does="floor", label="npu")
 BROKEN = "cast.float-to-int[float32-int8]"
-RUN = ("run", "--backend", SPEC, "--claim", "int8")
+RUN = ("run", "--backend", SPEC, "--claim", "int8@1")
 
 
 def stored(folder):

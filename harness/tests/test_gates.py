@@ -83,7 +83,7 @@ def test_stored_results_keep_the_rules_of_their_format():
 def test_a_backend_of_zeros_cannot_waive_its_way_to_a_claim():
     Path("all.toml").write_text('[[waiver]]\nrequirement = "*"\nsignature = "*"\nversions = "*"\nreason = "later"')
     spec = local("Zeros", "spoilt_backends", self_check="false")
-    done = command("run", "--backend", spec, "--claim", "int8", "--only", "cast.int-to-int", "--waivers", "all.toml")
+    done = command("run", "--backend", spec, "--claim", "int8@1", "--only", "cast.int-to-int", "--waivers", "all.toml")
     assert (done.status, "matches anything" in done.out, in_process("verify", "graphcert-results").status) == (
         1,
         True,

@@ -166,4 +166,6 @@ def test_a_snapshot_whose_files_are_links_into_one_folder():
 def test_many_large_tensors_are_refused_before_they_are_all_made(monkeypatch):
     monkeypatch.setattr("graphcert.models.limits.MOST_ELEMENTS", 2500)
     onnx.save(model("(float[1000] x) => (float[1000] y) { a = Neg(x)  b = Neg(a)  y = Neg(b) }"), "net.onnx")
-    assert "with the Neg that makes 'y', the tensors come to more than the limit" in check("net.onnx").err
+    assert check("net.onnx").status == 0  # only two are live at once
+    onnx.save(model("(float[1000] x) => (float[1000] y) { a = Neg(x)  b = Neg(a)  y = Sub(a, b) }"), "net.onnx")
+    assert "with the Sub that makes 'y', the live tensors come to more than the limit" in check("net.onnx").err

@@ -39,7 +39,7 @@ def test_findings_replay(folder, fault):
 
 
 def test_waivers_keep_matching_and_the_same_cases_are_drawn():
-    done = command("run", "--backend", UNSIGNED, "--claim", "int8", "--waivers", "waivers.toml")
+    done = command("run", "--backend", UNSIGNED, "--claim", "int8@1", "--waivers", "waivers.toml")
     assert (done.status, done.results()["digest"]) == (0, done.results("certified")["digest"])
     assert in_process("diff", "certified", "graphcert-results").status == 0
 

@@ -51,7 +51,7 @@ def scaffold(name: str, folder: Path) -> int:
             path.write_text(text, encoding="utf-8")
     except OSError as error:
         raise SetupError(f"cannot write {error.filename}: {error.strerror}") from error
-    steps = f"cd {shlex.quote(str(folder))}", "pip install -e .", f"graphcert run --backend {name} --claim int8"
+    steps = f"cd {shlex.quote(str(folder))}", "pip install -e .", f"graphcert run --backend {name} --claim int8@1"
     print(printable(f"Your compiler goes into {folder / 'src' / package / 'adapter.py'}. To try it as it is:"))
     print(printable("".join(f"\n    {step}" for step in steps)))
     return ExitStatus.OK

@@ -33,6 +33,7 @@ class Counterexample(Generic[C]):
     check: Callable[[C], object]
     case: C
     failure: Failure
+    may_run: bool = True  # again, to explain it: not after an error of ours, or once the user has interrupted
     _severities: Sequence[str] | None = field(default=None, init=False)
     _varies: bool = field(default=False, init=False)  # whether a large case went wrong in two ways
     _fingerprint: tuple[Failure, Fingerprint] | None = field(default=None, init=False)
@@ -151,7 +152,7 @@ class Counterexample(Generic[C]):
         if places := wrong_map(found.details.get("tensor", ""), found.wrong_places, sizes):
             details["map"] = places
         notes = list(self._size_notes()) if self.needs_size else []
-        if self.failure.cause is Cause.WRONG_VALUE and not self._varies:
+        if self.failure.cause is Cause.WRONG_VALUE and self.may_run and not self._varies:
             notes += filter(None, [excusing_declaration(self.backend, self.check, self.case)])
         if notes:
             details["notes"] = notes
@@ -168,7 +169,7 @@ class Counterexample(Generic[C]):
         yield f"It is {said}{others and f' (with {others})'}." if said else f"It is wrong at {others}."
         if self._varies:
             yield "The wrong elements change from run to run, as with a race or memory that was never written."
-        if (threads := self.backend.threads or 1) > 1 and "threads" not in self.backend.spec.options:
+        if (threads := self.backend.threads or 1) > 1 and self.may_run and "threads" not in self.backend.spec.options:
             self.backend.set_up(for_large=True, threads=1)
             if not any(self.failure_of(self.case) for _ in range(_CHANCES if self._varies else 1)):
                 yield f"It was run with threads={threads}, and is right with threads=1."

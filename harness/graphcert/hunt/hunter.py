@@ -249,6 +249,9 @@ class Hunter:
             counterexample.reduce(self._has_time)
             if not counterexample.needs_size and self._blames_one_node(counterexample):
                 counterexample.reduce(self._has_time)
+        except BaseException:
+            counterexample.may_run = False
+            raise
         finally:
             strict = self._strict.get(counterexample.check)
             fingerprint = Fingerprint(strict.id) if strict else counterexample.fingerprint

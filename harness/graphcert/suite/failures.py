@@ -47,6 +47,9 @@ class Failures:
             counterexample.confirm()
             # Reduction always takes the same path, so it passes the point where a shorter one took its signature.
             counterexample.reduce(lambda: not known or not known.issuperset(counterexample.signatures), self._calls)
+        except BaseException:
+            counterexample.may_run = False
+            raise
         finally:
             if new := [signature for signature in counterexample.signatures if signature not in self._seen]:
                 self._seen |= {each: [waiver for waiver in self._waivers if waiver.covers(each)] for each in new}

@@ -132,7 +132,7 @@ class Awkward:
         return result
 
     def AveragePool(self, node, type_, x):  # noqa: N802
-        total = self.total(pooled(geometry(node, x.shape), x), type_)
+        total = self.total(pooled(geometry(node, x.shape), x, 0), type_)
         counts = counted(node, x.shape, node.get("count_include_pad"))
         return self.rounded(total * self.rounded(1 / counts, type_), type_)
 
