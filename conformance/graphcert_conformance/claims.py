@@ -149,7 +149,7 @@ def _large(names: Iterable[str], *types: str) -> Iterator[str]:
 
 def _large_in(type_: str) -> Iterator[str]:
     yield from _large((*_LARGE_ARITHMETIC, *_LARGE_MOVES), type_)
-    yield from _ids("large.accuracy", ("MatMul", "Conv", "ReduceSum"), [type_])
+    yield from _ids("large.accuracy", ("MatMul", "Gemm", "Conv", "ReduceSum"), [type_])
     yield from _ids("large.block", ("residual", "transformer"), [type_])
     yield from _ids("large.deep", ("chain", "branches"), [type_])
     yield from _ids("large.many-runs", ("dense", "image", "cache"), [type_])

@@ -83,11 +83,14 @@ class Module:
     updates: dict[str, Tensor] = field(default_factory=dict)  # each variable's value after the step
     consumed: list[Tensor] = field(default_factory=list)  # the gradients, as the optimizer takes them
     stages: int = 1  # forward and backward
+    is_plain: bool = False  # compiled for one set of inputs, outside any session of the user
 
     @classmethod
     def of(cls, program: Program, hardware: Hardware, examples: Arrays | None) -> "Module":
         graph, state = Graph.from_model(program.model), program.state()
-        module = cls(program, hardware, graph, Builder.around(graph, examples, variable=state))
+        module = cls(
+            program, hardware, graph, Builder.around(graph, examples, variable=state), is_plain=examples is not None
+        )
         for name, start in state.items():
             module.variable(name, start)
         return module

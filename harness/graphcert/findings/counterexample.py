@@ -109,7 +109,9 @@ class Counterexample(Generic[C]):
             search.fails_at({name: min(size, sized.sizes[name]) for name, size in sized.variant.recipe.small.items()})
             names = sorted(sized.sizes, key=lambda name: (name not in sized.variant.recipe.fixed, -sized.sizes[name]))
             if self.needs_size:
-                search.lessen([name for name in names if not (name == "runs" and self._varies and sized.repeats)])
+                names = [name for name in names if not (name == "runs" and self._varies and sized.repeats)]
+                search.lessen([name for name in names if name in sized.variant.recipe.fixed])
+                search.lessen(names)
             self._edges = search.edges()
             if self._varies and self.needs_size:
                 return
@@ -165,7 +167,7 @@ class Counterexample(Generic[C]):
         sizes = {name: size for name, size in self._sizes.items() if kept.get(name, True)}
         edges = [name for name in sizes if name in self._edges]
         said = "; ".join(f"right at {name} = {sizes[name] - 1}, wrong at {sizes[name]}" for name in edges)
-        others = in_symbols({name: size for name, size in sizes.items() if name not in edges})
+        others = in_symbols({name: sizes[name] for name in sizes if name not in edges})
         yield f"It is {said}{others and f' (with {others})'}." if said else f"It is wrong at {others}."
         if self._varies:
             yield "The wrong elements change from run to run, as with a race or memory that was never written."

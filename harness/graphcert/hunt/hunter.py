@@ -244,6 +244,7 @@ class Hunter:
 
     def _file(self, counterexample: Counterexample[GraphCase]) -> Fingerprint:
         """The finding that it belongs to, old or new. One that is interrupted half reduced is filed as it is."""
+        is_large = isinstance(counterexample.case, SizedCase)
         try:
             counterexample.confirm()
             counterexample.reduce(self._has_time)
@@ -260,7 +261,7 @@ class Hunter:
                 self._report.repeats[known] += 1
             else:
                 self._known.append(fingerprint)
-                kind = LARGE_FINDING if counterexample.needs_size else "hunt.finding"
+                kind = LARGE_FINDING if is_large else "hunt.finding"
                 name = f"{kind}[{'-'.join(fingerprint.operators or ())}]"
                 name, rule = (strict.id, strict.statement) if strict else (name, ALLOWED)
                 self._report.found.append(

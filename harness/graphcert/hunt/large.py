@@ -9,7 +9,7 @@ from graphcert.generate.large import RECIPES
 from graphcert.generate.large.recipe import Recipe
 from graphcert.tensors.types import FLOAT32, ElementType
 
-_SHARE, _LONGEST_PERIOD, _SHORTEST_HUNT = 1 / 4, 60, 8  # the last two in seconds
+_SHARE, _LONGEST_PERIOD, _SHORTEST_HUNT = 1 / 4, 60, 6  # the last two in seconds
 _OPENING = ("MatMul", "Conv", "dense", "ScatterND")
 
 
@@ -22,7 +22,7 @@ class Timetable:
     @property
     def is_large(self) -> bool:
         period = min(self._length, _LONGEST_PERIOD)
-        return period >= _SHORTEST_HUNT and (self._deadline - time.monotonic()) % period < _SHARE * period
+        return period > _SHORTEST_HUNT and (self._deadline - time.monotonic()) % period < _SHARE * period
 
 
 def large_sweep(seed: int, opset: int, job: int, declared: Repertoire) -> Iterator[tuple[Recipe, ElementType]]:

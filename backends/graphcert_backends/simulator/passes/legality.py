@@ -4,16 +4,18 @@ from graphcert import Unsupported
 from graphcert.toolkit import types
 from graphcert_backends.simulator.module import Module
 
-# The machine can move and convert 8-bit integers, but has no unit that computes with them.
+# The machine can move and convert 8-bit integers, and its matrix unit multiplies them. No other unit takes them.
 ON_BYTES = {
     *("Cast", "CastLike", "QuantizeLinear", "DequantizeLinear", "Identity", "Shape", "Size"),
+    *("MatMulInteger", "ConvInteger", "QLinearMatMul", "QLinearConv"),
     *("Concat", "Expand", "Flatten", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"),
 }
 
 
 def run(module: Module) -> None:
     program, available = module.program, module.hardware.devices
-    for node in module.graph.nodes:
+    is_fused = module.is_plain and len(module.graph.nodes) > 1  # into one kernel, which widens bytes as it loads them
+    for node in () if is_fused else module.graph.nodes:
         on_bytes = [name for name in node.inputs if name and module[name].type in (types.INT8, types.UINT8)]
         if on_bytes and node.op not in ON_BYTES:
             raise Unsupported(

@@ -33,6 +33,11 @@ def _matmul(stage: Stage, M: int, K: int, N: int) -> Tensor:
     return (stage.fed("a", a) @ stage.weight("b", b.T)).named("y")
 
 
+def _gemm(stage: Stage, M: int, K: int, N: int) -> Tensor:
+    a, b = _operands(stage, (M, K), (N, K))
+    return stage.fed("a", a).op("Gemm", stage.weight("b", b), transB=1).named("y")
+
+
 def _conv(stage: Stage, C: int, M: int, H: int, W: int) -> Tensor:
     x, w = _operands(stage, (1, C, H, W), (M, C * 9))
     return stage.fed("x", x).op("Conv", stage.weight("w", w.reshape(M, C, 3, 3)), pads=[1] * 4).named("y")
@@ -43,15 +48,12 @@ def _sum(stage: Stage, A: int, L: int) -> Tensor:
     return stage.fed("x", values * factors).sum([1]).named("y")
 
 
+_LAYERS = sizes("M K N", (197, 768, 768), (128, 4096, 4096))
 _KIND: dict[str, Any] = {"rule": "accuracy", "among": FLOATS, "share": INEXACT / 2}
 RECIPES = [
-    Recipe(
-        "MatMul",
-        _matmul,
-        "M*K K*N M*N 0.002*M*K*N",
-        sizes("M K N", (197, 768, 768), (128, 4096, 4096)),
-        has_weights=True,
-        **_KIND,
+    *(
+        Recipe(op, build, "M*K K*N M*N 0.002*M*K*N", _LAYERS, has_weights=True, **_KIND)
+        for op, build in (("MatMul", _matmul), ("Gemm", _gemm))
     ),
     Recipe(
         "Conv", _conv, "C*H*W M*H*W 9*C*M 0.016*C*M*H*W", sizes("C M H W", (64, 64, 56, 56)), has_weights=True, **_KIND

@@ -28,7 +28,8 @@ def _binary(op: str, stage: Stage, A: int, L: int, I: int) -> Tensor:
     elif op in ("Add", "Sub"):
         a, b = data.codes(first, stage.room // 2), stage.whole(second, stage.room // 2)
     else:  # of one range, so that either may be the greater, and often they are equal
-        a, b = (stage.whole(shape, 2 if op == "Equal" else 100) for shape in (first, second))
+        base = 2**20 * (stage.type is FLOAT32)
+        a, b = (stage.whole(shape, 2 if op == "Equal" else 100) + np.int32(base) for shape in (first, second))
     if op == "Sub" and stage.type is UINT8:
         a = a + stage.room // 2
     return stage.fed("a", a).op(op, stage.weight("b", b)).named("y")
@@ -42,11 +43,13 @@ def _where(stage: Stage, A: int, L: int, I: int) -> Tensor:
 
 
 def _variadic(op: str, stage: Stage, L: int, operands: int) -> Tensor:
-    values = stage.whole((L, max(operands, 2)), 3)
+    values = stage.whole((L, max(operands, 2)), 3).astype(np.int32)
     if op == "Max":
-        values = data.planted(stage.rng, values, 4 + data.codes((L, 1), 100))
+        values = data.planted(stage.rng, values, 4 + data.codes((L, 1), stage.room - 4))
     elif op == "Sum":
-        values = data.thinned(stage.rng, values, stage.room // 3)
+        values = data.planted(
+            stage.rng, data.thinned(stage.rng, values, stage.room // 6), data.codes((L, 1), stage.room // 2)
+        )
     first, *others = (stage.fed(f"x{number}", each) for number, each in enumerate(values.T))
     return first.op(op, *others).named("y")
 
@@ -57,8 +60,8 @@ def _function(op: str, stage: Stage, A: int, L: int) -> Tensor:
 
 
 def _clamp(op: str, stage: Stage, A: int, L: int) -> Tensor:
-    x = stage.fed("x", stage.whole((A, L), 127))
-    return (x.op(op, 3, 100) if op == "Clip" else x.op(op)).named("y")
+    x = stage.fed("x", stage.whole((A, L), stage.room))
+    return (x.op(op, 3, stage.room * 3 // 4) if op == "Clip" else x.op(op)).named("y")
 
 
 def _cast(stage: Stage, A: int, L: int) -> Tensor:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from graphcert.generate.large import data
 from graphcert.generate.large.recipe import FLOATS, INEXACT, Recipe, Stage, sizes
 from graphcert.interface.arrays import Array
@@ -89,10 +91,10 @@ def _pool(op: str, stage: Stage, B: int, C: int, H: int, W: int) -> Tensor:
 
 
 def peaked(stage: Stage, shape: Sequence[int], count: int = 1) -> Array:
-    """In each row so many elements are greater than the rest."""
+    """In each row so many elements are greater than the rest, in the first rows only just."""
     half = min(stage.room, 2**20) // 2
-    peaks = half + data.whole(stage.rng, (*shape[:-1], count), half, signed=False)
-    return data.planted(stage.rng, data.codes(shape, half), peaks)
+    peaks = np.int32(half) + data.whole(stage.rng, (*shape[:-1], count), min(half, 127), signed=False)
+    return data.planted(stage.rng, half + 1 - data.codes(shape, half), peaks)
 
 
 def few_positive(stage: Stage, shape: Sequence[int]) -> Array:

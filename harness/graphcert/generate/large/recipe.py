@@ -1,5 +1,6 @@
 """A large case as a function of a few named sizes, so that it can be made again at any others."""
 
+import gc
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -115,7 +116,12 @@ class Variant:
     has_constant_weights: bool
 
     def at(self, sizes: Sizes) -> "SizedCase":
-        stage = Stage(self)
+        case = self._built(sizes)
+        gc.collect(0)  # a builder and its tensors refer to each other, and the collector counts objects, not bytes
+        return case
+
+    def _built(self, sizes: Sizes) -> "SizedCase":
+        stage, ordered = Stage(self), {name: sizes[name] for name in self.recipe.small}
         outputs = several(self.recipe.build(stage, **sizes))
         builder, graph = stage.builder, stage.builder.graph(outputs)
 
@@ -126,7 +132,7 @@ class Variant:
         examples = {name: builder.inputs[name] for name in graph.inputs}
         runs = [examples | dict(changed) if changed else examples for changed in stage.runs or [{}]]
         case = SizedCase(graph.to_model(), runs[0], runs[1:])
-        case.graph, case.is_large, case.variant, case.sizes = graph, True, self, dict(sizes)
+        case.graph, case.is_large, case.variant, case.sizes = graph, True, self, ordered
         shapes = (builder[name].shape for node in graph.nodes for name in (*node.inputs, *node.outputs) if name)
         arities = (max(len(node.inputs), len(node.outputs)) for node in graph.nodes)
         case.extent = extent_of(shapes, arities) | {"runs": len(runs)}

@@ -23,8 +23,12 @@ _SHARP_MAP = {"H": 33, "W": 33}  # the bounds on a larger one's variance are blu
 
 
 def _addends(stage: Stage, shape: Sequence[int], power: int = 1) -> Array:
-    most = max(min(int((stage.room / shape[-1]) ** (1 / power)), 7), 2)
-    return data.thinned(stage.rng, stage.whole(shape, most), stage.room // most**power)
+    """In float32, one in each row has so many digits that a narrower type would change it."""
+    wide = int((stage.room // 2) ** (1 / power)) * (stage.type is FLOAT32)
+    room = stage.room - wide**power
+    most = max(min(int((room / shape[-1]) ** (1 / power)), 7), 2)
+    values = data.thinned(stage.rng, stage.whole(shape, most), room // most**power)
+    return data.planted(stage.rng, values.astype(np.int32), stage.whole((*shape[:-1], 1), wide)) if wide else values
 
 
 def _factors(stage: Stage, shape: Sequence[int]) -> Array:

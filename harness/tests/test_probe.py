@@ -1,0 +1,80 @@
+"""`graphcert probe` measures each field, and messages name the declaration that would change a verdict."""
+
+import json
+
+import pytest
+
+from harnessing import examine, in_process, local
+
+
+def habit(name):
+    return local("Habit", "large_backends", habit=name, isolate="false")
+
+
+def probed(spec):
+    done = in_process("probe", "--backend", spec, "--json")
+    (record,) = json.loads(done.out)
+    return done.status, {each["name"]: each for each in record["fields"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "field", "value"),
+    [
+        ("tf32", "product_bits", 11),
+        ("truncates", "cast_rounding", "toward-zero"),
+        ("rounds", "float_to_int", "nearest-even"),
+        ("transforms", "transform_convolution", True),
+    ],
+)
+def test_an_undeclared_habit_is_measured_and_no_other(name, field, value):
+    status, fields = probed(habit(name))
+    assert (status, {key: each["value"] for key, each in fields.items() if each["agreement"] == "not kept"}) == (
+        1,
+        {field: value},
+    )
+
+
+def test_the_accumulator_is_the_narrowest_that_was_seen():
+    assert [probed(habit(name))[1]["accumulator"]["value"] for name in ("none", "narrow-sums")] == ["float32", "same"]
+
+
+@pytest.mark.parametrize(
+    "spec", ["simulator:isolate=false", "simulator:flush=true,saturate=true,isolate=false", "onnxruntime"]
+)
+def test_a_true_declaration_agrees(spec):
+    status, fields = probed(spec)
+    assert (status, {each["agreement"] for each in fields.values()}) == (0, {"agrees"})
+
+
+def test_the_declaration_is_printed_and_what_none_allows_is_said():
+    assert (
+        'numerics=graphcert.Numerics(accumulator="float32", product_bits=11, repeatable=True)'
+        in in_process("probe", "--backend", habit("tf32")).out
+    )
+    assert (
+        "No declaration allows this: Add in float32 loses bits" in in_process("probe", "--backend", habit("coarse")).out
+    )
+
+
+def test_a_backend_that_runs_nothing_is_not_measured():
+    status, fields = probed("reference:op_types=Relu,isolate=false")
+    assert (status, {each["agreement"] for each in fields.values()}) == (3, {"not measured"})
+
+
+@pytest.mark.parametrize(
+    ("name", "requirement", "declaration"),
+    [
+        ("tf32", "op.MatMul[float32]", "product_bits=11"),
+        ("truncates", "cast.float-to-float[float32-float16]", 'cast_rounding="toward-zero"'),
+        ("rounds", "cast.float-to-int[float32-int32]", 'float_to_int="nearest-even"'),
+        ("none", "large.Softmax[bfloat16]", 'accumulator="float32"'),
+    ],
+)
+def test_a_message_names_the_declaration(name, requirement, declaration):
+    result = examine(habit(name), requirement, reduce=True)[requirement]
+    assert (result.verdict != "pass", f"Numerics({declaration})" in result.message) == (True, True)
+
+
+def test_none_is_named_for_a_plain_error():
+    (result,) = examine("simulator:fault=tail-not-written,isolate=false", "op.MatMul[float32]", reduce=True).values()
+    assert (result.verdict, "Numerics" in result.message) == ("fail", False)
