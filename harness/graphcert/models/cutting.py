@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
 import onnx
 from onnx import ModelProto, helper
 
@@ -10,6 +11,8 @@ from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import GraphCase
 from graphcert.ops.graph import Graph, Node, TensorType, needed_for
 from graphcert.ops.registry import OPERATORS, has_draws
+
+_LARGEST_LITERAL = 2**16
 
 
 def label(node: Node) -> str:
@@ -47,7 +50,19 @@ def _folded(graph: Graph) -> dict[str, Node]:
 
 
 def with_late_weights(graph: Graph) -> Graph:
-    """What is computed from constants moves down to its first use, so that few such tensors are live at once."""
+    """What is computed from constants moves down to its first use, so that few such tensors are live at once.
+
+    A large Constant node becomes the weight that it is.
+    """
+    literals = {
+        node.outputs[0]: value
+        for node in graph.nodes
+        if node.op == "Constant"
+        and np.size(value := node.get("value")) > _LARGEST_LITERAL
+        and node.outputs[0] not in graph.outputs
+    }
+    nodes = tuple(node for node in graph.nodes if literals.keys().isdisjoint(node.outputs))
+    graph = replace(graph, nodes=nodes, constants={**graph.constants, **literals})
     folded, placed = _folded(graph), dict[int, Node]()
     order = {id(node): position for position, node in enumerate(graph.nodes)}
     for node in (node for node in graph.nodes if not folded.keys() & set(node.outputs)):

@@ -14,6 +14,8 @@ from pathlib import Path
 os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENBLAS_NUM_THREADS="1")
 sys.path.append(str(Path(__file__).parents[1] / "support"))
 
+import onnx
+
 import rivals
 from graphcert.hunt.hunter import Hunter
 from graphcert.hunt.sweep import free_graphs
@@ -23,8 +25,8 @@ from graphcert.interface.failure import Failure
 from graphcert.isolation.worker import descendants
 from graphcert.suite.examination import Examination
 from graphcert.tensors.draw import Draw, Scope
-from harnessing import catalog, launched, started
-from meter import Cost, graphcert, metered, python, resident_mib
+from harnessing import catalog, launched, model, started
+from meter import Cost, graphcert, metered, peak_mib, python, resident_mib
 
 RUN = "run --backend onnxruntime --known-bugs"
 
@@ -110,6 +112,31 @@ def ci():
     yield f"graphcert {RUN} --effort ci -n 2: {cost.wall:.0f} s (target: 300 s); {cost}"
 
 
+def large():
+    cost, harness, _ = peak_mib(f"{RUN} --only large --effort ci")
+    yield f"graphcert {RUN} --only large --effort ci: {cost} (target: 180 s)"
+    yield f"the harness peaks at {harness} MiB (target: 1 GB)"
+
+
+def check():
+    def chain(pairs):
+        nodes = " ".join(f"a{n} = Add(t{n}, t{n})  t{n + 1} = Tanh(a{n})" for n in range(pairs))
+        return f"(float[N, 1000] t0) => (float[N, 1000] t{pairs}) {{ {nodes} }}"
+
+    scatter = '(float[N] x, int64[N, 1] i, float[N] u) => (float[N] y) { y = ScatterND <reduction = "add"> (x, i, u) }'
+    models = {
+        "2 nodes of 10 million elements (target: 500 MB)": (chain(1), 10_000),
+        "120 nodes of a million": (chain(60), 1000),
+        "240 nodes of a million": (chain(120), 1000),
+        "ScatterND with 512,000 updates": (scatter, 512_000),
+    }
+    for what, (text, length) in models.items():
+        with tempfile.TemporaryDirectory() as folder:
+            onnx.save(model(text), path := Path(folder, "model.onnx"))
+            cost, harness, worker = peak_mib(f"check {path} --backend onnxruntime --dim N={length}")
+        yield f"{what}: {cost.cpu:.1f} s of CPU, {harness} MiB in the harness, at most {worker} in a worker"
+
+
 def start():
     for line in ("--help", "backends"):
         seconds = statistics.median(graphcert(line).wall for _ in range(7))
@@ -148,7 +175,9 @@ def memory():
     yield f"its worker peaks at {max(worker):.0f} MiB; the findings are in graphcert-results"
 
 
-PARTS = {part.__name__: part for part in (start, op, hunt, slow, sharing, smoke, cores, ci, scaling, memory)}
+PARTS = {
+    part.__name__: part for part in (start, op, hunt, slow, sharing, smoke, cores, ci, large, check, scaling, memory)
+}
 
 if __name__ == "__main__":
     if strays := [name for name in sys.argv[1:] if name not in PARTS]:

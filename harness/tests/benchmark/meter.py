@@ -60,5 +60,16 @@ def graphcert(line):
     return python("-m", "graphcert", *line.split())
 
 
+def peak_mib(line):
+    """The most that the command's own process held, and any one of its workers."""
+    program = (
+        "import gc, resource, sys; from graphcert.cli import status_of; gc.set_threshold(100_000); "
+        "status = status_of(sys.argv[2:]); peaks = (resource.getrusage(who).ru_maxrss >> 10 for who in (0, -1)); "
+        "print(*peaks, file=open(sys.argv[1], 'w'), flush=True); sys.exit(status)"
+    )
+    with tempfile.NamedTemporaryFile("r") as file:
+        return python("-c", program, file.name, *line.split()), *map(int, file.read().split())
+
+
 def resident_mib(pid):
     return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
