@@ -248,7 +248,7 @@ class Hunter:
         try:
             counterexample.confirm()
             counterexample.reduce(self._has_time)
-            if not counterexample.needs_size and self._blames_one_node(counterexample):
+            if not counterexample.sizing.is_large and self._blames_one_node(counterexample):
                 counterexample.reduce(self._has_time)
         except BaseException:
             counterexample.may_run = False

@@ -50,7 +50,7 @@ def python(*arguments):
             done = subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)
         if done.returncode not in ((0,) if "--known-bugs" in arguments else (0, 1)):
             raise SystemExit(f"{' '.join(arguments)} ended with status {done.returncode}:\n{done.stdout}{done.stderr}")
-        if Path(folder, "graphcert-results").exists():
+        if Path(folder, "graphcert-results", "results.json").exists():
             runs = Finished.results(Path(folder, "graphcert-results"))["runs"]
             cost.cases = sum(result["cases"] for run in runs for result in run["results"])
     return cost
