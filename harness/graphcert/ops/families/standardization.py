@@ -82,9 +82,11 @@ def _group(node: Node, x: Tensor, scale: Tensor, bias: Tensor, moments: _Moments
     return y * _per_channel(x, scale) + _per_channel(x, bias)
 
 
-def _instance(node: Node, x: Tensor, scale: Tensor, bias: Tensor, moments: _Moments = _centred) -> Tensor:
-    """With statistics in float32 or better, as ONNX asks of GroupNormalization, which it says is the same."""
-    _, deviations, variance = moments(x.cast(wider(x.type, FLOAT32)), range(2, len(x.shape)))
+def _instance(
+    node: Node, x: Tensor, scale: Tensor, bias: Tensor, moments: _Moments = _centred, widens: bool = True
+) -> Tensor:
+    """ONNX asks for statistics in float32 only of GroupNormalization, so here narrower ones are poor but legal."""
+    _, deviations, variance = moments(x.cast(wider(x.type, FLOAT32) if widens else x.type), range(2, len(x.shape)))
     return (deviations / _root(node, variance)).cast(x.type) * _per_channel(x, scale) + _per_channel(x, bias)
 
 
@@ -197,7 +199,10 @@ OPERATORS = [
         subject=images(FINITE),
         constraint=_channels_fit,
         aligned=alignment.channels,
-        poor_readings=[composite("InstanceNormalization", partial(_instance, moments=_in_one_pass))],
+        poor_readings=[
+            composite("InstanceNormalization", partial(_instance, **how))
+            for how in ({"moments": _in_one_pass}, {"widens": False})
+        ],
         weakness="variance",
     ),
     composite(
