@@ -135,7 +135,7 @@ class Variant:
         case.graph, case.is_large, case.variant, case.sizes = graph, True, self, ordered
         shapes = (builder[name].shape for node in graph.nodes for name in (*node.inputs, *node.outputs) if name)
         arities = (max(len(node.inputs), len(node.outputs)) for node in graph.nodes)
-        case.extent = extent_of(shapes, arities) | {"runs": len(runs)}
+        case.extent = extent_of(shapes, arities) | ({"runs": len(runs)} if runs[1:] else {})
         return case
 
 
