@@ -1,7 +1,7 @@
 """For vendors' own tests and requirements: the judge, and the cases that it takes."""
 
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
 from typing import Any, Protocol, cast
 
 import hypothesis
@@ -11,6 +11,7 @@ from onnx import ModelProto
 
 from graphcert.driver.checks import check_case
 from graphcert.driver.fixture import FixtureBackend
+from graphcert.driver.self_check import self_check
 from graphcert.driver.target import Target
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.backend import Session
@@ -19,6 +20,8 @@ from graphcert.interface.description import Description, Feature, Numerics
 from graphcert.interface.errors import CannotJudge, Unsupported
 from graphcert.interface.failure import Failure
 from graphcert.interface.program import Program
+from graphcert.interface.registry import Registry
+from graphcert.interface.spec import parse_spec
 from graphcert.ops.graph import Graph, inlined
 from graphcert.oracle.bounded_case import BoundedCase
 from graphcert.oracle.evidence import Evidence
@@ -40,6 +43,7 @@ __all__ = [
     "Update",
     "check",
     "judge",
+    "open_backend",
     "requirement",
 ]
 
@@ -57,6 +61,16 @@ class Backend(Protocol):
 
     def open(self, program: Program) -> AbstractContextManager[Session]:
         """A session that is not yet prepared."""
+
+
+@contextmanager
+def open_backend(spec: str) -> Iterator[Backend]:
+    """Start the backend that a SPEC names, for a `with` block outside pytest. Raises `SetupError` if that fails."""
+    parsed = parse_spec(spec)
+    with closing(Target(parsed, Registry().backend(parsed.name))) as target:
+        if parsed.self_check:
+            self_check(target)
+        yield FixtureBackend(target)
 
 
 def requirement(

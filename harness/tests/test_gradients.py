@@ -9,6 +9,7 @@ from graphcert.interface.errors import CannotJudge
 from graphcert.ops.backward import differentiate
 from graphcert.ops.builder import Builder, int64s
 from graphcert.ops.evaluate import Evaluator
+from graphcert.ops.graph import Node
 from graphcert.ops.operator import no_gradient
 from graphcert.ops.registry import OPERATORS
 from graphcert.tensors.types import FLOAT32, FLOAT64, INT32
@@ -48,6 +49,22 @@ CASES = [
     node("Slice", (5, 4), extra=[int64s(part) for part in ([-1, 1], [0, 9], [0, 1], [-2, 1])]),
     node("Pad", (3, 4), extra=[int64s([1, -1, 2, -1])]),
     node("Gather", (2, 4, 2), extra=[np.array([[0, -1], [3, 1]])], axis=1),
+    node("Gather", (4, 2), extra=[np.array([3, 3, -4])]),
+    node("GatherElements", (3, 4), extra=[np.array([[0, -1, 0], [3, 1, 1]])], axis=1),
+    node("GatherND", (2, 3, 4, 2), extra=[np.array([[[0, -1], [0, 3]], [[2, 1], [-3, 0]]])], batch_dims=1),
+    *(node(op, (2, 3)) for op in ("Reciprocal", "Erf", "Sin", "Cos", "Softplus", "Gelu", "Flatten", "Trilu")),
+    node("Gelu", (5,), approximate="tanh"),
+    ("HardSwish", [(9,)], lambda x: (x * 3).op("HardSwish")),
+    ("CastLike", [(3,), ()], lambda x, like: x.op("CastLike", like)),
+    ("Clip", [(9,), (), (1,)], lambda x, low, high: x.op("Clip", -low.op("Abs"), high.op("Abs"))),
+    ("Split", [(2, 5)], lambda x: x.builder.op_with_outputs(3, "Split", x, int64s([1, 2, 2]), axis=1)[1]),
+    node("Tile", (2, 3), extra=[int64s([2, 3])]),
+    node("LogSoftmax", (2, 3, 2), axis=1),
+    *(node(op, (2, 3), extra=[int64s([1])]) for op in ("ReduceL1", "ReduceL2", "ReduceSumSquare")),
+    node("Einsum", (2, 3, 4), (1, 4, 2), (5,), equation="bij,bjk,l->bik"),
+    node("MaxPool", (1, 2, 5, 4), kernel_shape=[3, 2], strides=[2, 1], pads=[1, 0, 1, 1], ceil_mode=1),
+    node("AveragePool", (1, 2, 5, 4), kernel_shape=[3, 2], strides=[2, 1], pads=[1, 0, 1, 1]),
+    node("LpPool", (1, 2, 5), kernel_shape=[2], dilations=[2], p=3),
 ]
 
 
@@ -92,6 +109,16 @@ def test_a_gradient_that_is_a_little_off_is_noticed(monkeypatch):
 
 def test_a_loss_on_a_second_output_is_refused_and_not_given_a_gradient_of_zero():
     builder = Builder()
-    _, second = builder.op_with_outputs(2, "Split", builder.input("x", np.ones(4, np.float32)), num_outputs=2)
+    x = builder.input("x", np.ones(4, np.float32))
+    _, scale, _ = builder.op_with_outputs(3, "DynamicQuantizeLinear", x)
     with pytest.raises(CannotJudge, match="only the first output"):
-        differentiate(builder, second.sum(), builder.input("scale", np.ones((), np.float32)), ["x"])
+        differentiate(builder, scale, builder.input("scale", np.ones((), np.float32)), ["x"])
+
+
+def test_a_refusal_names_the_models_operator_and_not_one_of_its_expansion(monkeypatch):
+    monkeypatch.setitem(OPERATORS, "Sqrt", replace(OPERATORS["Sqrt"], gradient=None))
+    builder = Builder()
+    x = builder.input("x", np.arange(4, dtype=np.float32))
+    builder.add_plainly(Node("LayerNormalization", ("x", "x"), ("y",)))
+    with pytest.raises(CannotJudge, match="no gradient for operator LayerNormalization"):
+        differentiate(builder, builder["y"].sum(), x.sum(), ["x"])

@@ -11,7 +11,7 @@ from graphcert_backends.reference.session import ReferenceSession
 
 _FEATURES = frozenset(
     {
-        *(Feature.TRAINING, Feature.ACCUMULATION, Feature.REPLICATION),
+        *(Feature.TRAINING, Feature.ACCUMULATION, Feature.REPLICATION, Feature.INPUT_GRADIENTS),
         *(Feature.HISTOGRAM_SCALING, Feature.BACKOFF_SCALING),
         *(Feature.SEED, Feature.GENERATOR_STATE, Feature.STOCHASTIC_ROUNDING),
     }

@@ -9,7 +9,7 @@ from onnx import ModelProto
 
 from graphcert.generate.graphs import named_model
 from graphcert.interface.arrays import Array
-from graphcert.ops.builder import Builder, Tensor
+from graphcert.ops.builder import Builder, Tensor, int64s
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.rounding import store
 from graphcert.tensors.types import FLOAT16, FLOAT32
@@ -152,6 +152,41 @@ def network(
     if kind == "squared":
         return layers.with_loss(layers.squared_loss(x), gain)
     return layers.with_loss(layers.l1_loss(x, 0.5, mean) if kind == "l1" else layers.identity_loss(x, mean), gain)
+
+
+def transformer(draw: Draw, precision: str, dropout: bool = False) -> Network:
+    """An embedding, a layer or two, and a cross-entropy, in the forms that exporters write."""
+    layers, (heads, tokens, size) = Layers(draw, precision), draw.choice(((2, 3, 2), (1, 4, 4), (2, 5, 4)))
+    width, keep = heads * size, layers.activation
+    labels = layers.builder.input(LABEL, np.zeros(tokens, np.int64))
+
+    def normed(x: Tensor) -> Tensor:
+        gain = layers.weight(layers.rng.uniform(0.5, 1.5, width), "scale")
+        if draw.opset >= 23 and draw.boolean():
+            return keep(x.op("RMSNormalization", gain))
+        return keep(x.op("LayerNormalization", gain, layers.random_weight([width], 4, "b")))
+
+    x = keep(keep(layers.random_weight((CLASSES + 2, width), 1).op("Gather", labels)) + layers.input((tokens, width)))
+    for _ in range(draw.integer(1, 2)):
+        parts = layers.builder.op_with_outputs(
+            3, "Split", layers.matmul(normed(x), 3 * width), int64s([width] * 3), axis=1
+        )
+        q, k, v = (keep(each.reshape((1, tokens, heads, size)).transpose(0, 2, 1, 3)) for each in parts)
+        if draw.opset >= 23 and draw.boolean():
+            context = q.op("Attention", k, v, is_causal=1)
+        else:
+            scores = keep(
+                q.op("Einsum", k, equation="bhqd,bhkd->bhqk") if draw.boolean() else q @ k.transpose(0, 1, 3, 2)
+            )
+            mask = scores.like(np.triu(np.full((tokens, tokens), -1000), 1))
+            context = keep(keep(scores * 0.5 + mask).op("Softmax", axis=-1)) @ v
+        x = keep(x + layers.matmul(keep(context).transpose(0, 2, 1, 3).reshape((tokens, width)), width))
+        hidden = layers.gemm(normed(x), 2 * width)
+        hidden = keep(
+            hidden.op("Gelu") if draw.opset >= 20 and draw.boolean() else hidden * (keep((hidden * 0.75).op("Erf")) + 1)
+        )
+        x = keep(x + layers.matmul(layers.dropout(hidden, 0.25) if dropout else hidden, width))
+    return layers.with_loss(layers.matmul(x, CLASSES).cast(FLOAT32).op("SoftmaxCrossEntropyLoss", labels))
 
 
 def shallow_network(draw: Draw, precision: str, gain: bool = False) -> Network:

@@ -27,6 +27,7 @@ class Feature(StrEnum):
     RECOMPUTATION = "recomputation"
     OUTLINING = "outlining"
     PROVENANCE = "provenance"
+    INPUT_GRADIENTS = "input-gradients"
 
     @classmethod
     def _missing_(cls, value: object) -> None:

@@ -141,6 +141,7 @@ class Program:
         """What a backend must declare before it is given this program."""
         needed = {
             Feature.TRAINING: self.optimizer is not None,
+            Feature.INPUT_GRADIENTS: self.optimizer is not None and not self.weights,
             Feature.ACCUMULATION: self.accumulation > 1,
             Feature.REPLICATION: self.replicas > 1,
             Feature.HISTOGRAM_SCALING: isinstance(self.scaling, HistogramScaling),
@@ -161,8 +162,8 @@ class Program:
             return
         if self.loss not in tensors:
             raise ValueError(unknown("loss tensor", str(self.loss), tensors))
-        if not self.weights:
-            raise ValueError("an optimizer needs weights to train")
+        if self.scaling and not self.weights:
+            raise ValueError("automatic loss scaling needs weights to train")
         for weight in self.weights:
             if weight not in constants:
                 raise ValueError(unknown("initializer", weight, constants))

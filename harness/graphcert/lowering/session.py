@@ -21,7 +21,7 @@ from graphcert.tensors.form import require_form, require_names
 # What the lowering gives every compiler. The rest would test our code and not theirs.
 FEATURES = frozenset(
     {
-        *(Feature.TRAINING, Feature.ACCUMULATION, Feature.REPLICATION),
+        *(Feature.TRAINING, Feature.ACCUMULATION, Feature.REPLICATION, Feature.INPUT_GRADIENTS),
         *(Feature.HISTOGRAM_SCALING, Feature.BACKOFF_SCALING, Feature.STOCHASTIC_ROUNDING, Feature.SEED),
     }
 )

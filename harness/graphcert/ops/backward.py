@@ -8,6 +8,7 @@ from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.interface.names import gradient
 from graphcert.ops.builder import Builder, Tensor
 from graphcert.ops.registry import operator_named
+from graphcert.ops.traits import Trait
 
 
 def differentiate(builder: Builder, loss: Tensor, seed: Tensor, wanted: Iterable[str]) -> dict[str, Tensor]:
@@ -33,20 +34,24 @@ def differentiate(builder: Builder, loss: Tensor, seed: Tensor, wanted: Iterable
         return result
 
     for node in reversed(forward):
-        if any(name in shares for name in node.outputs[1:]):
-            raise CannotJudge(f"only the first output of {node.op} has a gradient")
-        if node.outputs[0] not in shares:
+        operator, culprit = operator_named(node.op), builder.spelled_out.get(node.outputs[0], node.op)
+        if not any(name in shares for name in node.outputs):
             continue
         builder.origin = node.origin
-        dy = total(node.outputs[0])
+        dy: Tensor | tuple[Tensor, ...]
+        if Trait.SPLITS in operator.traits:
+            dy = tuple(total(name) if name in shares else zeros_like(builder[name]) for name in node.outputs)
+        elif any(name in shares for name in node.outputs[1:]):
+            raise CannotJudge(f"only the first output of {culprit} has a gradient")
+        else:
+            dy = total(node.outputs[0])
         needed = [bool(name) and name in depends and builder[name].type.is_float for name in node.inputs]
         if not any(needed):
             continue
-        rule = operator_named(node.op).gradient
-        if rule is None:
-            raise CannotJudge(f"there is no gradient for operator {node.op}")
+        if operator.gradient is None:
+            raise CannotJudge(f"there is no gradient for operator {culprit}")
         inputs = [builder[name] if name else None for name in node.inputs]
-        results = rule(node, dy, builder[node.outputs[0]], *inputs)
+        results = operator.gradient(node, dy, builder[node.outputs[0]], *inputs)
         for name, share, is_needed in zip(node.inputs, results, needed, strict=False):
             if is_needed and share is not None:
                 shares.setdefault(name, []).append(sum_to(share, builder[name].shape))
@@ -56,9 +61,13 @@ def differentiate(builder: Builder, loss: Tensor, seed: Tensor, wanted: Iterable
             raise InvalidGraph(f"{name} is not a float tensor, so it has no gradient")
         users = (node.origin for node in forward if name in node.inputs or name in node.outputs)
         builder.origin = next(users, builder.origin)
-        shares.setdefault(name, [builder.constant(np.zeros_like(builder[name].example))])
+        shares.setdefault(name, [zeros_like(builder[name])])
         total(name)
     return found
+
+
+def zeros_like(x: Tensor) -> Tensor:
+    return x.builder.constant(np.zeros_like(x.example))
 
 
 def sum_to(share: Tensor, shape: tuple[int, ...]) -> Tensor:

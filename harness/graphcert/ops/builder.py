@@ -124,6 +124,7 @@ class Builder:
         self.nodes: list[Node] = []
         self.inputs: dict[str, Array] = {}
         self.constants: dict[str, Array] = {}
+        self.spelled_out: dict[str, str] = {}  # for each tensor of an expansion, the operator that it comes from
         self._reserved = set(reserved)
         self._names = (f"{prefix}{number}" for number in count())
         self._shared: dict[tuple[np.dtype[Any], tuple[int, ...], bytes], Tensor] = {}
@@ -190,6 +191,7 @@ class Builder:
         results = several(expand(node, *(self[name] if name else None for name in node.inputs)))
         results = tuple(each.op("Identity") if each in results[:at] else each for at, each in enumerate(results))
         self._rename({result.name: name for result, name in zip(results, node.outputs, strict=False) if name}, first)
+        self.spelled_out |= {name: node.op for part in self.nodes[first:] for name in part.outputs}
 
     def alias(self, tensor: Tensor, name: str) -> Tensor:
         """The same value under another name, through an Identity node."""

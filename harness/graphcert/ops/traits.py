@@ -16,6 +16,7 @@ class Trait(Flag):
     SUMS_PRODUCTS = auto()  # and nothing else, so it need not round on suitable values
     ACCUMULATES = auto()  # along a whole axis, in the backend's accumulator
     CONVERTS = auto()  # can give the types that are only stored, such as float8
+    SPLITS = auto()  # all its results have gradients, which its rule takes as a tuple
     DIVIDES = auto()  # by its second operand
 
     # What its operands are

@@ -104,6 +104,8 @@ def _applied(
     shared, step = dict(state.shared), int(state.number(names.STEP)) + 1
     if names.STEP in shared:
         shared[names.STEP] = Interval.point(np.array(step, np.int64))
+    if not program.weights:
+        return replace(state, shared=shared)
     # Every equation is elementwise, so all weights go through it together, end to end in one vector.
     weights = program.weights
     sizes = [shared[weight].lo.size for weight in weights]

@@ -179,6 +179,8 @@ def _remodelled(case: TrainingCase, graph: Graph) -> TrainingCase:
     model = graph.to_model("program")
     require_valid_model(model)
     weights = [name for name in case.program.weights if name in graph.constants]
+    if case.program.weights and not weights:
+        raise InvalidGraph("no weight is left to train")
     case = _with_optimizers(
         case, lambda each: replace(each, overrides={name: h for name, h in each.overrides.items() if name in weights})
     )

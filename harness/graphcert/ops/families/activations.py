@@ -53,6 +53,23 @@ def _gelu(node: Node, x: Array) -> Array:
     return np.asarray(x / 2 * (1 + functions.erf(np.asarray(x / math.sqrt(2)))))
 
 
+def _gelu_gradient(node: Node, dy: Tensor, y: Tensor, x: Tensor) -> Sequence[Tensor]:
+    """In float32 or better, as a fused kernel has it. Step by step in 16 bits, the bounds would be blunt."""
+    z = x.cast(wider(x.type, FLOAT32))
+    if node.get("approximate") == "tanh":
+        root, cubic = number(z, math.sqrt(2 / math.pi)), z * z * number(z, 0.044715)
+        step = (root * z * (cubic + 1)).op("Tanh")
+        slope = (1 - step * step) * root * (cubic * 3 + 1)
+    else:
+        step = (z * number(z, math.sqrt(0.5))).op("Erf")
+        slope = (z * z * -0.5).op("Exp") * number(z, math.sqrt(2 / math.pi))
+    return [dy * ((step + 1 + z * slope) * 0.5).cast(x.type)]
+
+
+def _hard_swish_gradient(node: Node, dy: Tensor, y: Tensor, x: Tensor) -> Sequence[Tensor]:
+    return [(dy * (x / 3 + 0.5)).where(x.op("Less", 3), dy).where(x.op("Greater", -3))]
+
+
 def _exponential_unit(name: str, parameters: Callable[[Node], tuple[float, float, float]]) -> Operator:
     """`parameters` gives (a, b, c), for a * x above zero and b * (exp(x / c) - 1) below."""
 
@@ -146,13 +163,16 @@ _ACTIVATIONS = [
     _exponential_unit("Elu", lambda node: (1, node.get("alpha", 1.0), 1)),
     _exponential_unit("Celu", lambda node: (1, node.get("alpha", 1.0), node.get("alpha", 1.0))),
     _exponential_unit("Selu", _selu_parameters),
-    _gated("Gelu", _gelu, (-0.7517915246935645, -0.7524614220710163), _with_options(approximate=_APPROXIMATIONS)),
+    _gated(
+        "Gelu", _gelu, (-0.7517915246935645, -0.7524614220710163), _with_options(approximate=_APPROXIMATIONS)
+    ).having(gradient=_gelu_gradient),
     _gated("Mish", lambda node, x: x * np.tanh(_softplus(x)), [-1.1924312145154952]),
-    _gated("HardSwish", lambda node, x: x * np.clip(x / 6 + 0.5, 0, 1), [-1.5]),
+    _gated("HardSwish", lambda node, x: x * np.clip(x / 6 + 0.5, 0, 1), [-1.5]).having(gradient=_hard_swish_gradient),
     Operator(
         "Softplus",
         lambda node, x: _softplus(x),
         bound=lambda node, numerics, x: functions.smooth(_softplus, x, BUDGETS["Softplus"]),
+        gradient=lambda node, dy, y, x: [dy * x.op("Sigmoid")],
         rounds=True,
         poor_readings=[Operator("Softplus", lambda node, x: _softplus(x), bound=_softplus_as_written)],
         weakness="overflow",

@@ -79,6 +79,7 @@ OPERATORS = [
         "CastLike",
         lambda node, x, like: _converted(node, x, type_of(like)),
         bound=lambda node, numerics, x, like: _bound(node, numerics, x, like.type),
+        gradient=lambda node, dy, y, x, like: [dy.cast(x.type), None],
         draw=_draw,
         rounds=True,
         result_types=lambda node, types: [types[1]],

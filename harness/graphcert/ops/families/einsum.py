@@ -9,6 +9,7 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
+from graphcert.interface.errors import CannotJudge
 from graphcert.ops import exactness
 from graphcert.ops.alignment import Alignment
 from graphcert.ops.builder import Tensor
@@ -42,6 +43,21 @@ def _einsum(equation: str, *operands: Array) -> Array:
 def _values(node: Node, *operands: Array) -> Array:
     terms, result = _labels(node, [x.ndim for x in operands])
     return _einsum(f"{','.join(terms)}->{result}", *operands)
+
+
+def _gradient(node: Node, dy: Tensor, y: Tensor, *operands: Tensor) -> Sequence[Tensor]:
+    """Each operand's is the sum over all the others and `dy`, and is the same along any axis that only it has."""
+    terms, result = _labels(node, [len(x.shape) for x in operands])
+    if any(len(set(term)) < len(term) for term in terms):
+        raise CannotJudge("there is no gradient for an Einsum that takes a diagonal")
+    gradients = []
+    for at, (term, x) in enumerate(zip(terms, operands, strict=True)):
+        others = [*terms[:at], *terms[at + 1 :]]
+        kept = "".join(letter for letter in term if letter in "".join([result, *others]))
+        share = dy.op("Einsum", *operands[:at], *operands[at + 1 :], equation=f"{','.join([result, *others])}->{kept}")
+        share = share.reshape([share.shape[kept.index(letter)] if letter in kept else 1 for letter in term])
+        gradients.append(share.broadcast_to(np.broadcast_shapes(share.shape, x.shape)))
+    return gradients
 
 
 def _bound(node: Node, numerics: Numerics, *operands: Interval) -> Interval:
@@ -119,6 +135,7 @@ OPERATORS = [
         "Einsum",
         _values,
         bound=_bound,
+        gradient=_gradient,
         draw=_draw,
         subject=Subject(range(1, 5), _OPERANDS),
         rounds=True,

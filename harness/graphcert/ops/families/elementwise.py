@@ -190,7 +190,13 @@ OPERATORS = [
         "Abs", np.abs, arithmetic.absolute, lambda dy, y, x: [dy * x.op("Sign")], rounds=False, domain=_SIGNED
     ).having(Trait.TAKES_EMPTY, exact=exactness.same_size),
     elementwise("Sign", np.sign, _sign_bound, rounds=False, domain=NUMBERS).having(Trait.JUMPS),
-    composite("Reciprocal", lambda node, x: x.like(1) / x, subject=Subject(domain=NONZERO), traits=Trait.ELEMENTWISE),
+    composite(
+        "Reciprocal",
+        lambda node, x: x.like(1) / x,
+        gradient=lambda node, dy, y, x: [-dy * y * y],
+        subject=Subject(domain=NONZERO),
+        traits=Trait.ELEMENTWISE,
+    ),
     composite(
         "Sum",
         lambda node, *terms: sum(terms[1:], terms[0]),

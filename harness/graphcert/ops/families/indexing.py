@@ -1,6 +1,8 @@
 """Operators that read elements at places which a tensor gives."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,14 +10,14 @@ import numpy as np
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.ops import exactness
-from graphcert.ops.builder import Tensor
+from graphcert.ops.builder import Tensor, int64s
 from graphcert.ops.constraints import (
     are_axes,
     are_indices,
     are_single,
     have_shape,
 )
-from graphcert.ops.families.movement import in_range, movement
+from graphcert.ops.families.movement import gather_gradient, in_range, movement, one_hot
 from graphcert.ops.families.movement_draws import indices
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
@@ -127,17 +129,39 @@ def _condition_fits(node: Node, x: Array, kept: Array) -> bool:
     return not kept[x.size if axis is None else x.shape[axis] :].any()
 
 
+def _elements_gradient(node: Node, dy: Tensor, y: Tensor, x: Tensor, chosen: Tensor) -> Sequence[Tensor]:
+    axis = node.get("axis", 0) % len(x.shape)
+    spread = (*chosen.shape[: axis + 1], 1, *chosen.shape[axis + 1 :])
+    dx = dy.reshape(spread).where(one_hot(chosen.reshape(spread), x.shape[axis], axis + 1)).sum([axis])
+    missing = np.subtract(x.shape, dx.shape)  # the indices may be shorter along the other axes
+    return [dx.op("Pad", int64s([*[0] * len(missing), *missing])) if missing.any() else dx]
+
+
+def _slices_gradient(node: Node, dy: Tensor, y: Tensor, x: Tensor, chosen: Tensor) -> Sequence[Tensor]:
+    """That of a Gather of rows, whose numbers are worked out from the indices."""
+    batch, depth = node.get("batch_dims", 0), chosen.shape[-1]
+    lengths, batches = x.shape[batch : batch + depth], math.prod(x.shape[:batch])
+    places = chosen.reshape((batches, -1, depth))
+    places = (places + int64s(lengths)).where(places.op("Less", 0), places)
+    strides = int64s(math.prod(lengths[axis + 1 :]) for axis in range(depth))
+    rows = (places * strides).sum([2]) + int64s(range(batches))[:, None] * math.prod(lengths)
+    table = x.reshape((batches * math.prod(lengths), math.prod(x.shape[batch + depth :])))
+    return [gather_gradient(replace(node, attributes={}), dy, y, table, rows)[0].reshape(x.shape)]
+
+
 OPERATORS = [
     movement(
         "GatherElements",
         lambda node, x, chosen: x.reshape(-1)[element_places(node, x.shape, chosen)],
         _draw_gather_elements,
+        _elements_gradient,
         subject=at_least(1, empty=False),
     ).having(constraint=elements_fit),
     movement(
         "GatherND",
         lambda node, x, chosen: x.reshape(-1)[slice_places(node, x.shape, chosen)],
         _draw_gather_slices,
+        _slices_gradient,
         subject=Subject(range(1, 5), empty=False),
     ).having(constraint=slices_fit),
     movement(

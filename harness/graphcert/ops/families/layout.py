@@ -1,7 +1,7 @@
 """Operators that cut, repeat or regroup a tensor."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -15,7 +15,7 @@ from graphcert.ops.constraints import (
     are_lengths,
     are_single,
 )
-from graphcert.ops.families.movement import filling, movement
+from graphcert.ops.families.movement import back_in_shape, filling, movement
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site
@@ -40,6 +40,11 @@ def _draw_tile(site: Site) -> list[Tensor]:
     return site.node(
         site.x, site.integers(0 if site.draw.boolean(0.03) else site.draw.choice(repeats) for _ in site.x.shape)
     )
+
+
+def _tile_gradient(node: Node, dy: Tensor, y: Tensor, x: Tensor, repeats: Tensor) -> Sequence[Tensor]:
+    shape = [each for pair in zip(repeats.example.tolist(), x.shape, strict=True) for each in pair]
+    return [dy.reshape(shape).sum(range(0, len(shape), 2))]
 
 
 def _split(node: Node, x: Array, sizes: Array | None = None) -> tuple[Array, ...]:
@@ -175,8 +180,10 @@ def _crop_fits(node: Node, x: Array, shape: Array) -> bool:
 
 
 OPERATORS = [
-    movement("Flatten", _flatten, _draw_flatten).having(Trait.MOVES, rewritten_like="Reshape"),
-    movement("Tile", lambda node, x, repeats: np.tile(x, repeats), _draw_tile, subject=at_least(1)).having(
+    movement("Flatten", _flatten, _draw_flatten, back_in_shape).having(Trait.MOVES, rewritten_like="Reshape"),
+    movement(
+        "Tile", lambda node, x, repeats: np.tile(x, repeats), _draw_tile, _tile_gradient, subject=at_least(1)
+    ).having(
         Trait.TAKES_SETTINGS | Trait.TAKES_ANY_DATA,
         constraint=lambda node, x, repeats: are_lengths(repeats) and len(repeats) == x.ndim,
     ),
@@ -184,17 +191,21 @@ OPERATORS = [
         "Split",
         _split,
         bound=_split_bound,
+        gradient=lambda node, dys, *_: [dys[0].op("Concat", *dys[1:], axis=node.get("axis", 0))],
         draw=_draw_split,
         subject=at_least(1),
         constraint=_split_fits,
         exact=exactness.copied,
         aligned=alignment.across_axis(0),
-        traits=Trait.TAKES_SETTINGS | Trait.TAKES_ANY_DATA | Trait.ANY_AXIS,
+        traits=Trait.TAKES_SETTINGS | Trait.TAKES_ANY_DATA | Trait.ANY_AXIS | Trait.SPLITS,
     ),
     _in_blocks("DepthToSpace", _depth_to_space, (0, 2, 0, 0)),
     _in_blocks("SpaceToDepth", _space_to_depth, (0, 0, 1, 1)),
     filling("CenterCropPad", _centred, _draw_centred, at_least(1, empty=False)).having(constraint=_crop_fits),
-    filling("Trilu", _triangle, _draw_triangle, at_least(2)).having(constraint=lambda node, x, k=None: are_single(k)),
+    filling("Trilu", _triangle, _draw_triangle, at_least(2)).having(
+        gradient=lambda node, dy, y, x, k=None: [dy.op("Trilu", k, **node.attributes)],
+        constraint=lambda node, x, k=None: are_single(k),
+    ),
     movement("ReverseSequence", _reversed_sequences, _draw_reversed_sequences, subject=at_least(2, empty=False)).having(
         constraint=_sequences_fit
     ),

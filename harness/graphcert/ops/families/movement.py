@@ -85,7 +85,7 @@ def gather_or_zero(x: Tensor, axis: int, positions: Array) -> Tensor:
     return x.op("Gather", np.where(positions < 0, size, positions).astype(np.int64), axis=axis)
 
 
-def _back_in_shape(node: Node, dy: Tensor, y: Tensor, x: Tensor, *others: Any) -> Sequence[Tensor]:
+def back_in_shape(node: Node, dy: Tensor, y: Tensor, x: Tensor, *others: Any) -> Sequence[Tensor]:
     return [dy.reshape(x.shape)]
 
 
@@ -196,13 +196,29 @@ def _pad_gradient(
     return [dy]
 
 
-def _gather_gradient(node: Node, dy: Tensor, y: Tensor, x: Tensor, indices: Tensor) -> Sequence[Tensor]:
+def gather_gradient(node: Node, dy: Tensor, y: Tensor, x: Tensor, indices: Tensor) -> Sequence[Tensor]:
     """A product with the indices in one-hot form, which sums the shares of repeated ones."""
     axis, count = node.get("axis", 0) % len(x.shape), indices.example.size
-    row, slots = indices.reshape((1, count)), np.arange(x.shape[axis], dtype=indices.type.dtype)[:, None]
-    hits = row.op("Equal", slots).op("Or", row.op("Equal", slots - slots.dtype.type(len(slots))))
-    stacked = dy.reshape((math.prod(x.shape[:axis]), count, math.prod(x.shape[axis + 1 :])))
+    hits = one_hot(indices.reshape((1, count)), x.shape[axis], 0)
+    stacked = dy.reshape((*[math.prod(x.shape[:axis])] * bool(axis), count, math.prod(x.shape[axis + 1 :])))
     return [(hits.cast(x.type) @ stacked).reshape(x.shape)]
+
+
+def one_hot(indices: Tensor, length: int, axis: int) -> Tensor:
+    """Whether each index, which may count from the back, is each position along an axis on which it has length 1."""
+    slots = np.arange(length, dtype=indices.type.dtype).reshape(length, *[1] * (len(indices.shape) - axis - 1))
+    return indices.op("Equal", slots).op("Or", indices.op("Equal", slots - slots.dtype.type(length)))
+
+
+def summed_back(shares: Tensor, sources: Array, length: int) -> Tensor:
+    """Along the last axis, the sum of the shares that come from each position. A negative source is none."""
+    order = np.argsort(sources, kind="stable")
+    order = order[sources[order] >= 0]
+    ranks = np.arange(len(order)) - np.searchsorted(sources[order], sources[order])
+    table = np.full((length, ranks.max(initial=0) + 1), -1)
+    table[sources[order], ranks] = order
+    *leading, _ = shares.shape
+    return gather_or_zero(shares, len(leading), table.ravel()).reshape((*leading, *table.shape)).sum([len(leading) + 1])
 
 
 def _constant(node: Node) -> Array:
@@ -294,13 +310,13 @@ OPERATORS = [
         aligned=alignment.first_operand,
         traits=Trait.MOVES | Trait.TAKES_EMPTY,
     ),
-    movement("Reshape", _reshape, draws.reshape, _back_in_shape).having(
+    movement("Reshape", _reshape, draws.reshape, back_in_shape).having(
         constraint=_reshape_fits,
         aligned=_reshape_alignment,
         traits=Trait.MOVES | Trait.TAKES_SETTINGS | Trait.TAKES_SHAPE | Trait.TAKES_ANY_DATA | Trait.TAKES_EMPTY,
     ),
     movement(
-        "Squeeze", lambda node, x, axes=None: np.squeeze(x, _axes(node, axes)), draws.squeeze, _back_in_shape
+        "Squeeze", lambda node, x, axes=None: np.squeeze(x, _axes(node, axes)), draws.squeeze, back_in_shape
     ).having(
         Trait.MOVES | Trait.TAKES_SETTINGS | Trait.TAKES_ANY_DATA | Trait.TAKES_EMPTY,
         rewritten_like="Reshape",
@@ -310,7 +326,7 @@ OPERATORS = [
         "Unsqueeze",
         lambda node, x, axes=None: np.expand_dims(x, _axes(node, axes) or ()),
         draws.unsqueeze,
-        _back_in_shape,
+        back_in_shape,
         subject=Subject(range(5)),
     ).having(
         Trait.MOVES | Trait.TAKES_SETTINGS | Trait.TAKES_ANY_DATA | Trait.TAKES_EMPTY,
@@ -355,7 +371,7 @@ OPERATORS = [
         "Gather",
         lambda node, x, indices: np.take(x, in_range(indices, x.shape[node.get("axis", 0)]), node.get("axis", 0)),
         draws.gather,
-        _gather_gradient,
+        gather_gradient,
         subject=Subject(range(1, 5), empty=False),
     ).having(Trait.PICKS | Trait.TAKES_ANY_DATA | Trait.ANY_AXIS, constraint=_gather_fits, aligned=_gather_alignment),
     Operator(

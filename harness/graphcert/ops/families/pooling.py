@@ -14,6 +14,7 @@ from graphcert.interface.errors import CannotJudge
 from graphcert.ops import alignment
 from graphcert.ops.builder import Tensor
 from graphcert.ops.composite import composite
+from graphcert.ops.families.movement import summed_back
 from graphcert.ops.families.reductions import norm
 from graphcert.ops.families.windows import Window, draw_windows, images, patches, unpadded, windows
 from graphcert.ops.graph import Node
@@ -182,23 +183,69 @@ def _draw_global(site: Site) -> list[Tensor]:
     return site.node(site.x, p=site.option("p", 1, 2, 3))
 
 
+def _sources(node: Node, x: Tensor) -> Array:
+    """For each window, the flat position in one image of each of its elements, or -1 in the padding."""
+    positions = np.arange(math.prod(x.shape[2:])).reshape(1, 1, *x.shape[2:])
+    found = pooled(geometry(node, x.shape), positions, -1)
+    return found.reshape(-1, found.shape[-1])
+
+
+def _spread(node: Node, x: Tensor, shares: Tensor) -> Tensor:
+    """From shares of shape [N, C, windows, elements or 1] to their sums at each element of the operand."""
+    sources = _sources(node, x)
+    flat = shares.broadcast_to((*x.shape[:2], *sources.shape)).reshape((*x.shape[:2], sources.size))
+    return summed_back(flat, sources.ravel(), math.prod(x.shape[2:])).reshape(x.shape)
+
+
+def _by_window(y: Tensor) -> Tensor:
+    return y.reshape((*y.shape[:2], math.prod(y.shape[2:]), 1))
+
+
+def _average_gradient(node: Node, dy: Tensor, y: Tensor, x: Tensor) -> Sequence[Tensor]:
+    return [_spread(node, x, _by_window(dy / dy.like(counted(node, x.shape, node.get("count_include_pad")))))]
+
+
+def _lp_gradient(node: Node, dy: Tensor, y: Tensor, x: Tensor) -> Sequence[Tensor]:
+    shares, slope = dy, x.op("Sign")
+    for _ in range(node.get("p", 2) - 1):
+        shares, slope = shares / y, slope * x.op("Abs")
+    return [_spread(node, x, _by_window(shares.where(y.op("Greater", 0)))) * slope]
+
+
+def _max_gradient(node: Node, dy: Tensor, y: Tensor, x: Tensor) -> Sequence[Tensor]:
+    """Of equal elements, the first in the window gets it."""
+    sources = _sources(node, x)
+    elements = x.reshape((*x.shape[:2], math.prod(x.shape[2:]))).op("Gather", np.maximum(sources, 0), axis=2)
+    first = elements.where(x.builder.constant(sources >= 0), -np.inf).op("ArgMax", axis=3)
+    return [_spread(node, x, _by_window(dy).where(first.op("Equal", np.arange(sources.shape[1]))))]
+
+
 OPERATORS = [
     Operator(
         "AveragePool",
         _average,
         bound=_average_bound,
+        gradient=_average_gradient,
         draw=_draw_pool,
         subject=images(),
         rounds=True,
         aligned=alignment.channels,
     ),
     Operator(
-        "LpPool", _lp, bound=_lp_bound, draw=_draw_pool, subject=images(), rounds=True, aligned=alignment.channels
+        "LpPool",
+        _lp,
+        bound=_lp_bound,
+        gradient=_lp_gradient,
+        draw=_draw_pool,
+        subject=images(),
+        rounds=True,
+        aligned=alignment.channels,
     ),
     Operator(
         "MaxPool",
         _max,
         bound=_max_bound,
+        gradient=_max_gradient,
         draw=_draw_pool,
         subject=images(NUMBERS),
         rounds=True,

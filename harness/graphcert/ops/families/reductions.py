@@ -167,9 +167,14 @@ def _of_powers(name: str, power: int, rooted: bool) -> Operator:
         real = total if x.type.is_float and not as_body else converted_either_way(total, FLOAT32)
         return convert(budgets.sqrt(real), x.type, numerics)
 
+    def gradient(dy: Tensor, y: Tensor, x: Tensor, axes: tuple[int, ...]) -> Tensor:
+        if rooted:
+            return (dy * x / y).where(y.op("Greater", 0))
+        return dy * (x * 2 if power == 2 else x.op("Sign"))
+
     subject = Subject(domain=replace(SUMMED, factors=5 if rooted else power))
     readings = [reduction(name, values, partial(bound, as_body=True), None, subject)] if rooted else []
-    return reduction(name, values, bound, None, subject).having(readings=readings)
+    return reduction(name, values, bound, gradient, subject).having(readings=readings)
 
 
 def _exact_squares(values: Values, node: Node, numerics: Numerics, x: Exact, axes: Exact | None = None) -> Terms:

@@ -75,6 +75,12 @@ def _log_softmax_bound(node: Node, numerics: Numerics, x: Interval) -> Interval:
     return rearranged(lambda part: part.reshape(x.shape), y)
 
 
+def _log_softmax_gradient(node: Node, dy: Tensor, y: Tensor, x: Tensor) -> Sequence[Tensor]:
+    shape, axis = _rows(node, x.shape)
+    dy, y = dy.reshape(shape), y.reshape(shape)
+    return [(dy - y.op("Exp") * dy.sum([axis], keepdims=True)).reshape(x.shape)]
+
+
 def _hardmax(node: Node, x: Array) -> Array:
     shape, axis = _rows(node, x.shape)
     return may_be_first_peak(x.reshape(shape), x.reshape(shape), axis).astype(x.dtype).reshape(x.shape)
@@ -109,6 +115,7 @@ OPERATORS = [
         "LogSoftmax",
         _log_softmax,
         bound=_log_softmax_bound,
+        gradient=_log_softmax_gradient,
         aligned=_alignment,
         draw=_draw_along_axis,
         subject=at_least(1),

@@ -1,6 +1,6 @@
 """Functions with jumps and corners: rounding, clipping, remainders and tests of a value."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from itertools import product
 
@@ -28,6 +28,24 @@ from graphcert.tensors.types import BOOL, FLOAT32, FLOAT64, type_of
 def _clip(node: Node, x: Array, low: Array | None = None, high: Array | None = None) -> Array:
     x = x if low is None else np.maximum(x, low.reshape(()))
     return x if high is None else np.minimum(x, high.reshape(()))
+
+
+def _clip_gradient(
+    node: Node, dy: Tensor, y: Tensor, x: Tensor, low: Tensor | None = None, high: Tensor | None = None
+) -> Sequence[Tensor | None]:
+    """At a limit, the operand gets it."""
+    to_low = to_high = None
+    if high:
+        is_over = (x.op("Max", low.reshape(())) if low else x).op("Greater", high.reshape(()))
+        to_high, dy = dy.where(is_over), dy.where(is_over.op("Not"))
+    if low:
+        is_under = x.op("Less", low.reshape(()))
+        to_low, dy = dy.where(is_under), dy.where(is_under.op("Not"))
+    return (
+        dy,
+        to_low and to_low.sum().reshape(low.shape if low else ()),
+        to_high and to_high.sum().reshape(high.shape if high else ()),
+    )
 
 
 def _clip_bound(
@@ -122,6 +140,7 @@ OPERATORS = [
         "Clip",
         _clip,
         bound=_clip_bound,
+        gradient=_clip_gradient,
         draw=_draw_clip,
         subject=Subject(domain=NUMBERS),
         traits=Trait.ELEMENTWISE | Trait.TAKES_EMPTY | Trait.OPTIONAL_LAST,

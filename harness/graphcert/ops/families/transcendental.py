@@ -1,14 +1,17 @@
 """Trigonometric, hyperbolic and other functions that have a budget."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
+from graphcert.ops.builder import Tensor
+from graphcert.ops.composite import number
 from graphcert.ops.families.elementwise import elementwise
+from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.subject import Subject
 from graphcert.ops.traits import Trait
@@ -31,6 +34,10 @@ BUDGETS = {
 }
 
 
+def _erf_gradient(node: Node, dy: Tensor, y: Tensor, x: Tensor) -> Sequence[Tensor]:
+    return [dy * (-(x * x)).op("Exp") * number(x, 2 / math.sqrt(math.pi))]
+
+
 def _smooth(name: str, function: Callable[[Array], Array], low: float = -math.inf, high: float = math.inf) -> Operator:
     bound = partial(functions.smooth, function, budget=BUDGETS[name], low=low, high=high)
     record = elementwise(name, function, bound)
@@ -49,8 +56,12 @@ def _hyperbolic(function: Callable[[Array], Array], x: Interval, budget: Budget)
 
 
 OPERATORS = [
-    _with_bound("Sin", np.sin, partial(functions.wave, np.sin)),
-    _with_bound("Cos", np.cos, partial(functions.wave, np.cos)),
+    _with_bound("Sin", np.sin, partial(functions.wave, np.sin)).having(
+        gradient=lambda node, dy, y, x: [dy * x.op("Cos")]
+    ),
+    _with_bound("Cos", np.cos, partial(functions.wave, np.cos)).having(
+        gradient=lambda node, dy, y, x: [-dy * x.op("Sin")]
+    ),
     _with_bound("Tan", np.tan, functions.tangent),
     _with_bound("Sinh", np.sinh, partial(_hyperbolic, np.sinh)),
     _with_bound("Cosh", np.cosh, partial(_hyperbolic, np.cosh)),
@@ -60,7 +71,7 @@ OPERATORS = [
     _smooth("Asinh", np.arcsinh),
     _smooth("Acosh", np.arccosh, low=1),
     _smooth("Atanh", np.arctanh, -1, 1),
-    _smooth("Erf", functions.erf).having(Trait.TAKES_EMPTY),
+    _smooth("Erf", functions.erf).having(Trait.TAKES_EMPTY, gradient=_erf_gradient),
     _smooth("Expm1", np.expm1),
     _smooth("Log1p", np.log1p, low=-1),
 ]
