@@ -17,7 +17,7 @@ from graphcert_backends.frameworks.session import LastCompiled
 _CPU_DEVICES = 4
 _FEATURES = {
     *(Feature.TRAINING, Feature.ACCUMULATION, Feature.HISTOGRAM_SCALING, Feature.BACKOFF_SCALING),
-    *(Feature.SEED, Feature.RECOMPUTATION),
+    *(Feature.SEED, Feature.RECOMPUTATION, Feature.CLIPPING),
 }
 
 

@@ -20,7 +20,7 @@ from graphcert_backends.frameworks.torch_session import TorchSession
 _MODES = ("eager", "inductor")
 _FEATURES = {
     *(Feature.TRAINING, Feature.ACCUMULATION, Feature.HISTOGRAM_SCALING, Feature.BACKOFF_SCALING),
-    *(Feature.SEED, Feature.RECOMPUTATION),
+    *(Feature.SEED, Feature.RECOMPUTATION, Feature.CLIPPING),
 }
 _MISSING_KERNEL = re.compile(r"not implemented for '\w+'")
 

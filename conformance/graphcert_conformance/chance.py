@@ -10,6 +10,7 @@ import numpy as np
 from graphcert.interface import names
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.cases import Run
+from graphcert.interface.failure import Cause, Failure
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node
 from graphcert.oracle.dropout import training_dropouts
@@ -22,7 +23,7 @@ from graphcert.oracle.semantics import (
 from graphcert.oracle.statistics import RISK, require_distribution, require_independent, require_rate
 from graphcert.oracle.transcript import Transcript
 from graphcert.tensors.rounding import as_float64, round_to, spacing
-from graphcert.tensors.types import FLOAT16, FLOAT64, type_of
+from graphcert.tensors.types import FLOAT64, type_of
 
 # With fewer draws than this, a check on rates or independence would notice too little to count.
 ENOUGH_DRAWS = 4096
@@ -59,6 +60,25 @@ def require_unrelated(streams: list[Events], rule: str) -> Evidence:
     return evidence.telling_if(together.happened.size >= ENOUGH_DRAWS)
 
 
+def require_fresh(streams: list[Events]) -> Evidence:
+    """No two micro-batches agree in more of their draws than chance explains, by Hoeffding's inequality."""
+    evidence = Evidence(telling=bool(streams))
+    for stream in streams:
+        count = math.prod(stream.happened.shape[:3])
+        surprises = (stream.happened - stream.chances).reshape(count, -1)
+        agreement, draws = np.triu(surprises @ surprises.T, 1), surprises.shape[1]
+        span = 2 * np.maximum(stream.chances, 1 - stream.chances)[stream.chances > 0].max(initial=0) ** 2
+        if agreement.max() > span * math.sqrt(draws * math.log(count**2 / RISK) / 2):
+            first, second = (
+                np.unravel_index(at, stream.happened.shape[:3]) for at in divmod(agreement.argmax(), count)
+            )
+            where = "step {}, micro-batch {}, replica {}"
+            summary = f"{stream.name} draws at {where.format(*second)} what it drew at {where.format(*first)}"
+            raise Failure(Cause.WRONG_VALUE, summary, tensor=stream.name, rule="draws stay fresh")
+        evidence += Evidence.checked(surprises.size).telling_if(count > 1 and draws >= 512)
+    return evidence
+
+
 def must_differ(streams: list[Events]) -> bool:
     """Whether two independent draws of these events are all but sure to differ somewhere."""
     return sum(float(np.log(s.chances**2 + (1 - s.chances) ** 2).sum()) for s in streams) < math.log(RISK)
@@ -88,10 +108,10 @@ def mask_events(transcript: Transcript) -> list[Events]:
 
 def _rounded_up(name: str, exact: Array, results: Array, *operands: Array) -> Events:
     """Grouped by sign and by chance, since a bias towards zero or towards the nearest averages out over all."""
-    lower = round_to(exact, FLOAT16, "down")
-    chances = (exact - lower) / spacing(exact, FLOAT16)
+    lower = round_to(exact, type_ := type_of(results), "down")
+    chances = (exact - lower) / spacing(exact, type_)
     # Subnormals are left to the bounds, as a backend may declare that it flushes them. Such places get no surprise.
-    drawn = np.abs(exact) >= FLOAT16.smallest_normal
+    drawn = np.abs(exact) >= type_.smallest_normal
     for operand in operands:
         drawn &= (operand == 0) | (np.abs(operand) >= type_of(operand).smallest_normal)
     groups = np.where(drawn, 4 * (exact < 0) + np.floor(4 * chances), -1).astype(int)
@@ -99,7 +119,7 @@ def _rounded_up(name: str, exact: Array, results: Array, *operands: Array) -> Ev
 
 
 def rounding_events(transcript: Transcript) -> list[Events]:
-    """Of the observed float16 results of elementwise nodes whose operands are fed or constant."""
+    """Of the observed 16-bit results of elementwise nodes whose operands are fed or constant."""
     program = transcript.case.program
     graph = Graph.from_model(program.model)
     runs = [event for event in transcript.case.history if isinstance(event, Run)]
@@ -111,13 +131,13 @@ def rounding_events(transcript: Transcript) -> list[Events]:
             results = np.concatenate(transcript.series(name))
             operands = [given[operand] for operand in node.inputs]
             (exact,) = unrounded.node(node, operands)
-            if results.dtype == np.float16 and exact.shape == results.shape:
+            if results.itemsize == 2 and exact.shape == results.shape:
                 streams.append(_rounded_up(name, exact, results, *operands))
     return streams
 
 
 def update_events(transcript: Transcript) -> Iterator[Events]:
-    """Of float16 weights under SGD that has only a learning rate, and one micro-batch a step."""
+    """Of 16-bit weights under SGD that has only a learning rate, and one micro-batch a step."""
     program = transcript.case.program
     optimizer, start = program.optimizer, starting_state(program)
     if (
@@ -130,7 +150,7 @@ def update_events(transcript: Transcript) -> Iterator[Events]:
     for weight in program.weights:
         h = {key: in_force(optimizer, weight, key).value for key in optimizer.hyperparameters}
         is_plain = (h["wd"], h["mm"], h["dm"], h["vs"], optimizer.loss_scale.value) == (0, 0, 0, 1, 1)
-        if is_plain and start[weight].dtype == np.float16:
+        if is_plain and start[weight].itemsize == 2:
             after, gradient = (
                 np.concatenate(transcript.series(name))[:, 0, 0] for name in (weight, names.gradient(weight))
             )

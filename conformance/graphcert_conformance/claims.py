@@ -171,6 +171,19 @@ _INT8_2 = (
     *_ids("large.qdq", ("MatMul", "weights", "Conv", "Add"), _BYTES),
 )
 
+_SCHEMES = ("master", "plain", "stochastic", "kahan")
+_BFLOAT16 = (
+    *_ids("bfloat16.optimizer", _SCHEMES, ("sgd", "rmsprop", "adam")),
+    *_ids("bfloat16.small-steps", ("master", "stochastic", "kahan")),
+)
+_FLOAT8 = (
+    *_ids("float8.current", ("any-scale", "power-of-two")),
+    *_ids("float8.delayed", ("steps", "accumulation", "replicas", "extremes", "resume")),
+)
+_BLOCKS = ("mxfp8-floor", "mxfp8-round-up", "mxfp4-floor", "mxfp4-round-up", "nvfp4")
+_MICROSCALING = (*_ids("microscaling.training", _BLOCKS), *_ids("microscaling.pair", _BLOCKS))
+_CLIPPING = tuple(_ids("clipping.norm", ("global", "groups", "eps", "accumulation", "replicas", "skipped-steps")))
+
 CLAIMS = (
     Claim("core", 1, "The common operators in float32, integer shape arithmetic, and usual rewrites", _CORE),
     Claim("core", 2, "core@1, and the same at real sizes, in whole blocks and over many runs", _CORE_2, is_strict=True),
@@ -186,6 +199,16 @@ CLAIMS = (
     ),
     Claim("training", 1, "Every optimizer in float32, with constant and variable hyperparameters", _TRAINING),
     Claim("mixed-precision", 1, "Training in float16 and with master weights, and loss scaling", _MIXED_PRECISION),
+    Claim(
+        "bfloat16",
+        1,
+        "Training with masters, plainly, with stochastic rounding and with Kahan's sum",
+        _BFLOAT16,
+        is_strict=True,
+    ),
+    Claim("float8", 1, "Products in E4M3 and E5M2, with current and delayed scaling", _FLOAT8, is_strict=True),
+    Claim("microscaling", 1, "MXFP8, MXFP4 and NVFP4, in training and in plain graphs", _MICROSCALING, is_strict=True),
+    Claim("clipping", 1, "Clipping by global norm, in its place in a step", _CLIPPING, is_strict=True),
     Claim("replication", 1, "Replicas and gradient accumulation", _REPLICATION),
     Claim("sessions", 1, "Resuming from a checkpoint, and refusing what the semantics forbid", _SESSIONS, native=True),
     Claim("rng", 1, "Seeds, generator state, dropout and stochastic rounding", _RNG, native=True),

@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from graphcert.interface.hooks import hookimpl as hookimpl
     from graphcert.interface.optimizer import Hyperparameter as Hyperparameter
     from graphcert.interface.optimizer import Optimizer as Optimizer
+    from graphcert.interface.precision import ClipNorm as ClipNorm
+    from graphcert.interface.precision import Float8Scaling as Float8Scaling
+    from graphcert.interface.precision import Microscaling as Microscaling
     from graphcert.interface.program import BackoffScaling as BackoffScaling
     from graphcert.interface.program import HistogramScaling as HistogramScaling
     from graphcert.interface.program import Observe as Observe
@@ -28,10 +31,13 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "BackoffScaling": "program",
+    "ClipNorm": "precision",
     "Description": "description",
     "Feature": "description",
+    "Float8Scaling": "precision",
     "HistogramScaling": "program",
     "Hyperparameter": "optimizer",
+    "Microscaling": "precision",
     "Numerics": "description",
     "Observe": "program",
     "Optimizer": "optimizer",

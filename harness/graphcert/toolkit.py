@@ -14,6 +14,7 @@ from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node
 from graphcert.ops.microbatch import micro_batch
 from graphcert.ops.mutations import Mutation, mutations
+from graphcert.ops.quantized_products import QuantizedProducts, element_type, tensor_scale
 from graphcert.ops.registry import OPERATORS
 from graphcert.tensors import types
 from graphcert.tensors.rounding import round_stochastically, round_to, store
@@ -30,14 +31,17 @@ __all__ = [
     "Mutation",
     "Node",
     "PlantedFault",
+    "QuantizedProducts",
     "Tensor",
     "differentiate",
+    "element_type",
     "micro_batch",
     "mutations",
     "names",
     "round_stochastically",
     "round_to",
     "store",
+    "tensor_scale",
     "types",
     "unknown",
     "with_initializers",

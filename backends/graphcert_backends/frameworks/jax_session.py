@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from graphcert import BackoffScaling, Feature, Optimizer, Program, Unsupported
 from graphcert_backends.frameworks import scaling
@@ -135,11 +136,19 @@ def _learn(
     """The state that an update changes."""
     divisor = scale * (program.accumulation * program.replicas if program.reduction == "mean" else 1)
     new: Tensors = {}
-    finite = True
+    finite, gradients = True, {}
     for weight in program.weights:
         wide = jnp.promote_types(state[weight].dtype, jnp.float32)
-        g = jax.lax.psum(tensors[GRADIENT + weight].astype(wide).sum(0), _AXIS) / divisor
-        finite &= jnp.isfinite(g).all()
+        gradients[weight] = jax.lax.psum(tensors[GRADIENT + weight].astype(wide).sum(0), _AXIS) / divisor
+        finite &= jnp.isfinite(gradients[weight]).all()
+    for group in program.clipping:
+        members = {weight: gradients[weight] for weight in group.weights or gradients}
+        if group.eps:  # which optax lacks
+            factor = jnp.minimum(group.limit / (optax.tree.norm(members) + group.eps), 1)
+            gradients |= optax.tree.scale(factor, members)
+        else:
+            gradients |= optax.clip_by_global_norm(group.limit).update(members, optax.EmptyState())[0]
+    for weight, g in gradients.items():
         names = {name: slot(weight, name) for name in optimizer.slots} | ({"step": STEP} if STEP in state else {})
         own = {key: h[weight, key] for key in optimizer.hyperparameters}
         new[weight], slots = update(optimizer, own, state[weight], g, {name: state[names[name]] for name in names})

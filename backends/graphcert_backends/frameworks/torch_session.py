@@ -98,6 +98,14 @@ class TorchSession(Session):
             total = sum(tensors[GRADIENT + weight].to(parameter.dtype) for tensors in batches)
             parameter.grad = total / len(batches) if program.reduction == "mean" else total
         scaler.unscale_(trainer.optim)
+        for group in program.clipping:
+            members = [trainer.parameters[weight] for weight in group.weights or program.weights]
+            if group.eps == np.float32(1e-6):  # which is built into torch
+                torch.nn.utils.clip_grad_norm_(members, group.limit)
+            else:
+                norm = torch.nn.utils.get_total_norm([each.grad for each in members])
+                for each in members:
+                    each.grad.mul_(group.limit / (norm + group.eps).clamp(min=group.limit))
         if program.scaling:
             scaler.step(trainer.optim)
             self._rescale(scaler, scale, batches)

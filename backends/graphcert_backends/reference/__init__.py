@@ -14,6 +14,7 @@ _FEATURES = frozenset(
         *(Feature.TRAINING, Feature.ACCUMULATION, Feature.REPLICATION, Feature.INPUT_GRADIENTS),
         *(Feature.HISTOGRAM_SCALING, Feature.BACKOFF_SCALING),
         *(Feature.SEED, Feature.GENERATOR_STATE, Feature.STOCHASTIC_ROUNDING),
+        *(Feature.CLIPPING, Feature.COMPENSATION, Feature.FLOAT8, Feature.MICROSCALING),
     }
 )
 

@@ -3,9 +3,10 @@
 import numpy as np
 from onnx import ModelProto
 
-from graphcert import Optimizer, Program, SessionError, Unsupported
+from graphcert import Float8Scaling, Optimizer, Program, SessionError, Unsupported
 from graphcert.toolkit import Array, Arrays, CannotJudge, Evaluator, Graph, micro_batch, names, types, with_initializers
 from graphcert_backends.reference.optimizers import step_weight
+from graphcert_backends.reference.precision import advance, clip
 from graphcert_backends.reference.randomness import Randomness
 from graphcert_backends.reference.scaling import adjust
 
@@ -79,11 +80,21 @@ class ReferenceSession:
                 running.update((old, tensors[new]) for old, new in program.running_statistics().items())
                 grid[-1].append(tensors)
             self._random.advance()
+            self._rescale(grid[-1])
         if self._optimizer:
             self._learn(self._optimizer, scale, [tensors for row in grid for tensors in row])
         return [
             [each | self._state | running for each, running in zip(row, self._running, strict=True)] for row in grid
         ]
+
+    def _rescale(self, replicas: list[dict[str, Array]]) -> None:
+        how, state = self._program.quantization, self._state
+        for result in self._program.quantized_products():
+            for role, top in (("input", 448), ("weight", 448), ("gradient", 57344)):
+                scale, history, amax = (names.float8(result, role, each) for each in ("scale", "history", "amax"))
+                if isinstance(how, Float8Scaling) and amax in replicas[0]:
+                    peak = np.max([tensors[amax] for tensors in replicas])
+                    state[scale], state[history] = advance(how, top, state[scale], state[history], peak)
 
     def _learn(self, optimizer: Optimizer, scale: Array, batches: list[dict[str, Array]]) -> None:
         program, state = self._program, self._state
@@ -94,7 +105,9 @@ class ReferenceSession:
         }
         finite = all(np.isfinite(gradient).all() for gradient in gradients.values())
         if finite or not program.scaling:
-            self._apply(optimizer, gradients)
+            self._apply(
+                optimizer, gradients | {w: g for group in program.clipping for w, g in clip(group, gradients).items()}
+            )
         if program.scaling:
             tracked = [batch[names.gradient(name)] for batch in batches for name in program.tracked()]
             change, counter = adjust(program.scaling, int(state[names.COUNTER]), finite, tracked)
@@ -109,5 +122,9 @@ class ReferenceSession:
         for weight, gradient in gradients.items():
             old = {slot: state[names.slot(weight, slot)].astype(np.float32) for slot in optimizer.slots}
             updated, new = step_weight(optimizer, weight, state[weight].astype(np.float32), gradient, old, t)
+            if (rest := names.compensation(weight)) in state:
+                target = updated + state[rest].astype(np.float32)
+                updated = target.astype(state[weight].dtype).astype(np.float32)
+                state[rest] = np.asarray(target - updated).astype(state[rest].dtype)
             for name, value in ({weight: updated} | {names.slot(weight, slot): new[slot] for slot in new}).items():
                 state[name] = self._random.round(np.asarray(value), types.type_of(state[name]))

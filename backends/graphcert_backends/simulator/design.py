@@ -25,6 +25,7 @@ from graphcert_backends.simulator.passes import (
     recomputation,
     streams,
 )
+from graphcert_backends.simulator.passes.float8 import Products
 from graphcert_backends.simulator.plain_model import PlainModel
 from graphcert_backends.simulator.session import SimulatorSession
 
@@ -53,6 +54,7 @@ class Design:
     """The passes and units of one simulator. A planted fault swaps one of them."""
 
     passes: Mapping[str, Pass] = field(default_factory=_passes)  # in the order in which they run
+    products: type[Products] = Products
     arithmetic: type[ArithmeticUnit] = ArithmeticUnit
     random: type[RandomUnit] = RandomUnit
     machine: type[Machine] = Machine
@@ -65,6 +67,7 @@ class Design:
     def _loaded(self, hardware: Hardware, program: Program, examples: Arrays | None) -> Machine:
         try:
             module = Module.of(program, hardware, examples)
+            module.products = self.products(module)
             for run_pass in self.passes.values():
                 run_pass(module)
         except CannotJudge as gap:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from graphcert import Program
-from graphcert.toolkit import Array, Arrays, Builder, Graph, Node, Tensor
+from graphcert.toolkit import Array, Arrays, Builder, Graph, Node, QuantizedProducts, Tensor
 from graphcert_backends.simulator.hardware import Hardware
 from graphcert_backends.simulator.provenance import Provenance
 
@@ -82,6 +82,7 @@ class Module:
     sources: dict[str, int] = field(default_factory=dict)  # the record of each model node
     updates: dict[str, Tensor] = field(default_factory=dict)  # each variable's value after the step
     consumed: list[Tensor] = field(default_factory=list)  # the gradients, as the optimizer takes them
+    products: QuantizedProducts = field(init=False)
     stages: int = 1  # forward and backward
     is_plain: bool = False  # compiled for one set of inputs, outside any session of the user
 
@@ -137,6 +138,12 @@ class Module:
         names = tuple(tensor.name for tensor in inputs), (result.name,) if result else ()
         self.builder.nodes.append(Node(instruction, *names, origin=self.builder.origin))
 
+    def result_of(self, instruction: str, operand: Tensor) -> Tensor:
+        """While emitting, add an instruction whose result is like its operand."""
+        result = self.builder.input(self.builder.fresh_name(), operand.example)
+        self.instruct(instruction, operand, result=result)
+        return result
+
     def accumulate(self, layer: str, name: str, beside: str, term: Callable[[], Tensor]) -> None:
         """Add a float32 term to a variable in each micro-batch, where the tensor `beside` is made."""
         (op,) = (op for op in self.ops if beside in op.node.outputs)
@@ -147,8 +154,7 @@ class Module:
     def total(self, layer: str, name: str, parent: int) -> Tensor:
         """An accumulated variable's sum over all replicas, after which it starts from zero again."""
         with self.emitting(layer, Phase.UPDATE, name, parent):
-            result = self.builder.input(self.builder.fresh_name(), self[name].example)
-            self.instruct("all-reduce", self[name], result=result)
+            result = self.result_of("all-reduce", self[name])
             self.instruct("clear", self[name])
         return result
 

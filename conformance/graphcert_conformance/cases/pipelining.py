@@ -9,27 +9,13 @@ import numpy as np
 from graphcert import BackoffScaling, HistogramScaling, Hyperparameter, Optimizer
 from graphcert.generate import optimizers, programs
 from graphcert.generate.networks import PRECISIONS, Layers, Network, any_precision, network
-from graphcert.generate.programs import also_observing
+from graphcert.generate.programs import also_observing, split
 from graphcert.interface.cases import Checkpoint, Reseed, Run, TrainingCase
 from graphcert.ops.builder import Tensor
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import ElementType
 
 ALONE, PIPELINED = "alone", "pipelined"
-
-
-def split(draw: Draw, net: Network, stages: int | None = None) -> dict[str, Any]:
-    """Options that cut the nodes into stages, on devices that may repeat, with enough micro-batches to fill them."""
-    nodes = net.model.graph.node
-    count = min(stages or draw.choice((2, 2, 3)), len(nodes))
-    # Cuts fall among the layers, since a stage that holds only a part of the loss keeps nothing for later.
-    last_layer = max(index for index, node in enumerate(nodes) if node.output[0] in net.activations)
-    cuts = sorted(draw.shuffled(range(1, max(last_layer + 2, count)))[: count - 1])
-    return {
-        "stages": {node.name: sum(index >= cut for cut in cuts) for index, node in enumerate(nodes)},
-        "devices": draw.choice((list(range(count)), [stage % 2 for stage in range(count)], [1] * count)),
-        "accumulation": 2 * count - 1 + draw.integer(0, 1),
-    }
 
 
 def _trained(draw: Draw, net: Network, optimizer: Optimizer | None = None, **options: Any) -> TrainingCase:

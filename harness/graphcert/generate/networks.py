@@ -12,10 +12,17 @@ from graphcert.interface.arrays import Array
 from graphcert.ops.builder import Builder, Tensor, int64s
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.rounding import store
-from graphcert.tensors.types import FLOAT16, FLOAT32
+from graphcert.tensors.types import BFLOAT16, FLOAT16, FLOAT32
 
 # `master` keeps float32 weights, which the model casts to float16.
 PRECISIONS = ("float32", "float16", "master")
+TYPES_BY_PRECISION = {  # of the activations, and of the weights
+    "float32": (FLOAT32, FLOAT32),
+    "float16": (FLOAT16, FLOAT16),
+    "master": (FLOAT16, FLOAT32),
+    "bfloat16": (BFLOAT16, BFLOAT16),
+    "bfloat16-master": (BFLOAT16, FLOAT32),
+}
 LOSS = "loss"
 GAIN = "gain"  # a fed factor on the loss: infinite, it forces an overflow, and tiny, an underflow
 LABEL = "label"
@@ -38,8 +45,7 @@ class Layers:
 
     def __init__(self, draw: Draw, precision: str) -> None:
         self.builder, self.rng = Builder(draw.opset), draw.rng()
-        self.type = FLOAT32 if precision == "float32" else FLOAT16
-        self._weight_type = FLOAT16 if precision == "float16" else FLOAT32
+        self.type, self._weight_type = TYPES_BY_PRECISION[precision]
         self._weights: list[str] = []
         self._activations: list[str] = []
         self._masks: list[str] = []
@@ -112,7 +118,7 @@ class Layers:
 
     def finish(self, *outputs: Tensor) -> Network:
         model = named_model(outputs, self.builder)
-        return Network(model, tuple(self._weights), tuple(self._activations), tuple(self._masks), self.type is FLOAT16)
+        return Network(model, tuple(self._weights), tuple(self._activations), tuple(self._masks), self.type.bits == 16)
 
     def with_loss(self, loss: Tensor, gain: bool = False) -> Network:
         if gain:
@@ -187,6 +193,18 @@ def transformer(draw: Draw, precision: str, dropout: bool = False) -> Network:
         )
         x = keep(x + layers.matmul(layers.dropout(hidden, 0.25) if dropout else hidden, width))
     return layers.with_loss(layers.matmul(x, CLASSES).cast(FLOAT32).op("SoftmaxCrossEntropyLoss", labels))
+
+
+def regression(draw: Draw, precision: str, widths: Sequence[int], samples: int = 3, dropout: bool = False) -> Network:
+    """Dense layers under a squared error. No value in them is round, and the gain can make all of them overflow."""
+    layers = Layers(draw, precision)
+    x = layers.input((samples, widths[0]))
+    for number, width in enumerate(widths[1:]):
+        if number:
+            x = layers.activation(x.op("Tanh"))
+            x = layers.dropout(x, 0.25) if dropout else x
+        x = layers.activation(layers.matmul(x, width) + layers.random_weight([width], 4, "b"))
+    return layers.with_loss(layers.squared_loss(x), gain=True)
 
 
 def shallow_network(draw: Draw, precision: str, gain: bool = False) -> Network:

@@ -87,6 +87,20 @@ def also_observing(program: Program, tensors: Iterable[str], how: Observe | None
     return replace(program, observe={**program.observe, **dict.fromkeys(tensors, how or Observe())})
 
 
+def split(draw: Draw, net: Network, stages: int | None = None) -> dict[str, Any]:
+    """Options that cut the nodes into stages, on devices that may repeat, with enough micro-batches to fill them."""
+    nodes = net.model.graph.node
+    count = min(stages or draw.choice((2, 2, 3)), len(nodes))
+    # Cuts fall among the layers, since a stage that holds only a part of the loss keeps nothing for later.
+    last_layer = max(index for index, node in enumerate(nodes) if node.output[0] in net.activations)
+    cuts = sorted(draw.shuffled(range(1, max(last_layer + 2, count)))[: count - 1])
+    return {
+        "stages": {node.name: sum(index >= cut for cut in cuts) for index, node in enumerate(nodes)},
+        "devices": draw.choice((list(range(count)), [stage % 2 for stage in range(count)], [1] * count)),
+        "accumulation": 2 * count - 1 + draw.integer(0, 1),
+    }
+
+
 def step_options(draw: Draw) -> dict[str, Any]:
     accumulation = draw.choice((1, 1, 2, 3))
     return {"steps": draw.integer(1, 3), "accumulation": accumulation, "reduction": draw.choice(("sum", "mean"))}

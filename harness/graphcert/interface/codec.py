@@ -14,6 +14,7 @@ from graphcert.interface.arrays import Array, dtype_named, name_of
 from graphcert.interface.cases import Checkpoint, GraphCase, Reload, Reseed, Run, TrainingCase, Update
 from graphcert.interface.description import Description, Numerics
 from graphcert.interface.optimizer import Hyperparameter, Optimizer
+from graphcert.interface.precision import ClipNorm, Float8Scaling, Microscaling
 from graphcert.interface.program import BackoffScaling, HistogramScaling, Observe, Program
 
 Blob: TypeAlias = Array | ModelProto | bytes
@@ -22,6 +23,7 @@ _CLASSES: dict[str, type] = {
     cls.__name__: cls
     for cls in (
         *(Description, Numerics, Hyperparameter, Optimizer, Observe, HistogramScaling, BackoffScaling, Program),
+        *(ClipNorm, Float8Scaling, Microscaling),
         *(GraphCase, TrainingCase, Run, Checkpoint, Reload, Reseed, Update),
     )
 }
@@ -51,7 +53,12 @@ def encode(value: Any, put: Callable[[Blob], Any]) -> Any:
     if isinstance(value, Set):
         return [encode(item, put) for item in sorted(value)]
     if kind := next((cls for cls in type(value).__mro__ if cls in _CLASSES.values()), None):
-        fields = {field.name: encode(getattr(value, field.name), put) for field in dataclasses.fields(kind)}
+        kept = (
+            each
+            for each in dataclasses.fields(kind)
+            if not each.metadata.get("is_optional") or getattr(value, each.name)
+        )
+        fields = {field.name: encode(getattr(value, field.name), put) for field in kept}
         return {_TAG: kind.__name__, **fields}
     raise TypeError(f"{type(value).__name__} is not plain data")
 

@@ -28,6 +28,10 @@ class Feature(StrEnum):
     OUTLINING = "outlining"
     PROVENANCE = "provenance"
     INPUT_GRADIENTS = "input-gradients"
+    CLIPPING = "clipping"
+    COMPENSATION = "compensation"
+    FLOAT8 = "float8"
+    MICROSCALING = "microscaling"
 
     @classmethod
     def _missing_(cls, value: object) -> None:

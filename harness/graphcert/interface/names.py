@@ -15,3 +15,12 @@ def gradient(tensor: str) -> str:
 
 def slot(weight: str, variable: str) -> str:
     return f"optimizer/{weight}/{variable}"
+
+
+def compensation(weight: str) -> str:
+    return slot(weight, "c")
+
+
+def float8(product: str, role: str, variable: str = "") -> str:
+    """The `scale`, `history` or `amax` of one tensor of the product with this result; or what they all start with."""
+    return f"float8/{product}/{role}/{variable}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from itertools import product
 
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto
@@ -11,7 +12,9 @@ from graphcert.interface.arrays import Array, fed_inputs, initializers
 from graphcert.interface.description import Feature
 from graphcert.interface.errors import unknown
 from graphcert.interface.optimizer import Optimizer
+from graphcert.interface.precision import FORMATS, ROLES, ClipNorm, Float8Scaling, Microscaling
 
+_LATER = {"is_optional": True}  # left out of findings and digests when unused, so those stay as they were
 _RANDOM_OPERATORS = {"Bernoulli", "Dropout", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 
 
@@ -83,6 +86,9 @@ class Program:
     recomputation: bool = False
     stages: Mapping[str, int] = field(default_factory=dict)
     devices: Sequence[int] = ()
+    clipping: Sequence[ClipNorm] = field(default=(), metadata=_LATER)
+    compensation: bool = field(default=False, metadata=_LATER)
+    quantization: Float8Scaling | Microscaling | None = field(default=None, metadata=_LATER)
 
     def __post_init__(self) -> None:
         if min(self.steps, self.accumulation, self.replicas) < 1:
@@ -95,6 +101,7 @@ class Program:
         constants = {tensor.name for tensor in graph.initializer}
         tensors = constants | set(fed_inputs(self.model)) | {name for node in graph.node for name in node.output}
         self._check_training(constants, tensors)
+        self._check_precision()
         self._check_observations(tensors)
         self._check_stages()
 
@@ -108,11 +115,17 @@ class Program:
                     like_weight = slot == "v3" or self.optimizer.kind == "sgd"
                     dtype = stored[weight].dtype if like_weight else np.dtype(np.float32)
                     state[names.slot(weight, slot)] = np.zeros(stored[weight].shape, dtype)
+                if self.compensation and stored[weight].itemsize == 2:
+                    state[names.compensation(weight)] = np.zeros_like(stored[weight])
             if self.optimizer.kind == "adam":
                 state[names.STEP] = np.array(0, np.int64)
         if self.scaling:
             state[names.FACTOR] = np.array(1, np.float32)
             state[names.COUNTER] = np.array(-1 if isinstance(self.scaling, HistogramScaling) else 0, np.int64)
+        if isinstance(self.quantization, Float8Scaling) and (length := self.quantization.history):
+            for result, role in product(self.quantized_products(), ROLES):
+                state[names.float8(result, role, "scale")] = np.array(1, np.float32)
+                state[names.float8(result, role, "history")] = np.zeros(length, np.float32)
         return {name: stored.get(name, start) for name, start in state.items()}
 
     def running_statistics(self) -> dict[str, str]:
@@ -137,6 +150,14 @@ class Program:
         casts = [node.output[0] for node in graph.node if _casts_to_float16(node) and node.input[0] in self.weights]
         return [name for name in halves if name in self.weights] + casts
 
+    def quantized_products(self) -> list[str]:
+        """The results of the MatMul nodes that `quantization` applies to: those by a trained matrix, or its Cast."""
+        graph = self.model.graph
+        matrices = {tensor.name for tensor in graph.initializer if len(tensor.dims) == 2} & set(self.weights)
+        matrices |= {node.output[0] for node in graph.node if node.op_type == "Cast" and node.input[0] in matrices}
+        products = (node for node in graph.node if node.op_type == "MatMul" and node.input[1] in matrices)
+        return [node.output[0] for node in products] if self.quantization else []
+
     def features(self) -> frozenset[Feature]:
         """What a backend must declare before it is given this program."""
         needed = {
@@ -149,6 +170,10 @@ class Program:
             Feature.STOCHASTIC_ROUNDING: self.stochastic_rounding,
             Feature.SEED: self.stochastic_rounding
             or any(n.op_type in _RANDOM_OPERATORS for n in self.model.graph.node),
+            Feature.CLIPPING: bool(self.clipping),
+            Feature.COMPENSATION: self.compensation,
+            Feature.FLOAT8: isinstance(self.quantization, Float8Scaling),
+            Feature.MICROSCALING: isinstance(self.quantization, Microscaling),
             Feature.OUTLINING: self.outlining,
             Feature.RECOMPUTATION: self.recomputation,
             Feature.PIPELINING: bool(self.stages),
@@ -177,6 +202,26 @@ class Program:
         for name in self.tracked():
             if name not in tensors:
                 raise ValueError(unknown("tracked tensor", name, tensors))
+
+    def _check_precision(self) -> None:
+        if isinstance(self.clipping, ClipNorm):
+            raise TypeError("clipping must be a list, such as [ClipNorm(1.0)]")
+        if (self.clipping or self.compensation) and not self.weights:
+            raise ValueError("clipping and compensation need weights to train")
+        clipped = [weight for group in self.clipping for weight in group.weights or self.weights]
+        for weight in clipped:
+            if weight not in self.weights:
+                raise ValueError(unknown("clipped weight", weight, self.weights))
+        if len(set(clipped)) < len(clipped):
+            raise ValueError("a weight can be clipped in only one group")
+        if self.compensation and self.stochastic_rounding:
+            raise ValueError("compensation and stochastic rounding exclude each other")
+        if self.quantization:
+            needed = FORMATS[self.quantization.format] if isinstance(self.quantization, Microscaling) else 19
+            if not any(each.domain in ("", "ai.onnx") and each.version >= needed for each in self.model.opset_import):
+                raise ValueError(f"this quantization needs a model of opset {needed} or later")
+            if not self.quantized_products():
+                raise ValueError("quantization needs a MatMul by a trained matrix")
 
     def _check_observations(self, tensors: set[str]) -> None:
         known = tensors | set(self.state())

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from graphcert.interface.optimizer import Optimizer
+from graphcert.interface.precision import ClipNorm
 from graphcert.ops.builder import Tensor
 
 
@@ -42,6 +43,13 @@ def lower_update(
         move = g / (squares.op("Sqrt") + h["eps"])
     slots["v3"] = h["mm"] * state["v3"] + move
     return w - h["lr"] * slots["v3"], slots
+
+
+def lower_clipping(group: ClipNorm, gradients: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    members = [gradients[weight] for weight in group.weights or gradients]
+    first, *others = ((g * g).sum() for g in members)
+    factor = first.like(group.limit) / (sum(others, first).op("Sqrt") + group.eps).op("Max", group.limit)
+    return {weight: g * factor for weight, g in zip(group.weights or gradients, members, strict=True)}
 
 
 def _blend(rate: Tensor, old: Tensor, new: Tensor) -> Tensor:

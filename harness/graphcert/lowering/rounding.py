@@ -1,26 +1,22 @@
-"""Stochastic rounding to float16 as ONNX nodes, from uniform numbers that the host feeds."""
+"""Rounding to a 16-bit float as ONNX nodes, with comparisons and exact scalings only.
 
-import numpy as np
+A cast pair to find the neighbours would be dropped by several compilers.
+"""
 
+from graphcert.ops.binades import COARSE, power_below
 from graphcert.ops.builder import Tensor
-from graphcert.tensors.types import FLOAT16
-
-# Each power of two from which the gap between float16 values doubles.
-_BINADES = np.float32(2.0) ** np.arange(-13, 16, dtype=np.float32)
+from graphcert.tensors.types import BFLOAT16, ElementType
 
 
-def round_to_float16(x: Tensor, uniform: Tensor) -> Tensor:
-    """Round a float32 tensor with comparisons and exact scalings only.
-
-    A cast pair to find the neighbours would be dropped by several compilers, and Log and Pow are not exact.
-    """
-    size = x.op("Abs").reshape((*x.shape, 1))
-    reached = size.op("GreaterOrEqual", _BINADES)
-    # A reciprocal from the table too, since a division may be off by a few ULP.
-    gap = x.like(_BINADES * FLOAT16.epsilon).where(reached, FLOAT16.tiny).reduce("ReduceMax", [len(x.shape)])
-    per_gap = (
-        x.like(1 / (_BINADES * FLOAT16.epsilon)).where(reached, 1 / FLOAT16.tiny).reduce("ReduceMin", [len(x.shape)])
-    )
-    steps = x * per_gap
-    whole = steps.op("Floor")
-    return (gap * (whole + 1).where(uniform.op("Less", steps - whole), whole)).cast(FLOAT16)
+def on_grid(x: Tensor, type_: ElementType, uniform: Tensor | None = None) -> Tensor:
+    """A float32 value that the type holds: the nearest, or a neighbour by chance, given numbers from [0, 1)."""
+    coarse = power_below(x.op("Abs"), COARSE) if type_ is BFLOAT16 else None
+    x = x * coarse.inverse if coarse else x
+    gap = power_below(x.op("Abs"), range(-14, 16), 1 - type_.precision)
+    steps = x * gap.inverse
+    if uniform is None:
+        whole = steps.op("Round")
+    else:
+        whole = steps.op("Floor")
+        whole = (whole + 1).where(uniform.op("Less", steps - whole), whole)
+    return gap.value * whole * coarse.value if coarse else gap.value * whole

@@ -23,6 +23,7 @@ FEATURES = frozenset(
     {
         *(Feature.TRAINING, Feature.ACCUMULATION, Feature.REPLICATION, Feature.INPUT_GRADIENTS),
         *(Feature.HISTOGRAM_SCALING, Feature.BACKOFF_SCALING, Feature.STOCHASTIC_ROUNDING, Feature.SEED),
+        *(Feature.CLIPPING, Feature.COMPENSATION, Feature.FLOAT8, Feature.MICROSCALING),
     }
 )
 

@@ -12,17 +12,20 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.errors import Unsupported
 from graphcert.interface.memo import remembering
 from graphcert.interface.optimizer import Hyperparameter, Optimizer
+from graphcert.interface.precision import ROLES, Float8Scaling
 from graphcert.interface.program import Program
-from graphcert.lowering.optimizers import lower_update
-from graphcert.lowering.rounding import round_to_float16
+from graphcert.lowering.float8 import lower_delayed
+from graphcert.lowering.optimizers import lower_clipping, lower_update
+from graphcert.lowering.rounding import on_grid
 from graphcert.lowering.scaling import all_finite, lower_scaling
 from graphcert.ops.builder import Builder, Tensor
 from graphcert.ops.graph import Graph, Node
 from graphcert.ops.microbatch import micro_batch
 from graphcert.ops.registry import operator_named
-from graphcert.tensors.types import FLOAT16, FLOAT32, ElementType
+from graphcert.tensors.types import BFLOAT16, FLOAT16, FLOAT32, ElementType
 
 LOSS_SCALE = "loss_scale"
+_HALVES = (FLOAT16, BFLOAT16)
 
 
 def in_batch(name: str, micro: int, replica: int) -> str:
@@ -99,12 +102,25 @@ class _Lowering:
             observed = (name for name in program.observe if name not in start)
             outputs += [builder.alias(tensors[name], returned(in_batch(name, micro, replica))) for name in observed]
             batches.append(tensors)
+            if replica == program.replicas - 1:
+                state |= self._delayed(state, batches[-program.replicas :])
+                given |= state
 
         if program.optimizer:
             state = self._updated(program.optimizer, state, given[names.SCALE_IN_USE], batches)
         state |= {on_replica(name, r): tensor for r, each in enumerate(running) for name, tensor in each.items()}
         outputs += [builder.alias(tensor, after_step(name)) for name, tensor in state.items()]
         return Step(builder.graph(outputs), self.uniforms, tuple(self.decided))
+
+    def _delayed(self, state: Mapping[str, Tensor], replicas: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+        """The scales and histories after one micro-batch."""
+        how, new = self.program.quantization, dict[str, Tensor]()
+        for result, role in product(self.program.quantized_products(), ROLES):
+            scale, history, peak = (names.float8(result, role, each) for each in ("scale", "history", "amax"))
+            if isinstance(how, Float8Scaling) and peak in self.batch.outputs:
+                greatest = reduce(lambda a, b: a.op("Max", b), (tensors[peak] for tensors in replicas))
+                new[scale], new[history] = lower_delayed(how, role, state[scale], state[history], greatest)
+        return new
 
     def _hyperparameter(self, name: str, hyperparameter: Hyperparameter) -> Tensor:
         if name in self.builder.tensors:
@@ -134,43 +150,53 @@ class _Lowering:
             self.decided[node.outputs[0]] = None
             return [self._uniform(uniform, tuple(node.get("shape")))]
         results = self.builder.op_with_outputs(len(node.outputs), node.op, *inputs, **node.attributes)
-        if not (self.program.stochastic_rounding and operator.rounds and results[0].type is FLOAT16):
+        if not (self.program.stochastic_rounding and operator.rounds and results[0].type in _HALVES):
             return results
-        wide = [x.cast(FLOAT32) if x and x.type is FLOAT16 else x for x in inputs]
+        wide = [x.cast(FLOAT32) if x and x.type in _HALVES else x for x in inputs]
         if node.op == "Cast":
             node = replace(node, attributes={"to": FLOAT32.code})
         self.decided[node.outputs[0]] = None
         exact = self.builder.op(node.op, *wide, **node.attributes)
-        return [round_to_float16(exact, self._uniform(uniform, exact.shape))]
+        return [
+            on_grid(exact, results[0].type, self._uniform(uniform, exact.shape)).cast(results[0].type),
+            *results[1:],
+        ]
 
     def _stored(self, value: Tensor, type_: ElementType, name: str) -> Tensor:
-        if self.program.stochastic_rounding and type_ is FLOAT16:
-            return round_to_float16(value, self._uniform(names.UNIFORM + after_step(name), value.shape))
+        if self.program.stochastic_rounding and type_ in _HALVES:
+            value = on_grid(value, type_, self._uniform(names.UNIFORM + after_step(name), value.shape))
         return value.cast(type_)
 
     def _updated(
         self, optimizer: Optimizer, state: dict[str, Tensor], scale: Tensor, batches: list[dict[str, Tensor]]
     ) -> dict[str, Tensor]:
-        program, new, gradients = self.program, dict(state), []
+        program, new = self.program, dict(state)
         divisor = scale * len(batches) if program.reduction == "mean" else scale
         step = None
         if names.STEP in state:
             new[names.STEP] = state[names.STEP] + 1
             step = new[names.STEP].cast(FLOAT32)
-        for weight in program.weights:
-            total = reduce(Tensor.__add__, (batch[names.gradient(weight)].cast(FLOAT32) for batch in batches))
-            gradients.append(total / divisor)
+        gradients = {
+            weight: reduce(Tensor.__add__, (batch[names.gradient(weight)].cast(FLOAT32) for batch in batches)) / divisor
+            for weight in program.weights
+        }
+        clipped = {weight: g for group in program.clipping for weight, g in lower_clipping(group, gradients).items()}
+        for weight, g in (gradients | clipped).items():
             scope = f"hyper/{weight}" if weight in optimizer.overrides else "hyper"
             h = {
                 key: self._hyperparameter(f"{scope}/{key}", value)
                 for key, value in optimizer.for_weight(weight).items()
             }
             slots = {slot: state[names.slot(weight, slot)].cast(FLOAT32) for slot in optimizer.slots}
-            updated, slots = lower_update(optimizer, h, state[weight].cast(FLOAT32), gradients[-1], slots, step)
+            updated, slots = lower_update(optimizer, h, state[weight].cast(FLOAT32), g, slots, step)
             values = {weight: updated} | {names.slot(weight, slot): value for slot, value in slots.items()}
+            if program.compensation and (rest := names.compensation(weight)) in state:
+                target = updated + state[rest].cast(FLOAT32)
+                values[weight] = on_grid(target, state[weight].type)
+                values[rest] = target - values[weight]
             new |= {name: self._stored(value, state[name].type, name) for name, value in values.items()}
         if program.scaling:
-            finite = all_finite(gradients)
+            finite = all_finite(gradients.values())
             new = {name: tensor.where(finite, state[name]) for name, tensor in new.items()}
             tracked = [batch[names.gradient(name)] for batch in batches for name in program.tracked()]
             new[names.FACTOR], new[names.COUNTER] = lower_scaling(

@@ -1,6 +1,7 @@
 """Reverse-mode differentiation, which emits ONNX nodes from each operator's gradient rule."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MappingProxyType
 
 import numpy as np
 
@@ -11,10 +12,17 @@ from graphcert.ops.registry import operator_named
 from graphcert.ops.traits import Trait
 
 
-def differentiate(builder: Builder, loss: Tensor, seed: Tensor, wanted: Iterable[str]) -> dict[str, Tensor]:
+def differentiate(
+    builder: Builder,
+    loss: Tensor,
+    seed: Tensor,
+    wanted: Iterable[str],
+    stand_ins: Mapping[str, tuple[Sequence[str], Callable[[Tensor], Sequence[Tensor]]]] = MappingProxyType({}),
+) -> dict[str, Tensor]:
     """Add the nodes that give `seed * dloss/dx` for each wanted tensor x, under the name `gradient/x`.
 
-    Each new node has the origin of the forward node whose rule made it.
+    Each new node has the origin of the forward node whose rule made it. A tensor in `stand_ins` counts as made from the
+    operands that are named there, under the rule beside them.
     """
     wanted = set(wanted)
     forward = list(builder.nodes)
@@ -38,6 +46,12 @@ def differentiate(builder: Builder, loss: Tensor, seed: Tensor, wanted: Iterable
         if not any(name in shares for name in node.outputs):
             continue
         builder.origin = node.origin
+        if node.outputs[0] in stand_ins:
+            operands, rule = stand_ins[node.outputs[0]]
+            for name, own in zip(operands, rule(total(node.outputs[0])), strict=True):
+                if name in depends:
+                    shares.setdefault(name, []).append(own)
+            continue
         dy: Tensor | tuple[Tensor, ...]
         if Trait.SPLITS in operator.traits:
             dy = tuple(total(name) if name in shares else zeros_like(builder[name]) for name in node.outputs)

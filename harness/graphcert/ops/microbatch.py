@@ -9,25 +9,28 @@ from graphcert.interface.program import Program
 from graphcert.ops.backward import differentiate
 from graphcert.ops.builder import Builder
 from graphcert.ops.graph import Graph
+from graphcert.ops.quantized_products import QuantizedProducts
 from graphcert.tensors.types import FLOAT16
 
 
 def _shape_of(program: Program) -> object:
     tensors = program.weights, list(program.observe), program.tracked(), list(program.state())
-    return [program.model, program.loss, program.optimizer is None, *tensors]
+    return [program.model, program.loss, program.optimizer is None, program.quantization, *tensors]
 
 
 @remembering(4, _shape_of)  # the lowering, each judging and each backend all ask for it
 def micro_batch(program: Program) -> Graph:
-    """Weights, running statistics and the loss scale in use are inputs.
+    """Weights, running statistics, delayed scales and the loss scale in use are inputs.
 
-    The outputs are what is observed, the next running statistics, and the gradients that a step consumes.
+    The outputs are what is observed, the next running statistics, the gradients that a step consumes, and each amax.
     """
     model = Graph.from_model(program.model)
     running = program.running_statistics()
-    builder = Builder.around(model, variable=(*program.weights, *running))
+    state = program.state()
+    builder = Builder.around(model, variable=state)
+    products = QuantizedProducts(program, builder)
     for node in model.nodes:
-        builder.add_plainly(node)
+        products.add(node)
 
     needed = [*program.observe, *running.values(), *map(names.gradient, (*program.weights, *program.tracked()))]
     if program.optimizer and program.loss:
@@ -38,6 +41,5 @@ def micro_batch(program: Program) -> Graph:
             raise InvalidGraph(f"only float16 tensors can be tracked, and {wrong[0]} is not one")
         scale = builder.input(names.SCALE_IN_USE, np.ones((), np.float32))
         wanted = [name.removeprefix(names.GRADIENT) for name in needed if name.startswith(names.GRADIENT)]
-        differentiate(builder, loss, scale, wanted)
-    state = program.state()
-    return builder.graph(builder[name] for name in needed if name not in state)
+        differentiate(builder, loss, scale, wanted, products.stand_ins)
+    return builder.graph([*(builder[name] for name in needed if name not in state), *products.peaks])

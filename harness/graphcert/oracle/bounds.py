@@ -18,7 +18,7 @@ from graphcert.tensors.interval import Interval, one_of
 from graphcert.tensors.masks import every
 from graphcert.tensors.rounding import as_float64, round_stochastically, spacing
 from graphcert.tensors.settling import as_declared
-from graphcert.tensors.types import FLOAT16, FLOAT32
+from graphcert.tensors.types import BFLOAT16, FLOAT16, FLOAT32
 
 # For finding what is undefined, which must not depend on the backend.
 ANY_NUMERICS = Numerics(cast_rounding="either", float_to_int="either", casts_via_float32=True)
@@ -119,17 +119,18 @@ class Bounder:
         return [local[name or first] for name in node.outputs]
 
     def _stochastic(self, node: Node, inputs: list[Interval | None], uniform: Array) -> Interval:
-        """A float16 result of the lowered route: computed in float32, then rounded as the fed numbers dictate."""
-        wide = [widened(x, FLOAT32) if x and x.type is FLOAT16 else x for x in inputs]
+        """A 16-bit result of the lowered route: computed in float32, then rounded as the fed numbers dictate."""
+        type_ = operator_named(node.op).result_types(node, [x and x.type for x in inputs])[0]
+        wide = [widened(x, FLOAT32) if x and x.type in (FLOAT16, BFLOAT16) else x for x in inputs]
         if node.op == "Cast":
             node = replace(node, attributes={"to": FLOAT32.code})
         bound = operator_named(node.op).bound
         assert bound is not None
         (exact,) = several(bound(node, self.numerics, *wide))
         # Only the share of the gap that a tiny negative number has covered is not exact in float32.
-        lo = round_stochastically(exact.lo, FLOAT16, np.minimum(uniform + 2.0**-24, 1 - 2.0**-53))
-        hi = round_stochastically(exact.hi, FLOAT16, np.maximum(uniform - 2.0**-24, 0))
-        return Interval.between(FLOAT16, lo, hi, exact.nan, exact.undefined)
+        lo = round_stochastically(exact.lo, type_, np.minimum(uniform + 2.0**-24, 1 - 2.0**-53))
+        hi = round_stochastically(exact.hi, type_, np.maximum(uniform - 2.0**-24, 0))
+        return Interval.between(type_, lo, hi, exact.nan, exact.undefined)
 
 
 def _example(bounds: Interval) -> Array:

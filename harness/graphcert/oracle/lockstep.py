@@ -20,6 +20,7 @@ from graphcert.oracle.judge import allowing_double_rounding, judge_tensor, requi
 from graphcert.oracle.observations import Observations
 from graphcert.oracle.recomputing import duplicable, recomputing_softmax
 from graphcert.oracle.semantics import (
+    compensated,
     moving_statistics,
 )
 from graphcert.oracle.step import State, successors
@@ -86,6 +87,8 @@ class _Lockstep:
             self.numerics = replace(self.numerics, cast_rounding="either")
         self.readings = [Reading(State.at_start(self.program))]
         self.step = 0
+        # Extra precision in one of a compensated pair would be lost in the other.
+        self.as_stored = {names.FACTOR, *compensated(self.program), *map(names.compensation, compensated(self.program))}
 
     @np.errstate(all="ignore")
     def judge(self) -> Reading:
@@ -121,8 +124,9 @@ class _Lockstep:
             "rule": "a checkpoint holds the state that the steps so far lead to",
         }
         state, evidence = reading.state, reading.evidence
+        require_names(saved, state.seen_by(0), **where)
+        state = state.knowing(saved, self.numerics)
         expected = state.seen_by(0)
-        require_names(saved, expected, **where)
         for name, bounds in expected.items():
             evidence += judge_tensor(name, saved[name], bounds, **where)
         first = points({name: saved[name] for name in state.running[0]})
@@ -171,6 +175,8 @@ class _Lockstep:
                 bounder.graph(self.batch, self.constants | {name: given[name] for name in self.batch.inputs})
             )
             running[replica].update((old, batches[-1][new].settled()) for old, new in moved.items())
+            if replica == self.program.replicas - 1:
+                state = state.after_micro_batch(self.program, batches[-self.program.replicas :])
 
         state = replace(state, running=running)
         states = successors(self.program, self.optimizer, self.numerics, state, batches) if self.optimizer else [state]
@@ -180,6 +186,9 @@ class _Lockstep:
     def _stored(self, seen: Observations, index: int, reading: Reading) -> list[Reading]:
         """The observed state after a step. All micro-batches of the step, and all replicas, show the same weights."""
         state, evidence, addends = reading.state, reading.evidence, list(reading.addends)
+        last = self.program.accumulation - 1
+        weights = {name: x for name in state.targets if (x := seen.at(name, index, last, 0)) is not None}
+        state = state.knowing(weights, self.numerics)
         shared, running = dict(state.shared), [dict(statistics) for statistics in state.running]
         first: dict[tuple[str, int], Array] = {}
         for name, how in self.program.observe.items():
@@ -198,7 +207,7 @@ class _Lockstep:
                 first[key] = value
                 evidence += judge_tensor(name, value, home[name], **where)
                 # Within a run a compiler may carry state in extra precision. Between runs it is as stored.
-                is_last = index + 1 == self.program.steps or name == names.FACTOR
+                is_last = index + 1 == self.program.steps or name in self.as_stored
                 home[name] = Interval.point(value) if is_last else around_observed(value, home[name])
         state = replace(state, shared=shared, running=running)
         return [replace(reading, state=state, evidence=evidence, addends=tuple(addends))]
@@ -230,6 +239,8 @@ class _Lockstep:
             return "the loss-scale policy" if self.program.scaling else "the loss scale"
         if name.startswith(names.GRADIENT):
             return "backpropagation from the loss scale"
+        if name.startswith("float8/"):
+            return "delayed scaling moves once a micro-batch"
         if name in moving_statistics(self.program):
             return "running statistics move once a micro-batch"
         if self.optimizer and (name in self.program.weights or name.startswith("optimizer/")):

@@ -10,6 +10,7 @@ from onnx import TensorProto, helper
 from graphcert.interface import names
 from graphcert.interface.arrays import Array, initializers
 from graphcert.interface.optimizer import Hyperparameter, Optimizer
+from graphcert.interface.precision import Float8Scaling
 from graphcert.interface.program import BackoffScaling, HistogramScaling, Program
 
 MOMENTUM_METHODS = ("sgd", "nesterov")
@@ -36,11 +37,16 @@ def starting_state(program: Program) -> dict[str, Array]:
         for weight in program.weights:
             state |= {names.slot(weight, each): np.zeros_like(stored[weight], np.float32) for each in wide}
             state |= {names.slot(weight, each): np.zeros_like(stored[weight]) for each in like_weight}
+        state |= {names.compensation(weight): np.zeros_like(stored[weight]) for weight in compensated(program)}
         if optimizer.algorithm == "adam":
             state[names.STEP] = np.zeros((), np.int64)
     if program.scaling:
         state[names.FACTOR] = np.ones((), np.float32)
         state[names.COUNTER] = np.array(0 if isinstance(program.scaling, BackoffScaling) else -1, np.int64)
+    for result, role in delayed_tensors(program):
+        assert isinstance(program.quantization, Float8Scaling)
+        state[names.float8(result, role, "scale")] = np.ones((), np.float32)
+        state[names.float8(result, role, "history")] = np.zeros(program.quantization.history, np.float32)
     return state | {name: stored[name] for name in state.keys() & stored.keys()}
 
 
@@ -52,6 +58,27 @@ def moving_statistics(program: Program) -> dict[str, str]:
             if position in (1, 2) and result and node.input[position + 2] in stored:
                 moving[node.input[position + 2]] = result
     return moving
+
+
+def compensated(program: Program) -> list[str]:
+    halves = (
+        each.name
+        for each in program.model.graph.initializer
+        if each.data_type in (TensorProto.FLOAT16, TensorProto.BFLOAT16)
+    )
+    return [name for name in halves if name in program.weights] if program.compensation else []
+
+
+def delayed_tensors(program: Program) -> list[tuple[str, str]]:
+    """The result of each product under delayed scaling, with each role."""
+    if not (isinstance(program.quantization, Float8Scaling) and program.quantization.history):
+        return []
+    graph = program.model.graph
+    sources = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "Cast"}
+    ranks = {each.name: len(each.dims) for each in graph.initializer if each.name in program.weights}
+    products = (node for node in graph.node if node.op_type == "MatMul")
+    chosen = (node for node in products if ranks.get(sources.get(node.input[1], node.input[1])) == 2)
+    return [(node.output[0], role) for node in chosen for role in ("input", "weight", "gradient")]
 
 
 def histogram_tensors(program: Program) -> list[str]:

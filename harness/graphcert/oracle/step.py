@@ -1,20 +1,24 @@
 """The states that one training step may lead to, given bounds on its gradients."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 import numpy as np
 
 from graphcert.interface import names
-from graphcert.interface.arrays import Array
+from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.description import Numerics
 from graphcert.interface.optimizer import Optimizer
+from graphcert.interface.precision import Float8Scaling
 from graphcert.interface.program import Program
 from graphcert.oracle.bounds import points
 from graphcert.oracle.equations import Value, update
+from graphcert.oracle.precision import clipped, compensated_target, delayed, remainder
 from graphcert.oracle.scaling import next_factors
 from graphcert.oracle.semantics import (
+    compensated,
+    delayed_tensors,
     histogram_tensors,
     in_force,
     moving_statistics,
@@ -25,7 +29,7 @@ from graphcert.tensors import arithmetic
 from graphcert.tensors.conversion import rounded_either_way, widened
 from graphcert.tensors.interval import Interval, rearranged
 from graphcert.tensors.settling import as_declared
-from graphcert.tensors.types import FLOAT32, wider
+from graphcert.tensors.types import FLOAT8_E4M3, FLOAT8_E5M2, FLOAT32, wider
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,7 @@ class State:
     shared: Mapping[str, Interval]
     running: Sequence[Mapping[str, Interval]]  # running statistics, for each replica
     skipped: bool = False  # whether the last step was
+    targets: Mapping[str, Interval] = field(default_factory=dict)  # of compensated weights that have not been seen yet
 
     @classmethod
     def at_start(cls, program: Program) -> "State":
@@ -44,6 +49,28 @@ class State:
 
     def seen_by(self, replica: int) -> dict[str, Interval]:
         return {**self.shared, **self.running[replica]}
+
+    def knowing(self, weights: Arrays, numerics: Numerics) -> "State":
+        """A compensation is what its weight, as it was stored, leaves of their target."""
+        seen = self.targets.keys() & weights.keys()
+        rests = {
+            names.compensation(name): remainder(self.targets[name], Interval.point(weights[name]), numerics)
+            for name in seen
+        }
+        targets = {name: target for name, target in self.targets.items() if name not in seen}
+        return replace(self, shared={**self.shared, **rests}, targets=targets)
+
+    def after_micro_batch(self, program: Program, replicas: Sequence[Mapping[str, Interval]]) -> "State":
+        shared = dict(self.shared)
+        for result, role in delayed_tensors(program):
+            assert isinstance(program.quantization, Float8Scaling)
+            scale, history, peak = (names.float8(result, role, each) for each in ("scale", "history", "amax"))
+            if peak in replicas[0]:
+                type_, peaks = FLOAT8_E5M2 if role == "gradient" else FLOAT8_E4M3, [each[peak] for each in replicas]
+                shared[scale], shared[history] = delayed(
+                    program.quantization, type_, shared[scale], shared[history], peaks
+                )
+        return replace(self, shared=shared)
 
     def number(self, name: str, default: float = 0) -> float:
         return float(self.shared[name].lo) if name in self.shared else default
@@ -95,7 +122,7 @@ def _finite(g: Interval) -> Interval:
 
 
 def _part(vector: Interval, where: slice, shape: tuple[int, ...]) -> Interval:
-    return rearranged(lambda field: field[where].reshape(shape), vector.settled())
+    return rearranged(lambda part: part[where].reshape(shape), vector.settled())
 
 
 def _applied(
@@ -106,6 +133,10 @@ def _applied(
         shared[names.STEP] = Interval.point(np.array(step, np.int64))
     if not program.weights:
         return replace(state, shared=shared)
+    gradients = {
+        **gradients,
+        **{w: g for group in program.clipping for w, g in clipped(group, gradients, numerics).items()},
+    }
     # Every equation is elementwise, so all weights go through it together, end to end in one vector.
     weights = program.weights
     sizes = [shared[weight].lo.size for weight in weights]
@@ -113,7 +144,7 @@ def _applied(
 
     def joined(parts: Sequence[Interval]) -> Value:
         wide = [widened(as_declared(part, numerics), FLOAT32) for part in parts]
-        return unit.of(rearranged(lambda *fields: np.concatenate([field.ravel() for field in fields]), *wide))
+        return unit.of(rearranged(lambda *fields: np.concatenate([each.ravel() for each in fields]), *wide))
 
     def keep(value: Value, targets: Sequence[str]) -> None:
         for name, end, size in zip(targets, np.cumsum(sizes), sizes, strict=True):
@@ -132,6 +163,13 @@ def _applied(
     w, g = joined([shared[weight] for weight in weights]), joined([gradients[weight] for weight in weights])
     new_weights, new = update(optimizer, hyperparameters, w, g, old, step)
     keep(new_weights, weights)
+    targets, ends = {}, dict(zip(weights, np.cumsum(sizes), strict=True))
+    for name in compensated(program):
+        before, rest = state.shared[name], names.compensation(name)
+        updated = _part(new_weights.bounds, slice(ends[name] - before.lo.size, ends[name]), before.shape)
+        targets[name] = compensated_target(before, updated, as_declared(shared[rest], numerics))
+        shared[name] = as_declared(rounded_either_way(targets[name], before.type), numerics)
+        shared[rest] = remainder(targets[name], shared[name], numerics)
     for slot, members in slots.items():
         keep(new[slot], members)
-    return replace(state, shared=shared, skipped=False)
+    return replace(state, shared=shared, skipped=False, targets=targets)

@@ -23,7 +23,16 @@ from graphcert.tensors.types import FLOAT32
 
 Change = Callable[[], TrainingCase]
 
-_OPTIONS = ("scaling", "stochastic_rounding", "outlining", "recomputation", "reduction")
+_OPTIONS = (
+    "scaling",
+    "stochastic_rounding",
+    "outlining",
+    "recomputation",
+    "reduction",
+    "clipping",
+    "compensation",
+    "quantization",
+)
 
 
 def size_of(case: TrainingCase) -> tuple[int, ...]:
@@ -189,4 +198,9 @@ def _remodelled(case: TrainingCase, graph: Graph) -> TrainingCase:
     used = sorted(set(stages.values()))
     stages = {name: used.index(stage) for name, stage in stages.items()}
     devices = [case.program.devices[stage] for stage in used]
-    return _reprogrammed(case, model=model, weights=weights, stages=stages, devices=devices)
+    groups = (
+        replace(each, weights=[name for name in each.weights or weights if name in weights])
+        for each in case.program.clipping
+    )
+    clipping = tuple(each for each in groups if each.weights)
+    return _reprogrammed(case, model=model, clipping=clipping, weights=weights, stages=stages, devices=devices)

@@ -87,8 +87,9 @@ TYPES = (BOOL, *INTEGERS, *FLOATS)
 INT4, UINT4 = _integer("int4", TensorProto.INT4), _integer("uint4", TensorProto.UINT4)
 FLOAT4 = _float("float4_e2m1fn", 23)  # FLOAT4E2M1, which a worker's onnx may be too old to name
 FLOAT8_E5M2 = _float("float8_e5m2", TensorProto.FLOAT8E5M2)
+FLOAT8_E4M3 = _float("float8_e4m3fn", TensorProto.FLOAT8E4M3FN)
 FLOAT8S = (
-    _float("float8_e4m3fn", TensorProto.FLOAT8E4M3FN),
+    FLOAT8_E4M3,
     _float("float8_e4m3fnuz", TensorProto.FLOAT8E4M3FNUZ),
     FLOAT8_E5M2,
     _float("float8_e5m2fnuz", TensorProto.FLOAT8E5M2FNUZ),

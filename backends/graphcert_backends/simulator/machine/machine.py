@@ -97,6 +97,8 @@ class Machine:
             ]
             if op.node.op == "all-reduce":
                 results = [[total] for total in self.all_reduce([np.asarray(each[0]) for each in operands])]
+            elif op.node.op == "all-max":
+                results = [[np.asarray(np.max([np.asarray(each[0]) for each in operands]))]] * len(operands)
             else:
                 results = [
                     self.execute(op, inputs, context) for inputs, context in zip(operands, contexts, strict=True)
@@ -120,7 +122,7 @@ class Machine:
                 return [self._inputs[name][context.micro_batch, context.replica, ...]]
             case "stream-out":
                 self._outputs[name, context.micro_batch, context.replica] = given[0]
-            case "copy":
+            case "copy" | "load":
                 return given
             case "stash":
                 device[self._slot(op, name, context)] = given[0]

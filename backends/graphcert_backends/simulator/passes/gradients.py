@@ -15,4 +15,4 @@ def run(module: Module) -> None:
     with module.emitting("gradients", Phase.BACKWARD):
         scale = hyperparameters.tensor(module, hyperparameters.LOSS_SCALE, program.optimizer.loss_scale)
         scale = builder.alias(scale * module[names.FACTOR] if program.scaling else scale, names.SCALE_IN_USE)
-        differentiate(builder, module[program.loss], scale, wanted)
+        differentiate(builder, module[program.loss], scale, wanted, module.products.stand_ins)

@@ -20,7 +20,7 @@ def run(module: Module) -> None:
                 if name in module.graph.inputs and name not in streamed:
                     streamed.add(name)
                     module.instruct("stream-in", result=module[name])
-            module.builder.add_plainly(node)
+            module.products.add(node)
             for old, new in running.items():
                 if new in node.outputs:
                     module.instruct("store", module[new], module[old])

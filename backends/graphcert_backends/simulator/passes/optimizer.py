@@ -1,9 +1,9 @@
 """The optimizer, decomposed into plain operators in float32 for each weight."""
 
 from collections.abc import Mapping
-from functools import partial
+from functools import partial, reduce
 
-from graphcert import Optimizer
+from graphcert import ClipNorm, Optimizer
 from graphcert.toolkit import Tensor, names, types
 from graphcert_backends.simulator import hyperparameters
 from graphcert_backends.simulator.module import Module, Phase
@@ -37,12 +37,27 @@ class Decomposition:
             divisor = self.divisor()
             if names.STEP in module.variables:
                 module.updates[names.STEP] = self.next_step(module[names.STEP])
+        records, gradients = {}, {}
         for weight in self.program.weights:
-            record = module.provenance.add("optimizer", weight, "update", [module.optimizer_record])
-            total = module.total("optimizer", accumulator(weight), record)
-            with module.emitting("optimizer", Phase.UPDATE, weight, record):
-                module.consumed.append(total / divisor)
-                self.update(weight, module.consumed[-1])
+            records[weight] = module.provenance.add("optimizer", weight, "update", [module.optimizer_record])
+            total = module.total("optimizer", accumulator(weight), records[weight])
+            with module.emitting("optimizer", Phase.UPDATE, weight, records[weight]):
+                gradients[weight] = total / divisor
+        module.consumed += gradients.values()
+        with module.emitting("optimizer", Phase.UPDATE, "", module.optimizer_record):
+            for group in self.program.clipping:
+                gradients |= self.clipped(group, {weight: gradients[weight] for weight in group.weights or gradients})
+        for weight, g in gradients.items():
+            with module.emitting("optimizer", Phase.UPDATE, weight, records[weight]):
+                self.update(weight, g)
+
+    def clipped(self, group: ClipNorm, gradients: Tensors) -> dict[str, Tensor]:
+        norm = self.norm(list(gradients.values()))
+        factor = (norm.like(group.limit) / (norm + group.eps)).op("Min", 1)
+        return {weight: g * factor for weight, g in gradients.items()}
+
+    def norm(self, gradients: list[Tensor]) -> Tensor:
+        return reduce(Tensor.__add__, ((g * g).sum() for g in gradients)).op("Sqrt")
 
     def term(self, weight: str) -> Tensor:
         return self.module[names.gradient(weight)].cast(types.FLOAT32)
@@ -73,8 +88,16 @@ class Decomposition:
             direction = self.adam if self.optimizer.kind == "adam" else self.adaptive
             move = h["lr"] * direction(h, g + h["wd"] * w if is_l2 else g, state)
             w = (w if is_l2 else self.decayed(h, w)) - move
+        if names.compensation(weight) in module.variables:
+            w, state["c"] = self.compensated(module[weight], w, module[names.compensation(weight)])
         for name, value in {weight: w, **{names.slot(weight, slot): state[slot] for slot in state}}.items():
             module.updates[name] = value.cast(module[name].type)
+
+    def compensated(self, old: Tensor, new: Tensor, rest: Tensor) -> tuple[Tensor, Tensor]:
+        """Kahan's sum, with each step in the weight's own type."""
+        move = rest + (new - old.cast(types.FLOAT32)).cast(old.type)
+        stored = old + move
+        return stored, move.cast(types.FLOAT32) + (old.cast(types.FLOAT32) - stored.cast(types.FLOAT32))
 
     def decayed(self, h: Tensors, w: Tensor) -> Tensor:
         return w * (1 - h["lr"] * h["wd"])

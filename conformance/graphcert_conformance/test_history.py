@@ -1,0 +1,75 @@
+"""Sessions that live long, and in which every event meets every feature."""
+
+from itertools import product
+
+from graphcert import Feature
+from graphcert.driver.checks import check_training, read
+from graphcert.driver.play import play
+from graphcert.driver.target import Target
+from graphcert.generate.histories import PAIRS
+from graphcert.interface.errors import CannotJudge
+from graphcert.suite.requirement import requirement
+from graphcert.testing import Evidence, Reseed, TrainingCase
+from graphcert_conformance import chance
+from graphcert_conformance.cases import history as cases
+
+_TWO = 1 / 16  # the share that gives the simplest case, and one more
+
+
+@requirement("history.transitions", over=PAIRS, smoke={"backoff-accumulation"}, cases=cases.meeting, share=_TWO)
+def test_transitions(backend: Target, case: TrainingCase) -> Evidence:
+    """With both features on, each of run, overflow, update, reseed, checkpoint and reload can follow each other."""
+    return check_training(backend, case)
+
+
+@requirement("history.long", over=("backoff", "histogram", "float8"), smoke=(), cases=cases.long_session, share=_TWO)
+def test_long(backend: Target, case: TrainingCase) -> Evidence:
+    """Each of over 500 steps is right, and so are the events that come late."""
+    return check_training(backend, case)
+
+
+@requirement(
+    "history.large-counters",
+    over=product(("backoff", "histogram"), cases.BRINKS),
+    smoke={f"backoff-{cases.BRINKS[2]}"},
+    cases=cases.from_large_counters,
+    share=_TWO,
+)
+def test_large_counters(backend: Target, case: TrainingCase) -> Evidence:
+    """A session goes on from a checkpoint whose counters are about to outgrow a narrow type."""
+    return check_training(backend, case)
+
+
+@requirement("history.accumulation", over=("float32", "master"), smoke=(), cases=cases.accumulating, share=_TWO)
+def test_accumulation(backend: Target, case: TrainingCase) -> Evidence:
+    """All of 64 micro-batches count, and an overflow in any one of them skips the step."""
+    return check_training(backend, case)
+
+
+@requirement("history.wide", over=("float32", "master", "clipping"), smoke=(), cases=cases.wide, share=_TWO)
+def test_wide(backend: Target, case: TrainingCase) -> Evidence:
+    """Every element of a weight of 100,000 is updated, skipped and restored."""
+    return check_training(backend, case)
+
+
+@requirement(
+    "history.fresh",
+    over=product(
+        ("dropout", "float16", "bfloat16"), ("alone", "accumulation", "replicas", "pipelining", "recomputation", "long")
+    ),
+    smoke={"dropout-alone"},
+    needs={Feature.SESSIONS},
+    cases=cases.drawing,
+    share=_TWO,
+)
+def test_fresh(backend: Target, case: TrainingCase) -> Evidence:
+    """Masks and rounding bits never come back, whatever events lie between, unless a seed is set again."""
+    seeds = [event.seed for event in case.history if isinstance(event, Reseed)]
+    if len(set(seeds)) < len(seeds):
+        raise CannotJudge("the same seed is set twice")
+    if case.program.stochastic_rounding:
+        backend.require(frozenset({Feature.GENERATOR_STATE}))
+    transcript = play(backend, case)
+    read(backend, transcript)
+    streams = [*chance.mask_events(transcript), *chance.rounding_events(transcript)]
+    return chance.require_fresh(streams) + chance.require_lawful(streams, "draws keep their rate")

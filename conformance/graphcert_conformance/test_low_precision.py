@@ -1,0 +1,111 @@
+"""Training in bfloat16, in FP8 and in microscaled blocks, and clipping."""
+
+from dataclasses import replace
+from itertools import product
+
+from graphcert import Feature
+from graphcert.driver.checks import check_graph, check_training, read, would_notice
+from graphcert.driver.play import play
+from graphcert.driver.target import Target
+from graphcert.suite.requirement import requirement
+from graphcert.testing import Evidence, GraphCase, TrainingCase
+from graphcert_conformance import chance
+from graphcert_conformance.cases import low_precision as cases
+
+
+@requirement(
+    "bfloat16.optimizer",
+    over=product(cases.SCHEMES, ("sgd", "rmsprop", "adam")),
+    smoke={"master-adam"},
+    needs={Feature.TRAINING},
+    cases=cases.in_bfloat16,
+    share=0.25,
+)
+def test_bfloat16(backend: Target, case: TrainingCase) -> Evidence:
+    """A network trains in bfloat16: with float32 masters, plainly, with stochastic rounding, or with Kahan's sum."""
+    return check_training(backend, case)
+
+
+@requirement(
+    "bfloat16.small-steps",
+    over=("master", "stochastic", "kahan"),
+    smoke={"kahan"},
+    needs={Feature.TRAINING},
+    cases=cases.small_steps,
+    share=0.125,
+)
+def test_small_steps(backend: Target, case: TrainingCase) -> Evidence:
+    """Steps below a weight's last bit are kept in its master or its compensation, or taken at their rate."""
+    transcript = play(backend, case)
+    evidence = read(backend, transcript).evidence
+    if case.program.stochastic_rounding:
+        evidence += chance.require_lawful(list(chance.update_events(transcript)), "updates are rounded stochastically")
+    return evidence
+
+
+@requirement(
+    "float8.current",
+    over=("any-scale", "power-of-two"),
+    smoke={"any-scale"},
+    needs={Feature.FLOAT8},
+    cases=cases.current_scaling,
+    share=0.25,
+)
+def test_current(backend: Target, case: TrainingCase) -> Evidence:
+    """Inputs and weights are rounded to E4M3, and gradients to E5M2, each under the scale that its own amax gives."""
+    return check_training(backend, case)
+
+
+@requirement(
+    "float8.delayed",
+    over=("steps", "accumulation", "replicas", "recomputation", "extremes", "resume"),
+    smoke={"accumulation"},
+    needs={Feature.FLOAT8},
+    cases=cases.delayed_scaling,
+    share=0.375,
+)
+def test_delayed(backend: Target, case: TrainingCase) -> Evidence:
+    """Scales come from a history that moves with each micro-batch, over all replicas, and through a checkpoint."""
+    return check_training(backend, case)
+
+
+@requirement(
+    "microscaling.training",
+    over=cases.RECIPES,
+    smoke=(),
+    needs={Feature.MICROSCALING},
+    cases=cases.microscaled_training,
+    share=0.125,
+    newest_opset=23,
+)
+def test_microscaled_training(backend: Target, case: TrainingCase) -> Evidence:
+    """Each of a product's three multiplications quantises its operands in blocks along the axis that it sums."""
+    return check_training(backend, case)
+
+
+@requirement(
+    "microscaling.pair",
+    over=cases.RECIPES,
+    smoke={"mxfp8-round-up"},
+    cases=cases.microscaled_pair,
+    share=0.5,
+    newest_opset=23,
+)
+def test_microscaled_pair(backend: Target, case: GraphCase) -> Evidence:
+    """A plain graph that quantises and dequantises blocks gives each element its one right value."""
+    return check_graph(backend, case)
+
+
+@requirement(
+    "clipping.norm",
+    over=("global", "groups", "eps", "accumulation", "replicas", "skipped-steps", "master", "bfloat16"),
+    smoke={"groups"},
+    needs={Feature.CLIPPING},
+    cases=cases.clipping,
+    share=0.25,
+)
+def test_clipping(backend: Target, case: TrainingCase) -> Evidence:
+    """Gradients are accumulated, reduced over replicas, unscaled, and only then clipped by their group's norm."""
+    transcript = play(backend, case)
+    unclipped = replace(case, program=replace(case.program, clipping=()))
+    return read(backend, transcript).evidence.telling_if(would_notice(backend, transcript, unclipped))
