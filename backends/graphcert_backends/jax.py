@@ -1,6 +1,7 @@
 """JAX, with everything compiled by XLA."""
 
 from collections.abc import Callable
+from importlib.util import find_spec
 from itertools import count
 
 import jax
@@ -17,7 +18,7 @@ from graphcert_backends.frameworks.session import LastCompiled
 _CPU_DEVICES = 4
 _FEATURES = {
     *(Feature.TRAINING, Feature.ACCUMULATION, Feature.HISTOGRAM_SCALING, Feature.BACKOFF_SCALING),
-    *(Feature.SEED, Feature.RECOMPUTATION, Feature.CLIPPING),
+    *(Feature.SEED, Feature.RECOMPUTATION, Feature.CLIPPING, Feature.INPUT_GRADIENTS),
 }
 
 
@@ -44,11 +45,12 @@ class Jax:
         numerics = Numerics(
             flushes_subnormals=True, casts_via_float32=on_cpu, transform_convolution=not on_cpu, repeatable=on_cpu
         )
+        extras = {Feature.FLOAT8, Feature.MICROSCALING} if all(map(find_spec, ("flax", "gfloat"))) else set()
         return Description(
             version=jax.__version__,
             device=first.platform if on_cpu else f"{first.platform} ({first.device_kind})",
             opset=OPSETS[-1],
-            features=_FEATURES | ({Feature.REPLICATION} if len(self._devices) > 1 else set()),
+            features=_FEATURES | extras | ({Feature.REPLICATION} if len(self._devices) > 1 else set()),
             numerics=numerics,
         )
 

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any
 
 import onnx
@@ -20,8 +21,9 @@ from graphcert_backends.frameworks.torch_session import TorchSession
 _MODES = ("eager", "inductor")
 _FEATURES = {
     *(Feature.TRAINING, Feature.ACCUMULATION, Feature.HISTOGRAM_SCALING, Feature.BACKOFF_SCALING),
-    *(Feature.SEED, Feature.RECOMPUTATION, Feature.CLIPPING),
+    *(Feature.SEED, Feature.RECOMPUTATION, Feature.CLIPPING, Feature.INPUT_GRADIENTS),
 }
+_LOW_PRECISION = {Feature.FLOAT8, Feature.MICROSCALING, Feature.COMPENSATION}
 _MISSING_KERNEL = re.compile(r"not implemented for '\w+'")
 
 
@@ -55,7 +57,9 @@ class Torch:
         version = torch.__version__
         if self._mode != "eager":
             version += ("." if "+" in version else "+") + self._mode
-        return Description(version=version, device=name, opset=OPSETS[-1], features=_FEATURES, numerics=numerics)
+        has_extras = self._mode == "eager" and all(map(find_spec, ("torchao", "optimi")))
+        features = _FEATURES | (_LOW_PRECISION if has_extras else set())
+        return Description(version=version, device=name, opset=OPSETS[-1], features=features, numerics=numerics)
 
     def compile(self, model: onnx.ModelProto) -> Callable[[dict[str, Array]], dict[str, Array]]:
         graph, kernels = Graph(model), self._kernels

@@ -1,5 +1,6 @@
 """Sessions that live long, and in which every event meets every feature."""
 
+from functools import partial
 from itertools import product
 
 from graphcert import Feature
@@ -8,21 +9,21 @@ from graphcert.driver.play import play
 from graphcert.driver.target import Target
 from graphcert.generate.histories import PAIRS
 from graphcert.interface.errors import CannotJudge
-from graphcert.suite.requirement import requirement
+from graphcert.suite import requirement as requirements
 from graphcert.testing import Evidence, Reseed, TrainingCase
 from graphcert_conformance import chance
 from graphcert_conformance.cases import history as cases
 
-_TWO = 1 / 16  # the share that gives the simplest case, and one more
+requirement = partial(requirements.requirement, share=1 / 16, starts_simplest=False)  # one case at `ci`
 
 
-@requirement("history.transitions", over=PAIRS, smoke={"backoff-accumulation"}, cases=cases.meeting, share=_TWO)
+@requirement("history.transitions", over=PAIRS, smoke={"backoff-accumulation"}, cases=cases.meeting)
 def test_transitions(backend: Target, case: TrainingCase) -> Evidence:
     """With both features on, each of run, overflow, update, reseed, checkpoint and reload can follow each other."""
     return check_training(backend, case)
 
 
-@requirement("history.long", over=("backoff", "histogram", "float8"), smoke=(), cases=cases.long_session, share=_TWO)
+@requirement("history.long", over=("backoff", "histogram", "float8"), smoke=(), cases=cases.long_session)
 def test_long(backend: Target, case: TrainingCase) -> Evidence:
     """Each of over 500 steps is right, and so are the events that come late."""
     return check_training(backend, case)
@@ -33,20 +34,19 @@ def test_long(backend: Target, case: TrainingCase) -> Evidence:
     over=product(("backoff", "histogram"), cases.BRINKS),
     smoke={f"backoff-{cases.BRINKS[2]}"},
     cases=cases.from_large_counters,
-    share=_TWO,
 )
 def test_large_counters(backend: Target, case: TrainingCase) -> Evidence:
     """A session goes on from a checkpoint whose counters are about to outgrow a narrow type."""
     return check_training(backend, case)
 
 
-@requirement("history.accumulation", over=("float32", "master"), smoke=(), cases=cases.accumulating, share=_TWO)
+@requirement("history.accumulation", over=("float32", "master"), smoke=(), cases=cases.accumulating)
 def test_accumulation(backend: Target, case: TrainingCase) -> Evidence:
     """All of 64 micro-batches count, and an overflow in any one of them skips the step."""
     return check_training(backend, case)
 
 
-@requirement("history.wide", over=("float32", "master", "clipping"), smoke=(), cases=cases.wide, share=_TWO)
+@requirement("history.wide", over=("float32", "master", "clipping"), smoke=(), cases=cases.wide)
 def test_wide(backend: Target, case: TrainingCase) -> Evidence:
     """Every element of a weight of 100,000 is updated, skipped and restored."""
     return check_training(backend, case)
@@ -60,7 +60,6 @@ def test_wide(backend: Target, case: TrainingCase) -> Evidence:
     smoke={"dropout-alone"},
     needs={Feature.SESSIONS},
     cases=cases.drawing,
-    share=_TWO,
 )
 def test_fresh(backend: Target, case: TrainingCase) -> Evidence:
     """Masks and rounding bits never come back, whatever events lie between, unless a seed is set again."""

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 
 from graphcert import Program, Unsupported
-from graphcert_backends.frameworks.graph import Graph
+from graphcert_backends.frameworks.graph import Graph, Products
 from graphcert_backends.frameworks.kernels import Array, Kernels, Tensor
 
 GRADIENT = "gradient/"
@@ -43,10 +43,10 @@ class MicroBatch:
         self.key = (self.graph.nodes, self.loss, self.results, list(self.taps), sorted(forms_of, key=str), values)
 
     def forward(
-        self, kernels: Kernels, given: Mapping[str, Tensor], taps: Mapping[str, Tensor]
+        self, kernels: Kernels, given: Mapping[str, Tensor], taps: Mapping[str, Tensor], products: Products
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss, if there is one to differentiate; and the observed tensors with the next running statistics."""
-        values = self.graph.evaluate(kernels, given, taps)
+        values = self.graph.evaluate(kernels, given, taps, products)
         return values[self.loss].reshape(()) if self.loss else None, {name: values[name] for name in self.results}
 
 

@@ -1,7 +1,7 @@
 """An ONNX model as a function that a framework can trace and differentiate."""
 
 import zlib
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import onnx
@@ -10,8 +10,11 @@ from graphcert import Unsupported
 from graphcert_backends.frameworks.kernels import Array, Kernels, Tensor
 from graphcert_backends.frameworks.operators import OPERATORS, SETTINGS, TYPES, Node
 
-OPSETS = range(7, 23)
+OPSETS = range(7, 24)
 _DOMAINS = ("", "ai.onnx")
+# By their results, the MatMul nodes that are quantised, each with what multiplies two float32 matrices for it.
+Products = Mapping[str, Callable[[Tensor, Tensor], Tensor]]
+_NONE: Products = {}
 
 
 class Graph:
@@ -38,11 +41,19 @@ class Graph:
         seeds = [node.get("seed") for node in self.nodes if node.get("seed") is not None]
         self.seed = zlib.crc32(repr(seeds).encode()) if seeds else 0
 
-    def evaluate(self, kernels: Kernels, given: Mapping[str, Tensor], taps: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    def evaluate(
+        self, kernels: Kernels, given: Mapping[str, Tensor], taps: Mapping[str, Tensor], products: Products = _NONE
+    ) -> dict[str, Tensor]:
         """Every tensor. A tap is a zero that is added to a tensor, so that autodiff gives that tensor's gradient."""
         values = {name: value + taps[name] if name in taps else value for name, value in given.items()}
         for node in self.nodes:
-            results = OPERATORS[node.op](kernels, node, *[values[name] if name else None for name in node.inputs])
+            operands = [values[name] if name else None for name in node.inputs]
+            if node.outputs[0] in products:
+                a, b = (kernels.cast(each, kernels.xp.float32) for each in operands)
+                y = products[node.outputs[0]](a.reshape(-1, b.shape[0]), b)
+                results = kernels.cast(y.reshape(*a.shape[:-1], -1), values[node.inputs[0]].dtype)
+            else:
+                results = OPERATORS[node.op](kernels, node, *operands)
             for name, value in zip(node.outputs, results if isinstance(results, tuple) else (results,), strict=False):
                 values[name] = value + taps[name] if name in taps else value
         return values

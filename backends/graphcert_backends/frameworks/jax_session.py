@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from importlib import import_module
 from typing import Any
 
 import jax
@@ -72,6 +73,11 @@ class JaxSession(Session):
         return self._state, *jax.device_put((*self._replicated((seed, variables)), fed), self._sharding)
 
 
+def _low_precision() -> Any:
+    """Imported late, since its libraries are an extra."""
+    return import_module("graphcert_backends.frameworks.jax_precision")
+
+
 def _hyperparameters(optimizer: Optimizer, weights: Sequence[str], variable: bool) -> dict[tuple[str, str], Tensor]:
     """Variables are arguments of the compiled step. Constants are in it, for XLA to fold."""
     given = {(weight, key): h for weight in weights for key, h in optimizer.for_weight(weight).items()}
@@ -95,10 +101,20 @@ def _step(
     def micro_batch(carried: tuple[Tensor, Tensors], fed: Tensors) -> tuple[tuple[Tensor, Tensors], Tensors]:
         (key, drawn), running = jax.random.split(carried[0]), carried[1]
         drawn = jax.random.fold_in(drawn, jax.lax.axis_index(_AXIS))
-        tensors = _passes(program, batch, {name: state[name] for name in program.weights}, fed | running, drawn, scale)
-        return (key, {old: tensors[new] for old, new in batch.running.items()}), tensors
+        scales = {name: running[name] for name in delayed if name.endswith("/scale")}
+        weights = {name: state[name] for name in program.weights}
+        tensors = _passes(program, batch, weights | scales, fed | running, drawn, scale)
+        moved = {old: tensors[new] for old, new in batch.running.items()}
+        if delayed:
+            peaks = {name: jax.lax.pmax(tensors[GRADIENT + name], _AXIS) for name in scales}
+            moved |= _low_precision().moved_on(program, running, peaks)
+        return (key, moved), tensors
 
-    start = jax.random.wrap_key_data(seed, impl="threefry2x32"), {name: state[name] for name in batch.running}
+    delayed = [name for name in state if name.startswith("float8/")]
+    start = (
+        jax.random.wrap_key_data(seed, impl="threefry2x32"),
+        {name: state[name] for name in (*batch.running, *delayed)},
+    )
     (key, running), tensors = jax.lax.scan(micro_batch, start, inputs, length=program.accumulation)
     state = state | running
     if optimizer:
@@ -115,7 +131,9 @@ def _passes(
     """The results of a micro-batch's forward pass, and its gradients."""
 
     def forward(weights: Tensors, taps: Tensors) -> tuple[Tensor, Tensors]:
-        return batch.forward(JaxKernels(key), jax.tree.map(jnp.asarray, batch.graph.constants) | given | weights, taps)
+        products = _low_precision().products(program, weights) if program.quantization else {}
+        constants = jax.tree.map(jnp.asarray, batch.graph.constants)
+        return batch.forward(JaxKernels(key), constants | given | weights, taps, products)
 
     if not program.optimizer:
         return forward({}, {})[1]
@@ -135,7 +153,7 @@ def _learn(
 ) -> Tensors:
     """The state that an update changes."""
     divisor = scale * (program.accumulation * program.replicas if program.reduction == "mean" else 1)
-    new: Tensors = {}
+    new: Tensors = {STEP: state[STEP] + 1} if STEP in state and not program.weights else {}
     finite, gradients = True, {}
     for weight in program.weights:
         wide = jnp.promote_types(state[weight].dtype, jnp.float32)

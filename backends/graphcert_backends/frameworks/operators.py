@@ -152,6 +152,8 @@ def _spread(k: Kernels, node: Node, x: Tensor, parameter: Tensor) -> Tensor:
 
 
 def _quantize(k: Kernels, node: Node, x: Tensor, scale: Tensor, zero: Tensor = None) -> Tensor:
+    if node.get("precision"):
+        raise Unsupported("the precision of QuantizeLinear is not implemented")
     dtype = _dtype(k, node.get("output_dtype"), k.xp.uint8) if zero is None else zero.dtype
     steps = k.xp.round(_wide(k, x) / _spread(k, node, x, scale))
     steps = steps if zero is None else steps + _spread(k, node, x, zero)
@@ -160,7 +162,7 @@ def _quantize(k: Kernels, node: Node, x: Tensor, scale: Tensor, zero: Tensor = N
 
 def _dequantize(k: Kernels, node: Node, x: Tensor, scale: Tensor, zero: Tensor = None) -> Tensor:
     steps = _wide(k, x) if zero is None else _wide(k, x) - _spread(k, node, x, zero)
-    return k.cast(steps * _spread(k, node, x, scale), scale.dtype)
+    return k.cast(steps * _spread(k, node, x, scale), _dtype(k, node.get("output_dtype"), scale.dtype))
 
 
 OPERATORS: dict[str, Callable[..., Any]] = {

@@ -38,6 +38,9 @@ class TorchOptimizer:
             [{"params": [p]} for p in self.parameters.values()]
         )
         self._directions = {}
+        self._compensated = {
+            each: (state[each], state[slot(each, "c")]) for each in weights if slot(each, "c") in state
+        }
         for weight, parameter in self.parameters.items():
             own = {
                 key: state[slot(weight, name)].to(parameter.dtype) for name, key in _KEYS[settings.algorithm].items()
@@ -62,9 +65,14 @@ class TorchOptimizer:
             own = self.optim.state[parameter]
             state |= {slot(weight, name): own[key] for name, key in _KEYS[self.settings.algorithm].items()}
             state |= {STEP: own["step"]} if STEP in self._types else {}
-        return state
+        return state | {slot(weight, "c"): rest for weight, (_, rest) in self._compensated.items()}
 
     def _round(self) -> None:
+        for weight, before in self._compensated.items():
+            from graphcert_backends.frameworks.torch_precision import compensated
+
+            self._compensated[weight] = compensated(*before, self.parameters[weight])
+            self.parameters[weight].copy_(self._compensated[weight][0])
         for name, tensor in self._own_state().items():
             tensor.copy_(tensor.to(self._types[name]))
 

@@ -12,7 +12,7 @@ from graphcert import BackoffScaling, HistogramScaling, Program
 from graphcert_backends.frameworks import scaling
 from graphcert_backends.frameworks.batch import GRADIENT, MicroBatch
 from graphcert_backends.frameworks.kernels import Array, Tensor
-from graphcert_backends.frameworks.session import LastCompiled, Session
+from graphcert_backends.frameworks.session import STEP, LastCompiled, Session
 from graphcert_backends.frameworks.torch_kernels import TorchKernels, to_numpy
 from graphcert_backends.frameworks.torch_optimizers import TorchOptimizer
 
@@ -31,17 +31,25 @@ class TorchSession(Session):
         program, kernels = self.program, self._kernels
         self._batch, self._constants = batch, self._tensors(batch.graph.constants)
         self._state = self._tensors(program.state())
-        self._trainer = self.optimizer and TorchOptimizer(self.optimizer, program.weights, self._state)
+        self._trainer = None
+        if self.optimizer and program.weights:
+            self._trainer = TorchOptimizer(self.optimizer, program.weights, self._state)
+
+        products = {}
+        if program.quantization:
+            from graphcert_backends.frameworks.torch_precision import product
+
+            products = dict.fromkeys(program.quantized_products(), partial(product, program.quantization))
 
         def forward(given: Tensors, taps: Tensors) -> tuple[Tensor, Tensors]:
-            passed = partial(batch.forward, kernels, given, taps)
+            passed = partial(batch.forward, kernels, given, taps, products)
             loss, tensors = (
                 torch.utils.checkpoint.checkpoint(passed, use_reentrant=False) if program.recomputation else passed()
             )
             # Or else the compiled backward pass would take a gradient for each of them.
             return loss, {name: tensor.detach() for name, tensor in tensors.items()}
 
-        key = (batch.key, program.weights, program.recomputation)
+        key = (batch.key, program.weights, program.recomputation, program.quantization)
         self._forward = self._last.get(key, lambda: self._compiler(forward))
         # torch compiles, and refuses, at the first call. Ones are safer than zeros to divide by.
         self._passes({name: np.ones_like(zeros) for name, zeros in batch.inputs.items()}, lambda loss: loss)
@@ -92,6 +100,7 @@ class TorchSession(Session):
     def _learn(self, scaler: Any, scale: Tensor, batches: Sequence[Tensors]) -> None:
         program, trainer = self.program, self._trainer
         if not (trainer and self.optimizer):
+            self._state.update({STEP: self._state[STEP] + 1} if STEP in self._state else {})
             return
         trainer.settings = self.optimizer
         for weight, parameter in trainer.parameters.items():

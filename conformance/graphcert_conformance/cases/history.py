@@ -28,7 +28,7 @@ def meeting(draw: Draw, *features: str) -> TrainingCase:
 def long_session(draw: Draw, feature: str) -> TrainingCase:
     """Over 256 steps pass before anything else happens, and as many again before the session is first reloaded."""
     scaling = {"scaling": BackoffScaling(interval=draw.integer(257, 270))} if feature != "histogram" else {}
-    program = program_with(draw, [feature], widths=(2, 3, 1), steps=11, **scaling)
+    program = program_with(draw, [feature], widths=(2, 3), steps=11, **scaling)
     early = draw.shuffled(("overflow", "update", "reseed", "checkpoint"))
     return TrainingCase(program, history_of(draw, program, [*["run"] * 25, *early, *["run"] * 22, "reload", "update"]))
 

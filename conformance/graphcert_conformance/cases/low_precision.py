@@ -74,7 +74,7 @@ def _varied(draw: Draw, case: TrainingCase, extremes: bool = False) -> TrainingC
 def current_scaling(draw: Draw, scales: str) -> TrainingCase:
     _require_opset(draw, 19)
     how = Float8Scaling(power_of_two=scales == "power-of-two", margin=draw.choice((0, 0, 2)))
-    program = program_with(draw, ["float32"], quantization=how, scaling=None, **step_options(draw))
+    program = program_with(draw, ["float32"], (5, 4, 2), quantization=how, scaling=None, **step_options(draw))
     return _varied(draw, TrainingCase(program, history_of(draw, program, ["run"])), extremes=draw.boolean())
 
 
@@ -88,7 +88,7 @@ def delayed_scaling(draw: Draw, aspect: str) -> TrainingCase:
         rotates_on_zero=not draw.boolean(),
     )
     features = [aspect] if aspect in ("accumulation", "replicas", "recomputation") else []
-    program = program_with(draw, ["float32", *features], quantization=how, steps=2)
+    program = program_with(draw, ["float32", *features], (5, 4, 2), quantization=how, steps=2)
     between = {"extremes": "overflow", "resume": "reload"}.get(aspect, "checkpoint")
     case = TrainingCase(program, history_of(draw, program, ["run", between, "run"]))
     return _varied(draw, case, extremes=aspect == "extremes")
@@ -133,7 +133,7 @@ def clipping(draw: Draw, aspect: str) -> TrainingCase:
     features = {"accumulation": ["accumulation"], "replicas": ["replicas"]}.get(aspect, [])
     precision = aspect if aspect in ("master", "bfloat16") else "float32"
     scaling: dict[str, Any] = {} if aspect == "skipped-steps" else {"scaling": None}
-    program = program_with(draw, [precision, *features], **scaling)
+    program = program_with(draw, [precision, *features], (5, 4, 2), **scaling)
     first, *others = draw.shuffled(program.weights)
     groups = {
         "groups": [ClipNorm(0.125, weights=[first]), ClipNorm(0.25, weights=others[: draw.integer(2, 3)])],

@@ -7,7 +7,7 @@ from graphcert.generate import optimizers, programs
 from graphcert.generate.networks import any_precision, network
 from graphcert.interface.cases import TrainingCase
 from graphcert.tensors.draw import Draw
-from graphcert_conformance.cases import mixed_mode, pipelining
+from graphcert_conformance.cases import mixed_mode
 
 PLAIN, OUTLINED, RECOMPUTED, PIPELINED = FORMS = ("plain", "outlined", "recomputed", "pipelined")
 
@@ -16,7 +16,7 @@ def compiled(draw: Draw, form: str = PIPELINED) -> TrainingCase:
     repeats = form == OUTLINED and draw.boolean()
     precision = any_precision(draw)
     net = mixed_mode.four_layers(draw, precision) if repeats else network(draw, precision, depth=2)
-    options = pipelining.split(draw, net) if form == PIPELINED else {}
+    options = programs.split(draw, net) if form == PIPELINED else {}
     options |= {"outlining": form == OUTLINED, "recomputation": form == RECOMPUTED}
     optimizer = optimizers.optimizer(draw, weights=draw.subset(net.weights, 0.2))
     return TrainingCase(programs.bare_program(net, optimizer, **options), [])

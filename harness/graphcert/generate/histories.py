@@ -48,7 +48,12 @@ def program_with(draw: Draw, features: Collection[str], widths: Sequence[int] = 
     precision = draw.choice(
         [name for name in usual[:3] if draw.has_type(TYPES_BY_PRECISION[PRECISIONS[name]][0])] or usual
     )
-    widths = widths or [draw.choice((3, 5, 8)), 40 if precision == "microscaling" else draw.choice((4, 7)), 2]
+    is_deep = bool({"dropout", "pipelining", "recomputation"} & set(features)) or not draw.boolean(0.7)
+    widths = widths or [
+        draw.choice((3, 5, 8)),
+        40 if precision == "microscaling" else draw.choice((4, 7)),
+        *[2] * is_deep,
+    ]
     net = regression(draw, PRECISIONS[precision], widths, dropout="dropout" in features)
     optimizer = optimizers.optimizer(draw, draw.choice(("adam", "sgd", "rmsprop", "nesterov", "adagrad")))
     # Small enough for dozens of steps, and under compensation for steps that the weight alone would lose.
@@ -109,13 +114,9 @@ class Events:
             )
             assert self.program.optimizer is not None
             return Update(self.program.optimizer)
-        return (
-            Reseed(int(rng.integers(2**64, dtype=np.uint64)))
-            if kind == "reseed"
-            else Reload()
-            if kind == "reload"
-            else Checkpoint()
-        )
+        if kind == "reseed":
+            return Reseed(int(rng.integers(2**64, dtype=np.uint64)))
+        return Reload() if kind == "reload" else Checkpoint()
 
 
 def history_of(draw: Draw, program: Program, kinds: Iterable[str]) -> list[Event]:

@@ -21,9 +21,10 @@ class _Enough(BaseException):
     """The end of a search. Hypothesis would take an Exception for a failure."""
 
 
-def seeded_examples(generator: Callable[[Draw], T], scope: Scope, seed: str) -> Iterator[T]:
+def seeded_examples(generator: Callable[[Draw], T], scope: Scope, seed: str, simplest: bool = True) -> Iterator[T]:
     """The simplest example, and then others without end."""
-    yield generator(Draw.simplest(*scope))
+    if simplest:
+        yield generator(Draw.simplest(*scope))
     source = random.Random(seed)
 
     def integer(low: int, high: int) -> int:

@@ -115,7 +115,8 @@ class QuantizedProducts:
             if self.how.history
             else tensor_scale(amax(x), type_, self.how, x.like(1))
         )
-        return rounded(x * scale, type_) / scale
+        # Dividing by the inverse, which some libraries store, has bounds that take in multiplying by the scale.
+        return rounded(x / (x.like(1) / scale), type_) / scale
 
     def delayed_scale(self, peak: Tensor, result: str, role: str) -> Tensor:
         self.peaks.append(self.builder.alias(peak, names.float8(result, role, "amax")))

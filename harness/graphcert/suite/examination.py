@@ -153,7 +153,7 @@ class Examination:
 
     def _try_stream(self, stream: CaseStream) -> None:
         counts, count = self._counts, self._requirement.count(self._effort)
-        generated = count + 1  # the first is the same under any seed
+        generated = count + self._requirement.starts_simplest  # which is the same under any seed
         expected = stream.pinned + generated
         for position in range(stream.pinned):
             self._try_from(stream, position, expected)

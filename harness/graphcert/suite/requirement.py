@@ -37,6 +37,7 @@ class Requirement:
     _options: Callable[..., Iterable[Case]] = lambda draw: ()
     _schedule: Callable[..., Iterator[SizedCase]] | None = None
     _share: float = 1
+    starts_simplest: bool = True
     parameters: tuple[Any, ...] = ()
     needs: frozenset[Feature] = frozenset()
     unless: Callable[[Numerics], str | None] = lambda numerics: None
@@ -68,7 +69,7 @@ class Requirement:
         cases, source = self._cases, f"{seed}/{self.id}"
         if isinstance(cases, SearchStrategy):
             return strategy_examples(cases, source)
-        return seeded_examples(lambda draw: cases(draw, *self.parameters), scope, source)
+        return seeded_examples(lambda draw: cases(draw, *self.parameters), scope, source, self.starts_simplest)
 
     def option_cases(self, opset: int) -> Iterable[Case]:
         """The further pinned cases of `ci` and `certify`."""
@@ -111,6 +112,7 @@ def requirement(
     needs: Iterable[Feature | str] | Callable[..., Iterable[Feature]] = (),
     unless: Callable[[Numerics], str | None] = lambda numerics: None,
     share: float = 1.0,
+    starts_simplest: bool = True,
     newest_opset: int = DEFAULT_OPSET,
     needs_both: Callable[[Numerics], bool] = lambda numerics: False,
 ) -> Callable[[Callable[..., Evidence]], Callable[..., None]]:
@@ -133,6 +135,8 @@ def requirement(
         Gives the reason why the rule does not apply under some declared numerics.
     share
         Of the usual number of cases.
+    starts_simplest
+        Whether the simplest case comes before those. Where each case is long, it is not worth its time.
     newest_opset
         Cases are drawn for this opset, or for the backend's highest if that is lower.
     needs_both
@@ -158,6 +162,7 @@ def requirement(
                 _pinned=pinned,
                 _schedule=schedule,
                 _share=share,
+                starts_simplest=starts_simplest,
                 _options=options,
                 parameters=row,
                 needs=frozenset(map(Feature, needs(*row) if callable(needs) else needs)),

@@ -1,6 +1,6 @@
 """Write the real models that `real_models.py` measures: export_models.py FOLDER.
 
-Needs torch, timm, onnxruntime and access to Hugging Face.
+Needs torch, safetensors, onnxruntime and access to Hugging Face.
 """
 
 import shutil
@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import timm
 import torch
 from huggingface_hub import hf_hub_download
 from onnxruntime import quantization
@@ -28,8 +27,30 @@ class Images(quantization.CalibrationDataReader):
         return self.left.pop() if self.left else None
 
 
+class ResNet18(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weights = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
+
+    def layer(self, x, conv, norm, stride=1):
+        """With the batch norm folded into the convolution, as exporters write it."""
+        statistics = [self.weights[f"{norm}.{each}"] for each in ("running_mean", "running_var")]
+        affine, kernel = [self.weights[f"{norm}.{each}"] for each in ("weight", "bias")], self.weights[f"{conv}.weight"]
+        folded = torch.nn.utils.fuse_conv_bn_weights(kernel, None, *statistics, 1e-5, *affine)
+        return functional.conv2d(x, *folded, stride, kernel.shape[-1] // 2)
+
+    def forward(self, x):
+        x = functional.max_pool2d(self.layer(x, "conv1", "bn1", 2).relu(), 3, 2, 1)
+        for at in (f"layer{stage}.{block}" for stage in range(1, 5) for block in range(2)):
+            stride = 2 if f"{at}.downsample.0.weight" in self.weights else 1
+            y = self.layer(self.layer(x, f"{at}.conv1", f"{at}.bn1", stride).relu(), f"{at}.conv2", f"{at}.bn2")
+            x = (y + (self.layer(x, f"{at}.downsample.0", f"{at}.downsample.1", 2) if stride == 2 else x)).relu()
+        pooled = functional.adaptive_avg_pool2d(x, 1).flatten(1)
+        return functional.linear(pooled, self.weights["fc.weight"], self.weights["fc.bias"])
+
+
 def resnets(folder):
-    plain, network = folder / "resnet18-float32.onnx", timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+    plain, network = folder / "resnet18-float32.onnx", ResNet18()
     names = {"input_names": ["image"], "output_names": ["logits"]}
     torch.onnx.export(network, torch.zeros(1, 3, 224, 224), plain, opset_version=17, dynamo=False, **names)
     onnx.save(convert_float_to_float16(onnx.load(plain)), folder / "resnet18-float16.onnx")
