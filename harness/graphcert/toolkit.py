@@ -14,7 +14,7 @@ from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node
 from graphcert.ops.microbatch import micro_batch
 from graphcert.ops.mutations import Mutation, mutations
-from graphcert.ops.quantized_products import QuantizedProducts, element_type, tensor_scale
+from graphcert.ops.quantized_products import QuantizedProducts, element_type, microscaled, tensor_scale
 from graphcert.ops.registry import OPERATORS
 from graphcert.tensors import types
 from graphcert.tensors.rounding import round_stochastically, round_to, store
@@ -36,6 +36,7 @@ __all__ = [
     "differentiate",
     "element_type",
     "micro_batch",
+    "microscaled",
     "mutations",
     "names",
     "round_stochastically",

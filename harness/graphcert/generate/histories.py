@@ -80,7 +80,7 @@ def program_with(draw: Draw, features: Collection[str], widths: Sequence[int] = 
 def clip_groups(draw: Draw, net: Network) -> tuple[ClipNorm, ...]:
     """Limits around the usual norm, so that some steps are clipped and some are not."""
     members = draw.shuffled(net.weights)
-    ways: list[list[list[str]]] = [[[]], [members[:2], members[2:]], [members[:1]]]
+    ways: list[list[list[str]]] = [[[]], [members[:-1], members[-1:]], [members[:1]]]
     groups = draw.choice(ways)
     return tuple(ClipNorm(draw.choice((0.5, 2.0, 0.1)), weights=each, eps=draw.choice((0, 1e-6))) for each in groups)
 

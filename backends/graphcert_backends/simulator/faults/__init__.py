@@ -2,8 +2,11 @@
 
 from graphcert_backends.simulator.faults import (  # noqa: F401  (importing them plants their faults)
     casts,
+    gradients,
+    histories,
     kernels,
     loss_scaling,
+    low_precision,
     mechanical,
     optimizers,
     pipelining,
