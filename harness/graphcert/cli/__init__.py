@@ -104,6 +104,12 @@ def hunt(seconds: float, jobs: int | None, **given: Any) -> int:
 )
 @click.option("--atol", type=_share, metavar="X", default=1e-7, show_default=True, help="Likewise.")
 @click.option("--accept-undecided", is_flag=True, help="Exit with 0 even if the outputs were not decided.")
+@click.option("--train", is_flag=True, help="Train the model, and judge every gradient and update.")
+@click.option("--loss", metavar="TENSOR", help="With --train: the loss, or a tensor to put a squared error on.")
+@click.option("--weights", multiple=True, metavar="PATTERN", help="With --train: what is trained. Repeatable.")
+@click.option("--optimizer", metavar="NAME[:key=value]", help="With --train. [default: sgd:lr=0.001,mm=0.9]")
+@click.option("--precision", metavar="NAME", help="With --train: master, bfloat16, float8 and so on. [default: given]")
+@click.option("--steps", type=click.IntRange(1, 10_000), metavar="N", help="With --train. [default: 2]")
 def check(
     path: Path,
     inputs: tuple[str, ...],
@@ -111,13 +117,22 @@ def check(
     rtol: float,
     atol: float,
     accept_undecided: bool,
+    train: bool,
     **given: Any,
 ) -> int:
     """Judge a model, a folder in ONNX's test-data layout or a folder of those, or replay a finding."""
     from graphcert.cli.check import check_path
     from graphcert.modelcheck.references import Tolerance
+    from graphcert.models.trainable import Training
 
-    return check_path(path, given, inputs, dim, Tolerance(rtol, atol), accept_undecided)
+    options = {key: given.pop(key) for key in ("loss", "weights", "optimizer", "precision", "steps")}
+    options = {key: value for key, value in options.items() if value not in (None, ())}
+    if options and not train:
+        raise SetupError(f"--{next(iter(options))} needs --train")
+    if train and given["against"]:
+        raise SetupError("--train cannot be combined with --against")
+    training = Training(**options) if train else None
+    return check_path(path, given, inputs, dim, Tolerance(rtol, atol), accept_undecided, training)
 
 
 @cli.command()

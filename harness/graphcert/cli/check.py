@@ -15,7 +15,9 @@ from graphcert.interface.registry import Registry
 from graphcert.modelcheck.references import Tolerance
 from graphcert.modelcheck.replay import Replay, named
 from graphcert.modelcheck.subjects import Subject, subjects
+from graphcert.modelcheck.training import TrainingCheck
 from graphcert.modelcheck.trial import verdict
+from graphcert.models.trainable import Training, training_case
 from graphcert.results.files import RESULTS_FILE
 from graphcert.results.records import OUTPUTS, Outcome, Result, Verdict
 from graphcert.results.status import exit_status
@@ -34,6 +36,7 @@ def check_path(
     dims: Sequence[str],
     tolerance: Tolerance,
     accepts_undecided: bool,
+    training: Training | None = None,
 ) -> int:
     settings, registry = load_settings(given, Path.cwd()), Registry()
     # By default beside the run, so that replaying one of its findings does not move it aside.
@@ -42,6 +45,13 @@ def check_path(
     certification.checks_adapters = False  # a finding may be of the very mistake that it looks for
     readers = subjects(path, certification.catalog, inputs, dims, settings.seed)
     console, complete = new_console(), False
+    if training:
+        if "" not in readers or (subject := readers[""]()).is_finding:
+            raise SetupError(f"--train takes one model, and {path} is a finding or a folder of several")
+        trained, notes = training_case(subject.sets[0].case, training, settings.seed)
+        _note(console, [*subject.sets[0].notes, *notes])
+        del subject
+        readers = {"": lambda: Subject([trained], [])}  # or the model would be held twice
 
     def outcomes(backend: Target, read: Callable[[], Subject]) -> Iterator[Outcome]:
         try:
@@ -49,8 +59,11 @@ def check_path(
         except SetupError as error:  # one bad folder among many
             yield verdict(OUTPUTS, Verdict.UNDECIDED, str(error))
             return
-        for note in dict.fromkeys(note for each in subject.sets for note in each.notes):
-            console.print(Text(clipped(f"note: {note}"), "dim"), soft_wrap=True)
+        _note(console, [note for each in subject.sets for note in each.notes])
+        if training:
+            backend.set_up(for_large=True, threads=1)
+            yield from TrainingCheck(backend, trained).outcomes(settings.seed)
+            return
         backend.tries_any_opset = True
         yield from Replay(
             subject, backend, settings.seed, certification.comparisons.get(backend.name), tolerance
@@ -69,6 +82,11 @@ def check_path(
     conclude(console, certification)
     assert certification.results is not None
     return exit_status(certification.results, accepts_undecided)
+
+
+def _note(console: Console, notes: Sequence[str]) -> None:
+    for note in dict.fromkeys(notes):
+        console.print(Text(clipped(f"note: {note}"), "dim"), soft_wrap=True)
 
 
 def _show(console: Console, backend: str, result: Result) -> None:

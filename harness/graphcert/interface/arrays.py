@@ -12,6 +12,13 @@ from onnx import ModelProto, SparseTensorProto, TensorProto, numpy_helper
 Array: TypeAlias = NDArray[Any]
 Arrays: TypeAlias = Mapping[str, Array]
 
+_LONGEST_SETTING = 4096
+
+
+def outline(array: Array) -> Array:
+    """Its type and shape, in no memory. An array that could be a list of axes or the like is kept."""
+    return array if array.size <= _LONGEST_SETTING else np.broadcast_to(np.zeros((), array.dtype), array.shape)
+
 
 @cache
 def dtype_named(name: str) -> np.dtype[Any]:

@@ -78,6 +78,7 @@ class _Lowering:
     def __init__(self, program: Program) -> None:
         self.program, self.batch = program, micro_batch(program)
         self.builder = Builder(self.batch.opset, self.batch.constants, prefix="step/")
+        self.builder.keeps_values = False
         self.uniforms: dict[str, tuple[int, ...]] = {}
         self.decided: dict[str, None] = {}
 

@@ -11,14 +11,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.arrays import Array, Arrays, outline
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.interface.room import require_room
 from graphcert.modelcheck.ensemble import Ensemble
 from graphcert.models.cutting import label
 from graphcert.models.store import overlaid
-from graphcert.ops.blocks import AFFORDABLE, outline
+from graphcert.ops.blocks import AFFORDABLE
 from graphcert.ops.builder import Builder
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node, walk

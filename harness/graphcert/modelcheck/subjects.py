@@ -10,6 +10,7 @@ from graphcert.findings.reading import read_finding
 from graphcert.findings.rules import LARGE_FINDING, is_built_in
 from graphcert.interface.cases import Case, GraphCase
 from graphcert.interface.errors import CannotJudge, SetupError
+from graphcert.modelcheck.training import TRAINING
 from graphcert.models.cutting import with_late_weights
 from graphcert.models.inputs import data_set
 from graphcert.models.testdata import MODEL_FILE, DataSet, data_set_folders, is_model_file, read_data_sets
@@ -87,7 +88,8 @@ def _subject(
             sets = read_data_sets(model)
         else:
             sets = [DataSet("", case, {})] if isinstance(case, GraphCase) else []
-        return _evaluated(Subject([case], sets, True, catalog.get(name), rule_id(name) == LARGE_FINDING))
+        requirement = TRAINING if name.startswith(TRAINING.id) and not sets else catalog.get(name)
+        return _evaluated(Subject([case], sets, True, requirement, rule_id(name) == LARGE_FINDING))
     stored = data_set_folders(folder)
     if not stored or is_bare:
         generated = data_set(model, inputs, dims, seed)

@@ -12,7 +12,7 @@ from graphcert.driver.counts import CaseCounts
 from graphcert.driver.target import Target
 from graphcert.findings.counterexample import Counterexample
 from graphcert.findings.rules import ALLOWED
-from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.arrays import Array, Arrays, outline
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
@@ -20,14 +20,13 @@ from graphcert.interface.failure import Cause, Failure
 from graphcert.models.cutting import observing, stretch_case, stretches, with_late_weights
 from graphcert.models.store import TensorStore, overlaid
 from graphcert.models.values import plain_outlines, plain_results
-from graphcert.ops.blocks import outline
 from graphcert.ops.graph import Graph, declared_type, inlined
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import allowing_double_rounding
 from graphcert.results.records import Outcome, Result, Verdict
 from graphcert.tensors.form import require_form, require_names
 
-_REDUCTION_SECONDS = 30
+REDUCTION_SECONDS = 30
 MOST_RETURNED = 2**25  # elements, from one run
 
 
@@ -129,7 +128,7 @@ class Trial:
         return self.outcome(name, Counterexample(self.backend, self.run_bare, case, failure), rule)
 
     def reduced(self, name: str, counterexample: Counterexample[GraphCase], rule: str = ALLOWED) -> Outcome:
-        deadline = time.monotonic() + _REDUCTION_SECONDS
+        deadline = time.monotonic() + REDUCTION_SECONDS
         counterexample.reduce(lambda: self.reduce and time.monotonic() < deadline)
         return self.outcome(name, counterexample, rule)
 

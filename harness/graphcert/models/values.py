@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.arrays import Array, Arrays, outline
 from graphcert.interface.errors import CannotJudge, InvalidGraph, SetupError
 from graphcert.models.cutting import label
 from graphcert.models.limits import require_modest_results
-from graphcert.ops.blocks import outline
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, walk
 from graphcert.ops.registry import has_trait

@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.ops import alignment
 from graphcert.ops.builder import int64s
@@ -18,15 +16,9 @@ from graphcert.ops.traits import Trait
 Region: TypeAlias = Mapping[int, range]  # by axis; any other axis is whole
 Index: TypeAlias = tuple[Any, ...]  # slices and an ellipsis
 
-_LONGEST_SETTING = 4096
 _QUICK = 2**17  # elements at one node, whose bounds then stay in the processor's cache
 AFFORDABLE = 2**21  # beyond this, a block is halved even if some work is then done twice
 _MOST_REPEATS = 64
-
-
-def outline(array: Array) -> Array:
-    """Its type and shape, in no memory. An array that could be a list of axes or the like is kept."""
-    return array if array.size <= _LONGEST_SETTING else np.broadcast_to(np.zeros((), array.dtype), array.shape)
 
 
 @dataclass(frozen=True)

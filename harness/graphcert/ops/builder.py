@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.arrays import Array, Arrays, outline
 from graphcert.ops import schema
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import DEFAULT_OPSET, Graph, Node, TensorType
@@ -120,6 +120,7 @@ class Builder:
     def __init__(self, opset: int = DEFAULT_OPSET, reserved: Iterable[str] = (), prefix: str = "t") -> None:
         self.opset = opset
         self.origin = ""  # stamped on new nodes
+        self.keeps_values = True  # or else only the outlines of results, which is all that a program needs
         self.tensors: dict[str, Tensor] = {}
         self.nodes: list[Node] = []
         self.inputs: dict[str, Array] = {}
@@ -177,6 +178,8 @@ class Builder:
 
     def add(self, node: Node) -> list[Tensor]:
         examples = self._evaluator.node(node, [self[name].example if name else None for name in node.inputs])
+        if not (self.keeps_values or node.op == "Constant"):
+            examples = list(map(outline, examples))
         self.nodes.append(node)
         return [self._define(name, example) for name, example in zip(node.outputs, examples, strict=False) if name]
 

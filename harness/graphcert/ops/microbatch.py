@@ -28,6 +28,7 @@ def micro_batch(program: Program) -> Graph:
     running = program.running_statistics()
     state = program.state()
     builder = Builder.around(model, variable=state)
+    builder.keeps_values = False
     products = QuantizedProducts(program, builder)
     for node in model.nodes:
         products.add(node)

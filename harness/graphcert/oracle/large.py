@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator
 
-from graphcert.interface.arrays import Arrays, are_identical
+from graphcert.interface.arrays import Arrays, are_identical, outline
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import InvalidGraph
 from graphcert.interface.failure import Failure
 from graphcert.interface.room import require_room
-from graphcert.ops.blocks import AFFORDABLE, Block, Blocks, outline
+from graphcert.ops.blocks import AFFORDABLE, Block, Blocks
 from graphcert.ops.graph import Graph, Node, needed_for
 from graphcert.ops.registry import OPERATORS, has_draws
 from graphcert.ops.validity import inferred_results

@@ -29,7 +29,7 @@ from graphcert.tensors import arithmetic
 from graphcert.tensors.conversion import rounded_either_way, widened
 from graphcert.tensors.interval import Interval, rearranged
 from graphcert.tensors.settling import as_declared
-from graphcert.tensors.types import FLOAT8_E4M3, FLOAT8_E5M2, FLOAT32, wider
+from graphcert.tensors.types import FLOAT8_E4M3, FLOAT8_E5M2, FLOAT32, ElementType, wider
 
 
 @dataclass(frozen=True)
@@ -83,15 +83,12 @@ def successors(
     program: Program, optimizer: Optimizer, numerics: Numerics, state: State, batches: Sequence[Mapping[str, Interval]]
 ) -> Iterator[State]:
     """`batches` has the bounds of each micro-batch on each replica. Where bounds leave a decision open, both follow."""
-    divisor = Value(Interval.point(state.scale_in_use(optimizer)), numerics)
-    if program.reduction == "mean":
-        divisor = divisor * divisor.of(len(batches))
+    scale, count = state.scale_in_use(optimizer), len(batches) if program.reduction == "mean" else None
     gradients = {}
     for weight in program.weights:
         # A backend may accumulate in the gradient's own type.
         total = reduce(arithmetic.add, (batch[names.gradient(weight)].settled() for batch in batches))
-        total = widened(as_declared(total, numerics), wider(total.type, FLOAT32))
-        gradients[weight] = (divisor.of(total) / divisor.of(widened(divisor.bounds, total.type))).bounds
+        gradients[weight] = unscaled(total, scale, count, numerics)
 
     if program.scaling is None:
         yield _applied(program, optimizer, numerics, state, gradients)
@@ -133,43 +130,59 @@ def _applied(
         shared[names.STEP] = Interval.point(np.array(step, np.int64))
     if not program.weights:
         return replace(state, shared=shared)
-    gradients = {
-        **gradients,
-        **{w: g for group in program.clipping for w, g in clipped(group, gradients, numerics).items()},
-    }
+    cut = {w: g for group in program.clipping for w, g in clipped(group, gradients, numerics).items()}
+    unrounded, targets = updated(optimizer, numerics, shared, {**gradients, **cut}, step), {}
+    shared |= {name: stored(value, shared[name].type, numerics) for name, value in unrounded.items()}
+    for name in compensated(program):
+        before, rest = state.shared[name], names.compensation(name)
+        targets[name] = compensated_target(before, unrounded[name], as_declared(shared[rest], numerics))
+        shared[name] = stored(targets[name], before.type, numerics)
+        shared[rest] = remainder(targets[name], shared[name], numerics)
+    return replace(state, shared=shared, skipped=False, targets=targets)
+
+
+def unscaled(total: Interval, scale: Array, batches: int | None, numerics: Numerics) -> Interval:
+    """A weight's gradient as the optimizer takes it. It is a mean if `batches` are given."""
+    divisor = Value(Interval.point(scale), numerics)
+    divisor = divisor * divisor.of(batches) if batches else divisor
+    total = widened(as_declared(total, numerics), wider(total.type, FLOAT32))
+    return (divisor.of(total) / divisor.of(widened(divisor.bounds, total.type))).bounds
+
+
+def stored(value: Interval, type_: ElementType, numerics: Numerics) -> Interval:
+    return as_declared(rounded_either_way(value, type_), numerics)
+
+
+def updated(
+    optimizer: Optimizer,
+    numerics: Numerics,
+    state: Mapping[str, Interval],
+    gradients: Mapping[str, Interval],
+    step: int,
+) -> dict[str, Interval]:
+    """The next weights and their optimizer's variables, before they are rounded for storage."""
     # Every equation is elementwise, so all weights go through it together, end to end in one vector.
-    weights = program.weights
-    sizes = [shared[weight].lo.size for weight in weights]
+    weights = list(gradients)
+    sizes = [state[weight].lo.size for weight in weights]
     unit = Value(Interval.constant(1, FLOAT32), numerics)
 
     def joined(parts: Sequence[Interval]) -> Value:
         wide = [widened(as_declared(part, numerics), FLOAT32) for part in parts]
         return unit.of(rearranged(lambda *fields: np.concatenate([each.ravel() for each in fields]), *wide))
 
-    def keep(value: Value, targets: Sequence[str]) -> None:
-        for name, end, size in zip(targets, np.cumsum(sizes), sizes, strict=True):
-            part = _part(value.bounds, slice(end - size, end), shared[name].shape)
-            shared[name] = as_declared(rounded_either_way(part, shared[name].type), numerics)
+    def parted(value: Value, members: Sequence[str]) -> dict[str, Interval]:
+        places = zip(members, np.cumsum(sizes), sizes, strict=True)
+        return {name: _part(value.bounds, slice(end - size, end), state[name].shape) for name, end, size in places}
 
-    def values(key: str) -> list[float]:
-        return [in_force(optimizer, weight, key).value for weight in weights]
+    def hyperparameter(key: str) -> Value:
+        values = np.array([in_force(optimizer, weight, key).value for weight in weights], np.float32)
+        return unit.of(Interval.point(values[:1] if len(set(values)) == 1 else np.repeat(values, sizes)))
 
-    hyperparameters = {
-        key: unit.of(Interval.point(np.repeat(np.array(values(key), np.float32), sizes)))
-        for key in optimizer.hyperparameters
-    }
     slots = {slot: [names.slot(weight, slot) for weight in weights] for slot in state_variables(optimizer)}
-    old = {slot: joined([shared[name] for name in members]) for slot, members in slots.items()}
-    w, g = joined([shared[weight] for weight in weights]), joined([gradients[weight] for weight in weights])
-    new_weights, new = update(optimizer, hyperparameters, w, g, old, step)
-    keep(new_weights, weights)
-    targets, ends = {}, dict(zip(weights, np.cumsum(sizes), strict=True))
-    for name in compensated(program):
-        before, rest = state.shared[name], names.compensation(name)
-        updated = _part(new_weights.bounds, slice(ends[name] - before.lo.size, ends[name]), before.shape)
-        targets[name] = compensated_target(before, updated, as_declared(shared[rest], numerics))
-        shared[name] = as_declared(rounded_either_way(targets[name], before.type), numerics)
-        shared[rest] = remainder(targets[name], shared[name], numerics)
-    for slot, members in slots.items():
-        keep(new[slot], members)
-    return replace(state, shared=shared, skipped=False, targets=targets)
+    old = {slot: joined([state[name] for name in members]) for slot, members in slots.items()}
+    w, g = joined([state[weight] for weight in weights]), joined(list(gradients.values()))
+    new_weights, new = update(
+        optimizer, {key: hyperparameter(key) for key in optimizer.hyperparameters}, w, g, old, step
+    )
+    variables = {name: x for slot, members in slots.items() for name, x in parted(new[slot], members).items()}
+    return parted(new_weights, weights) | variables

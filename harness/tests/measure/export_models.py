@@ -30,14 +30,15 @@ class Images(quantization.CalibrationDataReader):
 class ResNet18(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.weights = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
+        stored = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
+        self.weights = {name: torch.nn.Parameter(x, False) for name, x in stored.items() if x.is_floating_point()}
+        for name, parameter in self.weights.items():
+            self.register_parameter(name.replace(".", "_"), parameter)
 
     def layer(self, x, conv, norm, stride=1):
-        """With the batch norm folded into the convolution, as exporters write it."""
-        statistics = [self.weights[f"{norm}.{each}"] for each in ("running_mean", "running_var")]
-        affine, kernel = [self.weights[f"{norm}.{each}"] for each in ("weight", "bias")], self.weights[f"{conv}.weight"]
-        folded = torch.nn.utils.fuse_conv_bn_weights(kernel, None, *statistics, 1e-5, *affine)
-        return functional.conv2d(x, *folded, stride, kernel.shape[-1] // 2)
+        kernel, parts = self.weights[f"{conv}.weight"], ("running_mean", "running_var", "weight", "bias")
+        y = functional.conv2d(x, kernel, None, stride, kernel.shape[-1] // 2)
+        return functional.batch_norm(y, *(self.weights[f"{norm}.{part}"] for part in parts))
 
     def forward(self, x):
         x = functional.max_pool2d(self.layer(x, "conv1", "bn1", 2).relu(), 3, 2, 1)
@@ -50,7 +51,7 @@ class ResNet18(torch.nn.Module):
 
 
 def resnets(folder):
-    plain, network = folder / "resnet18-float32.onnx", ResNet18()
+    plain, network = folder / "resnet18-float32.onnx", ResNet18().eval()
     names = {"input_names": ["image"], "output_names": ["logits"]}
     torch.onnx.export(network, torch.zeros(1, 3, 224, 224), plain, opset_version=17, dynamo=False, **names)
     onnx.save(convert_float_to_float16(onnx.load(plain)), folder / "resnet18-float16.onnx")

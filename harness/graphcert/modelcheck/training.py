@@ -1,0 +1,197 @@
+"""`graphcert check --train`: the steps of a user's model, in lockstep."""
+
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from graphcert.driver.checks import check_graph
+from graphcert.driver.comparison import record_of
+from graphcert.driver.target import Target
+from graphcert.findings.counterexample import Counterexample
+from graphcert.findings.rules import ALLOWED
+from graphcert.interface import names
+from graphcert.interface.arrays import Arrays
+from graphcert.interface.cases import Run, TrainingCase
+from graphcert.interface.description import Feature
+from graphcert.interface.errors import CannotJudge, Unsupported
+from graphcert.interface.failure import Failure
+from graphcert.interface.program import Program
+from graphcert.lowering.session import LoweredSession
+from graphcert.modelcheck.ensemble import percent
+from graphcert.modelcheck.trial import REDUCTION_SECONDS, judged, saying, verdict
+from graphcert.models.cutting import label
+from graphcert.models.store import TensorStore
+from graphcert.ops.graph import Graph
+from graphcert.ops.microbatch import micro_batch
+from graphcert.oracle.distance import rms
+from graphcert.oracle.evidence import Evidence
+from graphcert.oracle.large_step import StepJudge
+from graphcert.oracle.observations import Observations
+from graphcert.oracle.semantics import starting_state
+from graphcert.oracle.stability import MOST_DRIFT
+from graphcert.results.records import OUTPUTS, Outcome, Verdict
+from graphcert.results.text import listed
+from graphcert.suite.requirement import for_given_cases
+from graphcert.tensors.rounding import as_float64
+from graphcert.tensors.types import type_of
+
+_NEGLIGIBLE = 2**-6  # of the median gradient's RMS; a gradient below that may be nothing but rounding errors
+
+
+@dataclass
+class TrainingCheck:
+    """One case of `training_case` on one backend."""
+
+    backend: Target
+    case: TrainingCase
+    _first: Arrays = field(default_factory=dict)  # what the first step returned
+
+    def __post_init__(self) -> None:
+        self._judge = StepJudge(self.case.program, self.backend.description.numerics)
+
+    def evidence(self) -> Evidence:
+        """Raises `Failure` for the first wrong tensor, gradient or update."""
+        evidence, state = Evidence(), starting_state(self.case.program)
+        for step, (run, seen) in enumerate(self._steps(self.case.program)):
+            try:
+                evidence += self._judge.judge({name: x[0, 0, 0, ...] for name, x in run.inputs.items()}, state, seen)
+            except Failure as failure:
+                raise failure.amended(step=step) from None
+            state, self._first = {name: seen[name] for name in state}, self._first or seen
+        return evidence
+
+    def outcomes(self, seed: int) -> Iterator[Outcome]:
+        try:
+            evidence = self.backend.attempt(self.evidence)
+        except Unsupported as refusal:
+            yield self._routed(verdict(TRAINING.id, Verdict.UNSUPPORTED, str(refusal)))
+            yield verdict(OUTPUTS, Verdict.UNDECIDED, "the backend refuses the program")
+            return
+        except CannotJudge as gap:
+            yield verdict(OUTPUTS, Verdict.UNDECIDED, str(gap))
+            return
+        except Failure as failure:
+            yield self._failed(failure, seed)
+            return
+        program, steps = self.case.program, len(self.case.history)
+        gradients = sum(name.startswith(names.GRADIENT) for name in program.observe)
+        note = f"{gradients} gradients and {len(program.weights)} updates were judged in each of {steps} steps"
+        yield self._routed(judged(TRAINING.id, evidence, note))
+        if blunt := list(self._judge.blunt):
+            why = "its bounds are wide and it is far from the float64 result, or it is not finite"
+            yield verdict(OUTPUTS, Verdict.UNDECIDED, f"a gross error in {listed(blunt)} would not have shown: {why}")
+        else:
+            yield from map(self._routed, self._fused(seed))
+
+    def _steps(self, program: Program) -> Generator[tuple[Run, Arrays], None, None]:
+        with self.backend.open(program) as session:
+            session.prepare()
+            if Feature.SEED in program.features():
+                session.set_seed(0)
+            for step, run in enumerate(each for each in self.case.history if isinstance(each, Run)):
+                outputs, seen = dict(session.run(run.inputs)), TensorStore()
+                Observations(program, micro_batch(program), outputs, step)
+                seen.add((name, outputs.pop(name)[0, ...]) for name in program.observe)
+                if isinstance(session, LoweredSession):
+                    session.steps_run.clear()  # each holds all the state
+                yield run, seen
+
+    def _fused(self, seed: int) -> Iterator[Outcome]:
+        """Observing a tensor changes what gets compiled, so the first step runs again for its results alone."""
+        name, program = "check.training-fused", self.case.program
+        wanted = [str(program.loss), *map(names.gradient, program.weights), *program.state()]
+        masks = [each for each in program.observe if self._first[each].dtype == bool]
+        bare = replace(program, observe={each: program.observe[each] for each in (*wanted, *masks)})
+
+        def first_step() -> Arrays:
+            with closing(self._steps(bare)) as steps:
+                return next(steps)[1]
+
+        try:
+            seen = self.backend.attempt(first_step)
+        except Unsupported as refusal:
+            yield verdict(name, Verdict.UNSUPPORTED, str(refusal))
+            yield verdict(
+                OUTPUTS, Verdict.UNDECIDED, "the backend refuses the program unless inner tensors are returned"
+            )
+            return
+        except Failure as failure:
+            yield self._whole(name, replace(self.case, program=bare), failure, seed)
+            return
+        if not all(np.array_equal(seen[each], self._first[each]) for each in masks):
+            yield verdict(
+                name, Verdict.UNDECIDED, "the masks depend on what is observed, so the runs cannot be compared"
+            )
+            return
+        shares = _shares(bare, seen, self._first)
+        worst = max(shares, key=shares.__getitem__)
+        message = f"with no inner tensor returned, {worst} differs the most from the judged step"
+        message += f", by {percent(shares[worst])} of its RMS"
+        if shares[worst] <= MOST_DRIFT:
+            yield judged(name, Evidence.checked(len(shares)), message)
+        else:
+            yield verdict(
+                OUTPUTS, Verdict.UNDECIDED, f"{message}. Either a fusion is wrong, or rounding errors grow that much."
+            )
+
+    def _failed(self, failure: Failure, seed: int) -> Outcome:
+        """If the nodes that give the wrong tensor also fail as a plain model, that is the reproducer."""
+        name, step = failure.details.get("tensor", ""), failure.details.get("step", len(self.case.history))
+        piece = self._judge.piece(name) if "elements" in failure.details else None
+        where = self._described(name, step) if "elements" in failure.details else ""
+        if piece and (alone := Counterexample.of(self.backend, partial(check_graph, self.backend), piece)):
+            deadline = time.monotonic() + REDUCTION_SECONDS
+            alone.reduce(lambda: time.monotonic() < deadline)
+            outcome = alone.outcome(TRAINING.id, ALLOWED, seed, record_of(self.backend, None))
+            return saying(outcome, where, failure.summary, f"As a plain model, and reduced: {outcome.result.message}")
+        outcome = self._whole(TRAINING.id, replace(self.case, history=self.case.history[: step + 1]), failure, seed)
+        return saying(outcome, where, outcome.result.message)
+
+    def _whole(self, name: str, case: TrainingCase, failure: Failure, seed: int) -> Outcome:
+        found = Counterexample(self.backend, partial(_check, self.backend), case, failure, may_run=False)
+        return found.outcome(name, TRAINING.rule, seed, record_of(self.backend, None), self.backend.program_route)
+
+    def _described(self, name: str, step: int) -> str:
+        program, tensor = self.case.program, name.removeprefix(names.GRADIENT)
+        nodes = Graph.from_model(program.model).nodes
+        if name.startswith(names.GRADIENT):
+            readers = listed([label(node) for node in nodes if tensor in node.inputs] or ["the loss scale"])
+            return f"The first wrong gradient is that of {tensor}, in step {step}, through {readers}."
+        if makers := [label(node) for node in nodes if name in node.outputs]:
+            return f"The first wrong tensor is {name}, in step {step}, from {makers[0]}."
+        return f"All gradients are right in step {step}. The first wrong update is that of {name}."
+
+    def _routed(self, outcome: Outcome) -> Outcome:
+        return replace(outcome, result=replace(outcome.result, route=self.backend.program_route))
+
+
+@np.errstate(all="ignore")
+def _shares(program: Program, seen: Arrays, judged: Arrays) -> dict[str, float]:
+    """How far each result is from that of the judged step. State is measured by how far that step moved it."""
+    start, shares = starting_state(program), {}
+    sizes = {weight: rms(as_float64(judged[names.gradient(weight)])) for weight in program.weights}
+    least = _NEGLIGIBLE * float(np.median(list(sizes.values())))
+    noise = {weight for weight, size in sizes.items() if size < least}
+    for name in program.observe:
+        is_gradient = name.startswith(names.GRADIENT)
+        if not is_gradient and any(name == each or name.startswith(names.slot(each, "")) for each in noise):
+            continue  # which an adaptive optimizer blows up to whole steps
+        right = as_float64(judged[name])
+        last_bit = type_of(judged[name]).epsilon * rms(right) if type_of(judged[name]).is_float else 0
+        size = max(rms(right - as_float64(start.get(name, np.zeros(())))), least * is_gradient, 8 * last_bit)
+        error = rms(np.nan_to_num(as_float64(seen[name]) - right, nan=np.inf, posinf=np.inf))
+        shares[name] = error / size if size else np.inf if error else 0.0
+    return shares
+
+
+def _check(backend: Target, case: TrainingCase) -> Evidence:
+    return TrainingCheck(backend, case).evidence()
+
+
+TRAINING = for_given_cases(
+    "check.training", "Each tensor, gradient and update of a step follows from those before it.", _check
+)
