@@ -14,7 +14,7 @@ from onnx.defs import onnx_opset_version
 
 from graphcert.generate.composed import Limits, Step, composed
 from graphcert.generate.graph_generator import COMMON_OPERATORS
-from graphcert.generate.networks import PRECISIONS
+from graphcert.generate.networks import TYPES_BY_PRECISION
 from graphcert.generate.programs import training_case
 from graphcert.generate.search import as_strategy
 from graphcert.interface.arrays import Array, dtype_named
@@ -101,7 +101,7 @@ def graphs(
 
 def training_cases(*, precision: str | None = None, optimizer: str | None = None) -> SearchStrategy[TrainingCase]:
     """Small networks through runs, checkpoints, reloads and updates. By default, any precision and optimizer."""
-    for what, given, known in (("precision", precision, PRECISIONS), ("optimizer", optimizer, ALGORITHMS)):
+    for what, given, known in (("precision", precision, TYPES_BY_PRECISION), ("optimizer", optimizer, ALGORITHMS)):
         if given is not None and given not in known:
             raise ValueError(unknown(what, given, known))
     return as_strategy(partial(training_case, precision=precision, algorithm=optimizer))

@@ -11,6 +11,7 @@ from onnx import ModelProto
 
 from graphcert.driver.checks import check_case
 from graphcert.driver.fixture import FixtureBackend
+from graphcert.driver.machine import HistoryMachine
 from graphcert.driver.self_check import self_check
 from graphcert.driver.target import Target
 from graphcert.interface.arrays import Array, Arrays
@@ -36,6 +37,7 @@ __all__ = [
     "Evidence",
     "Failure",
     "GraphCase",
+    "HistoryMachine",
     "Reload",
     "Reseed",
     "Run",
