@@ -28,6 +28,32 @@ SAMPLE = {
         *(f"mixed-mode.optimizer[{name}-float16]" for name in ("nesterov", "adadelta", "centered-rmsprop", "adam")),
     ],
 }
+# `test_autograd.py` has a witness for these.
+BEYOND_ADAPTERS = {
+    "AveragePool",
+    "CastLike",
+    "Clip",
+    "Cos",
+    "Einsum",
+    "Erf",
+    "Flatten",
+    "GatherElements",
+    "GatherND",
+    "Gelu",
+    "HardSwish",
+    "LogSoftmax",
+    "LpPool",
+    "MaxPool",
+    "Reciprocal",
+    "ReduceL1",
+    "ReduceL2",
+    "ReduceSumSquare",
+    "Sin",
+    "Softplus",
+    "Split",
+    "Tile",
+    "Trilu",
+}
 
 
 @pytest.fixture(scope="module", params=list(NEEDS))
@@ -87,10 +113,12 @@ def test_torch_does_not_pass_eager_off_as_inductor(variable, value, message, mon
 
 
 def every_gradient_rule():
-    """One float64 program with all the cases that central differences check, and the gradient of each input."""
+    """One float64 program with the cases that central differences check, and the gradient of each input."""
     generator, builder = np.random.default_rng(0), Builder()
     loss = builder.constant(np.ones((), np.float32), "w").op("Cast", to=11)
-    for _, shapes, function in runpy.run_path(str(HERE.parent / "test_gradients.py"))["CASES"]:
+    for op, shapes, function in runpy.run_path(str(HERE.parent / "test_gradients.py"))["CASES"]:
+        if op in BEYOND_ADAPTERS:
+            continue
         values = [generator.uniform(0.3, 1.5, shape) * generator.choice([-1, 1], shape) for shape in shapes]
         y = function(*(builder.input(f"x{len(builder.inputs)}", array) for array in values))
         loss += (y * generator.standard_normal(y.shape)).sum()
@@ -112,3 +140,21 @@ def test_our_gradient_rules_agree_with_its_autodiff(framework, monkeypatch):
         monkeypatch.undo()
         evidence = read(target, transcript).evidence
     assert evidence.decided > 0.95 * evidence.elements
+
+
+LIBRARIES = {"jax": ("flax", "gfloat"), "torch": ("torchao", "optimi")}
+LOW_PRECISION = {
+    "jax": ["float8.delayed[accumulation]", "microscaling.training[mxfp4-floor]", "clipping.norm[groups]"],
+    "torch": [
+        *("float8.current[any-scale]", "microscaling.training[mxfp8-round-up]", "microscaling.training[nvfp4]"),
+        *("bfloat16.small-steps[kahan]", "clipping.norm[eps]"),
+    ],
+}
+
+
+def test_low_precision_is_what_its_libraries_compute(framework, backend):
+    if not all(map(find_spec, LIBRARIES[framework])):
+        pytest.skip(f"{framework}-low-precision is not installed")
+    for name in LOW_PRECISION[framework]:
+        result = Examination(catalog()[name], backend, "smoke", 0, reduce=False).run().result
+        assert (name, result.verdict, result.route) == (name, "pass", "native"), result.message

@@ -40,7 +40,7 @@ OPERATORS |= {
     "Concat": lambda k, node, *parts: k.xp.concatenate(parts, node.get("axis")),
     "Expand": lambda k, node, x: k.xp.broadcast_to(x, np.broadcast_shapes(x.shape, node.get("shape"))),
     "Floor": lambda k, node, x: k.xp.floor(x),
-    "Gather": lambda k, node, x, indices: x[(slice(None),) * node.get("axis") + (indices,)],
+    "Gather": lambda k, node, x, indices: x[(slice(None),) * node.get("axis", 0) + (indices,)],
     "Less": lambda k, node, a, b: a < b,
     "Min": lambda k, node, *operands: reduce(k.xp.minimum, operands),
     "Pad": padded,

@@ -58,8 +58,10 @@ class HistoryMachine(RuleBasedStateMachine):
             machines.append(cls(target, features, counts))
             return machines[-1]
 
-        few = settings or hypothesis.settings(max_examples=10, stateful_step_count=12)
-        patient = hypothesis.settings(few, deadline=None, suppress_health_check=list(hypothesis.HealthCheck))
+        few = settings or hypothesis.settings(max_examples=25, stateful_step_count=20)
+        patient = hypothesis.settings(
+            few, deadline=None, report_multiple_bugs=False, suppress_health_check=list(hypothesis.HealthCheck)
+        )
         try:
             run_state_machine_as_test(machine, settings=patient)  # type: ignore[arg-type]
         except hypothesis.errors.Unsatisfiable:
@@ -71,8 +73,8 @@ class HistoryMachine(RuleBasedStateMachine):
 
     @property
     def program(self) -> Program:
-        """With the optimizer that the machine's own updates have put in force."""
-        return self._events.program
+        """As the updates and reloads so far have left it."""
+        return self._player.program
 
     @property
     def session(self) -> Session:
@@ -88,9 +90,8 @@ class HistoryMachine(RuleBasedStateMachine):
     def open(self, pair: tuple[str, str], seed: int) -> None:
         with self._ending_on_trouble():
             self._stack.enter_context(self._target.case())
-            draw = self._draw(seed)
-            self._events = Events(program_with(draw, self._features or pair))
-            self._player = self._stack.enter_context(Player(self._target, self.program))
+            program = program_with(self._draw(seed), self._features or pair)
+            self._player = self._stack.enter_context(Player(self._target, program))
         self._is_live = True
 
     @rule(seed=_SEEDS)
@@ -128,7 +129,7 @@ class HistoryMachine(RuleBasedStateMachine):
 
     def _happen(self, kind: str, seed: int = 0) -> None:
         draw = self._draw(seed)
-        self.play(self._events.make(draw, kind, draw.rng()))
+        self.play(Events(self.program).make(draw, kind, draw.rng()))
 
     def _draw(self, seed: int) -> Draw:
         draw = Draw.seeded(seed, min(self._target.description.opset, DEFAULT_OPSET))

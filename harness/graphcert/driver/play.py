@@ -31,7 +31,7 @@ class Player(contextlib.ExitStack):
 
     def __init__(self, backend: Target, program: Program, prepare: bool = True) -> None:
         super().__init__()
-        self._backend, self._first, self._program = backend, program, program
+        self._backend, self._first, self.program = backend, program, program
         self._events: list[Event] = []
         self._answers: list[Answer] = []
         self._sessions: list[Session] = []
@@ -63,7 +63,7 @@ class Player(contextlib.ExitStack):
         return [step for each in self._sessions if isinstance(each, LoweredSession) for step in each.steps_run]
 
     def _open(self, prepare: bool = True) -> None:
-        self._sessions.append(self.enter_context(self._backend.open(self._program)))
+        self._sessions.append(self.enter_context(self._backend.open(self.program)))
         if prepare:
             self.session.prepare()
 
@@ -77,14 +77,14 @@ class Player(contextlib.ExitStack):
             model = self.session.checkpoint()
             answer = self._saved(model)
             if isinstance(event, Reload):
-                self._reload(model, event.steps or self._program.steps)
+                self._reload(model, event.steps or self.program.steps)
             return answer
         try:
             self.session.update_optimizer(event.optimizer)
         except SessionError as error:
             return Answer(refusal=str(error))
-        if self._program.optimizer and not forbidden_change(self._program.optimizer, event.optimizer):
-            self._program = replace(self._program, optimizer=event.optimizer)
+        if self.program.optimizer and not forbidden_change(self.program.optimizer, event.optimizer):
+            self.program = replace(self.program, optimizer=event.optimizer)
         return Answer()
 
     def _saved(self, checkpoint: ModelProto) -> Answer:
@@ -96,19 +96,19 @@ class Player(contextlib.ExitStack):
             raise Failure(
                 Cause.WRONG_VALUE, f"the checkpoint is not valid ONNX: {one_line(error)}", rule=rule
             ) from error
-        state = starting_state(self._program)
+        state = starting_state(self.program)
         require_names(saved, state, rule=rule)
         for name, start in state.items():
             require_form(name, saved[name], start.dtype, start.shape, rule=rule)
         return Answer(saved)
 
     def _reload(self, checkpoint: ModelProto, steps: int) -> None:
-        seed = self.session.get_seed() if Feature.SEED in self._program.features() else None
-        has_state = self._program.stochastic_rounding and Feature.GENERATOR_STATE in self._backend.features
+        seed = self.session.get_seed() if Feature.SEED in self.program.features() else None
+        has_state = self.program.stochastic_rounding and Feature.GENERATOR_STATE in self._backend.features
         state = self.session.get_generator_state() if has_state else None
         self.close()
         try:
-            self._program = replace(self._program, model=checkpoint, steps=steps)
+            self.program = replace(self.program, model=checkpoint, steps=steps)
         except ValueError as error:
             raise Failure(Cause.WRONG_VALUE, f"the program cannot be opened on its checkpoint: {error}") from error
         self._open()

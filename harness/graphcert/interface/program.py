@@ -151,10 +151,12 @@ class Program:
         return [name for name in halves if name in self.weights] + casts
 
     def quantized_products(self) -> list[str]:
-        """The results of the MatMul nodes that `quantization` applies to: those by a trained matrix, or its Cast."""
+        """The results of the MatMul nodes that are quantised: those by a trained matrix, perhaps cast or transposed."""
         graph = self.model.graph
         matrices = {tensor.name for tensor in graph.initializer if len(tensor.dims) == 2} & set(self.weights)
-        matrices |= {node.output[0] for node in graph.node if node.op_type == "Cast" and node.input[0] in matrices}
+        for node in graph.node:
+            if node.op_type in ("Cast", "Transpose") and node.input[0] in matrices:
+                matrices.add(node.output[0])
         products = (node for node in graph.node if node.op_type == "MatMul" and node.input[1] in matrices)
         return [node.output[0] for node in products] if self.quantization else []
 

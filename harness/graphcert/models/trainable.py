@@ -178,6 +178,8 @@ def _rebuilt(graph: Graph, inputs: Arrays, weights: list[str], precision: _Preci
             operands = [builder[name].cast(precision.products) if name else None for name in node.inputs]
             original = builder[widened.get(node.inputs[0], node.inputs[0])].type
             builder.op(node.op, *operands, **node.attributes).cast(original).named(node.outputs[0])
+        elif node.op == "Gemm" and precision.quantization:  # which applies to MatMul
+            builder.add_plainly(node.renamed(widened))
         else:
             # A mask that is observed makes the rest of a dropout certain.
             mask = (builder.fresh_name(),) if node.op == "Dropout" and not any(node.outputs[1:]) else node.outputs[1:]

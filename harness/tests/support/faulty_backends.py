@@ -316,3 +316,15 @@ class NoDilations(Plain):
         if any(attribute.name == "dilations" for node in model.graph.node for attribute in node.attribute):
             raise Unsupported("dilations")
         return super().compile(model)
+
+
+class WrongUnwatched(Plain):
+    """Gelu's Erf is lost in a fusion, unless many tensors are returned."""
+
+    def compile(self, model):
+        if len(model.graph.output) < 30:
+            model = onnx.ModelProto.FromString(model.SerializeToString())
+            for node in (each for each in model.graph.node if each.op_type in ("Erf", "Gelu")):
+                node.op_type = "Identity"
+                del node.attribute[:]
+        return super().compile(model)

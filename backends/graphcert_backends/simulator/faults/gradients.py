@@ -9,7 +9,7 @@ from graphcert_backends.simulator.module import Module, Op, Phase
 
 def _in_backward_pass(module: Module, operator: str, part: str, change: Callable[[Op], Op]) -> None:
     """Change each `part` node among those that the gradient of an `operator` is made of."""
-    owners = {node.name for node in module.graph.nodes if node.op == operator}
+    owners = {node.origin or node.name for node in module.graph.nodes if node.op == operator}
     rewrite(
         module,
         lambda op: change(op) if (op.phase, op.node.op) == (Phase.BACKWARD, part) and op.anchor in owners else op,

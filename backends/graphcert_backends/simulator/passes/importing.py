@@ -11,6 +11,7 @@ def run(module: Module) -> None:
         nodes = tuple(
             replace(node, name=node.name or f"#{index}", origin=f"#{index}") for index, node in enumerate(nodes)
         )
+        module.graph = replace(module.graph, nodes=nodes)
     running, streamed = program.running_statistics(), set()
     for node in sorted(nodes, key=lambda node: program.stages.get(node.name, 0)):
         module.builder.origin = node.origin or node.name
