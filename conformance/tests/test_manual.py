@@ -48,7 +48,7 @@ def test_the_example_adapter_passes_its_example_command(tmp_path):
 
 def test_the_example_tests_pass(pytester):
     pytester.makepyfile(**{f"test_{index}": text for index, text in enumerate(blocks("own-tests.md", "python"))})
-    pytester.runpytest_subprocess(*blocks("own-tests.md", "sh")[0].split()[1:]).assert_outcomes(passed=4)
+    pytester.runpytest_subprocess(*blocks("own-tests.md", "sh")[0].split()[1:]).assert_outcomes(passed=5)
 
 
 def test_the_public_names_and_flags_are_those_of_the_manual():

@@ -2,10 +2,14 @@
 
 from pathlib import Path
 
+from graphcert.interface.errors import CannotJudge
 from graphcert.ops import schema
 from graphcert.ops.families.catalog import FAMILIES
+from graphcert.ops.operator import no_gradient
 from graphcert.ops.registry import OPERATORS
-from graphcert.tensors.types import ALL_TYPES, FLOAT8S, FLOATS, INTEGERS, TYPES
+from graphcert.tensors.draw import Draw
+from graphcert.tensors.types import ALL_TYPES, FLOAT8S, FLOAT32, FLOATS, INTEGERS, TYPES
+from graphcert_conformance.cases.gradient import around_node
 from graphcert_conformance.cases.op import opsets_with
 
 PAGE = Path(__file__).parents[3] / "docs/operators.md"
@@ -21,14 +25,30 @@ def types_of(operator):
     return ", ".join([*names, *map(str, left)])
 
 
+def gradient_of(operator):
+    """Tried on drawn nodes, since a formula has one only if all its parts do."""
+    if operator.gradient is no_gradient:
+        return "zero"
+    if operator.gradient:
+        return "yes"
+    if not operator.expand or not opsets_with(operator, FLOAT32):
+        return ""
+    try:
+        around_node(Draw.seeded(0, max(opsets_with(operator, FLOAT32))), operator.name, FLOAT32)
+    except CannotJudge:
+        return ""
+    return "yes"
+
+
 def coverage():
     yield f"\n{len(OPERATORS)} operators. An opset is listed if it starts a version of the operator.\n"
-    yield "| Operator | File | Opsets | Types | Budget |\n|---|---|---|---|---|"
+    yield "| Operator | File | Opsets | Types | Gradient | Budget |\n|---|---|---|---|---|---|"
     homes = {operator.name: family for family in FAMILIES for operator in family.OPERATORS}
     for name, operator in sorted(OPERATORS.items()):
         budget = getattr(homes[name], "BUDGETS", {}).get(name, "of its formula" if operator.bound is None else "")
         opsets, file = ", ".join(map(str, schema.versions(name))), homes[name].__name__.rpartition(".")[2]
-        yield f"| {name} | {file} | {opsets} | {types_of(operator)} | {str(budget).replace('|x|', 'abs(x)')} |"
+        cells = name, file, opsets, types_of(operator), gradient_of(operator), str(budget).replace("|x|", "abs(x)")
+        yield f"| {' | '.join(cells)} |"
 
 
 def current_page():
