@@ -1,5 +1,6 @@
 """The history family's coverage, and the state machine that vendors run and extend."""
 
+import re
 from itertools import pairwise, product
 
 import hypothesis
@@ -65,7 +66,7 @@ def test_the_machine_passes_a_correct_backend(spec):
 def test_the_machine_finds_a_fault_and_the_event_that_it_needs():
     with open_backend("simulator:fault=reseeding-clears-counter") as backend, pytest.raises(Failure) as caught:
         HistoryMachine.check(backend, features=["dropout"], settings=SEARCH)
-    assert "state.reseed(" in "\n".join(caught.value.__notes__)
+    assert re.search(r"state\.(reseed|reload)\(", "\n".join(caught.value.__notes__))  # a reload sets the seed too
 
 
 def test_a_vendors_rule_takes_part():

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphcert import Hyperparameter, Observe, Optimizer, Program
+from graphcert import Hyperparameter, Numerics, Observe, Optimizer, Program
 from graphcert.generate import networks, optimizers
 from graphcert.generate.graphs import named_model
 from graphcert.generate.programs import also_observing, batches, history, watched_program
@@ -17,13 +17,14 @@ from graphcert.ops.graph import Graph
 from graphcert.ops.microbatch import micro_batch
 from graphcert.ops.registry import OPERATORS, has_trait
 from graphcert.ops.traits import Trait
+from graphcert.oracle.bounds import Bounder, points
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.rounding import as_float64, store
 from graphcert.tensors.types import FLOAT32, ElementType, type_of
-from graphcert.testing import TrainingCase
+from graphcert.testing import Evidence, Run, TrainingCase
 from graphcert_conformance.cases import op
 
-_ATTEMPTS, _MOST_ELEMENTS = 200, 1500
+_ATTEMPTS, _MOST_ELEMENTS, _LEAST_SHARP = 200, 1500, 0.6
 DIFFERENTIATED = (
     *("LayerNormalization", "RMSNormalization", "GroupNormalization", "InstanceNormalization", "BatchNormalization"),
     *("LpNormalization", "Gelu", "Erf", "Softplus", "HardSwish", "LeakyRelu", "Clip", "Sin", "Cos", "Reciprocal"),
@@ -44,9 +45,18 @@ def around_node(draw: Draw, name: str, type_: ElementType) -> TrainingCase:
         if graph.opset >= min(draw.opset, 18) and all(0 < each.size < _MOST_ELEMENTS for each in values.values()):
             with contextlib.suppress(CannotJudge):
                 program = _program(graph, {key: _moderate(rng, each) for key, each in values.items()}, attempt)
-                micro_batch(program)
-                return TrainingCase(program, [batches(rng, program)])
+                batch, run = micro_batch(program), batches(rng, program)
+                if type_ is FLOAT32 or _is_sharp(batch, program, run):
+                    return TrainingCase(program, [run])
     raise gap
+
+
+def _is_sharp(batch: Graph, program: Program, run: Run) -> bool:
+    """In 16 bits, the bounds on a long formula such as Attention's are often too wide to tell anything."""
+    fed = {name: x[0, 0, 0, ...] for name, x in run.inputs.items()} | {names.SCALE_IN_USE: np.ones((), np.float32)}
+    bounds = Bounder(Numerics(accumulator="float32")).graph(batch, points({**fed, **program.state()}))
+    evidence = sum((Evidence.of(bounds[name]) for name in program.observe), Evidence())
+    return evidence.decided >= _LEAST_SHARP * evidence.elements
 
 
 def _moderate(rng: np.random.Generator, values: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from graphcert.interface.errors import CannotJudge
+from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.ops import schema
 from graphcert.ops.families.catalog import FAMILIES
 from graphcert.ops.operator import no_gradient
@@ -35,7 +35,7 @@ def gradient_of(operator):
         return ""
     try:
         around_node(Draw.seeded(0, max(opsets_with(operator, FLOAT32))), operator.name, FLOAT32)
-    except CannotJudge:
+    except (CannotJudge, InvalidGraph):  # the second if its result is no float
         return ""
     return "yes"
 
