@@ -28,6 +28,7 @@ _REFUSALS = (
     "must be a constant|requires the input new shape to be Shape",  # operands that it takes only as constants
     "Missing outputs during conversion",  # optional outputs
     "dtype.bits % 8 == 0",  # 4-bit types
+    "param datatype should be one of",  # float8 in a quantise pair
 )
 
 
