@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from graphcert import Registration, hookimpl
+from graphcert import CustomOperator, Registration, hookimpl
 
 if TYPE_CHECKING:
     from graphcert.toolkit import PlantedFault
@@ -61,6 +61,13 @@ def graphcert_backends() -> list[Registration]:
             summary="An adapter that is not installed. Options: factory=file.py:name, and the adapter's own.",
         ),
     ]
+
+
+@hookimpl
+def graphcert_operators() -> list[CustomOperator]:
+    from graphcert_backends.microsoft import OPERATORS
+
+    return OPERATORS
 
 
 @hookimpl

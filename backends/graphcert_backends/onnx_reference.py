@@ -16,7 +16,12 @@ class OnnxReference:
         # ml_dtypes, on which it rests, reaches bfloat16 by way of float32.
         numerics = Numerics(casts_via_float32=True, repeatable=True)
         return Description(
-            version=onnx.__version__, device="cpu", opset=onnx.defs.onnx_opset_version(), numerics=numerics
+            version=onnx.__version__,
+            device="cpu",
+            opset=onnx.defs.onnx_opset_version(),
+            numerics=numerics,
+            containers=("sequence",),
+            domains=("ai.onnx.preview.training",),
         )
 
     def compile(self, model: onnx.ModelProto) -> Callable[[dict[str, Any]], dict[str, Any]]:

@@ -75,14 +75,23 @@ class OnnxRuntime:
         on_cpu = Numerics(accumulator="float32", casts_via_float32=True, repeatable=True)
         uses_tf32 = self._provider_options.get("use_tf32", "0").lower() not in ("0", "false")
         numerics = on_cpu if self._provider == _CPU else Numerics(product_bits=11 if uses_tf32 else None)
-        return Description(version=ort.__version__, device=self._provider, opset=self._opset, numerics=numerics)
+        return Description(
+            version=ort.__version__,
+            device=self._provider,
+            opset=self._opset,
+            numerics=numerics,
+            containers=("sequence", "optional"),
+            domains=("com.microsoft",),
+        )
 
     def compile(self, model: onnx.ModelProto) -> Callable[[dict[str, Any]], dict[str, Any]]:
         with _typed_refusals():
             session = self._session(model)
         names = [output.name for output in session.get_outputs()]
         typed = (*model.graph.input, *model.graph.output)
-        has_numpy_types = all(0 < value.type.tensor_type.elem_type < onnx.TensorProto.BFLOAT16 for value in typed)
+        has_numpy_types = all(0 < _element_type(value.type) < onnx.TensorProto.BFLOAT16 for value in typed)
+        if not (has_numpy_types or all(value.type.HasField("tensor_type") for value in typed)):
+            raise Unsupported("the Python interface has sequences and optionals only beside NumPy's own types")
 
         def run(inputs: dict[str, Any]) -> dict[str, Any]:
             with _typed_refusals():
@@ -116,6 +125,14 @@ class OnnxRuntime:
             else:
                 return opset
         raise SetupError(f"{self._provider} cannot even add two tensors: {refusal}")
+
+
+def _element_type(type_: onnx.TypeProto) -> int:
+    if type_.HasField("sequence_type") or type_.HasField("optional_type"):
+        return _element_type(
+            (type_.sequence_type if type_.HasField("sequence_type") else type_.optional_type).elem_type
+        )
+    return type_.tensor_type.elem_type
 
 
 def _pairs(option: str, text: str) -> dict[str, str]:
@@ -154,9 +171,9 @@ def _to_ort(array: Any) -> Any:
     if not hasattr(ort.OrtValue, "ortvalue_from_numpy_with_onnx_type"):
         raise Unsupported(f"this version's Python interface cannot feed {array.dtype}")
     code = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-    if not array.dtype.name.startswith(("int4", "uint4", "float4")):
+    if not array.dtype.name.startswith(("int4", "uint4", "float4", "int2", "uint2", "float6")):
         return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(f"uint{8 * array.itemsize}"), code)
-    # NumPy gives a 4-bit value a whole byte, and onnxruntime packs two into one.
+    # NumPy gives a 4-bit value a whole byte, and onnxruntime packs them.
     value = ort.OrtValue.ortvalue_from_shape_and_type(array.shape, code)
     if packed := onnx.numpy_helper.from_array(array).raw_data:
         ctypes.memmove(value.data_ptr(), packed, min(len(packed), value.tensor_size_in_bytes()))

@@ -184,6 +184,14 @@ _BLOCKS = ("mxfp8-floor", "mxfp8-round-up", "mxfp4-floor", "mxfp4-round-up", "nv
 _MICROSCALING = (*_ids("microscaling.training", _BLOCKS), *_ids("microscaling.pair", _BLOCKS))
 _CLIPPING = tuple(_ids("clipping.norm", ("global", "groups", "eps", "accumulation", "replicas", "skipped-steps")))
 
+_SEQUENCES = ("SequenceConstruct", "SequenceEmpty", "SequenceAt", "SequenceInsert", "SequenceErase", "SequenceLength")
+_CONTROL_FLOW = (
+    *_operators(("If", "Loop", "Scan"), "float32", "int64"),
+    *_operators((*_SEQUENCES, "SplitToSequence", "ConcatFromSequence"), "float32"),
+    *_ids("graph.wrapped", ("then", "else", "loop", "scan", "function", "nested-function", "nested")),
+)
+_RECURRENT = tuple(_operators(("RNN", "GRU", "LSTM"), "float32"))
+
 CLAIMS = (
     Claim("core", 1, "The common operators in float32, integer shape arithmetic, and usual rewrites", _CORE),
     Claim("core", 2, "core@1, and the same at real sizes, in whole blocks and over many runs", _CORE_2, is_strict=True),
@@ -209,6 +217,8 @@ CLAIMS = (
     Claim("float8", 1, "Products in E4M3 and E5M2, with current and delayed scaling", _FLOAT8, is_strict=True),
     Claim("microscaling", 1, "MXFP8, MXFP4 and NVFP4, in training and in plain graphs", _MICROSCALING, is_strict=True),
     Claim("clipping", 1, "Clipping by global norm, in its place in a step", _CLIPPING, is_strict=True),
+    Claim("control-flow", 1, "Branches, loops, functions, and sequences inside a graph", _CONTROL_FLOW, is_strict=True),
+    Claim("recurrent", 1, "RNN, GRU and LSTM, with every attribute and optional input", _RECURRENT, is_strict=True),
     Claim("replication", 1, "Replicas and gradient accumulation", _REPLICATION),
     Claim("sessions", 1, "Resuming from a checkpoint, and refusing what the semantics forbid", _SESSIONS, native=True),
     Claim("rng", 1, "Seeds, generator state, dropout and stochastic rounding", _RNG, native=True),

@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from graphcert.interface.backend import Session as Session
+    from graphcert.interface.custom import CustomOperator as CustomOperator
     from graphcert.interface.description import Description as Description
     from graphcert.interface.description import Feature as Feature
     from graphcert.interface.description import Numerics as Numerics
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "BackoffScaling": "program",
     "ClipNorm": "precision",
+    "CustomOperator": "custom",
     "Description": "description",
     "Feature": "description",
     "Float8Scaling": "precision",

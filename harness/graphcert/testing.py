@@ -5,7 +5,6 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from typing import Any, Protocol, cast
 
 import hypothesis
-import numpy as np
 from hypothesis.strategies import SearchStrategy
 from onnx import ModelProto
 
@@ -17,13 +16,14 @@ from graphcert.driver.target import Target
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.backend import Session
 from graphcert.interface.cases import Case, Checkpoint, GraphCase, Reload, Reseed, Run, TrainingCase, Update
+from graphcert.interface.containers import all_from_user
 from graphcert.interface.description import Description, Feature, Numerics
 from graphcert.interface.errors import CannotJudge, Unsupported
 from graphcert.interface.failure import Failure
 from graphcert.interface.program import Program
 from graphcert.interface.registry import Registry
 from graphcert.interface.spec import parse_spec
-from graphcert.ops.graph import Graph, inlined
+from graphcert.ops.custom import read_model
 from graphcert.oracle.bounded_case import BoundedCase
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import allowing_double_rounding
@@ -114,8 +114,8 @@ def check(backend: Backend, case: Case) -> Evidence:
 def judge(model: ModelProto, inputs: Arrays, outputs: Arrays, numerics: Numerics | None = None) -> Evidence:
     """Raise `Failure` unless `outputs`, however they were computed, are acceptable for the model and inputs."""
     __tracebackhide__ = True
-    graph = Graph.from_model(inlined(model))  # which declines what is no tensor
-    given, returned = ({name: np.asarray(values) for name, values in each.items()} for each in (inputs, outputs))
+    graph = read_model(model)  # which declines the types that have no rule
+    given, returned = all_from_user(inputs, model.graph.input), all_from_user(outputs, model.graph.output)
     case = BoundedCase.of_graph(graph, given, model)
     case.is_large |= sum(array.size for array in returned.values()) > LARGE
     return case.judge([returned], allowing_double_rounding(numerics or Numerics()))

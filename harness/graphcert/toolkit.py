@@ -5,17 +5,19 @@ The oracle and the lowering are left out on purpose: a backend that used them wo
 
 from graphcert.interface import names
 from graphcert.interface.arrays import Array, Arrays, with_initializers
+from graphcert.interface.containers import all_from_user
 from graphcert.interface.errors import CannotJudge, unknown
 from graphcert.interface.hooks import PlantedFault
 from graphcert.isolation.loading import Elsewhere
 from graphcert.ops.backward import differentiate
 from graphcert.ops.builder import Builder, Tensor
+from graphcert.ops.custom import read_model
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node
 from graphcert.ops.microbatch import micro_batch
 from graphcert.ops.mutations import Mutation, mutations
 from graphcert.ops.quantized_products import QuantizedProducts, element_type, microscaled, tensor_scale
-from graphcert.ops.registry import OPERATORS
+from graphcert.ops.registry import OPERATORS, operator_named
 from graphcert.tensors import types
 from graphcert.tensors.rounding import round_stochastically, round_to, store
 
@@ -33,12 +35,15 @@ __all__ = [
     "PlantedFault",
     "QuantizedProducts",
     "Tensor",
+    "all_from_user",
     "differentiate",
     "element_type",
     "micro_batch",
     "microscaled",
     "mutations",
     "names",
+    "operator_named",
+    "read_model",
     "round_stochastically",
     "round_to",
     "store",

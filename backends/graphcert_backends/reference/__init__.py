@@ -6,7 +6,7 @@ import onnx
 
 import graphcert
 from graphcert import Description, Feature, Numerics, Program, Unsupported
-from graphcert.toolkit import Array, Arrays, CannotJudge, Evaluator, Graph
+from graphcert.toolkit import Array, Arrays, CannotJudge, Evaluator, all_from_user, read_model
 from graphcert_backends.reference.session import ReferenceSession
 
 _FEATURES = frozenset(
@@ -27,6 +27,8 @@ class Reference:
             opset=onnx.defs.onnx_opset_version(),
             features=_FEATURES,
             numerics=Numerics(accumulator="float32", repeatable=True),
+            containers=("sequence", "optional"),
+            domains=("*",),
         )
 
     def compile(self, model: onnx.ModelProto) -> Callable[[Arrays], dict[str, Array]]:
@@ -34,7 +36,7 @@ class Reference:
 
         def run(inputs: Arrays) -> dict[str, Array]:
             try:
-                return evaluator.outputs(Graph.from_model(model), inputs)
+                return evaluator.outputs(read_model(model), all_from_user(inputs, model.graph.input))
             except CannotJudge as gap:
                 raise Unsupported(gap) from gap
 

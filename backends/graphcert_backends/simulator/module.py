@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from graphcert import Program
-from graphcert.toolkit import Array, Arrays, Builder, Graph, Node, QuantizedProducts, Tensor
+from graphcert.toolkit import Array, Arrays, Builder, Graph, Node, QuantizedProducts, Tensor, read_model
 from graphcert_backends.simulator.hardware import Hardware
 from graphcert_backends.simulator.provenance import Provenance
 
@@ -40,7 +40,7 @@ class Op:
 
     @property
     def is_instruction(self) -> bool:
-        return self.node.op[0].islower()
+        return self.node.op[0].islower() and not self.node.domain
 
     @property
     def reads(self) -> list[str]:
@@ -88,7 +88,7 @@ class Module:
 
     @classmethod
     def of(cls, program: Program, hardware: Hardware, examples: Arrays | None) -> "Module":
-        graph, state = Graph.from_model(program.model), program.state()
+        graph, state = read_model(program.model), program.state()
         module = cls(
             program, hardware, graph, Builder.around(graph, examples, variable=state), is_plain=examples is not None
         )

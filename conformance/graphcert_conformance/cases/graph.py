@@ -8,6 +8,7 @@ from graphcert.generate import compositions
 from graphcert.generate.graph_generator import COMMON_OPERATORS
 from graphcert.generate.validation import ValidGraph
 from graphcert.ops import schema
+from graphcert.ops.families.catalog import MIXED_OPERATORS
 from graphcert.ops.graph import DEFAULT_OPSET
 from graphcert.ops.registry import OPERATORS
 from graphcert.tensors.draw import Draw
@@ -17,19 +18,21 @@ SIZES = {"small": (2, 5), "medium": (6, 14), "large": (15, 30)}
 # Nothing can be rewritten through an operator that has no operand, or whose result is not known beforehand.
 PAIRED = [
     name
-    for name, each in OPERATORS.items()
-    if schema.exists(name, DEFAULT_OPSET) and each.subject.position is not None and not each.random
+    for name in MIXED_OPERATORS
+    if schema.exists(name, DEFAULT_OPSET)
+    and OPERATORS[name].subject.position is not None
+    and not OPERATORS[name].random
 ]
 
 _ATTEMPTS = 60
 
 
 def idiom(draw: Draw, name: str) -> GraphCase:
-    return _first(draw, partial(compositions.idiom, name=name, misses=0))
+    return first_found(draw, partial(compositions.idiom, name=name, misses=0))
 
 
 def near_miss(draw: Draw, name: str) -> GraphCase:
-    return _first(draw, lambda seeded: compositions.idiom(seeded, name, seeded.choice((1, 1, 1, 2))))
+    return first_found(draw, lambda seeded: compositions.idiom(seeded, name, seeded.choice((1, 1, 1, 2))))
 
 
 def pair(draw: Draw, name: str) -> GraphCase:
@@ -39,14 +42,14 @@ def pair(draw: Draw, name: str) -> GraphCase:
         partner = seeded.choice(seeded.choice((PAIRED, [each for each in PAIRED if each in COMMON_OPERATORS])))
         return compositions.pair(seeded, *seeded.shuffled((OPERATORS[name], OPERATORS[partner])))
 
-    return _first(draw, attempt)
+    return first_found(draw, attempt)
 
 
 def free_form(draw: Draw, size: str) -> GraphCase:
-    return _first(draw, lambda seeded: compositions.free_graph(seeded, *SIZES[size]))
+    return first_found(draw, lambda seeded: compositions.free_graph(seeded, *SIZES[size]))
 
 
-def _first(draw: Draw, attempt: Callable[[Draw], ValidGraph | None]) -> GraphCase:
+def first_found(draw: Draw, attempt: Callable[[Draw], ValidGraph | None]) -> GraphCase:
     seeded = Draw.seeded(draw.integer(0, 2**32 - 1), draw.opset)
     for _ in range(_ATTEMPTS):
         if graph := attempt(seeded):

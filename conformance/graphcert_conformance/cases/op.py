@@ -188,12 +188,15 @@ def _contents(arrays: Arrays) -> object:
 
 def _form(graph: Graph) -> object:
     """All but the types and shapes of its inputs and outputs."""
-    attributes = [
-        {key: digest(value) if isinstance(value, np.ndarray) else value for key, value in node.attributes.items()}
-        for node in graph.nodes
-    ]
+    attributes = [{key: _comparable(value) for key, value in node.attributes.items()} for node in graph.nodes]
     constants = {name: (array.dtype, array.shape, array.tobytes()) for name, array in graph.constants.items()}
-    return [(node.inputs, node.outputs) for node in graph.nodes], attributes, constants
+    return [(node.op, node.inputs, node.outputs) for node in graph.nodes], attributes, constants
+
+
+def _comparable(attribute: object) -> object:
+    if isinstance(attribute, Graph):
+        return attribute.inputs, attribute.outputs, _form(attribute)
+    return digest(attribute) if isinstance(attribute, np.ndarray) else attribute
 
 
 def _is_same(first: Graph, second: Graph) -> bool:

@@ -37,3 +37,21 @@ def long_sum(draw: Draw, op: str, type_: ElementType) -> GraphCase:
     if op == "MatMul":
         return graph_case(x @ builder.input("w", store(draw.rng().uniform(0.5, 1.5, (length, 2)), type_)))
     return graph_case(x.reduce(op, [1]))
+
+
+def long_transform(draw: Draw, op: str, type_: ElementType) -> GraphCase:
+    """Of a length for which an FFT has no small factors to go by, or only some."""
+    length = draw.choice((1000, 1009, 1024, 1500, 2001))
+    x = Builder(draw.opset).input("x", store(draw.rng().standard_normal((1, length, 1)), type_))
+    return graph_case(x.op(op) if op == "DFT" else x.op(op, np.array(1), None, np.array(length)))
+
+
+def exact_ties(draw: Draw, op: str, type_: ElementType) -> GraphCase:
+    """Lengths with a common factor have ties, and a ratio that no float holds."""
+    factor, rounding = draw.choice((2, 4, 6)), draw.choice(("round_prefer_ceil", "round_prefer_floor", "floor", "ceil"))
+    old, new = (factor * n for n in draw.shuffled((3, 5, 7, 10, 11, 14))[:2])
+    x = Builder(draw.opset).input("x", np.arange(old, dtype=type_.dtype).reshape(1, 1, 1, -1))
+    transform = "half_pixel" if rounding.startswith("round") else "asymmetric"
+    unused = [np.zeros(0, np.float32) if draw.opset < 13 else None] * 2
+    sizes = np.array([1, 1, 1, new])
+    return graph_case(x.op(op, *unused, sizes, nearest_mode=rounding, coordinate_transformation_mode=transform))

@@ -1,7 +1,13 @@
 """The backend as a vendor's own test gets it."""
 
+from typing import Any
+
+from onnx import ModelProto
+
 from graphcert.driver.counts import CaseCounts
 from graphcert.driver.target import Target
+from graphcert.interface.arrays import Arrays
+from graphcert.interface.containers import to_user
 
 
 class FixtureBackend:
@@ -11,7 +17,10 @@ class FixtureBackend:
         self.target, self.counts = target, CaseCounts()
         self.name, self.kind = target.name, target.kind
         self.description, self.features = target.description, target.features
-        self.run, self.open = target.run, target.open
+        self.open = target.open
+
+    def run(self, model: ModelProto, inputs: Arrays) -> dict[str, Any]:
+        return {name: to_user(value) for name, value in self.target.run(model, inputs).items()}
 
     def __repr__(self) -> str:
         return repr(self.target)

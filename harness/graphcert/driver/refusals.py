@@ -12,6 +12,8 @@ from graphcert.interface.failure import Cause, Failure
 from graphcert.interface.memo import remembering
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, TensorType, declared_type
+from graphcert.ops.registry import has_trait
+from graphcert.ops.traits import Trait
 
 
 class Refusals:
@@ -25,7 +27,8 @@ class Refusals:
         self._reason = remembering(4096, lambda case: case.model)(self._refusal_of)
 
     def explain(self, model: ModelProto, inputs: Arrays, refusal: Unsupported) -> Unsupported | Failure:
-        if len(model.graph.node) <= 1:
+        # A node alone would have its containers as inputs and outputs, which is more than the backend has declared.
+        if len(model.graph.node) <= 1 or any(has_trait(node.op_type, Trait.CONTAINS) for node in model.graph.node):
             return refusal
         try:
             for case in _single_nodes(model, inputs):

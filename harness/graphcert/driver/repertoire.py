@@ -5,14 +5,15 @@ from collections.abc import Collection, Iterator, Sequence
 from onnx import GraphProto, ModelProto, TensorProto, defs, shape_inference
 
 from graphcert.interface.arrays import Arrays
+from graphcert.interface.containers import nestings
 from graphcert.interface.description import Description, declares
 from graphcert.interface.errors import BeyondLimit, SetupError, Undeclared, unknown
 from graphcert.interface.extent import Extent, exceeded, extent_of, in_words
-from graphcert.models.limits import subgraphs
-from graphcert.ops.graph import inlined, op_name
-from graphcert.tensors.types import ALL_TYPES, ElementType
+from graphcert.ops.functions import inlined
+from graphcert.ops.graph import nested_nodes, op_name, subgraphs
+from graphcert.tensors.types import ALL_TYPES, FLOAT8_E8M0, ElementType
 
-_TYPE_NAMES = {type_.code: type_.name for type_ in ALL_TYPES}
+_TYPE_NAMES = {type_.code: type_.name for type_ in (*ALL_TYPES, FLOAT8_E8M0)}
 
 
 class Repertoire:
@@ -21,6 +22,7 @@ class Repertoire:
     def __init__(self, description: Description) -> None:
         self._types, self._ops = description.element_types, description.op_types
         self._limits = description.size_limits
+        self._containers, self._domains = description.containers, description.domains
         _require_known("element type", self._types, _TYPE_NAMES.values())
         if self._ops:
             own = [name for name in self._ops if "." not in name]
@@ -32,7 +34,22 @@ class Repertoire:
     def has_op(self, op: str) -> bool:
         return declares(self._ops, op)
 
+    def has_container(self, kind: str) -> bool:
+        return kind in self._containers
+
+    def has_domain(self, domain: str) -> bool:
+        return domain in ("", "ai.onnx", *self._domains) or "*" in self._domains
+
+    def require_domains(self, model: ModelProto) -> None:
+        local = {function.domain for function in model.functions}
+        for domain in (entry.domain for entry in model.opset_import if entry.domain not in local):
+            if not self.has_domain(domain) and any(node.domain == domain for node in nested_nodes(model.graph.node)):
+                raise Undeclared(f"the backend does not declare the domain {domain}")
+
     def require(self, model: ModelProto, runs: Sequence[Arrays] = ()) -> None:
+        for nesting in nestings((*model.graph.input, *model.graph.output)).values():
+            for kind in (each for each in nesting.kinds if each not in self._containers):
+                raise Undeclared(f"the backend does not declare {kind}s as inputs and outputs")
         if self._limits and (limits := exceeded(_extent(inlined(model), runs), self._limits)):
             raise BeyondLimit(f"the backend declares at most {in_words(limits)}")
         if self._ops is None and self._types is None:

@@ -16,6 +16,7 @@ from graphcert.generate.graphs import graph_case
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.backend import Session
 from graphcert.interface.codec import encode
+from graphcert.interface.containers import all_from_user
 from graphcert.interface.description import Description, Feature, Numerics
 from graphcert.interface.errors import ConnectionLost, SessionError, SetupError, Unavailable, Unsupported
 from graphcert.interface.failure import Cause, Failure
@@ -53,7 +54,7 @@ class Target:
         self._refusals = Refusals(lambda model, inputs: self.execute(model, [inputs]))
         self._types = {FLOAT32: True}
         self._is_in_case = False
-        self.tries_any_opset = False  # a user's model may well run beyond the highest one that is declared
+        self.tries_any_opset = False  # a user's model may well run beyond the opset and domains that are declared
         self.description: Description = replace(self._connection.description, **spec.declared)
         try:
             self.repertoire = Repertoire(self.description)
@@ -110,9 +111,10 @@ class Target:
 
     def run_each(self, model: ModelProto, runs: Sequence[Arrays]) -> Sequence[Arrays]:
         """The outputs of one compiled model for each set of inputs."""
-        runs = [{name: np.asarray(values) for name, values in inputs.items()} for inputs in runs]
+        runs = [all_from_user(inputs, model.graph.input) for inputs in runs]
         self.repertoire.require(model, runs)
         try:
+            self.repertoire.require_domains(model)
             self._require_opset(model)
         except Unsupported as refusal:
             if not self.tries_any_opset:

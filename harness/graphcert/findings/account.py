@@ -10,6 +10,7 @@ import onnx
 
 from graphcert.interface.arrays import Arrays, initializers
 from graphcert.interface.cases import Case, Event, GraphCase, Run, TrainingCase, Update
+from graphcert.interface.containers import itemized
 from graphcert.interface.failure import WrongMap
 from graphcert.interface.optimizer import Hyperparameter, Optimizer
 from graphcert.interface.program import Program
@@ -81,7 +82,9 @@ def _arrays(arrays: Arrays) -> str:
             plain.ravel(), threshold=_INLINE_ELEMENTS, edgeitems=4, floatmode="unique", max_line_width=200
         )
 
-    return "\n".join(f"{name}: {array.dtype}{list(array.shape)} = {shown(array)}" for name, array in arrays.items())
+    return "\n".join(
+        f"{name}: {array.dtype}{list(array.shape)} = {shown(array)}" for name, array in itemized(arrays).items()
+    )
 
 
 def _program(program: Program) -> Iterator[str]:

@@ -11,9 +11,11 @@ from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import Case, GraphCase
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.interface.failure import Cause, Failure
+from graphcert.ops.custom import read_model
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node
 from graphcert.ops.registry import OPERATORS
+from graphcert.ops.schema import OLDEST_OPSET
 from graphcert.tensors.types import BOOL, type_of
 
 _NOT_SWITCHES = ("axis", "to", "dtype", "size")
@@ -59,14 +61,15 @@ class Fingerprint:
             return plain
         plain = replace(plain, operators=tuple(dict.fromkeys(node.op_type for node in case.model.graph.node)))
         try:
-            graph = Graph.from_model(case.model)
+            graph = read_model(case.model)
             values = {**graph.constants, **case.inputs}
             found = frozenset(each for node in Evaluator().steps(graph, values) for each in _conditions(node, values))
         except (CannotJudge, InvalidGraph):
             return plain
+        called = [f"with {node.op}" for node in graph.nodes if case.model.functions]
         links = frozenset((_kind(maker.op), _kind(user.op)) for maker, user in _links(graph))
         return replace(
-            plain, links=links, conditions=found.union(["later run"] * bool(case.later), ["large"] * needs_size)
+            plain, links=links, conditions=found.union(["later run"] * bool(case.later), ["large"] * needs_size, called)
         )
 
     def signatures(self, severities: Sequence[str]) -> list[str]:
@@ -128,13 +131,18 @@ def _links(graph: Graph) -> list[tuple[Node, Node]]:
 
 
 def _conditions(node: Node, values: Arrays) -> Iterator[str]:
+    inner = (each.op for body in node.bodies.values() for each in body.all_nodes())
+    yield from (f"with {op}" for op in inner if op not in ("Identity", "Constant"))
+    if node.opset < OLDEST_OPSET and (operator := OPERATORS.get(node.op)) and node.opset < operator.since:
+        yield "old opset"
     for key, value in node.attributes.items():
         if isinstance(value, str) and key != "equation":
             yield f"{key}={value.removesuffix('_UPPER').removesuffix('_LOWER')}"
         elif isinstance(value, int) and key not in _NOT_SWITCHES and value in (0, 1):
             yield f"{key}={value}"
     for array in (values[name] for name in (*node.inputs[:1], *node.outputs[:1]) if name):
-        type_ = type_of(array)
+        if (type_ := type_of(array)).nesting:
+            continue
         yield "float" if type_.is_float else "bool" if type_ is BOOL else "integer"
         if not array.size:
             yield "empty"

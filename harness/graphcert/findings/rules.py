@@ -55,6 +55,8 @@ _WEAKNESSES = {
     "overflow": "An exponential on the way to a moderate result does not overflow.",
     "variance": "A variance keeps its digits under a large mean.",
     "long-sum": "A long sum does not drift from its exact value.",
+    "ties": "A coordinate that lies exactly on a pixel, or halfway between two, is rounded as the node says.",
+    "fourier": "A long Fourier transform keeps its digits.",
 }
 STABILITY = {
     name: StrictRule(f"stability.{name}", statement, partial(_has_weakness, name), check_stability)

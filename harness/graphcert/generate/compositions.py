@@ -16,6 +16,7 @@ from graphcert.generate.validation import GENERATOR_NUMERICS, ValidGraph, valida
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.ops import schema
 from graphcert.ops.builder import Builder, Tensor
+from graphcert.ops.families.catalog import MIXED_OPERATORS
 from graphcert.ops.operator import Operator
 from graphcert.ops.registry import OPERATORS
 from graphcert.ops.site import Site
@@ -40,7 +41,7 @@ def single_node(draw: Draw, operator: Operator, type_: ElementType) -> ValidGrap
             shape[draw.integer(0, len(shape) - 1)] = 0
         return valid_graph(site.apply(operator, site.subject(operator, type_, shape)) or [])
 
-    return _first_fit(attempt, 3) if opsets else None
+    return first_fit(attempt, 3) if opsets else None
 
 
 def pair(draw: Draw, first: Operator, second: Operator) -> ValidGraph | None:
@@ -60,7 +61,7 @@ def pair(draw: Draw, first: Operator, second: Operator) -> ValidGraph | None:
         graph = with_defaults_written(graph) if draw.boolean(0.25) else graph
         return near_miss(draw, graph) if draw.boolean(0.4) else graph
 
-    return _first_fit(attempt, 6)
+    return first_fit(attempt, 6)
 
 
 def idiom(draw: Draw, name: str, misses: int, sharp_share: float = SHARP_SHARE) -> ValidGraph | None:
@@ -74,7 +75,7 @@ def idiom(draw: Draw, name: str, misses: int, sharp_share: float = SHARP_SHARE) 
             graph = near_miss(draw, graph)
         return graph
 
-    return _first_fit(attempt, 12, sharp_share)
+    return first_fit(attempt, 12, sharp_share)
 
 
 def free_graph(draw: Draw, least: int = 2, most: int = MOST_NODES) -> ValidGraph | None:
@@ -97,7 +98,7 @@ def free_graph(draw: Draw, least: int = 2, most: int = MOST_NODES) -> ValidGraph
             raise InvalidGraph("the graph has the wrong size")
         return graph
 
-    return _first_fit(attempt, 12)
+    return first_fit(attempt, 12)
 
 
 def _extend(g: GraphGenerator, start: Tensor) -> None:
@@ -106,7 +107,7 @@ def _extend(g: GraphGenerator, start: Tensor) -> None:
     usual = [x for x in (start, *g.made) if x.example.size and (x.type is g.type or draw.boolean(0.15))]
     x = usual[-1] if draw.boolean(0.6) else draw.choice(usual)
     if not draw.boolean(0.12):
-        names: Sequence[str] = COMMON_OPERATORS if draw.boolean(0.75) else list(OPERATORS)
+        names: Sequence[str] = COMMON_OPERATORS if draw.boolean(0.75) else MIXED_OPERATORS
         if x.type is not g.type:
             names = ("Cast", "Not", "Where", "DequantizeLinear", "Reshape", "Transpose", "Concat", "Gather")
         g.grow(OPERATORS[draw.choice(names)], x)
@@ -136,7 +137,7 @@ def valid_graph(outputs: Sequence[Tensor]) -> ValidGraph:
 
 
 @np.errstate(all="ignore")
-def _first_fit(attempt: Callable[[], ValidGraph], attempts: int, sharp_share: float = SHARP_SHARE) -> ValidGraph | None:
+def first_fit(attempt: Callable[[], ValidGraph], attempts: int, sharp_share: float = SHARP_SHARE) -> ValidGraph | None:
     for _ in range(attempts):
         try:
             graph = attempt()

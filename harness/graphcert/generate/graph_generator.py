@@ -12,6 +12,7 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.ops import schema
 from graphcert.ops.builder import Builder, Tensor, int64s
+from graphcert.ops.families.catalog import MIXED_OPERATORS
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.registry import OPERATORS
@@ -150,7 +151,7 @@ class GraphGenerator(Site):
 
     def one_of(self, x: Tensor, *names: str) -> Tensor:
         """A drawn node of one of these operators on `x`; with no names, of any, but mostly a common one."""
-        names = names or (COMMON_OPERATORS if self.draw.boolean(0.6) else tuple(OPERATORS))
+        names = names or (COMMON_OPERATORS if self.draw.boolean(0.6) else MIXED_OPERATORS)
         for _ in range(8):
             operator = OPERATORS[self.draw.choice(names)]
             if self.accepts(operator, x) and (results := self.apply(operator, x)):

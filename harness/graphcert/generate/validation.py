@@ -11,7 +11,7 @@ from graphcert.interface.description import Numerics
 from graphcert.interface.errors import InvalidGraph
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node, TensorType, declared
-from graphcert.ops.registry import has_trait, operator_named
+from graphcert.ops.registry import has_trait, operator_for
 from graphcert.ops.traits import ANY_SHAPES, Trait
 from graphcert.ops.validity import inferred_results, require_valid_model
 from graphcert.oracle.bounded_case import BoundedCase
@@ -76,7 +76,7 @@ def validated(graph: Graph, given: Arrays, before: Arrays | None = None, is_eval
     is_symbolic = any(tensor_type != TensorType.of(inputs[name]) for name, tensor_type in fed.items())
     outputs = {name: TensorType.of(values[name]) for name in graph.outputs}
     if is_symbolic:
-        outputs = {name: TensorType(type_, (None,) * len(shape or ())) for name, (type_, shape) in outputs.items()}
+        outputs = {name: TensorType(type_, shape and (None,) * len(shape)) for name, (type_, shape) in outputs.items()}
     graph = replace(graph, inputs=fed, outputs=outputs)
     model = graph.to_model()
     # With every tensor declared, the checker also holds our shapes and types against ONNX's inference.
@@ -90,7 +90,7 @@ def validated(graph: Graph, given: Arrays, before: Arrays | None = None, is_eval
 
 def _require_constraints(node: Node, operands: Sequence[Array | None]) -> None:
     try:
-        is_admitted = operator_named(node.op).admits(node, operands)
+        is_admitted = operator_for(node).admits(node, operands)
     except Exception:  # a constraint may take for granted what ONNX's checker sees to
         inferred_results(node, operands)
         raise
@@ -100,7 +100,7 @@ def _require_constraints(node: Node, operands: Sequence[Array | None]) -> None:
 
 def _redeclared(old: TensorType, array: Array) -> TensorType:
     """An axis that had a symbolic length keeps one, which it shares with all of the same length."""
-    if old.shape is None or len(old.shape) != array.ndim:
+    if old.shape is None or old.type.nesting or len(old.shape) != array.ndim:
         return TensorType.of(array)
     sizes = zip(old.shape, array.shape, strict=True)
     return TensorType(type_of(array), tuple(now if isinstance(was, int) else f"n{now}" for was, now in sizes))

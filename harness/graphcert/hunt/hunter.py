@@ -18,6 +18,7 @@ from graphcert.findings.rules import ALLOWED, LARGE_FINDING, STRICT_RULES, Stric
 from graphcert.generate.large.recipe import Recipe, SizedCase
 from graphcert.generate.large.schedule import drawn
 from graphcert.generate.validation import ValidGraph, validated
+from graphcert.generate.wrapping import WrappedCase
 from graphcert.hunt.equivalents import equivalents
 from graphcert.hunt.large import Timetable, large_sweep
 from graphcert.hunt.sweep import Topic, sweep
@@ -27,6 +28,7 @@ from graphcert.interface.cases import GraphCase
 from graphcert.interface.codec import digest
 from graphcert.interface.errors import CannotJudge, InvalidGraph, SetupError, Undeclared, Unsupported
 from graphcert.interface.failure import Cause, Failure
+from graphcert.ops.custom import load_plugins, read_model
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node
 from graphcert.ops.schema import newest_opset
@@ -64,6 +66,7 @@ class Hunter:
     """One job of a hunt."""
 
     def __init__(self, backend: Target, seed: int, deadline: float, job: int = 0, jobs: int = 1) -> None:
+        load_plugins()
         self._backend, self._seed = backend, seed
         self._deadline = deadline  # by `time.monotonic`, which all processes share
         self._opset = min(backend.description.opset, newest_opset())
@@ -168,7 +171,7 @@ class Hunter:
             self._file(counterexample)
             return Attempt.FAILED if len(self._known) > before else Attempt.WASTED
         graph, values = _evaluated(case)
-        if self._is_repeat(counterexample, graph, values):
+        if not isinstance(case, WrappedCase) and self._is_repeat(counterexample, graph, values):
             return Attempt.WASTED
         known = self._file(counterexample)
         self._reduced[known, conditions(known.matching_nodes(graph, values), values)] += 1
@@ -271,7 +274,7 @@ class Hunter:
 
 
 def _evaluated(case: GraphCase) -> tuple[Graph, Arrays]:
-    graph = Graph.from_model(case.model)
+    graph = read_model(case.model)
     return graph, Evaluator().tensors(graph, case.inputs)
 
 

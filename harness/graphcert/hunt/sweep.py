@@ -5,21 +5,25 @@ from dataclasses import dataclass
 from itertools import count, permutations, product
 
 from graphcert.driver.repertoire import Repertoire
-from graphcert.generate import compositions
+from graphcert.generate import compositions, corners, structured
 from graphcert.generate.graph_generator import COMMON_OPERATORS, SHARP_SHARE
 from graphcert.generate.idioms import IDIOMS
 from graphcert.generate.validation import ValidGraph
 from graphcert.hunt import extremes
+from graphcert.interface.containers import OPTIONAL, SEQUENCE
 from graphcert.interface.description import Description
 from graphcert.ops import schema
+from graphcert.ops.families.catalog import MIXED_OPERATORS
+from graphcert.ops.graph import DEFAULT_OPSET
 from graphcert.ops.operator import Operator
-from graphcert.ops.registry import OPERATORS
+from graphcert.ops.registry import FOREIGN, OPERATORS
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import FLOAT32
 
-# Of every 25 cases. Most bugs are in rewrites, and a large graph costs as much as ten small ones.
+# Of every 33 cases. Most bugs are in rewrites, and a large graph costs as much as ten small ones.
 _ROUND = (*["idiom", "node"] * 7, "idiom", "idiom", "common pair", "common pair", "pair", "graph")
 _ROUND += ("masked", "conversion", "masked", "conversion", "masked")
+_ROUND += ("layer", "wrapped", "layer", "corner", "layer", "old opset", "layer", "domain")
 _EQUIVALENTS = 7
 
 
@@ -53,6 +57,7 @@ def sweep(
 def _topics(opset: int, declared: Repertoire) -> Iterator[tuple[str, Sequence[Topic]]]:
     versions = {name: [each for each in schema.versions(name) if each <= opset] for name in OPERATORS}
     names = [name for name in OPERATORS if versions[name] and declared.has_op(name)]
+    mixed = [name for name in names if name in MIXED_OPERATORS]
     typed = (
         (name, type_)
         for name in names
@@ -61,7 +66,7 @@ def _topics(opset: int, declared: Repertoire) -> Iterator[tuple[str, Sequence[To
     )
     yield "idiom", [_idiom(name) for name in IDIOMS]
     yield "node", [_topic(f"{op}[{type_}]", compositions.single_node, OPERATORS[op], type_) for op, type_ in typed]
-    for kind, among in (("common pair", [name for name in names if name in COMMON_OPERATORS]), ("pair", names)):
+    for kind, among in (("common pair", [name for name in names if name in COMMON_OPERATORS]), ("pair", mixed)):
         yield kind, [_pair(OPERATORS[a], OPERATORS[b]) for a, b in product(among, among)]
     common = [OPERATORS[name] for name in names if name in COMMON_OPERATORS]
     yield (
@@ -71,6 +76,47 @@ def _topics(opset: int, declared: Repertoire) -> Iterator[tuple[str, Sequence[To
     conversions = permutations(filter(declared.has_type, extremes.CONVERTED_TYPES) if "Cast" in names else (), 2)
     yield "conversion", [_topic(f"{a} to {b}", extremes.conversion, a, b) for a, b in conversions]
     yield "graph", [free_graphs(2, most) for most in (5, 12, 30)]
+    yield from _structured_topics(opset, declared, [OPERATORS[name] for name in names if name not in mixed])
+
+
+def _structured_topics(
+    opset: int, declared: Repertoire, layers: Sequence[Operator]
+) -> Iterator[tuple[str, Sequence[Topic]]]:
+    """The `layers` have many options and join no larger graph, so they get more turns in their main type."""
+    floats = [each for each in layers if FLOAT32 in each.types(opset)]
+    yield "layer", [_topic(f"{each.name}[{FLOAT32}]", compositions.single_node, each, FLOAT32) for each in floats]
+    bodies = {"then": "If", "else": "If", "loop": "Loop", "scan": "Scan", "nested": "If"}
+    kinds = [kind for kind in structured.WRAPPINGS if kind not in bodies or declared.has_op(bodies[kind])]
+    yield "wrapped", [_topic(f"graphs in {kind}", structured.in_wrapping, kind) for kind in kinds]
+    rare = [_topic(name, corners.corner, name) for name in corners.CORNERS if opset >= DEFAULT_OPSET]
+    nestings = [
+        each for each in ((SEQUENCE,), (OPTIONAL,), (OPTIONAL, SEQUENCE)) if all(map(declared.has_container, each))
+    ]
+    yield (
+        "corner",
+        rare + [_topic("-".join(each), structured.with_containers, each) for each in nestings if opset >= 16],
+    )
+    old = [
+        _topic(f"{name}-{version}", structured.old_node, operator, version)
+        for name, operator in OPERATORS.items()
+        for version in schema.old_versions(name)
+        if declared.has_op(name) and not operator.random and operator.types(version)
+    ]
+    yield (
+        "old opset",
+        old + [_topic(f"graphs in opset {each}", structured.old_graph, each) for each in schema.OLD_OPSETS] * 8,
+    )
+    foreign = (
+        each for name, each in FOREIGN.items() if declared.has_domain(name.rpartition(".")[0]) and declared.has_op(name)
+    )
+    yield (
+        "domain",
+        [
+            _topic(f"{each.name}[{type_}]", structured.foreign_node, each, type_)
+            for each in foreign
+            for type_ in each.own_types
+        ],
+    )
 
 
 def free_graphs(least: int, most: int) -> Topic:

@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import ModelProto, SparseTensorProto, TensorProto, numpy_helper
 
+from graphcert.interface.errors import InvalidGraph
+
 Array: TypeAlias = NDArray[Any]
 Arrays: TypeAlias = Mapping[str, Array]
 
@@ -56,6 +58,8 @@ def to_dense(sparse: SparseTensorProto) -> Array:
 
 
 def to_tensor(array: Array, name: str = "") -> TensorProto:
+    if array.dtype.metadata:
+        raise InvalidGraph("a sequence or an optional cannot be a constant")
     if array.dtype == ml_dtypes.bfloat16:
         return TensorProto(name=name, data_type=TensorProto.BFLOAT16, dims=array.shape, raw_data=array.tobytes())
     return numpy_helper.from_array(array, name)

@@ -8,6 +8,7 @@ from onnx import ModelProto
 from onnx.printer import to_text
 
 from graphcert.interface.arrays import Arrays
+from graphcert.interface.containers import all_from_user, nestings
 from graphcert.interface.optimizer import Optimizer
 from graphcert.interface.program import Program
 
@@ -19,6 +20,11 @@ class GraphCase:
     model: ModelProto
     inputs: Arrays
     later: Sequence[Arrays] = ()
+
+    def __post_init__(self) -> None:
+        if nestings(declared := self.model.graph.input):
+            object.__setattr__(self, "inputs", all_from_user(self.inputs, declared))
+            object.__setattr__(self, "later", [all_from_user(inputs, declared) for inputs in self.later])
 
     @property
     def runs(self) -> list[Arrays]:

@@ -12,6 +12,7 @@ from onnx import ModelProto
 
 from graphcert.interface.arrays import Array, dtype_named, name_of
 from graphcert.interface.cases import Checkpoint, GraphCase, Reload, Reseed, Run, TrainingCase, Update
+from graphcert.interface.containers import Nesting, items, nesting_of
 from graphcert.interface.description import Description, Numerics
 from graphcert.interface.optimizer import Hyperparameter, Optimizer
 from graphcert.interface.precision import ClipNorm, Float8Scaling, Microscaling
@@ -37,6 +38,8 @@ def encode(value: Any, put: Callable[[Blob], Any]) -> Any:
     """`value` as JSON data. `put` stores each array, model and byte string, and returns a reference to it."""
     if type(value) in _AS_THEY_ARE:
         return value
+    if isinstance(value, np.ndarray) and (nesting := nesting_of(value)):
+        return {_TAG: "container", "kinds": list(nesting.kinds), "code": nesting.code, "of": encode(items(value), put)}
     if isinstance(value, _BLOBS):
         return {_TAG: "bulk", "at": put(value)}
     if isinstance(value, (list, tuple)):
@@ -72,6 +75,8 @@ def decode(data: Any, get: Callable[[Any], Blob]) -> Any:
     tag = data.get(_TAG)
     if tag == "bulk":
         return get(data["at"])
+    if tag == "container":
+        return Nesting(tuple(data["kinds"]), data["code"]).holding(decode(data["of"], get))
     if tag == "float":
         return float(data["value"])
     if tag == "mapping":

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from graphcert.interface.containers import KINDS
 from graphcert.interface.errors import unknown
 from graphcert.interface.extent import parse_limits
 
@@ -75,6 +76,8 @@ class Description:
     A slow compiler can ask for up to `pack` cases in one model, and for `reuse` sets of inputs to each single node.
     `element_types` and `op_types` name all that it has, or with a minus before each name all that it lacks.
     `size_limits` has the most `elements`, `axis`, `operands` or `nodes` that it takes.
+    `containers` has `sequence` or `optional` if a model's inputs and outputs may be those, and `domains` the
+    operator sets that it has beside ONNX's default one.
     """
 
     version: str = "unknown"
@@ -88,6 +91,8 @@ class Description:
     element_types: Sequence[str] | None = None
     op_types: Sequence[str] | None = None
     size_limits: Mapping[str, int] = field(default_factory=dict, hash=False)
+    containers: Sequence[str] = ()
+    domains: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "features", frozenset(map(Feature, self.features)))
@@ -97,10 +102,13 @@ class Description:
         if isinstance(self.devices, str | int):
             raise ValueError(f"devices must be a list of names, not {self.devices!r}")
         object.__setattr__(self, "devices", tuple(dict.fromkeys(map(str, self.devices))))
+        for name in ("containers", "domains"):
+            object.__setattr__(self, name, _names(getattr(self, name)))
+        for kind in set(self.containers) - set(KINDS):
+            raise ValueError(unknown("container", kind, KINDS))
         for name in ("element_types", "op_types"):
             if (listed := getattr(self, name)) is not None:
-                names = re.findall(r"[^\s,+]+", listed) if isinstance(listed, str) else map(str, listed)
-                object.__setattr__(self, name, tuple(sorted(set(names))))
+                object.__setattr__(self, name, _names(listed))
                 if len({each.startswith("-") for each in getattr(self, name)}) != 1:
                     raise ValueError(f"{name} must list either what is there or, each after a minus, what is not")
         if not isinstance(self.opset, int) or self.opset < 1:
@@ -108,6 +116,10 @@ class Description:
         for name, least in (("pack", 1), ("reuse", LEAST_REUSE)):
             if type(count := getattr(self, name)) is not int or not least <= count <= 64:
                 raise ValueError(f"{name} must be a whole number from {least} to 64, not {count!r}")
+
+
+def _names(listed: Sequence[str]) -> tuple[str, ...]:
+    return tuple(sorted(set(re.findall(r"[^\s,+]+", listed) if isinstance(listed, str) else map(str, listed))))
 
 
 def declares(listed: Sequence[str] | None, name: str) -> bool:

@@ -1,4 +1,4 @@
-"""The hooks through which plugins add backends and requirements, and receive results."""
+"""The hooks through which plugins add backends, requirements and operators, and receive results."""
 
 import re
 from collections.abc import Iterable
@@ -8,6 +8,7 @@ from typing import Any
 
 import pluggy
 
+from graphcert.interface.custom import CustomOperator
 from graphcert.interface.errors import unknown
 
 hookspec = pluggy.HookspecMarker("graphcert")
@@ -96,6 +97,12 @@ def graphcert_backends() -> Iterable[Registration]:
 @hookspec
 def graphcert_requirements() -> Iterable[str]:
     """Return the names of modules with requirements, or of packages whose `test_*` modules have them."""
+    raise NotImplementedError
+
+
+@hookspec
+def graphcert_operators() -> Iterable[CustomOperator]:
+    """Return the operators of this plugin's own domains."""
     raise NotImplementedError
 
 

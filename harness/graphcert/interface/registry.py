@@ -8,10 +8,11 @@ from typing import Any
 import pluggy
 
 from graphcert.interface import hooks
+from graphcert.interface.custom import CustomOperator
 from graphcert.interface.errors import SetupError, one_line, unknown
 from graphcert.interface.hooks import Claim, PlantedFault, Registration
 
-_PUBLIC_HOOKS = ("graphcert_backends", "graphcert_requirements", "graphcert_results")
+_PUBLIC_HOOKS = ("graphcert_backends", "graphcert_requirements", "graphcert_operators", "graphcert_results")
 _HOOKS = (*_PUBLIC_HOOKS, "graphcert_private_faults", "graphcert_private_claims")
 
 
@@ -52,6 +53,16 @@ class Registry:
         if len(owners := self._owners[name]) > 1:
             raise SetupError(f"backend {name!r} is registered by both {owners[0]} and {owners[1]}; remove one")
         return self.backends[name]
+
+    def operators(self) -> list[CustomOperator]:
+        """They are asked for only now, since making their bodies takes time."""
+        found: list[CustomOperator] = []
+        for name, plugin in self._manager.list_name_plugin():
+            try:
+                found += self._ask(plugin, "graphcert_operators", CustomOperator)
+            except Exception as error:
+                raise SetupError(f"plugin {name} cannot give its operators: {one_line(error)}") from error
+        return found
 
     def faults(self) -> list[PlantedFault]:
         return [fault for answer in self._manager.hook.graphcert_private_faults() for fault in answer]

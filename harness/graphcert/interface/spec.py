@@ -24,8 +24,10 @@ COMMON_OPTIONS = (
     "element_types",
     "op_types",
     "size_limits",
+    "containers",
+    "domains",
 )
-_DECLARED = ("pack", "reuse", "element_types", "op_types", "size_limits")
+_DECLARED = ("pack", "reuse", "element_types", "op_types", "size_limits", "containers", "domains")
 HOST = r"\w[\w.@:/%+\[\]-]*"
 
 

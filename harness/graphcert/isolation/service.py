@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from onnx import ModelProto
 
 from graphcert.interface.arrays import Array, are_identical, name_of
 from graphcert.interface.codec import unpack
+from graphcert.interface.containers import SEQUENCE, Nesting, from_user, itemized, items, nesting_of, nestings, to_user
 from graphcert.interface.description import Description
 from graphcert.interface.errors import SetupError, Unsupported
 from graphcert.interface.failure import Cause, Failure
@@ -58,13 +60,14 @@ class Service:
         return number
 
     def _compile(self, model: ModelProto) -> int:
-        return self._hold(self._backend.compile(model))
+        containers = nestings(model.graph.output)  # first, since the backend may change the model
+        return self._hold(partial(_checked_call, self._backend.compile(model), containers=containers))
 
     def _execute(self, number: int, runs: list[dict[str, Array]]) -> list[dict[str, Array]]:
         """The answers to the first runs. The rest are asked for again, so that each slow one has its own time limit."""
         answers, started = [], time.monotonic()
         for inputs in runs:
-            answers.append(_checked_call(self._held[number], inputs))
+            answers.append(self._held[number](inputs))
             if time.monotonic() > started + _BATCH_SECONDS:
                 break
         return answers
@@ -101,21 +104,31 @@ _RESULTS: dict[str, Any] = {
 }
 
 
-def _checked_call(function: Callable[[dict[str, Array]], Any], inputs: dict[str, Array]) -> dict[str, Array]:
-    copies = {name: array.copy() for name, array in inputs.items()}
-    outputs = function(dict(copies))
-    for name, array in inputs.items():
-        if not are_identical(copies[name].ravel(), array.ravel()):
+def _checked_call(
+    function: Callable[[dict[str, Any]], Any], inputs: dict[str, Array], containers: Mapping[str, Nesting] | None = None
+) -> dict[str, Array]:
+    """`containers` has the outputs that are no tensors."""
+    copies = {name: _copied(array) for name, array in inputs.items()}
+    outputs = function({name: to_user(array) for name, array in copies.items()})
+    for (name, array), copy in zip(itemized(inputs).items(), itemized(copies).values(), strict=True):
+        if not are_identical(copy.ravel(), array.ravel()):
             raise Failure(Cause.WRONG_VALUE, f"the backend wrote into its input {name}")
     if not isinstance(outputs, Mapping):
         raise Failure(Cause.WRONG_TYPE, f"outputs must be a dict from names to arrays, not a {type(outputs).__name__}")
-    return {str(name): _as_array(str(name), value) for name, value in outputs.items()}
+    return {str(name): _as_array(str(name), value, (containers or {}).get(name)) for name, value in outputs.items()}
 
 
-def _as_array(name: str, value: Any) -> Array:
+def _copied(array: Array) -> Array:
+    """Raises `ValueError` unless it holds numbers."""
+    if nesting := nesting_of(array):
+        return nesting.holding(map(_copied, items(array)))
+    name_of(array.dtype)
+    return array.copy()
+
+
+def _as_array(name: str, value: Any, nesting: Nesting | None) -> Array:
     try:
-        array = np.asarray(value).copy()  # the next run may reuse the buffer
-        name_of(array.dtype)
+        return _copied(from_user(value, nesting) if nesting else np.asarray(value))  # the next run may reuse a buffer
     except (TypeError, ValueError):
-        raise Failure(Cause.WRONG_TYPE, f"{name} is a {type(value).__name__}, not an array of numbers") from None
-    return array
+        wanted = "a list of arrays" if nesting and SEQUENCE in nesting.kinds else "an array of numbers"
+        raise Failure(Cause.WRONG_TYPE, f"{name} is a {type(value).__name__}, not {wanted}") from None

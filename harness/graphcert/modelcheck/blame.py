@@ -16,7 +16,7 @@ from graphcert.interface.failure import Failure
 from graphcert.modelcheck.trial import MOST_RETURNED, Trial, saying
 from graphcert.models.cutting import label, piece
 from graphcert.ops.graph import Node
-from graphcert.ops.registry import OPERATORS
+from graphcert.ops.registry import operator_named
 from graphcert.results.records import Outcome
 
 _PIECE_NODES = (1, 4, 16, 48)
@@ -69,7 +69,7 @@ def poor_nodes(trial: Trial, poor: Mapping[int, Failure], values: Arrays, case: 
     """Each under the rule of its weakness."""
     by_rule: dict[StrictRule, dict[int, Failure]] = {}
     for position, failure in sorted(poor.items()):
-        by_rule.setdefault(STABILITY[OPERATORS[trial.graph.nodes[position].op].weakness], {})[position] = failure
+        by_rule.setdefault(STABILITY[operator_named(trial.graph.nodes[position].op).weakness], {})[position] = failure
     return [wrong_nodes(trial, rule.id, nodes, values, case, rule) for rule, nodes in by_rule.items()]
 
 

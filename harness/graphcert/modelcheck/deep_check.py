@@ -11,6 +11,7 @@ from graphcert.findings.counterexample import Counterexample
 from graphcert.findings.rules import STABILITY
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.cases import GraphCase
+from graphcert.interface.containers import nesting_of
 from graphcert.interface.errors import Unsupported
 from graphcert.interface.failure import Cause, Failure
 from graphcert.modelcheck import blame
@@ -144,7 +145,7 @@ class DeepCheck:
     def _from_witness(self, name: str) -> Distance | None:
         """Only if no gross error could hide in any node that this output of the witness depends on."""
         needed = {id(node) for node in needed_for(self._graph.nodes, [name])[0]}
-        if name not in self._witness or name in random_tensors(self._graph):
+        if name not in self._witness or nesting_of(self._witness[name]) or name in random_tensors(self._graph):
             return None
         if any(id(self._graph.nodes[position]) in needed for position in self._unvouched):
             return None

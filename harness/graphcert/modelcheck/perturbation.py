@@ -18,8 +18,8 @@ from graphcert.interface.room import require_room
 from graphcert.modelcheck.ensemble import Ensemble
 from graphcert.models.cutting import label
 from graphcert.models.store import overlaid
+from graphcert.models.unrolling import spelled_out
 from graphcert.ops.blocks import AFFORDABLE
-from graphcert.ops.builder import Builder
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node, walk
 from graphcert.ops.registry import has_draws, has_trait, operator_for
@@ -92,7 +92,10 @@ class Perturber:
     def _results(self, node: Node, operands: dict[str, Ensemble]) -> dict[str, Ensemble]:
         operator = operator_for(node)
         types = [operands[name].type if name else None for name in node.inputs]
-        if operator.bound is None and any(map(_is_discrete, operator.result_types(node, types))):
+        if has_trait(node.op, Trait.CONTAINS | Trait.UNROLLS) or any(each and each.nesting for each in types):
+            raise CannotJudge("no estimate is carried through a container, or through a way that depends on rounding")
+        is_long = has_trait(node.op, Trait.HAS_BODY | Trait.MANY_STEPS)
+        if operator.bound is None and (is_long or any(map(_is_discrete, operator.result_types(node, types)))):
             return self._spelled_out(node, operands)
         if has_trait(node.op, Trait.MOVES) and not any(each.runs for each in operands.values()):
             stored = [operands[name].stored(None) if name else None for name in node.inputs]
@@ -158,14 +161,16 @@ class Perturber:
         return {name: Ensemble(type_of(like), centre, runs if has_runs else [], is_noisy)}
 
     def _spelled_out(self, node: Node, operands: dict[str, Ensemble]) -> dict[str, Ensemble]:
-        """So that a scale, a zero point and the values that were quantised by them stay in step in each run."""
-        builder = Builder(node.opset, reserved=node.outputs, prefix=f"{node.outputs[0]}/")
-        for name, each in operands.items():
-            builder.input(name, each.stored(None))
-        builder.add_plainly(node)
+        """So that a scale, a zero point and the values that were quantised by them stay in step in each run.
+
+        And worst-case bounds on a long formula would overstate its own rounding.
+        """
+        builder = spelled_out(node, {name: each.stored(None) for name, each in operands.items()})
         known = operands | {name: Ensemble.of(array) for name, array in builder.constants.items()}
         for part in builder.nodes:
             known |= self._results(part, {name: known[name] for name in part.inputs if name})
+        if any(known[name].runs for name in builder.assumed):
+            raise CannotJudge("rounding errors may change which steps it takes")
         return {name: known[name] for name in node.outputs if name}
 
     def _witnessed_error(self, node: Node, name: str, shape: tuple[int, ...]) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 
 from graphcert.driver.comparison import Comparison
 from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.containers import itemized, nesting_of
 from graphcert.interface.errors import CannotJudge, InvalidGraph, Unsupported
 from graphcert.interface.failure import Cause, Failure
 from graphcert.modelcheck.ensemble import GROSS
@@ -52,7 +53,9 @@ def with_stored(trial: Trial, stored: Arrays, tolerance: Tolerance, unruled: Col
     name, mismatches, decided, random = "check.stored", [], [], _random(trial)
     for key, expected in stored.items():
         try:
-            _require_close(key, trial.outputs[key], expected, tolerance)
+            ours, theirs = (itemized({key: each}) for each in (trial.outputs[key], expected))
+            for part in theirs:  # a length comes before the items
+                _require_close(part, ours[part], theirs[part], tolerance)
         except Failure as failure:
             if key in unruled and key not in random:
                 outcome = trial.failed(
@@ -65,7 +68,9 @@ def with_stored(trial: Trial, stored: Arrays, tolerance: Tolerance, unruled: Col
             mismatches.append(failure.summary)
         else:
             # A loose tolerance must not turn any answer into a pass.
-            if not is_mostly_nan(expected) and Distance.between(trial.outputs[key], expected).share < GROSS:
+            if all(
+                not is_mostly_nan(x) and Distance.between(ours[part], x).share < GROSS for part, x in theirs.items()
+            ):
                 decided.append(key)
     if mismatches:
         reason = (
@@ -103,6 +108,7 @@ def with_other(trial: Trial, comparison: Comparison, unruled: Collection[str]) -
     compared = [
         value.name for value in trial.case.model.graph.output if comparison.limit == 0 or value.name not in random
     ]
+    compared = [key for key in compared if not nesting_of(theirs[key])]
     distances, lines = {}, _inner_tensors(trial, other, random)
     try:
         ulp = trial.backend.attempt(partial(comparison.distance, trial.backend, trial.case))
@@ -138,7 +144,11 @@ def _inner_tensors(trial: Trial, other: Trial, random: Collection[str]) -> list[
         return [f"The inner tensors cannot be compared: {trouble}"]
     lines, first, first_gross = [], "", ""
     for node in trial.graph.nodes:
-        for key in (key for key in node.outputs if key in ours and key in theirs and key not in random):
+        for key in (
+            key
+            for key in node.outputs
+            if key in ours and key in theirs and key not in random and not nesting_of(ours[key])
+        ):
             is_alike = (ours[key].dtype, ours[key].shape) == (theirs[key].dtype, theirs[key].shape)
             distance = Distance.between(ours[key], theirs[key]) if is_alike else None
             gap = distance or "another type or shape"

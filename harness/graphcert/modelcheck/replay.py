@@ -24,8 +24,9 @@ from graphcert.modelcheck.references import Agreement, Tolerance, with_other, wi
 from graphcert.modelcheck.subjects import Subject
 from graphcert.modelcheck.trial import Trial, saying, verdict
 from graphcert.models.cutting import label
+from graphcert.models.limits import all_tensors
 from graphcert.models.testdata import MODEL_FILE, DataSet
-from graphcert.ops.graph import Graph
+from graphcert.ops.graph import Graph, nested_nodes
 from graphcert.oracle.bounded_case import BoundedCase
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.large import LARGE
@@ -184,8 +185,8 @@ def named(outcome: Outcome, part: str) -> Outcome:
 
 
 def _is_small(model: ModelProto) -> bool:
-    weights = sum(math.prod(tensor.dims) for tensor in model.graph.initializer)
-    return len(model.graph.node) <= _MOST_NODES and weights <= _MOST_WEIGHTS
+    weights = sum(math.prod(tensor.dims) for tensor in all_tensors(model))
+    return sum(1 for _ in nested_nodes(model.graph.node)) <= _MOST_NODES and weights <= _MOST_WEIGHTS
 
 
 def _with_culprits(outcome: Outcome) -> Outcome:

@@ -7,6 +7,7 @@ from itertools import product
 import numpy as np
 
 from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.containers import nesting_of
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.interface.failure import Cause, Failure
@@ -99,17 +100,20 @@ def _judged(
                 coverage.unjudged[position] = "ONNX does not define its result for these inputs"
             elif bounds.type.is_float and not is_wide(bounds):
                 evidence = replace(evidence, decided=evidence.elements)
-            elif (
-                bounds.type.is_float and name == node.outputs[0] and all(each in exact for each in node.inputs if each)
-            ):
+            elif bounds.type.is_float and all(each in exact for each in node.inputs if each):
                 try:
                     drift = judge_drift(
-                        node, {each: exact[each] for each in node.inputs if each}, observed, bounds, bounder.numerics
+                        node,
+                        {each: exact[each] for each in node.inputs if each},
+                        observed,
+                        bounds,
+                        bounder.numerics,
+                        name,
                     )
                 except Failure as failure:
                     coverage.poor[position], drift = failure, Evidence()
                 evidence = best_decided(evidence, drift)
-                coverage.estimated.append(position)
+                coverage.estimated += [position] * (position not in coverage.estimated[-1:])
             coverage.evidence += evidence
             if 2 * evidence.decided < evidence.elements and position not in coverage.blunt:
                 coverage.blunt.append(position)
@@ -150,11 +154,14 @@ def _start(name: str, given: Arrays, observed: Arrays) -> Interval:
         return Interval.point(given[name])
     if name not in observed:
         raise CannotJudge(f"its operand {name} is not known")
-    array = observed[name]
+    if nesting_of(array := observed[name]):
+        return Interval.point(array)
     return around_observed(array, Interval.between(type_of(array), array, array, undefined=True))
 
 
 def _is_within(array: Array, bounds: Interval) -> bool:
+    if bounds.type.nesting:
+        return True  # nothing regroups across a container, and `judge_tensor` has the last word
     return (array.dtype, array.shape) == (bounds.type.dtype, bounds.shape) and bool(np.all(bounds.contains(array)))
 
 

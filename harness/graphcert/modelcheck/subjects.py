@@ -15,7 +15,8 @@ from graphcert.models.cutting import with_late_weights
 from graphcert.models.inputs import data_set
 from graphcert.models.testdata import MODEL_FILE, DataSet, data_set_folders, is_model_file, read_data_sets
 from graphcert.models.values import plain_outlines
-from graphcert.ops.graph import Graph, inlined
+from graphcert.ops.functions import inlined
+from graphcert.ops.graph import Graph
 from graphcert.results.files import FINDING_FILE, RESULTS_FILE
 from graphcert.results.records import rule_id
 from graphcert.suite.requirement import Requirement

@@ -14,13 +14,19 @@ from graphcert.findings.counterexample import Counterexample
 from graphcert.findings.rules import ALLOWED
 from graphcert.interface.arrays import Array, Arrays, outline
 from graphcert.interface.cases import GraphCase
+from graphcert.interface.containers import nesting_of
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
 from graphcert.interface.failure import Cause, Failure
 from graphcert.models.cutting import observing, stretch_case, stretches, with_late_weights
 from graphcert.models.store import TensorStore, overlaid
+from graphcert.models.unrolling import unrolled
 from graphcert.models.values import plain_outlines, plain_results
-from graphcert.ops.graph import Graph, declared_type, inlined
+from graphcert.ops.custom import read_model
+from graphcert.ops.functions import inlined
+from graphcert.ops.graph import Graph, declared_type
+from graphcert.ops.registry import has_trait
+from graphcert.ops.traits import Trait
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import allowing_double_rounding
 from graphcert.results.records import Outcome, Result, Verdict
@@ -42,12 +48,23 @@ class Trial:
 
     @cached_property
     def model(self) -> ModelProto:
-        return inlined(self.case.model)
+        """With the tensors of `graph`."""
+        model = inlined(self.case.model)
+        if not self._has_bodies:
+            return model
+        plain = self.graph.to_model()
+        plain.ir_version = max(plain.ir_version, model.ir_version)
+        return plain
+
+    @property
+    def _has_bodies(self) -> bool:
+        nodes = (*self.case.model.graph.node, *(node for each in self.case.model.functions for node in each.node))
+        return any(has_trait(node.op_type, Trait.UNROLLS) for node in nodes)
 
     @cached_property
     def graph(self) -> Graph:
-        """Raises `CannotJudge` if the model has values that are not tensors of numbers."""
-        return with_late_weights(Graph.from_model(self.model))
+        """With its control flow unrolled. Raises `CannotJudge` if the model has values that are not numbers."""
+        return with_late_weights(unrolled(read_model(self.case.model), self.case.inputs))
 
     @cached_property
     def values(self) -> Arrays:
@@ -69,7 +86,8 @@ class Trial:
     @property
     def is_vast(self) -> bool:
         """Whether its tensors are too many to hold at once, and all known, so that it can be run in stretches."""
-        return self.elements(self.outlines) > MOST_RETURNED and self.outlines.keys() >= set(self.tensors)
+        is_plain = not any(map(nesting_of, self.outlines.values()))
+        return is_plain and self.elements(self.outlines) > MOST_RETURNED and self.outlines.keys() >= set(self.tensors)
 
     @cached_property
     def outputs(self) -> dict[str, Array]:
@@ -115,7 +133,7 @@ class Trial:
                 type_, shape = declared_type(value)
             except CannotJudge:
                 continue
-            actual = outputs[value.name]
+            actual, shape = outputs[value.name], None if type_.nesting else shape
             if shape is not None and len(shape) != actual.ndim:
                 summary = f"{value.name} has shape {list(actual.shape)}, and the model declares {list(shape)}"
                 raise Failure(Cause.WRONG_SHAPE, summary, tensor=value.name)

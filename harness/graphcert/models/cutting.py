@@ -9,6 +9,7 @@ from onnx import ModelProto, helper
 
 from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import GraphCase
+from graphcert.interface.containers import nesting_of
 from graphcert.ops.graph import Graph, Node, TensorType, needed_for
 from graphcert.ops.registry import OPERATORS, has_draws
 
@@ -24,7 +25,7 @@ def observing(model: ModelProto, names: Iterable[str], values: Arrays) -> ModelP
     copy = ModelProto()
     copy.CopyFrom(model)
     present = {value.name for value in model.graph.output}
-    wanted = [name for name in names if name not in present]
+    wanted = [name for name in names if name not in present and not (name in values and nesting_of(values[name]))]
     inferred = {}
     if not values.keys() >= set(wanted):
         inferred = {value.name: value for value in onnx.shape_inference.infer_shapes(model).graph.value_info}

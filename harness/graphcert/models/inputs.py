@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -10,6 +12,7 @@ from onnx import ModelProto, TensorShapeProto
 
 from graphcert.interface.arrays import Array, Arrays, fed_inputs
 from graphcert.interface.cases import GraphCase
+from graphcert.interface.containers import SEQUENCE, nesting_of
 from graphcert.interface.errors import CannotJudge, SetupError, unknown
 from graphcert.interface.room import require_room
 from graphcert.models.cutting import with_late_weights
@@ -18,11 +21,12 @@ from graphcert.models.limits import MOST_JUDGED
 from graphcert.models.mending import declare_inputs, declare_outputs
 from graphcert.models.testdata import DataSet, read_mended_model, require_fitting_inputs, require_valid_model
 from graphcert.models.values import plain_results
-from graphcert.ops.graph import Graph, TensorType, inlined
+from graphcert.ops.functions import inlined
+from graphcert.ops.graph import Graph, TensorType
 from graphcert.ops.registry import has_trait
 from graphcert.ops.traits import Trait
 from graphcert.tensors.rounding import store
-from graphcert.tensors.types import BOOL
+from graphcert.tensors.types import BOOL, type_nested
 
 _LEADING_LENGTH, _OTHER_LENGTH = 2, 32
 _Floats = Callable[[Generator, tuple[int, ...]], Array]
@@ -52,7 +56,7 @@ def data_set(path: Path, files: Sequence[str], dims: Sequence[str], seed: int) -
     for kind, floats in _FLOATS.items():
         rng = np.random.default_rng(seed)
         inputs = {
-            name: given[name] if name in given else _generated(graph, name, lengths, rng, floats)
+            name: given[name] if name in given else _generated_value(graph, name, lengths, rng, floats)
             for name in graph.inputs
         }
         require_fitting_inputs(case := GraphCase(model, inputs), path)
@@ -67,9 +71,22 @@ def data_set(path: Path, files: Sequence[str], dims: Sequence[str], seed: int) -
     return DataSet("", tried[best][1], {}, notes)
 
 
+def _generated_value(graph: Graph, name: str, *how: Any) -> Any:
+    """A sequence gets two tensors, and an optional is filled."""
+    type_, shape = graph.inputs[name]
+    if not type_.nesting:
+        return _generated(graph, name, *how)
+    inner = replace(
+        graph, inputs={name: TensorType(type_nested(type_.nesting.inner), (4,) if shape is None else shape)}
+    )
+    return type_.nesting.holding(
+        _generated_value(inner, name, *how) for _ in range(1 + (type_.nesting.kinds[0] == SEQUENCE))
+    )
+
+
 def _finite_share(graph: Graph, inputs: Arrays) -> float:
     outputs = (array for name, array in plain_results(graph, inputs) if name in graph.outputs and array.size)
-    return min((np.count_nonzero(np.isfinite(each)) / each.size for each in outputs), default=1)
+    return min((np.count_nonzero(np.isfinite(each)) / each.size for each in outputs if not nesting_of(each)), default=1)
 
 
 def _guess_shapes(model: ModelProto, path: Path) -> list[str]:

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto
+from onnx import ModelProto, NodeProto, TensorProto
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.errors import InvalidGraph, SetupError
 from graphcert.interface.room import require_room
 from graphcert.models.cutting import label
-from graphcert.ops.graph import Node
+from graphcert.ops.graph import Node, subgraphs
 from graphcert.ops.validity import inferred_results
 
 MOST_BYTES = 2_000_000_000  # backends are given a model as one protobuf message
@@ -68,11 +68,6 @@ def require_modest_results(node: Node, operands: Sequence[Array | None], held: i
                 f"with {label(node)}, the live tensors come to more than the limit of {MOST_ELEMENTS:,} elements"
             )
         require_room(8 * held + 24 * count, f"computing {label(node)} of shape {shape}")
-
-
-def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
-    for attribute in node.attribute:
-        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
 
 
 def _tensors_within(nodes: Iterable[NodeProto]) -> Iterator[TensorProto]:

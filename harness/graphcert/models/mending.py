@@ -7,7 +7,8 @@ from graphlib import CycleError, TopologicalSorter
 from onnx import GraphProto, ModelProto, NodeProto, TensorShapeProto, ValueInfoProto, checker, helper, shape_inference
 
 from graphcert.interface.arrays import Arrays, to_dense, to_tensor
-from graphcert.models.limits import MOST_ELEMENTS, subgraphs
+from graphcert.models.limits import MOST_ELEMENTS
+from graphcert.ops.graph import subgraphs
 
 _NO_NAMES = ("?", "-1", "None", "unk", "*")  # what exporters write for any length at all
 

@@ -29,7 +29,7 @@ class TensorStore(Mapping[str, Array]):
 
     def add(self, tensors: Iterable[tuple[str, Array]]) -> None:
         for name, array in tensors:
-            if array.nbytes < _LEAST_WRITTEN or self._held + array.nbytes <= _MOST_HELD:
+            if array.nbytes < _LEAST_WRITTEN or array.dtype.hasobject or self._held + array.nbytes <= _MOST_HELD:
                 self._entries[name], self._held = array, self._held + array.nbytes
                 continue
             offset = self._file.seek(-(-self._file.seek(0, 2) // 64) * 64)

@@ -2,22 +2,34 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import onnx
 from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, TensorProto, external_data_helper, serialization
+from onnx import (
+    ModelProto,
+    OptionalProto,
+    SequenceProto,
+    TensorProto,
+    external_data_helper,
+    numpy_helper,
+    serialization,
+)
 
 from graphcert.interface.arrays import Array, Arrays, fed_inputs, to_array, to_tensor
 from graphcert.interface.cases import GraphCase
+from graphcert.interface.containers import SEQUENCE, Nesting, from_user, items, nesting_of, nestings, tensors_in
 from graphcert.interface.errors import CannotJudge, SetupError, one_line
 from graphcert.models.limits import all_tensors, require_few_bytes, require_modest_model
 from graphcert.models.mending import declare_inputs, mend
 from graphcert.ops.graph import Graph
 from graphcert.ops.validity import ONNX_ERRORS
+from graphcert.tensors.types import type_coded
 
 MODEL_FILE = "model.onnx"
 _UNREADABLE = (DecodeError, UnicodeDecodeError, json_format.ParseError, text_format.ParseError, onnx.parser.ParseError)
@@ -38,8 +50,32 @@ def layout_files(case: GraphCase, outputs: Arrays, number: int = 0) -> dict[str,
     inputs = {name: case.inputs[name] for name in fed_inputs(case.model)}
     for kind, arrays in (("input", inputs), ("output", outputs)):
         for index, (name, array) in enumerate(arrays.items()):
-            files[f"test_data_set_{number}/{kind}_{index}.pb"] = to_tensor(array, name).SerializeToString()
+            files[f"test_data_set_{number}/{kind}_{index}.pb"] = _to_proto(array, name).SerializeToString()
     return files
+
+
+def _to_proto(value: Array, name: str = "") -> TensorProto | SequenceProto | OptionalProto:
+    if not (nesting := nesting_of(value)):
+        return to_tensor(value, name)
+    kind, contents = "sequence" if nesting.inner.kinds else "tensor", list(map(_to_proto, items(value)))
+    fields: dict[str, Any] = {"name": name, "elem_type": kind.upper()}
+    if nesting.kinds[0] == SEQUENCE:
+        return SequenceProto(**fields | {f"{kind}_values": contents})
+    return OptionalProto(**fields | {f"{kind}_value": each for each in contents})
+
+
+def read_container(path: Path, nesting: Nesting) -> tuple[str, Array]:
+    """An empty one may be an empty file."""
+    content = b"" if path.is_file() and not path.stat().st_size else read_bytes(path)
+    try:
+        if nesting.kinds[0] == SEQUENCE:
+            sequence = SequenceProto.FromString(content)
+            return sequence.name, from_user(numpy_helper.to_list(sequence), nesting)
+        optional = OptionalProto.FromString(content)
+        is_empty = not (optional.HasField("tensor_value") or optional.HasField("sequence_value"))
+        return optional.name, from_user(None if is_empty else numpy_helper.to_optional(optional), nesting)
+    except (DecodeError, TypeError, ValueError, KeyError) as error:
+        raise SetupError(f"{path} is not an ONNX {nesting.kinds[0]}: {one_line(error)}") from error
 
 
 def read_bytes(path: Path) -> bytes:
@@ -133,14 +169,18 @@ def read_data_sets(path: Path) -> list[DataSet]:
     """Those beside a model's file."""
     (model, notes), folder = read_mended_model(path), path.parent
     inputs, outputs = fed_inputs(model), [value.name for value in model.graph.output]
+    read = partial(_read_tensors, containers=nestings((*model.graph.input, *model.graph.output)))
     sets = [
-        DataSet(each.name, GraphCase(model, read_inputs(each, inputs)), _read_tensors(each, "output", outputs, False))
+        DataSet(each.name, GraphCase(model, read(each, "input", inputs, True)), read(each, "output", outputs, False))
         for each in data_set_folders(folder)
     ]
     if not sets and inputs:
         raise SetupError(f"{folder} has no test_data_set_0 folder with the model's inputs")
     sets = sets or [DataSet("no inputs", GraphCase(model, {}), {})]
-    if any(not value.type.tensor_type.HasField("shape") for value in model.graph.input):
+    if any(
+        value.type.HasField("tensor_type") and not value.type.tensor_type.HasField("shape")
+        for value in model.graph.input
+    ):
         notes += declare_inputs(model, sets[0].case.inputs)
     require_valid_model(model, path)
     for each in sets:
@@ -153,7 +193,7 @@ def data_set_folders(folder: Path) -> list[Path]:
 
 
 def read_inputs(folder: Path, names: Sequence[str]) -> dict[str, Array]:
-    return _read_tensors(folder, "input", names, required=True)
+    return _read_tensors(folder, "input", names, required=True, containers={})
 
 
 def require_fitting_inputs(case: GraphCase, source: Path) -> None:
@@ -165,6 +205,10 @@ def require_fitting_inputs(case: GraphCase, source: Path) -> None:
     symbols: dict[str, int] = {}
     for name, (type_, shape) in declared.items():
         array = case.inputs[name]
+        if type_.nesting:
+            if any(each.dtype != type_coded(type_.code).dtype for each in tensors_in(array)):
+                raise SetupError(f"{source}: input {name} holds other tensors than those of a {type_}")
+            continue
         fits = shape is None or len(shape) == array.ndim
         for size, actual in zip(shape or (), array.shape, strict=False):
             fits &= actual == (symbols.setdefault(size, actual) if isinstance(size, str) else size) or size is None
@@ -181,8 +225,14 @@ def _numbered(folder: Path, pattern: str) -> list[Path]:
     return sorted(numbers, key=numbers.__getitem__)
 
 
-def _read_tensors(folder: Path, kind: str, names: Sequence[str], required: bool) -> dict[str, Array]:
-    tensors = [read_tensor(path) for path in _numbered(folder, rf"{kind}_(\d+)\.pb")]
+def _read_tensors(
+    folder: Path, kind: str, names: Sequence[str], required: bool, containers: Mapping[str, Nesting]
+) -> dict[str, Array]:
+    paths = _numbered(folder, rf"{kind}_(\d+)\.pb")
+    kinds = [containers.get(name) for name in names] if len(names) == len(paths) else [None] * len(paths)
+    tensors = [
+        read_container(path, each) if each else read_tensor(path) for path, each in zip(paths, kinds, strict=True)
+    ]
     if len(tensors) != len(names) and (tensors or required):
         raise SetupError(f"{folder} has {len(tensors)} {kind} files, but the model has {len(names)} {kind}s")
     if {name for name, _ in tensors} == set(names):

@@ -17,7 +17,8 @@ from graphcert.interface.program import Observe, Program
 from graphcert.interface.spec import split_options
 from graphcert.models.cutting import label
 from graphcert.ops.builder import Builder, Tensor
-from graphcert.ops.graph import Graph, Node, inlined, needed_for
+from graphcert.ops.functions import inlined
+from graphcert.ops.graph import Graph, Node, needed_for
 from graphcert.ops.microbatch import micro_batch
 from graphcert.ops.registry import OPERATORS, has_draws, has_trait
 from graphcert.ops.traits import Trait

@@ -10,7 +10,7 @@ from graphcert.interface.arrays import Array, Arrays
 from graphcert.ops import alignment
 from graphcert.ops.builder import int64s
 from graphcert.ops.graph import Graph, Node, TensorType
-from graphcert.ops.registry import OPERATORS, has_trait
+from graphcert.ops.registry import has_trait, operator_for
 from graphcert.ops.traits import Trait
 
 Region: TypeAlias = Mapping[int, range]  # by axis; any other axis is whole
@@ -77,7 +77,7 @@ class Blocks:
         operands = [self._outlines[name] if name else None for name in node.inputs]
         first, *others = (self._outlines[name].shape for name in node.outputs if name)
         is_elementwise = has_trait(node.op, Trait.ELEMENTWISE | Trait.BROADCASTS)
-        rule = OPERATORS[node.op].aligned or (alignment.broadcasting if is_elementwise else None)
+        rule = operator_for(node).aligned or (alignment.broadcasting if is_elementwise else None)
         listed = [*(rule(node, len(first), *operands) if rule and first else ()), *([] for _ in operands)]
         shared = {
             axis: n for axis, n in enumerate(first) if n > 1 and all(each[axis : axis + 1] == (n,) for each in others)

@@ -1,6 +1,6 @@
 """Building graphs node by node. Each tensor carries an example value, which gives its type and shape."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any, TypeAlias
@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphcert.interface.arrays import Array, Arrays, outline
+from graphcert.interface.errors import InvalidGraph
 from graphcert.ops import schema
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import DEFAULT_OPSET, Graph, Node, TensorType
@@ -77,6 +78,14 @@ class Tensor:
             return self
         return self.op("Reshape", int64s(shape), **({"allowzero": 1} if 0 in shape else {}))
 
+    def unsqueeze(self, axis: int) -> "Tensor":
+        if schema.has_attribute("Unsqueeze", self.builder.opset, "axes"):
+            return self.op("Unsqueeze", axes=[axis])
+        return self.op("Unsqueeze", int64s([axis]))
+
+    def at(self, axis: int, index: int) -> "Tensor":
+        return self.op("Gather", np.array(index, np.int64), axis=axis)
+
     def transpose(self, *order: int) -> "Tensor":
         return self.op("Transpose", perm=list(order))
 
@@ -103,6 +112,11 @@ class Tensor:
         return self.builder.name(self, name)
 
 
+def stacked(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+    first, *others = (part.unsqueeze(axis) for part in parts)
+    return first.op("Concat", *others, axis=axis) if others else first
+
+
 def int64s(values: Iterable[int]) -> Array:
     return np.array(list(values), np.int64)
 
@@ -120,13 +134,15 @@ class Builder:
     def __init__(self, opset: int = DEFAULT_OPSET, reserved: Iterable[str] = (), prefix: str = "t") -> None:
         self.opset = opset
         self.origin = ""  # stamped on new nodes
+        self.is_literal = False  # whether new nodes mean what they do in its opset, and not their newest form
         self.keeps_values = True  # or else only the outlines of results, which is all that a program needs
         self.tensors: dict[str, Tensor] = {}
         self.nodes: list[Node] = []
         self.inputs: dict[str, Array] = {}
         self.constants: dict[str, Array] = {}
         self.spelled_out: dict[str, str] = {}  # for each tensor of an expansion, the operator that it comes from
-        self._reserved = set(reserved)
+        self.assumed: set[str] = set()  # the tensors by whose examples an expansion has chosen its nodes
+        self._reserved, self._prefix = set(reserved), prefix
         self._names = (f"{prefix}{number}" for number in count())
         self._shared: dict[tuple[np.dtype[Any], tuple[int, ...], bytes], Tensor] = {}
         self._evaluator = Evaluator()
@@ -145,10 +161,45 @@ class Builder:
     def __getitem__(self, name: str) -> Tensor:
         return self.tensors[name]
 
-    def fresh_name(self) -> str:
-        while (name := next(self._names)) in self.tensors or name in self._reserved:
-            pass
+    def fresh_name(self, hint: str = "") -> str:
+        name = self._prefix + hint if hint else next(self._names)
+        while name in self.tensors or name in self._reserved:
+            name = next(self._names) + (hint and f"/{hint}")
         return name
+
+    def assume(self, tensor: Tensor) -> Array:
+        """Its example, for a choice of nodes that holds only while the tensor has this very value."""
+        self.assumed.add(tensor.name)
+        return tensor.example
+
+    def inline(self, graph: Graph, scope: Mapping[str, Tensor | None]) -> list[Tensor]:
+        """Add the nodes of a subgraph or a function under new names. `scope` has all that it reads."""
+        names = {name: tensor.name if tensor else "" for name, tensor in scope.items()}
+        names |= {name: self.constant(array, self.fresh_name(name)).name for name, array in graph.constants.items()}
+        if missing := [name for name in (*graph.inputs, *graph.free_names()) if name not in names]:
+            raise InvalidGraph(f"nothing gives {missing[0]} to a subgraph")
+        for node in graph.nodes:
+            for name in filter(None, node.outputs):
+                self._reserved.add(fresh := self.fresh_name(name))
+                names[name] = fresh
+            self.add(replace(node.renamed(names), origin=self.origin))
+        return [self[names[name]] for name in graph.outputs]
+
+    def inner(self) -> "Builder":
+        """One for a subgraph, with names of its own. What it reads from here comes in through `capture`."""
+        builder = Builder(self.opset, prefix=f"{self.fresh_name()}_")
+        builder.is_literal = self.is_literal
+        return builder
+
+    def capture(self, outer: Tensor) -> Tensor:
+        return self._define(outer.name, outer.example)
+
+    def subgraph(self, outputs: Iterable[Tensor]) -> Graph:
+        """It keeps all its inputs, which go by position. Each output has a node of its own, as ONNX asks."""
+        made, own = {name for node in self.nodes for name in node.outputs}, list[Tensor]()
+        for x in outputs:
+            own.append(x if x.name in made and x not in own else self.alias(x, self.fresh_name()))
+        return replace(self.graph(own), inputs={name: TensorType.of(x) for name, x in self.inputs.items()})
 
     def input(self, name: str, example: Array) -> Tensor:
         self.inputs[name] = example = np.asarray(example)
@@ -174,7 +225,8 @@ class Builder:
             inputs.pop()
         names = tuple(self.fresh_name() for _ in range(outputs))
         attributes = {key: _as_stored(value) for key, value in attributes.items()}
-        return self.add(Node(op, tuple(inputs), names, attributes, self.opset, origin=self.origin))
+        node = Node(op, tuple(inputs), names, attributes, self.opset, origin=self.origin, is_read=self.is_literal)
+        return self.add(node.capturing())
 
     def add(self, node: Node) -> list[Tensor]:
         examples = self._evaluator.node(node, [self[name].example if name else None for name in node.inputs])
@@ -217,6 +269,7 @@ class Builder:
         recent = {old: new for old, new in names.items() if old in made}
         self.nodes[first:] = [node.renamed(recent) for node in self.nodes[first:]]
         self._reserved.update(names.values())
+        self.assumed = {recent.get(name, name) for name in self.assumed}
         for old, new in names.items():
             self._define(new, self.tensors.pop(old).example) if old in recent else self.alias(self[old], new)
 

@@ -1,6 +1,7 @@
 """Operators that ONNX defines by a formula in plainer ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,12 @@ from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator, several
 from graphcert.tensors.types import FLOAT32, wider
 
+Reading = tuple[Callable[..., Any], Callable[[Node], object]]  # another formula, and the nodes on which it differs
 
-def composite(name: str, expand: Callable[..., Tensor | tuple[Tensor, ...]], **others: Any) -> Operator:
+
+def composite(
+    name: str, expand: Callable[..., Tensor | tuple[Tensor, ...]], rounds: bool = True, **others: Any
+) -> Operator:
     """A record whose values and bound both come from its expansion."""
 
     def values(node: Node, *arrays: Array | None) -> tuple[Array, ...]:
@@ -20,7 +25,23 @@ def composite(name: str, expand: Callable[..., Tensor | tuple[Tensor, ...]], **o
         inputs = [None if array is None else builder.input(builder.fresh_name(), array) for array in arrays]
         return tuple(result.example for result in several(expand(node, *inputs)))
 
-    return Operator(name, values, expand=expand, rounds=True, **others)
+    return Operator(name, values, expand=expand, rounds=rounds, **others)
+
+
+def in_float32(name: str, expand: Callable[..., Any], others: Sequence[Reading] = (), **fields: Any) -> Operator:
+    """A long formula that implementations work out in float32 for the 16-bit floats, though they need not.
+
+    Rounding each of its steps to 16 bits would give bounds too blunt to decide anything, so that is only a reading.
+    """
+
+    def widened(formula: Callable[..., Any], node: Node, x: Tensor, *rest: Tensor | None) -> tuple[Tensor, ...]:
+        wide = (y.cast(wider(y.type, FLOAT32)) if y and y.type.is_float else y for y in (x, *rest))
+        return tuple(result.cast(x.type) for result in several(formula(node, *wide)))
+
+    readings = [composite(name, expand)]
+    for formula, differs in others:
+        readings += [composite(name, each, differs=differs) for each in (partial(widened, formula), formula)]
+    return composite(name, partial(widened, expand), readings=readings, **fields)
 
 
 def number(beside: Tensor, value: float) -> Tensor:

@@ -7,29 +7,39 @@ from functools import cache, lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
-from onnx.inliner import inline_local_functions
+from onnx import (
+    AttributeProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    OperatorSetIdProto,
+    TensorProto,
+    ValueInfoProto,
+    helper,
+)
 
-from graphcert.interface.arrays import Array, initializers, to_array, to_tensor
+from graphcert.interface.arrays import Array, to_array, to_tensor
+from graphcert.interface.containers import Nesting, type_proto
 from graphcert.interface.errors import CannotJudge
-from graphcert.tensors.types import ElementType, type_coded, type_of
+from graphcert.tensors.types import UNTYPED, ElementType, type_coded, type_nested, type_of
 
 DEFAULT_OPSET = 21  # the newest that every compiler we know accepts
 
 
 class TensorType(NamedTuple):
-    """An element type and a shape. A length may be a symbol or unknown."""
+    """An element type and a shape. A length may be a symbol or unknown. A container has the shape of its tensors."""
 
     type: ElementType
     shape: tuple[int | str | None, ...] | None
 
     @classmethod
     def of(cls, array: Array) -> "TensorType":
-        return cls(type_of(array), array.shape)
+        type_ = type_of(array)
+        return cls(type_, None if type_.nesting else array.shape)
 
     def zeros(self) -> Array:
         shape = [size for size in self.shape or () if isinstance(size, int)]
-        if self.shape is None or len(shape) < len(self.shape):
+        if self.shape is None or len(shape) < len(self.shape) or self.type.nesting:
             raise CannotJudge("a program's inputs need fixed shapes")
         return np.zeros(shape, self.type.dtype)
 
@@ -40,6 +50,9 @@ class Node:
 
     An absent optional input or output has the empty name. `origin` names the model's node that this one serves.
     One that `is_read` from a model must suit its opset. Our own formulas use each operator in its newest form.
+
+    An attribute may be a `Graph`. What such subgraphs read from outside comes last in the `inputs`, and `captures` has
+    the names by which they read it. An operator outside the default domain is named `domain.OpType`.
     """
 
     op: str
@@ -50,18 +63,51 @@ class Node:
     name: str = ""
     origin: str = ""
     is_read: bool = field(default=False, compare=False)
+    captures: tuple[str, ...] = ()
+    domain_version: int = 1
 
     def get(self, attribute: str, default: Any = None) -> Any:
         return self.attributes.get(attribute, default)
 
     def renamed(self, names: Mapping[str, str]) -> Self:
         inputs, outputs = (tuple(names.get(name, name) for name in side) for side in (self.inputs, self.outputs))
-        return type(self)(self.op, inputs, outputs, self.attributes, self.opset, self.name, self.origin, self.is_read)
+        rest = self.opset, self.name, self.origin, self.is_read, self.captures, self.domain_version
+        return type(self)(self.op, inputs, outputs, self.attributes, *rest)
+
+    @property
+    def operands(self) -> tuple[str, ...]:
+        """The inputs that ONNX lists."""
+        return self.inputs[: len(self.inputs) - len(self.captures)]
+
+    @property
+    def bodies(self) -> "dict[str, Graph]":
+        return {name: value for name, value in self.attributes.items() if isinstance(value, Graph)}
+
+    @property
+    def domain(self) -> str:
+        return self.op.rpartition(".")[0]
+
+    def capturing(self) -> Self:
+        """With all that its subgraphs read from outside among its inputs."""
+        if not (bodies := self.bodies):
+            return self
+        known = dict(zip(self.captures, self.inputs[len(self.operands) :], strict=True))
+        free = tuple(dict.fromkeys(name for body in bodies.values() for name in body.free_names()))
+        return replace(self, inputs=(*self.operands, *(known.get(name, name) for name in free)), captures=free)
 
     def add_to(self, graph: GraphProto) -> NodeProto:
-        proto = graph.node.add(op_type=self.op, input=self.inputs, output=self.outputs, name=self.name or None)
+        domain, _, op = self.op.rpartition(".")
+        operands = self.operands if self.captures else self.inputs
+        proto = graph.node.add(op_type=op, input=operands, output=self.outputs, name=self.name or None)
+        if domain:
+            proto.domain = domain
         for name, value in sorted(self.attributes.items()):
             empty = isinstance(value, list | tuple) and not value
+            if isinstance(value, Graph):
+                outer = dict(zip(self.captures, self.inputs[len(operands) :], strict=True))
+                value = replace(value, nodes=tuple(node.renamed(outer) for node in value.nodes)).fill(
+                    GraphProto(), name
+                )
             value = to_tensor(value) if isinstance(value, np.ndarray) else value
             proto.attribute.append(helper.make_attribute(name, value, attr_type=AttributeProto.INTS if empty else None))
         return proto
@@ -79,26 +125,49 @@ class Graph:
 
     @classmethod
     def from_model(cls, model: ModelProto) -> Self:
-        opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), DEFAULT_OPSET)
-        constants = initializers(model)
+        return cls.from_proto(model.graph, versions_of(model.opset_import))
+
+    @classmethod
+    def from_proto(cls, graph: GraphProto, versions: Mapping[str, int], is_inner: bool = False) -> Self:
+        """`versions` has that of each domain."""
+        constants = {tensor.name: to_array(tensor) for tensor in graph.initializer}
         return cls(
-            {value.name: declared_type(value) for value in model.graph.input if value.name not in constants},
+            {value.name: declared_type(value, is_inner) for value in graph.input if value.name not in constants},
             constants,
-            tuple(_node(node, opset) for node in model.graph.node),
-            {value.name: declared_type(value) for value in model.graph.output},
-            opset,
+            tuple(read_node(node, versions) for node in graph.node),
+            {value.name: declared_type(value, is_inner) for value in graph.output},
+            versions.get("", DEFAULT_OPSET),
         )
 
     def to_model(self, name: str = "case") -> ModelProto:
         model = ModelProto.FromString(_header(self.opset))
-        graph = model.graph
+        self.fill(model.graph, name)
+        domains = {node.domain: node.domain_version for node in self.all_nodes() if "." in node.op}
+        model.opset_import.extend(helper.make_opsetid(*each) for each in domains.items())
+        return model
+
+    def fill(self, graph: GraphProto, name: str) -> GraphProto:
         graph.name = name
         for node in self.nodes:
             node.add_to(graph)
         graph.input.extend([declared(*each) for each in self.inputs.items()])
         graph.output.extend([declared(*each) for each in self.outputs.items()])
         graph.initializer.extend([to_tensor(array, key) for key, array in self.constants.items()])
-        return model
+        return graph
+
+    def all_nodes(self) -> Iterator[Node]:
+        """Those of its subgraphs too."""
+        for node in self.nodes:
+            yield node
+            for value in node.attributes.values():
+                if isinstance(value, Graph):
+                    yield from value.all_nodes()
+
+    def free_names(self) -> list[str]:
+        """What a subgraph reads from outside."""
+        own = {"", *self.inputs, *self.constants, *(name for node in self.nodes for name in node.outputs)}
+        read = (*(name for node in self.nodes for name in node.inputs), *self.outputs)
+        return [name for name in dict.fromkeys(read) if name not in own]
 
     def pruned(self) -> Self:
         """Without the nodes, constants and inputs that no output depends on."""
@@ -109,11 +178,6 @@ class Graph:
             inputs={name: tensor_type for name, tensor_type in self.inputs.items() if name in used},
             constants={name: array for name, array in self.constants.items() if name in used},
         )
-
-
-def inlined(model: ModelProto) -> ModelProto:
-    """With the nodes of its local functions in place of the calls."""
-    return inline_local_functions(model) if model.functions else model
 
 
 def needed_for(nodes: Iterable[Node], wanted: Iterable[str]) -> tuple[list[Node], set[str]]:
@@ -137,36 +201,70 @@ def walk(graph: Graph) -> Iterator[tuple[int, Node, list[str]]]:
 @lru_cache(4096)
 def declared(name: str, tensor_type: TensorType) -> ValueInfoProto:
     """Shared between callers, so it must be copied into a model and never changed."""
-    return helper.make_tensor_value_info(name, tensor_type.type.code, tensor_type.shape)
+    type_, shape = tensor_type
+    if type_ is UNTYPED:
+        return ValueInfoProto(name=name)
+    if type_.nesting:
+        return ValueInfoProto(name=name, type=type_proto(type_.nesting, shape))
+    return helper.make_tensor_value_info(name, type_.code, shape)
 
 
 @cache
 def _header(opset: int) -> bytes:
     opsets = [helper.make_opsetid("", opset)]
     # The oldest IR version that will do, since compilers refuse versions newer than they know.
-    version = helper.find_min_ir_version_for(opsets)
+    version = max(helper.find_min_ir_version_for(opsets), 4)  # before which each initializer must be an input too
     return ModelProto(ir_version=version, opset_import=opsets, producer_name="graphcert").SerializeToString()
 
 
-def declared_type(value: ValueInfoProto) -> TensorType:
-    if not value.type.HasField("tensor_type"):
-        raise CannotJudge(f"{value.name} is not a tensor")
-    tensor = value.type.tensor_type
+def versions_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in imports}
+
+
+def declared_type(value: ValueInfoProto, may_be_untyped: bool = False) -> TensorType:
+    inner = value.type
+    while (kind := inner.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        inner = getattr(inner, kind).elem_type
+    tensor = inner.tensor_type
+    if may_be_untyped and kind in (None, "tensor_type") and not tensor.elem_type:
+        return TensorType(UNTYPED, None)
+    if kind != "tensor_type":
+        raise CannotJudge(f"{value.name} is no tensor, nor a sequence or an optional of those")
+    type_ = type_coded(tensor.elem_type) if value.type.HasField(kind) else type_nested(Nesting.declared(value.type))
     sizes = tuple(dim.dim_value if dim.HasField("dim_value") else dim.dim_param or None for dim in tensor.shape.dim)
-    return TensorType(type_coded(tensor.elem_type), sizes if tensor.HasField("shape") else None)
+    return TensorType(type_, sizes if tensor.HasField("shape") else None)
 
 
 def op_name(node: NodeProto) -> str:
     return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
 
 
-def _node(node: NodeProto, opset: int) -> Node:
-    attributes = {attribute.name: _attribute(attribute) for attribute in node.attribute}
-    return Node(op_name(node), tuple(node.input), tuple(node.output), attributes, opset, node.name, is_read=True)
+def read_node(node: NodeProto, versions: Mapping[str, int]) -> Node:
+    attributes = {attribute.name: _attribute(attribute, versions) for attribute in node.attribute}
+    opset, version = versions.get("", DEFAULT_OPSET), versions.get(node.domain, 1) if node.domain else 1
+    names = tuple(node.input), tuple(node.output)
+    return Node(op_name(node), *names, attributes, opset, node.name, is_read=True, domain_version=version).capturing()
 
 
-def _attribute(attribute: AttributeProto) -> Any:
+def _attribute(attribute: AttributeProto, versions: Mapping[str, int]) -> Any:
     value = helper.get_attribute_value(attribute)
     if isinstance(value, TensorProto):
         return to_array(value)
+    if isinstance(value, GraphProto):
+        return Graph.from_proto(value, versions, is_inner=True)
+    if attribute.type == AttributeProto.STRINGS:
+        return [each.decode(errors="replace") for each in value]
     return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
+    for attribute in node.attribute:
+        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
+
+
+def nested_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    """These, and those of their subgraphs."""
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from nested_nodes(graph.node)

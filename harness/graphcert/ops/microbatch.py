@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphcert.interface import names
-from graphcert.interface.errors import InvalidGraph
+from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.interface.memo import remembering
 from graphcert.interface.program import Program
 from graphcert.ops.backward import differentiate
@@ -32,6 +32,8 @@ def micro_batch(program: Program) -> Graph:
     products = QuantizedProducts(program, builder)
     for node in model.nodes:
         products.add(node)
+    if any(node.bodies for node in model.nodes) or builder.assumed - builder.constants.keys():
+        raise CannotJudge("a program cannot have control flow, or nodes whose form depends on what is fed")
 
     needed = [*program.observe, *running.values(), *map(names.gradient, (*program.weights, *program.tracked()))]
     if program.optimizer and program.loss:

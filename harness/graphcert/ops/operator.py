@@ -45,7 +45,10 @@ class Operator:
         returns None. Call it through `Site.apply`. An operator with one input and no attributes needs none.
     readings, poor_readings
         Records whose bounds are legal too: where ONNX can be read in another way, and where its own formula is
-        numerically poor. An answer is held against them only if it misses this record's.
+        numerically poor. An answer is held against them only if it misses this record's. One that `differs` on only
+        some nodes says so, which saves time.
+    earlier
+        The record for the versions before `since`.
     """
 
     name: str
@@ -69,6 +72,9 @@ class Operator:
     since: int = 7  # the record holds for the version in this opset, and for later ones
     readings: Sequence["Operator"] = ()
     poor_readings: Sequence["Operator"] = ()
+    differs: Callable[[Node], object] = lambda node: True
+    earlier: "Operator | None" = None
+    own_types: Sequence[ElementType] = ()  # of a subject, outside the default domain
     weakness: str = "long-sum"  # the rule of the `stability` family that a legal but poor result breaks
 
     def having(self, traits: Trait = Trait.NONE, **fields: Any) -> Self:
@@ -86,6 +92,8 @@ class Operator:
 
     def types(self, opset: int, among: tuple[ElementType, ...] = TYPES) -> Sequence[ElementType]:
         """The types that a subject may have. There are none in an opset that lacks the operator."""
+        if self.own_types:
+            return [type_ for type_ in self.own_types if type_ in among]
         allowed = schema.allowed_types(self.name, opset, self.subject.position, among)
         return [
             type_

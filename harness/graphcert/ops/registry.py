@@ -10,18 +10,21 @@ from graphcert.ops.operator import Operator
 from graphcert.ops.traits import Trait
 
 _registered: dict[str, Operator] = {}
-OPERATORS: Mapping[str, Operator] = _registered
+_foreign: dict[str, Operator] = {}
+OPERATORS: Mapping[str, Operator] = _registered  # of the default domain
+FOREIGN: Mapping[str, Operator] = _foreign  # of all others, as `domain.OpType`
 
 
 def register(operators: Iterable[Operator]) -> None:
     for operator in operators:
-        if _registered.setdefault(operator.name, operator) is not operator:
+        if (_foreign if "." in operator.name else _registered).setdefault(operator.name, operator) is not operator:
             raise ValueError(f"operator {operator.name} has two records")
 
 
 def has_trait(op: str, traits: Trait) -> bool:
     """Whether the operator has a record with any of these."""
-    return op in _registered and bool(_registered[op].traits & traits)
+    operator = _registered.get(op) or _foreign.get(op)
+    return operator is not None and bool(operator.traits & traits)
 
 
 def has_draws(op: str) -> bool:
@@ -31,7 +34,9 @@ def has_draws(op: str) -> bool:
 def operator_for(node: Node) -> Operator:
     """Raises `CannotJudge` unless there is a rule for this very version of the operator, with these attributes."""
     operator = operator_named(node.op)
-    if node.is_read:
+    if node.is_read and node.op in _registered:
+        if operator.earlier and node.opset < operator.since:
+            operator = operator.earlier
         known = _attributes(node.op, node.opset, operator.since)
         for name, value in node.attributes.items():
             if name not in known or (name in operator.choices and value not in operator.choices[name]):
@@ -47,6 +52,6 @@ def _attributes(op: str, opset: int, since: int) -> frozenset[str]:
 
 
 def operator_named(name: str) -> Operator:
-    if name not in _registered:
+    if (operator := _registered.get(name) or _foreign.get(name)) is None:
         raise CannotJudge(f"there is no rule for operator {name}")
-    return _registered[name]
+    return operator

@@ -1,5 +1,6 @@
 """What ONNX's schemas say about an operator in one opset."""
 
+import re
 from functools import cache
 
 from onnx import TensorProto, defs
@@ -7,6 +8,7 @@ from onnx import TensorProto, defs
 from graphcert.tensors.types import TYPES, ElementType
 
 OLDEST_OPSET = 11  # that cases are generated in
+OLD_OPSETS = range(7, OLDEST_OPSET)  # which have generators of their own
 NEWEST_OPSET = 29  # that the records were written for, whichever onnx is installed
 
 
@@ -41,6 +43,13 @@ def versions(op: str) -> tuple[int, ...]:
 
 
 @cache
+def old_versions(op: str) -> tuple[int, ...]:
+    """Likewise in the opsets before that one."""
+    schemas = (_schema(op, opset) for opset in OLD_OPSETS)
+    return tuple(sorted({max(schema.since_version, OLD_OPSETS[0]) for schema in schemas if schema}))
+
+
+@cache
 def has(op: str, opset: int, name: str) -> bool:
     """Whether there is an attribute or an input of this name."""
     schema = _schema(op, opset)
@@ -67,11 +76,19 @@ def optional_inputs(op: str, opset: int) -> dict[str, int]:
 
 
 @cache
+def optional_outputs(op: str, opset: int) -> list[int]:
+    schema = _schema(op, opset)
+    outputs = enumerate(schema.outputs if schema else ())
+    return [at for at, each in outputs if each.option == defs.OpSchema.FormalParameterOption.Optional]
+
+
+@cache
 def allowed_types(
     op: str, opset: int, position: int | None, among: tuple[ElementType, ...] = TYPES
 ) -> tuple[ElementType, ...]:
-    """The types of the input at a position, or with None those of the first output."""
-    return tuple(type_ for type_ in among if _spelling(type_) in _formal_types(op, opset, position))
+    """The types of the input at a position, or with None those of the first output; in a container, its elements'."""
+    formal = _formal_types(op, opset, position)
+    return tuple(type_ for type_ in among if not type_.nesting and _spelling(type_) in formal)
 
 
 @cache
@@ -80,9 +97,10 @@ def _formal_types(op: str, opset: int, position: int | None) -> frozenset[str]:
     if schema is None:
         return frozenset()
     formal = schema.outputs[0] if position is None else schema.inputs[min(position, len(schema.inputs) - 1)]
-    return frozenset(formal.types)
+    return frozenset(re.findall(r"tensor\(\w+\)", " ".join(formal.types)))
 
 
 @cache
 def _spelling(type_: ElementType) -> str:
-    return f"tensor({TensorProto.DataType.Name(type_.code).lower()})"
+    is_known = type_.code in TensorProto.DataType.values()
+    return f"tensor({TensorProto.DataType.Name(type_.code).lower()})" if is_known else ""

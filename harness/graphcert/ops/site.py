@@ -68,7 +68,8 @@ class Site:
         The builder may then be left with unused inputs and constants, which `Builder.graph` drops.
         """
         self.op, self.x = operator.name, x
-        results: list[Tensor] | None = (operator.draw or unary)(self)
+        earlier = operator.earlier if self.opset < operator.since else None
+        results: list[Tensor] | None = ((earlier or operator).draw or unary)(self)
         return results
 
     def operand(self, type_: ElementType, shape: Sequence[int], domain: Domain = ANY) -> Tensor:
@@ -139,7 +140,8 @@ class Site:
 
     def signed(self, axis: int, rank: int | None = None) -> int:
         """The same axis, now and then counted from the back."""
-        return axis - (self.rank if rank is None else rank) if self.draw.boolean(0.4) else axis
+        is_negative = self.draw.boolean(0.4) and self.opset >= schema.OLDEST_OPSET
+        return axis - (self.rank if rank is None else rank) if is_negative else axis
 
     def axis(self, rank: int | None = None) -> int:
         rank = self.rank if rank is None else rank

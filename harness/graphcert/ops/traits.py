@@ -18,6 +18,10 @@ class Trait(Flag):
     CONVERTS = auto()  # can give the types that are only stored, such as float8
     SPLITS = auto()  # all its results have gradients, which its rule takes as a tuple
     DIVIDES = auto()  # by its second operand
+    HAS_BODY = auto()  # a subgraph or an ONNX function, so that an invalid node in its expansion is no mistake of ours
+    MANY_STEPS = auto()  # its expansion feeds its own results back, so worst-case bounds soon grow
+    CONTAINS = auto()  # makes or takes a sequence or an optional
+    UNROLLS = auto()  # its expansion has only the nodes of its subgraphs that run, and is valid in its opset
 
     # What its operands are
     BROADCASTS = auto()  # all of them against each other

@@ -10,11 +10,12 @@ import onnx
 from onnx import TypeProto, helper
 
 from graphcert.interface.arrays import Array, to_tensor
+from graphcert.interface.containers import nesting_of
 from graphcert.interface.errors import CannotJudge, InvalidGraph, one_line
 from graphcert.interface.failure import Failure
-from graphcert.ops.graph import Node
-from graphcert.ops.registry import operator_named
-from graphcert.tensors.types import type_of
+from graphcert.ops.graph import Node, TensorType, declared
+from graphcert.ops.registry import has_trait, operator_for
+from graphcert.ops.traits import Trait
 
 ONNX_ERRORS = (onnx.defs.SchemaError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 _LONGEST_SETTING = 128  # an operand that sets a shape has at most two numbers for each axis
@@ -30,21 +31,25 @@ def require_valid_model(model: onnx.ModelProto) -> None:
 def inferred_results(node: Node, operands: Sequence[Array | None]) -> dict[str, TypeProto]:
     """The types and shapes that ONNX gives a node's results. Raises `InvalidGraph` if it objects to the node."""
     given = {name: array for name, array in zip(node.inputs, operands, strict=True) if array is not None}
-    types = {name: helper.make_tensor_type_proto(type_of(array).code, array.shape) for name, array in given.items()}
-    settings = {name: to_tensor(array) for name, array in given.items() if array.size <= _LONGEST_SETTING}
+    if node.domain:
+        return {}  # its body is all that there is to ask
+    types = {name: declared(name, TensorType.of(array)).type for name, array in given.items()}
+    settings = {name: to_tensor(x) for name, x in given.items() if x.size <= _LONGEST_SETTING and not nesting_of(x)}
     try:
-        definition = onnx.defs.get_schema(node.op, node.opset)
-        return onnx.shape_inference.infer_node_outputs(definition, node.add_to(onnx.GraphProto()), types, settings)
+        definition, proto = onnx.defs.get_schema(node.op, node.opset), node.add_to(onnx.GraphProto())
+        opsets = [helper.make_opsetid("", node.opset)] if node.bodies else []
+        return onnx.shape_inference.infer_node_outputs(definition, proto, types, settings, opset_imports=opsets)
     except ONNX_ERRORS as error:
         raise InvalidGraph(one_line(error)) from error
 
 
 def require_valid(node: Node, operands: Sequence[Array | None]) -> None:
     inferred_results(node, operands)
-    if not operator_named(node.op).admits(node, operands):
+    operator = operator_for(node)
+    if not operator.admits(node, operands):
         shapes = ", ".join(str(list(array.shape)) for array in operands if array is not None)
         raise InvalidGraph(f"{node.op} does not take these operands, of shapes {shapes}")
-    if not operator_named(node.op).subject.empty and operands[0] is not None and not operands[0].size:
+    if not operator.subject.empty and operands[0] is not None and not operands[0].size:
         raise CannotJudge(f"there is no rule for {node.op} on an empty tensor")
 
 
@@ -56,6 +61,6 @@ def diagnosed(error: Exception, node: Node, operands: Sequence[Array | None]) ->
         require_valid(node, operands)
     except (CannotJudge, InvalidGraph) as objection:
         return objection
-    if isinstance(error, InvalidGraph):
+    if isinstance(error, InvalidGraph) and not has_trait(node.op, Trait.HAS_BODY | Trait.CONTAINS):
         return RuntimeError(f"our formula for a valid {node.op} has an invalid node: {error}")
     return error

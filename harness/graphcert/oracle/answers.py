@@ -3,6 +3,7 @@
 import numpy as np
 
 from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.containers import items
 from graphcert.interface.description import Numerics
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph
@@ -32,6 +33,8 @@ def _right_answer(graph: Graph, inputs: Arrays, numerics: Numerics) -> dict[str,
 
 def nearest_within(values: Array, bounds: Interval) -> Array:
     """An acceptable answer: `values`, moved into the bounds where they are outside."""
+    if nesting := bounds.type.nesting:
+        return nesting.holding(map(nearest_within, items(values), bounds.items))
     with np.errstate(all="ignore"):
         inner = bounds.representable()
         moved = np.clip(values.astype(inner.lo.dtype), inner.lo, inner.hi)

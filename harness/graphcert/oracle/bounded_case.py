@@ -11,11 +11,15 @@ from onnx import ModelProto
 
 from graphcert.interface.arrays import Arrays, are_identical
 from graphcert.interface.cases import GraphCase
+from graphcert.interface.containers import itemized
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
 from graphcert.interface.failure import Failure
 from graphcert.ops.blocks import Index
-from graphcert.ops.graph import Graph, inlined
+from graphcert.ops.custom import read_model
+from graphcert.ops.graph import Graph
+from graphcert.ops.registry import has_trait
+from graphcert.ops.traits import Trait
 from graphcert.oracle.bounds import Bounder, Latitude, points
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import judge_graph, random_results
@@ -42,7 +46,7 @@ class BoundedCase(GraphCase):
 
     @cached_property
     def graph(self) -> Graph:
-        return Graph.from_model(inlined(self.model))
+        return read_model(self.model)
 
     @cached_property
     def is_large(self) -> bool:
@@ -80,9 +84,9 @@ class BoundedCase(GraphCase):
 
     def large_run(self, numerics: Numerics, run: int = 0) -> LargeRun | None:
         """If the case is to be judged as one."""
-        return (
-            LargeRun(self.graph, self.runs[run], numerics) if self.is_large and not random_results(self.graph) else None
-        )
+        if not self.is_large or random_results(self.graph) or not _comes_apart(self.graph):
+            return None
+        return LargeRun(self.graph, self.runs[run], numerics)
 
     def output_bounds(self, numerics: Numerics, name: str, run: int = 0) -> Iterator[tuple[Index, Interval]]:
         """Those of each block of an output, with its index. A small case has one."""
@@ -124,7 +128,14 @@ class BoundedCase(GraphCase):
         return judge_graph(self.graph, self.runs[run], outputs, numerics, strict_casts, known, latitude)
 
 
+def _comes_apart(graph: Graph) -> bool:
+    """Whether it has only tensors, and nodes that compute the same whatever their values."""
+    is_plain = not any(each.type.nesting for each in graph.inputs.values())
+    return is_plain and not any(has_trait(node.op, Trait.HAS_BODY | Trait.CONTAINS) for node in graph.nodes)
+
+
 def _are_identical(first: Arrays, second: Arrays) -> bool:
+    first, second = itemized(first), itemized(second)
     return first.keys() == second.keys() and all(are_identical(first[name], second[name]) for name in first)
 
 

@@ -12,13 +12,14 @@ from graphcert.ops.builder import Builder
 from graphcert.ops.graph import Graph, Node, walk
 from graphcert.ops.operator import Operator, several
 from graphcert.ops.registry import operator_for, operator_named
+from graphcert.ops.traits import Trait
 from graphcert.ops.validity import diagnosed
 from graphcert.tensors.conversion import widened
 from graphcert.tensors.interval import Interval, one_of
 from graphcert.tensors.masks import every
 from graphcert.tensors.rounding import as_float64, round_stochastically, spacing
 from graphcert.tensors.settling import as_declared
-from graphcert.tensors.types import BFLOAT16, FLOAT16, FLOAT32
+from graphcert.tensors.types import BFLOAT16, FLOAT8_E8M0, FLOAT16, FLOAT32
 
 # For finding what is undefined, which must not depend on the backend.
 ANY_NUMERICS = Numerics(cast_rounding="either", float_to_int="either", casts_via_float32=True)
@@ -31,9 +32,9 @@ class Latitude(IntEnum):
     ACCURATE = 1  # every reading that is numerically sound
     LEGAL = 2
 
-    def of(self, operator: Operator) -> list[Operator]:
-        readings = [[operator], operator.readings, operator.poor_readings]
-        return [reading for group in readings[: self + 1] for reading in group]
+    def of(self, operator: Operator, node: Node) -> list[Operator]:
+        others = [operator.readings, operator.poor_readings][:self]
+        return [operator, *(reading for group in others for reading in group if reading.differs(node))]
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Bounder:
             try:
                 self._node(node, known)
             except Exception as error:
-                operands = [_example(known[name]) if name else None for name in node.inputs]
+                operands = [known[name].example() if name else None for name in node.inputs]
                 raise diagnosed(error, node, operands)  # noqa: B904  (often it is the same error)
             for name in () if keeps_all else set(spent) - {"", *graph.outputs}:
                 del known[name]
@@ -75,7 +76,7 @@ class Bounder:
         return self.refine(name, as_declared(bounds, self.numerics))
 
     def _node(self, node: Node, known: dict[str, Interval]) -> None:
-        readings = [self._by(reading, node, known) for reading in self.latitude.of(operator_for(node))]
+        readings = [self._by(reading, node, known) for reading in self.latitude.of(operator_for(node), node)]
         for name, options in zip(node.outputs, zip(*readings, strict=True), strict=False):
             if name:
                 known[name] = self.refine(name, one_of(*(as_declared(each, self.numerics) for each in options)))
@@ -99,18 +100,22 @@ class Bounder:
     def _spelled_out(self, operator: Operator, node: Node, known: Mapping[str, Interval]) -> Sequence[Interval]:
         builder = Builder(node.opset, reserved=node.outputs, prefix=f"{node.outputs[0]}/")
         for name in filter(None, node.inputs):
-            builder.input(name, _example(known[name]))
+            builder.input(name, known[name].example())
         builder.add_plainly(node, operator)
         local = {name: known[name] for name in builder.inputs}
         local |= {name: as_declared(Interval.point(array), self.numerics) for name, array in builder.constants.items()}
 
+        for name in builder.assumed & local.keys():
+            local[name].value()
+
         def refine(name: str, bounds: Interval) -> Interval:
+            if name in builder.assumed:
+                bounds.value()
             return bounds if name in node.outputs else self.refine(name, bounds)
 
-        # The casts of an expansion are ours, and may round in any way.
-        inner = replace(
-            self, strict_casts=False, numerics=replace(self.numerics, cast_rounding="either"), refine=refine
-        )
+        inner = replace(self, refine=refine)
+        if Trait.UNROLLS not in operator.traits:  # the casts are not the model's, and may round in any way
+            inner = replace(inner, strict_casts=False, numerics=replace(self.numerics, cast_rounding="either"))
         for _, part, spent in walk(Graph({}, {}, tuple(builder.nodes), {})):
             inner._node(part, local)
             for name in set(spent) - {"", *node.outputs}:
@@ -133,15 +138,11 @@ class Bounder:
         return Interval.between(type_, lo, hi, exact.nan, exact.undefined)
 
 
-def _example(bounds: Interval) -> Array:
-    return bounds.lo.astype(bounds.type.dtype)
-
-
 @np.errstate(all="ignore")
 def around_observed(observed: Array, bounds: Interval) -> Interval:
     """What a backend may hold where it returned `observed`: one ULP more or less, as it may keep extra precision."""
     type_ = bounds.type
-    if not type_.is_float:
+    if not type_.is_float or type_ is FLOAT8_E8M0:
         return Interval.point(observed)
     values = as_float64(observed)
     gap = spacing(values, type_)

@@ -66,6 +66,9 @@ class Evidence:
     @classmethod
     @np.errstate(all="ignore")
     def _counted(cls, bounds: Interval) -> Self:
+        if bounds.type.nesting:
+            total = sum(map(Evidence.of, bounds.items), Evidence.checked())
+            return cls(total.elements, total.decided, total.exact)
         inner = bounds.representable()
         defined = ~inner.undefined
         sharp = exact = inner.is_point & defined

@@ -8,10 +8,12 @@ from typing import Unpack
 import numpy as np
 
 from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.containers import items
 from graphcert.interface.description import Numerics
 from graphcert.interface.failure import Failure, Place
 from graphcert.ops.graph import Graph, Node
-from graphcert.ops.registry import OPERATORS, has_draws
+from graphcert.ops.registry import OPERATORS, has_draws, has_trait
+from graphcert.ops.traits import Trait
 from graphcert.oracle.bounds import Bounder, Latitude, around_observed, points
 from graphcert.oracle.dropout import judge_dropouts
 from graphcert.oracle.evidence import Evidence, best_decided
@@ -62,7 +64,15 @@ def judge_graph(
 
 
 def has_readings(nodes: Iterable[Node], latitude: Latitude) -> bool:
-    return any(len(latitude.of(OPERATORS[node.op])) > 1 for node in nodes if node.op in OPERATORS)
+    """A body may hold any node."""
+    return latitude > Latitude.USUAL and any(
+        has_trait(node.op, Trait.HAS_BODY) or (node.op in OPERATORS and _has_readings(node, latitude)) for node in nodes
+    )
+
+
+def _has_readings(node: Node, latitude: Latitude) -> bool:
+    usual = OPERATORS[node.op]
+    return any(len(latitude.of(each, node)) > 1 for each in (usual, usual.earlier) if each)
 
 
 def _judge_by(bounder: Bounder, graph: Graph, inputs: Arrays, outputs: Arrays) -> Evidence:
@@ -84,6 +94,9 @@ def _judge_by(bounder: Bounder, graph: Graph, inputs: Arrays, outputs: Arrays) -
 def judge_tensor(name: str, actual: Array, bounds: Interval, **where: Unpack[Place]) -> Evidence:
     """`where` says which step or rule the tensor belongs to, and goes into the failure."""
     require_form(name, actual, bounds.type.dtype, bounds.shape, **where)
+    if bounds.type.nesting:
+        pairs = enumerate(zip(items(actual), bounds.items, strict=True))
+        return sum((judge_tensor(f"{name}[{at}]", *pair, **where) for at, pair in pairs), Evidence.checked())
     acceptable = bounds.contains(actual)
     if every(acceptable):
         shown = Evidence.of(bounds)

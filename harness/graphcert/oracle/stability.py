@@ -32,18 +32,25 @@ def is_wide(bounds: Interval) -> bool:
 
 
 @np.errstate(all="ignore")
-def judge_drift(node: Node, operands: Arrays, results: Arrays, bounds: Interval, numerics: Numerics) -> Evidence:
-    """Of the node's first result, which has these `bounds`. An error that its operands' last bits explain is none."""
-    operator, name = operator_for(node), node.outputs[0]
+def judge_drift(
+    node: Node, operands: Arrays, results: Arrays, bounds: Interval, numerics: Numerics, name: str = ""
+) -> Evidence:
+    """Of the named result, or the first. An error that its operands' last bits explain is none."""
+    operator, name = operator_for(node), name or node.outputs[0]
     floats = {key: as_float64(x) for key, x in operands.items() if type_of(x).is_float and type_of(x).bits > 8}
     is_moderate = all((np.abs(x[np.isfinite(x)]) < _LARGEST_OPERAND).all() for x in floats.values())
-    if operator.random or Trait.JUMPS in operator.traits or bounds.type.bits <= 8 or not is_moderate:
+    if (
+        operator.random
+        or operator.traits & (Trait.JUMPS | Trait.UNROLLS | Trait.CONTAINS)
+        or bounds.type.bits <= 8
+        or not is_moderate
+    ):
         return Evidence()
 
     def result(values: Arrays) -> Array:
         given = {**operands, **values}
         evaluator = Evaluator(FLOAT64, lambda x, _: as_float64(x))
-        return as_float64(evaluator.node(node, [given.get(key) for key in node.inputs])[0])
+        return as_float64(evaluator.node(node, [given.get(key) for key in node.inputs])[node.outputs.index(name)])
 
     generator, type_ = np.random.default_rng(0), bounds.type
     step = max(type_.epsilon, 2.0 ** (1 - (numerics.product_bits or 53)))

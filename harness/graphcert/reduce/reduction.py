@@ -37,7 +37,7 @@ def reduce_case(
 
 
 def lost_nodes(case: Case, variant: Case) -> bool:
-    return isinstance(case, GraphCase) and size_of(variant)[0] < size_of(case)[0]
+    return isinstance(case, GraphCase) and size_of(variant)[:2] < size_of(case)[:2]
 
 
 def _rotated(case: Case, position: int, keeps_values: bool) -> Iterator[tuple[int, Case]]:

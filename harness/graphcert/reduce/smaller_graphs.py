@@ -1,6 +1,6 @@
 """Simpler variants of a plain graph and its inputs: fewer nodes, then fewer options, elements and digits."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -9,14 +9,17 @@ from typing import TypeAlias
 import numpy as np
 
 from graphcert.generate.validation import ValidGraph, validated
+from graphcert.generate.wrapping import WrappedCase, Wrapper, wrapped
 from graphcert.interface.arrays import Array, Arrays, initializers
 from graphcert.interface.cases import GraphCase
+from graphcert.interface.containers import itemized, nesting_of
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.ops.evaluate import Evaluator
-from graphcert.ops.graph import Graph, Node, TensorType
+from graphcert.ops.graph import Graph, Node, TensorType, nested_nodes, subgraphs
 from graphcert.ops.registry import has_trait
 from graphcert.ops.traits import Trait
 from graphcert.oracle.bounded_case import BoundedCase
+from graphcert.reduce.smaller_bodies import simpler_bodies
 from graphcert.tensors.rounding import as_float64, store
 from graphcert.tensors.types import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, type_of
 
@@ -28,17 +31,31 @@ _OTHER_FLOATS = (FLOAT16, BFLOAT16, FLOAT64)
 
 
 def size_of(case: GraphCase) -> tuple[int, ...]:
-    graph, arrays = case.model.graph, [*case.inputs.values(), *initializers(case.model).values()]
-    options = sum(len(node.attribute) + len(list(filter(None, node.input))) for node in graph.node)
+    graph, arrays = case.model.graph, [*itemized(case.inputs).values(), *initializers(case.model).values()]
+    nodes = list(nested_nodes([*graph.node, *(node for each in case.model.functions for node in each.node)]))
+    bodies = len(case.model.functions) + sum(any(True for _ in subgraphs(node)) for node in nodes)
+    options = sum(len(node.attribute) + len(list(filter(None, node.input))) for node in nodes)
     unusual = sum(array.dtype == type_.dtype for array in arrays for type_ in _OTHER_FLOATS)
     extent = sum(array.size for array in arrays), sum(array.ndim for array in arrays)
-    return len(graph.node), len(case.later), len(graph.output), options, unusual, *extent, sum(map(_intricacy, arrays))
+    return (
+        bodies,
+        len(nodes),
+        len(case.later),
+        len(graph.output),
+        options,
+        unusual,
+        *extent,
+        sum(map(_intricacy, arrays)),
+    )
 
 
 def variants(case: GraphCase, keeps_values: bool = False) -> Iterator[Callable[[], GraphCase | None]]:
     """Each is built when called, and is None if it turns out invalid, or undefined where the case was defined."""
     if case.later:
         yield from (partial(GraphCase, case.model, inputs) for inputs in case.runs if not keeps_values)
+        return
+    if isinstance(case, WrappedCase):
+        yield from _rewrapped(case, keeps_values)
         return
     try:
         bounded = BoundedCase(case.model, case.inputs)  # the case itself may have kept only some of its bounds
@@ -55,9 +72,40 @@ def variants(case: GraphCase, keeps_values: bool = False) -> Iterator[Callable[[
         except (CannotJudge, InvalidGraph):
             return None
 
-    kinds = (_fewer_nodes, _fewer_options, _fewer_elements, *(() if keeps_values else [_plainer_values]))
+    kinds = (
+        _fewer_nodes,
+        _simpler_bodies,
+        _fewer_options,
+        _fewer_elements,
+        *(() if keeps_values else [_plainer_values]),
+    )
+    if case.model.functions:
+        yield partial(built, (graph, whole.values))
     for edit in chain.from_iterable(edits(graph, whole.values) for edits in kinds):
         yield partial(built, edit)
+
+
+def _rewrapped(case: WrappedCase, keeps_values: bool) -> Iterator[Callable[[], GraphCase | None]]:
+    """Fewer and plainer wrappers, and then each variant of the graph inside."""
+    wrappers = case.wrappers
+
+    def built(inner: Callable[[], GraphCase | None], around: Sequence[Wrapper] = wrappers) -> GraphCase | None:
+        if (plain := inner()) is None or not around:
+            return plain
+        try:
+            return wrapped(validated(BoundedCase.of(plain).graph, plain.inputs), around).case
+        except (CannotJudge, InvalidGraph):
+            return None
+
+    fewer = [[], *([each] for each in wrappers)]
+    for plainer in ({"skips": 0}, {"has_constants": False}, {"is_fed": False}):
+        fewer.append([replace(each, **plainer) for each in wrappers])
+    yield from (partial(built, lambda: case.inner.case, each) for each in fewer)
+    yield from (partial(built, each) for each in variants(case.inner.case, keeps_values))
+
+
+def _simpler_bodies(graph: Graph, values: Arrays) -> Iterator[Edit]:
+    return ((each, values) for each in simpler_bodies(graph, values))
 
 
 def without(graph: Graph, values: Arrays, gone: Collection[Node], as_constants: bool = False) -> Graph:
@@ -68,6 +116,8 @@ def without(graph: Graph, values: Arrays, gone: Collection[Node], as_constants: 
     wanted = {*graph.outputs, *(name for node in gone for name in node.inputs if name not in read)}
     outputs = {name: TensorType.of(values[name]) for node in kept for name in node.outputs if name and name in wanted}
     given = {name: values[name] for name in sorted(results)}
+    if any(nesting_of(values[name]) for name in (*(read & results), *outputs.keys() - graph.outputs.keys())):
+        return replace(graph, outputs={})  # the backend may not take containers as inputs and outputs
     if as_constants:
         return replace(graph, nodes=kept, outputs=outputs, constants={**graph.constants, **given})
     fed = {name: TensorType.of(array) for name, array in given.items()}
@@ -78,7 +128,7 @@ def bypasses(graph: Graph, values: Arrays) -> Iterator[Graph]:
     """The graph with one node taken out, and its users reading an operand of the same type and shape."""
     for node in reversed(graph.nodes):
         result = node.outputs[0]
-        for operand in dict.fromkeys(filter(None, node.inputs)):
+        for operand in dict.fromkeys(filter(None, node.inputs)) if result else ():
             if result not in graph.outputs and TensorType.of(values[operand]) == TensorType.of(values[result]):
                 yield replace(graph, nodes=tuple(n.renamed({result: operand}) for n in graph.nodes if n is not node))
 
@@ -105,7 +155,7 @@ def _fewer_nodes(graph: Graph, values: Arrays) -> Iterator[Edit]:
     yield from ((bypassed, values) for bypassed in bypasses(graph, values))
     for node in nodes[:-1]:
         yield without(graph, values, [node], as_constants=True), values
-        if node.outputs[0]:
+        if node.outputs[0] and not nesting_of(values[node.outputs[0]]):
             yield replace(graph, outputs={node.outputs[0]: TensorType.of(values[node.outputs[0]])}), values
 
 
@@ -118,9 +168,9 @@ def _fewer_options(graph: Graph, values: Arrays) -> Iterator[Edit]:
         for operand in dict.fromkeys(node.inputs) if len(graph.nodes) > 1 and node.op != _STAND_IN else ():
             if operand and operand not in graph.constants:
                 yield with_node(node, Node(_STAND_IN, (operand,), node.outputs[:1], opset=node.opset))
-        for key in node.attributes:
+        for key in (key for key in node.attributes if key not in node.bodies):
             yield with_node(node, replace(node, attributes={k: v for k, v in node.attributes.items() if k != key}))
-        if len(node.inputs) > 1:
+        if len(node.inputs) > 1 and not node.captures:
             yield with_node(node, replace(node, inputs=node.inputs[:-1]))
     for type_ in _OTHER_FLOATS:
         given = _given(graph, values)
@@ -172,12 +222,12 @@ def _parts(length: int) -> list[slice]:
 
 
 def _given(graph: Graph, values: Arrays) -> dict[str, Array]:
-    return {name: values[name] for name in (*graph.inputs, *graph.constants)}
+    return {name: values[name] for name in (*graph.inputs, *graph.constants) if not nesting_of(values[name])}
 
 
 def _is_parameter(graph: Graph, name: str) -> bool:
     """Whether this is a shape, a list of axes or the like, which cannot be changed blindly."""
-    return any(name in node.inputs[1:] and has_trait(node.op, Trait.TAKES_SETTINGS) for node in graph.nodes)
+    return any(name in node.operands[1:] and has_trait(node.op, Trait.TAKES_SETTINGS) for node in graph.nodes)
 
 
 def _with_given(graph: Graph, values: Arrays, changed: Arrays) -> Edit:

@@ -10,6 +10,7 @@ from graphcert.tensors.types import ALL_TYPES
 
 _BINS = 10
 _TIGHTEST = 8
+_ABOUT_ONE_OPERATOR = re.compile(r"(?:op|large)\.([A-Z]\w*)\[|(?:opset\.node|domain\.operator)\[(.+)-")
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,16 @@ def coverage(run: BackendRecord) -> Coverage | None:
             operators.setdefault(match[1], {})[match[2]] = result
     types = [type_.name for type_ in ALL_TYPES if any(type_.name in row for row in operators.values())]
     return Coverage(types, operators) if operators else None
+
+
+def by_operator(results: Results) -> dict[str, list[dict[str, int]]]:
+    """The verdicts of the requirements that are about one operator alone, in any type, size or version."""
+    found: dict[str, list[list[Result]]] = {}
+    for column, run in enumerate(results.runs):
+        for result in run.results:
+            if match := _ABOUT_ONE_OPERATOR.match(result.id):
+                found.setdefault(match[1] or match[2], [[] for _ in results.runs])[column].append(result)
+    return {name: list(map(totals, found[name])) for name in sorted(found)}
 
 
 def usage(run: BackendRecord) -> Usage | None:

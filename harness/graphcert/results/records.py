@@ -138,6 +138,8 @@ class BackendRecord:
     element_types: list[str] | None = None
     op_types: list[str] | None = None
     size_limits: dict[str, int] = field(default_factory=dict)
+    containers: list[str] = field(default_factory=list)
+    domains: list[str] = field(default_factory=list)
     against: dict[str, Any] | None = None
     results: list[Result] = field(default_factory=list)
     lapsed_waivers: list[LapsedWaiver] = field(default_factory=list)

@@ -38,7 +38,9 @@ class Waiver:
         return any(matches(pattern, requirement) for pattern in self.requirements)
 
     def covers(self, signature: str) -> bool:
-        return any(matches(pattern, signature) for pattern in self.signatures)
+        """A signature has no conditions while an operator has no rule, and such a waiver outlives the gap."""
+        bare = re.sub(r"^([^:]*: [^:[]*) \[[^]]*\]", r"\1", signature)
+        return any(matches(pattern, signature) or pattern == bare for pattern in self.signatures)
 
     def lapse(self, version: str) -> tuple[str, str] | None:
         """Why it does not apply today to this version, as a state and an explanation."""

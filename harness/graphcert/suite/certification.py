@@ -15,6 +15,7 @@ from graphcert.interface.errors import SetupError, Unavailable, Unsupported, one
 from graphcert.interface.failure import Cause, Failure
 from graphcert.interface.registry import Registry
 from graphcert.interface.spec import Spec, parse_spec
+from graphcert.ops.custom import install
 from graphcert.results.files import as_json
 from graphcert.results.folder import ResultFolder, new_results
 from graphcert.results.records import BackendRecord, ExitStatus, Outcome, Results, Verdict, digest_of
@@ -39,6 +40,7 @@ class Certification:
     def __init__(self, settings: Settings, registry: Registry, waivers: list[Waiver] | None = None) -> None:
         """Raises `SetupError` for a backend that is misspelt or named twice. `waivers` stand in for their files."""
         self.settings, self.registry = settings, registry
+        install(registry.operators())
         self.on_outcome: Callable[[BackendRecord, Outcome], None] = lambda backend, outcome: None
         specs = [parse_spec(text) for text in settings.backend]
         self.specs = {spec.label: spec for spec in specs}

@@ -7,6 +7,7 @@ from onnx import GraphProto, ModelProto, compose
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.cases import Case, GraphCase
 from graphcert.ops.registry import OPERATORS
+from graphcert.ops.traits import Trait
 
 
 def pack_kind(case: Case) -> tuple[int, int] | None:
@@ -14,7 +15,10 @@ def pack_kind(case: Case) -> tuple[int, int] | None:
     if not isinstance(case, GraphCase) or len(case.model.opset_import) != 1 or case.model.functions:
         return None
     operators = [OPERATORS.get(node.op_type) for node in case.model.graph.node]
-    is_plain = all(operator and not operator.random for operator in operators)
+    is_plain = all(
+        operator and not (operator.random or operator.traits & (Trait.UNROLLS | Trait.CONTAINS))
+        for operator in operators
+    )
     return (case.model.ir_version, case.model.opset_import[0].version) if is_plain else None
 
 

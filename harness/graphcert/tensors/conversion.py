@@ -6,8 +6,8 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.tensors.integers import unbounded
 from graphcert.tensors.interval import Interval, one_of
-from graphcert.tensors.rounding import integers_to_float64, round_narrow, round_to, to_integer
-from graphcert.tensors.types import BOOL, FLOAT32, FLOAT64, ElementType
+from graphcert.tensors.rounding import integers_to_float64, round_narrow, round_to, round_to_scale, to_integer
+from graphcert.tensors.types import BOOL, FLOAT8_E8M0, FLOAT32, FLOAT64, ElementType
 
 
 def convert(x: Interval, target: ElementType, numerics: Numerics) -> Interval:
@@ -49,6 +49,16 @@ def narrowed(
     return Interval.between(target, lo, hi, nan, x.undefined | (x.nan & (target.bits < 8)))
 
 
+def as_scale(x: Interval, mode: str, saturate: bool) -> Interval:
+    """A Cast to float8e8m0. ONNX's table covers the values beyond its range only in two combinations of attributes."""
+    wide = x if x.type.is_float else convert(x, FLOAT64, Numerics(cast_rounding="either"))
+    lo, hi = (round_to_scale(end, mode, saturate) for end in (wide.lo, wide.hi))
+    is_beyond = (wide.lo < FLOAT8_E8M0.lowest) | (wide.hi > FLOAT8_E8M0.highest)
+    is_tabled = (mode, bool(saturate)) in (("up", True), ("nearest", False))
+    is_unsettled = np.signbit(wide.lo) & ~wide.only_nan | (np.isnan(lo) != np.isnan(hi)) | (is_beyond & (not is_tabled))
+    return Interval.between(FLOAT8_E8M0, lo, hi, x.nan, x.undefined | is_unsettled)
+
+
 def widened(x: Interval, target: ElementType) -> Interval:
     return Interval(target, x.lo, x.hi, x.nan, x.undefined)
 
@@ -78,8 +88,8 @@ def _float_to_integer(x: Interval, target: ElementType, numerics: Numerics) -> I
     # The largest 64-bit integers are not float64 values, but one above them is.
     too_high = x.hi > target.highest if target.bits < 64 else x.hi >= float(target.highest + 1)
     undefined = x.undefined | x.nan | too_high | (x.lo < float(target.lowest))
-    # ONNX's page on 4-bit integers rounds to nearest-even, and its evaluator truncates.
-    modes = {numerics.float_to_int, *(("nearest-even", "toward-zero") if target.bits == 4 else ())}
+    # ONNX's page on 4-bit and 2-bit integers rounds to nearest-even, and its evaluator truncates.
+    modes = {numerics.float_to_int, *(("nearest-even", "toward-zero") if target.bits < 8 else ())}
     directions = map(_directions, sorted(modes))
     return one_of(
         *(

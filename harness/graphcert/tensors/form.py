@@ -6,6 +6,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.containers import nesting_of
 from graphcert.interface.failure import Cause, Failure, Place
 
 
@@ -21,4 +22,6 @@ def require_form(name: str, actual: Array, dtype: np.dtype[Any], shape: Any, **w
         raise Failure(Cause.WRONG_TYPE, f"{name} is {actual.dtype}, not {dtype}", tensor=name, **where)
     if actual.shape != shape:
         summary = f"{name} has shape {list(actual.shape)}, not {list(shape)}"
+        if nesting_of(actual):
+            summary = f"{name} holds {len(actual)} values, not {shape[0]}"
         raise Failure(Cause.WRONG_SHAPE, summary, tensor=name, **where)

@@ -8,6 +8,7 @@ from typing import Self, TypeAlias
 import numpy as np
 
 from graphcert.interface.arrays import Array
+from graphcert.interface.containers import items
 from graphcert.interface.errors import CannotJudge
 from graphcert.tensors.masks import every, some
 from graphcert.tensors.rounding import as_float64, lowest_bit, round_to
@@ -54,6 +55,8 @@ class Interval:
 
     Where not every value between the ends will do, an element must also be within one of the `options`, and be one that
     the node `admits`. Later nodes build on the ends alone.
+
+    For a sequence or an optional, `lo` and `hi` both hold the intervals of its `items`.
     """
 
     type: ElementType
@@ -68,9 +71,26 @@ class Interval:
     @classmethod
     def point(cls, array: Array) -> Self:
         type_ = type_of(array)
+        if type_.nesting:
+            return cls.holding(type_, [cls.point(each) for each in items(array)])
         values = as_float64(array) if type_.is_float else array
         never = np.zeros(array.shape, bool)
         return cls(type_, values, values, np.asarray(np.isnan(values)) if type_.is_float else never, never)
+
+    @classmethod
+    def holding(cls, type_: ElementType, contents: "Sequence[Interval]") -> Self:
+        held, undefined = np.fromiter(contents, object), np.array([some(each.undefined) for each in contents], bool)
+        return cls(type_, held, held, np.zeros(held.shape, bool), undefined)
+
+    @property
+    def items(self) -> "list[Interval]":
+        return list(self.lo)
+
+    def example(self) -> Array:
+        """A value of this type and shape."""
+        if self.type.nesting:
+            return self.type.nesting.holding(each.example() for each in self.items)
+        return self.lo.astype(self.type.dtype)
 
     @classmethod
     def between(cls, type_: ElementType, lo: Array, hi: Array, nan: Mask = False, undefined: Mask = False) -> Self:
@@ -124,7 +144,7 @@ class Interval:
     def value(self) -> Array:
         """The one array that this interval allows, for operands such as shapes and axes."""
         if not every(self.is_point):
-            raise CannotJudge("a shape, axis or index depends on rounding")
+            raise CannotJudge("a shape, axis, index or condition depends on rounding")
         return self.lo.astype(self.type.dtype)
 
     def as_expression(self) -> Expression:

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.tensors.masks import some
-from graphcert.tensors.types import FLOAT8_E5M2, FLOAT16, FLOAT32, FLOAT64, ElementType
+from graphcert.tensors.types import FLOAT8_E5M2, FLOAT8_E8M0, FLOAT16, FLOAT32, FLOAT64, ElementType
 
 _TO_INTEGER: dict[str, Callable[[Array], Array]] = {
     "nearest-even": np.rint,
@@ -49,6 +49,15 @@ def round_to(x: Array, type_: ElementType, mode: str = "nearest-even") -> Array:
     above = type_.highest if mode in ("down", "toward-zero") else np.inf
     below = type_.lowest if mode in ("up", "toward-zero") else -np.inf
     return np.where(overflows & np.isfinite(x), np.where(x > 0, above, below), rounded)
+
+
+def round_to_scale(values: Array, mode: str, saturate: bool) -> Array:
+    """To a power of two that float8e8m0 holds. The nearest one is the larger at a tie."""
+    least, most = FLOAT8_E8M0.lowest, FLOAT8_E8M0.highest
+    fraction, exponent = np.frexp(np.clip(values, least, most))
+    goes_up = {"up": fraction > 0.5, "nearest": fraction >= 0.75, "down": False}[mode]
+    is_lost = np.isnan(values) | (((values < least) | (values > most)) & (not saturate))
+    return np.where(is_lost, np.nan, np.ldexp(0.5, exponent + goes_up))
 
 
 def round_narrow(x: Array, type_: ElementType, saturate: bool) -> Array:

@@ -116,6 +116,8 @@ def _absorbing(expression: Expression, lo: Array, hi: Array, where: Array) -> Ex
 
 def as_declared(x: Interval, numerics: Numerics) -> Interval:
     """Also allow what the backend declares that it does to any float: flush subnormals, saturate float16."""
+    if x.type.nesting:
+        return Interval.holding(x.type, [as_declared(each, numerics) for each in x.items])
     saturates = numerics.saturates_float16 and x.type is FLOAT16
     if not (numerics.flushes_subnormals or saturates) or not x.type.is_float:
         return x

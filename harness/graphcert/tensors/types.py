@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import ml_dtypes
@@ -10,6 +10,7 @@ import numpy as np
 from onnx import TensorProto
 
 from graphcert.interface.arrays import Array, dtype_named
+from graphcert.interface.containers import Nesting, nesting_of
 from graphcert.interface.errors import CannotJudge
 
 
@@ -25,6 +26,7 @@ class ElementType:
     highest: Any
     precision: int = 0  # significand bits, the hidden one included; 0 unless a float
     smallest_normal: float = 0.0
+    nesting: Nesting | None = None  # of a sequence or an optional, which then counts as neither float nor integer
 
     def __repr__(self) -> str:
         return self.name
@@ -35,7 +37,7 @@ class ElementType:
 
     @cached_property
     def is_integer(self) -> bool:
-        return not self.is_float and self is not BOOL
+        return not (self.is_float or self is BOOL or self.nesting)
 
     @cached_property
     def ends(self) -> tuple[Any, Any]:
@@ -83,9 +85,9 @@ INTEGERS = (INT8, UINT8, INT16, UINT16, INT32, UINT32, INT64, UINT64)
 FLOATS = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
 TYPES = (BOOL, *INTEGERS, *FLOATS)
 
-# Types that are only stored, converted and moved.
+# Types that are only stored, converted and moved. Some go by their codes, which an old onnx cannot name.
 INT4, UINT4 = _integer("int4", TensorProto.INT4), _integer("uint4", TensorProto.UINT4)
-FLOAT4 = _float("float4_e2m1fn", 23)  # FLOAT4E2M1, which a worker's onnx may be too old to name
+FLOAT4 = _float("float4_e2m1fn", 23)
 FLOAT8_E5M2 = _float("float8_e5m2", TensorProto.FLOAT8E5M2)
 FLOAT8_E4M3 = _float("float8_e4m3fn", TensorProto.FLOAT8E4M3FN)
 FLOAT8S = (
@@ -94,17 +96,24 @@ FLOAT8S = (
     FLOAT8_E5M2,
     _float("float8_e5m2fnuz", TensorProto.FLOAT8E5M2FNUZ),
 )
-NARROW = (INT4, UINT4, FLOAT4, *FLOAT8S)
+INT2, UINT2 = _integer("int2", 26), _integer("uint2", 25)
+FLOAT6S = (_float("float6_e2m3fn", 27), _float("float6_e3m2fn", 28))
+NARROW = (INT4, UINT4, FLOAT4, *FLOAT8S, INT2, UINT2, *FLOAT6S)
 ALL_TYPES = (*TYPES, *NARROW)
+# Only powers of two, for scales. With no zero and no sign it suits few operators, so they are not tried on it in turn.
+FLOAT8_E8M0 = ElementType("float8_e8m0fnu", 24, dtype_named("float8_e8m0fnu"), 8, 2.0**-127, 2.0**127, 1, 2.0**-127)
+UNTYPED = ElementType("untyped", TensorProto.UNDEFINED, np.dtype(object), 0, 0, 0)  # as a subgraph may leave a value
 
-_BY_CODE = {type_.code: type_ for type_ in ALL_TYPES}
-_BY_DTYPE = {type_.dtype: type_ for type_ in ALL_TYPES}
+_BY_CODE = {type_.code: type_ for type_ in (*ALL_TYPES, FLOAT8_E8M0)}
+_BY_DTYPE = {type_.dtype: type_ for type_ in _BY_CODE.values()}
 
 
 def type_of(array: Array) -> ElementType:
     try:
         return _BY_DTYPE[array.dtype]
     except KeyError:
+        if nesting := nesting_of(array):
+            return type_nested(nesting)
         raise CannotJudge(f"there is no rule for type {array.dtype}") from None
 
 
@@ -117,6 +126,19 @@ def type_coded(code: int) -> ElementType:
         known = code in TensorProto.DataType.values()
         raise CannotJudge(f"there is no rule for type {TensorProto.DataType.Name(code).lower() if known else code}")
     return _BY_CODE[code]
+
+
+@cache
+def type_nested(nesting: Nesting) -> ElementType:
+    if not nesting.kinds:
+        return type_coded(nesting.code)
+    name = f"{nesting.kinds[0]}({type_nested(nesting.inner)})"
+    return ElementType(name, nesting.code, nesting.dtype, 0, 0, 0, nesting=nesting)
+
+
+def contained(kind: str, inner: ElementType) -> ElementType:
+    """The type of a sequence or an optional of this one."""
+    return type_nested(Nesting((kind, *(inner.nesting.kinds if inner.nesting else ())), inner.code))
 
 
 def wider(first: ElementType, second: ElementType) -> ElementType:

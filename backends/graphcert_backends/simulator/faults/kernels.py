@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from graphcert.toolkit import OPERATORS, Array, Node, types
+from graphcert.toolkit import Array, Node, operator_named, types
 from graphcert_backends.simulator.faults.planting import WrongKernel, fault
 from graphcert_backends.simulator.machine.arithmetic import ArithmeticUnit, Bits
 from graphcert_backends.simulator.machine.machine import Context, Machine
@@ -67,7 +67,7 @@ def variance_in_one_pass(module: Module) -> None:
     add_plainly = module.builder.add_plainly
 
     def add_poorly(node: Node) -> None:
-        operator = OPERATORS[node.op]
+        operator = operator_named(node.op)
         add_plainly(node, operator.poor_readings[0] if operator.weakness == "variance" else None)
 
     with patch.object(module.builder, "add_plainly", add_poorly):

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from graphcert.toolkit import OPERATORS
+from graphcert.toolkit import operator_named
 from graphcert_backends.simulator.faults.planting import fault, operand_before, passing_on, rewrite
 from graphcert_backends.simulator.module import Module, Op
 
@@ -47,7 +47,7 @@ def twins_merged_despite_attributes(module: Module) -> None:
     seen: dict[tuple[str, tuple[str, ...]], Op] = {}
 
     def merged(op: Op) -> Op:
-        if op.is_instruction or not op.reads or len(op.writes) > 1 or OPERATORS[op.node.op].random:
+        if op.is_instruction or not op.reads or len(op.writes) > 1 or operator_named(op.node.op).random:
             return op
         first = seen.setdefault((op.node.op, op.node.inputs), op)
         return op if first is op else passing_on(op, first.writes[0])

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from numpy.random import Generator
 
-from graphcert.toolkit import OPERATORS, Array, Evaluator, Node, round_stochastically, store, types
+from graphcert.toolkit import Array, Evaluator, Node, operator_named, round_stochastically, store, types
 from graphcert_backends.simulator.hardware import Hardware
 
 Bits = Callable[[], Generator]
@@ -21,7 +21,7 @@ class ArithmeticUnit:
 
     def execute(self, node: Node, inputs: Sequence[Array | None], draws: Bits, roundings: Bits | None) -> list[Array]:
         """`roundings` gives the bits for stochastic rounding, if that is on."""
-        operator = OPERATORS[node.op]
+        operator = operator_named(node.op)
         if operator.random:
             self._evaluator.generator = draws()
         if operator.rounds and self.hardware.flushes:

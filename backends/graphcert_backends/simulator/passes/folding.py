@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from graphcert.toolkit import OPERATORS, Evaluator
+from graphcert.toolkit import Evaluator, operator_named
 from graphcert_backends.simulator.module import Module, Op, Phase
 
 
@@ -21,10 +21,10 @@ def run(module: Module) -> None:
 
 
 def _is_foldable(module: Module, op: Op) -> bool:
-    if op.is_instruction or OPERATORS[op.node.op].random or not set(op.reads) <= set(module.builder.constants):
+    if op.is_instruction or operator_named(op.node.op).random or not set(op.reads) <= set(module.builder.constants):
         return False
     # The host rounds to nearest and keeps subnormals, so the model's own arithmetic is left to the machine.
-    return op.phase is Phase.UPDATE or not OPERATORS[op.node.op].rounds
+    return op.phase is Phase.UPDATE or not operator_named(op.node.op).rounds
 
 
 def _times_one(module: Module, op: Op) -> str | None:

@@ -11,26 +11,30 @@ from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site
 from graphcert.ops.traits import Trait
-from graphcert.tensors.conversion import convert, narrowed
+from graphcert.tensors.conversion import as_scale, convert, narrowed
 from graphcert.tensors.exact import Exact, Terms
 from graphcert.tensors.interval import Interval
-from graphcert.tensors.rounding import as_float64, integers_to_float64, round_narrow
-from graphcert.tensors.types import BOOL, FLOAT64, FLOATS, INTEGERS, ElementType, type_coded, type_of
+from graphcert.tensors.rounding import as_float64, integers_to_float64, round_narrow, round_to_scale
+from graphcert.tensors.types import BOOL, FLOAT8_E8M0, FLOAT64, FLOATS, INTEGERS, ElementType, type_coded, type_of
 
 
 def _converted(node: Node, x: Array, target: ElementType) -> Array:
     source = type_of(x)
-    x = as_float64(x) if source.is_float and source.bits <= 8 else x.astype(np.int8) if source.bits == 4 else x
+    x = as_float64(x) if source.is_float and source.bits <= 8 else x.astype(np.int8) if source.bits in (2, 4) else x
+    if target is FLOAT8_E8M0:
+        return round_to_scale(as_float64(x), node.get("round_mode", "up"), node.get("saturate", 1))
     if target is BOOL:
         return np.asarray(x != 0)
     if target.is_float and not source.is_float:
         x = integers_to_float64(x, "nearest-even" if target is FLOAT64 else "odd")
     if target.is_float and target.bits <= 8:
         return round_narrow(as_float64(x), target, node.get("saturate", 1))
-    return x.astype(np.int64) if target.bits == 4 else x
+    return x.astype(np.int64) if target.bits in (2, 4) else x
 
 
 def _bound(node: Node, numerics: Numerics, x: Interval, target: ElementType) -> Interval:
+    if target is FLOAT8_E8M0:
+        return as_scale(x, node.get("round_mode", "up"), node.get("saturate", 1))
     if not (target.is_float and target.bits <= 8):
         return convert(x, target, numerics)
     return narrowed(x, target, numerics, node.get("saturate", 1), loses_infinity=node.opset < 24)

@@ -324,7 +324,7 @@ OPERATORS = [
     ),
     movement(
         "Unsqueeze",
-        lambda node, x, axes=None: np.expand_dims(x, _axes(node, axes) or ()),
+        lambda node, x, axes=None: np.expand_dims(x, _axes(node, None if axes is None else axes.reshape(-1)) or ()),
         draws.unsqueeze,
         back_in_shape,
         subject=Subject(range(5)),

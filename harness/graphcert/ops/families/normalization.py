@@ -92,7 +92,7 @@ OPERATORS = [
         readings=[
             Operator("BatchNormalization", _batch_norm, expand=partial(_batch_norm_expansion, divides_first=True))
         ],
-        choices={"spatial": (1,)},  # up to opset 8
+        since=9,
         draw=_draw_batch_norm,
         subject=at_least(2, FINITE, empty=False),
         rounds=True,

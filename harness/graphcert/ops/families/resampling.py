@@ -106,12 +106,14 @@ def samplings(
     sizes: Array | None,
     whole: bool = True,
     by_lengths: bool = False,
+    keeps_ties: bool = False,
 ) -> list[Sampling]:
     """Those of the axes that change.
 
     ONNX's text goes by the length of the result, and its tests by that length before it is rounded down. With `whole`,
     corners align with the former, and an axis that keeps its length is left alone. With `by_lengths`, the scale is
-    the ratio of the two lengths, as the text defines it, and not the one that was given.
+    the ratio of the two lengths, as the text defines it, and not the one that was given. With
+    `keeps_ties`, a coordinate that is a tie by the given sizes stays one, as it does in whole numbers.
     """
     if 0 in shape:
         raise CannotJudge("there is no rule for Resize of an empty tensor")
@@ -132,6 +134,9 @@ def samplings(
         slack = (
             (np.abs(at) + 1 + size * (crops(node) or count != size * scale)) * _COORDINATE_ROUNDINGS * FLOAT32.epsilon
         )
+        if keeps_ties and sizes is not None and scale == count / size and not crops(node):
+            is_tie = np.abs(2 * at - np.rint(2 * at)) < 0.25 / count
+            at, slack = np.where(is_tie, np.rint(2 * at) / 2, at), np.where(is_tie, 0.0, slack)
         at_origin = crops(node) and region[0] == 0  # where a product with zero needs no rounding either
         result.append(Sampling(axis, size, scale, at, np.where(is_exact | (at_origin & (at == 0)), 0.0, slack)))
     return result

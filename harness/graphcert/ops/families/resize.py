@@ -51,11 +51,15 @@ def _outside(axes: Sequence[Sampling], rank: int, side: int = 0) -> Array:
     return np.asarray(reduce(np.logical_or, masks, np.array(False)))
 
 
+def _is_nearest(node: Node) -> bool:
+    return bool(node.get("mode", "nearest") == "nearest")
+
+
 def _values(
     node: Node, x: Array, roi: Array | None = None, scales: Array | None = None, sizes: Array | None = None
 ) -> Array:
-    axes = samplings(node, x.shape, roi, scales, sizes)
-    if node.get("mode", "nearest") == "nearest":
+    axes = samplings(node, x.shape, roi, scales, sizes, keeps_ties=_is_nearest(node))
+    if _is_nearest(node):
         y = reduce(lambda part, each: part.take(each.nearest(node), each.axis), axes, x)
     else:
         taps = [each.taps(node) for each in axes]
@@ -116,17 +120,18 @@ def _interpolated(node: Node, numerics: Numerics, x: Interval, axes: Sequence[Sa
 
 
 def _bound(
-    node: Node, numerics: Numerics, x: Interval, *settings: Interval | None, by_lengths: bool = False
+    node: Node,
+    numerics: Numerics,
+    x: Interval,
+    *settings: Interval | None,
+    by_lengths: bool = False,
+    rounds_ties: bool = False,
 ) -> Interval:
     roi, scales, sizes = (each.value() if each else None for each in (*settings, None, None)[:3])
 
     def reading(whole: bool) -> Interval:
-        axes = samplings(node, x.shape, roi, scales, sizes, whole, by_lengths)
-        y = (
-            _nearest(node, x, axes)
-            if node.get("mode", "nearest") == "nearest"
-            else _interpolated(node, numerics, x, axes)
-        )
+        axes = samplings(node, x.shape, roi, scales, sizes, whole, by_lengths, _is_nearest(node) and not rounds_ties)
+        y = _nearest(node, x, axes) if _is_nearest(node) else _interpolated(node, numerics, x, axes)
         if not crops(node):
             return y
         surely, possibly = (_outside(axes, len(x.shape), side) for side in (1, -1))
@@ -234,6 +239,11 @@ OPERATORS = [
         bound=_bound,
         since=11,
         readings=[Operator("Resize", _values, bound=partial(_bound, by_lengths=True))],
+        poor_readings=[
+            Operator("Resize", _values, bound=partial(_bound, by_lengths=each, rounds_ties=True), differs=_is_nearest)
+            for each in (False, True)
+        ],
+        weakness="ties",
         draw=_draw,
         subject=Subject(range(1, 6), FINITE, empty=False, shape=_shape),
         rounds=True,

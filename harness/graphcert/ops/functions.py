@@ -1,0 +1,52 @@
+"""ONNX functions: a model's local ones, and the bodies that define operators."""
+
+from collections.abc import Iterable
+from itertools import count
+
+from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto
+from onnx.inliner import inline_local_functions
+
+from graphcert.ops.graph import nested_nodes
+
+
+def as_called(function: FunctionProto, given: Iterable[AttributeProto]) -> FunctionProto:
+    """A copy in which each reference to an attribute has the given value, or else its default, or is left out."""
+    values, copy = {each.name: each for each in (*function.attribute_proto, *given)}, FunctionProto()
+    copy.CopyFrom(function)
+    for node in list(nested_nodes(copy.node)):
+        for attribute in [each for each in node.attribute if each.ref_attr_name]:
+            name, value = attribute.name, values.get(attribute.ref_attr_name)
+            if value is None:
+                node.attribute.remove(attribute)
+            else:
+                attribute.CopyFrom(value)
+                attribute.name = name
+    del copy.attribute[:], copy.attribute_proto[:]
+    return copy
+
+
+def inlined(model: ModelProto) -> ModelProto:
+    """With the nodes of its local functions in place of the calls."""
+    if any(function.attribute_proto for function in model.functions):
+        model = _with_defaults(model)
+    return inline_local_functions(model) if model.functions else model
+
+
+def _with_defaults(model: ModelProto) -> ModelProto:
+    """ONNX's inliner loses the default of an attribute, so each call gets a function of its own that has none."""
+    functions, numbers = {(each.domain, each.name, each.overload): each for each in model.functions}, count()
+    copy = ModelProto()
+    copy.CopyFrom(model)
+    del copy.functions[:]
+
+    def specialise(nodes: Iterable[NodeProto]) -> None:
+        for node in list(nested_nodes(nodes)):
+            if function := functions.get((node.domain, node.op_type, node.overload)):
+                own = as_called(function, node.attribute)
+                node.op_type = own.name = f"{function.name}_{next(numbers)}"
+                del node.attribute[:]
+                specialise(own.node)
+                copy.functions.append(own)
+
+    specialise(copy.graph.node)
+    return copy

@@ -1,0 +1,23 @@
+"""Bounds for results whose error is known as a distance from their value in float64."""
+
+import numpy as np
+
+from graphcert.interface.arrays import Array
+from graphcert.tensors.interval import Interval, opened
+from graphcert.tensors.types import ElementType
+
+_HEADROOM = 4  # for sums on the way to a result, which may overflow before it does
+
+
+def middle_and_radius(x: Interval) -> tuple[Array, Array, Array]:
+    """Both are zero at the places in the third, which may hold something that is not finite."""
+    is_spoilt = np.asarray(~np.isfinite(x.hi - x.lo) | x.nan | x.undefined)
+    lo, hi = (np.where(is_spoilt, 0.0, end) for end in (x.lo, x.hi))
+    return np.asarray(lo / 2 + hi / 2), np.asarray(hi / 2 - lo / 2), is_spoilt
+
+
+def around(type_: ElementType, middle: Array, error: Array, is_spoilt: Array) -> Interval:
+    """With one more rounding, to the type. Any value will do where an operand `is_spoilt`."""
+    radius = error + (np.abs(middle) + error) * type_.epsilon + type_.smallest_normal
+    y = Interval.between(type_, middle - radius, middle + radius)
+    return opened(y, np.asarray(is_spoilt | ~(np.abs(middle) + radius < type_.highest / _HEADROOM)))
