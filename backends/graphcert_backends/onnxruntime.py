@@ -31,7 +31,7 @@ _TELLS_PLACES = hasattr(ort.InferenceSession, "get_provider_graph_assignment_inf
 _REFUSALS = (
     "not a registered function/op",
     "fallback to CPU EP has been explicitly disabled",
-    r"(?i:unsupported|not (currently |yet )?supported|only supports?)",
+    r"(?i:unsupported|(does )?not (currently |yet )?support(ed)?|only supports?|only .* is supported)",
     r"Type Error: Type '\S+' of input parameter .* is invalid",  # in the function that stands in for a missing kernel
     r"LRN<T>::.* was false",
 )

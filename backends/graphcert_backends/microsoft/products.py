@@ -1,5 +1,6 @@
 """FusedMatMul and MatMulNBits."""
 
+from typing import Any
 import math
 
 import numpy as np
@@ -26,7 +27,7 @@ def _fused(b: Body) -> None:
 
 def _draw_fused(c: Choices) -> Example:
     batch, (rows, depth, columns) = c.one((), (2,), (2, 3)), (c.one(1, 2, 3, 8, 17) for _ in range(3))
-    arrays, flags = [], dict[str, int]()
+    arrays, flags = [], dict[str, Any]()
     for side, shape in (("A", (*batch, rows, depth)), ("B", (*batch, depth, columns))):
         swaps, moves = c.one(None, 0, 1), c.one(None, None, 1 if batch else 0)
         arrays.append(c.floats(*shape).transpose(np.argsort(_order(len(shape), swaps, moves))).copy())

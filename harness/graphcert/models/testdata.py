@@ -60,8 +60,10 @@ def _to_proto(value: Array, name: str = "") -> TensorProto | SequenceProto | Opt
     kind, contents = "sequence" if nesting.inner.kinds else "tensor", list(map(_to_proto, items(value)))
     fields: dict[str, Any] = {"name": name, "elem_type": kind.upper()}
     if nesting.kinds[0] == SEQUENCE:
-        return SequenceProto(**fields | {f"{kind}_values": contents})
-    return OptionalProto(**fields | {f"{kind}_value": each for each in contents})
+        fields[f"{kind}_values"] = contents
+        return SequenceProto(**fields)
+    fields.update((f"{kind}_value", each) for each in contents)
+    return OptionalProto(**fields)
 
 
 def read_container(path: Path, nesting: Nesting) -> tuple[str, Array]:

@@ -30,8 +30,7 @@ _ACTIVATIONS: dict[str, tuple[float | None, ...]] = {
     "ThresholdedRelu": (1.0,),
     "Elu": (1.0,),
     "HardSigmoid": (0.2, 0.5),
-    "Affine": (1.0, 0.0),
-    "ScaledTanh": (None, None),
+    **dict.fromkeys(("Affine", "ScaledTanh"), (None, None)),
 }
 # What ONNX's text leaves open, with the nodes on which it matters. The usual reading has none of these.
 _OPEN_POINTS: dict[str, Callable[[Node], object]] = {
@@ -59,7 +58,7 @@ def _activations(node: Node, directions: int, by_position: bool) -> Iterator[Fun
             raise CannotJudge(f"there is no rule for the activation {name}")
         taken = [next(each, None) for each in given[: 2 if by_position else len(defaults)]]
         factors = [default if value is None else value for value, default in zip(taken, defaults, strict=False)]
-        if None in factors:
+        if None in factors and not by_position:
             raise CannotJudge(f"ONNX gives {name} no default factors")
         yield partial(_activated, name, [each or 0.0 for each in factors])
 
@@ -188,7 +187,7 @@ def _shape(draw: Draw) -> tuple[int, ...]:
 def _draw_activations(site: Site, directions: int) -> dict[str, Any]:
     usual = _USUAL[site.op] * directions
     names = site.option("activations", [site.draw.choice((name, *_ACTIVATIONS)) for name in usual])
-    has_factors = "ScaledTanh" in (names or ()) or not site.draw.boolean(0.2)
+    has_factors = any(None in _ACTIVATIONS[name] for name in names or ()) or not site.draw.boolean(0.2)
     taken = [len(_ACTIVATIONS[name]) for name in names or () if has_factors]
     alpha, beta = ([site.draw.choice((0.25, 0.625, 0.375)) for n in taken if n > at] or None for at in (0, 1))
     return {"activations": names, "activation_alpha": alpha, "activation_beta": beta}

@@ -147,7 +147,7 @@ def _mel(node: Node, *settings: Tensor) -> Tensor:
 def _draw_mel(site: Site) -> list[Tensor]:
     draw, type_ = site.draw, site.draw.choice((INT64, INT32))
     counts = draw.choice((4, 8, 3)), draw.choice((32, 64, 17)), 8192
-    edges = [site.given(np.array(draw.choice(each), np.float32)) for each in ((0, 310), (4096, 3010))]
+    edges = [site.given(np.array(draw.choice(each), np.float32)) for each in ((0, 310), (4000, 3010))]
     code = site.option("output_datatype", FLOAT32.code) if site.x.type is FLOAT32 else site.x.type.code
     return site.node(*(site.setting(np.array(each, type_.dtype)) for each in counts), *edges, output_datatype=code)
 
