@@ -12,7 +12,9 @@ from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.cases import Run
 from graphcert.interface.failure import Cause, Failure
 from graphcert.ops.evaluate import Evaluator
+from graphcert.ops.families.multinomial import class_chances
 from graphcert.ops.graph import Graph, Node
+from graphcert.ops.registry import has_draws
 from graphcert.oracle.dropout import training_dropouts
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.semantics import (
@@ -167,7 +169,7 @@ def _cumulative(node: Node, x: Array) -> Array:
 
 def _returned_random_nodes(graph: Graph, inputs: Arrays) -> list[Node]:
     """A Dropout outside training mode is not random. Reducing a case can make one."""
-    random = [node for node in graph.nodes if node.op.startswith("Random") or node.op == "Bernoulli"]
+    random = [node for node in graph.nodes if has_draws(node.op) and node.op != "Dropout"]
     return [node for node in (*random, *training_dropouts(graph, inputs)) if node.outputs[-1] in graph.outputs]
 
 
@@ -201,6 +203,11 @@ def _events_of(graph: Graph, node: Node, inputs: Arrays, outputs: Arrays) -> Eve
     if node.op == "Dropout":
         return _kept(name, outputs[name], given[node.inputs[1]])
     values = as_float64(outputs[name])
+    if node.op == "Multinomial":  # each draw is asked whether it is up to a class, and the classes take turns
+        cumulative = class_chances(as_float64(given[node.inputs[0]])).cumsum(1)
+        rows, places = np.indices(values.shape)
+        classes = places % max(cumulative.shape[1] - 1, 1)
+        return Events(name, values <= classes, cumulative[rows, classes], rows * cumulative.shape[1] + classes)
     if node.op == "Bernoulli":
         chances = as_float64(given[node.inputs[0]])
         return Events(name, values > 0, chances, np.floor(4 * chances).astype(int))

@@ -104,6 +104,19 @@ def test_narrowing(backend: Target, case: GraphCase) -> Evidence:
     return check_graph(backend, case, strict_casts=True)
 
 
+@requirement(
+    "cast.power-of-two",
+    over=product(("Cast", "CastLike"), ("up", "down", "nearest")),
+    cases=cases.power_of_two,
+    newest_opset=cases.SCALE_OPSET,
+    smoke=(),
+    share=0.25,
+)
+def test_power_of_two(backend: Target, case: GraphCase) -> Evidence:
+    """A cast to float8e8m0 rounds as its `round_mode` says, and the cast back is exact."""
+    return check_graph(backend, case, strict_casts=True)
+
+
 @requirement("cast.stream", over=BYTES, cases=cases.stream, pinned=cases.times_five)
 def test_stream(backend: Target, case: TrainingCase) -> Evidence:
     """8-bit integers stream into a program, are worked on as floats, and stream out again exactly."""

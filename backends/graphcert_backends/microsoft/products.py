@@ -1,7 +1,7 @@
 """FusedMatMul and MatMulNBits."""
 
-from typing import Any
 import math
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto

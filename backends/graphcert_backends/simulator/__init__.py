@@ -41,6 +41,7 @@ class Simulator:
                 saturates_float16=hardware.saturates,
                 repeatable=True,
             ),
+            containers=("sequence", "optional"),
             domains=("*",),
         )
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from onnx import ModelProto
 
 from graphcert import Observe, Program
-from graphcert.toolkit import Array, Arrays
+from graphcert.toolkit import Array, Arrays, all_from_user
 from graphcert_backends.simulator.session import SimulatorSession
 
 
@@ -17,7 +17,7 @@ class PlainModel:
         self._open = open_session
 
     def run(self, inputs: Arrays) -> dict[str, Array]:
-        session = self._open(self.program)
+        session, inputs = self._open(self.program), all_from_user(inputs, self.program.model.graph.input)
         session.prepare(inputs)
         outputs = session.run({name: values[None, None, None] for name, values in inputs.items()})
         return {name: values[0, ...] for name, values in outputs.items()}

@@ -7,7 +7,7 @@ from functools import reduce
 
 import numpy as np
 
-from graphcert import Observe, Program
+from graphcert import Observe, Program, Unsupported
 from graphcert.generate import optimizers, programs
 from graphcert.generate.graphs import defined_for, graph_case, named_model, operand
 from graphcert.generate.networks import Layers, any_precision
@@ -17,9 +17,10 @@ from graphcert.interface.cases import GraphCase, Run, TrainingCase
 from graphcert.ops.builder import Builder, Tensor
 from graphcert.tensors import values
 from graphcert.tensors.draw import Draw
-from graphcert.tensors.types import BOOL, FLOAT16, FLOAT32, INT8, INT32, INTEGERS, TYPES, ElementType
+from graphcert.tensors.types import BOOL, FLOAT8_E8M0, FLOAT16, FLOAT32, INT8, INT32, INTEGERS, TYPES, ElementType
 
 Function = Callable[[Tensor], Tensor]
+SCALE_OPSET = 24
 
 
 def _through(*targets: ElementType) -> Function:
@@ -53,6 +54,23 @@ def pair(draw: Draw, source: ElementType, target: ElementType) -> GraphCase:
 def whole_pair(draw: Draw, source: ElementType, target: ElementType) -> Iterator[GraphCase]:
     """Every value of a source of up to 16 bits; all edges and thousands of ties of a wider one."""
     return _on_all(draw, _through(target), _whole_pool(draw, source, [target]))
+
+
+def power_of_two(draw: Draw, op: str, mode: str) -> GraphCase:
+    """To float8e8m0 and back, on powers of two, on the ties between them, and on the neighbours of both."""
+    if draw.opset < SCALE_OPSET:
+        raise Unsupported(f"{FLOAT8_E8M0} needs opset {SCALE_OPSET}, and the backend ends at {draw.opset}")
+    rng, source, builder = draw.rng(), draw.type((FLOAT32, FLOAT32, FLOAT16)), Builder(SCALE_OPSET)
+    fractions = np.multiply.outer([1, 1.25, 1.5], 1 + source.epsilon * np.arange(-1, 2)).ravel()
+    exponents = rng.integers(math.frexp(source.smallest_normal)[1], math.frexp(source.highest)[1] - 1, (4, 1))
+    ends = [np.nan, np.inf] if mode != "down" else [1, 2]  # ONNX's table has those in the other two modes
+    x = operand(builder, "x", np.append(np.ldexp(fractions, exponents), ends).astype(source.dtype), draw.boolean(0.3))
+    attributes = {"round_mode": mode, "saturate": int(mode != "nearest")}
+    if op == "Cast":
+        scale = x.op(op, to=FLOAT8_E8M0.code, **attributes)
+    else:
+        scale = x.op(op, np.ones(1, FLOAT8_E8M0.dtype), **attributes)
+    return graph_case(scale.cast(FLOAT32).named("y"))
 
 
 def chain(draw: Draw, via: str) -> GraphCase:

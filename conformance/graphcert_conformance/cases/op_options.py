@@ -8,6 +8,7 @@ from typing import TypeVar
 from graphcert import Numerics
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.ops.evaluate import Evaluator
+from graphcert.ops.families.catalog import MIXED_OPERATORS
 from graphcert.ops.mutations import MisreadValue, Mutation, mutations
 from graphcert.ops.operator import Operator
 from graphcert.oracle.bounded_case import BoundedCase
@@ -16,7 +17,7 @@ from graphcert.tensors.domains import Style
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import ElementType
 from graphcert.testing import Evidence, Failure
-from graphcert_conformance.cases.op import SingleNode, opsets_for
+from graphcert_conformance.cases.op import SingleNode, main_type, opsets_for
 from graphcert_conformance.cases.op_corners import CORNERS
 
 T = TypeVar("T")
@@ -50,12 +51,16 @@ def how_shown(mutation: Mutation, case: BoundedCase) -> Shown:
 
 
 def option_cases(draw: Draw, operator: Operator, type_: ElementType) -> Iterator[BoundedCase]:
-    """The written-out corners of this type, and drawn nodes that show the rest: each type has its own kernel."""
+    """The written-out corners of this type, and drawn nodes that show the rest: each type has its own kernel.
+
+    Layers and operators with a body take far longer to bound, so for those only the main type is searched.
+    """
     opsets = opsets_for(draw, operator, type_)
     corners = [each for each in CORNERS if (each.op, each.type) == (operator.name, type_) and each.since <= draw.opset]
     known = [corner.case(draw.opset) for corner in corners]
     yield from known
-    yield from _drawn(draw, operator, type_, opsets, known)
+    if operator.name in MIXED_OPERATORS or type_ is main_type(operator):
+        yield from _drawn(draw, operator, type_, opsets, known)
 
 
 def _drawn(
@@ -66,12 +71,12 @@ def _drawn(
         for mutation in mutations(operator.name)
         if any(map(mutation.exists_in, opsets))
     }
-    idle = 0
-    while idle < _PATIENCE and (pending := [each for each, (shown, _) in best.items() if shown < Shown.BY_ANSWER]):
+    idle, patience = 0, _PATIENCE if operator.name in MIXED_OPERATORS else _PATIENCE // 5
+    while idle < patience and (pending := [each for each, (shown, _) in best.items() if shown < Shown.BY_ANSWER]):
         idle, wanted = idle + 1, draw.choice(pending)
         fitting = [opset for opset in opsets if wanted.exists_in(opset)]
         # The usual opset comes first, and is the one that most backends do best.
-        site = _Aimed(draw, fitting[0] if idle < _PATIENCE // 2 else draw.choice(fitting), type_, wanted)
+        site = _Aimed(draw, fitting[0] if idle < patience // 2 else draw.choice(fitting), type_, wanted)
         graph = site.graph(operator)
         case = graph and BoundedCase.of_graph(graph, site.inputs(graph))
         for mutation in pending if case and _is_sharp(case) else ():

@@ -14,10 +14,18 @@ from graphcert.interface.cases import GraphCase, Reload, Reseed, Run, TrainingCa
 from graphcert.ops.builder import Builder, Tensor
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.rounding import spacing, store
-from graphcert.tensors.types import FLOAT16, FLOAT32, FLOAT64
+from graphcert.tensors.types import FLOAT16, FLOAT32, FLOAT64, INT64
 
 DROPOUT, ROUNDING, BOTH = "dropout", "rounding", "both"
-RANDOM_NODES = ("RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike", "Bernoulli", "Dropout")
+RANDOM_NODES = (
+    "RandomUniform",
+    "RandomUniformLike",
+    "RandomNormal",
+    "RandomNormalLike",
+    "Bernoulli",
+    "Dropout",
+    "Multinomial",
+)
 _PROBE_SIZE = 8192
 
 
@@ -143,6 +151,9 @@ def _random_nodes(draw: Draw, op: str, seeds: list[int | None], size: int, even_
     if op == "Dropout":
         x = builder.input("x", store(draw.rng().uniform(1, 2, shape), type_))
         operands = [x, np.array(draw.choice((0.5, 0.25, 0.9)), np.float32), np.array(True)]
+    elif op == "Multinomial":
+        scores = draw.rng().uniform(-1, 1, (shape[0], draw.integer(2, 4))) * (not even_chances) + centre
+        operands, attributes = [builder.input("x", store(scores, type_))], {"sample_size": shape[1]}
     elif op == "Bernoulli":
         # With even chances only dependence between nodes can show, and not a wrong rate.
         chances = np.full(shape, 0.5) if even_chances else draw.rng().uniform(0, draw.choice((0.5, 0.8)), shape)
@@ -175,6 +186,9 @@ def every_option(draw: Draw, op: str) -> Iterator[GraphCase]:
         yield graph_case(*builder.op_with_outputs(2, op, x, np.array(0.25, np.float32), np.array(True)))
     elif op == "Bernoulli":
         yield graph_case(x.op(op, dtype=FLOAT64.code))
+    elif op == "Multinomial":
+        scores = builder.input("scores", np.array([[0, -np.inf, 1, -0.5]], np.float32))
+        yield graph_case(scores.op(op, dtype=INT64.code, sample_size=shape[0]))
     else:
         attributes: dict[str, object] = {"low": -3.0, "high": 5.0} if "Uniform" in op else {"mean": -3.0, "scale": 4.0}
         attributes["dtype"] = FLOAT64.code

@@ -15,7 +15,15 @@ from graphcert.interface.optimizer import Optimizer
 from graphcert.interface.precision import FORMATS, ROLES, ClipNorm, Float8Scaling, Microscaling
 
 _LATER = {"is_optional": True}  # left out of findings and digests when unused, so those stay as they were
-_RANDOM_OPERATORS = {"Bernoulli", "Dropout", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+_RANDOM_OPERATORS = {
+    "Bernoulli",
+    "Dropout",
+    "Multinomial",
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+}
 
 
 @dataclass(frozen=True)

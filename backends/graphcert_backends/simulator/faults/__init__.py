@@ -15,6 +15,7 @@ from graphcert_backends.simulator.faults import (  # noqa: F401  (importing them
     replication,
     rewrites,
     sizes,
+    structure,
 )
 from graphcert_backends.simulator.faults.planting import FAULTS
 

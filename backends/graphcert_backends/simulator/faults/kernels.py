@@ -74,6 +74,36 @@ def variance_in_one_pass(module: Module) -> None:
         importing.run(module)
 
 
+@fault("stability.fourier[DFT")
+class AnglesInFloat32(WrongKernel):
+    """The DFT of one real signal works out its angles in float32, without first taking whole turns off them."""
+
+    operators = ("DFT",)
+
+    def instead(self, node: Node, right: Array, *inputs: Array) -> Any:
+        x, length = inputs[0], inputs[0].size
+        if node.attributes or right.shape != (1, length, 2):
+            return right
+        places = np.arange(length, dtype=np.float32)
+        angles = np.float32(-2 * np.pi / length) * np.outer(places, places)
+        return np.stack([np.cos(angles) @ x.ravel(), np.sin(angles) @ x.ravel()], -1)[None]
+
+
+@fault("stability.ties[Resize")
+class CoordinatesInFloat32(WrongKernel):
+    """Resize multiplies by the float32 ratio of two lengths, and so misses the pixels that it should hit exactly."""
+
+    operators = ("Resize",)
+
+    def instead(self, node: Node, right: Array, *inputs: Array) -> Any:
+        x, rounded = inputs[0], {"floor": np.floor, "ceil": np.ceil}.get(node.get("nearest_mode"))
+        is_plain = node.get("coordinate_transformation_mode") == "asymmetric" and "mode" not in node.attributes
+        if not (rounded and is_plain and x.shape[:-1] == right.shape[:-1] and inputs[-1].dtype.kind == "i"):
+            return right
+        at = np.arange(right.shape[-1], dtype=np.float32) * np.float32(x.shape[-1] / right.shape[-1])
+        return x.take(rounded(at).astype(int), -1, mode="clip")
+
+
 @fault("op.Div[int32")
 class IntegersDividedAsFloats(WrongKernel):
     """Integers are divided in float32."""

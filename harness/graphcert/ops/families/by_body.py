@@ -2,10 +2,12 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
+from graphcert.ops import schema
 from graphcert.ops.builder import Tensor
 from graphcert.ops.constraints import are_axes, have_shape
 from graphcert.ops.custom import by_function, standard_body
@@ -24,7 +26,8 @@ _RULES = ("gated_delta", "linear", "gated", "delta")
 def _draw_window(site: Site) -> list[Tensor]:
     size = site.setting(np.array(site.draw.choice((8, 5, 2, 16, 33)), site.draw.choice((INT64, INT32)).dtype))
     code = site.option("output_datatype", FLOAT32.code) if site.x.type is FLOAT32 else site.x.type.code
-    return site.node(size, periodic=site.option("periodic", 0, 1), output_datatype=code)
+    factors: dict[str, Any] = {name: site.option(name, 0.625, 0.25) for name in ("alpha", "beta")}
+    return site.node(size, periodic=site.option("periodic", 0, 1), output_datatype=code, **factors)
 
 
 def _three_axes(draw: Draw) -> tuple[int, ...]:
@@ -67,7 +70,7 @@ def _draw_linear_attention(site: Site) -> list[Tensor] | None:
         site.optional((batch, states, features, columns), _UNIT),
         site.like(decay, Domain(-2, 0, nan=False)) if "gated" in (rule or "gated") else None,
         site.like(beta, Domain(0, 1, nan=False)) if "delta" in (rule or "delta") else None,
-        outputs=draw.choice((2, 3)),
+        outputs=2 + (draw.boolean() and bool(schema.optional_outputs(site.op, site.opset))),
         q_num_heads=heads,
         kv_num_heads=key_heads,
         v_num_heads=value_heads,

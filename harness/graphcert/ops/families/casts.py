@@ -17,6 +17,8 @@ from graphcert.tensors.interval import Interval
 from graphcert.tensors.rounding import as_float64, integers_to_float64, round_narrow, round_to_scale
 from graphcert.tensors.types import BOOL, FLOAT8_E8M0, FLOAT64, FLOATS, INTEGERS, ElementType, type_coded, type_of
 
+_ROUND_MODES = {"round_mode": ("up", "down", "nearest")}
+
 
 def _converted(node: Node, x: Array, target: ElementType) -> Array:
     source = type_of(x)
@@ -76,6 +78,7 @@ OPERATORS = [
         rounds=True,
         result_types=lambda node, types: [type_coded(node.get("to"))],
         traits=Trait.CONVERTS | Trait.TAKES_EMPTY,
+        choices=_ROUND_MODES,
         exact=_exact,
         aligned=alignment.first_operand,
     ),
@@ -88,6 +91,7 @@ OPERATORS = [
         rounds=True,
         result_types=lambda node, types: [types[1]],
         traits=Trait.CONVERTS | Trait.CHECKS_SHAPES,
+        choices=_ROUND_MODES,
         rewritten_like="Cast",
         aligned=alignment.first_operand,
     ),

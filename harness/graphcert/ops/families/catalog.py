@@ -17,6 +17,7 @@ from graphcert.ops.families import (
     logic,
     losses,
     movement,
+    multinomial,
     normalization,
     ordering,
     packed_blocks,
@@ -52,7 +53,7 @@ MIXED_FAMILIES = (
 )
 FAMILIES = (
     *MIXED_FAMILIES,
-    *(by_body, control_flow, earlier, grid_sample, packed_blocks, preview_optimizers),
+    *(by_body, control_flow, earlier, grid_sample, multinomial, packed_blocks, preview_optimizers),
     *(recurrent, regions, selection, sequences, spectra),
 )
 RECORDS = [earlier.with_earlier(operator) for family in FAMILIES for operator in family.OPERATORS]

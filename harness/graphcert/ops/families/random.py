@@ -27,7 +27,7 @@ def _result_types(node: Node, types: Sequence[Any]) -> Sequence[ElementType]:
     return [type_coded(node.get("dtype")) if node.get("dtype") else types[0] if types else FLOAT32]
 
 
-def _generator(node: Node, shared: Generator) -> Generator:
+def generator_of(node: Node, shared: Generator) -> Generator:
     seed = node.get("seed")
     return shared if seed is None else np.random.default_rng(np.array([seed], np.float64).view(np.uint64))
 
@@ -38,7 +38,7 @@ def _distribution(
     support: Callable[[Node], tuple[float, float]],
 ) -> Operator:
     def values(node: Node, generator: Generator, like: Array | None = None) -> Array:
-        return sample(node, _generator(node, generator), node.get("shape") if like is None else like.shape)
+        return sample(node, generator_of(node, generator), node.get("shape") if like is None else like.shape)
 
     def bound(node: Node, numerics: Numerics, like: Interval | None = None) -> Interval:
         (type_,) = _result_types(node, [like.type] if like else [])
@@ -98,7 +98,7 @@ def _dropout(
     if training is None or not training:
         return x, np.ones(x.shape, bool)
     share = 0.5 if ratio is None else float(ratio)
-    mask = _generator(node, generator).random(x.shape) >= share
+    mask = generator_of(node, generator).random(x.shape) >= share
     return x * mask / (1 - share), np.asarray(mask)
 
 
@@ -136,7 +136,9 @@ OPERATORS = [
     _distribution("RandomNormalLike", _normal, _normal_range),
     Operator(
         "Bernoulli",
-        lambda node, generator, chance: (_generator(node, generator).random(chance.shape) < chance).astype(np.float32),
+        lambda node, generator, chance: (generator_of(node, generator).random(chance.shape) < chance).astype(
+            np.float32
+        ),
         bound=_bernoulli_bound,
         gradient=no_gradient,
         draw=lambda site: site.node(site.x, dtype=site.option("dtype", *(type_.code for type_ in site.types(None)))),

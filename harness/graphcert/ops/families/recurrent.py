@@ -125,9 +125,13 @@ def _run(
     return [stacked([outputs[step] for step in sorted(outputs)]), *state]
 
 
+def _directions(node: Node) -> int:
+    return 2 if node.get("direction") == "bidirectional" else 1
+
+
 def _layer(node: Node, x: Tensor, w: Tensor, r: Tensor, *optional: Tensor | None, reading: Sequence[str] = ()) -> Any:
     bias, lengths, *starts, peepholes = (*optional, *[None] * 5)[:5]
-    directions, size, gates = r.shape[0], r.shape[2], _GATES[node.op]
+    directions, size, gates = _directions(node), r.shape[2], _GATES[node.op]
     if is_batch_first := node.get("layout"):
         x, *starts = x.transpose(1, 0, 2), *(each and each.transpose(1, 0, 2) for each in starts)
     functions = list(_activations(node, directions, "gives each activation a factor" in reading))
@@ -163,7 +167,7 @@ def _fits(node: Node, x: Array, w: Array, r: Array, *optional: Array | None) -> 
     bias, lengths, hidden, memory, peepholes = (*optional, *[None] * 5)[:5]
     if r.ndim != 3 or x.ndim != 3:
         return False
-    directions, size = 1 + (node.get("direction") == "bidirectional"), node.get("hidden_size", r.shape[2])
+    directions, size = _directions(node), node.get("hidden_size", r.shape[2])
     (steps, batch), rows = x.shape[1::-1] if node.get("layout") else x.shape[:2], _GATES[node.op] * size
     names = node.get("activations", _USUAL[node.op] * 2)
     return (
