@@ -20,7 +20,9 @@ import openvino as ov  # noqa: E402
 _REFUSALS = (
     "No conversion rule found",
     r"(?i:unsupported|not supported|(doesn't|does not|only) support)",
-    "Input element type must be",
+    "[Ii]nput element type must be",
+    "Unknown activation function",
+    "No nested TensorIterator",
 )
 _PRECISIONS = ("f32", "f16", "bf16")
 # The types that NumPy lacks, which cross as bytes.

@@ -3,6 +3,7 @@
 from graphcert.driver.checks import check_graph
 from graphcert.driver.target import Target
 from graphcert.generate import corners, structured
+from graphcert.interface.errors import Undeclared, Unsupported
 from graphcert.ops import schema
 from graphcert.ops.custom import load_plugins
 from graphcert.ops.registry import FOREIGN, OPERATORS
@@ -46,6 +47,14 @@ def _foreign_node(draw: Draw, name: str, type_: ElementType) -> GraphCase:
     return first_found(draw, lambda seeded: structured.foreign_node(seeded, FOREIGN[name], type_))
 
 
+def _check_declared(backend: Target, case: GraphCase) -> Evidence:
+    """Where every case needs the same declaration, there is no use in looking for one that does without."""
+    try:
+        return check_graph(backend, case)
+    except Undeclared as gap:
+        raise Unsupported(str(gap)) from None
+
+
 @requirement("graph.wrapped", over=structured.WRAPPINGS, cases=_wrapped, smoke={"then", "function"})
 def test_wrapped(backend: Target, case: GraphCase) -> Evidence:
     """A graph computes the same inside a branch, a loop or a function, wherever its constants are."""
@@ -57,7 +66,7 @@ def test_wrapped(backend: Target, case: GraphCase) -> Evidence:
 )
 def test_containers(backend: Target, case: GraphCase) -> Evidence:
     """A model takes and returns sequences and optionals, empty ones too."""
-    return check_graph(backend, case)
+    return _check_declared(backend, case)
 
 
 @requirement("graph.corner", over=corners.CORNERS, cases=_corner, smoke=())
@@ -86,4 +95,4 @@ def test_old_graph(backend: Target, case: GraphCase) -> Evidence:
 )
 def test_foreign(backend: Target, case: GraphCase) -> Evidence:
     """An operator outside the default domain computes what its function body does."""
-    return check_graph(backend, case)
+    return _check_declared(backend, case)

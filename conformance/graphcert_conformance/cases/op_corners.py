@@ -55,7 +55,27 @@ _INFINITIES = np.array([-np.inf, 0, np.inf], np.float32)
 _POOLED_AT = int64s([0, 1, 3]).reshape(1, 1, 3)
 _DOUBLES = _floats(2, 4, 6, type_=FLOAT64)
 
+# Each activation with the factors that it takes. Affine and ScaledTanh have no defaults for them.
+_ACTIVATIONS: Sequence[tuple[str, Mapping[str, list[float]]]] = (
+    *((name, {}) for name in ("Relu", "Tanh", "Sigmoid", "Softsign", "Softplus")),
+    *((name, {}) for name in ("LeakyRelu", "ThresholdedRelu", "Elu", "HardSigmoid")),
+    *((name, {"alpha": [0.375]}) for name in ("LeakyRelu", "ThresholdedRelu", "Elu")),
+    *((name, {"alpha": [0.375], "beta": [0.625]}) for name in ("HardSigmoid", "Affine", "ScaledTanh")),
+)
+
 CORNERS = (
+    *(
+        Corner(
+            op,
+            FLOAT32,
+            14,
+            [_floats(2, 3, 2), _floats(1, 4 * gates, 2), _floats(1, 4 * gates, 4) / 2],
+            {"hidden_size": 4, "activations": [name] * count}
+            | {f"activation_{key}": values * count for key, values in factors.items()},
+        )
+        for op, gates, count in (("RNN", 1, 1), ("GRU", 3, 2), ("LSTM", 4, 3))
+        for name, factors in _ACTIVATIONS
+    ),
     *(
         corner
         for saturate in ({"saturate": 0}, {"saturate": 1})

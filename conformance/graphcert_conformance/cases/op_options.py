@@ -53,13 +53,13 @@ def how_shown(mutation: Mutation, case: BoundedCase) -> Shown:
 def option_cases(draw: Draw, operator: Operator, type_: ElementType) -> Iterator[BoundedCase]:
     """The written-out corners of this type, and drawn nodes that show the rest: each type has its own kernel.
 
-    Layers and operators with a body take far longer to bound, so for those only the main type is searched.
+    A layer that is spelled out in hundreds of nodes takes far longer to bound, so only its main type is searched.
     """
     opsets = opsets_for(draw, operator, type_)
     corners = [each for each in CORNERS if (each.op, each.type) == (operator.name, type_) and each.since <= draw.opset]
     known = [corner.case(draw.opset) for corner in corners]
     yield from known
-    if operator.name in MIXED_OPERATORS or type_ is main_type(operator):
+    if operator.name in MIXED_OPERATORS or not operator.expand or type_ is main_type(operator):
         yield from _drawn(draw, operator, type_, opsets, known)
 
 

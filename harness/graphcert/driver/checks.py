@@ -20,7 +20,7 @@ from graphcert.oracle.bounds import Bounder, Latitude, points
 from graphcert.oracle.evidence import Evidence, best_decided
 from graphcert.oracle.judge import allowing_double_rounding
 from graphcert.oracle.lockstep import Reading, judge_transcript, rejects
-from graphcert.oracle.stability import is_wide, judge_drift
+from graphcert.oracle.stability import is_wide, judge_drift, most_drift
 from graphcert.oracle.transcript import Transcript
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.rounding import as_float64
@@ -69,7 +69,7 @@ def check_stability(backend: Target, case: GraphCase) -> Evidence:
 
 def _drift(graph: Graph, inputs: Arrays, outputs: Arrays, bounds: Interval, numerics: Numerics) -> Evidence:
     """Of the last node."""
-    if not is_wide(bounds):
+    if not is_wide(bounds, most_drift(graph.nodes[-1], bounds)):
         return Evidence.checked(Evidence.of(bounds).elements * bounds.type.is_float)
     values = Evaluator().tensors(replace(graph, nodes=graph.nodes[:-1]), inputs)
     return judge_drift(graph.nodes[-1], values, outputs, bounds, numerics)

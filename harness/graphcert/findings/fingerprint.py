@@ -18,7 +18,7 @@ from graphcert.ops.registry import OPERATORS
 from graphcert.ops.schema import OLDEST_OPSET
 from graphcert.tensors.types import BOOL, type_of
 
-_NOT_SWITCHES = ("axis", "to", "dtype", "size")
+_NOT_SWITCHES = ("axis", "to", "dtype", "size", "hidden_size", "num_scan_inputs", "sample_size")
 # The parts of a message that change from graph to graph: quotations, lists, element types, and words with digits.
 _PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\{[^}]*\}|\[[^\]]*\]|\b(?:float|double|bool)\b|[\w.-]*\d[\w.-]*""")
 _SIGNIFICANT_WORDS = 24  # at the end of a message; what comes before tells how the error was passed on
@@ -138,6 +138,8 @@ def _conditions(node: Node, values: Arrays) -> Iterator[str]:
     for key, value in node.attributes.items():
         if isinstance(value, str) and key != "equation":
             yield f"{key}={value.removesuffix('_UPPER').removesuffix('_LOWER')}"
+        elif key == "activations":
+            yield from (f"{key}={each}" for each in value)
         elif isinstance(value, int) and key not in _NOT_SWITCHES and value in (0, 1):
             yield f"{key}={value}"
     for array in (values[name] for name in (*node.inputs[:1], *node.outputs[:1]) if name):

@@ -12,6 +12,7 @@ from graphcert.interface.failure import Failure
 from graphcert.ops.registry import OPERATORS
 from graphcert.ops.traits import Trait
 from graphcert.oracle.evidence import Evidence
+from graphcert.oracle.stability import SUMS
 
 LARGE_FINDING = "hunt.large"  # which is replayed with threads, as it was found
 ALLOWED = "Every output is one that ONNX allows."
@@ -47,7 +48,9 @@ def _has_weakness(weakness: str, case: GraphCase) -> bool:
     known = [OPERATORS[node.op_type] for node in nodes if node.op_type in OPERATORS]
     sums = Trait.ACCUMULATES | Trait.SUMS_PRODUCTS
     return any(
-        each.poor_readings or (len(nodes) == 1 and each.traits & sums) for each in known if each.weakness == weakness
+        each.poor_readings or (len(nodes) == 1 and (each.traits & sums or each.name in SUMS))
+        for each in known
+        if each.weakness == weakness
     )
 
 

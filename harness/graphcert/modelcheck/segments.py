@@ -18,7 +18,7 @@ from graphcert.oracle.bounds import Bounder, Latitude, around_observed
 from graphcert.oracle.evidence import Evidence, best_decided
 from graphcert.oracle.judge import has_readings, judge_tensor
 from graphcert.oracle.large import node_blocks
-from graphcert.oracle.stability import is_wide, judge_drift
+from graphcert.oracle.stability import is_wide, judge_drift, most_drift
 from graphcert.oracle.wrong_values import joined
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.types import type_of
@@ -98,7 +98,7 @@ def _judged(
             known[name] = around_observed(observed[name], bounds)
             if bounds.undefined.size and bounds.undefined.all():
                 coverage.unjudged[position] = "ONNX does not define its result for these inputs"
-            elif bounds.type.is_float and not is_wide(bounds):
+            elif bounds.type.is_float and not is_wide(bounds, most_drift(node, bounds)):
                 evidence = replace(evidence, decided=evidence.elements)
             elif bounds.type.is_float and all(each in exact for each in node.inputs if each):
                 try:

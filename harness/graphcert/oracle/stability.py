@@ -17,18 +17,24 @@ from graphcert.tensors.types import FLOAT64, type_of
 
 # Of the result's RMS. Summing 4,608 products one by one in float16 costs a sixth of this.
 MOST_DRIFT = 1 / 8
+# A plain sum in float32 or better is expected to keep three digits, as one by pairs or in blocks does at any length.
+SUMS, _MOST_DRIFT_OF_SUMS = ("ReduceSum", "ReduceMean", "GlobalAveragePool"), 2.0**-10
 _NUDGED_RUNS, _MARGIN = 3, 8
 _LARGEST_OPERAND = 1e15  # beyond it, no implementation keeps a square from overflowing
 
 
+def most_drift(node: Node, bounds: Interval) -> float:
+    return _MOST_DRIFT_OF_SUMS if node.op in SUMS and bounds.type.bits > 16 else MOST_DRIFT
+
+
 @np.errstate(all="ignore")
-def is_wide(bounds: Interval) -> bool:
-    """Whether an error of `MOST_DRIFT` could hide in them."""
+def is_wide(bounds: Interval, drift: float = MOST_DRIFT) -> bool:
+    """Whether such an error could hide in them."""
     if not bounds.type.is_float:
         return False
     judged = ~(bounds.undefined | bounds.is_point)
     least = np.nan_to_num(np.maximum(np.maximum(bounds.lo, -bounds.hi), 0), posinf=0)
-    return bool(judged.any()) and not rms(np.where(judged, bounds.hi - bounds.lo, 0)) < MOST_DRIFT * rms(least)
+    return bool(judged.any()) and not rms(np.where(judged, bounds.hi - bounds.lo, 0)) < drift * rms(least)
 
 
 @np.errstate(all="ignore")
@@ -68,7 +74,7 @@ def judge_drift(
     right, actual, sensitivity = (np.where(judged, each, 0) for each in (right, actual, sensitivity))
     excused = _MARGIN * np.maximum(sensitivity, rms(sensitivity)) + 2 * type_.smallest_normal
     excess, size = np.maximum(np.nan_to_num(np.abs(actual - right), nan=np.inf) - excused, 0), rms(right)
-    if rms(excess) > MOST_DRIFT * size or (excess > (np.abs(right) + size) / 2).any():
+    if rms(excess) > most_drift(node, bounds) * size or (excess > (np.abs(right) + size) / 2).any():
         worst = np.unravel_index(np.argmax(excess), excess.shape)
         place = f"{name}{[int(index) for index in worst] or ''}"
         summary = f"{place} is {actual[worst]:.6g}, and {right[worst]:.6g} in float64, which is legal but poor"

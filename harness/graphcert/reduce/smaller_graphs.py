@@ -35,6 +35,7 @@ def size_of(case: GraphCase) -> tuple[int, ...]:
     nodes = list(nested_nodes([*graph.node, *(node for each in case.model.functions for node in each.node)]))
     bodies = len(case.model.functions) + sum(any(True for _ in subgraphs(node)) for node in nodes)
     options = sum(len(node.attribute) + len(list(filter(None, node.input))) for node in nodes)
+    options += sum(len(set(attribute.strings)) for node in nodes for attribute in node.attribute)
     unusual = sum(array.dtype == type_.dtype for array in arrays for type_ in _OTHER_FLOATS)
     extent = sum(array.size for array in arrays), sum(array.ndim for array in arrays)
     return (
@@ -170,6 +171,8 @@ def _fewer_options(graph: Graph, values: Arrays) -> Iterator[Edit]:
                 yield with_node(node, Node(_STAND_IN, (operand,), node.outputs[:1], opset=node.opset))
         for key in (key for key in node.attributes if key not in node.bodies):
             yield with_node(node, replace(node, attributes={k: v for k, v in node.attributes.items() if k != key}))
+        for name in dict.fromkeys(functions := node.get("activations", ())):
+            yield with_node(node, replace(node, attributes={**node.attributes, "activations": [name] * len(functions)}))
         if len(node.inputs) > 1 and not node.captures:
             yield with_node(node, replace(node, inputs=node.inputs[:-1]))
     for type_ in _OTHER_FLOATS:

@@ -5,6 +5,7 @@ from itertools import count
 
 import numpy as np
 
+from graphcert.interface.arrays import Array
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.ops.builder import Builder, Tensor, stacked
 from graphcert.ops.composite import composite
@@ -68,6 +69,17 @@ def _loop(node: Node, *tensors: Tensor | None) -> tuple[Tensor, ...]:
     return *carried, *(_gathered(builder, [row[at] for row in rows], each) for at, each in enumerate(declared))
 
 
+def _carried_fit(node: Node, *arrays: Array | None) -> bool:
+    """ONNX's checker does not hold the first carried values against the shapes that the body declares."""
+    return all(
+        x is None
+        or shape is None
+        or type_.nesting
+        or (len(shape) == x.ndim and all(n == m or not isinstance(n, int) for n, m in zip(shape, x.shape, strict=True)))
+        for x, (type_, shape) in zip(arrays[2:], list(node.get("body").inputs.values())[2:], strict=False)
+    )
+
+
 def _scanned(
     node: Node,
     outer: Mapping[str, Tensor | None],
@@ -127,7 +139,7 @@ _VALUES = Subject(range(4), SUMMED, position=None, empty=False, unless=draws.lac
 
 OPERATORS = [
     _unrolled(composite("If", _if, draw=draws.branches, subject=_VALUES)),
-    _unrolled(composite("Loop", _loop, draw=draws.loop, subject=_VALUES)),
+    _unrolled(composite("Loop", _loop, draw=draws.loop, subject=_VALUES, constraint=_carried_fit)),
     _unrolled(
         composite(
             "Scan",

@@ -72,6 +72,11 @@ def _roi_align(node: Node, x: Tensor, rois: Tensor, images: Tensor, pools_corner
     return stacked(results) if results else x.like(np.zeros((0, x.shape[1], *bins)))
 
 
+def _are_inside(node: Node, x: Array, boxes: Array) -> bool:
+    corners = as_float64(boxes).reshape(-1, 2, 2) * node.get("spatial_scale", 1.0)
+    return bool(((corners >= 0) & (corners <= np.array(x.shape[:1:-1]) - 1)).all())
+
+
 def _boxes(site: Site, count: int, scale: float, steps: int) -> Array:
     """Inside the image and at least a pixel wide, since the text says nothing of others."""
     rng, limits = site.rng(), steps * (np.array(site.x.shape[:1:-1]) - 1)
@@ -232,7 +237,9 @@ OPERATORS = [
         [(partial(_roi_align, pools_corners=True), lambda node: node.get("mode") == "max")],
         draw=_draw_roi_align,
         subject=_IMAGES,
-        constraint=lambda node, x, rois, images: rois.shape == (*images.shape, 4) and are_indices(images, len(x)),
+        constraint=lambda node, x, rois, images: (
+            rois.shape == (*images.shape, 4) and are_indices(images, len(x)) and _are_inside(node, x, rois)
+        ),
         choices={"mode": ("avg", "max"), "coordinate_transformation_mode": ("half_pixel", "output_half_pixel")},
         traits=Trait.TAKES_SETTINGS,
     ),
@@ -241,7 +248,9 @@ OPERATORS = [
         _roi_pool,
         draw=_draw_roi_pool,
         subject=_IMAGES,
-        constraint=lambda node, x, rois: rois.shape[1:] == (5,) and are_indices(as_float64(rois[:, 0]), len(x)),
+        constraint=lambda node, x, rois: (
+            rois.shape[1:] == (5,) and are_indices(as_float64(rois[:, 0]), len(x)) and _are_inside(node, x, rois[:, 1:])
+        ),
         traits=Trait.TAKES_SETTINGS,
     ),
     in_float32(

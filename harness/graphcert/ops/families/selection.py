@@ -49,6 +49,8 @@ def _unique(node: Node, x: Array) -> tuple[Array, ...]:
 
 def _draw_unique(site: Site) -> list[Tensor]:
     axis, x = site.option("axis", site.axis()), site.x
+    if (is_subnormal := (np.abs(as_float64(x.example)) < x.type.smallest_normal) & (x.example != 0)).any():
+        x = site.given(np.where(is_subnormal, np.zeros_like(x.example), x.example))  # a backend may flush them
     if not site.draw.boolean(0.3):  # most values would have no repeats
         length = x.example.size if axis is None else x.shape[axis]
         x = site.given(x.example.take(site.rng().integers(0, length // 2 + 1, length), axis).reshape(x.shape))
