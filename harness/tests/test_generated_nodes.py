@@ -18,6 +18,8 @@ from graphcert.testing import judge
 from legal_backends import Awkward, Lavish
 from operator_tables import PAGE, current_page
 
+CURRENT = [name for name in OPERATORS if schema.versions(name)]  # the others ended before opset 11
+
 
 def drawn_cases(operator, styles, among):
     for seed, style in enumerate(styles):
@@ -31,7 +33,7 @@ def drawn_cases(operator, styles, among):
             yield graph_case(*results)
 
 
-@pytest.mark.parametrize("name", OPERATORS)
+@pytest.mark.parametrize("name", CURRENT)
 def test_drawn_nodes_are_valid_and_legal_results_raise_no_alarm(name):
     cases = list(drawn_cases(OPERATORS[name], [*Style, *Style], ALL_TYPES))
     assert len(cases) >= 4
@@ -50,7 +52,7 @@ def slightly_wrong(array):
     return wrong.reshape(array.shape)
 
 
-@pytest.mark.parametrize("name", [name for name, operator in OPERATORS.items() if not operator.random])
+@pytest.mark.parametrize("name", [name for name in CURRENT if not OPERATORS[name].random])
 def test_one_slightly_wrong_element_is_rejected(name):
     tried = caught = 0
     for case in drawn_cases(OPERATORS[name], [Style.ORDINARY] * 5, (FLOAT32,)):

@@ -81,6 +81,8 @@ class DeepCheck:
             return failures
         self._witness, self._unvouched = observed, {*coverage.unjudged, *coverage.blunt}
         note = f"{len(nodes) - len(coverage.unjudged)} of {len(nodes)} nodes were judged"
+        if self._trial.has_bodies:
+            note += ", which are those that its branches and loops run on these inputs"
         if coverage.estimated:
             note += f", {len(coverage.estimated)} also by an estimate that shows errors of {percent(MOST_DRIFT)}"
         if coverage.blunt:

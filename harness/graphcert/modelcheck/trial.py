@@ -50,14 +50,14 @@ class Trial:
     def model(self) -> ModelProto:
         """With the tensors of `graph`."""
         model = inlined(self.case.model)
-        if not self._has_bodies:
+        if not self.has_bodies:
             return model
         plain = self.graph.to_model()
         plain.ir_version = max(plain.ir_version, model.ir_version)
         return plain
 
     @property
-    def _has_bodies(self) -> bool:
+    def has_bodies(self) -> bool:
         nodes = (*self.case.model.graph.node, *(node for each in self.case.model.functions for node in each.node))
         return any(has_trait(node.op_type, Trait.UNROLLS) for node in nodes)
 

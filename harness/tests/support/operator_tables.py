@@ -46,7 +46,10 @@ def coverage():
     homes = {operator.name: family for family in FAMILIES for operator in family.OPERATORS}
     for name, operator in sorted(OPERATORS.items()):
         budget = getattr(homes[name], "BUDGETS", {}).get(name, "of its formula" if operator.bound is None else "")
-        opsets, file = ", ".join(map(str, schema.versions(name))), homes[name].__name__.rpartition(".")[2]
+        opsets, file = (
+            ", ".join(map(str, (*schema.old_versions(name), *schema.versions(name)))),
+            homes[name].__name__.rpartition(".")[2],
+        )
         cells = name, file, opsets, types_of(operator), gradient_of(operator), str(budget).replace("|x|", "abs(x)")
         yield f"| {' | '.join(cells)} |"
 

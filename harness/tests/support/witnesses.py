@@ -5,17 +5,18 @@ import warnings
 from functools import cache
 from itertools import chain, islice
 
-import numpy as np
 from onnx import TensorProto, numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 from graphcert import Numerics, Unsupported
 from graphcert.interface.arrays import fed_inputs
+from graphcert.interface.containers import all_from_user
 from graphcert.interface.errors import CannotJudge
 from graphcert.interface.failure import Failure
-from graphcert.ops.graph import DEFAULT_OPSET, Graph
+from graphcert.ops.custom import read_model
+from graphcert.ops.graph import DEFAULT_OPSET
 from graphcert.ops.mutations import mutations
-from graphcert.ops.registry import OPERATORS
+from graphcert.ops.registry import FOREIGN, OPERATORS
 from graphcert.oracle.bounded_case import BoundedCase
 from graphcert.oracle.judge import allowing_double_rounding, judge_graph
 from graphcert.tensors.draw import Scope
@@ -27,23 +28,35 @@ WITNESSES = ("onnxruntime:optimization=off", "onnx-reference")
 NUMERICS = allowing_double_rounding(Numerics())
 
 
-def _arrays(names, values):
-    tensors = (numpy_helper.to_array(v) if isinstance(v, TensorProto) else np.asarray(v) for v in values)
-    return dict(zip(names, tensors, strict=True))
+def _plain(value):
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    return numpy_helper.to_array(value) if isinstance(value, TensorProto) else value
+
+
+def _arrays(names, values, declared):
+    return all_from_user(dict(zip(names, map(_plain, values), strict=True)), declared)
+
+
+@cache
+def all_node_tests():
+    """ONNX's own, from the installed package."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return load_model_tests(kind="node")
 
 
 def node_tests():
-    """ONNX's own, from the installed package: those whose operators and types we all cover."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        cases = load_model_tests(kind="node")
-    for case in cases:
+    """Those whose operators and types we all cover."""
+    for case in all_node_tests():
         try:
-            graph = Graph.from_model(case.model)
+            graph = read_model(case.model)
         except CannotJudge:
             continue
-        for inputs, outputs in case.data_sets if all(node.op in OPERATORS for node in graph.nodes) else ():
-            yield case.name, graph, _arrays(fed_inputs(case.model), inputs), _arrays(graph.outputs, outputs)
+        is_covered = all(node.op in OPERATORS or node.op in FOREIGN for node in graph.all_nodes())
+        for inputs, outputs in case.data_sets if is_covered else ():
+            given = _arrays(fed_inputs(case.model), inputs, case.model.graph.input)
+            yield case.name, graph, given, _arrays(graph.outputs, outputs, case.model.graph.output)
 
 
 @cache
@@ -63,7 +76,7 @@ def stored_answers():
 
 
 def _requirements(op):
-    prefixes = (f"op.{op}[", f"rng.random-node[{op}]")
+    prefixes = (f"op.{op}[", f"rng.random-node[{op}]", f"opset.node[{op}-", f"cast.power-of-two[{op}-")
     return [each for name, each in catalog().items() if name.startswith(prefixes)]
 
 
@@ -81,6 +94,8 @@ def _pinned_cases_that_pass(op, backends):
         for opset in {min(requirement.newest_opset, each.description.opset) for each in backends}:
             with contextlib.suppress(Unsupported):  # in this opset
                 plain = [] if passed else list(requirement.pinned(opset))
+                if requirement.family in ("opset", "cast"):
+                    plain += islice(requirement.generated(0, Scope(opset)), 3)
                 is_enough = requirement.family != "op" or shows_each_option(requirement)
                 for case in (*plain, *(requirement.option_cases(opset) if is_enough else ())):
                     if any(_agrees(each, requirement, case) for each in backends):

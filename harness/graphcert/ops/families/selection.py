@@ -1,9 +1,9 @@
-"""Operators whose results are chosen by the values of their operands, and so need those to be known exactly."""
+"""Operators whose results are chosen by the values of their operands, so that no rounding may change the choice."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Sequence
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,25 +14,17 @@ from graphcert.ops.builder import Tensor
 from graphcert.ops.composite import composite
 from graphcert.ops.constraints import are_axes, are_single
 from graphcert.ops.graph import Node
-from graphcert.ops.operator import Operator, several
+from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject, at_least
 from graphcert.ops.traits import Trait
 from graphcert.tensors.domains import FINITE, Domain
+from graphcert.tensors.estimates import middle_and_radius
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.rounding import as_float64, lowest_bit
 from graphcert.tensors.types import FLOAT32, type_of
 
 _OVERLAP_ROUNDINGS = 8
-
-
-def on_known_values(values: Callable[..., Any], **options: Any) -> Callable[..., tuple[Interval, ...]]:
-    """The bound of an operator that does not round."""
-
-    def bound(node: Node, numerics: Numerics, *operands: Interval | None) -> tuple[Interval, ...]:
-        return tuple(map(Interval.point, several(values(node, *(x and x.value() for x in operands), **options))))
-
-    return bound
 
 
 def _unique(node: Node, x: Array) -> tuple[Array, ...]:
@@ -57,51 +49,73 @@ def _draw_unique(site: Site) -> list[Tensor]:
     return site.node(x, outputs=site.draw.choice((4, 4, 1, 2, 3)), axis=axis, sorted=site.option("sorted", 0, 1))
 
 
-def _suppressed(corners: Array, box: Array, threshold: float, is_strict: bool) -> Array:
-    """Which boxes overlap this one by more than the threshold. Each is [low or high, axis]."""
-    sides = np.maximum(np.minimum(corners[:, 1], box[1]) - np.maximum(corners[:, 0], box[0]), 0)
-    common, own = sides.prod(1), corners[:, 1] - corners[:, 0]
-    excess = common - threshold * (own.prod(1) + (box[1] - box[0]).prod() - common)
-    if is_strict:
-        reach = np.maximum(np.abs(corners).max((1, 2)), np.abs(box).max())
-        quantum = np.minimum(lowest_bit(corners).min((1, 2)), lowest_bit(box).min())
-        is_exact = (excess <= 0) & (reach <= 2**9 * quantum)
-        error = _OVERLAP_ROUNDINGS * FLOAT32.epsilon * reach * (own.sum(1) + (box[1] - box[0]).sum())
-        if ((np.abs(excess) <= error) & (common > 0) & ~is_exact).any():
-            raise CannotJudge("whether two boxes overlap too much depends on rounding")
-    return np.asarray((excess > 0) & (common > 0))
+class _Boxes(NamedTuple):
+    """Those of one image, each as [low or high, axis]. With a `slack` for each, a near miss cannot be judged."""
+
+    corners: Array
+    slack: Array | None
+
+    def suppressed(self, others: Array, kept: int, threshold: float) -> Array:
+        """Which of the others overlap the kept one by more than the threshold."""
+        corners, box = self.corners[others], self.corners[kept]
+        sides = np.minimum(corners[:, 1], box[1]) - np.maximum(corners[:, 0], box[0])
+        common, own = np.maximum(sides, 0).prod(1), corners[:, 1] - corners[:, 0]
+        excess = common - threshold * (own.prod(1) + (box[1] - box[0]).prod() - common)
+        if self.slack is not None:
+            slack = np.maximum(self.slack[others], self.slack[kept])
+            reach = np.maximum(np.abs(corners).max((1, 2)), np.abs(box).max())
+            quantum = np.minimum(lowest_bit(corners).min((1, 2)), lowest_bit(box).min())
+            is_exact = (excess <= 0) & (reach <= 2**9 * quantum) & (slack == 0)
+            step = _OVERLAP_ROUNDINGS * FLOAT32.epsilon * reach + 6 * slack
+            error = step * (own.sum(1) + (box[1] - box[0]).sum()) + 16 * slack**2
+            if ((np.abs(excess) <= error) & (sides.min(1) > -2 * slack) & ~is_exact).any():
+                raise CannotJudge("whether two boxes overlap too much depends on rounding")
+        return np.asarray((excess > 0) & (common > 0))
 
 
-def _kept(corners: Array, order: Array, most: float, threshold: float, is_strict: bool) -> list[int]:
-    kept: list[int] = []
+def _kept(boxes: _Boxes, at: Array, scores: Array, slack: Array, limits: Sequence[float]) -> list[int]:
+    (most, overlap, least), kept, order = limits, list[int](), at[np.argsort(-scores[at], kind="stable")]
     while order.size and len(kept) < most:
-        kept.append(order[0])
-        order = order[1:][~_suppressed(corners[order[1:]], corners[order[0]], threshold, is_strict)]
+        best, others = order[0], order[1:]
+        leads = np.append(scores[best] - scores[others], scores[best] - least)
+        doubts = np.append(slack[others], 0) + slack[best]
+        if ((leads <= doubts) & (doubts > 0)).any():
+            raise CannotJudge("which box comes next depends on rounding")
+        kept.append(best)
+        order = others[~boxes.suppressed(others, best, overlap)]
     return kept
 
 
-def _suppression(node: Node, boxes: Array, scores: Array, *settings: Array | None, is_strict: bool = False) -> Array:
-    """If it `is_strict`, it raises `CannotJudge` where another answer is legal too."""
+def _suppression(
+    node: Node, boxes: Array, scores: Array, *settings: Array | None, slacks: Sequence[Array] = ()
+) -> Array:
+    """Given how far the boxes and the scores may be off, it raises `CannotJudge` where another answer is legal too."""
     given = zip((*settings, None, None, None), (0, 0.0, -np.inf), strict=False)
-    most, overlap, least = (default if each is None else each.item() for each, default in given)
-    pairs = as_float64(boxes).reshape(*boxes.shape[:2], 2, 2)
-    if node.get("center_point_box"):
+    limits = [default if each is None else each.item() for each, default in given]
+    pairs, is_centred = as_float64(boxes).reshape(*boxes.shape[:2], 2, 2), node.get("center_point_box", 0)
+    if is_centred:
         pairs = pairs[:, :, :1] + pairs[:, :, 1:] * np.array([[-0.5], [0.5]])
     corners, rows = np.sort(pairs, 2), []
-    if is_strict and not (np.isfinite(corners).all() and np.isfinite(scores).all()):
-        raise CannotJudge("ONNX does not say what becomes of a box or a score that is not finite")
     for image, class_ in product(*map(range, scores.shape[:2])):
         own = as_float64(scores[image, class_])
-        candidates = np.flatnonzero(own >= least)
+        in_image = _Boxes(corners[image], slacks[0][image].max(1) * (1 + is_centred / 2) if slacks else None)
+        slack = slacks[1][image, class_] if slacks else np.zeros(len(own))
+        candidates = np.flatnonzero(own + slack >= limits[2])
         # ONNX orders no tie, and its text keeps a score at the threshold while its evaluator drops it.
-        ways = [candidates, *([candidates[own[candidates] > least][::-1]] if is_strict else [])]
-        kept, *others = (
-            _kept(corners[image], at[np.argsort(-own[at], kind="stable")], most, overlap, is_strict) for at in ways
-        )
+        ways = [candidates, *([np.flatnonzero(own + slack > limits[2])[::-1]] if slacks else [])]
+        kept, *others = (_kept(in_image, at, own, slack, limits) for at in ways)
         if others and others[0] != kept:
             raise CannotJudge("ONNX does not say which of two equal scores comes first")
         rows += [(image, class_, box) for box in kept]
     return np.array(rows, np.int64).reshape(-1, 3)
+
+
+def _suppression_bound(node: Node, numerics: Numerics, *operands: Any) -> Interval:
+    (boxes, scores), slacks, are_spoilt = zip(*map(middle_and_radius, operands[:2]), strict=True)
+    if any(each.any() for each in are_spoilt):
+        raise CannotJudge("ONNX does not say what becomes of a box or a score that is not finite")
+    settings = (each and each.value() for each in operands[2:])
+    return Interval.point(_suppression(node, boxes, scores, *settings, slacks=slacks))
 
 
 def _draw_suppression(site: Site) -> list[Tensor]:
@@ -174,7 +188,7 @@ OPERATORS = [
     Operator(
         "Unique",
         _unique,
-        bound=on_known_values(_unique),
+        bound=lambda node, numerics, x: tuple(map(Interval.point, _unique(node, x.value()))),
         draw=_draw_unique,
         subject=at_least(1, Domain(-64, 64, nan=False), empty=False),
         constraint=lambda node, x: are_axes([node.get("axis", 0)], max(x.ndim, 1)),
@@ -182,7 +196,7 @@ OPERATORS = [
     Operator(
         "NonMaxSuppression",
         _suppression,
-        bound=on_known_values(_suppression, is_strict=True),
+        bound=_suppression_bound,
         draw=_draw_suppression,
         subject=Subject(range(3, 4), FINITE, shape=lambda draw: (draw.integer(1, 2), draw.choice((6, 3, 12)), 4)),
         constraint=_boxes_fit,
