@@ -47,14 +47,6 @@ def _foreign_node(draw: Draw, name: str, type_: ElementType) -> GraphCase:
     return first_found(draw, lambda seeded: structured.foreign_node(seeded, FOREIGN[name], type_))
 
 
-def _check_declared(backend: Target, case: GraphCase) -> Evidence:
-    """Where every case needs the same declaration, there is no use in looking for one that does without."""
-    try:
-        return check_graph(backend, case)
-    except Undeclared as gap:
-        raise Unsupported(str(gap)) from None
-
-
 @requirement("graph.wrapped", over=structured.WRAPPINGS, cases=_wrapped, smoke={"then", "function"})
 def test_wrapped(backend: Target, case: GraphCase) -> Evidence:
     """A graph computes the same inside a branch, a loop or a function, wherever its constants are."""
@@ -66,7 +58,10 @@ def test_wrapped(backend: Target, case: GraphCase) -> Evidence:
 )
 def test_containers(backend: Target, case: GraphCase) -> Evidence:
     """A model takes and returns sequences and optionals, empty ones too."""
-    return _check_declared(backend, case)
+    try:
+        return check_graph(backend, case)
+    except Undeclared as gap:  # every case needs the same declaration, so none is looked for that does without
+        raise Unsupported(str(gap)) from None
 
 
 @requirement("graph.corner", over=corners.CORNERS, cases=_corner, smoke=())
@@ -95,4 +90,7 @@ def test_old_graph(backend: Target, case: GraphCase) -> Evidence:
 )
 def test_foreign(backend: Target, case: GraphCase) -> Evidence:
     """An operator outside the default domain computes what its function body does."""
-    return _check_declared(backend, case)
+    for node in case.model.graph.node:
+        if not backend.repertoire.has_domain(node.domain):
+            raise Unsupported(f"the backend does not declare the domain {node.domain}")
+    return check_graph(backend, case)

@@ -11,7 +11,9 @@ from graphcert.interface.program import _RANDOM_OPERATORS
 from graphcert.ops import schema
 from graphcert.ops.mutations import MisreadValue, choices, mutations
 from graphcert.ops.registry import OPERATORS
+from graphcert.oracle.bounded_case import BoundedCase
 from graphcert.suite.examination import Examination
+from graphcert.tensors.draw import Scope
 from graphcert_backends.simulator.faults import FAULTS
 from graphcert_conformance.cases.op_options import how_shown
 from harnessing import catalog, examine, in_process, local, shows_each_option, started
@@ -23,14 +25,19 @@ NUMBERS = {
     *("group", "num_groups", "blocksize", "block_size", "num_outputs", "rotary_embedding_dim", "num_heads"),
     *("q_num_heads", "kv_num_heads", "left_window_size", "right_window_size"),
     *("to", "dtype", "output_dtype", "stash_type", "precision", "softmax_precision"),
+    *("output_datatype", "output_type", "dilation", "offset_group", "hidden_size", "chunk_size", "v_num_heads"),
+    *("sample_size", "bits", "group_size", "radix", "output_height", "output_width", "sampling_ratio"),
+    *("num_scan_inputs", "min_gram_length", "max_gram_length", "max_skip_count"),
 }
-FREE_TEXT = {"equation", "value_string", "round_mode"}  # the last is for a type that is not covered
+FREE_TEXT = {"equation", "value_string"}
 
 
 @cache
 def option_cases(op, opset):
     found = []
     for name, requirement in catalog().items():
+        if name.startswith(f"cast.power-of-two[{op}-") and opset >= requirement.newest_opset:
+            found.append(BoundedCase.of(next(requirement.generated(0, Scope(requirement.newest_opset)))))
         if name.startswith(f"op.{op}[") and shows_each_option(requirement):
             with contextlib.suppress(Unsupported):
                 found += requirement.option_cases(min(opset, requirement.newest_opset))

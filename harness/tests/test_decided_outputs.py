@@ -15,9 +15,10 @@ from graphcert.ops.graph import Graph
 from harnessing import in_process, local, model
 
 RIGHT = local("Undeclared", "spoilt_backends", isolate="false")
-LSTM = """(float[3,1,2] x) => (float[3,1,1,2] y)
-    <float[1,8,2] w = {1,2,-1,1,2,1,-2,1,1,1,2,-1,1,-1,1,2}, float[1,8,2] r = {1,0,1,1,0,1,1,0,-1,1,0,1,1,-1,0,1}>
-    { n = Neg(x)  y = LSTM<hidden_size = 2>(n, w, r) }"""
+UNRULED = model(
+    "(float[3,2] x) => (float[3,2] y) { n = Neg(x)  y = ai.onnx.ml.Scaler<offset = [1.5], scale = [3.0]>(n) }",
+    domain="ai.onnx.ml",
+)
 
 
 def scaled(nodes, **options):
@@ -126,21 +127,21 @@ def folder_of(built, inputs, outputs, name="case"):
 
 
 @pytest.fixture
-def lstm():
+def unruled():
     from onnx.reference import ReferenceEvaluator
 
-    inputs = {"x": np.linspace(-1, 1, 6, dtype=np.float32).reshape(3, 1, 2)}
-    return folder_of(model(LSTM), inputs, {"y": ReferenceEvaluator(model(LSTM)).run(None, inputs)[0]})
+    inputs = {"x": np.linspace(-1, 1, 6, dtype=np.float32).reshape(3, 2)}
+    return folder_of(UNRULED, inputs, {"y": ReferenceEvaluator(UNRULED).run(None, inputs)[0]})
 
 
-def test_stored_outputs_judge_what_no_rule_reaches(lstm):
-    assert check(lstm, RIGHT)[0].status == 0
-    done, results = check(lstm, scaled("LSTM", factor=1.01))
+def test_stored_outputs_judge_what_no_rule_reaches(unruled):
+    assert check(unruled, RIGHT)[0].status == 0
+    done, results = check(unruled, scaled("Scaler", factor=1.01))
     assert (done.status, "is stored" in failures(results)["check.stored"]) == (1, True)
     finding = Path("out", results["check.stored"]["findings"][0])
-    assert [in_process("check", finding, "--backend", each).status for each in (scaled("LSTM"), RIGHT)] == [1, 0]
-    assert check(lstm, scaled("LSTM", factor=1.01), "--rtol", "0.02")[0].status == 0
-    assert check(lstm, scaled("LSTM", factor=2), "--atol", "100")[0].status == 3
+    assert [in_process("check", finding, "--backend", each).status for each in (scaled("Scaler"), RIGHT)] == [1, 0]
+    assert check(unruled, scaled("Scaler", factor=1.01), "--rtol", "0.02")[0].status == 0
+    assert check(unruled, scaled("Scaler", factor=2), "--atol", "100")[0].status == 3
 
 
 def test_a_stored_output_that_the_rule_overrules_is_still_shown():
@@ -156,36 +157,36 @@ def test_a_stored_output_that_the_rule_overrules_is_still_shown():
     [(1, (), 0), (1.001, (), 0), (2, (), 1), (1.001, ("--max-ulp", 4), 1), (1, ("--max-ulp", 4), 0)],
 )
 def test_another_backend_judges_what_no_rule_reaches(factor, limit, status):
-    done, results = check(saved(model(LSTM)), scaled("LSTM", factor=factor), "--against", RIGHT, *limit)
+    done, results = check(saved(UNRULED), scaled("Scaler", factor=factor), "--against", RIGHT, *limit)
     message = results["check.against"]["message"]
     assert (done.status, "n: 0 ULP, SQNR inf dB, cosine 1.000000" in message) == (status, True)
-    assert ("They first part at the LSTM" in message) == (factor != 1)
+    assert ("They first part at the ai.onnx.ml.Scaler" in message) == (factor != 1)
 
 
 def test_a_backend_does_not_vouch_for_itself():
-    assert check(saved(model(LSTM)), RIGHT, "--against", RIGHT)[0].status == 3
+    assert check(saved(UNRULED), RIGHT, "--against", RIGHT)[0].status == 3
 
 
 def test_a_declared_shape_is_held_without_a_rule():
     Path("adapter.py").write_text(
         "import numpy\nclass Flat:\n    def compile(self, model): return lambda inputs: {'y': numpy.zeros(6, 'f4')}"
     )
-    done, results = check(saved(model(LSTM)), "local:factory=adapter.py:Flat,isolate=false")
+    done, results = check(saved(UNRULED), "local:factory=adapter.py:Flat,isolate=false")
     assert (done.status, results["check.end-to-end"]["cause"]) == (1, "wrong-shape")
 
 
-def test_a_folder_of_test_folders_gives_results_for_each(lstm):
+def test_a_folder_of_test_folders_gives_results_for_each(unruled):
     Path("all/broken").mkdir(parents=True)
-    Path(lstm).rename("all/lstm")
+    Path(unruled).rename("all/unruled")
     folder_of(model("(float[1] x) => (float[1] y) { y = Neg(x) }"), {"x": np.float32([1])}, {}, "all/neg")
     assert check("all", RIGHT)[0].status == 0
     Path("all/broken/model.onnx").write_text("no model")
     done, results = check("all", RIGHT)
     assert (done.status, "is not an ONNX model" in results["check.outputs[broken]"]["message"]) == (3, True)
-    done, results = check("all", scaled("LSTM"))
+    done, results = check("all", scaled("Scaler"))
     assert (done.status, list(failures(results)), results["check.given[neg]"]["verdict"]) == (
         1,
-        ["check.stored[lstm]"],
+        ["check.stored[unruled]"],
         "pass",
     )
 

@@ -20,7 +20,7 @@ from graphcert.generate.graph_generator import COMMON_OPERATORS
 from graphcert.generate.idioms import IDIOMS
 from graphcert.generate.validation import validated
 from graphcert.hunt.hunter import Hunter
-from graphcert.hunt.sweep import sweep
+from graphcert.hunt.sweep import _ROUND, sweep
 from graphcert.interface.codec import digest
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.interface.failure import Failure
@@ -93,8 +93,9 @@ def test_jobs_share_one_sweep_that_reaches_every_idiom_before_it_repeats_one():
     def names(count, *share):
         return [topic.name for topic, _ in islice(sweep(3, 21, *share), count)]
 
-    whole = names(200)
-    assert sorted(whole) == sorted(names(100, 0, 2) + names(100, 1, 2))
+    share = 4 * (len(_ROUND) - 1)  # whole rounds, which have no other domain unless one is declared
+    whole = names(2 * share)
+    assert sorted(whole) == sorted(names(share, 0, 2) + names(share, 1, 2))
     assert sorted([name for name in whole if name in IDIOMS][: len(IDIOMS)]) == sorted(IDIOMS)
 
 

@@ -11,6 +11,7 @@ from graphcert.generate import compositions
 from graphcert.hunt import sweep
 from graphcert.hunt.hunter import Hunter
 from graphcert.interface.errors import CannotJudge, InvalidGraph
+from graphcert.ops import schema
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph
 from graphcert.ops.registry import OPERATORS
@@ -129,7 +130,7 @@ def misshapen(draw, array):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("name", OPERATORS)
+@pytest.mark.parametrize("name", [name for name in OPERATORS if schema.versions(name)])
 def test_operands_that_do_not_fit_are_invalid_and_no_error(name):
     """Otherwise a user's wrong input, or an edit of the reducer's, would be reported as a mistake of ours."""
     operator, draw = OPERATORS[name], Draw.seeded(name, onnx.defs.onnx_opset_version())

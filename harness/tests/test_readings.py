@@ -154,11 +154,9 @@ def test_each_reading_and_nothing_between(name):
         (21, "y = Relu<negate = 1>(x)"),
         (21, 'y = Pad<mode = "mirror">(x, k)'),
         (6, "y = Add<broadcast = 1, axis = 0>(x, x)"),
-        (9, "y, i = TopK<k = 1>(x)"),
         (6, "y = PRelu(x, x)"),
         (6, "y = Dropout(x)"),
         (4, "y = Reshape<shape = [2]>(x)"),
-        (7, "y = BatchNormalization<spatial = 0>(x, x, x, x, x)"),
         (13, "y = Gelu(x)"),
     ],
 )
@@ -174,12 +172,13 @@ def test_a_newer_onnx_brings_no_opset_that_the_rules_were_not_written_for(monkey
     assert schema.newest_opset() == schema.NEWEST_OPSET
 
 
-def test_judge_takes_local_functions_and_declines_sequences():
+def test_judge_takes_local_functions_and_sequences():
     text = """<ir_version: 10, opset_import: ["" : 21, "own" : 1]> case (float x) => (float y) { y = own.f(x) }
         <domain: "own", opset_import: ["" : 21]> f (p) => (q) { q = Neg(p) }"""
     assert [accepts(onnx.parser.parse_model(text), {"x": f32(1)}, y) for y in (-1, 1)] == [True, False]
     built = model("(float[2] x) => (seq(float[2]) y) { y = SequenceConstruct(x) }")
-    with pytest.raises(CannotJudge):
+    assert judge(built, {"x": f32([1, 2])}, {"y": [f32([1, 2])]}).decided
+    with pytest.raises(Failure, match="y holds 2 values, not 1"):
         judge(built, {"x": f32([1, 2])}, {"y": [f32([1]), f32([1, 2])]})
 
 

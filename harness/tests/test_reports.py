@@ -73,7 +73,12 @@ def test_markdown_keeps_text_as_text(folder):
     html = MarkdownIt("commonmark").enable("table").render((folder / "summary.md").read_text())
     assert not any(markup in html for markup in ("<img", "<strong>b<", "\x1b"))
     assert "&lt;img" in html
-    assert html.count("<th>") == 3
+    assert html.count("<th>") == 6
+
+
+def test_the_summary_has_a_score_for_each_operator(folder):
+    rows = (folder / "summary.md").read_text().partition("Score by operator")[2].splitlines()
+    assert [row.split("|")[2:4] for row in rows if "Add" in row] == [[" 0/1, **1 fail** ", " 1/1 "]]
 
 
 def test_someone_elses_file_is_not_replaced(folder):

@@ -1,16 +1,18 @@
 """Our operators, held against what we did not write: ONNX's node tests and evaluator, and onnxruntime."""
 
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
 import witnesses
 from graphcert import Numerics
+from graphcert.interface.containers import items, nesting_of
 from graphcert.interface.errors import CannotJudge
 from graphcert.interface.failure import Failure
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.families import convolution
-from graphcert.ops.registry import OPERATORS
+from graphcert.ops.registry import OPERATORS, operator_for
 from graphcert.oracle.judge import allowing_double_rounding, judge_graph
 from harnessing import examine
 from witnesses import stored_answers, unwitnessed
@@ -21,15 +23,33 @@ LESS_EXACT = {
     "test_mish_expanded_ver29",
     "test_softplus_example_expanded_ver29",
     "test_softplus_expanded_ver29",
+    *(f"test_selu{name}_expanded_ver29" for name in ("", "_default", "_example")),
+    *(f"test_roialign_aligned_{name}" for name in ("false", "true")),
 }
 # Our constraints keep generators away from these: negative padding, a zero point in another shape than its scale, and
 # an Einsum of a scalar.
 NOT_GENERATED = {
     "test_convtranspose_output_shape",
-    *(f"test_dequantizelinear_{name}" for name in ("e4m3fn_zero_point", "uint4", "int4", "float4e2m1")),
+    *(
+        f"test_dequantizelinear_{name}"
+        for name in ("e4m3fn_zero_point", "uint4", "int4", "uint2", "int2", "float4e2m1")
+    ),
     *("test_quantizelinear_e4m3fn", "test_quantizelinear_e5m2", "test_einsum_scalar"),
 }
-NOT_JUDGED = {"test_maxunpool_export_with_output_shape"}
+# These have no node test of their own, and onnxruntime is their witness.
+UNTESTED = {"ConcatFromSequence", "MaxRoiPool", "SequenceErase"}
+# A legal formula overflows on these, or divides rounding errors by nearly nothing, so that any answer is accepted.
+LEFT_OPEN = {
+    *("test_instancenorm_float16_large_values", "test_lrn_float16_large_values"),
+    "test_reduce_log_sum_exp_float16_large_sum",
+    *(f"test_mvn_zero_variance{name}" for name in ("", "_expanded_ver13", "_expanded_ver18")),
+}
+NOT_JUDGED = {
+    "test_maxunpool_export_with_output_shape",
+    "test_nonmaxsuppression_identical_boxes",
+    *(f"test_dequantizepacked_{name}" for name in ("iq4_nl_float16", "mxfp4", "empty")),
+    *(f"test_range_{name}_type_positive_delta_expanded" for name in ("float", "float16", "bfloat16")),
+}
 
 
 def test_stored_answers_and_our_own_values_are_within_the_bounds():
@@ -39,7 +59,7 @@ def test_stored_answers_and_our_own_values_are_within_the_bounds():
         try:
             if len(graph.nodes) == 1:  # the others are the same cases, spelled out
                 (node,), given = graph.nodes, {**graph.constants, **inputs}
-                if not OPERATORS[node.op].admits(node, [given.get(each) for each in node.inputs]):
+                if not operator_for(node).admits(node, [given.get(each) for each in node.inputs]):
                     inadmissible.add(name)
                 judge_graph(graph, inputs, Evaluator().outputs(graph, inputs), numerics)
             judge_graph(graph, inputs, outputs, numerics)
@@ -48,12 +68,43 @@ def test_stored_answers_and_our_own_values_are_within_the_bounds():
             continue
         except Failure as failure:
             outside[name] = str(failure)
-        operators.update(node.op for node in graph.nodes)
+        operators.update(node.op for node in graph.all_nodes())
     assert {name: why for name, why in outside.items() if name not in LESS_EXACT} == {}
     assert set(outside) == LESS_EXACT
     assert unjudged == NOT_JUDGED
     assert inadmissible == NOT_GENERATED
-    assert {name for name, operator in OPERATORS.items() if not operator.random} <= operators
+    assert {name for name, operator in OPERATORS.items() if not operator.random} - operators == UNTESTED
+
+
+def spoilt(array):
+    """With one element wrong, in several ways, since ONNX leaves some open. What has no element gets one."""
+    if nesting := nesting_of(array):
+        *others, last = items(array) or [np.zeros(0, np.float32)]
+        yield from (nesting.holding([*others, each]) for each in spoilt(last))
+    elif not array.size:
+        yield np.zeros(1, array.dtype)
+    else:
+        for place, value in product((0, array.size // 2, -1), (0, 1, 4)):
+            wrong = array.copy()
+            wrong.flat[place] = np.array(value).astype(array.dtype)
+            yield wrong
+
+
+def test_each_accepted_answer_is_rejected_with_one_element_spoilt():
+    def is_rejected(graph, inputs, outputs):
+        try:
+            judge_graph(graph, inputs, outputs, witnesses.NUMERICS)
+        except Failure:
+            return True
+        return False
+
+    accepted = [each for each in stored_answers() if each[0] not in LESS_EXACT | NOT_JUDGED]
+    unnoticed = {
+        name
+        for name, graph, inputs, outputs in accepted
+        if not any(is_rejected(graph, inputs, outputs | {key: x}) for key in outputs for x in spoilt(outputs[key]))
+    }
+    assert (unnoticed, len(accepted) - len(unnoticed) >= 2150) == (LEFT_OPEN, True)
 
 
 def test_every_operator_and_option_has_a_witness_or_is_listed():

@@ -143,6 +143,13 @@ CORNERS = (
             (int64s([1, 1, 7]), {"kernel_shape": [2], "strides": [2]}, (0, 2)),
         )
     ),
+    *(
+        Corner(op, FLOAT64, 17, operands, {"output_datatype": FLOAT64.code}, fed=())
+        for op, operands in (
+            *((f"{name}Window", [np.array(8)]) for name in ("Hann", "Hamming", "Blackman")),
+            ("MelWeightMatrix", [*map(np.array, (4, 32, 8192)), np.array(310, np.float32), np.array(4000, np.float32)]),
+        )
+    ),
     # The type of the statistics shows in the further outputs, or in how closely float64 is followed.
     Corner("LayerNormalization", FLOAT32, 17, [_floats(2, 3), _floats(3)], {"stash_type": BFLOAT16.code}, outputs=3),
     Corner("RMSNormalization", FLOAT64, 23, [_DOUBLES, _DOUBLES[0, 0]], {"stash_type": FLOAT64.code}),

@@ -10,7 +10,7 @@ from graphcert.interface.description import Description, declares
 from graphcert.interface.errors import BeyondLimit, SetupError, Undeclared, unknown
 from graphcert.interface.extent import Extent, exceeded, extent_of, in_words
 from graphcert.ops.functions import inlined
-from graphcert.ops.graph import nested_nodes, op_name, subgraphs
+from graphcert.ops.graph import op_name, subgraphs
 from graphcert.tensors.types import ALL_TYPES, FLOAT8_E8M0, ElementType
 
 _TYPE_NAMES = {type_.code: type_.name for type_ in (*ALL_TYPES, FLOAT8_E8M0)}
@@ -39,12 +39,6 @@ class Repertoire:
 
     def has_domain(self, domain: str) -> bool:
         return domain in ("", "ai.onnx", *self._domains) or "*" in self._domains
-
-    def require_domains(self, model: ModelProto) -> None:
-        local = {function.domain for function in model.functions}
-        for domain in (entry.domain for entry in model.opset_import if entry.domain not in local):
-            if not self.has_domain(domain) and any(node.domain == domain for node in nested_nodes(model.graph.node)):
-                raise Undeclared(f"the backend does not declare the domain {domain}")
 
     def require(self, model: ModelProto, runs: Sequence[Arrays] = ()) -> None:
         for nesting in nestings((*model.graph.input, *model.graph.output)).values():

@@ -54,7 +54,7 @@ class Target:
         self._refusals = Refusals(lambda model, inputs: self.execute(model, [inputs]))
         self._types = {FLOAT32: True}
         self._is_in_case = False
-        self.tries_any_opset = False  # a user's model may well run beyond the opset and domains that are declared
+        self.tries_any_opset = False  # a user's model may well run beyond the highest one that is declared
         self.description: Description = replace(self._connection.description, **spec.declared)
         try:
             self.repertoire = Repertoire(self.description)
@@ -114,7 +114,6 @@ class Target:
         runs = [all_from_user(inputs, model.graph.input) for inputs in runs]
         self.repertoire.require(model, runs)
         try:
-            self.repertoire.require_domains(model)
             self._require_opset(model)
         except Unsupported as refusal:
             if not self.tries_any_opset:

@@ -15,7 +15,7 @@ from graphcert.ops.registry import operator_named
 _SWITCHES = (
     *("allowzero", "antialias", "ceil_mode", "count_include_pad", "detect_negative", "detect_positive"),
     *("exclude_outside", "exclusive", "fmod", "interleaved", "is_causal", "keepdims", "largest"),
-    *("noop_with_empty_axes", "reverse", "saturate", "select_last_index", "sorted", "storage_order"),
+    *("new_axis", "noop_with_empty_axes", "reverse", "saturate", "select_last_index", "sorted", "storage_order"),
     *("training_mode", "transA", "transB", "upper"),
 )
 _COMMON_CHOICES: dict[str, Sequence[str | int]] = {

@@ -11,7 +11,17 @@ from graphcert.results.records import BackendRecord, Results, digest_of
 from graphcert.results.status import claim_statuses
 
 FORMAT = 2  # a certificate has the format of its results
-_SINCE_FORMAT_2 = ("element_types", "op_types", "refused_cases", "refusals", "is_blanket", "size_limits", "largest")
+_SINCE_FORMAT_2 = (
+    "element_types",
+    "op_types",
+    "refused_cases",
+    "refusals",
+    "is_blanket",
+    "size_limits",
+    "largest",
+    "containers",
+    "domains",
+)
 
 
 def certificate_of(results: Results, folder: Path) -> dict[str, Any]:

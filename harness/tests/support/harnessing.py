@@ -32,9 +32,10 @@ def local(name, module="faulty_backends", **options):
     return ",".join([f"local:factory={HERE / module}.py:{name}", *(f"{k}={v}" for k, v in options.items())])
 
 
-def model(text, opset=21):
+def model(text, opset=21, domain=""):
     version = max(onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)], ignore_unknown=True), 10)
     parsed = onnx.parser.parse_model(f'<ir_version: {version}, opset_import: ["" : {opset}]> case {text}')
+    parsed.opset_import.extend([onnx.helper.make_opsetid(domain, 1)] if domain else [])
     onnx.checker.check_model(parsed, full_check=True)
     return parsed
 
@@ -120,4 +121,5 @@ def shows_each_option(requirement):
     """Whether it is one of the few of an `op` rule that between them have a case for each option."""
     op, (type_,) = rule_id(requirement.id).removeprefix("op."), requirement.parameters
     main = (main_type(OPERATORS[op], opset) for opset in (None, max(21, schema.versions(op)[0])))
-    return type_ in main or any((each.op, each.type) == (op, type_) for each in CORNERS)
+    names_its_type = op == "SequenceEmpty"  # whose `dtype` can show only in another type than the default
+    return type_ in main or names_its_type or any((each.op, each.type) == (op, type_) for each in CORNERS)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.ops import schema
-from graphcert.ops.families.catalog import FAMILIES
+from graphcert.ops.families.catalog import FAMILIES, MIXED_OPERATORS
 from graphcert.ops.operator import no_gradient
 from graphcert.ops.registry import OPERATORS
 from graphcert.tensors.draw import Draw
@@ -31,7 +31,7 @@ def gradient_of(operator):
         return "zero"
     if operator.gradient:
         return "yes"
-    if not operator.expand or not opsets_with(operator, FLOAT32):
+    if not operator.expand or operator.name not in MIXED_OPERATORS or not opsets_with(operator, FLOAT32):
         return ""
     try:
         around_node(Draw.seeded(0, max(opsets_with(operator, FLOAT32))), operator.name, FLOAT32)
