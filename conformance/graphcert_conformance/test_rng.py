@@ -29,6 +29,8 @@ STATE = {*SEEDS, *ROUNDING, Feature.GENERATOR_STATE}
 few_masks = partial(cases.masks, size=256)
 few_roundings = partial(cases.roundings, size=1024)
 
+_COMMON_NODES = set(cases.RANDOM_NODES) - {"Multinomial"}
+
 
 def seeded_training(source: str) -> set[Feature]:
     return {Feature.TRAINING, *SEEDS, *(() if source == cases.DROPOUT else ROUNDING)}
@@ -229,7 +231,14 @@ def test_rounding_training(backend: Target, case: TrainingCase) -> Evidence:
     return check_training(backend, case)
 
 
-@requirement("rng.random-node", over=cases.RANDOM_NODES, cases=cases.random_node, options=cases.every_option, share=0.5)
+@requirement(
+    "rng.random-node",
+    over=cases.RANDOM_NODES,
+    cases=cases.random_node,
+    options=cases.every_option,
+    smoke=_COMMON_NODES,
+    share=0.5,
+)
 def test_random_node(backend: Target, case: GraphCase) -> Evidence:
     """A random node has its stated distribution, and every user of its result sees the same draw."""
     graph, outputs = Graph.from_model(case.model), backend.run(case.model, case.inputs)
@@ -238,7 +247,7 @@ def test_random_node(backend: Target, case: GraphCase) -> Evidence:
     return chance.require_distributions(graph, case.inputs, outputs)
 
 
-@requirement("rng.independent-nodes", over=cases.RANDOM_NODES, cases=cases.twin_nodes, share=0.5)
+@requirement("rng.independent-nodes", over=cases.RANDOM_NODES, cases=cases.twin_nodes, smoke=_COMMON_NODES, share=0.5)
 def test_independent_nodes(backend: Target, case: GraphCase) -> Evidence:
     """Random nodes are independent, however alike they are, unless they carry the same `seed`."""
     graph, outputs = Graph.from_model(case.model), backend.run(case.model, case.inputs)

@@ -48,13 +48,15 @@ def test_long_sum(backend: Target, case: GraphCase) -> Evidence:
     return check_stability(backend, case)
 
 
-@requirement("stability.fourier", over=product(("DFT", "STFT"), [FLOAT32]), cases=cases.long_transform, share=0.1)
+@requirement(
+    "stability.fourier", over=product(("DFT", "STFT"), [FLOAT32]), cases=cases.long_transform, smoke=(), share=0.1
+)
 def test_fourier(backend: Target, case: GraphCase) -> Evidence:
     """A long Fourier transform keeps its digits."""
     return check_stability(backend, case)
 
 
-@requirement("stability.ties", over=product(["Resize"], [FLOAT32]), cases=cases.exact_ties, share=0.5)
+@requirement("stability.ties", over=product(["Resize"], [FLOAT32]), cases=cases.exact_ties, smoke=(), share=0.5)
 def test_ties(backend: Target, case: GraphCase) -> Evidence:
     """A coordinate that lies exactly on a pixel, or halfway between two, is rounded as the node says."""
     return check_stability(backend, case)
