@@ -29,7 +29,9 @@ from graphcert.tensors.types import FLOAT32, ElementType
 MOST_NODES = 30
 
 
-def single_node(draw: Draw, operator: Operator, type_: ElementType) -> ValidGraph | None:
+def single_node(
+    draw: Draw, operator: Operator, type_: ElementType, sharp_share: float = SHARP_SHARE
+) -> ValidGraph | None:
     """In any version of the operator, and often on an empty tensor."""
     opsets = [each for each in schema.versions(operator.name) if each <= draw.opset and type_ in operator.types(each)]
 
@@ -41,7 +43,7 @@ def single_node(draw: Draw, operator: Operator, type_: ElementType) -> ValidGrap
             shape[draw.integer(0, len(shape) - 1)] = 0
         return valid_graph(site.apply(operator, site.subject(operator, type_, shape)) or [])
 
-    return first_fit(attempt, 3) if opsets else None
+    return first_fit(attempt, 3, sharp_share) if opsets else None
 
 
 def pair(draw: Draw, first: Operator, second: Operator) -> ValidGraph | None:

@@ -108,7 +108,7 @@ def _redeclared(old: TensorType, array: Array) -> TensorType:
 
 def _require_same_form(node: Node, values: Arrays, before: Arrays) -> None:
     """The checker misses much, such as a bias of the wrong length. So operands must relate as they did before."""
-    pairs: list[tuple[Array, Array]] = [(before[name], values[name]) for name in node.inputs if name in before]
+    pairs: list[tuple[Array, Array]] = [(before[name], values[name]) for name in node.inputs if name and name in before]
     if has_trait(node.op, ANY_SHAPES) or all(old.shape == new.shape for old, new in pairs):
         return
     if "output_shape" in node.attributes:

@@ -18,7 +18,7 @@ from graphcert.ops.graph import DEFAULT_OPSET
 from graphcert.ops.operator import Operator
 from graphcert.ops.registry import FOREIGN, OPERATORS
 from graphcert.tensors.draw import Draw
-from graphcert.tensors.types import FLOAT32
+from graphcert.tensors.types import FLOAT32, ElementType
 
 # Of every 33 cases. Most bugs are in rewrites, and a large graph costs as much as ten small ones.
 _ROUND = (*["idiom", "node"] * 7, "idiom", "idiom", "common pair", "common pair", "pair", "graph")
@@ -65,7 +65,7 @@ def _topics(opset: int, declared: Repertoire) -> Iterator[tuple[str, Sequence[To
         if declared.has_type(type_)
     )
     yield "idiom", [_idiom(name) for name in IDIOMS]
-    yield "node", [_topic(f"{op}[{type_}]", compositions.single_node, OPERATORS[op], type_) for op, type_ in typed]
+    yield "node", [_topic(f"{op}[{type_}]", _node, OPERATORS[op], type_) for op, type_ in typed]
     for kind, among in (("common pair", [name for name in names if name in COMMON_OPERATORS]), ("pair", mixed)):
         yield kind, [_pair(OPERATORS[a], OPERATORS[b]) for a, b in product(among, among)]
     common = [OPERATORS[name] for name in names if name in COMMON_OPERATORS]
@@ -84,7 +84,7 @@ def _structured_topics(
 ) -> Iterator[tuple[str, Sequence[Topic]]]:
     """The `layers` have many options and join no larger graph, so they get more turns in their main type."""
     floats = [each for each in layers if FLOAT32 in each.types(opset)]
-    yield "layer", [_topic(f"{each.name}[{FLOAT32}]", compositions.single_node, each, FLOAT32) for each in floats]
+    yield "layer", [_topic(f"{each.name}[{FLOAT32}]", _node, each, FLOAT32) for each in floats]
     bodies = {"then": "If", "else": "If", "loop": "Loop", "scan": "Scan", "nested": "If"}
     kinds = [kind for kind in structured.WRAPPINGS if kind not in bodies or declared.has_op(bodies[kind])]
     yield "wrapped", [_topic(f"graphs in {kind}", structured.in_wrapping, kind) for kind in kinds]
@@ -124,6 +124,11 @@ def free_graphs(least: int, most: int) -> Topic:
     return Topic(
         f"up to {most} nodes", lambda draw: compositions.free_graph(draw, least, most), equivalents=_EQUIVALENTS
     )
+
+
+def _node(draw: Draw, operator: Operator, type_: ElementType) -> ValidGraph | None:
+    """Some operators are seldom sharp in 16 bits, and blunt bounds still catch gross errors."""
+    return compositions.single_node(draw, operator, type_) or compositions.single_node(draw, operator, type_, 0)
 
 
 def _idiom(name: str) -> Topic:

@@ -31,5 +31,5 @@ class Yields:
         empty = [name for name, draws in self.draws.most_common() if draws >= PATIENCE and not self.graphs[name]]
         if not empty:
             return None
-        message = f"no valid graph with sharp bounds was drawn for {listed(empty, _LISTED)}"
+        message = f"no valid graph was drawn for {listed(empty, _LISTED)}"
         return Result(id="hunt.empty-topics", verdict=Verdict.UNDECIDED, route="direct", message=message)

@@ -69,7 +69,12 @@ class Site:
         """
         self.op, self.x = operator.name, x
         earlier = operator.earlier if self.opset < operator.since else None
-        results: list[Tensor] | None = ((earlier or operator).draw or unary)(self)
+        was_literal = self.builder.is_literal
+        self.builder.is_literal |= earlier is not None  # or its node would be taken for the newest form
+        try:
+            results: list[Tensor] | None = ((earlier or operator).draw or unary)(self)
+        finally:
+            self.builder.is_literal = was_literal
         return results
 
     def operand(self, type_: ElementType, shape: Sequence[int], domain: Domain = ANY) -> Tensor:

@@ -5,6 +5,7 @@ raises, ONNX and the record's constraint are asked about the node, and only thei
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import onnx
 from onnx import TypeProto, helper
@@ -13,8 +14,9 @@ from graphcert.interface.arrays import Array, to_tensor
 from graphcert.interface.containers import nesting_of
 from graphcert.interface.errors import CannotJudge, InvalidGraph, one_line
 from graphcert.interface.failure import Failure
+from graphcert.ops import schema
 from graphcert.ops.graph import Node, TensorType, declared
-from graphcert.ops.registry import has_trait, operator_for
+from graphcert.ops.registry import OPERATORS, operator_for
 from graphcert.ops.traits import Trait
 
 ONNX_ERRORS = (onnx.defs.SchemaError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
@@ -46,6 +48,8 @@ def inferred_results(node: Node, operands: Sequence[Array | None]) -> dict[str, 
 def require_valid(node: Node, operands: Sequence[Array | None]) -> None:
     inferred_results(node, operands)
     operator = operator_for(node)
+    if node.opset < schema.OLDEST_OPSET and operator is OPERATORS.get(node.op) and schema.versions(node.op):
+        inferred_results(replace(node, opset=schema.OLDEST_OPSET), operands)  # the older inference checks less
     if not operator.admits(node, operands):
         shapes = ", ".join(str(list(array.shape)) for array in operands if array is not None)
         raise InvalidGraph(f"{node.op} does not take these operands, of shapes {shapes}")
@@ -61,6 +65,6 @@ def diagnosed(error: Exception, node: Node, operands: Sequence[Array | None]) ->
         require_valid(node, operands)
     except (CannotJudge, InvalidGraph) as objection:
         return objection
-    if isinstance(error, InvalidGraph) and not has_trait(node.op, Trait.HAS_BODY | Trait.CONTAINS):
+    if isinstance(error, InvalidGraph) and not operator_for(node).traits & (Trait.HAS_BODY | Trait.CONTAINS):
         return RuntimeError(f"our formula for a valid {node.op} has an invalid node: {error}")
     return error

@@ -63,6 +63,13 @@ def _one_hot(node: Node, chosen: Tensor, depth: Tensor, values: Tensor) -> Tenso
     return chosen.op("OneHot", depth, values, **node.attributes)
 
 
+def _draw_one_hot(site: Site) -> list[Tensor]:
+    depth = site.draw.integer(1, 9)
+    chosen = site.given(site.rng().integers(0, depth, site.x.shape).astype(site.x.type.dtype))
+    axis = site.option("axis", site.axis(site.rank + 1))
+    return site.node(chosen, site.setting(np.array(depth)), site.operand(FLOAT32, (2,)), axis=axis)
+
+
 def _resized(node: Node, x: Tensor, scales: Tensor | None = None, **sampling: str) -> Tensor:
     factors = scales or x.builder.constant(np.array(node.get("scales"), np.float32))
     return x.op("Resize", None, factors, mode=node.get("mode", "nearest"), **sampling)
@@ -138,7 +145,7 @@ _EARLIER = {
         _moving("Pad", _pad, draw=_draw_pad, choices={"mode": ("constant", "edge", "reflect")}),
         _moving("Slice", _slice, draw=_draw_slice),
         _moving("TopK", _top, draw=_draw_top),
-        _moving("OneHot", _one_hot, since=9),
+        _moving("OneHot", _one_hot, since=9, draw=_draw_one_hot),
         _resize("Resize", 10),
         composite(
             "BatchNormalization",
