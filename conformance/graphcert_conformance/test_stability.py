@@ -56,7 +56,7 @@ def test_fourier(backend: Target, case: GraphCase) -> Evidence:
     return check_stability(backend, case)
 
 
-@requirement("stability.ties", over=product(["Resize"], [FLOAT32]), cases=cases.exact_ties, smoke=(), share=0.5)
+@requirement("stability.ties", over=product(["Resize"], [FLOAT32]), cases=cases.exact_ties, smoke=())
 def test_ties(backend: Target, case: GraphCase) -> Evidence:
     """A coordinate that lies exactly on a pixel, or halfway between two, is rounded as the node says."""
     return check_stability(backend, case)

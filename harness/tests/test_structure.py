@@ -141,6 +141,13 @@ def test_reduction_keeps_a_body_only_if_the_failure_needs_it():
     assert (len(plain.functions), [node.op_type in ("If", "Loop", "Scan") for node in plain.graph.node]) == (0, [False])
 
 
+@pytest.mark.parametrize("kind", ["sequence", "optional", "optional-sequence"])
+def test_a_finding_stores_its_containers(kind):
+    spec = "simulator:fault=tail-not-written,isolate=false"
+    stored = reduced(spec, f"graph.containers[{kind}]").graph
+    assert any(not value.type.HasField("tensor_type") for value in (*stored.input, *stored.output))
+
+
 def test_no_reduced_loop_is_given_what_its_body_does_not_declare():
     text = (
         GROWING.replace("[1] x", "[4] x").replace("[j]", "[4]").replace("[l]", "[4]").replace("Concat<axis = 0>", "Add")

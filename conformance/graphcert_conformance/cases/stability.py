@@ -1,6 +1,8 @@
 """Single nodes on values at which the textbook formula breaks down, though the result is moderate."""
 
 import math
+from functools import cache
+from itertools import permutations
 
 import numpy as np
 
@@ -46,10 +48,26 @@ def long_transform(draw: Draw, op: str, type_: ElementType) -> GraphCase:
     return graph_case(x.op(op) if op == "DFT" else x.op(op, np.array(1), None, np.array(length)))
 
 
+@cache
+def _missed_in_float32(rounding: str, divides: bool) -> list[tuple[int, int]]:
+    """The old and new lengths at which a float32 ratio, as a factor or as a divisor, leads to another pixel."""
+    shift = np.float32(0.5 * rounding.startswith("round"))
+    rounded = np.ceil if rounding in ("ceil", "round_prefer_floor") else np.floor
+    margin = -shift if rounded is np.ceil else shift
+
+    def is_missed(old: int, new: int) -> bool:
+        at = np.arange(new, dtype=np.float32) + shift
+        rough = (at / np.float32(new / old) if divides else at * np.float32(old / new)) - shift
+        exact = at.astype(np.float64) * old / new - shift
+        return bool((rounded(rough + margin) != rounded(exact + margin))[exact <= old - 1].any())
+
+    return [lengths for lengths in permutations(range(2, 80, 2), 2) if is_missed(*lengths)]
+
+
 def exact_ties(draw: Draw, op: str, type_: ElementType) -> GraphCase:
-    """Lengths with a common factor have ties, and a ratio that no float holds."""
-    factor, rounding = draw.choice((2, 4, 6)), draw.choice(("round_prefer_ceil", "round_prefer_floor", "floor", "ceil"))
-    old, new = (factor * n for n in draw.shuffled((3, 5, 7, 10, 11, 14))[:2])
+    """Few pairs of lengths have a tie that rounding moves, so they are searched for."""
+    rounding = draw.choice(("round_prefer_ceil", "round_prefer_floor", "floor", "ceil"))
+    old, new = draw.choice(_missed_in_float32(rounding, draw.boolean()))
     x = Builder(draw.opset).input("x", np.arange(old, dtype=type_.dtype).reshape(1, 1, 1, -1))
     transform = "half_pixel" if rounding.startswith("round") else "asymmetric"
     unused = [np.zeros(0, np.float32) if draw.opset < 13 else None] * 2

@@ -58,7 +58,7 @@ def _to_proto(value: Array, name: str = "") -> TensorProto | SequenceProto | Opt
     if not (nesting := nesting_of(value)):
         return to_tensor(value, name)
     kind, contents = "sequence" if nesting.inner.kinds else "tensor", list(map(_to_proto, items(value)))
-    fields: dict[str, Any] = {"name": name, "elem_type": kind.upper()}
+    fields: dict[str, Any] = {"name": name, "elem_type": SequenceProto.DataType.Value(kind.upper())}
     if nesting.kinds[0] == SEQUENCE:
         fields[f"{kind}_values"] = contents
         return SequenceProto(**fields)

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -213,3 +214,12 @@ def quantize_pairs_dropped(module: Module) -> None:
         return passing_on(op, source) if source else op
 
     rewrite(module, dropped)
+
+
+@fault("cast.power-of-two[Cast-down", "cast.power-of-two[Cast-nearest")
+class PowersAlwaysRoundUp(ArithmeticUnit):
+    """A cast to float8e8m0 ignores its `round_mode`."""
+
+    def execute(self, node: Node, inputs: Sequence[Array | None], draws: Bits, roundings: Bits | None) -> list[Array]:
+        attributes = {name: value for name, value in node.attributes.items() if name != "round_mode"}
+        return super().execute(replace(node, attributes=attributes), inputs, draws, roundings)

@@ -1,5 +1,6 @@
 """Faults in the kernels of single operators."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,7 +9,7 @@ from unittest.mock import patch
 import numpy as np
 
 from graphcert.toolkit import Array, Node, operator_named, types
-from graphcert_backends.simulator.faults.planting import WrongKernel, fault
+from graphcert_backends.simulator.faults.planting import WrongKernel, fault, import_edited
 from graphcert_backends.simulator.machine.arithmetic import ArithmeticUnit, Bits
 from graphcert_backends.simulator.machine.machine import Context, Machine
 from graphcert_backends.simulator.module import Module, Op
@@ -123,3 +124,18 @@ class PadsTakenAsSymmetric(ArithmeticUnit):
             totals = np.reshape(node.get("pads"), (2, -1)).sum(axis=0)
             node = replace(node, attributes={**node.attributes, "pads": [*totals // 2, *(totals - totals // 2)]})
         return super().execute(node, inputs, draws, roundings)
+
+
+@fault("op.DequantizePacked", instead_of="import", without="legality")
+def high_nibble_read_first(module: Module) -> None:
+    """The two codes of a packed byte change places."""
+
+    def swapped(node: Node) -> Node:
+        if node.op != "DequantizePacked":
+            return node
+        packed = module.builder.tensors[node.inputs[0]]
+        blocks = packed.example.reshape(math.prod(node.get("shape")) // 32, -1).copy()
+        blocks[:, -16:] = blocks[:, -16:] << 4 | blocks[:, -16:] >> 4
+        return replace(node, inputs=(packed.like(blocks.ravel()).name,))
+
+    import_edited(module, swapped)

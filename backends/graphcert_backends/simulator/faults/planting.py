@@ -12,6 +12,7 @@ from graphcert.toolkit import Array, Node
 from graphcert_backends.simulator.design import Design
 from graphcert_backends.simulator.machine.arithmetic import ArithmeticUnit, Bits
 from graphcert_backends.simulator.module import Module, Op
+from graphcert_backends.simulator.passes import importing
 from graphcert_backends.simulator.passes.loss_scaling import Scaling
 from graphcert_backends.simulator.passes.optimizer import Decomposition
 
@@ -63,6 +64,11 @@ def fault(*breaks: str, after: str = "", instead_of: str = "", without: str = ""
 
 def rewrite(module: Module, change: Callable[[Op], Op]) -> None:
     module.ops = [change(op) for op in module.ops]
+
+
+def import_edited(module: Module, edit: Callable[[Node], Node]) -> None:
+    module.graph = replace(module.graph, nodes=tuple(map(edit, module.graph.nodes)))
+    importing.run(module)
 
 
 def reading(op: Op, *inputs: str) -> Op:

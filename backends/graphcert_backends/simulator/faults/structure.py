@@ -8,16 +8,10 @@ from onnx import ModelProto
 
 from graphcert import Program
 from graphcert.toolkit import Array, Arrays, Node, types
-from graphcert_backends.simulator.faults.planting import fault
+from graphcert_backends.simulator.faults.planting import fault, import_edited
 from graphcert_backends.simulator.module import Module
-from graphcert_backends.simulator.passes import importing
 from graphcert_backends.simulator.plain_model import PlainModel
 from graphcert_backends.simulator.session import SimulatorSession
-
-
-def _import_edited(module: Module, edit: Callable[[Node], Node]) -> None:
-    module.graph = replace(module.graph, nodes=tuple(map(edit, module.graph.nodes)))
-    importing.run(module)
 
 
 def _with(node: Node, **attributes: object) -> Node:
@@ -32,7 +26,7 @@ def known_condition_taken_as_true(module: Module) -> None:
         is_known = node.op == "If" and node.inputs[0] in module.graph.constants
         return _with(node, else_branch=node.get("then_branch")) if is_known else node
 
-    _import_edited(module, folded)
+    import_edited(module, folded)
 
 
 @fault("op.Loop[float32", instead_of="import")
@@ -45,7 +39,7 @@ def loop_runs_at_least_once(module: Module) -> None:
             return node
         return replace(node, inputs=(limit.like(np.maximum(limit.example, 1)).name, *node.inputs[1:]))
 
-    _import_edited(module, rotated)
+    import_edited(module, rotated)
 
 
 @fault("graph.wrapped[function", "graph.wrapped[nested-function")
@@ -77,7 +71,7 @@ def window_cut_to_image(module: Module) -> None:
             return node
         return _with(node, kernel_shape=np.minimum(node.get("kernel_shape"), image.shape[2:]).tolist())
 
-    _import_edited(module, cut)
+    import_edited(module, cut)
 
 
 @fault("opset.node[Clip-7", "opset.node[Softmax-7", "opset.graph", instead_of="import")
@@ -89,7 +83,7 @@ def old_nodes_read_as_new(module: Module) -> None:
             return node
         return replace(node, opset=13, attributes={} if node.op == "Clip" else {"axis": node.get("axis", 1)})
 
-    _import_edited(module, converted)
+    import_edited(module, converted)
 
 
 @fault("domain.operator[com.microsoft.FusedMatMul", instead_of="import")
@@ -100,4 +94,4 @@ def foreign_factors_ignored(module: Module) -> None:
         kept = {name: value for name, value in node.attributes.items() if not isinstance(value, float)}
         return replace(node, attributes=kept) if node.domain else node
 
-    _import_edited(module, stripped)
+    import_edited(module, stripped)
