@@ -30,6 +30,7 @@ _TELLS_PLACES = hasattr(ort.InferenceSession, "get_provider_graph_assignment_inf
 # Most kernels turn down a type, a rank or an attribute with a general error, which only its text tells apart.
 _REFUSALS = (
     "not a registered function/op",
+    "is not currently registered or supported",  # an element type
     "fallback to CPU EP has been explicitly disabled",
     r"(?i:unsupported|(does )?not (currently |yet )?support(ed)?|only supports?|only .* is supported)",
     r"Type Error: Type '\S+' of input parameter .* is invalid",  # in the function that stands in for a missing kernel

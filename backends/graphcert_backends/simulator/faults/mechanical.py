@@ -38,6 +38,7 @@ _EQUIVALENT = {
         ("TopK-ignores-sorted", "TopK-reads-sorted-0-as-1", "TopK-reads-sorted-1-as-0"),
         "the simulator sorts in any case, which is always allowed",
     ),
+    "SequenceEmpty-ignores-dtype": "an empty sequence has no tensor whose type could show",
     "TensorScatter-reads-mode-linear-as-circular": "a valid linear update never reaches the end, where they differ",
 }
 # Real faults that no requirement can catch.
