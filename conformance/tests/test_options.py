@@ -54,6 +54,7 @@ def is_in(mutation, opset):
     return mutation.value in definition.attributes[mutation.name].description + definition.doc
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("newest", [21, 99])
 def test_pinned_cases_show_every_mistake_about_an_option(newest):
     missed = []
