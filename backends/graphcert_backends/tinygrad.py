@@ -19,7 +19,13 @@ for _name, _value in {"PARALLEL": "0", "CACHELEVEL": "0"}.items():
 from tinygrad import Context, Device, Tensor, dtypes  # noqa: E402
 from tinygrad.nn.onnx import OnnxRunner  # noqa: E402
 
-_REFUSALS = ("is not a valid OnnxDataType", "not supported", "only float32 is supported", "unexpected keyword argument")
+_REFUSALS = (
+    "is not a valid OnnxDataType",
+    "is not a valid Domain",
+    "not supported",
+    "only float32 is supported",
+    "unexpected keyword argument",
+)
 _BFLOAT16 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
 
 

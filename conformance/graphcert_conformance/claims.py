@@ -188,7 +188,8 @@ _SEQUENCES = ("SequenceConstruct", "SequenceEmpty", "SequenceAt", "SequenceInser
 _CONTROL_FLOW = (
     *_operators(("If", "Loop", "Scan"), "float32", "int64"),
     *_operators((*_SEQUENCES, "SplitToSequence", "ConcatFromSequence"), "float32"),
-    *_ids("graph.wrapped", ("then", "else", "loop", "scan", "function", "nested-function", "nested")),
+    *_ids("graph.control", ("then", "else", "loop", "scan", "nested", "long-loop", "long-scan")),
+    *_ids("graph.control", ("function", "nested-function", "calls")),
 )
 _RECURRENT = tuple(_operators(("RNN", "GRU", "LSTM"), "float32"))
 

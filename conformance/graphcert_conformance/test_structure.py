@@ -2,7 +2,7 @@
 
 from graphcert.driver.checks import check_graph
 from graphcert.driver.target import Target
-from graphcert.generate import corners, structured
+from graphcert.generate import control, corners, structured
 from graphcert.interface.errors import Undeclared, Unsupported
 from graphcert.ops import schema
 from graphcert.ops.custom import load_plugins
@@ -25,6 +25,10 @@ _OLD_VERSIONS = [
 
 def _wrapped(draw: Draw, kind: str) -> GraphCase:
     return first_found(draw, lambda seeded: structured.in_wrapping(seeded, kind))
+
+
+def _controlled(draw: Draw, kind: str) -> GraphCase:
+    return first_found(draw, lambda seeded: control.controlled(seeded, kind))
 
 
 def _with_containers(draw: Draw, kinds: str) -> GraphCase:
@@ -50,6 +54,12 @@ def _foreign_node(draw: Draw, name: str, type_: ElementType) -> GraphCase:
 @requirement("graph.wrapped", over=structured.WRAPPINGS, cases=_wrapped, smoke={"then", "function"})
 def test_wrapped(backend: Target, case: GraphCase) -> Evidence:
     """A graph computes the same inside a branch, a loop or a function, wherever its constants are."""
+    return check_graph(backend, case)
+
+
+@requirement("graph.control", over=control.KINDS, cases=_controlled, smoke=(), share=0.5)
+def test_control(backend: Target, case: GraphCase) -> Evidence:
+    """A body follows the condition and trip count of each run, and a function the attributes of each call."""
     return check_graph(backend, case)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property, partial
 
 import numpy as np
 from onnx import ModelProto
@@ -18,6 +19,11 @@ def _with(node: Node, **attributes: object) -> Node:
     return replace(node, attributes={**node.attributes, **attributes})
 
 
+def _with_trips(module: Module, changed: Callable[[Array], Array], node: Node) -> Node:
+    limit = module.builder.tensors.get(node.inputs[0]) if node.op == "Loop" else None
+    return node if limit is None else replace(node, inputs=(limit.like(changed(limit.example)).name, *node.inputs[1:]))
+
+
 @fault("op.If[float32", "graph.wrapped[else", instead_of="import")
 def known_condition_taken_as_true(module: Module) -> None:
     """An If on a constant is replaced by its first branch."""
@@ -32,14 +38,7 @@ def known_condition_taken_as_true(module: Module) -> None:
 @fault("op.Loop[float32", instead_of="import")
 def loop_runs_at_least_once(module: Module) -> None:
     """A Loop looks at its trip count only after the first trip."""
-
-    def rotated(node: Node) -> Node:
-        limit = module.builder.tensors.get(node.inputs[0]) if node.op == "Loop" else None
-        if limit is None:
-            return node
-        return replace(node, inputs=(limit.like(np.maximum(limit.example, 1)).name, *node.inputs[1:]))
-
-    import_edited(module, rotated)
+    import_edited(module, partial(_with_trips, module, partial(np.maximum, 1)))
 
 
 @fault("graph.wrapped[function", "graph.wrapped[nested-function")
@@ -50,6 +49,39 @@ class FunctionDefaultsAreZero(PlainModel):
         for default in (each for function in model.functions for each in function.attribute_proto):
             for number in {"i", "f"} & {field.name for field, _ in default.ListFields()}:
                 setattr(default, number, 0)
+        super().__init__(model, open_session)
+
+
+@fault("graph.control[long-loop", instead_of="import")
+def loop_unrolled_sixteen_times(module: Module) -> None:
+    """A Loop ends after 16 trips."""
+    import_edited(module, partial(_with_trips, module, partial(np.minimum, 16)))
+
+
+@fault("graph.control[then", "graph.control[loop")
+class FirstPathKept(PlainModel):
+    """The conditions of a model's first run are used in all later ones."""
+
+    @cached_property
+    def _conditions(self) -> dict[str, Array]:
+        return {}
+
+    def run(self, inputs: Arrays) -> dict[str, Array]:
+        kept = {
+            name: self._conditions.setdefault(name, x) for name, x in inputs.items() if x.dtype == bool and not x.ndim
+        }
+        return super().run({**inputs, **kept})
+
+
+@fault("graph.control[calls")
+class FunctionSpecialisedOnce(PlainModel):
+    """Every call of a function gets the factors of its first call."""
+
+    def __init__(self, model: ModelProto, open_session: Callable[[Program], SimulatorSession]) -> None:
+        first: dict[tuple[str, str], float] = {}
+        for call in (node for node in model.graph.node if any(node.op_type == each.name for each in model.functions)):
+            for factor in (each for each in call.attribute if each.HasField("f")):
+                factor.f = first.setdefault((call.op_type, factor.name), factor.f)
         super().__init__(model, open_session)
 
 

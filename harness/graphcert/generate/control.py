@@ -1,0 +1,119 @@
+"""Bodies and functions around a few common operators in float32, so that a refusal is about the control flow."""
+
+from dataclasses import replace
+
+import numpy as np
+from onnx import parser
+
+from graphcert.generate.compositions import first_fit, valid_graph
+from graphcert.generate.structured import WRAPPINGS, in_wrapping
+from graphcert.generate.validation import ValidGraph, validated
+from graphcert.interface.arrays import Array
+from graphcert.ops.builder import Builder, Tensor
+from graphcert.ops.custom import read_model
+from graphcert.ops.graph import DEFAULT_OPSET
+from graphcert.oracle.bounded_case import BoundedCase
+from graphcert.tensors.domains import SUMMED, Style
+from graphcert.tensors.draw import Draw
+from graphcert.tensors.types import FLOAT32
+
+KINDS = (*WRAPPINGS, "calls", "long-loop", "long-scan")
+_MANY_TRIPS = (17, 33, 70, 260)  # past the counts at which a compiler stops unrolling, or a narrow counter wraps
+_FACTORS = (0.5, 2.0, -3.0, 0.25)
+# The caller uses the function's own names too, which inlining must keep apart.
+_CALLING = """
+<ir_version: 9, opset_import: ["" : {opset}, "local" : 1]>
+calls ({inputs}) => ({outputs}) {{ {calls} }}
+<domain: "local", opset_import: ["" : {opset}]>
+F <alpha: float = {alpha}, axis: int = {axis}> (x0, x1) => (y1) {{
+    y0 = Gemm<alpha: float = @alpha>(x0, x1)
+    y1 = Concat<axis: int = @axis>(y0, x0)
+}}
+"""
+
+
+def controlled(draw: Draw, kind: str) -> ValidGraph | None:
+    if make := {"calls": _calls, "long-loop": _long_loop, "long-scan": _long_scan}.get(kind):
+        return first_fit(lambda: make(draw), 3)
+    graph = in_wrapping(draw, kind, _layers)
+    return graph and _steered_again(draw, graph)
+
+
+def _values(draw: Draw, *shape: int) -> Array:
+    return SUMMED.values(draw.rng(), FLOAT32, shape, Style.EXACT)
+
+
+def _layer(draw: Draw, x: Tensor) -> Tensor:
+    op = draw.choice(("Gemm", "Add", "Mul", "Transpose", "Concat", "Relu"))
+    if op == "Gemm":
+        return x.op(op, _values(draw, 3, x.shape[1]), alpha=draw.choice(_FACTORS), transB=1)
+    if op == "Concat":
+        return x.op(op, -x, axis=draw.integer(0, 1))
+    if op == "Transpose":
+        return x.op(op, perm=[1, 0])
+    return x.op(op) if op == "Relu" else x.op(op, _values(draw, *x.shape))
+
+
+def _start(draw: Draw) -> Tensor:
+    return Builder(min(draw.opset, DEFAULT_OPSET)).input("x", _values(draw, draw.integer(1, 3), draw.integer(2, 4)))
+
+
+def _long_loop(draw: Draw) -> ValidGraph:
+    x, trips = _start(draw), np.array(draw.choice(_MANY_TRIPS))
+    inner = x.builder.inner()
+    trip, goes_on, total = (inner.input(inner.fresh_name(), each) for each in (trips, np.array(True), x.example))
+    body = inner.subgraph([goes_on, total + inner.capture(x), trip])
+    limit = x.builder.input("trips", trips) if draw.boolean() else trips
+    return valid_graph(x.builder.op_with_outputs(2, "Loop", limit, np.array(True), x, body=body))
+
+
+def _long_scan(draw: Draw) -> ValidGraph:
+    x = _start(draw)
+    rows = x.builder.input("rows", _values(draw, draw.choice(_MANY_TRIPS), *x.shape))
+    inner = x.builder.inner()
+    total, row = (inner.input(inner.fresh_name(), x.example) for _ in range(2))
+    settings = {"num_scan_inputs": 1, "scan_input_directions": [draw.integer(0, 1)]}
+    return valid_graph(
+        x.builder.op_with_outputs(2, "Scan", x, rows, body=inner.subgraph([total + row, total]), **settings)
+    )
+
+
+def _layers(draw: Draw) -> ValidGraph:
+    x = _start(draw)
+    for _ in range(draw.integer(1, 3)):
+        x = _layer(draw, x)
+    return valid_graph([x])
+
+
+def _steered_again(draw: Draw, graph: ValidGraph) -> ValidGraph:
+    """The compiled model runs again with each condition or trip count that is fed changed, and then as at first."""
+    inputs = graph.case.inputs
+    steering = {name: x for name, x in inputs.items() if x.dtype != FLOAT32.dtype}
+    changed = [
+        {**inputs, name: np.array(not x if x.dtype == bool else draw.choice((0, 1, 3)), x.dtype)}
+        for name, x in steering.items()
+    ]
+    return replace(graph, case=BoundedCase(graph.case.model, inputs, [*changed, inputs])) if changed else graph
+
+
+def _calls(draw: Draw) -> ValidGraph:
+    """One function is called with several shapes. Each call gives some attributes, and leaves the rest to defaults."""
+    factors, default_axis = draw.shuffled(_FACTORS), draw.integer(0, 1)
+    inputs, outputs, calls = {}, [], []
+    for at, size in enumerate(draw.choice((2, 2, 3)) for _ in range(draw.integer(2, 3))):
+        given = dict(draw.subset([("alpha", factors[at]), ("axis", 1 - default_axis)]))
+        listed = ", ".join(f"{name} = {value}" for name, value in given.items())
+        inputs[f"x{at}"] = _values(draw, size, size)
+        shape = [size, 2 * size] if given.get("axis", default_axis) else [2 * size, size]
+        outputs.append(f"float{shape} y{at}")
+        calls.append(f"y{at} = local.F{f'<{listed}>' if given else ''}(x{at}, x{at})")
+    text = _CALLING.format(
+        opset=min(draw.opset, DEFAULT_OPSET),
+        inputs=", ".join(f"float{list(x.shape)} {name}" for name, x in inputs.items()),
+        outputs=", ".join(outputs),
+        calls="\n".join(calls),
+        alpha=factors[-1],
+        axis=default_axis,
+    )
+    model = parser.parse_model(text)
+    return replace(validated(read_model(model), inputs), case=BoundedCase(model, inputs))
