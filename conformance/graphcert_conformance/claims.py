@@ -191,7 +191,7 @@ _CONTROL_FLOW = (
     *_ids("graph.control", ("then", "else", "loop", "scan", "nested", "long-loop", "long-scan")),
     *_ids("graph.control", ("function", "nested-function", "calls")),
 )
-_RECURRENT = tuple(_operators(("RNN", "GRU", "LSTM"), "float32"))
+_RECURRENT = (*_operators(("RNN", "GRU", "LSTM"), "float32"), *_ids("graph.recurrent", ("RNN", "GRU", "LSTM")))
 
 CLAIMS = (
     Claim("core", 1, "The common operators in float32, integer shape arithmetic, and usual rewrites", _CORE),

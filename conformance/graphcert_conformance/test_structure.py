@@ -3,6 +3,7 @@
 from graphcert.driver.checks import check_graph
 from graphcert.driver.target import Target
 from graphcert.generate import control, corners, structured
+from graphcert.generate.wide_recurrence import wide_layer
 from graphcert.interface.errors import Undeclared, Unsupported
 from graphcert.ops import schema
 from graphcert.ops.custom import load_plugins
@@ -29,6 +30,10 @@ def _wrapped(draw: Draw, kind: str) -> GraphCase:
 
 def _controlled(draw: Draw, kind: str) -> GraphCase:
     return first_found(draw, lambda seeded: control.controlled(seeded, kind))
+
+
+def _wide_layer(draw: Draw, op: str) -> GraphCase:
+    return first_found(draw, lambda seeded: wide_layer(seeded, op))
 
 
 def _with_containers(draw: Draw, kinds: str) -> GraphCase:
@@ -60,6 +65,12 @@ def test_wrapped(backend: Target, case: GraphCase) -> Evidence:
 @requirement("graph.control", over=control.KINDS, cases=_controlled, smoke=(), share=0.5)
 def test_control(backend: Target, case: GraphCase) -> Evidence:
     """A body follows the condition and trip count of each run, and a function the attributes of each call."""
+    return check_graph(backend, case)
+
+
+@requirement("graph.recurrent", over=("RNN", "GRU", "LSTM"), cases=_wide_layer, smoke=(), share=0.4)
+def test_recurrent(backend: Target, case: GraphCase) -> Evidence:
+    """A recurrent layer is right with hundreds of units, and after a hundred steps."""
     return check_graph(backend, case)
 
 

@@ -85,6 +85,17 @@ class FunctionSpecialisedOnce(PlainModel):
         super().__init__(model, open_session)
 
 
+@fault("graph.recurrent", instead_of="import")
+def wide_layer_loses_bias(module: Module) -> None:
+    """A recurrent layer of 16 units or more runs without its bias."""
+
+    def stripped(node: Node) -> Node:
+        is_wide = node.op in ("RNN", "GRU", "LSTM") and node.get("hidden_size", 0) >= 16
+        return replace(node, inputs=(*node.inputs[:3], "", *node.inputs[4:])) if is_wide else node
+
+    import_edited(module, stripped)
+
+
 @fault("graph.containers[sequence")
 class SequencesLeaveBackwards(PlainModel):
     """The tensors of a sequence are returned from the last to the first."""

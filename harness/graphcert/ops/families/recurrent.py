@@ -21,7 +21,7 @@ from graphcert.tensors.draw import Draw
 
 Function = Callable[[Tensor], Tensor]
 
-_GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 _USUAL = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 # The defaults of alpha and beta, for each activation that takes them.
 _ACTIVATIONS: dict[str, tuple[float | None, ...]] = {
@@ -131,7 +131,7 @@ def _directions(node: Node) -> int:
 
 def _layer(node: Node, x: Tensor, w: Tensor, r: Tensor, *optional: Tensor | None, reading: Sequence[str] = ()) -> Any:
     bias, lengths, *starts, peepholes = (*optional, *[None] * 5)[:5]
-    directions, size, gates = _directions(node), r.shape[2], _GATES[node.op]
+    directions, size, gates = _directions(node), r.shape[2], GATES[node.op]
     if is_batch_first := node.get("layout"):
         x, *starts = x.transpose(1, 0, 2), *(each and each.transpose(1, 0, 2) for each in starts)
     functions = list(_activations(node, directions, "gives each activation a factor" in reading))
@@ -168,7 +168,7 @@ def _fits(node: Node, x: Array, w: Array, r: Array, *optional: Array | None) -> 
     if r.ndim != 3 or x.ndim != 3:
         return False
     directions, size = _directions(node), node.get("hidden_size", r.shape[2])
-    (steps, batch), rows = x.shape[1::-1] if node.get("layout") else x.shape[:2], _GATES[node.op] * size
+    (steps, batch), rows = x.shape[1::-1] if node.get("layout") else x.shape[:2], GATES[node.op] * size
     names = node.get("activations", _USUAL[node.op] * 2)
     return (
         (w.shape, r.shape) == ((directions, rows, x.shape[2]), (directions, rows, size))
@@ -201,7 +201,7 @@ def _draw(site: Site) -> list[Tensor] | None:
     draw, direction = site.draw, site.option("direction", "bidirectional", "reverse", "forward")
     directions, size = 1 + (direction == "bidirectional"), draw.choice((2, 3, 1, 4))
     layout = site.option("layout", 0, 0, 1)
-    (steps, batch), rows = site.x.shape[1::-1] if layout else site.x.shape[:2], _GATES[site.op] * size
+    (steps, batch), rows = site.x.shape[1::-1] if layout else site.x.shape[:2], GATES[site.op] * size
     if steps > 5:
         return None
     state = (batch, directions, size) if layout else (directions, batch, size)
@@ -251,5 +251,5 @@ OPERATORS = [
             **dict.fromkeys(("layout", "input_forget", "linear_before_reset"), (0, 1)),
         },
     )
-    for name in _GATES
+    for name in GATES
 ]
