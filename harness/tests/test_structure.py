@@ -118,6 +118,11 @@ def test_a_wrapped_graph_keeps_its_bounds(kind):
                 assert outer[name].lo.size % max(inner[name].lo.size, 1) == 0
 
 
+def test_onnxruntime_agrees_on_repeated_calls_long_loops_and_wide_layers():
+    results = examine("onnxruntime", "graph.control", "graph.recurrent", effort="smoke")
+    assert (len(results), not_passed(results)) == (13, {})
+
+
 def test_onnxruntime_and_onnxs_evaluator_agree_with_the_bodies_of_other_domains():
     assert not_passed(examine("onnxruntime", "domain.operator[com.microsoft", effort="ci")) == {}
     # The evaluator's Adam returns other types, so ONNX's node tests are the witness for that.
