@@ -17,11 +17,10 @@ from graphcert.hunt.hunter import Hunter
 from graphcert.hunt.sweep import sweep
 from graphcert.interface.errors import CannotJudge
 from graphcert.interface.failure import Failure
-from graphcert.ops.graph import Graph
-from graphcert.ops.registry import OPERATORS
+from graphcert.ops.custom import read_model
 from graphcert.oracle.bounds import Bounder, points
 from graphcert.oracle.evidence import Evidence
-from graphcert.oracle.judge import allowing_double_rounding, judge_graph
+from graphcert.oracle.judge import allowing_double_rounding, judge_graph, random_results
 from graphcert.results.folder import ResultFolder, new_results
 from graphcert_backends.reference import Reference
 from harnessing import started
@@ -37,7 +36,7 @@ def main(wanted, seed=0):
     with started("onnxruntime:optimization=off") as compiler:
         hunter = Hunter(compiler, seed, time.monotonic() + 1e6)
         for topic, case in cases(seed, compiler.description.opset):
-            graph, shared = Graph.from_model(case.model), {}
+            graph, shared = read_model(case.model), {}
             for backend in [*always, next(rounders)]:
                 try:
                     shown = judged(backend, case, graph, shared)
@@ -76,7 +75,7 @@ def cases(seed, opset):
 def judged(backend, case, graph, shared):
     """Backends that declare the same share their bounds. The whole judge is called where those do not accept."""
     numerics, outputs = allowing_double_rounding(backend.describe().numerics), backend.compile(case.model)(case.inputs)
-    if not any(OPERATORS[node.op].random for node in graph.nodes):
+    if not random_results(graph):
         if numerics not in shared:
             known = Bounder(numerics).graph(graph, points(case.inputs))
             shared[numerics] = {name: known[name] for name in graph.outputs}
