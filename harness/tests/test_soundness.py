@@ -89,3 +89,17 @@ def test_the_same_cases_catch_an_error_of_a_few_ulp():
             return super().rounded(np.asarray(as_float64(x) * (1 + 8 * type_.epsilon)), type_)
 
     assert len(false_alarms(Drifting(), range(100))) > 25
+
+
+@pytest.mark.parametrize("code", [10, 16], ids=["float16", "bfloat16"])
+@pytest.mark.parametrize(
+    ("source", "x"), [("double", np.float64(1 + 2**-12 + 3 * 2**-25)), ("int32", np.int32(2**24 + 2**12 + 3))]
+)
+def test_a_narrowing_cast_may_keep_float32_precision(source, x, code):
+    """Here float32 rounds up, and the 16-bit type does not."""
+    case = model(f"({source} x) => (double y) {{ h = Cast <to = {code}> (x)  y = Cast <to = 11> (h) }}")
+    kept = np.float32(x)
+    judge(case, {"x": np.asarray(x)}, {"y": np.asarray(kept, np.float64)})
+    if (source, code) != ("int32", 10):  # which overflows, so that anything larger is legal
+        with pytest.raises(Failure):
+            judge(case, {"x": np.asarray(x)}, {"y": np.asarray(np.nextafter(kept, np.inf), np.float64)})

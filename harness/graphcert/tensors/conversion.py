@@ -75,8 +75,11 @@ def _to_float(x: Interval, target: ElementType, numerics: Numerics) -> Interval:
     def reachable(end: Array, mode: str) -> list[Array]:
         exact = end if x.type.is_float else integers_to_float64(end, mode if target is FLOAT64 else "odd")
         results = [exact, round_to(exact, target, mode)]
-        if numerics.casts_via_float32 and target.bits < 32:
-            results += [round_to(round_to(exact, FLOAT32, first), target, mode) for first in {mode, "nearest-even"}]
+        if target.bits < 32:
+            # Extra precision is often float32's, whose rounding can go the other way.
+            results.append(round_to(exact, FLOAT32, mode))
+            if numerics.casts_via_float32:
+                results += [round_to(round_to(exact, FLOAT32, first), target, mode) for first in {mode, "nearest-even"}]
         return results
 
     down, up = _directions(numerics.cast_rounding)

@@ -6,11 +6,11 @@ import numpy as np
 
 from graphcert import Description, Numerics
 from graphcert.ops.builder import Builder
+from graphcert.ops.custom import read_model
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.families.pooling import counted, geometry, pooled
 from graphcert.ops.families.reductions import reduced_axes
 from graphcert.ops.families.windows import patches, per_channel, windows
-from graphcert.ops.graph import Graph
 from graphcert.ops.registry import OPERATORS
 from graphcert.tensors.rounding import as_float64, round_to, store
 from graphcert.tensors.types import FLOAT64, type_of
@@ -27,7 +27,7 @@ class Awkward:
         return Description(opset=99, numerics=Numerics(flushes_subnormals=self.flush))
 
     def compile(self, model):
-        graph = Graph.from_model(model)
+        graph = read_model(model)
         plain = {}
 
         def run(inputs):
@@ -167,7 +167,7 @@ class Lavish:
         return Description(opset=99)
 
     def compile(self, model):
-        graph, generator = Graph.from_model(model), np.random.default_rng(2)
+        graph, generator = read_model(model), np.random.default_rng(2)
 
         def run(inputs):
             typed = Evaluator().tensors(graph, inputs)

@@ -3,8 +3,9 @@
 import numpy as np
 
 from graphcert import Description, Numerics
+from graphcert.ops.custom import read_model
 from graphcert.ops.evaluate import Evaluator
-from graphcert.ops.graph import Graph, Node
+from graphcert.ops.graph import Node
 from graphcert.tensors.types import type_of
 
 
@@ -15,7 +16,7 @@ class Rewriting:
         return Description(opset=99, numerics=Numerics(accumulator="float32"))
 
     def compile(self, model):
-        graph = Graph.from_model(model)
+        graph = read_model(model)
         makers = {node.outputs[0]: node for node in graph.nodes}
 
         def run(inputs):
