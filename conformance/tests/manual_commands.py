@@ -21,7 +21,7 @@ ELSEWHERE = r"export_models|pip install|pytest -n auto|tox -e|\.ci/run|pytest --
 SHORTER = {
     "--seconds 600": "--seconds 2",
     "--effort ci": "--effort smoke",
-    "100000": "50",
+    "false_alarms.py 50000": "false_alarms.py 50",
     "models/resnet18-qdq.onnx": "model.onnx",
     " 0 19 ": " 0 0 ",
     "tests/benchmark": "tests/benchmark hunt",
