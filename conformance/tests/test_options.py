@@ -73,6 +73,7 @@ def test_the_other_types_get_such_cases_too(name):
     assert {str(each) for each in mutations(op) if not FAULTS[str(each)].survives_because} == set(map(str, shown))
 
 
+@pytest.mark.thorough
 def test_pinned_cases_are_valid():
     for op in WITH_OPTIONS:
         for case in option_cases(op, 99):

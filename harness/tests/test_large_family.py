@@ -132,6 +132,7 @@ def test_planted_faults_of_size_show_only_here(fault):
     assert (not_passed(results), in_process("faults", fault).status) == ({}, 0)
 
 
+@pytest.mark.thorough
 def test_a_hunt_finds_it_too_and_its_finding_replays():
     done = command("hunt", "--backend", backend("Threaded"), "--seconds", 8, "-n", 1)
     found = [each for name, each in done.verdicts().items() if name.startswith("hunt.large[")]
@@ -149,6 +150,7 @@ def claimed(spec, *more):
     return done, run, {name: why for name, why in run["claims"][0]["unmet"].items() if why != "not run"}
 
 
+@pytest.mark.thorough
 def test_a_refused_case_needs_a_waiver_that_names_its_reason():
     done, _, unmet = claimed(backend("RefusesLarge"), "--write-waivers", "drafts.toml")
     assert (done.status, done.verdicts()[MATMUL]["verdict"], unmet) == (1, "pass", {MATMUL: "1 refused"})
@@ -159,6 +161,7 @@ def test_a_refused_case_needs_a_waiver_that_names_its_reason():
     assert "matches anything" in claimed(backend("RefusesLarge"), "--waivers", "any.toml")[1]["claims"][0]["objection"]
 
 
+@pytest.mark.thorough
 def test_a_declared_limit_is_tried_to_its_edge_and_certified():
     _, run, unmet = claimed(backend("RefusesLarge", size_limits="axis:8192"))
     assert (unmet, run["refused_cases"], run["size_limits"]) == ({}, 0, {"axis": 8192})

@@ -4,6 +4,7 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import witnesses
 from graphcert import Numerics
@@ -52,6 +53,7 @@ NOT_JUDGED = {
 }
 
 
+@pytest.mark.thorough
 def test_stored_answers_and_our_own_values_are_within_the_bounds():
     outside, unjudged, operators, numerics = {}, set(), set(), allowing_double_rounding(Numerics())
     inadmissible = set()
@@ -90,6 +92,7 @@ def spoilt(array):
             yield wrong
 
 
+@pytest.mark.thorough
 def test_each_accepted_answer_is_rejected_with_one_element_spoilt():
     def is_rejected(graph, inputs, outputs):
         try:
@@ -107,6 +110,7 @@ def test_each_accepted_answer_is_rejected_with_one_element_spoilt():
     assert (unnoticed, len(accepted) - len(unnoticed) >= 2150) == (LEFT_OPEN, True)
 
 
+@pytest.mark.thorough
 def test_every_operator_and_option_has_a_witness_or_is_listed():
     page = (Path(__file__).parents[2] / "docs/operators.md").read_text()
     listed = page.partition("## Witnesses")[2].partition("\n## ")[0]
