@@ -42,6 +42,22 @@ def graphcert_backends() -> list[Registration]:
         _compiler("tinygrad", "Tinygrad", "Options: device, opset, threads."),
         _compiler("jax", "Jax", "XLA, with native sessions. Options: device.", "jax optax"),
         _compiler("torch", "Torch", "Native sessions. Options: mode (eager or inductor), device, threads."),
+        _compiler("onnxscript", "OnnxScript", "An ONNX-to-ONNX optimiser."),
+        _compiler("onnxslim", "OnnxSlim", "An ONNX-to-ONNX optimiser."),
+        _compiler("onnxoptimizer", "OnnxOptimizer", "An ONNX-to-ONNX optimiser."),
+        _compiler("onnxsim", "OnnxSim", "An ONNX-to-ONNX optimiser."),
+        Registration(
+            "optimizer",
+            "hardware",
+            "graphcert_backends.optimizer:Function",
+            summary="Any function from a model to a model. Options: function=file.py:name, version.",
+        ),
+        Registration(
+            "command",
+            "hardware",
+            "graphcert_backends.command:Command",
+            summary="A program in any language. Options: run, serve, version, device, opset, and numerics.",
+        ),
         Registration(
             "onnx-reference",
             "reference",

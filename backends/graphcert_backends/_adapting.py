@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
@@ -21,7 +21,7 @@ def refusals(*patterns: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if isinstance(error, NotImplementedError) or re.search("|".join(patterns), str(error)):
+        if isinstance(error, NotImplementedError) or any(re.search(each, str(error)) for each in patterns):
             raise Unsupported(error) from error
         raise
 
@@ -48,14 +48,34 @@ def output_types(model: onnx.ModelProto) -> dict[str, np.dtype[Any]]:
     return {value.name: np.dtype(to_dtype(value.type.tensor_type.elem_type)) for value in model.graph.output}
 
 
-def try_out(compile_: Callable[[onnx.ModelProto], Compiled], device: str) -> None:
+def probe_model(opset: int = 21) -> onnx.ModelProto:
+    version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)], ignore_unknown=True)
+    header = f'<ir_version: {version}, opset_import: ["" : {opset}]>'
+    return onnx.parser.parse_model(header + "probe (float[2] x) => (float[2] y) { y = Add(x, x) }")
+
+
+def try_out(compile_: Callable[[onnx.ModelProto], Compiled], device: str, may_refuse: bool = False) -> None:
     """Some compilers notice a missing driver or toolchain only at the first model, which must not count as a bug."""
-    text = '<ir_version: 10, opset_import: ["" : 21]> probe (float[2] x) => (float[2] y) { y = Add(x, x) }'
     try:
-        compile_(onnx.parser.parse_model(text))({"x": np.ones(2, np.float32)})
+        compile_(probe_model())({"x": np.ones(2, np.float32)})
     except Exception as error:
+        if may_refuse and isinstance(error, Unsupported):
+            return
         raise SetupError(f"{device} cannot even add two tensors: {briefly(error)}") from error
 
 
 def briefly(error: Exception) -> str:
     return textwrap.shorten(str(error), 240, placeholder=" ...") or type(error).__name__
+
+
+class Switchable:
+    """An adapter whose `PASSES` can be disabled."""
+
+    PASSES: Collection[str] = ()
+    disabled: Sequence[str] = ()
+
+    def passes(self) -> list[str]:
+        return list(self.PASSES)
+
+    def disable(self, passes: Sequence[str]) -> None:
+        self.disabled = list(passes)

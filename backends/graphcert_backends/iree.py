@@ -14,6 +14,7 @@ from graphcert import Description, Numerics, SetupError
 from graphcert_backends._adapting import (
     Arrays,
     Compiled,
+    Switchable,
     briefly,
     fed_names,
     output_types,
@@ -33,9 +34,39 @@ _ON_CPU = (
     "--iree-llvmcpu-link-embedded=false "  # or there is no library for functions such as sin in float64
     "--iree-llvmcpu-debug-symbols=false"  # a sixth of the time to compile
 )
+# It has no switch for a single pass of MLIR.
+_SWITCHES = {
+    "const-expr-hoisting": "--iree-opt-const-expr-hoisting=false",
+    "const-eval": "--iree-opt-const-eval=false",
+}
+_SCRIPT = """
+from iree import compiler, runtime
+from iree.compiler.extras import onnx_importer
 
 
-class Iree:
+def build(model):
+    model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+    model.graph.name = "main"
+    info = onnx_importer.ModelInfo(model)
+    module = info.create_module(context=compiler.ir.Context()).operation
+    onnx_importer.NodeImporter.define_function(info.main_graph, module).import_all()
+    binary = compiler.compile_str(module.get_asm(), extra_args={flags!r})
+    config = runtime.Config(device=runtime.get_device({device!r}))
+    main = runtime.load_vm_module(runtime.VmModule.copy_buffer(config.vm_instance, binary), config)["main"]
+
+    def run(inputs):
+        results = main(*inputs.values())
+        arrays = [np.array(each.to_host()) for each in ([results] if len(model.graph.output) == 1 else results)]
+        # Its integers have no sign.
+        return [x.view(x.dtype.str.replace("i", "u")) if at in {unsigned!r} else x for at, x in enumerate(arrays)]
+
+    return run
+"""
+
+
+class Iree(Switchable):
+    PASSES = _SWITCHES
+
     def __init__(
         self,
         device: str = "local-sync",
@@ -57,7 +88,7 @@ class Iree:
         target = f"{_ON_CPU} --iree-llvmcpu-target-cpu={cpu}" if self._on_cpu else f"--iree-hal-target-device={driver}"
         self._flags = [*target.split(), *flags.split()]
         self._name = f"{device} (llvm-cpu, {cpu})" if self._on_cpu else device
-        self._opset, self._dumps = opset, dump_folder
+        self._opset, self._dumps, self._device = opset, dump_folder, device
         try_out(self.compile, device)
 
     def describe(self) -> Description:
@@ -76,8 +107,7 @@ class Iree:
             text = _imported(model)
             if self._dumps:
                 (self._dumps / "imported.mlir").write_bytes(text)
-            # By default it narrows float64. Other models need that, for the scalars that its own lowering makes.
-            binary = self._binary(text, f"--iree-input-demote-f64-to-f32={'false' if b'f64>' in text else 'true'}")
+            binary = self._binary(text)
         module = runtime.VmModule.copy_buffer(self._config.vm_instance, binary)
         main = runtime.load_vm_module(module, self._config)["main"]
         fed, types = fed_names(model), output_types(model)
@@ -89,7 +119,16 @@ class Iree:
 
         return run
 
-    def _binary(self, text: bytes, *flags: str) -> bytes:
+    def reproducer(self, model: onnx.ModelProto, inputs: Arrays) -> str:
+        unsigned = [position for position, dtype in enumerate(output_types(model).values()) if dtype.kind == "u"]
+        return _SCRIPT.format(flags=self._flags_for(_imported(model)), device=self._device, unsigned=unsigned)
+
+    def _flags_for(self, text: bytes) -> list[str]:
+        # By default it narrows float64. Other models need that, for the scalars that its own lowering makes.
+        narrows = f"--iree-input-demote-f64-to-f32={'false' if b'f64>' in text else 'true'}"
+        return [narrows, *self._flags, *(_SWITCHES[name] for name in self.disabled)]
+
+    def _binary(self, text: bytes) -> bytes:
         errors = []
 
         def note(diagnostic: Any) -> bool:
@@ -98,7 +137,7 @@ class Iree:
             return True
 
         session = api.Session()
-        session.set_flags(*flags, *self._flags)
+        session.set_flags(*self._flags_for(text))
         session.context.enable_multithreading(False)
         with session, session.context.attach_diagnostic_handler(note), api.Output.open_membuffer() as output:
             invocation = session.invocation()

@@ -1,14 +1,19 @@
 """JAX, with everything compiled by XLA."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import jax
 import numpy as np
 import onnx
 
 from graphcert import Description, Feature, Numerics, Program, SetupError
+from graphcert_backends._adapting import Switchable, fed_names
 from graphcert_backends.frameworks.graph import OPSETS, Graph
 from graphcert_backends.frameworks.jax_kernels import JaxKernels
 from graphcert_backends.frameworks.jax_session import JaxSession
@@ -20,13 +25,40 @@ _FEATURES = {
     *(Feature.TRAINING, Feature.ACCUMULATION, Feature.HISTOGRAM_SCALING, Feature.BACKOFF_SCALING),
     *(Feature.SEED, Feature.RECOMPUTATION, Feature.CLIPPING, Feature.INPUT_GRADIENTS),
 }
+_SCRIPT = """
+import jax
+from jax.extend import backend
+
+jax.config.update("jax_enable_x64", True)
+# The model below, as StableHLO.
+PROGRAM = {program}
 
 
-class Jax:
+def build(model):
+    client = backend.get_backend({platform!r})
+    options = backend.get_compile_options(1, 1, env_options_overrides={options!r})
+    program = client.compile_and_load(PROGRAM, client.devices()[:1], options)
+
+    def run(inputs):
+        return list(map(np.asarray, program.execute([jax.device_put(x, client.devices()[0]) for x in inputs.values()])))
+
+    return run
+"""
+
+
+class Jax(Switchable):
     """The adapter for XLA, through JAX.
 
     `device` is a platform, such as `cpu`, `cuda` or `tpu`. Replicas go on its devices in turn.
     """
+
+    # XLA's other passes expand or lay out what its code generators cannot take as it is.
+    PASSES = (
+        *("batch-dot-simplification", "simplify-conditional", "conditional-to-select", "algsimp", "simplify-sorts"),
+        *("tree_reduction_rewriter", "while-loop-invariant-code-motion", "while-loop-constant-sinking"),
+        *("simplify-while-loops", "reshape-mover", "constant_folding", "topk-rewriter", "transpose-folding", "cse"),
+        *("dot-library-rewriter", "fusion"),
+    )
 
     def __init__(self, device: str = "cpu") -> None:
         jax.config.update("jax_enable_x64", True)  # or 64-bit types are silently narrowed
@@ -54,17 +86,53 @@ class Jax:
             numerics=numerics,
         )
 
-    def compile(self, model: onnx.ModelProto) -> Callable[[dict[str, Array]], dict[str, Array]]:
+    def disable(self, passes: Sequence[str]) -> None:
+        super().disable(passes)
+        self._last = LastCompiled()
+
+    def compile(
+        self, model: onnx.ModelProto, fired: set[str] | None = None
+    ) -> Callable[[dict[str, Array]], dict[str, Array]]:
         graph = Graph(model)
-        runs = count(graph.seed)
+        runs, jitted, compiled = count(graph.seed), self._jitted(graph), dict[object, Any]()
 
-        def outputs(inputs: dict[str, Tensor], seed: Tensor) -> dict[str, Tensor]:
-            constants = jax.tree.map(jax.numpy.asarray, graph.constants)
-            values = graph.evaluate(JaxKernels(jax.random.key(seed)), constants | inputs, {})
-            return {name: values[name] for name in graph.outputs}
+        def run(inputs: dict[str, Array]) -> dict[str, Array]:
+            seed, shapes = next(runs), frozenset((name, array.shape) for name, array in inputs.items())
+            if shapes not in compiled:
+                compiled[shapes] = self._compiled(jitted.lower(inputs, seed), fired)
+            return dict(zip(graph.outputs, map(np.asarray, compiled[shapes](inputs, seed)), strict=True))
 
-        jitted = jax.jit(outputs, out_shardings=jax.sharding.SingleDeviceSharding(self._devices[0]))
-        return lambda inputs: {name: np.asarray(value) for name, value in jitted(inputs, next(runs)).items()}
+        return run
 
     def open(self, program: Program) -> JaxSession:
-        return JaxSession(program, self._devices, self._last)
+        return JaxSession(program, self._devices, self._last, self._options())
+
+    def reproducer(self, model: onnx.ModelProto, inputs: dict[str, Array]) -> str:
+        graph, names = Graph(model), fed_names(model)
+        jitted = self._jitted(graph)
+        by_position = jax.jit(lambda *xs: jitted(dict(zip(names, xs, strict=True)), graph.seed), keep_unused=True)
+        program = by_position.lower(*(inputs[name] for name in names)).as_text()
+        return _SCRIPT.format(
+            program=f"r'''\n{program}'''", platform=self._devices[0].platform, options=self._options()
+        )
+
+    def _jitted(self, graph: Graph) -> Any:
+        def outputs(inputs: dict[str, Tensor], seed: Tensor) -> list[Tensor]:
+            constants = jax.tree.map(jax.numpy.asarray, graph.constants)
+            values = graph.evaluate(JaxKernels(jax.random.key(seed)), constants | inputs, {})
+            return [values[name] for name in graph.outputs]
+
+        return jax.jit(outputs, out_shardings=jax.sharding.SingleDeviceSharding(self._devices[0]))
+
+    def _compiled(self, lowered: Any, fired: set[str] | None) -> Any:
+        """XLA dumps the module after each pass that has changed it."""
+        if fired is None:
+            return lowered.compile(self._options())
+        with TemporaryDirectory() as folder:
+            compiled = lowered.compile(self._options() | {"xla_dump_to": folder, "xla_dump_hlo_pass_re": ".*"})
+            dumped = (name for path in Path(folder).iterdir() for name in re.findall(r"\.after_([^.]+)\.", path.name))
+            fired.update(name for name in dumped if name in self.PASSES)
+        return compiled
+
+    def _options(self) -> dict[str, str]:
+        return {"xla_disable_hlo_passes": ",".join(self.disabled)} if self.disabled else {}

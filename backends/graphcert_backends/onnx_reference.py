@@ -10,6 +10,15 @@ from onnx.reference import ReferenceEvaluator
 
 from graphcert import Description, Numerics, Unsupported
 
+_SCRIPT = """
+from onnx.reference import ReferenceEvaluator
+
+
+def build(model):
+    evaluator = ReferenceEvaluator(model)
+    return lambda inputs: evaluator.run(None, inputs)
+"""
+
 
 class OnnxReference:
     def describe(self) -> Description:
@@ -39,6 +48,9 @@ class OnnxReference:
             return dict(zip(evaluator.output_names, map(_untagged, outputs), strict=True))
 
         return run
+
+    def reproducer(self, model: onnx.ModelProto, inputs: dict[str, Any]) -> str:
+        return _SCRIPT
 
 
 def _untagged(value: Any) -> Any:

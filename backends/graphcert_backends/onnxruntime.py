@@ -1,18 +1,21 @@
 """ONNX Runtime."""
 
 import ctypes
+import inspect
 import os
 import re
+import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import IO, Any
 
 import numpy as np
 import onnx
 
 from graphcert import Description, Numerics, SetupError, Unsupported
-from graphcert_backends._adapting import thread_count
+from graphcert_backends._adapting import Switchable, probe_model, thread_count
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at import; a vendor's models are secret
 
@@ -36,9 +39,45 @@ _REFUSALS = (
     r"Type Error: Type '\S+' of input parameter .* is invalid",  # in the function that stands in for a missing kernel
     r"LRN<T>::.* was false",
 )
+# The log names only the transformer that holds these rules. Beside each are the operators at which it starts.
+_RULES = {
+    "EliminateIdentity": "Identity",
+    "EliminateSlice": "Slice",
+    "UnsqueezeElimination": "Unsqueeze",
+    "EliminateDropout": "Dropout",
+    "ExpandElimination": "Expand",
+    "CastElimination": "Cast",
+    "PreShapeNodeElimination": "Shape",
+    "NoopElimination": "Add Sub Mul Div",
+    "DivMulFusion": "Div",
+    "FuseReluClip": "Relu",
+    "GemmSumFusion": "Sum",
+    "GemmTransposeFusion": "Transpose",
+    "NotWhereFusion": "Not",
+    "ConvAddFusion": "Conv",
+    "ConvMulFusion": "Conv",
+    "ConvBNFusion": "Conv",
+    "Pad_Fusion": "Pad",
+    "MatMul_BatchNormalization_Fusion": "BatchNormalization",
+    "ClipQuantRewrite": "Clip",
+    "ReluQuantRewrite": "Relu",
+}
+_RULE_HOLDERS = {"Level1_RuleBasedTransformer", "Level2_RuleBasedTransformer"}
+_LOGGED = re.compile(rb"GraphTransformer (\w+) modified: ([01])")
+_SCRIPT = """
+import onnxruntime as ort
 
 
-class OnnxRuntime:
+def build(model):
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.{level}
+    options.intra_op_num_threads = {threads}{entries}
+    session = ort.InferenceSession(model.SerializeToString(), options, {providers!r}{disabled})
+    return lambda inputs: {run}
+"""
+
+
+class OnnxRuntime(Switchable):
     def __init__(
         self,
         provider: str = "cpu",
@@ -62,7 +101,8 @@ class OnnxRuntime:
         self._options.graph_optimization_level = _LEVELS[optimization]
         self._options.intra_op_num_threads = thread_count(threads)
         self._options.log_severity_level = 3
-        entries = {"session.intra_op.allow_spinning": "0"} | _pairs("config", config)  # or idle threads burn time
+        self._config = _pairs("config", config)
+        entries = {"session.intra_op.allow_spinning": "0"} | self._config  # or idle threads burn time
         if self._provider != _CPU:
             entries[
                 "session.record_ep_graph_assignment_info" if _TELLS_PLACES else "session.disable_cpu_ep_fallback"
@@ -85,12 +125,21 @@ class OnnxRuntime:
             domains=("com.microsoft",),
         )
 
-    def compile(self, model: onnx.ModelProto) -> Callable[[dict[str, Any]], dict[str, Any]]:
+    def passes(self) -> list[str]:
+        """Those that always run, such as the one that inserts casts, ignore being disabled."""
+        logged = self._logged_session(probe_model(self._opset), ())[1]
+        required = self._logged_session(probe_model(self._opset), logged)[1]
+        transformers = [name for name in logged if name not in required and name not in _RULE_HOLDERS]
+        return [*_RULES, *transformers] if transformers else []
+
+    def compile(
+        self, model: onnx.ModelProto, fired: set[str] | None = None
+    ) -> Callable[[dict[str, Any]], dict[str, Any]]:
         with _typed_refusals():
-            session = self._session(model)
+            session = self._session(model, self.disabled) if fired is None else self._watched_session(model, fired)
         names = [output.name for output in session.get_outputs()]
         typed = (*model.graph.input, *model.graph.output)
-        has_numpy_types = all(0 < _element_type(value.type) < onnx.TensorProto.BFLOAT16 for value in typed)
+        has_numpy_types = _has_numpy_types(model)
         if not (has_numpy_types or all(value.type.HasField("tensor_type") for value in typed)):
             raise Unsupported("the Python interface has sequences and optionals only beside NumPy's own types")
 
@@ -103,9 +152,68 @@ class OnnxRuntime:
 
         return run
 
-    def _session(self, model: onnx.ModelProto) -> Any:
+    def reproducer(self, model: onnx.ModelProto, inputs: dict[str, Any]) -> str:
+        converted = "session.run_with_ort_values(None, {name: _to_ort(x) for name, x in inputs.items()})"
+        is_plain = _has_numpy_types(model)
+        source = _SCRIPT.format(
+            level=self._options.graph_optimization_level.name,
+            threads=self._options.intra_op_num_threads,
+            entries="".join(f"\n    options.add_session_config_entry{pair!r}" for pair in self._config.items()),
+            providers=[(self._provider, self._provider_options) if self._provider_options else self._provider],
+            disabled=f", disabled_optimizers={self.disabled!r}" if self.disabled else "",
+            run="session.run(None, inputs)" if is_plain else f"list(map(_from_ort, {converted}))",
+        )
+        if is_plain:
+            return source
+        helpers = "\n\n".join(map(inspect.getsource, (_to_ort, _from_ort))).replace("Unsupported", "RuntimeError")
+        return f"import ctypes\nfrom typing import Any\n{source}\n\n{helpers}"
+
+    def _watched_session(self, model: onnx.ModelProto, fired: set[str]) -> Any:
+        """A rule has fired if it changes the model with all other rules disabled."""
+        session, logged = self._logged_session(model, self.disabled)
+        changed = {name for name, has_changed in logged.items() if has_changed}
+        fired |= changed - _RULE_HOLDERS
+        present = {node.op_type for node in model.graph.node} if changed & _RULE_HOLDERS else set()
+        rules = [name for name, ops in _RULES.items() if present & set(ops.split()) and name not in self.disabled]
+        for rule in rules:
+            # An error here comes from a set of rules that nobody has asked for.
+            with suppress(
+                errors.Fail, errors.InvalidArgument, errors.InvalidGraph, errors.NotImplemented, errors.RuntimeException
+            ):
+                alone = self._logged_session(model, {*self.disabled, *_RULES} - {rule})[1]
+                fired |= {rule for holder in _RULE_HOLDERS if alone.get(holder)}
+        return session
+
+    def _logged_session(self, model: onnx.ModelProto, disabled: Iterable[str]) -> tuple[Any, dict[str, bool]]:
+        """With each transformer that ran, and whether it changed the model. They log only to descriptor 2."""
+        log, stderr = self._log, os.dup(2)
+        log.truncate(log.seek(0))
+        self._options.log_severity_level = 1
+        os.dup2(log.fileno(), 2)
+        try:
+            session = self._session(model, disabled)
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
+            self._options.log_severity_level = 3
+        log.seek(0)
+        logged: dict[str, bool] = {}
+        for name, changed in _LOGGED.findall(log.read()):
+            logged[name.decode()] = logged.get(name.decode(), False) or changed == b"1"
+        return session, logged
+
+    @cached_property
+    def _log(self) -> IO[bytes]:
+        return tempfile.TemporaryFile(buffering=0)
+
+    def _session(self, model: onnx.ModelProto, disabled: Iterable[str] = ()) -> Any:
         session = ort.InferenceSession(
-            model.SerializeToString(), self._options, [self._provider], [self._provider_options], enable_fallback=False
+            model.SerializeToString(),
+            self._options,
+            [self._provider],
+            [self._provider_options],
+            enable_fallback=False,
+            disabled_optimizers=list(disabled),
         )
         if self._provider not in session.get_providers():
             raise SetupError(f"{self._provider} did not start, and onnxruntime fell back to the CPU")
@@ -117,15 +225,18 @@ class OnnxRuntime:
     def _highest_opset(self) -> int:
         refusal = None
         for opset in range(onnx.defs.onnx_opset_version(), 10, -1):
-            version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)], ignore_unknown=True)
-            header = f'<ir_version: {version}, opset_import: ["" : {opset}]>'
             try:
-                self._session(onnx.parser.parse_model(header + "probe (float[2] x) => (float[2] y) { y = Add(x, x) }"))
+                self._session(probe_model(opset))
             except (errors.Fail, errors.InvalidArgument, errors.NotImplemented, Unsupported) as error:
                 refusal = error
             else:
                 return opset
         raise SetupError(f"{self._provider} cannot even add two tensors: {refusal}")
+
+
+def _has_numpy_types(model: onnx.ModelProto) -> bool:
+    typed = (*model.graph.input, *model.graph.output)
+    return all(0 < _element_type(value.type) < onnx.TensorProto.BFLOAT16 for value in typed)
 
 
 def _element_type(type_: onnx.TypeProto) -> int:

@@ -1,5 +1,6 @@
 """OpenVINO, through its ONNX frontend."""
 
+import inspect
 import os
 import sys
 from pathlib import Path
@@ -9,7 +10,16 @@ import numpy as np
 import onnx
 
 from graphcert import Description, Numerics, SetupError
-from graphcert_backends._adapting import Arrays, Compiled, fed_names, output_names, refusals, thread_count, try_out
+from graphcert_backends._adapting import (
+    Arrays,
+    Compiled,
+    Switchable,
+    fed_names,
+    output_names,
+    refusals,
+    thread_count,
+    try_out,
+)
 
 # Importing openvino sends an event unless this cannot be imported; a vendor's models are secret.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
@@ -34,9 +44,37 @@ _NARROW = {
     "i4": onnx.TensorProto.INT4,
     "u4": onnx.TensorProto.UINT4,
 }
+# A release build has no switch for a single transformation.
+_SWITCHES = {"LowPrecision": {"LP_TRANSFORMS_MODE": "NO"}, "Snippets": {"SNIPPETS_MODE": "DISABLE"}}
+_SCRIPT = """
+import sys
+from typing import Any
+
+sys.modules["openvino_telemetry"] = None  # or importing openvino sends an event
+import openvino as ov
+
+_NARROW = {narrow!r}
 
 
-class OpenVino:
+{helpers}
+
+def build(model):
+    core = ov.Core()
+    config = {config!r}
+    compiled = core.compile_model(core.read_model(model.SerializeToString()), {device!r}, config)
+    request = compiled.create_infer_request()
+
+    def run(inputs):
+        for port, array in zip(compiled.inputs, inputs.values()):
+            request.set_tensor(port, _to_tensor(array, port.element_type))
+        request.infer()
+        return [_from_tensor(request.get_output_tensor(index)) for index in range(len(compiled.outputs))]
+
+    return run
+"""
+
+
+class OpenVino(Switchable):
     def __init__(
         self,
         device: str = "CPU",
@@ -71,15 +109,20 @@ class OpenVino:
             numerics=on_cpu if is_plain else Numerics(),
         )
 
-    def compile(self, model: onnx.ModelProto) -> Compiled:
+    def passes(self) -> list[str]:
+        return list(_SWITCHES) if self._device == "CPU" else []
+
+    def compile(self, model: onnx.ModelProto, fired: set[str] | None = None) -> Compiled:
+        """What has `fired` is told by the kinds of kernel that come out."""
         with refusals(*_REFUSALS):
             compiled = self._core.compile_model(
-                self._core.read_model(model.SerializeToString()), self._device, self._config
+                self._core.read_model(model.SerializeToString()), self._device, self._settings()
             )
+        kernels = [_kernel(node) for node in compiled.get_runtime_model().get_ordered_ops()]
+        if fired is not None:
+            fired.update(filter(None, map(_pass_behind, kernels)))
         if self._dumps:
-            (self._dumps / "kernels.txt").write_text(
-                "\n".join(map(_kernel, compiled.get_runtime_model().get_ordered_ops()))
-            )
+            (self._dumps / "kernels.txt").write_text("\n".join(map(" ".join, kernels)))
         request = compiled.create_infer_request()
         # By position, since an input that is also an output may be renamed.
         fed, names = fed_names(model), output_names(model)
@@ -93,13 +136,28 @@ class OpenVino:
 
         return run
 
+    def reproducer(self, model: onnx.ModelProto, inputs: Arrays) -> str:
+        helpers = "\n\n".join(map(inspect.getsource, (_to_tensor, _from_tensor)))
+        return _SCRIPT.format(config=self._settings(), device=self._device, narrow=_NARROW, helpers=helpers)
 
-def _kernel(node: Any) -> str:
+    def _settings(self) -> dict[str, Any]:
+        return self._config | {key: value for name in self.disabled for key, value in _SWITCHES[name].items()}
+
+
+def _pass_behind(kernel: tuple[str, ...]) -> str | None:
+    kind, precision, nodes = kernel
+    if kind == "Subgraph":
+        return "Snippets"
+    if precision in ("u8", "i8") and kind in ("Convolution", "Deconvolution", "FullyConnected", "MatMul"):
+        return "LowPrecision"
+    return f"FusionInto{kind}" if "," in nodes else None
+
+
+def _kernel(node: Any) -> tuple[str, ...]:
     """Its kind, its precision, and the nodes that were fused into it."""
     facts = node.get_rt_info()
-    return " ".join(
-        facts[key].astype(str) for key in ("layerType", "runtimePrecision", "originalLayersNames") if key in facts
-    )
+    keys = ("layerType", "runtimePrecision", "originalLayersNames")
+    return tuple(facts[key].astype(str) if key in facts else "" for key in keys)
 
 
 def _to_tensor(array: Any, type_: Any) -> Any:

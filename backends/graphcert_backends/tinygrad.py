@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from graphcert import Description, Numerics, SetupError
-from graphcert_backends._adapting import Arrays, Compiled, briefly, refusals, thread_count, try_out
+from graphcert_backends._adapting import Arrays, Compiled, Switchable, briefly, refusals, thread_count, try_out
 
 # Read at import. Compiling in parallel gains nothing here, and a cache on disk would keep a vendor's kernels.
 for _name, _value in {"PARALLEL": "0", "CACHELEVEL": "0"}.items():
@@ -27,9 +27,29 @@ _REFUSALS = (
     "unexpected keyword argument",
 )
 _BFLOAT16 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
+_SWITCHES = {
+    "split-reduce": {"SPLIT_REDUCEOP": 0},
+    "memory-planner": {"NO_MEMORY_PLANNER": 1},
+    "kernel-opts": {"NOOPT": 1},
+}
+_SCRIPT = """
+from tinygrad import Context, Device, Tensor
+from tinygrad.nn.onnx import OnnxRunner
 
 
-class Tinygrad:
+def build(model):
+    def run(inputs):
+        with Context(**{settings!r}):
+            runner = OnnxRunner(Tensor(model.SerializeToString(), device="PYTHON")).to(Device.DEFAULT)
+            return [each.numpy() for each in runner({{name: Tensor(x) for name, x in inputs.items()}}).values()]
+
+    return run
+"""
+
+
+class Tinygrad(Switchable):
+    PASSES = _SWITCHES
+
     def __init__(self, device: str = "CPU", opset: int = 21, threads: int = 1) -> None:
         self._settings, self._opset = {"DEV": device, "NUM_CPU_THREADS": thread_count(threads)}, opset
         try:
@@ -59,7 +79,7 @@ class Tinygrad:
         content, runners = model.SerializeToString(), {}
 
         def run(inputs: Arrays) -> Arrays:
-            with Context(**self._settings), refusals(*_REFUSALS):
+            with Context(**self._context()), refusals(*_REFUSALS):
                 # A runner keeps the lengths that it first sees for symbolic axes.
                 shapes = frozenset((name, array.shape) for name, array in inputs.items())
                 if shapes not in runners:
@@ -70,6 +90,14 @@ class Tinygrad:
                 return {name: _from_tensor(tensor) for name, tensor in outputs.items()}
 
         return run
+
+    def reproducer(self, model: onnx.ModelProto, inputs: Arrays) -> str:
+        return _SCRIPT.format(settings=self._context())
+
+    def _context(self) -> dict[str, Any]:
+        """Its cache of schedules does not know of the switches."""
+        switches = {key: value for name in self.disabled for key, value in _SWITCHES[name].items()}
+        return self._settings | switches | ({"SCACHE": 0} if switches else {})
 
 
 def _clang_has_bfloat16() -> bool:

@@ -3,7 +3,8 @@
 import os
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from importlib.util import find_spec
 from typing import Any
 
@@ -11,7 +12,8 @@ import onnx
 import torch
 
 from graphcert import Description, Feature, Numerics, Program, SetupError, Unsupported
-from graphcert_backends._adapting import thread_count
+from graphcert_backends._adapting import Switchable, fed_names, output_types, thread_count
+from graphcert_backends.frameworks import inductor_passes
 from graphcert_backends.frameworks.graph import OPSETS, Graph
 from graphcert_backends.frameworks.kernels import Array, Tensor
 from graphcert_backends.frameworks.session import LastCompiled
@@ -25,9 +27,30 @@ _FEATURES = {
 }
 _LOW_PRECISION = {Feature.FLOAT8, Feature.MICROSCALING, Feature.COMPENSATION}
 _MISSING_KERNEL = re.compile(r"not implemented for '\w+'")
+_SCRIPT = """
+from math import inf, nan
+
+import torch
+from torch import device
 
 
-class Torch:
+# The model below, as torch's own operators. It takes the inputs, and then the constants.
+{code}
+
+
+def build(model):
+    function = {function}
+    constants = [onnx.numpy_helper.to_array(each) for each in model.graph.initializer]
+
+    def run(inputs):
+        tensors = [torch.tensor(x, device={device!r}) for x in (*inputs.values(), *constants)]
+        return [each.cpu().numpy() for each in function(*tensors)]
+
+    return run
+"""
+
+
+class Torch(Switchable):
     """The adapter for PyTorch, eager or compiled.
 
     `device` is in torch's own form, such as `cpu`, `cuda` or `cuda:1`.
@@ -61,15 +84,18 @@ class Torch:
         features = _FEATURES | (_LOW_PRECISION if has_extras else set())
         return Description(version=version, device=name, opset=OPSETS[-1], features=features, numerics=numerics)
 
-    def compile(self, model: onnx.ModelProto) -> Callable[[dict[str, Array]], dict[str, Array]]:
+    def passes(self) -> list[str]:
+        return list(inductor_passes.PASSES) if self._mode == "inductor" else []
+
+    def disable(self, passes: Sequence[str]) -> None:
+        super().disable(passes)
+        self._last = LastCompiled()
+
+    def compile(
+        self, model: onnx.ModelProto, fired: set[str] | None = None
+    ) -> Callable[[dict[str, Array]], dict[str, Array]]:
         graph, kernels = Graph(model), self._kernels
-        seed = graph.seed
-
-        def outputs(given: dict[str, Tensor]) -> list[Tensor]:
-            values = graph.evaluate(kernels, given, {})
-            return [values[name] for name in graph.outputs]
-
-        function = self._compiled(outputs)
+        seed, function = graph.seed, self._compiled(self._function(graph), fired)
 
         def run(inputs: dict[str, Array]) -> dict[str, Array]:
             nonlocal seed
@@ -82,7 +108,35 @@ class Torch:
     def open(self, program: Program) -> TorchSession:
         return TorchSession(program, self._kernels, self._compiled, self._last)
 
-    def _compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def reproducer(self, model: onnx.ModelProto, inputs: dict[str, Array]) -> str | None:
+        """None for types that NumPy lacks, and for a trace that holds tensors of its own."""
+        from torch.fx.experimental.proxy_tensor import make_fx
+
+        graph = Graph(model)
+        given = {name: inputs[name] for name in fed_names(model)} | graph.constants
+        if any(dtype.isbuiltin != 1 for dtype in (*(x.dtype for x in given.values()), *output_types(model).values())):
+            return None
+        function = self._function(graph)
+        traced = make_fx(lambda *xs: function(dict(zip(given, xs, strict=True))))(
+            *map(self._kernels.tensor, given.values())
+        )
+        code = traced.code.strip().replace("(self, ", "(", 1)
+        options = inductor_passes.options_without(self.disabled)
+        compiled = f"torch.compile(forward, fullgraph=True, dynamic=False, options={options!r})"
+        settings = {"function": "forward" if self._mode == "eager" else compiled, "device": str(self._kernels.device)}
+        is_plain = "self" not in code and len(graph.constants) == len(model.graph.initializer)
+        return _SCRIPT.format(code=code, **settings) if is_plain else None
+
+    def _function(self, graph: Graph) -> Callable[[dict[str, Tensor]], list[Tensor]]:
+        kernels = self._kernels
+
+        def outputs(given: dict[str, Tensor]) -> list[Tensor]:
+            values = graph.evaluate(kernels, given, {})
+            return [values[name] for name in graph.outputs]
+
+        return outputs
+
+    def _compiled(self, function: Callable[..., Any], fired: set[str] | None = None) -> Callable[..., Any]:
         def eager(*arguments: Any) -> Any:
             try:
                 return function(*arguments)
@@ -97,12 +151,15 @@ class Torch:
 
         def run(*arguments: Any) -> Any:
             nonlocal compiled
-            if compiled is None:
-                eager(*arguments)  # for its refusals, which dynamo would bury in errors of its own
-                # All graphs share our code, and after eight versions of that dynamo would give up.
-                torch.compiler.reset()
-                compiled = torch.compile(function, backend="inductor", fullgraph=True, dynamic=False)
-            return compiled(*arguments)
+            if compiled is not None:
+                return compiled(*arguments)
+            eager(*arguments)  # for its refusals, which dynamo would bury in errors of its own
+            # All graphs share our code, and after eight versions of that dynamo would give up.
+            torch.compiler.reset()
+            options = inductor_passes.options_without(self.disabled)
+            compiled = torch.compile(function, backend="inductor", fullgraph=True, dynamic=False, options=options)
+            with nullcontext() if fired is None else inductor_passes.watching(fired):
+                return compiled(*arguments)
 
         return run
 

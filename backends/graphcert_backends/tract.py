@@ -1,6 +1,8 @@
 """tract."""
 
+import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -22,6 +24,22 @@ _REFUSALS = (
     # Types that a kernel lacks:
     r"is not a number|eval in-place not defined|datum_type == F32\s+\d: Impossible to unify",
 )
+_SCRIPT = """
+import tempfile
+
+import tract
+
+
+def build(model):
+    with tempfile.TemporaryDirectory() as folder:
+        onnx.save(model, folder + "/model.onnx")
+        runnable = tract.runtime_for_name({runtime!r}).prepare(tract.onnx().load(folder + "/model.onnx").into_model())
+
+    def to_numpy(tensor):
+        return (tensor.convert_to(tract.DatumType.I64) if "TDim" in str(tensor) else tensor).to_numpy()
+
+    return lambda inputs: list(map(to_numpy, runnable.run(list(map(tract.Tensor.from_numpy, inputs.values())))))
+"""
 
 
 class Tract:
@@ -41,11 +59,16 @@ class Tract:
         numerics = Numerics(flushes_subnormals=self._on_cpu, casts_via_float32=self._on_cpu, repeatable=self._on_cpu)
         return Description(version=tract.version(), device=self._runtime.name(), opset=self._opset, numerics=numerics)
 
-    def compile(self, model: onnx.ModelProto) -> Compiled:
+    def compile(self, model: onnx.ModelProto, fired: set[str] | None = None) -> Compiled:
+        """Python has no switch for a pass. What has `fired` is told by the optimised operators that come out."""
         with TemporaryDirectory() as folder, refusals(*_REFUSALS):
             path = Path(folder, "model.onnx")  # it reads models only from files
             path.write_bytes(model.SerializeToString())
             runnable = self._runtime.prepare(self._loader.load(path).into_model())
+        if fired is not None:
+            with suppress(tract.TractError):  # it cannot work out the cost of every model
+                names = [node["op_name"] for node in json.loads(runnable.profile_json(None))["nodes"]]
+                fired.update(name for name in names if name.startswith("Opt"))
         fed, names = fed_names(model), output_names(model)
 
         def run(inputs: Arrays) -> Arrays:
@@ -54,6 +77,9 @@ class Tract:
             return {name: _to_array(result) for name, result in zip(names, results, strict=True)}
 
         return run
+
+    def reproducer(self, model: onnx.ModelProto, inputs: Arrays) -> str:
+        return _SCRIPT.format(runtime=self._runtime.name())
 
 
 def _to_tensor(array: Any) -> Any:

@@ -2,12 +2,14 @@
 
 import os
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 import tvm
+import tvm_ffi
 from tvm import relax
 from tvm.relax.frontend.onnx import from_onnx
 
@@ -15,6 +17,7 @@ from graphcert import Description, Numerics, SetupError, Unsupported
 from graphcert_backends._adapting import (
     Arrays,
     Compiled,
+    Switchable,
     briefly,
     fed_names,
     output_names,
@@ -30,9 +33,62 @@ _REFUSALS = (
     "dtype.bits % 8 == 0",  # 4-bit types
     "param datatype should be one of",  # float8 in a quantise pair
 )
+_SCRIPT = """
+import tvm
+from tvm import relax
+from tvm.relax.frontend.onnx import from_onnx
 
 
-class Tvm:
+@tvm.instrument.pass_instrument
+class Without:
+    def should_run(self, module, info):
+        return info.name not in {disabled!r}
+
+
+def build(model):
+    target = tvm.target.Target({target!r}, host="llvm")
+    device = tvm.device(target.get_target_device_type(), {index})
+    with tvm.transform.PassContext(instruments=[Without()]):
+        module = {module}
+        machine = relax.VirtualMachine(tvm.compile(module, target, relax_pipeline={pipeline}), device)
+
+    def run(inputs):
+        results = machine["main"](*(tvm.runtime.tensor(x, device) for x in inputs.values()))
+        results = [results] if len(model.graph.output) == 1 else results
+        return [each.numpy() if hasattr(each, "numpy") else np.array(each, "int64") for each in results]
+
+    return run
+"""
+
+
+@tvm.instrument.pass_instrument
+class _Instrument:
+    """It skips the disabled passes, and adds to `fired` those after which the module differs."""
+
+    def __init__(self, disabled: Sequence[str], fired: set[str] | None) -> None:
+        self._disabled, self._fired, self._hashes = disabled, fired, list[int]()
+
+    def should_run(self, module: Any, info: Any) -> bool:
+        return info.name not in self._disabled
+
+    def run_before_pass(self, module: Any, info: Any) -> None:
+        if self._fired is not None and info.name in Tvm.PASSES:
+            self._hashes.append(tvm_ffi.structural_hash(module))
+
+    def run_after_pass(self, module: Any, info: Any) -> None:
+        if self._fired is not None and info.name in Tvm.PASSES:
+            self._fired.update([info.name] * (self._hashes.pop() != tvm_ffi.structural_hash(module)))
+
+
+class Tvm(Switchable):
+    # The other passes lower the module, and nothing compiles without them.
+    PASSES = (
+        *("FoldConstant", "FuseOps", "FuseTIR", "RewriteDataflowReshape", "StaticPlanBlockMemory", "KillAfterLastUse"),
+        *("s_tir.CompactBufferAllocation", "s_tir.StmtSimplify", "tirx.NarrowDataType", "s_tir.LoopPartition"),
+        *("tirx.StorageRewrite", "s_tir.HoistIfThenElse", "tirx.UnrollLoop", "s_tir.RenormalizeSplitPattern"),
+        *("tirx.StmtSimplify", "tirx.RemoveNoOp", "s_tir.RewriteUnsafeSelect", "tirx.CommonSubexprElim"),
+    )
+
     def __init__(
         self,
         target: str = "llvm",
@@ -52,7 +108,7 @@ class Tvm:
         if not is_present:
             raise SetupError(f"TVM finds no device {index} for the target {target!r}")
         self._pipeline = relax.get_default_pipeline(self._target) if fuse else "default"
-        self._opset, self._dumps = opset, dump_folder
+        self._opset, self._dumps, self._target_name = opset, dump_folder, target
         try_out(self.compile, target)
 
     def describe(self) -> Description:
@@ -61,11 +117,12 @@ class Tvm:
         # Its time goes on each kernel and not on each model, so packing gains nothing.
         return Description(version=tvm.__version__, device=device, opset=self._opset, numerics=numerics, reuse=32)
 
-    def compile(self, model: onnx.ModelProto) -> Compiled:
+    def compile(self, model: onnx.ModelProto, fired: set[str] | None = None) -> Compiled:
         fed, names = fed_names(model), output_names(model)
         if any(node.op_type == "Pad" and set(fed).intersection(node.input[2:3]) for node in model.graph.node):
             raise Unsupported("TVM takes the value of Pad only as a constant")
-        with refusals(*_REFUSALS), warnings.catch_warnings():
+        instruments = [_Instrument(self.disabled, fired)] if self.disabled or fired is not None else []
+        with refusals(*_REFUSALS), warnings.catch_warnings(), tvm.transform.PassContext(instruments=instruments):
             warnings.filterwarnings("ignore", "Renaming name")
             module = from_onnx(model)
             if not any(map(_trains, model.graph.node)):  # the pass would ignore training_mode
@@ -81,6 +138,16 @@ class Tvm:
             return dict(zip(names, map(_to_array, [results] if len(names) == 1 else results), strict=True))
 
         return run
+
+    def reproducer(self, model: onnx.ModelProto, inputs: Arrays) -> str:
+        trains = any(map(_trains, model.graph.node))
+        return _SCRIPT.format(
+            disabled=list(self.disabled),
+            target=self._target_name,
+            index=self._device.index,
+            module="from_onnx(model)" if trains else "relax.transform.DecomposeOpsForInference()(from_onnx(model))",
+            pipeline="'default'" if isinstance(self._pipeline, str) else "relax.get_default_pipeline(target)",
+        )
 
 
 def _trains(node: onnx.NodeProto) -> bool:

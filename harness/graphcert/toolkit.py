@@ -1,14 +1,18 @@
-"""What the reference backend and the simulator build on. These names carry no promise of stability.
+"""What our own backends build on. These names carry no promise of stability.
 
 The oracle and the lowering are left out on purpose: a backend that used them would be judged by itself.
 """
 
 from graphcert.interface import names
-from graphcert.interface.arrays import Array, Arrays, with_initializers
+from graphcert.interface.arrays import Array, Arrays, fed_inputs, with_initializers
+from graphcert.interface.cases import GraphCase
 from graphcert.interface.containers import all_from_user
-from graphcert.interface.errors import CannotJudge, unknown
+from graphcert.interface.errors import CannotJudge, InvalidGraph, OwnError, unknown
+from graphcert.interface.failure import Cause, Failure
 from graphcert.interface.hooks import PlantedFault
-from graphcert.isolation.loading import Elsewhere
+from graphcert.interface.spec import declared_numerics
+from graphcert.isolation.loading import Elsewhere, import_source, load_object
+from graphcert.models.answers import answers_in, write_case
 from graphcert.ops.backward import differentiate
 from graphcert.ops.builder import Builder, Tensor
 from graphcert.ops.custom import read_model
@@ -18,6 +22,7 @@ from graphcert.ops.microbatch import micro_batch
 from graphcert.ops.mutations import Mutation, mutations
 from graphcert.ops.quantized_products import QuantizedProducts, element_type, microscaled, tensor_scale
 from graphcert.ops.registry import OPERATORS, operator_named
+from graphcert.ops.validity import require_valid_model
 from graphcert.tensors import types
 from graphcert.tensors.rounding import round_stochastically, round_to, store
 
@@ -27,23 +32,34 @@ __all__ = [
     "Arrays",
     "Builder",
     "CannotJudge",
+    "Cause",
     "Elsewhere",
     "Evaluator",
+    "Failure",
     "Graph",
+    "GraphCase",
+    "InvalidGraph",
     "Mutation",
     "Node",
+    "OwnError",
     "PlantedFault",
     "QuantizedProducts",
     "Tensor",
     "all_from_user",
+    "answers_in",
+    "declared_numerics",
     "differentiate",
     "element_type",
+    "fed_inputs",
+    "import_source",
+    "load_object",
     "micro_batch",
     "microscaled",
     "mutations",
     "names",
     "operator_named",
     "read_model",
+    "require_valid_model",
     "round_stochastically",
     "round_to",
     "store",
@@ -51,4 +67,5 @@ __all__ = [
     "types",
     "unknown",
     "with_initializers",
+    "write_case",
 ]

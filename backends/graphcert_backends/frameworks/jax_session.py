@@ -26,9 +26,11 @@ _LOSS_SCALE = ("", "ls")
 class JaxSession(Session):
     """A native session on JAX and optax."""
 
-    def __init__(self, program: Program, devices: Sequence[Any], last: LastCompiled) -> None:
+    def __init__(
+        self, program: Program, devices: Sequence[Any], last: LastCompiled, options: Mapping[str, str]
+    ) -> None:
         super().__init__(program)
-        self._devices, self._last = devices, last
+        self._devices, self._last, self._options = devices, last, dict(options)
 
     def compile(self, batch: MicroBatch) -> None:
         program = self.program
@@ -49,7 +51,7 @@ class JaxSession(Session):
         example = self._arguments({name: np.broadcast_to(x, outer + x.shape) for name, x in batch.inputs.items()})
         options = [value for name, value in vars(replace(program, steps=1, observe={})).items() if name != "model"]
         key = (batch.key, list(program.observe), options)
-        self._step = self._last.get(key, lambda: step.lower(*example).compile())
+        self._step = self._last.get(key, lambda: step.lower(*example).compile(self._options))
 
     def step(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         self._state, seed, observed = self._step(*self._arguments(inputs))

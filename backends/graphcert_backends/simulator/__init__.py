@@ -1,6 +1,7 @@
 """A model of a conforming training accelerator: a compiler of named passes, and a machine that runs its output."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import onnx
 
@@ -26,7 +27,7 @@ class Simulator:
         if min(devices, memory, threads) < 1:
             raise SetupError("the options devices, memory and threads must be 1 or more")
         self._hardware = Hardware(devices, memory << 20, saturate, flush, threads)
-        self._design = _with_fault(fault) if fault else Design()
+        self._whole = self._design = _with_fault(fault) if fault else Design()
 
     def describe(self) -> Description:
         hardware = self._hardware
@@ -45,11 +46,17 @@ class Simulator:
             domains=("*",),
         )
 
+    def passes(self) -> list[str]:
+        return self._whole.optional_passes
+
+    def disable(self, passes: Sequence[str]) -> None:
+        self._design = self._whole.without(passes)
+
     def open(self, program: Program) -> SimulatorSession:
         return self._design.open(program, self._hardware)
 
-    def compile(self, model: onnx.ModelProto) -> Callable[[Arrays], dict[str, Array]]:
-        return self._design.plain_model(model, self.open).run
+    def compile(self, model: onnx.ModelProto, fired: set[str] | None = None) -> Callable[[Arrays], dict[str, Array]]:
+        return self._design.plain_model(model, partial(self._design.open, hardware=self._hardware, fired=fired)).run
 
 
 def _with_fault(name: str) -> Design:

@@ -1,7 +1,7 @@
 """The parts that the simulator is put together from."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from graphcert import Program, Unsupported
@@ -30,6 +30,7 @@ from graphcert_backends.simulator.plain_model import PlainModel
 from graphcert_backends.simulator.session import SimulatorSession
 
 Pass = Callable[[Module], None]
+_OPTIMISATIONS = ("folding", "recomputation", "outlining")
 
 
 def _passes() -> dict[str, Pass]:
@@ -61,15 +62,30 @@ class Design:
     session: type[SimulatorSession] = SimulatorSession
     plain_model: type[PlainModel] = PlainModel
 
-    def open(self, program: Program, hardware: Hardware) -> SimulatorSession:
-        return self.session(program, partial(self._loaded, hardware))
+    @property
+    def optional_passes(self) -> list[str]:
+        """The optimisations, and any that a fault has added."""
+        return [name for name in self.passes if name in _OPTIMISATIONS or name not in _passes()]
 
-    def _loaded(self, hardware: Hardware, program: Program, examples: Arrays | None) -> Machine:
+    def without(self, names: Sequence[str]) -> "Design":
+        return replace(self, passes={name: each for name, each in self.passes.items() if name not in names})
+
+    def open(self, program: Program, hardware: Hardware, fired: set[str] | None = None) -> SimulatorSession:
+        return self.session(program, partial(self._loaded, hardware, fired))
+
+    def _loaded(self, hardware: Hardware, fired: set[str] | None, program: Program, examples: Arrays | None) -> Machine:
         try:
             module = Module.of(program, hardware, examples)
             module.products = self.products(module)
-            for run_pass in self.passes.values():
+            for name, run_pass in self.passes.items():
+                before = _wiring(module) if fired is not None and name in self.optional_passes else None
                 run_pass(module)
+                if fired is not None and before not in (None, _wiring(module)):
+                    fired.add(name)
         except CannotJudge as gap:
             raise Unsupported(gap) from gap
         return self.machine(module, self.arithmetic(hardware), self.random(program.replicas))
+
+
+def _wiring(module: Module) -> list[object]:
+    return [(op.node.op, op.node.inputs, op.node.outputs, id(op.node.attributes)) for op in module.ops]

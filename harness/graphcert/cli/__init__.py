@@ -155,6 +155,16 @@ def backends(as_json: bool) -> int:
 
 
 @cli.command()
+@_backend
+@_json
+def passes(as_json: bool, **given: Any) -> int:
+    """List the passes that SPEC:without=A+B can disable."""
+    from graphcert.cli.listings import list_passes
+
+    return list_passes(given, as_json)
+
+
+@cli.command()
 @click.option("--only", multiple=True, metavar="PREFIX", help="Only those whose id starts so. Repeatable.")
 @_json
 def requirements(only: tuple[str, ...], as_json: bool) -> int:

@@ -1,11 +1,14 @@
-"""`graphcert backends`, `requirements` and `claims`."""
+"""`graphcert backends`, `passes`, `requirements` and `claims`."""
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import asdict
 from importlib.util import find_spec
 from itertools import groupby
+from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.table import Table
@@ -62,6 +65,24 @@ def list_requirements(only: Sequence[str], as_json: bool) -> int:
         console.print(Text(printable(f"  {group[0].rule}")))
         if parameters := " ".join(each.id.removeprefix(name) for each in group).strip():
             console.print(Text(printable(f"  {parameters}"), "dim"))
+    return _warn(registry)
+
+
+def list_passes(given: Mapping[str, Any], as_json: bool) -> int:
+    from graphcert.driver.target import Target
+    from graphcert.interface.spec import parse_spec
+    from graphcert.suite.settings import load_settings
+
+    registry, listed = Registry(), {}
+    for spec in map(parse_spec, load_settings(given, Path.cwd()).backend):
+        with closing(Target(spec, registry.backend(spec.name))) as backend:
+            listed[backend.name] = backend.passes
+    if as_json:
+        print(json.dumps(listed, indent=1))
+        return _warn(registry)
+    for label, names in listed.items():
+        heading = f"{label} can do without:" if names else f"{label} has no pass that can be disabled."
+        print(printable("\n  ".join([heading, *names])))
     return _warn(registry)
 
 

@@ -1,7 +1,7 @@
 """The backend under test, as requirements and vendors' own tests see it."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any, TypeVar
@@ -54,6 +54,9 @@ class Target:
         self._refusals = Refusals(lambda model, inputs: self.execute(model, [inputs]))
         self._types = {FLOAT32: True}
         self._is_in_case = False
+        self._without: list[str] = []
+        self._told: tuple[Link, int, list[str]] | None = None  # which worker has been told to do without what
+        self._fired: set[str] | None = None
         self.tries_any_opset = False  # a user's model may well run beyond the highest one that is declared
         self.description: Description = replace(self._connection.description, **spec.declared)
         try:
@@ -105,6 +108,41 @@ class Target:
         finally:
             self.description = own
 
+    @property
+    def passes(self) -> list[str]:
+        """Those that can be disabled, in the order in which they run."""
+        return self._connection.passes
+
+    @property
+    def reports_passes(self) -> bool:
+        return "fired" in self._connection.levels
+
+    @contextlib.contextmanager
+    def without(self, passes: Iterable[str]) -> Iterator[None]:
+        """Around whole cases, since no compiled model outlives its case."""
+        own, self._without = self._without, list(passes)
+        try:
+            yield
+        finally:
+            self._without = own
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[set[str]]:
+        """Around whole cases. The set gets the passes that change the models which then run."""
+        fired: set[str] = set()
+        own, self._fired = self._fired, fired if self.reports_passes else None
+        try:
+            yield fired
+        finally:
+            self._fired = own
+
+    def reproducer(self, model: ModelProto, inputs: Arrays) -> str:
+        """Python source that defines `build(model)`, for the script of a bug report."""
+        with self._holding(1):
+            self._tell_without()
+            source: str = self._connection.call("reproducer", "reproducer", model, inputs)
+        return source
+
     def run(self, model: ModelProto, inputs: Arrays) -> dict[str, Array]:
         """The outputs of a plain model, which is compiled on first use. Raises `Unsupported` or `Failure`."""
         return dict(self.run_each(model, [inputs])[0])
@@ -136,10 +174,13 @@ class Target:
             self._release(keep=_KEPT_MODELS)
             key = model.SerializeToString()
             if key not in self._compiled:
-                self._compiled[key] = self._connection.call("compile", "compile", model)
+                self._tell_without()
+                self._compiled[key] = self._connection.call("compile", "compile", model, self._fired is not None)
             answers: list[Arrays] = []
             while len(answers) < len(runs):
                 answers += self._connection.call("run", "execute", self._compiled[key], _batch(runs[len(answers) :]))
+            if self._fired is not None:
+                self._fired.update(self._connection.call("compile", "passes_fired", self._compiled[key]))
             return answers
 
     @contextlib.contextmanager
@@ -150,6 +191,7 @@ class Target:
         self.require(program.features())
         native = self.program_route == "native"
         with self._holding(program.replicas * max(len(set(program.devices)), 1) if native else 1):
+            self._tell_without()
             session = RemoteSession(self._connection, program) if native else lowered.LoweredSession(program, self.run)
             self._sessions += 1
             with closed_by(session.close):
@@ -250,6 +292,12 @@ class Target:
         return BackendRecord(
             backend=self.name, spec=self.spec.text, kind=self.kind, isolated=self.spec.isolate, **described
         )
+
+    def _tell_without(self) -> None:
+        worker = self._connection, self._connection.generation
+        if self._without != (self._told[2] if self._told and self._told[:2] == worker else []):
+            self._connection.call("disable", "disable", self._without)
+            self._told = *worker, self._without
 
     def _require_opset(self, model: ModelProto) -> None:
         for entry in model.opset_import:

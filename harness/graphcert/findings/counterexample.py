@@ -2,19 +2,22 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Generic, Self, TypeVar, cast
 
 from graphcert.driver.target import Target
+from graphcert.findings.causes import Diagnosis, narrowed_type
 from graphcert.findings.fingerprint import Fingerprint, symptom
 from graphcert.findings.hints import excusing_declaration
+from graphcert.findings.passes import curing_passes
 from graphcert.findings.sizing import Sizing
-from graphcert.findings.writing import Finding, finding_files
+from graphcert.findings.writing import Finding, finding_files, plain_case
 from graphcert.findings.wrong_map import wrong_map
 from graphcert.generate.large.recipe import SizedCase, in_symbols
 from graphcert.interface.cases import Case, GraphCase, TrainingCase
 from graphcert.interface.errors import CannotJudge, InvalidGraph, Unsupported
 from graphcert.interface.failure import Cause, Details, Failure
+from graphcert.oracle.bounded_case import BoundedCase
 from graphcert.reduce.reduction import lost_nodes, reduce_case
 from graphcert.results.records import BackendRecord, Outcome, Result, Verdict
 
@@ -122,7 +125,11 @@ class Counterexample(Generic[C]):
 
     def outcome(self, name: str, rule: str, seed: int, record: BackendRecord, route: str = "direct") -> Outcome:
         """A failed result with the files of its finding. `record` is the backend's."""
-        finding = Finding(name, rule, route, seed, self.case, self._explained(), self.signatures)
+        diagnosis = self._diagnosis()
+        group, failure = diagnosis.group(name), self._explained(diagnosis)
+        finding = Finding(
+            name, rule, route, seed, self.case, failure, self.signatures, diagnosis.passes, group, self._reproducer()
+        )
         folder, files = finding_files(finding, record.heading(), self.backend.description.numerics)
         result = Result(
             id=name,
@@ -132,26 +139,46 @@ class Counterexample(Generic[C]):
             cases=1,
             findings=[folder],
             signatures=list(finding.signatures),
+            passes=diagnosis.passes,
+            group=group,
+            priority=diagnosis.priority(name),
             message=finding.headline(),
         )
         return Outcome(result, {f"{folder}/{path}": content for path, content in files.items()})
 
-    def _explained(self) -> Failure:
+    def _diagnosis(self) -> Diagnosis:
+        backend, cause = self.backend, self.failure.cause
+        plain = Diagnosis(self.case, self.failure, self.fingerprint)
+        if self.may_run and self._needs_threads():
+            return replace(plain, threads=backend.threads)
+        if not self.may_run or self.sizing.varies or cause in (Cause.TIMEOUT, Cause.UNSTABLE):
+            return plain
+        case = cast(C, BoundedCase.of(self.case)) if type(self.case) is GraphCase else self.case
+        passes = curing_passes(backend, lambda: self.check(case))
+        if cause is not Cause.WRONG_VALUE:
+            return replace(plain, passes=passes)
+        declaration = excusing_declaration(backend, self.check, case)
+        narrowed = narrowed_type(backend, case) if isinstance(case, GraphCase) and not passes else None
+        return replace(plain, passes=passes, declaration=declaration, narrowed=narrowed)
+
+    def _reproducer(self) -> str:
+        with contextlib.suppress(Failure, Unsupported):  # the finding is worth more than its script
+            if self.may_run and (plain := plain_case(self.case, self.failure)):
+                return self.backend.attempt(lambda: self.backend.reproducer(plain.model, plain.inputs))
+        return ""
+
+    def _explained(self, diagnosis: Diagnosis) -> Failure:
         (found, sizes), details = self._as_found, Details()
         if places := wrong_map(found.details.get("tensor", ""), found.wrong_places, sizes):
             details["map"] = places
         notes = list(self.sizing.notes(cast(GraphCase, self.case))) if self.sizing.is_large else []
-        if self._needs_threads():
-            notes.append(f"It was run with threads={self.backend.threads}, and is right with threads=1.")
-        elif self.failure.cause is Cause.WRONG_VALUE and self.may_run and not self.sizing.varies:
-            notes += filter(None, [excusing_declaration(self.backend, self.check, self.case)])
-        if notes:
+        if notes := [*notes, *diagnosis.notes()]:
             details["notes"] = notes
         return self.failure.amended(**details)
 
     def _needs_threads(self) -> bool:
         backend = self.backend
-        if not (backend.threads and self.may_run) or "threads" in backend.spec.options:
+        if not backend.threads or "threads" in backend.spec.options:
             return False
         backend.set_up(for_large=True, threads=1)
         try:

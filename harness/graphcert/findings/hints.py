@@ -42,8 +42,8 @@ def as_arguments(changes: Changes) -> str:
     )
 
 
-def excusing_declaration(backend: Target, check: Callable[[C], object], case: C) -> str:
-    """A sentence about the case, which fails, or nothing."""
+def excusing_declaration(backend: Target, check: Callable[[C], object], case: C) -> Changes:
+    """The fewest changes with which a failing case passes, if there are any."""
     outcome = _Rechecker(backend, check, case)
 
     def passes(changes: Changes) -> bool:
@@ -54,9 +54,7 @@ def excusing_declaration(backend: Target, check: Callable[[C], object], case: C)
     for key in changes.keys() & _NARROWER.keys():
         if passes(narrower := changes | {key: _NARROWER[key]}):
             changes = narrower
-    if not changes or passes({}):  # the failure may have come from an estimate, or by chance
-        return ""
-    return f"It would pass with Numerics({as_arguments(changes)}); `graphcert probe` shows how the backend computes."
+    return changes if changes and not passes({}) else {}  # the failure may have come from an estimate, or by chance
 
 
 def deciding_declaration(backend: Target, check: Callable[[C], Evidence], case: C) -> str:

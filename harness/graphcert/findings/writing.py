@@ -11,8 +11,10 @@ import numpy as np
 from onnx import ModelProto
 
 import graphcert
-from graphcert.findings.account import account
-from graphcert.interface.arrays import to_tensor
+from graphcert.findings.account import account, graph_text
+from graphcert.findings.bug_report import bug_report
+from graphcert.findings.script import script
+from graphcert.interface.arrays import Arrays, to_tensor
 from graphcert.interface.cases import Case, GraphCase, Run, TrainingCase
 from graphcert.interface.codec import Blob, digest, encode
 from graphcert.interface.description import Numerics
@@ -22,7 +24,7 @@ from graphcert.models.testdata import MODEL_FILE, layout_files
 from graphcert.ops.graph import Graph
 from graphcert.oracle.answers import right_answer
 from graphcert.oracle.bounded_case import BoundedCase
-from graphcert.results.files import ACCOUNT_FILE, FINDING_FILE
+from graphcert.results.files import ACCOUNT_FILE, BUG_REPORT_FILE, FINDING_FILE, SCRIPT_FILE
 from graphcert.results.text import printable
 
 FORMAT = 1
@@ -40,6 +42,9 @@ class Finding:
     case: Case
     failure: Failure
     signatures: Sequence[str]
+    passes: Sequence[str] | None = None  # without which it goes away
+    group: str = ""
+    reproducer: str = ""  # the backend's part of a script for the `plain_case`
 
     def headline(self) -> str:
         """What went wrong; for training, after a line that says where and under which rule."""
@@ -51,10 +56,16 @@ class Finding:
         return "\n".join(filter(None, [context, " ".join(self.failure.summary.split()), *notes]))
 
 
+def plain_case(case: Case, failure: Failure) -> GraphCase | None:
+    """The plain graph that went wrong. A native session has none."""
+    return case if isinstance(case, GraphCase) else failure.lowered_step
+
+
 def finding_files(finding: Finding, backend: dict[str, Any], numerics: Numerics) -> tuple[str, dict[str, bytes]]:
     """The finding's path in a result folder, and its files. `backend` is the record of the one that failed."""
     case, failure = finding.case, finding.failure
-    files = _test_data(case if isinstance(case, GraphCase) else _first_micro_batch(case), numerics)
+    shown = case if isinstance(case, GraphCase) else _first_micro_batch(case)
+    files, right = _test_data(shown, numerics, failure.details.get("run", 0))
     record = {
         "format": FORMAT,
         "graphcert": graphcert.__version__,
@@ -63,6 +74,8 @@ def finding_files(finding: Finding, backend: dict[str, Any], numerics: Numerics)
         "cause": failure.cause,
         "summary": failure.summary,
         "signatures": list(finding.signatures),
+        "passes": finding.passes,
+        "group": finding.group,
         "route": finding.route,
         "seed": finding.seed,
         "backend": backend,
@@ -71,7 +84,14 @@ def finding_files(finding: Finding, backend: dict[str, Any], numerics: Numerics)
     if isinstance(case, TrainingCase):
         record["training"] = _stored(case, files)
     if failure.lowered_step:
-        files |= {f"step/{name}": content for name, content in _test_data(failure.lowered_step, numerics).items()}
+        step_files, right = _test_data(failure.lowered_step, numerics)
+        files |= {f"step/{name}": content for name, content in step_files.items()}
+    source = None
+    if finding.reproducer and (plain := plain_case(case, failure)):
+        source = script(plain, right, failure, finding.reproducer, "" if plain is case else "step/")
+        files[SCRIPT_FILE] = source.encode(errors="backslashreplace")
+    title = finding.group or finding.requirement
+    files[BUG_REPORT_FILE] = bug_report(record, title, finding.headline(), graph_text(shown.model), source).encode()
     files |= {f"dumps/{name}": content for name, content in failure.dumps.items()}
     files[FINDING_FILE] = json.dumps(record, indent=1).encode() + b"\n"
     files[ACCOUNT_FILE] = printable(account(record, finding.headline(), case, list(files)).expandtabs()).encode()
@@ -79,8 +99,10 @@ def finding_files(finding: Finding, backend: dict[str, Any], numerics: Numerics)
     return f"findings/{words[:100]}-{digest([backend['backend'], finding.requirement, case])[:6]}", files
 
 
-def _test_data(case: GraphCase, numerics: Numerics) -> dict[str, bytes]:
+def _test_data(case: GraphCase, numerics: Numerics, run: int = 0) -> tuple[dict[str, bytes], Arrays]:
+    """Also the right outputs of one run."""
     files, bounded = dict[str, bytes](), BoundedCase.of(case)
+    right: Arrays = {}
     for number, inputs in enumerate(case.runs):
         if not number or inputs is not case.inputs:
             try:
@@ -88,7 +110,8 @@ def _test_data(case: GraphCase, numerics: Numerics) -> dict[str, bytes]:
             except CannotJudge:
                 outputs = {}
         files |= layout_files(GraphCase(case.model, inputs), outputs, number)
-    return files
+        right = outputs if number == run else right
+    return files, right
 
 
 def _first_micro_batch(case: TrainingCase) -> GraphCase:

@@ -36,6 +36,10 @@ class ConnectionLost(Unavailable):
     """The case is worth trying again."""
 
 
+class OwnError(Exception):
+    """Our own code went wrong in a worker. The case ends as an error, and the backend is not blamed."""
+
+
 class IncompatibleHypothesis(Exception):
     """The installed Hypothesis cannot draw from a strategy for us. The requirement ends as an error."""
 

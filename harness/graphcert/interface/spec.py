@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from graphcert.interface.description import Description
-from graphcert.interface.errors import SetupError
+from graphcert.interface.description import Description, Numerics
+from graphcert.interface.errors import SetupError, unknown
 
 COMMON_OPTIONS = (
     "timeout",
@@ -120,3 +120,20 @@ def _amount(key: str, value: str, unit: str) -> float:
     if not 0 < amount <= 1e6:
         raise SetupError(f"option {key} must be a number of {unit}, above 0 and up to 1e6, not {value!r}")
     return amount
+
+
+def declared_numerics(options: Mapping[str, str]) -> Numerics:
+    """For a backend that has no adapter in which to declare them."""
+    defaults = vars(Numerics())
+    given: dict[str, Any] = {}
+    for key, text in options.items():
+        if key not in defaults:
+            raise SetupError(unknown("option", key, (*defaults, *COMMON_OPTIONS)))
+        is_number = key == "product_bits" and text.isdecimal()
+        given[key] = parse_flag(key, text) if isinstance(defaults[key], bool) else int(text) if is_number else text
+    try:
+        return Numerics(**given)
+    except (TypeError, ValueError) as error:
+        raise SetupError(
+            f"option {error}" if isinstance(error, ValueError) else "option product_bits must be a whole number"
+        ) from None

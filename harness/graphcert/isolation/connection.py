@@ -28,6 +28,7 @@ class Link(Protocol):
 
     description: Description
     levels: list[str]
+    passes: list[str]
     generation: int
 
     def call(self, stage: str, *request: Any) -> Any:
@@ -62,6 +63,7 @@ class Connection:
             raise
         self.description: Description = greeting["description"]
         self.levels: list[str] = greeting["levels"]
+        self.passes: list[str] = greeting["passes"]
         self._lease = Lease(self.description.devices, spec.lease_wait)
 
     @property

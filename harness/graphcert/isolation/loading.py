@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from graphcert.interface.errors import SetupError, unknown
 from graphcert.interface.spec import COMMON_OPTIONS, parse_flag
 
-DUMP_FOLDER = "dump_folder"
+DUMP_FOLDER, WITHOUT = "dump_folder", "without"
 
 
 def load_object(reference: str) -> Any:
@@ -44,17 +44,28 @@ class Elsewhere(NamedTuple):
     options: Mapping[str, str]
 
 
-def build_backend(reference: str, options: Mapping[str, str], dump_folder: Path) -> tuple[Any, bool]:
-    """The backend, and whether its factory has the option `threads`."""
+class Built(NamedTuple):
+    """A backend, with the factory that made it. `without` is that option, unless the factory has taken it."""
+
+    backend: Any
+    reference: str
+    arguments: Mapping[str, Any]
+    takes_threads: bool
+    without: str
+
+
+def build_backend(reference: str, options: Mapping[str, str], dump_folder: Path) -> Built:
     factory = load_object(reference)
     if not callable(factory) or ("model" in inspect.signature(factory).parameters and "model" not in options):
         raise SetupError(f"{reference} must be a class or function that returns an object with a `compile` method")
-    backend = factory(**_arguments(factory, options, dump_folder))
+    arguments = _arguments(factory, options, dump_folder)
+    backend = factory(**arguments)
     if isinstance(backend, Elsewhere):
         return build_backend(*backend, dump_folder)
     if not (hasattr(backend, "compile") or hasattr(backend, "open")):
         raise SetupError(f"{reference} gave a {type(backend).__name__}, which has no `compile` or `open` method")
-    return backend, "threads" in inspect.signature(factory).parameters
+    without = "" if WITHOUT in arguments else options.get(WITHOUT, "")
+    return Built(backend, reference, arguments, "threads" in inspect.signature(factory).parameters, without)
 
 
 def _arguments(factory: Callable[..., Any], options: Mapping[str, str], dump_folder: Path) -> dict[str, Any]:
@@ -63,9 +74,10 @@ def _arguments(factory: Callable[..., Any], options: Mapping[str, str], dump_fol
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
     arguments: dict[str, Any] = {DUMP_FOLDER: dump_folder} if named.pop(DUMP_FOLDER, None) else {}
     for key, text in options.items():
-        if key not in named and not takes_any:
-            raise SetupError(unknown("option", key, (*named, *COMMON_OPTIONS)))
-        arguments[key] = _converted(key, text, named[key]) if key in named else text
+        if key in named or takes_any:
+            arguments[key] = _converted(key, text, named[key]) if key in named else text
+        elif key != WITHOUT:
+            raise SetupError(unknown("option", key, (*named, *COMMON_OPTIONS, WITHOUT)))
     for key, parameter in named.items():
         if key not in arguments and parameter.default is parameter.empty:
             raise SetupError(f"option {key} is required, as in NAME:{key}=VALUE")
@@ -85,3 +97,32 @@ def _converted(key: str, text: str, parameter: inspect.Parameter) -> Any:
             except ValueError:
                 raise SetupError(f"option {key} must be {word}, not {text!r}") from None
     return text
+
+
+def import_source(reference: str, alias: str) -> str:
+    """Python source that does what `load_object` does."""
+    location, _, name = reference.rpartition(":")
+    if not location.endswith(".py"):
+        return f"from {location} import {name} as {alias}"
+    path = Path(location).expanduser().resolve()
+    loading = f"sys.path.append({str(path.parent)!r})\n{alias} = runpy.run_path({str(path)!r})[{name!r}]"
+    return f"import runpy\nimport sys\n\n{loading}"
+
+
+def loading_source(built: Built) -> str:
+    """The part of a bug report's script that builds the adapter, for one that has no `reproducer` of its own."""
+    lines = [import_source(built.reference, "factory")]
+    given = {key: value for key, value in built.arguments.items() if key != DUMP_FOLDER}
+    dumps = f", {DUMP_FOLDER}=Path()" * (DUMP_FOLDER in built.arguments)
+    lines.append(f"adapter = factory(**{given!r}{dumps})" if given or dumps else "adapter = factory()")
+    if built.without:
+        lines.append(f"adapter.disable({built.without.split('+')!r})")
+    return "\n".join(["# This goes through the adapter, and needs what that imports.", *lines, _THROUGH_ADAPTER])
+
+
+_THROUGH_ADAPTER = """
+
+def build(model):
+    run = adapter.compile(model)
+    return lambda inputs: list(map(run(inputs).get, [value.name for value in model.graph.output]))
+"""

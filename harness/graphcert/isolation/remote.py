@@ -51,6 +51,7 @@ class RemoteConnection:
         greeting = self._connect()
         self.description: Description = greeting["description"]
         self.levels: list[str] = greeting["levels"]
+        self.passes: list[str] = greeting["passes"]
 
     def call(self, stage: str, *request: Any) -> Any:
         self._reconnect()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from graphcert.interface.codec import pack
-from graphcert.interface.errors import SessionError, SetupError, Unavailable, Unsupported, one_line
+from graphcert.interface.errors import OwnError, SessionError, SetupError, Unavailable, Unsupported, one_line
 from graphcert.interface.failure import Cause, Failure
 
 _MOST_CHARACTERS = 16_384
@@ -22,6 +22,8 @@ def reply_of(call: Callable[[], Any], **extras: Callable[[], Any]) -> bytes:
     except (Unsupported, SessionError, SetupError) as error:
         kind = next(kind for kind in (Unsupported, SessionError, Unavailable, SetupError) if isinstance(error, kind))
         return packed(error=kind.__name__, message=_shortened(str(error)))
+    except OwnError:
+        return packed(error="OwnError", message=_shortened(traceback.format_exc()))
     except Failure as failure:
         return packed(
             error="Failure", cause=failure.cause, message=_shortened(failure.summary), details=failure.details
@@ -38,6 +40,8 @@ def value_of(reply: dict[str, Any], stage: str) -> Any:
         raise Unsupported(message, stage)
     if error == "SessionError":
         raise SessionError(message)
+    if error == "OwnError":
+        raise OwnError(message.strip())
     if error == "Failure":
         raise Failure(Cause(reply["cause"]), message, **{"stage": stage} | reply["details"])
     if error in ("SetupError", "Unavailable"):

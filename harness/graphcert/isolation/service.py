@@ -1,11 +1,11 @@
 """The worker's side: it holds the backend, and turns each request into a reply of plain data."""
 
+import inspect
 import time
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import ModelProto
@@ -14,13 +14,19 @@ from graphcert.interface.arrays import Array, are_identical, name_of
 from graphcert.interface.codec import unpack
 from graphcert.interface.containers import SEQUENCE, Nesting, from_user, itemized, items, nesting_of, nestings, to_user
 from graphcert.interface.description import Description
-from graphcert.interface.errors import SetupError, Unsupported
+from graphcert.interface.errors import SetupError, Unsupported, unknown
 from graphcert.interface.failure import Cause, Failure
 from graphcert.interface.program import Program
-from graphcert.isolation.loading import build_backend
+from graphcert.isolation.loading import build_backend, loading_source
 from graphcert.isolation.replies import reply_of
 
 _BATCH_SECONDS = 0.02
+
+
+class _Compiled(NamedTuple):
+    function: Callable[[dict[str, Any]], Any]
+    containers: Mapping[str, Nesting]
+    fired: set[str]
 
 
 class Service:
@@ -37,16 +43,43 @@ class Service:
 
     def _start(self, factory: str, options: Mapping[str, str], install: str, dump_folder: str) -> dict[str, Any]:
         try:
-            self._backend, takes_threads = build_backend(factory, options, Path(dump_folder))
+            self._built = build_backend(factory, options, Path(dump_folder))
         except ImportError as error:
             raise SetupError(f"{error}; install it with: {install}" if install else str(error)) from error
+        self._backend = self._built.backend
+        passes = self._passes()
         description = self._backend.describe() if hasattr(self._backend, "describe") else Description()
         if not isinstance(description, Description):
             raise SetupError(f"`describe` must return a graphcert.Description, not {type(description).__name__}")
         levels = [level for level in ("compile", "open", "use", "reset") if hasattr(self._backend, level)]
         if len(description.devices) > 1 and "use" not in levels:
             raise SetupError("it lists several devices, so it needs a `use` method to be told which are leased to it")
-        return {"description": description, "levels": levels + ["threads"] * takes_threads}
+        levels += ["threads"] * self._built.takes_threads
+        levels += ["fired"] * ("compile" in levels and "fired" in inspect.signature(self._backend.compile).parameters)
+        return {"description": description, "levels": levels, "passes": passes}
+
+    def _passes(self) -> list[str]:
+        """Those that can still be disabled, once the ones that the user has named are."""
+        can_disable = all(callable(getattr(self._backend, method, None)) for method in ("passes", "disable"))
+        listed = list(dict.fromkeys(self._backend.passes())) if can_disable else []
+        if bad := [name for name in listed if not isinstance(name, str) or not name or set(name) & set("+,= \n")]:
+            raise SetupError(f"`passes` must return names without spaces, '+', ',' or '=', not {bad[0]!r}")
+        self._without = [name.strip() for name in self._built.without.split("+") if name.strip()]
+        if self._built.without and not listed:
+            raise SetupError("without= needs an adapter with the methods `passes` and `disable`")
+        for name in (name for name in self._without if name not in listed):
+            raise SetupError(unknown("pass", name, listed, "`graphcert passes` lists them"))
+        if self._without:
+            self._disable([])
+        return [name for name in listed if name not in self._without]
+
+    def _disable(self, names: Sequence[str]) -> None:
+        self._backend.disable([*self._without, *names])
+
+    def _reproducer(self, model: ModelProto, inputs: dict[str, Array]) -> str:
+        write = getattr(self._backend, "reproducer", None)
+        source = write(model, {name: to_user(array) for name, array in inputs.items()}) if callable(write) else None
+        return str(source or loading_source(self._built))
 
     def _use(self, devices: list[str]) -> None:
         self._backend.use(devices)
@@ -59,15 +92,22 @@ class Service:
         self._held[number] = item
         return number
 
-    def _compile(self, model: ModelProto) -> int:
+    def _compile(self, model: ModelProto, is_watched: bool = False) -> int:
         containers = nestings(model.graph.output)  # first, since the backend may change the model
-        return self._hold(partial(_checked_call, self._backend.compile(model), containers=containers))
+        fired: set[str] = set()
+        compiled = self._backend.compile(model, fired=fired) if is_watched else self._backend.compile(model)
+        return self._hold(_Compiled(compiled, containers, fired))
+
+    def _passes_fired(self, number: int) -> list[str]:
+        return sorted(map(str, self._held[number].fired))
 
     def _execute(self, number: int, runs: list[dict[str, Array]]) -> list[dict[str, Array]]:
         """The answers to the first runs. The rest are asked for again, so that each slow one has its own time limit."""
-        answers, started = [], time.monotonic()
+        compiled, answers, started = self._held[number], [], time.monotonic()
+        if run_all := getattr(compiled.function, "run_all_at_once", None):  # only our own adapters have it
+            return list(run_all(runs))
         for inputs in runs:
-            answers.append(self._held[number](inputs))
+            answers.append(_checked_call(compiled.function, inputs, compiled.containers))
             if time.monotonic() > started + _BATCH_SECONDS:
                 break
         return answers

@@ -15,6 +15,7 @@ RESULTS_FILE = "results.json"
 CERTIFICATE_FILE = "certificate.json"
 FINDINGS_FOLDER = "findings"
 FINDING_FILE, ACCOUNT_FILE = "finding.json", "README.txt"
+BUG_REPORT_FILE, SCRIPT_FILE = "report.md", "reproduce.py"
 REPORT_FILES = ("report.html", "junit.xml", "summary.md", "badge.svg")
 REPORT_MARK = "<!-- Written by graphcert report -->"
 

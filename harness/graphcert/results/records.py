@@ -76,6 +76,9 @@ class Result:
     digest: str = ""  # of the cases that were tried
     findings: list[str] = field(default_factory=list)
     signatures: list[str] = field(default_factory=list)
+    passes: list[str] | None = None  # without which the first finding goes away
+    group: str = ""  # the same for failures that are taken to have one cause
+    priority: int | None = None  # from 1, for a silent wrong value in a common type
     waivers: list[UsedWaiver] = field(default_factory=list)
     message: str = ""
     traceback: str = ""

@@ -35,7 +35,8 @@ class Examination:
     """One requirement, tried on one backend.
 
     It ends at the first failure that none of the `waivers` covers, unless it is to `gather` them all. The more
-    `earlier_failures` the backend has had, the less is spent on reducing this one.
+    `earlier_failures` the backend has had, the less is spent on reducing this one. To `explain` a failure
+    takes further runs.
     """
 
     def __init__(
@@ -51,7 +52,9 @@ class Examination:
         comparison: Comparison | None = None,
         earlier_failures: int = 0,
         is_large: bool = False,
+        explain: bool = True,
     ) -> None:
+        self._explain = explain
         self._requirement, self._backend, self._effort, self._seed = requirement, backend, effort, seed
         self._counts, self._failures = CaseCounts(), Failures(effort, reduce, waivers, gather, earlier_failures)
         self._shared, self._comparison, self._waivers = shared, comparison, waivers
@@ -209,7 +212,7 @@ class Examination:
         except Failure as failure:
             self._counts.add_failure()
             self._note_size(queued.case)
-            self._failures.add(Counterexample(self._backend, self._check, queued.case, failure))
+            self._failures.add(Counterexample(self._backend, self._check, queued.case, failure, self._explain))
         else:
             self._counts.add(replace(evidence, telling=True) if self._is_replay else evidence)
             if is_sharp(evidence):

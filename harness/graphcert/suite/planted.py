@@ -59,7 +59,9 @@ class FaultTester:
         results: list[Result] = []
         # Those with the most cases are the likeliest to notice.
         for each in sorted(requirements, key=lambda each: -each.count(self._effort)):
-            examination = Examination(each, backend, self._effort, self._seed, reduce=False, shared=self._cases)
+            examination = Examination(
+                each, backend, self._effort, self._seed, reduce=False, shared=self._cases, explain=False
+            )
             results.append(examination.run().result)
             if results[-1].verdict is Verdict.FAIL:
                 break

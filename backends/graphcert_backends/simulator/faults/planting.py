@@ -42,20 +42,20 @@ def fault(*breaks: str, after: str = "", instead_of: str = "", without: str = ""
 
     def plant(part: Part) -> Part:
         design, passes = Design(), dict(Design().passes)
+        name = re.sub(r"(?<=.)([A-Z])", r"-\1", part.__name__).replace("_", "-").lower()
         if instead_of:
             passes[instead_of] = part
         elif after:
             entries = list(passes.items())
-            entries.insert(list(passes).index(after) + 1, ("fault", part))
+            entries.insert(list(passes).index(after) + 1, (name, part))
             passes = dict(entries)
         elif isinstance(part, type) and issubclass(part, Decomposition | Scaling):
             passes["optimizer" if issubclass(part, Decomposition) else "loss-scaling"] = part.run
         else:
-            units = {name: unit for name, unit in vars(design).items() if isinstance(unit, type)}
-            (swapped,) = (name for name, unit in units.items() if isinstance(part, type) and issubclass(part, unit))
+            units = {key: unit for key, unit in vars(design).items() if isinstance(unit, type)}
+            (swapped,) = (key for key, unit in units.items() if isinstance(part, type) and issubclass(part, unit))
             design = replace(design, **dict[str, Any]({swapped: part}))
         passes.pop(without, None)
-        name = re.sub(r"(?<=.)([A-Z])", r"-\1", part.__name__).replace("_", "-").lower()
         FAULTS[name] = Fault(inspect.getdoc(part) or "", replace(design, passes=passes), breaks)
         return part
 

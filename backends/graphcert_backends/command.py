@@ -1,0 +1,122 @@
+"""A runtime in any language, behind a command that reads and writes ONNX's test-data layout."""
+
+import contextlib
+import dataclasses
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
+
+import onnx
+
+from graphcert import Description, SetupError
+from graphcert.toolkit import GraphCase, answers_in, declared_numerics, write_case
+from graphcert_backends._adapting import Arrays, try_out
+
+_SCRIPT = """
+import subprocess
+import tempfile
+
+
+def build(model):
+    def run(inputs):
+        with tempfile.TemporaryDirectory() as folder:
+            data = Path(folder, "test_data_set_0")
+            data.mkdir()
+            onnx.save(model, Path(folder, "model.onnx"))
+            for index, (name, array) in enumerate(inputs.items()):
+                onnx.save_tensor(onnx.numpy_helper.from_array(array, name), data / f"input_{{index}}.pb")
+            subprocess.run({arguments}, check=True)
+            paths = [data / f"output_{{index}}.pb" for index in range(len(model.graph.output))]
+            return [onnx.numpy_helper.to_array(onnx.load_tensor(path)) for path in paths]
+
+    return run
+"""
+
+
+class Command:
+    """`run` is split as a shell would, but never given to one. The other options are fields of `Numerics`."""
+
+    def __init__(
+        self,
+        run: str,
+        serve: bool = False,
+        version: str = "unknown",
+        device: str = "unknown",
+        opset: int = 21,
+        **numerics: str,
+    ) -> None:
+        try:
+            self._words = shlex.split(run)
+        except ValueError as error:
+            raise SetupError(f"run= cannot be split into words: {error}") from None
+        if not (self._words and shutil.which(self._words[0])):
+            raise SetupError(f"run= names no program that can be started: {run!r}")
+        self._description = Description(
+            version=version, device=device, opset=opset, numerics=declared_numerics(numerics)
+        )
+        self._serves = serve
+        self._server: subprocess.Popen[bytes] | None = None
+        self._log = TemporaryFile("ab+", buffering=0)  # noqa: SIM115  (it lasts as long as the worker)
+        try_out(self.compile, run, may_refuse=True)  # a chip may have no floats
+
+    def describe(self) -> Description:
+        return self._description
+
+    def compile(self, model: onnx.ModelProto) -> "_Model":
+        return _Model(self, model)
+
+    def reproducer(self, model: onnx.ModelProto, inputs: Arrays) -> str:
+        words = ", ".join(map(repr, self._words))
+        return _SCRIPT.format(
+            arguments=f'[{words}], input=folder + "\\n", text=True' if self._serves else f"[{words}, folder]"
+        )
+
+    def answer(self, case: GraphCase) -> list[Arrays]:
+        with TemporaryDirectory(prefix="graphcert-") as name:
+            folder = Path(name)
+            write_case(folder, case)
+            self._log.truncate(0)
+            status = self._served(folder) if self._serves else self._started(folder)
+            self._log.seek(0)
+            said = self._log.read().decode(errors="replace")
+            sys.stderr.write(said)  # from where it goes into a finding
+            return answers_in(folder, case, status, said)
+
+    def _started(self, folder: Path) -> int:
+        return subprocess.run(
+            [*self._words, folder], stdin=subprocess.DEVNULL, stdout=self._log, stderr=self._log
+        ).returncode
+
+    def _served(self, folder: Path) -> int:
+        if self._server is None or self._server.poll() is not None:
+            pipe = subprocess.PIPE
+            self._server = subprocess.Popen(self._words, stdin=pipe, stdout=pipe, stderr=self._log)
+        assert self._server.stdin and self._server.stdout  # noqa: PT018
+        with contextlib.suppress(BrokenPipeError):
+            os.write(self._server.stdin.fileno(), os.fsencode(folder) + b"\n")
+        for line in self._server.stdout:
+            if done := re.fullmatch(rb"done (\d{1,3})\s*", line):
+                return int(done[1])
+            self._log.write(line)
+        self._log.write(b"" if self._server.wait() else b"it ended without a line such as `done 0`")
+        return self._server.returncode or 1
+
+
+@dataclasses.dataclass
+class _Model:
+    """All runs of one model go into one folder."""
+
+    command: Command
+    model: onnx.ModelProto
+
+    def __call__(self, inputs: Arrays) -> Arrays:
+        return self.run_all_at_once([inputs])[0]
+
+    def run_all_at_once(self, runs: Sequence[Arrays]) -> list[Arrays]:
+        return self.command.answer(GraphCase(self.model, runs[0], runs[1:]))

@@ -1,0 +1,34 @@
+"""The optimiser of ONNX Script."""
+
+from importlib.metadata import version
+from unittest.mock import patch
+
+import onnx
+from onnxscript import optimizer, rewriter
+
+from graphcert_backends.optimizer import Optimizer
+
+_FOLDING = "FoldConstants"
+
+
+def _name(rule: rewriter.RewriteRule) -> str:
+    """Some have none, and go by the operator at which they start."""
+    return str(rule.name or f"Rewrite{rule._target_pattern.output_node.op}")
+
+
+class OnnxScript(Optimizer):
+    PASSES = (_FOLDING, *dict.fromkeys(map(_name, rewriter._DEFAULT_REWRITE_RULES)))
+    version = version("onnxscript")
+
+    def optimize(self, model: onnx.ModelProto) -> onnx.ModelProto:
+        """It takes no list of rules, and `should_fold` stops only the evaluation of constants."""
+        rules = [rule for rule in rewriter._DEFAULT_REWRITE_RULES if _name(rule) not in self.disabled]
+        folds = False if _FOLDING in self.disabled else None
+        never = rewriter.RewriteRule(lambda op, x: op.Never(x), lambda op, x: x)  # the list may not be empty
+        with patch.object(rewriter, "_DEFAULT_REWRITE_RULES", rules or [never]):
+            result: onnx.ModelProto = optimizer.optimize(model, should_fold=lambda node: folds)
+        return result
+
+    def source(self) -> str:
+        note = f"# It was found without {', '.join(self.disabled)}.\n" if self.disabled else ""
+        return f"{note}from onnxscript.optimizer import optimize"

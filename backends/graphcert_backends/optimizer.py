@@ -1,0 +1,157 @@
+"""ONNX-to-ONNX optimisers. What one returns is evaluated by us, so that no runtime's bugs are blamed on it."""
+
+import sys
+from collections.abc import Callable
+from importlib.metadata import packages_distributions, version
+
+import onnx
+
+from graphcert import Description, Numerics, SetupError, Unsupported
+from graphcert.toolkit import (
+    CannotJudge,
+    Cause,
+    Evaluator,
+    Failure,
+    InvalidGraph,
+    OwnError,
+    all_from_user,
+    fed_inputs,
+    import_source,
+    load_object,
+    read_model,
+    require_valid_model,
+)
+from graphcert_backends._adapting import Arrays, Compiled, Switchable, briefly, refusals
+
+_SCRIPT = """
+{source}
+from onnx.reference import ReferenceEvaluator
+
+
+def interface(model):
+    constants = {{each.name for each in model.graph.initializer}}
+    return [{{each.name for each in values}} - constants for values in (model.graph.input, model.graph.output)]
+
+
+def build(model):
+    result = optimize(onnx.ModelProto.FromString(model.SerializeToString()))
+    print(onnx.printer.to_text(result))
+    onnx.checker.check_model(result, full_check=True)
+    assert interface(result) == interface(model), "the inputs or outputs have changed"
+    return lambda inputs: ReferenceEvaluator(result).run([each.name for each in model.graph.output], inputs)
+"""
+
+
+class Optimizer(Switchable):
+    """The adapter for anything that turns a model into another."""
+
+    version: str
+
+    def optimize(self, model: onnx.ModelProto) -> onnx.ModelProto:
+        raise NotImplementedError
+
+    def source(self) -> str:
+        """For the script of a bug report. It defines `optimize`."""
+        raise NotImplementedError
+
+    def describe(self) -> Description:
+        # Folded constants come from NumPy and ml_dtypes, which reach a 16-bit float by way of float32.
+        return Description(
+            version=self.version,
+            device="evaluated by graphcert",
+            opset=onnx.defs.onnx_opset_version(),
+            numerics=Numerics(casts_via_float32=True),
+            containers=("sequence", "optional"),
+        )
+
+    def reproducer(self, model: onnx.ModelProto, inputs: Arrays) -> str:
+        return _SCRIPT.format(source=self.source().strip())
+
+    def compile(self, model: onnx.ModelProto) -> Compiled:
+        with refusals():
+            result = self.optimize(onnx.ModelProto.FromString(model.SerializeToString()))
+        if not isinstance(result, onnx.ModelProto):
+            raise SetupError(f"the optimiser must return an onnx.ModelProto, not a {type(result).__name__}")
+        _require_same_interface(model, result)
+        if (objection := _objection_to(result)) and not _objection_to(model):
+            raise Failure(Cause.REFUSED, f"the optimised model is invalid: {objection}")
+        return lambda inputs: _evaluated(result, inputs)
+
+
+class Function(Optimizer):
+    """`function` is `file.py:name` or `package.module:name`. It takes a model, and returns one."""
+
+    def __init__(self, function: str, version: str = "") -> None:
+        self._reference, self._function = function, load_object(function)
+        if not callable(self._function):
+            raise SetupError(f"{function} must be a function from a model to a model")
+        self.version = version or _version_of(self._function)
+
+    def optimize(self, model: onnx.ModelProto) -> onnx.ModelProto:
+        result: onnx.ModelProto = self._function(model)
+        return result
+
+    def source(self) -> str:
+        return import_source(self._reference, "optimize")
+
+
+def _version_of(function: Callable[..., object]) -> str:
+    package = getattr(function, "__module__", "").partition(".")[0]
+    stated = getattr(sys.modules.get(package), "__version__", None)
+    return str(stated or next(map(version, packages_distributions().get(package, ())), "unknown"))
+
+
+def _objection_to(model: onnx.ModelProto) -> str | None:
+    try:
+        require_valid_model(model)
+    except (InvalidGraph, ValueError) as error:
+        return briefly(error)
+    return None
+
+
+def _require_same_interface(model: onnx.ModelProto, result: onnx.ModelProto) -> None:
+    """An output's shape may become better known. An input must take all that it did."""
+    if (before := fed_inputs(model)) != (after := fed_inputs(result)):
+        change = "has lost an input" if set(after) < set(before) else "has other inputs"
+        raise Failure(Cause.REFUSED, f"the optimised model {change}: {after} for {before}")
+    if (before := [each.name for each in model.graph.output]) != (after := [each.name for each in result.graph.output]):
+        raise Failure(Cause.REFUSED, f"the optimised model has other outputs: {after} for {before}")
+    inputs = {each.name: each.type for each in result.graph.input}
+    for value in (each for each in model.graph.input if each.name in fed_inputs(model)):
+        old, new = _lengths(value.type), _lengths(inputs[value.name])
+        is_wider = new is None or (old is not None and _fit(new, old))
+        if _element_type(value.type) != _element_type(inputs[value.name]) or not is_wider:
+            raise Failure(Cause.REFUSED, f"the optimised model has another type or shape for its input {value.name!r}")
+
+
+def _element_type(type_: onnx.TypeProto) -> tuple[object, ...]:
+    kind = type_.WhichOneof("value")
+    inner = getattr(type_, kind).elem_type if kind else None
+    return (kind, *_element_type(inner)) if isinstance(inner, onnx.TypeProto) else (kind, inner)
+
+
+def _lengths(type_: onnx.TypeProto) -> list[int | None] | None:
+    if not type_.tensor_type.HasField("shape"):
+        return None
+    return [dim.dim_value if dim.HasField("dim_value") else None for dim in type_.tensor_type.shape.dim]
+
+
+def _fit(declared: list[int | None], lengths: list[int | None]) -> bool:
+    return len(declared) == len(lengths) and all(a in (None, b) for a, b in zip(declared, lengths, strict=True))
+
+
+def _evaluated(model: onnx.ModelProto, inputs: Arrays) -> Arrays:
+    try:
+        outputs = Evaluator().outputs(read_model(model), all_from_user(inputs, model.graph.input))
+    except CannotJudge as gap:
+        raise Unsupported(f"graphcert cannot evaluate the optimised model: {gap}") from gap
+    except InvalidGraph as error:
+        raise Failure(Cause.REFUSED, f"the optimised model is invalid on these inputs: {briefly(error)}") from error
+    except Exception as error:
+        raise OwnError(f"evaluating the optimised model: {briefly(error)}") from error
+    for value in model.graph.output:
+        declared, shape = _lengths(value.type), list(outputs[value.name].shape)
+        if declared is not None and not _fit(declared, [*shape]):
+            summary = f"{value.name} has shape {shape}, and the optimised model declares {declared}"
+            raise Failure(Cause.WRONG_SHAPE, summary, tensor=value.name)
+    return outputs

@@ -1,0 +1,65 @@
+"""Finding a smallest set of the backend's passes without which a failure goes away."""
+
+import contextlib
+import time
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from functools import cache
+
+from graphcert.driver.target import Target
+from graphcert.interface.errors import CannotJudge, InvalidGraph, Unsupported
+from graphcert.interface.failure import Failure
+
+_MOST_SECONDS = 60
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+def curing_passes(backend: Target, check: Callable[[], object]) -> list[str] | None:
+    """Empty if the case fails without all of them too, and None if that cannot be told."""
+    deadline = time.monotonic() + _MOST_SECONDS
+
+    @cache
+    def is_right(without: frozenset[str]) -> bool | None:
+        """None if it is refused or cannot be judged, which cures nothing."""
+        if time.monotonic() > deadline:
+            raise _OutOfTime
+        with backend.without(sorted(without)), contextlib.suppress(Unsupported, CannotJudge, InvalidGraph):
+            try:
+                backend.attempt(check)
+            except Failure:
+                return False
+            return True
+        return None
+
+    def cures(names: Sequence[str]) -> bool:
+        return bool(is_right(frozenset(names)))
+
+    if not backend.passes:
+        return None
+    # An early pass often only prepares the ground, so the latest one that cures is named.
+    passes = backend.passes[::-1]
+    with contextlib.suppress(_OutOfTime):
+        with backend.watching() as fired:
+            if is_right(frozenset()) is not False:
+                return None
+        suspects = [name for name in passes if name in fired]
+        if not (cures(passes) or cures(suspects)):
+            return None if is_right(frozenset(passes)) is None else []
+        needed = _minimal(suspects if cures(suspects) else passes, cures)
+        if len(needed) > 1:
+            needed = next(([name] for name in suspects or passes if cures([name])), needed)
+        return [name for name in backend.passes if name in needed]
+    return None
+
+
+def _minimal(names: Sequence[str], cures: Callable[[Sequence[str]], bool]) -> list[str]:
+    """All the names together cure. Each bisection finds the last one of the shortest beginning that does."""
+    needed: list[str] = []
+    while names and not cures(needed):
+        last = bisect_left(range(len(names) - 1), True, key=lambda at: cures([*needed, *names[: at + 1]]))
+        needed.append(names[last])
+        names = names[:last]
+    return needed
