@@ -1,10 +1,12 @@
 """The optimiser of ONNX Script."""
 
+from contextlib import nullcontext
 from importlib.metadata import version
 from unittest.mock import patch
 
 import onnx
-from onnxscript import optimizer, rewriter
+from onnxscript import ir, optimizer, rewriter
+from onnxscript.optimizer._constant_folding import FoldConstantsPass
 
 from graphcert_backends.optimizer import Optimizer
 
@@ -21,12 +23,15 @@ class OnnxScript(Optimizer):
     version = version("onnxscript")
 
     def optimize(self, model: onnx.ModelProto) -> onnx.ModelProto:
-        """It takes no list of rules, and `should_fold` stops only the evaluation of constants."""
+        """It has no option for either switch."""
         rules = [rule for rule in rewriter._DEFAULT_REWRITE_RULES if _name(rule) not in self.disabled]
-        folds = False if _FOLDING in self.disabled else None
+        idle = patch.object(FoldConstantsPass, "call", lambda self, model: ir.passes.PassResult(model, False))
         never = rewriter.RewriteRule(lambda op, x: op.Never(x), lambda op, x: x)  # the list may not be empty
-        with patch.object(rewriter, "_DEFAULT_REWRITE_RULES", rules or [never]):
-            result: onnx.ModelProto = optimizer.optimize(model, should_fold=lambda node: folds)
+        with (
+            patch.object(rewriter, "_DEFAULT_REWRITE_RULES", rules or [never]),
+            idle if _FOLDING in self.disabled else nullcontext(),
+        ):
+            result: onnx.ModelProto = optimizer.optimize(model)
         return result
 
     def source(self) -> str:

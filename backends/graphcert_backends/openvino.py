@@ -137,7 +137,7 @@ class OpenVino(Switchable):
         return run
 
     def reproducer(self, model: onnx.ModelProto, inputs: Arrays) -> str:
-        helpers = "\n\n".join(map(inspect.getsource, (_to_tensor, _from_tensor)))
+        helpers = f"{inspect.getsource(_to_tensor)}\n\n{inspect.getsource(_from_tensor)}"
         return _SCRIPT.format(config=self._settings(), device=self._device, narrow=_NARROW, helpers=helpers)
 
     def _settings(self) -> dict[str, Any]:

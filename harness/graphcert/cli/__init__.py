@@ -26,6 +26,14 @@ _seed = click.option("--seed", type=int, metavar="N", help="The seed of all gene
 _against = click.option("--against", metavar="SPEC", help="Also measure the distance from this backend, in ULP.")
 _max_ulp = click.option("--max-ulp", type=int, metavar="N", help="Fail beyond this distance; 0 is bit for bit.")
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_only = click.option(
+    "--only", multiple=True, metavar="PREFIX", help="Only requirements whose id starts so. Repeatable."
+)
+_effort = click.option("--effort", metavar="smoke|ci|certify", help="How many cases to try. [default: smoke]")
+_claim = click.option("--claim", multiple=True, metavar="NAME", help="Run this claim's requirements. Repeatable.")
+_waivers = click.option("--waivers", multiple=True, metavar="FILE", help="Known failures, in TOML. Repeatable.")
+_known_bugs = click.option("--known-bugs", is_flag=True, help="Also use the waivers that come with each backend.")
+_write_waivers = click.option("--write-waivers", metavar="FILE", help="Write a waiver for each failure of this run.")
 _share = click.FloatRange(0)
 _path = click.Path(path_type=Path)
 
@@ -54,16 +62,17 @@ def cli() -> None:
 
 @cli.command()
 @_backend
-@click.option("--only", multiple=True, metavar="PREFIX", help="Only requirements whose id starts so. Repeatable.")
-@click.option("--effort", metavar="smoke|ci|certify", help="How many cases to try. [default: smoke]")
+@_only
+@_effort
 @_seed
 @_out
 @_against
 @_max_ulp
-@click.option("--waivers", multiple=True, metavar="FILE", help="Known failures, in TOML. Repeatable.")
-@click.option("--known-bugs", is_flag=True, help="Also use the waivers that come with each backend.")
-@click.option("--write-waivers", metavar="FILE", help="Write a waiver for each failure of this run.")
-@click.option("--claim", multiple=True, metavar="NAME", help="Run this claim's requirements. Repeatable.")
+@_waivers
+@_known_bugs
+@_write_waivers
+@_claim
+@click.option("-x", "--exitfirst", is_flag=True, help="Stop at the first failure that no waiver covers.")
 @click.option("--shard", metavar="I/N", help="Only this part of the requirements, counting from 1.")
 @click.option("--resume", is_flag=True, help="Keep what the run in the result folder has finished.")
 @click.option("-n", "--jobs", type=_Jobs(), metavar="N|auto", help="Processes that run requirements. [default: 1]")
@@ -206,12 +215,52 @@ def report(folder: Path, out: Path | None) -> int:
 
 
 @cli.command()
+@click.option("--backend", required=True, metavar="SPEC", help="Any name for the device, and what it declares.")
+@_only
+@_claim
+@_effort
+@_seed
+@click.option("--out", type=_path, required=True, metavar="DIR", help="A new folder for the cases.")
+def export(out: Path, **given: Any) -> int:
+    """Write plain-graph cases as folders, for a device that has no link to the harness."""
+    from graphcert.cli.offline import export_cases
+
+    return export_cases(given, out)
+
+
+@cli.command()
 @click.argument("folder", type=_path)
-def verify(folder: Path) -> int:
+@_out
+@_waivers
+@_known_bugs
+@_write_waivers
+def judge(folder: Path, **given: Any) -> int:
+    """Judge the outputs that a device has written into exported cases."""
+    from graphcert.cli.offline import judge_outputs
+
+    return judge_outputs(folder, given)
+
+
+@cli.command()
+@click.argument("folder", type=_path)
+@click.option(
+    "--key", type=_path, required=True, metavar="FILE", help="A private SSH key, or a public one in the agent."
+)
+def sign(folder: Path, key: Path) -> int:
+    """Sign a certificate. That shows who vouches for the result, not that the run happened."""
+    from graphcert.cli.folders import sign_folder
+
+    return sign_folder(folder, key)
+
+
+@cli.command()
+@click.argument("folder", type=_path)
+@click.option("--signers", type=_path, metavar="FILE", help="Require a signature by one of these allowed signers.")
+def verify(folder: Path, signers: Path | None) -> int:
     """Check that a result folder is whole, consistent, and bears out its claims."""
     from graphcert.cli.folders import verify_folder
 
-    return verify_folder(folder)
+    return verify_folder(folder, signers)
 
 
 @cli.command()

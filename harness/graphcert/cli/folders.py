@@ -1,4 +1,4 @@
-"""`graphcert verify`, `diff` and `merge`, which read result folders and run no backend."""
+"""`graphcert sign`, `verify`, `diff` and `merge`, which read result folders and run no backend."""
 
 import json
 from collections import Counter
@@ -13,10 +13,11 @@ from graphcert.cli.output import new_console
 from graphcert.interface.errors import SetupError
 from graphcert.interface.registry import Registry
 from graphcert.results.changes import REGRESSIONS, changes, gate
-from graphcert.results.files import files_of, findings_of, folder_of, read_results
+from graphcert.results.files import CERTIFICATE_FILE, SIGNATURE_FILE, files_of, findings_of, folder_of, read_results
 from graphcert.results.folder import ResultFolder
 from graphcert.results.merging import merged
 from graphcert.results.records import ExitStatus, Results
+from graphcert.results.signing import sign, signers_of
 from graphcert.results.status import State, claim_statuses, exit_status
 from graphcert.results.terminal import claim_lines, counts, print_summary, refusal_lines
 from graphcert.results.text import clipped
@@ -27,6 +28,7 @@ _MEANING = (
     "This shows that the folder is whole and agrees with itself. It does not show who made it, or that the runs took"
     " place: whoever can edit results can also write a new certificate. To be sure, run again and compare digests."
 )
+_VOUCHING = "A signature shows who vouches for the result. It does not show that the run happened."
 
 
 def _flaws(results: Results, folder: Path) -> list[str]:
@@ -34,10 +36,26 @@ def _flaws(results: Results, folder: Path) -> list[str]:
     return list(flaws(results, folder, {(each.name, each.version): each for each in known}))
 
 
-def verify_folder(path: Path) -> int:
-    folder, console = folder_of(path), new_console()
+def sign_folder(path: Path, key: Path) -> int:
+    folder = folder_of(path)
     results = read_results(folder)
     if found := _flaws(results, folder):
+        raise SetupError(f"{folder} does not verify, so it is not signed: {found[0]}")
+    if not results.complete:
+        raise SetupError(f"the run in {folder} is incomplete, so it is not signed")
+    sign(folder, key.expanduser())
+    print(clipped(f"Signed: {folder / SIGNATURE_FILE}"), _VOUCHING, sep="\n")
+    return ExitStatus.OK
+
+
+def verify_folder(path: Path, allowed: Path | None = None) -> int:
+    folder, console = folder_of(path), new_console()
+    results = read_results(folder)
+    found, is_signed = _flaws(results, folder), (folder / SIGNATURE_FILE).exists()
+    signers = signers_of(folder, allowed.expanduser()) if allowed and (folder / CERTIFICATE_FILE).exists() else []
+    if allowed and not signers:
+        found.append(f"no signer in {allowed} has signed the certificate as it is" if is_signed else "it is not signed")
+    if found:
         lines = [
             *map(clipped, found[:_SHOWN_FLAWS]),
             *[f"and {len(found) - _SHOWN_FLAWS} more"] * bool(found[_SHOWN_FLAWS:]),
@@ -54,6 +72,9 @@ def verify_folder(path: Path) -> int:
         Text(clipped(f"Effort {results.effort}, seed {results.seed}, digest of the cases {results.digest}")),
         soft_wrap=True,
     )
+    if is_signed:
+        signing = f"Signed by {', '.join(signers)}." if signers else "It has a signature, which only --signers checks."
+        console.print(Text(clipped(signing), "bold" if signers else "yellow"), soft_wrap=True)
     states = {claim_status.state for run in results.runs for claim_status in claim_statuses(run)}
     if states and results.format == 1:
         console.print(
@@ -68,7 +89,7 @@ def verify_folder(path: Path) -> int:
         return ExitStatus.INCONCLUSIVE
     console.print(
         Text("Verified. " if states else "Verified; it makes no claim. ", "bold green").append(
-            _MEANING, "not bold default"
+            _VOUCHING if signers else _MEANING, "not bold default"
         )
     )
     return ExitStatus.OK

@@ -75,6 +75,7 @@ def run_pytest(certification: Certification, workers: Sequence[str]) -> str:
     with tempfile.TemporaryDirectory(prefix="graphcert-") as scratch, patch.dict(os.environ, _ENVIRONMENT), muted:
         os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = scratch
         configuration.set_hypothesis_home_dir(scratch)
+        arguments += ["--exitfirst"] * certification.settings.exitfirst
         suites = ["--pyargs", *certification.registry.suites]
         pytest.main([*arguments, *([*workers, "--tb=no"] if workers else ["-pno:terminal"]), *suites], [Command()])
     sys.stdout.flush()

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from rich.console import Console
@@ -48,9 +48,13 @@ def progress(console: Console, certification: "Certification", totals: Mapping[t
         yield
 
 
-def conclude(console: Console, certification: "Certification") -> ExitStatus:
-    for warning in dict.fromkeys(certification.warnings):
+def warn(warnings: Iterable[str]) -> None:
+    for warning in dict.fromkeys(warnings):
         print(f"graphcert: warning: {clipped(warning, 1000)}", file=sys.stderr)
+
+
+def conclude(console: Console, certification: "Certification") -> ExitStatus:
+    warn(certification.warnings)
     assert certification.results is not None
     assert certification.folder is not None
     print_summary(console, certification.results, certification.folder.path)

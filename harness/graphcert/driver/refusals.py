@@ -7,7 +7,7 @@ from onnx import ModelProto, ValueInfoProto, shape_inference
 
 from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import GraphCase
-from graphcert.interface.errors import CannotJudge, Unsupported
+from graphcert.interface.errors import CannotJudge, NotExported, Unsupported
 from graphcert.interface.failure import Cause, Failure
 from graphcert.interface.memo import remembering
 from graphcert.ops.evaluate import Evaluator
@@ -34,13 +34,15 @@ class Refusals:
             for case in _single_nodes(model, inputs):
                 if (reason := self._reason(case)) is not None:
                     return Unsupported(reason, refusal.stage)
-        except CannotJudge:
+        except (CannotJudge, NotExported):
             return refusal
         return refused_together(refusal)
 
     def _refusal_of(self, case: GraphCase) -> str | None:
         try:
             self._run(case.model, case.inputs)
+        except NotExported:
+            raise
         except Unsupported as refusal:
             return str(refusal)
         return None

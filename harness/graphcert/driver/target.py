@@ -45,7 +45,7 @@ class Target:
     def __init__(self, spec: Spec, registration: Registration) -> None:
         self.spec, self.name, self.kind = spec, spec.label, registration.kind
         self._registration, self._running = registration, spec
-        connection = _connect(spec, registration)
+        connection = self._connect(spec)
         self._connection: Link = connection
         self.notes = [connection.note] if isinstance(connection, RemoteConnection) and connection.note else []
         self._holders = self._sessions = self._leased = 0
@@ -92,7 +92,7 @@ class Target:
         if spec != self._running:
             self._connection.close()
             try:
-                self._connection = _connect(spec, self._registration)
+                self._connection = self._connect(spec)
             except SetupError as error:
                 raise Unavailable(
                     f"it did not start again for {'large' if for_large else 'small'} cases: {error}"
@@ -293,6 +293,9 @@ class Target:
             backend=self.name, spec=self.spec.text, kind=self.kind, isolated=self.spec.isolate, **described
         )
 
+    def _connect(self, spec: Spec) -> Link:
+        return RemoteConnection(spec, self._registration) if spec.ssh else Connection(spec, self._registration)
+
     def _tell_without(self) -> None:
         worker = self._connection, self._connection.generation
         if self._without != (self._told[2] if self._told and self._told[:2] == worker else []):
@@ -319,10 +322,6 @@ class Target:
         if len(self._compiled) > keep:
             numbers, self._compiled = list(self._compiled.values()), {}
             self._connection.call("release", "release", numbers)
-
-
-def _connect(spec: Spec, registration: Registration) -> Connection | RemoteConnection:
-    return RemoteConnection(spec, registration) if spec.ssh else Connection(spec, registration)
 
 
 def _batch(runs: Sequence[Arrays]) -> Sequence[Arrays]:

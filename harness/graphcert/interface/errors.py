@@ -20,6 +20,10 @@ class BeyondLimit(Undeclared):
     """A case is larger than the backend says it takes."""
 
 
+class NotExported(Undeclared):
+    """A device without a link was never given this case, so there is no answer to it."""
+
+
 class SessionError(Exception):
     """A session turns down a call that the training semantics forbid, and stays as it was."""
 

@@ -137,3 +137,9 @@ def declared_numerics(options: Mapping[str, str]) -> Numerics:
         raise SetupError(
             f"option {error}" if isinstance(error, ValueError) else "option product_bits must be a whole number"
         ) from None
+
+
+def with_options(text: str, **defaults: str) -> str:
+    """The SPEC, with each of these options that it lacks."""
+    name, options = split_options(text, "backend")
+    return f"{name}:" + ",".join(f"{key}={value}" for key, value in (defaults | options).items())

@@ -23,6 +23,7 @@ from graphcert.results.files import (
     FINDINGS_FOLDER,
     REPORT_FILES,
     RESULTS_FILE,
+    SIGNATURE_FILE,
     as_json,
     is_our_report,
     read_results,
@@ -146,7 +147,8 @@ class ResultFolder:
         for path in present:
             if not _is_ours(path if path.is_file() else self.path / RESULTS_FILE):
                 raise SetupError(f"{path} is not from a graphcert run; move it, or choose another --out")
-        return [path for name in REPORT_FILES if present and is_our_report(path := self.path / name)] + present
+        reports = [path for name in REPORT_FILES if is_our_report(path := self.path / name)]
+        return [*reports, *filter(Path.exists, [self.path / SIGNATURE_FILE]), *present] if present else []
 
     def _take_over(self, earlier: Results) -> None:
         results = self.results

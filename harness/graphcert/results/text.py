@@ -21,6 +21,8 @@ def listed(items: Sequence[str], most: int = 3) -> str:
 
 
 def replay_command(finding: Path | str, spec: str, against: Mapping[str, Any] | None = None) -> str:
+    if not spec:  # a device without a link
+        return printable(f"A copy of {finding} runs on the device, as any exported case does.")
     words = ["graphcert", "check", str(finding), "--backend", spec]
     if against and against.get("max_ulp") is not None:
         words += ["--against", str(against.get("spec")), "--max-ulp", str(against["max_ulp"])]

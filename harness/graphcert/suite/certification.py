@@ -13,6 +13,7 @@ from graphcert.driver.self_check import probe, self_check
 from graphcert.driver.target import Target
 from graphcert.interface.errors import SetupError, Unavailable, Unsupported, one_line, unknown
 from graphcert.interface.failure import Cause, Failure
+from graphcert.interface.hooks import Registration
 from graphcert.interface.registry import Registry
 from graphcert.interface.spec import Spec, parse_spec
 from graphcert.ops.custom import install
@@ -53,6 +54,7 @@ class Certification:
             registry.backend(self._against.name)
         self.waivers = self._read_waivers() if waivers is None else waivers
         self.checks_adapters = True
+        self.new_target: Callable[[Spec, Registration], Target] = Target
         self.plan = Plan([], [], None)
         self.warnings = list(registry.broken.values())
         known = {*registry.backends, *self.specs}
@@ -170,7 +172,7 @@ class Certification:
         return exit_status(self.results) if self.results else ExitStatus.INCONCLUSIVE
 
     def _started(self, spec: Spec) -> Target:
-        target = Target(spec, self.registry.backend(spec.name))
+        target = self.new_target(spec, self.registry.backend(spec.name))
         try:
             if spec.self_check and self.checks_adapters:
                 self_check(target)

@@ -15,7 +15,15 @@ from graphcert.findings.hints import deciding_declaration
 from graphcert.generate.large.recipe import SizedCase
 from graphcert.interface.cases import Case, TrainingCase
 from graphcert.interface.codec import digest
-from graphcert.interface.errors import BeyondLimit, CannotJudge, SetupError, Undeclared, Unsupported, one_line
+from graphcert.interface.errors import (
+    BeyondLimit,
+    CannotJudge,
+    NotExported,
+    SetupError,
+    Undeclared,
+    Unsupported,
+    one_line,
+)
 from graphcert.interface.extent import greatest
 from graphcert.interface.failure import Failure
 from graphcert.oracle.bounded_case import BoundedCase
@@ -166,6 +174,8 @@ class Examination:
         wanted, limit = counts.models + generated, _ATTEMPTS_PER_CASE * (count + 2)
         for attempts in range(1, _PATIENCE * limit + 1):
             if not self._try_from(stream, stream.pinned + attempts - 1, expected):
+                return
+            if self._undeclared and isinstance(self._undeclared[-1], NotExported):
                 return
             # A few cases with blunt bounds are a reason to try more, not yet to give up.
             is_decided = self._failures or counts.verdict()[0] is not Verdict.UNDECIDED

@@ -38,6 +38,7 @@ class Settings:
     resume: _Flag = False
     jobs: Annotated[Annotated[int, Meta(ge=1, le=1024)] | None, "a number from 1 to 1024"] = None
     host: _Names = ()
+    exitfirst: _Flag = False
 
     def without_suite(self) -> "Settings":
         """For a command that examines no requirements, and so takes none of the defaults about them."""

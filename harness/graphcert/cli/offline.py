@@ -1,0 +1,62 @@
+"""`graphcert export` and `graphcert judge`."""
+
+import shlex
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rich.progress import track
+from rich.text import Text
+
+from graphcert.cli.output import conclude, new_console, progress, warn
+from graphcert.offline.exchange import Exchange
+from graphcert.offline.manifest import CASES_FOLDER, read_manifest
+from graphcert.results.records import ExitStatus
+from graphcert.results.text import clipped, listed
+from graphcert.suite.settings import Settings, load_settings
+
+
+def export_cases(given: Mapping[str, Any], out: Path) -> int:
+    loaded, console = load_settings(given, Path.cwd()), new_console()
+    exchange = Exchange(Settings(loaded.backend, loaded.only, loaded.effort, loaded.seed, claim=loaded.claim))
+    requirements = track(
+        exchange.requirements, "exporting", console=console, transient=True, disable=not console.is_terminal
+    )
+    manifest, warnings = exchange.export(out, requirements), exchange.certification.warnings
+    for claim in exchange.certification.plan.claims:
+        if needed := [name for name in claim.requirements if name in exchange.left_out]:
+            warnings.append(f"claim {claim.name}@{claim.version} cannot hold without a link: it has {listed(needed)}")
+    warn(warnings)
+    lines = [f"{len(manifest.entries)} cases of {len(manifest.cases)} requirements are in {out / CASES_FOLDER}."]
+    if exchange.left_out:
+        lines.append(f"{len(exchange.left_out)} requirements train step by step, and will count as unsupported.")
+    lines.append(f"Run each case on the device, and then: graphcert judge {shlex.quote(str(out))}")
+    for line in lines:
+        console.print(Text(clipped(line)), soft_wrap=True)
+    return ExitStatus.OK
+
+
+def judge_outputs(folder: Path, given: Mapping[str, Any]) -> int:
+    manifest, console = read_manifest(folder), new_console()
+    drawn = {key: getattr(manifest, key) for key in ("backend", "effort", "seed")}
+    settings = load_settings({**given, **drawn}, Path.cwd())
+    settings = replace(settings, only=tuple(manifest.only), claim=tuple(manifest.claim))
+    exchange = Exchange(replace(settings, against=None, max_ulp=None, shard=None, resume=False))
+    exchange.require_same_cases(folder, manifest)
+    certification, complete = exchange.certification, False
+    totals = Counter((exchange.device.name, each.family) for each in exchange.requirements)
+    try:
+        certification.start()
+        with progress(console, certification, totals):
+            for outcome in exchange.outcomes(folder, manifest):
+                certification.record(exchange.device.record(), outcome)
+        complete = True
+    finally:
+        certification.finish(complete)
+    if unanswered := list(map(str, exchange.unanswered)):
+        certification.warnings.append(
+            f"{len(unanswered)} cases lack an output, and have no status: {listed(unanswered)}"
+        )
+    return conclude(console, certification)

@@ -1,0 +1,66 @@
+"""Signatures on certificates, made and checked by `ssh-keygen -Y`."""
+
+import subprocess
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from graphcert.interface.errors import SetupError
+from graphcert.results.certificate import FORMAT
+from graphcert.results.files import CERTIFICATE_FILE, SIGNATURE_FILE, read_json, write_whole
+
+_NAMESPACE = "graphcert"  # so that a signature made for anything else is of no use here
+_BEGINNING = b"-----BEGIN SSH SIGNATURE-----"
+
+
+def sign(folder: Path, key: Path) -> None:
+    """Earlier signatures stay, since several parties may vouch for one result."""
+    if not key.is_file():
+        raise SetupError(f"there is no key file {key}")
+    done = _keygen("sign", "-n", _NAMESPACE, "-f", key.absolute(), content=_signed_content(folder))
+    if done.returncode:
+        raise SetupError(f"ssh-keygen cannot sign with {key}: {_last_line(done.stderr)}")
+    write_whole(folder / SIGNATURE_FILE, b"".join(dict.fromkeys([*_signatures(folder), done.stdout])))
+
+
+def signers_of(folder: Path, allowed: Path) -> list[str]:
+    """Those in a file of allowed signers who have signed the certificate as it now is."""
+    try:
+        listed = allowed.read_text("utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise SetupError(f"cannot read {allowed}: {getattr(error, 'strerror', 'it is not UTF-8')}") from error
+    if listed.lstrip().startswith(("ssh-", "ecdsa-", "sk-", "-----")) or not listed.strip():
+        raise SetupError(f"{allowed} must have a line for each signer: a name, and then the public key")
+    content, found = _signed_content(folder), []
+    with TemporaryDirectory() as scratch:
+        signers, signature = Path(scratch, "signers"), Path(scratch, "signature")
+        signers.write_text(listed, "utf-8")
+        for each in _signatures(folder):
+            signature.write_bytes(each)
+            files = "-f", signers, "-s", signature
+            for name in _keygen("find-principals", *files).stdout.decode(errors="replace").splitlines():
+                if not _keygen("verify", "-n", _NAMESPACE, "-I", name, *files, content=content).returncode:
+                    found.append(name)
+    return list(dict.fromkeys(found))
+
+
+def _signed_content(folder: Path) -> bytes:
+    """With line feeds alone, so that a checkout with other line ends changes nothing."""
+    read_json(folder / CERTIFICATE_FILE, FORMAT, "certificate")
+    return (folder / CERTIFICATE_FILE).read_bytes().replace(b"\r\n", b"\n")
+
+
+def _signatures(folder: Path) -> list[bytes]:
+    path = folder / SIGNATURE_FILE
+    content = path.read_bytes().replace(b"\r\n", b"\n") if path.is_file() else b""
+    return [_BEGINNING + each for each in content.split(_BEGINNING)[1:]]
+
+
+def _keygen(*arguments: str | Path, content: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+    try:
+        return subprocess.run(["ssh-keygen", "-Y", *arguments], input=content, capture_output=True)
+    except FileNotFoundError:
+        raise SetupError("signatures need ssh-keygen, from OpenSSH 8.2 or later") from None
+
+
+def _last_line(output: bytes) -> str:
+    return output.decode(errors="replace").strip().rpartition("\n")[2]
