@@ -62,7 +62,7 @@ class Command:
         )
         self._serves = serve
         self._server: subprocess.Popen[bytes] | None = None
-        self._log = TemporaryFile("ab+", buffering=0)  # noqa: SIM115  (it lasts as long as the worker)
+        self._log = TemporaryFile(buffering=0)  # noqa: SIM115  (it lasts as long as the worker)
         try_out(self.compile, run, may_refuse=True)  # a chip may have no floats
 
     def describe(self) -> Description:
@@ -81,7 +81,7 @@ class Command:
         with TemporaryDirectory(prefix="graphcert-") as name:
             folder = Path(name)
             write_case(folder, case)
-            self._log.truncate(0)
+            self._log.truncate(self._log.seek(0))
             status = self._served(folder) if self._serves else self._started(folder)
             self._log.seek(0)
             said = self._log.read().decode(errors="replace")

@@ -1,7 +1,7 @@
 """ONNX-to-ONNX optimisers. What one returns is evaluated by us, so that no runtime's bugs are blamed on it."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib.metadata import packages_distributions, version
 
 import onnx
@@ -29,8 +29,9 @@ from onnx.reference import ReferenceEvaluator
 
 
 def interface(model):
-    constants = {{each.name for each in model.graph.initializer}}
-    return [{{each.name for each in values}} - constants for values in (model.graph.input, model.graph.output)]
+    constants = {{each.name for each in model.graph.initializer}} - {{each.name for each in model.graph.output}}
+    values = [each for each in (*model.graph.input, *model.graph.output) if each.name not in constants]
+    return [(each.name, each.type.WhichOneof("value"), each.type.tensor_type.elem_type) for each in values]
 
 
 def build(model):
@@ -38,7 +39,15 @@ def build(model):
     print(onnx.printer.to_text(result))
     onnx.checker.check_model(result, full_check=True)
     assert interface(result) == interface(model), "the inputs or outputs have changed"
-    return lambda inputs: ReferenceEvaluator(result).run([each.name for each in model.graph.output], inputs)
+
+    def run(inputs):
+        outputs = ReferenceEvaluator(result).run([each.name for each in model.graph.output], inputs)
+        for value, array in zip(result.graph.output, outputs):
+            for dim, length in zip(value.type.tensor_type.shape.dim, getattr(array, "shape", ())):
+                assert not dim.HasField("dim_value") or dim.dim_value == length, f"{{value.name}} is misdeclared"
+        return outputs
+
+    return run
 """
 
 
@@ -46,6 +55,9 @@ class Optimizer(Switchable):
     """The adapter for anything that turns a model into another."""
 
     version: str
+
+    def __init__(self, opset: int = 21) -> None:
+        self._opset = opset
 
     def optimize(self, model: onnx.ModelProto) -> onnx.ModelProto:
         raise NotImplementedError
@@ -59,7 +71,7 @@ class Optimizer(Switchable):
         return Description(
             version=self.version,
             device="evaluated by graphcert",
-            opset=onnx.defs.onnx_opset_version(),
+            opset=self._opset,
             numerics=Numerics(casts_via_float32=True),
             containers=("sequence", "optional"),
         )
@@ -81,7 +93,8 @@ class Optimizer(Switchable):
 class Function(Optimizer):
     """`function` is `file.py:name` or `package.module:name`. It takes a model, and returns one."""
 
-    def __init__(self, function: str, version: str = "") -> None:
+    def __init__(self, function: str, version: str = "", opset: int = 21) -> None:
+        super().__init__(opset)
         self._reference, self._function = function, load_object(function)
         if not callable(self._function):
             raise SetupError(f"{function} must be a function from a model to a model")
@@ -110,18 +123,15 @@ def _objection_to(model: onnx.ModelProto) -> str | None:
 
 
 def _require_same_interface(model: onnx.ModelProto, result: onnx.ModelProto) -> None:
-    """An output's shape may become better known. An input must take all that it did."""
     if (before := fed_inputs(model)) != (after := fed_inputs(result)):
         change = "has lost an input" if set(after) < set(before) else "has other inputs"
         raise Failure(Cause.REFUSED, f"the optimised model {change}: {after} for {before}")
     if (before := [each.name for each in model.graph.output]) != (after := [each.name for each in result.graph.output]):
         raise Failure(Cause.REFUSED, f"the optimised model has other outputs: {after} for {before}")
-    inputs = {each.name: each.type for each in result.graph.input}
-    for value in (each for each in model.graph.input if each.name in fed_inputs(model)):
-        old, new = _lengths(value.type), _lengths(inputs[value.name])
-        is_wider = new is None or (old is not None and _fit(new, old))
-        if _element_type(value.type) != _element_type(inputs[value.name]) or not is_wider:
-            raise Failure(Cause.REFUSED, f"the optimised model has another type or shape for its input {value.name!r}")
+    types = {each.name: _element_type(each.type) for each in (*model.graph.input, *model.graph.output)}
+    for value in (each for each in (*result.graph.input, *result.graph.output) if each.name in types):
+        if _element_type(value.type) != types[value.name]:
+            raise Failure(Cause.WRONG_TYPE, f"the optimised model declares another type for {value.name}")
 
 
 def _element_type(type_: onnx.TypeProto) -> tuple[object, ...]:
@@ -130,17 +140,18 @@ def _element_type(type_: onnx.TypeProto) -> tuple[object, ...]:
     return (kind, *_element_type(inner)) if isinstance(inner, onnx.TypeProto) else (kind, inner)
 
 
-def _lengths(type_: onnx.TypeProto) -> list[int | None] | None:
-    if not type_.tensor_type.HasField("shape"):
-        return None
-    return [dim.dim_value if dim.HasField("dim_value") else None for dim in type_.tensor_type.shape.dim]
-
-
-def _fit(declared: list[int | None], lengths: list[int | None]) -> bool:
-    return len(declared) == len(lengths) and all(a in (None, b) for a, b in zip(declared, lengths, strict=True))
+def _require_declared_shapes(values: Iterable[onnx.ValueInfoProto], arrays: Arrays) -> None:
+    """A symbolic length may become known, if it is the true one."""
+    for value in (each for each in values if each.name in arrays and each.type.tensor_type.HasField("shape")):
+        shape = list(arrays[value.name].shape)
+        declared = [dim.dim_value if dim.HasField("dim_value") else None for dim in value.type.tensor_type.shape.dim]
+        if len(declared) != len(shape) or any(a not in (None, b) for a, b in zip(declared, shape, strict=True)):
+            summary = f"{value.name} has shape {shape}, and the optimised model declares {declared}"
+            raise Failure(Cause.WRONG_SHAPE, summary)
 
 
 def _evaluated(model: onnx.ModelProto, inputs: Arrays) -> Arrays:
+    _require_declared_shapes(model.graph.input, inputs)
     try:
         outputs = Evaluator().outputs(read_model(model), all_from_user(inputs, model.graph.input))
     except CannotJudge as gap:
@@ -149,9 +160,5 @@ def _evaluated(model: onnx.ModelProto, inputs: Arrays) -> Arrays:
         raise Failure(Cause.REFUSED, f"the optimised model is invalid on these inputs: {briefly(error)}") from error
     except Exception as error:
         raise OwnError(f"evaluating the optimised model: {briefly(error)}") from error
-    for value in model.graph.output:
-        declared, shape = _lengths(value.type), list(outputs[value.name].shape)
-        if declared is not None and not _fit(declared, [*shape]):
-            summary = f"{value.name} has shape {shape}, and the optimised model declares {declared}"
-            raise Failure(Cause.WRONG_SHAPE, summary, tensor=value.name)
+    _require_declared_shapes(model.graph.output, outputs)
     return outputs

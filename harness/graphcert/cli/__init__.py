@@ -90,11 +90,35 @@ def run(**given: Any) -> int:
 @_seed
 @click.option("-n", "--jobs", type=_Jobs(), metavar="N|auto", help="Searches at once. [default: all cores]")
 @_out
-def hunt(seconds: float, jobs: int | None, **given: Any) -> int:
+@click.option(
+    "--only", multiple=True, metavar="WORD", help="Only this operator, type, idiom or kind of case. Repeatable."
+)
+@click.option(
+    "--from", "models", type=_path, multiple=True, metavar="MODEL", help="Also cut up this model. Repeatable."
+)
+@click.option("--since", type=_path, metavar="DIR", help="Go on from this hunt, and set aside what it found.")
+@click.option("--baseline", metavar="SPEC", help="Set aside what this backend gets wrong too.")
+@_waivers
+@_known_bugs
+@_write_waivers
+@click.option(
+    "--steer/--no-steer", default=True, help="Combine idioms, and mutate what reaches a pass. [default: steer]"
+)
+def hunt(
+    seconds: float,
+    jobs: int | None,
+    only: tuple[str, ...],
+    models: tuple[Path, ...],
+    since: Path | None,
+    baseline: str | None,
+    steer: bool,
+    **given: Any,
+) -> int:
     """Search for miscompilations, and reduce each cause to one small finding."""
     from graphcert.cli.hunt import hunt_for
+    from graphcert.hunt.options import Options
 
-    return hunt_for(seconds, jobs or cores(), given)
+    return hunt_for(seconds, jobs or cores(), given, Options(only, models, steer), since, baseline)
 
 
 @cli.command()

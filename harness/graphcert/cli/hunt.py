@@ -8,58 +8,76 @@ from pathlib import Path
 from typing import Any
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
+from rich.progress import Progress as ProgressBar
 from rich.text import Text
 
 from graphcert.cli.output import conclude, new_console
-from graphcert.driver.target import Target
 from graphcert.hunt.leader import Hunt
+from graphcert.hunt.options import Options, Progress, read_progress, write_progress
 from graphcert.interface.errors import SetupError
 from graphcert.interface.registry import Registry
+from graphcert.interface.spec import parse_spec
 from graphcert.results.records import BackendRecord, Outcome, Verdict
-from graphcert.results.text import clipped
+from graphcert.results.text import clipped, listed
 from graphcert.suite.certification import Certification
 from graphcert.suite.settings import load_settings
 
 _SECONDS_BETWEEN_LINES = 30  # where there is no terminal to redraw
 
 
-def hunt_for(seconds: float, jobs: int, given: Mapping[str, Any]) -> int:
+def hunt_for(
+    seconds: float, jobs: int, given: Mapping[str, Any], options: Options, since: Path | None, baseline: str | None
+) -> int:
     if not 0 < seconds < float("inf"):
         raise SetupError(f"--seconds must be a number above 0, not {seconds:g}")
-    settings = replace(load_settings(given, Path.cwd()).without_suite(), effort="hunt", against=None, max_ulp=None)
-    certification, console, complete = Certification(settings, Registry()), new_console(), False
+    loaded, registry = load_settings(given, Path.cwd()), Registry()
+    waiving = {key: getattr(loaded, key) for key in ("waivers", "known_bugs", "write_waivers") if given[key]}
+    settings = replace(loaded.without_suite(), effort="hunt", against=None, max_ulp=None, **waiving)
+    certification, console, complete = Certification(settings, registry), new_console(), False
+    progress = read_progress(since) if since else {}
+    if since and (strangers := [label for label in certification.specs if label not in progress]):
+        raise SetupError(f"{since} has no hunt on {strangers[0]}, but on {listed(list(progress))}; see label=")
+    if baseline:
+        options = replace(options, baseline=(spec := parse_spec(baseline), registry.backend(spec.name)))
 
     def announce(backend: BackendRecord, outcome: Outcome) -> None:
         if outcome.result.verdict == Verdict.FAIL:
-            console.print(Text(clipped(f"found {outcome.result.id}: {outcome.result.cause}"), "red"), soft_wrap=True)
+            console.print(Text(clipped(f"found {outcome.result.id}: {outcome.result.group}"), "red"), soft_wrap=True)
 
     certification.on_outcome = announce
-    try:
+    with contextlib.ExitStack() as stack:
+        stack.callback(lambda: certification.finish(complete))
+        hunts = []
+        for backend in map(certification.target, certification.specs):
+            waivers = [each for each in certification.waivers if each.applies_to(backend.record())]
+            own = replace(options, waivers=waivers, earlier=progress.get(backend.name, Progress()))
+            hunts.append(stack.enter_context(contextlib.closing(Hunt(certification, backend, own, jobs))))
         certification.start()
+        assert certification.folder is not None
         with contextlib.suppress(KeyboardInterrupt):
-            for backend in map(certification.target, certification.specs):
-                hunt = Hunt(certification, backend)
-                with _progress(console, hunt, backend, seconds) as show:
-                    hunt.run(seconds, jobs if backend.spec.isolate else 1, show)
+            for hunt in hunts:
+                progress[hunt.backend.name] = hunt.progress
+                with _progress(console, hunt, seconds) as show:
+                    hunt.run(seconds, show)
             complete = True
-    finally:
-        certification.finish(complete)
+        write_progress(certification.folder.path, progress)
     return conclude(console, certification)
 
 
 @contextlib.contextmanager
-def _progress(console: Console, hunt: Hunt, backend: Target, seconds: float) -> Iterator[Callable[[], None]]:
+def _progress(console: Console, hunt: Hunt, seconds: float) -> Iterator[Callable[[], None]]:
+    backend = hunt.backend
     is_live = console.is_terminal and backend.spec.isolate
     columns = BarColumn(20), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
-    bar = Progress(*columns, console=console, transient=True, disable=not is_live)
+    bar = ProgressBar(*columns, console=console, transient=True, disable=not is_live)
     task, started, lines = bar.add_task("starting", total=seconds), time.monotonic(), 0
 
     def show() -> None:
         nonlocal lines
         elapsed = time.monotonic() - started
         state = f"{hunt.counts.cases} passed, {hunt.counts.refusals.total()} unsupported, {hunt.failures} failed"
-        state = f"{clipped(backend.name, 40)}: {state}; findings: {hunt.findings}"
+        state = f"{clipped(backend.name, 40)}: {state}; causes: {hunt.causes}"
         bar.update(task, completed=elapsed, description=state)
         if not is_live and elapsed // _SECONDS_BETWEEN_LINES > lines:
             lines = int(elapsed // _SECONDS_BETWEEN_LINES)

@@ -80,7 +80,7 @@ class Target:
         count = self._running.options.get("threads", "")
         return int(count) if count.isdecimal() and "threads" in self._connection.levels else None
 
-    def set_up(self, for_large: bool, threads: int = _LARGE_THREADS) -> None:
+    def set_up(self, for_large: bool, threads: int = _LARGE_THREADS, patience: float = _LARGE_PATIENCE) -> None:
         """Large cases get more time, and several threads unless the user has chosen a number.
 
         That takes a new worker, since some compilers read the number once, at import.
@@ -88,7 +88,7 @@ class Target:
         spec = self.spec
         if for_large:
             default = {"threads": str(threads)} if "threads" in self._connection.levels else {}
-            spec = replace(spec, timeout=_LARGE_PATIENCE * spec.timeout, options={**default, **spec.options})
+            spec = replace(spec, timeout=patience * spec.timeout, options={**default, **spec.options})
         if spec != self._running:
             self._connection.close()
             try:

@@ -1,22 +1,34 @@
-"""What the trials on a reduced failure say about its cause, and so which failures go together and come first."""
+"""What further trials of a reduced failure have shown, and so which failures go together and which come first."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from graphcert.findings.fingerprint import Fingerprint
 from graphcert.findings.hints import Changes, as_arguments
-from graphcert.interface.cases import Case
-from graphcert.interface.failure import Failure
+from graphcert.findings.rules import STRICT_RULES
+from graphcert.interface.cases import Case, GraphCase
+from graphcert.interface.failure import Cause, Failure
+from graphcert.reduce.smaller_graphs import STAND_IN
+from graphcert.results.records import rule_id
+from graphcert.tensors import types as t
+
+_COMMON_TYPES = {t.FLOAT32, t.FLOAT16, t.BFLOAT16, t.INT8, t.UINT8, t.INT32, t.INT64, t.BOOL}
+_SILENT = (Cause.WRONG_VALUE, Cause.WRONG_SHAPE, Cause.WRONG_TYPE, Cause.UNSTABLE, Cause.NOT_REFUSED)
+_KINDS_OF_ELEMENT = {"float", "integer", "bool"}
+_RARE_VALUES = {"empty", "not finite"}
+_TELLING_WORDS, _TITLE_WORDS = 4, 12  # of a message
 
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """A failure, with what makes it go away: fewer `passes` or `threads`, a `declaration`, or no `narrowing`."""
+
     case: Case
     failure: Failure
     fingerprint: Fingerprint
     passes: list[str] | None = None
     declaration: Changes = field(default_factory=dict)
-    narrowed: str | None = None
+    narrowing: str | None = None
     threads: int | None = None
 
     def notes(self) -> Iterator[str]:
@@ -24,18 +36,60 @@ class Diagnosis:
             yield f"It goes away without {' and '.join(self.passes)}."
         if self.threads:
             yield f"It was run with threads={self.threads}, and is right with threads=1."
+        if self.narrowing:
+            yield f"{self.narrowing}, even in a plain sum."
         if self.declaration:
-            yield (
-                f"It would pass with Numerics({as_arguments(self.declaration)}); "
-                "`graphcert probe` shows how the backend computes."
-            )
+            declared = f"Numerics({as_arguments(self.declaration)})"
+            yield f"It would pass with {declared}; `graphcert probe` shows how the backend computes."
 
-    def group(self, requirement):
-        return ""
+    def group(self, requirement: str) -> str:
+        """A title, which is the same for failures that are taken to have one cause."""
+        cause, fingerprint = self.failure.cause, self.fingerprint
+        if self.narrowing:
+            return self.narrowing
+        if self.declaration.keys() == {"flushes_subnormals"}:
+            return "subnormal numbers are flushed"
+        if _is_strict(requirement):
+            return rule_id(requirement)
+        without = f", goes away without {' and '.join(self.passes)}" if self.passes else ""
+        if fingerprint.operators is None:
+            return f"{cause} in a session: {fingerprint.rule or rule_id(requirement)}{without}"
+        operators = sorted(fingerprint.kinds - {STAND_IN} or fingerprint.kinds)
+        subject = ", ".join(operators) or "a graph without nodes"
+        if cause is Cause.REFUSED:
+            words = fingerprint.symptom.partition(": ")[2].split()[-_TITLE_WORDS:]
+            general = [word for word in words if not any(op in word for op in fingerprint.operators)]
+            # A message that names the operator may be all that the backend ever says.
+            is_general = len(general) >= _TELLING_WORDS and (self.passes or general == words)
+            return f"refused{'' if is_general else f' in {subject}'} with '{' '.join(general)}'{without}"
+        kind = "wrong result" if cause in _SILENT else cause
+        return f"{kind} of {subject}{without or self._conditions()}"
 
-    def priority(self, requirement):
-        return 1
+    def priority(self, requirement: str) -> int:
+        """1 is a silent error in common types and values, 2 another silent one, 3 a crash or hang, 4 a refusal, and
+        5 what is legal under a looser reading or another declaration."""
+        if self.failure.cause not in _SILENT:
+            return 4 if self.failure.cause is Cause.REFUSED else 3
+        if _is_strict(requirement) or (self.declaration and not self.passes):
+            return 5
+        is_rare = self.narrowing or _RARE_VALUES & (self.fingerprint.conditions or set())
+        return 2 if is_rare or not element_types(self.case) <= _COMMON_TYPES else 1
+
+    def _conditions(self) -> str:
+        """An attribute that is left after reduction is needed, though seldom with that very value."""
+        names = {each.partition("=")[0] for each in self.fingerprint.conditions or () if not each.startswith("with ")}
+        if self.failure.cause is not Cause.WRONG_VALUE or names - _KINDS_OF_ELEMENT:
+            names -= _KINDS_OF_ELEMENT
+        return f" [{', '.join(sorted(names))}]" if (names := names - {"later run"}) else ""
 
 
-def narrowed_type(backend, case):
-    return None
+def element_types(case: Case) -> set[t.ElementType]:
+    """Those of the inputs, outputs and constants."""
+    graph = (case if isinstance(case, GraphCase) else case.program).model.graph
+    codes = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
+    codes |= {tensor.data_type for tensor in graph.initializer}
+    return {each for each in t.TYPES if each.code in codes}
+
+
+def _is_strict(requirement: str) -> bool:
+    return any(rule.id == rule_id(requirement) for rule in STRICT_RULES)

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import Generic, Self, TypeVar, cast
 
 from graphcert.driver.target import Target
-from graphcert.findings.causes import Diagnosis, narrowed_type
+from graphcert.findings.causes import Diagnosis
 from graphcert.findings.fingerprint import Fingerprint, symptom
 from graphcert.findings.hints import excusing_declaration
+from graphcert.findings.narrowing import narrowed_type
 from graphcert.findings.passes import curing_passes
 from graphcert.findings.sizing import Sizing
 from graphcert.findings.writing import Finding, finding_files, plain_case
@@ -153,13 +154,13 @@ class Counterexample(Generic[C]):
             return replace(plain, threads=backend.threads)
         if not self.may_run or self.sizing.varies or cause in (Cause.TIMEOUT, Cause.UNSTABLE):
             return plain
-        case = cast(C, BoundedCase.of(self.case)) if type(self.case) is GraphCase else self.case
+        case = cast(C, BoundedCase.of(self.case) if isinstance(self.case, GraphCase) else self.case)
         passes = curing_passes(backend, lambda: self.check(case))
         if cause is not Cause.WRONG_VALUE:
             return replace(plain, passes=passes)
         declaration = excusing_declaration(backend, self.check, case)
-        narrowed = narrowed_type(backend, case) if isinstance(case, GraphCase) and not passes else None
-        return replace(plain, passes=passes, declaration=declaration, narrowed=narrowed)
+        narrowing = narrowed_type(backend, case) if isinstance(case, GraphCase) else None
+        return replace(plain, passes=passes, declaration=declaration, narrowing=narrowing)
 
     def _reproducer(self) -> str:
         with contextlib.suppress(Failure, Unsupported):  # the finding is worth more than its script

@@ -89,7 +89,8 @@ class Fingerprint:
         return [" ".join(f"{each}: {subject}".split()) for each in causes or [cause]]
 
     @property
-    def _kinds(self) -> set[str]:
+    def kinds(self) -> set[str]:
+        """Its operators, of which those that compilers rewrite alike count as one."""
         return set(map(_kind, self.operators or ()))
 
     def covers(self, other: "Fingerprint") -> bool:
@@ -97,12 +98,12 @@ class Fingerprint:
         if self.symptom != other.symptom:
             return False
         if self.symptom.startswith(Cause.REFUSED):  # the message says much, but may be the same for every refusal
-            return not self._kinds.isdisjoint(other._kinds)
+            return not self.kinds.isdisjoint(other.kinds)
         is_nested = self.links <= other.links or other.links <= self.links
         differing = set(self.conditions or ()).symmetric_difference(other.conditions or ())
         if self.symptom == Cause.WRONG_SHAPE:  # shapes are worked out before any kernel, whatever the elements
             differing &= {"empty"}
-        return is_nested and self._kinds == other._kinds and not differing
+        return is_nested and self.kinds == other.kinds and not differing
 
     def matching_nodes(self, graph: Graph, values: Arrays) -> list[Node]:
         """The nodes of a larger graph that could fail in this way."""
@@ -112,7 +113,7 @@ class Fingerprint:
         if self.links:
             nodes = [node for node in graph.nodes if any(node is each for pair in linked for each in pair)]
         else:
-            nodes = [node for node in graph.nodes if _kind(node.op) in self._kinds]
+            nodes = [node for node in graph.nodes if _kind(node.op) in self.kinds]
         return nodes if conditions(nodes, values).issuperset(self.conditions or ()) else []
 
 

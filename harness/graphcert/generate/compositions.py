@@ -71,7 +71,7 @@ def idiom(draw: Draw, name: str, misses: int, sharp_share: float = SHARP_SHARE) 
 
     def attempt() -> ValidGraph:
         g = GraphGenerator(draw, None if misses else FLOAT32)
-        graph = valid_graph(_listed(IDIOMS[name](g)))
+        graph = valid_graph(listed(IDIOMS[name](g)))
         graph = with_defaults_written(graph) if draw.boolean(0.35) else graph
         for _ in range(misses - (g.type is not FLOAT32 and draw.boolean())):
             graph = near_miss(draw, graph)
@@ -86,7 +86,7 @@ def free_graph(draw: Draw, least: int = 2, most: int = MOST_NODES) -> ValidGraph
     def attempt() -> ValidGraph:
         g, wanted = GraphGenerator(draw, FLOAT32 if draw.boolean(0.6) else None), draw.integer(least, most)
         if wanted > 8 and draw.boolean(0.3):
-            g.keep(0, _listed(IDIOMS[draw.choice(list(IDIOMS))](g)))
+            g.keep(0, listed(IDIOMS[draw.choice(list(IDIOMS))](g)))
         start = g.fed()
         for _ in range(6 * wanted):
             if len(g.builder.nodes) >= wanted:
@@ -124,7 +124,7 @@ def _extend(g: GraphGenerator, start: Tensor) -> None:
     g.keep(first, results)
 
 
-def _listed(results: Tensor | Sequence[Tensor]) -> Sequence[Tensor]:
+def listed(results: Tensor | Sequence[Tensor]) -> Sequence[Tensor]:
     return [results] if isinstance(results, Tensor) else results
 
 

@@ -35,12 +35,12 @@ _SIBLINGS = (
 _ATTEMPTS = 6
 
 
-def near_miss(draw: Draw, original: ValidGraph) -> ValidGraph:
+def near_miss(draw: Draw, original: ValidGraph, edits: Sequence[Callable[[Draft], None]] = ()) -> ValidGraph:
     """The graph after one edit, or as it was if no valid one turns up."""
     for _ in range(_ATTEMPTS):
         draft = Draft(draw, original)
         try:
-            draw.choice(EDITS)(draft)
+            draw.choice(edits or EDITS)(draft)
             return draft.finished()
         except (CannotJudge, InvalidGraph):
             continue

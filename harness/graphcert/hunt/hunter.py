@@ -1,112 +1,95 @@
-"""One job of a hunt: it tries cases on a backend of its own, and reduces what fails."""
+"""One job of a hunt: it chooses the cases to try on a backend of its own."""
 
 import random
 import time
 import traceback
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from enum import Enum, auto
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
-from graphcert.driver.checks import AnsweredCase, check_graph, outputs_of
-from graphcert.driver.counts import CaseCounts
 from graphcert.driver.target import Target
-from graphcert.findings.counterexample import Counterexample
-from graphcert.findings.fingerprint import Fingerprint, conditions, symptom
-from graphcert.findings.rules import ALLOWED, LARGE_FINDING, STRICT_RULES, StrictRule
-from graphcert.generate.large.recipe import Recipe, SizedCase
+from graphcert.generate.large.recipe import Recipe
 from graphcert.generate.large.schedule import drawn
-from graphcert.generate.validation import ValidGraph, validated
+from graphcert.generate.mutants import mutant
+from graphcert.generate.validation import ValidGraph
 from graphcert.generate.wrapping import WrappedCase
+from graphcert.hunt.corpus import Corpus
 from graphcert.hunt.equivalents import equivalents
 from graphcert.hunt.large import Timetable, large_sweep
+from graphcert.hunt.options import Options, Seed
+from graphcert.hunt.pieces import Pieces
 from graphcert.hunt.sweep import Topic, sweep
-from graphcert.hunt.yields import PATIENCE, Yields
-from graphcert.interface.arrays import Arrays
+from graphcert.hunt.trials import Attempt, Report, Trials
+from graphcert.hunt.yields import PATIENCE
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.codec import digest
-from graphcert.interface.errors import CannotJudge, InvalidGraph, SetupError, Undeclared, Unsupported
-from graphcert.interface.failure import Cause, Failure
-from graphcert.ops.custom import load_plugins, read_model
-from graphcert.ops.evaluate import Evaluator
-from graphcert.ops.graph import Graph, Node
+from graphcert.interface.errors import SetupError
+from graphcert.ops.custom import load_plugins
 from graphcert.ops.schema import newest_opset
-from graphcert.oracle.evidence import Evidence
-from graphcert.reduce.smaller_graphs import without
-from graphcert.results.records import Outcome
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import ElementType
 
-GRACE_SECONDS = 10  # to finish a reduction when the time is up
 _MOST_SKIPPED = 0.9
 _MOST_SEEN = 1_000_000  # 70 MB, after which a few cases may be tried twice
-
-
-class Attempt(Enum):
-    """How the trial of one case ended."""
-
-    PASSED = auto()
-    FAILED = auto()
-    WASTED = auto()  # refused, beyond our rules, or failed for nothing but a known cause
-
-
-@dataclass
-class Report:
-    """What a job has seen since it last reported. `errors` are tracebacks of our own errors."""
-
-    counts: CaseCounts = field(default_factory=CaseCounts)
-    found: list[tuple[Fingerprint, Outcome]] = field(default_factory=list)
-    repeats: Counter[Fingerprint] = field(default_factory=Counter)
-    yields: Yields = field(default_factory=Yields)
-    errors: list[str] = field(default_factory=list)
+_MUTANT_SHARE, _PIECE_SHARE = 0.35, 0.3  # of the draws
+_LARGE_PATIENCE = 0.25  # a factor on the time limit
+_STORED_SEEDS = 4  # for each pass
 
 
 class Hunter:
     """One job of a hunt."""
 
-    def __init__(self, backend: Target, seed: int, deadline: float, job: int = 0, jobs: int = 1) -> None:
+    def __init__(
+        self,
+        backend: Target,
+        seed: int,
+        deadline: float,
+        job: int = 0,
+        jobs: int = 1,
+        options: Options | None = None,
+        baseline: Target | None = None,
+    ) -> None:
+        """Raises `SetupError` if the options leave nothing to try."""
         load_plugins()
-        self._backend, self._seed = backend, seed
-        self._deadline = deadline  # by `time.monotonic`, which all processes share
-        self._opset = min(backend.description.opset, newest_opset())
-        self._cases = sweep(seed, self._opset, job, jobs, backend.repertoire)
-        self._large_cases, self._timetable = (
-            large_sweep(seed, self._opset, job, backend.repertoire),
-            Timetable(deadline),
-        )
-        self._started = time.monotonic()
-        self._chance = random.Random(f"{seed}/{job}")
-        self._known: list[Fingerprint] = []
-        # How often nodes with these conditions have been reduced to this finding.
-        self._reduced: Counter[tuple[Fingerprint, frozenset[str]]] = Counter()
+        self._backend, self._options = backend, (options := options or Options())
+        self._opset, first = min(backend.description.opset, newest_opset()), options.earlier.turns + job
+        self._chance = random.Random(f"{seed}/{first}")
+        self._sweep = partial(sweep, seed, self._opset, first, jobs, backend.repertoire, combines=options.steers)
+        self._large_sweep = partial(large_sweep, seed, self._opset, first, backend.repertoire)
+        self._require_topics(options.only)
+        self._cases, self._large_cases = self._sweep(only=options.only), self._large_sweep(options.only)
         self._tried: Counter[str] = Counter()
         self._wasted: Counter[str] = Counter()
         self._seen: set[int] = set()
-        self._report = Report()
-        self._check = partial(check_graph, backend)
-        # Whatever fails only one of these has that one cause.
-        self._strict: dict[Callable[[GraphCase], object], StrictRule] = {
-            partial(rule.check, backend): rule for rule in STRICT_RULES
-        }
+        self._turns = first
+        self._models = [Pieces(path, seed) for path in options.models]
+        self._corpus = Corpus(self._chance)
+        for name, seeds in options.earlier.seeds.items():
+            for graph in filter(None, map(Seed.graph, seeds)):
+                self._corpus.add(graph, [name])
+        self._trials = Trials(backend, seed, self._chance, options, baseline)
+        self.attempt, self.learn = self._trials.attempt, self._trials.learn
+        self.start(deadline)
+
+    def start(self, deadline: float) -> None:
+        """The deadline is by `time.monotonic`, which all processes share."""
+        self._deadline = self._trials.deadline = deadline
+        self._timetable, self._started = Timetable(deadline), time.monotonic()
 
     @property
     def is_done(self) -> bool:
         return time.monotonic() >= self._deadline
 
-    def learn(self, fingerprint: Fingerprint) -> None:
-        """Of another job's finding."""
-        if fingerprint not in self._known:
-            self._known.append(fingerprint)
-
-    def take_report(self) -> Report:
-        report, self._report = self._report, Report()
-        return report
+    def take_report(self, is_last: bool = False) -> Report:
+        report, self._trials.report = self._trials.report, Report()
+        kept = self._corpus.smallest(_STORED_SEEDS) if is_last else {}
+        return replace(report, turns=self._turns, seeds={name: list(map(Seed.of, each)) for name, each in kept.items()})
 
     def work(self, seconds: float) -> None:
         """For about this long, or until something new is found."""
         until = min(time.monotonic() + seconds, self._deadline)
-        while time.monotonic() < until and not self._report.found:
+        while time.monotonic() < until and not self._trials.report.found:
             name, explore = self._next()
             # A topic that mostly ends in refusals or known findings gets less of the time, but never none.
             if self._chance.random() < min(self._wasted[name] / (self._tried[name] + 0.5), _MOST_SKIPPED):
@@ -117,16 +100,44 @@ class Hunter:
             except SetupError:
                 raise
             except Exception:
-                self._report.errors.append(f"in {name}: {traceback.format_exc()}")
+                self._trials.report.errors.append(f"in {name}: {traceback.format_exc()}")
+
+    def _require_topics(self, only: Sequence[str]) -> None:
+        for word in only:
+            is_pieces = word == "from" and bool(self._options.models)
+            if not (is_pieces or any(self._sweep(only=[word])) or any(self._large_sweep([word]))):
+                raise SetupError(
+                    f"--only {word!r} names no kind of case, idiom, operator or type that this backend has"
+                )
 
     def _next(self) -> tuple[str, Callable[[], bool]]:
         large = next(self._large_cases, None) if self._timetable.is_large else None
-        self._backend.set_up(for_large=large is not None)
-        if large:
-            name = f"large {large[0].rule} {large[0]}[{large[1]}]"
-            return name, lambda: self.explore_large(*large, is_first=self._tried[name] == 1)
-        topic, draw = next(self._cases)
-        return topic.name, partial(self.explore, topic, draw)
+        small = None if large else self._next_topic()
+        self._backend.set_up(for_large=small is None, patience=_LARGE_PATIENCE)
+        if small:
+            return small[0].name, partial(self.explore, *small)
+        recipe, type_ = large or next(self._large_cases)
+        name = f"large {recipe.rule} {recipe}[{type_}]"
+        return name, lambda: self.explore_large(recipe, type_, is_first=self._tried[name] == 1)
+
+    def _next_topic(self) -> tuple[Topic, Draw] | None:
+        """None if only large cases are wanted."""
+        chance, draw = self._chance.random(), Draw.seeded(self._chance.getrandbits(64), self._opset)
+        if self._corpus and self._options.steers and chance < _MUTANT_SHARE:
+            name, graph = self._corpus.pick()
+            return Topic(f"mutants for {name}", partial(mutant, original=graph), groups=("mutants",)), draw
+        if not (self._models and chance > 1 - _PIECE_SHARE) and (swept := next(self._cases, None)):
+            self._turns = swept[0].turn + 1
+            return swept
+        if self._models:
+            model = self._chance.choice(self._models)
+            return Topic(f"pieces of {model.name}", partial(self._piece, model), equivalents=1), draw
+        return None
+
+    def _piece(self, model: Pieces, draw: Draw) -> ValidGraph | None:
+        """As it is the first time, and after that with edits."""
+        graph = model.drawn(draw)
+        return mutant(draw, graph) if graph and _key(graph.case) in self._seen else graph
 
     def explore_large(self, recipe: Recipe, type_: ElementType, is_first: bool) -> bool:
         """Whether it told anything. A graph of very many nodes is left out if it might not compile in time."""
@@ -144,7 +155,10 @@ class Hunter:
         graph = self._generated(topic, draw)
         if not (graph and self._is_new(graph.case)):
             return False
-        first = latest = self.attempt(graph.case)
+        is_watched = len(graph.graph.nodes) > 1 and not isinstance(graph.case, WrappedCase)
+        first = latest = self.attempt(graph.case, is_watched)
+        if first is Attempt.PASSED and is_watched and not graph.case.model.functions:
+            self._corpus.add(graph, self._trials.fired)
         for equivalent in equivalents(draw, graph, topic.equivalents) if topic.equivalents else ():
             if latest is not Attempt.PASSED:
                 break
@@ -152,40 +166,11 @@ class Hunter:
                 latest = self.attempt(equivalent.case)
         return first is not Attempt.WASTED
 
-    def attempt(self, case: GraphCase) -> Attempt:
-        """What is left of a failing case without the nodes to blame is tried in turn."""
-        try:
-            counterexample = self._first_failure(case)
-        except Undeclared:
-            return Attempt.WASTED
-        except Unsupported as refusal:
-            self._report.counts.add_refusal(refusal)
-            return Attempt.WASTED
-        except CannotJudge:
-            self._report.counts.idle_cases += 1
-            return Attempt.WASTED
-        if counterexample is None:
-            return Attempt.PASSED
-        before = len(self._known)
-        if isinstance(case, SizedCase):
-            self._file(counterexample)
-            return Attempt.FAILED if len(self._known) > before else Attempt.WASTED
-        graph, values = _evaluated(case)
-        if not isinstance(case, WrappedCase) and self._is_repeat(counterexample, graph, values):
-            return Attempt.WASTED
-        known = self._file(counterexample)
-        self._reduced[known, conditions(known.matching_nodes(graph, values), values)] += 1
-        is_new = len(self._known) > before
-        culprits = {name for node in counterexample.case.model.graph.node for name in node.output}
-        rest = _rest(graph, values, [node for node in graph.nodes if culprits.intersection(node.outputs)])
-        rest_told = rest is not None and not self.is_done and self.attempt(rest) is not Attempt.WASTED
-        return Attempt.FAILED if is_new or rest_told else Attempt.WASTED
-
     def _generated(self, topic: Topic, draw: Draw) -> ValidGraph | None:
         """A topic whose first draw gives nothing is drawn again at once, so that even a short hunt can report it."""
         for _ in range(1 if topic.groups or self._tried[topic.name] > 1 else PATIENCE):
             graph = topic.generate(draw)
-            self._report.yields.add(topic, graph is not None)
+            self._trials.report.yields.add(topic, graph is not None)
             if graph:
                 return graph
         return None
@@ -193,93 +178,10 @@ class Hunter:
     def _is_new(self, case: GraphCase) -> bool:
         if len(self._seen) >= _MOST_SEEN:
             self._seen.clear()
-        key, before = int(digest(case)[:15], 16), len(self._seen)
-        self._seen.add(key)
+        before = len(self._seen)
+        self._seen.add(_key(case))
         return len(self._seen) > before
 
-    def _first_failure(self, case: GraphCase) -> Counterexample[GraphCase] | None:
-        backend = self._backend
 
-        def judged() -> tuple[AnsweredCase, Evidence]:
-            answered = AnsweredCase.with_answers(case, outputs_of(backend, case))
-            return answered, check_graph(backend, answered)
-
-        try:
-            answered, evidence = backend.attempt(judged)
-        except Failure as failure:
-            return Counterexample(backend, self._check, case, failure)
-        for check, rule in () if isinstance(case, SizedCase) else self._strict.items():
-            if rule.applies_to(case) and (strict := Counterexample[GraphCase].of(backend, check, answered)):
-                return replace(strict, case=case)
-        self._report.counts.add(evidence)
-        return None
-
-    def _is_repeat(self, counterexample: Counterexample[GraphCase], graph: Graph, values: Arrays) -> bool:
-        """Whether the graph holds a known finding, and passes without it. That is far cheaper than reducing it."""
-        if rule := self._strict.get(counterexample.check):
-            is_known = Fingerprint(rule.id) in self._known
-            if is_known:
-                self._report.repeats[Fingerprint(rule.id)] += 1
-            return is_known
-        wanted = symptom(counterexample.failure)
-        for known in self._known:
-            nodes = known.matching_nodes(graph, values) if known.symptom == wanted else []
-            # Ever more rarely it is reduced all the same, since a new bug may need the nodes of an old one.
-            if nodes and self._chance.random() * self._reduced[known, conditions(nodes, values)] > 1:
-                rest = _rest(graph, values, nodes)
-                if rest is None or counterexample.failure_of(rest) is None:
-                    self._report.repeats[known] += 1
-                    return True
-        return False
-
-    def _has_time(self) -> bool:
-        return time.monotonic() < self._deadline + GRACE_SECONDS
-
-    def _blames_one_node(self, counterexample: Counterexample[GraphCase]) -> bool:
-        """Move on to a node that fails alone, in whatever way: its wrong shape may be what makes the next one throw."""
-        graph, values = _evaluated(counterexample.case)
-        for node in graph.nodes if len(graph.nodes) > 1 and counterexample.failure.cause is not Cause.TIMEOUT else ():
-            alone = _rest(graph, values, [other for other in graph.nodes if other is not node])
-            if alone and (failure := counterexample.failure_of(alone)):
-                counterexample.case, counterexample.failure = alone, failure
-                return True
-        return False
-
-    def _file(self, counterexample: Counterexample[GraphCase]) -> Fingerprint:
-        """The finding that it belongs to, old or new. One that is interrupted half reduced is filed as it is."""
-        is_large = isinstance(counterexample.case, SizedCase)
-        try:
-            counterexample.confirm()
-            counterexample.reduce(self._has_time)
-            if not counterexample.sizing.is_large and self._blames_one_node(counterexample):
-                counterexample.reduce(self._has_time)
-        except BaseException:
-            counterexample.may_run = False
-            raise
-        finally:
-            strict = self._strict.get(counterexample.check)
-            fingerprint = Fingerprint(strict.id) if strict else counterexample.fingerprint
-            known = next((each for each in self._known if each.covers(fingerprint)), None)
-            if known:
-                self._report.repeats[known] += 1
-            else:
-                self._known.append(fingerprint)
-                kind = LARGE_FINDING if is_large else "hunt.finding"
-                name = f"{kind}[{'-'.join(fingerprint.operators or ())}]"
-                name, rule = (strict.id, strict.statement) if strict else (name, ALLOWED)
-                self._report.found.append(
-                    (fingerprint, counterexample.outcome(name, rule, self._seed, self._backend.record()))
-                )
-        return known or fingerprint
-
-
-def _evaluated(case: GraphCase) -> tuple[Graph, Arrays]:
-    graph = read_model(case.model)
-    return graph, Evaluator().tensors(graph, case.inputs)
-
-
-def _rest(graph: Graph, values: Arrays, gone: list[Node]) -> GraphCase | None:
-    try:
-        return validated(without(graph, values, gone), values).case if gone else None
-    except (CannotJudge, InvalidGraph):
-        return None
+def _key(case: GraphCase) -> int:
+    return int(digest(case)[:15], 16)

@@ -2,11 +2,12 @@
 
 import random
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from graphcert.driver.repertoire import Repertoire
 from graphcert.generate.large import RECIPES
 from graphcert.generate.large.recipe import Recipe
+from graphcert.hunt.sweep import is_chosen
 from graphcert.tensors.types import FLOAT32, ElementType
 
 _SHARE, _LONGEST_PERIOD, _SHORTEST_HUNT = 1 / 4, 60, 6  # the last two in seconds
@@ -25,13 +26,18 @@ class Timetable:
         return period > _SHORTEST_HUNT and (self._deadline - time.monotonic()) % period < _SHARE * period
 
 
-def large_sweep(seed: int, opset: int, job: int, declared: Repertoire) -> Iterator[tuple[Recipe, ElementType]]:
+def large_sweep(
+    seed: int, opset: int, job: int, declared: Repertoire, only: Sequence[str] = ()
+) -> Iterator[tuple[Recipe, ElementType]]:
     """Every recipe and type in turn, and between them the ones that have the most kernels."""
     topics = [
         (recipe, type_)
         for recipe in RECIPES
         for type_, first in recipe.opsets.items()
-        if first <= opset and declared.has_type(type_) and all(map(declared.has_op, recipe.needs or [recipe.name]))
+        if is_chosen("large", f"{recipe.name}[{type_}]", only)
+        and first <= opset
+        and declared.has_type(type_)
+        and all(map(declared.has_op, recipe.needs or [recipe.name]))
     ]
     chance, weights = random.Random(f"{seed}/{job}/large"), [each.sweep * (1 + (t is FLOAT32)) for each, t in topics]
     yield from ((each, type_) for each, type_ in topics if each.name in _OPENING and type_ is FLOAT32 and not job)

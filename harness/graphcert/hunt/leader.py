@@ -13,7 +13,10 @@ from multiprocessing.process import BaseProcess
 from graphcert.driver.counts import CaseCounts
 from graphcert.driver.target import Target
 from graphcert.findings.fingerprint import Fingerprint
-from graphcert.hunt.hunter import GRACE_SECONDS, Hunter, Report
+from graphcert.hunt.groups import Groups
+from graphcert.hunt.hunter import Hunter
+from graphcert.hunt.options import Options
+from graphcert.hunt.trials import GRACE_SECONDS, Report
 from graphcert.hunt.yields import Yields
 from graphcert.interface.errors import SetupError
 from graphcert.interface.hooks import Registration
@@ -28,27 +31,38 @@ _STOP_SECONDS = 5.0
 class Hunt:
     """A hunt on one backend. This process is its first job, and writes each finding as soon as it is reported."""
 
-    def __init__(self, certification: Certification, backend: Target) -> None:
-        self._certification, self._backend = certification, backend
-        self._results: dict[Fingerprint, Result] = {}
-        self._counts: Counter[Fingerprint] = Counter()
+    def __init__(self, certification: Certification, backend: Target, options: Options, jobs: int) -> None:
+        """Raises `SetupError` for whatever is wrong with the options."""
+        self._certification, self.backend, self._options = certification, backend, options
+        self._groups = Groups()
+        self._fired: Counter[str] = Counter(dict.fromkeys(backend.passes if backend.reports_passes else (), 0))
+        self.progress = replace(options.earlier)
         self._errors: list[str] = []
         self._yields = Yields()
         self._helpers: list[Connection] = []
         self._processes: list[BaseProcess] = []
         self.counts = CaseCounts()
+        self._jobs = jobs if backend.spec.isolate else 1
+        with contextlib.ExitStack() as unless_fit:
+            self._baseline = unless_fit.enter_context(_baseline(options))
+            self._hunter = Hunter(backend, certification.settings.seed, 0, 0, self._jobs, options, self._baseline)
+            unless_fit.pop_all()
 
     @property
-    def findings(self) -> int:
-        return len(self._results)
+    def causes(self) -> int:
+        return len(self._groups.results())
 
     @property
     def failures(self) -> int:
-        return self._counts.total()
+        return self._groups.cases.total()
 
-    def run(self, seconds: float, jobs: int, on_progress: Callable[[], None]) -> None:
-        deadline = time.monotonic() + seconds
-        hunter = Hunter(self._backend, self._certification.settings.seed, deadline, 0, jobs)
+    def close(self) -> None:
+        if self._baseline:
+            self._baseline.close()
+
+    def run(self, seconds: float, on_progress: Callable[[], None]) -> None:
+        deadline, hunter, jobs = time.monotonic() + seconds, self._hunter, self._jobs
+        hunter.start(deadline)
         try:
             for job in range(1, jobs):
                 self._start_helper(deadline, job, jobs)
@@ -59,21 +73,23 @@ class Hunt:
                     if not self._receive(helper, 0) and not hunter.is_done:
                         self._helpers.remove(helper)
                         self._certification.warnings.append("a job of the hunt ended early")
-                for fingerprint in self._results:
+                for fingerprint in self._groups.fingerprints:
                     hunter.learn(fingerprint)
                 on_progress()
             for helper in self._helpers:
                 self._receive(helper, max(deadline + GRACE_SECONDS - time.monotonic(), 0))
         finally:
-            self._absorb(hunter.take_report())
+            self._absorb(hunter.take_report(is_last=True))
             self._stop_helpers()
             self._conclude()
 
     def _start_helper(self, deadline: float, job: int, jobs: int) -> None:
-        context, spec = multiprocessing.get_context("spawn"), self._backend.spec
+        context, spec = multiprocessing.get_context("spawn"), self.backend.spec
         registration, seed = self._certification.registry.backend(spec.name), self._certification.settings.seed
         ours, theirs = context.Pipe()
-        process = context.Process(target=_help, args=(theirs, spec, registration, seed, deadline, job, jobs))
+        process = context.Process(
+            target=_help, args=(theirs, spec, registration, seed, deadline, job, jobs, self._options)
+        )
         # Ctrl-C reaches every process of the terminal. A job inherits that it is ignored, and waits to be told.
         handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
         try:
@@ -106,60 +122,66 @@ class Hunt:
     def _absorb(self, report: Report) -> None:
         self.counts.merge(report.counts)
         self._yields.merge(report.yields)
+        self._fired.update(report.fired)
+        self.progress.turns = max(self.progress.turns, report.turns)
+        self.progress.seeds = self.progress.seeds | report.seeds
         self._errors += report.errors[: 100 - len(self._errors)]
         for fingerprint, outcome in report.found:
-            if self._group(fingerprint) is None:  # two jobs may find one cause at once
+            if self._groups.known_as(fingerprint) is None:  # two jobs may find one cause at once
                 self._record(fingerprint, outcome)
         for fingerprint, count in [*((each, 1) for each, _ in report.found), *report.repeats.items()]:
-            self._counts[self._group(fingerprint) or fingerprint] += count
-
-    def _group(self, fingerprint: Fingerprint) -> Fingerprint | None:
-        return next((known for known in self._results if known.covers(fingerprint)), None)
+            self._groups.cases[self._groups.known_as(fingerprint) or fingerprint] += count
 
     def _record(self, fingerprint: Fingerprint, outcome: Outcome) -> None:
-        result, stem = outcome.result, outcome.result.id.removesuffix("]")
-        if alike := sum(each.id == result.id or each.id.startswith(f"{stem},") for each in self._results.values()):
-            result = replace(result, id=f"{stem},{alike + 1}]")
-        self._results[fingerprint] = result
-        self._certification.record(self._backend.record(), replace(outcome, result=result))
+        assert self._certification.folder is not None
+        result, is_first = self._groups.add(fingerprint, outcome.result)
+        if is_first:
+            self._certification.record(self.backend.record(), replace(outcome, result=result))
+        elif result.findings:
+            self._certification.folder.write_findings(outcome.files)
         for helper in self._helpers:
             with contextlib.suppress(OSError):
                 helper.send(fingerprint)
 
     def _conclude(self) -> None:
         assert self._certification.folder is not None
-        run = self._certification.folder.run_of(self._backend.record())
-        run.results[:] = [
-            replace(
-                result, cases=self._counts[key], message=f"{result.message}\nCases with this cause: {self._counts[key]}"
-            )
-            for key, result in self._results.items()
-        ]
+        self._certification.folder.run_of(self.backend.record()).results[:] = self._groups.results()
         verdict, reason = self.counts.verdict()
         if verdict is Verdict.UNSUPPORTED and self.counts.cases:
             verdict, reason = (
                 Verdict.UNDECIDED,
                 "most cases were refused; declare the backend's op_types and element_types",
             )
-        rest = self.counts.result("hunt.other-graphs", verdict, reason)
-        self._certification.record(self._backend.record(), Outcome(rest))
+        rest = replace(self.counts.result("hunt.other-graphs", verdict, reason), fired=dict(self._fired))
+        self._certification.record(self.backend.record(), Outcome(rest))
         if empty := self._yields.result():
-            self._certification.record(self._backend.record(), Outcome(empty))
+            self._certification.record(self.backend.record(), Outcome(empty))
         if self._errors:
             message, details = self._errors[0].strip().splitlines()[-1], "\n".join(self._errors)
             error = Result(id="hunt.faults", verdict=Verdict.ERROR, route="direct", message=message, traceback=details)
-            self._certification.record(self._backend.record(), Outcome(error))
+            self._certification.record(self.backend.record(), Outcome(error))
+
+
+def _baseline(options: Options) -> contextlib.AbstractContextManager[Target | None]:
+    return contextlib.closing(Target(*options.baseline)) if options.baseline else contextlib.nullcontext()
 
 
 def _help(
-    leader: Connection, spec: Spec, registration: Registration, seed: int, deadline: float, job: int, jobs: int
+    leader: Connection,
+    spec: Spec,
+    registration: Registration,
+    seed: int,
+    deadline: float,
+    job: int,
+    jobs: int,
+    options: Options,
 ) -> None:
     """A further job. It also ends when the leader tells it to, or is gone."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt, EOFError, ConnectionError):
         try:
-            with contextlib.closing(Target(spec, registration)) as backend:
-                _hunt_for(leader, Hunter(backend, seed, deadline, job, jobs))
+            with contextlib.closing(Target(spec, registration)) as backend, _baseline(options) as baseline:
+                _hunt_for(leader, Hunter(backend, seed, deadline, job, jobs, options, baseline))
         except SetupError as error:
             leader.send(str(error))
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -171,7 +193,7 @@ def _hunt_for(leader: Connection, hunter: Hunter) -> None:
             hunter.work(_REPORT_SECONDS)
         finally:
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])  # half a report would be unreadable
-            leader.send(hunter.take_report())
+            leader.send(hunter.take_report(hunter.is_done))
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
         while leader.poll():
             hunter.learn(leader.recv())

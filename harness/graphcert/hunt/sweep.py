@@ -1,13 +1,14 @@
 """The endless, numbered sequence of cases that `hunt` works through."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, permutations, product
 
 from graphcert.driver.repertoire import Repertoire
-from graphcert.generate import compositions, corners, structured
+from graphcert.generate import compositions, corners, mutants, structured
 from graphcert.generate.graph_generator import COMMON_OPERATORS, SHARP_SHARE
-from graphcert.generate.idioms import IDIOMS
+from graphcert.generate.idioms import HUNTED_IDIOMS, IDIOMS
 from graphcert.generate.validation import ValidGraph
 from graphcert.hunt import extremes
 from graphcert.interface.containers import OPTIONAL, SEQUENCE
@@ -24,6 +25,7 @@ from graphcert.tensors.types import FLOAT32, ElementType
 _ROUND = (*["idiom", "node"] * 7, "idiom", "idiom", "common pair", "common pair", "pair", "graph")
 _ROUND += ("masked", "conversion", "masked", "conversion", "masked")
 _ROUND += ("layer", "wrapped", "layer", "corner", "layer", "old opset", "layer", "domain")
+_STEERED_ROUND = (*_ROUND, *["stacked", "stacked", "chained"] * 3)
 _EQUIVALENTS = 7
 
 
@@ -39,19 +41,48 @@ class Topic:
     generate: Callable[[Draw], ValidGraph | None]
     equivalents: int = 0
     groups: tuple[str, ...] = ()
+    turn: int = 0  # the round in which it came up
 
 
 def sweep(
-    seed: int, opset: int, job: int = 0, jobs: int = 1, repertoire: Repertoire | None = None
+    seed: int,
+    opset: int,
+    job: int = 0,
+    jobs: int = 1,
+    repertoire: Repertoire | None = None,
+    only: Sequence[str] = (),
+    combines: bool = False,
 ) -> Iterator[tuple[Topic, Draw]]:
-    """This job's share. Each kind goes through all its topics, in an order given by the seed, before it repeats one."""
+    """This job's share. Each kind goes through all its topics, in an order given by the seed, before it repeats one.
+
+    A round is one turn of each slot. `job` is the number of the first round, and `jobs` the step to the next.
+    """
     declared = repertoire or Repertoire(Description())
-    topics, rng = {kind: listed for kind, listed in _topics(opset, declared) if listed}, Draw.seeded(seed, opset).rng()
+    round_, rng = _STEERED_ROUND if combines else _ROUND, Draw.seeded(seed, opset).rng()
+    offered = (
+        (kind, [each for each in listed if is_chosen(kind, each.name, only)])
+        for kind, listed in _topics(opset, declared)
+    )
+    topics = {kind: listed for kind, listed in offered if listed and kind in round_}
     orders = {kind: rng.permutation(len(listed)) for kind, listed in topics.items()}
-    for turn in count(job, jobs):
-        for slot, kind in ((slot, kind) for slot, kind in enumerate(_ROUND) if kind in topics):
-            position = (turn * _ROUND.count(kind) + _ROUND[:slot].count(kind)) % len(topics[kind])
-            yield topics[kind][orders[kind][position]], Draw.seeded(f"{seed}/{turn}/{slot}", opset)
+    for turn in count(job, jobs) if topics else ():
+        for slot, kind in ((slot, kind) for slot, kind in enumerate(round_) if kind in topics):
+            position = (turn * round_.count(kind) + round_[:slot].count(kind)) % len(topics[kind])
+            yield replace(topics[kind][orders[kind][position]], turn=turn), Draw.seeded(f"{seed}/{turn}/{slot}", opset)
+
+
+def is_chosen(kind: str, name: str, only: Sequence[str]) -> bool:
+    """By its kind, by its whole name, or by one word of that, such as an operator or a type."""
+    if not only:
+        return True
+    words = {
+        kind.replace(" ", "-"),
+        *kind.split(),
+        name.lower(),
+        *name.lower().split(),
+        *re.findall(r"[\w.]+", name.lower()),
+    }
+    return any(each.lower() in words for each in only)
 
 
 def _topics(opset: int, declared: Repertoire) -> Iterator[tuple[str, Sequence[Topic]]]:
@@ -77,6 +108,8 @@ def _topics(opset: int, declared: Repertoire) -> Iterator[tuple[str, Sequence[To
     yield "conversion", [_topic(f"{a} to {b}", extremes.conversion, a, b) for a, b in conversions]
     yield "graph", [free_graphs(2, most) for most in (5, 12, 30)]
     yield from _structured_topics(opset, declared, [OPERATORS[name] for name in names if name not in mixed])
+    yield "stacked", [_topic(f"stacked {name}", mutants.stacked, name) for name in HUNTED_IDIOMS]
+    yield "chained", [_topic(f"chained {name}", mutants.chained, name) for name in HUNTED_IDIOMS]
 
 
 def _structured_topics(

@@ -26,7 +26,7 @@ from graphcert.tensors.types import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, type_of
 # A graph, with values for at least its inputs.
 Edit: TypeAlias = tuple[Graph, Arrays]
 
-_STAND_IN = "Neg"
+STAND_IN = "Neg"
 _OTHER_FLOATS = (FLOAT16, BFLOAT16, FLOAT64)
 
 
@@ -166,9 +166,9 @@ def _fewer_options(graph: Graph, values: Arrays) -> Iterator[Edit]:
 
     for node in graph.nodes:
         # A node that only has to be there becomes the same one in every finding.
-        for operand in dict.fromkeys(node.inputs) if len(graph.nodes) > 1 and node.op != _STAND_IN else ():
+        for operand in dict.fromkeys(node.inputs) if len(graph.nodes) > 1 and node.op != STAND_IN else ():
             if operand and operand not in graph.constants:
-                yield with_node(node, Node(_STAND_IN, (operand,), node.outputs[:1], opset=node.opset))
+                yield with_node(node, Node(STAND_IN, (operand,), node.outputs[:1], opset=node.opset))
         for key in (key for key in node.attributes if key not in node.bodies):
             yield with_node(node, replace(node, attributes={k: v for k, v in node.attributes.items() if k != key}))
         for name in dict.fromkeys(functions := node.get("activations", ())):

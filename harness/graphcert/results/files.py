@@ -14,6 +14,7 @@ from graphcert.results.records import FORMAT, Results
 RESULTS_FILE = "results.json"
 CERTIFICATE_FILE = "certificate.json"
 SIGNATURE_FILE = "certificate.json.sig"
+HUNT_FILE = "hunt.json"
 FINDINGS_FOLDER = "findings"
 FINDING_FILE, ACCOUNT_FILE = "finding.json", "README.txt"
 BUG_REPORT_FILE, SCRIPT_FILE = "report.md", "reproduce.py"

@@ -21,6 +21,7 @@ from graphcert.results.certificate import certificate_of
 from graphcert.results.files import (
     CERTIFICATE_FILE,
     FINDINGS_FOLDER,
+    HUNT_FILE,
     REPORT_FILES,
     RESULTS_FILE,
     SIGNATURE_FILE,
@@ -148,7 +149,11 @@ class ResultFolder:
             if not _is_ours(path if path.is_file() else self.path / RESULTS_FILE):
                 raise SetupError(f"{path} is not from a graphcert run; move it, or choose another --out")
         reports = [path for name in REPORT_FILES if is_our_report(path := self.path / name)]
-        return [*reports, *filter(Path.exists, [self.path / SIGNATURE_FILE]), *present] if present else []
+        return (
+            [*reports, *filter(Path.exists, (self.path / name for name in (SIGNATURE_FILE, HUNT_FILE))), *present]
+            if present
+            else []
+        )
 
     def _take_over(self, earlier: Results) -> None:
         results = self.results

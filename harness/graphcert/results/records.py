@@ -79,6 +79,7 @@ class Result:
     passes: list[str] | None = None  # without which the first finding goes away
     group: str = ""  # the same for failures that are taken to have one cause
     priority: int | None = None  # from 1, for a silent wrong value in a common type
+    fired: dict[str, int] = field(default_factory=dict)  # in a hunt: how many graphs each pass has changed
     waivers: list[UsedWaiver] = field(default_factory=list)
     message: str = ""
     traceback: str = ""

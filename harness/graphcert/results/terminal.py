@@ -28,6 +28,7 @@ _CLAIM_STYLES = {State.HOLDS: "bold green", State.FAILS: "bold red", State.INCOM
 _SHOWN_FAILURES = 25
 _SHOWN_LINES = 40
 _SHOWN_REASONS = 5
+_SHOWN_PASSES = 30
 
 
 def counts(results: Iterable[Result], separator: str = ", ") -> Text:
@@ -39,11 +40,21 @@ def print_summary(console: Console, results: Results, folder: Path) -> None:
     if any(run.results for run in results.runs):
         console.print(_table(results, console.width))
     for run in results.runs:
-        for line in (*_problems(run, folder), *refusal_lines(run)):
+        for line in (*_problems(run, folder), *_pass_lines(run), *refusal_lines(run)):
             console.print(line, soft_wrap=True)
     for line in (line for run in results.runs for line in claim_lines(run)):
         console.print(line, soft_wrap=True)
     console.print(_conclusion(results, folder), soft_wrap=True)
+
+
+def _pass_lines(run: BackendRecord) -> Iterator[Text]:
+    for counts in (result.fired for result in run.results if result.fired):
+        fired, idle = ([name for name, count in counts.items() if bool(count) is wanted] for wanted in (True, False))
+        rarest = [f"{name} ({counts[name]})" for name in sorted(fired, key=counts.__getitem__)]
+        yield Text(
+            printable(f"{len(fired)} passes of {run.backend} fired. The rarest: {listed(rarest, _SHOWN_REASONS)}")
+        )
+        yield Text(printable(f"{len(idle)} never did: {listed(idle, _SHOWN_PASSES)}\n" if idle else ""), "yellow")
 
 
 def refusal_lines(run: BackendRecord) -> Iterator[Text]:
@@ -98,6 +109,7 @@ def _cell(results: Sequence[Result], separator: str) -> Text:
 def _problems(run: BackendRecord, folder: Path) -> Iterator[Text]:
     order = (Verdict.FAIL, Verdict.ERROR, Verdict.UNDECIDED)
     problems = [result for verdict in order for result in run.results if result.verdict == verdict]
+    problems.sort(key=lambda result: (order.index(result.verdict), result.priority or 0))
     groups: dict[tuple[str, ...], list[Result]] = {}
     for result in problems:
         groups.setdefault(_symptom(result), []).append(result)
@@ -118,7 +130,7 @@ def _problems(run: BackendRecord, folder: Path) -> Iterator[Text]:
         for finding in result.findings[:1]:
             yield Text(f"  {replay_command(folder / finding, run.spec, run.against)}", "cyan")
         if alike:
-            yield Text("  " + clipped(f"With the same symptom: {listed([each.id for each in alike])}"))
+            yield Text("  " + clipped(f"With the same cause: {listed([each.id for each in alike])}"))
         yield Text()
     if len(groups) > _SHOWN_FAILURES:
         yield Text(f"{len(groups) - _SHOWN_FAILURES} more on {printable(run.backend)} are in {RESULTS_FILE}.\n")
@@ -128,9 +140,11 @@ def _problems(run: BackendRecord, folder: Path) -> Iterator[Text]:
 
 
 def _symptom(result: Result) -> tuple[str, ...]:
-    """The end of an error's message says more than the operators do, when a backend fails on all of them."""
+    """Results of format 1 have no group. There the end of an error's message says more than the operators do."""
     if not result.signatures or result.family == "check":
         return result.verdict, result.id
+    if result.group:
+        return (result.group,)
     is_error = result.cause in (Cause.REFUSED, Cause.CRASH)
     return str(result.cause), result.signatures[0].rpartition(": ")[2] if is_error else result.signatures[0]
 

@@ -10,7 +10,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from graphcert.interface.errors import unknown
-from graphcert.results.records import MET, BackendRecord, LapsedWaiver, UsedWaiver, Verdict
+from graphcert.results.records import MET, BackendRecord, LapsedWaiver, Result, UsedWaiver, Verdict
 
 COMPARISONS = ("<", ">", "=", "!", "~")
 
@@ -33,6 +33,10 @@ class Waiver:
 
     def is_for(self, backend: BackendRecord) -> bool:
         return self.backend in (None, backend.backend, backend.spec.partition(":")[0])
+
+    def applies_to(self, backend: BackendRecord) -> bool:
+        """Today, and in this version."""
+        return self.is_for(backend) and not self.lapse(backend.version)
 
     def names(self, requirement: str) -> bool:
         return any(matches(pattern, requirement) for pattern in self.requirements)
@@ -93,8 +97,26 @@ def used(waivers: Iterable[Waiver], signatures: Collection[str]) -> list[UsedWai
 
 
 def in_force(waivers: Iterable[Waiver], backend: BackendRecord, requirement: str) -> list[Waiver]:
+    return [each for each in waivers if each.names(requirement) and each.applies_to(backend)]
+
+
+def for_hunt(
+    waivers: Iterable[Waiver], result: Result, types: Collection[str], all_types: Collection[str]
+) -> list[UsedWaiver]:
+    """A hunt meets a bug under other ids than the suite does, so there a waiver goes by its signatures.
+
+    That is unless they would match anything, or all its ids name element types and none of those is in the finding.
+    """
+
+    def fits(requirement: str) -> bool:
+        named = set(re.findall(r"\w+", requirement.partition("[")[2])) & set(all_types)
+        return not named or not named.isdisjoint(types)
+
     return [
-        each for each in waivers if each.names(requirement) and each.is_for(backend) and not each.lapse(backend.version)
+        use
+        for waiver in waivers
+        for use in used([waiver], result.signatures)
+        if waiver.names(result.id) or (not use.is_blanket and any(map(fits, waiver.requirements)))
     ]
 
 
@@ -105,7 +127,9 @@ def lapsed(waivers: Iterable[Waiver], run: BackendRecord, known: Collection[str]
     for waiver in (each for each in waivers if each.is_for(run) and each.source not in in_use):
         verdicts = {result.verdict for result in run.results if waiver.names(result.id)}
         lapse = waiver.lapse(run.version)
-        if not verdicts and not any(map(waiver.names, known)):
+        if any(each.startswith("hunt.") for each in waiver.requirements):
+            pass  # no search is sure to meet a bug again
+        elif not verdicts and not any(map(waiver.names, known)):
             lapse = "stale", unknown("requirement", waiver.requirements[0], known, "no installed plugin defines it")
         elif not lapse and verdicts & {*MET, Verdict.FAIL} and not any(map(waiver.names, left_out)):
             lapse = "stale", "no failure in this run had its signature"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from graphcert.generate.graph_generator import GraphGenerator
-from graphcert.generate.idioms import algebra, layers, layout, products, quantized
+from graphcert.generate.idioms import algebra, exported, layers, layout, products, quantized
 from graphcert.ops.builder import Tensor
 
 Idiom: TypeAlias = Callable[[GraphGenerator], Tensor | Sequence[Tensor]]
@@ -17,4 +17,11 @@ _FAMILIES: Sequence[Sequence[Idiom]] = (
     *(algebra.IDIOMS, layers.IDIOMS, layout.IDIOMS),
     *(products.IDIOMS, quantized.IDIOMS),
 )
-IDIOMS: dict[str, Idiom] = {idiom.__name__.replace("_", "-"): idiom for family in _FAMILIES for idiom in family}
+
+
+def _by_name(*families: Sequence[Idiom]) -> dict[str, Idiom]:
+    return {idiom.__name__.replace("_", "-"): idiom for family in families for idiom in family}
+
+
+IDIOMS = _by_name(*_FAMILIES)  # each has requirements of its own
+HUNTED_IDIOMS = IDIOMS | _by_name(exported.IDIOMS)

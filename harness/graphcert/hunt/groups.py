@@ -1,0 +1,57 @@
+"""The findings of a hunt, gathered into one result for each cause."""
+
+from collections import Counter
+from dataclasses import replace
+
+from graphcert.findings.fingerprint import Fingerprint
+from graphcert.results.records import Result
+
+_MOST_FINDINGS = 4  # that are kept of one group, unless a later one is more serious
+
+
+class Groups:
+    """What is waived is never in one group with what is not."""
+
+    def __init__(self) -> None:
+        self.fingerprints: list[Fingerprint] = []
+        self.cases: Counter[Fingerprint] = Counter()
+        self._members: dict[tuple[str, str], list[tuple[Fingerprint, Result]]] = {}
+        self._ids: Counter[str] = Counter()
+
+    def known_as(self, fingerprint: Fingerprint) -> Fingerprint | None:
+        return next((known for known in self.fingerprints if known.covers(fingerprint)), None)
+
+    def add(self, fingerprint: Fingerprint, result: Result) -> tuple[Result, bool]:
+        """The result, without its finding if that is not to be kept, and whether it starts a group."""
+        members = self._members.setdefault((result.group, result.verdict), [])
+        if len(members) >= _MOST_FINDINGS and all(_priority(each) <= _priority(result) for _, each in members):
+            result = replace(result, findings=[])
+        if not members:
+            self._ids[result.id] += 1
+            number, stem = self._ids[result.id], result.id.removesuffix("]")
+            result = replace(result, id=f"{stem}{',' if '[' in stem else '['}{number}]") if number > 1 else result
+        self.fingerprints.append(fingerprint)
+        members.append((fingerprint, result))
+        return result, len(members) == 1
+
+    def results(self) -> list[Result]:
+        """The most serious first."""
+        return sorted(map(self._joined, self._members.values()), key=_priority)
+
+    def _joined(self, members: list[tuple[Fingerprint, Result]]) -> Result:
+        results = sorted((result for _, result in members), key=lambda each: (_priority(each), not each.findings))
+        cases = sum(self.cases[fingerprint] for fingerprint, _ in members)
+        forms = f", in {len(results)} forms" if results[1:] else ""
+        return replace(
+            results[0],
+            id=members[0][1].id,
+            cases=cases,
+            findings=list(dict.fromkeys(folder for each in results for folder in each.findings)),
+            signatures=list(dict.fromkeys(signature for each in results for signature in each.signatures)),
+            waivers=[waiver for each in results for waiver in each.waivers],
+            message=f"{results[0].message}\nCases with this cause: {cases}{forms}",
+        )
+
+
+def _priority(result: Result) -> int:
+    return result.priority or 0

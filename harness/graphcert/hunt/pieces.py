@@ -1,0 +1,109 @@
+"""Small pieces of a user's own models, as seeds for a hunt."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from graphcert.generate.validation import ValidGraph, validated
+from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.errors import CannotJudge, InvalidGraph, SetupError
+from graphcert.models.cutting import piece
+from graphcert.models.inputs import data_set
+from graphcert.models.testdata import MODEL_FILE
+from graphcert.ops.custom import read_model
+from graphcert.ops.evaluate import Evaluator
+from graphcert.ops.graph import Graph
+from graphcert.tensors.draw import Draw
+
+_NODES = (2, 3, 4, 6, 9, 14, 24, 40)
+_SHORT = 8  # an axis up to this length may be a kernel's or the like, and is left alone
+_SMALL, _MOST_ELEMENTS = 2_000, 50_000  # of the largest tensor: what is aimed at, and what will do
+_LONGEST_SETTING = 8
+
+
+class Pieces:
+    """One model, evaluated once on generated inputs. Each distinct run of operators is cut out once."""
+
+    def __init__(self, path: Path, seed: int) -> None:
+        self.name = path.name
+        if not path.exists():
+            raise SetupError(f"there is no {path}")
+        case = data_set(path / MODEL_FILE if path.is_dir() else path, (), (), seed).case
+        self._graph = read_model(case.model)
+        self._values, evaluator = {**self._graph.constants, **case.inputs}, Evaluator()
+        for node in self._graph.nodes:
+            with contextlib.suppress(CannotJudge, InvalidGraph):
+                if all(name in self._values for name in node.inputs if name):
+                    results = evaluator.node(node, [self._values[name] if name else None for name in node.inputs])
+                    self._values.update(zip(node.outputs, results, strict=False))
+        self._ends = [
+            node.outputs[0] for node in self._graph.nodes if node.op != "Constant" and node.outputs[0] in self._values
+        ]
+        if not self._ends:
+            raise SetupError(f"{path} has no node that graphcert can evaluate")
+        self._cut: dict[tuple[str, ...], ValidGraph | None] = {}
+
+    def drawn(self, draw: Draw) -> ValidGraph | None:
+        case = piece(self._graph, self._values, [draw.choice(self._ends)], draw.choice(_NODES))
+        key = tuple(node.op_type for node in case.model.graph.node)
+        if key not in self._cut:
+            self._cut[key] = None
+            with contextlib.suppress(CannotJudge, InvalidGraph):
+                self._cut[key] = _shrunk(_with_constant_settings(read_model(case.model), case.inputs), case.inputs)
+        return self._cut[key]
+
+
+def _with_constant_settings(graph: Graph, inputs: Arrays) -> Graph:
+    """A shape that was computed before the cut is now given."""
+    settings = {
+        name: x for name, x in inputs.items() if x.dtype == np.int64 and x.ndim < 2 and x.size <= _LONGEST_SETTING
+    }
+    fed = {name: each for name, each in graph.inputs.items() if name not in settings}
+    return replace(graph, inputs=fed, constants={**graph.constants, **settings})
+
+
+def _shrunk(graph: Graph, inputs: Arrays) -> ValidGraph | None:
+    current = validated(graph, inputs)
+    while (size := _size(current))[0] > _SMALL:
+        smaller = next((each for each in _halved(current) if _size(each) < size), None)
+        if smaller is None:
+            break
+        current = smaller
+    return current if _size(current)[0] <= _MOST_ELEMENTS and current.is_defined else None
+
+
+def _size(graph: ValidGraph) -> tuple[int, int]:
+    sizes = [array.size for array in graph.values.values()]
+    return max(sizes), sum(sizes)
+
+
+def _halved(whole: ValidGraph) -> Iterator[ValidGraph]:
+    """Lengths are halved together, since one may be a product of others, as a width is of heads and their depth."""
+    graph = whole.graph
+    given = {name: whole.values[name] for name in (*graph.inputs, *graph.constants)}
+    lengths = sorted({size for array in whole.values.values() for size in array.shape if size > _SHORT}, reverse=True)
+    choices: list[Sequence[int]] = [lengths, *([each] for each in lengths)]
+    choices += [[each for each in lengths if each % factor == 0] for factor in lengths]
+    choices += [[each for each in lengths if each != spared] for spared in lengths]
+    for chosen in dict.fromkeys(map(frozenset, choices)):
+        shorter = {name: _shorter(array, chosen) for name, array in given.items()}
+        with contextlib.suppress(CannotJudge, InvalidGraph):
+            nodes = tuple(
+                replace(node, attributes={**node.attributes, "group": node.get("group") // 2})
+                if node.get("group") in chosen
+                else node
+                for node in graph.nodes
+            )
+            constants = {name: shorter[name] for name in graph.constants}
+            yield validated(replace(graph, nodes=nodes, constants=constants), shorter, before=whole.values)
+
+
+def _shorter(array: Array, lengths: frozenset[int]) -> Array:
+    """Settings that name one of the lengths follow it, and indices are kept in range."""
+    if array.dtype == np.int64 and array.ndim < 2 and array.size <= _LONGEST_SETTING:
+        return np.where(np.isin(array, list(lengths)), array // 2, array)
+    cut = np.asarray(array[tuple(slice(size // 2 if size in lengths else size) for size in array.shape)])
+    return np.asarray(cut % _SHORT // 2) if array.dtype == np.int64 else cut
