@@ -21,14 +21,14 @@ _TELLING_WORDS, _TITLE_WORDS = 4, 12  # of a message
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """A failure, with what makes it go away: fewer `passes` or `threads`, a `declaration`, or no `narrowing`."""
+    """A failure, with what makes it go away: fewer `passes` or `threads`, or another `declaration`."""
 
     case: Case
     failure: Failure
     fingerprint: Fingerprint
     passes: list[str] | None = None
     declaration: Changes = field(default_factory=dict)
-    narrowing: str | None = None
+    general_cause: str | None = None
     threads: int | None = None
 
     def notes(self) -> Iterator[str]:
@@ -36,8 +36,8 @@ class Diagnosis:
             yield f"It goes away without {' and '.join(self.passes)}."
         if self.threads:
             yield f"It was run with threads={self.threads}, and is right with threads=1."
-        if self.narrowing:
-            yield f"{self.narrowing}, even in a plain sum."
+        if self.general_cause:
+            yield f"It has a general cause: {self.general_cause}."
         if self.declaration:
             declared = f"Numerics({as_arguments(self.declaration)})"
             yield f"It would pass with {declared}; `graphcert probe` shows how the backend computes."
@@ -45,8 +45,8 @@ class Diagnosis:
     def group(self, requirement: str) -> str:
         """A title, which is the same for failures that are taken to have one cause."""
         cause, fingerprint = self.failure.cause, self.fingerprint
-        if self.narrowing:
-            return self.narrowing
+        if self.general_cause:
+            return self.general_cause
         if self.declaration.keys() == {"flushes_subnormals"}:
             return "subnormal numbers are flushed"
         if _is_strict(requirement):
@@ -72,7 +72,7 @@ class Diagnosis:
             return 4 if self.failure.cause is Cause.REFUSED else 3
         if _is_strict(requirement) or (self.declaration and not self.passes):
             return 5
-        is_rare = self.narrowing or _RARE_VALUES & (self.fingerprint.conditions or set())
+        is_rare = self.general_cause or _RARE_VALUES & (self.fingerprint.conditions or set())
         return 2 if is_rare or not element_types(self.case) <= _COMMON_TYPES else 1
 
     def _conditions(self) -> str:

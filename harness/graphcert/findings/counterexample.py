@@ -8,8 +8,8 @@ from typing import Generic, Self, TypeVar, cast
 from graphcert.driver.target import Target
 from graphcert.findings.causes import Diagnosis
 from graphcert.findings.fingerprint import Fingerprint, symptom
+from graphcert.findings.general_causes import general_cause
 from graphcert.findings.hints import excusing_declaration
-from graphcert.findings.narrowing import narrowed_type
 from graphcert.findings.passes import curing_passes
 from graphcert.findings.sizing import Sizing
 from graphcert.findings.writing import Finding, finding_files, plain_case
@@ -156,11 +156,9 @@ class Counterexample(Generic[C]):
             return plain
         case = cast(C, BoundedCase.of(self.case) if isinstance(self.case, GraphCase) else self.case)
         passes = curing_passes(backend, lambda: self.check(case))
-        if cause is not Cause.WRONG_VALUE:
-            return replace(plain, passes=passes)
-        declaration = excusing_declaration(backend, self.check, case)
-        narrowing = narrowed_type(backend, case) if isinstance(case, GraphCase) else None
-        return replace(plain, passes=passes, declaration=declaration, narrowing=narrowing)
+        declaration = excusing_declaration(backend, self.check, case) if cause is Cause.WRONG_VALUE else {}
+        general = general_cause(backend, case, cause) if isinstance(case, GraphCase) and not passes else None
+        return replace(plain, passes=passes, declaration=declaration, general_cause=general)
 
     def _reproducer(self) -> str:
         with contextlib.suppress(Failure, Unsupported):  # the finding is worth more than its script

@@ -9,7 +9,7 @@ from graphcert.generate.attributes import with_defaults_written
 from graphcert.generate.compositions import first_fit, listed, valid_graph
 from graphcert.generate.draft import Draft
 from graphcert.generate.graph_generator import COMMON_OPERATORS, GraphGenerator
-from graphcert.generate.idioms import HUNTED_IDIOMS, Idiom
+from graphcert.generate.idioms import HUNTED_IDIOMS, IDIOMS, Idiom
 from graphcert.generate.near_misses import EDITS, near_miss
 from graphcert.generate.validation import ValidGraph
 from graphcert.interface.errors import InvalidGraph
@@ -87,7 +87,8 @@ def chained(draw: Draw, name: str) -> ValidGraph | None:
 
 def _idiom(draw: Draw, name: str) -> ValidGraph:
     graph = valid_graph(listed(HUNTED_IDIOMS[name](GraphGenerator(draw, t.FLOAT32 if draw.boolean(0.7) else None))))
-    return with_defaults_written(graph) if draw.boolean(0.35) else graph
+    graph = with_defaults_written(graph) if draw.boolean(0.35) else graph
+    return near_miss(draw, graph, [_open_batch_and_length]) if draw.boolean(0.15 if name in IDIOMS else 0.6) else graph
 
 
 def _any_idiom(draw: Draw) -> Idiom:
@@ -171,6 +172,13 @@ def _other_type(draft: Draft) -> None:
         )
 
 
+def _open_batch_and_length(draft: Draft) -> None:
+    """As in most exported models. Rewrites that need every length then stand back, and others have their turn."""
+    for name, (type_, shape) in draft.inputs.items():
+        count = 2 if len(shape or ()) > 2 or not type_.is_float else 1
+        draft.inputs[name] = TensorType(type_, tuple("n" if axis < count else n for axis, n in enumerate(shape or ())))
+
+
 def _other_opset(draft: Draft) -> None:
     """Compilers match each rewrite to some versions of an operator."""
     opset = draft.pick(each for each in _OPSETS if each <= draft.draw.opset and each != draft.graph.opset)
@@ -180,4 +188,11 @@ def _other_opset(draft: Draft) -> None:
     draft.nodes = [replace(node, opset=opset, is_read=True) for node in draft.nodes]
 
 
-_ALL_EDITS = (*EDITS, *[_redrawn_node] * 4, *[_node_between] * 2, *[_other_type] * 3, _other_opset)
+_ALL_EDITS = (
+    *EDITS,
+    *[_redrawn_node] * 4,
+    *[_node_between] * 2,
+    *[_other_type] * 3,
+    _other_opset,
+    _open_batch_and_length,
+)

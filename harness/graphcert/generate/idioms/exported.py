@@ -6,13 +6,20 @@ import numpy as np
 
 from graphcert.generate.graph_generator import GraphGenerator
 from graphcert.generate.idioms.products import ACTIVATIONS, convolved, image
+from graphcert.interface.errors import InvalidGraph
 from graphcert.ops.builder import Tensor, int64s
 from graphcert.tensors.rounding import store
-from graphcert.tensors.types import INT4
+from graphcert.tensors.types import INT4, INT64
 
 
 def _normalized(g: GraphGenerator, x: Tensor) -> Tensor:
-    return x.op("LayerNormalization", g.weight(x.shape[-1:]), g.weight(x.shape[-1:]), axis=-1)
+    """Spelled out, in the opsets that have no operator for it."""
+    scale, bias = g.weight(x.shape[-1:]), g.weight(x.shape[-1:])
+    if g.opset >= 17:
+        return x.op("LayerNormalization", scale, bias, axis=-1)
+    centred = x - g.with_axes("ReduceMean", x, [-1])
+    variance = g.with_axes("ReduceMean", centred.op("Pow", 2), [-1])
+    return centred / (variance + g.number(1e-5, 0.25)).op("Sqrt") * scale + bias
 
 
 def _dense(g: GraphGenerator, x: Tensor, columns: int) -> Tensor:
@@ -20,35 +27,42 @@ def _dense(g: GraphGenerator, x: Tensor, columns: int) -> Tensor:
     return x @ g.place(weights / weights.dtype.type(4) if g.type.is_float else weights, fed=False) + g.weight([columns])
 
 
-def encoder_attention(g: GraphGenerator) -> Tensor:
-    """Between a norm and a residual sum, with a mask of ones and zeros for the tokens."""
-    batch, length, heads, depth = g.shape(4, 4)
-    x = _normalized(g, g.fed((batch, length, heads * depth)))
-    split = g.draw.choice(([0, 0, heads, depth], [0, 0, heads, depth], [0, -1, heads, depth]))
+def _attended(g: GraphGenerator, x: Tensor, heads: int) -> Tensor:
+    """With a mask of ones and zeros for the tokens, and the residual sum."""
+    batch, length, width = x.shape
+    split = int64s(g.draw.choice(([0, 0, heads, width // heads],) * 3 + ([0, -1, heads, width // heads],)))
 
     def head(*order: int) -> Tensor:
-        return _dense(g, x, heads * depth).op("Reshape", int64s(split)).transpose(*order)
+        return _dense(g, x, width).op("Reshape", split).transpose(*order)
 
     kept = np.arange(length) < g.rng().integers(1, length + 1, (batch, 1))
     kept = g.rng().permuted(kept, axis=1) if g.draw.boolean(0.3) else kept
     mask = g.place(kept.astype(g.draw.choice((np.int32, np.int64))), fed=True).unsqueeze(1).unsqueeze(2).cast(g.type)
-    scores = head(0, 2, 1, 3) @ head(0, 2, 3, 1) / math.sqrt(depth) + (1 - mask) * g.number(-1e4, -1e4, -4)
+    scores = head(0, 2, 1, 3) @ head(0, 2, 3, 1) / math.sqrt(width // heads) + (1 - mask) * g.number(-1e4, -1e4, -4)
     mixed = scores.op("Softmax", axis=3) @ head(0, 2, 1, 3)
-    return _dense(g, mixed.transpose(0, 2, 1, 3).op("Reshape", int64s([0, 0, heads * depth])), heads * depth) + x
+    return _dense(g, mixed.transpose(0, 2, 1, 3).op("Reshape", int64s([0, 0, width])), width) + x
 
 
-def token_embedding(g: GraphGenerator) -> Tensor:
-    """Words, positions and perhaps segments, which are summed and normalised."""
-    batch, length, width = g.shape(3, 3)
-    index_type = g.draw.choice((np.int64, np.int32))
+def encoder_attention(g: GraphGenerator) -> Tensor:
+    batch, length, heads, depth = g.shape(4, 4)
+    return _attended(g, _normalized(g, g.fed((batch, length, heads * depth))), heads)
 
-    def looked_up(rows: int) -> Tensor:
-        indices = g.rng().integers(-rows * g.draw.boolean(0.2), rows, (batch, length))
-        return g.weight((rows, width)).op("Gather", g.place(indices.astype(index_type), fed=True))
 
-    positions = np.tile(np.arange(length), (g.draw.choice((1, batch)), 1))
-    y = looked_up(7) + g.weight((length, width)).op("Gather", positions)
-    return _normalized(g, y + looked_up(2) if g.draw.boolean(0.7) else y)
+def encoder_start(g: GraphGenerator) -> Tensor:
+    """The embeddings of words, positions and perhaps segments, which are summed, normalised and attended to."""
+    batch, length, heads, depth = g.shape(4, 4)
+
+    def indices(rows: int) -> Tensor:
+        return g.place(g.rng().integers(-rows * g.draw.boolean(0.2), rows, (batch, length)), fed=True)
+
+    def looked_up(rows: int, at: Tensor) -> Tensor:
+        return g.weight((rows, heads * depth)).op("Gather", at)
+
+    words = indices(7)
+    count = words.op("Shape").at(0, 1).op("Cast", to=INT64.code)
+    positions = g.builder.op("Range", np.array(0), count, np.array(1)).unsqueeze(0).op("Expand", words.op("Shape"))
+    y = looked_up(7, words) + looked_up(length + 1, positions)
+    return _attended(g, _normalized(g, y + looked_up(2, indices(2)) if g.draw.boolean(0.7) else y), heads)
 
 
 def feed_forward(g: GraphGenerator) -> Tensor:
@@ -61,7 +75,8 @@ def feed_forward(g: GraphGenerator) -> Tensor:
         lambda: y * y.op("Sigmoid") * _dense(g, x, inner),
         lambda: g.one_of(y, *ACTIVATIONS),
     )
-    y = _dense(g, g.one_form(*forms), x.shape[-1])
+    y = g.one_form(*forms)
+    y = _dense(g, y, x.shape[-1]) if g.draw.boolean(0.8) else y @ g.weight((inner, x.shape[-1]))
     return _normalized(g, g.commuted("Add", y, x)) if g.draw.boolean(0.7) else y
 
 
@@ -116,6 +131,8 @@ def half_quantized(g: GraphGenerator) -> Tensor:
 
 def weight_only_dense(g: GraphGenerator) -> Tensor:
     """Weights in blocks of 4 bits, and then a bias."""
+    if g.opset < 21:
+        raise InvalidGraph("4-bit types came with opset 21")
     block, columns = g.draw.choice((16, 32)), g.size()
     steps = store(g.rng().integers(-8, 8, (2 * block, columns)), INT4)
     scales = store(np.exp2(g.rng().integers(-4, -1, (2, columns))), g.type)
@@ -124,4 +141,31 @@ def weight_only_dense(g: GraphGenerator) -> Tensor:
     return g.commuted("Add", y, g.weight(g.draw.choice(((columns,), (columns,), g.narrower(y.shape)))))
 
 
-IDIOMS = (encoder_attention, token_embedding, feed_forward, focus, ranged_gather, half_quantized, weight_only_dense)
+def leftovers(g: GraphGenerator) -> Tensor:
+    """What tracing leaves behind: a shape that is read through a cast, a reshaped constant, a slice of everything."""
+    x = g.fed()
+    forms = (
+        lambda: x.op("Reshape", x.cast(g.draw.choice(g.known_types)).op("Shape")),
+        lambda: x + g.with_axes("Unsqueeze", g.weight(x.shape[1:]), [g.draw.choice((0, -len(x.shape)))]),
+        lambda: x.op("Slice", int64s([0]), int64s([2**63 - 1]), int64s([g.axis(len(x.shape))])).op("Neg"),
+    )
+    return g.one_form(*forms)
+
+
+def summed_gemm(g: GraphGenerator) -> Tensor:
+    rows, inner, columns = g.shape(3, 3)
+    y = g.fed((rows, inner)).op("Gemm", g.either((inner, columns)), alpha=g.draw.choice((1.0, 0.5)))
+    return g.commuted("Sum", y, g.either(g.compatible(y.shape)))
+
+
+IDIOMS = (
+    leftovers,
+    summed_gemm,
+    encoder_attention,
+    encoder_start,
+    feed_forward,
+    focus,
+    ranged_gather,
+    half_quantized,
+    weight_only_dense,
+)

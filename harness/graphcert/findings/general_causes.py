@@ -1,4 +1,4 @@
-"""Telling whether a failure is only that of a backend which computes a 64-bit type in 32 bits."""
+"""Trials for the causes that make many operators fail at once."""
 
 import contextlib
 from dataclasses import replace
@@ -13,10 +13,10 @@ from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.containers import itemized
 from graphcert.interface.errors import CannotJudge, InvalidGraph, Unsupported
-from graphcert.interface.failure import Failure
+from graphcert.interface.failure import Cause, Failure
 from graphcert.ops.builder import Builder
 from graphcert.ops.evaluate import Evaluator
-from graphcert.ops.graph import DEFAULT_OPSET
+from graphcert.ops.graph import DEFAULT_OPSET, TensorType
 from graphcert.oracle.bounded_case import BoundedCase
 from graphcert.tensors.types import FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, ElementType, type_of
 
@@ -24,27 +24,39 @@ _SLACK = 2.0**-14  # of the largest output: far more than float32 loses in a sma
 _WIDE_VALUES = {FLOAT64: 1 + 2.0**-40, INT64: 2**40 + 1}
 
 
-def narrowed_type(backend: Target, case: GraphCase) -> str | None:
-    """The cause in words. The backend must lose bits even in a plain sum, and the case must need those bits."""
+def general_cause(backend: Target, case: GraphCase, cause: Cause) -> str | None:
+    """In words, if a trial shows one."""
+    bounded = BoundedCase.of(case)
     with contextlib.suppress(CannotJudge, InvalidGraph, Unsupported, Failure):
-        bounded = BoundedCase.of(case)
-        if bounded.is_large:
-            return None
-        values = Evaluator().tensors(bounded.graph, case.inputs)
-        arrays = list(itemized(values).values())
-        integers = [x for x in arrays if type_of(x) in (INT64, UINT64, UINT32)]
-        if any(_is_beyond(x, INT32) for x in integers) and _narrows(backend, INT64):
-            return "64-bit and unsigned integers are computed in int32"
-        doubles = [x for x in arrays if type_of(x) is FLOAT64]
-        if doubles and _narrows(backend, FLOAT64):
-            outputs = backend.attempt(lambda: outputs_of(backend, case))[0]
-            if (
-                any(_is_beyond(x, FLOAT32) for x in doubles)
-                or _is_near(outputs, values)
-                or _is_right_when_rounded(bounded, outputs)
-            ):
-                return "float64 is computed in float32"
+        if not (bounded.is_large or case.later):
+            return (cause is Cause.WRONG_VALUE and _narrowing(backend, bounded)) or _empty_constant(backend, bounded)
     return None
+
+
+def _empty_constant(backend: Target, case: BoundedCase) -> str | None:
+    """Raises `Failure` if the case is still wrong once they are fed."""
+    graph = case.graph
+    if not (empty := {name: array for name, array in graph.constants.items() if not array.size}):
+        return None
+    inputs = {**graph.inputs, **{name: TensorType.of(array) for name, array in empty.items()}}
+    constants = {name: array for name, array in graph.constants.items() if name not in empty}
+    fed = BoundedCase.of_graph(replace(graph, inputs=inputs, constants=constants), {**case.inputs, **empty})
+    backend.attempt(partial(check_graph, backend, fed))
+    return "an empty tensor goes wrong as a constant, and not as an input"
+
+
+def _narrowing(backend: Target, case: BoundedCase) -> str | None:
+    """The backend must lose bits even in a plain sum, and the case must need those bits."""
+    values = Evaluator().tensors(case.graph, case.inputs)
+    arrays = list(itemized(values).values())
+    if any(type_of(x) in (INT64, UINT64, UINT32) and _is_beyond(x, INT32) for x in arrays) and _narrows(backend, INT64):
+        return "integers beyond int32 are computed in 32 bits"
+    doubles = [x for x in arrays if type_of(x) is FLOAT64]
+    if not (doubles and _narrows(backend, FLOAT64)):
+        return None
+    outputs = backend.attempt(lambda: outputs_of(backend, case))[0]
+    is_explained = _is_near(outputs, values) or _is_right_when_rounded(case, outputs)
+    return "float64 is computed in float32" if is_explained or any(_is_beyond(x, FLOAT32) for x in doubles) else None
 
 
 def _narrows(backend: Target, type_: ElementType) -> bool:
