@@ -18,6 +18,10 @@ def _name(rule: rewriter.RewriteRule) -> str:
     return str(rule.name or f"Rewrite{rule._target_pattern.output_node.op}")
 
 
+def _first_cause(error: BaseException) -> BaseException:
+    return _first_cause(error.__cause__) if error.__cause__ else error
+
+
 class OnnxScript(Optimizer):
     PASSES = (_FOLDING, *dict.fromkeys(map(_name, rewriter._DEFAULT_REWRITE_RULES)))
     version = version("onnxscript")
@@ -31,7 +35,10 @@ class OnnxScript(Optimizer):
             patch.object(rewriter, "_DEFAULT_REWRITE_RULES", rules or [never]),
             idle if _FOLDING in self.disabled else nullcontext(),
         ):
-            result: onnx.ModelProto = optimizer.optimize(model)
+            try:
+                result: onnx.ModelProto = optimizer.optimize(model)
+            except ir.passes.PassError as error:
+                raise _first_cause(error) from None  # each wrapper only lists the passes before it
         return result
 
     def source(self) -> str:

@@ -118,7 +118,7 @@ def _objection_to(model: onnx.ModelProto) -> str | None:
     try:
         require_valid_model(model)
     except (InvalidGraph, ValueError) as error:
-        return briefly(error)
+        return str(error).partition("==> Context")[0].strip()
     return None
 
 

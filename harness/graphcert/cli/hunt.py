@@ -42,8 +42,9 @@ def hunt_for(
         options = replace(options, baseline=(spec := parse_spec(baseline), registry.backend(spec.name)))
 
     def announce(backend: BackendRecord, outcome: Outcome) -> None:
-        if outcome.result.verdict == Verdict.FAIL:
-            console.print(Text(clipped(f"found {outcome.result.id}: {outcome.result.group}"), "red"), soft_wrap=True)
+        if (result := outcome.result).verdict == Verdict.FAIL:
+            cure = f", goes away without {' and '.join(result.passes)}" if result.passes else ""
+            console.print(Text(clipped(f"found {result.id}: {result.cause}{cure}"), "red"), soft_wrap=True)
 
     certification.on_outcome = announce
     with contextlib.ExitStack() as stack:

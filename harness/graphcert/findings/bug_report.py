@@ -13,7 +13,7 @@ from graphcert.results.text import clipped, printable
 _MOST_LINES = 30  # of what the backend printed
 
 
-def bug_report(record: Mapping[str, Any], title: str, headline: str, graph: str, script: str | None) -> str:
+def bug_report(record: Mapping[str, Any], headline: str, graph: str, script: str | None) -> str:
     """`graph` is the model as text, which is shown unless the script spells it out."""
     backend, details = record["backend"], record["details"]
     output = "\n".join(details.get("output", "").strip().splitlines()[-_MOST_LINES:])
@@ -36,7 +36,7 @@ def bug_report(record: Mapping[str, Any], title: str, headline: str, graph: str,
         "Output": output and _fenced(output),
         "Versions": _fenced(setting),
     }
-    heading = re.sub(r"[\\`*<>\[\]@#!&]", r"\\\g<0>", clipped(f"{backend['backend']}: {title}", 200))
+    heading = re.sub(r"[\\`*<>\[\]@#!&]", r"\\\g<0>", clipped(f"{backend['backend']}: {record['title']}", 200))
     parts = [f"# {heading}", *(f"## {name}\n\n{text}" for name, text in sections.items() if text)]
     return printable("\n\n".join(parts).expandtabs()) + "\n"
 

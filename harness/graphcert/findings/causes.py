@@ -16,7 +16,8 @@ _COMMON_TYPES = {t.FLOAT32, t.FLOAT16, t.BFLOAT16, t.INT8, t.UINT8, t.INT32, t.I
 _SILENT = (Cause.WRONG_VALUE, Cause.WRONG_SHAPE, Cause.WRONG_TYPE, Cause.UNSTABLE, Cause.NOT_REFUSED)
 _KINDS_OF_ELEMENT = {"float", "integer", "bool"}
 _RARE_VALUES = {"empty", "not finite"}
-_TELLING_WORDS, _TITLE_WORDS = 4, 12  # of a message
+_TELLING_WORDS, _QUOTED_WORDS = 4, 12  # of a message
+_FILLERS = {"node", "name", "op_type", "optype", "compile", "run", "raised"}
 
 
 @dataclass(frozen=True)
@@ -42,28 +43,37 @@ class Diagnosis:
             declared = f"Numerics({as_arguments(self.declaration)})"
             yield f"It would pass with {declared}; `graphcert probe` shows how the backend computes."
 
-    def group(self, requirement: str) -> str:
-        """A title, which is the same for failures that are taken to have one cause."""
-        cause, fingerprint = self.failure.cause, self.fingerprint
+    def title(self, requirement: str) -> str:
+        """A few words for a list of findings."""
         if self.general_cause:
             return self.general_cause
         if self.declaration.keys() == {"flushes_subnormals"}:
             return "subnormal numbers are flushed"
         if _is_strict(requirement):
             return rule_id(requirement)
-        without = f", goes away without {' and '.join(self.passes)}" if self.passes else ""
-        if fingerprint.operators is None:
-            return f"{cause} in a session: {fingerprint.rule or rule_id(requirement)}{without}"
-        operators = sorted(fingerprint.kinds - {STAND_IN} or fingerprint.kinds)
-        subject = ", ".join(operators) or "a graph without nodes"
-        if cause is Cause.REFUSED:
-            words = fingerprint.symptom.partition(": ")[2].split()[-_TITLE_WORDS:]
-            general = [word for word in words if not any(op in word for op in fingerprint.operators)]
-            # A message that names the operator may be all that the backend ever says.
-            is_general = len(general) >= _TELLING_WORDS and (self.passes or general == words)
-            return f"refused{'' if is_general else f' in {subject}'} with '{' '.join(general)}'{without}"
-        kind = "wrong result" if cause in _SILENT else cause
-        return f"{kind} of {subject}{without or self._conditions()}"
+        if self.fingerprint.operators is None:
+            subject = f"a session ({self.fingerprint.rule or rule_id(requirement)})"
+        else:
+            subject = ", ".join(sorted(self.fingerprint.kinds - {STAND_IN} or self.fingerprint.kinds))
+        kind = "wrong result" if self.failure.cause in _SILENT else self.failure.cause
+        return f"{kind} in {subject}{self._without}"
+
+    def group(self, requirement: str) -> str:
+        """A text that is the same for failures that are taken to have one cause."""
+        title, operators = self.title(requirement), self.fingerprint.operators or ()
+        if self.general_cause or not title.startswith(("wrong result", Cause.REFUSED)):
+            return title
+        if self.failure.cause is not Cause.REFUSED:
+            return title if self.passes else title + self._conditions()
+        words = [word for word in self.fingerprint.symptom.split()[1:] if word.lower() not in _FILLERS]
+        general = [word for word in words if not any(op in word for op in operators)][-_QUOTED_WORDS:]
+        # A message that names the operator may be all that the backend ever says, unless a pass is behind it.
+        is_general = len(general) >= _TELLING_WORDS and (self.passes or general == words[-_QUOTED_WORDS:])
+        return f"{f'refused{self._without}' if is_general else title}: {' '.join(general)}"
+
+    @property
+    def _without(self) -> str:
+        return f", goes away without {' and '.join(self.passes)}" if self.passes else ""
 
     def priority(self, requirement: str) -> int:
         """1 is a silent error in common types and values, 2 another silent one, 3 a crash or hang, 4 a refusal, and

@@ -129,7 +129,17 @@ class Counterexample(Generic[C]):
         diagnosis = self._diagnosis()
         group, failure = diagnosis.group(name), self._explained(diagnosis)
         finding = Finding(
-            name, rule, route, seed, self.case, failure, self.signatures, diagnosis.passes, group, self._reproducer()
+            name,
+            rule,
+            route,
+            seed,
+            self.case,
+            failure,
+            self.signatures,
+            passes=diagnosis.passes,
+            title=diagnosis.title(name),
+            group=group,
+            reproducer=self._reproducer(),
         )
         folder, files = finding_files(finding, record.heading(), self.backend.description.numerics)
         result = Result(

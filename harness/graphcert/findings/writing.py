@@ -43,6 +43,7 @@ class Finding:
     failure: Failure
     signatures: Sequence[str]
     passes: Sequence[str] | None = None  # without which it goes away
+    title: str = ""
     group: str = ""
     reproducer: str = ""  # the backend's part of a script for the `plain_case`
 
@@ -75,6 +76,7 @@ def finding_files(finding: Finding, backend: dict[str, Any], numerics: Numerics)
         "summary": failure.summary,
         "signatures": list(finding.signatures),
         "passes": finding.passes,
+        "title": finding.title,
         "group": finding.group,
         "route": finding.route,
         "seed": finding.seed,
@@ -90,8 +92,7 @@ def finding_files(finding: Finding, backend: dict[str, Any], numerics: Numerics)
     if finding.reproducer and (plain := plain_case(case, failure)):
         source = script(plain, right, failure, finding.reproducer, "" if plain is case else "step/")
         files[SCRIPT_FILE] = source.encode(errors="backslashreplace")
-    title = finding.group or finding.requirement
-    files[BUG_REPORT_FILE] = bug_report(record, title, finding.headline(), graph_text(shown.model), source).encode()
+    files[BUG_REPORT_FILE] = bug_report(record, finding.headline(), graph_text(shown.model), source).encode()
     files |= {f"dumps/{name}": content for name, content in failure.dumps.items()}
     files[FINDING_FILE] = json.dumps(record, indent=1).encode() + b"\n"
     files[ACCOUNT_FILE] = printable(account(record, finding.headline(), case, list(files)).expandtabs()).encode()

@@ -1,13 +1,16 @@
 """Where the boxes and arrows of a small graph go."""
 
+import math
 from dataclasses import dataclass, field
 from statistics import mean
 
 import onnx
 
+from graphcert.interface.arrays import to_array
 from graphcert.results.text import clipped
 
-_MOST_NODES = 80
+_MOST_NODES, _MOST_VALUES = 80, 8
+_EXTREMES = {2**63 - 1: "max", -(2**63): "min"}
 _HEIGHT, _ROW, _GAP, _CHARACTER = 40, 74, 16, 6.8
 
 
@@ -138,16 +141,26 @@ def _declared(value: onnx.ValueInfoProto) -> str:
 
 
 def _constant(name: str, tensor: onnx.TensorProto | None) -> Box:
-    return Box(
-        "constant",
-        clipped(name, 24),
-        clipped(f"{_type(tensor.data_type)}[{','.join(map(str, tensor.dims))}]", 30) if tensor else "",
-    )
+    """A small one shows its values in place of its name."""
+    if tensor is None:
+        return Box("constant", clipped(name, 24))
+    form = clipped(f"{_type(tensor.data_type)}[{','.join(map(str, tensor.dims))}]", 30)
+    return Box("constant", _values(tensor) or clipped(name, 24), form)
+
+
+def _values(tensor: onnx.TensorProto) -> str:
+    if not 0 < math.prod(tensor.dims) <= _MOST_VALUES or tensor.data_type == onnx.TensorProto.STRING:
+        return ""
+    values = to_array(tensor).ravel().tolist()
+    words = [_EXTREMES.get(each, str(each)) if isinstance(each, int) else f"{each:.5g}" for each in values]
+    return f"[{', '.join(words)}]" if tensor.dims else words[0]
 
 
 def _attribute(attribute: onnx.AttributeProto) -> str:
     if attribute.name == "to":
         return f"to {_type(attribute.i)}"
+    if attribute.HasField("t"):
+        return _values(attribute.t) or attribute.name
     value = onnx.helper.get_attribute_value(attribute)
     text = (
         value.decode(errors="replace")

@@ -54,6 +54,7 @@ class Exhibit:
     rule: str = ""
     cause: str = ""
     signatures: list[str] = field(default_factory=list)
+    passes: list[str] = field(default_factory=list)
     details: Details = field(default_factory=Details)
     graph: Diagram | None = None
     account: str = ""
@@ -80,6 +81,7 @@ def exhibit(folder: Path, finding: str) -> Exhibit:
             path=finding,
             **{key: str(record[key]) for key in ("summary", "rule", "cause")},
             signatures=msgspec.convert(record.get("signatures", []), list[str]),
+            passes=msgspec.convert(record.get("passes") or [], list[str]),
             details=details,
             grids=[grid(details.map["shape"], each) for each in details.map["pictures"]] if details.map else [],
             graph=diagram(ModelProto.FromString(paths[1].read_bytes()), details.tensor),

@@ -10,7 +10,7 @@ from markupsafe import Markup
 from graphcert.reports import plots, tables
 from graphcert.reports.exhibits import exhibit
 from graphcert.results.files import REPORT_MARK, findings_of
-from graphcert.results.records import ExitStatus, Results, Verdict
+from graphcert.results.records import BackendRecord, ExitStatus, Result, Results, Verdict
 from graphcert.results.status import State, claim_statuses, exit_status
 from graphcert.results.text import clipped, printable, replay_command
 
@@ -20,11 +20,16 @@ _MOST_EXHIBITS = 300
 def page(results: Results, folder: Path) -> str:
     # Failures first, since a run with very many findings shows only so many.
     found = [(run, result) for run in results.runs for result in run.results if result.findings]
-    found.sort(key=lambda pair: pair[1].verdict != Verdict.FAIL)
+    found.sort(key=lambda pair: (pair[1].verdict != Verdict.FAIL, pair[1].priority or 0))
+    groups: dict[object, list[tuple[BackendRecord, Result]]] = {}
+    for run, result in found:
+        groups.setdefault((run.backend, result.verdict, result.group or result.id), []).append((run, result))
     names = list(dict.fromkeys(name for _, result in found for name in result.findings))[:_MOST_EXHIBITS]
     exhibits = {name: exhibit(folder, name) for name in names}
     left_out = len(findings_of(results)) - len(exhibits)
-    return _render("report.html", results, found=found, exhibits=exhibits, left_out=left_out, plots=plots)
+    return _render(
+        "report.html", results, groups=list(groups.values()), exhibits=exhibits, left_out=left_out, plots=plots
+    )
 
 
 def summary(results: Results) -> str:
