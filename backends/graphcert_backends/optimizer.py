@@ -131,7 +131,7 @@ def _require_same_interface(model: onnx.ModelProto, result: onnx.ModelProto) -> 
     types = {each.name: _element_type(each.type) for each in (*model.graph.input, *model.graph.output)}
     for value in (each for each in (*result.graph.input, *result.graph.output) if each.name in types):
         if _element_type(value.type) != types[value.name]:
-            raise Failure(Cause.WRONG_TYPE, f"the optimised model declares another type for {value.name}")
+            raise Failure(Cause.REFUSED, f"the optimised model declares another type for {value.name!r}")
 
 
 def _element_type(type_: onnx.TypeProto) -> tuple[object, ...]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from graphcert.findings.fingerprint import Fingerprint
+from graphcert.findings.fingerprint import KINDS_OF_ELEMENT, Fingerprint
 from graphcert.findings.hints import Changes, as_arguments
 from graphcert.findings.rules import STRICT_RULES
 from graphcert.interface.cases import Case, GraphCase
@@ -14,7 +14,6 @@ from graphcert.tensors import types as t
 
 _COMMON_TYPES = {t.FLOAT32, t.FLOAT16, t.BFLOAT16, t.INT8, t.UINT8, t.INT32, t.INT64, t.BOOL}
 _SILENT = (Cause.WRONG_VALUE, Cause.WRONG_SHAPE, Cause.WRONG_TYPE, Cause.UNSTABLE, Cause.NOT_REFUSED)
-_KINDS_OF_ELEMENT = {"float", "integer", "bool"}
 _RARE_VALUES = {"empty", "not finite"}
 _TELLING_WORDS, _QUOTED_WORDS = 4, 12  # of a message
 _FILLERS = {"node", "name", "op_type", "optype", "compile", "run", "raised"}
@@ -50,7 +49,7 @@ class Diagnosis:
         if self.declaration.keys() == {"flushes_subnormals"}:
             return "subnormal numbers are flushed"
         if _is_strict(requirement):
-            return rule_id(requirement)
+            return rule_id(requirement) + self._without
         if self.fingerprint.operators is None:
             subject = f"a session ({self.fingerprint.rule or rule_id(requirement)})"
         else:
@@ -64,7 +63,7 @@ class Diagnosis:
         if self.general_cause or not title.startswith(("wrong result", Cause.REFUSED)):
             return title
         if self.failure.cause is not Cause.REFUSED:
-            return title if self.passes else title + self._conditions()
+            return title + self._conditions()
         words = [word for word in self.fingerprint.symptom.split()[1:] if word.lower() not in _FILLERS]
         general = [word for word in words if not any(op in word for op in operators)][-_QUOTED_WORDS:]
         # A message that names the operator may be all that the backend ever says, unless a pass is behind it.
@@ -86,11 +85,11 @@ class Diagnosis:
         return 2 if is_rare or not element_types(self.case) <= _COMMON_TYPES else 1
 
     def _conditions(self) -> str:
-        """An attribute that is left after reduction is needed, though seldom with that very value."""
-        names = {each.partition("=")[0] for each in self.fingerprint.conditions or () if not each.startswith("with ")}
-        if self.failure.cause is not Cause.WRONG_VALUE or names - _KINDS_OF_ELEMENT:
-            names -= _KINDS_OF_ELEMENT
-        return f" [{', '.join(sorted(names))}]" if (names := names - {"later run"}) else ""
+        """If nothing else tells two wrong kernels of an operator apart, their kinds of element may."""
+        names = self.fingerprint.needs
+        if not (names or self.passes) and self.failure.cause is Cause.WRONG_VALUE:
+            names = set(KINDS_OF_ELEMENT & (self.fingerprint.conditions or set()))
+        return f" [{', '.join(sorted(names))}]" if names else ""
 
 
 def element_types(case: Case) -> set[t.ElementType]:

@@ -23,6 +23,7 @@ _NOT_SWITCHES = ("axis", "to", "dtype", "size", "hidden_size", "num_scan_inputs"
 _PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\{[^}]*\}|\[[^\]]*\]|\b(?:float|double|bool)\b|[\w.-]*\d[\w.-]*""")
 _SIGNIFICANT_WORDS = 24  # at the end of a message; what comes before tells how the error was passed on
 _QUOTED_WORDS = 10  # of those, in a signature
+KINDS_OF_ELEMENT = frozenset({"float", "integer", "bool"})
 _WITH_MESSAGE = (Cause.REFUSED, Cause.CRASH)
 
 
@@ -92,6 +93,12 @@ class Fingerprint:
     def kinds(self) -> set[str]:
         """Its operators, of which those that compilers rewrite alike count as one."""
         return set(map(_kind, self.operators or ()))
+
+    @property
+    def needs(self) -> set[str]:
+        """Its attributes and rare values. One that is left after reduction is needed, though seldom with that value."""
+        names = {each.partition("=")[0] for each in self.conditions or () if not each.startswith("with ")}
+        return names - KINDS_OF_ELEMENT - {"later run"}
 
     def covers(self, other: "Fingerprint") -> bool:
         """Whether the other failure is taken to have the same cause."""

@@ -46,12 +46,14 @@ def curing_passes(backend: Target, check: Callable[[], object]) -> list[str] | N
             if is_right(frozenset()) is not False:
                 return None
         suspects = [name for name in passes if name in fired]
-        if not (cures(passes) or cures(suspects)):
-            return None if is_right(frozenset(passes)) is None else []
-        needed = _minimal(suspects if cures(suspects) else passes, cures)
-        if len(needed) > 1:
+        if not cures(suspects) and is_right(frozenset(passes)) is False:
+            return []
+        # Without all of them the case may be refused, when one stands in for a missing kernel.
+        pool = suspects if cures(suspects) else passes if cures(passes) else []
+        needed = _minimal(pool, cures)
+        if len(needed) != 1:
             needed = next(([name] for name in suspects or passes if cures([name])), needed)
-        return [name for name in backend.passes if name in needed]
+        return [name for name in backend.passes if name in needed] or None
     return None
 
 

@@ -1,6 +1,7 @@
 """Graphs that need several things at once: stacked edits, and idioms that feed or overlap each other."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -22,6 +23,7 @@ from graphcert.tensors.draw import Draw
 from graphcert.tensors.rounding import as_float64, store
 
 _MOST_NODES, _MOST_ELEMENTS = 80, 50_000
+_FUSED_OPSET = 13  # the larger fusions were written for the exports of that time, and some match no later ones
 _OPSETS = (11, 12, 13, 14, 17, 18, 19, 20, 21, 23)
 _OTHER_TYPES = {
     t.FLOAT32: (t.FLOAT16, t.FLOAT16, t.FLOAT64, t.FLOAT64, t.BFLOAT16, t.INT32, t.INT64),
@@ -70,7 +72,7 @@ def stacked(draw: Draw, name: str) -> ValidGraph | None:
 
     def attempt() -> ValidGraph:
         graph = _idiom(draw, name)
-        return _edited(draw, graph, draw.choice((0, 1, 2, 2, 3, 4)))
+        return _edited(draw, graph, draw.choice((0, 1, 2, 2, 3, 4) if name in IDIOMS else (0, 0, 0, 1, 2)))
 
     return first_fit(attempt, 8, sharp_share=0)
 
@@ -86,6 +88,9 @@ def chained(draw: Draw, name: str) -> ValidGraph | None:
 
 
 def _idiom(draw: Draw, name: str) -> ValidGraph:
+    if name not in IDIOMS and draw.boolean(0.3):
+        draw = copy(draw)
+        draw.opset = min(draw.opset, _FUSED_OPSET)
     graph = valid_graph(listed(HUNTED_IDIOMS[name](GraphGenerator(draw, t.FLOAT32 if draw.boolean(0.7) else None))))
     graph = with_defaults_written(graph) if draw.boolean(0.35) else graph
     return near_miss(draw, graph, [_open_batch_and_length]) if draw.boolean(0.15 if name in IDIOMS else 0.6) else graph

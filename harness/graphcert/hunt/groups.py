@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from graphcert.findings.fingerprint import Fingerprint
+from graphcert.reduce.smaller_graphs import STAND_IN
 from graphcert.results.records import Result
 
 _MOST_FINDINGS = 4  # that are kept of one group, unless a later one is more serious
@@ -23,7 +24,15 @@ class Groups:
 
     def add(self, fingerprint: Fingerprint, result: Result) -> tuple[Result, bool]:
         """The result, without its finding if that is not to be kept, and whether it starts a group."""
-        members = self._members.setdefault((result.group, result.verdict), [])
+        key = next(
+            (
+                key
+                for key, members in self._members.items()
+                if any(_is_alike(*each, fingerprint, result) for each in members)
+            ),
+            None,
+        )
+        members = self._members.setdefault(key or (result.group, result.verdict), [])
         if len(members) >= _MOST_FINDINGS and all(_priority(each) <= _priority(result) for _, each in members):
             result = replace(result, findings=[])
         if not members:
@@ -51,6 +60,18 @@ class Groups:
             waivers=[waiver for each in results for waiver in each.waivers],
             message=f"{results[0].message}\nCases with this cause: {cases}{forms}",
         )
+
+
+def _is_alike(fingerprint: Fingerprint, result: Result, other_fingerprint: Fingerprint, other: Result) -> bool:
+    """One pass may go wrong in the same way on a pattern, and on that pattern with a further operator."""
+    ours, theirs = (each.kinds - {STAND_IN} for each in (fingerprint, other_fingerprint))
+    is_same = (result.passes, result.verdict, fingerprint.symptom, fingerprint.needs) == (
+        other.passes,
+        other.verdict,
+        other_fingerprint.symptom,
+        other_fingerprint.needs,
+    )
+    return bool(result.passes and ours and theirs) and is_same and (ours <= theirs or theirs <= ours)
 
 
 def _priority(result: Result) -> int:

@@ -108,7 +108,8 @@ def _topics(opset: int, declared: Repertoire) -> Iterator[tuple[str, Sequence[To
     yield "conversion", [_topic(f"{a} to {b}", extremes.conversion, a, b) for a, b in conversions]
     yield "graph", [free_graphs(2, most) for most in (5, 12, 30)]
     yield from _structured_topics(opset, declared, [OPERATORS[name] for name in names if name not in mixed])
-    yield "stacked", [_topic(f"stacked {name}", mutants.stacked, name) for name in HUNTED_IDIOMS]
+    blocks = [name for name in HUNTED_IDIOMS if name not in IDIOMS]  # few of their variants reach a fusion
+    yield "stacked", [_topic(f"stacked {name}", mutants.stacked, name) for name in (*IDIOMS, *blocks * 5)]
     yield "chained", [_topic(f"chained {name}", mutants.chained, name) for name in HUNTED_IDIOMS]
 
 
