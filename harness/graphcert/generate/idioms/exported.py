@@ -71,6 +71,7 @@ def feed_forward(g: GraphGenerator) -> Tensor:
     y = _dense(g, x, inner)
     forms = (
         lambda: y * (((y / math.sqrt(2)).op("Erf")) + 1) * 0.5,
+        lambda: y * 0.5 * (((y + y.op("Pow", 3) * 0.044715) * math.sqrt(2 / math.pi)).op("Tanh") + 1),
         lambda: y.op("Gelu", approximate=g.draw.choice(("none", "tanh"))),
         lambda: y * y.op("Sigmoid") * _dense(g, x, inner),
         lambda: g.one_of(y, *ACTIVATIONS),
@@ -142,9 +143,11 @@ def weight_only_dense(g: GraphGenerator) -> Tensor:
 
 
 def leftovers(g: GraphGenerator) -> Tensor:
-    """What tracing leaves behind: a shape that is read through a cast, a reshaped constant, a slice of everything."""
-    x = g.fed()
+    """What tracing leaves behind: a round trip, a shape read through a cast, a reshaped constant, a whole slice."""
+    x, grid = g.fed(), (store(np.array(2**-4), g.type), np.array(128, np.uint8))
+    steps = g.place(g.rng().integers(0, 256, x.shape).astype(np.uint8), fed=True)
     forms = (
+        lambda: steps.op("DequantizeLinear", *grid).op("QuantizeLinear", *grid).cast(g.type),
         lambda: x.op("Reshape", x.cast(g.draw.choice(g.known_types)).op("Shape")),
         lambda: x + g.with_axes("Unsqueeze", g.weight(x.shape[1:]), [g.draw.choice((0, -len(x.shape)))]),
         lambda: x.op("Slice", int64s([0]), int64s([2**63 - 1]), int64s([g.axis(len(x.shape))])).op("Neg"),
