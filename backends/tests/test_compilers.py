@@ -201,3 +201,22 @@ def test_what_needs_the_adapters_care(name):
 def test_a_limit_is_unsupported_and_no_failure(name, text):
     with started(name) as compiler, pytest.raises(Unsupported):
         check(compiler, GraphCase(model(text), {"x": np.float32([1, 2]), "v": np.array(3, np.float32)}))
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=needs(name)) for name in ("onnxruntime", "tvm", "jax")])
+def test_a_pass_that_fires_no_longer_does_once_it_is_disabled(name):
+    text = """(float[2] x) => (float[2] y) <float[2] k = {1, 2}, float one = {1}> {
+        c = Neg(k)  m = Mul(x, one)  y = Add(m, c) }"""
+    case = GraphCase(model(text), {"x": np.float32([1, 2])})
+    with started(name) as compiler:
+        with compiler.watching() as fired:
+            check(compiler, case)
+        with compiler.without(chosen := fired & set(compiler.passes)), compiler.watching() as left:
+            check(compiler, case)
+    assert (bool(chosen), left & chosen) == (True, set())
+
+
+def test_it_still_computes_without_any_of_its_passes(backend):
+    case = GraphCase(model("(float[2] x) => (float[2] y) { n = Neg(x)  y = Mul(n, x) }"), {"x": np.float32([1, 2])})
+    with backend.without(backend.passes):
+        assert check(backend, case).decided

@@ -88,11 +88,13 @@ def _number(value: object) -> str:
 def _assertions(model: onnx.ModelProto, right: Arrays, failure: Failure) -> Iterator[str]:
     details, places = failure.details, {}
     for position, name in enumerate(value.name for value in model.graph.output):
-        if name in right and not nesting_of(right[name]):
-            places[name] = f"outputs[{position}]"
-        elif name in right and isinstance(value := to_user(right[name]), list):
-            places |= {f"{name}[{at}]": f"outputs[{position}][{at}]" for at in range(len(value))}
-            yield f"assert len(outputs[{position}]) == {len(value)}"
+        if name in right:
+            value, place = to_user(right[name]), f"outputs[{position}]"
+            spelled = itemized({name: right[name]})
+            keys = [key for key in spelled if key == name or key.startswith(f"{name}[")]
+            places |= {key: f"{place}[{at}]" if isinstance(value, list) else place for at, key in enumerate(keys)}
+            if value is None or isinstance(value, list):
+                yield f"assert {place} is None" if value is None else f"assert len({place}) == {len(value)}"
     name, tensors = details.get("tensor", ""), itemized(right)
     if failure.cause in (Cause.REFUSED, Cause.CRASH, Cause.TIMEOUT):
         return

@@ -135,6 +135,8 @@ class Hunt:
     def _record(self, fingerprint: Fingerprint, outcome: Outcome) -> None:
         assert self._certification.folder is not None
         result, is_first = self._groups.add(fingerprint, outcome.result)
+        if self.backend.reports_passes:  # a pass that throws or crashes cannot say that it has fired
+            self._fired.update(result.passes or ())
         if is_first:
             self._certification.record(self.backend.record(), replace(outcome, result=result))
         elif result.findings:

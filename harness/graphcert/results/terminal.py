@@ -51,9 +51,8 @@ def _pass_lines(run: BackendRecord) -> Iterator[Text]:
     for counts in (result.fired for result in run.results if result.fired):
         fired, idle = ([name for name, count in counts.items() if bool(count) is wanted] for wanted in (True, False))
         rarest = [f"{name} ({counts[name]})" for name in sorted(fired, key=counts.__getitem__)]
-        yield Text(
-            printable(f"{len(fired)} passes of {run.backend} fired. The rarest: {listed(rarest, _SHOWN_REASONS)}")
-        )
+        examples = f" The rarest: {listed(rarest, _SHOWN_REASONS)}" if rarest else ""
+        yield Text(printable(f"{len(fired)} passes of {run.backend} fired.{examples}"))
         yield Text(printable(f"{len(idle)} never did: {listed(idle, _SHOWN_PASSES)}\n" if idle else ""), "yellow")
 
 

@@ -101,3 +101,40 @@ class Forgetful(Rewriting):
 
     def fused(self, graph, node, makers, values):
         return values[node.inputs[0]] if node.op == "Dropout" and len(node.outputs) == 1 else None
+
+
+class Pipeline(Careless):
+    """Each of its bugs is in passes that can be disabled, but for the one in Abs, which is a kernel's."""
+
+    def __init__(self):
+        self.disabled = set()
+
+    def passes(self):
+        return ["Tidy", "CancelTransposes", "FoldScale", "FoldScaleAgain", "LowerSqrt"]
+
+    def disable(self, passes):
+        self.disabled = set(passes)
+
+    def compile(self, model, fired=None):
+        ops = {node.op_type for node in model.graph.node}
+        if fired is not None:
+            fired.update(name for op in ops for name in _PASSES.get(op, ()) if name not in self.disabled)
+        return super().compile(model)
+
+    def fused(self, graph, node, makers, values):
+        if node.op == "Abs":
+            return values[node.inputs[0]]
+        return super().fused(graph, node, makers, values) if set(_PASSES.get(node.op, ())) - self.disabled else None
+
+
+_PASSES = {"Transpose": ["CancelTransposes"], "MatMul": ["FoldScale", "FoldScaleAgain"], "Sqrt": ["LowerSqrt"]}
+
+
+class Single(Rewriting):
+    """Computes float64 in float32. Its Floor is wrong besides."""
+
+    def fused(self, graph, node, makers, values):
+        operands = [values[name] for name in node.inputs]
+        if node.op == "Floor":
+            return operands[0]
+        return compute(node.op, *(x.astype(np.float32) for x in operands)).astype(operands[0].dtype)
