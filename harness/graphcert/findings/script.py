@@ -86,7 +86,7 @@ def _number(value: object) -> str:
 
 
 def _assertions(model: onnx.ModelProto, right: Arrays, failure: Failure) -> Iterator[str]:
-    details, places = failure.details, {}
+    details, places = failure.details, dict[str, str]()
     for position, name in enumerate(value.name for value in model.graph.output):
         if name in right:
             value, place = to_user(right[name]), f"outputs[{position}]"
