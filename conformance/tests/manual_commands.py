@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -26,7 +27,14 @@ SHORTER = {
     " 0 19 ": " 0 0 ",
     "tests/benchmark": "tests/benchmark hunt",
     "harness/": f"{ROOT}/harness/",
+    "onnxruntime-web": "--ignore-scripts onnxruntime-web@1.31.1",
 }
+# What a page takes to have happened, each with its status.
+BEFORE = {
+    "certifying.md": ("graphcert run --backend acme --claim int8@1 --write-waivers waivers.toml", 1),
+    "offline.md": ("npm install onnxruntime-web onnx-proto", 0),
+}
+MUST_SUCCEED = r"run .*--known-bugs|graphcert (sign|verify|export|judge)|runner\.mjs|^npm|^ssh-keygen"
 NEEDS_A_GPU = "device=GPU"
 EMBEDDING = (
     "(int64[batch_size, 3] input_ids) => (float[batch_size, 3] y) <float[2] w = {1, 2}> { y = Gather(w, input_ids) }"
@@ -45,7 +53,7 @@ def shortened(line):
 
     for long, short in SHORTER.items():
         line = line.replace(long, short)
-    if "--shard" not in line:
+    if "--shard" not in line and "hunt" not in line:
         line = re.sub(r"--only '?([^' ]+)'?", first_match, line)
     if line.startswith("graphcert run") and not re.search("--only|--claim", line):
         return f"{line} --only 'cast.chain[any]'"
@@ -61,6 +69,8 @@ def desk(tmp_path, monkeypatch):
     adapter, plugin = blocks("backends.md", "python")
     ((name, module),) = tomllib.loads(*blocks("backends.md", "toml"))["project"]["entry-points"]["graphcert"].items()
     Path("adapter.py").write_text(adapter)
+    Path("tool.py").write_text(*blocks("optimizers.md", "python"))
+    shutil.copy(ROOT / "docs/examples/runner.mjs", tmp_path)
     Path(f"{module}.py").write_text(plugin)
     Path("acme-1.dist-info").mkdir()
     Path("acme-1.dist-info/METADATA").write_text("Name: acme\nVersion: 1\n")
@@ -79,11 +89,9 @@ def status_of(line):
 
 @pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.name)
 def test_each_command_reaches_a_verdict(page, desk, tmp_path_factory):
-    if page.name == "certifying.md":
-        assert (
-            status_of("graphcert run --backend acme --claim int8@1 --write-waivers waivers.toml --out last-release")
-            == 1
-        )
+    if page.name in BEFORE:
+        line, status = BEFORE[page.name]
+        assert status_of(shortened(line)) == status
     for line in map(shortened, commands(page)):
         if "findings/NAME" in line:
             line = line.replace("graphcert-results/findings/NAME", str(next(desk.rglob("finding.json")).parent))
@@ -92,7 +100,8 @@ def test_each_command_reaches_a_verdict(page, desk, tmp_path_factory):
                 options = ",".join(f"{key}={value}" for key, value in lab.reached().items())
                 assert status_of(re.sub(r"ssh=\S+", options, line)) in (0, 1)
         else:
-            assert status_of(line) in ((0, 1, 2) if NEEDS_A_GPU in line else (0,) if "--known-bugs" in line else (0, 1))
+            allowed = (0, 1, 2) if NEEDS_A_GPU in line else (0,) if re.search(MUST_SUCCEED, line) else (0, 1)
+            assert status_of(line) in allowed
 
 
 def test_the_example_of_inductors_bug_prints_what_its_comment_says():

@@ -68,7 +68,7 @@ def test_the_example_files_are_read(tmp_path):
     assert load_settings({}, tmp_path).effort == "ci"
     (tmp_path / "waivers.toml").write_text(*blocks("waivers.md", "toml"))
     assert len(read_waivers(tmp_path / "waivers.toml")) == 1
-    assert msgspec.convert(json.loads(*blocks("running.md", "json")), Results).runs[0].results[0].verdict == "fail"
+    assert msgspec.convert(json.loads(*blocks("formats.md", "json")), Results).runs[0].results[0].verdict == "fail"
 
 
 def test_the_example_device_is_leased(tmp_path, monkeypatch):
