@@ -39,7 +39,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        backend: [onnxruntime, openvino, tvm, iree, tract, tinygrad, jax, torch]
+        backend: [onnxruntime, openvino, tvm, iree, tract, tinygrad, jax, torch, onnxscript, onnxslim, onnxoptimizer, onnxsim]
         shard: [1, 2]
     steps:
       - uses: actions/checkout@v4

@@ -21,7 +21,6 @@ from pages import PAGES, ROOT, blocks
 ELSEWHERE = r"export_models|pip install|pytest -n auto|tox -e|\.ci/run|pytest --graphcert-backend onnxruntime$"
 SHORTER = {
     "--seconds 600": "--seconds 2",
-    "--effort ci": "--effort smoke",
     "false_alarms.py 50000": "false_alarms.py 50",
     "models/resnet18-qdq.onnx": "model.onnx",
     " 0 19 ": " 0 0 ",
@@ -53,6 +52,8 @@ def shortened(line):
 
     for long, short in SHORTER.items():
         line = line.replace(long, short)
+    if "[" not in line:  # one whole id is quick, and may need the effort to fail
+        line = line.replace("--effort ci", "--effort smoke")
     if "--shard" not in line and "hunt" not in line:
         line = re.sub(r"--only '?([^' ]+)'?", first_match, line)
     if line.startswith("graphcert run") and not re.search("--only|--claim", line):
