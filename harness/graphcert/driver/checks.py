@@ -34,7 +34,9 @@ class AnsweredCase(BoundedCase):
     @classmethod
     def with_answers(cls, case: GraphCase, answers: Sequence[Arrays]) -> Self:
         answered = cls(case.model, case.inputs, case.later)
-        answered.share_bounds(BoundedCase.of(case))
+        answered.share_bounds(bounded := BoundedCase.of(case))
+        if "graph" in vars(bounded):
+            answered.graph = bounded.graph
         answered.answers = answers
         return answered
 

@@ -145,10 +145,10 @@ class Target:
 
     def run(self, model: ModelProto, inputs: Arrays) -> dict[str, Array]:
         """The outputs of a plain model, which is compiled on first use. Raises `Unsupported` or `Failure`."""
-        return dict(self.run_each(model, [inputs])[0])
+        return dict(self.run_each(model, [inputs], keeps=True)[0])
 
-    def run_each(self, model: ModelProto, runs: Sequence[Arrays]) -> Sequence[Arrays]:
-        """The outputs of one compiled model for each set of inputs."""
+    def run_each(self, model: ModelProto, runs: Sequence[Arrays], keeps: bool = False) -> Sequence[Arrays]:
+        """The outputs of one compiled model for each set of inputs. If it `keeps` that, later calls use it too."""
         runs = [all_from_user(inputs, model.graph.input) for inputs in runs]
         self.repertoire.require(model, runs)
         try:
@@ -157,30 +157,33 @@ class Target:
             if not self.tries_any_opset:
                 raise
             try:
-                return self.execute(model, runs)
+                return self.execute(model, runs, keeps)
             except (Unsupported, Failure) as trouble:
                 raise Unsupported(f"{refusal}: {trouble}") from None
         try:
-            return self.execute(model, runs)
+            return self.execute(model, runs, keeps)
         except Unsupported as refusal:
             with self._holding(1):
                 raise self._refusals.explain(model, runs[0], refusal) from None
 
-    def execute(self, model: ModelProto, runs: Sequence[Arrays]) -> Sequence[Arrays]:
+    def execute(self, model: ModelProto, runs: Sequence[Arrays], keeps: bool = False) -> Sequence[Arrays]:
         """Like `run_each`, but a refusal is passed on as it is."""
         with self._holding(1):
             if "compile" not in self._connection.levels:
                 return [self._execute_in_session(model, inputs) for inputs in runs]
             self._release(keep=_KEPT_MODELS)
-            key = model.SerializeToString()
+            key, answers = model.SerializeToString(), list[Arrays]()
             if key not in self._compiled:
                 self._tell_without()
-                self._compiled[key] = self._connection.call("compile", "compile", model, self._fired is not None)
-            answers: list[Arrays] = []
+                first = _batch(runs)
+                request = model, first, self._fired is not None, keeps or len(first) < len(runs)
+                answers, number, fired = self._connection.call("compile", "compile_and_execute", *request)
+                if number is not None:
+                    self._compiled[key] = number
+                if self._fired is not None:
+                    self._fired.update(fired)
             while len(answers) < len(runs):
                 answers += self._connection.call("run", "execute", self._compiled[key], _batch(runs[len(answers) :]))
-            if self._fired is not None:
-                self._fired.update(self._connection.call("compile", "passes_fired", self._compiled[key]))
             return answers
 
     @contextlib.contextmanager

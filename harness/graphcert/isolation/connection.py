@@ -76,6 +76,7 @@ class Connection:
             reply = self._exchange(request, self._spec.timeout)
         except Failure as failure:
             self._reset(self._lease.names)
+            stage = failure.details.get("stage") or stage
             raise failure.amended(summary=f"in {stage}, {failure.summary}", stage=stage) from None
         return value_of(reply, stage)
 

@@ -21,7 +21,7 @@ def reply_of(call: Callable[[], Any], **extras: Callable[[], Any]) -> bytes:
         return packed(value=call())
     except (Unsupported, SessionError, SetupError) as error:
         kind = next(kind for kind in (Unsupported, SessionError, Unavailable, SetupError) if isinstance(error, kind))
-        return packed(error=kind.__name__, message=_shortened(str(error)))
+        return packed(error=kind.__name__, message=_shortened(str(error)), stage=getattr(error, "stage", ""))
     except OwnError:
         return packed(error="OwnError", message=_shortened(traceback.format_exc()))
     except Failure as failure:
@@ -33,7 +33,7 @@ def reply_of(call: Callable[[], Any], **extras: Callable[[], Any]) -> bytes:
 
 
 def value_of(reply: dict[str, Any], stage: str) -> Any:
-    error, message = reply.get("error"), reply.get("message", "")
+    error, message, stage = reply.get("error"), reply.get("message", ""), reply.get("stage") or stage
     if error is None:
         return reply["value"]
     if error == "Unsupported":

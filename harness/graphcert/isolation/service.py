@@ -26,20 +26,33 @@ _BATCH_SECONDS = 0.02
 class _Compiled(NamedTuple):
     function: Callable[[dict[str, Any]], Any]
     containers: Mapping[str, Nesting]
-    fired: set[str]
 
 
 class Service:
-    """The worker's side of a link. Compiled models and sessions are known to the other side by number."""
+    """The worker's side of a link. Compiled models and sessions are known to the other side by number.
 
-    def __init__(self) -> None:
+    A request of several stages tells each to `announce`, so that a crash or a hang can be put down to one.
+    """
+
+    def __init__(self, announce: Callable[[str], None] = lambda stage: None) -> None:
         self._backend: Any = None
+        self._announce, self._stage = announce, ""
+        self._latest: _Compiled | None = None
         self._held: dict[int, Any] = {}
         self._numbers = count()
 
     def answer(self, request: bytes) -> bytes:
         method, *arguments = unpack(request)
-        return reply_of(lambda: getattr(self, f"_{method}")(*arguments))
+        reply = reply_of(lambda: getattr(self, f"_{method}")(*arguments), stage=lambda: self._stage)
+        if self._latest:
+            self._enter("release")
+            self._latest = None
+        self._enter("")
+        return reply
+
+    def _enter(self, stage: str) -> None:
+        self._stage = stage
+        self._announce(stage)
 
     def _start(self, factory: str, options: Mapping[str, str], install: str, dump_folder: str) -> dict[str, Any]:
         try:
@@ -92,25 +105,21 @@ class Service:
         self._held[number] = item
         return number
 
-    def _compile(self, model: ModelProto, is_watched: bool = False) -> int:
+    def _compile_and_execute(
+        self, model: ModelProto, runs: list[dict[str, Array]], is_watched: bool, keeps: bool
+    ) -> tuple[list[dict[str, Array]], int | None, list[str]]:
+        """The first answers, the model's number if it is still needed, and the passes that fired."""
         containers = nestings(model.graph.output)  # first, since the backend may change the model
         fired: set[str] = set()
-        compiled = self._backend.compile(model, fired=fired) if is_watched else self._backend.compile(model)
-        return self._hold(_Compiled(compiled, containers, fired))
-
-    def _passes_fired(self, number: int) -> list[str]:
-        return sorted(map(str, self._held[number].fired))
+        function = self._backend.compile(model, fired=fired) if is_watched else self._backend.compile(model)
+        self._latest = _Compiled(function, containers)
+        self._enter("run")
+        answers = _first_answers(self._latest, runs)
+        number = self._hold(self._latest) if keeps or len(answers) < len(runs) else None
+        return answers, number, sorted(map(str, fired))
 
     def _execute(self, number: int, runs: list[dict[str, Array]]) -> list[dict[str, Array]]:
-        """The answers to the first runs. The rest are asked for again, so that each slow one has its own time limit."""
-        compiled, answers, started = self._held[number], [], time.monotonic()
-        if run_all := getattr(compiled.function, "run_all_at_once", None):  # only our own adapters have it
-            return list(run_all(runs))
-        for inputs in runs:
-            answers.append(_checked_call(compiled.function, inputs, compiled.containers))
-            if time.monotonic() > started + _BATCH_SECONDS:
-                break
-        return answers
+        return _first_answers(self._held[number], runs)
 
     def _open(self, program: Program) -> int:
         return self._hold(self._backend.open(program))
@@ -142,6 +151,18 @@ _RESULTS: dict[str, Any] = {
     "get_generator_state": bytes,
     "provenance": list,
 }
+
+
+def _first_answers(compiled: _Compiled, runs: list[dict[str, Array]]) -> list[dict[str, Array]]:
+    """The other runs are asked for again, so that each slow one has its own time limit."""
+    if run_all := getattr(compiled.function, "run_all_at_once", None):  # only our own adapters have it
+        return list(run_all(runs))
+    answers, started = [], time.monotonic()
+    for inputs in runs:
+        answers.append(_checked_call(compiled.function, inputs, compiled.containers))
+        if time.monotonic() > started + _BATCH_SECONDS:
+            break
+    return answers
 
 
 def _checked_call(

@@ -6,6 +6,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -63,27 +64,33 @@ class Supervisor:
         self._limit_kib = memory_mib * 1024 if memory_mib else os.sysconf("SC_PHYS_PAGES") * _PAGE_KIB / 2
         self._at_start_kib = 0
         watched, self._lifeline = os.pipe()
+        self._stage_file = tempfile.TemporaryFile()  # noqa: SIM115  (it lasts as long as the worker)
+        self._stage_file.truncate(worker.STAGE.size)
 
         def launch(channel: int) -> tuple[list[str], dict[str, Any]]:
             # Our search path would bring our numpy and onnx along, so another interpreter gets just our packages.
             search = [*map(str, () if python else sys.path), str(Path.cwd())]
             paths = json.dumps({"search": search, "packages": {name: str(at) for name, at in our_packages().items()}})
             interpreter = str(Path(python).expanduser()) if python else sys.executable
-            command = [interpreter, "-u", worker.__file__, str(channel), str(watched), paths]
-            return command, {"pass_fds": (channel, watched)}
+            files = channel, watched, self._stage_file.fileno()
+            return [interpreter, "-u", worker.__file__, *map(str, files), paths], {"pass_fds": files}
 
         try:
             self._wire = Wire(launch)
         except OSError as error:
             os.close(self._lifeline)
+            self._stage_file.close()
             raise SetupError(f"cannot run python={python}: {error.strerror}") from error
         finally:
             os.close(watched)
 
     def exchange(self, request: bytes, seconds: float) -> bytearray:
-        reply = self._wire.exchange(request, seconds, lambda: self._require_room(self._resident_kib()))
-        self._at_start_kib = self._at_start_kib or self._wire.memory_kib
-        self._require_room(self._wire.memory_kib)
+        try:
+            reply = self._wire.exchange(request, seconds, self._watch)
+            self._at_start_kib = self._at_start_kib or self._wire.memory_kib
+            self._require_room(self._wire.memory_kib)
+        except Failure as failure:
+            raise failure.amended(stage=self._stage()) from None
         return reply
 
     def take_output(self) -> str:
@@ -100,6 +107,15 @@ class Supervisor:
             self._wire.hang_up(2)  # the guard ends by itself, and the worker's time then counts as our children's
         self._wire.close()
         os.close(self._lifeline)
+        self._stage_file.close()
+
+    def _stage(self) -> str:
+        name: bytes = worker.STAGE.unpack(os.pread(self._stage_file.fileno(), worker.STAGE.size, 0))[0]
+        return name.decode()
+
+    def _watch(self) -> str:
+        self._require_room(self._resident_kib())
+        return self._stage()
 
     def _require_room(self, used_kib: int) -> None:
         if used_kib > self._limit_kib:

@@ -49,11 +49,13 @@ class Wire:
     def is_running(self) -> bool:
         return self._process.returncode is None
 
-    def exchange(
-        self, request: bytes, seconds: float, watch: Callable[[], None] = lambda: None, after: bytes = b""
-    ) -> bytearray:
-        """The reply, which follows `after`. `watch` is called while waiting. Raises `Failure` on death or silence."""
+    def exchange(self, request: bytes, seconds: float, watch: Callable[[], str] = str, after: bytes = b"") -> bytearray:
+        """The reply, which follows `after`. Raises `Failure` on death or silence.
+
+        `watch` is called while waiting, and names the child's stage. Each stage gets the time anew.
+        """
         started = watched = time.monotonic()
+        stage = ""
         unsent, reply = memoryview(HEADER.pack(len(request), 0) + request), bytearray()
         while after or len(reply) < HEADER.size or len(reply) < HEADER.size + HEADER.unpack_from(reply)[0]:
             now = time.monotonic()
@@ -61,7 +63,8 @@ class Wire:
                 raise Failure(Cause.TIMEOUT, f"no answer within {seconds:g} s")
             if now > watched + _POLL_SECONDS:
                 watched = now
-                watch()
+                if (current := watch()) != stage:
+                    stage, started = current, now
             try:
                 unsent = self._send(unsent)
                 reply += self._receive()

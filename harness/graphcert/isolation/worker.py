@@ -1,4 +1,4 @@
-"""The worker process: `python worker.py CHANNEL LIFELINE PATHS`, where the first two are file descriptors.
+"""The worker process: `python worker.py CHANNEL LIFELINE STAGE PATHS`, where the first three are file descriptors.
 
 It is run by path, and loads our packages by path, so another interpreter needs only numpy, onnx, pluggy and ml_dtypes.
 """
@@ -9,6 +9,7 @@ import faulthandler
 import functools
 import importlib.util
 import json
+import mmap
 import os
 import resource
 import signal
@@ -21,6 +22,8 @@ from pathlib import Path
 
 # The size of a message, and in a reply the worker's memory in KiB.
 HEADER = struct.Struct("!QQ")
+# In memory that the supervisor shares, since a message for each stage would cost more than a small compile.
+STAGE = struct.Struct("16p")
 _SET_CHILD_SUBREAPER = 36
 
 
@@ -93,7 +96,7 @@ def _memory_kib() -> int:
 
 
 def main() -> None:
-    channel, lifeline, paths = int(sys.argv[1]), int(sys.argv[2]), json.loads(sys.argv[3])
+    (channel, lifeline, stage_file), paths = map(int, sys.argv[1:4]), json.loads(sys.argv[4])
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     _fork_under_guard(lifeline, channel)
     os.set_inheritable(channel, False)
@@ -103,7 +106,8 @@ def main() -> None:
     _load_packages(paths["packages"])
     from graphcert.isolation.service import Service
 
-    service = Service()
+    shared = mmap.mmap(stage_file, STAGE.size)
+    service = Service(lambda stage: STAGE.pack_into(shared, 0, stage.encode()))
     with socket.socket(fileno=channel) as connection, connection.makefile("rb") as requests:
         while header := requests.read(HEADER.size):
             reply = service.answer(requests.read(HEADER.unpack(header)[0]))

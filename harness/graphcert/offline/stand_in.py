@@ -46,12 +46,12 @@ class _Folders:
 
     def call(self, stage: str, *request: Any) -> Any:
         method, subject, *rest = request
-        if method == "compile":
+        if method == "compile_and_execute":
             self.compiled.append(_Compiled(subject))
-            return len(self.compiled) - 1
-        if method != "execute":
-            return None
-        compiled, runs = self.compiled[subject], rest[0]
+            return self._answers(self.compiled[-1], rest[0]), len(self.compiled) - 1, []
+        return self._answers(self.compiled[subject], rest[0]) if method == "execute" else None
+
+    def _answers(self, compiled: _Compiled, runs: Sequence[Arrays]) -> Sequence[Arrays]:
         compiled.runs += runs
         if self.returned is None:
             return [self._right_answer(BoundedCase(compiled.model, inputs)) for inputs in runs]

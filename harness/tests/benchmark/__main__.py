@@ -44,10 +44,10 @@ def hunt():
         hunter, topic = Hunter(backend, 0, time.monotonic() + 3600), free_graphs(5, 5)
         attempt = hunter.attempt
 
-        def recorded(case):
+        def recorded(case, *others):
             if len(case.model.graph.node) == 5:  # and not what is left of one after a failure
                 tried[id(case)] = case
-            return attempt(case)
+            return attempt(case, *others)
 
         hunter.attempt = recorded
         for turn in range(20):
