@@ -1,6 +1,5 @@
 """A light form of an ONNX graph, with arrays and Python values in place of protobuf messages."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
@@ -192,10 +191,9 @@ def needed_for(nodes: Iterable[Node], wanted: Iterable[str]) -> tuple[list[Node]
 
 def walk(graph: Graph) -> Iterator[tuple[int, Node, list[str]]]:
     """Each node with its position, and the tensors that nothing after it reads."""
-    readers = Counter(name for node in graph.nodes for name in node.inputs)
+    last_read = {name: position for position, node in enumerate(graph.nodes) for name in node.inputs}
     for position, node in enumerate(graph.nodes):
-        readers.subtract(node.inputs)
-        yield position, node, [name for name in (*node.inputs, *node.outputs) if not readers[name]]
+        yield position, node, [name for name in (*node.inputs, *node.outputs) if last_read.get(name, 0) <= position]
 
 
 @lru_cache(4096)

@@ -76,10 +76,15 @@ class Bounder:
         return self.refine(name, as_declared(bounds, self.numerics))
 
     def _node(self, node: Node, known: dict[str, Interval]) -> None:
-        readings = [self._by(reading, node, known) for reading in self.latitude.of(operator_for(node), node)]
-        for name, options in zip(node.outputs, zip(*readings, strict=True), strict=False):
+        if self.latitude is Latitude.USUAL:
+            results = [as_declared(each, self.numerics) for each in self._by(operator_for(node), node, known)]
+        else:
+            readings = [self._by(reading, node, known) for reading in self.latitude.of(operator_for(node), node)]
+            options = zip(*readings, strict=True)
+            results = [one_of(*(as_declared(each, self.numerics) for each in group)) for group in options]
+        for name, bounds in zip(node.outputs, results, strict=False):
             if name:
-                known[name] = self.refine(name, one_of(*(as_declared(each, self.numerics) for each in options)))
+                known[name] = self.refine(name, bounds)
 
     def _by(self, operator: Operator, node: Node, known: Mapping[str, Interval]) -> Sequence[Interval]:
         if operator.bound is None:
@@ -151,6 +156,8 @@ def around_observed(observed: Array, bounds: Interval) -> Interval:
         # Infinity and the largest value each stand for anything beyond the range.
         lo = np.where(lo < type_.lowest, -np.inf, np.minimum(lo, type_.highest))
         hi = np.where(hi > type_.highest, np.inf, np.maximum(hi, type_.lowest))
+    elif bounds.is_ordinary:
+        return Interval.ordinary(type_, np.maximum(lo, bounds.lo), np.minimum(hi, bounds.hi))
     return Interval.between(type_, np.maximum(lo, bounds.lo), np.minimum(hi, bounds.hi))
 
 

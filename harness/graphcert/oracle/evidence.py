@@ -1,13 +1,15 @@
 """How much a passed check really showed."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
 import numpy as np
 
+from graphcert.interface.arrays import Array
 from graphcert.tensors.interval import Interval
-from graphcert.tensors.masks import every
+from graphcert.tensors.masks import count, every
 
 N = TypeVar("N", int, float)
 
@@ -60,12 +62,13 @@ class Evidence:
     def of(cls, bounds: Interval) -> "Evidence":
         # Kept with the bounds, since a generator and each backend ask again.
         if (evidence := vars(bounds).get("evidence")) is None:
-            evidence = vars(bounds)["evidence"] = cls._counted(bounds)
+            evidence = vars(bounds)["evidence"] = cls.counted(bounds, [bounds.lo.size])
         return evidence
 
     @classmethod
     @np.errstate(all="ignore")
-    def _counted(cls, bounds: Interval) -> Self:
+    def counted(cls, bounds: Interval, sizes: Sequence[int]) -> Self:
+        """Of tensors with these sizes, which lie end to end."""
         if bounds.type.nesting:
             total = sum(map(Evidence.of, bounds.items), Evidence.checked())
             return cls(total.elements, total.decided, total.exact)
@@ -75,15 +78,28 @@ class Evidence:
         if inner.type.is_float and not every(exact):
             # The least that each value can be, so that a blunt bound cannot raise its own yardstick.
             least = np.maximum(np.maximum(inner.lo, -inner.hi), 0.0)
-            least = least[np.isfinite(least)]
-            peak = least.max(initial=0.0)
-            rms = peak * math.sqrt(np.square(least / peak).sum() / least.size) if peak else 0.0
+            rms = _rms(least) if len(sizes) == 1 else _rms_of_each(least, sizes)
             limit = rms * (2.0**-10 if inner.type.bits > 16 else 2.0**-4)
             is_narrow = inner.hi - inner.lo < limit
             if not every(is_narrow):  # the largest value and infinity are neighbours
                 is_narrow |= (inner.lo >= inner.type.highest) | (inner.hi <= inner.type.lowest)
             sharp = exact | (is_narrow & ~inner.nan)
-        return cls(int(np.count_nonzero(defined)), int(np.count_nonzero(sharp)), int(np.count_nonzero(exact)))
+        return cls(int(count(defined)), int(count(sharp)), int(count(exact)))
+
+
+def _rms(values: Array) -> float:
+    """Of the finite ones."""
+    values = values[np.isfinite(values)]
+    peak = values.max(initial=0.0)
+    return peak * math.sqrt(np.square(values / peak).sum() / values.size) if peak else 0.0
+
+
+def _rms_of_each(values: Array, sizes: Sequence[int]) -> Array:
+    """For each element, that of its own tensor. All are finite, and no tensor is empty."""
+    starts = np.cumsum(sizes) - sizes
+    peaks = np.maximum.reduceat(values, starts)
+    squares = np.add.reduceat(np.square(values / np.repeat(peaks, sizes)), starts)
+    return np.repeat(np.where(peaks > 0, peaks * np.sqrt(squares / sizes), 0.0), sizes)
 
 
 def best_decided(evidence: Evidence, *others: Evidence) -> Evidence:

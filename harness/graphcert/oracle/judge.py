@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cache
-from typing import Unpack
+from typing import TypeAlias, Unpack
 
 import numpy as np
 
@@ -22,6 +22,10 @@ from graphcert.tensors.form import require_form, require_names
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.masks import every
 from graphcert.tensors.rounding import as_float64
+from graphcert.tensors.types import ElementType
+
+Accepted: TypeAlias = tuple[Array, Interval]  # a tensor, and the bounds that it has met
+_SMALL = 4096
 
 
 @cache
@@ -93,18 +97,45 @@ def _judge_by(bounder: Bounder, graph: Graph, inputs: Arrays, outputs: Arrays) -
 
 def judge_tensor(name: str, actual: Array, bounds: Interval, **where: Unpack[Place]) -> Evidence:
     """`where` says which step or rule the tensor belongs to, and goes into the failure."""
+    return _shown_by(*accepted(name, actual, bounds, **where))
+
+
+def accepted(name: str, actual: Array, bounds: Interval, **where: Unpack[Place]) -> Accepted:
+    """Like `judge_tensor`, but it leaves the counting to `evidence_of`."""
     require_form(name, actual, bounds.type.dtype, bounds.shape, **where)
     if bounds.type.nesting:
-        pairs = enumerate(zip(items(actual), bounds.items, strict=True))
-        return sum((judge_tensor(f"{name}[{at}]", *pair, **where) for at, pair in pairs), Evidence.checked())
-    acceptable = bounds.contains(actual)
-    if every(acceptable):
-        shown = Evidence.of(bounds)
-        if shown.decided < shown.elements:
-            met = (Evidence.of(option) for option in bounds.options if every(option.contains(actual)))
-            shown = best_decided(shown, *met)
-        return Evidence(shown.elements, shown.decided, shown.exact, used=_share_used(actual, bounds))
-    raise wrong_values(name, actual, bounds, ~acceptable, **where)
+        for at, pair in enumerate(zip(items(actual), bounds.items, strict=True)):
+            accepted(f"{name}[{at}]", *pair, **where)
+    elif not every(acceptable := bounds.contains(actual)):
+        raise wrong_values(name, actual, bounds, ~acceptable, **where)
+    return actual, bounds
+
+
+def evidence_of(tensors: Iterable[Accepted]) -> Evidence:
+    """Small ones are counted together, since that takes as long for a hundred elements as for one."""
+    evidence, groups = Evidence(), dict[ElementType, list[Accepted]]()
+    for actual, bounds in tensors:
+        if bounds.type.is_float and bounds.is_ordinary and not bounds.options and 0 < actual.size <= _SMALL:
+            groups.setdefault(bounds.type, []).append((actual, bounds))
+        else:
+            evidence += _shown_by(actual, bounds)
+    for type_, group in groups.items():
+        columns = zip(*((actual, bounds.lo, bounds.hi) for actual, bounds in group), strict=True)
+        values, lo, hi = (np.concatenate(column, axis=None) for column in columns)
+        joined = Interval.ordinary(type_, lo, hi)
+        shown = Evidence.counted(joined, [actual.size for actual, _ in group])
+        evidence += replace(shown, used=_share_used(values, joined))
+    return evidence
+
+
+def _shown_by(actual: Array, bounds: Interval) -> Evidence:
+    if bounds.type.nesting:
+        return sum(map(_shown_by, items(actual), bounds.items), Evidence.checked())
+    shown = Evidence.of(bounds)
+    if shown.decided < shown.elements:
+        met = (Evidence.of(option) for option in bounds.options if every(option.contains(actual)))
+        shown = best_decided(shown, *met)
+    return Evidence(shown.elements, shown.decided, shown.exact, used=_share_used(actual, bounds))
 
 
 @np.errstate(all="ignore")

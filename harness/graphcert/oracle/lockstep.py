@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 
 from graphcert.interface import names
-from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.arrays import Array, Arrays, are_identical
 from graphcert.interface.cases import Checkpoint, Reload, Run, Update
 from graphcert.interface.description import Numerics
 from graphcert.interface.failure import Failure, Place
@@ -16,7 +16,7 @@ from graphcert.interface.memo import remembering
 from graphcert.ops.microbatch import micro_batch
 from graphcert.oracle.bounds import Bounder, around_observed, points
 from graphcert.oracle.evidence import Evidence
-from graphcert.oracle.judge import allowing_double_rounding, judge_tensor, require_identical
+from graphcert.oracle.judge import Accepted, accepted, allowing_double_rounding, evidence_of
 from graphcert.oracle.observations import Observations
 from graphcert.oracle.recomputing import duplicable, recomputing_softmax
 from graphcert.oracle.semantics import (
@@ -42,6 +42,10 @@ class Reading:
     skipped: tuple[bool, ...] = ()  # for each step
     scales: tuple[float, ...] = ()  # in use at each step
     addends: tuple[tuple[str, int, Interval], ...] = ()  # of this run's `sum` observations, with their replica
+    uncounted: tuple[Accepted, ...] = ()  # not yet in the evidence
+
+    def counted(self) -> "Reading":
+        return replace(self, evidence=self.evidence + evidence_of(self.uncounted), uncounted=())
 
 
 def judge_transcript(transcript: Transcript, numerics: Numerics) -> Reading:
@@ -86,7 +90,7 @@ class _Lockstep:
         if self.program.stochastic_rounding:
             self.numerics = replace(self.numerics, cast_rounding="either")
         self.readings = [Reading(State.at_start(self.program))]
-        self.step = 0
+        self.step, self.moved = 0, moving_statistics(self.program)
         # Extra precision in one of a compensated pair would be lost in the other.
         self.as_stored = {names.FACTOR, *compensated(self.program), *map(names.compensation, compensated(self.program))}
 
@@ -102,8 +106,8 @@ class _Lockstep:
             if isinstance(event, Reload) and event.steps:
                 self.program = replace(self.program, steps=event.steps)
             if len(self.readings) > _MOST_READINGS:
-                return replace(self.readings[0], evidence=self.readings[0].evidence.telling_if(False))
-        return self.readings[0]
+                return replace(self.readings[0], evidence=self.readings[0].evidence.telling_if(False)).counted()
+        return self.readings[0].counted()
 
     def _keep(self, advance: Callable[[Reading], Iterable[Reading]]) -> None:
         """Go on with the readings that survive. If none does, the failure of the first one is the verdict."""
@@ -123,16 +127,14 @@ class _Lockstep:
             "step": max(self.step - 1, 0),
             "rule": "a checkpoint holds the state that the steps so far lead to",
         }
-        state, evidence = reading.state, reading.evidence
+        state = reading.state
         require_names(saved, state.seen_by(0), **where)
         state = state.knowing(saved, self.numerics)
-        expected = state.seen_by(0)
-        for name, bounds in expected.items():
-            evidence += judge_tensor(name, saved[name], bounds, **where)
+        judged = [accepted(name, saved[name], bounds, **where) for name, bounds in state.seen_by(0).items()]
         first = points({name: saved[name] for name in state.running[0]})
         running = [first] * len(state.running) if reloads else [first, *state.running[1:]]
         state = replace(state, shared=points({name: saved[name] for name in state.shared}), running=running)
-        return [replace(reading, state=state, evidence=evidence)]
+        return [replace(reading, state=state, uncounted=(*reading.uncounted, *judged))]
 
     def _run(self, inputs: Arrays, outputs: Arrays) -> None:
         seen = Observations(self.program, self.batch, outputs, self.step)
@@ -146,13 +148,12 @@ class _Lockstep:
 
     def _step(self, inputs: Arrays, seen: Observations, index: int, reading: Reading) -> list[Reading]:
         """The forward and backward passes, and every state that the update may then give."""
-        state, evidence, addends = reading.state, reading.evidence, list(reading.addends)
-        running, moved = [dict(statistics) for statistics in state.running], moving_statistics(self.program)
+        state, judged, addends = reading.state, list(reading.uncounted), list(reading.addends)
+        running = [dict(statistics) for statistics in state.running]
         scale = state.scale_in_use(self.optimizer) if self.optimizer else np.ones((), np.float32)
         batches: list[Mapping[str, Interval]] = []
 
         def refine(micro: int, replica: int, name: str, bounds: Interval) -> Interval:
-            nonlocal evidence
             if name.startswith(names.GRADIENT) and not bounds.is_ordinary:
                 # No formula is prescribed. For dy = inf, Tanh's dy * (1 - y*y) gives inf and dy - dy*y*y gives NaN.
                 bounds = replace(bounds, nan=bounds.nan | bounds.reaches_infinity)
@@ -162,7 +163,7 @@ class _Lockstep:
                 addends.append((name, replica, bounds))
             if (value := seen.at(name, index, micro, replica)) is None:
                 return bounds
-            evidence += judge_tensor(name, value, bounds, **self._where(name, micro, replica))
+            judged.append(accepted(name, value, bounds, **self._where(name, micro, replica)))
             return bounds if name in self.duplicable else around_observed(value, bounds)
 
         for micro, replica in self._micro_batches():
@@ -174,18 +175,19 @@ class _Lockstep:
             batches.append(
                 bounder.graph(self.batch, self.constants | {name: given[name] for name in self.batch.inputs})
             )
-            running[replica].update((old, batches[-1][new].settled()) for old, new in moved.items())
+            running[replica].update((old, batches[-1][new].settled()) for old, new in self.moved.items())
             if replica == self.program.replicas - 1:
                 state = state.after_micro_batch(self.program, batches[-self.program.replicas :])
 
         state = replace(state, running=running)
         states = successors(self.program, self.optimizer, self.numerics, state, batches) if self.optimizer else [state]
         scales = (*reading.scales, float(scale))
-        return [Reading(new, evidence, (*reading.skipped, new.skipped), scales, tuple(addends)) for new in states]
+        reading = replace(reading, scales=scales, addends=tuple(addends), uncounted=tuple(judged))
+        return [replace(reading, state=new, skipped=(*reading.skipped, new.skipped)) for new in states]
 
     def _stored(self, seen: Observations, index: int, reading: Reading) -> list[Reading]:
         """The observed state after a step. All micro-batches of the step, and all replicas, show the same weights."""
-        state, evidence, addends = reading.state, reading.evidence, list(reading.addends)
+        state, judged, addends = reading.state, list(reading.uncounted), list(reading.addends)
         last = self.program.accumulation - 1
         weights = {name: x for name in state.targets if (x := seen.at(name, index, last, 0)) is not None}
         state = state.knowing(weights, self.numerics)
@@ -202,26 +204,28 @@ class _Lockstep:
                     continue
                 where, key = self._where(name, micro, replica, state.skipped), (name, 0 if home is shared else replica)
                 if key in first:
-                    require_identical(name, value, first[key], **where | {"rule": "all copies of the state agree"})
+                    if not are_identical(value, first[key]):  # though one NaN or zero is as good as another
+                        where["rule"] = "all copies of the state agree"
+                        accepted(name, value, Interval.point(first[key]), **where)
                     continue
                 first[key] = value
-                evidence += judge_tensor(name, value, home[name], **where)
+                judged.append(accepted(name, value, home[name], **where))
                 # Within a run a compiler may carry state in extra precision. Between runs it is as stored.
                 is_last = index + 1 == self.program.steps or name in self.as_stored
                 home[name] = Interval.point(value) if is_last else around_observed(value, home[name])
         state = replace(state, shared=shared, running=running)
-        return [replace(reading, state=state, evidence=evidence, addends=tuple(addends))]
+        return [replace(reading, state=state, addends=tuple(addends), uncounted=tuple(judged))]
 
     def _sums(self, outputs: Arrays, reading: Reading) -> list[Reading]:
-        evidence = reading.evidence
+        judged = list(reading.uncounted)
         # The running total may be kept in the tensor's own type.
         numerics = replace(self.numerics, accumulator="same")
         for name, replica in dict.fromkeys(addend[:2] for addend in reading.addends):
             parts = [bounds.settled() for *key, bounds in reading.addends if key == [name, replica]]
             total = contraction.total(rearranged(lambda *fields: np.stack(fields), *parts), (0,), False, numerics)
             where: Place = {"step": self.step - 1, "replica": replica, "rule": "`sum` adds all micro-batches of a run"}
-            evidence += judge_tensor(name, np.asarray(outputs[name][replica]), total, **where)
-        return [replace(reading, evidence=evidence, addends=())]
+            judged.append(accepted(name, np.asarray(outputs[name][replica]), total, **where))
+        return [replace(reading, addends=(), uncounted=tuple(judged)).counted()]
 
     def _micro_batches(self) -> Iterable[tuple[int, int]]:
         return product(range(self.program.accumulation), range(self.program.replicas))
@@ -241,7 +245,7 @@ class _Lockstep:
             return "backpropagation from the loss scale"
         if name.startswith("float8/"):
             return "delayed scaling moves once a micro-batch"
-        if name in moving_statistics(self.program):
+        if name in self.moved:
             return "running statistics move once a micro-batch"
         if self.optimizer and (name in self.program.weights or name.startswith("optimizer/")):
             return "a non-finite step changes nothing" if skipped else f"the {self.optimizer.algorithm} update"

@@ -18,7 +18,7 @@ from graphcert.tensors.interval import (
     whole_numbers,
 )
 from graphcert.tensors.masks import every, some
-from graphcert.tensors.settling import settle
+from graphcert.tensors.settling import settle, settle_ordinary
 from graphcert.tensors.types import BOOL, FLOAT64
 
 # TOSA and WebGPU allow 2.5 ULP, which admits multiplying by a rounded reciprocal.
@@ -29,14 +29,17 @@ def add(a: Interval, b: Interval) -> Interval:
     if not a.type.is_float:
         return integers.corners(np.add, a, b)
     x, y = a.as_expression(), b.as_expression()
-    lo, hi = x.lo + y.lo, x.hi + y.hi
-    cancels = np.array(False)
-    if not (a.is_ordinary and b.is_ordinary):
+    lo = x.lo + y.lo
+    hi = lo if x.lo is x.hi and y.lo is y.hi else x.hi + y.hi
+    is_ordinary, cancels = a.is_ordinary and b.is_ordinary, np.array(False)
+    if not is_ordinary:
         # Opposite infinities at one end leave the other end as the only number.
         lo, hi = np.where(np.isnan(lo), hi, lo), np.where(np.isnan(hi), lo, hi)
         cancels = ((a.hi == np.inf) & (b.lo == -np.inf)) | ((a.lo == -np.inf) & (b.hi == np.inf))
     depth, terms = max(x.depth, y.depth), x.terms + y.terms
     total = Expression(lo, hi, x.magnitude + y.magnitude, np.minimum(x.quantum, y.quantum), depth, terms)
+    if is_ordinary and (bounds := settle_ordinary(a.type, total)):
+        return bounds
     return settle(a.type, total, a.nan | b.nan | cancels, any_undefined(a, b), (a.lo >= 0) & (b.lo >= 0))
 
 
@@ -45,6 +48,8 @@ def negate(a: Interval) -> Interval:
         return integers.corners(np.negative, a)
     x = a.expression
     negated = x and Expression(-x.hi, -x.lo, x.magnitude, x.quantum, x.depth, x.terms)
+    if a.is_ordinary:
+        return Interval.ordinary(a.type, -a.hi, -a.lo, negated)
     return Interval(a.type, np.asarray(-a.hi), np.asarray(-a.lo), a.nan, a.undefined, negated)
 
 
@@ -57,17 +62,19 @@ def multiply(a: Interval, b: Interval) -> Interval:
     if not a.type.is_float:
         return integers.corners(np.multiply, a, b)
     x, y = a.as_expression(), b.as_expression()
-    lo, hi = _extremes(np.multiply, x, y)
-    invalid = np.array(False)
-    if not (a.is_ordinary and b.is_ordinary):
-        invalid = (a.spans_zero & b.reaches_infinity) | (b.spans_zero & a.reaches_infinity)
+    is_ordinary, invalid = a.is_ordinary and b.is_ordinary, np.array(False)
+    lo, hi = _extremes(np.multiply, x, y, has_no_nan=is_ordinary)
     if a is b:
-        lo, invalid = np.maximum(lo, 0.0), np.array(False)
+        lo = np.maximum(lo, 0.0)
+    elif not is_ordinary:
+        invalid = (a.spans_zero & b.reaches_infinity) | (b.spans_zero & a.reaches_infinity)
     magnitude, quantum = x.magnitude * y.magnitude, np.minimum(x.quantum * y.quantum, FLOAT64.highest)
-    if not (every(x.magnitude) and every(y.magnitude)):
+    if not (every(magnitude) if is_ordinary else every(x.magnitude) and every(y.magnitude)):
         has_zero = x.is_zero | y.is_zero
         magnitude, quantum = np.where(has_zero, 0.0, magnitude), np.where(has_zero, np.inf, quantum)
     product = Expression(lo, hi, magnitude, quantum, x.roundings + y.roundings + 1)
+    if is_ordinary and (bounds := settle_ordinary(a.type, product)):
+        return bounds
     return settle(a.type, product, a.nan | b.nan | invalid, any_undefined(a, b), a is b or _same_sign(a, b))
 
 
@@ -93,9 +100,12 @@ def running_products(x: Interval) -> Interval:
 def divide(a: Interval, b: Interval) -> Interval:
     if not a.type.is_float:
         return integers.divide(a, b)
-    x, y = a.as_expression(), b.settled().as_expression()
-    lo, hi = _extremes(np.divide, x, y)
-    magnitude = x.magnitude / np.minimum(np.abs(b.lo), np.abs(b.hi))
+    x, least = a.as_expression(), np.maximum(b.lo, -b.hi)
+    is_ordinary = a.is_ordinary and b.is_ordinary and every(least > 0)
+    lo, hi = _extremes(np.divide, x, b, has_no_nan=is_ordinary)
+    magnitude, depth = x.magnitude / np.abs(least), x.roundings + DIVISION_ROUNDINGS
+    if is_ordinary and (bounds := settle_ordinary(a.type, Expression(lo, hi, magnitude, np.zeros(lo.shape), depth))):
+        return bounds
     nan, nonnegative = a.nan | b.nan, _same_sign(a, b)
     if some(b.spans_zero) or not b.is_ordinary:
         # The sign of a zero is not tracked, so dividing by one may give either infinity.
@@ -105,15 +115,17 @@ def divide(a: Interval, b: Interval) -> Interval:
         if x.terms > 1:  # each term of a sum may be divided by itself, and zeros or infinities then meet
             nan = nan | pole
         magnitude, nonnegative = np.where(pole | b.only_nan, 0.0, magnitude), nonnegative & ~pole
-    quotient = Expression(lo, hi, magnitude, np.where(x.is_zero, np.inf, 0.0), x.roundings + DIVISION_ROUNDINGS)
+    quotient = Expression(lo, hi, magnitude, np.where(x.is_zero, np.inf, 0.0), depth)
     return settle(a.type, quotient, nan, any_undefined(a, b), nonnegative)
 
 
-def _extremes(operation: Callable[[Array, Array], Array], x: Expression, y: Expression) -> tuple[Array, Array]:
-    x_ends, y_ends = ((each.lo,) if each.lo is each.hi else (each.lo, each.hi) for each in (x, y))
-    corners = [operation(p, q) for p in x_ends for q in y_ends]
+def _extremes(
+    operation: Callable[[Array, Array], Array], x: Expression, y: Expression | Interval, has_no_nan: bool
+) -> tuple[Array, Array]:
+    x_ends, y_ends = (x.lo,) if x.lo is x.hi else (x.lo, x.hi), (y.lo,) if y.lo is y.hi else (y.lo, y.hi)
+    corners = [np.asarray(operation(p, q)) for p in x_ends for q in y_ends]
     lo, hi = reduce(np.minimum, corners), reduce(np.maximum, corners)
-    if not some(np.isnan(lo)):
+    if has_no_nan or not some(np.isnan(lo)):
         return lo, hi
     # Next to a corner such as 0 * inf lie results near zero, unless both operands are single values.
     only_nan = np.isnan(x.lo) | np.isnan(y.lo) | ((x.lo == x.hi) & (y.lo == y.hi) & np.isnan(lo))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache, reduce
 from typing import TypeAlias
 
 import numpy as np
@@ -14,7 +15,7 @@ from graphcert.tensors.arithmetic import divide
 from graphcert.tensors.conversion import converted_either_way, rounded_either_way, widened
 from graphcert.tensors.interval import Expression, Interval
 from graphcert.tensors.masks import every, some
-from graphcert.tensors.settling import settle
+from graphcert.tensors.settling import settle, settle_ordinary
 from graphcert.tensors.types import FLOAT64, ElementType, type_named, wider
 
 # Each element of its result is a sum of products of one element of each operand.
@@ -38,7 +39,8 @@ def sums(function: Callable[[Array], Array], x: Interval, count: int, numerics: 
     """`function(x)`, each element of which is a sum of at most `count` elements of `x`."""
 
     def summed(values: Array, factor: Array) -> Array:
-        return np.asarray(function(np.asarray(values * factor, values.dtype)), values.dtype)
+        terms = values if factor.item() == 1 else values * factor
+        return np.asarray(function(np.asarray(terms, values.dtype)), values.dtype)
 
     one = Interval.constant(1, x.type)
     if not x.type.is_float:
@@ -56,10 +58,15 @@ def mean(x: Interval, axes: tuple[int, ...], keepdims: bool, numerics: Numerics)
 def means(function: Callable[[Array], Array], x: Interval, counts: Array, numerics: Numerics) -> Interval:
     """The `sums`, each divided by its count."""
     wide, most = accumulator(x.type, numerics) if x.type.is_float else x.type, int(counts.max(initial=0))
-    divisor = converted_either_way(Interval.point(counts), wide)
+    divisor = converted_either_way(Interval.point(counts), wide) if counts.ndim else _as_divisor(most, wide)
     if wide is x.type:
         return divide(sums(function, x, most, numerics), divisor)
     return rounded_either_way(divide(sums(function, widened(x, wide), most, numerics), divisor), x.type)
+
+
+@lru_cache(256)
+def _as_divisor(count: int, type_: ElementType) -> Interval:
+    return converted_either_way(Interval.point(np.array(count, np.int64)), type_)
 
 
 def contract(
@@ -103,37 +110,42 @@ def _of_floats(
     function: Bilinear, a: Interval, b: Interval, length: int, numerics: Numerics, own_roundings: float
 ) -> Interval:
     x, y = a.as_expression(), b.as_expression()
-    (x_mid, x_radius), (y_mid, y_radius) = _finite_part(x), _finite_part(y)
+    (x_mid, x_radius), (y_mid, y_radius) = _finite_part(x, a.is_ordinary), _finite_part(y, b.is_ordinary)
     mid, magnitude = function(x_mid, y_mid), function(x.magnitude, y.magnitude)
-    radius = np.zeros(mid.shape)
-    if some(x_radius) or some(y_radius):
-        radius = function(np.abs(x_mid), y_radius) + function(x_radius, np.abs(y_mid) + y_radius)
-        radius = np.where(radius > 0, radius + 4 * FLOAT64.epsilon * magnitude, 0.0)
-
     wide, quantum = accumulator(a.type, numerics), _quantum(function, x, y, magnitude)
     underflow = wide.smallest_normal if numerics.flushes_subnormals else wide.tiny
-    radius = radius + (quantum < underflow) * (length * underflow)
+    radius = (quantum < underflow) * (length * underflow)
 
-    lo, hi, nan, undefined = mid - radius, mid + radius, np.zeros(mid.shape, bool), np.zeros(mid.shape, bool)
-    lost = ~np.isfinite(mid + radius)  # float64 itself overflowed
-    if some(lost):
-        lo, hi, nan = np.where(lost, -np.inf, lo), np.where(lost, np.inf, hi), lost
-    if not (a.is_ordinary and b.is_ordinary):
-        lo, hi, invalid = _with_infinities(function, a, b, lo, hi)
-        nan, undefined = nan | invalid, _touches(function, a.undefined, b.undefined)
+    spreads = [] if y_radius is None else [function(np.abs(x_mid), y_radius)]
+    if x_radius is not None:
+        spreads.append(function(x_radius, np.abs(y_mid) if y_radius is None else np.abs(y_mid) + y_radius))
+    if spreads:
+        spread = reduce(np.add, spreads)
+        padded = spread + 4 * FLOAT64.epsilon * magnitude
+        radius = radius + (padded if every(spread > 0) else np.where(spread > 0, padded, 0.0))
 
     terms = 1 + max(length - 1, 0) * wide.epsilon / a.type.epsilon
-    quanta = np.where(radius > 0, 0.0, quantum)
+    quanta = np.where(radius > 0, 0.0, quantum) if some(quantum) else quantum
+    lo, hi = mid - radius, mid + radius
     expression = Expression(lo, hi, magnitude, quanta, x.roundings + y.roundings + own_roundings, terms)
+    is_ordinary = a.is_ordinary and b.is_ordinary
+    if is_ordinary and (bounds := settle_ordinary(a.type, expression)):
+        return bounds
+
+    nan, undefined = ~np.isfinite(hi), np.zeros(mid.shape, bool)
+    if some(nan):  # float64 itself overflowed
+        lo, hi = np.where(nan, -np.inf, lo), np.where(nan, np.inf, hi)
+    if not is_ordinary:
+        lo, hi, invalid = _with_infinities(function, a, b, lo, hi)
+        nan, undefined = nan | invalid, _touches(function, a.undefined, b.undefined)
     nonnegative = own_roundings <= 1 and not (some(a.lo < 0) or some(b.lo < 0))
-    return settle(a.type, expression, nan, undefined, nonnegative)
+    return settle(a.type, replace(expression, lo=lo, hi=hi), nan, undefined, nonnegative)
 
 
 def _quantum(function: Bilinear, x: Expression, y: Expression, magnitude: Array) -> Array:
     """The finest quantum of any product, but 0 where a factor has none, and infinity where every product is zero."""
-    x_known, y_known = x.quantum > 0, y.quantum > 0
     quantum = np.zeros(magnitude.shape)
-    if some(x_known) and some(y_known):
+    if some(x_known := x.quantum > 0) and some(y_known := y.quantum > 0):
         quantum[...] = min(float(x.quantum[x_known].min()) * float(y.quantum[y_known].min()), FLOAT64.highest)
         if not (every(x_known) and every(y_known)):
             quantum[_meets(function, (~x_known, y.quantum < np.inf), (x.quantum < np.inf, ~y_known))] = 0
@@ -142,12 +154,14 @@ def _quantum(function: Bilinear, x: Expression, y: Expression, magnitude: Array)
     return quantum
 
 
-def _finite_part(x: Expression) -> tuple[Array, Array]:
-    """Midpoints and radii, with an infinite end moved to the other one."""
+def _finite_part(x: Expression, is_ordinary: bool) -> tuple[Array, Array | None]:
+    """Midpoints, and radii unless they are known to be zero. An infinite end is moved to the other one."""
+    if is_ordinary and x.lo is x.hi:
+        return x.lo, None
     radius = (x.hi - x.lo) / 2
+    if is_ordinary and every(radius):
+        return x.lo + radius, radius
     if every(np.isfinite(radius)):
-        if x.lo is x.hi:
-            return x.lo, radius
         return x.lo + radius, np.where(x.lo == x.hi, 0.0, np.maximum(radius, FLOAT64.tiny))
     lo = np.where(np.isfinite(x.lo), x.lo, np.where(np.isfinite(x.hi), x.hi, 0.0))
     hi = np.where(np.isfinite(x.hi), x.hi, lo)

@@ -1,12 +1,14 @@
 """Bounds for conversions between element types."""
 
+from functools import reduce
+
 import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.tensors.integers import unbounded
-from graphcert.tensors.interval import Interval, one_of
-from graphcert.tensors.rounding import integers_to_float64, round_narrow, round_to, round_to_scale, to_integer
+from graphcert.tensors.interval import Interval, one_of, with_ends
+from graphcert.tensors.rounding import integers_to_float64, round_narrow, round_to, round_to_scale, rounded, to_integer
 from graphcert.tensors.types import BOOL, FLOAT8_E8M0, FLOAT32, FLOAT64, ElementType
 
 
@@ -60,31 +62,34 @@ def as_scale(x: Interval, mode: str, saturate: bool) -> Interval:
 
 
 def widened(x: Interval, target: ElementType) -> Interval:
+    if x.is_ordinary:
+        return Interval.ordinary(target, x.lo, x.hi)
     return Interval(target, x.lo, x.hi, x.nan, x.undefined)
 
 
+@np.errstate(all="ignore")
 def rounded_either_way(x: Interval, target: ElementType) -> Interval:
-    return Interval.between(target, round_to(x.lo, target, "down"), round_to(x.hi, target, "up"), x.nan, x.undefined)
+    return with_ends(x, target, rounded(x.lo, target, "down"), rounded(x.hi, target, "up"))
 
 
 def _directions(mode: str) -> tuple[str, str]:
     return ("down", "up") if mode == "either" else (mode, mode)
 
 
+@np.errstate(all="ignore")
 def _to_float(x: Interval, target: ElementType, numerics: Numerics) -> Interval:
     def reachable(end: Array, mode: str) -> list[Array]:
         exact = end if x.type.is_float else integers_to_float64(end, mode if target is FLOAT64 else "odd")
-        results = [exact, round_to(exact, target, mode)]
+        results = [exact, rounded(exact, target, mode)]
         if target.bits < 32:
             # Extra precision is often float32's, whose rounding can go the other way.
-            results.append(round_to(exact, FLOAT32, mode))
+            results.append(rounded(exact, FLOAT32, mode))
             if numerics.casts_via_float32:
-                results += [round_to(round_to(exact, FLOAT32, first), target, mode) for first in {mode, "nearest-even"}]
+                results += [rounded(rounded(exact, FLOAT32, first), target, mode) for first in {mode, "nearest-even"}]
         return results
 
     down, up = _directions(numerics.cast_rounding)
-    lo, hi = np.min(reachable(x.lo, down), axis=0), np.max(reachable(x.hi, up), axis=0)
-    return Interval.between(target, lo, hi, x.nan, x.undefined)
+    return with_ends(x, target, reduce(np.minimum, reachable(x.lo, down)), reduce(np.maximum, reachable(x.hi, up)))
 
 
 def _float_to_integer(x: Interval, target: ElementType, numerics: Numerics) -> Interval:

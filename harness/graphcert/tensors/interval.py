@@ -74,8 +74,18 @@ class Interval:
         if type_.nesting:
             return cls.holding(type_, [cls.point(each) for each in items(array)])
         values = as_float64(array) if type_.is_float else array
+        if type_.is_float and every(np.isfinite(values)):
+            return cls.ordinary(type_, values, values)
         never = np.zeros(array.shape, bool)
         return cls(type_, values, values, np.asarray(np.isnan(values)) if type_.is_float else never, never)
+
+    @classmethod
+    def ordinary(cls, type_: ElementType, lo: Array, hi: Array, expression: Expression | None = None) -> Self:
+        """Floats between finite ends of one shape. Most are so, and arithmetic on them can skip the special cases."""
+        never = np.zeros(lo.shape, bool)
+        bounds = cls(type_, np.asarray(lo), np.asarray(hi), never, never, expression)
+        bounds.is_ordinary = True
+        return bounds
 
     @classmethod
     def holding(cls, type_: ElementType, contents: "Sequence[Interval]") -> Self:
@@ -129,9 +139,10 @@ class Interval:
         return np.asarray((single & ~self.nan) | self.only_nan if some(self.nan) else single)
 
     @cached_property
+    @np.errstate(all="ignore")
     def is_ordinary(self) -> bool:
         """Whether every element is surely a finite number."""
-        return every(np.isfinite(self.hi - self.lo)) and not some(self.nan)
+        return every(np.isfinite(self.hi - self.lo)) and not some(self.nan | self.undefined)
 
     @property
     def spans_zero(self) -> Array:
@@ -143,21 +154,28 @@ class Interval:
 
     def value(self) -> Array:
         """The one array that this interval allows, for operands such as shapes and axes."""
-        if not every(self.is_point):
+        if (self.lo is not self.hi or some(self.nan)) and not every(self.is_point):
             raise CannotJudge("a shape, axis, index or condition depends on rounding")
         return self.lo.astype(self.type.dtype)
 
     def as_expression(self) -> Expression:
-        return self.expression or self._as_operand
+        if (known := self.expression or vars(self).get("operand")) is None:
+            known = vars(self)["operand"] = self._as_operand()
+        return known
 
-    @cached_property
     def _as_operand(self) -> Expression:
-        magnitude, single = finite_reach(self.lo, self.hi), self.lo == self.hi
-        quantum = np.where(single, lowest_bit(self.lo), 0.0) if some(single) else np.zeros(self.shape)
-        return Expression(self.lo, self.hi, magnitude, quantum)
+        lo, hi, is_ordinary = self.lo, self.hi, self.is_ordinary
+        if is_ordinary and lo is hi:
+            return Expression(lo, hi, np.asarray(np.abs(lo)), lowest_bit(lo, is_finite=True))
+        magnitude = np.asarray(np.maximum(np.abs(lo), np.abs(hi))) if is_ordinary else finite_reach(lo, hi)
+        single = lo == hi
+        quantum = np.where(single, lowest_bit(lo, is_ordinary), 0.0) if some(single) else np.zeros(lo.shape)
+        return Expression(lo, hi, magnitude, quantum)
 
     def settled(self) -> Self:
         """The same bounds, as an operand that no compiler regroups with what made it."""
+        if self.expression and self.is_ordinary and not (self.options or self.admits):
+            return self.ordinary(self.type, self.lo, self.hi)
         return replace(self, expression=None) if self.expression else self
 
     def representable(self) -> "Interval":
@@ -197,6 +215,13 @@ def finite_reach(lo: Array, hi: Array) -> Array:
     if every(np.isfinite(reach)):
         return reach
     return np.asarray(np.maximum(np.where(np.isfinite(low), low, 0.0), np.where(np.isfinite(high), high, 0.0)))
+
+
+def with_ends(x: Interval, type_: ElementType, lo: Array, hi: Array) -> Interval:
+    """Floats between new ends, which are NaN or undefined where `x` is."""
+    if x.type.is_float and x.is_ordinary and every(np.isfinite(hi - lo)):
+        return Interval.ordinary(type_, lo, hi)
+    return Interval.between(type_, lo, hi, x.nan, x.undefined)
 
 
 def hull(first: Interval, second: Interval) -> Interval:
@@ -240,16 +265,21 @@ def undefined_at(x: Interval, where: Array) -> Interval:
 def rearranged(move: Callable[..., Array], *operands: Interval) -> Interval:
     """The result of a function that only moves, copies or drops the elements of its operands."""
 
-    def moved(parts: list[Interval] | list[Expression], field: str) -> Array:
+    def moved(parts: Sequence[Interval | Expression], field: str) -> Array:
         return np.asarray(move(*[getattr(part, field) for part in parts]))
 
-    expression = None
+    def ends(parts: Sequence[Interval | Expression]) -> tuple[Array, Array]:
+        lo = moved(parts, "lo")
+        return lo, lo if all(part.lo is part.hi for part in parts) else moved(parts, "hi")
+
+    type_, expression = operands[0].type, None
     if any(operand.expression for operand in operands):
         parts = [operand.as_expression() for operand in operands]
-        lo, hi, magnitude, quantum = (moved(parts, field) for field in ("lo", "hi", "magnitude", "quantum"))
-        expression = Expression(lo, hi, magnitude, quantum, max(p.depth for p in parts), max(p.terms for p in parts))
-    lo, hi, nan, undefined = (moved(list(operands), field) for field in ("lo", "hi", "nan", "undefined"))
-    return Interval(operands[0].type, lo, hi, nan, undefined, expression)
+        depth, terms = max(part.depth for part in parts), max(part.terms for part in parts)
+        expression = Expression(*ends(parts), moved(parts, "magnitude"), moved(parts, "quantum"), depth, terms)
+    if type_.is_float and all(operand.is_ordinary for operand in operands):
+        return Interval.ordinary(type_, *ends(operands), expression)
+    return Interval(type_, *ends(operands), moved(operands, "nan"), moved(operands, "undefined"), expression)
 
 
 def select(condition: Interval, if_true: Interval, if_false: Interval) -> Interval:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from graphcert.interface.arrays import Array
-from graphcert.tensors.masks import some
+from graphcert.tensors.masks import every, some
 from graphcert.tensors.types import FLOAT8_E5M2, FLOAT8_E8M0, FLOAT16, FLOAT32, FLOAT64, ElementType
 
 _TO_INTEGER: dict[str, Callable[[Array], Array]] = {
@@ -30,25 +30,27 @@ def to_integer(x: Array, mode: str) -> Array:
     return np.asarray(_TO_INTEGER[mode](x))
 
 
-@np.errstate(all="ignore")
-def round_to(x: Array, type_: ElementType, mode: str = "nearest-even") -> Array:
-    """`x` rounded to the type, still as float64."""
+def rounded(x: Array, type_: ElementType, mode: str = "nearest-even") -> Array:
+    """`x` rounded to the type, still as float64. Unlike `round_to`, it needs NumPy's floating-point warnings off."""
     if type_ is FLOAT64:
         return x
-    if mode in _DIRECTED and type_ in (FLOAT32, FLOAT16) and x.ndim:
+    if mode in _DIRECTED and type_ in (FLOAT32, FLOAT16):
         # Whichever neighbour NumPy picks, one step puts it right. That is three times as fast as what follows.
         is_past, end = _DIRECTED[mode]
         near = np.array(x, type_.dtype)
         np.nextafter(near, end, out=near, where=is_past(near, x))
         return near.astype(np.float64)
     shift = type_.precision - np.maximum(np.frexp(x)[1], type_.least_exponent)
-    rounded = np.asarray(np.ldexp(_TO_INTEGER[mode](np.ldexp(x, shift)), -shift))
-    overflows = np.abs(rounded) > type_.highest
+    result = np.asarray(np.ldexp(_TO_INTEGER[mode](np.ldexp(x, shift)), -shift))
+    overflows = np.abs(result) > type_.highest
     if not some(overflows):
-        return rounded
+        return result
     above = type_.highest if mode in ("down", "toward-zero") else np.inf
     below = type_.lowest if mode in ("up", "toward-zero") else -np.inf
-    return np.where(overflows & np.isfinite(x), np.where(x > 0, above, below), rounded)
+    return np.where(overflows & np.isfinite(x), np.where(x > 0, above, below), result)
+
+
+round_to = np.errstate(all="ignore")(rounded)
 
 
 def round_to_scale(values: Array, mode: str, saturate: bool) -> Array:
@@ -62,16 +64,16 @@ def round_to_scale(values: Array, mode: str, saturate: bool) -> Array:
 
 def round_narrow(x: Array, type_: ElementType, saturate: bool) -> Array:
     """To a float of 8 bits or fewer, as ONNX's tables say. Only one of them has infinities, and float4 has no NaN."""
-    rounded = round_to(x, type_)
+    nearest = round_to(x, type_)
     if saturate or type_.bits < 8:
-        return np.asarray(np.clip(rounded, type_.lowest, type_.highest))
-    return rounded if type_ is FLOAT8_E5M2 else np.where(np.isinf(rounded), np.nan, rounded)
+        return np.asarray(np.clip(nearest, type_.lowest, type_.highest))
+    return nearest if type_ is FLOAT8_E5M2 else np.where(np.isinf(nearest), np.nan, nearest)
 
 
 @np.errstate(all="ignore")
 def round_stochastically(x: Array, type_: ElementType, uniform: Array) -> Array:
     """The upper neighbour where `uniform`, in [0, 1), is below the share of the gap that `x` has covered."""
-    lower, upper = round_to(x, type_, "down"), round_to(x, type_, "up")
+    lower, upper = rounded(x, type_, "down"), rounded(x, type_, "up")
     gap = spacing(x, type_)
     return np.where(
         uniform < x / gap - np.floor(x / gap), upper, np.where(np.abs(x) >= type_.highest + gap, x * np.inf, lower)
@@ -83,13 +85,13 @@ def store(x: Array, type_: ElementType) -> Array:
     """`x` as an array of the type, rounded once to nearest-even."""
     x = np.asarray(x)
     if type_.is_float and type_.bits < 32 and x.dtype == np.float64:
-        x = round_to(x, type_)
+        x = rounded(x, type_)
     return x.astype(type_.dtype, copy=False)
 
 
 @np.errstate(all="ignore")
 def as_float64(x: Array) -> Array:
-    return np.asarray(x).astype(np.float64)
+    return np.array(x, np.float64)
 
 
 def integers_to_float64(x: Array, mode: str) -> Array:
@@ -107,8 +109,9 @@ def integers_to_float64(x: Array, mode: str) -> Array:
     return {"nearest-even": nearest, "down": lower, "up": upper, "toward-zero": np.where(x < 0, upper, lower)}[mode]
 
 
-def lowest_bit(x: Array) -> Array:
+def lowest_bit(x: Array, is_finite: bool = False) -> Array:
     """The largest power of two that divides each finite value; infinity for zero."""
-    fraction, exponent = np.frexp(np.where(np.isfinite(x), x, 0.0))
-    significand = np.ldexp(np.abs(fraction), 53).astype(np.int64)
-    return np.where(significand == 0, np.inf, np.ldexp((significand & -significand).astype(np.float64), exponent - 53))
+    fraction, exponent = np.frexp(x if is_finite else np.where(np.isfinite(x), x, 0.0))
+    significand = (fraction * 2.0**53).astype(np.int64)
+    bit = np.asarray(np.ldexp((significand & -significand) * 2.0**-53, exponent))
+    return bit if every(significand) else np.where(significand == 0, np.inf, bit)

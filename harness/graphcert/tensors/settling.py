@@ -9,7 +9,7 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.tensors.interval import Expression, Interval, finite_reach, in_one_shape
 from graphcert.tensors.masks import every, some
-from graphcert.tensors.rounding import round_to
+from graphcert.tensors.rounding import rounded
 from graphcert.tensors.types import FLOAT16, FLOAT64, ElementType
 
 
@@ -18,6 +18,23 @@ def is_exact(expression: Expression, type_: ElementType) -> Array:
     magnitude, quantum = expression.magnitude, expression.quantum
     fits = magnitude < quantum * 2.0**type_.precision
     return np.asarray(fits & (quantum >= type_.tiny) & (magnitude <= type_.highest) if some(fits) else fits)
+
+
+def settle_ordinary(type_: ElementType, expression: Expression) -> Interval | None:
+    """What `settle` gives for ordinary operands, in a third of the time. None near zero or the end of the range."""
+    if not expression.lo.ndim:  # NumPy's arithmetic has made scalars of them
+        expression = _in_shape_of(expression.lo, expression)
+    lo, hi, exact = expression.lo, expression.hi, is_exact(expression, type_)
+    if some(exact):
+        return Interval.ordinary(type_, lo, hi, expression) if every(exact) else None
+    if expression.roundings <= 1:
+        lo, hi, _ = _one_rounding(expression, type_)
+        reach = expression.magnitude
+    else:
+        error = _growth(expression, type_) * expression.magnitude
+        lo, hi, reach = lo - error, hi + error, expression.magnitude + error
+    is_inside = every(np.maximum(lo, -hi) >= type_.smallest_normal) and every(reach <= type_.highest / 4)
+    return Interval.ordinary(type_, lo, hi, expression) if is_inside else None
 
 
 def settle(
@@ -38,18 +55,24 @@ def settle(
     bounds = Interval.between(type_, lo, hi, nan, undefined)
     if some(bounds.undefined):
         expression = _absorbing(expression, bounds.lo, bounds.hi, bounds.undefined)
-    *parts, _ = in_one_shape(expression.lo, expression.hi, expression.magnitude, expression.quantum, bounds.lo)
-    spread = Expression(parts[0], parts[1], parts[2], parts[3], expression.depth, expression.terms)
-    return Interval(type_, bounds.lo, bounds.hi, bounds.nan, bounds.undefined, spread)
+    return Interval(type_, bounds.lo, bounds.hi, bounds.nan, bounds.undefined, _in_shape_of(bounds.lo, expression))
+
+
+def _in_shape_of(array: Array, x: Expression) -> Expression:
+    lo, hi, magnitude, quantum, _ = in_one_shape(x.lo, x.hi, x.magnitude, x.quantum, array)
+    return Expression(lo, hi, magnitude, quantum, x.depth, x.terms)
 
 
 def _one_rounding(expression: Expression, type_: ElementType) -> tuple[Array, Array, Array | None]:
     # Our own float64 result may be rounded, and then the true one lies a little to either side.
-    lo, hi, rounded = expression.lo, expression.hi, ~is_exact(expression, FLOAT64)
-    if some(rounded):
-        lo = np.where(rounded & _may_be_rounded(lo, expression), np.nextafter(lo, -np.inf), lo)
-        hi = np.where(rounded & _may_be_rounded(hi, expression), np.nextafter(hi, np.inf), hi)
-    return round_to(lo, type_, "down"), round_to(hi, type_, "up"), None
+    lo, hi, exact = expression.lo, expression.hi, is_exact(expression, FLOAT64)
+    if not every(exact):
+        below, above = np.nextafter(lo, -np.inf), np.nextafter(hi, np.inf)
+        if some(exact) or not every(np.isfinite(hi - lo)):
+            below = np.where(~exact & _may_be_rounded(lo, expression), below, lo)
+            above = np.where(~exact & _may_be_rounded(hi, expression), above, hi)
+        lo, hi = below, above
+    return rounded(lo, type_, "down"), rounded(hi, type_, "up"), None
 
 
 def _may_be_rounded(end: Array, expression: Expression) -> Array:
@@ -57,9 +80,14 @@ def _may_be_rounded(end: Array, expression: Expression) -> Array:
     return np.asarray(np.isfinite(end) | np.isinf(expression.magnitude))
 
 
+def _growth(expression: Expression, type_: ElementType) -> float:
+    """The greatest relative error of a term."""
+    return math.expm1(min(expression.roundings * math.log1p(type_.epsilon + FLOAT64.epsilon), 700))
+
+
 def _many(expression: Expression, type_: ElementType) -> tuple[Array, Array, Array | None]:
     """Also where the result may be NaN, if anywhere."""
-    growth = math.expm1(min(expression.roundings * math.log1p(type_.epsilon + FLOAT64.epsilon), 700))
+    growth = _growth(expression, type_)
     error = growth * expression.magnitude
     lo, hi = outward_near_zero(expression.lo - error, expression.hi + error, type_)
     in_range = expression.magnitude + error <= type_.highest
@@ -116,6 +144,8 @@ def _absorbing(expression: Expression, lo: Array, hi: Array, where: Array) -> Ex
 
 def as_declared(x: Interval, numerics: Numerics) -> Interval:
     """Also allow what the backend declares that it does to any float: flush subnormals, saturate float16."""
+    if not (numerics.flushes_subnormals or numerics.saturates_float16):
+        return x
     if x.type.nesting:
         return Interval.holding(x.type, [as_declared(each, numerics) for each in x.items])
     saturates = numerics.saturates_float16 and x.type is FLOAT16
