@@ -3,12 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from enum import IntEnum
-from typing import TypeVar
+from functools import cached_property
+from typing import Self, TypeVar
 
 from graphcert import Numerics
+from graphcert.interface.arrays import Arrays
+from graphcert.interface.containers import are_all_identical
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.families.catalog import MIXED_OPERATORS
+from graphcert.ops.graph import Graph
 from graphcert.ops.mutations import MisreadValue, Mutation, mutations
 from graphcert.ops.operator import Operator
 from graphcert.oracle.bounded_case import BoundedCase
@@ -34,20 +38,47 @@ class Shown(IntEnum):
     BY_ANSWER = 2
 
 
-def how_shown(mutation: Mutation, case: BoundedCase) -> Shown:
-    graph = case.graph
-    nodes = tuple(mutation.applied_to(node) or node for node in graph.nodes)
-    if all(new is old for new, old in zip(nodes, graph.nodes, strict=True)):
+class _Candidate:
+    """A node with its `right` answer. Its bounds cost far more than its values, so they wait until they are needed."""
+
+    def __init__(self, graph: Graph, inputs: Arrays, right: Arrays) -> None:
+        self._graph, self._inputs, self._right = graph, inputs, right
+
+    @classmethod
+    def of(cls, case: BoundedCase) -> Self:
+        candidate = cls(case.graph, case.inputs, Evaluator().outputs(case.graph, case.inputs))
+        candidate.case = case
+        return candidate
+
+    @cached_property
+    def case(self) -> BoundedCase:
+        return BoundedCase.of_graph(self._graph, self._inputs)
+
+    @cached_property
+    def is_sharp(self) -> bool:
+        bounds = self.case.bounds(_NUMERICS)
+        shown = sum((Evidence.of(bounds[name]) for name in self._graph.outputs), Evidence())
+        return shown.decided > shown.elements / 2
+
+    def shows(self, mutation: Mutation) -> Shown:
+        graph = self._graph
+        nodes = tuple(mutation.applied_to(node) or node for node in graph.nodes)
+        if all(new is old for new, old in zip(nodes, graph.nodes, strict=True)):
+            return Shown.NOT
+        try:
+            outputs = Evaluator().outputs(replace(graph, nodes=nodes), self._inputs)
+        except (CannotJudge, InvalidGraph):
+            return Shown.BY_REFUSAL
+        try:
+            if not are_all_identical(outputs, self._right):
+                self.case.judge([outputs], _NUMERICS)
+        except Failure:
+            return Shown.BY_ANSWER
         return Shown.NOT
-    try:
-        outputs = Evaluator().outputs(replace(graph, nodes=nodes), case.inputs)
-    except (CannotJudge, InvalidGraph):
-        return Shown.BY_REFUSAL
-    try:
-        case.judge([outputs], _NUMERICS)
-    except Failure:
-        return Shown.BY_ANSWER
-    return Shown.NOT
+
+
+def how_shown(mutation: Mutation, case: BoundedCase) -> Shown:
+    return _Candidate.of(case).shows(mutation)
 
 
 def option_cases(draw: Draw, operator: Operator, type_: ElementType) -> Iterator[BoundedCase]:
@@ -66,23 +97,32 @@ def option_cases(draw: Draw, operator: Operator, type_: ElementType) -> Iterator
 def _drawn(
     draw: Draw, operator: Operator, type_: ElementType, opsets: list[int], known: list[BoundedCase]
 ) -> Iterator[BoundedCase]:
+    corners = list(map(_Candidate.of, known))
     best: dict[Mutation, tuple[Shown, BoundedCase | None]] = {
-        mutation: (max((how_shown(mutation, case) for case in known), default=Shown.NOT), None)
+        mutation: (max((each.shows(mutation) for each in corners), default=Shown.NOT), None)
         for mutation in mutations(operator.name)
         if any(map(mutation.exists_in, opsets))
     }
     idle, patience = 0, _PATIENCE if operator.name in MIXED_OPERATORS else _PATIENCE // 5
-    while idle < patience and (pending := [each for each, (shown, _) in best.items() if shown < Shown.BY_ANSWER]):
-        idle, wanted = idle + 1, draw.choice(pending)
+    possible = {each: _most_shown(each) for each in best}
+    while idle < patience and (pending := [each for each, (shown, _) in best.items() if shown < possible[each]]):
+        idle, wanted = idle + 1, draw.choice([each for each, (shown, _) in best.items() if shown < Shown.BY_ANSWER])
         fitting = [opset for opset in opsets if wanted.exists_in(opset)]
         # The usual opset comes first, and is the one that most backends do best.
         site = _Aimed(draw, fitting[0] if idle < patience // 2 else draw.choice(fitting), type_, wanted)
-        graph = site.graph(operator)
-        case = graph and BoundedCase.of_graph(graph, site.inputs(graph))
-        for mutation in pending if case and _is_sharp(case) else ():
-            if case and (shown := how_shown(mutation, case)) > best[mutation][0]:
-                best[mutation], idle = (shown, case), 0
+        if not (graph := site.graph(operator)):
+            continue
+        candidate = _Candidate(graph, site.inputs(graph), {name: site.builder[name].example for name in graph.outputs})
+        for mutation in pending:
+            if (shown := candidate.shows(mutation)) > best[mutation][0]:
+                if not candidate.is_sharp:
+                    break
+                best[mutation], idle = (shown, candidate.case), 0
     yield from {id(case): case for _, case in best.values() if case}.values()
+
+
+def _most_shown(mutation: Mutation) -> Shown:
+    return Shown.NOT if mutation.why_harmless else Shown.BY_REFUSAL if mutation.is_always_invalid else Shown.BY_ANSWER
 
 
 class _Aimed(SingleNode):
@@ -97,9 +137,3 @@ class _Aimed(SingleNode):
             return super().option(name, *values)
         aimed = [value for value in values if isinstance(self._wanted, MisreadValue) and value == self._wanted.value]
         return self.draw.choice(aimed or values)
-
-
-def _is_sharp(case: BoundedCase) -> bool:
-    bounds = case.bounds(_NUMERICS)
-    shown = sum((Evidence.of(bounds[name]) for name in case.graph.outputs), Evidence())
-    return shown.decided > shown.elements / 2

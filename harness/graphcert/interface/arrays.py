@@ -38,6 +38,8 @@ def name_of(dtype: np.dtype[Any]) -> str:
 
 def are_identical(first: Array, second: Array) -> bool:
     """Bit for bit."""
+    if first.size < 4096:  # copying those costs less than a call of NumPy
+        return (first.dtype, first.shape) == (second.dtype, second.shape) and first.tobytes() == second.tobytes()
     bits = f"V{first.itemsize}" if first.itemsize > 8 else f"u{first.itemsize}"
     return first.dtype == second.dtype and np.array_equal(first.view(bits), second.view(bits))
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import TypeProto, ValueInfoProto, helper
 
-from graphcert.interface.arrays import Array
+from graphcert.interface.arrays import Array, Arrays, are_identical
 
 SEQUENCE, OPTIONAL = KINDS = "sequence", "optional"
 
@@ -108,3 +108,8 @@ def type_proto(nesting: Nesting, shape: Iterable[int | str | None] | None) -> Ty
         return helper.make_tensor_type_proto(nesting.code, None if shape is None else list(shape))
     wrapped = helper.make_sequence_type_proto if nesting.kinds[0] == SEQUENCE else helper.make_optional_type_proto
     return wrapped(type_proto(nesting.inner, shape))
+
+
+def are_all_identical(first: Arrays, second: Arrays) -> bool:
+    first, second = itemized(first), itemized(second)
+    return first.keys() == second.keys() and all(are_identical(first[name], second[name]) for name in first)

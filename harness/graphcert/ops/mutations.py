@@ -23,6 +23,37 @@ _COMMON_CHOICES: dict[str, Sequence[str | int]] = {
     "auto_pad": ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"),
     "approximate": ("none", "tanh"),
 }
+_CONVOLUTIONS = ("Conv", "ConvInteger", "ConvTranspose", "QLinearConv")
+_SYNONYMS = (
+    ("GridSample", "mode", "linear", "bilinear"),
+    ("GridSample", "mode", "cubic", "bicubic"),
+    ("CausalConvWithState", "activation", "silu", "swish"),
+)
+# Mutations that leave every answer right, so that a requirement which failed one would raise a false alarm.
+_EQUIVALENT = {
+    **{f"{op}-ignores-kernel_shape": "it only repeats the shape of the weights" for op in _CONVOLUTIONS},
+    **{
+        f"{op}-reads-auto_pad-VALID-as-NOTSET": "VALID comes without `pads`, so neither pads"
+        for op in (*_CONVOLUTIONS, "AveragePool", "LpPool", "MaxPool")
+    },
+    "DeformConv-ignores-kernel_shape": "it only repeats the shape of the weights",
+    **{f"{op}-ignores-hidden_size": "it only repeats the shape of the weights" for op in ("RNN", "GRU", "LSTM")},
+    **{
+        f"{op}-reads-{name}-{value}-as-{other}": "these are two names for one thing"
+        for op, name, *names in _SYNONYMS
+        for value, other in permutations(names)
+    },
+    "LinearAttention-ignores-chunk_size": "it is a hint, which changes no result",
+    "Split-ignores-num_outputs": "it only repeats the number of outputs",
+    "Dropout-ignores-ratio": "the opsets with this attribute have no training mode, so nothing is dropped",
+    "Range-ignores-stash_type": "float32, the default, holds the sums of a 16-bit Range as well as any wider type",
+    **dict.fromkeys(
+        ("TopK-ignores-sorted", "TopK-reads-sorted-0-as-1", "TopK-reads-sorted-1-as-0"),
+        "our kernel sorts in any case, which is always allowed",
+    ),
+    "SequenceEmpty-ignores-dtype": "an empty sequence has no tensor whose type could show",
+    "TensorScatter-reads-mode-linear-as-circular": "a valid linear update never reaches the end, where they differ",
+}
 
 
 @dataclass(frozen=True)
@@ -40,6 +71,15 @@ class Mutation(ABC):
     def exists_in(self, opset: int) -> bool:
         return schema.has_attribute(self.op, opset, self.name)
 
+    @property
+    def why_harmless(self) -> str:
+        """Empty, unless it leaves every answer right."""
+        return _EQUIVALENT.get(str(self), "")
+
+    @property
+    def is_always_invalid(self) -> bool:
+        return False
+
 
 @dataclass(frozen=True)
 class IgnoredAttribute(Mutation):
@@ -49,6 +89,11 @@ class IgnoredAttribute(Mutation):
 
     def __str__(self) -> str:
         return f"{self.op}-ignores-{self.name}"
+
+    @property
+    def is_always_invalid(self) -> bool:
+        opsets = filter(self.exists_in, schema.versions(self.op))
+        return all(schema.is_required(self.op, opset, self.name) for opset in opsets)
 
     def applied_to(self, node: Node) -> Node | None:
         if node.op != self.op or self.name not in node.attributes:

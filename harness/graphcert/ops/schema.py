@@ -62,6 +62,11 @@ def has_attribute(op: str, opset: int, name: str) -> bool:
     return schema is not None and name in schema.attributes
 
 
+def is_required(op: str, opset: int, attribute: str) -> bool:
+    found = _schema(op, opset)
+    return found is not None and found.attributes[attribute].required
+
+
 def attributes(op: str, opset: int) -> list[str]:
     schema = _schema(op, opset)
     return sorted(schema.attributes) if schema else []

@@ -1,19 +1,17 @@
 """A graph case that takes its bounds along, from its generator to each backend that declares the same."""
 
-import contextlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Self
 
 from onnx import ModelProto
 
-from graphcert.interface.arrays import Arrays, are_identical
+from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import GraphCase
-from graphcert.interface.containers import itemized
+from graphcert.interface.containers import are_all_identical
 from graphcert.interface.description import Numerics
-from graphcert.interface.errors import CannotJudge
 from graphcert.interface.failure import Failure
 from graphcert.ops.blocks import Index
 from graphcert.ops.custom import read_model
@@ -55,7 +53,7 @@ class BoundedCase(GraphCase):
         return constants + max(sum(array.size for array in inputs.values()) for inputs in self.runs) > LARGE
 
     @cached_property
-    def _known(self) -> dict[tuple[int, Numerics, bool], dict[str, Interval]]:
+    def _known(self) -> dict[tuple[int, Numerics, bool, Latitude], dict[str, Interval]]:
         return {}
 
     def share_bounds(self, other: "BoundedCase") -> None:
@@ -64,7 +62,7 @@ class BoundedCase(GraphCase):
 
     def adopt(self, numerics: Numerics, bounds: dict[str, Interval]) -> None:
         """Take those of the first run from a generator that has them already."""
-        self._known[0, _for_bounds(numerics), False] = bounds
+        self._known[0, _for_bounds(numerics), False, Latitude.USUAL] = bounds
 
     def keep_only_outputs(self) -> None:
         """Their bounds are all that judging needs, and a small part of the memory."""
@@ -76,10 +74,13 @@ class BoundedCase(GraphCase):
     def forget_bounds(self) -> None:
         self._known = {}
 
-    def bounds(self, numerics: Numerics, run: int = 0, strict_casts: bool = False) -> dict[str, Interval]:
-        key = run, _for_bounds(numerics), strict_casts
+    def bounds(
+        self, numerics: Numerics, run: int = 0, strict_casts: bool = False, latitude: Latitude = Latitude.USUAL
+    ) -> dict[str, Interval]:
+        key = run, _for_bounds(numerics), strict_casts, latitude
         if key not in self._known:
-            self._known[key] = Bounder(numerics, strict_casts).graph(self.graph, points(self.runs[run]))
+            bounder = Bounder(numerics, strict_casts, latitude=latitude)
+            self._known[key] = bounder.graph(self.graph, points(self.runs[run]))
         return self._known[key]
 
     def large_run(self, numerics: Numerics, run: int = 0) -> LargeRun | None:
@@ -107,7 +108,7 @@ class BoundedCase(GraphCase):
         evidence, accepted = Evidence(), dict[int, Arrays]()
         for run, (inputs, outputs) in enumerate(zip(self.runs, answers, strict=True)):
             earlier = accepted.get(id(inputs))
-            if earlier is not None and self.is_large and _are_identical(earlier, outputs):
+            if earlier is not None and self.is_large and are_all_identical(earlier, outputs):
                 continue
             try:
                 shown = self._judge_run(run, outputs, numerics, strict_casts, latitude)
@@ -122,9 +123,7 @@ class BoundedCase(GraphCase):
     ) -> Evidence:
         if large := self.large_run(numerics, run):
             return large.judge(outputs, strict_casts, latitude)
-        known = None
-        with contextlib.suppress(CannotJudge):  # an output before the node without a rule may still be wrong
-            known = None if random_results(self.graph) else self.bounds(numerics, run, strict_casts)
+        known = None if random_results(self.graph) else partial(self.bounds, numerics, run, strict_casts)
         return judge_graph(self.graph, self.runs[run], outputs, numerics, strict_casts, known, latitude)
 
 
@@ -132,11 +131,6 @@ def _comes_apart(graph: Graph) -> bool:
     """Whether it has only tensors, and nodes that compute the same whatever their values."""
     is_plain = not any(each.type.nesting for each in graph.inputs.values())
     return is_plain and not any(has_trait(node.op, Trait.HAS_BODY | Trait.CONTAINS) for node in graph.nodes)
-
-
-def _are_identical(first: Arrays, second: Arrays) -> bool:
-    first, second = itemized(first), itemized(second)
-    return first.keys() == second.keys() and all(are_identical(first[name], second[name]) for name in first)
 
 
 @cache

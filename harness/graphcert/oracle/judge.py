@@ -1,6 +1,7 @@
 """Judging what a backend returned: names, then types, then shapes, then values."""
 
-from collections.abc import Iterable, Mapping
+import contextlib
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cache
 from typing import TypeAlias, Unpack
@@ -10,6 +11,7 @@ import numpy as np
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.containers import items
 from graphcert.interface.description import Numerics
+from graphcert.interface.errors import CannotJudge
 from graphcert.interface.failure import Failure, Place
 from graphcert.ops.graph import Graph, Node
 from graphcert.ops.registry import OPERATORS, has_draws, has_trait
@@ -44,23 +46,27 @@ def judge_graph(
     outputs: Arrays,
     numerics: Numerics,
     strict_casts: bool = False,
-    known: Mapping[str, Interval] | None = None,
+    known: Callable[[Latitude], Mapping[str, Interval]] | None = None,
     latitude: Latitude = Latitude.LEGAL,
 ) -> Evidence:
-    """Raise `Failure` unless every output is acceptable. Without random nodes, the usual bounds may be `known`."""
+    """Raise `Failure` unless every output is acceptable. Without random nodes, the bounds may be `known`."""
+
+    def judged(allowed: Latitude) -> Evidence:
+        with contextlib.suppress(CannotJudge):  # an output before the node without a rule may still be wrong
+            if known:
+                returned = ((name, bounds) for name, bounds in known(allowed).items() if name in graph.outputs)
+                return sum((judge_tensor(name, outputs[name], bounds) for name, bounds in returned), Evidence())
+        return _judge_by(Bounder(numerics, strict_casts, latitude=allowed), graph, inputs, outputs)
+
     require_names(outputs, graph.outputs)
     try:
-        if known is None:
-            return _judge_by(Bounder(numerics, strict_casts), graph, inputs, outputs)
-        return sum(
-            (judge_tensor(name, outputs[name], known[name]) for name in known if name in graph.outputs), Evidence()
-        )
+        return judged(Latitude.USUAL)
     except Failure as failure:
         if not has_readings(graph.nodes, latitude):
             raise
         usual = failure.details
     try:
-        return _judge_by(Bounder(numerics, strict_casts, latitude=latitude), graph, inputs, outputs)
+        return judged(latitude)
     except Failure as failure:
         # Waivers name the severities, so those must not change when a reading is added.
         is_same = "severities" in usual and failure.details.get("tensor") == usual.get("tensor")
