@@ -75,7 +75,7 @@ def _anonymous(signature: str) -> str:
 
 def matches(pattern: str, text: str) -> bool:
     """Only `*` is special, since ids and signatures are full of brackets."""
-    return fnmatchcase(text, re.sub(r"[?[]", r"[\g<0>]", pattern))
+    return fnmatchcase(text, re.sub(r"[?[]", r"[\g<0>]", pattern)) if "*" in pattern else text == pattern
 
 
 def _admits(wanted: str, version: str) -> bool:

@@ -59,16 +59,19 @@ def _taps(node: Node, at: Array, size: int, clamps_first: bool = False) -> Taps:
 
 
 def _picked(places: Sequence[Array], x: Array) -> Array:
-    batch = np.arange(len(x)).reshape([-1] + [1] * (places[0].ndim - 1))
-    return np.asarray(np.moveaxis(np.moveaxis(x, 1, -1)[(batch, *places)], -1, 1))
+    spatial = (1,) * (places[0].ndim - 1)
+    batch, channel = np.arange(len(x)).reshape(-1, 1, *spatial), np.arange(x.shape[1]).reshape(-1, *spatial)
+    return np.asarray(x[batch, channel, *(each[:, None] for each in places)])
 
 
 def _weighted(x: Array, taps: Sequence[Taps]) -> Array:
-    corners = product(*(list(zip(*each, strict=True)) for each in taps))
+    """All taps of the last axis are taken at once, as a further axis of the result."""
+    last = tuple(np.moveaxis(part, 0, 1) for part in taps[-1])
+    corners = product(*([(at[:, None], w[:, None]) for at, w in zip(*each, strict=True)] for each in taps[:-1]), [last])
     terms = (
         _picked([at for at, _ in each], x) * reduce(np.multiply, (w for _, w in each))[:, None] for each in corners
     )
-    return np.asarray(reduce(np.add, terms))
+    return np.asarray(reduce(np.add, terms).sum(2))
 
 
 def _nearest(taps: Sequence[Taps], x: Array) -> Array:
