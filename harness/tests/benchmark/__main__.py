@@ -16,6 +16,7 @@ sys.path.append(str(Path(__file__).parents[1] / "support"))
 
 import onnx
 
+import releases
 import rivals
 from graphcert.hunt.hunter import Hunter
 from graphcert.hunt.sweep import free_graphs
@@ -60,7 +61,7 @@ def hunt():
             tried.clear()
     yield f"onnxruntime alone: {1000 / bare.rate:.2f} ms a five-node graph"
     yield f"hunt, with the reduction of what fails: {1000 / ours.rate:.2f} ms ({ours.cases:,} graphs from 1,000 draws)"
-    yield f"{bare.rate / ours.rate:.1f} times the cost (target: at most 5)"
+    yield f"{bare.rate / ours.rate:.1f} times the cost (target: at most 3)"
 
 
 def slow():
@@ -90,7 +91,7 @@ def sharing():
         yield f"three backends on {what}: {apart:.0f} s of CPU apart, {together:.0f} s in one run"
 
 
-def smoke():
+def jobs():
     one, two = graphcert(RUN), graphcert(f"{RUN} -n 2")
     yield f"graphcert {RUN}: {one.wall:.0f} s, and {two.wall:.0f} s with -n 2 (target: 30 s)"
     yield f"-n 2 is {one.wall / two.wall:.2f} times as fast (target: at least 1.7)"
@@ -105,11 +106,6 @@ def cores():
             for process in [launched(*line, "--out", number, cwd=folder) for number in range(copies)]:
                 process.communicate()
     yield f"two independent runs at once get {2 * alone.wall / both.wall:.2f} times the work done"
-
-
-def ci():
-    cost = graphcert(f"{RUN} --effort ci -n 2")
-    yield f"graphcert {RUN} --effort ci -n 2: {cost.wall:.0f} s (target: 300 s); {cost}"
 
 
 def large():
@@ -175,8 +171,10 @@ def memory():
     yield f"its worker peaks at {max(worker):.0f} MiB; the findings are in graphcert-results"
 
 
+AGAINST_RELEASE = releases.step, releases.smoke, releases.ci, releases.models
 PARTS = {
-    part.__name__: part for part in (start, op, hunt, slow, sharing, smoke, cores, ci, large, check, scaling, memory)
+    part.__name__: part
+    for part in (start, op, hunt, *AGAINST_RELEASE, slow, sharing, jobs, cores, large, check, scaling, memory)
 }
 
 if __name__ == "__main__":
