@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from typing import TypeAlias
 
 import numpy as np
 
@@ -17,12 +18,14 @@ from graphcert.ops.validity import diagnosed
 from graphcert.tensors.conversion import widened
 from graphcert.tensors.interval import Interval, one_of
 from graphcert.tensors.masks import every
-from graphcert.tensors.rounding import as_float64, round_stochastically, spacing
+from graphcert.tensors.rounding import round_stochastically, spacing
 from graphcert.tensors.settling import as_declared
 from graphcert.tensors.types import BFLOAT16, FLOAT8_E8M0, FLOAT16, FLOAT32
 
 # For finding what is undefined, which must not depend on the backend.
 ANY_NUMERICS = Numerics(cast_rounding="either", float_to_int="either", casts_via_float32=True)
+# By a node's outputs: the bounds of its operands, and those of its results.
+Earlier: TypeAlias = dict[tuple[str, ...], tuple[list[Interval], list[Interval]]]
 
 
 class Latitude(IntEnum):
@@ -43,6 +46,7 @@ class Bounder:
 
     `strict_casts` holds every Cast to really rounding. `draws` has the uniform numbers that the host fed for random
     and stochastically rounded tensors. `refine` sees each tensor's bounds, and returns those that later nodes build on.
+    With `earlier`, a node that has the very operands of its last time there is not bounded again.
     """
 
     numerics: Numerics
@@ -50,6 +54,7 @@ class Bounder:
     draws: Arrays = field(default_factory=dict)
     refine: Callable[[str, Interval], Interval] = lambda name, bounds: bounds
     latitude: Latitude = Latitude.USUAL
+    earlier: Earlier | None = None
 
     @np.errstate(all="ignore")
     def graph(self, graph: Graph, inputs: Mapping[str, Interval], keeps_all: bool = True) -> dict[str, Interval]:
@@ -57,13 +62,13 @@ class Bounder:
         given = {name: Interval.point(array) for name, array in graph.constants.items() if name not in inputs}
         given.update(inputs)
         known = {name: self._admit(name, bounds) for name, bounds in given.items()}
-        for _, node, spent in walk(graph):
+        for _, node, spent in ((0, node, ()) for node in graph.nodes) if keeps_all else walk(graph):
             try:
                 self._node(node, known)
             except Exception as error:
                 operands = [known[name].example() if name else None for name in node.inputs]
                 raise diagnosed(error, node, operands)  # noqa: B904  (often it is the same error)
-            for name in () if keeps_all else set(spent) - {"", *graph.outputs}:
+            for name in spent and set(spent) - {"", *graph.outputs}:
                 del known[name]
         return known
 
@@ -77,7 +82,7 @@ class Bounder:
 
     def _node(self, node: Node, known: dict[str, Interval]) -> None:
         if self.latitude is Latitude.USUAL:
-            results = [as_declared(each, self.numerics) for each in self._by(operator_for(node), node, known)]
+            results = self._usual(node, known)
         else:
             readings = [self._by(reading, node, known) for reading in self.latitude.of(operator_for(node), node)]
             options = zip(*readings, strict=True)
@@ -85,6 +90,14 @@ class Bounder:
         for name, bounds in zip(node.outputs, results, strict=False):
             if name:
                 known[name] = self.refine(name, bounds)
+
+    def _usual(self, node: Node, known: Mapping[str, Interval]) -> Sequence[Interval]:
+        earlier = {} if self.earlier is None or node.outputs[0] in self.draws else self.earlier
+        operands = [known[name] for name in node.inputs if name]
+        if (last := earlier.get(node.outputs)) is None or last[0] != operands:  # intervals compare by identity
+            results = [as_declared(each, self.numerics) for each in self._by(operator_for(node), node, known)]
+            last = earlier[node.outputs] = operands, results
+        return last[1]
 
     def _by(self, operator: Operator, node: Node, known: Mapping[str, Interval]) -> Sequence[Interval]:
         if operator.bound is None:
@@ -118,7 +131,7 @@ class Bounder:
                 bounds.value()
             return bounds if name in node.outputs else self.refine(name, bounds)
 
-        inner = replace(self, refine=refine)
+        inner = replace(self, refine=refine, earlier=None)
         if Trait.UNROLLS not in operator.traits:  # the casts are not the model's, and may round in any way
             inner = replace(inner, strict_casts=False, numerics=replace(self.numerics, cast_rounding="either"))
         for _, part, spent in walk(Graph({}, {}, tuple(builder.nodes), {})):
@@ -149,7 +162,7 @@ def around_observed(observed: Array, bounds: Interval) -> Interval:
     type_ = bounds.type
     if not type_.is_float or type_ is FLOAT8_E8M0:
         return Interval.point(observed)
-    values = as_float64(observed)
+    values = np.array(observed, np.float64)
     gap = spacing(values, type_)
     lo, hi = values - gap, values + gap
     if not every(np.abs(values) < type_.highest):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -41,6 +42,7 @@ class Value:
     def __truediv__(self, other: "Value") -> "Value":
         return self.of(arithmetic.divide(self.bounds, other.bounds))
 
+    @cached_property
     def complement(self) -> "Value":
         """1 - x, computed on its own: expanding it into the products around it would only lose accuracy."""
         return self.of((self.of(1) - self).bounds.settled())
@@ -60,7 +62,7 @@ def update(
     """The next weight and state, before they are rounded for storage. `step` counts this step too."""
     if optimizer.algorithm in MOMENTUM_METHODS:
         d = g + h["wd"] * w
-        v = h["mm"] * state["v"] + h["dm"].complement() * h["vs"] * d
+        v = h["mm"] * state["v"] + h["dm"].complement * h["vs"] * d
         direction = h["vs"] * d + h["mm"] * v if optimizer.algorithm == "nesterov" else v
         return w - h["lr"] / h["vs"] * direction, {"v": v}
 
@@ -75,9 +77,9 @@ def update(
 
 def _average(old: Value, new: Value, rate: Value) -> Value:
     """rate*old + (1-rate)*new, with room for the form old + (1-rate)*(new-old) that libraries also use."""
-    plain = (rate * old + rate.complement() * new).bounds
+    plain = (rate * old + rate.complement * new).bounds
     exact, x, y = plain.as_expression(), old.bounds.as_expression(), new.bounds.as_expression()
-    magnitude = x.magnitude + rate.complement().bounds.hi * (x.magnitude + y.magnitude)
+    magnitude = x.magnitude + rate.complement.bounds.hi * (x.magnitude + y.magnitude)
     either = replace(exact, magnitude=magnitude, depth=exact.depth + 1)
     # In that form an infinite old value gives inf - inf.
     nan = plain.nan | np.isinf(x.lo) | np.isinf(x.hi)
@@ -100,7 +102,7 @@ def _adaptive(
 
 def _adam(h: Mapping[str, Value], s: Value, state: Mapping[str, Value], step: int) -> tuple[Value, dict[str, Value]]:
     def correction(rate: Value) -> Value:
-        return rate.of(budgets.power(rate.bounds, Interval.constant(step, FLOAT32))).complement()
+        return rate.of(budgets.power(rate.bounds, Interval.constant(step, FLOAT32))).complement
 
     m, v = _average(state["m"], s, h["b1"]), _average(state["v"], s * s, h["b2"])
     return m / correction(h["b1"]) / ((v / correction(h["b2"])).sqrt() + h["eps"]), {"m": m, "v": v}

@@ -14,7 +14,7 @@ from graphcert.interface.description import Numerics
 from graphcert.interface.failure import Failure, Place
 from graphcert.interface.memo import remembering
 from graphcert.ops.microbatch import micro_batch
-from graphcert.oracle.bounds import Bounder, around_observed, points
+from graphcert.oracle.bounds import Bounder, Earlier, around_observed, points
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import Accepted, accepted, allowing_double_rounding, evidence_of
 from graphcert.oracle.observations import Observations
@@ -29,6 +29,7 @@ from graphcert.oracle.updates import mathematics_of
 from graphcert.tensors import contraction
 from graphcert.tensors.form import require_names
 from graphcert.tensors.interval import Interval, rearranged
+from graphcert.tensors.types import FLOAT32
 
 _MOST_READINGS = 32
 
@@ -90,6 +91,7 @@ class _Lockstep:
         if self.program.stochastic_rounding:
             self.numerics = replace(self.numerics, cast_rounding="either")
         self.readings = [Reading(State.at_start(self.program))]
+        self.earlier: Earlier = {}
         self.step, self.moved = 0, moving_statistics(self.program)
         # Extra precision in one of a compensated pair would be lost in the other.
         self.as_stored = {names.FACTOR, *compensated(self.program), *map(names.compensation, compensated(self.program))}
@@ -150,7 +152,7 @@ class _Lockstep:
         """The forward and backward passes, and every state that the update may then give."""
         state, judged, addends = reading.state, list(reading.uncounted), list(reading.addends)
         running = [dict(statistics) for statistics in state.running]
-        scale = state.scale_in_use(self.optimizer) if self.optimizer else np.ones((), np.float32)
+        scale = Interval.constant(float(state.scale_in_use(self.optimizer)) if self.optimizer else 1, FLOAT32)
         batches: list[Mapping[str, Interval]] = []
 
         def refine(micro: int, replica: int, name: str, bounds: Interval) -> Interval:
@@ -168,10 +170,9 @@ class _Lockstep:
 
         for micro, replica in self._micro_batches():
             fed = points({name: values[index, micro, replica] for name, values in inputs.items()})
-            given = {**fed, **state.shared, **running[replica], names.SCALE_IN_USE: Interval.point(scale)}
-            bounder = Bounder(
-                self.numerics, draws=seen.draws(index, micro, replica), refine=partial(refine, micro, replica)
-            )
+            given = {**fed, **state.shared, **running[replica], names.SCALE_IN_USE: scale}
+            draws = seen.draws(index, micro, replica)
+            bounder = Bounder(self.numerics, draws=draws, refine=partial(refine, micro, replica), earlier=self.earlier)
             batches.append(
                 bounder.graph(self.batch, self.constants | {name: given[name] for name in self.batch.inputs})
             )
@@ -181,7 +182,7 @@ class _Lockstep:
 
         state = replace(state, running=running)
         states = successors(self.program, self.optimizer, self.numerics, state, batches) if self.optimizer else [state]
-        scales = (*reading.scales, float(scale))
+        scales = (*reading.scales, float(scale.lo))
         reading = replace(reading, scales=scales, addends=tuple(addends), uncounted=tuple(judged))
         return [replace(reading, state=new, skipped=(*reading.skipped, new.skipped)) for new in states]
 

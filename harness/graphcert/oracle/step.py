@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import lru_cache, reduce
 
 import numpy as np
 
@@ -143,10 +143,15 @@ def _applied(
 
 def unscaled(total: Interval, scale: Array, batches: int | None, numerics: Numerics) -> Interval:
     """A weight's gradient as the optimizer takes it. It is a mean if `batches` are given."""
-    divisor = Value(Interval.point(scale), numerics)
-    divisor = divisor * divisor.of(batches) if batches else divisor
+    divisor = _divisor(float(scale), batches, numerics)
     total = widened(as_declared(total, numerics), wider(total.type, FLOAT32))
     return (divisor.of(total) / divisor.of(widened(divisor.bounds, total.type))).bounds
+
+
+@lru_cache(16)
+def _divisor(scale: float, batches: int | None, numerics: Numerics) -> Value:
+    divisor = Value(Interval.constant(scale, FLOAT32), numerics)
+    return divisor * divisor.of(batches) if batches else divisor
 
 
 def stored(value: Interval, type_: ElementType, numerics: Numerics) -> Interval:
@@ -176,7 +181,9 @@ def updated(
 
     def hyperparameter(key: str) -> Value:
         values = np.array([in_force(optimizer, weight, key).value for weight in weights], np.float32)
-        return unit.of(Interval.point(values[:1] if len(set(values)) == 1 else np.repeat(values, sizes)))
+        if len(set(values)) == 1:
+            return _uniform(float(values[0]), numerics)
+        return unit.of(Interval.point(np.repeat(values, sizes)))
 
     slots = {slot: [names.slot(weight, slot) for weight in weights] for slot in state_variables(optimizer)}
     old = {slot: joined([state[name] for name in members]) for slot, members in slots.items()}
@@ -186,3 +193,9 @@ def updated(
     )
     variables = {name: x for slot, members in slots.items() for name, x in parted(new[slot], members).items()}
     return parted(new_weights, weights) | variables
+
+
+@lru_cache(64)
+def _uniform(value: float, numerics: Numerics) -> Value:
+    """Kept, with its complement, since most steps have the hyperparameters of the one before."""
+    return Value(as_declared(Interval.point(np.array([value], np.float32)), numerics), numerics)

@@ -114,7 +114,8 @@ def _of_floats(
     mid, magnitude = function(x_mid, y_mid), function(x.magnitude, y.magnitude)
     wide, quantum = accumulator(a.type, numerics), _quantum(function, x, y, magnitude)
     underflow = wide.smallest_normal if numerics.flushes_subnormals else wide.tiny
-    radius = (quantum < underflow) * (length * underflow)
+    has_quanta = some(quantum)
+    radius = (quantum < underflow) * (length * underflow) if has_quanta else length * underflow
 
     spreads = [] if y_radius is None else [function(np.abs(x_mid), y_radius)]
     if x_radius is not None:
@@ -125,7 +126,7 @@ def _of_floats(
         radius = radius + (padded if every(spread > 0) else np.where(spread > 0, padded, 0.0))
 
     terms = 1 + max(length - 1, 0) * wide.epsilon / a.type.epsilon
-    quanta = np.where(radius > 0, 0.0, quantum) if some(quantum) else quantum
+    quanta = np.where(radius > 0, 0.0, quantum) if has_quanta else quantum
     lo, hi = mid - radius, mid + radius
     expression = Expression(lo, hi, magnitude, quanta, x.roundings + y.roundings + own_roundings, terms)
     is_ordinary = a.is_ordinary and b.is_ordinary
@@ -145,7 +146,7 @@ def _of_floats(
 def _quantum(function: Bilinear, x: Expression, y: Expression, magnitude: Array) -> Array:
     """The finest quantum of any product, but 0 where a factor has none, and infinity where every product is zero."""
     quantum = np.zeros(magnitude.shape)
-    if some(x_known := x.quantum > 0) and some(y_known := y.quantum > 0):
+    if some(x.quantum) and some(y.quantum) and some(x_known := x.quantum > 0) and some(y_known := y.quantum > 0):
         quantum[...] = min(float(x.quantum[x_known].min()) * float(y.quantum[y_known].min()), FLOAT64.highest)
         if not (every(x_known) and every(y_known)):
             quantum[_meets(function, (~x_known, y.quantum < np.inf), (x.quantum < np.inf, ~y_known))] = 0

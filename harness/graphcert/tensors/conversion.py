@@ -89,7 +89,9 @@ def _to_float(x: Interval, target: ElementType, numerics: Numerics) -> Interval:
         return results
 
     down, up = _directions(numerics.cast_rounding)
-    return with_ends(x, target, reduce(np.minimum, reachable(x.lo, down)), reduce(np.maximum, reachable(x.hi, up)))
+    lows = reachable(x.lo, down)
+    highs = lows if x.lo is x.hi and down == up else reachable(x.hi, up)
+    return with_ends(x, target, reduce(np.minimum, lows), reduce(np.maximum, highs))
 
 
 def _float_to_integer(x: Interval, target: ElementType, numerics: Numerics) -> Interval:

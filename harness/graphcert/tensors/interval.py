@@ -83,7 +83,9 @@ class Interval:
     def ordinary(cls, type_: ElementType, lo: Array, hi: Array, expression: Expression | None = None) -> Self:
         """Floats between finite ends of one shape. Most are so, and arithmetic on them can skip the special cases."""
         never = np.zeros(lo.shape, bool)
-        bounds = cls(type_, np.asarray(lo), np.asarray(hi), never, never, expression)
+        if not lo.ndim:  # NumPy's arithmetic makes scalars of those
+            lo, hi = np.asarray(lo), np.asarray(hi)
+        bounds = cls(type_, lo, hi, never, never, expression)
         bounds.is_ordinary = True
         return bounds
 
@@ -123,7 +125,8 @@ class Interval:
         if not type_.is_float:
             return cls.point(np.array(value, type_.dtype))
         exact = np.array(value, np.float64)
-        return cls.between(type_, round_to(exact, type_, "down"), round_to(exact, type_, "up"))
+        lo, hi = round_to(exact, type_, "down"), round_to(exact, type_, "up")
+        return cls.between(type_, lo, lo if lo == hi else hi)
 
     @property
     def shape(self) -> tuple[int, ...]:

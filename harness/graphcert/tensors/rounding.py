@@ -17,13 +17,14 @@ _TO_INTEGER: dict[str, Callable[[Array], Array]] = {
     "down": np.floor,
     "up": np.ceil,
 }
+_EXPONENT_BITS = np.int64(0x7FF << 52)
 _DIRECTED: dict[str, tuple[np.ufunc, float]] = {"down": (np.greater, -np.inf), "up": (np.less, np.inf)}
 
 
 def spacing(x: Array, type_: ElementType) -> Array:
     """The gap between the values of the type at and just beyond `x`, away from zero."""
-    _, exponent = np.frexp(np.minimum(np.maximum(np.abs(x), type_.smallest_normal), type_.highest))
-    return np.asarray(np.ldexp(1.0, exponent - type_.precision))
+    size = np.fmin(np.maximum(np.abs(x, dtype=np.float64), type_.smallest_normal), type_.highest)
+    return np.asarray((size.view(np.int64) & _EXPONENT_BITS).view(np.float64) * type_.epsilon)
 
 
 def to_integer(x: Array, mode: str) -> Array:
@@ -34,11 +35,12 @@ def rounded(x: Array, type_: ElementType, mode: str = "nearest-even") -> Array:
     """`x` rounded to the type, still as float64. Unlike `round_to`, it needs NumPy's floating-point warnings off."""
     if type_ is FLOAT64:
         return x
-    if mode in _DIRECTED and type_ in (FLOAT32, FLOAT16):
-        # Whichever neighbour NumPy picks, one step puts it right. That is three times as fast as what follows.
-        is_past, end = _DIRECTED[mode]
+    if mode != "toward-zero" and type_ in (FLOAT32, FLOAT16):
+        # NumPy picks the nearest, and one step gives the other. That is three times as fast as what follows.
         near = np.array(x, type_.dtype)
-        np.nextafter(near, end, out=near, where=is_past(near, x))
+        if mode in _DIRECTED:
+            is_past, end = _DIRECTED[mode]
+            np.nextafter(near, end, out=near, where=is_past(near, x))
         return near.astype(np.float64)
     shift = type_.precision - np.maximum(np.frexp(x)[1], type_.least_exponent)
     result = np.asarray(np.ldexp(_TO_INTEGER[mode](np.ldexp(x, shift)), -shift))

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -22,18 +23,18 @@ def is_exact(expression: Expression, type_: ElementType) -> Array:
 
 def settle_ordinary(type_: ElementType, expression: Expression) -> Interval | None:
     """What `settle` gives for ordinary operands, in a third of the time. None near zero or the end of the range."""
-    if not expression.lo.ndim:  # NumPy's arithmetic has made scalars of them
+    if not expression.lo.ndim:
         expression = _in_shape_of(expression.lo, expression)
-    lo, hi, exact = expression.lo, expression.hi, is_exact(expression, type_)
-    if some(exact):
+    lo, hi, growth = expression.lo, expression.hi, _growth(expression.roundings, type_)
+    if some(expression.quantum) and some(exact := is_exact(expression, type_)):
         return Interval.ordinary(type_, lo, hi, expression) if every(exact) else None
     if expression.roundings <= 1:
         lo, hi, _ = _one_rounding(expression, type_)
-        reach = expression.magnitude
     else:
-        error = _growth(expression, type_) * expression.magnitude
-        lo, hi, reach = lo - error, hi + error, expression.magnitude + error
-    is_inside = every(np.maximum(lo, -hi) >= type_.smallest_normal) and every(reach <= type_.highest / 4)
+        error = growth * expression.magnitude
+        lo, hi = lo - error, hi + error
+    most = type_.highest / 4 / (1 + growth)
+    is_inside = every(np.maximum(lo, -hi) >= type_.smallest_normal) and every(expression.magnitude <= most)
     return Interval.ordinary(type_, lo, hi, expression) if is_inside else None
 
 
@@ -80,14 +81,15 @@ def _may_be_rounded(end: Array, expression: Expression) -> Array:
     return np.asarray(np.isfinite(end) | np.isinf(expression.magnitude))
 
 
-def _growth(expression: Expression, type_: ElementType) -> float:
+@lru_cache(1024)
+def _growth(roundings: float, type_: ElementType) -> float:
     """The greatest relative error of a term."""
-    return math.expm1(min(expression.roundings * math.log1p(type_.epsilon + FLOAT64.epsilon), 700))
+    return math.expm1(min(roundings * math.log1p(type_.epsilon + FLOAT64.epsilon), 700))
 
 
 def _many(expression: Expression, type_: ElementType) -> tuple[Array, Array, Array | None]:
     """Also where the result may be NaN, if anywhere."""
-    growth = _growth(expression, type_)
+    growth = _growth(expression.roundings, type_)
     error = growth * expression.magnitude
     lo, hi = outward_near_zero(expression.lo - error, expression.hi + error, type_)
     in_range = expression.magnitude + error <= type_.highest

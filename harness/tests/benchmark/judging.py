@@ -23,9 +23,11 @@ path = Path(sys.argv[1])
 if not path.exists():
     chosen = [each for name, each in catalog().items() if name.startswith(RULES)]
     path.write_bytes(pack([case for each in chosen for case in islice(each.generated(0, Scope(21), 3), 1, 3)]))
-with started("onnxruntime") as backend:
-    transcripts = [play(backend, case) for case in unpack(path.read_bytes())]
 gc.set_threshold(100_000)  # as the command does
-start = time.process_time()
-steps = sum(len(judge_transcript(each, backend.description.numerics).skipped) for each in transcripts)
-print(time.process_time() - start, steps)
+seconds = steps = 0
+with started("onnxruntime") as backend:
+    for case in unpack(path.read_bytes()):
+        transcript, start = play(backend, case), time.process_time()
+        steps += len(judge_transcript(transcript, backend.description.numerics).skipped)
+        seconds += time.process_time() - start
+print(seconds, steps)

@@ -37,7 +37,8 @@ _MOST_COPIED = 2**21
 
 def correlate(node: Node, x: Array, w: Array) -> Array:
     axes, groups, rank = windows(node, x.shape[2:], w.shape[2:]), node.get("group", 1), x.ndim - 2
-    view = patches(np.pad(x, [(0, 0), (0, 0), *((axis.before, axis.after) for axis in axes)]), axes)
+    widths = [(axis.before, axis.after) for axis in axes]
+    view = patches(np.pad(x, [(0, 0), (0, 0), *widths]) if any(map(any, widths)) else x, axes)
     positions, length = view.shape[2 : 2 + rank], math.prod(w.shape[1:])
     view, filters = np.moveaxis(view, range(2, 2 + rank), range(-rank, 0)), w.reshape(groups, len(w) // groups, length)
 

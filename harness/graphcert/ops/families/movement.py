@@ -36,11 +36,12 @@ def movement(
 
     def bound(node: Node, numerics: Numerics, *inputs: Interval | None) -> Interval:
         moved = {index: x for index, x in enumerate(inputs) if x is not None and index in data}
-        fixed = [None if x is None or index in moved else x.value() for index, x in enumerate(inputs)]
+        operands = [None if x is None or index in moved else x.value() for index, x in enumerate(inputs)]
 
         def move(*parts: Array) -> Array:
-            given = dict(zip(moved, parts, strict=True))
-            return values(node, *(given.get(index, other) for index, other in enumerate(fixed)))
+            for index, part in zip(moved, parts, strict=True):
+                operands[index] = part
+            return values(node, *operands)
 
         return rearranged(move, *moved.values())
 
@@ -95,7 +96,9 @@ def _passed_on(node: Node, dy: Tensor, *others: Any) -> Sequence[Tensor]:
 
 def _reshape(node: Node, x: Array, shape: Array) -> Array:
     keep_zeros = node.get("allowzero")
-    return x.reshape([x.shape[axis] if size == 0 and not keep_zeros else size for axis, size in enumerate(shape)])
+    return x.reshape(
+        [x.shape[axis] if size == 0 and not keep_zeros else size for axis, size in enumerate(shape.tolist())]
+    )
 
 
 def _axes(node: Node, given: Array | None) -> tuple[int, ...] | None:
