@@ -43,7 +43,7 @@ def check_path(
     settings = replace(settings.without_suite(), out=given["out"] or str(Path(settings.out, "check")))
     certification = Certification(settings, registry)
     certification.checks_adapters = False  # a finding may be of the very mistake that it looks for
-    readers = subjects(path, certification.catalog, inputs, dims, settings.seed)
+    readers = subjects(path, lambda: certification.catalog, inputs, dims, settings.seed)
     console, complete = new_console(), False
     if training:
         if "" not in readers or (subject := readers[""]()).is_finding:

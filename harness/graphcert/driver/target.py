@@ -172,14 +172,14 @@ class Target:
             if "compile" not in self._connection.levels:
                 return [self._execute_in_session(model, inputs) for inputs in runs]
             self._release(keep=_KEPT_MODELS)
-            key, answers = model.SerializeToString(), list[Arrays]()
+            key, answers = model.SerializeToString() if keeps or self._compiled else b"", list[Arrays]()
             if key not in self._compiled:
                 self._tell_without()
                 first = _batch(runs)
                 request = model, first, self._fired is not None, keeps or len(first) < len(runs)
                 answers, number, fired = self._connection.call("compile", "compile_and_execute", *request)
                 if number is not None:
-                    self._compiled[key] = number
+                    self._compiled[key := key or model.SerializeToString()] = number
                 if self._fired is not None:
                     self._fired.update(fired)
             while len(answers) < len(runs):

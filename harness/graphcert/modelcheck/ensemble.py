@@ -15,6 +15,7 @@ from graphcert.oracle.distance import rms
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import judge_tensor
 from graphcert.tensors.interval import Interval
+from graphcert.tensors.masks import every
 from graphcert.tensors.rounding import as_float64, round_to, store
 from graphcert.tensors.types import ElementType, type_of
 
@@ -51,7 +52,9 @@ class Ensemble:
         return values if values.dtype == self.type.dtype else store(values, self.type)
 
     def point(self) -> Interval:
-        return Interval.between(self.type, *[as_float64(self.centre) if self.type.is_float else self.centre] * 2)
+        values = as_float64(self.centre) if self.type.is_float else self.centre
+        is_ordinary = self.type.is_float and every(np.isfinite(values))
+        return (Interval.ordinary if is_ordinary else Interval.between)(self.type, values, values)
 
     def beside(self, witness: Array) -> Self:
         """With a further run, which was judged in another way. It shows how this backend really rounds."""

@@ -28,6 +28,7 @@ from graphcert.oracle.bounds import Bounder, Latitude
 from graphcert.oracle.distance import rms
 from graphcert.oracle.large import node_blocks
 from graphcert.tensors.interval import Interval
+from graphcert.tensors.masks import every, some
 from graphcert.tensors.rounding import as_float64, spacing, store
 from graphcert.tensors.types import FLOAT64, ElementType, type_of
 
@@ -178,7 +179,7 @@ class Perturber:
         if not all(each in known for each in (name, *node.inputs) if each) or known[name].shape != shape:
             return np.zeros(())
         right = _evaluated(node, known)[name]
-        return np.asarray(np.nan_to_num(as_float64(known[name]) - as_float64(right), posinf=0, neginf=0))
+        return _finite_or_zero(as_float64(known[name]) - right)
 
     def _rounded(self, result: Ensemble, bounds: Interval, is_random: bool, witnessed: Array) -> Ensemble:
         centre, type_ = as_float64(result.centre), bounds.type
@@ -187,7 +188,9 @@ class Perturber:
         errors[-1] = errors[-1] + witnessed
         runs = [np.asarray(run + error) for run, error in zip(result.runs, errors, strict=True)]
         # Extra precision may hide an overflow, so only every other run has it.
-        runs[::2] = [np.where(np.abs(run) > type_.highest, as_float64(store(run, type_)), run) for run in runs[::2]]
+        for number in range(0, _RUNS, 2):
+            if some(overflows := np.abs(runs[number]) > type_.highest):
+                runs[number] = np.where(overflows, as_float64(store(runs[number], type_)), runs[number])
         if bounds.undefined.any():
             runs = [np.where(bounds.undefined, np.nan, run) for run in runs]
         return replace(result, centre=centre, runs=runs)
@@ -242,9 +245,9 @@ def _is_discrete(type_: ElementType) -> bool:
 
 def _rounding_errors(centre: Array, bounds: Interval, is_random: bool) -> tuple[Array, Array]:
     """Their size if all roundings go one way, and if each goes either way."""
-    size, type_, expression = np.abs(np.nan_to_num(centre, posinf=0, neginf=0)), bounds.type, bounds.expression
+    size, type_, expression = np.abs(_finite_or_zero(centre)), bounds.type, bounds.expression
     reach = np.where(np.isfinite(centre), np.maximum(centre - bounds.lo, bounds.hi - centre), 0)
-    bias = noise = reach = np.asarray(np.maximum(np.nan_to_num(reach, posinf=np.inf), 0))
+    bias = noise = reach = np.asarray(np.fmax(reach, 0))
     if is_random:
         return bias, noise
     likely_bias = likely_noise = type_.epsilon * (size + rms(size))
@@ -257,6 +260,11 @@ def _rounding_errors(centre: Array, bounds: Interval, is_random: bool) -> tuple[
         likely_noise = likely_noise * (1 + math.sqrt(expression.terms) / 10)
     # In 16 bits, or without a finite bound, the generous model would leave nothing to decide.
     is_tight = np.isinf(reach) | (type_.bits <= 16)
-    return np.where(is_tight, np.minimum(bias, likely_bias), bias), np.where(
-        is_tight, np.minimum(noise, likely_noise), noise
-    )
+    if some(is_tight):
+        bias = np.where(is_tight, np.minimum(bias, likely_bias), bias)
+        noise = np.where(is_tight, np.minimum(noise, likely_noise), noise)
+    return bias, noise
+
+
+def _finite_or_zero(values: Array) -> Array:
+    return np.asarray(values) if every(is_finite := np.isfinite(values)) else np.where(is_finite, values, 0.0)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TypeAlias
 
 from graphcert.findings.reading import read_finding
 from graphcert.findings.rules import LARGE_FINDING, is_built_in
@@ -21,6 +22,8 @@ from graphcert.results.files import FINDING_FILE, RESULTS_FILE
 from graphcert.results.records import rule_id
 from graphcert.suite.requirement import Requirement
 
+Catalog: TypeAlias = Callable[[], Mapping[str, Requirement]]  # only a finding needs it, and it is slow to load
+
 
 @dataclass(frozen=True)
 class Subject:
@@ -34,7 +37,7 @@ class Subject:
 
 
 def subjects(
-    path: Path, catalog: Mapping[str, Requirement], inputs: Sequence[str], dims: Sequence[str], seed: int
+    path: Path, catalog: Catalog, inputs: Sequence[str], dims: Sequence[str], seed: int
 ) -> dict[str, Callable[[], Subject]]:
     """By their folders, or one without a name. That one is read at once, so that a bad one is reported early."""
     if not path.exists():
@@ -74,22 +77,20 @@ def _models_in(folder: Path) -> list[Path]:
     return sorted(each for each in folder.iterdir() if is_model_file(each) and not each.name.startswith("."))
 
 
-def _subject(
-    path: Path, catalog: Mapping[str, Requirement], inputs: Sequence[str], dims: Sequence[str], seed: int
-) -> Subject:
+def _subject(path: Path, catalog: Catalog, inputs: Sequence[str], dims: Sequence[str], seed: int) -> Subject:
     """With `inputs` or `dims`, only the model is read."""
     model = _model_of(path) or path / MODEL_FILE
     folder, is_bare = model.parent, bool(inputs or dims)
     if model.name == MODEL_FILE and (folder / FINDING_FILE).exists() and not is_bare:
         name, case = read_finding(folder)
-        if name not in catalog and not is_built_in(name):
+        if name not in catalog() and not is_built_in(name):
             raise SetupError(f"{folder} is a finding of {name}, which no installed plugin defines")
         # Other findings hold the oracle's own answer, which would add nothing.
         if name == "check.stored":
             sets = read_data_sets(model)
         else:
             sets = [DataSet("", case, {})] if isinstance(case, GraphCase) else []
-        requirement = TRAINING if name.startswith(TRAINING.id) and not sets else catalog.get(name)
+        requirement = TRAINING if name.startswith(TRAINING.id) and not sets else catalog().get(name)
         return _evaluated(Subject([case], sets, True, requirement, rule_id(name) == LARGE_FINDING))
     stored = data_set_folders(folder)
     if not stored or is_bare:

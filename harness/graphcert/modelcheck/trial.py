@@ -125,7 +125,7 @@ class Trial:
 
     def run_bare(self, case: GraphCase) -> dict[str, Array]:
         """Whatever else is known about an output, it must have the type and the lengths that the model declares."""
-        outputs = self.backend.run(case.model, case.inputs)
+        outputs = dict(self.backend.run_each(case.model, [case.inputs])[0])
         require_names(outputs, (value.name for value in case.model.graph.output))
         own = {value.name for value in self.case.model.graph.output}
         for value in (each for each in case.model.graph.output if each.name in own):

@@ -113,7 +113,9 @@ def integers_to_float64(x: Array, mode: str) -> Array:
 
 def lowest_bit(x: Array, is_finite: bool = False) -> Array:
     """The largest power of two that divides each finite value; infinity for zero."""
-    fraction, exponent = np.frexp(x if is_finite else np.where(np.isfinite(x), x, 0.0))
-    significand = (fraction * 2.0**53).astype(np.int64)
-    bit = np.asarray(np.ldexp((significand & -significand) * 2.0**-53, exponent))
-    return bit if every(significand) else np.where(significand == 0, np.inf, bit)
+    size = np.abs(x if is_finite else np.where(np.isfinite(x), x, 0.0), dtype=np.float64)
+    bits = size.view(np.int64)
+    bit = np.asarray(size - (bits & (bits - 1)).view(np.float64))
+    if every(fraction := bits & ~_EXPONENT_BITS):
+        return bit
+    return np.where(fraction, bit, np.where(size, size, np.inf))  # a power of two has no stored bit to clear

@@ -46,7 +46,8 @@ def _in_turns(measure, turns):
 
 def _compared(line, target, turns):
     then, now = _in_turns(lambda: graphcert(line), turns)
-    yield f"graphcert {line}: {then} in {RELEASE}; {now} now"
+    counts = f" ({then.cases:,} and {now.cases:,} cases)" if now.cases else ""
+    yield f"graphcert {line}: {then.cpu:.1f} s of CPU in {RELEASE}, {now.cpu:.1f} s now{counts}"
     yield f"{now.cpu / then.cpu:.2f} times as long (target: at most {target})"
 
 
