@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from graphcert.cli import progress
 from harnessing import command, in_process, local
 
 ONE = "cast.float-to-int[float16-int8]"
@@ -186,3 +188,10 @@ def test_listing_backends_imports_no_compiler():
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "onnx-reference" in modules
     assert not {"numpy", "hypothesis", "graphcert_backends.onnxruntime"} & set(modules)
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_long_requirement_shows_how_far_it_is(jobs, monkeypatch):
+    monkeypatch.setattr(progress, "_MOST_SILENT_SECONDS", 0.2)
+    done = in_process("run", "--backend", local("Slow", self_check="false"), "--only", "op.Relu[float32]", "-n", jobs)
+    assert re.search(r"op\.Relu\[float32\]: case \d+ of about \d+, about \d+ s to go \(0 of 1 requirements", done.out)

@@ -128,3 +128,14 @@ def test_a_node_that_is_refused_alone_only_with_the_graphs_symbolic_shapes_is_un
 def test_each_run_of_a_model_has_the_whole_time_limit():
     with started(local("Slow", timeout=1)) as backend:
         assert check(backend, GraphCase(CAST.model, CAST.inputs, [CAST.inputs] * 5)).exact == 12
+
+
+def test_compiling_and_the_first_run_each_have_the_whole_time_limit():
+    with started(local("Ponderous", timeout=0.95)) as backend:
+        assert backend.run(ROOT.model, ROOT.inputs)["y"].tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("stage", ["compile", "run"])
+def test_a_crash_names_its_stage(stage):
+    with started(local("Ponderous", fatal=stage)) as backend, pytest.raises(Failure, match=f"^in {stage}, the worker"):
+        backend.run(ROOT.model, ROOT.inputs)

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 from itertools import product
 from pathlib import Path
 
@@ -96,3 +97,22 @@ def test_a_run_whose_backends_are_all_on_other_hosts_resumes_each_and_retries_er
     resumed = ResultFolder(Path("out"), new_results(seed=0, effort="ci"), resume=True)
     resumed.finish(complete=False)
     assert [[result.id for result in run.results] for run in resumed.results.runs] == [["op.pass"]] * 2
+
+
+def test_results_are_readable_after_each_one_and_rarely_rewritten():
+    folder, path, rewrites = ResultFolder(Path("out"), new_results(seed=0, effort="ci")), Path("out/results.json"), 0
+    expected = {"a": [], "b": []}
+    for index in range(300):
+        name = "aab"[index % 3]
+        message = "\udc80" if index == 7 else "é" * (3000 if index == 100 else index * 37 % 500)
+        expected[name].append(message)
+        with path.open() as before:
+            result = Result(id=f"a.b{index}", verdict=Verdict.PASS, route="direct", message=message)
+            folder.add(BackendRecord(backend=name, kind="hardware", version="1"), Outcome(result))
+            rewrites += os.fstat(before.fileno()).st_nlink == 0
+        stored = {
+            run["backend"]: [each["message"] for each in run["results"]]
+            for run in json.loads(path.read_bytes())["runs"]
+        }
+        assert stored == {name: messages for name, messages in expected.items() if messages}
+    assert rewrites < 10

@@ -10,7 +10,8 @@ from typing import Any
 from rich.progress import track
 from rich.text import Text
 
-from graphcert.cli.output import conclude, new_console, progress, warn
+from graphcert.cli.output import conclude, new_console, warn
+from graphcert.cli.progress import progress
 from graphcert.offline.exchange import Exchange
 from graphcert.offline.manifest import CASES_FOLDER, read_manifest
 from graphcert.results.records import ExitStatus

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from graphcert.cli.launching import run_pytest, worker_options
-from graphcert.cli.output import conclude, new_console, progress
+from graphcert.cli.output import conclude, new_console
+from graphcert.cli.progress import progress
 from graphcert.interface.errors import SetupError
 from graphcert.interface.registry import Registry
 from graphcert.suite.certification import Certification

@@ -4,7 +4,8 @@ import contextlib
 import inspect
 import io
 import json
-from collections.abc import Generator, Iterator
+import time
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -31,6 +32,21 @@ _NEWS = pytest.StashKey[dict[str, Any]]()
 
 def _parameter(item: pytest.Item, name: str) -> Any:
     return getattr(item, "callspec", None) and item.callspec.params.get(name)  # type: ignore[attr-defined]
+
+
+def _reporting_cases(item: pytest.Item) -> Callable[[str, str, int, int], None]:
+    """From a worker of xdist, which passes on nothing but reports. One for each case would slow the quick ones."""
+    due = 0.0
+
+    def report(*case: str | int) -> None:
+        nonlocal due
+        if time.monotonic() > due:
+            due, news = time.monotonic() + 1, {"case": case}
+            item.ihook.pytest_runtest_logreport(
+                report=pytest.TestReport(item.nodeid, item.location, {}, "passed", None, "setup", graphcert=news)
+            )
+
+    return report
 
 
 @contextlib.contextmanager
@@ -64,6 +80,8 @@ class PytestHooks:
 
     def examine(self, item: pytest.Item, requirement: Requirement, fixture: FixtureBackend) -> None:
         backend = fixture.target
+        if self._is_worker and item.config.getoption("graphcert_private_alone"):
+            self.certification.on_case = _reporting_cases(item)
         with self._unless_lost(item, backend.name):
             outcome = self.certification.examine(requirement, backend)
         result, record = outcome.result, self.certification.describe(backend)
@@ -196,6 +214,9 @@ class PytestHooks:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         certification = self.certification
         if self._is_worker or not (news := vars(report).pop("graphcert", None)):
+            return
+        if "case" in news:
+            certification.on_case(*news["case"])
             return
         certification.warnings += news["notes"]
         self.lost |= news.get("lost", {})

@@ -37,12 +37,8 @@ def as_json(value: Any, indented: bool = True) -> bytes:
     try:
         content = msgspec.json.encode(value)
     except UnicodeEncodeError:  # half of a surrogate pair, as in a path that is not UTF-8
-        return json.dumps(value, default=_plain, indent=1).encode() + b"\n"
+        return json.dumps(value, default=vars, indent=1).encode() + b"\n"
     return (msgspec.json.format(content, indent=1) if indented else content) + b"\n"
-
-
-def _plain(value: Any) -> Any:
-    return json.loads(bytes(value)) if isinstance(value, msgspec.Raw) else vars(value)
 
 
 def read_json(path: Path, newest: int, what: str) -> dict[str, Any]:

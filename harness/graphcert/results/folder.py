@@ -13,8 +13,6 @@ from itertools import count
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import msgspec
-
 import graphcert
 from graphcert.interface.errors import SetupError
 from graphcert.results.certificate import certificate_of
@@ -30,6 +28,7 @@ from graphcert.results.files import (
     read_results,
     write_whole,
 )
+from graphcert.results.growing_file import GrowingFile
 from graphcert.results.records import BackendRecord, Outcome, Results, Verdict
 
 _EARLIER_FOLDER = "earlier"
@@ -54,7 +53,7 @@ class ResultFolder:
 
     def __init__(self, path: Path, results: Results, resume: bool = False) -> None:
         self.path, self.results = path, results
-        self._encoded: dict[str, list[msgspec.Raw]] = {}  # by backend
+        self._file = GrowingFile(path / RESULTS_FILE, results)
         try:
             path.mkdir(parents=True, exist_ok=True)
             self._lock = os.open(path, os.O_RDONLY)
@@ -80,7 +79,7 @@ class ResultFolder:
         run = self.run_of(backend)
         self.write_findings(outcome.files)
         run.results.append(outcome.result)
-        self._save()
+        self._file.add_latest(run)
 
     def write_findings(self, files: Mapping[str, bytes]) -> None:
         staging = self.path / _STAGING_FOLDER
@@ -112,15 +111,6 @@ class ResultFolder:
             write_whole(self.path / CERTIFICATE_FILE, as_json(certificate_of(results, self.path)))
         finally:
             os.close(self._lock)
-
-    def _save(self) -> None:
-        """Each result is encoded only once, or a long run would spend ever more of its time here."""
-        runs = []
-        for run in self.results.runs:
-            encoded = self._encoded.setdefault(run.backend, [])
-            encoded += [msgspec.Raw(as_json(result, indented=False)) for result in run.results[len(encoded) :]]
-            runs.append(vars(run) | {"results": encoded})
-        write_whole(self.path / RESULTS_FILE, as_json(vars(self.results) | {"runs": runs}, indented=False))
 
     def _claim(self, resume: bool) -> None:
         try:

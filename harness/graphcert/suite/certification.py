@@ -5,7 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from graphcert.driver.comparison import Comparison, record_of
@@ -43,6 +43,8 @@ class Certification:
         self.settings, self.registry = settings, registry
         install(registry.operators())
         self.on_outcome: Callable[[BackendRecord, Outcome], None] = lambda backend, outcome: None
+        # With a backend's label, a requirement's id, the number of its next case, and how many are expected.
+        self.on_case: Callable[[str, str, int, int], None] = lambda label, name, number, expected: None
         specs = [parse_spec(text) for text in settings.backend]
         self.specs = {spec.label: spec for spec in specs}
         for spec in specs:
@@ -126,6 +128,7 @@ class Certification:
             shared=self._cases,
             comparison=self.comparisons.get(backend.name),
             earlier_failures=self._failures[backend.name],
+            on_case=partial(self.on_case, backend.name, requirement.id),
         ).run()
         self._failures[backend.name] += outcome.result.verdict is Verdict.FAIL and not (waivers or gather)
         if outcome.result.cases:

@@ -44,7 +44,7 @@ class Examination:
 
     It ends at the first failure that none of the `waivers` covers, unless it is to `gather` them all. The more
     `earlier_failures` the backend has had, the less is spent on reducing this one. To `explain` a failure
-    takes further runs.
+    takes further runs. `on_case` gets the number of each case before it is tried, and how many are expected, or 0.
     """
 
     def __init__(
@@ -61,8 +61,9 @@ class Examination:
         earlier_failures: int = 0,
         is_large: bool = False,
         explain: bool = True,
+        on_case: Callable[[int, int], None] = lambda number, expected: None,
     ) -> None:
-        self._explain = explain
+        self._explain, self._on_case, self._expected = explain, on_case, 0
         self._requirement, self._backend, self._effort, self._seed = requirement, backend, effort, seed
         self._counts, self._failures = CaseCounts(), Failures(effort, reduce, waivers, gather, earlier_failures)
         self._shared, self._comparison, self._waivers = shared, comparison, waivers
@@ -142,6 +143,7 @@ class Examination:
         self._try_stream(stream)
         is_supported = self._counts.verdict()[0] is not Verdict.UNSUPPORTED
         if self._effort != "smoke" and is_supported and not self._failures.are_final:
+            self._expected = len(self._tried) + len(stream.options)
             for position, queued in enumerate(stream.options):
                 self._try_packed(queued, partial(list, stream.options[position:]))
                 if self._failures.are_final:
@@ -165,7 +167,7 @@ class Examination:
     def _try_stream(self, stream: CaseStream) -> None:
         counts, count = self._counts, self._requirement.count(self._effort)
         generated = count + self._requirement.starts_simplest  # which is the same under any seed
-        expected = stream.pinned + generated
+        self._expected = expected = stream.pinned + generated
         for position in range(stream.pinned):
             self._try_from(stream, position, expected)
             if self._failures.are_final:
@@ -212,6 +214,7 @@ class Examination:
         if queued.digest in self._tried:
             return
         self._tried.add(queued.digest)
+        self._on_case(len(self._tried), self._expected)
         self._uses_programs |= isinstance(queued.case, TrainingCase)
         try:
             evidence = self._packer.check(queued.case)

@@ -328,3 +328,15 @@ class WrongUnwatched(Plain):
                 node.op_type = "Identity"
                 del node.attribute[:]
         return super().compile(model)
+
+
+class Ponderous(Slow):
+    """Takes 0.5 s to compile, and dies at the `fatal` stage."""
+
+    def __init__(self, fatal: str = ""):
+        self.fatal = fatal
+
+    def compile(self, model):
+        time.sleep(0.5)
+        run = os._exit(1) if self.fatal == "compile" else super().compile(model)
+        return lambda inputs: os._exit(1) if self.fatal == "run" else time.sleep(0.3) or run(inputs)
