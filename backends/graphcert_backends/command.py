@@ -100,11 +100,14 @@ class Command:
         assert self._server.stdin and self._server.stdout  # noqa: PT018
         with contextlib.suppress(BrokenPipeError):
             os.write(self._server.stdin.fileno(), os.fsencode(folder) + b"\n")
+        printed = []  # logged last, or its order among the errors would vary, and with it a failure's signature
         for line in self._server.stdout:
             if done := re.fullmatch(rb"done (\d{1,3})\s*", line):
+                self._log.writelines(printed)
                 return int(done[1])
-            self._log.write(line)
-        self._log.write(b"" if self._server.wait() else b"it ended without a line such as `done 0`")
+            printed.append(line)
+        printed.append(b"" if self._server.wait() else b"it ended without a line such as `done 0`")
+        self._log.writelines(printed)
         return self._server.returncode or 1
 
 

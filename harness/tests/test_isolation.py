@@ -131,11 +131,14 @@ def test_each_run_of_a_model_has_the_whole_time_limit():
 
 
 def test_compiling_and_the_first_run_each_have_the_whole_time_limit():
-    with started(local("Ponderous", timeout=0.95)) as backend:
+    with started(local("Ponderous", timeout=2)) as backend:
         assert backend.run(ROOT.model, ROOT.inputs)["y"].tolist() == [1, 1]
 
 
 @pytest.mark.parametrize("stage", ["compile", "run"])
 def test_a_crash_names_its_stage(stage):
-    with started(local("Ponderous", fatal=stage)) as backend, pytest.raises(Failure, match=f"^in {stage}, the worker"):
+    with (
+        started(local("Ponderous", fatal=stage)) as backend,
+        pytest.raises(Failure, match=f"crash: in {stage}, the worker"),
+    ):
         backend.run(ROOT.model, ROOT.inputs)

@@ -330,13 +330,13 @@ class WrongUnwatched(Plain):
         return super().compile(model)
 
 
-class Ponderous(Slow):
-    """Takes 0.5 s to compile, and dies at the `fatal` stage."""
+class Ponderous(Plain):
+    """Takes over a second to compile and as long to run, unless it dies at the `fatal` stage."""
 
     def __init__(self, fatal: str = ""):
         self.fatal = fatal
 
     def compile(self, model):
-        time.sleep(0.5)
+        time.sleep(0 if self.fatal else 1.1)
         run = os._exit(1) if self.fatal == "compile" else super().compile(model)
-        return lambda inputs: os._exit(1) if self.fatal == "run" else time.sleep(0.3) or run(inputs)
+        return lambda inputs: os._exit(1) if self.fatal == "run" else time.sleep(1.1) or run(inputs)
