@@ -100,7 +100,8 @@ class Command:
         assert self._server.stdin and self._server.stdout  # noqa: PT018
         with contextlib.suppress(BrokenPipeError):
             os.write(self._server.stdin.fileno(), os.fsencode(folder) + b"\n")
-        printed = []  # logged last, or its order among the errors would vary, and with it a failure's signature
+        # Logged last, or its place among the errors would vary, and with it a failure's signature.
+        printed: list[bytes] = []
         for line in self._server.stdout:
             if done := re.fullmatch(rb"done (\d{1,3})\s*", line):
                 self._log.writelines(printed)
