@@ -40,7 +40,8 @@ def print_summary(console: Console, results: Results, folder: Path) -> None:
     if any(run.results for run in results.runs):
         console.print(_table(results, console.width))
     for run in results.runs:
-        for line in (*_problems(run, folder), *_pass_lines(run), *refusal_lines(run)):
+        waived = () if results.effort == "hunt" else _waived(run, folder)  # a hunt is to show only what is new
+        for line in (*waived, *_problems(run, folder), *_pass_lines(run), *refusal_lines(run)):
             console.print(line, soft_wrap=True)
     for line in (line for run in results.runs for line in claim_lines(run)):
         console.print(line, soft_wrap=True)
@@ -103,6 +104,21 @@ def _table(results: Results, width: int) -> Table:
 def _cell(results: Sequence[Result], separator: str) -> Text:
     distances = [result.ulp for result in results if result.ulp is not None]
     return counts(results, separator).append(f"{separator}up to {max(distances):,} ULP" if distances else "")
+
+
+def _waived(run: BackendRecord, folder: Path) -> Iterator[Text]:
+    """One for each reason, so that a green run still shows what is wrong."""
+    by_reason: dict[str, Result] = {}
+    for result in (result for result in run.results if result.verdict == Verdict.WAIVED and result.waivers):
+        by_reason.setdefault(result.waivers[0].reason, result)
+    for reason, result in list(by_reason.items())[:_SHOWN_REASONS]:
+        heading = Text("WAIVED", STYLES[Verdict.WAIVED])
+        yield heading.append(" " + clipped(f"{result.id} on {run.backend}: {reason}"), "default")
+        yield from (Text(f"  {clipped(line)}") for line in result.message.splitlines()[:2])
+        yield from (Text(f"  {replay_command(folder / each, run.spec, run.against)}") for each in result.findings[:1])
+        yield Text()
+    if more := max(len(by_reason) - _SHOWN_REASONS, 0):
+        yield Text(f"{more} more waived on {printable(run.backend)} are in {RESULTS_FILE}.\n")
 
 
 def _problems(run: BackendRecord, folder: Path) -> Iterator[Text]:
