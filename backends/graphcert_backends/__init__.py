@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 def _compiler(name: str, factory: str, summary: str, packages: str = "") -> Registration:
-    """One that comes with an extra of its own name."""
+    """A compiler that has an extra and a waiver file of its own name."""
     install = f'pip install {packages or name}   (or, in graphcert\'s checkout: pip install ".[{name}]")'
     waivers = str(Path(__file__).with_name("waivers") / f"{name}.toml")
     factory = f"graphcert_backends.{name}:{factory}"
@@ -43,9 +43,9 @@ def graphcert_backends() -> list[Registration]:
         _compiler("jax", "Jax", "XLA, with native sessions. Options: device.", "jax optax"),
         _compiler("torch", "Torch", "Native sessions. Options: mode (eager or inductor), device, threads."),
         _compiler("onnxscript", "OnnxScript", "An ONNX-to-ONNX optimiser. Options: opset."),
-        _compiler("onnxslim", "OnnxSlim", "An ONNX-to-ONNX optimiser. Options: opset."),
+        _compiler("onnxslim", "OnnxSlim", "An ONNX-to-ONNX optimiser. Options: opset.", "onnxslim onnxruntime"),
         _compiler("onnxoptimizer", "OnnxOptimizer", "An ONNX-to-ONNX optimiser. Options: opset."),
-        _compiler("onnxsim", "OnnxSim", "An ONNX-to-ONNX optimiser. Options: opset."),
+        _compiler("onnxsim", "OnnxSim", "An ONNX-to-ONNX optimiser. Options: opset.", "onnxsim onnxruntime"),
         Registration(
             "optimizer",
             "hardware",

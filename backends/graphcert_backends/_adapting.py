@@ -54,10 +54,12 @@ def probe_model(opset: int = 21) -> onnx.ModelProto:
     return onnx.parser.parse_model(header + "probe (float[2] x) => (float[2] y) { y = Add(x, x) }")
 
 
-def try_out(compile_: Callable[[onnx.ModelProto], Compiled], device: str, may_refuse: bool = False) -> None:
+def try_out(
+    compile_: Callable[[onnx.ModelProto], Compiled], device: str, opset: int = 21, may_refuse: bool = False
+) -> None:
     """Some compilers notice a missing driver or toolchain only at the first model, which must not count as a bug."""
     try:
-        compile_(probe_model())({"x": np.ones(2, np.float32)})
+        compile_(probe_model(min(opset, 21)))({"x": np.ones(2, np.float32)})
     except Exception as error:
         if may_refuse and isinstance(error, Unsupported):
             return

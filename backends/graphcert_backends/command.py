@@ -63,7 +63,7 @@ class Command:
         self._serves = serve
         self._server: subprocess.Popen[bytes] | None = None
         self._log = TemporaryFile(buffering=0)  # noqa: SIM115  (it lasts as long as the worker)
-        try_out(self.compile, run, may_refuse=True)  # a chip may have no floats
+        try_out(self.compile, run, opset, may_refuse=True)  # a chip may have no floats
 
     def describe(self) -> Description:
         return self._description
@@ -107,7 +107,8 @@ class Command:
                 self._log.writelines(printed)
                 return int(done[1])
             printed.append(line)
-        printed.append(b"" if self._server.wait() else b"it ended without a line such as `done 0`")
+        if self._server.wait() == 0:
+            printed.append(b"it ended without a line such as `done 0`")
         self._log.writelines(printed)
         return self._server.returncode or 1
 

@@ -81,7 +81,7 @@ class Iree(Switchable):
             runtime.flags.parse_flags(f"--task_topology_group_count={threads}")
         try:
             self._config = runtime.Config(device=runtime.get_device(device))
-        except Exception as error:
+        except Exception as error:  # each driver has its own
             raise SetupError(f"IREE cannot open the device {device!r}: {briefly(error)}") from error
         driver = device.partition(":")[0]
         self._on_cpu = driver.startswith("local-")

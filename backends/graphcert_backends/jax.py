@@ -18,13 +18,9 @@ from graphcert_backends.frameworks.graph import OPSETS, Graph
 from graphcert_backends.frameworks.jax_kernels import JaxKernels
 from graphcert_backends.frameworks.jax_session import JaxSession
 from graphcert_backends.frameworks.kernels import Array, Tensor
-from graphcert_backends.frameworks.session import LastCompiled
+from graphcert_backends.frameworks.session import FEATURES, LastCompiled
 
 _CPU_DEVICES = 4
-_FEATURES = {
-    *(Feature.TRAINING, Feature.ACCUMULATION, Feature.HISTOGRAM_SCALING, Feature.BACKOFF_SCALING),
-    *(Feature.SEED, Feature.RECOMPUTATION, Feature.CLIPPING, Feature.INPUT_GRADIENTS),
-}
 _SCRIPT = """
 import jax
 from jax.extend import backend
@@ -82,7 +78,7 @@ class Jax(Switchable):
             version=jax.__version__,
             device=first.platform if on_cpu else f"{first.platform} ({first.device_kind})",
             opset=OPSETS[-1],
-            features=_FEATURES | extras | ({Feature.REPLICATION} if len(self._devices) > 1 else set()),
+            features=FEATURES | extras | ({Feature.REPLICATION} if len(self._devices) > 1 else set()),
             numerics=numerics,
         )
 

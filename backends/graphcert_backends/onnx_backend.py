@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from graphcert import Description, Numerics, SetupError, Unsupported
-from graphcert.interface.errors import unknown
-from graphcert.interface.spec import parse_flag
+from graphcert import Description, SetupError, Unsupported
+from graphcert.toolkit import declared_numerics
 from graphcert_backends._adapting import fed_names, output_names
 
 
@@ -31,7 +30,9 @@ class OnnxBackend:
             raise SetupError(f"{module} does not support device {device!r}")
         self._crosses: dict[int, bool] = {}
         version = getattr(sys.modules[name.partition(".")[0]], "__version__", "unknown")
-        self._description = Description(version=version, device=device, opset=opset, numerics=_declared(numerics))
+        self._description = Description(
+            version=version, device=device, opset=opset, numerics=declared_numerics(numerics)
+        )
 
     def describe(self) -> Description:
         return self._description
@@ -69,19 +70,6 @@ class OnnxBackend:
                 self._backend.prepare(probe, self._description.device).run([ones])
                 self._crosses[code] = True
         return self._crosses[code]
-
-
-def _declared(options: Mapping[str, str]) -> Numerics:
-    defaults, values = vars(Numerics()), dict[str, Any]()
-    try:
-        for name, text in options.items():
-            if name not in defaults:
-                raise SetupError(unknown("option", name, ("module", "device", "opset", *defaults)))
-            is_flag = isinstance(defaults[name], bool)
-            values[name] = parse_flag(name, text) if is_flag else int(text) if name == "product_bits" else text
-        return Numerics(**values)
-    except ValueError as error:
-        raise SetupError(str(error)) from None
 
 
 @contextmanager

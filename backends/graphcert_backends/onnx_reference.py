@@ -8,7 +8,8 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
-from graphcert import Description, Numerics, Unsupported
+from graphcert import Description, Numerics
+from graphcert_backends._adapting import refusals
 
 _SCRIPT = """
 from onnx.reference import ReferenceEvaluator
@@ -34,17 +35,12 @@ class OnnxReference:
         )
 
     def compile(self, model: onnx.ModelProto) -> Callable[[dict[str, Any]], dict[str, Any]]:
-        try:
+        with refusals():
             evaluator = ReferenceEvaluator(model)
-        except NotImplementedError as error:
-            raise Unsupported(error) from error
 
         def run(inputs: dict[str, Any]) -> dict[str, Any]:
-            try:
-                with np.errstate(all="ignore"):
-                    outputs = evaluator.run(None, inputs)
-            except NotImplementedError as error:
-                raise Unsupported(error) from error
+            with refusals(), np.errstate(all="ignore"):
+                outputs = evaluator.run(None, inputs)
             return dict(zip(evaluator.output_names, map(_untagged, outputs), strict=True))
 
         return run

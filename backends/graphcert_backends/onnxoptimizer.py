@@ -5,10 +5,10 @@ from importlib.metadata import version
 import onnx
 import onnxoptimizer
 
-from graphcert_backends.optimizer import Optimizer
+from graphcert_backends.optimizer import ModelOptimizer
 
 
-class OnnxOptimizer(Optimizer):
+class OnnxOptimizer(ModelOptimizer):
     PASSES = tuple(name for name in onnxoptimizer.get_fuse_and_elimination_passes() if name != "nop")
     version = version("onnxoptimizer")
 

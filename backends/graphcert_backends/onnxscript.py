@@ -8,7 +8,7 @@ import onnx
 from onnxscript import ir, optimizer, rewriter
 from onnxscript.optimizer._constant_folding import FoldConstantsPass
 
-from graphcert_backends.optimizer import Optimizer
+from graphcert_backends.optimizer import ModelOptimizer
 
 _FOLDING = "FoldConstants"
 
@@ -22,12 +22,12 @@ def _first_cause(error: BaseException) -> BaseException:
     return _first_cause(error.__cause__) if error.__cause__ else error
 
 
-class OnnxScript(Optimizer):
+class OnnxScript(ModelOptimizer):
     PASSES = (_FOLDING, *dict.fromkeys(map(_name, rewriter._DEFAULT_REWRITE_RULES)))
     version = version("onnxscript")
 
     def optimize(self, model: onnx.ModelProto) -> onnx.ModelProto:
-        """It has no option for either switch."""
+        """onnxscript cannot disable a rule or its folding, so both are patched."""
         rules = [rule for rule in rewriter._DEFAULT_REWRITE_RULES if _name(rule) not in self.disabled]
         idle = patch.object(FoldConstantsPass, "call", lambda self, model: ir.passes.PassResult(model, False))
         never = rewriter.RewriteRule(lambda op, x: op.Never(x), lambda op, x: x)  # the list may not be empty

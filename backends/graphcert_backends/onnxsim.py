@@ -6,7 +6,7 @@ from typing import Any
 
 import onnx
 
-from graphcert_backends.optimizer import Optimizer
+from graphcert_backends.optimizer import ModelOptimizer
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it folds constants with onnxruntime
 
@@ -16,7 +16,7 @@ from onnxsim.onnxsim_cpp2py_export import _list_optimizers
 _STAGES = ("shape_inference", "constant_folding")
 
 
-class OnnxSim(Optimizer):
+class OnnxSim(ModelOptimizer):
     PASSES = (*_STAGES, *(name for name in _list_optimizers() if name != "nop"))
     version = version("onnxsim")
 

@@ -5,7 +5,7 @@ from importlib.metadata import version
 
 import onnx
 
-from graphcert_backends.optimizer import Optimizer
+from graphcert_backends.optimizer import ModelOptimizer
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it folds constants with onnxruntime
 
@@ -15,7 +15,7 @@ from onnxslim.core.pattern.registry import get_fusion_patterns
 _PATTERNS = tuple(get_fusion_patterns())
 
 
-class OnnxSlim(Optimizer):
+class OnnxSlim(ModelOptimizer):
     PASSES = ("constant_folding", *_PATTERNS, "dead_node_elimination", "subexpression_elimination", "weight_tying")
     version = version("onnxslim")
 

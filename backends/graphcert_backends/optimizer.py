@@ -15,13 +15,12 @@ from graphcert.toolkit import (
     InvalidGraph,
     OwnError,
     all_from_user,
-    fed_inputs,
     import_source,
     load_object,
     read_model,
     require_valid_model,
 )
-from graphcert_backends._adapting import Arrays, Compiled, Switchable, briefly, refusals
+from graphcert_backends._adapting import Arrays, Compiled, Switchable, briefly, fed_names, output_names, refusals
 
 _SCRIPT = """
 {source}
@@ -51,7 +50,7 @@ def build(model):
 """
 
 
-class Optimizer(Switchable):
+class ModelOptimizer(Switchable):
     """The adapter for anything that turns a model into another."""
 
     version: str
@@ -90,7 +89,7 @@ class Optimizer(Switchable):
         return lambda inputs: _evaluated(result, inputs)
 
 
-class Function(Optimizer):
+class Function(ModelOptimizer):
     """`function` is `file.py:name` or `package.module:name`. It takes a model, and returns one."""
 
     def __init__(self, function: str, version: str = "", opset: int = 21) -> None:
@@ -123,10 +122,10 @@ def _objection_to(model: onnx.ModelProto) -> str | None:
 
 
 def _require_same_interface(model: onnx.ModelProto, result: onnx.ModelProto) -> None:
-    if (before := fed_inputs(model)) != (after := fed_inputs(result)):
+    if (before := fed_names(model)) != (after := fed_names(result)):
         change = "has lost an input" if set(after) < set(before) else "has other inputs"
         raise Failure(Cause.REFUSED, f"the optimised model {change}: {after} for {before}")
-    if (before := [each.name for each in model.graph.output]) != (after := [each.name for each in result.graph.output]):
+    if (before := output_names(model)) != (after := output_names(result)):
         raise Failure(Cause.REFUSED, f"the optimised model has other outputs: {after} for {before}")
     types = {each.name: _element_type(each.type) for each in (*model.graph.input, *model.graph.output)}
     for value in (each for each in (*result.graph.input, *result.graph.output) if each.name in types):

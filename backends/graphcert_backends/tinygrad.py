@@ -58,7 +58,7 @@ class Tinygrad(Switchable):
                 self._device = f"{Device.DEFAULT} ({renderer})"
             self._uses_clang = renderer == "ClangRenderer"
             self._types = ["-bfloat16"] if self._uses_clang and not _clang_has_bfloat16() else None
-        except Exception as error:
+        except Exception as error:  # each driver has its own, and so has a missing clang
             raise SetupError(f"tinygrad cannot open the device {device!r}: {briefly(error)}") from error
         gc.set_threshold(100_000)  # it makes millions of small objects, and collecting takes a fifth of its time
         try_out(self.compile, device)

@@ -16,15 +16,11 @@ from graphcert_backends._adapting import Switchable, fed_names, output_types, th
 from graphcert_backends.frameworks import inductor_passes
 from graphcert_backends.frameworks.graph import OPSETS, Graph
 from graphcert_backends.frameworks.kernels import Array, Tensor
-from graphcert_backends.frameworks.session import LastCompiled
+from graphcert_backends.frameworks.session import FEATURES, LastCompiled
 from graphcert_backends.frameworks.torch_kernels import TorchKernels, to_numpy
 from graphcert_backends.frameworks.torch_session import TorchSession
 
 _MODES = ("eager", "inductor")
-_FEATURES = {
-    *(Feature.TRAINING, Feature.ACCUMULATION, Feature.HISTOGRAM_SCALING, Feature.BACKOFF_SCALING),
-    *(Feature.SEED, Feature.RECOMPUTATION, Feature.CLIPPING, Feature.INPUT_GRADIENTS),
-}
 _LOW_PRECISION = {Feature.FLOAT8, Feature.MICROSCALING, Feature.COMPENSATION}
 _MISSING_KERNEL = re.compile(r"not implemented for '\w+'")
 _SCRIPT = """
@@ -81,7 +77,7 @@ class Torch(Switchable):
         if self._mode != "eager":
             version += ("." if "+" in version else "+") + self._mode
         has_extras = self._mode == "eager" and all(map(find_spec, ("torchao", "optimi")))
-        features = _FEATURES | (_LOW_PRECISION if has_extras else set())
+        features = FEATURES | (_LOW_PRECISION if has_extras else set())
         return Description(version=version, device=name, opset=OPSETS[-1], features=features, numerics=numerics)
 
     def passes(self) -> list[str]:

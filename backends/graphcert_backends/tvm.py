@@ -77,7 +77,9 @@ class _Instrument:
 
     def run_after_pass(self, module: Any, info: Any) -> None:
         if self._fired is not None and info.name in Tvm.PASSES:
-            self._fired.update([info.name] * (self._hashes.pop() != tvm_ffi.structural_hash(module)))
+            before = self._hashes.pop()
+            if before != tvm_ffi.structural_hash(module):
+                self._fired.add(info.name)
 
 
 class Tvm(Switchable):
@@ -103,7 +105,7 @@ class Tvm(Switchable):
             self._target = tvm.target.Target(target, host="llvm")
             self._device = tvm.device(self._target.get_target_device_type(), index)
             is_present = self._device.exist
-        except Exception as error:
+        except Exception as error:  # its native errors come as all kinds of exception
             raise SetupError(f"TVM has no target {target!r}: {briefly(error)}") from error
         if not is_present:
             raise SetupError(f"TVM finds no device {index} for the target {target!r}")

@@ -1,4 +1,4 @@
-"""The conformance suite. Each `test_*` module is a family of requirements, and `cases/` has what they are tried on."""
+"""The conformance suite. The `test_*` modules state the requirements, and `cases/` has what they are tried on."""
 
 from graphcert import hookimpl
 from graphcert.interface.hooks import Claim

@@ -33,10 +33,7 @@ ENOUGH_DRAWS = 4096
 
 @dataclass(frozen=True)
 class Events:
-    """The outcomes of a tensor's draws.
-
-    Whether each of a tensor's draws came out one way, and the chance that it would. `groups` sorts them by kind.
-    """
+    """Whether each of a tensor's draws came out one way, and the chance that it would. `groups` sorts them by kind."""
 
     name: str
     happened: Array
@@ -44,7 +41,7 @@ class Events:
     groups: Array
 
 
-def require_lawful(streams: list[Events], rule: str) -> Evidence:
+def require_rates(streams: list[Events], rule: str) -> Evidence:
     """In each group of each tensor, and in each group of all together, events happen at their rate."""
     evidence = Evidence()
     for stream in (*streams, _joined(streams)) if streams else ():
@@ -184,7 +181,7 @@ def require_distributions(graph: Graph, inputs: Arrays, outputs: Arrays) -> Evid
             resolution = 2 * spacing(np.maximum(np.abs(values), reach), type_of(samples))
             evidence += require_distribution(node.outputs[0], values, partial(_cumulative, node), resolution)
         else:
-            evidence += require_lawful(
+            evidence += require_rates(
                 [_events_of(graph, node, inputs, outputs)], "random nodes have the stated distribution"
             )
     return evidence.telling_if(evidence.elements >= ENOUGH_DRAWS)

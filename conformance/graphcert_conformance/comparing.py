@@ -29,7 +29,7 @@ def masks_of(program: Program) -> list[str]:
     return [mask for node in nodes for mask in node.output[1:] if mask in program.observe]
 
 
-def repeating(backend: Target, program: Program) -> list[str]:
+def reproducible_tensors(backend: Target, program: Program) -> list[str]:
     """The observed tensors that must come out the same when the program runs again from the same state and seed."""
     # Only the first replica's running statistics survive a checkpoint.
     lost = moving_statistics(program) if program.replicas > 1 else {}
@@ -42,7 +42,7 @@ def require_same_runs(backend: Target, actual: Transcript, expected: Transcript,
     """The runs of two sessions agree bit for bit, as far as this backend can be held to that."""
     evidence, program = Evidence(), expected.case.program
     for index, (ours, theirs) in enumerate(zip(_runs(actual), _runs(expected), strict=True)):
-        for name in repeating(backend, program):
+        for name in reproducible_tensors(backend, program):
             evidence += require_identical(name, ours[name], theirs[name], step=index * program.steps, rule=rule)
     return evidence
 

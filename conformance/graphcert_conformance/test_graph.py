@@ -28,7 +28,7 @@ def test_idiom(backend: Target, case: GraphCase) -> Evidence:
     share=1.5,
 )
 def test_near_miss(backend: Target, case: GraphCase) -> Evidence:
-    """A graph that only resembles such a pattern, by an attribute, constant, rank, type or use, is not taken for it."""
+    """A graph that differs from an idiom in an attribute, constant, rank, type or use is not taken for that idiom."""
     return check_graph(backend, case)
 
 

@@ -17,7 +17,7 @@ from graphcert_conformance.cases import history as cases
 requirement = partial(requirements.requirement, share=1 / 16, starts_simplest=False)  # one case at `ci`
 
 
-@requirement("history.transitions", over=PAIRS, smoke={"backoff-accumulation"}, cases=cases.meeting)
+@requirement("history.transitions", over=PAIRS, smoke={"backoff-accumulation"}, cases=cases.with_every_transition)
 def test_transitions(backend: Target, case: TrainingCase) -> Evidence:
     """With both features on, each of run, overflow, update, reseed, checkpoint and reload can follow each other."""
     return check_training(backend, case)
@@ -31,8 +31,8 @@ def test_long(backend: Target, case: TrainingCase) -> Evidence:
 
 @requirement(
     "history.large-counters",
-    over=product(("backoff", "histogram"), cases.BRINKS),
-    smoke={f"backoff-{cases.BRINKS[2]}"},
+    over=product(("backoff", "histogram"), cases.LARGE_COUNTS),
+    smoke={f"backoff-{cases.LARGE_COUNTS[2]}"},
     cases=cases.from_large_counters,
 )
 def test_large_counters(backend: Target, case: TrainingCase) -> Evidence:
@@ -59,7 +59,7 @@ def test_wide(backend: Target, case: TrainingCase) -> Evidence:
     ),
     smoke={"dropout-alone"},
     needs={Feature.SESSIONS},
-    cases=cases.drawing,
+    cases=cases.with_many_draws,
 )
 def test_fresh(backend: Target, case: TrainingCase) -> Evidence:
     """Masks and rounding bits never come back, whatever events lie between, unless a seed is set again."""
@@ -71,4 +71,4 @@ def test_fresh(backend: Target, case: TrainingCase) -> Evidence:
     transcript = play(backend, case)
     read(backend, transcript)
     streams = [*chance.mask_events(transcript), *chance.rounding_events(transcript)]
-    return chance.require_fresh(streams) + chance.require_lawful(streams, "draws keep their rate")
+    return chance.require_fresh(streams) + chance.require_rates(streams, "draws keep their rate")

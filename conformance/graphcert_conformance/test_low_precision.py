@@ -39,7 +39,7 @@ def test_small_steps(backend: Target, case: TrainingCase) -> Evidence:
     transcript = play(backend, case)
     evidence = read(backend, transcript).evidence
     if case.program.stochastic_rounding:
-        evidence += chance.require_lawful(list(chance.update_events(transcript)), "updates are rounded stochastically")
+        evidence += chance.require_rates(list(chance.update_events(transcript)), "updates are rounded stochastically")
     return evidence
 
 

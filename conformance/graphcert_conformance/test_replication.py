@@ -13,7 +13,7 @@ from graphcert.testing import Evidence, Reseed, TrainingCase
 from graphcert_conformance import chance
 from graphcert_conformance.cases import replication as cases
 from graphcert_conformance.cases.rng import DROPOUT, ROUNDING
-from graphcert_conformance.comparing import repeating, require_as_uninterrupted
+from graphcert_conformance.comparing import reproducible_tensors, require_as_uninterrupted
 
 REDUCTIONS = ("sum", "mean")
 REPLICAS = {Feature.TRAINING, Feature.REPLICATION}
@@ -110,7 +110,7 @@ def test_resume(backend: Target, case: TrainingCase) -> Evidence:
     """Each replica of a restored session goes on with its own random stream."""
     transcript = play(backend, case)
     evidence = read(backend, transcript).evidence
-    if not isinstance(case.history[0], Reseed) or not repeating(backend, case.program):
+    if not isinstance(case.history[0], Reseed) or not reproducible_tensors(backend, case.program):
         return evidence.telling_if(False)
     return evidence + require_as_uninterrupted(backend, transcript, "each replica resumes its stream")
 

@@ -20,7 +20,7 @@ from graphcert.suite.requirement import requirement
 from graphcert.testing import Evidence, Failure, GraphCase, Reload, Reseed, Run, TrainingCase
 from graphcert_conformance import chance
 from graphcert_conformance.cases import rng as cases
-from graphcert_conformance.comparing import repeating, require_as_uninterrupted, require_same_runs
+from graphcert_conformance.comparing import reproducible_tensors, require_as_uninterrupted, require_same_runs
 
 SEEDS = {Feature.SESSIONS, Feature.SEED}
 ROUNDING = {Feature.STOCHASTIC_ROUNDING}
@@ -151,7 +151,7 @@ def test_resume(backend: Target, case: TrainingCase) -> Evidence:
     """A session restored from its checkpoint, seed and generator state goes on as if it had never stopped."""
     transcript = play(backend, case)
     evidence = read(backend, transcript).evidence
-    if not isinstance(case.history[0], Reseed) or not repeating(backend, case.program):
+    if not isinstance(case.history[0], Reseed) or not reproducible_tensors(backend, case.program):
         return evidence.telling_if(False)
     evidence += require_as_uninterrupted(backend, transcript, "a restored session continues the stream")
     return evidence.telling_if(any(isinstance(event, Reload) for event in case.history))
@@ -170,12 +170,12 @@ def test_dropout_masks(backend: Target, case: TrainingCase) -> Evidence:
     """Masks keep elements at the stated rate, independently across elements, nodes, micro-batches and runs."""
     transcript = play(backend, case)
     evidence, masks = read(backend, transcript).evidence, chance.mask_events(transcript)
-    evidence += chance.require_lawful(masks, "a mask keeps an element with chance 1 - ratio")
+    evidence += chance.require_rates(masks, "a mask keeps an element with chance 1 - ratio")
     return evidence + chance.require_unrelated(masks, "masks are independent")
 
 
 def _require_rounding_law(roundings: list[chance.Events]) -> Evidence:
-    evidence = chance.require_lawful(roundings, "the chance of rounding up is the share of the gap covered")
+    evidence = chance.require_rates(roundings, "the chance of rounding up is the share of the gap covered")
     return evidence + chance.require_unrelated(roundings, "roundings are independent")
 
 
@@ -231,6 +231,13 @@ def test_rounding_training(backend: Target, case: TrainingCase) -> Evidence:
     return check_training(backend, case)
 
 
+def _judged_run(backend: Target, case: GraphCase) -> tuple[Graph, dict[str, Array]]:
+    """This judges the range of the draws, and their users. Only the statistics can make a draw decided."""
+    graph, outputs = Graph.from_model(case.model), backend.run(case.model, case.inputs)
+    judge_graph(graph, case.inputs, outputs, allowing_double_rounding(backend.description.numerics))
+    return graph, outputs
+
+
 @requirement(
     "rng.random-node",
     over=cases.RANDOM_NODES,
@@ -241,17 +248,14 @@ def test_rounding_training(backend: Target, case: TrainingCase) -> Evidence:
 )
 def test_random_node(backend: Target, case: GraphCase) -> Evidence:
     """A random node has its stated distribution, and every user of its result sees the same draw."""
-    graph, outputs = Graph.from_model(case.model), backend.run(case.model, case.inputs)
-    # That judges the range and the users. Only the statistics can make a draw decided.
-    judge_graph(graph, case.inputs, outputs, allowing_double_rounding(backend.description.numerics))
+    graph, outputs = _judged_run(backend, case)
     return chance.require_distributions(graph, case.inputs, outputs)
 
 
 @requirement("rng.independent-nodes", over=cases.RANDOM_NODES, cases=cases.twin_nodes, smoke=_COMMON_NODES, share=0.5)
 def test_independent_nodes(backend: Target, case: GraphCase) -> Evidence:
     """Random nodes are independent, however alike they are, unless they carry the same `seed`."""
-    graph, outputs = Graph.from_model(case.model), backend.run(case.model, case.inputs)
-    judge_graph(graph, case.inputs, outputs, allowing_double_rounding(backend.description.numerics))
+    graph, outputs = _judged_run(backend, case)
     return chance.require_unrelated(chance.node_events(graph, case.inputs, outputs), "random nodes are independent")
 
 
@@ -268,8 +272,7 @@ def test_node_seed(backend: Target, case: GraphCase) -> Evidence:
             for node in graph.nodes
         )
         model = replace(graph, nodes=nodes).to_model(name)  # under a new name it is compiled anew
-        outputs = backend.run(model, case.inputs)
-        judge_graph(graph, case.inputs, outputs, allowing_double_rounding(backend.description.numerics))
+        _, outputs = _judged_run(backend, GraphCase(model, case.inputs))
         events = chance.node_events(graph, case.inputs, outputs)
         return [(outputs[each.name], each) for each in events if each.name in seeded]
 

@@ -3,16 +3,13 @@
 from graphcert.driver.checks import check_graph
 from graphcert.driver.target import Target
 from graphcert.generate import control, corners, structured
-from graphcert.generate.wide_recurrence import wide_layer
 from graphcert.interface.errors import Undeclared, Unsupported
 from graphcert.ops import schema
 from graphcert.ops.custom import load_plugins
 from graphcert.ops.registry import FOREIGN, OPERATORS
 from graphcert.suite.requirement import requirement
-from graphcert.tensors.draw import Draw
-from graphcert.tensors.types import ElementType
 from graphcert.testing import Evidence, GraphCase
-from graphcert_conformance.cases.graph import first_found
+from graphcert_conformance.cases import structure as cases
 
 load_plugins()
 
@@ -24,58 +21,30 @@ _OLD_VERSIONS = [
 ]
 
 
-def _wrapped(draw: Draw, kind: str) -> GraphCase:
-    return first_found(draw, lambda seeded: structured.in_wrapping(seeded, kind))
-
-
-def _controlled(draw: Draw, kind: str) -> GraphCase:
-    return first_found(draw, lambda seeded: control.controlled(seeded, kind))
-
-
-def _wide_layer(draw: Draw, op: str) -> GraphCase:
-    return first_found(draw, lambda seeded: wide_layer(seeded, op))
-
-
-def _with_containers(draw: Draw, kinds: str) -> GraphCase:
-    return first_found(draw, lambda seeded: structured.with_containers(seeded, tuple(kinds.split("-"))))
-
-
-def _corner(draw: Draw, name: str) -> GraphCase:
-    return first_found(draw, lambda seeded: corners.corner(seeded, name))
-
-
-def _old_node(draw: Draw, name: str, opset: int) -> GraphCase:
-    return first_found(draw, lambda seeded: structured.old_node(seeded, OPERATORS[name], opset))
-
-
-def _old_graph(draw: Draw, opset: int) -> GraphCase:
-    return first_found(draw, lambda seeded: structured.old_graph(seeded, opset))
-
-
-def _foreign_node(draw: Draw, name: str, type_: ElementType) -> GraphCase:
-    return first_found(draw, lambda seeded: structured.foreign_node(seeded, FOREIGN[name], type_))
-
-
-@requirement("graph.wrapped", over=structured.WRAPPINGS, cases=_wrapped, smoke={"then", "function"})
+@requirement("graph.wrapped", over=structured.WRAPPINGS, cases=cases.wrapped, smoke={"then", "function"})
 def test_wrapped(backend: Target, case: GraphCase) -> Evidence:
     """A graph computes the same inside a branch, a loop or a function, wherever its constants are."""
     return check_graph(backend, case)
 
 
-@requirement("graph.control", over=control.KINDS, cases=_controlled, smoke=(), share=0.5)
+@requirement("graph.control", over=control.KINDS, cases=cases.controlled, smoke=(), share=0.5)
 def test_control(backend: Target, case: GraphCase) -> Evidence:
     """A body follows the condition and trip count of each run, and a function the attributes of each call."""
     return check_graph(backend, case)
 
 
-@requirement("graph.recurrent", over=("RNN", "GRU", "LSTM"), cases=_wide_layer, smoke=(), share=0.4)
+@requirement("graph.recurrent", over=("RNN", "GRU", "LSTM"), cases=cases.wide_layer, smoke=(), share=0.4)
 def test_recurrent(backend: Target, case: GraphCase) -> Evidence:
     """A recurrent layer is right with hundreds of units, and after a hundred steps."""
     return check_graph(backend, case)
 
 
 @requirement(
-    "graph.containers", over=("sequence", "optional", "optional-sequence"), cases=_with_containers, smoke=(), share=0.5
+    "graph.containers",
+    over=("sequence", "optional", "optional-sequence"),
+    cases=cases.with_containers,
+    smoke=(),
+    share=0.5,
 )
 def test_containers(backend: Target, case: GraphCase) -> Evidence:
     """A model takes and returns sequences and optionals, empty ones too."""
@@ -85,28 +54,28 @@ def test_containers(backend: Target, case: GraphCase) -> Evidence:
         raise Unsupported(str(gap)) from None
 
 
-@requirement("graph.corner", over=corners.CORNERS, cases=_corner, smoke=())
+@requirement("graph.corner", over=corners.CORNERS, cases=cases.corner, smoke=())
 def test_corner(backend: Target, case: GraphCase) -> Evidence:
     """A valid node that exporters seldom write means what ONNX says."""
     return check_graph(backend, case)
 
 
-@requirement("opset.node", over=_OLD_VERSIONS, cases=_old_node, smoke={"Clip-7"}, share=0.2)
+@requirement("opset.node", over=_OLD_VERSIONS, cases=cases.old_node, smoke={"Clip-7"}, share=0.2)
 def test_old_node(backend: Target, case: GraphCase) -> Evidence:
     """An operator of opsets 7 to 10 means what the text of that version says."""
     return check_graph(backend, case)
 
 
-@requirement("opset.graph", over=schema.OLD_OPSETS, cases=_old_graph, smoke=(), share=0.5)
+@requirement("opset.graph", over=schema.OLD_OPSETS, cases=cases.old_graph, smoke=(), share=0.5)
 def test_old_graph(backend: Target, case: GraphCase) -> Evidence:
-    """So does a graph of several such nodes, which a compiler may first convert to a newer opset."""
+    """A graph in opsets 7 to 10 keeps its meaning, even if a compiler first converts it to a newer opset."""
     return check_graph(backend, case)
 
 
 @requirement(
     "domain.operator",
     over=[(name, type_) for name, operator in sorted(FOREIGN.items()) for type_ in operator.own_types],
-    cases=_foreign_node,
+    cases=cases.foreign_node,
     smoke=(),
 )
 def test_foreign(backend: Target, case: GraphCase) -> Evidence:

@@ -30,7 +30,10 @@ SHORTER = {
 }
 # What a page takes to have happened, each with its status.
 BEFORE = {
-    "certifying.md": ("graphcert run --backend acme --claim int8@1 --write-waivers waivers.toml", 1),
+    **dict.fromkeys(
+        ("certifying.md", "ci.md"),
+        ("graphcert run --backend acme --claim int8@1 --write-waivers waivers.toml --out last-release", 1),
+    ),
     "offline.md": ("npm install onnxruntime-web onnx-proto", 0),
 }
 MUST_SUCCEED = r"run .*--known-bugs|graphcert (sign|verify|export|judge)|runner\.mjs|^npm|^ssh-keygen"

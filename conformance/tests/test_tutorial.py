@@ -19,10 +19,14 @@ BLOCK = re.compile(r"(?:as `([\w.]+)`:\n\n)?^```(\w+)\n(.*?)^```", re.DOTALL | r
 
 def require_output(line, shown, folder):
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    done = subprocess.run(["bash", "-c", line], cwd=folder, env=os.environ | {"PATH": path}, capture_output=True, text=True)
+    done = subprocess.run(
+        ["bash", "-c", line], cwd=folder, env=os.environ | {"PATH": path}, capture_output=True, text=True
+    )
     assert (done.returncode, done.stderr) == (int("FAIL" in shown), ""), line
     wanted, printed = (re.sub(r"\([\d.]+ s\)", "", text) for text in (shown, done.stdout))
-    assert doctest.OutputChecker().check_output(wanted, printed, doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE), printed
+    assert doctest.OutputChecker().check_output(wanted, printed, doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE), (
+        printed
+    )
 
 
 def test_the_readmes_first_command_prints_what_it_shows(tmp_path):

@@ -4,7 +4,7 @@ The oracle and the lowering are left out on purpose: a backend that used them wo
 """
 
 from graphcert.interface import names
-from graphcert.interface.arrays import Array, Arrays, fed_inputs, with_initializers
+from graphcert.interface.arrays import Array, Arrays, with_initializers
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.containers import all_from_user
 from graphcert.interface.errors import CannotJudge, InvalidGraph, OwnError, unknown
@@ -50,7 +50,6 @@ __all__ = [
     "declared_numerics",
     "differentiate",
     "element_type",
-    "fed_inputs",
     "import_source",
     "load_object",
     "micro_batch",

@@ -193,5 +193,6 @@ def test_listing_backends_imports_no_compiler():
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_a_long_requirement_shows_how_far_it_is(jobs, monkeypatch):
     monkeypatch.setattr(progress, "_MOST_SILENT_SECONDS", 0.2)
+    monkeypatch.setattr(progress, "_REFRESH_SECONDS", 0.1)
     done = in_process("run", "--backend", local("Slow", self_check="false"), "--only", "op.Relu[float32]", "-n", jobs)
     assert re.search(r"op\.Relu\[float32\]: case \d+ of about \d+, about \d+ s to go \(0 of 1 requirements", done.out)

@@ -1,6 +1,7 @@
 """Comparing a backend with another, in ULP."""
 
 import shlex
+from unittest.mock import patch
 
 import numpy as np
 import onnx
@@ -13,7 +14,7 @@ from graphcert.oracle.distance import ulp_distance
 from graphcert.tensors.draw import Draw
 from graphcert.testing import Failure, GraphCase
 from graphcert_conformance.cases import replication, rng
-from harnessing import command, in_process, local, model, started
+from harnessing import catalog, command, in_process, local, model, started
 
 SIMULATOR, REFERENCE = "simulator:isolate=false", "reference:isolate=false"
 
@@ -101,3 +102,11 @@ def test_a_crash_of_the_other_backend_as_it_frees_a_model_is_not_the_tested_ones
         pytest.raises(Unsupported, match="SIGSEGV"),
     ):
         Comparison(other, 0).distance(backend, case)
+
+
+def test_the_compile_that_was_judged_is_the_one_that_is_compared():
+    case = GraphCase(model("(float[2] x) => (float[2] y) { y = Neg(x) }"), {"x": np.ones(2, np.float32)})
+    with started(local("Plain", isolate="false")) as backend, started(REFERENCE) as peer:
+        with patch.object(backend, "_compile_and_run", wraps=backend._compile_and_run) as compiles:
+            assert catalog()["op.Neg[float32]"].check(backend, case, Comparison(peer, 0)).ulp == 0
+        assert compiles.call_count == 1

@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from graphcert import Numerics
 from graphcert.findings.reading import read_finding
+from graphcert.findings.writing import _test_data
 from graphcert.models.testdata import layout_files, read_data_sets
 from graphcert.suite.examination import Examination
 from graphcert.testing import GraphCase, Run, judge
@@ -116,3 +118,11 @@ def test_a_dropped_narrowing_cast_is_reported_under_its_own_requirement():
     assert (done.status, failed) == (1, ["cast.narrowing"])
     (finding,) = Path("out/findings").iterdir()
     assert in_process("check", finding, "--backend", spec).status == 1
+
+
+def test_a_run_that_repeats_the_first_is_stored_with_the_firsts_answer():
+    first, second = {"x": np.float32([1])}, {"x": np.float32([2])}
+    case = GraphCase(model("(float[1] x) => (float[1] y) { y = Neg(x) }"), first, [second, first])
+    files, right = _test_data(case, Numerics(), run=2)
+    answers = [files[f"test_data_set_{run}/output_0.pb"] for run in range(3)]
+    assert (answers[0] == answers[2] != answers[1], right["y"].tolist()) == (True, [-1])

@@ -15,7 +15,7 @@ from graphcert.ops.graph import Graph
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import type_of
 from graphcert.testing import Failure, HistoryMachine, Reload, Run, open_backend
-from graphcert_conformance.cases.history import meeting
+from graphcert_conformance.cases.history import with_every_transition
 
 SEEDED = hypothesis.settings(max_examples=4, stateful_step_count=6, derandomize=True, database=None)
 SEARCH = hypothesis.settings(SEEDED, max_examples=50, stateful_step_count=12, phases=[hypothesis.Phase.generate])
@@ -51,7 +51,7 @@ def features_of(program):
 
 def test_one_case_for_each_pair_has_every_event_after_every_other():
     for pair in PAIRS:
-        case = meeting(Draw.seeded(str(pair), 21), *pair)
+        case = with_every_transition(Draw.seeded(str(pair), 21), *pair)
         assert set(pair) <= features_of(case.program)
         assert set(pairwise(map(kind_of, case.history))) == set(product(EVENTS, EVENTS))
 

@@ -101,7 +101,8 @@ def test_nodes_without_a_rule_are_listed_and_the_others_judged(deep, monkeypatch
     assert [results[f"check.{name}"]["verdict"] for name in ("unjudged-nodes", "end-to-end")] == ["undecided"] * 2
     assert "Tanh 'Tanh_5': there is no rule for operator Tanh" in done.out
     assert (done.status, "What would decide it: stored outputs" in results["check.outputs"]["message"]) == (3, True)
-    assert check(deep, "onnx-reference:isolate=false", "--dim", "length=2", "--accept-undecided")[0].status == 0
+    accepted = check(deep, "onnx-reference:isolate=false", "--dim", "length=2", "--accept-undecided")[0]
+    assert (accepted.status, "inconclusive" in accepted.out) == (0, False)
 
 
 def test_a_jump_that_rounding_may_cross_is_crossed_by_some_run():

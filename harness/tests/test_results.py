@@ -3,6 +3,7 @@
 import io
 import json
 import os
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -116,3 +117,9 @@ def test_results_are_readable_after_each_one_and_rarely_rewritten():
         }
         assert stored == {name: messages for name, messages in expected.items() if messages}
     assert rewrites < 10
+
+
+@pytest.mark.parametrize("declared", [{"containers": ["sequence"]}, {"domains": ["com.microsoft"]}, {"opset": 13}])
+def test_runs_that_declare_differently_do_not_go_together(declared):
+    record = BackendRecord(backend="npu", kind="hardware", version="1")
+    assert next(iter(declared)) in record.difference(replace(record, **declared))

@@ -7,11 +7,17 @@ from typing import Any
 import numpy as np
 import onnx
 
-from graphcert import Optimizer, Program, SessionError
+from graphcert import Feature, Optimizer, Program, SessionError
 from graphcert_backends.frameworks.batch import MicroBatch
 from graphcert_backends.frameworks.kernels import Array
 
 STEP = "optimizer/step"
+FEATURES = frozenset(
+    {
+        *(Feature.TRAINING, Feature.ACCUMULATION, Feature.HISTOGRAM_SCALING, Feature.BACKOFF_SCALING),
+        *(Feature.SEED, Feature.RECOMPUTATION, Feature.CLIPPING, Feature.INPUT_GRADIENTS),
+    }
+)
 
 
 def slot(weight: str, variable: str) -> str:

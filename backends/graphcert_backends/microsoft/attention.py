@@ -141,7 +141,7 @@ def _group_query(b: Body) -> None:
 
 
 def _sizes(c: Choices) -> tuple[int, int, int, int]:
-    """Of the batch, the queries, the heads and a head."""
+    """The batch size, the numbers of queries and of heads, and the size of a head."""
     return c.one(1, 2), c.one(1, 3, 4), c.one(1, 2, 4), c.one(4, 8)
 
 

@@ -35,7 +35,7 @@ class Body:
         return [self._given.get(name, default) for name, default in defaults.items()]
 
     def require(self, **shapes: Sequence[int]) -> None:
-        """Of those inputs that are present."""
+        """Raises `ValueError` unless each of these inputs is absent or has this shape."""
         for name, shape in shapes.items():
             if self.shapes.get(name, list(shape)) != list(shape):
                 raise ValueError(f"{name} has shape {self.shapes[name]}, not {list(shape)}")
@@ -85,7 +85,7 @@ def _text(value: Any) -> str:
 
 
 class Choices:
-    """For examples."""
+    """Random choices and arrays for an example node."""
 
     def __init__(self, rng: Generator, dtype: np.dtype[Any]) -> None:
         self.rng, self._dtype = rng, dtype
@@ -96,8 +96,8 @@ class Choices:
     def floats(self, *shape: int, scale: float = 1.0) -> Any:
         return (scale * self.rng.standard_normal(shape)).astype(self._dtype)
 
-    def perhaps(self, *shape: int, scale: float = 1.0) -> Any:
-        return self.one(None, self.floats(*shape, scale=scale))
+    def perhaps(self, *shape: int) -> Any:
+        return self.one(None, self.floats(*shape))
 
 
 def example(arrays: Sequence[Any], outputs: Iterable[str] = "y", **attributes: Any) -> Example:

@@ -80,14 +80,14 @@ class ReferenceSession:
                 running.update((old, tensors[new]) for old, new in program.running_statistics().items())
                 grid[-1].append(tensors)
             self._random.advance()
-            self._rescale(grid[-1])
+            self._advance_float8_scales(grid[-1])
         if self._optimizer:
             self._learn(self._optimizer, scale, [tensors for row in grid for tensors in row])
         return [
             [each | self._state | running for each, running in zip(row, self._running, strict=True)] for row in grid
         ]
 
-    def _rescale(self, replicas: list[dict[str, Array]]) -> None:
+    def _advance_float8_scales(self, replicas: list[dict[str, Array]]) -> None:
         how, state = self._program.quantization, self._state
         for result in self._program.quantized_products():
             for role, top in (("input", 448), ("weight", 448), ("gradient", 57344)):

@@ -18,10 +18,11 @@ from graphcert.ops.microbatch import micro_batch
 from graphcert.ops.registry import OPERATORS, has_trait
 from graphcert.ops.traits import Trait
 from graphcert.oracle.bounds import Bounder, points
+from graphcert.oracle.evidence import shown_by
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.rounding import as_float64, store
 from graphcert.tensors.types import FLOAT32, ElementType, type_of
-from graphcert.testing import Evidence, Run, TrainingCase
+from graphcert.testing import Run, TrainingCase
 from graphcert_conformance.cases import op
 
 _ATTEMPTS, _MOST_ELEMENTS, _LEAST_SHARP = 200, 1500, 0.6
@@ -55,7 +56,7 @@ def _is_sharp(batch: Graph, program: Program, run: Run) -> bool:
     """In 16 bits, the bounds on a long formula such as Attention's are often too wide to tell anything."""
     fed = {name: x[0, 0, 0, ...] for name, x in run.inputs.items()} | {names.SCALE_IN_USE: np.ones((), np.float32)}
     bounds = Bounder(Numerics(accumulator="float32")).graph(batch, points({**fed, **program.state()}))
-    evidence = sum((Evidence.of(bounds[name]) for name in program.observe), Evidence())
+    evidence = shown_by(bounds, program.observe)
     return evidence.decided >= _LEAST_SHARP * evidence.elements
 
 
@@ -70,7 +71,7 @@ def _program(graph: Graph, values: dict[str, Array], attempt: int) -> Program:
     (node,), builder = graph.nodes, Builder(graph.opset, ["y", networks.LOSS])
     operands = [builder.constant(values[name], f"x{at}") if name else None for at, name in enumerate(node.inputs)]
     results = builder.op_with_outputs(len(node.outputs), node.op, *operands, **node.attributes)
-    if not all(y.example.size and np.isfinite(y.example).all() for y in results[:1]):
+    if not (results[0].example.size and np.isfinite(results[0].example).all()):
         raise CannotJudge("its result is empty or not finite")
     kept = [
         builder.alias(y, f"y{at}") for at, y in enumerate(results if has_trait(node.op, Trait.SPLITS) else results[:1])

@@ -16,11 +16,11 @@ from graphcert.tensors.types import BFLOAT16, FLOAT16, FLOAT32
 from graphcert.testing import Run, TrainingCase
 
 # Just short of where a counter of 8, 16 or 32 bits wraps, or one in float32 stops.
-BRINKS = (2**8 - 3, 2**15 - 3, 2**16 - 3, 2**24 - 3, 2**31 - 3, 2**32 - 3)
+LARGE_COUNTS = (2**8 - 3, 2**15 - 3, 2**16 - 3, 2**24 - 3, 2**31 - 3, 2**32 - 3)
 _FRESH_DRAWS = 1024
 
 
-def meeting(draw: Draw, *features: str) -> TrainingCase:
+def with_every_transition(draw: Draw, *features: str) -> TrainingCase:
     program = program_with(draw, features)
     return TrainingCase(program, history_of(draw, program, every_transition(draw)))
 
@@ -33,13 +33,13 @@ def long_session(draw: Draw, feature: str) -> TrainingCase:
     return TrainingCase(program, history_of(draw, program, [*["run"] * 25, *early, *["run"] * 22, "reload", "update"]))
 
 
-def from_large_counters(draw: Draw, policy: str, brink: int) -> TrainingCase:
+def from_large_counters(draw: Draw, policy: str, count: int) -> TrainingCase:
     """As if reloaded late in a long training. Adam's b2 is so near 1 that its step count still matters."""
     program = program_with(draw, [policy], steps=3)
-    late = BackoffScaling(interval=brink + 6) if policy == "backoff" else HistogramScaling(edge=0.5, period=brink + 6)
-    rates = {"lr": Hyperparameter(2.0**-7, True), "b2": Hyperparameter(1 - 2.0 ** -min(brink.bit_length(), 12))}
+    late = BackoffScaling(interval=count + 6) if policy == "backoff" else HistogramScaling(edge=0.5, period=count + 6)
+    rates = {"lr": Hyperparameter(2.0**-7, True), "b2": Hyperparameter(1 - 2.0 ** -min(count.bit_length(), 12))}
     optimizer = Optimizer("adam", rates, Hyperparameter(8, True))
-    counters = {names.STEP: np.array(brink, np.int64), names.COUNTER: np.array(brink, np.int64)}
+    counters = {names.STEP: np.array(count, np.int64), names.COUNTER: np.array(count, np.int64)}
     observed = [name for name in program.observe if not name.startswith("optimizer/")]
     program = replace(
         program,
@@ -63,8 +63,8 @@ def wide(draw: Draw, feature: str) -> TrainingCase:
     return TrainingCase(program, history_of(draw, program, ["run", "overflow", "reload"]))
 
 
-def drawing(draw: Draw, source: str, feature: str) -> TrainingCase:
-    """Each micro-batch shows a thousand masks or roundings, through every change of events and then 300 steps more."""
+def with_many_draws(draw: Draw, source: str, feature: str) -> TrainingCase:
+    """Each micro-batch shows a thousand masks or roundings, through every transition, or after 270 runs."""
     layers = Layers(draw, "float32")
     x = layers.input([_FRESH_DRAWS])
     if source == "dropout":

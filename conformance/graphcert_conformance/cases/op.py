@@ -20,7 +20,7 @@ from graphcert.ops.registry import has_trait
 from graphcert.ops.site import Site
 from graphcert.ops.traits import Trait
 from graphcert.oracle.bounds import Bounder, points
-from graphcert.oracle.evidence import Evidence
+from graphcert.oracle.evidence import Evidence, shown_by
 from graphcert.tensors.domains import Style
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import ALL_TYPES, BFLOAT16, FLOAT16, FLOAT32, NARROW, TYPES, ElementType
@@ -218,7 +218,7 @@ def _is_wasted(draw: Draw, operator: Operator, graph: Graph, inputs: Arrays) -> 
 def evidence_of(graph: Graph, inputs: Arrays) -> Evidence:
     """What a case shows about a backend that declares nothing."""
     bounds = Bounder(Numerics()).graph(graph, points(inputs))
-    return sum((Evidence.of(bounds[name]) for name in graph.outputs), Evidence())
+    return shown_by(bounds, graph.outputs)
 
 
 def _one_axis_longer(draw: Draw, shape: tuple[int, ...]) -> tuple[int, ...]:

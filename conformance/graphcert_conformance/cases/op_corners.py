@@ -11,7 +11,7 @@ from graphcert.interface.arrays import Array, to_tensor
 from graphcert.ops.builder import Builder, int64s
 from graphcert.ops.graph import DEFAULT_OPSET
 from graphcert.oracle.bounded_case import BoundedCase
-from graphcert.tensors.types import BFLOAT16, FLOAT8S, FLOAT16, FLOAT32, FLOAT64, INT8, INT32, INT64, ElementType
+from graphcert.tensors.types import BFLOAT16, FLOAT8_E4M3, FLOAT16, FLOAT32, FLOAT64, INT8, INT32, INT64, ElementType
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,8 @@ def _floats(*shape: int, type_: ElementType = FLOAT32) -> Array:
     return np.random.default_rng(0).standard_normal(shape).astype(type_.dtype)
 
 
-_E4M3 = FLOAT8S[0]
 _BEYOND_E4M3 = np.array([1.5, 500, -1e6], np.float32)
-_ONE, _ZERO_E4M3 = np.ones((), np.float32), np.zeros((), _E4M3.dtype)
+_ONE, _ZERO_E4M3 = np.ones((), np.float32), np.zeros((), FLOAT8_E4M3.dtype)
 # Their quotients are ties in float32, and lie to one side of a tie in float64.
 _TENTH = np.array(0.1, np.float32)
 _NEAR_TIES = (np.arange(64, dtype=np.float32) + 0.5) * _TENTH
@@ -80,9 +79,9 @@ CORNERS = (
         corner
         for saturate in ({"saturate": 0}, {"saturate": 1})
         for corner in (
-            Corner("Cast", _E4M3, 19, [_BEYOND_E4M3], {"to": _E4M3.code, **saturate}),
-            Corner("CastLike", _E4M3, 19, [_BEYOND_E4M3, _ZERO_E4M3], saturate),
-            Corner("QuantizeLinear", _E4M3, 19, [_BEYOND_E4M3, _ONE, _ZERO_E4M3], saturate),
+            Corner("Cast", FLOAT8_E4M3, 19, [_BEYOND_E4M3], {"to": FLOAT8_E4M3.code, **saturate}),
+            Corner("CastLike", FLOAT8_E4M3, 19, [_BEYOND_E4M3, _ZERO_E4M3], saturate),
+            Corner("QuantizeLinear", FLOAT8_E4M3, 19, [_BEYOND_E4M3, _ONE, _ZERO_E4M3], saturate),
         )
     ),
     Corner("QuantizeLinear", FLOAT32, 23, [_NEAR_TIES, _TENTH], {"precision": FLOAT64.code}),

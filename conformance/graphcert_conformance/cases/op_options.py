@@ -16,11 +16,12 @@ from graphcert.ops.graph import Graph
 from graphcert.ops.mutations import MisreadValue, Mutation, mutations
 from graphcert.ops.operator import Operator
 from graphcert.oracle.bounded_case import BoundedCase
+from graphcert.oracle.evidence import shown_by
 from graphcert.oracle.judge import allowing_double_rounding
 from graphcert.tensors.domains import Style
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import ElementType
-from graphcert.testing import Evidence, Failure
+from graphcert.testing import Failure
 from graphcert_conformance.cases.op import SingleNode, main_type, opsets_for
 from graphcert_conformance.cases.op_corners import CORNERS
 
@@ -57,7 +58,7 @@ class _Candidate:
     @cached_property
     def is_sharp(self) -> bool:
         bounds = self.case.bounds(_NUMERICS)
-        shown = sum((Evidence.of(bounds[name]) for name in self._graph.outputs), Evidence())
+        shown = shown_by(bounds, self._graph.outputs)
         return shown.decided > shown.elements / 2
 
     def shows(self, mutation: Mutation) -> Shown:
@@ -106,6 +107,7 @@ def _drawn(
     idle, patience = 0, _PATIENCE if operator.name in MIXED_OPERATORS else _PATIENCE // 5
     possible = {each: _most_shown(each) for each in best}
     while idle < patience and (pending := [each for each, (shown, _) in best.items() if shown < possible[each]]):
+        # Not from `pending` alone: marking a mistake as harmless must not change the cases for the others.
         idle, wanted = idle + 1, draw.choice([each for each, (shown, _) in best.items() if shown < Shown.BY_ANSWER])
         fitting = [opset for opset in opsets if wanted.exists_in(opset)]
         # The usual opset comes first, and is the one that most backends do best.

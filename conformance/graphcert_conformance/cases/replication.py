@@ -72,7 +72,7 @@ def input_gradient(draw: Draw) -> TrainingCase:
 
 
 def l1_of_the_input(draw: Draw) -> Iterator[TrainingCase]:
-    """The gradient is 0.1 / 16 * sign(x) * ls. A program must train something, so a bias that starts at 0 is added."""
+    """The gradient is 0.1 / 16 * sign(x) * ls. A bias of 0 is trained, so `input-gradients` is not needed."""
     for then_identity, scale in product((False, True), (Hyperparameter(1), Hyperparameter(2.5, variable=True))):
         layers = Layers(draw, "float32")
         loss = layers.l1_loss(layers.input((4, 4)) + layers.weight(np.zeros(4), "b"), 0.1)

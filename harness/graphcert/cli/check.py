@@ -14,13 +14,12 @@ from graphcert.interface.errors import SetupError
 from graphcert.interface.registry import Registry
 from graphcert.modelcheck.references import Tolerance
 from graphcert.modelcheck.replay import Replay, named
-from graphcert.modelcheck.subjects import Subject, subjects
+from graphcert.modelcheck.subjects import CheckInput, subjects
 from graphcert.modelcheck.training import TrainingCheck
 from graphcert.modelcheck.trial import verdict
 from graphcert.models.trainable import Training, training_case
 from graphcert.results.files import RESULTS_FILE
 from graphcert.results.records import OUTPUTS, Outcome, Result, Verdict
-from graphcert.results.status import exit_status
 from graphcert.results.terminal import STYLES
 from graphcert.results.text import clipped
 from graphcert.suite.certification import Certification
@@ -36,7 +35,7 @@ def check_path(
     dims: Sequence[str],
     tolerance: Tolerance,
     accepts_undecided: bool,
-    training: Training | None = None,
+    training: Training | None,
 ) -> int:
     settings, registry = load_settings(given, Path.cwd()), Registry()
     # By default beside the run, so that replaying one of its findings does not move it aside.
@@ -51,9 +50,9 @@ def check_path(
         trained, notes = training_case(subject.sets[0].case, training, settings.seed)
         _note(console, [*subject.sets[0].notes, *notes])
         del subject
-        readers = {"": lambda: Subject([trained], [])}  # or the model would be held twice
+        readers = {"": lambda: CheckInput([trained], [])}  # or the model would be held twice
 
-    def outcomes(backend: Target, read: Callable[[], Subject]) -> Iterator[Outcome]:
+    def outcomes(backend: Target, read: Callable[[], CheckInput]) -> Iterator[Outcome]:
         try:
             subject = read()
         except SetupError as error:  # one bad folder among many
@@ -79,9 +78,7 @@ def check_path(
         complete = True
     finally:
         certification.finish(complete)
-    conclude(console, certification)
-    assert certification.results is not None
-    return exit_status(certification.results, accepts_undecided)
+    return conclude(console, certification, accepts_undecided)
 
 
 def _note(console: Console, notes: Sequence[str]) -> None:

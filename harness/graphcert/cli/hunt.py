@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from rich.console import Console
-from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
-from rich.progress import Progress as ProgressBar
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
 from graphcert.cli.output import conclude, new_console
 from graphcert.hunt.leader import Hunt
-from graphcert.hunt.options import Options, Progress, read_progress, write_progress
+from graphcert.hunt.options import HuntState, Options, read_progress, write_progress
 from graphcert.interface.errors import SetupError
 from graphcert.interface.registry import Registry
 from graphcert.interface.spec import parse_spec
@@ -52,7 +51,7 @@ def hunt_for(
         hunts = []
         for backend in map(certification.target, certification.specs):
             waivers = [each for each in certification.waivers if each.applies_to(backend.record())]
-            own = replace(options, waivers=waivers, earlier=progress.get(backend.name, Progress()))
+            own = replace(options, waivers=waivers, earlier=progress.get(backend.name, HuntState()))
             hunts.append(stack.enter_context(contextlib.closing(Hunt(certification, backend, own, jobs))))
         certification.start()
         assert certification.folder is not None
@@ -71,7 +70,7 @@ def _progress(console: Console, hunt: Hunt, seconds: float) -> Iterator[Callable
     backend = hunt.backend
     is_live = console.is_terminal and backend.spec.isolate
     columns = BarColumn(20), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
-    bar = ProgressBar(*columns, console=console, transient=True, disable=not is_live)
+    bar = Progress(*columns, console=console, transient=True, disable=not is_live)
     task, started, lines = bar.add_task("starting", total=seconds), time.monotonic(), 0
 
     def show() -> None:

@@ -14,6 +14,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from graphcert.cli.output import warn
 from graphcert.interface.registry import Registry
 from graphcert.results.records import ExitStatus, rule_id
 from graphcert.results.text import clipped, printable
@@ -107,6 +108,5 @@ def _print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> N
 
 
 def _warn(registry: Registry) -> int:
-    for message in registry.broken.values():
-        print(f"graphcert: warning: {clipped(message, 1000)}", file=sys.stderr)
+    warn(registry.broken.values())
     return ExitStatus.OK

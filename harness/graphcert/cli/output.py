@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 
 from graphcert.results.records import ExitStatus
+from graphcert.results.status import exit_status
 from graphcert.results.terminal import print_summary
 from graphcert.results.text import clipped
 
@@ -26,9 +27,9 @@ def warn(warnings: Iterable[str]) -> None:
         print(f"graphcert: warning: {clipped(warning, 1000)}", file=sys.stderr)
 
 
-def conclude(console: Console, certification: "Certification") -> ExitStatus:
+def conclude(console: Console, certification: "Certification", accepts_undecided: bool = False) -> ExitStatus:
     warn(certification.warnings)
     assert certification.results is not None
     assert certification.folder is not None
-    print_summary(console, certification.results, certification.folder.path)
-    return certification.exit_status()
+    print_summary(console, certification.results, certification.folder.path, accepts_undecided)
+    return exit_status(certification.results, accepts_undecided)

@@ -17,7 +17,7 @@ from graphcert.results.text import clipped, printable
 if TYPE_CHECKING:
     from graphcert.suite.certification import Certification
 
-_MOST_SILENT_SECONDS = 20
+_MOST_SILENT_SECONDS, _REFRESH_SECONDS = 20, 0.5
 
 
 class _Place(NamedTuple):
@@ -67,8 +67,10 @@ class _Display:
 
     def refresh_until(self, stop: threading.Event) -> None:
         """In a thread, since one case may take minutes."""
-        while not stop.wait(min(0.5, _MOST_SILENT_SECONDS)):
-            for (backend, name), place in sorted(self._under_way.copy().items(), key=lambda each: each[1].reached)[-1:]:
+        while not stop.wait(_REFRESH_SECONDS):
+            # The latest, since a requirement whose backend was given up never ends.
+            if latest := max(self._under_way.copy().items(), key=lambda each: each[1].reached, default=None):
+                (backend, name), place = latest
                 state, task = clipped(f"{backend}: {name}: {place}", 200), self.bar.tasks[0]
                 self.bar.update(self._task, description=state)
                 if not self._console.is_terminal and time.monotonic() > self._last_line + _MOST_SILENT_SECONDS:

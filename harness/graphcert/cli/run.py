@@ -10,6 +10,7 @@ from graphcert.cli.output import conclude, new_console
 from graphcert.cli.progress import progress
 from graphcert.interface.errors import SetupError
 from graphcert.interface.registry import Registry
+from graphcert.results.records import family_of
 from graphcert.suite.certification import Certification
 from graphcert.suite.settings import load_settings
 
@@ -28,7 +29,7 @@ def run_suite(given: Mapping[str, Any]) -> int:
             certification.stop_backends()
         finished = set(certification.finished())
         pending = [(label, name) for label in certification.specs for name in certification.plan.ours]
-        totals = Counter((label, name.partition(".")[0]) for label, name in pending if (label, name) not in finished)
+        totals = Counter((label, family_of(name)) for label, name in pending if (label, name) not in finished)
         with progress(console, certification, totals):
             trouble = run_pytest(certification, workers)
     finally:

@@ -24,10 +24,7 @@ from graphcert.tensors.form import require_form, require_names
 
 
 class Player(contextlib.ExitStack):
-    """A session that is taken through a history.
-
-    Plays events one by one, so that a requirement can also call the `session` itself in between.
-    """
+    """Takes a session through a history, event by event, so that a requirement can call the `session` in between."""
 
     def __init__(self, backend: Target, program: Program, prepare: bool = True) -> None:
         super().__init__()

@@ -17,10 +17,7 @@ from graphcert.ops.traits import Trait
 
 
 class Refusals:
-    """The judge of whether a backend may refuse a graph.
-
-    Retries each node of a refused graph alone, with its own attributes, shapes and constants.
-    """
+    """Tells whether a backend may refuse a graph, by trying each node alone, with its own shapes and constants."""
 
     def __init__(self, run: Callable[[ModelProto, Arrays], object]) -> None:
         self._run = run

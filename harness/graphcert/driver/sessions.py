@@ -27,10 +27,7 @@ def closed_by(close: Callable[[], None]) -> Iterator[None]:
 
 
 class RemoteSession:
-    """A stand-in for a session in a worker.
-
-    Passes each call on as it is: the rules of a session are the backend's to keep.
-    """
+    """Passes each call on to a session in a worker, unchecked: the rules of a session are the backend's to keep."""
 
     def __init__(self, connection: Link, program: Program) -> None:
         self._connection = connection

@@ -35,7 +35,7 @@ T = TypeVar("T")
 
 _KEPT_MODELS = 8
 _RETRIES = 3
-_LARGE_THREADS, _LARGE_PATIENCE = 4, 5  # the second is a factor on the time limit
+_LARGE_THREADS, _LARGE_TIMEOUT_FACTOR = 4, 5
 _BATCH_RUNS, _BATCH_BYTES = 64, 2**20
 
 
@@ -53,7 +53,7 @@ class Target:
         self._generation = self._connection.generation
         self._refusals = Refusals(lambda model, inputs: self.execute(model, [inputs]))
         self._types = {FLOAT32: True}
-        self._is_in_case = False
+        self._is_in_case = self._keeps_models = False
         self._without: list[str] = []
         self._told: tuple[Link, int, list[str]] | None = None  # which worker has been told to do without what
         self._fired: set[str] | None = None
@@ -64,7 +64,7 @@ class Target:
         except SetupError:
             self.close()
             raise
-        is_native = "open" in self._connection.levels
+        is_native = "open" in self._connection.capabilities
         self.program_route = "native" if is_native else "lowered"
         features = self.description.features | {Feature.SESSIONS} if is_native else lowered.FEATURES
         if self.description.numerics.saturates_float16:
@@ -78,17 +78,19 @@ class Target:
     def threads(self) -> int | None:
         """If the adapter has been told how many to use."""
         count = self._running.options.get("threads", "")
-        return int(count) if count.isdecimal() and "threads" in self._connection.levels else None
+        return int(count) if count.isdecimal() and "threads" in self._connection.capabilities else None
 
-    def set_up(self, for_large: bool, threads: int = _LARGE_THREADS, patience: float = _LARGE_PATIENCE) -> None:
+    def set_up(
+        self, for_large: bool, threads: int = _LARGE_THREADS, timeout_factor: float = _LARGE_TIMEOUT_FACTOR
+    ) -> None:
         """Large cases get more time, and several threads unless the user has chosen a number.
 
         That takes a new worker, since some compilers read the number once, at import.
         """
         spec = self.spec
         if for_large:
-            default = {"threads": str(threads)} if "threads" in self._connection.levels else {}
-            spec = replace(spec, timeout=patience * spec.timeout, options={**default, **spec.options})
+            default = {"threads": str(threads)} if "threads" in self._connection.capabilities else {}
+            spec = replace(spec, timeout=timeout_factor * spec.timeout, options={**default, **spec.options})
         if spec != self._running:
             self._connection.close()
             try:
@@ -115,7 +117,7 @@ class Target:
 
     @property
     def reports_passes(self) -> bool:
-        return "fired" in self._connection.levels
+        return "fired" in self._connection.capabilities
 
     @contextlib.contextmanager
     def without(self, passes: Iterable[str]) -> Iterator[None]:
@@ -145,10 +147,20 @@ class Target:
 
     def run(self, model: ModelProto, inputs: Arrays) -> dict[str, Array]:
         """The outputs of a plain model, which is compiled on first use. Raises `Unsupported` or `Failure`."""
-        return dict(self.run_each(model, [inputs], keeps=True)[0])
+        with self.keeping_models():
+            return dict(self.run_each(model, [inputs])[0])
 
-    def run_each(self, model: ModelProto, runs: Sequence[Arrays], keeps: bool = False) -> Sequence[Arrays]:
-        """The outputs of one compiled model for each set of inputs. If it `keeps` that, later calls use it too."""
+    @contextlib.contextmanager
+    def keeping_models(self) -> Iterator[None]:
+        """What is compiled in this block serves later calls of the case too. Otherwise it is freed after its runs."""
+        own, self._keeps_models = self._keeps_models, True
+        try:
+            yield
+        finally:
+            self._keeps_models = own
+
+    def run_each(self, model: ModelProto, runs: Sequence[Arrays]) -> Sequence[Arrays]:
+        """The outputs of one compiled model for each set of inputs."""
         runs = [all_from_user(inputs, model.graph.input) for inputs in runs]
         self.repertoire.require(model, runs)
         try:
@@ -157,34 +169,40 @@ class Target:
             if not self.tries_any_opset:
                 raise
             try:
-                return self.execute(model, runs, keeps)
+                return self.execute(model, runs)
             except (Unsupported, Failure) as trouble:
                 raise Unsupported(f"{refusal}: {trouble}") from None
         try:
-            return self.execute(model, runs, keeps)
+            return self.execute(model, runs)
         except Unsupported as refusal:
             with self._holding(1):
                 raise self._refusals.explain(model, runs[0], refusal) from None
 
-    def execute(self, model: ModelProto, runs: Sequence[Arrays], keeps: bool = False) -> Sequence[Arrays]:
+    def execute(self, model: ModelProto, runs: Sequence[Arrays]) -> Sequence[Arrays]:
         """Like `run_each`, but a refusal is passed on as it is."""
         with self._holding(1):
-            if "compile" not in self._connection.levels:
+            if "compile" not in self._connection.capabilities:
                 return [self._execute_in_session(model, inputs) for inputs in runs]
             self._release(keep=_KEPT_MODELS)
-            key, answers = model.SerializeToString() if keeps or self._compiled else b"", list[Arrays]()
-            if key not in self._compiled:
-                self._tell_without()
-                first = _batch(runs)
-                request = model, first, self._fired is not None, keeps or len(first) < len(runs)
-                answers, number, fired = self._connection.call("compile", "compile_and_execute", *request)
-                if number is not None:
-                    self._compiled[key := key or model.SerializeToString()] = number
-                if self._fired is not None:
-                    self._fired.update(fired)
+            number = self._compiled.get(model.SerializeToString()) if self._compiled else None
+            answers, number = self._compile_and_run(model, runs) if number is None else ([], number)
             while len(answers) < len(runs):
-                answers += self._connection.call("run", "execute", self._compiled[key], _batch(runs[len(answers) :]))
+                answers += self._connection.call("run", "execute", number, _batch(runs[len(answers) :]))
             return answers
+
+    def _compile_and_run(self, model: ModelProto, runs: Sequence[Arrays]) -> tuple[list[Arrays], int | None]:
+        """The answers to the first runs, and the model's number if the worker still has it."""
+        self._tell_without()
+        first, is_watched = _batch(runs), self._fired is not None
+        keeps = self._keeps_models or len(first) < len(runs)
+        answers, number, fired = self._connection.call(
+            "compile", "compile_and_execute", model, first, is_watched, keeps
+        )
+        if number is not None:
+            self._compiled[model.SerializeToString()] = number
+        if self._fired is not None:
+            self._fired.update(fired)
+        return answers, number
 
     @contextlib.contextmanager
     def open(self, program: Program) -> Iterator[Session]:

@@ -24,7 +24,7 @@ from graphcert.results.records import BackendRecord, Outcome, Result, Verdict
 
 C = TypeVar("C", bound=GraphCase | TrainingCase)
 
-# Of the calls for a reduction, a crash uses this share, as it takes a restart; a timeout takes the whole time limit.
+# The share of a reduction's budget that one failing call uses. A crash costs a restart, and a timeout the whole limit.
 _SHARES = {Cause.CRASH: 1 / 8, Cause.TIMEOUT: 1, Cause.UNSTABLE: 1}
 _CHANCES = 3
 
@@ -37,7 +37,7 @@ class Counterexample(Generic[C]):
     check: Callable[[C], object]
     case: C
     failure: Failure
-    may_run: bool = True  # again, to explain it: not after an error of ours, or once the user has interrupted
+    may_run: bool = True  # whether the backend may run again to explain it: not after an interrupt or our own error
     _severities: Sequence[str] | None = field(default=None, init=False)
     _fingerprint: tuple[Failure, Fingerprint] | None = field(default=None, init=False)
 
@@ -47,7 +47,7 @@ class Counterexample(Generic[C]):
 
     @classmethod
     def of(cls, backend: Target, check: Callable[[C], object], case: C) -> Self | None:
-        """If the case fails. A reduced one may be refused, invalid or beyond our rules; all else is an error."""
+        """None if the case passes, is refused or cannot be judged, as a reduced one may be."""
         with contextlib.suppress(Unsupported, CannotJudge, InvalidGraph):
             try:
                 backend.attempt(lambda: check(case))

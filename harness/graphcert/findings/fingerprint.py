@@ -44,7 +44,7 @@ def _last_words(message: str, count: int) -> str:
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """The identity of a failure: what is left of it after reduction, and so is what it needs.
+    """What identifies a failure: the operators, attributes and values that remain after reduction.
 
     Waivers name its `signatures`, and a hunt puts into one finding all that it `covers`.
     """
@@ -96,7 +96,7 @@ class Fingerprint:
 
     @property
     def needs(self) -> set[str]:
-        """Its attributes and rare values. One that is left after reduction is needed, though seldom with that value."""
+        """The names of the attributes and rare values that the failure needs."""
         names = {each.partition("=")[0] for each in self.conditions or () if not each.startswith("with ")}
         return names - KINDS_OF_ELEMENT - {"later run"}
 

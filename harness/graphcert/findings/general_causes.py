@@ -34,7 +34,7 @@ def general_cause(backend: Target, case: GraphCase, cause: Cause) -> str | None:
 
 
 def _empty_constant(backend: Target, case: BoundedCase) -> str | None:
-    """Raises `Failure` if the case is still wrong once they are fed."""
+    """Feed the empty constants as inputs. Raises `Failure` if the case is still wrong then."""
     graph = case.graph
     if not (empty := {name: array for name, array in graph.constants.items() if not array.size}):
         return None

@@ -9,7 +9,7 @@ from graphcert.findings.writing import FORMAT
 from graphcert.interface.cases import Case, Checkpoint, Reload, Reseed, Run, TrainingCase, Update
 from graphcert.interface.codec import Blob, decode
 from graphcert.interface.errors import CannotJudge, SetupError, one_line
-from graphcert.models.testdata import MODEL_FILE, read_data_sets, read_model, read_tensor
+from graphcert.models.testdata import MODEL_FILE, load_model, read_data_sets, read_tensor
 from graphcert.ops.graph import Graph, TensorType
 from graphcert.results.files import FINDING_FILE, read_json
 
@@ -27,7 +27,7 @@ def read_finding(folder: Path) -> tuple[str, Case]:
     def get(name: Any) -> Blob:
         if not (folder / name).resolve().is_relative_to(folder.resolve()):
             raise SetupError(f"{path} refers to {name}, which is outside the finding")
-        return read_model(folder / name) if name == MODEL_FILE else read_tensor(folder / name)[1]
+        return load_model(folder / name) if name == MODEL_FILE else read_tensor(folder / name)[1]
 
     try:
         case = decode(record["training"], get)

@@ -37,7 +37,7 @@ class Sizing:
         self.sizes, self.edges = search.sizes, search.edges()
 
     def note_cut(self, before: GraphCase, after: GraphCase) -> None:
-        """If half of it could still be cut away, it needs a rare value, which smaller sizes just did not have."""
+        """If cutting has halved the longest axis, the failure needs a rare value and not a size."""
         if 2 * _longest_axis(after) <= _longest_axis(before) and not self.sizes.keys() & {"runs", "nodes", "operands"}:
             self.sizes, self.edges = {"its longest axis": _longest_axis(after)}, {}
 

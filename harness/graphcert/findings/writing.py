@@ -103,16 +103,15 @@ def finding_files(finding: Finding, backend: dict[str, Any], numerics: Numerics)
 def _test_data(case: GraphCase, numerics: Numerics, run: int = 0) -> tuple[dict[str, bytes], Arrays]:
     """Also the right outputs of one run."""
     files, bounded = dict[str, bytes](), BoundedCase.of(case)
-    right: Arrays = {}
+    right: dict[int, Arrays] = {}  # by the identity of the inputs, which a large case repeats many times
     for number, inputs in enumerate(case.runs):
-        if not number or inputs is not case.inputs:
+        if id(inputs) not in right:
             try:
-                outputs = right_answer(bounded, number, numerics)
+                right[id(inputs)] = right_answer(bounded, number, numerics)
             except CannotJudge:
-                outputs = {}
-        files |= layout_files(GraphCase(case.model, inputs), outputs, number)
-        right = outputs if number == run else right
-    return files, right
+                right[id(inputs)] = {}
+        files |= layout_files(GraphCase(case.model, inputs), right[id(inputs)], number)
+    return files, right[id(case.runs[run])] if run < len(case.runs) else {}
 
 
 def _first_micro_batch(case: TrainingCase) -> GraphCase:

@@ -125,9 +125,9 @@ def history_of(draw: Draw, program: Program, kinds: Iterable[str]) -> list[Event
     return [events.make(draw, kind, rng) for kind in (*kinds, "run", "checkpoint")]
 
 
-def every_transition(draw: Draw, kinds: Sequence[str] = EVENTS) -> Iterator[str]:
+def every_transition(draw: Draw) -> Iterator[str]:
     """An order in which each kind follows each once: an Eulerian circuit, by Hierholzer's method."""
-    unused, path = {kind: draw.shuffled(kinds) for kind in kinds}, [draw.choice(kinds)]
+    unused, path = {kind: draw.shuffled(EVENTS) for kind in EVENTS}, [draw.choice(EVENTS)]
     while path:
         if unused[path[-1]]:
             path.append(unused[path[-1]].pop())

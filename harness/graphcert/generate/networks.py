@@ -41,7 +41,7 @@ class Network:
 
 
 class Layers:
-    """A network under construction. Builds a network layer by layer, and keeps the names that programs need."""
+    """A network that is being built layer by layer, with the names that programs need."""
 
     def __init__(self, draw: Draw, precision: str) -> None:
         self.builder, self.rng = Builder(draw.opset), draw.rng()
@@ -160,7 +160,7 @@ def network(
     return layers.with_loss(layers.l1_loss(x, 0.5, mean) if kind == "l1" else layers.identity_loss(x, mean), gain)
 
 
-def transformer(draw: Draw, precision: str, dropout: bool = False) -> Network:
+def transformer(draw: Draw, precision: str) -> Network:
     """An embedding, a layer or two, and a cross-entropy, in the forms that exporters write."""
     layers, (heads, tokens, size) = Layers(draw, precision), draw.choice(((2, 3, 2), (1, 4, 4), (2, 5, 4)))
     width, keep = heads * size, layers.activation
@@ -191,7 +191,7 @@ def transformer(draw: Draw, precision: str, dropout: bool = False) -> Network:
         hidden = keep(
             hidden.op("Gelu") if draw.opset >= 20 and draw.boolean() else hidden * (keep((hidden * 0.75).op("Erf")) + 1)
         )
-        x = keep(x + layers.matmul(layers.dropout(hidden, 0.25) if dropout else hidden, width))
+        x = keep(x + layers.matmul(hidden, width))
     return layers.with_loss(layers.matmul(x, CLASSES).cast(FLOAT32).op("SoftmaxCrossEntropyLoss", labels))
 
 

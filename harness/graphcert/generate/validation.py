@@ -15,7 +15,7 @@ from graphcert.ops.registry import has_trait, operator_for
 from graphcert.ops.traits import ANY_SHAPES, Trait
 from graphcert.ops.validity import inferred_results, require_valid_model
 from graphcert.oracle.bounded_case import BoundedCase
-from graphcert.oracle.evidence import Evidence
+from graphcert.oracle.evidence import Evidence, shown_by
 from graphcert.oracle.judge import allowing_double_rounding
 from graphcert.oracle.large import LARGE
 from graphcert.tensors.interval import Interval
@@ -47,7 +47,7 @@ class ValidGraph:
 
     @property
     def evidence(self) -> Evidence:
-        return sum((Evidence.of(self.bounds[name]) for name in self.graph.outputs), Evidence())
+        return shown_by(self.bounds, self.graph.outputs)
 
 
 def validated(graph: Graph, given: Arrays, before: Arrays | None = None, is_evaluated: bool = False) -> ValidGraph:

@@ -17,11 +17,11 @@ from graphcert.generate.wrapping import WrappedCase
 from graphcert.hunt.corpus import Corpus
 from graphcert.hunt.equivalents import equivalents
 from graphcert.hunt.large import Timetable, large_sweep
-from graphcert.hunt.options import Options, Seed
+from graphcert.hunt.options import CorpusEntry, Options
 from graphcert.hunt.pieces import Pieces
 from graphcert.hunt.sweep import Topic, sweep
 from graphcert.hunt.trials import Attempt, Report, Trials
-from graphcert.hunt.yields import PATIENCE
+from graphcert.hunt.yields import DRAWS_BEFORE_EMPTY
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.codec import digest
 from graphcert.interface.errors import SetupError
@@ -33,7 +33,7 @@ from graphcert.tensors.types import ElementType
 _MOST_SKIPPED = 0.9
 _MOST_SEEN = 1_000_000  # 70 MB, after which a few cases may be tried twice
 _MUTANT_SHARE, _PIECE_SHARE = 0.35, 0.3  # of the draws
-_LARGE_PATIENCE = 0.25  # a factor on the time limit
+_LARGE_TIMEOUT_FACTOR = 0.25
 _STORED_SEEDS = 4  # for each pass
 
 
@@ -66,7 +66,7 @@ class Hunter:
         self._models = [Pieces(path, seed) for path in options.models]
         self._corpus = Corpus(self._chance)
         for name, seeds in options.earlier.seeds.items():
-            for graph in filter(None, map(Seed.graph, seeds)):
+            for graph in filter(None, map(CorpusEntry.graph, seeds)):
                 self._corpus.add(graph, [name])
         self._trials = Trials(backend, seed, self._chance, options, baseline)
         self.attempt, self.learn = self._trials.attempt, self._trials.learn
@@ -84,7 +84,9 @@ class Hunter:
     def take_report(self, is_last: bool = False) -> Report:
         report, self._trials.report = self._trials.report, Report()
         kept = self._corpus.smallest(_STORED_SEEDS) if is_last else {}
-        return replace(report, turns=self._turns, seeds={name: list(map(Seed.of, each)) for name, each in kept.items()})
+        return replace(
+            report, turns=self._turns, seeds={name: list(map(CorpusEntry.of, each)) for name, each in kept.items()}
+        )
 
     def work(self, seconds: float) -> None:
         """For about this long, or until something new is found."""
@@ -113,7 +115,7 @@ class Hunter:
     def _next(self) -> tuple[str, Callable[[], bool]]:
         large = next(self._large_cases, None) if self._timetable.is_large else None
         small = None if large else self._next_topic()
-        self._backend.set_up(for_large=small is None, patience=_LARGE_PATIENCE)
+        self._backend.set_up(for_large=small is None, timeout_factor=_LARGE_TIMEOUT_FACTOR)
         if small:
             return small[0].name, partial(self.explore, *small)
         recipe, type_ = large or next(self._large_cases)
@@ -140,7 +142,7 @@ class Hunter:
         return mutant(draw, graph) if graph and _key(graph.case) in self._seen else graph
 
     def explore_large(self, recipe: Recipe, type_: ElementType, is_first: bool) -> bool:
-        """Whether it told anything. A graph of very many nodes is left out if it might not compile in time."""
+        """Whether it was of use. A graph of very many nodes is left out if it might not compile in time."""
         now = time.monotonic()
         if recipe.fixed.get("nodes", 0) / 4 * (now - self._started) / self._tried.total() > self._deadline - now:
             return True
@@ -151,7 +153,7 @@ class Hunter:
         )
 
     def explore(self, topic: Topic, draw: Draw) -> bool:
-        """Whether the draw told anything. A graph that passes is tried as equivalent models, until one does not."""
+        """Whether the draw was of use. A graph that passes is tried as equivalent models, until one does not."""
         graph = self._generated(topic, draw)
         if not (graph and self._is_new(graph.case)):
             return False
@@ -168,7 +170,7 @@ class Hunter:
 
     def _generated(self, topic: Topic, draw: Draw) -> ValidGraph | None:
         """A topic whose first draw gives nothing is drawn again at once, so that even a short hunt can report it."""
-        for _ in range(1 if topic.groups or self._tried[topic.name] > 1 else PATIENCE):
+        for _ in range(1 if topic.groups or self._tried[topic.name] > 1 else DRAWS_BEFORE_EMPTY):
             graph = topic.generate(draw)
             self._trials.report.yields.add(topic, graph is not None)
             if graph:

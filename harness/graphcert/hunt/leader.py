@@ -88,7 +88,7 @@ class Hunt:
         registration, seed = self._certification.registry.backend(spec.name), self._certification.settings.seed
         ours, theirs = context.Pipe()
         process = context.Process(
-            target=_help, args=(theirs, spec, registration, seed, deadline, job, jobs, self._options)
+            target=_run_job, args=(theirs, spec, registration, seed, deadline, job, jobs, self._options)
         )
         # Ctrl-C reaches every process of the terminal. A job inherits that it is ignored, and waits to be told.
         handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -147,7 +147,7 @@ class Hunt:
 
     def _conclude(self) -> None:
         assert self._certification.folder is not None
-        self._certification.folder.run_of(self.backend.record()).results[:] = self._groups.results()
+        self._certification.folder.replace_results(self.backend.record(), self._groups.results())
         verdict, reason = self.counts.verdict()
         if verdict is Verdict.UNSUPPORTED and self.counts.cases:
             verdict, reason = (
@@ -168,7 +168,7 @@ def _baseline(options: Options) -> contextlib.AbstractContextManager[Target | No
     return contextlib.closing(Target(*options.baseline)) if options.baseline else contextlib.nullcontext()
 
 
-def _help(
+def _run_job(
     leader: Connection,
     spec: Spec,
     registration: Registration,

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import msgspec
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
@@ -16,7 +15,7 @@ from graphcert.interface.errors import CannotJudge, SetupError
 from graphcert.interface.hooks import Registration
 from graphcert.interface.spec import Spec
 from graphcert.ops.custom import read_model
-from graphcert.results.files import HUNT_FILE, as_json, folder_of, read_json, read_results, write_whole
+from graphcert.results.files import HUNT_FILE, as_json, folder_of, read_record, read_results, write_whole
 from graphcert.results.records import Verdict
 from graphcert.results.waivers import Waiver
 
@@ -24,24 +23,24 @@ FORMAT = 1
 
 
 @dataclass
-class Progress:
+class HuntState:
     """How far the hunts on one backend have come. `seeds` has, for each pass, cases that reach it."""
 
     turns: int = 0
     groups: list[str] = field(default_factory=list)
     signatures: list[str] = field(default_factory=list)
-    seeds: dict[str, list["Seed"]] = field(default_factory=dict)
+    seeds: dict[str, list["CorpusEntry"]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Seed:
+class CorpusEntry:
     """A serialised model, with its inputs as serialised tensors."""
 
     model: bytes
     inputs: list[bytes]
 
     @classmethod
-    def of(cls, graph: ValidGraph) -> "Seed":
+    def of(cls, graph: ValidGraph) -> "CorpusEntry":
         tensors = [to_tensor(array, name) for name, array in graph.case.inputs.items() if not nesting_of(array)]
         return cls(graph.case.model.SerializeToString(), [each.SerializeToString() for each in tensors])
 
@@ -62,32 +61,29 @@ class Options:
     steers: bool = True
     waivers: Sequence[Waiver] = ()
     baseline: tuple[Spec, Registration] | None = None
-    earlier: Progress = field(default_factory=Progress)
+    earlier: HuntState = field(default_factory=HuntState)
 
 
 @dataclass
 class _Stored:
     format: int
-    backends: dict[str, Progress]
+    backends: dict[str, HuntState]
 
 
-def write_progress(folder: Path, backends: dict[str, Progress]) -> None:
+def write_progress(folder: Path, backends: dict[str, HuntState]) -> None:
     write_whole(folder / HUNT_FILE, as_json(_Stored(FORMAT, backends)))
 
 
-def read_progress(path: Path) -> dict[str, Progress]:
+def read_progress(path: Path) -> dict[str, HuntState]:
     """By backend. Of a hunt that was killed, or that wrote no such file, the findings are still known."""
     folder = folder_of(path)
-    results, backends = read_results(folder), dict[str, Progress]()
+    results, backends = read_results(folder), dict[str, HuntState]()
     if results.effort != "hunt":
         raise SetupError(f"{folder} is not from a hunt; for the failures of a run, use --write-waivers and --waivers")
     if (folder / HUNT_FILE).exists():
-        try:
-            backends = msgspec.convert(read_json(folder / HUNT_FILE, FORMAT, "hunt file"), _Stored).backends
-        except (msgspec.ValidationError, UnicodeError) as error:
-            raise SetupError(f"{folder / HUNT_FILE} is damaged: {error}") from error
+        backends = read_record(folder / HUNT_FILE, _Stored, FORMAT, "hunt file").backends
     for run in results.runs:
-        progress = backends.setdefault(run.backend, Progress())
+        progress = backends.setdefault(run.backend, HuntState())
         failed = [result for result in run.results if result.verdict == Verdict.FAIL]
         progress.groups = sorted({*progress.groups, *(result.group for result in failed if result.group)})
         progress.signatures = sorted({*progress.signatures, *(each for result in failed for each in result.signatures)})

@@ -19,7 +19,7 @@ from graphcert.findings.rules import ALLOWED, LARGE_FINDING, STRICT_RULES, Stric
 from graphcert.generate.large.recipe import SizedCase
 from graphcert.generate.validation import validated
 from graphcert.generate.wrapping import WrappedCase
-from graphcert.hunt.options import Options, Seed
+from graphcert.hunt.options import CorpusEntry, Options
 from graphcert.hunt.yields import Yields
 from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import GraphCase
@@ -56,7 +56,7 @@ class Report:
     errors: list[str] = field(default_factory=list)
     fired: Counter[str] = field(default_factory=Counter)
     turns: int = 0
-    seeds: dict[str, list[Seed]] = field(default_factory=dict)  # only in a job's last one
+    seeds: dict[str, list[CorpusEntry]] = field(default_factory=dict)  # only in a job's last one
 
 
 class Trials:
@@ -117,8 +117,10 @@ class Trials:
         is_new = len(self._known) > before
         culprits = {name for node in counterexample.case.model.graph.node for name in node.output}
         rest = _rest(graph, values, [node for node in graph.nodes if culprits.intersection(node.outputs)])
-        rest_told = rest is not None and time.monotonic() < self.deadline and self.attempt(rest) is not Attempt.WASTED
-        return Attempt.FAILED if is_new or rest_told else Attempt.WASTED
+        is_rest_useful = (
+            rest is not None and time.monotonic() < self.deadline and self.attempt(rest) is not Attempt.WASTED
+        )
+        return Attempt.FAILED if is_new or is_rest_useful else Attempt.WASTED
 
     def _first_failure(self, case: GraphCase, is_watched: bool) -> Counterexample[GraphCase] | None:
         backend = self._backend

@@ -7,7 +7,7 @@ from graphcert.hunt.sweep import Topic
 from graphcert.results.records import Result, Verdict
 from graphcert.results.text import listed
 
-PATIENCE = 8  # draws, before a topic that has given nothing counts as empty
+DRAWS_BEFORE_EMPTY = 8  # draws, before a topic that has given nothing counts as empty
 _LISTED = 40
 
 
@@ -28,7 +28,9 @@ class Yields:
         self.graphs.update(other.graphs)
 
     def result(self) -> Result | None:
-        empty = [name for name, draws in self.draws.most_common() if draws >= PATIENCE and not self.graphs[name]]
+        empty = [
+            name for name, draws in self.draws.most_common() if draws >= DRAWS_BEFORE_EMPTY and not self.graphs[name]
+        ]
         if not empty:
             return None
         message = f"no valid graph was drawn for {listed(empty, _LISTED)}"

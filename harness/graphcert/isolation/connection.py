@@ -27,7 +27,7 @@ class Link(Protocol):
     """
 
     description: Description
-    levels: list[str]
+    capabilities: list[str]
     passes: list[str]
     generation: int
 
@@ -62,7 +62,7 @@ class Connection:
             self.close()
             raise
         self.description: Description = greeting["description"]
-        self.levels: list[str] = greeting["levels"]
+        self.capabilities: list[str] = greeting["capabilities"]
         self.passes: list[str] = greeting["passes"]
         self._lease = Lease(self.description.devices, spec.lease_wait)
 
@@ -115,12 +115,12 @@ class Connection:
 
     def _announce(self) -> None:
         self._restart()
-        if "use" in self.levels and self._announced != self._lease.names:
+        if "use" in self.capabilities and self._announced != self._lease.names:
             self._manage("use", self._lease.names)
             self._announced = self._lease.names
 
     def _reset(self, devices: list[str]) -> None:
-        if "reset" in self.levels:
+        if "reset" in self.capabilities:
             self._restart()
             self._manage("reset", devices)
 

@@ -16,9 +16,9 @@ _POLL_SECONDS = 0.01
 
 
 class Lease:
-    """A claim on devices that other runs on this host respect.
+    """A claim on some of the `devices`, which other runs on this host respect.
 
-    On some of the `devices`. A lock file is not empty while its device is in use, or was left so.
+    A lock file is not empty while its device is in use, or was left so.
     """
 
     def __init__(self, devices: Sequence[str], seconds: float) -> None:

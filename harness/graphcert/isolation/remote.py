@@ -50,7 +50,7 @@ class RemoteConnection:
         self.note = ""
         greeting = self._connect()
         self.description: Description = greeting["description"]
-        self.levels: list[str] = greeting["levels"]
+        self.capabilities: list[str] = greeting["capabilities"]
         self.passes: list[str] = greeting["passes"]
 
     def call(self, stage: str, *request: Any) -> Any:

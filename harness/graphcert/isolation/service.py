@@ -43,11 +43,12 @@ class Service:
 
     def answer(self, request: bytes) -> bytes:
         method, *arguments = unpack(request)
+        self._enter("")
         reply = reply_of(lambda: getattr(self, f"_{method}")(*arguments), stage=lambda: self._stage)
         if self._latest:
-            self._enter("release")
+            self._announce("release")
             self._latest = None
-        self._enter("")
+            self._announce(self._stage)  # which is to blame if the worker now holds too much memory
         return reply
 
     def _enter(self, stage: str) -> None:
@@ -64,12 +65,14 @@ class Service:
         description = self._backend.describe() if hasattr(self._backend, "describe") else Description()
         if not isinstance(description, Description):
             raise SetupError(f"`describe` must return a graphcert.Description, not {type(description).__name__}")
-        levels = [level for level in ("compile", "open", "use", "reset") if hasattr(self._backend, level)]
-        if len(description.devices) > 1 and "use" not in levels:
+        capabilities = [level for level in ("compile", "open", "use", "reset") if hasattr(self._backend, level)]
+        if len(description.devices) > 1 and "use" not in capabilities:
             raise SetupError("it lists several devices, so it needs a `use` method to be told which are leased to it")
-        levels += ["threads"] * self._built.takes_threads
-        levels += ["fired"] * ("compile" in levels and "fired" in inspect.signature(self._backend.compile).parameters)
-        return {"description": description, "levels": levels, "passes": passes}
+        capabilities += ["threads"] * self._built.takes_threads
+        capabilities += ["fired"] * (
+            "compile" in capabilities and "fired" in inspect.signature(self._backend.compile).parameters
+        )
+        return {"description": description, "capabilities": capabilities, "passes": passes}
 
     def _passes(self) -> list[str]:
         """Those that can still be disabled, once the ones that the user has named are."""

@@ -42,11 +42,11 @@ class DeepCheck:
     def __init__(self, trial: Trial) -> None:
         self._trial, self._graph = trial, trial.graph
         self._witness: Arrays = {}  # every tensor, from the run that was judged node by node
-        self._unvouched: set[int] = set()  # the nodes in which that run could hide a gross error
+        self._blunt_nodes: set[int] = set()  # the nodes in which that run could hide a gross error
         self._tolerance = 0.0
         self.has_failed = False
         self.open: dict[str, str] = {}  # the outputs that are not decided, and why
-        self.unruled: set[str] = set()  # those of them that no rule reaches
+        self.without_rule: set[str] = set()  # those of them that no rule reaches
 
     def outcomes(self) -> Iterator[Outcome]:
         """They end with the first check that fails, since the later ones would only repeat it."""
@@ -79,7 +79,7 @@ class DeepCheck:
         coverage, failures = self._by_bounds(name, observed)
         if failures:
             return failures
-        self._witness, self._unvouched = observed, {*coverage.unjudged, *coverage.blunt}
+        self._witness, self._blunt_nodes = observed, {*coverage.unjudged, *coverage.blunt}
         note = f"{len(nodes) - len(coverage.unjudged)} of {len(nodes)} nodes were judged"
         if self._trial.has_bodies:
             note += ", which are those that its branches and loops run on these inputs"
@@ -122,7 +122,7 @@ class DeepCheck:
             if distance:
                 self.open[key] += f", and it is {percent(distance.share)} off the run that was judged node by node"
             if not ensemble:
-                self.unruled.add(key)
+                self.without_rule.add(key)
         if tolerances := {key: each.tolerance for key, each in ensembles.items() if each.is_decisive}:
             widest = max(tolerances, key=tolerances.__getitem__)
             notes.insert(
@@ -149,7 +149,7 @@ class DeepCheck:
         needed = {id(node) for node in needed_for(self._graph.nodes, [name])[0]}
         if name not in self._witness or nesting_of(self._witness[name]) or name in random_tensors(self._graph):
             return None
-        if any(id(self._graph.nodes[position]) in needed for position in self._unvouched):
+        if any(id(self._graph.nodes[position]) in needed for position in self._blunt_nodes):
             return None
         ours, theirs = self._trial.outputs[name], self._witness[name]
         return None if is_mostly_nan(theirs) or ours.shape != theirs.shape else Distance.between(ours, theirs)
@@ -196,7 +196,9 @@ class DeepCheck:
             return verdict(name, Verdict.UNSUPPORTED, str(refusal))
         except Failure as failure:
             observing_failure = failure.amended(summary=f"with inner tensors as outputs, {failure.summary}")
-            return trial.reduced(name, Counterexample(trial.backend, trial.run_bare, case, observing_failure))
+            return trial.reduced(
+                name, Counterexample(trial.backend, trial.run_and_check_shapes, case, observing_failure)
+            )
 
     def _by_bounds(self, name: str, observed: Arrays, least: int = 1) -> tuple[Coverage, list[Outcome]]:
         trial = self._trial
@@ -210,7 +212,7 @@ class DeepCheck:
         )
         if len(coverage.wrong) + len(coverage.poor) < least:
             return coverage, []
-        case = trial.case if trial.is_vast else trial.observing(trial.tensors)
+        case = trial.case if trial.needs_several_runs else trial.observing(trial.tensors)
         failures = [blame.wrong_nodes(trial, name, coverage.wrong, values, case)] if coverage.wrong else []
         return coverage, failures + blame.poor_nodes(trial, coverage.poor, values, case)
 

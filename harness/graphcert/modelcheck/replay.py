@@ -21,7 +21,7 @@ from graphcert.interface.errors import CannotJudge, Unsupported
 from graphcert.interface.failure import Cause, Failure
 from graphcert.modelcheck.deep_check import DeepCheck
 from graphcert.modelcheck.references import Agreement, Tolerance, with_other, with_stored
-from graphcert.modelcheck.subjects import Subject
+from graphcert.modelcheck.subjects import CheckInput
 from graphcert.modelcheck.trial import Trial, saying, verdict
 from graphcert.models.cutting import label
 from graphcert.models.limits import all_tensors
@@ -44,7 +44,7 @@ _SHARP_ENOUGH = 0.9
 class Replay:
     """One subject on one backend."""
 
-    subject: Subject
+    subject: CheckInput
     backend: Target
     seed: int
     comparison: Comparison | None
@@ -68,13 +68,13 @@ class Replay:
                 yield whole
             if whole.result.verdict not in (Verdict.PASS, Verdict.UNDECIDED):
                 return
-        failed = set()
+        has_failed = False
         for rule in (rule for rule in STRICT_RULES if whole and rule.applies_to(first)):
             strict = self._examined(for_given_cases(rule.id, rule.statement, rule.check))
             if strict.result.verdict in (Verdict.FAIL, Verdict.ERROR):
-                failed.add(rule.id)
+                has_failed = True
                 yield strict
-        for each, trial in zip(subject.sets, self._trials, strict=True) if not failed else ():
+        for each, trial in zip(subject.sets, self._trials, strict=True) if not has_failed else ():
             # A copy, so that one data set's tensors are gone before the next one's are made.
             for outcome in self._of_set(
                 each, replace(trial), is_judged=bool(whole and whole.result.verdict == Verdict.PASS)
@@ -105,7 +105,7 @@ class Replay:
     def _is_vast(self) -> bool:
         """Reducing it as a whole would hold all its tensors at once."""
         with contextlib.suppress(CannotJudge):
-            return any(trial.is_vast for trial in self._trials)
+            return any(trial.needs_several_runs for trial in self._trials)
         return False
 
     def _with_every_wrong_node(self, whole: Outcome) -> Iterator[Outcome]:
@@ -125,9 +125,11 @@ class Replay:
             yield verdict(OUTPUTS, Verdict.UNDECIDED, "the backend refuses the model")
             return
         except Failure as failure:
-            yield trial.reduced("check.end-to-end", Counterexample(self.backend, trial.run_bare, data.case, failure))
+            yield trial.reduced(
+                "check.end-to-end", Counterexample(self.backend, trial.run_and_check_shapes, data.case, failure)
+            )
             return
-        unruled, has_failed = set[str](), False
+        without_rule, has_failed = set[str](), False
         if is_judged and self._has_sharp_bounds(trial):
             open_outputs = {}
         else:
@@ -135,16 +137,16 @@ class Replay:
                 deep = DeepCheck(trial)
             except CannotJudge as gap:
                 names = [value.name for value in data.case.model.graph.output]
-                open_outputs, unruled = dict.fromkeys(names, str(gap)), set(names)
+                open_outputs, without_rule = dict.fromkeys(names, str(gap)), set(names)
             else:
                 yield from deep.outcomes()
-                open_outputs, unruled = deep.open, deep.unruled
+                open_outputs, without_rule = deep.open, deep.without_rule
                 has_failed = deep.has_failed
         agreements: list[Agreement] = []
         if data.outputs:
-            agreements.append(with_stored(trial, data.outputs, self.tolerance, unruled))
+            agreements.append(with_stored(trial, data.outputs, self.tolerance, without_rule))
         if self.comparison:
-            agreements.append(with_other(trial, replace(self.comparison, knows_undefined=is_judged), unruled))
+            agreements.append(with_other(trial, replace(self.comparison, knows_undefined=is_judged), without_rule))
         yield from (each.outcome for each in agreements)
         left = [name for name in open_outputs if not any(name in each.decided for each in agreements)]
         if left and not has_failed and not any(each.outcome.result.verdict == Verdict.FAIL for each in agreements):

@@ -26,7 +26,7 @@ Catalog: TypeAlias = Callable[[], Mapping[str, Requirement]]  # only a finding n
 
 
 @dataclass(frozen=True)
-class Subject:
+class CheckInput:
     """A model with its data sets, or a finding with its case and, if it is from the suite, its requirement."""
 
     cases: Sequence[Case]
@@ -38,7 +38,7 @@ class Subject:
 
 def subjects(
     path: Path, catalog: Catalog, inputs: Sequence[str], dims: Sequence[str], seed: int
-) -> dict[str, Callable[[], Subject]]:
+) -> dict[str, Callable[[], CheckInput]]:
     """By their folders, or one without a name. That one is read at once, so that a bad one is reported early."""
     if not path.exists():
         raise SetupError(f"there is no {path}")
@@ -51,7 +51,7 @@ def subjects(
             f"{path} is not a finding or a test-data folder: it has no {MODEL_FILE}; did you mean {inside[0].parent}?"
         )
     folders = [] if (path / RESULTS_FILE).exists() else sorted(each for each in path.iterdir() if each.is_dir())
-    models: dict[str, Callable[[], Subject]] = {
+    models: dict[str, Callable[[], CheckInput]] = {
         each.name: partial(read, each) for each in folders if any(map(is_model_file, each.iterdir()))
     }
     if not models:
@@ -77,7 +77,7 @@ def _models_in(folder: Path) -> list[Path]:
     return sorted(each for each in folder.iterdir() if is_model_file(each) and not each.name.startswith("."))
 
 
-def _subject(path: Path, catalog: Catalog, inputs: Sequence[str], dims: Sequence[str], seed: int) -> Subject:
+def _subject(path: Path, catalog: Catalog, inputs: Sequence[str], dims: Sequence[str], seed: int) -> CheckInput:
     """With `inputs` or `dims`, only the model is read."""
     model = _model_of(path) or path / MODEL_FILE
     folder, is_bare = model.parent, bool(inputs or dims)
@@ -91,18 +91,18 @@ def _subject(path: Path, catalog: Catalog, inputs: Sequence[str], dims: Sequence
         else:
             sets = [DataSet("", case, {})] if isinstance(case, GraphCase) else []
         requirement = TRAINING if name.startswith(TRAINING.id) and not sets else catalog().get(name)
-        return _evaluated(Subject([case], sets, True, requirement, rule_id(name) == LARGE_FINDING))
+        return _evaluated(CheckInput([case], sets, True, requirement, rule_id(name) == LARGE_FINDING))
     stored = data_set_folders(folder)
     if not stored or is_bare:
         generated = data_set(model, inputs, dims, seed)
-        return Subject([generated.case], [generated])
+        return CheckInput([generated.case], [generated])
     if model.name != MODEL_FILE and len(_models_in(folder)) > 1:
         raise SetupError(f"{folder} has several models; to use its data for this one, add --inputs {stored[0]}")
     sets = read_data_sets(model)
-    return _evaluated(Subject([each.case for each in sets], sets))
+    return _evaluated(CheckInput([each.case for each in sets], sets))
 
 
-def _evaluated(subject: Subject) -> Subject:
+def _evaluated(subject: CheckInput) -> CheckInput:
     """A backend must not be blamed for inputs that the model cannot take."""
     for each in subject.sets:
         with contextlib.suppress(CannotJudge):

@@ -84,7 +84,7 @@ class Trial:
         return sum(self.outlines[name].size for name in names if name in self.outlines)
 
     @property
-    def is_vast(self) -> bool:
+    def needs_several_runs(self) -> bool:
         """Whether its tensors are too many to hold at once, and all known, so that it can be run in stretches."""
         is_plain = not any(map(nesting_of, self.outlines.values()))
         return is_plain and self.elements(self.outlines) > MOST_RETURNED and self.outlines.keys() >= set(self.tensors)
@@ -107,7 +107,7 @@ class Trial:
 
     def stretches(self, observed: Arrays) -> Iterator[GraphCase]:
         """Models that together return every tensor. Each is fed from what has been `observed` when it is asked for."""
-        if not self.is_vast:
+        if not self.needs_several_runs:
             yield self.observing(self.tensors)
             return
         for nodes in stretches(self.graph, self.outlines, MOST_RETURNED // 2):
@@ -121,9 +121,9 @@ class Trial:
         return observed
 
     def run(self, case: GraphCase) -> dict[str, Array]:
-        return self.backend.attempt(lambda: self.run_bare(case))
+        return self.backend.attempt(lambda: self.run_and_check_shapes(case))
 
-    def run_bare(self, case: GraphCase) -> dict[str, Array]:
+    def run_and_check_shapes(self, case: GraphCase) -> dict[str, Array]:
         """Whatever else is known about an output, it must have the type and the lengths that the model declares."""
         outputs = dict(self.backend.run_each(case.model, [case.inputs])[0])
         require_names(outputs, (value.name for value in case.model.graph.output))
@@ -143,7 +143,7 @@ class Trial:
 
     def failed(self, name: str, case: GraphCase, failure: Failure, rule: str = ALLOWED) -> Outcome:
         """With the case as it is for a reproducer."""
-        return self.outcome(name, Counterexample(self.backend, self.run_bare, case, failure), rule)
+        return self.outcome(name, Counterexample(self.backend, self.run_and_check_shapes, case, failure), rule)
 
     def reduced(self, name: str, counterexample: Counterexample[GraphCase], rule: str = ALLOWED) -> Outcome:
         deadline = time.monotonic() + REDUCTION_SECONDS

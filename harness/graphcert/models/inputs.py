@@ -19,7 +19,7 @@ from graphcert.models.cutting import with_late_weights
 from graphcert.models.input_files import read_input_files
 from graphcert.models.limits import MOST_JUDGED
 from graphcert.models.mending import declare_inputs, declare_outputs
-from graphcert.models.testdata import DataSet, read_mended_model, require_fitting_inputs, require_valid_model
+from graphcert.models.testdata import DataSet, read_mended_model, require_fitting_inputs, require_valid_file
 from graphcert.models.values import plain_results
 from graphcert.ops.functions import inlined
 from graphcert.ops.graph import Graph, TensorType
@@ -47,7 +47,7 @@ def data_set(path: Path, files: Sequence[str], dims: Sequence[str], seed: int) -
     if given:
         notes += declare_inputs(model, given)
     notes += _guess_shapes(model, path)
-    require_valid_model(model, path)
+    require_valid_file(model, path)
     try:
         graph = with_late_weights(Graph.from_model(inlined(model)))
     except CannotJudge as gap:

@@ -95,9 +95,9 @@ def read_bytes(path: Path) -> bytes:
     return content
 
 
-def read_model(path: Path) -> ModelProto:
+def load_model(path: Path) -> ModelProto:
     model, _ = read_mended_model(path)
-    require_valid_model(model, path)
+    require_valid_file(model, path)
     return model
 
 
@@ -118,7 +118,7 @@ def read_mended_model(path: Path) -> tuple[ModelProto, list[str]]:
         raise SetupError(f"{path} is not a valid ONNX model: {one_line(error)}") from error
 
 
-def require_valid_model(model: ModelProto, path: Path) -> None:
+def require_valid_file(model: ModelProto, path: Path) -> None:
     """ONNX's checker wants a shape on each output, where no runtime does. So those that lack one are hidden from it."""
     declared = onnx.GraphProto(output=model.graph.output).output
     shapeless = [
@@ -184,7 +184,7 @@ def read_data_sets(path: Path) -> list[DataSet]:
         for value in model.graph.input
     ):
         notes += declare_inputs(model, sets[0].case.inputs)
-    require_valid_model(model, path)
+    require_valid_file(model, path)
     for each in sets:
         require_fitting_inputs(each.case, folder / each.name)
     return [replace(each, notes=notes) for each in sets]

@@ -6,12 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import msgspec
-
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import SetupError
 from graphcert.models.answers import case_files
-from graphcert.results.files import read_json
+from graphcert.results.files import read_record
 
 FORMAT = 1
 MANIFEST_FILE, CASES_FOLDER = "manifest.json", "cases"
@@ -52,10 +50,7 @@ def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST_FILE
     if not path.is_file():
         raise SetupError(f"{folder} is not an export: it has no {MANIFEST_FILE}")
-    try:
-        manifest = msgspec.convert(read_json(path, FORMAT, "manifest"), Manifest)
-    except (msgspec.ValidationError, UnicodeError) as error:
-        raise SetupError(f"{path} is damaged: {error}") from error
+    manifest = read_record(path, Manifest, FORMAT, "manifest")
     for name in (f"{entry.folder}/{name}" for entry in manifest.entries for name in entry.files):
         if not re.fullmatch(rf"{CASES_FOLDER}(/\w[\w.-]{{0,200}})+", name):
             raise SetupError(f"{path} refers to {name!r}, which is not under {CASES_FOLDER}/")

@@ -40,7 +40,7 @@ class _Folders:
     """A `Link` to no worker. Until it has `returned` folders, it gives right answers."""
 
     def __init__(self, description: Description) -> None:
-        self.description, self.levels, self.passes, self.generation = description, ["compile"], list[str](), 0
+        self.description, self.capabilities, self.passes, self.generation = description, ["compile"], list[str](), 0
         self.compiled: list[_Compiled] = []
         self.returned: Mapping[bytes, Sequence[tuple[Path, GraphCase, list[str]]]] | None = None
 

@@ -25,7 +25,7 @@ from graphcert.tensors.types import BFLOAT16, FLOAT8_E8M0, FLOAT16, FLOAT32
 # For finding what is undefined, which must not depend on the backend.
 ANY_NUMERICS = Numerics(cast_rounding="either", float_to_int="either", casts_via_float32=True)
 # By a node's outputs: the bounds of its operands, and those of its results.
-Earlier: TypeAlias = dict[tuple[str, ...], tuple[list[Interval], list[Interval]]]
+NodeCache: TypeAlias = dict[tuple[str, ...], tuple[list[Interval], list[Interval]]]
 
 
 class Latitude(IntEnum):
@@ -46,7 +46,7 @@ class Bounder:
 
     `strict_casts` holds every Cast to really rounding. `draws` has the uniform numbers that the host fed for random
     and stochastically rounded tensors. `refine` sees each tensor's bounds, and returns those that later nodes build on.
-    With `earlier`, a node that has the very operands of its last time there is not bounded again.
+    `cache` holds each node's last operands and results, so a node with unchanged operands is not bounded again.
     """
 
     numerics: Numerics
@@ -54,7 +54,7 @@ class Bounder:
     draws: Arrays = field(default_factory=dict)
     refine: Callable[[str, Interval], Interval] = lambda name, bounds: bounds
     latitude: Latitude = Latitude.USUAL
-    earlier: Earlier | None = None
+    cache: NodeCache | None = None
 
     @np.errstate(all="ignore")
     def graph(self, graph: Graph, inputs: Mapping[str, Interval], keeps_all: bool = True) -> dict[str, Interval]:
@@ -62,15 +62,22 @@ class Bounder:
         given = {name: Interval.point(array) for name, array in graph.constants.items() if name not in inputs}
         given.update(inputs)
         known = {name: self._admit(name, bounds) for name, bounds in given.items()}
-        for _, node, spent in ((0, node, ()) for node in graph.nodes) if keeps_all else walk(graph):
-            try:
-                self._node(node, known)
-            except Exception as error:
-                operands = [known[name].example() if name else None for name in node.inputs]
-                raise diagnosed(error, node, operands)  # noqa: B904  (often it is the same error)
-            for name in spent and set(spent) - {"", *graph.outputs}:
+        if keeps_all:
+            for node in graph.nodes:
+                self._diagnosing(node, known)
+            return known
+        for _, node, spent in walk(graph):
+            self._diagnosing(node, known)
+            for name in set(spent) - {"", *graph.outputs}:
                 del known[name]
         return known
+
+    def _diagnosing(self, node: Node, known: dict[str, Interval]) -> None:
+        try:
+            self._node(node, known)
+        except Exception as error:
+            operands = [known[name].example() if name else None for name in node.inputs]
+            raise diagnosed(error, node, operands)  # noqa: B904  (often it is the same error)
 
     def node(self, node: Node, operands: Mapping[str, Interval]) -> dict[str, Interval]:
         """The bounds of one node's results."""
@@ -92,11 +99,11 @@ class Bounder:
                 known[name] = self.refine(name, bounds)
 
     def _usual(self, node: Node, known: Mapping[str, Interval]) -> Sequence[Interval]:
-        earlier = {} if self.earlier is None or node.outputs[0] in self.draws else self.earlier
+        cache = {} if self.cache is None or node.outputs[0] in self.draws else self.cache
         operands = [known[name] for name in node.inputs if name]
-        if (last := earlier.get(node.outputs)) is None or last[0] != operands:  # intervals compare by identity
+        if (last := cache.get(node.outputs)) is None or last[0] != operands:  # intervals compare by identity
             results = [as_declared(each, self.numerics) for each in self._by(operator_for(node), node, known)]
-            last = earlier[node.outputs] = operands, results
+            last = cache[node.outputs] = operands, results
         return last[1]
 
     def _by(self, operator: Operator, node: Node, known: Mapping[str, Interval]) -> Sequence[Interval]:
@@ -131,7 +138,7 @@ class Bounder:
                 bounds.value()
             return bounds if name in node.outputs else self.refine(name, bounds)
 
-        inner = replace(self, refine=refine, earlier=None)
+        inner = replace(self, refine=refine, cache=None)
         if Trait.UNROLLS not in operator.traits:  # the casts are not the model's, and may round in any way
             inner = replace(inner, strict_casts=False, numerics=replace(self.numerics, cast_rounding="either"))
         for _, part, spent in walk(Graph({}, {}, tuple(builder.nodes), {})):

@@ -1,13 +1,13 @@
 """How much a passed check really showed."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
+from graphcert.oracle.distance import rms
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.masks import count, every
 
@@ -78,8 +78,8 @@ class Evidence:
         if inner.type.is_float and not every(exact):
             # The least that each value can be, so that a blunt bound cannot raise its own yardstick.
             least = np.maximum(np.maximum(inner.lo, -inner.hi), 0.0)
-            rms = _rms(least) if len(sizes) == 1 else _rms_of_each(least, sizes)
-            limit = rms * (2.0**-10 if inner.type.bits > 16 else 2.0**-4)
+            typical = rms(least[np.isfinite(least)]) if len(sizes) == 1 else _rms_of_each(least, sizes)
+            limit = typical * (2.0**-10 if inner.type.bits > 16 else 2.0**-4)
             is_narrow = inner.hi - inner.lo < limit
             if not every(is_narrow):  # the largest value and infinity are neighbours
                 is_narrow |= (inner.lo >= inner.type.highest) | (inner.hi <= inner.type.lowest)
@@ -87,19 +87,17 @@ class Evidence:
         return cls(int(count(defined)), int(count(sharp)), int(count(exact)))
 
 
-def _rms(values: Array) -> float:
-    """Of the finite ones."""
-    values = values[np.isfinite(values)]
-    peak = values.max(initial=0.0)
-    return peak * math.sqrt(np.square(values / peak).sum() / values.size) if peak else 0.0
-
-
 def _rms_of_each(values: Array, sizes: Sequence[int]) -> Array:
-    """For each element, that of its own tensor. All are finite, and no tensor is empty."""
+    """For each element, the RMS of its own tensor. All are finite, and no tensor is empty."""
     starts = np.cumsum(sizes) - sizes
     peaks = np.maximum.reduceat(values, starts)
     squares = np.add.reduceat(np.square(values / np.repeat(peaks, sizes)), starts)
     return np.repeat(np.where(peaks > 0, peaks * np.sqrt(squares / sizes), 0.0), sizes)
+
+
+def shown_by(bounds: Mapping[str, Interval], names: Iterable[str]) -> Evidence:
+    """What these tensors would show if they met their bounds."""
+    return sum((Evidence.of(bounds[name]) for name in names), Evidence())
 
 
 def best_decided(evidence: Evidence, *others: Evidence) -> Evidence:

@@ -103,7 +103,7 @@ def _judge_by(bounder: Bounder, graph: Graph, inputs: Arrays, outputs: Arrays) -
 
 def judge_tensor(name: str, actual: Array, bounds: Interval, **where: Unpack[Place]) -> Evidence:
     """`where` says which step or rule the tensor belongs to, and goes into the failure."""
-    return _shown_by(*accepted(name, actual, bounds, **where))
+    return _evidence_of_one(*accepted(name, actual, bounds, **where))
 
 
 def accepted(name: str, actual: Array, bounds: Interval, **where: Unpack[Place]) -> Accepted:
@@ -124,7 +124,7 @@ def evidence_of(tensors: Iterable[Accepted]) -> Evidence:
         if bounds.type.is_float and bounds.is_ordinary and not bounds.options and 0 < actual.size <= _SMALL:
             groups.setdefault(bounds.type, []).append((actual, bounds))
         else:
-            evidence += _shown_by(actual, bounds)
+            evidence += _evidence_of_one(actual, bounds)
     for type_, group in groups.items():
         columns = zip(*((actual, bounds.lo, bounds.hi) for actual, bounds in group), strict=True)
         values, lo, hi = (np.concatenate(column, axis=None) for column in columns)
@@ -134,9 +134,9 @@ def evidence_of(tensors: Iterable[Accepted]) -> Evidence:
     return evidence
 
 
-def _shown_by(actual: Array, bounds: Interval) -> Evidence:
+def _evidence_of_one(actual: Array, bounds: Interval) -> Evidence:
     if bounds.type.nesting:
-        return sum(map(_shown_by, items(actual), bounds.items), Evidence.checked())
+        return sum(map(_evidence_of_one, items(actual), bounds.items), Evidence.checked())
     shown = Evidence.of(bounds)
     if shown.decided < shown.elements:
         met = (Evidence.of(option) for option in bounds.options if every(option.contains(actual)))

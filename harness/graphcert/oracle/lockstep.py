@@ -14,7 +14,7 @@ from graphcert.interface.description import Numerics
 from graphcert.interface.failure import Failure, Place
 from graphcert.interface.memo import remembering
 from graphcert.ops.microbatch import micro_batch
-from graphcert.oracle.bounds import Bounder, Earlier, around_observed, points
+from graphcert.oracle.bounds import Bounder, NodeCache, around_observed, points
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import Accepted, accepted, allowing_double_rounding, evidence_of
 from graphcert.oracle.observations import Observations
@@ -91,7 +91,7 @@ class _Lockstep:
         if self.program.stochastic_rounding:
             self.numerics = replace(self.numerics, cast_rounding="either")
         self.readings = [Reading(State.at_start(self.program))]
-        self.earlier: Earlier = {}
+        self.cache: NodeCache = {}
         self.step, self.moved = 0, moving_statistics(self.program)
         # Extra precision in one of a compensated pair would be lost in the other.
         self.as_stored = {names.FACTOR, *compensated(self.program), *map(names.compensation, compensated(self.program))}
@@ -172,7 +172,7 @@ class _Lockstep:
             fed = points({name: values[index, micro, replica] for name, values in inputs.items()})
             given = {**fed, **state.shared, **running[replica], names.SCALE_IN_USE: scale}
             draws = seen.draws(index, micro, replica)
-            bounder = Bounder(self.numerics, draws=draws, refine=partial(refine, micro, replica), earlier=self.earlier)
+            bounder = Bounder(self.numerics, draws=draws, refine=partial(refine, micro, replica), cache=self.cache)
             batches.append(
                 bounder.graph(self.batch, self.constants | {name: given[name] for name in self.batch.inputs})
             )

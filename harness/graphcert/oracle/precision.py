@@ -16,7 +16,7 @@ from graphcert.tensors.types import FLOAT32, ElementType
 _FACTOR_ULPS = 12  # a norm of norms has a second root, and then there are a sum and a division
 
 
-def clipped(group: ClipNorm, gradients: Mapping[str, Interval], numerics: Numerics) -> dict[str, Interval]:
+def clipped_by_norm(group: ClipNorm, gradients: Mapping[str, Interval], numerics: Numerics) -> dict[str, Interval]:
     """The gradients of the group's weights. They are undefined if their norm may not be finite."""
     members = {weight: gradients[weight].settled() for weight in group.weights or gradients}
     sizes = arithmetic.absolute(

@@ -14,7 +14,7 @@ from graphcert.interface.precision import Float8Scaling
 from graphcert.interface.program import Program
 from graphcert.oracle.bounds import points
 from graphcert.oracle.equations import Value, update
-from graphcert.oracle.precision import clipped, compensated_target, delayed, remainder
+from graphcert.oracle.precision import clipped_by_norm, compensated_target, delayed, remainder
 from graphcert.oracle.scaling import next_factors
 from graphcert.oracle.semantics import (
     compensated,
@@ -130,7 +130,7 @@ def _applied(
         shared[names.STEP] = Interval.point(np.array(step, np.int64))
     if not program.weights:
         return replace(state, shared=shared)
-    cut = {w: g for group in program.clipping for w, g in clipped(group, gradients, numerics).items()}
+    cut = {w: g for group in program.clipping for w, g in clipped_by_norm(group, gradients, numerics).items()}
     unrounded, targets = updated(optimizer, numerics, shared, {**gradients, **cut}, step), {}
     shared |= {name: stored(value, shared[name].type, numerics) for name, value in unrounded.items()}
     for name in compensated(program):

@@ -4,12 +4,14 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from graphcert.interface.errors import SetupError
 from graphcert.results.records import FORMAT, Results
+
+T = TypeVar("T")
 
 RESULTS_FILE = "results.json"
 CERTIFICATE_FILE = "certificate.json"
@@ -55,6 +57,13 @@ def read_json(path: Path, newest: int, what: str) -> dict[str, Any]:
     return data
 
 
+def read_record(path: Path, type_: type[T], newest: int, what: str) -> T:
+    try:
+        return msgspec.convert(read_json(path, newest, what), type_)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise SetupError(f"{path} is damaged: {error}") from error
+
+
 def folder_of(path: Path) -> Path:
     """The result folder that a user means by this path."""
     folder = path.parent if path.name in (RESULTS_FILE, CERTIFICATE_FILE) and path.is_file() else path
@@ -67,10 +76,7 @@ def folder_of(path: Path) -> Path:
 
 def read_results(folder: Path) -> Results:
     path = folder / RESULTS_FILE
-    try:
-        results = msgspec.convert(read_json(path, FORMAT, "result file"), Results)
-    except (msgspec.ValidationError, UnicodeError) as error:
-        raise SetupError(f"{path} is damaged: {error}") from error
+    results = read_record(path, Results, FORMAT, "result file")
     if results.shard and not 1 <= results.shard[0] <= results.shard[1]:
         raise SetupError(f"{path} is damaged: there is no shard {results.shard[0]} of {results.shard[1]}")
     for finding in findings_of(results):

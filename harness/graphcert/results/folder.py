@@ -29,7 +29,7 @@ from graphcert.results.files import (
     write_whole,
 )
 from graphcert.results.growing_file import GrowingFile
-from graphcert.results.records import BackendRecord, Outcome, Results, Verdict
+from graphcert.results.records import BackendRecord, Outcome, Result, Results, Verdict
 
 _EARLIER_FOLDER = "earlier"
 _STAGING_FOLDER = ".graphcert-partial"
@@ -80,6 +80,10 @@ class ResultFolder:
         self.write_findings(outcome.files)
         run.results.append(outcome.result)
         self._file.add_latest(run)
+
+    def replace_results(self, backend: BackendRecord, results: list[Result]) -> None:
+        self.run_of(backend).results[:] = results
+        self._file.rewrite()
 
     def write_findings(self, files: Mapping[str, bytes]) -> None:
         staging = self.path / _STAGING_FOLDER

@@ -24,13 +24,13 @@ class GrowingFile:
         left_in_page = -room.start % _PAGE
         start = room.start + (left_in_page if len(entry) > left_in_page else 0)
         if len(run.results) == 1 or len(entry) > _PAGE or start + len(entry) > room.stop:
-            self._rewrite()
+            self.rewrite()
             return
         with self._path.open("r+b", buffering=0) as file:
             os.pwrite(file.fileno(), entry, start)
         self._room[run.backend] = range(start + len(entry), room.stop)
 
-    def _rewrite(self) -> None:
+    def rewrite(self) -> None:
         try:
             self._write(with_room=True)
         except OSError:  # a disk that is nearly full may still take the results alone

@@ -87,7 +87,7 @@ class Result:
 
     @property
     def family(self) -> str:
-        return self.id.partition(".")[0]
+        return family_of(self.id)
 
     @property
     def waived_signatures(self) -> set[str]:
@@ -158,7 +158,7 @@ class BackendRecord:
     def difference(self, other: "BackendRecord") -> str | None:
         """Why the results of the two cannot count as one backend's. Host and device may differ."""
         declared = ("opset", "pack", "reuse", "features", "numerics", "element_types", "op_types", "size_limits")
-        for key in ("kind", "version", "isolated", "against", *declared):
+        for key in ("kind", "version", "isolated", "against", *declared, "containers", "domains"):
             if getattr(self, key) != getattr(other, key):
                 return f"{self.backend} has {key} {getattr(self, key)} in one and {getattr(other, key)} in the other"
         return None
@@ -214,6 +214,10 @@ class Results:
 
     def case_digest(self) -> str:
         return digest_of(sorted(run.digest() for run in self.runs))
+
+
+def family_of(requirement: str) -> str:
+    return requirement.partition(".")[0]
 
 
 def rule_id(requirement: str) -> str:

@@ -36,7 +36,7 @@ def counts(results: Iterable[Result], separator: str = ", ") -> Text:
     return Text(separator).join(Text(f"{totals[key]} {key}", style) for key, style in STYLES.items() if totals[key])
 
 
-def print_summary(console: Console, results: Results, folder: Path) -> None:
+def print_summary(console: Console, results: Results, folder: Path, accepts_undecided: bool = False) -> None:
     if any(run.results for run in results.runs):
         console.print(_table(results, console.width))
     for run in results.runs:
@@ -45,13 +45,13 @@ def print_summary(console: Console, results: Results, folder: Path) -> None:
             console.print(line, soft_wrap=True)
     for line in (line for run in results.runs for line in claim_lines(run)):
         console.print(line, soft_wrap=True)
-    console.print(_conclusion(results, folder), soft_wrap=True)
+    console.print(_conclusion(results, folder, accepts_undecided), soft_wrap=True)
 
 
 def _pass_lines(run: BackendRecord) -> Iterator[Text]:
-    for counts in (result.fired for result in run.results if result.fired):
-        fired, idle = ([name for name, count in counts.items() if bool(count) is wanted] for wanted in (True, False))
-        rarest = [f"{name} ({counts[name]})" for name in sorted(fired, key=counts.__getitem__)]
+    for graphs in (result.fired for result in run.results if result.fired):
+        fired, idle = ([name for name, count in graphs.items() if bool(count) is wanted] for wanted in (True, False))
+        rarest = [f"{name} ({graphs[name]})" for name in sorted(fired, key=graphs.__getitem__)]
         examples = f" The rarest: {listed(rarest, _SHOWN_REASONS)}" if rarest else ""
         yield Text(printable(f"{len(fired)} passes of {run.backend} fired.{examples}"))
         yield Text(printable(f"{len(idle)} never did: {listed(idle, _SHOWN_PASSES)}\n" if idle else ""), "yellow")
@@ -172,10 +172,10 @@ def _lapses(run: BackendRecord) -> Iterator[Text]:
     for waiver, *alike in groups.values():
         more = f", and {len(alike)} more in {RESULTS_FILE}" if alike else ""
         text = f" waiver for {waiver.requirement} on {run.backend} ({waiver.source}){more}: {waiver.why}"
-        yield Text(waiver.state.upper(), "yellow").append(clipped(text).join(" \n"), "default")
+        yield Text(waiver.state.upper(), "yellow").append(f" {clipped(text)}\n", "default")
 
 
-def _conclusion(results: Results, folder: Path) -> Text:
+def _conclusion(results: Results, folder: Path, accepts_undecided: bool) -> Text:
     everything = [result for run in results.runs for result in run.results]
     line = counts(everything) if everything else Text("No results")
     cases = sum(result.cases for result in everything)
@@ -183,6 +183,6 @@ def _conclusion(results: Results, folder: Path) -> Text:
     if not results.complete:
         missing = sum(len(run.missing(results.shard)) for run in results.runs)
         line.append(f" The run is incomplete{f': {missing} results are missing' if missing else ''}.", "bold yellow")
-    elif exit_status(results) is ExitStatus.INCONCLUSIVE:
+    elif exit_status(results, accepts_undecided) is ExitStatus.INCONCLUSIVE:
         line.append(" The run is inconclusive.", "bold yellow")
     return line.append(printable(f"\nResults: {folder / RESULTS_FILE}"))

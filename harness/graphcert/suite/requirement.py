@@ -1,5 +1,6 @@
 """Requirements: a stable id, a rule in one sentence, the cases to try, and the check."""
 
+import contextlib
 import inspect
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -19,6 +20,7 @@ from graphcert.interface.description import Feature, Numerics
 from graphcert.interface.extent import Extent
 from graphcert.ops.graph import DEFAULT_OPSET
 from graphcert.oracle.evidence import Evidence
+from graphcert.results.records import family_of
 from graphcert.tensors.draw import Draw, Scope
 
 _CASES = {"smoke": 2, "ci": 16, "certify": 160}
@@ -50,7 +52,7 @@ class Requirement:
 
     @property
     def family(self) -> str:
-        return self.id.partition(".")[0]
+        return family_of(self.id)
 
     @property
     def is_large(self) -> bool:
@@ -62,7 +64,7 @@ class Requirement:
         return self._schedule(Draw.seeded(f"{seed}/{self.id}", opset), *self.parameters, effort, limits)
 
     def count(self, effort: str) -> int:
-        """How many generated cases must tell."""
+        """How many generated cases must count towards the verdict."""
         return max(round(_CASES[effort] * self._share), 1)
 
     def generated(self, seed: int, scope: Scope) -> Iterator[Case]:
@@ -85,7 +87,8 @@ class Requirement:
 
     def check(self, backend: Target, case: Case, comparison: Comparison | None = None) -> Evidence:
         def judged() -> Evidence:
-            evidence = self._check(backend, case, *self._check_parameters)
+            with backend.keeping_models() if comparison else contextlib.nullcontext():
+                evidence = self._check(backend, case, *self._check_parameters)
             if not isinstance(evidence, Evidence):
                 raise TypeError(f"the check of {self.id} must return the Evidence of what it judged")
             if comparison:

@@ -8,7 +8,14 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.tensors.integers import unbounded
 from graphcert.tensors.interval import Interval, one_of, with_ends
-from graphcert.tensors.rounding import integers_to_float64, round_narrow, round_to, round_to_scale, rounded, to_integer
+from graphcert.tensors.rounding import (
+    integers_to_float64,
+    round_narrow,
+    round_to,
+    round_to_scale,
+    round_to_unguarded,
+    to_integer,
+)
 from graphcert.tensors.types import BOOL, FLOAT8_E8M0, FLOAT32, FLOAT64, ElementType
 
 
@@ -69,7 +76,7 @@ def widened(x: Interval, target: ElementType) -> Interval:
 
 @np.errstate(all="ignore")
 def rounded_either_way(x: Interval, target: ElementType) -> Interval:
-    return with_ends(x, target, rounded(x.lo, target, "down"), rounded(x.hi, target, "up"))
+    return with_ends(x, target, round_to_unguarded(x.lo, target, "down"), round_to_unguarded(x.hi, target, "up"))
 
 
 def _directions(mode: str) -> tuple[str, str]:
@@ -80,12 +87,15 @@ def _directions(mode: str) -> tuple[str, str]:
 def _to_float(x: Interval, target: ElementType, numerics: Numerics) -> Interval:
     def reachable(end: Array, mode: str) -> list[Array]:
         exact = end if x.type.is_float else integers_to_float64(end, mode if target is FLOAT64 else "odd")
-        results = [exact, rounded(exact, target, mode)]
+        results = [exact, round_to_unguarded(exact, target, mode)]
         if target.bits < 32:
             # Extra precision is often float32's, whose rounding can go the other way.
-            results.append(rounded(exact, FLOAT32, mode))
+            results.append(round_to_unguarded(exact, FLOAT32, mode))
             if numerics.casts_via_float32:
-                results += [rounded(rounded(exact, FLOAT32, first), target, mode) for first in {mode, "nearest-even"}]
+                results += [
+                    round_to_unguarded(round_to_unguarded(exact, FLOAT32, first), target, mode)
+                    for first in {mode, "nearest-even"}
+                ]
         return results
 
     down, up = _directions(numerics.cast_rounding)

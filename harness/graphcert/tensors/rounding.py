@@ -31,7 +31,7 @@ def to_integer(x: Array, mode: str) -> Array:
     return np.asarray(_TO_INTEGER[mode](x))
 
 
-def rounded(x: Array, type_: ElementType, mode: str = "nearest-even") -> Array:
+def round_to_unguarded(x: Array, type_: ElementType, mode: str = "nearest-even") -> Array:
     """`x` rounded to the type, still as float64. Unlike `round_to`, it needs NumPy's floating-point warnings off."""
     if type_ is FLOAT64:
         return x
@@ -52,7 +52,7 @@ def rounded(x: Array, type_: ElementType, mode: str = "nearest-even") -> Array:
     return np.where(overflows & np.isfinite(x), np.where(x > 0, above, below), result)
 
 
-round_to = np.errstate(all="ignore")(rounded)
+round_to = np.errstate(all="ignore")(round_to_unguarded)
 
 
 def round_to_scale(values: Array, mode: str, saturate: bool) -> Array:
@@ -75,7 +75,7 @@ def round_narrow(x: Array, type_: ElementType, saturate: bool) -> Array:
 @np.errstate(all="ignore")
 def round_stochastically(x: Array, type_: ElementType, uniform: Array) -> Array:
     """The upper neighbour where `uniform`, in [0, 1), is below the share of the gap that `x` has covered."""
-    lower, upper = rounded(x, type_, "down"), rounded(x, type_, "up")
+    lower, upper = round_to_unguarded(x, type_, "down"), round_to_unguarded(x, type_, "up")
     gap = spacing(x, type_)
     return np.where(
         uniform < x / gap - np.floor(x / gap), upper, np.where(np.abs(x) >= type_.highest + gap, x * np.inf, lower)
@@ -87,7 +87,7 @@ def store(x: Array, type_: ElementType) -> Array:
     """`x` as an array of the type, rounded once to nearest-even."""
     x = np.asarray(x)
     if type_.is_float and type_.bits < 32 and x.dtype == np.float64:
-        x = rounded(x, type_)
+        x = round_to_unguarded(x, type_)
     return x.astype(type_.dtype, copy=False)
 
 

@@ -10,7 +10,7 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.description import Numerics
 from graphcert.tensors.interval import Expression, Interval, finite_reach, in_one_shape
 from graphcert.tensors.masks import every, some
-from graphcert.tensors.rounding import rounded
+from graphcert.tensors.rounding import round_to_unguarded
 from graphcert.tensors.types import FLOAT16, FLOAT64, ElementType
 
 
@@ -73,7 +73,7 @@ def _one_rounding(expression: Expression, type_: ElementType) -> tuple[Array, Ar
             below = np.where(~exact & _may_be_rounded(lo, expression), below, lo)
             above = np.where(~exact & _may_be_rounded(hi, expression), above, hi)
         lo, hi = below, above
-    return rounded(lo, type_, "down"), rounded(hi, type_, "up"), None
+    return round_to_unguarded(lo, type_, "down"), round_to_unguarded(hi, type_, "up"), None
 
 
 def _may_be_rounded(end: Array, expression: Expression) -> Array:

@@ -10,7 +10,7 @@ from graphcert import BackoffScaling, Optimizer
 from graphcert.toolkit import Array, Arrays, Tensor, names, types
 from graphcert_backends.simulator.faults.planting import fault
 from graphcert_backends.simulator.machine.machine import Context, Machine
-from graphcert_backends.simulator.machine.randomness import Moment, RandomUnit
+from graphcert_backends.simulator.machine.randomness import RandomUnit, StreamPosition
 from graphcert_backends.simulator.module import Op
 from graphcert_backends.simulator.passes.loss_scaling import Scaling
 from graphcert_backends.simulator.passes.optimizer import Decomposition
@@ -107,7 +107,7 @@ class UpdateStopsEarly(Machine):
 class RoundingCounterWraps(RandomUnit):
     """The count behind the rounding bits has 8 bits."""
 
-    def for_rounding(self, moment: Moment, replica: int | None, key: int) -> Generator:
+    def for_rounding(self, moment: StreamPosition, replica: int | None, key: int) -> Generator:
         return super().for_rounding(replace(moment, count=moment.count % 256), replica, key)
 
 

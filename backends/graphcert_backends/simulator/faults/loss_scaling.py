@@ -132,7 +132,7 @@ class OverflowCheckMissesNan(Scaling):
         return gradient.op("Abs").op("GreaterOrEqual", edge).cast(types.FLOAT32).sum()
 
 
-class Forgetful(SimulatorSession):
+class SavesTooLittle(SimulatorSession):
     """A session whose checkpoints hold the first values of the state that it `forgets`."""
 
     def forgets(self, name: str) -> bool:
@@ -145,7 +145,7 @@ class Forgetful(SimulatorSession):
 
 
 @fault("loss-scaling.split")
-class FactorNotSaved(Forgetful):
+class FactorNotSaved(SavesTooLittle):
     """The loss scale is missing from the checkpoint."""
 
     def forgets(self, name: str) -> bool:
@@ -153,7 +153,7 @@ class FactorNotSaved(Forgetful):
 
 
 @fault("loss-scaling.split")
-class CounterNotSaved(Forgetful):
+class CounterNotSaved(SavesTooLittle):
     """Only the loss scale's counter is missing from the checkpoint."""
 
     def forgets(self, name: str) -> bool:

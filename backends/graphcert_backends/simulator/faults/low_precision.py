@@ -114,7 +114,7 @@ class OverflowResetsScale(Products):
         return super().fitted(how, role, peak, filled, old.like(1))
 
 
-class _Forgetting(SimulatorSession):
+class _LoadsTooLittle(SimulatorSession):
     """A session that starts without one part of the checkpoint's FP8 state."""
 
     lost = ""
@@ -129,14 +129,14 @@ class _Forgetting(SimulatorSession):
 
 
 @fault("float8.delayed[resume")
-class HistoryNotRestored(_Forgetting):
+class HistoryNotRestored(_LoadsTooLittle):
     """A checkpoint's amax histories are not read."""
 
     lost = "/history"
 
 
 @fault("float8.delayed[resume")
-class GradientScaleNotRestored(_Forgetting):
+class GradientScaleNotRestored(_LoadsTooLittle):
     """The scales of the backward pass start from 1 again after a checkpoint."""
 
     lost = "/gradient/scale"

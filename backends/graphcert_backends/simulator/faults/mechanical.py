@@ -1,13 +1,11 @@
 """Faults made from ONNX's schemas: each attribute ignored, each optional input dropped, each value misread."""
 
-from dataclasses import replace
 from functools import partial
 
 from graphcert.toolkit import OPERATORS, CannotJudge, Mutation, mutations
 from graphcert_backends.simulator.design import Design
-from graphcert_backends.simulator.faults.planting import FAULTS, Fault
+from graphcert_backends.simulator.faults.planting import FAULTS, Fault, import_edited
 from graphcert_backends.simulator.module import Module
-from graphcert_backends.simulator.passes import importing
 
 # Real faults that no requirement can catch.
 _OUT_OF_REACH = dict.fromkeys(
@@ -18,9 +16,8 @@ _OUT_OF_REACH = dict.fromkeys(
 
 def _import_mutated(mutation: Mutation, module: Module) -> None:
     original = module.graph.nodes
-    module.graph = replace(module.graph, nodes=tuple(mutation.applied_to(node) or node for node in original))
     try:
-        importing.run(module)
+        import_edited(module, lambda node: mutation.applied_to(node) or node)
     except CannotJudge as gap:
         if not any(map(mutation.applied_to, original)):
             raise

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphcert import Optimizer, SessionError
 from graphcert.toolkit import Arrays, Tensor, names, types
-from graphcert_backends.simulator.faults.loss_scaling import Forgetful
+from graphcert_backends.simulator.faults.loss_scaling import SavesTooLittle
 from graphcert_backends.simulator.faults.planting import fault, reading, rewrite
 from graphcert_backends.simulator.module import Module, Op, Phase
 from graphcert_backends.simulator.passes.optimizer import Decomposition, Tensors
@@ -166,7 +166,7 @@ class RefusedUpdateHalfApplied(SimulatorSession):
 
 
 @fault("mixed-mode.resume")
-class MomentsNotSaved(Forgetful):
+class MomentsNotSaved(SavesTooLittle):
     """The optimizer's moments are missing from the checkpoint."""
 
     def forgets(self, name: str) -> bool:
@@ -174,7 +174,7 @@ class MomentsNotSaved(Forgetful):
 
 
 @fault("mixed-mode.resume[adam")
-class StepNotSaved(Forgetful):
+class StepNotSaved(SavesTooLittle):
     """Adam's step count is missing from the checkpoint."""
 
     def forgets(self, name: str) -> bool:

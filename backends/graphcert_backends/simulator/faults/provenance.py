@@ -24,7 +24,7 @@ def gradients_have_no_origin(module: Module) -> None:
 
 @fault("provenance.updates", after="optimizer")
 def updates_recorded_for_each_slot(module: Module) -> None:
-    """A weight has an update record for each variable of its state."""
+    """Each weight has a second update record, as if for a variable of its state."""
     for weight in module.program.weights if module.program.optimizer else ():
         module.provenance.add("optimizer", weight, "update", [module.optimizer_record])
 

@@ -14,7 +14,7 @@ from graphcert.toolkit import Array, Node, store, types
 from graphcert_backends.simulator.faults.planting import WrongKernel, fault, passing_on, rewrite
 from graphcert_backends.simulator.machine.arithmetic import ArithmeticUnit
 from graphcert_backends.simulator.machine.machine import Context, Machine
-from graphcert_backends.simulator.machine.randomness import Moment, RandomUnit
+from graphcert_backends.simulator.machine.randomness import RandomUnit, StreamPosition
 from graphcert_backends.simulator.module import Module, Op, Phase
 from graphcert_backends.simulator.session import SimulatorSession
 
@@ -108,7 +108,7 @@ def gradient_ignores_mask(module: Module) -> None:
 class NodesShareDraws(RandomUnit):
     """All random nodes of a micro-batch draw the same numbers."""
 
-    def for_operator(self, moment: Moment, replica: int, key: int) -> Generator:
+    def for_operator(self, moment: StreamPosition, replica: int, key: int) -> Generator:
         return super().for_operator(moment, replica, 0)
 
 
@@ -131,7 +131,7 @@ def node_seed_made_at_compile_time(module: Module) -> None:
 class SeedAdvancesOnceAStep(Machine):
     """All micro-batches of a step draw the same masks."""
 
-    first: Moment
+    first: StreamPosition
 
     def execute(self, op: Op, inputs: Sequence[Array | None], context: Context) -> list[Array]:
         if context.micro_batch == 0:
@@ -169,7 +169,7 @@ class RoundingTossesACoin(ArithmeticUnit):
 class TensorsShareRoundingBits(RandomUnit):
     """Every tensor of a micro-batch is rounded with the same random bits."""
 
-    def for_rounding(self, moment: Moment, replica: int | None, key: int) -> Generator:
+    def for_rounding(self, moment: StreamPosition, replica: int | None, key: int) -> Generator:
         return super().for_rounding(moment, replica, 0)
 
 
@@ -177,7 +177,7 @@ class TensorsShareRoundingBits(RandomUnit):
 class RoundingBitsNeverAdvance(RandomUnit):
     """Every run is rounded with the same random bits."""
 
-    def for_rounding(self, moment: Moment, replica: int | None, key: int) -> Generator:
+    def for_rounding(self, moment: StreamPosition, replica: int | None, key: int) -> Generator:
         return super().for_rounding(replace(moment, count=0), replica, key)
 
 

@@ -8,7 +8,7 @@ from numpy.random import Generator
 from graphcert.toolkit import Array, Arrays, Tensor, names
 from graphcert_backends.simulator.faults.planting import fault
 from graphcert_backends.simulator.machine.machine import Context, Machine
-from graphcert_backends.simulator.machine.randomness import Moment, RandomUnit
+from graphcert_backends.simulator.machine.randomness import RandomUnit, StreamPosition
 from graphcert_backends.simulator.module import Module, Op, Phase
 from graphcert_backends.simulator.passes.optimizer import Decomposition, Tensors
 from graphcert_backends.simulator.session import SimulatorSession
@@ -76,7 +76,7 @@ class HistogramNotReduced(Machine):
 class ReplicasShareMasks(RandomUnit):
     """All replicas draw the same dropout mask."""
 
-    def for_operator(self, moment: Moment, replica: int, key: int) -> Generator:
+    def for_operator(self, moment: StreamPosition, replica: int, key: int) -> Generator:
         return super().for_operator(moment, 0, key)
 
 
@@ -84,7 +84,7 @@ class ReplicasShareMasks(RandomUnit):
 class ReplicasShareRoundingBits(RandomUnit):
     """All replicas round their activations with the same bits."""
 
-    def for_rounding(self, moment: Moment, replica: int | None, key: int) -> Generator:
+    def for_rounding(self, moment: StreamPosition, replica: int | None, key: int) -> Generator:
         return super().for_rounding(moment, None, key)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from graphcert.toolkit import Array, Arrays, Node
 from graphcert_backends.simulator.machine.arithmetic import ArithmeticUnit
 from graphcert_backends.simulator.machine.device import Device
-from graphcert_backends.simulator.machine.randomness import Moment, RandomUnit
+from graphcert_backends.simulator.machine.randomness import RandomUnit, StreamPosition
 from graphcert_backends.simulator.module import Module, Op, Phase
 
 
@@ -28,7 +28,7 @@ class Context:
 
     replica: int
     micro_batch: int
-    moment: Moment
+    moment: StreamPosition
 
 
 class Machine:

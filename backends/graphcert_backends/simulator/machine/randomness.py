@@ -12,7 +12,7 @@ _MAGIC = b"SIM1"
 
 
 @dataclass(frozen=True)
-class Moment:
+class StreamPosition:
     """One micro-batch, or one update: the seed as it then is, and how many moments there have been since it was set."""
 
     seed: int
@@ -36,19 +36,19 @@ class RandomUnit:
         self.seed, self.count = seed, 0
         self.keys = np.random.SeedSequence(seed).generate_state(len(self.keys), np.uint64).tolist()
 
-    def tick(self) -> Moment:
+    def tick(self) -> StreamPosition:
         self.count += 1
-        return Moment(self.seed, self.count)
+        return StreamPosition(self.seed, self.count)
 
-    def micro_batch(self) -> Moment:
+    def micro_batch(self) -> StreamPosition:
         moment = self.tick()
         self.seed = (self.seed + 0x9E3779B97F4A7C15) % 2**64  # an odd step visits every seed
         return moment
 
-    def for_operator(self, moment: Moment, replica: int, key: int) -> Generator:
+    def for_operator(self, moment: StreamPosition, replica: int, key: int) -> Generator:
         return np.random.default_rng([1, key, replica, moment.seed])
 
-    def for_rounding(self, moment: Moment, replica: int | None, key: int) -> Generator:
+    def for_rounding(self, moment: StreamPosition, replica: int | None, key: int) -> Generator:
         """With no replica, the bits that all share, so that their weights stay the same."""
         return np.random.default_rng([2, key, moment.count, self.keys[-1 if replica is None else replica]])
 

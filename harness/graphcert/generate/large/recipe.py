@@ -192,9 +192,9 @@ class Stage:
     def whole(self, shape: Sequence[int], most: int) -> Array:
         return data.whole(self.rng, shape, most, self.type.lowest < 0)
 
-    def factors(self, first: Sequence[int], second: Sequence[int], spare: int = 8) -> tuple[Array, Array]:
-        """Operands whose products, summed along the last axis of the second, leave so much of the `room` to spare."""
-        length, room = second[-1], self.room - spare
+    def factors(self, first: Sequence[int], second: Sequence[int]) -> tuple[Array, Array]:
+        """Operands whose products, summed along the last axis of the second, leave some `room` for a bias."""
+        length, room = second[-1], self.room - 8
         if (most := min(math.isqrt(room // length), 7)) > 1:
             return self.whole(first, most), self.whole(second, most)
         return self.whole(first, 2), data.thinned(self.rng, self.whole(second, 1), room // 2)
