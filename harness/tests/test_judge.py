@@ -12,6 +12,8 @@ from harnessing import model
 PRODUCT = "(float16[1] a, float16[1] b) => (float16[1] y) { y = Mul(a, b) }"
 SUM_OF_THREE = "(float[1] a, float[1] b, float[1] c) => (float[1] y) { s = Add(a, b)  y = Add(s, c) }"
 DOT = "(float16[64] a, float16[64] b) => (float16 y) { y = MatMul(a, b) }"
+SCALED_TWICE = """(float16[2] a, float16[2] b, float16 s, float16 t) => (float16 y) {
+    p = MatMul(a, b)  q = Mul(p, s)  y = Mul(q, t) }"""
 WIDE_DOT = DOT.replace("float16", "float")
 WINDOW = "(float[1, 1, 3] a, float[1, 1, 1] b) => (float[1, 1, 3] y) { y = Conv(a, b) }"
 THIRDS = [1 / 3] * 64
@@ -41,6 +43,7 @@ def accepts(text, operands, answer, **numerics):
         (PRODUCT, (0, np.inf), [np.nan], [0]),
         (SUM_OF_THREE, (1, 1e8, -1e8), [0, 1], [100]),
         (SUM_OF_THREE, (0.25, 1024, -1024), [0.25], [0.25000003]),
+        (SCALED_TWICE, ([3, -3], [1, 1], 0.5, 0.2102), [0, -6e-5, 6e-5], [-0.1]),
         (DOT, ([2] * 64, [0.5] * 64), [64], [64.06]),
         ("(float[1] a) => (int8[1] y) { r = Sqrt(a)  y = Cast<to=3>(r) }", (9,), [2, 3], [4]),
     ],

@@ -149,3 +149,10 @@ def test_operands_that_do_not_fit_are_invalid_and_no_error(name):
                     Bounder(ANY_NUMERICS).node(node, points(operands))
                 except (CannotJudge, InvalidGraph):
                     continue
+
+
+def test_a_log_sum_exp_of_integers_has_values_but_no_rule():
+    integers = model("(int32[2] x) => (int32[1] y) { y = ReduceLogSumExp(x) }")
+    inputs = {"x": np.int32([5, 5])}
+    with pytest.raises(CannotJudge):
+        judge(integers, inputs, Evaluator().outputs(Graph.from_model(integers), inputs))

@@ -7,13 +7,16 @@ from itertools import count
 from pathlib import Path
 from unittest.mock import patch
 
+import numpy as np
 import onnx
 import pytest
 
 from graphcert.generate import compositions, mutants
+from graphcert.generate.validation import validated
 from graphcert.hunt.corpus import Corpus
 from graphcert.hunt.pieces import Pieces
 from graphcert.interface.codec import digest
+from graphcert.ops.graph import Graph
 from graphcert.tensors.draw import Draw
 from graphcert.testing import judge
 from harnessing import Finished, in_process, local, model
@@ -116,3 +119,12 @@ def test_combined_and_mutated_graphs_are_new_and_raise_no_alarm(kind):
             judge(case.model, case.inputs, backend.compile(case.model)(case.inputs), backend.describe().numerics)
             seen |= {digest(case)} - {digest(original.case)}
     assert len(seen) >= 6
+
+
+def test_a_mutant_keeps_to_what_its_old_opset_defines():
+    text = "(float[2] x, float[2] z) => (float[2] y) { t = Neg(x)  y = Min(t, z) }"
+    original = validated(Graph.from_model(model(text, 7)), {"x": np.float32([1, 2]), "z": np.float32([3, -4])})
+    edited = list(filter(None, (mutants.mutant(Draw.seeded(seed, 21), original) for seed in range(40))))
+    minima = [(each, node) for each in edited for node in each.graph.nodes if node.op == "Min"]
+    assert minima
+    assert all(len({each.values[name].shape for name in node.inputs}) == 1 for each, node in minima)

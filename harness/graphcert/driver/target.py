@@ -80,6 +80,11 @@ class Target:
         count = self._running.options.get("threads", "")
         return int(count) if count.isdecimal() and "threads" in self._connection.capabilities else None
 
+    @property
+    def timeout(self) -> float:
+        """The limit on each call, as it is set up now."""
+        return self._running.timeout
+
     def set_up(
         self, for_large: bool, threads: int = _LARGE_THREADS, timeout_factor: float = _LARGE_TIMEOUT_FACTOR
     ) -> None:

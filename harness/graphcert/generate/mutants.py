@@ -12,11 +12,13 @@ from graphcert.generate.draft import Draft
 from graphcert.generate.graph_generator import COMMON_OPERATORS, GraphGenerator
 from graphcert.generate.idioms import HUNTED_IDIOMS, IDIOMS, Idiom
 from graphcert.generate.near_misses import EDITS, near_miss
+from graphcert.generate.structured import in_old_text
 from graphcert.generate.validation import ValidGraph
 from graphcert.interface.errors import InvalidGraph
 from graphcert.ops.builder import Builder, Tensor
 from graphcert.ops.graph import TensorType
 from graphcert.ops.registry import OPERATORS
+from graphcert.ops.schema import OLD_OPSETS
 from graphcert.tensors import types as t
 from graphcert.tensors.domains import ANY, Domain
 from graphcert.tensors.draw import Draw
@@ -62,7 +64,7 @@ def mutant(draw: Draw, original: ValidGraph) -> ValidGraph | None:
         graph = _edited(draw, graph, draw.choice((1, 1, 2, 2, 3, 4)) - (graph is not original))
         if graph is original:
             raise InvalidGraph("no edit was valid")
-        return graph
+        return in_old_text(graph) if graph.graph.opset in OLD_OPSETS else graph
 
     return first_fit(attempt, 4, sharp_share=0)
 

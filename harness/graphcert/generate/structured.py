@@ -42,8 +42,8 @@ def _is_in_old_text(node: Node, values: Arrays) -> bool:
     )
 
 
-def _in_old_text(graph: ValidGraph | None) -> ValidGraph:
-    """It is read back from its model, so that each node means what it does in its opset."""
+def in_old_text(graph: ValidGraph | None) -> ValidGraph:
+    """Raises `InvalidGraph` unless its old opset defines it. It is read back, so each node means what it does there."""
     if graph is None or not all(_is_in_old_text(node, graph.values) for node in graph.graph.nodes):
         raise InvalidGraph("this version does not define it")
     return validated(Graph.from_model(graph.case.model), graph.values)
@@ -56,7 +56,7 @@ def old_node(draw: Draw, operator: Operator, opset: int) -> ValidGraph | None:
         site = Site(draw, Builder(opset), draw.choice(_STYLES))
         site.builder.is_literal = True
         type_ = FLOAT32 if FLOAT32 in types else INT64 if INT64 in types else types[0]
-        return _in_old_text(valid_graph(site.apply(operator, site.subject(operator, type_)) or []))
+        return in_old_text(valid_graph(site.apply(operator, site.subject(operator, type_)) or []))
 
     return first_fit(attempt, 12)
 
@@ -64,7 +64,7 @@ def old_node(draw: Draw, operator: Operator, opset: int) -> ValidGraph | None:
 def old_graph(draw: Draw, opset: int) -> ValidGraph | None:
     old = copy(draw)
     old.opset = opset
-    return first_fit(lambda: _in_old_text(_any_graph(old)), 12)
+    return first_fit(lambda: in_old_text(_any_graph(old)), 12)
 
 
 def _any_graph(draw: Draw) -> ValidGraph | None:

@@ -160,9 +160,10 @@ class Trials:
         return False
 
     def _hangs(self, counterexample: Counterexample[GraphCase]) -> bool:
-        """A large case is first given little time, since one that hangs by chance would take much of a hunt."""
+        """A large case is first given little time. It gets its whole limit only if the hunt has that much left."""
         self._backend.set_up(for_large=True)
-        failure = counterexample.failure_of(counterexample.case) if time.monotonic() < self.deadline else None
+        has_time = time.monotonic() + self._backend.timeout < self.deadline + GRACE_SECONDS
+        failure = counterexample.failure_of(counterexample.case) if has_time else None
         counterexample.failure = failure or counterexample.failure
         return failure is not None
 

@@ -136,8 +136,8 @@ def _extremes(
 def _same_sign(a: Interval, b: Interval) -> Array:
     same = ((a.lo >= 0) & (b.lo >= 0)) | ((a.hi <= 0) & (b.hi <= 0))
     for x in (a.expression, b.expression):
-        # A sum that is far smaller than its terms may lose its sign if each is multiplied by itself.
-        if x is not None and x.terms != 1:
+        # A sum that is far smaller than its terms, or a multiple of one, may lose its sign if each term is scaled.
+        if x is not None:
             same = same & ~(np.maximum(np.abs(x.lo), np.abs(x.hi)) < x.magnitude * a.type.epsilon * 8)
     return np.asarray(same)
 

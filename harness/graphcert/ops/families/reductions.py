@@ -106,6 +106,11 @@ def _either_neighbour(x: Interval, axes: tuple[int, ...], keepdims: bool, numeri
     )
 
 
+def _log_sum_exp(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
+    """The schema allows integers too."""
+    return row_bounds.log_of_summed_powers(x if x.dtype.kind == "f" else x.astype(np.float64), axes, keepdims)
+
+
 def _unshifted_log_sum_exp(working: ElementType | None) -> Operator:
     """The peak is not subtracted, so the exponential may overflow. ONNX's function body does that in float64."""
 
@@ -114,7 +119,7 @@ def _unshifted_log_sum_exp(working: ElementType | None) -> Operator:
         y = budgets.log_after_overflow(contraction.total(powers, axes, keepdims, numerics))
         return one_of(*(rounded_either_way(option, x.type) for option in y.options))
 
-    return reduction("ReduceLogSumExp", row_bounds.log_of_summed_powers, bound, None, Subject(floats=True))
+    return reduction("ReduceLogSumExp", _log_sum_exp, bound, None, Subject(floats=True))
 
 
 def _extreme(name: str, pick: np.ufunc) -> Operator:
@@ -222,9 +227,9 @@ OPERATORS = [
         None,
         Subject(domain=Domain(low=0), floats=True),
     ),
-    reduction(
-        "ReduceLogSumExp", row_bounds.log_of_summed_powers, row_bounds.log_sum_exp, None, Subject(floats=True)
-    ).having(poor_readings=[_unshifted_log_sum_exp(None), _unshifted_log_sum_exp(FLOAT64)], weakness="overflow"),
+    reduction("ReduceLogSumExp", _log_sum_exp, row_bounds.log_sum_exp, None, Subject(floats=True)).having(
+        poor_readings=[_unshifted_log_sum_exp(None), _unshifted_log_sum_exp(FLOAT64)], weakness="overflow"
+    ),
     reduction(
         "ReduceProd",
         lambda x, axes, keep: x.prod(axes, keepdims=keep),
