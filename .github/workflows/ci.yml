@@ -25,6 +25,7 @@ jobs:
           - { python: "3.11", environment: py311 }
           - { python: "3.12", environment: py312 }
           - { python: "3.13", environment: py313 }
+          - { python: "3.14", environment: py314 }
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
