@@ -14,10 +14,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from graphcert.cli.output import warn
 from graphcert.interface.registry import Registry
 from graphcert.results.records import ExitStatus, rule_id
-from graphcert.results.text import clipped, printable
+from graphcert.results.text import clipped, printable, warn
 
 
 def list_backends(as_json: bool) -> int:

@@ -1,7 +1,6 @@
 """The console, and what commands print when they end."""
 
 import sys
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from rich.console import Console
@@ -9,7 +8,7 @@ from rich.console import Console
 from graphcert.results.records import ExitStatus
 from graphcert.results.status import exit_status
 from graphcert.results.terminal import print_summary
-from graphcert.results.text import clipped
+from graphcert.results.text import warn
 
 if TYPE_CHECKING:
     from graphcert.suite.certification import Certification
@@ -20,11 +19,6 @@ def new_console() -> Console:
     if not console.is_terminal:
         console.width = max(console.width, 120)
     return console
-
-
-def warn(warnings: Iterable[str]) -> None:
-    for warning in dict.fromkeys(warnings):
-        print(f"graphcert: warning: {clipped(warning, 1000)}", file=sys.stderr)
 
 
 def conclude(console: Console, certification: "Certification", accepts_undecided: bool = False) -> ExitStatus:

@@ -1,7 +1,8 @@
 """Text from users and backends, made safe to show."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,3 +28,8 @@ def replay_command(finding: Path | str, spec: str, against: Mapping[str, Any] | 
     if against and against.get("max_ulp") is not None:
         words += ["--against", str(against.get("spec")), "--max-ulp", str(against["max_ulp"])]
     return printable(shlex.join(words))
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in dict.fromkeys(warnings):
+        print(f"graphcert: warning: {clipped(warning, 1000)}", file=sys.stderr)
