@@ -10,12 +10,12 @@ from typing import Any
 from rich.progress import track
 from rich.text import Text
 
-from graphcert.cli.output import conclude, new_console, warn
+from graphcert.cli.output import conclude, new_console
 from graphcert.cli.progress import progress
 from graphcert.offline.exchange import Exchange
 from graphcert.offline.manifest import CASES_FOLDER, read_manifest
 from graphcert.results.records import ExitStatus
-from graphcert.results.text import clipped, listed
+from graphcert.results.text import clipped, listed, warn
 from graphcert.suite.settings import Settings, load_settings
 
 

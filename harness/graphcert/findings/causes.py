@@ -97,7 +97,7 @@ def element_types(case: Case) -> set[t.ElementType]:
     graph = (case if isinstance(case, GraphCase) else case.program).model.graph
     codes = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
     codes |= {tensor.data_type for tensor in graph.initializer}
-    return {each for each in t.TYPES if each.code in codes}
+    return {each for each in (*t.ALL_TYPES, t.FLOAT8_E8M0) if each.code in codes}
 
 
 def _is_strict(requirement: str) -> bool:
