@@ -1,7 +1,6 @@
 """The files of a finding."""
 
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -24,7 +23,7 @@ from graphcert.models.testdata import MODEL_FILE, layout_files
 from graphcert.ops.graph import Graph
 from graphcert.oracle.answers import right_answer
 from graphcert.oracle.bounded_case import BoundedCase
-from graphcert.results.files import ACCOUNT_FILE, BUG_REPORT_FILE, FINDING_FILE, SCRIPT_FILE
+from graphcert.results.files import ACCOUNT_FILE, BUG_REPORT_FILE, FINDING_FILE, SCRIPT_FILE, slug
 from graphcert.results.text import printable
 
 FORMAT = 1
@@ -96,7 +95,7 @@ def finding_files(finding: Finding, backend: dict[str, Any], numerics: Numerics)
     files |= {f"dumps/{name}": content for name, content in failure.dumps.items()}
     files[FINDING_FILE] = json.dumps(record, indent=1).encode() + b"\n"
     files[ACCOUNT_FILE] = printable(account(record, finding.headline(), case, list(files)).expandtabs()).encode()
-    words = re.sub(r"[^A-Za-z0-9.]+", "-", f"{backend['backend'][:32]}-{finding.requirement}").strip("-.")
+    words = slug(f"{backend['backend'][:32]}-{finding.requirement}")
     return f"findings/{words[:100]}-{digest([backend['backend'], finding.requirement, case])[:6]}", files
 
 

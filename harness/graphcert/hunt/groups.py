@@ -19,6 +19,9 @@ class Groups:
         self._members: dict[tuple[str, str], list[tuple[Fingerprint, Result]]] = {}
         self._ids: Counter[str] = Counter()
 
+    def __len__(self) -> int:
+        return len(self._members)
+
     def known_as(self, fingerprint: Fingerprint) -> Fingerprint | None:
         return next((known for known in self.fingerprints if known.covers(fingerprint)), None)
 

@@ -50,7 +50,7 @@ class Hunt:
 
     @property
     def causes(self) -> int:
-        return len(self._groups.results())
+        return len(self._groups)
 
     @property
     def failures(self) -> int:

@@ -56,11 +56,13 @@ class Pieces:
         return self._cut[key]
 
 
+def _is_setting(array: Array) -> bool:
+    return bool(array.dtype == np.int64 and array.ndim < 2 and array.size <= _LONGEST_SETTING)
+
+
 def _with_constant_settings(graph: Graph, inputs: Arrays) -> Graph:
     """A shape that was computed before the cut is now given."""
-    settings = {
-        name: x for name, x in inputs.items() if x.dtype == np.int64 and x.ndim < 2 and x.size <= _LONGEST_SETTING
-    }
+    settings = {name: array for name, array in inputs.items() if _is_setting(array)}
     fed = {name: each for name, each in graph.inputs.items() if name not in settings}
     return replace(graph, inputs=fed, constants={**graph.constants, **settings})
 
@@ -103,7 +105,7 @@ def _halved(whole: ValidGraph) -> Iterator[ValidGraph]:
 
 def _shorter(array: Array, lengths: frozenset[int]) -> Array:
     """Settings that name one of the lengths follow it, and indices are kept in range."""
-    if array.dtype == np.int64 and array.ndim < 2 and array.size <= _LONGEST_SETTING:
+    if _is_setting(array):
         return np.where(np.isin(array, list(lengths)), array // 2, array)
     cut = np.asarray(array[tuple(slice(size // 2 if size in lengths else size) for size in array.shape)])
     return np.asarray(cut % _SHORT // 2) if array.dtype == np.int64 else cut

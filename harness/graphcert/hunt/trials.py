@@ -99,14 +99,10 @@ class Trials:
         if counterexample is None:
             return Attempt.PASSED
         before = len(self._known)
-        if (
-            isinstance(case, SizedCase)
-            and counterexample.failure.cause is Cause.TIMEOUT
-            and not self._hangs(counterexample)
-        ):
-            self.report.counts.idle_cases += 1
-            return Attempt.WASTED
         if isinstance(case, SizedCase):
+            if counterexample.failure.cause is Cause.TIMEOUT and not self._hangs(counterexample):
+                self.report.counts.idle_cases += 1
+                return Attempt.WASTED
             self._file(counterexample)
             return Attempt.FAILED if len(self._known) > before else Attempt.WASTED
         graph, values = _evaluated(case)

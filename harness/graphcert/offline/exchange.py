@@ -4,7 +4,6 @@ The cases are those that a backend with right answers is given. They are drawn a
 never trusted for what was asked.
 """
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +17,7 @@ from graphcert.interface.spec import parse_spec, with_options
 from graphcert.models.answers import write_case
 from graphcert.offline.manifest import CASES_FOLDER, MANIFEST_FILE, Entry, Manifest, altered_files, digests_of
 from graphcert.offline.stand_in import NEEDS_LINK, StandIn, is_answered
-from graphcert.results.files import as_json, write_whole
+from graphcert.results.files import as_json, slug, write_whole
 from graphcert.results.folder import library_versions
 from graphcert.results.records import Outcome, Result, Verdict
 from graphcert.results.text import listed
@@ -51,7 +50,7 @@ class Exchange:
         manifest, count = self._manifest(), 0
         for requirement in requirements:
             cases, _ = self._cases_of(requirement)
-            words = re.sub(r"[^A-Za-z0-9.]+", "-", requirement.id).strip("-.")[:100]
+            words = slug(requirement.id)[:100]
             for case in cases:
                 count += 1
                 entry = Entry(f"{CASES_FOLDER}/{count:06}-{words}", digests_of(case))

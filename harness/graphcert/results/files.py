@@ -101,3 +101,8 @@ def is_our_report(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         return REPORT_MARK.encode() in file.read(200)
+
+
+def slug(text: str) -> str:
+    """The text as a part of a file's name."""
+    return re.sub(r"[^A-Za-z0-9.]+", "-", text).strip("-.")

@@ -139,15 +139,13 @@ class ResultFolder:
         present = [
             path for name in (FINDINGS_FOLDER, CERTIFICATE_FILE, RESULTS_FILE) if (path := self.path / name).exists()
         ]
+        if not present:
+            return []
         for path in present:
             if not _is_ours(path if path.is_file() else self.path / RESULTS_FILE):
                 raise SetupError(f"{path} is not from a graphcert run; move it, or choose another --out")
         reports = [path for name in REPORT_FILES if is_our_report(path := self.path / name)]
-        return (
-            [*reports, *filter(Path.exists, (self.path / name for name in (SIGNATURE_FILE, HUNT_FILE))), *present]
-            if present
-            else []
-        )
+        return [*reports, *filter(Path.exists, (self.path / name for name in (SIGNATURE_FILE, HUNT_FILE))), *present]
 
     def _take_over(self, earlier: Results) -> None:
         results = self.results

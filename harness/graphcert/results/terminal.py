@@ -123,7 +123,7 @@ def _waived(run: BackendRecord, folder: Path) -> Iterator[Text]:
 
 def _problems(run: BackendRecord, folder: Path) -> Iterator[Text]:
     order = (Verdict.FAIL, Verdict.ERROR, Verdict.UNDECIDED)
-    problems = [result for verdict in order for result in run.results if result.verdict == verdict]
+    problems = [result for result in run.results if result.verdict in order]
     problems.sort(key=lambda result: (order.index(result.verdict), result.priority or 0))
     groups: dict[tuple[str, ...], list[Result]] = {}
     for result in problems:

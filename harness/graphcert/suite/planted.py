@@ -10,7 +10,7 @@ from graphcert.interface.failure import Cause
 from graphcert.interface.hooks import PlantedFault
 from graphcert.interface.registry import Registry
 from graphcert.interface.spec import parse_spec
-from graphcert.results.records import Result, Verdict, rule_id
+from graphcert.results.records import Result, Verdict, family_of, rule_id
 from graphcert.suite.case_stream import SharedCases
 from graphcert.suite.catalog import select
 from graphcert.suite.examination import Examination
@@ -51,7 +51,7 @@ class FaultTester:
                 results += self._until_failure(backend, list(rule))
             # A mechanical fault is in one operator, so the rest of the family has nothing to notice.
             if not (fault.kind or _with(Verdict.FAIL, results)):
-                family = select(self._requirements, [fault.breaks[0].partition(".")[0] + "."], self._effort)
+                family = select(self._requirements, [family_of(fault.breaks[0]) + "."], self._effort)
                 results += self._until_failure(backend, [each for each in family if each not in expected])
         return FaultResult(fault, _with(Verdict.FAIL, results), _with(Verdict.ERROR, results))
 
