@@ -53,7 +53,7 @@ def serve(channel: int) -> None:
                 is_holding = relay.connection and relay.connection.holds_devices
                 request = unpack(requests.get(timeout=_MOST_IDLE_SECONDS_WITH_DEVICES if is_holding else None))
                 reply = reply_of(partial(relay.answer, *request), generation=relay.generation)
-                replies.write(HEADER.pack(len(reply), 0) + reply)
+                replies.write(HEADER.pack(len(reply), 0, 0) + reply)
                 replies.flush()
     except (KeyboardInterrupt, OSError, queue.Empty):
         signal.signal(signal.SIGTERM, signal.SIG_IGN)

@@ -88,7 +88,7 @@ class Supervisor:
         try:
             reply = self._wire.exchange(request, seconds, self._watch)
             self._at_start_kib = self._at_start_kib or self._wire.memory_kib
-            self._require_room(self._wire.memory_kib)
+            self._require_room(self._wire.peak_kib)  # a quick case frees its memory between two looks
         except Failure as failure:
             raise failure.amended(stage=self._stage()) from None
         return reply

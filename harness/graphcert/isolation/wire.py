@@ -43,7 +43,7 @@ class Wire:
         self._poll.register(self._pipe, select.POLLIN)
         self._output, self._is_closed = b"", False
         self.pid = self._process.pid
-        self.memory_kib = 0  # as of the last reply
+        self.memory_kib = self.peak_kib = 0  # as of the last reply
 
     @property
     def is_running(self) -> bool:
@@ -56,7 +56,7 @@ class Wire:
         """
         started = watched = time.monotonic()
         stage = ""
-        unsent, reply = memoryview(HEADER.pack(len(request), 0) + request), bytearray()
+        unsent, reply = memoryview(HEADER.pack(len(request), 0, 0) + request), bytearray()
         while after or len(reply) < HEADER.size or len(reply) < HEADER.size + HEADER.unpack_from(reply)[0]:
             now = time.monotonic()
             if now > started + seconds:
@@ -72,7 +72,7 @@ class Wire:
                 raise self._death() from None
             if after and after in reply:
                 reply, after = reply.partition(after)[2], b""
-        self.memory_kib = HEADER.unpack_from(reply)[1]
+        _, self.memory_kib, self.peak_kib = HEADER.unpack_from(reply)
         del reply[: HEADER.size]
         return reply
 

@@ -20,8 +20,8 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-# The size of a message, and in a reply the worker's memory in KiB.
-HEADER = struct.Struct("!QQ")
+# The size of a message, and in a reply the KiB that the worker holds and the most that it has held.
+HEADER = struct.Struct("!QQQ")
 # In memory that the supervisor shares, since a message for each stage would cost more than a small compile.
 STAGE = struct.Struct("16p")
 _SET_CHILD_SUBREAPER = 36
@@ -87,10 +87,14 @@ def _statm() -> int:
     return os.open("/proc/self/statm", os.O_RDONLY)
 
 
-def _memory_kib() -> int:
-    """Linux starts `ru_maxrss` at the size of the process that launched us, so there we take what is resident."""
-    if has_proc():
-        return int(os.pread(_statm(), 128, 0).split()[1]) * resource.getpagesize() // 1024
+def _resident_kib() -> int:
+    if not has_proc():
+        return _peak_kib()
+    return int(os.pread(_statm(), 128, 0).split()[1]) * resource.getpagesize() // 1024
+
+
+def _peak_kib() -> int:
+    """Linux starts this at the size of the process that launched us, but the guard's fork starts it anew."""
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak // 1024 if sys.platform == "darwin" else peak
 
@@ -111,7 +115,7 @@ def main() -> None:
     with socket.socket(fileno=channel) as connection, connection.makefile("rb") as requests:
         while header := requests.read(HEADER.size):
             reply = service.answer(requests.read(HEADER.unpack(header)[0]))
-            connection.sendall(HEADER.pack(len(reply), _memory_kib()) + reply)
+            connection.sendall(HEADER.pack(len(reply), _resident_kib(), _peak_kib()) + reply)
 
 
 if __name__ == "__main__":
