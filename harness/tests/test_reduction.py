@@ -122,3 +122,14 @@ def test_refusals_are_told_apart_by_their_words_alone():
 
     assert said("no tile for 'x' of 12 float16 {3,4}") == said("no tile for 'other' of 7 double {7}")
     assert said("no tile for 'x'") != said("no kernel for 'x'")
+
+
+@pytest.mark.parametrize(("opset", "may_be_empty"), [(9, False), (13, True)])
+def test_a_variant_keeps_to_what_its_old_opset_defines(opset, may_be_empty):
+    node = "Slice <starts = [2], ends = [3]> (x)" if opset == 9 else "Slice(x, a, b)"
+    text = f"(float[3] x) => (float[1] y) <int64[1] a = {{2}}, int64[1] b = {{3}}> {{ t = {node}  y = Neg(t) }}"
+    case = GraphCase(model(text, opset), {"x": np.float32([1, 2, 3])})
+    variants = [evaluated(each) for build in smaller_graphs.variants(case) if (each := build())]
+    operands = [values[node.inputs[0]] for graph, values in variants for node in graph.nodes if node.op == "Neg"]
+    assert operands
+    assert any(not each.size for each in operands) == may_be_empty

@@ -10,11 +10,11 @@ from graphcert.generate.compositions import first_fit, valid_graph
 from graphcert.generate.idioms import IDIOMS
 from graphcert.generate.validation import ValidGraph, validated
 from graphcert.generate.wrapping import BODIES, FUNCTIONS, Wrapper, wrapped
-from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.arrays import Array
 from graphcert.interface.containers import OPTIONAL, SEQUENCE, Nesting
 from graphcert.interface.errors import InvalidGraph
 from graphcert.ops.builder import Builder, Tensor
-from graphcert.ops.graph import DEFAULT_OPSET, Graph, Node
+from graphcert.ops.graph import DEFAULT_OPSET, Graph
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site
 from graphcert.tensors.domains import FINITE, Style
@@ -25,26 +25,9 @@ WRAPPINGS = (*BODIES, *FUNCTIONS, "nested")
 _STYLES = (Style.ORDINARY, Style.EXACT, Style.ORDINARY)
 
 
-def _is_in_old_text(node: Node, values: Arrays) -> bool:
-    """Whether the version defines this, where its schema alone allows more than its text."""
-    operands = [values[name] for name in node.inputs if name]
-    axes = [node.get(name, 0) for name in ("axis", "axes")] + (operands[3:4] if node.op == "Slice" else [])
-    indices = operands[1:2] if node.op.startswith(("Gather", "Scatter")) else []
-    is_strided = any(step > 1 for step in node.get("strides", ()))
-    return not (
-        any(np.any(np.less(each, 0)) for each in (*axes, *indices))
-        or any(not each.size for each in operands)
-        # SAME promises the input's own size, and ConvTranspose splits its padding the other way round.
-        or (node.get("auto_pad", "").startswith("SAME") and (is_strided or node.op == "ConvTranspose"))
-        or (node.op == "ConvTranspose" and "output_shape" in node.attributes)
-        or (node.opset < 8 and node.op in ("Max", "Min", "Sum", "Mean") and len({x.shape for x in operands}) > 1)
-        or (node.op == "Dropout" and len(node.outputs) > 1)
-    )
-
-
 def in_old_text(graph: ValidGraph | None) -> ValidGraph:
     """Raises `InvalidGraph` unless its old opset defines it. It is read back, so each node means what it does there."""
-    if graph is None or not all(_is_in_old_text(node, graph.values) for node in graph.graph.nodes):
+    if graph is None or not graph.is_in_its_text:
         raise InvalidGraph("this version does not define it")
     return validated(Graph.from_model(graph.case.model), graph.values)
 

@@ -12,6 +12,7 @@ from graphcert.interface.errors import InvalidGraph
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node, TensorType, declared
 from graphcert.ops.registry import has_trait, operator_for
+from graphcert.ops.schema import OLD_OPSETS
 from graphcert.ops.traits import ANY_SHAPES, Trait
 from graphcert.ops.validity import inferred_results, require_valid_model
 from graphcert.oracle.bounded_case import BoundedCase
@@ -44,6 +45,13 @@ class ValidGraph:
             parts = (part for name in self.graph.outputs for part in self.case.output_bounds(GENERATOR_NUMERICS, name))
             return not any(some(bounds.undefined) for _, bounds in parts)
         return not any(some(bounds.undefined) for bounds in self.bounds.values())
+
+    @cached_property
+    def is_in_its_text(self) -> bool:
+        """The schemas of old opsets allow more than their text defines."""
+        return self.graph.opset not in OLD_OPSETS or all(
+            _is_in_old_text(node, self.values) for node in self.graph.nodes
+        )
 
     @property
     def evidence(self) -> Evidence:
@@ -86,6 +94,22 @@ def validated(graph: Graph, given: Arrays, before: Arrays | None = None, is_eval
     case = BoundedCase.of_graph(graph, inputs, model)
     case.is_large = sum(array.size for array in values.values()) > LARGE
     return ValidGraph(graph, values, case)
+
+
+def _is_in_old_text(node: Node, values: Arrays) -> bool:
+    operands = [values[name] for name in node.inputs if name]
+    axes = [node.get(name, 0) for name in ("axis", "axes")] + (operands[3:4] if node.op == "Slice" else [])
+    indices = operands[1:2] if node.op.startswith(("Gather", "Scatter")) else []
+    is_strided = any(step > 1 for step in node.get("strides", ()))
+    return not (
+        any(np.any(np.less(each, 0)) for each in (*axes, *indices))
+        or any(not each.size for each in operands)
+        # SAME promises the input's own size, and ConvTranspose splits its padding the other way round.
+        or (node.get("auto_pad", "").startswith("SAME") and (is_strided or node.op == "ConvTranspose"))
+        or (node.op == "ConvTranspose" and "output_shape" in node.attributes)
+        or (node.opset < 8 and node.op in ("Max", "Min", "Sum", "Mean") and len({x.shape for x in operands}) > 1)
+        or (node.op == "Dropout" and len(node.outputs) > 1)
+    )
 
 
 def _require_constraints(node: Node, operands: Sequence[Array | None]) -> None:

@@ -69,6 +69,8 @@ def variants(case: GraphCase, keeps_values: bool = False) -> Iterator[Callable[[
     def built(edit: Edit) -> GraphCase | None:
         try:
             variant = validated(*edit, before=whole.values)
+            if whole.is_in_its_text and not variant.is_in_its_text:
+                return None
             return variant.case if variant.is_defined or not whole.is_defined else None
         except (CannotJudge, InvalidGraph):
             return None
