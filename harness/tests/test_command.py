@@ -8,11 +8,15 @@ import signal
 import subprocess
 import sys
 import time
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
 from graphcert.cli import progress
+from graphcert.cli.launching import run_pytest
+from graphcert.interface.errors import Unavailable
+from graphcert.suite.examination import Examination
 from harnessing import command, in_process, local
 
 ONE = "cast.float-to-int[float16-int8]"
@@ -196,3 +200,22 @@ def test_a_long_requirement_shows_how_far_it_is(jobs, monkeypatch):
     monkeypatch.setattr(progress, "_REFRESH_SECONDS", 0.1)
     done = in_process("run", "--backend", local("Slow", self_check="false"), "--only", "op.Relu[float32]", "-n", jobs)
     assert re.search(r"op\.Relu\[float32\]: case \d+ of about \d+, about \d+ s to go \(0 of 1 requirements", done.out)
+
+
+def test_a_backend_that_is_lost_leaves_no_line_of_progress(monkeypatch):
+    def lost(examination):
+        examination._on_case(1, 5)
+        raise Unavailable("it is gone")
+
+    def lingering(certification, workers):
+        trouble = run_pytest(certification, workers)
+        monkeypatch.setattr(progress, "_MOST_SILENT_SECONDS", 0)
+        time.sleep(0.2)
+        return trouble
+
+    monkeypatch.setattr(progress, "_REFRESH_SECONDS", 0.01)
+    monkeypatch.setattr(Examination, "run", lost)
+    monkeypatch.setattr(import_module("graphcert.cli.run"), "run_pytest", lingering)
+    done = in_process("run", "--backend", "reference", "--only", ONE)
+    assert "it is gone" in done.out + done.err
+    assert "case 1 of" not in done.out

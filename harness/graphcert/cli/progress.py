@@ -65,10 +65,12 @@ class _Display:
             line = Text(printable(f"{key[0]}: {key[1]}: ")) + counts(results)
             self._print(line.append(f" ({sum(result.seconds for result in results):.1f} s)", "dim"))
 
+    def note_loss(self, backend: str) -> None:
+        self._under_way = {key: place for key, place in self._under_way.items() if key[0] != backend}
+
     def refresh_until(self, stop: threading.Event) -> None:
         """In a thread, since one case may take minutes."""
         while not stop.wait(_REFRESH_SECONDS):
-            # The latest, since a requirement whose backend was given up never ends.
             if latest := max(self._under_way.copy().items(), key=lambda each: each[1].reached, default=None):
                 (backend, name), place = latest
                 state, task = clipped(f"{backend}: {name}: {place}", 200), self.bar.tasks[0]
@@ -86,6 +88,7 @@ def progress(console: Console, certification: "Certification", totals: Mapping[t
     """`totals` count the requirements by backend and family."""
     display, stop = _Display(console, totals), threading.Event()
     certification.on_case, certification.on_outcome = display.note_case, display.note_outcome
+    certification.on_loss = display.note_loss
     refresher = threading.Thread(target=display.refresh_until, args=(stop,), daemon=True)
     # A backend in our own process may stop in a debugger, which needs the terminal to itself.
     is_live = console.is_terminal and all(spec.isolate for spec in certification.specs.values())

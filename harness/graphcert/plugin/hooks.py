@@ -219,7 +219,9 @@ class PytestHooks:
             certification.on_case(*news["case"])
             return
         certification.warnings += news["notes"]
-        self.lost |= news.get("lost", {})
+        for label, reason in news.get("lost", {}).items():
+            self.lost[label] = reason
+            certification.on_loss(label)
         with exiting_on_setup_error():
             if certification.folder is None and "plan" in news:
                 certification.plan = msgspec.json.decode(news["plan"], type=Plan)

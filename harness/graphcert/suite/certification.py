@@ -45,6 +45,7 @@ class Certification:
         self.on_outcome: Callable[[BackendRecord, Outcome], None] = lambda backend, outcome: None
         # With a backend's label, a requirement's id, the number of its next case, and how many are expected.
         self.on_case: Callable[[str, str, int, int], None] = lambda label, name, number, expected: None
+        self.on_loss: Callable[[str], None] = lambda label: None
         specs = [parse_spec(text) for text in settings.backend]
         self.specs = {spec.label: spec for spec in specs}
         for spec in specs:
