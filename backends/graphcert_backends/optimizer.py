@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable
+from functools import cache, partial
 from importlib.metadata import packages_distributions, version
 
 import onnx
@@ -12,6 +13,7 @@ from graphcert.toolkit import (
     Cause,
     Evaluator,
     Failure,
+    Graph,
     InvalidGraph,
     OwnError,
     all_from_user,
@@ -86,7 +88,8 @@ class ModelOptimizer(Switchable):
         _require_same_interface(model, result)
         if (objection := _objection_to(result)) and not _objection_to(model):
             raise Failure(Cause.REFUSED, f"the optimised model is invalid: {objection}")
-        return lambda inputs: _evaluated(result, inputs)
+        graph = cache(partial(read_model, result))  # read by the first run, which is then the stage of its errors
+        return partial(_evaluated, result, graph)
 
 
 class Function(ModelOptimizer):
@@ -149,10 +152,10 @@ def _require_declared_shapes(values: Iterable[onnx.ValueInfoProto], arrays: Arra
             raise Failure(Cause.WRONG_SHAPE, summary)
 
 
-def _evaluated(model: onnx.ModelProto, inputs: Arrays) -> Arrays:
+def _evaluated(model: onnx.ModelProto, graph: Callable[[], Graph], inputs: Arrays) -> Arrays:
     _require_declared_shapes(model.graph.input, inputs)
     try:
-        outputs = Evaluator().outputs(read_model(model), all_from_user(inputs, model.graph.input))
+        outputs = Evaluator().outputs(graph(), all_from_user(inputs, model.graph.input))
     except CannotJudge as gap:
         raise Unsupported(f"graphcert cannot evaluate the optimised model: {gap}") from gap
     except InvalidGraph as error:

@@ -7,7 +7,7 @@ from pathlib import Path
 import jinja2
 
 import graphcert
-from graphcert.interface.errors import SetupError
+from graphcert.interface.errors import SetupError, require_empty
 from graphcert.interface.registry import Registry
 from graphcert.results.records import ExitStatus
 from graphcert.results.text import printable
@@ -32,8 +32,7 @@ def scaffold(name: str, folder: Path) -> int:
     package = f"{name.lower().replace('-', '_')}_graphcert"
     if name in Registry().backends:
         raise SetupError(f"there is already a backend called {name!r}; choose another name")
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise SetupError(f"{folder} exists and is not an empty folder; choose another with --out")
+    require_empty(folder)
     # Square brackets, since workflows have a use of their own for braces.
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "starter"),

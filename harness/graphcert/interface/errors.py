@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
 
 
 class Unsupported(Exception):
@@ -69,6 +70,11 @@ def unknown(what: str, name: str, known: Iterable[str], hint: str = "") -> str:
 
 def one_line(error: BaseException) -> str:
     return " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")
+
+
+def require_empty(out: Path) -> None:
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise SetupError(f"{out} exists and is not an empty folder; choose another with --out")
 
 
 def require_posix() -> None:

@@ -4,6 +4,7 @@ import contextlib
 import math
 from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -33,6 +34,13 @@ _FINE = 2**-6  # a tolerance on the outputs below which a second set of segments
 _NEAR_WITNESS = 1 / 16
 
 
+class Doubt(NamedTuple):
+    """Why an output is not decided."""
+
+    source: Literal["inputs", "rounding", "no rule"]
+    why: str
+
+
 class DeepCheck:
     """The checks of one deep model.
 
@@ -45,8 +53,7 @@ class DeepCheck:
         self._blunt_nodes: set[int] = set()  # the nodes in which that run could hide a gross error
         self._tolerance = 0.0
         self.has_failed = False
-        self.open: dict[str, str] = {}  # the outputs that are not decided, and why
-        self.without_rule: set[str] = set()  # those of them that no rule reaches
+        self.open: dict[str, Doubt] = {}  # the outputs that are not decided
 
     def outcomes(self) -> Iterator[Outcome]:
         """They end with the first check that fails, since the later ones would only repeat it."""
@@ -118,11 +125,10 @@ class DeepCheck:
                 notes.append(f"{key} is within {percent(distance.share)} of the run that was judged node by node")
                 continue
             shown[key] = Evidence(size)
-            self.open[key] = _why_open(ensemble) if ensemble else self._perturber.gaps[key]
+            source, why = _doubt(ensemble) if ensemble else Doubt("no rule", self._perturber.gaps[key])
             if distance:
-                self.open[key] += f", and it is {percent(distance.share)} off the run that was judged node by node"
-            if not ensemble:
-                self.without_rule.add(key)
+                why += f", and it is {percent(distance.share)} off the run that was judged node by node"
+            self.open[key] = Doubt(source, why)
         if tolerances := {key: each.tolerance for key, each in ensembles.items() if each.is_decisive}:
             widest = max(tolerances, key=tolerances.__getitem__)
             notes.insert(
@@ -131,7 +137,7 @@ class DeepCheck:
                 + (", and a smaller one in the other outputs" if len(tolerances) > 1 else ""),
             )
         if self.open:
-            notes += [f"{key} is not decided: {why}" for key, why in list(self.open.items())[:3]]
+            notes += [f"{key} is not decided: {doubt.why}" for key, doubt in list(self.open.items())[:3]]
             return [verdict(name, Verdict.UNDECIDED, "\n".join(notes))]
         return [judged(name, sum(shown.values(), Evidence()), "; ".join(notes[:3]))]
 
@@ -238,9 +244,9 @@ def _are_within(ensembles: Mapping[str, Ensemble], outputs: Arrays) -> bool:
     return True
 
 
-def _why_open(ensemble: Ensemble) -> str:
+def _doubt(ensemble: Ensemble) -> Doubt:
     if is_mostly_nan(ensemble.centre):
-        return "it is NaN on these inputs"
+        return Doubt("inputs", "it is NaN on these inputs")
     if 2 * np.count_nonzero(ensemble.is_lost()) > ensemble.centre.size:
-        return "it may overflow, or is undefined, on these inputs"
-    return f"rounding errors or random draws may move it by {percent(ensemble.tolerance)} of its RMS"
+        return Doubt("inputs", "it may overflow, or is undefined, on these inputs")
+    return Doubt("rounding", f"rounding errors or random draws may move it by {percent(ensemble.tolerance)} of its RMS")

@@ -19,7 +19,7 @@ from graphcert.findings.rules import ALLOWED, STRICT_RULES
 from graphcert.interface.cases import Case
 from graphcert.interface.errors import CannotJudge, Unsupported
 from graphcert.interface.failure import Cause, Failure
-from graphcert.modelcheck.deep_check import DeepCheck
+from graphcert.modelcheck.deep_check import DeepCheck, Doubt
 from graphcert.modelcheck.references import Agreement, Tolerance, with_other, with_stored
 from graphcert.modelcheck.subjects import CheckInput
 from graphcert.modelcheck.trial import Trial, saying, verdict
@@ -119,7 +119,7 @@ class Replay:
     def _of_set(self, data: DataSet, trial: Trial, is_judged: bool) -> Iterator[Outcome]:
         """`is_judged` says that worst-case bounds on the whole model were met."""
         try:
-            open_outputs = dict.fromkeys(trial.outputs, "")
+            names = list(trial.outputs)
         except Unsupported as refusal:
             yield verdict("check.end-to-end", Verdict.UNSUPPORTED, str(refusal))
             yield verdict(OUTPUTS, Verdict.UNDECIDED, "the backend refuses the model")
@@ -129,36 +129,27 @@ class Replay:
                 "check.end-to-end", Counterexample(self.backend, trial.run_and_check_shapes, data.case, failure)
             )
             return
-        without_rule, has_failed = set[str](), False
-        if is_judged and self._has_sharp_bounds(trial):
-            open_outputs = {}
-        else:
+        doubts, has_failed = dict[str, Doubt](), False
+        if not (is_judged and self._has_sharp_bounds(trial)):
             try:
                 deep = DeepCheck(trial)
             except CannotJudge as gap:
-                names = [value.name for value in data.case.model.graph.output]
-                open_outputs, without_rule = dict.fromkeys(names, str(gap)), set(names)
+                doubts = dict.fromkeys(names, Doubt("no rule", str(gap)))
             else:
                 yield from deep.outcomes()
-                open_outputs, without_rule = deep.open, deep.without_rule
-                has_failed = deep.has_failed
+                doubts, has_failed = deep.open, deep.has_failed
+        without_rule = {name for name, doubt in doubts.items() if doubt.source == "no rule"}
         agreements: list[Agreement] = []
         if data.outputs:
             agreements.append(with_stored(trial, data.outputs, self.tolerance, without_rule))
         if self.comparison:
             agreements.append(with_other(trial, replace(self.comparison, knows_undefined=is_judged), without_rule))
         yield from (each.outcome for each in agreements)
-        left = [name for name in open_outputs if not any(name in each.decided for each in agreements)]
+        left = [name for name in doubts if not any(name in each.decided for each in agreements)]
         if left and not has_failed and not any(each.outcome.result.verdict == Verdict.FAIL for each in agreements):
-            why = open_outputs[left[0]]
-            remedy = (
-                "other values with --inputs"
-                if "these inputs" in why
-                else "stored outputs, or a golden backend with --against"
-            )
-            if why.startswith("rounding") and (changes := tighter(trial.numerics, partial(_decides, trial))):
-                remedy = f"declaring Numerics({as_arguments(changes)}), with which it passes, or {remedy}"
-            message = f"a gross error in {listed(left)} would not have shown: {why}. What would decide it: {remedy}."
+            doubt = doubts[left[0]]
+            message = f"a gross error in {listed(left)} would not have shown: {doubt.why}. "
+            message += f"What would decide it: {_remedy(trial, doubt)}."
             yield verdict(OUTPUTS, Verdict.UNDECIDED, message)
 
     def _has_sharp_bounds(self, trial: Trial) -> bool:
@@ -172,6 +163,15 @@ class Replay:
             if shown.decided < _SHARP_ENOUGH * shown.elements or 2 * (shown.decided - nans) < trial.outputs[name].size:
                 return False
         return True
+
+
+def _remedy(trial: Trial, doubt: Doubt) -> str:
+    if doubt.source == "inputs":
+        return "other values with --inputs"
+    remedy = "stored outputs, or a golden backend with --against"
+    if doubt.source == "rounding" and (changes := tighter(trial.numerics, partial(_decides, trial))):
+        return f"declaring Numerics({as_arguments(changes)}), with which it passes, or {remedy}"
+    return remedy
 
 
 def _decides(trial: Trial, changes: Mapping[str, Any]) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import cast
 
 from graphcert.interface.cases import GraphCase
-from graphcert.interface.errors import SetupError
+from graphcert.interface.errors import SetupError, require_empty
 from graphcert.interface.hooks import Registration, hookimpl
 from graphcert.interface.registry import Registry
 from graphcert.interface.spec import parse_spec, with_options
@@ -45,8 +45,7 @@ class Exchange:
         self.unanswered: list[Path] = []
 
     def export(self, folder: Path, requirements: Iterable[Requirement]) -> Manifest:
-        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-            raise SetupError(f"{folder} is not an empty folder; choose another --out")
+        require_empty(folder)
         manifest, count = self._manifest(), 0
         for requirement in requirements:
             cases, _ = self._cases_of(requirement)
