@@ -60,7 +60,7 @@ def start_relay(version: str, archive: str) -> None:
         _remove_after_us(folder, channel)
         zipfile.ZipFile(io.BytesIO(base64.b64decode(archive))).extractall(folder)
     greeting = json.dumps({"python": sys.executable, "problems": problems, "note": note, "folder": folder}).encode()
-    os.write(channel, MARK + struct.pack("!QQ", len(greeting), 0) + greeting)
+    os.write(channel, MARK + struct.pack("!QQQ", len(greeting), 0, 0) + greeting)  # worker.HEADER, not yet here
     if folder:
         sys.path[0] = tempfile.tempdir = folder
         from graphcert.isolation.relay import serve

@@ -23,10 +23,11 @@ from graphcert.isolation.connection import LEAST_START_SECONDS
 from graphcert.isolation.replies import value_of
 from graphcert.isolation.supervisor import our_packages
 from graphcert.isolation.wire import Wire
+from graphcert.isolation.worker import HEADER
 
 # Nobody is there to answer a prompt, so an unknown host key or a password fails at once.
 _SSH_OPTIONS = ("-T", "-oBatchMode=yes", "-oConnectTimeout=15", "-oServerAliveInterval=10")
-_BOOTSTRAP = 'import sys,struct;r=sys.stdin.buffer.read;exec(r(struct.unpack("!QQ",r(16))[0]))'
+_BOOTSTRAP = f'import sys,struct;r=sys.stdin.buffer.read;exec(r(struct.unpack("{HEADER.format}",r({HEADER.size}))[0]))'
 _PAUSES = (0, 1, 2, 4, 8)  # in seconds, before each attempt to connect again
 
 
