@@ -37,6 +37,8 @@ def op():
     yield f"graphcert {RUN} --only op --effort ci: {ours}"
     for runner, theirs in (("pytest", rivals.node_tests_under_pytest()), ("unittest", rivals.node_tests())):
         yield f"onnx.backend.test under {runner}: {theirs}; we do {ours.rate / theirs.rate:.1f} times that (target: 3)"
+    then = releases.released(f"{releases.RUN} --only op --effort ci")
+    yield f"the same family in {releases.RELEASE}: {then}; {then.rate / theirs.rate:.1f} times that under unittest"
 
 
 def hunt():

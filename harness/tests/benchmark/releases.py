@@ -51,6 +51,11 @@ def _compared(line, target, turns):
     yield f"{now.cpu / then.cpu:.2f} times as long (target: at most {target})"
 
 
+def released(line):
+    with _using(_released()):
+        return graphcert(line)
+
+
 def step():
     def seconds():
         script = Path(__file__).with_name("judging.py")
