@@ -1,6 +1,7 @@
 """A run that is stopped, or cannot write, keeps what it has finished and leaves nothing else behind."""
 
 import os
+import re
 import resource
 import signal
 import subprocess
@@ -38,6 +39,8 @@ def test_a_signal_loses_nothing_and_leaves_no_process(name, jobs):
     assert all_gone("pids")
     assert ("Traceback" in output, "The run is incomplete" in output) == (False, name != "SIGKILL"), output
     assert before.items() <= finished().items()
+    verified = in_process("verify", OUT)
+    assert (verified.status, bool(re.search(r"digest of the cases \w{64}", verified.out))) == (3, True)
 
 
 def test_an_interrupt_inside_a_finaliser_is_not_lost():

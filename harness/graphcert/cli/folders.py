@@ -68,9 +68,9 @@ def verify_folder(path: Path, allowed: Path | None = None) -> int:
         console.print(Text(clipped(f"{run.backend} {run.version}:") + " ") + counts(run.results), soft_wrap=True)
         for line in (*refusal_lines(run), *claim_lines(run)):
             console.print(line, soft_wrap=True)
+    digest = results.digest or results.case_digest()  # a killed run has stored none
     console.print(
-        Text(clipped(f"Effort {results.effort}, seed {results.seed}, digest of the cases {results.digest}")),
-        soft_wrap=True,
+        Text(clipped(f"Effort {results.effort}, seed {results.seed}, digest of the cases {digest}")), soft_wrap=True
     )
     if is_signed:
         signing = f"Signed by {', '.join(signers)}." if signers else "It has a signature, which only --signers checks."
