@@ -10,6 +10,7 @@ import pytest
 from graphcert.generate import compositions
 from graphcert.hunt import sweep
 from graphcert.hunt.hunter import Hunter
+from graphcert.hunt.yields import Yields
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.ops import schema
 from graphcert.ops.evaluate import Evaluator
@@ -70,6 +71,15 @@ def test_a_topic_that_gives_no_graph_is_reported(monkeypatch):
     empty = done.verdicts()["hunt.empty-topics"]
     assert (empty["verdict"], empty["message"].split()[-2:]) == ("undecided", ["for", "Abs"])
     assert "UNDECIDED hunt.empty-topics" in done.out
+
+
+@pytest.mark.parametrize(("draws", "is_reported"), [(20, False), (200, True)])
+def test_pairs_that_seldom_fit_are_not_reported_as_empty_by_chance(draws, is_reported):
+    pair, total = sweep.Topic("Xor-Sqrt", lambda draw: None, groups=("pairs with Xor",)), Yields()
+    for _ in range(draws):
+        (own := Yields()).add(pair, gave_graph=False)
+        total.merge(own)
+    assert bool(total.result()) == is_reported
 
 
 @pytest.mark.parametrize("part", ["bound", "values"])

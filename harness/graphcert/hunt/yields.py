@@ -8,6 +8,8 @@ from graphcert.results.records import Result, Verdict
 from graphcert.results.text import listed
 
 DRAWS_BEFORE_EMPTY = 8  # draws, before a topic that has given nothing counts as empty
+# Only one pair in nine with Xor has a graph. So many draws all miss by chance once in three million times.
+_DRAWS_BEFORE_EMPTY_GROUP = 128
 _LISTED = 40
 
 
@@ -17,8 +19,10 @@ class Yields:
 
     draws: Counter[str] = field(default_factory=Counter)
     graphs: Counter[str] = field(default_factory=Counter)
+    groups: set[str] = field(default_factory=set)
 
     def add(self, topic: Topic, gave_graph: bool) -> None:
+        self.groups.update(topic.groups)
         for name in topic.groups or (topic.name,):
             self.draws[name] += 1
             self.graphs[name] += gave_graph
@@ -26,12 +30,15 @@ class Yields:
     def merge(self, other: "Yields") -> None:
         self.draws.update(other.draws)
         self.graphs.update(other.graphs)
+        self.groups.update(other.groups)
 
     def result(self) -> Result | None:
-        empty = [
-            name for name, draws in self.draws.most_common() if draws >= DRAWS_BEFORE_EMPTY and not self.graphs[name]
-        ]
+        empty = [name for name, _ in self.draws.most_common() if self._is_empty(name)]
         if not empty:
             return None
         message = f"no valid graph was drawn for {listed(empty, _LISTED)}"
         return Result(id="hunt.empty-topics", verdict=Verdict.UNDECIDED, route="direct", message=message)
+
+    def _is_empty(self, name: str) -> bool:
+        least = _DRAWS_BEFORE_EMPTY_GROUP if name in self.groups else DRAWS_BEFORE_EMPTY
+        return self.draws[name] >= least and not self.graphs[name]
