@@ -8,11 +8,11 @@ import subprocess
 import sys
 import tarfile
 import tempfile
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from unittest.mock import patch
 
-from meter import graphcert
+from meter import Cost, graphcert
 
 RELEASE = "43d2ac2"
 ROOT = Path(__file__).parents[3]
@@ -44,8 +44,13 @@ def _in_turns(measure, turns):
     return [min(own, key=lambda cost: getattr(cost, "cpu", cost)) for own in results]
 
 
-def _compared(line, target, turns):
-    then, now = _in_turns(lambda: graphcert(line), turns)
+def _compared(line, target, turns, shards=1):
+    then, now = Cost(), Cost()
+    for shard in range(1, shards + 1):
+        part = f"{line} --shard {shard}/{shards}" if shards > 1 else line
+        for total, cost in zip((then, now), _in_turns(partial(graphcert, part), turns), strict=True):
+            total.cpu += cost.cpu
+            total.cases += cost.cases
     counts = f" ({then.cases:,} and {now.cases:,} cases)" if now.cases else ""
     yield f"graphcert {line}: {then.cpu:.1f} s of CPU in {RELEASE}, {now.cpu:.1f} s now{counts}"
     yield f"{now.cpu / then.cpu:.2f} times as long (target: at most {target})"
@@ -74,7 +79,8 @@ def smoke():
 
 
 def ci():
-    return _compared(f"{RUN} --effort ci", 1.5, turns=1)
+    """In shards, since the machine's speed drifts within the minutes that a whole run takes."""
+    return _compared(f"{RUN} --effort ci", 1.5, turns=1, shards=6)
 
 
 def models():
