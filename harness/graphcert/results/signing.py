@@ -1,8 +1,12 @@
 """Signatures on certificates, made and checked by `ssh-keygen -Y`."""
 
+import os
+import re
 import subprocess
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import IO
 
 from graphcert.interface.errors import SetupError
 from graphcert.results.certificate import FORMAT
@@ -10,16 +14,21 @@ from graphcert.results.files import CERTIFICATE_FILE, SIGNATURE_FILE, read_json,
 
 _NAMESPACE = "graphcert"  # so that a signature made for anything else is of no use here
 _BEGINNING = b"-----BEGIN SSH SIGNATURE-----"
+_KEY_WITHOUT_NAME = re.compile(r"-----|\S+[ \t]+AAAA")  # the encoding of every public key starts so
 
 
 def sign(folder: Path, key: Path) -> None:
     """Earlier signatures stay, since several parties may vouch for one result."""
     if not key.is_file():
         raise SetupError(f"there is no key file {key}")
-    done = _keygen("sign", "-n", _NAMESPACE, "-f", key.absolute(), content=_signed_content(folder))
-    if done.returncode:
-        raise SetupError(f"ssh-keygen cannot sign with {key}: {_last_line(done.stderr)}")
-    write_whole(folder / SIGNATURE_FILE, b"".join(dict.fromkeys([*_signatures(folder), done.stdout])))
+    # ssh-keygen asks for a passphrase on the terminal only if that is its input, so the content goes in a file.
+    with TemporaryDirectory() as scratch, _terminal() as terminal:
+        (content := Path(scratch, "content")).write_bytes(_signed_content(folder))
+        done = _keygen("sign", "-n", _NAMESPACE, "-f", key.absolute(), content, stdin=terminal)
+        if done.returncode:
+            raise SetupError(f"ssh-keygen cannot sign with {key}: {_last_line(done.stderr)}")
+        signature = content.with_suffix(".sig").read_bytes()
+    write_whole(folder / SIGNATURE_FILE, b"".join(dict.fromkeys([*_signatures(folder), signature])))
 
 
 def signers_of(folder: Path, allowed: Path) -> list[str]:
@@ -28,14 +37,16 @@ def signers_of(folder: Path, allowed: Path) -> list[str]:
         listed = allowed.read_text("utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise SetupError(f"cannot read {allowed}: {getattr(error, 'strerror', 'it is not UTF-8')}") from error
-    if listed.lstrip().startswith(("ssh-", "ecdsa-", "sk-", "-----")) or not listed.strip():
+    lines = [line for line in map(str.strip, listed.split("\n")) if line and not line.startswith("#")]
+    if not lines or _KEY_WITHOUT_NAME.match(lines[0]):
         raise SetupError(f"{allowed} must have a line for each signer: a name, and then the public key")
     content, found = _signed_content(folder), []
     with TemporaryDirectory() as scratch:
         signers, signature = Path(scratch, "signers"), Path(scratch, "signature")
-        signers.write_text(listed, "utf-8")
-        for each in _signatures(folder):
+        # One line at a time, since `find-principals` stops at the first that has the key, whatever its namespace.
+        for each, line in product(_signatures(folder), lines):
             signature.write_bytes(each)
+            signers.write_text(f"{line}\n", "utf-8")
             files = "-f", signers, "-s", signature
             for name in _keygen("find-principals", *files).stdout.decode(errors="replace").splitlines():
                 if not _keygen("verify", "-n", _NAMESPACE, "-I", name, *files, content=content).returncode:
@@ -55,9 +66,19 @@ def _signatures(folder: Path) -> list[bytes]:
     return [_BEGINNING + each for each in content.split(_BEGINNING)[1:]]
 
 
-def _keygen(*arguments: str | Path, content: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+def _terminal() -> IO[bytes]:
+    """Open the user's terminal, or an empty input if there is none."""
     try:
-        return subprocess.run(["ssh-keygen", "-Y", *arguments], input=content, capture_output=True)
+        return Path("/dev/tty").open("rb", buffering=0)
+    except OSError:
+        return Path(os.devnull).open("rb")
+
+
+def _keygen(
+    *arguments: str | Path, content: bytes | None = None, stdin: IO[bytes] | None = None
+) -> subprocess.CompletedProcess[bytes]:
+    try:
+        return subprocess.run(["ssh-keygen", "-Y", *arguments], input=content, stdin=stdin, capture_output=True)
     except FileNotFoundError:
         raise SetupError("signatures need ssh-keygen, from OpenSSH 8.2 or later") from None
 
