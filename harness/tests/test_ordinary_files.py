@@ -8,6 +8,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
+from graphcert import SetupError
 from graphcert.interface.cases import GraphCase
 from graphcert.models.inputs import data_set
 from graphcert.models.testdata import layout_files
@@ -169,3 +170,59 @@ def test_many_large_tensors_are_refused_before_they_are_all_made(monkeypatch):
     assert check("net.onnx").status == 0  # only two are live at once
     onnx.save(model("(float[1000] x) => (float[1000] y) { a = Neg(x)  b = Neg(a)  y = Sub(a, b) }"), "net.onnx")
     assert "with the Sub that makes 'y', the live tensors come to more than the limit" in check("net.onnx").err
+
+
+A, B = np.float32([1, 2]), np.float32([3, 4])
+
+
+def difference(first="a", second="b"):
+    built = model(f'(float[2] "{first}", float[2] "{second}") => (float[2] y) {{ y = Sub("{first}", "{second}") }}')
+    onnx.save(built, "model.onnx")
+    return Path("model.onnx")
+
+
+def save_tensor(path, array, name=""):
+    Path(path).parent.mkdir(exist_ok=True)
+    Path(path).write_bytes(numpy_helper.from_array(array, name).SerializeToString())
+
+
+@pytest.mark.parametrize("files", [["b.npz", "a.npz"], ["b.npz", "first.npz"], ["first.npz", "second.npz"], ["ab.npz"]])
+def test_an_unnamed_array_goes_by_the_name_of_its_file_and_then_by_order(files):
+    for name, array in {"a": A, "b": B, "first": A, "second": B}.items():
+        np.savez(name, array)
+    np.savez("ab", arr_1=B, arr_0=A)
+    inputs = data_set(difference(), files, [], 0).case.inputs
+    assert (inputs["a"].tolist(), inputs["b"].tolist()) == (A.tolist(), B.tolist())
+
+
+@pytest.mark.parametrize(
+    ("names", "files", "cause"),
+    [
+        (("a", "b"), ["B.pb", "A.pb"], "is named like b"),
+        (("left:0", "right:0"), ["right.pb", "left.pb"], "is named like right:0"),
+        (("a", "b"), ["my_b.pb", "other.pb"], "is named like b"),
+        (("a", "b"), ["input_10.pb", "input_2.pb"], "comes after that of input_10.pb"),
+        (("input_1", "input_2"), ["input_0.pb", "input_1.pb"], "comes after that of input_1.pb"),
+    ],
+)
+def test_an_order_that_the_names_of_the_files_contradict_is_refused(names, files, cause):
+    for file in files:
+        save_tensor(file, A)
+    with pytest.raises(SetupError, match=f"{cause}.*NAME=FILE"):
+        data_set(difference(*names), files, [], 0)
+
+
+@pytest.mark.parametrize(
+    ("stored", "cause"),
+    [
+        ({"input_0": "b", "input_1": ""}, "holds b, but its number stands for input a"),
+        ({"input_0": "old_name", "input_1": "a"}, "holds a, but its number stands for input b"),
+        ({"input_1": "", "input_01": ""}, "two input files with the same number"),
+    ],
+)
+def test_stored_tensors_whose_names_and_numbers_disagree_are_refused(stored, cause):
+    for file, name in stored.items():
+        save_tensor(f"test_data_set_0/{file}.pb", A, name)
+    assert [cause in check(difference(), *options).err for options in ([], ["--inputs", "test_data_set_0"])] == [
+        True
+    ] * 2

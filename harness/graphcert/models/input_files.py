@@ -1,7 +1,7 @@
 """The files in which users keep a model's inputs."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,36 +11,65 @@ from graphcert.interface.errors import SetupError, one_line, unknown
 from graphcert.models.limits import require_few_bytes
 from graphcert.models.testdata import read_inputs, read_tensor
 
+_ADVICE = "say which input each file is for, as --inputs NAME=FILE"
+
 
 def read_input_files(files: Sequence[str], names: Sequence[str], optional: Sequence[str]) -> dict[str, Array]:
     """`files` are FILE or NAME=FILE. An `optional` input has an initializer, and is fed only if it is named."""
     given: dict[str, Array] = {}
-    unnamed = []
+    unnamed: list[tuple[Path, Array]] = []
+    by_file: dict[str, Path] = {}
     for text in files:
         label, equals, rest = text.partition("=")
         label, path = (label, Path(rest)) if equals and not Path(text).exists() else ("", Path(text))
         path = path.expanduser()
-        arrays = read_inputs(path, names) if path.is_dir() else _read(path)
+        arrays = read_inputs(path, names, optional) if path.is_dir() else _read(path)
         if label and len(arrays) != 1:
             raise SetupError(f"{path} holds {len(arrays)} arrays, so it cannot stand for {label} alone")
-        for stored, array in arrays.items():
+        for stored in sorted(arrays, key=lambda stored: _number("arr", stored) or 0):
             # NumPy numbers the arrays that it is given without names.
-            is_named = stored in names or not re.fullmatch(r"arr_\d+", stored)
-            name = (
-                label
-                or (stored if is_named else "")
-                or (path.stem if path.stem in (*names, *optional) and not stored else "")
-            )
+            name = label or (stored if stored in (*names, *optional) or _number("arr", stored) is None else "")
+            if not name and len(arrays) == 1 and path.stem in (*names, *optional):
+                name, by_file[path.stem] = path.stem, path
             if not name:
-                unnamed.append(array)
+                unnamed.append((path, arrays[stored]))
             elif name not in (*names, *optional):
                 raise SetupError(f"{path}: {unknown('input', name, names)}")
-            elif given.setdefault(name, array) is not array:
+            elif given.setdefault(name, arrays[stored]) is not arrays[stored]:
                 raise SetupError(f"input {name} is given twice")
     missing = [name for name in names if name not in given]
     if unnamed and len(unnamed) != len(missing):
-        raise SetupError(f"say which input each file is for, as --inputs NAME=FILE; the model has {', '.join(names)}")
-    return given | dict(zip(missing, unnamed, strict=False))
+        raise SetupError(f"{_ADVICE}; the model has {', '.join(names)}")
+    for name, (path, array) in zip(missing, unnamed, strict=False):
+        given[name], by_file[name] = array, path
+    if unnamed:
+        _require_no_other_hint(by_file, names)
+    return given
+
+
+def _require_no_other_hint(files: Mapping[str, Path], names: Sequence[str]) -> None:
+    """Refuse to match arrays by order if the names of their `files` suggest another match."""
+    last: tuple[int, Path] | None = None
+    for name in (name for name in names if name in files):
+        path = files[name]
+        if (number := _number("input", path.stem)) is not None:
+            if last and number < last[0]:
+                raise SetupError(f"{path} would go to input {name}, which comes after that of {last[1]}; {_ADVICE}")
+            last = number, path
+        elif list(files.values()).count(path) == 1:
+            alike = [each for each in names if _are_alike(each, path.stem)]
+            if alike and name not in alike:
+                raise SetupError(f"{path} would go to input {name} by order, but is named like {alike[0]}; {_ADVICE}")
+
+
+def _number(prefix: str, name: str) -> int | None:
+    return int(match[1]) if (match := re.fullmatch(rf"{prefix}_?([0-9]{{1,9}})", name)) else None
+
+
+def _are_alike(first: str, second: str) -> bool:
+    """Tell whether the words of one name occur in the other, whatever their case and punctuation."""
+    a, b = (" ".join(["", *re.findall(r"[^\W_]+", each.lower()), ""]) for each in (first, second))
+    return a in b or b in a
 
 
 def _read(path: Path) -> dict[str, Array]:

@@ -171,7 +171,8 @@ def read_data_sets(path: Path) -> list[DataSet]:
     """Those beside a model's file."""
     (model, notes), folder = read_mended_model(path), path.parent
     inputs, outputs = fed_inputs(model), [value.name for value in model.graph.output]
-    read = partial(_read_tensors, containers=nestings((*model.graph.input, *model.graph.output)))
+    containers = nestings((*model.graph.input, *model.graph.output))
+    read = partial(_read_tensors, containers=containers, weights=[tensor.name for tensor in model.graph.initializer])
     sets = [
         DataSet(each.name, GraphCase(model, read(each, "input", inputs, True)), read(each, "output", outputs, False))
         for each in data_set_folders(folder)
@@ -194,8 +195,8 @@ def data_set_folders(folder: Path) -> list[Path]:
     return _numbered(folder, r"test_data_set_(\d+)")
 
 
-def read_inputs(folder: Path, names: Sequence[str]) -> dict[str, Array]:
-    return _read_tensors(folder, "input", names, required=True, containers={})
+def read_inputs(folder: Path, names: Sequence[str], weights: Sequence[str]) -> dict[str, Array]:
+    return _read_tensors(folder, "input", names, required=True, containers={}, weights=weights)
 
 
 def require_fitting_inputs(case: GraphCase, source: Path) -> None:
@@ -228,15 +229,27 @@ def _numbered(folder: Path, pattern: str) -> list[Path]:
 
 
 def _read_tensors(
-    folder: Path, kind: str, names: Sequence[str], required: bool, containers: Mapping[str, Nesting]
+    folder: Path,
+    kind: str,
+    names: Sequence[str],
+    required: bool,
+    containers: Mapping[str, Nesting],
+    weights: Sequence[str],
 ) -> dict[str, Array]:
+    """Match files to `names` by their numbers, or by the names that they hold if all of those are the model's."""
     paths = _numbered(folder, rf"{kind}_(\d+)\.pb")
+    if len({int(path.stem.rpartition("_")[2]) for path in paths}) < len(paths):
+        raise SetupError(f"{folder} has two {kind} files with the same number")
     kinds = [containers.get(name) for name in names] if len(names) == len(paths) else [None] * len(paths)
     tensors = [
         read_container(path, each) if each else read_tensor(path) for path, each in zip(paths, kinds, strict=True)
     ]
     if len(tensors) != len(names) and (tensors or required):
         raise SetupError(f"{folder} has {len(tensors)} {kind} files, but the model has {len(names)} {kind}s")
-    if {name for name, _ in tensors} == set(names):
+    stored = [name for name, _ in tensors]
+    if set(stored) == set(names) and [containers.get(name) for name in stored] == kinds:
         return dict(tensors)
+    for path, own, name in zip(paths, stored, names, strict=False):
+        if own != name and (own in names or own in weights):
+            raise SetupError(f"{path} holds {own}, but its number stands for {kind} {name}; renumber or rename it")
     return {name: array for name, (_, array) in zip(names, tensors, strict=False)}
