@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 from graphcert.interface.errors import SetupError
 from graphcert.interface.failure import Cause, Failure
+from graphcert.interface.room import usable_memory
 from graphcert.isolation import worker
 from graphcert.isolation.service import Service
 from graphcert.isolation.wire import Wire
@@ -61,7 +62,7 @@ class Supervisor:
     """
 
     def __init__(self, python: str | None, memory_mib: float | None) -> None:
-        self._limit_kib = memory_mib * 1024 if memory_mib else os.sysconf("SC_PHYS_PAGES") * _PAGE_KIB / 2
+        self._limit_kib = memory_mib * 1024 if memory_mib else usable_memory() / 1024 / 2
         self._at_start_kib = 0
         watched, self._lifeline = os.pipe()
         self._stage_file = tempfile.TemporaryFile()  # noqa: SIM115  (it lasts as long as the worker)
