@@ -12,6 +12,8 @@ from graphcert.interface.errors import InvalidGraph, SetupError
 from graphcert.interface.room import require_room
 from graphcert.models.cutting import label
 from graphcert.ops.graph import Node, subgraphs
+from graphcert.ops.registry import has_trait
+from graphcert.ops.traits import Trait
 from graphcert.ops.validity import inferred_results
 
 MOST_BYTES = 2_000_000_000  # backends are given a model as one protobuf message
@@ -19,6 +21,8 @@ MOST_ELEMENTS = 2**28  # in all computed tensors that are needed at one time
 MOST_JUDGED = 2**26  # in one of them
 MOST_NESTING = 24
 MOST_NODES = 1_000_000
+MOST_REPEATS = 2**16  # the trips of a loop, times those of the loops around it
+_SCALAR_TO_SCALAR = Trait.ELEMENTWISE | Trait.BROADCASTS
 
 
 def require_few_bytes(count: int, source: Path) -> None:
@@ -55,6 +59,10 @@ def all_tensors(model: ModelProto) -> list[TensorProto]:
 
 def require_modest_results(node: Node, operands: Sequence[Array | None], held: int) -> None:
     """`held` counts the elements of the computed tensors that are still needed."""
+    if has_trait(node.op, Trait.UNROLLS):
+        return  # the nodes that run inside it are checked one by one
+    if has_trait(node.op, _SCALAR_TO_SCALAR) and all(x is None or not x.ndim for x in operands):
+        return  # inference would take most of the time of a loop's counting
     try:
         results = inferred_results(node, operands)
     except InvalidGraph:

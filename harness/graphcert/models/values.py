@@ -1,47 +1,57 @@
 """Our own plain evaluation of a user's model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from graphcert.interface.arrays import Array, Arrays, outline
 from graphcert.interface.errors import CannotJudge, InvalidGraph, SetupError
 from graphcert.models.cutting import label
-from graphcert.models.limits import require_modest_results
-from graphcert.ops.evaluate import Evaluator
-from graphcert.ops.graph import Graph, walk
+from graphcert.models.limited import LimitedEvaluator
+from graphcert.ops.graph import Graph, Node, walk
 from graphcert.ops.registry import has_trait
 from graphcert.ops.traits import Trait
 
 
-def plain_results(graph: Graph, inputs: Arrays) -> Iterator[tuple[str, Array]]:
-    """Each tensor that we can compute. Raises `SetupError` if the model makes no sense on these inputs."""
-    given, evaluator = {**graph.constants, **inputs}, Evaluator()
-    values, held = dict(given), 0
+class Unsuitable(SetupError):
+    """A model's inputs make one of its nodes invalid. `shapes` are those that the node meets or should give."""
+
+    def __init__(self, node: Node, shapes: Sequence[Sequence[object]], reason: object) -> None:
+        super().__init__(f"the inputs do not suit {label(node)}: {reason}")
+        self.node, self.shapes = node, shapes
+
+
+def plain_steps(graph: Graph, inputs: Arrays) -> Iterator[tuple[Node, list[Array | None], dict[str, Array]]]:
+    """Yield each node with its operands and its results. It has no results if we cannot compute them."""
+    given, evaluator = {**graph.constants, **inputs}, LimitedEvaluator()
+    values = dict(given)
     for _, node, spent in walk(graph):
-        if all(name in values for name in node.inputs if name):
-            operands = [values[name] if name else None for name in node.inputs]
-            if (
-                has_trait(node.op, Trait.DIVIDES)
-                and (divisor := values[node.inputs[1]]).dtype.kind in "iu"
-                and not divisor.all()
-            ):
-                raise SetupError(f"the inputs do not suit {label(node)}: it would divide an integer by zero")
-            try:
-                require_modest_results(node, operands, held)
+        operands, results = [values.get(name) for name in node.inputs], {}
+        try:
+            if not all(name in values for name in node.inputs if name):
+                evaluator.trips(node, operands)  # which may be known to be too many, whatever the data is
+            elif has_trait(node.op, Trait.DIVIDES) and (x := values[node.inputs[1]]).dtype.kind in "iu" and not x.all():
+                raise InvalidGraph("it would divide an integer by zero")
+            else:
                 results = {
                     name: x for name, x in zip(node.outputs, evaluator.node(node, operands), strict=False) if name
                 }
-            except CannotJudge:
-                results = {}
-            except InvalidGraph as error:
-                raise SetupError(f"the inputs do not suit {label(node)}: {error}") from error
-            held += sum(result.size for result in results.values())
-            values |= results
-            yield from results.items()
-        held -= sum(
+        except CannotJudge:
+            pass
+        except InvalidGraph as error:
+            raise Unsuitable(node, [x.shape for x in operands if x is not None], error) from error
+        evaluator.held += sum(result.size for result in results.values())
+        values |= results
+        yield node, operands, results
+        evaluator.held -= sum(
             values.pop(name).size
             for name in set(spent)
             if name in values and name not in given and name not in graph.outputs
         )
+
+
+def plain_results(graph: Graph, inputs: Arrays) -> Iterator[tuple[str, Array]]:
+    """Each tensor that we can compute. Raises `SetupError` if the model makes no sense on these inputs."""
+    for _, _, results in plain_steps(graph, inputs):
+        yield from results.items()
 
 
 def plain_outlines(graph: Graph, inputs: Arrays) -> dict[str, Array]:
