@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -10,17 +11,19 @@ import numpy as np
 from graphcert.generate.validation import ValidGraph, validated
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.errors import CannotJudge, InvalidGraph, SetupError
-from graphcert.models.cutting import piece
+from graphcert.models.cutting import piece, with_late_weights
 from graphcert.models.inputs import data_set
+from graphcert.models.store import TensorStore
 from graphcert.models.testdata import MODEL_FILE
+from graphcert.models.values import plain_results
 from graphcert.ops.custom import read_model
-from graphcert.ops.evaluate import Evaluator
-from graphcert.ops.graph import Graph
+from graphcert.ops.graph import Graph, needed_for
 from graphcert.tensors.draw import Draw
 
 _NODES = (2, 3, 4, 6, 9, 14, 24, 40)
 _SHORT = 8  # an axis up to this length may be a kernel's or the like, and is left alone
 _SMALL, _MOST_ELEMENTS = 2_000, 50_000  # of the largest tensor: what is aimed at, and what will do
+_MOST_HELD = 2**26  # elements, in all results of a piece before it is shrunk
 _LONGEST_SETTING = 8
 
 
@@ -33,12 +36,9 @@ class Pieces:
             raise SetupError(f"there is no {path}")
         case = data_set(path / MODEL_FILE if path.is_dir() else path, (), (), seed).case
         self._graph = read_model(case.model)
-        self._values, evaluator = {**self._graph.constants, **case.inputs}, Evaluator()
-        for node in self._graph.nodes:
-            with contextlib.suppress(CannotJudge, InvalidGraph):
-                if all(name in self._values for name in node.inputs if name):
-                    results = evaluator.node(node, [self._values[name] if name else None for name in node.inputs])
-                    self._values.update(zip(node.outputs, results, strict=False))
+        late = with_late_weights(self._graph)
+        self._values = TensorStore({**late.constants, **case.inputs})
+        self._values.add(plain_results(late, case.inputs))
         self._ends = [
             node.outputs[0] for node in self._graph.nodes if node.op != "Constant" and node.outputs[0] in self._values
         ]
@@ -47,13 +47,21 @@ class Pieces:
         self._cut: dict[tuple[str, ...], ValidGraph | None] = {}
 
     def drawn(self, draw: Draw) -> ValidGraph | None:
-        case = piece(self._graph, self._values, [draw.choice(self._ends)], draw.choice(_NODES))
+        end = draw.choice(self._ends)
+        case = piece(self._graph, self._values, [end], self._affordable(end, draw.choice(_NODES)))
         key = tuple(node.op_type for node in case.model.graph.node)
         if key not in self._cut:
             self._cut[key] = None
             with contextlib.suppress(CannotJudge, InvalidGraph):
-                self._cut[key] = _shrunk(_with_constant_settings(read_model(case.model), case.inputs), case.inputs)
+                graph = _with_constant_settings(read_model(case.model), case.inputs)
+                self._cut[key] = _shrunk(validated(graph, self._values, is_evaluated=True))
         return self._cut[key]
+
+    def _affordable(self, end: str, wanted: int) -> int:
+        """Return how many of the `wanted` nodes before a tensor can be held at once while their piece is shrunk."""
+        nodes = [node for node in needed_for(self._graph.nodes, [end])[0] if node.op != "Constant"][-wanted:]
+        sizes = (sum(self._values[name].size for name in node.outputs if name) for node in reversed(nodes))
+        return max(sum(total <= _MOST_HELD for total in accumulate(sizes)), 1)
 
 
 def _is_setting(array: Array) -> bool:
@@ -67,14 +75,18 @@ def _with_constant_settings(graph: Graph, inputs: Arrays) -> Graph:
     return replace(graph, inputs=fed, constants={**graph.constants, **settings})
 
 
-def _shrunk(graph: Graph, inputs: Arrays) -> ValidGraph | None:
-    current = validated(graph, inputs)
+def _shrunk(current: ValidGraph) -> ValidGraph | None:
     while (size := _size(current))[0] > _SMALL:
         smaller = next((each for each in _halved(current) if _size(each) < size), None)
         if smaller is None:
             break
         current = smaller
-    return current if _size(current)[0] <= _MOST_ELEMENTS and current.is_defined else None
+    if _size(current)[0] > _MOST_ELEMENTS:
+        return None
+    # Copies, since a view would keep the whole of the tensor that it was cut from.
+    graph = replace(current.graph, constants={name: np.array(x) for name, x in current.graph.constants.items()})
+    current = validated(graph, {name: np.array(current.values[name]) for name in graph.inputs})
+    return current if current.is_defined else None
 
 
 def _size(graph: ValidGraph) -> tuple[int, int]:
