@@ -43,6 +43,8 @@ class DataSet:
     case: GraphCase
     outputs: Arrays  # empty if none are given
     notes: Sequence[str] = ()  # on what was mended or chosen in reading it
+    constant_inputs: Sequence[str] = ()  # generated integers and booleans that do not vary, and so may hide errors
+    is_made_up: bool = False  # whether the values or lengths of any input were generated
 
 
 def layout_files(case: GraphCase, outputs: Arrays, number: int = 0) -> dict[str, bytes]:
