@@ -12,7 +12,7 @@ from graphcert.generate.validation import ValidGraph, validated
 from graphcert.generate.wrapping import BODIES, FUNCTIONS, Wrapper, wrapped
 from graphcert.interface.arrays import Array
 from graphcert.interface.containers import OPTIONAL, SEQUENCE, Nesting
-from graphcert.interface.errors import InvalidGraph
+from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.ops.builder import Builder, Tensor
 from graphcert.ops.graph import DEFAULT_OPSET, Graph
 from graphcert.ops.operator import Operator
@@ -67,9 +67,14 @@ def in_wrapping(draw: Draw, kind: str, inner: Callable[[Draw], ValidGraph | None
 
 
 def foreign_node(draw: Draw, operator: Operator, type_: ElementType) -> ValidGraph | None:
+    """Draw one example of an operator. Its author means each to be valid, so one that is not is an error."""
+
     def attempt() -> ValidGraph:
         site = Site(draw, Builder(min(draw.opset, DEFAULT_OPSET)), draw.choice(_STYLES))
-        return valid_graph(site.apply(operator, site.subject(operator, type_)) or [])
+        try:
+            return valid_graph(site.apply(operator, site.subject(operator, type_)) or [])
+        except (CannotJudge, InvalidGraph) as objection:
+            raise RuntimeError(f"{operator.name} does not take its own example: {objection}") from objection
 
     return first_fit(attempt, 6, sharp_share=0.5)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from itertools import compress
 from typing import Any
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TypeProto, defs
@@ -33,7 +34,7 @@ def by_function(name: str, body: Callable[[Node, NodeProto, Types], FunctionProt
         if any(node.operands[len(function.input) :]) or any(node.outputs[len(function.output) :]):
             raise CannotJudge(f"the body of {node.op} has fewer inputs or outputs than this node")
         versions = {"": node.opset} | versions_of(function.opset_import)
-        outputs = dict.fromkeys(filter(None, function.output[: len(node.outputs)]), TensorType(UNTYPED, None))
+        outputs = dict.fromkeys(filter(None, compress(function.output, node.outputs)), TensorType(UNTYPED, None))
         graph = Graph({}, {}, tuple(read_node(each, versions) for each in function.node), outputs).pruned()
         scope = dict.fromkeys(function.input) | dict(zip(function.input, tensors, strict=False))
         builder = next(filter(None, tensors)).builder
