@@ -108,6 +108,8 @@ def _dropout_expansion(
     if node.opset < 10 and len(node.outputs) > 1:
         raise CannotJudge("there is no rule for Dropout's mask before opset 10")
     builder = x.builder
+    if node.opset < 12 and any(node.outputs[1:]):  # ONNX does not yet say what the mask holds, so any will do
+        return x, builder.op("RandomUniform", shape=list(x.shape)).op("GreaterOrEqual", 0.5)
     if training is None or not training.example:
         return x, builder.constant(np.ones(x.shape, bool))
     ratio = ratio or builder.constant(np.array(0.5, np.float32))
