@@ -1,14 +1,14 @@
 """Attention, MultiHeadAttention and GroupQueryAttention."""
 
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, product
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
 from graphcert import Unsupported
-from graphcert_backends.microsoft.writing import Body, Choices, Example, example, operator
+from graphcert_backends.microsoft.writing import Body, Choices, Example, example, operator, require
 
 _FILTER = -10000.0
 
@@ -21,6 +21,17 @@ def _parts(b: Body, x: str, widths: Sequence[int]) -> list[str]:
     return [b.part(x, -1, end - width, end) for width, end in zip(widths, accumulate(widths), strict=True)]
 
 
+def _queries(b: Body, name: str) -> list[int]:
+    if 0 in b.shape(name, 3)[:2]:
+        raise Unsupported("it has no queries")
+    return b.shapes[name]
+
+
+def _head_size(width: int, heads: int) -> int:
+    require(heads > 0 and width > 0 and width % heads == 0, f"a width of {width} does not split into {heads} heads")
+    return width // heads
+
+
 def _scores(b: Body, query: str, key: str, scale: float) -> str:
     return b.op("Mul", b.op("MatMul", query, b.op("Transpose", key, perm=[0, 1, 3, 2])), b.number(scale, query))
 
@@ -30,9 +41,11 @@ def _masked(b: Body, scores: str, batch: int, keys: int, filter_: float) -> str:
     if "mask" not in b.shapes:
         return scores
     if b.shapes["mask"] == [batch]:
-        is_seen = b.op("Less", b.op("CastLike", b.counting(0, keys), "mask"), b.reshaped("mask", batch, 1))
+        is_seen = b.op(
+            "Less", b.op("CastLike", b.counting(0, keys), "mask"), b.reshaped(b.within("mask", 0, keys), batch, 1)
+        )
     elif b.shapes["mask"] == [batch, keys]:
-        is_seen = b.op("Greater", "mask", b.number(0, "mask"))
+        is_seen = b.op("Greater", b.within("mask", 0, 1), b.number(0, "mask"))
     else:
         raise Unsupported("it has another kind of mask")
     added = b.op("Where", is_seen, b.number(0, scores), b.number(filter_, scores))
@@ -53,9 +66,16 @@ def _attention(b: Body) -> None:
     heads, is_causal, widths, scale, filter_ = b.attributes(
         num_heads=..., unidirectional=0, qkv_hidden_sizes=None, scale=0.0, mask_filter_value=_FILTER
     )
-    (batch, queries, depth), (_, total) = b.shapes["x"], b.shapes["weights"]
-    widths, past = widths or [total // 3] * 3, b.shapes.get("past", [0] * 5)[3]
-    b.require(weights=[depth, sum(widths)], bias=[total], past=[2, batch, heads, past, widths[0] // heads])
+    (batch, queries, depth), (_, total) = _queries(b, "x"), b.shape("weights", 2)
+    widths, past = widths or [total // 3] * 3, b.shape("past", 5)[3]
+    require(len(widths) == 3 and widths[0] == widths[1], "qkv_hidden_sizes must be three, of which the first two agree")
+    size, _, value_size = (_head_size(width, heads) for width in widths)
+    require(size == value_size or "past" not in b.shapes, "with a past, the values must be as wide as the keys")
+    b.require("weights", [depth, sum(widths)])
+    b.require("bias", [total])
+    b.require("past", [2, batch, heads, past, size])
+    b.require("added", *product((batch, 1), (heads, 1), [queries], [past + queries]))
+    b.require_together("past", "present")
     query, *pair = (
         _by_head(b, each, heads) for each in _parts(b, b.plus(b.op("MatMul", "x", "weights"), "bias"), widths)
     )
@@ -63,7 +83,7 @@ def _attention(b: Body) -> None:
         earlier = (b.op("Gather", "past", b.op("Constant", value_int=at)) for at in (0, 1))
         pair = [b.op("Concat", old, new, axis=2) for old, new in zip(earlier, pair, strict=True)]
     b.op("Concat", *(b.op("Unsqueeze", each, b.ints(0)) for each in pair), out="present", axis=0)
-    scores = b.plus(_scores(b, query, pair[0], scale or (widths[0] // heads) ** -0.5), "added")
+    scores = b.plus(_scores(b, query, pair[0], scale or size**-0.5), "added")
     scores = _masked(b, scores, batch, past + queries, filter_)
     b.op(
         "Identity", _attended(b, _causal(b, scores, queries, past + queries) if is_causal else scores, pair[1]), out="y"
@@ -84,10 +104,17 @@ def _multi_head(b: Body) -> None:
     names = "query", "key", "value"
     if any(len(b.shapes.get(name, ())) != 3 for name in names):
         raise Unsupported("its operands are packed, or already split into heads")
-    (batch, queries, width), widths = b.shapes["query"], [b.shapes[name][2] for name in names]
-    keys = b.shapes["key"][1] + b.shapes.get("past_key", [0] * 4)[2]
-    b.require(key=[batch, b.shapes["value"][1], width], bias=[sum(widths)])
-    if is_causal and b.shapes["key"][1] != queries:
+    (batch, queries, width), widths = _queries(b, "query"), [b.shapes[name][2] for name in names]
+    new, past = b.shapes["key"][1], b.shape("past_key", 4)[2]
+    keys = past + new
+    for name, own in (("key", width), ("value", widths[2])):
+        b.require(name, [batch, new, own])
+        b.require(f"past_{name}", [batch, heads, past, _head_size(own, heads)])
+    b.require("bias", [sum(widths)])
+    b.require("added", *product((batch, 1), (heads, 1), [queries], [keys]))
+    b.require_together("past_key", "past_value")
+    b.require_together("present_key", "present_value")
+    if is_causal and new != queries:
         raise Unsupported("it is causal, with another number of keys than queries")
     operands: Sequence[str] = names
     if "bias" in b.shapes:
@@ -100,6 +127,24 @@ def _multi_head(b: Body) -> None:
         b, b.plus(_scores(b, query, key, scale or (width // heads) ** -0.5), "added"), batch, keys, filter_
     )
     b.op("Identity", _attended(b, _causal(b, scores, queries, keys) if is_causal else scores, value), out="y")
+
+
+def _lengths(b: Body, batch: int, queries: int, past: int, positions: int) -> tuple[str, str]:
+    """Check GroupQueryAttention's lengths. Returns the total, and whether every sequence fills the whole cache."""
+    b.require("seqlens_k", [batch], [batch, 1])
+    b.require("total_sequence_length", [], [1])
+    longest = queries if batch > 1 and queries > 1 else past + queries  # only a single prompt can be continued
+    total = b.within("total_sequence_length", queries, min(longest, positions or longest))
+    # The cache either grows by all the new tokens, or has room for them.
+    grows = b.op("Equal", total, b.number(past + queries, total))
+    room = b.op("Where", grows, total, b.number(past, total))
+    total = b.within("total_sequence_length", queries, room, "that of the past and the new tokens, or fit in the past")
+    # Only a first prompt may be padded.
+    is_first = b.op("Equal", total, b.number(queries, total))
+    least = b.op("Where", is_first, b.number(0, total), b.number(queries - 1, total))
+    most = b.op("Sub", total, b.number(1, total))
+    last = b.within("seqlens_k", least, most, "below total_sequence_length, and take in the new tokens")
+    return total, b.op("Equal", b.op("ReduceMin", last, keepdims=0), b.number(past + queries - 1, last))
 
 
 def _group_query(b: Body) -> None:
@@ -116,15 +161,27 @@ def _group_query(b: Body) -> None:
     )
     if window != -1 or smooth > 0 or not is_causal:
         raise Unsupported("it has a local window or a smooth softmax, or is not causal")
-    (batch, queries, width), past = b.shapes["query"], b.shapes.get("past_key", [0] * 4)[2]
-    size, counts = width // (heads if "key" in b.shapes else heads + 2 * shared), (heads, shared, shared)
-    b.require(**dict.fromkeys(("key", "value"), (batch, queries, shared * size)))
-    b.require(**dict.fromkeys(("past_key", "past_value"), (batch, shared, past, size)))
+    (batch, queries, width), past = _queries(b, "query"), b.shape("past_key", 4)[2]
+    size, counts = _head_size(width, heads if "key" in b.shapes else heads + 2 * shared), (heads, shared, shared)
+    require(0 < shared <= heads and heads % shared == 0, "num_heads must be a multiple of kv_num_heads")
+    require(size % 8 == 0, "the size of a head must be a multiple of 8")
+    b.require("key value", [batch, queries, shared * size])
+    b.require("past_key past_value", [batch, shared, past, size])
+    for names in (("key", "value"), ("past_key", "past_value"), ("present_key", "present_value"), ("cosines", "sines")):
+        b.require_together(*names)
+    positions, angles = b.shape("cosines", 2)
+    if rotates or "cosines" in b.shapes:
+        require(size % 16 == 0, "the size of a head that is rotated must be a multiple of 16")
+        require(angles in range(8, size // 2 + 1, 8), "cosines must cover a multiple of 8, up to half of a head")
+        b.require("sines", [positions, angles])
+    total, is_full = _lengths(b, batch, queries, past, positions)
     operands = ["query", "key", "value"] if "key" in b.shapes else _parts(b, "query", [n * size for n in counts])
     query, key, value = (_by_head(b, each, n) for each, n in zip(operands, counts, strict=True))
     if rotates:
-        places = b.op("Expand", b.counting(past, past + queries), b.ints(batch, queries))
-        turned = {"interleaved": interleaved, "rotary_embedding_dim": 2 * b.shapes["cosines"][1]}
+        # Only a cache with room to spare can be longer than the table.
+        places = b.op("Min", b.counting(past, past + queries), b.ints(positions - 1))
+        places = b.op("Expand", places, b.ints(batch, queries))
+        turned = {"interleaved": interleaved, "rotary_embedding_dim": 2 * angles}
         query, key = (b.op("RotaryEmbedding", each, "cosines", "sines", places, **turned) for each in (query, key))
     pair, groups = _with_past(b, key, value), b.ints(*(head // (heads // shared) for head in range(heads)))
     key, value = (b.op("Gather", each, groups, axis=1) for each in pair)
@@ -132,10 +189,9 @@ def _group_query(b: Body) -> None:
     if cap:
         scores = b.op("Mul", b.op("Tanh", b.op("Div", scores, b.number(cap, scores))), b.number(cap, scores))
     # Padded sequences and a cache with room to spare leave parts unspecified. Dividing by zero makes all undefined.
-    is_full = b.op("Equal", b.op("ReduceMin", "last_places", keepdims=0), b.number(past + queries - 1, "last_places"))
-    guard = b.op("CastLike", b.op("Div", b.number(0, "total"), b.op("Cast", is_full, to=TensorProto.INT32)), "query")
+    guard = b.op("CastLike", b.op("Div", b.number(0, total), b.op("Cast", is_full, to=TensorProto.INT32)), "query")
     b.op("Add", _attended(b, _causal(b, scores, queries, past + queries), value), guard, out="y")
-    length = b.op("Max", b.op("Cast", b.reshaped("total", 1), to=TensorProto.INT64), b.ints(past))
+    length = b.op("Max", b.op("Cast", b.reshaped(total, 1), to=TensorProto.INT64), b.ints(past))
     for name, cache in zip(("key", "value"), pair, strict=True):
         b.op("Add", b.op("Slice", cache, b.ints(0), length, b.ints(2)), guard, out=f"present_{name}")
 
@@ -190,17 +246,17 @@ def _draw_group_query(c: Choices) -> Example:
 _CACHED = "y present_key present_value"
 
 OPERATORS = [
-    operator("Attention", "x weights bias mask past added", "y present", _attention, _draw_attention),
+    operator("Attention", "x weights bias? mask?:int32 past? added?", "y present", _attention, _draw_attention),
     operator(
         "MultiHeadAttention",
-        "query key value bias mask added past_key past_value",
+        "query key? value? bias? mask?:int32 added? past_key? past_value?",
         _CACHED,
         _multi_head,
         _draw_multi_head,
     ),
     operator(
         "GroupQueryAttention",
-        "query key value past_key past_value last_places total cosines sines",
+        "query key? value? past_key? past_value? seqlens_k:int32 total_sequence_length:int32 cosines? sines?",
         _CACHED,
         _group_query,
         _draw_group_query,

@@ -3,21 +3,22 @@
 from functools import partial
 
 import numpy as np
+from onnx import TensorProto
 
-from graphcert_backends.microsoft.writing import Body, Choices, Example, example, operator
+from graphcert_backends.microsoft.writing import FLOATS, Body, Choices, Example, example, operator, require
 
 _EPSILON = 1e-12
 
 
 def _gelu(approximate: str, b: Body) -> None:
     b.attributes()
-    b.require(bias=b.shapes["x"][-1:])
+    b.require("bias", b.shapes["x"][-1:])
     b.op("Gelu", b.plus("x", "bias"), out="y", approximate=approximate)
 
 
-def _bias_gelu(b: Body) -> None:
-    b.require(x=[*b.shapes["x"][:-1], *b.shapes["bias"]])
-    _gelu("none", b)
+def _bias_gelu(approximate: str, b: Body) -> None:
+    require(b.shapes["x"], "x must have an axis")
+    _gelu(approximate, b)
 
 
 def _quick_gelu(b: Body) -> None:
@@ -37,9 +38,10 @@ def _draw_biased(is_optional: bool, c: Choices) -> Example:
 def _skip_norm(op: str, b: Body) -> None:
     (epsilon,), shape = b.attributes(epsilon=_EPSILON), b.shapes["x"]
     b.without("mean", "inverse")  # which only training fills in
-    b.require(**dict.fromkeys(("beta", "bias"), b.shapes["gamma"]), gamma=shape[-1:])
-    if len(shape) not in (2, 3) or b.shapes["skip"] not in (shape, shape[-2:], [1, *shape[-2:]]):
-        raise ValueError("the skip does not fit the input")
+    require(len(shape) in (2, 3) and shape[-1], "x must have 2 or 3 axes, and the last cannot be empty")
+    require(epsilon >= 0, "epsilon cannot be negative")
+    b.require("gamma beta bias", shape[-1:])
+    b.require("skip", shape, shape[-2:], [1, *shape[1:]] if len(shape) == 3 else shape)
     b.op("Identity", b.plus(b.op("Add", "x", "skip"), "bias"), out="sum")
     b.op(op, "sum", "gamma", *{"beta"} & b.shapes.keys(), out="y", epsilon=epsilon)
 
@@ -53,17 +55,33 @@ def _draw_skip_norm(has_beta: bool, c: Choices) -> Example:
 
 
 def _embed_norm(b: Body) -> None:
-    epsilon, _ = b.attributes(epsilon=_EPSILON, mask_index_type=1)
-    (_, length), (_, width) = b.shapes["ids"], b.shapes["words"]
-    b.require(segment_ids=b.shapes["ids"], mask=b.shapes["ids"], gamma=[width], beta=[width])
-    b.require(places=[b.shapes["places"][0], width])
-    places = "place_ids" if "place_ids" in b.shapes else b.counting(0, length)
-    total = b.op("Add", b.op("Gather", "words", "ids"), b.op("Gather", "places", places))
-    if "segment_ids" in b.shapes:
-        b.require(segments=[b.shapes["segments"][0], width])
-        total = b.op("Add", total, b.op("Gather", "segments", "segment_ids"))
+    epsilon, has_index = b.attributes(epsilon=_EPSILON, mask_index_type=1)
+    (batch, length), (_, width) = b.shape("ids", 2), b.shape("words", 2)
+    require(width and epsilon >= 0, "an embedding cannot be empty, nor epsilon negative")
+    require("lengths" in b.wanted or "sum" in b.wanted or not has_index, "mask_index_type asks for a second output")
+    b.require("segment_ids mask", [batch, length])
+    b.require("place_ids", [batch, length], [1, length])
+    b.require("gamma beta", [width])
+    b.require_together("segment_ids", "segments")
+
+    def rows(table: str, ids: str) -> str:
+        count, _ = b.shape(table, 2)
+        b.require(table, [count, width])
+        return b.op("Gather", table, b.within(ids, 0, count - 1) if ids in b.shapes else b.counting(0, length))
+
+    total = b.op("Add", rows("words", "ids"), rows("places", "place_ids"))
+    if "segments" in b.shapes:
+        total = b.op("Add", total, rows("segments", "segment_ids"))
     b.op("LayerNormalization", b.op("Identity", total, out="sum"), "gamma", "beta", out="y", epsilon=epsilon)
-    b.op("ReduceSum", "mask" if "mask" in b.shapes else b.op("Sub", "ids", "ids"), b.ints(1), out="lengths", keepdims=0)
+    # The schema says "position of first 0 in mask, or number of words". They differ if a 1 follows a 0.
+    if "mask" in b.shapes:
+        mask = b.within("mask", 0, 1)
+        zeros_so_far = b.op("CumSum", b.op("Sub", b.number(1, mask), mask), b.op("Constant", value_int=1))
+        counted = [b.op("Cast", b.op("Equal", zeros_so_far, b.number(0, mask)), to=TensorProto.INT32), mask]
+    else:  # of which it says nothing
+        counted = [b.op("Expand", b.number(flag, "ids"), b.ints(batch, length)) for flag in (0, 1)]
+    first_zero, words = (b.op("ReduceSum", each, b.ints(1), keepdims=0) for each in counted)
+    b.either(first_zero, words, out="lengths")
 
 
 def _draw_embed_norm(c: Choices) -> Example:
@@ -76,30 +94,35 @@ def _draw_embed_norm(c: Choices) -> Example:
     return example([*arrays, c.one(None, mask), c.one(None, place_ids)], outputs, epsilon=c.one(None, 0.25))
 
 
+_activation = partial(operator, floats=f"{FLOATS} double")
+
 OPERATORS = [
-    operator("Gelu", "x", "y", partial(_gelu, "none"), lambda c: example([c.floats(*_rows(c), scale=2)])),
-    operator("FastGelu", "x bias", "y", partial(_gelu, "tanh"), partial(_draw_biased, True)),
-    operator("BiasGelu", "x bias", "y", _bias_gelu, partial(_draw_biased, False)),
-    operator("QuickGelu", "x", "y", _quick_gelu, lambda c: example([c.floats(*_rows(c))], alpha=c.one(None, 1.0, 0.5))),
+    _activation("Gelu", "x", "y", partial(_gelu, "none"), lambda c: example([c.floats(*_rows(c), scale=2)])),
+    _activation("FastGelu", "x bias?", "y", partial(_bias_gelu, "tanh"), partial(_draw_biased, True)),
+    _activation("BiasGelu", "x bias", "y", partial(_bias_gelu, "none"), partial(_draw_biased, False)),
+    _activation(
+        "QuickGelu", "x", "y", _quick_gelu, lambda c: example([c.floats(*_rows(c))], alpha=c.one(None, 1.0, 0.5))
+    ),
     operator(
         "SkipLayerNormalization",
-        "x skip gamma beta bias",
+        "x skip gamma beta? bias?",
         "y mean inverse sum",
         partial(_skip_norm, "LayerNormalization"),
         partial(_draw_skip_norm, True),
     ),
     operator(
         "SkipSimplifiedLayerNormalization",
-        "x skip gamma bias",
+        "x skip gamma bias?",
         "y mean inverse sum",
         partial(_skip_norm, "RMSNormalization"),
         partial(_draw_skip_norm, False),
     ),
     operator(
         "EmbedLayerNormalization",
-        "ids segment_ids words places segments gamma beta mask place_ids",
+        "ids:int32 segment_ids?:int32 words places segments? gamma beta mask?:int32 place_ids?:int32",
         "y lengths sum",
         _embed_norm,
         _draw_embed_norm,
+        "float float16",
     ),
 ]

@@ -1,5 +1,6 @@
 """FusedMatMul and MatMulNBits."""
 
+import itertools
 import math
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 from onnx import TensorProto
 
 from graphcert import Unsupported
-from graphcert_backends.microsoft.writing import Body, Choices, Example, example, operator
+from graphcert_backends.microsoft.writing import FLOATS, Body, Choices, Example, example, operator, require
 
 
 def _order(rank: int, swaps: int, moves_batch: int) -> list[int]:
@@ -18,6 +19,9 @@ def _order(rank: int, swaps: int, moves_batch: int) -> list[int]:
 
 def _fused(b: Body) -> None:
     alpha, *flags = b.attributes(alpha=1.0, transA=0, transBatchA=0, transB=0, transBatchB=0)
+    ranks = {len(b.shapes["a"]), len(b.shapes["b"])}
+    require(min(ranks) > 0, "it takes no scalar")
+    require(not any(flags[1::2]) or min(ranks) == max(ranks) > 2, "transBatch needs operands of one rank, at least 3")
     left, right = (
         b.op("Transpose", name, perm=_order(len(b.shapes[name]), *own))
         for name, own in (("a", flags[:2]), ("b", flags[2:]))
@@ -44,13 +48,22 @@ def _codes(b: Body, packed: str, bits: int, rows: int) -> str:
 
 def _n_bits(b: Body) -> None:
     depth, columns, bits, size, accuracy = b.attributes(K=..., N=..., bits=4, block_size=..., accuracy_level=0)
+    require(bits in (2, 4, 8), "bits must be 2, 4 or 8")
+    require(size >= 16 and size.bit_count() == 1, "block_size must be a power of two, at least 16")
+    blocks, rows, is_packed = math.ceil(depth / size), b.shapes["a"][:-1], b.types.get("zeros") == "uint8"
+    b.require("a", [*rows, depth])
+    b.require("b", *itertools.product((columns, 0), (blocks, 0), (size * bits // 8, 0)))
+    b.require("bias", [columns])
+    if 0 in b.shapes["b"]:  # an omitted projection, which uses none of the other operands' values
+        b.op("Identity", b.plus(b.op("Expand", b.number(0, "a"), b.ints(*rows, columns)), "bias"), out="y")
+        return
     if accuracy > 1:
         raise Unsupported("its accuracy_level lets it round its first operand")
     b.without("groups")
-    blocks = math.ceil(depth / size)
-    b.require(a=[*b.shapes["a"][:-1], depth], b=[columns, blocks, size * bits // 8], bias=[columns])
+    for name, count in (("scales", blocks), ("zeros", math.ceil(blocks * bits / 8) if is_packed else blocks)):
+        b.require(name, [columns, count], [columns * count])  # older exporters write them flat
     zeros = "zeros" if "zeros" in b.shapes else b.number(2 ** (bits - 1), "a")
-    if b.codes.get("zeros") == TensorProto.UINT8:
+    if is_packed:
         zeros = b.part(_codes(b, "zeros", bits, columns), 1, 0, blocks)
     if "zeros" in b.shapes:
         zeros = b.reshaped(zeros, columns, blocks, 1)
@@ -73,6 +86,6 @@ def _draw_n_bits(c: Choices) -> Example:
 
 
 OPERATORS = [
-    operator("FusedMatMul", "a b", "y", _fused, _draw_fused),
-    operator("MatMulNBits", "a b scales zeros groups bias", "y", _n_bits, _draw_n_bits),
+    operator("FusedMatMul", "a b", "y", _fused, _draw_fused, f"{FLOATS} double"),
+    operator("MatMulNBits", "a b:uint8 scales zeros?:uint8|T groups?:int32 bias?", "y", _n_bits, _draw_n_bits),
 ]

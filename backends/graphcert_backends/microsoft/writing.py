@@ -5,25 +5,33 @@ from typing import Any
 
 import numpy as np
 from numpy.random import Generator
-from onnx import FunctionProto, NodeProto, TypeProto, helper, parser
+from onnx import FunctionProto, NodeProto, TensorProto, TypeProto, helper, parser
 
 from graphcert import CustomOperator, Unsupported
 
 DOMAIN = "com.microsoft"
+FLOATS = "float float16 bfloat16"
 Example = tuple[NodeProto, Sequence[Any]]
 
 
 class Body:
-    """The body for one node. `shapes` has those of the inputs that are present, under the names that it gives them."""
+    """The body for one node. `shapes` has those of the inputs that are present, under the names that it gives them.
+
+    In `inputs`, an optional name ends in `?`, and `:` gives its types, unless it has just the node's float type `T`.
+    """
 
     def __init__(self, node: NodeProto, types: Sequence[TypeProto | None], inputs: str, outputs: str) -> None:
-        self._inputs, self._outputs, self._lines = inputs.split(), outputs.split(), list[str]()
+        formal = dict(each.partition(":")[::2] for each in inputs.split())
+        self._inputs = {name.removesuffix("?"): own for name, own in formal.items()}
+        self._outputs, self._lines, self._labels = outputs.split(), list[str](), dict[str, str]()
         self._given = {each.name: helper.get_attribute_value(each) for each in node.attribute}
         if any(types[len(self._inputs) :]) or any(node.output[len(self._outputs) :]):
             raise Unsupported("it has further inputs or outputs")
         present = {name: each.tensor_type for name, each in zip(self._inputs, types, strict=False) if each}
-        self.shapes = _Shapes({name: [dim.dim_value for dim in each.shape.dim] for name, each in present.items()})
-        self.codes = {name: each.elem_type for name, each in present.items()}
+        if missing := [name for name in self._inputs if name in formal and name not in present]:
+            raise ValueError(f"it lacks {missing[0]}")
+        self.shapes = {name: [dim.dim_value for dim in each.shape.dim] for name, each in present.items()}
+        self.types = {name: TensorProto.DataType.Name(each.elem_type).lower() for name, each in present.items()}
         self.wanted = {name for name, given in zip(self._outputs, node.output, strict=False) if given}
 
     def attributes(self, **defaults: Any) -> list[Any]:
@@ -34,11 +42,44 @@ class Body:
             raise ValueError(f"it lacks {missing[0]}")
         return [self._given.get(name, default) for name, default in defaults.items()]
 
-    def require(self, **shapes: Sequence[int]) -> None:
-        """Raises `ValueError` unless each of these inputs is absent or has this shape."""
-        for name, shape in shapes.items():
-            if self.shapes.get(name, list(shape)) != list(shape):
-                raise ValueError(f"{name} has shape {self.shapes[name]}, not {list(shape)}")
+    def shape(self, name: str, rank: int) -> list[int]:
+        """Return the shape of an input that must have this rank, or zeros if it is absent."""
+        shape = self.shapes.get(name, [0] * rank)
+        require(len(shape) == rank, f"{name} must have {rank} axes")
+        return shape
+
+    def require(self, names: str, *shapes: Sequence[int]) -> None:
+        """Raises `ValueError` unless each of these inputs is absent or has one of these shapes."""
+        for name in names.split():
+            if name in self.shapes and self.shapes[name] not in map(list, shapes):
+                raise ValueError(f"{name} has shape {self.shapes[name]}, not {list(shapes[0])}")
+
+    def require_together(self, *names: str) -> None:
+        """Raises `ValueError` if the node has some of these inputs and outputs, but not all."""
+        present = {*self.shapes, *self.wanted}
+        require(present.issuperset(names) or present.isdisjoint(names), f"{' and '.join(names)} must come together")
+
+    def require_types(self, floats: str) -> None:
+        """Raises `ValueError` unless each input has its own type, or else one of `floats` that all the others have."""
+        shared = next(type_ for name, type_ in self.types.items() if not self._inputs[name])
+        require(shared in floats.split(), f"it does not take {shared}")
+        for name, type_ in self.types.items():
+            allowed = (self._inputs[name] or "T").replace("T", shared).split("|")
+            require(type_ in allowed, f"{name} must be {' or '.join(allowed)}")
+
+    def within(self, name: str, low: int | str, high: int | str, meaning: str = "") -> str:
+        """Pass on an input's values. If one is outside the limits, an index is too, which makes the node invalid."""
+        least, most = (each if isinstance(each, str) else self.number(each, name) for each in (low, high))
+        is_outside = self.op("Or", self.op("Less", name, least), self.op("Greater", name, most))
+        count = self.op("ReduceSum", self.op("Cast", is_outside, to=TensorProto.INT64), keepdims=0)
+        checked = self.op("Gather", self.op("Unsqueeze", name, self.ints(0)), count)
+        self._labels[checked] = f"{name} must be {meaning or f'from {low} to {high}'}"
+        return checked
+
+    def either(self, one: str, other: str, out: str) -> None:
+        """Give an output for which the schema allows two values. The bounds of a random choice take in both."""
+        chance = self.op("Constant", value_float=0.5)
+        self.op("Where", self.op("Bernoulli", chance, dtype=TensorProto.BOOL), one, other, out=out)
 
     def without(self, *names: str) -> None:
         for name in (each for each in names if each in self.shapes or each in self.wanted):
@@ -72,12 +113,15 @@ class Body:
     def function(self) -> FunctionProto:
         header = f'<domain: "{DOMAIN}", opset_import: ["" : 23]>'
         signature = f"body ({', '.join(self._inputs)}) => ({', '.join(self._outputs)})"
-        return parser.parse_function("\n".join([header, signature, "{", *self._lines, "}"]))
+        function = parser.parse_function("\n".join([header, signature, "{", *self._lines, "}"]))
+        for node in function.node:
+            node.name = self._labels.get(node.output[0], "")  # which the message about an invalid node quotes
+        return function
 
 
-class _Shapes(dict[str, list[int]]):
-    def __missing__(self, name: str) -> list[int]:
-        raise ValueError(f"it lacks {name}")
+def require(condition: object, rule: str) -> None:
+    if not condition:
+        raise ValueError(rule)
 
 
 def _text(value: Any) -> str:
@@ -107,11 +151,17 @@ def example(arrays: Sequence[Any], outputs: Iterable[str] = "y", **attributes: A
 
 
 def operator(
-    name: str, inputs: str, outputs: str, write: Callable[[Body], object], draw: Callable[[Choices], Example]
+    name: str,
+    inputs: str,
+    outputs: str,
+    write: Callable[[Body], object],
+    draw: Callable[[Choices], Example],
+    floats: str = FLOATS,
 ) -> CustomOperator:
     def body(node: NodeProto, types: Sequence[TypeProto | None]) -> FunctionProto:
         written = Body(node, types, inputs, outputs)
         write(written)
+        written.require_types(floats)  # last, since an attribute that has no rule may allow further types
         return written.function()
 
     return CustomOperator(DOMAIN, name, body, examples=lambda rng, dtype: draw(Choices(rng, dtype)))

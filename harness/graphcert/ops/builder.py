@@ -182,7 +182,10 @@ class Builder:
             for name in filter(None, node.outputs):
                 self._reserved.add(fresh := self.fresh_name(name))
                 names[name] = fresh
-            self.add(replace(node.renamed(names), origin=self.origin))
+            try:
+                self.add(replace(node.renamed(names), origin=self.origin))
+            except InvalidGraph as objection:
+                raise InvalidGraph(f"{node.name} ({objection})" if node.name else objection) from objection
         return [self[names[name]] for name in graph.outputs]
 
     def inner(self) -> "Builder":
