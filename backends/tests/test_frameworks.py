@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from graphcert import Observe, Optimizer, Program, SetupError, Unsupported
+from graphcert import Float8Scaling, Microscaling, Observe, Optimizer, Program, SetupError, Unsupported
 from graphcert.driver.checks import read
 from graphcert.driver.play import play
 from graphcert.ops.builder import Builder
@@ -158,3 +158,15 @@ def test_low_precision_is_what_its_libraries_compute(framework, backend):
     for name in LOW_PRECISION[framework]:
         result = Examination(catalog()[name], backend, "smoke", 0, reduce=False).run().result
         assert (name, result.verdict, result.route) == (name, "pass", "native"), result.message
+
+
+@pytest.mark.skipif(not all(map(find_spec, LIBRARIES["torch"])), reason="needs the torch-low-precision extra")
+def test_torch_keeps_to_the_semantics_below_the_floors_of_torchaos_scales():
+    text = f"""(float[2,16] x) => (float loss) <float[16,1] w = {{{", ".join("1" * 16)}}}> {{
+        y = MatMul(x, w)  loss = ReduceSum<keepdims = 0>(y) }}"""
+    settings = {"loss": "loss", "weights": ("w",), "optimizer": Optimizer("sgd"), "observe": {"y": Observe("final")}}
+    with started("torch") as backend:
+        for how, sizes in ((Float8Scaling(), [1e-20, 2e-20]), (Microscaling("nvfp4"), [1, 5e-6])):
+            program = Program(model(text, 23), quantization=how, **settings)
+            x = np.outer(sizes, np.linspace(0.31, 1, 16)).astype(np.float32)
+            assert check(backend, TrainingCase(program, [Run({"x": x.reshape(1, 1, 1, 2, 16)})])).decided
