@@ -22,6 +22,7 @@ from graphcert_backends._adapting import (
     thread_count,
     try_out,
 )
+from graphcert_backends._devices import lease_names
 
 _REFUSALS = (
     r"failed to legalize operation 'torch\.",
@@ -83,8 +84,9 @@ class Iree(Switchable):
             self._config = runtime.Config(device=runtime.get_device(device))
         except Exception as error:  # each driver has its own
             raise SetupError(f"IREE cannot open the device {device!r}: {briefly(error)}") from error
-        driver = device.partition(":")[0]
+        driver, _, index = device.partition("://")
         self._on_cpu = driver.startswith("local-")
+        self._devices = [] if self._on_cpu else lease_names(driver, index)
         target = f"{_ON_CPU} --iree-llvmcpu-target-cpu={cpu}" if self._on_cpu else f"--iree-hal-target-device={driver}"
         self._flags = [*target.split(), *flags.split()]
         self._name = f"{device} (llvm-cpu, {cpu})" if self._on_cpu else device
@@ -98,6 +100,7 @@ class Iree(Switchable):
             device=self._name,
             opset=self._opset,
             numerics=numerics,
+            devices=self._devices,
             pack=16,
             reuse=32,
         )

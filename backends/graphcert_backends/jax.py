@@ -1,5 +1,6 @@
 """JAX, with everything compiled by XLA."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
@@ -14,6 +15,7 @@ import onnx
 
 from graphcert import Description, Feature, Numerics, Program, SetupError
 from graphcert_backends._adapting import Switchable, fed_names
+from graphcert_backends._devices import lease_names
 from graphcert_backends.frameworks.graph import OPSETS, Graph
 from graphcert_backends.frameworks.jax_kernels import JaxKernels
 from graphcert_backends.frameworks.jax_session import JaxSession
@@ -57,6 +59,7 @@ class Jax(Switchable):
     )
 
     def __init__(self, device: str = "cpu") -> None:
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or each worker takes 75% of a GPU's memory
         jax.config.update("jax_enable_x64", True)  # or 64-bit types are silently narrowed
         jax.config.update("jax_default_matmul_precision", "highest")  # or accelerators round the operands
         jax.config.update("jax_num_cpu_devices", _CPU_DEVICES)
@@ -65,6 +68,16 @@ class Jax(Switchable):
         except RuntimeError as error:
             raise SetupError(f"jax has no device {device!r}: {' '.join(str(error).split())}") from None
         self._last = LastCompiled()
+        kind = self._devices[0].platform
+        if kind == "gpu":
+            kind = "rocm" if "rocm" in self._devices[0].client.platform_version.lower() else "cuda"
+        names = lease_names(kind, *(each.local_hardware_id for each in self._devices))
+        self._named = dict(zip(names, self._devices, strict=False))
+
+    def use(self, devices: Sequence[str]) -> None:
+        leased = [self._named[name] for name in devices]
+        if leased and leased != self._devices:
+            self._devices, self._last = leased, LastCompiled()
 
     def describe(self) -> Description:
         first = self._devices[0]
@@ -80,6 +93,7 @@ class Jax(Switchable):
             opset=OPSETS[-1],
             features=FEATURES | extras | ({Feature.REPLICATION} if len(self._devices) > 1 else set()),
             numerics=numerics,
+            devices=list(self._named),
         )
 
     def disable(self, passes: Sequence[str]) -> None:

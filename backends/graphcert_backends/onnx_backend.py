@@ -14,6 +14,7 @@ import onnx
 from graphcert import Description, SetupError, Unsupported
 from graphcert.toolkit import declared_numerics
 from graphcert_backends._adapting import fed_names, output_names
+from graphcert_backends._devices import lease_names
 
 
 class OnnxBackend:
@@ -31,7 +32,11 @@ class OnnxBackend:
         self._crosses: dict[int, bool] = {}
         version = getattr(sys.modules[name.partition(".")[0]], "__version__", "unknown")
         self._description = Description(
-            version=version, device=device, opset=opset, numerics=declared_numerics(numerics)
+            version=version,
+            device=device,
+            opset=opset,
+            numerics=declared_numerics(numerics),
+            devices=lease_names(*device.split(":")[:2]),
         )
 
     def describe(self) -> Description:

@@ -7,7 +7,7 @@ import re
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from typing import IO, Any
 
@@ -16,6 +16,7 @@ import onnx
 
 from graphcert import Description, Numerics, SetupError, Unsupported
 from graphcert_backends._adapting import Switchable, probe_model, thread_count
+from graphcert_backends._devices import lease_names, openvino_lease_names
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at import; a vendor's models are secret
 
@@ -29,6 +30,10 @@ _LEVELS = {
     "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
 }
 _CPU = "CPUExecutionProvider"
+_TENSORRT = ("tensorrt", "nvtensorrtrtx")
+# Their libraries may convolve by Winograd's algorithm or an FFT.
+_TRANSFORMING = ("cuda", *_TENSORRT, "rocm", "migraphx")
+_NO_FALLBACK = "session.disable_cpu_ep_fallback"
 _TELLS_PLACES = hasattr(ort.InferenceSession, "get_provider_graph_assignment_info")
 # Most kernels turn down a type, a rank or an attribute with a general error, which only its text tells apart.
 _REFUSALS = (
@@ -64,7 +69,7 @@ _RULES = {
 }
 _RULE_HOLDERS = {"Level1_RuleBasedTransformer", "Level2_RuleBasedTransformer"}
 _LOGGED = re.compile(rb"GraphTransformer (\w+) modified: ([01])")
-_SCRIPT = """
+_SCRIPT = """{environment}
 import onnxruntime as ort
 
 
@@ -75,6 +80,12 @@ def build(model):
     session = ort.InferenceSession(model.SerializeToString(), options, {providers!r}{disabled})
     return lambda inputs: {run}
 """
+
+
+class _Session(ort.InferenceSession):  # type: ignore[misc]
+    """A session that never tries again on the CPU. Version 1.20 does so in spite of `enable_fallback=False`."""
+
+    _enable_fallback = property(lambda self: False, lambda self, value: None)
 
 
 class OnnxRuntime(Switchable):
@@ -92,7 +103,9 @@ class OnnxRuntime(Switchable):
             raise SetupError(f"this build has no provider {provider!r}; choose from {', '.join(available)}")
         if optimization not in _LEVELS:
             raise SetupError(f"unknown optimization {optimization!r}; choose from {', '.join(_LEVELS)}")
-        self._provider = available[short]
+        self._provider, self._short = available[short], short
+        if short in _TENSORRT:  # it has no option for TF32, and reads this when it starts
+            os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
         # Left alone, CUDA multiplies float32 in TF32.
         self._provider_options = ({"use_tf32": "0"} if short == "cuda" else {}) | _pairs(
             "provider_options", provider_options
@@ -102,25 +115,39 @@ class OnnxRuntime(Switchable):
         self._options.intra_op_num_threads = thread_count(threads)
         self._options.log_severity_level = 3
         self._config = _pairs("config", config)
+        self._devices = lease_names(short, self._provider_options.get("device_id", 0))
+        if self._provider != _CPU and not _TELLS_PLACES:
+            self._config[_NO_FALLBACK] = "1"
+        if short == "openvino":
+            self._choose_openvino_device()
         entries = {"session.intra_op.allow_spinning": "0"} | self._config  # or idle threads burn time
-        if self._provider != _CPU:
-            entries[
-                "session.record_ep_graph_assignment_info" if _TELLS_PLACES else "session.disable_cpu_ep_fallback"
-            ] = "1"
+        if self._provider != _CPU and _TELLS_PLACES:
+            entries["session.record_ep_graph_assignment_info"] = "1"
         for key, value in entries.items():
             self._options.add_session_config_entry(key, value)
         self._opset = self._highest_opset()
 
+    def _choose_openvino_device(self) -> None:
+        """This provider has devices of its own, and moves work between them without telling onnxruntime."""
+        device = self._provider_options.get("device_type", ort.get_device().partition("OPENVINO_")[2]).upper()
+        if device.startswith(("AUTO", "HETERO", "MULTI")):
+            raise SetupError(f"device_type={device} may fall back to the CPU in silence; name a single device")
+        if not device.startswith(("CPU", "GPU")):  # or what an NPU cannot compile goes to the CPU
+            self._config[_NO_FALLBACK] = "1"
+        self._devices = openvino_lease_names(device.partition("_")[0] or "NPU")
+
     def describe(self) -> Description:
         # The CPU kernels work on 16-bit floats in float32, which is also how they convert to them.
         on_cpu = Numerics(accumulator="float32", casts_via_float32=True, repeatable=True)
-        uses_tf32 = self._provider_options.get("use_tf32", "0").lower() not in ("0", "false")
-        numerics = on_cpu if self._provider == _CPU else Numerics(product_bits=11 if uses_tf32 else None)
+        asks_for_tf32 = self._provider_options.get("use_tf32", "0").lower() not in ("0", "false")
+        uses_tf32 = (asks_for_tf32 or self._short in _TENSORRT) and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
+        elsewhere = Numerics(product_bits=11 if uses_tf32 else None, transform_convolution=self._short in _TRANSFORMING)
         return Description(
             version=ort.__version__,
             device=self._provider,
             opset=self._opset,
-            numerics=numerics,
+            numerics=on_cpu if self._provider == _CPU else elsewhere,
+            devices=self._devices,
             containers=("sequence", "optional"),
             domains=("com.microsoft",),
         )
@@ -155,7 +182,9 @@ class OnnxRuntime(Switchable):
     def reproducer(self, model: onnx.ModelProto, inputs: dict[str, Any]) -> str:
         converted = "session.run_with_ort_values(None, {name: _to_ort(x) for name, x in inputs.items()})"
         is_plain = _has_numpy_types(model)
+        tf32 = os.environ.get("NVIDIA_TF32_OVERRIDE") if self._short in _TENSORRT else None
         source = _SCRIPT.format(
+            environment=f'\nimport os\n\nos.environ["NVIDIA_TF32_OVERRIDE"] = {tf32!r}' if tf32 else "",
             level=self._options.graph_optimization_level.name,
             threads=self._options.intra_op_num_threads,
             entries="".join(f"\n    options.add_session_config_entry{pair!r}" for pair in self._config.items()),
@@ -185,42 +214,61 @@ class OnnxRuntime(Switchable):
         return session
 
     def _logged_session(self, model: onnx.ModelProto, disabled: Iterable[str]) -> tuple[Any, dict[str, bool]]:
-        """With each transformer that ran, and whether it changed the model. They log only to descriptor 2."""
+        """Return a session, with each transformer that ran and whether it changed the model."""
+        session, logged = self._session(model, disabled, is_logged=True), dict[str, bool]()
+        for name, changed in _LOGGED.findall(self._last_log()):
+            logged[name.decode()] = logged.get(name.decode(), False) or changed == b"1"
+        return session, logged
+
+    @contextmanager
+    def _logging(self, severity: int) -> Iterator[None]:
+        """Keep what onnxruntime logs, which it writes only to descriptor 2."""
         log, stderr = self._log, os.dup(2)
         log.truncate(log.seek(0))
-        self._options.log_severity_level = 1
+        self._options.log_severity_level = severity
         os.dup2(log.fileno(), 2)
         try:
-            session = self._session(model, disabled)
+            yield
         finally:
             os.dup2(stderr, 2)
             os.close(stderr)
             self._options.log_severity_level = 3
-        log.seek(0)
-        logged: dict[str, bool] = {}
-        for name, changed in _LOGGED.findall(log.read()):
-            logged[name.decode()] = logged.get(name.decode(), False) or changed == b"1"
-        return session, logged
+
+    def _last_log(self) -> bytes:
+        self._log.seek(0)
+        return self._log.read()
 
     @cached_property
     def _log(self) -> IO[bytes]:
         return tempfile.TemporaryFile(buffering=0)
 
-    def _session(self, model: onnx.ModelProto, disabled: Iterable[str] = ()) -> Any:
-        session = ort.InferenceSession(
-            model.SerializeToString(),
-            self._options,
-            [self._provider],
-            [self._provider_options],
-            enable_fallback=False,
-            disabled_optimizers=list(disabled),
-        )
+    def _session(self, model: onnx.ModelProto, disabled: Iterable[str] = (), is_logged: bool = False) -> Any:
+        logs_places = self._provider != _CPU and not _TELLS_PLACES
+        with self._logging(0 if logs_places else 1) if is_logged or logs_places else nullcontext():
+            session = _Session(
+                model.SerializeToString(),
+                self._options,
+                [self._provider],
+                [self._provider_options],
+                disabled_optimizers=list(disabled),
+            )
         if self._provider not in session.get_providers():
             raise SetupError(f"{self._provider} did not start, and onnxruntime fell back to the CPU")
-        if self._provider != _CPU and _TELLS_PLACES:
-            parts = (part for part in session.get_provider_graph_assignment_info() if part.ep_name == _CPU)
-            _require_only_shapes(model, [node.op_type for part in parts for node in part.get_nodes()])
+        if self._provider != _CPU:
+            self._require_own_work(model, session)
         return session
+
+    def _require_own_work(self, model: onnx.ModelProto, session: Any) -> None:
+        """Raises `Unsupported` unless the provider got some node, and all those that do not work on shapes."""
+        if _TELLS_PLACES:
+            parts = session.get_provider_graph_assignment_info()
+            places = [(part.ep_name == self._provider, node.op_type) for part in parts for node in part.get_nodes()]
+            _require_only_shapes(model, [op for is_own, op in places if not is_own])
+            has_work = any(is_own for is_own, _ in places)
+        else:
+            has_work = f"placed on [{self._provider}]".encode() in self._last_log()
+        if not has_work:
+            raise Unsupported("the provider ran no node, since the CPU folded or computed them all")
 
     def _highest_opset(self) -> int:
         refusal = None

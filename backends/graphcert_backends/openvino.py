@@ -20,6 +20,7 @@ from graphcert_backends._adapting import (
     thread_count,
     try_out,
 )
+from graphcert_backends._devices import openvino_lease_names
 
 # Importing openvino sends an event unless this cannot be imported; a vendor's models are secret.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
@@ -78,7 +79,7 @@ class OpenVino(Switchable):
     def __init__(
         self,
         device: str = "CPU",
-        precision: str = "f32",
+        precision: str = "",
         opset: int = 21,
         threads: int = 1,
         dump_folder: Path | None = None,
@@ -88,6 +89,8 @@ class OpenVino(Switchable):
         present = self._core.available_devices
         if not any(self._device in (name, name.partition(".")[0]) for name in present):
             raise SetupError(f"OpenVINO finds no device {device!r}; choose from {', '.join(present)}")
+        self._on_npu = self._device.startswith("NPU")
+        precision = precision or ("f16" if self._on_npu else "f32")  # an NPU has nothing wider
         if precision not in _PRECISIONS:
             raise SetupError(f"unknown precision {precision!r}; choose from {', '.join(_PRECISIONS)}")
         # Left alone, it computes in bfloat16 on processors that have it, and quantises the operands of 8-bit weights.
@@ -106,6 +109,7 @@ class OpenVino(Switchable):
             version=ov.__version__.partition("-")[0],
             device=f"{self._device} ({name})",
             opset=self._opset,
+            devices=openvino_lease_names(self._device),
             numerics=on_cpu if is_plain else Numerics(),
         )
 
@@ -118,7 +122,8 @@ class OpenVino(Switchable):
             compiled = self._core.compile_model(
                 self._core.read_model(model.SerializeToString()), self._device, self._settings()
             )
-        kernels = [_kernel(node) for node in compiled.get_runtime_model().get_ordered_ops()]
+        # An NPU's program is one opaque block.
+        kernels = [] if self._on_npu else list(map(_kernel, compiled.get_runtime_model().get_ordered_ops()))
         if fired is not None:
             fired.update(filter(None, map(_pass_behind, kernels)))
         if self._dumps:

@@ -11,6 +11,7 @@ import onnx
 
 from graphcert import Description, Numerics, SetupError
 from graphcert_backends._adapting import Arrays, Compiled, Switchable, briefly, refusals, thread_count, try_out
+from graphcert_backends._devices import lease_names
 
 # Read at import. Compiling in parallel gains nothing here, and a cache on disk would keep a vendor's kernels.
 for _name, _value in {"PARALLEL": "0", "CACHELEVEL": "0"}.items():
@@ -56,6 +57,7 @@ class Tinygrad(Switchable):
             with Context(**self._settings):
                 renderer = type(Device.default.renderer).__name__
                 self._device = f"{Device.DEFAULT} ({renderer})"
+                self._devices = lease_names(*Device.DEFAULT.split(":")[:2])
             self._uses_clang = renderer == "ClangRenderer"
             self._types = ["-bfloat16"] if self._uses_clang and not _clang_has_bfloat16() else None
         except Exception as error:  # each driver has its own, and so has a missing clang
@@ -72,6 +74,7 @@ class Tinygrad(Switchable):
             opset=self._opset,
             numerics=numerics,
             element_types=self._types,
+            devices=self._devices,
         )
 
     def compile(self, model: onnx.ModelProto) -> Compiled:

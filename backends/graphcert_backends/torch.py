@@ -9,10 +9,16 @@ from importlib.util import find_spec
 from typing import Any
 
 import onnx
-import torch
 
 from graphcert import Description, Feature, Numerics, Program, SetupError, Unsupported
 from graphcert_backends._adapting import Switchable, fed_names, output_types, thread_count
+from graphcert_backends._devices import lease_names
+
+# Read at import. With either, an operator that the device lacks would run on the CPU.
+os.environ.update(PYTORCH_ENABLE_MPS_FALLBACK="0", PYTORCH_ENABLE_XPU_FALLBACK="0")
+
+import torch
+
 from graphcert_backends.frameworks import inductor_passes
 from graphcert_backends.frameworks.graph import OPSETS, Graph
 from graphcert_backends.frameworks.kernels import Array, Tensor
@@ -22,7 +28,7 @@ from graphcert_backends.frameworks.torch_session import TorchSession
 
 _MODES = ("eager", "inductor")
 _LOW_PRECISION = {Feature.FLOAT8, Feature.MICROSCALING, Feature.COMPENSATION}
-_MISSING_KERNEL = re.compile(r"not implemented for '\w+'")
+_MISSING_KERNEL = re.compile(r"not implemented for '\w+'|not currently implemented for the \w+ device")
 _SCRIPT = """
 from math import inf, nan
 
@@ -78,7 +84,10 @@ class Torch(Switchable):
             version += ("." if "+" in version else "+") + self._mode
         has_extras = self._mode == "eager" and all(map(find_spec, ("torchao", "optimi")))
         features = FEATURES | (_LOW_PRECISION if has_extras else set())
-        return Description(version=version, device=name, opset=OPSETS[-1], features=features, numerics=numerics)
+        devices = lease_names("rocm" if device.type == "cuda" and torch.version.hip else device.type, device.index or 0)
+        return Description(
+            version=version, device=name, opset=OPSETS[-1], features=features, numerics=numerics, devices=devices
+        )
 
     def passes(self) -> list[str]:
         return list(inductor_passes.PASSES) if self._mode == "inductor" else []

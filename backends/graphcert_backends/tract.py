@@ -2,7 +2,6 @@
 
 import json
 import os
-from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -12,6 +11,7 @@ import tract
 
 from graphcert import Description, Numerics, SetupError, Unsupported
 from graphcert_backends._adapting import Arrays, Compiled, briefly, fed_names, output_names, refusals, try_out
+from graphcert_backends._devices import lease_names
 
 os.environ["RUST_LIB_BACKTRACE"] = "0"  # a backtrace is slow to make, and its function names can look like a refusal
 
@@ -57,7 +57,10 @@ class Tract:
     def describe(self) -> Description:
         # Its kernels for products switch the processor to flushing while they run.
         numerics = Numerics(flushes_subnormals=self._on_cpu, casts_via_float32=self._on_cpu, repeatable=self._on_cpu)
-        return Description(version=tract.version(), device=self._runtime.name(), opset=self._opset, numerics=numerics)
+        name = self._runtime.name()
+        return Description(
+            version=tract.version(), device=name, opset=self._opset, numerics=numerics, devices=lease_names(name)
+        )
 
     def compile(self, model: onnx.ModelProto, fired: set[str] | None = None) -> Compiled:
         """Python has no switch for a pass. What has `fired` is told by the optimised operators that come out."""
@@ -65,10 +68,10 @@ class Tract:
             path = Path(folder, "model.onnx")  # it reads models only from files
             path.write_bytes(model.SerializeToString())
             runnable = self._runtime.prepare(self._loader.load(path).into_model())
+        if not self._on_cpu:
+            _require_gpu(_operators(runnable))
         if fired is not None:
-            with suppress(tract.TractError):  # it cannot work out the cost of every model
-                names = [node["op_name"] for node in json.loads(runnable.profile_json(None))["nodes"]]
-                fired.update(name for name in names if name.startswith("Opt"))
+            fired.update(name for name in _operators(runnable) if name.startswith("Opt"))
         fed, names = fed_names(model), output_names(model)
 
         def run(inputs: Arrays) -> Arrays:
@@ -80,6 +83,22 @@ class Tract:
 
     def reproducer(self, model: onnx.ModelProto, inputs: Arrays) -> str:
         return _SCRIPT.format(runtime=self._runtime.name())
+
+
+def _operators(runnable: Any) -> set[str]:
+    try:
+        return {node["op_name"] for node in json.loads(runnable.profile_json(None))["nodes"]}
+    except tract.TractError:  # it cannot work out the cost of every model
+        return set()
+
+
+def _require_gpu(operators: set[str]) -> None:
+    """A GPU runtime leaves each operator that it has no kernel for on the CPU, and says nothing."""
+    computing = {name for name in operators if not name.startswith(("Source", "Const", "DeviceSync"))}
+    if others := [name for name in sorted(computing) if not name.startswith(("Cuda", "Metal", "Wgpu", "Gpu"))]:
+        raise Unsupported(f"the runtime left {', '.join(others)} to the CPU")
+    if not computing:
+        raise Unsupported("the runtime shows no operator that runs on the GPU")
 
 
 def _to_tensor(array: Any) -> Any:

@@ -25,6 +25,7 @@ from graphcert_backends._adapting import (
     thread_count,
     try_out,
 )
+from graphcert_backends._devices import lease_names
 
 _REFUSALS = (
     r"(?i:unsupported|not (yet )?supported|only supports?|currently only|only .* (is|are) supported)",
@@ -115,9 +116,17 @@ class Tvm(Switchable):
 
     def describe(self) -> Description:
         device = f"{self._device} ({self._target.kind.name})"
-        numerics = Numerics(repeatable="cpu" in self._target.keys)
+        on_cpu = "cpu" in self._target.keys
+        devices = [] if on_cpu else lease_names(self._target.kind.name, self._device.index)
         # Its time goes on each kernel and not on each model, so packing gains nothing.
-        return Description(version=tvm.__version__, device=device, opset=self._opset, numerics=numerics, reuse=32)
+        return Description(
+            version=tvm.__version__,
+            device=device,
+            opset=self._opset,
+            numerics=Numerics(repeatable=on_cpu),
+            devices=devices,
+            reuse=32,
+        )
 
     def compile(self, model: onnx.ModelProto, fired: set[str] | None = None) -> Compiled:
         fed, names = fed_names(model), output_names(model)
