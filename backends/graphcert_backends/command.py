@@ -8,6 +8,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
@@ -15,32 +16,43 @@ from tempfile import TemporaryDirectory, TemporaryFile
 import onnx
 
 from graphcert import Description, SetupError
-from graphcert.toolkit import GraphCase, answers_in, declared_numerics, write_case
+from graphcert.toolkit import KEPT_OUTPUT, GraphCase, answers_in, declared_numerics, private_source, write_case
 from graphcert_backends._adapting import Arrays, try_out
 
 _SCRIPT = """
+import shlex
 import subprocess
 import tempfile
 
 
 def build(model):
+    runs, words = [], shlex.split({run})
+
     def run(inputs):
+        # The program compiles anew for each folder, so every earlier run goes into the folder too.
+        runs.append(inputs)
         with tempfile.TemporaryDirectory() as folder:
-            data = Path(folder, "test_data_set_0")
-            data.mkdir()
             onnx.save(model, Path(folder, "model.onnx"))
-            for index, (name, array) in enumerate(inputs.items()):
-                onnx.save_tensor(onnx.numpy_helper.from_array(array, name), data / f"input_{{index}}.pb")
-            subprocess.run({arguments}, check=True)
+            for number, arrays in enumerate(runs):
+                data = Path(folder, f"test_data_set_{{number}}")
+                data.mkdir()
+                for index, (name, array) in enumerate(arrays.items()):
+                    onnx.save_tensor(onnx.numpy_helper.from_array(array, name), data / f"input_{{index}}.pb")
+            {call}
             paths = [data / f"output_{{index}}.pb" for index in range(len(model.graph.output))]
             return [onnx.numpy_helper.to_array(onnx.load_tensor(path)) for path in paths]
 
     return run
 """
+_STARTED = "subprocess.run([*words, folder], check=True)"
+_SERVED = """said = subprocess.run(words, input=folder + "\\n", text=True, check=True, stdout=subprocess.PIPE).stdout
+            assert "done 0" in map(str.strip, said.splitlines()), said"""
 
 
 class Command:
     """`run` is split as a shell would, but never given to one. The other options are fields of `Numerics`."""
+
+    needs_all_runs_at_once = True
 
     def __init__(
         self,
@@ -57,8 +69,9 @@ class Command:
             raise SetupError(f"run= cannot be split into words: {error}") from None
         if not (self._words and shutil.which(self._words[0])):
             raise SetupError(f"run= names no program that can be started: {run!r}")
+        public = ("serve", "version", "device", "opset", *numerics)
         self._description = Description(
-            version=version, device=device, opset=opset, numerics=declared_numerics(numerics)
+            version=version, device=device, opset=opset, numerics=declared_numerics(numerics), public_options=public
         )
         self._serves = serve
         self._server: subprocess.Popen[bytes] | None = None
@@ -72,10 +85,7 @@ class Command:
         return _Model(self, model)
 
     def reproducer(self, model: onnx.ModelProto, inputs: Arrays) -> str:
-        words = ", ".join(map(repr, self._words))
-        return _SCRIPT.format(
-            arguments=f'[{words}], input=folder + "\\n", text=True' if self._serves else f"[{words}, folder]"
-        )
+        return _SCRIPT.format(run=private_source("run"), call=_SERVED if self._serves else _STARTED)
 
     def answer(self, case: GraphCase) -> list[Arrays]:
         with TemporaryDirectory(prefix="graphcert-") as name:
@@ -83,7 +93,7 @@ class Command:
             write_case(folder, case)
             self._log.truncate(self._log.seek(0))
             status = self._served(folder) if self._serves else self._started(folder)
-            self._log.seek(0)
+            self._log.seek(max(self._log.seek(0, os.SEEK_END) - KEPT_OUTPUT, 0))
             said = self._log.read().decode(errors="replace")
             sys.stderr.write(said)  # from where it goes into a finding
             return answers_in(folder, case, status, said)
@@ -101,12 +111,12 @@ class Command:
         with contextlib.suppress(BrokenPipeError):
             os.write(self._server.stdin.fileno(), os.fsencode(folder) + b"\n")
         # Logged last, or its place among the errors would vary, and with it a failure's signature.
-        printed: list[bytes] = []
+        printed = deque[bytes](maxlen=KEPT_OUTPUT)
         for line in self._server.stdout:
             if done := re.fullmatch(rb"done (\d{1,3})\s*", line):
                 self._log.writelines(printed)
                 return int(done[1])
-            printed.append(line)
+            printed.append(line[-KEPT_OUTPUT:])
         if self._server.wait() == 0:
             printed.append(b"it ended without a line such as `done 0`")
         self._log.writelines(printed)

@@ -97,6 +97,7 @@ class Iree(Switchable):
         numerics = Numerics(flushes_subnormals=True, casts_via_float32=self._on_cpu, repeatable=self._on_cpu)
         return Description(
             version=version("iree-base-compiler"),
+            public_options=("device", "cpu", "flags", "opset"),
             device=self._name,
             opset=self._opset,
             numerics=numerics,

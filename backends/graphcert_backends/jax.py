@@ -89,6 +89,7 @@ class Jax(Switchable):
         extras = {Feature.FLOAT8, Feature.MICROSCALING} if all(map(find_spec, ("flax", "gfloat"))) else set()
         return Description(
             version=jax.__version__,
+            public_options=("device",),
             device=first.platform if on_cpu else f"{first.platform} ({first.device_kind})",
             opset=OPSETS[-1],
             features=FEATURES | extras | ({Feature.REPLICATION} if len(self._devices) > 1 else set()),

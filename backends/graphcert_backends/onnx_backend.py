@@ -33,6 +33,7 @@ class OnnxBackend:
         version = getattr(sys.modules[name.partition(".")[0]], "__version__", "unknown")
         self._description = Description(
             version=version,
+            public_options=("module", "device", "opset", *numerics),
             device=device,
             opset=opset,
             numerics=declared_numerics(numerics),

@@ -15,6 +15,7 @@ import numpy as np
 import onnx
 
 from graphcert import Description, Numerics, SetupError, Unsupported
+from graphcert.toolkit import private_source
 from graphcert_backends._adapting import Switchable, probe_model, thread_count
 from graphcert_backends._devices import lease_names, openvino_lease_names
 
@@ -69,6 +70,7 @@ _RULES = {
 }
 _RULE_HOLDERS = {"Level1_RuleBasedTransformer", "Level2_RuleBasedTransformer"}
 _LOGGED = re.compile(rb"GraphTransformer (\w+) modified: ([01])")
+_ENTRIES = "\n    for key, value in {}.items():\n        options.add_session_config_entry(key, value)"
 _SCRIPT = """{environment}
 import onnxruntime as ort
 
@@ -77,7 +79,7 @@ def build(model):
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.{level}
     options.intra_op_num_threads = {threads}{entries}
-    session = ort.InferenceSession(model.SerializeToString(), options, {providers!r}{disabled})
+    session = ort.InferenceSession(model.SerializeToString(), options, [{provider}]{disabled})
     return lambda inputs: {run}
 """
 
@@ -115,6 +117,7 @@ class OnnxRuntime(Switchable):
         self._options.intra_op_num_threads = thread_count(threads)
         self._options.log_severity_level = 3
         self._config = _pairs("config", config)
+        self._typed = {"config": config, "provider_options": provider_options}
         self._devices = lease_names(short, self._provider_options.get("device_id", 0))
         if self._provider != _CPU and not _TELLS_PLACES:
             self._config[_NO_FALLBACK] = "1"
@@ -144,6 +147,7 @@ class OnnxRuntime(Switchable):
         elsewhere = Numerics(product_bits=11 if uses_tf32 else None, transform_convolution=self._short in _TRANSFORMING)
         return Description(
             version=ort.__version__,
+            public_options=("provider", "optimization"),
             device=self._provider,
             opset=self._opset,
             numerics=on_cpu if self._provider == _CPU else elsewhere,
@@ -183,12 +187,13 @@ class OnnxRuntime(Switchable):
         converted = "session.run_with_ort_values(None, {name: _to_ort(x) for name, x in inputs.items()})"
         is_plain = _has_numpy_types(model)
         tf32 = os.environ.get("NVIDIA_TF32_OVERRIDE") if self._short in _TENSORRT else None
+        settings = self._source_of("provider_options", self._provider_options)
         source = _SCRIPT.format(
             environment=f'\nimport os\n\nos.environ["NVIDIA_TF32_OVERRIDE"] = {tf32!r}' if tf32 else "",
             level=self._options.graph_optimization_level.name,
             threads=self._options.intra_op_num_threads,
-            entries="".join(f"\n    options.add_session_config_entry{pair!r}" for pair in self._config.items()),
-            providers=[(self._provider, self._provider_options) if self._provider_options else self._provider],
+            entries=_ENTRIES.format(self._source_of("config", self._config)) if self._config else "",
+            provider=f"({self._provider!r}, {settings})" if self._provider_options else repr(self._provider),
             disabled=f", disabled_optimizers={self.disabled!r}" if self.disabled else "",
             run="session.run(None, inputs)" if is_plain else f"list(map(_from_ort, {converted}))",
         )
@@ -196,6 +201,12 @@ class OnnxRuntime(Switchable):
             return source
         helpers = "\n\n".join(map(inspect.getsource, (_to_ort, _from_ort))).replace("Unsupported", "RuntimeError")
         return f"import ctypes\nfrom typing import Any\n{source}\n\n{helpers}"
+
+    def _source_of(self, option: str, settings: dict[str, str]) -> str:
+        """Write settings for a script. Those that the user typed may hold keys, so the script asks for them."""
+        typed = _pairs(option, self._typed[option])
+        ours = repr({key: value for key, value in settings.items() if key not in typed})
+        return f"({ours} | dict(word.split('=', 1) for word in {private_source(option)}.split()))" if typed else ours
 
     def _watched_session(self, model: onnx.ModelProto, fired: set[str]) -> Any:
         """A rule has fired if it changes the model with all other rules disabled."""

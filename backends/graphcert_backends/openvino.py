@@ -107,6 +107,7 @@ class OpenVino(Switchable):
         is_plain = self._device == "CPU" and self._config["INFERENCE_PRECISION_HINT"] == "f32"
         return Description(
             version=ov.__version__.partition("-")[0],
+            public_options=("device", "precision", "opset"),
             device=f"{self._device} ({name})",
             opset=self._opset,
             devices=openvino_lease_names(self._device),

@@ -75,6 +75,7 @@ class ModelOptimizer(Switchable):
             opset=self._opset,
             numerics=Numerics(casts_via_float32=True),
             containers=("sequence", "optional"),
+            public_options=("function", "version", "opset"),
         )
 
     def reproducer(self, model: onnx.ModelProto, inputs: Arrays) -> str:
@@ -107,7 +108,7 @@ class Function(ModelOptimizer):
         return result
 
     def source(self) -> str:
-        return import_source(self._reference, "optimize")
+        return import_source(self._reference, "optimize", "function")
 
 
 def _version_of(function: Callable[..., object]) -> str:

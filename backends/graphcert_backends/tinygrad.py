@@ -70,6 +70,7 @@ class Tinygrad(Switchable):
         numerics = Numerics(casts_via_float32=self._uses_clang, repeatable=self._uses_clang)
         return Description(
             version=version("tinygrad"),
+            public_options=("device", "opset"),
             device=self._device,
             opset=self._opset,
             numerics=numerics,

@@ -86,7 +86,13 @@ class Torch(Switchable):
         features = FEATURES | (_LOW_PRECISION if has_extras else set())
         devices = lease_names("rocm" if device.type == "cuda" and torch.version.hip else device.type, device.index or 0)
         return Description(
-            version=version, device=name, opset=OPSETS[-1], features=features, numerics=numerics, devices=devices
+            version=version,
+            device=name,
+            public_options=("mode", "device"),
+            opset=OPSETS[-1],
+            features=features,
+            numerics=numerics,
+            devices=devices,
         )
 
     def passes(self) -> list[str]:

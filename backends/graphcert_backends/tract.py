@@ -59,7 +59,12 @@ class Tract:
         numerics = Numerics(flushes_subnormals=self._on_cpu, casts_via_float32=self._on_cpu, repeatable=self._on_cpu)
         name = self._runtime.name()
         return Description(
-            version=tract.version(), device=name, opset=self._opset, numerics=numerics, devices=lease_names(name)
+            version=tract.version(),
+            public_options=("runtime", "opset"),
+            device=name,
+            opset=self._opset,
+            numerics=numerics,
+            devices=lease_names(name),
         )
 
     def compile(self, model: onnx.ModelProto, fired: set[str] | None = None) -> Compiled:

@@ -121,6 +121,7 @@ class Tvm(Switchable):
         # Its time goes on each kernel and not on each model, so packing gains nothing.
         return Description(
             version=tvm.__version__,
+            public_options=("target", "index", "fuse", "opset"),
             device=device,
             opset=self._opset,
             numerics=Numerics(repeatable=on_cpu),

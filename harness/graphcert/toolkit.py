@@ -8,10 +8,10 @@ from graphcert.interface.arrays import Array, Arrays, with_initializers
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.containers import all_from_user
 from graphcert.interface.errors import CannotJudge, InvalidGraph, OwnError, unknown
-from graphcert.interface.failure import Cause, Failure
+from graphcert.interface.failure import KEPT_OUTPUT, Cause, Failure
 from graphcert.interface.hooks import PlantedFault
 from graphcert.interface.spec import declared_numerics
-from graphcert.isolation.loading import Elsewhere, import_source, load_object
+from graphcert.isolation.loading import Elsewhere, import_source, load_object, private_source
 from graphcert.models.answers import answers_in, write_case
 from graphcert.ops.backward import differentiate
 from graphcert.ops.builder import Builder, Tensor
@@ -27,6 +27,7 @@ from graphcert.tensors import types
 from graphcert.tensors.rounding import round_stochastically, round_to, store
 
 __all__ = [
+    "KEPT_OUTPUT",
     "OPERATORS",
     "Array",
     "Arrays",
@@ -57,6 +58,7 @@ __all__ = [
     "mutations",
     "names",
     "operator_named",
+    "private_source",
     "read_model",
     "require_valid_model",
     "round_stochastically",

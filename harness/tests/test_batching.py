@@ -6,8 +6,8 @@ from itertools import islice
 import onnx
 import pytest
 
-from graphcert.findings.counterexample import Counterexample
 from graphcert.findings.reading import read_finding
+from graphcert.findings.reduction import Reduction
 from graphcert.generate.compositions import free_graph
 from graphcert.generate.validation import GENERATOR_NUMERICS
 from graphcert.hunt.equivalents import equivalents
@@ -137,6 +137,6 @@ def test_a_pack_that_outgrows_the_memory_limit_is_split_and_no_failure():
 
 
 def test_an_error_of_ours_does_not_lose_the_failure_before_it(monkeypatch):
-    monkeypatch.setattr(Counterexample, "reduce", lambda *arguments: 1 / 0)
-    result = examine(local("Coarse", isolate="false"), ADD)[ADD]
+    monkeypatch.setattr(Reduction, "run", lambda *arguments: 1 / 0)
+    result = examine(local("Coarse", isolate="false"), ADD, reduce=True)[ADD]
     assert (result.verdict, len(result.findings), "ZeroDivisionError" in result.traceback) == ("fail", 1, True)

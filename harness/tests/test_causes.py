@@ -13,6 +13,7 @@ import pytest
 from graphcert.findings.passes import _minimal
 from graphcert.hunt.groups import Groups
 from graphcert.hunt.hunter import Hunter
+from graphcert.interface.spec import parse_spec
 from graphcert.testing import GraphCase
 from harnessing import command, in_process, local, model, started
 
@@ -43,7 +44,7 @@ def grouped(findings):
 
 
 def file_of(outcome, name):
-    return next(content for path, content in outcome.files.items() if path.endswith(name)).decode()
+    return next(content for path, content in outcome.files.items() if path.split("/", 2)[2] == name).decode()
 
 
 @pytest.mark.parametrize(
@@ -123,7 +124,8 @@ def test_a_silent_wrong_value_ranks_before_a_rare_type_and_a_refusal():
 
 
 @pytest.mark.parametrize("text", [TRANSPOSES, alone("Sqrt")])
-def test_the_script_of_a_bug_report_fails_until_the_bug_is_gone(text):
+def test_the_script_of_a_bug_report_fails_until_the_bug_is_gone(text, monkeypatch):
+    monkeypatch.setenv("GRAPHCERT_FACTORY", parse_spec(PIPELINE).options["factory"])
     ((_, outcome),) = found(PIPELINE, text)
     script = file_of(outcome, "reproduce.py")
     assert script.strip() in file_of(outcome, "report.md")

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from graphcert.interface.registry import Registry
 from graphcert.results.records import BackendRecord, Claimed, Result, Results, digest_of
 from graphcert.results.status import claim_statuses, exit_status
-from harnessing import Finished, catalog, command, in_process, local
+from harnessing import Finished, catalog, command, explain_waivers, in_process, local
 
 SPEC = local("Miscasting", does="floor", label="npu")
 BROKEN = "cast.float-to-int[float32-int8]"
@@ -28,6 +28,7 @@ def runs(tmp_path_factory):
     """A failed run, the waivers for it, and the run that earns the claim with them."""
     folder = tmp_path_factory.mktemp("runs")
     assert command(*RUN, "--write-waivers", "w.toml", "--out", "failed", cwd=folder).status == 1
+    explain_waivers(folder / "w.toml")
     assert command(*RUN, "--waivers", "w.toml", "--out", "earned", cwd=folder).status == 0
     return folder
 
@@ -91,7 +92,7 @@ def test_the_certificate_states_its_terms(runs):
         stored(runs / "earned")[0],
     )
     assert run["numerics"]["float_to_int"] == "toward-zero"
-    assert run["waivers"][0]["reason"].startswith("Not yet explained")
+    assert run["waivers"][0]["reason"].startswith("Known")
     assert [in_process("verify", runs / name).status for name in ("earned", "failed")] == [0, 1]
 
 

@@ -30,9 +30,9 @@ def test_a_run_stores_the_contract_and_is_deaf_to_the_users_pytest_setup():
         *("--only", ONE, "--only", "cast.stream[int8]", "--only", "rng.seed-repeats"),
         env=os.environ | {"PYTEST_ADDOPTS": "-k nothing", "CI": "true"},
     )
-    assert (done.status, done.err) == (0, "")
+    assert (done.status, done.err, "Nothing of --only rng.seed-repeats was checked on ort" in done.out) == (3, "", True)
     results = done.results()
-    assert [results[key] for key in ("format", "seed", "effort", "complete")] == [2, 5, "smoke", True]
+    assert [results[key] for key in ("format", "seed", "effort", "complete")] == [3, 5, "smoke", True]
     summary = {run["backend"]: [(r["verdict"], r["route"]) for r in run["results"]] for run in results["runs"]}
     assert summary == {
         "reference": [("pass", "direct"), ("pass", "native"), ("pass", "native")],

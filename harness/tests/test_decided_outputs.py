@@ -182,7 +182,7 @@ def test_a_folder_of_test_folders_gives_results_for_each(unruled):
     assert check("all", RIGHT)[0].status == 0
     Path("all/broken/model.onnx").write_text("no model")
     done, results = check("all", RIGHT)
-    assert (done.status, "is not an ONNX model" in results["check.outputs[broken]"]["message"]) == (3, True)
+    assert (done.status, "is not an ONNX model" in results["check.skipped[broken]"]["message"]) == (3, True)
     done, results = check("all", scaled("Scaler"))
     assert (done.status, list(failures(results)), results["check.given[neg]"]["verdict"]) == (
         1,

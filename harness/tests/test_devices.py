@@ -165,3 +165,10 @@ def test_a_version_mismatch_is_named_at_the_handshake(lab):
     wrapper.chmod(0o755)
     done = in_process("run", "--backend", card(**lab.reached(python=wrapper)))
     assert (done.status, "it has onnx 1.12.0, and the worker needs 1.16 or later" in done.err) == (2, True)
+
+
+def test_two_backends_on_one_device_are_compared_unless_each_expects_it_alone():
+    run = "run", "--backend", card(lease_wait=1), "--only", FIRST, "--against"
+    done = command(*run, local("SharedCard", "device_backends", lease_wait=1))
+    assert (done.status, done.verdicts()[FIRST]["ulp"]) == (0, 0)
+    assert "each would wait for card0" in in_process(*run, card(label="golden")).err

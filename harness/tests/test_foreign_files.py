@@ -136,8 +136,8 @@ def test_paths_may_have_spaces_and_accents(stored):
 @pytest.mark.parametrize("arguments", [["verify"], ["report"], ["diff", "copy"], ["merge", "--out", "all"]])
 def test_a_newer_format_asks_for_an_upgrade(stored, arguments):
     shutil.copytree(stored, "copy")
-    Path("copy/results.json").write_text(json.dumps({"format": 3, "runs": "in another form"}))
-    assert "has format 3" in refusal(*arguments, "copy")
+    Path("copy/results.json").write_text(json.dumps({"format": 4, "runs": "in another form"}))
+    assert "has format 4" in refusal(*arguments, "copy")
 
 
 def spliced(content, alphabet=None):

@@ -16,7 +16,7 @@ from graphcert.isolation import worker
 from graphcert.reports.junit import junit
 from graphcert.reports.pages import badge
 from graphcert.results.changes import changes, gate
-from graphcert.results.records import FORMAT, BackendRecord, Claimed, Result, Results, Verdict
+from graphcert.results.records import FORMAT, BackendRecord, Claimed, Occurrence, Result, Results, Verdict
 from graphcert.results.status import claim_statuses
 from graphcert.results.waiver_drafts import write_waivers
 from graphcert.results.waiver_file import read_waivers
@@ -98,7 +98,7 @@ def kinds(old, new):
 
 def test_diff_fails_on_a_lost_claim():
     assert kinds(run_of(), run_of(claims=[])) == ({"lost claim"}, 1)
-    assert kinds(run_of(), run_of(3)) == ({"lost claim", "newly waived"}, 1)
+    assert kinds(run_of(), run_of(3)) == ({"lost claim", "worse under a waiver"}, 1)
     assert kinds(run_of(claims=[]), run_of()) == (set(), 0)
 
 
@@ -212,7 +212,7 @@ def test_onnxruntime_takes_session_settings():
 
 
 def test_written_waivers_name_the_label_and_last_into_later_versions():
-    failed = Result(id="a.b", verdict=Verdict.FAIL, route="direct", signatures=[SIGNATURE])
+    failed = Result(id="a.b", verdict=Verdict.FAIL, route="direct", occurrences=[Occurrence(signature=SIGNATURE)])
     run = replace(run_of(results=[failed], spec="local:factory=a.py:A,label=acme"), version="1.4.2+g12ab")
     write_waivers(Path("w.toml"), results_of(run))
     (waiver,) = read_waivers(Path("w.toml"))

@@ -146,7 +146,7 @@ def test_one_cause_is_one_finding_and_does_not_hide_the_next():
             hunter.attempt(GraphCase(model(both.format(size)), inputs))
     report = hunter.take_report()
     assert sorted(each.result.id for _, each in report.found) == ["hunt.finding[Mul-MatMul]", "hunt.finding[Transpose]"]
-    assert sorted(report.repeats.values()) == [2, 2]
+    assert sorted(Counter(each.known for each in report.repeats).values()) == [2, 2]
 
 
 def test_a_hunt_on_a_right_backend_passes():

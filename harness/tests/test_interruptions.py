@@ -18,7 +18,7 @@ OUT = Path("graphcert-results")
 
 def finished():
     runs = read_results(OUT).runs if (OUT / "results.json").exists() else []
-    return {result.id: result for run in runs for result in run.results}
+    return {result.id: result for run in runs for result in run.results if not result.is_provisional}
 
 
 def family(pid):
@@ -50,10 +50,11 @@ def test_an_interrupt_inside_a_finaliser_is_not_lost():
 
 def test_a_full_disk_ends_the_run_with_what_fitted():
     """A limit on the size of files stands in for it, which needs no privileges."""
-    done = command(*RUN, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (3500, 3500)))
+    run = *RUN[:-1], "op."
+    done = command(*run, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000)))
     assert (done.err.count("\n"), "cannot write" in done.err, "The run is incomplete" in done.out) == (1, True, True)
     assert (before := finished())
-    assert command(*RUN, "--resume").status == 1
+    assert command(*run, "--resume").status == 1
     assert before.items() < finished().items()
     assert (in_process("verify", OUT).status, list(OUT.rglob(".*"))) == (0, [])
 

@@ -129,7 +129,7 @@ def small():
 
 @pytest.mark.parametrize("files", [["both.npz"], ["a.npy", "other.npy"], ["tensor.pb"], ["b=other.npy", "a=a.npy"]])
 def test_given_inputs_reach_the_backend(small, files, monkeypatch):
-    monkeypatch.setattr("graphcert.findings.counterexample.reduce_case", lambda *arguments: None)
+    monkeypatch.setattr("graphcert.findings.reduction.reduce_case", lambda *arguments: None)
     spec = local("Skewed", "rewriting_backends", node="root", isolate="false")
     _, results = check(small, spec, *(f"--inputs={file}" for file in files))
     assert "a: float32[2] = [4. 9.]" in Path("out", results["check.given"]["findings"][0], "README.txt").read_text()

@@ -46,7 +46,8 @@ def test_an_export_gives_no_answer_away(exported):
 def test_right_outputs_earn_the_results_of_a_linked_run(exported):
     returned(exported)
     done = in_process("judge", "trip")
-    assert (done.status, verdicts(done)) == (0, {NEG: "pass", ABS: "pass", TRAINING: "unsupported"})
+    assert (done.status, verdicts(done)) == (3, {NEG: "pass", ABS: "pass", TRAINING: "unsupported"})
+    assert f"Nothing of --only {TRAINING} was checked" in done.out
     assert done.verdicts()[NEG]["cases"] == examine("reference:isolate=false", NEG)[NEG].cases
     assert (done.results()["runs"][0]["version"], in_process("verify", "graphcert-results").status) == ("2.1", 0)
 

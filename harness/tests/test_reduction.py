@@ -7,6 +7,7 @@ import pytest
 from graphcert.driver.checks import check_graph
 from graphcert.findings.counterexample import Counterexample
 from graphcert.findings.fingerprint import Fingerprint, symptom
+from graphcert.findings.reduction import Budget, Reduction
 from graphcert.generate import compositions
 from graphcert.generate.validation import ValidGraph, validated
 from graphcert.interface.errors import CannotJudge, InvalidGraph
@@ -35,10 +36,9 @@ def evaluated(case):
 
 def reduced(text):
     with started(CARELESS) as backend:
-        suspect = Counterexample(backend, lambda case: check_graph(backend, case), case_of(text), WRONG)
-        suspect.failure = suspect.failure_of(suspect.case)
-        suspect.reduce()
-    return suspect
+        reduction = Reduction(Counterexample.of(backend, lambda case: check_graph(backend, case), case_of(text)))
+        reduction.run(Budget(200, 600), lambda: False)
+    return reduction.current
 
 
 def test_nodes_shapes_types_and_values_all_shrink():

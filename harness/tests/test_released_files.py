@@ -8,15 +8,21 @@ import onnx
 import pytest
 
 from graphcert import BackoffScaling, Hyperparameter, Optimizer, Program
+from graphcert.hunt.options import read_progress
+from graphcert.offline.manifest import altered_files, read_manifest
 from graphcert.testing import Checkpoint, Run, TrainingCase, check
-from harnessing import command, in_process, started
+from harnessing import command, explain_waivers, in_process, started
 
 UNSIGNED = "simulator:fault=bytes-unsigned,label=acme"
 
 
+RELEASED = Path(__file__).with_name("released")
+
+
 @pytest.fixture(autouse=True)
 def _stored(tmp_path):
-    shutil.copytree(Path(__file__).with_name("released") / "43d2ac2", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(RELEASED / "43d2ac2", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(RELEASED / "f4d6e23", tmp_path / "second")
 
 
 def test_a_certificate_verifies():
@@ -38,10 +44,38 @@ def test_findings_replay(folder, fault):
     assert [in_process("check", finding, "--backend", spec).status for spec in specs] == [1, 0]
 
 
-def test_waivers_keep_matching_and_the_same_cases_are_drawn():
-    done = command("run", "--backend", UNSIGNED, "--claim", "int8@1", "--waivers", "waivers.toml")
-    assert (done.status, done.results()["digest"]) == (0, done.results("certified")["digest"])
-    assert in_process("diff", "certified", "graphcert-results").status == 0
+@pytest.mark.parametrize("release", [".", "second"])
+def test_waivers_keep_matching_and_the_same_cases_are_drawn(release):
+    explain_waivers(waivers := Path(release, "waivers.toml"))
+    done = command("run", "--backend", UNSIGNED, "--claim", "int8@1", "--waivers", waivers)
+    assert (done.status, done.results()["digest"]) == (0, done.results(Path(release, "certified"))["digest"])
+    assert "have no limit" in done.out
+    assert in_process("diff", Path(release, "certified"), "graphcert-results").status == 0
+
+
+def test_a_signed_certificate_of_format_2_verifies_by_its_own_rules():
+    signers = ("--signers", "second/signers.txt") if shutil.which("ssh-keygen") else ()
+    done = in_process("verify", "second/certified", *signers)
+    assert (done.status, "whose reason is a placeholder" in done.out) == (0, True)
+    assert in_process("report", "second/certified").status == 0
+
+
+def test_a_hunt_of_format_1_is_continued():
+    (state,) = read_progress(Path("second/hunt")).values()
+    assert [entry.graph() is not None for seeds in state.seeds.values() for entry in seeds][:1] == [True]
+    only = "--only", "transposed-product", "--no-steer", "--seconds", 1.5, "-n", 1
+    done = in_process("hunt", "--backend", "onnxruntime", *only, "--since", "second/hunt")
+    used = [waiver["source"] for each in done.verdicts().values() for waiver in each["waivers"]]
+    assert (state.signatures, done.status != 2, set(used) <= {"--since"}) == (
+        ["wrong-value (gross): Transpose, MatMul [float]"],
+        True,
+        True,
+    )
+
+
+def test_an_export_of_format_1_is_whole():
+    manifest = read_manifest(Path("second/export"))
+    assert (len(manifest.entries), list(altered_files(Path("second/export"), manifest))) == (4, [])
 
 
 @pytest.mark.parametrize("backend", ["reference", "simulator", "onnxruntime"])

@@ -12,6 +12,7 @@ from rich.console import Console
 
 from graphcert import SetupError
 from graphcert.results.folder import ResultFolder, new_results
+from graphcert.results.merging import backend_difference
 from graphcert.results.records import BackendRecord, Outcome, Result, Verdict
 from graphcert.results.status import exit_status
 from graphcert.results.terminal import print_summary
@@ -122,4 +123,4 @@ def test_results_are_readable_after_each_one_and_rarely_rewritten():
 @pytest.mark.parametrize("declared", [{"containers": ["sequence"]}, {"domains": ["com.microsoft"]}, {"opset": 13}])
 def test_runs_that_declare_differently_do_not_go_together(declared):
     record = BackendRecord(backend="npu", kind="hardware", version="1")
-    assert next(iter(declared)) in record.difference(replace(record, **declared))
+    assert next(iter(declared)) in backend_difference(record, replace(record, **declared))

@@ -13,7 +13,7 @@ import pytest
 
 from graphcert.generate import compositions, mutants
 from graphcert.generate.validation import validated
-from graphcert.hunt.corpus import Corpus
+from graphcert.hunt.corpus import Corpus, Seed
 from graphcert.hunt.pieces import Pieces
 from graphcert.interface.codec import digest
 from graphcert.ops.graph import Graph
@@ -104,7 +104,7 @@ def test_a_model_that_cannot_be_cut_up_is_one_line(content):
 def test_a_rare_pass_gets_as_many_mutants_as_a_common_one():
     corpus = Corpus(random.Random(0))
     for seed in range(12):
-        corpus.add(compositions.free_graph(Draw.seeded(seed, 21), 2, 3), ["common"] if seed else ["rare"])
+        corpus.add(Seed(compositions.free_graph(Draw.seeded(seed, 21), 2, 3), False), ["common"] if seed else ["rare"])
     assert 80 < sum(corpus.pick()[0] == "rare" for _ in range(200)) < 120
 
 

@@ -36,6 +36,7 @@ class Simulator:
             device=f"{hardware.devices} simulated",
             opset=onnx.defs.onnx_opset_version(),
             features=set(Feature) - {Feature.SESSIONS},
+            public_options=("devices", "memory", "saturate", "flush", "fault"),
             numerics=Numerics(
                 accumulator="float32",
                 flushes_subnormals=hardware.flushes,

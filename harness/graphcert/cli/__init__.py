@@ -14,6 +14,7 @@ from typing import Any
 import click
 
 from graphcert import __version__
+from graphcert.cli.machine import cores
 from graphcert.interface.errors import SetupError, Unavailable, require_posix
 from graphcert.results.records import ExitStatus
 from graphcert.results.text import clipped, printable
@@ -36,10 +37,6 @@ _known_bugs = click.option("--known-bugs", is_flag=True, help="Also use the waiv
 _write_waivers = click.option("--write-waivers", metavar="FILE", help="Write a waiver for each failure of this run.")
 _share = click.FloatRange(0)
 _path = click.Path(path_type=Path)
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class _Jobs(click.IntRange):
@@ -88,7 +85,7 @@ def run(**given: Any) -> int:
 @_backend
 @click.option("--seconds", type=float, required=True, metavar="N", help="How long to search, for each backend.")
 @_seed
-@click.option("-n", "--jobs", type=_Jobs(), metavar="N|auto", help="Searches at once. [default: all cores]")
+@click.option("-n", "--jobs", type=_Jobs(), metavar="N|auto", help="Searches at once. [default: one a core or device]")
 @_out
 @click.option(
     "--only", multiple=True, metavar="WORD", help="Only this operator, type, idiom or kind of case. Repeatable."
@@ -118,7 +115,7 @@ def hunt(
     from graphcert.cli.hunt import hunt_for
     from graphcert.hunt.options import Options
 
-    return hunt_for(seconds, jobs or cores(), given, Options(only, models, steer), since, baseline)
+    return hunt_for(seconds, jobs, given, Options(only, models, steer), since, baseline)
 
 
 @cli.command()
@@ -292,7 +289,7 @@ def verify(folder: Path, signers: Path | None) -> int:
 @click.argument("new", type=_path)
 @_json
 def diff(old: Path, new: Path, as_json: bool) -> int:
-    """Compare two runs. The status is 1 after a new failure, lost support, a lost claim or loosened numerics."""
+    """Compare two runs. The status is 1 after a new or worse failure, lost support or claims, or looser numerics."""
     from graphcert.cli.folders import diff_folders
 
     return diff_folders(old, new, as_json)

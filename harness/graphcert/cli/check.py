@@ -10,7 +10,10 @@ from rich.text import Text
 
 from graphcert.cli.output import conclude, new_console
 from graphcert.driver.target import Target
+from graphcert.findings.investigation import Inquiry
+from graphcert.findings.reduction import Budget
 from graphcert.interface.errors import SetupError
+from graphcert.interface.publishing import without_paths
 from graphcert.interface.registry import Registry
 from graphcert.modelcheck.references import Tolerance
 from graphcert.modelcheck.replay import Replay, named
@@ -18,14 +21,15 @@ from graphcert.modelcheck.subjects import CheckInput, subjects
 from graphcert.modelcheck.training import TrainingCheck
 from graphcert.modelcheck.trial import verdict
 from graphcert.models.trainable import Training, training_case
-from graphcert.results.files import RESULTS_FILE
-from graphcert.results.records import OUTPUTS, Outcome, Result, Verdict
+from graphcert.results.files import FINDINGS_FOLDER, RESULTS_FILE
+from graphcert.results.records import OUTPUTS, SKIPPED, ExitStatus, Outcome, Result, Verdict, rule_id
 from graphcert.results.terminal import STYLES
 from graphcert.results.text import clipped
 from graphcert.suite.certification import Certification
 from graphcert.suite.settings import load_settings
 
 _SHOWN_LINES = 12
+_BUDGET = Budget(calls=150, seconds=30)  # for each reproducer
 
 
 def check_path(
@@ -39,7 +43,12 @@ def check_path(
 ) -> int:
     settings, registry = load_settings(given, Path.cwd()), Registry()
     # By default beside the run, so that replaying one of its findings does not move it aside.
-    settings = replace(settings.without_suite(), out=given["out"] or str(Path(settings.out, "check")))
+    out = Path(given["out"] or Path(settings.out, "check")).expanduser()
+    if path.resolve().is_relative_to((out / FINDINGS_FOLDER).resolve()):
+        if given["out"]:
+            raise SetupError(f"a new run in {out} would move {path} aside; choose another --out")
+        out /= "replay"
+    settings = replace(settings.without_suite(), out=str(out))
     certification = Certification(settings, registry)
     certification.checks_adapters = False  # a finding may be of the very mistake that it looks for
     readers = subjects(path, lambda: certification.catalog, inputs, dims, settings.seed)
@@ -56,29 +65,51 @@ def check_path(
         try:
             subject = read()
         except SetupError as error:  # one bad folder among many
-            yield verdict(OUTPUTS, Verdict.UNDECIDED, str(error))
+            yield verdict(SKIPPED, Verdict.UNDECIDED, without_paths(str(error).replace(f"{path}/", "")))
             return
         _note(console, [note for each in subject.sets for note in each.notes])
+        record, comparison = certification.describe(backend), certification.comparisons.get(backend.name)
+        inquiry = Inquiry(
+            record=record,
+            seed=settings.seed,
+            budget=Budget() if subject.is_finding else _BUDGET,
+            is_users_model=subject.is_users_model,
+            on_found=lambda name, found: certification.hold(record, name, found),
+        )
         if training:
             backend.set_up(for_large=True, threads=1)
-            yield from TrainingCheck(backend, trained).outcomes(settings.seed)
-            return
-        backend.tries_any_opset = True
-        yield from Replay(
-            subject, backend, settings.seed, certification.comparisons.get(backend.name), tolerance
-        ).outcomes()
+            checked = TrainingCheck(backend, trained).outcomes(inquiry)
+        else:
+            backend.tries_any_opset = True
+            own = subject.tolerance if subject.tolerance and tolerance == Tolerance() else tolerance
+            checked = Replay(subject, backend, inquiry, comparison, own).outcomes()
+        results = []
+        for outcome in checked:
+            results.append(outcome.result)
+            yield replace(outcome, result=replace(outcome.result, holds_users_model=subject.is_users_model))
+        # Nothing else would keep one model's passes from standing for another.
+        if refused := [each for each in results if each.verdict is Verdict.UNSUPPORTED]:
+            yield verdict(SKIPPED, Verdict.UNDECIDED, f"{refused[0].id} could not be run: {refused[0].message}")
+        elif all(each.verdict is Verdict.UNDECIDED and rule_id(each.id) not in (OUTPUTS, SKIPPED) for each in results):
+            yield verdict(SKIPPED, Verdict.UNDECIDED, "nothing about it was decided")
 
     try:
         certification.start()
+        assert certification.folder is not None
         for backend in map(certification.target, certification.specs):
-            for folder, read in readers.items():
-                for outcome in (named(each, folder) for each in outcomes(backend, read)):
-                    certification.record(certification.describe(backend), outcome)
+            for place, read in readers.items():
+                for outcome in (named(each, place) for each in outcomes(backend, read)):
+                    certification.record(record := certification.describe(backend), outcome)
+                    for each in certification.folder.run_of(record).results[:]:
+                        if each.is_provisional:
+                            certification.hold(record, each.id, None)
                     _show(console, backend.name, outcome.result)
         complete = True
+    except KeyboardInterrupt:
+        certification.warnings.append("interrupted")
     finally:
         certification.finish(complete)
-    return conclude(console, certification, accepts_undecided)
+    return conclude(console, certification, accepts_undecided) if certification.folder else ExitStatus.INCONCLUSIVE
 
 
 def _note(console: Console, notes: Sequence[str]) -> None:

@@ -19,7 +19,7 @@ from graphcert.results.merging import merged
 from graphcert.results.records import ExitStatus, Results
 from graphcert.results.signing import sign, signers_of
 from graphcert.results.status import State, claim_statuses, exit_status
-from graphcert.results.terminal import claim_lines, counts, print_summary, refusal_lines
+from graphcert.results.terminal import claim_lines, counts, print_summary, refusal_lines, unlimited_lines
 from graphcert.results.text import clipped
 from graphcert.results.verifying import flaws
 
@@ -66,7 +66,7 @@ def verify_folder(path: Path, allowed: Path | None = None) -> int:
         return ExitStatus.FAILED
     for run in results.runs:
         console.print(Text(clipped(f"{run.backend} {run.version}:") + " ") + counts(run.results), soft_wrap=True)
-        for line in (*refusal_lines(run), *claim_lines(run)):
+        for line in (*refusal_lines(run), *unlimited_lines(run), *claim_lines(run)):
             console.print(line, soft_wrap=True)
     digest = results.digest or results.case_digest()  # a killed run has stored none
     console.print(
@@ -80,6 +80,10 @@ def verify_folder(path: Path, allowed: Path | None = None) -> int:
         console.print(
             Text("These results are of format 1, whose claims hold with waivers of any number and breadth.", "yellow")
         )
+    used = (each for run in results.runs for result in run.results for each in result.all_waivers)
+    if states and results.format < 3 and (unexplained := [each.source for each in used if each.is_unexplained]):
+        text = f"Under today's rules no claim would hold through {unexplained[0]}, whose reason is a placeholder."
+        console.print(Text(clipped(text), "yellow"), soft_wrap=True)
     if State.FAILS in states:
         console.print(Text("The folder is intact, but not every claim holds.", "bold red"))
         return ExitStatus.FAILED

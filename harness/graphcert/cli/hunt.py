@@ -11,10 +11,12 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
+from graphcert.cli.machine import cores
 from graphcert.cli.output import conclude, new_console
 from graphcert.hunt.leader import Hunt
 from graphcert.hunt.options import HuntState, Options, read_progress, write_progress
 from graphcert.interface.errors import SetupError
+from graphcert.interface.publishing import is_published_as
 from graphcert.interface.registry import Registry
 from graphcert.interface.spec import parse_spec
 from graphcert.results.records import BackendRecord, Outcome, Verdict
@@ -26,7 +28,12 @@ _SECONDS_BETWEEN_LINES = 30  # where there is no terminal to redraw
 
 
 def hunt_for(
-    seconds: float, jobs: int, given: Mapping[str, Any], options: Options, since: Path | None, baseline: str | None
+    seconds: float,
+    jobs: int | None,
+    given: Mapping[str, Any],
+    options: Options,
+    since: Path | None,
+    baseline: str | None,
 ) -> int:
     if not 0 < seconds < float("inf"):
         raise SetupError(f"--seconds must be a number above 0, not {seconds:g}")
@@ -35,7 +42,8 @@ def hunt_for(
     settings = replace(loaded.without_suite(), effort="hunt", against=None, max_ulp=None, **waiving)
     certification, console, complete = Certification(settings, registry), new_console(), False
     progress = read_progress(since) if since else {}
-    if since and (strangers := [label for label in certification.specs if label not in progress]):
+    earlier = {label: _earlier(label, progress) for label in certification.specs}
+    if since and (strangers := [label for label, state in earlier.items() if state is None]):
         raise SetupError(f"{since} has no hunt on {strangers[0]}, but on {listed(list(progress))}; see label=")
     if baseline:
         options = replace(options, baseline=(spec := parse_spec(baseline), registry.backend(spec.name)))
@@ -51,18 +59,27 @@ def hunt_for(
         hunts = []
         for backend in map(certification.target, certification.specs):
             waivers = [each for each in certification.waivers if each.applies_to(backend.record())]
-            own = replace(options, waivers=waivers, earlier=progress.get(backend.name, HuntState()))
-            hunts.append(stack.enter_context(contextlib.closing(Hunt(certification, backend, own, jobs))))
+            state = earlier[backend.name] or HuntState()
+            own = replace(options, waivers=waivers, drafts=bool(settings.write_waivers), earlier=state)
+            # A device takes one job at a time, and further ones would only hold its memory while they wait.
+            count = jobs or min(cores(), len(backend.description.devices) or cores())
+            hunts.append(stack.enter_context(contextlib.closing(Hunt(certification, backend, own, count))))
         certification.start()
         assert certification.folder is not None
+        progress = {label: state for label, state in progress.items() if all(state is not x for x in earlier.values())}
+        progress |= {hunt.backend.public.label: hunt.progress for hunt in hunts}
+        write_progress(certification.folder.path, progress)  # so that even a killed hunt passes on what it took over
         with contextlib.suppress(KeyboardInterrupt):
             for hunt in hunts:
-                progress[hunt.backend.name] = hunt.progress
                 with _progress(console, hunt, seconds) as show:
                     hunt.run(seconds, show)
-            complete = True
+            complete = not any(hunt.has_lost_jobs for hunt in hunts)
         write_progress(certification.folder.path, progress)
     return conclude(console, certification)
+
+
+def _earlier(label: str, progress: Mapping[str, HuntState]) -> HuntState | None:
+    return next((state for key, state in progress.items() if key == label or is_published_as(label, key)), None)
 
 
 @contextlib.contextmanager

@@ -14,6 +14,7 @@ from graphcert.cli.output import conclude, new_console
 from graphcert.cli.progress import progress
 from graphcert.offline.exchange import Exchange
 from graphcert.offline.manifest import CASES_FOLDER, read_manifest
+from graphcert.offline.returned import note_judging
 from graphcert.results.records import ExitStatus
 from graphcert.results.text import clipped, listed, warn
 from graphcert.suite.settings import Settings, load_settings
@@ -60,4 +61,11 @@ def judge_outputs(folder: Path, given: Mapping[str, Any]) -> int:
         certification.warnings.append(
             f"{len(unanswered)} cases lack an output, and have no status: {listed(unanswered)}"
         )
+    if stale := list(map(str, exchange.stale)):
+        certification.warnings.append(
+            f"{len(stale)} cases have outputs from an earlier run than their status: {listed(stale)}. Delete the "
+            "outputs and run them again; or, if your runner writes statuses long after outputs, delete those that are 0"
+        )
+    else:
+        note_judging(folder)
     return conclude(console, certification)

@@ -25,5 +25,5 @@ def conclude(console: Console, certification: "Certification", accepts_undecided
     warn(certification.warnings)
     assert certification.results is not None
     assert certification.folder is not None
-    print_summary(console, certification.results, certification.folder.path, accepts_undecided)
+    print_summary(console, certification.shown_results(), certification.folder.path, accepts_undecided)
     return exit_status(certification.results, accepts_undecided)

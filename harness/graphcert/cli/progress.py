@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
-from graphcert.results.records import BackendRecord, Outcome, Result
+from graphcert.results.records import Outcome, Result
 from graphcert.results.terminal import counts
 from graphcert.results.text import clipped, printable
 
@@ -55,9 +55,9 @@ class _Display:
         now, before = time.monotonic(), self._under_way.get((backend, name))
         self._under_way[backend, name] = _Place(number, expected, before.started if before else now, now)
 
-    def note_outcome(self, backend: BackendRecord, outcome: Outcome) -> None:
-        key = backend.backend, outcome.result.family
-        self._under_way.pop((backend.backend, outcome.result.id), None)
+    def note_outcome(self, backend: str, outcome: Outcome) -> None:
+        key = backend, outcome.result.family
+        self._under_way.pop((backend, outcome.result.id), None)
         results = self._done.setdefault(key, [])
         results.append(outcome.result)
         self.bar.advance(self._task)
@@ -87,8 +87,8 @@ class _Display:
 def progress(console: Console, certification: "Certification", totals: Mapping[tuple[str, str], int]) -> Iterator[None]:
     """`totals` count the requirements by backend and family."""
     display, stop = _Display(console, totals), threading.Event()
-    certification.on_case, certification.on_outcome = display.note_case, display.note_outcome
-    certification.on_loss = display.note_loss
+    certification.on_case, certification.on_loss = display.note_case, display.note_loss
+    certification.on_outcome = lambda backend, outcome: display.note_outcome(certification.label_of(backend), outcome)
     refresher = threading.Thread(target=display.refresh_until, args=(stop,), daemon=True)
     # A backend in our own process may stop in a debugger, which needs the terminal to itself.
     is_live = console.is_terminal and all(spec.isolate for spec in certification.specs.values())

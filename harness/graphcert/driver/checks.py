@@ -82,9 +82,16 @@ def read(backend: Target, transcript: Transcript) -> Reading:
     try:
         return judge_transcript(transcript, backend.description.numerics)
     except Failure as failure:
-        steps = transcript.lowered_steps[: failure.details.get("step", 0) + 1]
-        trajectory = _trajectory(transcript, failure.details)
-        raise failure.amended(lowered_step=steps[-1] if steps else None, trajectory=trajectory) from None
+        explained = _with_steps(transcript, failure)
+        explained.behind = failure.behind and _with_steps(transcript, failure.behind)
+        raise explained from None
+
+
+def _with_steps(transcript: Transcript, failure: Failure) -> Failure:
+    steps = transcript.lowered_steps[: failure.details.get("step", 0) + 1]
+    return failure.amended(
+        lowered_step=steps[-1] if steps else None, trajectory=_trajectory(transcript, failure.details)
+    )
 
 
 @np.errstate(all="ignore")

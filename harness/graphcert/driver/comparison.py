@@ -10,6 +10,7 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 from onnx import ModelProto
 
+from graphcert.driver.checks import outputs_of
 from graphcert.driver.sessions import closed_by
 from graphcert.driver.target import Target
 from graphcert.interface import names
@@ -18,7 +19,7 @@ from graphcert.interface.backend import Session
 from graphcert.interface.cases import Case, GraphCase, Reseed, Run, TrainingCase, Update
 from graphcert.interface.description import Feature
 from graphcert.interface.errors import CannotJudge, SessionError, SetupError, Unsupported
-from graphcert.interface.failure import Failure
+from graphcert.interface.failure import Details, Failure, FailureLog
 from graphcert.interface.program import Observe, Program
 from graphcert.ops.graph import Graph
 from graphcert.ops.microbatch import micro_batch
@@ -53,12 +54,18 @@ class Comparison:
     @classmethod
     def between(cls, backend: Target, other: Target, limit: int | None) -> "Comparison":
         devices = backend.description.devices
-        if backend.spec.ssh == other.spec.ssh and len(devices) == 1 and other.description.devices == devices:
+        if (
+            backend.spec.ssh
+            and backend.spec.ssh == other.spec.ssh
+            and len(devices) == 1
+            and other.description.devices == devices
+        ):
             raise SetupError(f"{backend.name} and {other.name} cannot be compared: each would wait for {devices[0]}")
         return cls(other, limit)
 
     def distance(self, backend: Target, case: Case) -> int | None:
         """The greatest distance in ULP, or None if nothing could be compared. Raises `Failure` beyond the limit."""
+        backend.share_devices(self.other)  # each time, since a backend gets a new link for large cases
         try:
             with _leaving_under(self._on_the_other_side, self.other.case()):
                 return self._of_graph(backend, case) if isinstance(case, GraphCase) else self._of_program(backend, case)
@@ -68,18 +75,18 @@ class Comparison:
             return None
 
     @property
-    def _rule(self) -> str:
-        return f"within {self.limit} ULP of {self.other.name}"
+    def rule(self) -> str:
+        return f"within {self.limit} ULP of {self.other.public.label}"
 
     @contextlib.contextmanager
     def _on_the_other_side(self) -> Iterator[None]:
         try:
             yield
         except (Failure, SessionError, Unsupported) as error:
-            raise _NotOnBoth(f"{self.other.name} cannot be compared with: {error}") from None
+            raise _NotOnBoth(f"{self.other.public.label} cannot be compared with: {error}") from None
 
     def _of_graph(self, backend: Target, case: GraphCase) -> int | None:
-        bounded, our_answers = BoundedCase.of(case), backend.run_each(case.model, case.runs)
+        bounded, our_answers = BoundedCase.of(case), outputs_of(backend, case)
         outputs, random = [value.name for value in case.model.graph.output], set[str]()
         with contextlib.suppress(CannotJudge):
             random = random_tensors(bounded.graph)
@@ -99,10 +106,13 @@ class Comparison:
                     return mask
             return np.array(False)
 
-        distances = [
-            greatest_distance(compared, ours, theirs, partial(undefined, run), self.limit, rule=self._rule)
-            for run, (ours, theirs) in enumerate(zip(our_answers, their_answers, strict=True))
-        ]
+        distances = []
+        with FailureLog() as log:
+            for run, pair in enumerate(zip(our_answers, their_answers, strict=True)):
+                with log.going_on(**Details(run=run) if case.later else Details()):
+                    distances.append(
+                        greatest_distance(compared, *pair, partial(undefined, run), self.limit, rule=self.rule)
+                    )
         return _greatest(distances)
 
     def _of_program(self, backend: Target, case: TrainingCase) -> int | None:
@@ -142,7 +152,7 @@ class Comparison:
         def distance(among: Iterable[str], here: Arrays, there: Arrays) -> int | None:
             compared = [name for name in among if name not in random]
             return greatest_distance(
-                compared, here, there, lambda name: masks()[name], self.limit, step=step, rule=self._rule
+                compared, here, there, lambda name: masks()[name], self.limit, step=step, rule=self.rule
             )
 
         return [
@@ -156,7 +166,8 @@ def record_of(backend: Target, comparison: Comparison | None) -> BackendRecord:
     if comparison is None:
         return backend.record()
     other = comparison.other
-    against = {"spec": other.spec.text, "version": other.description.version, "max_ulp": comparison.limit}
+    against = {"spec": other.public.spec, "version": other.description.version, "max_ulp": comparison.limit}
+    against |= {"configuration": other.public.configuration} if other.public.configuration else {}
     return replace(backend.record(), against=against)
 
 

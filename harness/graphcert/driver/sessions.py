@@ -6,12 +6,12 @@ from typing import Any
 
 from onnx import ModelProto
 
+from graphcert.driver.redacting import RedactingLink
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.errors import SessionError, Unsupported
 from graphcert.interface.failure import Failure
 from graphcert.interface.optimizer import Optimizer
 from graphcert.interface.program import Program
-from graphcert.isolation.connection import Link
 
 
 @contextlib.contextmanager
@@ -29,7 +29,7 @@ def closed_by(close: Callable[[], None]) -> Iterator[None]:
 class RemoteSession:
     """Passes each call on to a session in a worker, unchecked: the rules of a session are the backend's to keep."""
 
-    def __init__(self, connection: Link, program: Program) -> None:
+    def __init__(self, connection: RedactingLink, program: Program) -> None:
         self._connection = connection
         self._number: int | None = connection.call("open", "open", program)
         self._generation = connection.generation

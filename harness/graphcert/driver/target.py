@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from onnx import ModelProto
 
+from graphcert.driver.redacting import RedactingLink
 from graphcert.driver.refusals import Refusals
 from graphcert.driver.repertoire import Repertoire
 from graphcert.driver.sessions import RemoteSession, closed_by
@@ -22,6 +23,7 @@ from graphcert.interface.errors import ConnectionLost, SessionError, SetupError,
 from graphcert.interface.failure import Cause, Failure
 from graphcert.interface.hooks import Registration
 from graphcert.interface.program import Observe, Program
+from graphcert.interface.publishing import PublicView, without_paths
 from graphcert.interface.spec import Spec
 from graphcert.isolation.connection import Connection, Link
 from graphcert.isolation.remote import RemoteConnection
@@ -46,7 +48,9 @@ class Target:
         self.spec, self.name, self.kind = spec, spec.label, registration.kind
         self._registration, self._running = registration, spec
         connection = self._connect(spec)
-        self._connection: Link = connection
+        self.description: Description = replace(connection.description, **spec.declared)
+        self.public = PublicView(spec, self.description.public_options)
+        self._connection = RedactingLink(connection, self.public)
         self.notes = [connection.note] if isinstance(connection, RemoteConnection) and connection.note else []
         self._holders = self._sessions = self._leased = 0
         self._compiled: dict[bytes, int] = {}
@@ -55,10 +59,9 @@ class Target:
         self._types = {FLOAT32: True}
         self._is_in_case = self._keeps_models = False
         self._without: list[str] = []
-        self._told: tuple[Link, int, list[str]] | None = None  # which worker has been told to do without what
+        self._told: tuple[object, int, list[str]] | None = None  # which worker was told to do without what
         self._fired: set[str] | None = None
         self.tries_any_opset = False  # a user's model may well run beyond the highest one that is declared
-        self.description: Description = replace(self._connection.description, **spec.declared)
         try:
             self.repertoire = Repertoire(self.description)
         except SetupError:
@@ -99,7 +102,7 @@ class Target:
         if spec != self._running:
             self._connection.close()
             try:
-                self._connection = self._connect(spec)
+                self._connection = RedactingLink(self._connect(spec), self.public)
             except SetupError as error:
                 raise Unavailable(
                     f"it did not start again for {'large' if for_large else 'small'} cases: {error}"
@@ -126,8 +129,8 @@ class Target:
 
     @contextlib.contextmanager
     def without(self, passes: Iterable[str]) -> Iterator[None]:
-        """Around whole cases, since no compiled model outlives its case."""
-        own, self._without = self._without, list(passes)
+        """Disable these passes too. It goes around whole cases, since no compiled model outlives its case."""
+        own, self._without = self._without, list(dict.fromkeys([*self._without, *passes]))
         try:
             yield
         finally:
@@ -148,7 +151,8 @@ class Target:
         with self._holding(1):
             self._tell_without()
             source: str = self._connection.call("reproducer", "reproducer", model, inputs)
-        return source
+        # One that asks for its private options holds none, and their words may well occur in its code.
+        return source if "private_option(" in source else self.public.redacted(source)
 
     def run(self, model: ModelProto, inputs: Arrays) -> dict[str, Array]:
         """The outputs of a plain model, which is compiled on first use. Raises `Unsupported` or `Failure`."""
@@ -192,13 +196,13 @@ class Target:
             number = self._compiled.get(model.SerializeToString()) if self._compiled else None
             answers, number = self._compile_and_run(model, runs) if number is None else ([], number)
             while len(answers) < len(runs):
-                answers += self._connection.call("run", "execute", number, _batch(runs[len(answers) :]))
+                answers += self._connection.call("run", "execute", number, self._batch(runs[len(answers) :]))
             return answers
 
     def _compile_and_run(self, model: ModelProto, runs: Sequence[Arrays]) -> tuple[list[Arrays], int | None]:
         """The answers to the first runs, and the model's number if the worker still has it."""
         self._tell_without()
-        first, is_watched = _batch(runs), self._fired is not None
+        first, is_watched = self._batch(runs), self._fired is not None
         keeps = self._keeps_models or len(first) < len(runs)
         answers, number, fired = self._connection.call(
             "compile", "compile_and_execute", model, first, is_watched, keeps
@@ -309,15 +313,35 @@ class Target:
             finally:
                 self._connection.lease(0)
 
+    def share_devices(self, other: "Target") -> bool:
+        """Let each of the two use a device that the other holds, and tell whether they can.
+
+        They must run on this host. Two adapters with a `use` method would each expect to have the device alone.
+        """
+        ours, theirs = self._connection.link, other._connection.link
+        if (
+            isinstance(ours, Connection)
+            and isinstance(theirs, Connection)
+            and not all("use" in x.capabilities for x in (ours, theirs))
+        ):
+            ours.share_devices(theirs)
+            return True
+        return False
+
     def close(self) -> None:
         self._connection.close()
 
     def record(self) -> BackendRecord:
         described: dict[str, Any] = encode(replace(self.description, features=self.features), str)
-        del described["$"], described["numerics"]["$"]
-        return BackendRecord(
-            backend=self.name, spec=self.spec.text, kind=self.kind, isolated=self.spec.isolate, **described
-        )
+        del described["$"], described["numerics"]["$"], described["public_options"]
+        described |= {"device": without_paths(described["device"])}
+        described |= {"devices": list(map(without_paths, described["devices"]))}
+        described |= {
+            "backend": self.public.label,
+            "spec": self.public.spec,
+            "configuration": self.public.configuration,
+        }
+        return BackendRecord(kind=self.kind, isolated=self.spec.isolate, **described)
 
     def _connect(self, spec: Spec) -> Link:
         return RemoteConnection(spec, self._registration) if spec.ssh else Connection(spec, self._registration)
@@ -349,8 +373,9 @@ class Target:
             numbers, self._compiled = list(self._compiled.values()), {}
             self._connection.call("release", "release", numbers)
 
-
-def _batch(runs: Sequence[Arrays]) -> Sequence[Arrays]:
-    """The first few, since the worker answers only as many as it has time for, and the rest are sent again."""
-    sizes = accumulate(sum(array.nbytes for array in inputs.values()) for inputs in runs[:_BATCH_RUNS])
-    return runs[: max(sum(size <= _BATCH_BYTES for size in sizes), 1)]
+    def _batch(self, runs: Sequence[Arrays]) -> Sequence[Arrays]:
+        """Take the first few runs, since the worker answers only as many as it has time for."""
+        if "all runs" in self._connection.capabilities:  # or each batch would get a compiled model of its own
+            return runs
+        sizes = accumulate(sum(array.nbytes for array in inputs.values()) for inputs in runs[:_BATCH_RUNS])
+        return runs[: max(sum(size <= _BATCH_BYTES for size in sizes), 1)]

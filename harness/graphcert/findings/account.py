@@ -14,6 +14,9 @@ from graphcert.interface.containers import itemized
 from graphcert.interface.failure import WrongMap
 from graphcert.interface.optimizer import Hyperparameter, Optimizer
 from graphcert.interface.program import Program
+from graphcert.models.testdata import MODEL_FILE
+from graphcert.results.files import ORIGINAL_FOLDER
+from graphcert.results.records import USERS_MODEL
 from graphcert.results.text import replay_command
 
 _INLINE_ELEMENTS, _LISTED_RUNS = 16, 8
@@ -23,9 +26,11 @@ def account(record: Mapping[str, Any], headline: str, case: Case, files: Sequenc
     backend, details = record["backend"], record["details"]
     model = case.model if isinstance(case, GraphCase) else case.program.model
     sections = {
+        "Before you pass it on": USERS_MODEL * record["holds_users_model"],
         "Rule": record["rule"],
         "What happened": headline,
         "Signature, for a waiver": "\n".join(record["signatures"]),
+        "What a waiver's limits are held against": _measures(record) if record["signatures"] else "",
         "Wrong elements": "\n".join(
             f"{details.get('tensor', '')}{each['index'] or ''} is {each['actual']}; it must be {each['expected']}"
             for each in details.get("elements", ())
@@ -43,6 +48,8 @@ def account(record: Mapping[str, Any], headline: str, case: Case, files: Sequenc
     }
     if any(name.startswith("step/") for name in files):
         sections["The step as a plain model"] = "step/ has the graph that the compiler was given, with its inputs."
+    if f"{ORIGINAL_FOLDER}/{MODEL_FILE}" in files:
+        sections["The case as it was found"] = f"{ORIGINAL_FOLDER}/ has it, and is replayed in the same way."
     title = (
         f"{record['requirement']}: {record['cause']} on {backend['backend']} {backend['version']} ({record['route']})"
     )
@@ -63,6 +70,12 @@ def graph_text(model: onnx.ModelProto) -> str:
         elif tensor.name not in declared:
             short.graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
     return onnx.printer.to_text(short)
+
+
+def _measures(record: Mapping[str, Any]) -> str:
+    errors = [f"{error:.3g}{severity and f' ({severity})'}" for severity, error in record["errors"].items()]
+    listed = {"error": errors, **{key: record[key] or () for key in ("types", "attributes", "passes")}}
+    return "\n".join(f"{key}: {', '.join(values)}" for key, values in listed.items() if values)
 
 
 def _places(found: WrongMap) -> str:

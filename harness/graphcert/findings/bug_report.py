@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from graphcert.results.records import USERS_MODEL
 from graphcert.results.text import clipped, printable
 
 _MOST_LINES = 30  # of what the backend printed
@@ -29,6 +30,7 @@ def bug_report(record: Mapping[str, Any], headline: str, graph: str, script: str
     else:
         steps = "Attach the folder, and replay it with `graphcert check`. Its README.txt has the whole case."
     sections = {
+        "Before you publish this": USERS_MODEL * record["holds_users_model"],
         "What happens": _fenced(headline),
         "What should happen": _fenced(record["rule"]),
         "The model": "" if is_inline else _fenced(graph),

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from graphcert.findings.fingerprint import KINDS_OF_ELEMENT, Fingerprint
+from graphcert.findings.fingerprint import KINDS_OF_ELEMENT, Fingerprint, element_types
 from graphcert.findings.hints import Changes, as_arguments
 from graphcert.findings.rules import STRICT_RULES
-from graphcert.interface.cases import Case, GraphCase
+from graphcert.interface.cases import Case
 from graphcert.interface.failure import Cause, Failure
 from graphcert.reduce.smaller_graphs import STAND_IN
 from graphcert.results.records import rule_id
@@ -90,14 +90,6 @@ class Diagnosis:
         if not (names or self.passes) and self.failure.cause is Cause.WRONG_VALUE:
             names = set(KINDS_OF_ELEMENT & (self.fingerprint.conditions or set()))
         return f" [{', '.join(sorted(names))}]" if names else ""
-
-
-def element_types(case: Case) -> set[t.ElementType]:
-    """Those of the inputs, outputs and constants."""
-    graph = (case if isinstance(case, GraphCase) else case.program).model.graph
-    codes = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
-    codes |= {tensor.data_type for tensor in graph.initializer}
-    return {each for each in (*t.ALL_TYPES, t.FLOAT8_E8M0) if each.code in codes}
 
 
 def _is_strict(requirement: str) -> bool:

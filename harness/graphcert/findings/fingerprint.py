@@ -1,8 +1,8 @@
 """Telling whether two failures have one cause, from their reduced graphs and from what the backend said."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -15,8 +15,8 @@ from graphcert.ops.custom import read_model
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node
 from graphcert.ops.registry import OPERATORS
-from graphcert.ops.schema import OLDEST_OPSET
-from graphcert.tensors.types import BOOL, type_of
+from graphcert.ops.schema import OLDEST_OPSET, is_required
+from graphcert.tensors.types import ALL_TYPES, BOOL, FLOAT8_E8M0, INT64, ElementType, type_of
 
 _NOT_SWITCHES = ("axis", "to", "dtype", "size", "hidden_size", "num_scan_inputs", "sample_size")
 # The parts of a message that change from graph to graph: quotations, lists, element types, and words with digits.
@@ -46,7 +46,7 @@ def _last_words(message: str, count: int) -> str:
 class Fingerprint:
     """What identifies a failure: the operators, attributes and values that remain after reduction.
 
-    Waivers name its `signatures`, and a hunt puts into one finding all that it `covers`.
+    Waivers name its `signature`, and a hunt puts into one finding all that it `covers`.
     """
 
     symptom: str
@@ -54,6 +54,7 @@ class Fingerprint:
     operators: tuple[str, ...] | None = None  # a session has none
     links: frozenset[tuple[str, str]] = frozenset()  # each operator with those that feed it
     conditions: frozenset[str] | None = None  # none are known of a graph that we cannot evaluate
+    attributes: frozenset[str] = field(default=frozenset(), compare=False)
 
     @classmethod
     def of(cls, case: Case, failure: Failure, needs_size: bool = False) -> Self:
@@ -69,15 +70,11 @@ class Fingerprint:
             return plain
         called = [f"with {node.op}" for node in graph.nodes if case.model.functions]
         links = frozenset((_kind(maker.op), _kind(user.op)) for maker, user in _links(graph))
-        return replace(
-            plain, links=links, conditions=found.union(["later run"] * bool(case.later), ["large"] * needs_size, called)
-        )
+        found = found.union(["later run"] * bool(case.later), ["large"] * needs_size, called)
+        return replace(plain, links=links, conditions=found, attributes=frozenset(further_attributes(graph.nodes)))
 
-    def signatures(self, severities: Sequence[str]) -> list[str]:
-        """Short texts that stay the same for one bug. Stored waivers hold them, so their form must never change.
-
-        There is one for each severity of wrong elements, so that a new error does not hide in a known one's tensor.
-        """
+    def signature(self, severity: str = "") -> str:
+        """Give a short text that stays the same for one bug. Stored waivers hold it, so its form must never change."""
         cause, _, message = self.symptom.partition(": ")
         subject = "session" if self.operators is None else ", ".join(self.operators)
         if self.conditions is not None:
@@ -86,8 +83,7 @@ class Fingerprint:
             subject += ": " + " ".join(message.split()[-_QUOTED_WORDS:])
         elif self.rule:
             subject += f": {self.rule}"
-        causes = [f"{cause} ({severity})" for severity in severities if cause == Cause.WRONG_VALUE]
-        return [" ".join(f"{each}: {subject}".split()) for each in causes or [cause]]
+        return " ".join(f"{cause}{severity and f' ({severity})'}: {subject}".split())
 
     @property
     def kinds(self) -> set[str]:
@@ -129,6 +125,24 @@ def conditions(nodes: Iterable[Node], values: Arrays) -> frozenset[str]:
     return frozenset(each for node in nodes for each in _conditions(node, values))
 
 
+def element_types(case: Case) -> set[ElementType]:
+    """Find the types of the inputs, outputs and constants, apart from the int64 that shapes and axes need."""
+    graph = (case if isinstance(case, GraphCase) else case.program).model.graph
+    codes = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
+    codes |= {tensor.data_type for tensor in graph.initializer} - {INT64.code}
+    return {each for each in (*ALL_TYPES, FLOAT8_E8M0) if each.code in codes}
+
+
+def further_attributes(nodes: Iterable[Node]) -> set[str]:
+    """Find the optional attributes that these nodes set, apart from those that a signature names."""
+    return {
+        key
+        for node in nodes
+        for key in node.attributes.keys() - node.bodies.keys() - {each.partition("=")[0] for each in _switches(node)}
+        if node.domain or not is_required(node.op, node.opset, key)
+    }
+
+
 def _kind(op: str) -> str:
     return (op in OPERATORS and OPERATORS[op].rewritten_like) or op
 
@@ -138,11 +152,7 @@ def _links(graph: Graph) -> list[tuple[Node, Node]]:
     return [(makers[name], node) for node in graph.nodes for name in node.inputs if name in makers]
 
 
-def _conditions(node: Node, values: Arrays) -> Iterator[str]:
-    inner = (each.op for body in node.bodies.values() for each in body.all_nodes())
-    yield from (f"with {op}" for op in inner if op not in ("Identity", "Constant"))
-    if node.opset < OLDEST_OPSET and (operator := OPERATORS.get(node.op)) and node.opset < operator.since:
-        yield "old opset"
+def _switches(node: Node) -> Iterator[str]:
     for key, value in node.attributes.items():
         if isinstance(value, str) and key != "equation":
             yield f"{key}={value.removesuffix('_UPPER').removesuffix('_LOWER')}"
@@ -150,6 +160,14 @@ def _conditions(node: Node, values: Arrays) -> Iterator[str]:
             yield from (f"{key}={each}" for each in value)
         elif isinstance(value, int) and key not in _NOT_SWITCHES and value in (0, 1):
             yield f"{key}={value}"
+
+
+def _conditions(node: Node, values: Arrays) -> Iterator[str]:
+    inner = (each.op for body in node.bodies.values() for each in body.all_nodes())
+    yield from (f"with {op}" for op in inner if op not in ("Identity", "Constant"))
+    if node.opset < OLDEST_OPSET and (operator := OPERATORS.get(node.op)) and node.opset < operator.since:
+        yield "old opset"
+    yield from _switches(node)
     for array in (values[name] for name in (*node.inputs[:1], *node.outputs[:1]) if name):
         if (type_ := type_of(array)).nesting:
             continue

@@ -3,18 +3,24 @@
 import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
+from weakref import WeakKeyDictionary
 
 from graphcert.driver.checks import AnsweredCase, outputs_of
 from graphcert.driver.counts import is_sharp
 from graphcert.driver.target import Target
+from graphcert.findings.counterexample import C, Counterexample
+from graphcert.findings.fingerprint import element_types
 from graphcert.interface.cases import GraphCase, TrainingCase
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge, InvalidGraph, Unsupported
 from graphcert.interface.failure import Failure
+from graphcert.ops.graph import nested_nodes
 from graphcert.oracle.evidence import Evidence
+from graphcert.probe.survey import measured
+from graphcert.results.changes import is_looser
+from graphcert.tensors.types import FLOAT16
 
-C = TypeVar("C", bound=GraphCase | TrainingCase)
 Changes = Mapping[str, Any]
 
 # In the order in which they are given up, so the least usual is named only if nothing else will do.
@@ -27,13 +33,13 @@ _LOOSEST = {
     "casts_via_float32": True,
     "flushes_subnormals": True,
 }
-_NARROWER = {"product_bits": 11, "cast_rounding": "toward-zero", "float_to_int": "nearest-even"}
 _TIGHTEST = {
     "accumulator": "float32",
     "product_bits": None,
     "transform_convolution": False,
     "flushes_subnormals": False,
 }
+_MEASURED: WeakKeyDictionary[Target, dict[str, Any]] = WeakKeyDictionary()
 
 
 def as_arguments(changes: Changes) -> str:
@@ -42,19 +48,51 @@ def as_arguments(changes: Changes) -> str:
     )
 
 
-def excusing_declaration(backend: Target, check: Callable[[C], object], case: C) -> Changes:
-    """The fewest changes with which a failing case passes, if there are any."""
-    outcome = _Rechecker(backend, check, case)
+def excusing_declaration(reduced: Counterexample[Any], original: Counterexample[Any]) -> Changes:
+    """Find the fewest changes, among those that a probe of the backend bears out, with which both cases pass."""
+    backend, numerics = reduced.backend, reduced.backend.description.numerics
+    outcomes = [_Rechecker(backend, each.check, each.case) for each in (reduced, original)]
 
     def passes(changes: Changes) -> bool:
-        return outcome(changes) is not None
+        return all(outcome(changes) is not None for outcome in outcomes[: 1 + (original.case is not reduced.case)])
 
-    numerics = backend.description.numerics
-    changes = _fewest(numerics, _LOOSEST, passes) or _fewest(numerics, {"saturates_float16": True}, passes)
-    for key in changes.keys() & _NARROWER.keys():
-        if passes(narrower := changes | {key: _NARROWER[key]}):
-            changes = narrower
-    return changes if changes and not passes({}) else {}  # the failure may have come from an estimate, or by chance
+    fields = _fields_for(reduced.case, reduced.failure)
+    for loosest in (_LOOSEST, {"saturates_float16": True}):
+        left = {key: value for key, value in loosest.items() if key in fields}
+        while changes := _fewest(numerics, left, passes):
+            found = {key: _measured(backend, key) for key in changes}
+            unproven = {key for key, value in found.items() if not is_looser(key, getattr(numerics, key), value)}
+            if not unproven:
+                # The failure may also have come from an estimate, or by chance.
+                return found if passes(found) and not passes({}) else {}
+            left = {key: value for key, value in left.items() if key not in unproven}
+    return {}
+
+
+def _fields_for(case: GraphCase | TrainingCase, failure: Failure) -> set[str]:
+    """Find the fields of `Numerics` that say something about these operators and types."""
+    types = element_types(case)
+    nodes = list(nested_nodes((case if isinstance(case, GraphCase) else case.program).model.graph.node))
+    ops, is_program = {node.op_type for node in nodes}, isinstance(case, TrainingCase)
+    if not (any(each.is_float for each in types) and failure.errors):
+        return set()
+    fields = {"flushes_subnormals", *["saturates_float16"] * (FLOAT16 in types or "Cast" in ops)}
+    if is_program or ops & {"Cast", "CastLike"}:
+        fields |= {"cast_rounding", "float_to_int", "casts_via_float32"}
+    # Another order of a sum, or shorter operands, may widen a bound to infinity, but explain no wrong infinity.
+    if "not finite" not in failure.errors:
+        fields |= {"accumulator", "product_bits"} if any(not op.startswith("QLinear") for op in ops) else set()
+        fields |= {"transform_convolution"} if ops & {"Conv", "ConvTranspose"} else set()
+    return fields
+
+
+def _measured(backend: Target, field: str) -> Any:
+    """Probe one field, once for each backend. If nothing ran, or no value describes it, the declared one stands."""
+    known = _MEASURED.setdefault(backend, {})
+    if field not in known:
+        found = measured(backend, field)
+        known[field] = found.declared if found.undeclarable else found.value
+    return known[field]
 
 
 def deciding_declaration(backend: Target, check: Callable[[C], Evidence], case: C) -> str:

@@ -5,10 +5,9 @@ import time
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import cache
+from typing import Any
 
-from graphcert.driver.target import Target
-from graphcert.interface.errors import CannotJudge, InvalidGraph, Unsupported
-from graphcert.interface.failure import Failure
+from graphcert.findings.counterexample import Counterexample
 
 _MOST_SECONDS = 60
 
@@ -17,25 +16,22 @@ class _OutOfTime(Exception):
     pass
 
 
-def curing_passes(backend: Target, check: Callable[[], object]) -> list[str] | None:
-    """Empty if the case fails without all of them too, and None if that cannot be told."""
-    deadline = time.monotonic() + _MOST_SECONDS
+def curing_passes(reduced: Counterexample[Any], original: Counterexample[Any]) -> list[str] | None:
+    """Find the fewest passes without which both cases are right.
+
+    The list is empty if the failure stays without all of them, and None if that cannot be told.
+    """
+    backend, deadline = reduced.backend, time.monotonic() + _MOST_SECONDS
 
     @cache
-    def is_right(without: frozenset[str]) -> bool | None:
-        """None if it is refused or cannot be judged, which cures nothing."""
+    def is_right(without: frozenset[str], is_original: bool) -> bool | None:
         if time.monotonic() > deadline:
             raise _OutOfTime
-        with backend.without(sorted(without)), contextlib.suppress(Unsupported, CannotJudge, InvalidGraph):
-            try:
-                backend.attempt(check)
-            except Failure:
-                return False
-            return True
-        return None
+        return (original if is_original else reduced).is_right_without(sorted(without))
 
     def cures(names: Sequence[str]) -> bool:
-        return bool(is_right(frozenset(names)))
+        without = frozenset(names)
+        return bool(is_right(without, False) and (original.case is reduced.case or is_right(without, True)))
 
     if not backend.passes:
         return None
@@ -43,10 +39,10 @@ def curing_passes(backend: Target, check: Callable[[], object]) -> list[str] | N
     passes = backend.passes[::-1]
     with contextlib.suppress(_OutOfTime):
         with backend.watching() as fired:
-            if is_right(frozenset()) is not False:
+            if is_right(frozenset(), False) is not False:
                 return None
         suspects = [name for name in passes if name in fired]
-        if not cures(suspects) and is_right(frozenset(passes)) is False:
+        if not cures(suspects) and is_right(frozenset(passes), False) is False:
             return []
         # Without all of them the case may be refused, when one stands in for a missing kernel.
         pool = suspects if cures(suspects) else passes if cures(passes) else []

@@ -14,15 +14,15 @@ from graphcert.ops.graph import Graph, TensorType
 from graphcert.results.files import FINDING_FILE, read_json
 
 
-def read_finding(folder: Path) -> tuple[str, Case]:
-    """The id of the requirement that failed, and the case."""
+def read_finding(folder: Path) -> tuple[dict[str, Any], Case]:
+    """Read the record, which names the requirement that failed, and the case."""
     path = folder / FINDING_FILE
     record = read_json(path, FORMAT, "finding")
     if not isinstance(record.get("requirement"), str):
         raise SetupError(f"{path} does not name its requirement")
     if "training" not in record:
         first, *later = (each.case for each in read_data_sets(folder / MODEL_FILE))
-        return record["requirement"], replace(first, later=[each.inputs for each in later])
+        return record, replace(first, later=[each.inputs for each in later])
 
     def get(name: Any) -> Blob:
         if not (folder / name).resolve().is_relative_to(folder.resolve()):
@@ -34,7 +34,7 @@ def read_finding(folder: Path) -> tuple[str, Case]:
         _require_playable(case)
     except (AttributeError, CannotJudge, KeyError, TypeError, ValueError) as error:
         raise SetupError(f"{path} has a damaged program or history: {one_line(error)}") from error
-    return record["requirement"], case
+    return record, case
 
 
 def _require_playable(case: TrainingCase) -> None:

@@ -15,6 +15,19 @@ from graphcert.tensors.rounding import as_float64
 
 _MOST_ELEMENTS, _MOST_CHARACTERS = 400, 8000  # in the script itself; more is read from the files beside it
 _SHOWN_ELEMENTS = 3
+_PRIVATE = """import os
+import sys
+
+
+def private_option(name):
+    variable = f"GRAPHCERT_{name.upper()}"
+    if variable not in os.environ:
+        print(f"Set {variable} to the value of the option {name}, which is not published.", file=sys.stderr)
+        sys.exit(2)
+    return os.environ[variable]
+
+
+"""
 
 
 def script(case: GraphCase, right: Arrays, failure: Failure, backend: str, folder: str = "") -> str:
@@ -29,7 +42,7 @@ def script(case: GraphCase, right: Arrays, failure: Failure, backend: str, folde
         f"outputs = run({inputs[-1]})",
         *_assertions(case.model, right, failure),
     ]
-    source = "\n".join([backend.strip(), "", "", *body])
+    source = "\n".join([_PRIVATE * ("private_option(" in backend) + backend.strip(), "", "", *body])
     modules = ["import ml_dtypes"] * ("ml_dtypes." in source) + ["import numpy as np", "import onnx"]
     here = ["", "HERE = Path(__file__).parent"] * ("HERE / " in source)
     head = ["from pathlib import Path", ""] * bool(here or "Path(" in source)

@@ -19,15 +19,26 @@ from graphcert.interface.codec import Blob, digest, encode
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
 from graphcert.interface.failure import Failure
+from graphcert.models.answers import case_files
 from graphcert.models.testdata import MODEL_FILE, layout_files
 from graphcert.ops.graph import Graph
 from graphcert.oracle.answers import right_answer
 from graphcert.oracle.bounded_case import BoundedCase
-from graphcert.results.files import ACCOUNT_FILE, BUG_REPORT_FILE, FINDING_FILE, SCRIPT_FILE, slug
+from graphcert.results.files import (
+    ACCOUNT_FILE,
+    BUG_REPORT_FILE,
+    FINDING_FILE,
+    ORIGINAL_FOLDER,
+    SCRIPT_FILE,
+    as_json,
+    slug,
+)
+from graphcert.results.records import USERS_MODEL, Occurrence
 from graphcert.results.text import printable
 
 FORMAT = 1
-_STORED_AS = {"severities": "manners", "trajectory": "course"}  # the keys that this format has for them
+_STORED_AS = {"trajectory": "course"}  # the key that this format has for it
+_MOST_ORIGINAL_BYTES = 2**24
 
 
 @dataclass(frozen=True)
@@ -40,11 +51,18 @@ class Finding:
     seed: int
     case: Case
     failure: Failure
-    signatures: Sequence[str]
+    occurrences: Sequence[Occurrence]
     passes: Sequence[str] | None = None  # without which it goes away
     title: str = ""
     group: str = ""
     reproducer: str = ""  # the backend's part of a script for the `plain_case`
+    original: "Finding | None" = None  # the failure as it was found, if it has been cut or reduced since
+    holds_users_model: bool = False
+    is_provisional: bool = False
+
+    @property
+    def signatures(self) -> list[str]:
+        return [each.signature for each in self.occurrences]
 
     def headline(self) -> str:
         """What went wrong; for training, after a line that says where and under which rule."""
@@ -62,41 +80,93 @@ def plain_case(case: Case, failure: Failure) -> GraphCase | None:
 
 
 def finding_files(finding: Finding, backend: dict[str, Any], numerics: Numerics) -> tuple[str, dict[str, bytes]]:
-    """The finding's path in a result folder, and its files. `backend` is the record of the one that failed."""
-    case, failure = finding.case, finding.failure
-    shown = case if isinstance(case, GraphCase) else _first_micro_batch(case)
+    """Give the finding's path in a result folder, and its files. `backend` is the record of the one that failed."""
+    files = _as_found(finding, backend) if finding.is_provisional else _reduced(finding, backend, numerics)
+    words = slug(f"{backend['backend'][:32]}-{finding.requirement}")
+    identity = digest([backend["backend"], finding.requirement, finding.case, finding.signatures])
+    return f"findings/{words[:100]}-{identity[:6]}{'-unreduced' * finding.is_provisional}", files
+
+
+def _reduced(finding: Finding, backend: dict[str, Any], numerics: Numerics) -> dict[str, bytes]:
+    case, failure, shown = finding.case, finding.failure, _shown(finding)
     files, right = _test_data(shown, numerics, failure.details.get("run", 0))
-    record = {
+    if failure.lowered_step:
+        step_files, right = _test_data(_marked(failure.lowered_step, finding), numerics)
+        files |= {f"step/{name}": content for name, content in step_files.items()}
+    if finding.original:
+        files |= {f"{ORIGINAL_FOLDER}/{name}": data for name, data in _as_found(finding.original, backend).items()}
+    source, record = None, _described(finding, backend, files)
+    if finding.reproducer and (plain := plain_case(case, failure)):
+        source = script(plain, right, failure, finding.reproducer, "" if plain is case else "step/")
+        source = f"# {USERS_MODEL}\n" * finding.holds_users_model + source
+        files[SCRIPT_FILE] = source.encode(errors="backslashreplace")
+    files[BUG_REPORT_FILE] = bug_report(record, finding.headline(), graph_text(shown.model), source).encode()
+    return files | {f"dumps/{name}": content for name, content in failure.dumps.items()}
+
+
+def _as_found(finding: Finding, backend: dict[str, Any]) -> dict[str, bytes]:
+    """Write the case without a right answer, which takes time, and leave it out if it is beyond the size limit."""
+    sizes: list[int] = []
+    encode(finding.case, lambda x: sizes.append(x.ByteSize() if isinstance(x, ModelProto) else np.asarray(x).nbytes))
+    if sum(sizes) > _MOST_ORIGINAL_BYTES:
+        record = _record(finding, backend)
+        said = f"{finding.headline()}\nThe case is not kept, since it is over {_MOST_ORIGINAL_BYTES >> 20} MiB.\n"
+        return {FINDING_FILE: as_json(record), ACCOUNT_FILE: printable(said).encode()}
+    _described(finding, backend, files := case_files(_shown(finding)))
+    return files
+
+
+def _described(finding: Finding, backend: dict[str, Any], files: dict[str, bytes]) -> dict[str, Any]:
+    """Add the record and the account to a finding's files, and return the record."""
+    record = _record(finding, backend)
+    if isinstance(finding.case, TrainingCase):
+        record["training"] = _stored(finding.case, files)
+    files[FINDING_FILE] = json.dumps(record, indent=1).encode() + b"\n"
+    text = account(record, finding.headline(), finding.case, list(files))
+    files[ACCOUNT_FILE] = printable(text.expandtabs()).encode()
+    return record
+
+
+def _record(finding: Finding, backend: dict[str, Any]) -> dict[str, Any]:
+    failure, first = finding.failure, next(iter(finding.occurrences), Occurrence(signature=""))
+    details = {_STORED_AS.get(key, key): value for key, value in failure.details.items()}
+    severities = {"manners": list(failure.errors)} if any(failure.errors) else {}
+    return {
         "format": FORMAT,
         "graphcert": graphcert.__version__,
+        "holds_users_model": finding.holds_users_model,
         "requirement": finding.requirement,
         "rule": finding.rule,
         "cause": failure.cause,
         "summary": failure.summary,
-        "signatures": list(finding.signatures),
+        "signatures": finding.signatures,
+        "errors": {each.severity: each.error for each in finding.occurrences if each.error is not None},
+        "types": first.types,
+        "attributes": first.attributes,
         "passes": finding.passes,
         "title": finding.title,
         "group": finding.group,
         "route": finding.route,
         "seed": finding.seed,
         "backend": backend,
-        "details": encode({_STORED_AS.get(key, key): value for key, value in failure.details.items()}, str),
+        "details": encode(details | severities, str),
     }
-    if isinstance(case, TrainingCase):
-        record["training"] = _stored(case, files)
-    if failure.lowered_step:
-        step_files, right = _test_data(failure.lowered_step, numerics)
-        files |= {f"step/{name}": content for name, content in step_files.items()}
-    source = None
-    if finding.reproducer and (plain := plain_case(case, failure)):
-        source = script(plain, right, failure, finding.reproducer, "" if plain is case else "step/")
-        files[SCRIPT_FILE] = source.encode(errors="backslashreplace")
-    files[BUG_REPORT_FILE] = bug_report(record, finding.headline(), graph_text(shown.model), source).encode()
-    files |= {f"dumps/{name}": content for name, content in failure.dumps.items()}
-    files[FINDING_FILE] = json.dumps(record, indent=1).encode() + b"\n"
-    files[ACCOUNT_FILE] = printable(account(record, finding.headline(), case, list(files)).expandtabs()).encode()
-    words = slug(f"{backend['backend'][:32]}-{finding.requirement}")
-    return f"findings/{words[:100]}-{digest([backend['backend'], finding.requirement, case])[:6]}", files
+
+
+def _shown(finding: Finding) -> GraphCase:
+    return _marked(finding.case if isinstance(finding.case, GraphCase) else _first_micro_batch(finding.case), finding)
+
+
+def _marked(case: GraphCase, finding: Finding) -> GraphCase:
+    """A model is passed on without the files beside it, so it must say for itself whose it is."""
+    if not finding.holds_users_model:
+        return case
+    model = ModelProto()
+    model.CopyFrom(case.model)
+    model.doc_string = USERS_MODEL
+    marked = BoundedCase(model, case.inputs, case.later)
+    marked.share_bounds(BoundedCase.of(case))
+    return marked
 
 
 def _test_data(case: GraphCase, numerics: Numerics, run: int = 0) -> tuple[dict[str, bytes], Arrays]:

@@ -14,17 +14,18 @@ from graphcert.generate.large.schedule import drawn
 from graphcert.generate.mutants import mutant
 from graphcert.generate.validation import ValidGraph
 from graphcert.generate.wrapping import WrappedCase
-from graphcert.hunt.corpus import Corpus
+from graphcert.hunt.corpus import Corpus, Seed
 from graphcert.hunt.equivalents import equivalents
 from graphcert.hunt.large import Timetable, large_sweep
 from graphcert.hunt.options import CorpusEntry, Options
 from graphcert.hunt.pieces import Pieces
-from graphcert.hunt.sweep import Topic, sweep
+from graphcert.hunt.sweep import Topic, is_chosen, sweep
 from graphcert.hunt.trials import Attempt, Report, Trials
 from graphcert.hunt.yields import DRAWS_BEFORE_EMPTY
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.codec import digest
 from graphcert.interface.errors import SetupError
+from graphcert.interface.publishing import without_paths
 from graphcert.ops.custom import load_plugins
 from graphcert.ops.schema import newest_opset
 from graphcert.tensors.draw import Draw
@@ -66,15 +67,16 @@ class Hunter:
         self._models = [Pieces(path, seed) for path in options.models]
         self._corpus = Corpus(self._chance)
         for name, seeds in options.earlier.seeds.items():
-            for graph in filter(None, map(CorpusEntry.graph, seeds)):
-                self._corpus.add(graph, [name])
-        self._trials = Trials(backend, seed, self._chance, options, baseline)
-        self.attempt, self.learn = self._trials.attempt, self._trials.learn
+            for entry in seeds:
+                if graph := entry.graph():
+                    self._corpus.add(Seed(graph, not entry.is_generated), [name])
+        self._job, self.trials = job, Trials(backend, seed, self._chance, options, baseline, job)
+        self.attempt, self.learn = self.trials.attempt, self.trials.learn
         self.start(deadline)
 
     def start(self, deadline: float) -> None:
         """The deadline is by `time.monotonic`, which all processes share."""
-        self._deadline = self._trials.deadline = deadline
+        self._deadline = self.trials.deadline = deadline
         self._timetable, self._started = Timetable(deadline), time.monotonic()
 
     @property
@@ -82,27 +84,33 @@ class Hunter:
         return time.monotonic() >= self._deadline
 
     def take_report(self, is_last: bool = False) -> Report:
-        report, self._trials.report = self._trials.report, Report()
+        report, self.trials.report = self.trials.report, Report()
         kept = self._corpus.smallest(_STORED_SEEDS) if is_last else {}
         return replace(
-            report, turns=self._turns, seeds={name: list(map(CorpusEntry.of, each)) for name, each in kept.items()}
+            report,
+            job=self._job,
+            turns=self._turns,
+            seeds={name: list(map(CorpusEntry.of, each)) for name, each in kept.items()},
         )
 
     def work(self, seconds: float) -> None:
         """For about this long, or until something new is found."""
         until = min(time.monotonic() + seconds, self._deadline)
-        while time.monotonic() < until and not self._trials.report.found:
-            name, explore = self._next()
+        while time.monotonic() < until and not self.trials.report.found:
+            name, asked, explore = self._next()
             # A topic that mostly ends in refusals or known findings gets less of the time, but never none.
             if self._chance.random() < min(self._wasted[name] / (self._tried[name] + 0.5), _MOST_SKIPPED):
                 continue
             self._tried[name] += 1
+            judged = self.trials.judged
             try:
                 self._wasted[name] += not explore()
             except SetupError:
                 raise
             except Exception:
-                self._trials.report.errors.append(f"in {name}: {traceback.format_exc()}")
+                self.trials.report.errors.append(without_paths(f"in {name}: {traceback.format_exc()}"))
+            if self.trials.judged > judged:
+                self.trials.report.yields.checked.update(asked)
 
     def _require_topics(self, only: Sequence[str]) -> None:
         for word in only:
@@ -112,28 +120,36 @@ class Hunter:
                     f"--only {word!r} names no kind of case, idiom, operator or type that this backend has"
                 )
 
-    def _next(self) -> tuple[str, Callable[[], bool]]:
+    def _next(self) -> tuple[str, list[str], Callable[[], bool]]:
+        """Give the next draw with the name of its topic, and the `--only` words and models that it stands for."""
         large = next(self._large_cases, None) if self._timetable.is_large else None
         small = None if large else self._next_topic()
         self._backend.set_up(for_large=small is None, timeout_factor=_LARGE_TIMEOUT_FACTOR)
+        self.trials.is_users_model, only = bool(small and small[0].is_users_model), self._options.only
         if small:
-            return small[0].name, partial(self.explore, *small)
+            topic = small[0]
+            asked = [word for word in only if topic.kind and is_chosen(topic.kind, topic.name, [word])]
+            return topic.name, ["from", topic.name] if topic.kind == "from" else asked, partial(self.explore, *small)
         recipe, type_ = large or next(self._large_cases)
         name = f"large {recipe.rule} {recipe}[{type_}]"
-        return name, lambda: self.explore_large(recipe, type_, is_first=self._tried[name] == 1)
+        asked = [word for word in only if is_chosen("large", f"{recipe.name}[{type_}]", [word])]
+        return name, asked, lambda: self.explore_large(recipe, type_, is_first=self._tried[name] == 1)
 
     def _next_topic(self) -> tuple[Topic, Draw] | None:
         """None if only large cases are wanted."""
         chance, draw = self._chance.random(), Draw.seeded(self._chance.getrandbits(64), self._opset)
         if self._corpus and self._options.steers and chance < _MUTANT_SHARE:
-            name, graph = self._corpus.pick()
-            return Topic(f"mutants for {name}", partial(mutant, original=graph), groups=("mutants",)), draw
+            name, (graph, is_users) = self._corpus.pick()
+            mutants = Topic(f"mutants for {name}", partial(mutant, original=graph), groups=("mutants",))
+            return replace(mutants, is_users_model=is_users), draw
         if not (self._models and chance > 1 - _PIECE_SHARE) and (swept := next(self._cases, None)):
             self._turns = swept[0].turn + 1
             return swept
         if self._models:
             model = self._chance.choice(self._models)
-            return Topic(f"pieces of {model.name}", partial(self._piece, model), equivalents=1), draw
+            return Topic(
+                f"pieces of {model.name}", partial(self._piece, model), 1, kind="from", is_users_model=True
+            ), draw
         return None
 
     def _piece(self, model: Pieces, draw: Draw) -> ValidGraph | None:
@@ -160,7 +176,7 @@ class Hunter:
         is_watched = len(graph.graph.nodes) > 1 and not isinstance(graph.case, WrappedCase)
         first = latest = self.attempt(graph.case, is_watched)
         if first is Attempt.PASSED and is_watched and not graph.case.model.functions:
-            self._corpus.add(graph, self._trials.fired)
+            self._corpus.add(Seed(graph, topic.is_users_model), self.trials.fired)
         for equivalent in equivalents(draw, graph, topic.equivalents) if topic.equivalents else ():
             if latest is not Attempt.PASSED:
                 break
@@ -172,7 +188,7 @@ class Hunter:
         """A topic whose first draw gives nothing is drawn again at once, so that even a short hunt can report it."""
         for _ in range(1 if topic.groups or self._tried[topic.name] > 1 else DRAWS_BEFORE_EMPTY):
             graph = topic.generate(draw)
-            self._trials.report.yields.add(topic, graph is not None)
+            self.trials.report.yields.add(topic, graph is not None)
             if graph:
                 return graph
         return None

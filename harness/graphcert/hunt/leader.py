@@ -12,11 +12,10 @@ from multiprocessing.process import BaseProcess
 
 from graphcert.driver.counts import CaseCounts
 from graphcert.driver.target import Target
-from graphcert.findings.fingerprint import Fingerprint
-from graphcert.hunt.groups import Groups
+from graphcert.hunt.groups import Groups, Known
 from graphcert.hunt.hunter import Hunter
 from graphcert.hunt.options import Options
-from graphcert.hunt.trials import GRACE_SECONDS, Report
+from graphcert.hunt.trials import GRACE_SECONDS, Report, unreduced_id
 from graphcert.hunt.yields import Yields
 from graphcert.interface.errors import SetupError
 from graphcert.interface.hooks import Registration
@@ -34,7 +33,7 @@ class Hunt:
     def __init__(self, certification: Certification, backend: Target, options: Options, jobs: int) -> None:
         """Raises `SetupError` for whatever is wrong with the options."""
         self._certification, self.backend, self._options = certification, backend, options
-        self._groups = Groups()
+        self._groups, self._record_of_backend = Groups(), backend.record()
         self._fired: Counter[str] = Counter(dict.fromkeys(backend.passes if backend.reports_passes else (), 0))
         self.progress = replace(options.earlier)
         self._errors: list[str] = []
@@ -47,6 +46,8 @@ class Hunt:
             self._baseline = unless_fit.enter_context(_baseline(options))
             self._hunter = Hunter(backend, certification.settings.seed, 0, 0, self._jobs, options, self._baseline)
             unless_fit.pop_all()
+        self._hunter.trials.on_found = self._hold
+        self.has_lost_jobs = False
 
     @property
     def causes(self) -> int:
@@ -73,8 +74,9 @@ class Hunt:
                     if not self._receive(helper, 0) and not hunter.is_done:
                         self._helpers.remove(helper)
                         self._certification.warnings.append("a job of the hunt ended early")
-                for fingerprint in self._groups.fingerprints:
-                    hunter.learn(fingerprint)
+                        self.has_lost_jobs = True
+                for known in self._groups.results_of:
+                    hunter.learn(known)
                 on_progress()
             for helper in self._helpers:
                 self._receive(helper, max(deadline + GRACE_SECONDS - time.monotonic(), 0))
@@ -114,7 +116,10 @@ class Hunt:
         try:
             while helper.poll(seconds):
                 message = helper.recv()
-                self._absorb(message) if isinstance(message, Report) else self._certification.warnings.append(message)
+                if isinstance(message, str):
+                    self._certification.warnings.append(message)
+                else:
+                    self._absorb(message) if isinstance(message, Report) else self._hold(*message)
         except (EOFError, OSError):
             return False
         return True
@@ -126,28 +131,44 @@ class Hunt:
         self.progress.turns = max(self.progress.turns, report.turns)
         self.progress.seeds = self.progress.seeds | report.seeds
         self._errors += report.errors[: 100 - len(self._errors)]
-        for fingerprint, outcome in report.found:
-            if self._groups.known_as(fingerprint) is None:  # two jobs may find one cause at once
-                self._record(fingerprint, outcome)
-        for fingerprint, count in [*((each, 1) for each, _ in report.found), *report.repeats.items()]:
-            self._groups.cases[self._groups.known_as(fingerprint) or fingerprint] += count
+        for found, outcome in report.found:
+            if known := self._groups.known_as(found):  # two jobs may find one cause at once
+                self._groups.add_repeat(known, outcome.result.occurrences, outcome.result.waivers)
+            else:
+                self._record(found, outcome)
+            self._groups.cases[known or found] += 1
+        for repeat in report.repeats:
+            known = self._groups.known_as(repeat.known) or repeat.known
+            self._groups.add_repeat(known, repeat.occurrences, repeat.waivers)
+            self._groups.cases[known] += 1
+        self._hold(unreduced_id(report.job), None)
 
-    def _record(self, fingerprint: Fingerprint, outcome: Outcome) -> None:
+    def _hold(self, name: str, provisional: Outcome | None) -> None:
+        self._certification.hold(self._record_of_backend, name, provisional)
+
+    def _record(self, found: Known, outcome: Outcome) -> None:
         assert self._certification.folder is not None
-        result, is_first = self._groups.add(fingerprint, outcome.result)
+        result, is_first = self._groups.add(found, outcome.result)
         if self.backend.reports_passes:  # a pass that throws or crashes cannot say that it has fired
             self._fired.update(result.passes or ())
         if is_first:
-            self._certification.record(self.backend.record(), replace(outcome, result=result))
-        elif result.findings:
-            self._certification.folder.write_findings(outcome.files)
+            self._certification.record(self._record_of_backend, replace(outcome, result=result))
+        else:
+            self._certification.folder.write_findings(outcome.files if result.findings else {})
+            self._write_groups()
         for helper in self._helpers:
             with contextlib.suppress(OSError):
-                helper.send(fingerprint)
+                helper.send(found)
+
+    def _write_groups(self) -> None:
+        """What a job that was killed has left unreduced stays."""
+        folder = self._certification.folder
+        assert folder is not None
+        unreduced = [each for each in folder.run_of(self._record_of_backend).results if each.is_provisional]
+        folder.replace_results(self._record_of_backend, [*self._groups.results(), *unreduced])
 
     def _conclude(self) -> None:
-        assert self._certification.folder is not None
-        self._certification.folder.replace_results(self.backend.record(), self._groups.results())
+        self._write_groups()
         verdict, reason = self.counts.verdict()
         if verdict is Verdict.UNSUPPORTED and self.counts.cases:
             verdict, reason = (
@@ -155,13 +176,13 @@ class Hunt:
                 "most cases were refused; declare the backend's op_types and element_types",
             )
         rest = replace(self.counts.result("hunt.other-graphs", verdict, reason), fired=dict(self._fired))
-        self._certification.record(self.backend.record(), Outcome(rest))
-        if empty := self._yields.result():
-            self._certification.record(self.backend.record(), Outcome(empty))
+        self._certification.record(self._record_of_backend, Outcome(rest))
+        for gap in filter(None, (self._yields.result(), self._yields.skipped(self._options))):
+            self._certification.record(self._record_of_backend, Outcome(gap))
         if self._errors:
             message, details = self._errors[0].strip().splitlines()[-1], "\n".join(self._errors)
             error = Result(id="hunt.faults", verdict=Verdict.ERROR, route="direct", message=message, traceback=details)
-            self._certification.record(self.backend.record(), Outcome(error))
+            self._certification.record(self._record_of_backend, Outcome(error))
 
 
 def _baseline(options: Options) -> contextlib.AbstractContextManager[Target | None]:
@@ -190,12 +211,16 @@ def _run_job(
 
 
 def _hunt_for(leader: Connection, hunter: Hunter) -> None:
+    def send(message: object) -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])  # half a message would be unreadable
+        leader.send(message)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+
+    hunter.trials.on_found = lambda *found: send(found)
     while not hunter.is_done:
         try:
             hunter.work(_REPORT_SECONDS)
         finally:
-            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])  # half a report would be unreadable
-            leader.send(hunter.take_report(hunter.is_done))
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+            send(hunter.take_report(hunter.is_done))
         while leader.poll():
             hunter.learn(leader.recv())

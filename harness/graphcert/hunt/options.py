@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
@@ -16,18 +16,23 @@ from graphcert.interface.hooks import Registration
 from graphcert.interface.spec import Spec
 from graphcert.ops.custom import read_model
 from graphcert.results.files import HUNT_FILE, as_json, folder_of, read_record, read_results, write_whole
-from graphcert.results.records import Verdict
+from graphcert.results.records import Occurrence, Verdict
+from graphcert.results.waiver_drafts import merged
 from graphcert.results.waivers import Waiver
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass
 class HuntState:
-    """How far the hunts on one backend have come. `seeds` has, for each pass, cases that reach it."""
+    """How far the hunts on one backend have come, and what they `found`.
+
+    `seeds` has, for each pass, cases that reach it. `signatures` are from formats that did not store how large an
+    error was.
+    """
 
     turns: int = 0
-    groups: list[str] = field(default_factory=list)
+    found: list[Occurrence] = field(default_factory=list)
     signatures: list[str] = field(default_factory=list)
     seeds: dict[str, list["CorpusEntry"]] = field(default_factory=dict)
 
@@ -38,11 +43,12 @@ class CorpusEntry:
 
     model: bytes
     inputs: list[bytes]
+    is_generated: bool = False  # format 1 also stored pieces of users' models, and did not say which
 
     @classmethod
     def of(cls, graph: ValidGraph) -> "CorpusEntry":
         tensors = [to_tensor(array, name) for name, array in graph.case.inputs.items() if not nesting_of(array)]
-        return cls(graph.case.model.SerializeToString(), [each.SerializeToString() for each in tensors])
+        return cls(graph.case.model.SerializeToString(), [each.SerializeToString() for each in tensors], True)
 
     def graph(self) -> ValidGraph | None:
         """None if it is of no use to this version."""
@@ -60,6 +66,7 @@ class Options:
     models: Sequence[Path] = ()
     steers: bool = True
     waivers: Sequence[Waiver] = ()
+    drafts: bool = False  # whether waivers are to be written for all that is found
     baseline: tuple[Spec, Registration] | None = None
     earlier: HuntState = field(default_factory=HuntState)
 
@@ -71,7 +78,12 @@ class _Stored:
 
 
 def write_progress(folder: Path, backends: dict[str, HuntState]) -> None:
-    write_whole(folder / HUNT_FILE, as_json(_Stored(FORMAT, backends)))
+    """Nothing that may be a piece of a user's model is written."""
+    stored = {
+        label: replace(state, seeds={key: [x for x in seeds if x.is_generated] for key, seeds in state.seeds.items()})
+        for label, state in backends.items()
+    }
+    write_whole(folder / HUNT_FILE, as_json(_Stored(FORMAT, stored)))
 
 
 def read_progress(path: Path) -> dict[str, HuntState]:
@@ -84,7 +96,8 @@ def read_progress(path: Path) -> dict[str, HuntState]:
         backends = read_record(folder / HUNT_FILE, _Stored, FORMAT, "hunt file").backends
     for run in results.runs:
         progress = backends.setdefault(run.backend, HuntState())
-        failed = [result for result in run.results if result.verdict == Verdict.FAIL]
-        progress.groups = sorted({*progress.groups, *(result.group for result in failed if result.group)})
-        progress.signatures = sorted({*progress.signatures, *(each for result in failed for each in result.signatures)})
+        failed = [each for each in run.results if each.verdict == Verdict.FAIL]
+        progress.found = merged([*progress.found, *(x for each in failed for x in each.occurrences if not x.is_waived)])
+        unmeasured = (signature for each in failed if not each.occurrences for signature in each.signatures)
+        progress.signatures = sorted({*progress.signatures, *unmeasured})
     return backends

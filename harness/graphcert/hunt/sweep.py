@@ -42,6 +42,8 @@ class Topic:
     equivalents: int = 0
     groups: tuple[str, ...] = ()
     turn: int = 0  # the round in which it came up
+    kind: str = ""
+    is_users_model: bool = False
 
 
 def sweep(
@@ -68,7 +70,10 @@ def sweep(
     for turn in count(job, jobs) if topics else ():
         for slot, kind in ((slot, kind) for slot, kind in enumerate(round_) if kind in topics):
             position = (turn * round_.count(kind) + round_[:slot].count(kind)) % len(topics[kind])
-            yield replace(topics[kind][orders[kind][position]], turn=turn), Draw.seeded(f"{seed}/{turn}/{slot}", opset)
+            yield (
+                replace(topics[kind][orders[kind][position]], turn=turn, kind=kind),
+                Draw.seeded(f"{seed}/{turn}/{slot}", opset),
+            )
 
 
 def is_chosen(kind: str, name: str, only: Sequence[str]) -> bool:

@@ -8,33 +8,40 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import partial
+from typing import NamedTuple
 
 from graphcert.driver.checks import AnsweredCase, check_graph, outputs_of
 from graphcert.driver.counts import CaseCounts
 from graphcert.driver.target import Target
-from graphcert.findings.causes import element_types
 from graphcert.findings.counterexample import Counterexample
-from graphcert.findings.fingerprint import Fingerprint, conditions, symptom
+from graphcert.findings.fingerprint import Fingerprint, conditions, further_attributes, symptom
+from graphcert.findings.investigation import Inquiry, Investigation, WaiversFor
+from graphcert.findings.reduction import Budget
 from graphcert.findings.rules import ALLOWED, LARGE_FINDING, STRICT_RULES, StrictRule
 from graphcert.generate.large.recipe import SizedCase
-from graphcert.generate.validation import validated
 from graphcert.generate.wrapping import WrappedCase
+from graphcert.hunt.groups import Known
 from graphcert.hunt.options import CorpusEntry, Options
+from graphcert.hunt.setting_aside import failures_like, limit_among, waivers_for
 from graphcert.hunt.yields import Yields
 from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import GraphCase
-from graphcert.interface.errors import CannotJudge, InvalidGraph, Undeclared, Unsupported
+from graphcert.interface.errors import CannotJudge, Undeclared, Unsupported
 from graphcert.interface.failure import Cause, Failure
 from graphcert.ops.custom import read_model
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node
 from graphcert.oracle.evidence import Evidence
-from graphcert.reduce.smaller_graphs import without
-from graphcert.results.records import Outcome, UsedWaiver, Verdict
-from graphcert.results.waivers import for_hunt
-from graphcert.tensors.types import TYPES
+from graphcert.reduce.smaller_graphs import case_without
+from graphcert.results.records import Occurrence, Outcome, UsedWaiver, Verdict
+from graphcert.tensors.types import type_of
 
 GRACE_SECONDS = 10  # to finish a reduction when the time is up
+_BUDGET = Budget(calls=200, seconds=120)
+
+
+def unreduced_id(job: int) -> str:
+    return f"hunt.unreduced[{job + 1}]"
 
 
 class Attempt(Enum):
@@ -45,13 +52,22 @@ class Attempt(Enum):
     WASTED = auto()  # refused, beyond our rules, or failed for nothing but a known cause
 
 
+class Repeat(NamedTuple):
+    """A failure with a known cause. If it was reduced, it has its occurrences, and any waivers that excuse them."""
+
+    known: Known
+    occurrences: list[Occurrence]
+    waivers: list[UsedWaiver]
+
+
 @dataclass
 class Report:
     """What a job has seen since it last reported. `errors` are tracebacks of our own errors."""
 
     counts: CaseCounts = field(default_factory=CaseCounts)
-    found: list[tuple[Fingerprint, Outcome]] = field(default_factory=list)
-    repeats: Counter[Fingerprint] = field(default_factory=Counter)
+    found: list[tuple[Known, Outcome]] = field(default_factory=list)
+    repeats: list[Repeat] = field(default_factory=list)
+    job: int = 0
     yields: Yields = field(default_factory=Yields)
     errors: list[str] = field(default_factory=list)
     fired: Counter[str] = field(default_factory=Counter)
@@ -60,17 +76,23 @@ class Report:
 
 
 class Trials:
-    """The cases of one job on its backend. A failure that the `baseline` has too is set aside."""
+    """The cases of one job on its backend. A failure that the `baseline` has too is set aside.
+
+    `on_found` gets each failure before it is reduced, under an id of this job's own.
+    """
 
     def __init__(
-        self, backend: Target, seed: int, chance: random.Random, options: Options, baseline: Target | None
+        self, backend: Target, seed: int, chance: random.Random, options: Options, baseline: Target | None, job: int
     ) -> None:
-        self._backend, self._seed, self._chance = backend, seed, chance
-        self.deadline = 0.0
+        self._backend, self._chance, self._job = backend, chance, job
+        self._inquiry = Inquiry(record=backend.record(), seed=seed, budget=_BUDGET)
+        self.on_found: Callable[[str, Outcome | None], None] | None = None
+        self.deadline, self.is_users_model = 0.0, False
+        self.judged = 0  # cases that have passed or failed
         self._options, self._baseline = options, baseline
-        self._known: list[Fingerprint] = []
-        # How often nodes with these conditions have been reduced to this finding.
-        self._reduced: Counter[tuple[Fingerprint, frozenset[str]]] = Counter()
+        self._known: list[Known] = []
+        # How often nodes with these traits have been reduced to this finding, and their largest error of each severity.
+        self._reduced: dict[tuple[Known, frozenset[str]], tuple[int, dict[str, float]]] = {}
         self.report = Report()
         self.fired: set[str] = set()  # in the latest case, if it was watched
         self._check = partial(check_graph, backend)
@@ -79,10 +101,10 @@ class Trials:
             partial(rule.check, backend): rule for rule in STRICT_RULES
         }
 
-    def learn(self, fingerprint: Fingerprint) -> None:
-        """Of another job's finding."""
-        if fingerprint not in self._known:
-            self._known.append(fingerprint)
+    def learn(self, known: Known) -> None:
+        """Take note of a finding, which may be another job's."""
+        if known not in self._known:
+            self._known.append(known)
 
     def attempt(self, case: GraphCase, is_watched: bool = False) -> Attempt:
         """What is left of a failing case without the nodes to blame is tried in turn."""
@@ -96,23 +118,29 @@ class Trials:
         except CannotJudge:
             self.report.counts.idle_cases += 1
             return Attempt.WASTED
+        self.judged += 1
         if counterexample is None:
             return Attempt.PASSED
         before = len(self._known)
         if isinstance(case, SizedCase):
-            if counterexample.failure.cause is Cause.TIMEOUT and not self._hangs(counterexample):
-                self.report.counts.idle_cases += 1
-                return Attempt.WASTED
-            self._file(counterexample)
+            confirmed = (
+                self._hanging(counterexample) if counterexample.failure.cause is Cause.TIMEOUT else counterexample
+            )
+            if confirmed:
+                self._file(confirmed)
+            self.report.counts.idle_cases += not confirmed
             return Attempt.FAILED if len(self._known) > before else Attempt.WASTED
         graph, values = _evaluated(case)
         if not isinstance(case, WrappedCase) and self._is_repeat(counterexample, graph, values):
             return Attempt.WASTED
-        known = self._file(counterexample)
-        self._reduced[known, conditions(known.matching_nodes(graph, values), values)] += 1
+        known, reduced = self._file(counterexample)
+        key = known, _traits(self._nodes_like(known, graph, values), values)
+        times, errors = self._reduced.get(key, (0, {}))
+        larger = {each: max(x, errors.get(each, 0)) for each, x in counterexample.failure.errors.items()}
+        self._reduced[key] = times + 1, errors | larger
         is_new = len(self._known) > before
-        culprits = {name for node in counterexample.case.model.graph.node for name in node.output}
-        rest = _rest(graph, values, [node for node in graph.nodes if culprits.intersection(node.outputs)])
+        culprits = {name for node in reduced.model.graph.node for name in node.output}
+        rest = case_without(graph, values, [node for node in graph.nodes if culprits.intersection(node.outputs)])
         is_rest_useful = (
             rest is not None and time.monotonic() < self.deadline and self.attempt(rest) is not Attempt.WASTED
         )
@@ -137,102 +165,109 @@ class Trials:
         self.report.counts.add(evidence)
         return None
 
-    def _is_repeat(self, counterexample: Counterexample[GraphCase], graph: Graph, values: Arrays) -> bool:
+    def _nodes_like(self, known: Known, graph: Graph, values: Arrays) -> list[Node]:
+        """Whatever fails only a strict rule has that one cause, in any of its nodes."""
+        if known.fingerprint.operators is None:
+            return list(graph.nodes)
+        return known.fingerprint.matching_nodes(graph, values)
+
+    def _is_repeat(self, found: Counterexample[GraphCase], graph: Graph, values: Arrays) -> bool:
         """Whether the graph holds a known finding, and passes without it. That is far cheaper than reducing it."""
-        if rule := self._strict.get(counterexample.check):
-            is_known = Fingerprint(rule.id) in self._known
-            if is_known:
-                self.report.repeats[Fingerprint(rule.id)] += 1
-            return is_known
-        wanted = symptom(counterexample.failure)
-        for known in self._known:
-            nodes = known.matching_nodes(graph, values) if known.symptom == wanted else []
+        rule, failure = self._strict.get(found.check), found.failure
+        for known in (
+            each for each in self._known if each.fingerprint.symptom == (rule.id if rule else symptom(failure))
+        ):
+            nodes = self._nodes_like(known, graph, values)
+            times, errors = self._reduced.get((known, _traits(nodes, values)), (0, {}))
+            worst = failure.behind or failure
+            if known.is_waived:
+                is_within = all(x <= errors.get(key, -1) for each in (failure, worst) for key, x in each.errors.items())
+            else:
+                is_within = known.is_as_large_as(worst.error)
             # Ever more rarely it is reduced all the same, since a new bug may need the nodes of an old one.
-            if nodes and self._chance.random() * self._reduced[known, conditions(nodes, values)] > 1:
-                rest = _rest(graph, values, nodes)
-                if rest is None or counterexample.failure_of(rest) is None:
-                    self.report.repeats[known] += 1
+            is_familiar = (rule and not known.is_waived) or self._chance.random() * times > 1
+            if nodes and is_within and is_familiar and worst.cause is failure.cause:
+                rest = case_without(graph, values, nodes)
+                if (rest is None or not found.on(rest)) and (
+                    not known.is_waived or self._is_still_set_aside(known, found)
+                ):
+                    self.report.repeats.append(Repeat(known, [], []))
                     return True
         return False
 
-    def _hangs(self, counterexample: Counterexample[GraphCase]) -> bool:
+    def _is_still_set_aside(self, known: Known, found: Counterexample[GraphCase]) -> bool:
+        """The passes and the baseline must explain each case, and not just the first of its kind."""
+        if known.passes and not found.is_right_without(known.passes):
+            return False
+        theirs = failures_like(found, self._on_baseline) if self._baseline else None
+        return theirs is None or (
+            bool(theirs) and all(x <= limit_among(theirs, key) for key, x in found.failure.errors.items())
+        )
+
+    def _hanging(self, found: Counterexample[GraphCase]) -> Counterexample[GraphCase] | None:
         """A large case is first given little time. It gets its whole limit only if the hunt has that much left."""
         self._backend.set_up(for_large=True)
         has_time = time.monotonic() + self._backend.timeout < self.deadline + GRACE_SECONDS
-        failure = counterexample.failure_of(counterexample.case) if has_time else None
-        counterexample.failure = failure or counterexample.failure
-        return failure is not None
+        return found.on(found.case) if has_time else None
 
-    def _has_time(self) -> bool:
-        return time.monotonic() < self.deadline + GRACE_SECONDS
-
-    def _blames_one_node(self, counterexample: Counterexample[GraphCase]) -> bool:
-        """Move on to a node that fails alone, in whatever way: its wrong shape may be what makes the next one throw."""
-        graph, values = _evaluated(counterexample.case)
-        for node in graph.nodes if len(graph.nodes) > 1 and counterexample.failure.cause is not Cause.TIMEOUT else ():
-            alone = _rest(graph, values, [other for other in graph.nodes if other is not node])
-            if alone and (failure := counterexample.failure_of(alone)):
-                counterexample.case, counterexample.failure = alone, failure
-                return True
-        return False
-
-    def _file(self, counterexample: Counterexample[GraphCase]) -> Fingerprint:
-        """The finding that it belongs to, old or new. One that is interrupted half reduced is filed as it is."""
-        is_large = isinstance(counterexample.case, SizedCase)
+    def _file(self, found: Counterexample[GraphCase], severity: str | None = None) -> tuple[Known, GraphCase]:
+        """Give the finding that a failure belongs to, old or new, and its reduced case."""
+        seconds = min(_BUDGET.seconds, self.deadline + GRACE_SECONDS - time.monotonic())
+        inquiry = replace(
+            self._inquiry,
+            budget=replace(_BUDGET, seconds=seconds),
+            is_users_model=self.is_users_model,
+            on_found=self.on_found,
+        )
+        strict = self._strict.get(found.check)
+        statement = strict.statement if strict else ALLOWED
+        investigation = Investigation(found, unreduced_id(self._job), statement, inquiry, severity)
         try:
-            counterexample.confirm()
-            counterexample.reduce(self._has_time)
-            if not counterexample.sizing.is_large and self._blames_one_node(counterexample):
-                counterexample.reduce(self._has_time)
-        except BaseException:
-            counterexample.may_run = False
-            raise
-        finally:
-            strict = self._strict.get(counterexample.check)
-            fingerprint = Fingerprint(strict.id) if strict else counterexample.fingerprint
-            known = next((each for each in self._known if each.covers(fingerprint)), None)
-            if known:
-                self.report.repeats[known] += 1
-            else:
-                self._known.append(fingerprint)
-                kind = LARGE_FINDING if is_large else "hunt.finding"
-                name = f"{kind}[{'-'.join(fingerprint.operators or ())}]"
-                name, rule = (strict.id, strict.statement) if strict else (name, ALLOWED)
-                outcome = counterexample.outcome(name, rule, self._seed, self._backend.record())
-                self.report.found.append((fingerprint, self._set_aside(counterexample, outcome)))
-        return known or fingerprint
+            investigation.run()
+        finally:  # one that is interrupted half reduced is filed as it is
+            known, waivers = self._filed(investigation, strict, isinstance(found.case, SizedCase))
+        if known.is_waived or self._options.drafts:
+            for other in investigation.others(waivers):
+                self._file(*other)
+        return known, investigation.reduced.case
 
-    def _set_aside(self, counterexample: Counterexample[GraphCase], outcome: Outcome) -> Outcome:
-        """As waived, if it is known from a waiver, an earlier hunt or the baseline."""
-        result, earlier = outcome.result, self._options.earlier
-        types = [each.name for each in element_types(counterexample.case)]
-        waivers = for_hunt(self._options.waivers, result, types, [each.name for each in TYPES])
-        if result.group in earlier.groups or set(result.signatures) <= set(earlier.signatures):
-            waivers.append(
-                UsedWaiver(source="--since", reason="An earlier hunt found it.", signatures=result.signatures)
-            )
-        elif self._baseline and counterexample.may_run and self._fails_on(self._baseline, counterexample):
-            reason = f"{self._baseline.name} fails this case too."
-            waivers.append(UsedWaiver(source="--baseline", reason=reason, signatures=result.signatures))
-        result = replace(result, waivers=waivers)
-        is_waived = result.waived_signatures.issuperset(result.signatures)
-        return replace(outcome, result=replace(result, verdict=Verdict.WAIVED) if is_waived else result)
+    def _filed(
+        self, investigation: Investigation[GraphCase], strict: StrictRule | None, is_large: bool
+    ) -> tuple[Known, WaiversFor]:
+        fingerprint = Fingerprint(strict.id) if strict else investigation.fingerprint
+        kind, found = LARGE_FINDING if is_large else "hunt.finding", investigation.occurrences()
+        name = strict.id if strict else f"{kind}[{'-'.join(fingerprint.operators or ())}]"
+        error = max(each.error or 0 for each in found)
+        on_baseline = self._on_baseline if self._baseline and investigation.may_run else None
+        for known in (each for each in self._known if each.covers(fingerprint, error)):
+            waivers = waivers_for(investigation, name, known.group, self._options, on_baseline)
+            if investigation.is_excused(waivers) == known.is_waived:
+                passes = list(known.passes) if known.passes and investigation.goes_away(known.passes) else None
+                found = [replace(each, passes=passes, group=known.group) for each in found]
+                self.report.repeats.append(Repeat(known, *investigation.held_against(found, waivers)))
+                return known, waivers
+        waivers = waivers_for(investigation, name, investigation.diagnosis.group(name), self._options, on_baseline)
+        result = (outcome := investigation.outcome(waivers, name)).result
+        known = Known(fingerprint, error, result.verdict is Verdict.WAIVED, result.group, tuple(result.passes or ()))
+        self.learn(known)
+        self.report.found.append((known, outcome))
+        return known, waivers
 
-    def _fails_on(self, other: Target, counterexample: Counterexample[GraphCase]) -> bool:
-        """In the same way: an error there excuses no wrong value here."""
-        rule = self._strict.get(counterexample.check)
-        other.set_up(for_large=counterexample.sizing.is_large)
-        there = Counterexample.of(other, partial(rule.check if rule else check_graph, other), counterexample.case)
-        return there is not None and there.failure.cause is counterexample.failure.cause
+    def _on_baseline(self, found: Counterexample[GraphCase]) -> Counterexample[GraphCase] | None:
+        assert self._baseline
+        rule = self._strict.get(found.check)
+        self._baseline.set_up(for_large=self._backend.timeout != self._backend.spec.timeout)
+        return Counterexample.of(
+            self._baseline, partial(rule.check if rule else check_graph, self._baseline), found.case
+        )
+
+
+def _traits(nodes: list[Node], values: Arrays) -> frozenset[str]:
+    """Gather all about some nodes that a signature names, or that a waiver can set a limit on."""
+    types = {type_of(values[name]).name for node in nodes for name in (*node.inputs, *node.outputs) if name}
+    return conditions(nodes, values) | types | further_attributes(nodes)
 
 
 def _evaluated(case: GraphCase) -> tuple[Graph, Arrays]:
     graph = read_model(case.model)
     return graph, Evaluator().tensors(graph, case.inputs)
-
-
-def _rest(graph: Graph, values: Arrays, gone: list[Node]) -> GraphCase | None:
-    try:
-        return validated(without(graph, values, gone), values).case if gone else None
-    except (CannotJudge, InvalidGraph):
-        return None

@@ -77,7 +77,8 @@ class Description:
     `element_types` and `op_types` name all that it has, or with a minus before each name all that it lacks.
     `size_limits` has the most `elements`, `axis`, `operands` or `nodes` that it takes.
     `containers` has `sequence` or `optional` if a model's inputs and outputs may be those, and `domains` the
-    operator sets that it has beside ONNX's default one.
+    operator sets that it has beside ONNX's default one. `public_options` names the adapter's options whose values
+    may stand in a result folder.
     """
 
     version: str = "unknown"
@@ -93,6 +94,7 @@ class Description:
     size_limits: Mapping[str, int] = field(default_factory=dict, hash=False)
     containers: Sequence[str] = ()
     domains: Sequence[str] = ()
+    public_options: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "features", frozenset(map(Feature, self.features)))
@@ -102,7 +104,7 @@ class Description:
         if isinstance(self.devices, str | int):
             raise ValueError(f"devices must be a list of names, not {self.devices!r}")
         object.__setattr__(self, "devices", tuple(dict.fromkeys(map(str, self.devices))))
-        for name in ("containers", "domains"):
+        for name in ("containers", "domains", "public_options"):
             object.__setattr__(self, name, _names(getattr(self, name)))
         for kind in set(self.containers) - set(KINDS):
             raise ValueError(unknown("container", kind, KINDS))

@@ -1,13 +1,18 @@
 """What a backend did wrong."""
 
-from collections.abc import Mapping
+import contextlib
+import math
+from collections.abc import Iterator, Mapping
 from enum import StrEnum
 from types import MappingProxyType
-from typing import TypedDict, Unpack, cast
+from typing import Self, TypedDict, Unpack, cast
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.cases import GraphCase
-from graphcert.interface.errors import unknown
+from graphcert.interface.errors import CannotJudge, InvalidGraph, unknown
+
+SEVERITIES = ("slight", "gross", "not finite")  # of a wrong value
+KEPT_OUTPUT = 16_384  # bytes, from the end of what a backend has printed
 
 
 class Cause(StrEnum):
@@ -27,6 +32,9 @@ class Cause(StrEnum):
         raise ValueError(unknown("cause", str(value), (cause.value for cause in cls)))
 
 
+WRONG_ANSWERS = (Cause.WRONG_VALUE, Cause.WRONG_SHAPE, Cause.WRONG_TYPE)
+
+
 class WrongElement(TypedDict):
     """One element outside its bounds. The values are text, as they are to be shown."""
 
@@ -35,6 +43,7 @@ class WrongElement(TypedDict):
     lo: str
     hi: str
     expected: str
+    error: float
 
 
 class Picture(TypedDict):
@@ -73,8 +82,10 @@ class Details(Place, total=False):
     wrong: int  # elements, of `size`
     size: int
     elements: list[WrongElement]  # the first few
-    severities: list[str]
+    errors: dict[str, float]  # the largest of each severity, or under "" if a signature is to name none
+    counts_steps: bool  # whether those are differences of narrow integers, and not shares
     ulp: int
+    tolerance: list[float]  # rtol and atol, of a comparison with stored outputs
     trajectory: dict[str, list[float]]  # the loss and the first wrong element, step by step
     map: WrongMap
     notes: list[str]  # what reduction and further trials have shown
@@ -91,6 +102,7 @@ class Failure(AssertionError):
     dumps: Mapping[str, bytes] = MappingProxyType({})  # the backend's own files
     lowered_step: GraphCase | None = None  # the step that went wrong, on the lowered route
     wrong_places: Array | None = None  # a mask of the tensor's wrong elements
+    behind: "Failure | None" = None  # a worse one in a later output, run or step of the same case
 
     def __init__(self, cause: str, summary: str, **details: Unpack[Details]) -> None:
         super().__init__(summary)
@@ -100,6 +112,15 @@ class Failure(AssertionError):
 
     def __str__(self) -> str:
         return f"{self.cause}: {self.summary}"
+
+    @property
+    def errors(self) -> dict[str, float]:
+        """The largest error of each severity. Only a wrong value has any, and not one that statistics have shown."""
+        return self.details.get("errors", {}) if self.cause is Cause.WRONG_VALUE else {}
+
+    @property
+    def error(self) -> float:
+        return max(self.errors.values(), default=0.0)
 
     def amended(
         self,
@@ -112,4 +133,46 @@ class Failure(AssertionError):
         other = Failure(cause or self.cause, summary or self.summary, **self.details | details)
         other.dumps, other.lowered_step = dumps or self.dumps, lowered_step or self.lowered_step
         other.wrong_places = self.wrong_places
+        other.behind = self.behind and self.behind.amended(dumps=dumps, lowered_step=lowered_step, **details)
         return other.with_traceback(self.__traceback__)
+
+
+class FailureLog:
+    """Lets a judge go on past a failure, so that a known error cannot hide a larger one in the same case.
+
+    At the end of its `with` block it raises the first failure, with the worst one `behind` that.
+    """
+
+    def __init__(self) -> None:
+        self.first: Failure | None = None
+        self.worst: Failure | None = None
+
+    def add(self, failure: Failure) -> None:
+        for each in filter(None, (failure, failure.behind)):
+            each.__context__ = None  # whose frames hold bounds
+            self.first = self.first or each.with_traceback(None)
+            if self.worst is None or self._rank(each) > self._rank(self.worst):
+                self.worst = each.with_traceback(None)
+
+    def _rank(self, failure: Failure) -> float:
+        """A failure that has no size, such as a wrong shape, is the worst unless it only repeats the first."""
+        return failure.error if failure.errors else -1 if self.first and failure.cause is self.first.cause else math.inf
+
+    @contextlib.contextmanager
+    def going_on(self, **details: Unpack[Details]) -> Iterator[None]:
+        """Log a failure of this block with these further details, and do not raise it."""
+        try:
+            yield
+        except Failure as failure:
+            self.add(failure.amended(**details))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Failure):
+            self.add(error)
+        if self.first and (error is None or isinstance(error, Failure | CannotJudge | InvalidGraph)):
+            failure = self.first.amended()
+            failure.behind = None if self.worst is self.first else self.worst
+            raise failure from None

@@ -28,6 +28,8 @@ COMMON_OPTIONS = (
     "domains",
 )
 _DECLARED = ("pack", "reuse", "element_types", "op_types", "size_limits", "containers", "domains")
+HIDDEN = "..."  # in a published SPEC, for the value of a private option
+TRUE_WORDS = ("true", "yes", "on", "1")
 HOST = r"\w[\w.@:/%+\[\]-]*"
 
 
@@ -67,6 +69,8 @@ def split_options(text: str, what: str) -> tuple[str, dict[str, str]]:
 
 def parse_spec(text: str) -> Spec:
     name, options = split_options(text, "backend")
+    if hidden := [key for key, value in options.items() if value == HIDDEN or value.startswith(f"{HIDDEN}/")]:
+        raise SetupError(f"backend {text!r}: a result folder does not show the value of {hidden[0]}; put it in")
     common = {key: options.pop(key) for key in COMMON_OPTIONS if key in options}
     own = ",".join(f"{key}={value}" for key, value in options.items())
     spec = Spec(
@@ -95,7 +99,7 @@ def parse_spec(text: str) -> Spec:
 
 
 def parse_flag(key: str, value: str) -> bool:
-    if value.lower() in ("true", "yes", "on", "1"):
+    if value.lower() in TRUE_WORDS:
         return True
     if value.lower() in ("false", "no", "off", "0"):
         return False

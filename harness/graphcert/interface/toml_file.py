@@ -12,8 +12,8 @@ from graphcert.interface.errors import SetupError
 class TomlFile:
     """A parsed file that can still say on which line a key stands."""
 
-    def __init__(self, path: Path, name: str = "") -> None:
-        self.name = name or str(path)
+    def __init__(self, path: Path) -> None:
+        self.name = str(path)
         try:
             content = path.read_bytes()
         except OSError as error:

@@ -66,6 +66,9 @@ class Connection:
         self.passes: list[str] = greeting["passes"]
         self._lease = Lease(self.description.devices, spec.lease_wait)
 
+    def share_devices(self, other: "Connection") -> None:
+        self._lease.partner, other._lease.partner = other._lease, self._lease
+
     @property
     def holds_devices(self) -> bool:
         return bool(self._lease.names)

@@ -18,13 +18,15 @@ _POLL_SECONDS = 0.01
 class Lease:
     """A claim on some of the `devices`, which other runs on this host respect.
 
-    A lock file is not empty while its device is in use, or was left so.
+    A lock file is not empty while its device is in use, or was left so. Backends that are compared take turns,
+    so each may use a device that its `partner` holds.
     """
 
     def __init__(self, devices: Sequence[str], seconds: float) -> None:
         self._devices, self._seconds = devices, seconds
         self._folder = Path(os.environ.get("GRAPHCERT_LEASES") or _DEFAULT_FOLDER)
         self._held: dict[str, int] = {}
+        self.partner: Lease | None = None
 
     @property
     def names(self) -> list[str]:
@@ -33,8 +35,12 @@ class Lease:
     def extend(self, count: int) -> list[str]:
         """Wait until `count` devices are held. Returns those whose last holder did not give them back."""
         deadline, queue, taken = time.monotonic() + self._seconds, None, dict[str, int]()
+        # A copy of a descriptor keeps its lock for as long as either is open.
+        shared = self.partner._held if self.partner else {}
+        lent = [name for name in self._devices if name in shared and name not in self._held][: count - len(self._held)]
+        self._held |= {name: os.dup(shared[name]) for name in lent}
         try:
-            while True:
+            while len(self._held) < count:
                 # Whoever waits holds the queue, so that a run which gives a device back cannot take it again first.
                 queue = self._lock(f"queue for {sorted(self._devices)}") if queue is None else queue
                 for name in self._devices if queue is not None else ():

@@ -4,12 +4,13 @@ import importlib
 import importlib.util
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphcert.interface.errors import SetupError, unknown
-from graphcert.interface.spec import COMMON_OPTIONS, parse_flag
+from graphcert.interface.publishing import without_paths
+from graphcert.interface.spec import COMMON_OPTIONS, TRUE_WORDS, parse_flag
 
 DUMP_FOLDER, WITHOUT = "dump_folder", "without"
 
@@ -99,22 +100,36 @@ def _converted(key: str, text: str, parameter: inspect.Parameter) -> Any:
     return text
 
 
-def import_source(reference: str, alias: str) -> str:
-    """Python source that does what `load_object` does."""
+def private_source(option: str, convert: str = "") -> str:
+    """Write the expression by which a bug report's script reads a private option from the environment."""
+    source = f"private_option({option!r})"
+    return f"{convert}({source})" if convert else source
+
+
+def import_source(reference: str, alias: str, option: str) -> str:
+    """Write Python source that does what `load_object` does. An absolute path is asked for, as that `option`."""
     location, _, name = reference.rpartition(":")
     if not location.endswith(".py"):
         return f"from {location} import {name} as {alias}"
-    path = Path(location).expanduser().resolve()
-    loading = f"sys.path.append({str(path.parent)!r})\n{alias} = runpy.run_path({str(path)!r})[{name!r}]"
-    return f"import runpy\nimport sys\n\n{loading}"
+    given = f'{private_source(option)}.rpartition(":")[0]' if Path(location).is_absolute() else repr(location)
+    lines = f"path = Path({given}).expanduser()", "sys.path.append(str(path.parent))"
+    return "\n".join(["import runpy\nimport sys\n", *lines, f"{alias} = runpy.run_path(str(path))[{name!r}]"])
 
 
-def loading_source(built: Built) -> str:
-    """The part of a bug report's script that builds the adapter, for one that has no `reproducer` of its own."""
-    lines = [import_source(built.reference, "factory")]
-    given = {key: value for key, value in built.arguments.items() if key != DUMP_FOLDER}
+def loading_source(built: Built, public_options: Collection[str]) -> str:
+    """Write the part of a bug report's script that builds an adapter which has no `reproducer` of its own."""
+
+    def source(key: str, value: object) -> str:
+        if key in (*public_options, "threads", WITHOUT) and without_paths(str(value)) == str(value):
+            return repr(value)
+        if isinstance(value, bool):
+            return f"{private_source(key)}.lower() in {TRUE_WORDS!r}"
+        return private_source(key, type(value).__name__ if isinstance(value, int | float) else "")
+
+    lines = [import_source(built.reference, "factory", "factory")]
+    given = [f"{key!r}: {source(key, value)}" for key, value in built.arguments.items() if key != DUMP_FOLDER]
     dumps = f", {DUMP_FOLDER}=Path()" * (DUMP_FOLDER in built.arguments)
-    lines.append(f"adapter = factory(**{given!r}{dumps})" if given or dumps else "adapter = factory()")
+    lines.append(f"adapter = factory(**{{{', '.join(given)}}}{dumps})" if given or dumps else "adapter = factory()")
     if built.without:
         lines.append(f"adapter.disable({built.without.split('+')!r})")
     return "\n".join(["# This goes through the adapter, and needs what that imports.", *lines, _THROUGH_ADAPTER])

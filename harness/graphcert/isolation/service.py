@@ -68,7 +68,9 @@ class Service:
         capabilities = [level for level in ("compile", "open", "use", "reset") if hasattr(self._backend, level)]
         if len(description.devices) > 1 and "use" not in capabilities:
             raise SetupError("it lists several devices, so it needs a `use` method to be told which are leased to it")
+        self._public_options = description.public_options
         capabilities += ["threads"] * self._built.takes_threads
+        capabilities += ["all runs"] * hasattr(self._backend, "needs_all_runs_at_once")  # only our own adapters
         capabilities += ["fired"] * (
             "compile" in capabilities and "fired" in inspect.signature(self._backend.compile).parameters
         )
@@ -95,7 +97,7 @@ class Service:
     def _reproducer(self, model: ModelProto, inputs: dict[str, Array]) -> str:
         write = getattr(self._backend, "reproducer", None)
         source = write(model, {name: to_user(array) for name, array in inputs.items()}) if callable(write) else None
-        return str(source or loading_source(self._built))
+        return str(source or loading_source(self._built, self._public_options))
 
     def _use(self, devices: list[str]) -> None:
         self._backend.use(devices)

@@ -10,10 +10,9 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from graphcert.interface.failure import Cause, Failure
+from graphcert.interface.failure import KEPT_OUTPUT, Cause, Failure
 from graphcert.isolation.worker import HEADER
 
-_KEPT_OUTPUT = 16_384
 _POLL_SECONDS = 0.1
 
 
@@ -129,7 +128,7 @@ class Wire:
         if not chunk:
             with contextlib.suppress(KeyError):
                 self._poll.unregister(self._pipe)
-        self._output = (self._output + chunk)[-_KEPT_OUTPUT:]
+        self._output = (self._output + chunk)[-KEPT_OUTPUT:]
 
     def _death(self) -> Failure:
         self.hang_up(2)

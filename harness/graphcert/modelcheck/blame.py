@@ -2,7 +2,7 @@
 
 import contextlib
 from bisect import bisect_left
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -13,9 +13,11 @@ from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import CannotJudge, InvalidGraph, Unsupported
 from graphcert.interface.failure import Failure
+from graphcert.modelcheck.segments import judge_segments
 from graphcert.modelcheck.trial import MOST_RETURNED, Trial, saying
-from graphcert.models.cutting import label, piece
-from graphcert.ops.graph import Node
+from graphcert.models.cutting import label, observing, piece
+from graphcert.models.store import overlaid
+from graphcert.ops.graph import Node, needed_for
 from graphcert.ops.registry import operator_named
 from graphcert.results.records import Outcome
 
@@ -45,28 +47,47 @@ def wrong_nodes(
     case: GraphCase,
     rule: StrictRule | None = None,
 ) -> Outcome:
-    """All are listed. The first few get the smallest piece of the model that fails by itself, or else the case."""
+    """List the wrong nodes. The first, and those with the largest errors, get a reproducer."""
     statement, outcomes, lines = rule.statement if rule else ALLOWED, list[Outcome](), []
-    for number, (position, failure) in enumerate(list(wrong.items())[:_LISTED_NODES]):
-        node = trial.graph.nodes[position]
-        lines.append(f"{'also wrong is' if number else 'the first wrong node is'} {label(node)}: {failure.summary}")
-        counts = _PIECE_NODES[: 1 if rule else None] if trial.reduce and number < _REPRODUCERS else ()
-        if found := next(filter(None, (cut(trial, node, values, count, rule) for count in counts)), None):
-            outcomes.append(trial.reduced(name, found, statement))
-            lines.append(_size_of(found.case))
-        elif not number:
-            outcomes.append(trial.failed(name, case, failure, statement))
-            lines.append(_size_of(case))
-    if len(wrong) > _LISTED_NODES:
-        lines.append(f"And {len(wrong) - _LISTED_NODES} more nodes are wrong.")
-    findings = list(dict.fromkeys(folder for each in outcomes for folder in each.result.findings))
-    signatures = list(dict.fromkeys(signature for each in outcomes for signature in each.result.signatures))
-    files = {path: content for each in outcomes for path, content in each.files.items()}
-    return saying(Outcome(replace(outcomes[0].result, findings=findings, signatures=signatures), files), *lines)
+    first, *others = wrong
+    worst = sorted(others, key=lambda at: -wrong[at].error)[: (_REPRODUCERS - 1) * bool(trial.inquiry.budget.calls)]
+    for position in dict.fromkeys([first, *worst, *others[: _LISTED_NODES - 1]]):
+        node, failure = trial.graph.nodes[position], wrong[position]
+        lines.append(f"{'also wrong is' if outcomes else 'the first wrong node is'} {label(node)}: {failure.summary}")
+        if position in (first, *worst):
+            found = Counterexample(trial.backend, partial(_check_node, trial, node, bool(rule)), case, failure, True)
+            pieces = (cut(trial, node, values, count, rule) for count in _PIECE_NODES[: 1 if rule else None])
+            outcomes.append(trial.investigated(name, found, statement, filter(None, pieces)))
+            lines += outcomes[-1].result.message.splitlines()[1:]
+    if more := len(wrong) - len({first, *worst, *others[: _LISTED_NODES - 1]}):
+        lines.append(f"And {more} more nodes are wrong.")
+    joined = {
+        key: list(dict.fromkeys(item for each in outcomes for item in getattr(each.result, key)))
+        for key in ("findings", "signatures")
+    }
+    occurrences = [found for each in outcomes for found in each.result.occurrences]
+    result = replace(
+        outcomes[0].result, findings=joined["findings"], signatures=joined["signatures"], occurrences=occurrences
+    )
+    return saying(Outcome(result, {path: content for each in outcomes for path, content in each.files.items()}), *lines)
+
+
+def _check_node(trial: Trial, node: Node, may_be_poor: bool, case: GraphCase) -> None:
+    """Run the model again with every tensor returned, and judge one node from its operands there."""
+    observed, graph = trial.every_tensor(), trial.graph
+    nodes = needed_for(graph.nodes, filter(None, node.outputs))[0][-_PIECE_NODES[2] :]
+    values, part = overlaid(observed, trial.values), replace(graph, nodes=tuple(nodes), outputs={})
+    coverage = judge_segments(part, trial.case.inputs, observed, trial.numerics, partial(fails_alone, trial, values))
+    if failure := (coverage.wrong | (coverage.poor if may_be_poor else {})).get(len(nodes) - 1):
+        raise failure
+
+
+def fails_alone(trial: Trial, values: Arrays, node: Node) -> bool:
+    return bool(cut(trial, node, values, 1))
 
 
 def poor_nodes(trial: Trial, poor: Mapping[int, Failure], values: Arrays, case: GraphCase) -> list[Outcome]:
-    """Each under the rule of its weakness."""
+    """Report each node under the rule of its weakness."""
     by_rule: dict[StrictRule, dict[int, Failure]] = {}
     for position, failure in sorted(poor.items()):
         by_rule.setdefault(STABILITY[operator_named(trial.graph.nodes[position].op).weakness], {})[position] = failure
@@ -74,9 +95,9 @@ def poor_nodes(trial: Trial, poor: Mapping[int, Failure], values: Arrays, case: 
 
 
 def hidden_node(
-    trial: Trial, name: str, case: GraphCase, failure: Failure, is_right: Callable[[Arrays], bool], values: Arrays
+    trial: Trial, name: str, case: GraphCase, failure: Failure, judge: Callable[[Arrays], object], values: Arrays
 ) -> Outcome:
-    """For a case that goes wrong, though it `is_right` when every tensor is returned.
+    """Explain a case that this `judge` fails, though each node is right when every tensor is returned.
 
     Ever more tensors are returned, from the first on. The node to blame is the one whose result then puts it right.
     """
@@ -85,37 +106,46 @@ def hidden_node(
     def is_cured(*by: Node) -> bool:
         by = by[bisect_left(range(len(by)), True, key=lambda at: _fit_in_one_run(trial, by[at:])) :]
         with contextlib.suppress(Unsupported, Failure):
-            return is_right(
-                trial.run(trial.observing([*returned, *(each for node in by for each in node.outputs if each)]))
-            )
+            judge(trial.run(trial.observing([*returned, *(each for node in by for each in node.outputs if each)])))
+            return True
         return False
 
+    def explained(found: GraphCase, *lines: str, pieces: Iterable[Counterexample[GraphCase]] = ()) -> Outcome:
+        outcome = trial.investigated(name, trial.shown_by(judge, found, failure), ALLOWED, pieces, are_proven=True)
+        return saying(outcome, *lines, *outcome.result.message.splitlines()[1:]) if lines else outcome
+
+    if is_cured():  # so it needs the earlier runs, or does not come back at all
+        if case is trial.case and trial.earlier:
+            return explained(trial.sequence, failure.summary, "It is right without the runs before it.")
+        return explained(case)
     hidden = [node for node in nodes if not set(node.outputs) <= {"", *returned}]
     position = bisect_left(range(len(hidden)), True, key=lambda at: is_cured(*hidden[: at + 1]))
     if position == len(hidden):
-        return trial.failed(name, case, failure)
+        return explained(case)
     if position == 0 and len(hidden) > 1 and is_cured(hidden[-1]):
         reason = "It is right once any inner tensor is returned too, as with a bad memory plan."
-        return saying(trial.failed(name, case, failure), failure.summary, reason)
+        return explained(case, failure.summary, reason)
     node = hidden[position]
-    heading = f"the wrong node is {label(node)}, or one that is fused with it: {failure.summary}"
-    reason = "That is right once the node's result is returned too."
     made = set(node.outputs)
     followers: list[Node] = []
     for later in nodes:
         if made.intersection(later.inputs) and len(followers) < _FOLLOWERS:
             followers.append(later)
             made.update(later.outputs)
-    cuts = (cut(trial, later, values, count) for later in followers if trial.reduce for count in _PIECE_NODES[1:3])
-    if found := next(filter(None, cuts), None):
-        return saying(trial.reduced(name, found), heading, reason, _size_of(found.case))
-    return saying(trial.failed(name, case, failure), heading, reason, _size_of(case))
+
+    def has_same_cure(found: Counterexample[GraphCase]) -> bool:
+        if not any(node.outputs[0] in inner.output for inner in found.case.model.graph.node):
+            return False
+        return not found.on(replace(found.case, model=observing(found.case.model, filter(None, node.outputs), values)))
+
+    cuts = (cut(trial, later, values, count) for later in followers for count in _PIECE_NODES[1:3])
+    return explained(
+        case,
+        f"the wrong node is {label(node)}, or one that is fused with it: {failure.summary}",
+        "That is right once the node's result is returned too.",
+        pieces=(each for each in cuts if each and has_same_cure(each)),
+    )
 
 
 def _fit_in_one_run(trial: Trial, nodes: Sequence[Node]) -> bool:
     return len(nodes) == 1 or trial.elements(name for node in nodes for name in node.outputs) <= 2 * MOST_RETURNED
-
-
-def _size_of(case: GraphCase) -> str:
-    size = len(case.model.graph.node)
-    return f"The reproducer has {size} {'node' if size == 1 else 'nodes'}."

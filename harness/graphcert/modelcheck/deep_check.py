@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from graphcert.findings.counterexample import Counterexample
 from graphcert.findings.rules import STABILITY
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.cases import GraphCase
@@ -143,12 +142,18 @@ class DeepCheck:
 
     def _drift(self, name: str, unwitnessed: Ensemble) -> Outcome | None:
         """The witness widens the tolerance, so small errors at many nodes must not add up to a gross one unseen."""
-        error, rule = unwitnessed.error_of(self._trial.outputs[name]), STABILITY["long-sum"]
-        if error <= max(unwitnessed.tolerance, MOST_DRIFT):
-            return None
-        summary = f"{name} is off by {percent(error)} of its RMS. No one node is wrong, but their errors add up"
-        failure = Failure(Cause.WRONG_VALUE, summary, tensor=name, severities=["gross"])
-        return self._trial.failed(rule.id, self._trial.case, failure, rule.statement)
+        trial, rule = self._trial, STABILITY["long-sum"]
+
+        def judge(outputs: Arrays) -> None:
+            if (error := unwitnessed.error_of(outputs[name])) > max(unwitnessed.tolerance, MOST_DRIFT):
+                summary = f"{name} is off by {percent(error)} of its RMS. No one node is wrong, but their errors add up"
+                raise Failure(Cause.WRONG_VALUE, summary, tensor=name, errors={"gross": min(error, 1e300)})
+
+        try:
+            judge(trial.outputs)
+        except Failure as failure:
+            return trial.investigated(rule.id, trial.shown_by(judge, trial.sequence, failure), rule.statement)
+        return None
 
     def _from_witness(self, name: str) -> Distance | None:
         """Only if no gross error could hide in any node that this output of the witness depends on."""
@@ -201,20 +206,15 @@ class DeepCheck:
         except Unsupported as refusal:
             return verdict(name, Verdict.UNSUPPORTED, str(refusal))
         except Failure as failure:
-            observing_failure = failure.amended(summary=f"with inner tensors as outputs, {failure.summary}")
-            return trial.reduced(
-                name, Counterexample(trial.backend, trial.run_and_check_shapes, case, observing_failure)
+            return trial.misshapen(
+                name, case, failure.amended(summary=f"with inner tensors as outputs, {failure.summary}")
             )
 
     def _by_bounds(self, name: str, observed: Arrays, least: int = 1) -> tuple[Coverage, list[Outcome]]:
         trial = self._trial
         values = overlaid(observed, trial.values)
         coverage = judge_segments(
-            self._graph,
-            trial.case.inputs,
-            observed,
-            trial.numerics,
-            lambda node: bool(blame.cut(trial, node, values, 1)),
+            self._graph, trial.case.inputs, observed, trial.numerics, partial(blame.fails_alone, trial, values)
         )
         if len(coverage.wrong) + len(coverage.poor) < least:
             return coverage, []
@@ -225,7 +225,7 @@ class DeepCheck:
     def _hidden(self, name: str, case: GraphCase, failure: Failure, ensembles: Mapping[str, Ensemble]) -> Outcome:
         failure = failure.amended(summary=f"{failure.summary}, by an estimate")
         values = overlaid(self._witness, self._trial.values)
-        return blame.hidden_node(self._trial, name, case, failure, partial(_are_within, ensembles), values)
+        return blame.hidden_node(self._trial, name, case, failure, partial(_judge_all, ensembles), values)
 
 
 def _beside(ensemble: Ensemble, *witnesses: Array | None) -> Ensemble:
@@ -235,13 +235,9 @@ def _beside(ensemble: Ensemble, *witnesses: Array | None) -> Ensemble:
     return ensemble
 
 
-def _are_within(ensembles: Mapping[str, Ensemble], outputs: Arrays) -> bool:
-    try:
-        for name, ensemble in ensembles.items():
-            ensemble.judge(name, outputs[name])
-    except Failure:
-        return False
-    return True
+def _judge_all(ensembles: Mapping[str, Ensemble], outputs: Arrays) -> None:
+    for name, ensemble in ensembles.items():
+        ensemble.judge(name, outputs[name])
 
 
 def _doubt(ensemble: Ensemble) -> Doubt:

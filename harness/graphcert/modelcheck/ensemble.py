@@ -134,7 +134,12 @@ class Ensemble:
             summary = (
                 f"{name} is off by {percent(error)} of its RMS, and rounding explains up to {percent(self.tolerance)}"
             )
-            raise Failure(Cause.WRONG_VALUE, summary, tensor=name, severities=["gross" if error > 1 / 64 else "slight"])
+            raise Failure(
+                Cause.WRONG_VALUE,
+                summary,
+                tensor=name,
+                errors={"gross" if error > 1 / 64 else "slight": min(error, 1e300)},
+            )
         return Evidence(self.centre.size, int(np.count_nonzero(self._counts)) if self.is_decisive else 0)
 
 

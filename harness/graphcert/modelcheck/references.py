@@ -1,12 +1,14 @@
 """Comparing a model's outputs with those that are stored beside it, or with another backend's."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 
 import numpy as np
 
+from graphcert.driver.checks import AnsweredCase
 from graphcert.driver.comparison import Comparison
+from graphcert.driver.target import Target
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.containers import itemized, nesting_of
 from graphcert.interface.errors import CannotJudge, InvalidGraph, Unsupported
@@ -14,10 +16,11 @@ from graphcert.interface.failure import Cause, Failure
 from graphcert.modelcheck.ensemble import GROSS
 from graphcert.modelcheck.trial import Trial, judged, saying, verdict
 from graphcert.models.cutting import label
-from graphcert.models.testdata import layout_files
-from graphcert.oracle.distance import Distance, is_mostly_nan, random_tensors
+from graphcert.models.testdata import MODEL_FILE, layout_files
+from graphcert.oracle.distance import Distance, is_close, is_mostly_nan, random_tensors
 from graphcert.oracle.evidence import Evidence
 from graphcert.results.records import Outcome, Verdict
+from graphcert.results.text import listed
 from graphcert.tensors.form import require_form
 from graphcert.tensors.rounding import as_float64
 from graphcert.tensors.types import type_of
@@ -53,25 +56,19 @@ def with_stored(trial: Trial, stored: Arrays, tolerance: Tolerance, unruled: Col
     name, mismatches, decided, random = "check.stored", [], [], _random(trial)
     for key, expected in stored.items():
         try:
-            ours, theirs = (itemized({key: each}) for each in (trial.outputs[key], expected))
-            for part in theirs:  # a length comes before the items
-                _require_close(part, ours[part], theirs[part], tolerance)
+            _require_all_close(key, expected, tolerance, trial.outputs)
         except Failure as failure:
             if key in unruled and key not in random:
-                outcome = trial.failed(
-                    name, trial.case, failure, "Where no rule applies, the outputs match the stored ones."
-                )
-                files = {
-                    f"{outcome.result.findings[0]}/{at}": data for at, data in layout_files(trial.case, stored).items()
-                }
+                judge = partial(_require_all_close, key, expected, tolerance)
+                found = trial.shown_by(judge, trial.sequence, failure.amended(tolerance=list(astuple(tolerance))))
+                outcome = trial.investigated(name, found, "Where no rule applies, the outputs match the stored ones.")
+                files = layout_files(trial.case, stored, len(trial.earlier))
+                files = {f"{outcome.result.findings[0]}/{at}": data for at, data in files.items() if at != MODEL_FILE}
                 return Agreement(replace(outcome, files={**outcome.files, **files}))
             mismatches.append(failure.summary)
         else:
-            # A loose tolerance must not turn any answer into a pass.
-            if all(
-                not is_mostly_nan(x) and Distance.between(ours[part], x).share < GROSS for part, x in theirs.items()
-            ):
-                decided.append(key)
+            ours, theirs = (itemized({key: each}) for each in (trial.outputs[key], expected))
+            decided += [key] * all(_is_decided_by(x, ours[part], tolerance) for part, x in theirs.items())
     if mismatches:
         reason = (
             "That is no failure where ONNX allows the backend's answer: the stored one may be another, or out of date."
@@ -82,6 +79,18 @@ def with_stored(trial: Trial, stored: Arrays, tolerance: Tolerance, unruled: Col
     return Agreement(
         judged(name, evidence, f"they match within rtol {tolerance.rtol:g} and atol {tolerance.atol:g}"), decided
     )
+
+
+def _is_decided_by(stored: Array, actual: Array, tolerance: Tolerance) -> bool:
+    """The default `atol` would let any tiny output pass. One that the user has chosen may, short of a gross error."""
+    is_chosen = tolerance != Tolerance() and Distance.between(actual, stored).share < GROSS
+    return not is_mostly_nan(stored) and (is_chosen or is_close(actual, stored))
+
+
+def _require_all_close(name: str, expected: Array, tolerance: Tolerance, outputs: Arrays) -> None:
+    ours, theirs = (itemized({name: each}) for each in (outputs[name], expected))
+    for part in theirs:  # a length comes before the items
+        _require_close(part, ours[part], theirs[part], tolerance)
 
 
 @np.errstate(all="ignore")
@@ -97,43 +106,57 @@ def _require_close(name: str, actual: Array, expected: Array, tolerance: Toleran
         raise Failure(Cause.WRONG_VALUE, f"{summary} ({counts})", tensor=name)
 
 
-def with_other(trial: Trial, comparison: Comparison, unruled: Collection[str]) -> Agreement:
+def with_other(trial: Trial, comparison: Comparison, doubted: Collection[str], unruled: Collection[str]) -> Agreement:
     """A limit holds for all outputs. Without one, only a gross difference fails, and only where there is no rule."""
-    name, other = "check.against", replace(trial, backend=comparison.other, comparison=None)
+    name, other = "check.against", replace(trial, backend=comparison.other, comparison=None, earlier=(), answer=None)
+    golden = other.backend.public.label
     try:
         theirs = other.outputs
     except (Unsupported, Failure) as trouble:
-        return Agreement(verdict(name, Verdict.UNSUPPORTED, f"{other.backend.name} cannot be compared with: {trouble}"))
+        return Agreement(verdict(name, Verdict.UNSUPPORTED, f"{golden} cannot be compared with: {trouble}"))
     random = _random(trial)
     compared = [
         value.name for value in trial.case.model.graph.output if comparison.limit == 0 or value.name not in random
     ]
     compared = [key for key in compared if not nesting_of(theirs[key])]
-    distances, lines = {}, _inner_tensors(trial, other, random)
-    try:
-        ulp = trial.backend.attempt(partial(comparison.distance, trial.backend, trial.case))
-        distances = {key: Distance.between(trial.outputs[key], theirs[key]) for key in compared}
+
+    def distance(ours: Arrays) -> int | None:
+        ulp = comparison.distance(trial.backend, AnsweredCase.with_answers(trial.case, [ours]))
         for key in (key for key in compared if key in unruled and comparison.limit is None):
-            if distances[key].share >= GROSS and (type_of(theirs[key]).is_float or theirs[key].size > _FEW_CHOICES):
-                raise Failure(
-                    Cause.WRONG_VALUE, f"{key} is grossly unlike {other.backend.name}'s: {distances[key]}", tensor=key
-                )
+            gap = Distance.between(ours[key], theirs[key])
+            if gap.share >= GROSS and (type_of(theirs[key]).is_float or theirs[key].size > _FEW_CHOICES):
+                raise Failure(Cause.WRONG_VALUE, f"{key} is grossly unlike {golden}'s: {gap}", tensor=key)
+        return ulp
+
+    lines = _inner_tensors(trial, other, random)
+    try:
+        ulp = trial.backend.attempt(partial(distance, trial.outputs))
     except Unsupported as refusal:
         return Agreement(verdict(name, Verdict.UNSUPPORTED, str(refusal)))
     except (CannotJudge, InvalidGraph) as gap:
         return Agreement(verdict(name, Verdict.UNDECIDED, f"it is not known which outputs can be compared: {gap}"))
     except Failure as failure:
-        outcome = trial.failed(name, trial.case, failure, f"The outputs agree with those of {other.backend.name}.")
-        outcome = replace(outcome, result=replace(outcome.result, ulp=failure.details.get("ulp")))
+        found = trial.shown_by(distance, trial.sequence, failure)
+        outcome = trial.investigated(name, found, f"The outputs agree with those of {golden}.")
         return Agreement(saying(outcome, outcome.result.message, *lines))
+    close = [key for key in compared if is_close(trial.outputs[key], theirs[key])]
     # A backend agrees with itself, right or wrong.
-    is_other = other.backend.spec.text != trial.backend.spec.text
-    decided = [
-        key for key, each in distances.items() if is_other and each.share < GROSS and not is_mostly_nan(theirs[key])
-    ]
+    is_other = not _are_one(trial.backend, other.backend)
+    decided = [key for key in close if is_other and not is_mostly_nan(theirs[key])]
     outcome = judged(name, Evidence() if ulp is None else Evidence.checked() + Evidence(ulp=ulp))
-    summary = [f"output {key}: {each}" for key, each in distances.items()]
+    if far := [key for key in compared if key in doubted and key not in close]:
+        message = f"{listed(far)} is too far from {golden}'s for that to decide it"
+        outcome = Outcome(replace(outcome.result, verdict=Verdict.UNDECIDED, decided=0, message=message))
+    summary = [f"output {key}: {Distance.between(trial.outputs[key], theirs[key])}" for key in compared]
     return Agreement(saying(outcome, outcome.result.message, *summary, *lines), decided)
+
+
+def _are_one(first: Target, second: Target) -> bool:
+    """Another label or time limit does not make another backend."""
+    identities = (
+        (each.spec.name, each.spec.options, each.spec.ssh, each.description.version) for each in (first, second)
+    )
+    return next(identities) == next(identities)
 
 
 def _inner_tensors(trial: Trial, other: Trial, random: Collection[str]) -> list[str]:

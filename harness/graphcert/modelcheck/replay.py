@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -13,12 +13,12 @@ from onnx import ModelProto
 from graphcert.driver.checks import check_case
 from graphcert.driver.comparison import Comparison
 from graphcert.driver.target import Target
-from graphcert.findings.counterexample import Counterexample
 from graphcert.findings.hints import as_arguments, tighter
+from graphcert.findings.investigation import Inquiry
+from graphcert.findings.reduction import Budget
 from graphcert.findings.rules import ALLOWED, STRICT_RULES
-from graphcert.interface.cases import Case
-from graphcert.interface.errors import CannotJudge, Unsupported
-from graphcert.interface.failure import Cause, Failure
+from graphcert.interface.errors import CannotJudge, InvalidGraph, Unsupported
+from graphcert.interface.failure import WRONG_ANSWERS, Cause, Failure
 from graphcert.modelcheck.deep_check import DeepCheck, Doubt
 from graphcert.modelcheck.references import Agreement, Tolerance, with_other, with_stored
 from graphcert.modelcheck.subjects import CheckInput
@@ -26,11 +26,13 @@ from graphcert.modelcheck.trial import Trial, saying, verdict
 from graphcert.models.cutting import label
 from graphcert.models.limits import all_tensors
 from graphcert.models.testdata import MODEL_FILE, DataSet
+from graphcert.models.values import plain_steps
 from graphcert.ops.graph import Graph, nested_nodes
+from graphcert.ops.validity import require_valid
 from graphcert.oracle.bounded_case import BoundedCase
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.large import LARGE
-from graphcert.results.records import OUTPUTS, Outcome, Verdict
+from graphcert.results.records import OUTPUTS, SKIPPED, Outcome, Verdict
 from graphcert.results.text import listed
 from graphcert.suite.examination import Examination
 from graphcert.suite.requirement import Requirement, for_given_cases
@@ -46,7 +48,7 @@ class Replay:
 
     subject: CheckInput
     backend: Target
-    seed: int
+    inquiry: Inquiry
     comparison: Comparison | None
     tolerance: Tolerance
 
@@ -59,6 +61,9 @@ class Replay:
             return
         self.backend.set_up(for_large=False)
         first = subject.sets[0].case
+        if rejection := self._rejection_of_made_up_inputs():
+            yield verdict(SKIPPED, Verdict.UNDECIDED, rejection)
+            return
         if _is_small(first.model):
             whole = self._examined(for_given_cases("check.given", ALLOWED, check_case))
             if whole.result.verdict == Verdict.FAIL and not subject.is_finding:
@@ -74,32 +79,47 @@ class Replay:
             if strict.result.verdict in (Verdict.FAIL, Verdict.ERROR):
                 has_failed = True
                 yield strict
-        for each, trial in zip(subject.sets, self._trials, strict=True) if not has_failed else ():
-            # A copy, so that one data set's tensors are gone before the next one's are made.
-            for outcome in self._of_set(
-                each, replace(trial), is_judged=bool(whole and whole.result.verdict == Verdict.PASS)
-            ):
-                yield named(outcome, each.name if len(subject.sets) > 1 else "")
+        if not has_failed:
+            yield from self._of_sets(is_judged=bool(whole and whole.result.verdict == Verdict.PASS))
+
+    def _rejection_of_made_up_inputs(self) -> str:
+        """A backend is not to blame for rejecting inputs that we generated and cannot show to be valid."""
+        trial = self._trials[0]
+        try:
+            if self.subject.sets[0].is_made_up:
+                trial.answer = trial.run(trial.case)
+        except Unsupported:
+            pass
+        except Failure as failure:
+            if failure.cause not in WRONG_ANSWERS and failure.details.get("stage") == "run" and not _are_valid(trial):
+                advice = "The inputs were generated, and may not suit the model; give some with --inputs or --dim."
+                return f"{failure.summary}\n{advice}"
+        return ""
 
     def _examined(self, requirement: Requirement, comparison: Comparison | None = None) -> Outcome:
-        reduce = not (self.subject.is_finding or self._is_vast)
-        outcome = Examination(
-            requirement, self.backend, "ci", self.seed, reduce, comparison=comparison, is_large=self.subject.is_large
-        ).run(self._cases)
-        return _with_culprits(outcome) if reduce else outcome
+        inquiry = replace(self.inquiry, budget=Budget()) if self._is_vast else self.inquiry
+        examination = Examination(
+            requirement, self.backend, "ci", comparison=comparison, is_large=self.subject.is_large, **vars(inquiry)
+        )
+        outcome = examination.run([self._sequence] if self.subject.sets else self.subject.cases)
+        return _with_culprits(outcome) if inquiry.budget.calls else outcome
 
     @cached_property
     def _trials(self) -> list[Trial]:
-        """One for each data set. Their cases carry their bounds from one check to the next."""
-        cases = (BoundedCase.of(data.case) for data in self.subject.sets)
-        return [Trial(self.backend, case, self.seed, not self.subject.is_finding, self.comparison) for case in cases]
+        """There is one for each data set."""
+        runs = [data.case.inputs for data in self.subject.sets]
+        return [
+            Trial(self.backend, data.case, self.inquiry, self.comparison, runs[:position])
+            for position, data in enumerate(self.subject.sets)
+        ]
 
     @cached_property
-    def _cases(self) -> Sequence[Case]:
-        for trial in self._trials:
-            with contextlib.suppress(CannotJudge):
-                BoundedCase.of(trial.case).is_large |= trial.elements(trial.outlines) > LARGE
-        return [trial.case for trial in self._trials] or self.subject.cases
+    def _sequence(self) -> BoundedCase:
+        """One compiled model runs all data sets in order. The case carries its bounds from one check to the next."""
+        case = BoundedCase.of(self._trials[-1].sequence)
+        with contextlib.suppress(CannotJudge):
+            case.is_large |= any(trial.elements(trial.outlines) > LARGE for trial in self._trials)
+        return case
 
     @property
     def _is_vast(self) -> bool:
@@ -116,34 +136,49 @@ class Replay:
             if whole.result.cause == Cause.WRONG_VALUE and len(trial.graph.nodes) > 1:
                 yield from DeepCheck(trial).wrong_nodes(least=1 if self._is_vast else 2)
 
-    def _of_set(self, data: DataSet, trial: Trial, is_judged: bool) -> Iterator[Outcome]:
+    def _of_sets(self, is_judged: bool) -> Iterator[Outcome]:
         """`is_judged` says that worst-case bounds on the whole model were met."""
+        last, sets = self._trials[-1], self.subject.sets
         try:
-            names = list(trial.outputs)
+            answers = (
+                [last.answer] if last.answer else self.backend.attempt(lambda: last.run_and_check_shapes(last.sequence))
+            )
         except Unsupported as refusal:
             yield verdict("check.end-to-end", Verdict.UNSUPPORTED, str(refusal))
-            yield verdict(OUTPUTS, Verdict.UNDECIDED, "the backend refuses the model")
             return
         except Failure as failure:
-            yield trial.reduced(
-                "check.end-to-end", Counterexample(self.backend, trial.run_and_check_shapes, data.case, failure)
-            )
+            yield last.misshapen("check.end-to-end", last.sequence, failure)
             return
+        for data, trial, answer in zip(sets, self._trials, answers, strict=True):
+            # A copy, so that one data set's tensors are gone before the next one's are made.
+            for outcome in self._of_set(data, replace(trial, answer=answer), is_judged):
+                yield named(outcome, data.name if len(sets) > 1 else "")
+
+    def _of_set(self, data: DataSet, trial: Trial, is_judged: bool) -> Iterator[Outcome]:
         doubts, has_failed = dict[str, Doubt](), False
         if not (is_judged and self._has_sharp_bounds(trial)):
             try:
                 deep = DeepCheck(trial)
             except CannotJudge as gap:
-                doubts = dict.fromkeys(names, Doubt("no rule", str(gap)))
+                doubts = dict.fromkeys(trial.outputs, Doubt("no rule", str(gap)))
             else:
-                yield from deep.outcomes()
+                for outcome in deep.outcomes():
+                    is_estimate = outcome.result.id == "check.end-to-end" and outcome.result.verdict == Verdict.PASS
+                    caveat = f"That holds only for these inputs, in which {listed(data.constant_inputs)} did not vary."
+                    yield (
+                        saying(outcome, outcome.result.message, caveat)
+                        if is_estimate and data.constant_inputs
+                        else outcome
+                    )
                 doubts, has_failed = deep.open, deep.has_failed
         without_rule = {name for name, doubt in doubts.items() if doubt.source == "no rule"}
         agreements: list[Agreement] = []
         if data.outputs:
             agreements.append(with_stored(trial, data.outputs, self.tolerance, without_rule))
         if self.comparison:
-            agreements.append(with_other(trial, replace(self.comparison, knows_undefined=is_judged), without_rule))
+            agreements.append(
+                with_other(trial, replace(self.comparison, knows_undefined=is_judged), doubts, without_rule)
+            )
         yield from (each.outcome for each in agreements)
         left = [name for name in doubts if not any(name in each.decided for each in agreements)]
         if left and not has_failed and not any(each.outcome.result.verdict == Verdict.FAIL for each in agreements):
@@ -154,10 +189,9 @@ class Replay:
 
     def _has_sharp_bounds(self, trial: Trial) -> bool:
         """On each output. NaN is nearly any mistake's answer too, so it counts only where a finding is about it."""
-        case = BoundedCase.of(trial.case)
         for name in trial.graph.outputs:
             shown, nans = Evidence(), 0
-            for _, each in case.output_bounds(trial.numerics, name):
+            for _, each in self._sequence.output_bounds(trial.numerics, name, len(trial.earlier)):
                 nans += 0 if self.subject.is_finding or not each.type.is_float else int(np.count_nonzero(each.only_nan))
                 shown += Evidence.of(each)
             if shown.decided < _SHARP_ENOUGH * shown.elements or 2 * (shown.decided - nans) < trial.outputs[name].size:
@@ -165,18 +199,31 @@ class Replay:
         return True
 
 
+def _are_valid(trial: Trial) -> bool:
+    """Tell whether our own evaluation reaches every node, and finds no operand that the node does not take."""
+    try:
+        for node, operands, results in plain_steps(trial.graph, trial.case.inputs):
+            if not results:
+                return False
+            require_valid(node, operands)
+    except (CannotJudge, InvalidGraph):
+        return False
+    return True
+
+
 def _remedy(trial: Trial, doubt: Doubt) -> str:
     if doubt.source == "inputs":
         return "other values with --inputs"
-    remedy = "stored outputs, or a golden backend with --against"
+    remedy = "stored outputs that it matches" + ", or a golden backend with --against" * (not trial.comparison)
     if doubt.source == "rounding" and (changes := tighter(trial.numerics, partial(_decides, trial))):
         return f"declaring Numerics({as_arguments(changes)}), with which it passes, or {remedy}"
     return remedy
 
 
 def _decides(trial: Trial, changes: Mapping[str, Any]) -> bool:
+    quiet = replace(trial.inquiry, budget=Budget(), explains=False, on_found=None)
     with trial.backend.declaring(replace(trial.backend.description.numerics, **changes)):
-        return DeepCheck(replace(trial, reduce=False)).decides_outputs()
+        return DeepCheck(replace(trial, inquiry=quiet)).decides_outputs()
 
 
 def named(outcome: Outcome, part: str) -> Outcome:

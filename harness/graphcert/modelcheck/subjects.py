@@ -1,16 +1,19 @@
 """What a path that is given to `graphcert check` stands for."""
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from graphcert.findings.reading import read_finding
 from graphcert.findings.rules import LARGE_FINDING, is_built_in
 from graphcert.interface.cases import Case, GraphCase
 from graphcert.interface.errors import CannotJudge, SetupError
+from graphcert.modelcheck.references import Tolerance
 from graphcert.modelcheck.training import TRAINING
 from graphcert.models.cutting import with_late_weights
 from graphcert.models.inputs import data_set
@@ -19,6 +22,7 @@ from graphcert.models.values import plain_outlines
 from graphcert.ops.functions import inlined
 from graphcert.ops.graph import Graph
 from graphcert.results.files import FINDING_FILE, RESULTS_FILE
+from graphcert.results.folder import is_ours
 from graphcert.results.records import rule_id
 from graphcert.suite.requirement import Requirement
 
@@ -34,64 +38,95 @@ class CheckInput:
     is_finding: bool = False
     requirement: Requirement | None = None
     is_large: bool = False
+    is_users_model: bool = True
+    tolerance: Tolerance | None = None  # under which a finding's stored outputs did not match
 
 
 def subjects(
     path: Path, catalog: Catalog, inputs: Sequence[str], dims: Sequence[str], seed: int
 ) -> dict[str, Callable[[], CheckInput]]:
-    """By their folders, or one without a name. That one is read at once, so that a bad one is reported early."""
+    """Find all that lies under a path, by its place there. A path that is one subject gives one without a name.
+
+    That one is read at once, so that a bad one is reported early.
+    """
     if not path.exists():
         raise SetupError(f"there is no {path}")
     read = partial(_subject, catalog=catalog, inputs=inputs, dims=dims, seed=seed)
-    if _model_of(path):
-        subject = read(path)
-        return {"": lambda: subject}
-    if inside := sorted(path.glob(f"findings/*/{FINDING_FILE}")):
+    if path.is_dir() and (inside := sorted(path.glob(f"findings/*/{FINDING_FILE}"))) and not _models_in(path):
         raise SetupError(
             f"{path} is not a finding or a test-data folder: it has no {MODEL_FILE}; did you mean {inside[0].parent}?"
         )
-    folders = [] if (path / RESULTS_FILE).exists() else sorted(each for each in path.iterdir() if each.is_dir())
-    models: dict[str, Callable[[], CheckInput]] = {
-        each.name: partial(read, each) for each in folders if any(map(is_model_file, each.iterdir()))
-    }
-    if not models:
+    if (
+        path.is_dir()
+        and len(models := _models_in(path)) > 1
+        and data_set_folders(path)
+        and MODEL_FILE not in (each.name for each in models)
+    ):
+        raise SetupError(f"{path} has several models, such as {models[0].name} and {models[1].name}; name one")
+    found = (
+        list(_under(path, set()))
+        if path.is_dir()
+        else [path.with_name(MODEL_FILE) if path.name == FINDING_FILE else path]
+    )
+    if not found:
         raise SetupError(
             f"{path} is not a finding or a test-data folder: it has no {MODEL_FILE}, nor has a folder in it"
         )
-    return models
+    if len(found) == 1 and path in (found[0], found[0].parent, found[0].with_name(FINDING_FILE)):
+        subject = read(found[0])
+        return {"": lambda: subject}
+    siblings = Counter(each.parent for each in found)
+    places = [
+        each.parent if siblings[each.parent] == 1 and each.is_file() and each.parent != path else each for each in found
+    ]
+    return {place.relative_to(path).as_posix(): partial(read, each) for place, each in zip(places, found, strict=True)}
 
 
-def _model_of(path: Path) -> Path | None:
-    if not path.is_dir():
-        return path.with_name(MODEL_FILE) if path.name == FINDING_FILE else path
-    if (path / MODEL_FILE).exists():
-        return path / MODEL_FILE
-    models = _models_in(path)
-    if len(models) > 1:
-        raise SetupError(f"{path} has several models, such as {models[0].name} and {models[1].name}; name one")
-    return models[0] if models else None
+def _under(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    """Find each model at any depth, and whatever may have been meant as one, for its reading to say what is wrong."""
+    if folder.resolve() in visited or (is_ours(folder / RESULTS_FILE) and not _models_in(folder)):
+        return
+    visited.add(folder.resolve())
+    models, stored = _models_in(folder), data_set_folders(folder)
+    if (folder / FINDING_FILE).exists() or (stored and not models):
+        yield folder / MODEL_FILE
+        return
+    yield from models
+    for each in sorted(each for each in folder.iterdir() if not each.name.startswith((".", "__MACOSX"))):
+        if not each.exists():
+            yield each  # a link that leads nowhere
+        elif each.is_dir() and each not in stored:
+            yield from _under(each, visited)
 
 
 def _models_in(folder: Path) -> list[Path]:
     # Archives made on a Mac hold a hidden twin of each file.
-    return sorted(each for each in folder.iterdir() if is_model_file(each) and not each.name.startswith("."))
+    return sorted(each for each in folder.iterdir() if _is_model(each) and not each.name.startswith("."))
 
 
-def _subject(path: Path, catalog: Catalog, inputs: Sequence[str], dims: Sequence[str], seed: int) -> CheckInput:
+def _is_model(path: Path) -> bool:
+    """A JSON file is one if its name or its first key says so, since settings are kept in such files too."""
+    if path.suffix.lower() == ".json" and path.is_file():
+        with path.open("rb") as file:
+            return path.stem == "model" or bool(re.match(rb'\W*"(ir_version|irVersion|graph)"', file.read(100)))
+    return is_model_file(path)
+
+
+def _subject(model: Path, catalog: Catalog, inputs: Sequence[str], dims: Sequence[str], seed: int) -> CheckInput:
     """With `inputs` or `dims`, only the model is read."""
-    model = _model_of(path) or path / MODEL_FILE
     folder, is_bare = model.parent, bool(inputs or dims)
     if model.name == MODEL_FILE and (folder / FINDING_FILE).exists() and not is_bare:
-        name, case = read_finding(folder)
-        if name not in catalog() and not is_built_in(name):
+        record, case = read_finding(folder)
+        if (name := record["requirement"]) not in catalog() and not is_built_in(name):
             raise SetupError(f"{folder} is a finding of {name}, which no installed plugin defines")
-        # Other findings hold the oracle's own answer, which would add nothing.
-        if name == "check.stored":
-            sets = read_data_sets(model)
-        else:
-            sets = [DataSet("", case, {})] if isinstance(case, GraphCase) else []
+        sets = []
+        if isinstance(case, GraphCase):
+            # Other findings hold the oracle's own answer, which would add nothing.
+            sets = [each if name == "check.stored" else replace(each, outputs={}) for each in read_data_sets(model)]
         requirement = TRAINING if name.startswith(TRAINING.id) and not sets else catalog().get(name)
-        return _evaluated(CheckInput([case], sets, True, requirement, rule_id(name) == LARGE_FINDING))
+        is_users_model = bool(record.get("holds_users_model", name.startswith("check.")))
+        terms = requirement, rule_id(name) == LARGE_FINDING, is_users_model, _tolerance(record)
+        return _evaluated(CheckInput([case], sets, True, *terms))
     stored = data_set_folders(folder)
     if not stored or is_bare:
         generated = data_set(model, inputs, dims, seed)
@@ -100,6 +135,12 @@ def _subject(path: Path, catalog: Catalog, inputs: Sequence[str], dims: Sequence
         raise SetupError(f"{folder} has several models; to use its data for this one, add --inputs {stored[0]}")
     sets = read_data_sets(model)
     return _evaluated(CheckInput([each.case for each in sets], sets))
+
+
+def _tolerance(record: Mapping[str, Any]) -> Tolerance | None:
+    with contextlib.suppress(KeyError, TypeError, ValueError):
+        return Tolerance(*map(float, record["details"]["tolerance"]))
+    return None
 
 
 def _evaluated(subject: CheckInput) -> CheckInput:

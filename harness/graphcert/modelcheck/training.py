@@ -1,18 +1,17 @@
 """`graphcert check --train`: the steps of a user's model, in lockstep."""
 
-import time
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from graphcert.driver.checks import check_graph
-from graphcert.driver.comparison import record_of
 from graphcert.driver.target import Target
 from graphcert.findings.counterexample import Counterexample
-from graphcert.findings.rules import ALLOWED
+from graphcert.findings.investigation import Inquiry, Investigation
 from graphcert.interface import names
 from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import Run, TrainingCase
@@ -22,7 +21,7 @@ from graphcert.interface.failure import Failure
 from graphcert.interface.program import Program
 from graphcert.lowering.session import LoweredSession
 from graphcert.modelcheck.ensemble import percent
-from graphcert.modelcheck.trial import REDUCTION_SECONDS, judged, saying, verdict
+from graphcert.modelcheck.trial import judged, saying, verdict
 from graphcert.models.cutting import label
 from graphcert.models.store import TensorStore
 from graphcert.ops.graph import Graph
@@ -64,7 +63,7 @@ class TrainingCheck:
             state, self._first = {name: seen[name] for name in state}, self._first or seen
         return evidence
 
-    def outcomes(self, seed: int) -> Iterator[Outcome]:
+    def outcomes(self, inquiry: Inquiry) -> Iterator[Outcome]:
         try:
             evidence = self.backend.attempt(self.evidence)
         except Unsupported as refusal:
@@ -75,7 +74,7 @@ class TrainingCheck:
             yield verdict(OUTPUTS, Verdict.UNDECIDED, str(gap))
             return
         except Failure as failure:
-            yield self._failed(failure, seed)
+            yield self._failed(failure, inquiry)
             return
         program, steps = self.case.program, len(self.case.history)
         gradients = sum(name.startswith(names.GRADIENT) for name in program.observe)
@@ -85,7 +84,7 @@ class TrainingCheck:
             why = "its bounds are wide and it is far from the float64 result, or it is not finite"
             yield verdict(OUTPUTS, Verdict.UNDECIDED, f"a gross error in {listed(blunt)} would not have shown: {why}")
         else:
-            yield from map(self._routed, self._fused(seed))
+            yield from map(self._routed, self._fused(inquiry))
 
     def _steps(self, program: Program) -> Generator[tuple[Run, Arrays], None, None]:
         with self.backend.open(program) as session:
@@ -100,19 +99,20 @@ class TrainingCheck:
                     session.steps_run.clear()  # each holds all the state
                 yield run, seen
 
-    def _fused(self, seed: int) -> Iterator[Outcome]:
+    def _fused(self, inquiry: Inquiry) -> Iterator[Outcome]:
         """Observing a tensor changes what gets compiled, so the first step runs again for its results alone."""
         name, program = "check.training-fused", self.case.program
         wanted = [str(program.loss), *map(names.gradient, program.weights), *program.state()]
         masks = [each for each in program.observe if self._first[each].dtype == bool]
         bare = replace(program, observe={each: program.observe[each] for each in (*wanted, *masks)})
 
-        def first_step() -> Arrays:
-            with closing(self._steps(bare)) as steps:
+        def first_step(case: TrainingCase) -> Arrays:
+            with closing(self._steps(case.program)) as steps:
                 return next(steps)[1]
 
+        case = replace(self.case, program=bare)
         try:
-            seen = self.backend.attempt(first_step)
+            seen = self.backend.attempt(partial(first_step, case))
         except Unsupported as refusal:
             yield verdict(name, Verdict.UNSUPPORTED, str(refusal))
             yield verdict(
@@ -120,7 +120,10 @@ class TrainingCheck:
             )
             return
         except Failure as failure:
-            yield self._whole(name, replace(self.case, program=bare), failure, seed)
+            found = Counterexample(self.backend, first_step, case, failure, is_fixed=True)
+            investigation = Investigation(found, name, TRAINING.rule, inquiry)
+            investigation.run()
+            yield investigation.outcome()
             return
         if not all(np.array_equal(seen[each], self._first[each]) for each in masks):
             yield verdict(
@@ -138,22 +141,20 @@ class TrainingCheck:
                 OUTPUTS, Verdict.UNDECIDED, f"{message}. Either a fusion is wrong, or rounding errors grow that much."
             )
 
-    def _failed(self, failure: Failure, seed: int) -> Outcome:
+    def _failed(self, failure: Failure, inquiry: Inquiry) -> Outcome:
         """If the nodes that give the wrong tensor also fail as a plain model, that is the reproducer."""
         name, step = failure.details.get("tensor", ""), failure.details.get("step", len(self.case.history))
         piece = self._judge.piece(name) if "elements" in failure.details else None
         where = self._described(name, step) if "elements" in failure.details else ""
-        if piece and (alone := Counterexample.of(self.backend, partial(check_graph, self.backend), piece)):
-            deadline = time.monotonic() + REDUCTION_SECONDS
-            alone.reduce(lambda: time.monotonic() < deadline)
-            outcome = alone.outcome(TRAINING.id, ALLOWED, seed, record_of(self.backend, None))
-            return saying(outcome, where, failure.summary, f"As a plain model, and reduced: {outcome.result.message}")
-        outcome = self._whole(TRAINING.id, replace(self.case, history=self.case.history[: step + 1]), failure, seed)
-        return saying(outcome, where, outcome.result.message)
-
-    def _whole(self, name: str, case: TrainingCase, failure: Failure, seed: int) -> Outcome:
-        found = Counterexample(self.backend, partial(_check, self.backend), case, failure, may_run=False)
-        return found.outcome(name, TRAINING.rule, seed, record_of(self.backend, None), self.backend.program_route)
+        case = replace(self.case, history=self.case.history[: step + 1])
+        found = Counterexample[Any](self.backend, partial(_check, self.backend), case, failure, is_fixed=True)
+        pieces = (Counterexample.of(self.backend, partial(check_graph, self.backend), x) for x in [piece] if x)
+        investigation = Investigation(found, TRAINING.id, TRAINING.rule, inquiry)
+        investigation.run(pieces=filter(None, pieces))
+        outcome = investigation.outcome()
+        if investigation.reduced.case is case:
+            return saying(outcome, where, outcome.result.message)
+        return saying(outcome, where, failure.summary, f"As a plain model, and reduced: {outcome.result.message}")
 
     def _described(self, name: str, step: int) -> str:
         program, tensor = self.case.program, name.removeprefix(names.GRADIENT)

@@ -1,16 +1,16 @@
 """One model with one set of inputs on one backend, as all checks of it need it."""
 
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from onnx import ModelProto
 
-from graphcert.driver.comparison import Comparison, record_of
+from graphcert.driver.comparison import Comparison
 from graphcert.driver.counts import CaseCounts
 from graphcert.driver.target import Target
 from graphcert.findings.counterexample import Counterexample
+from graphcert.findings.investigation import Inquiry, Investigation
 from graphcert.findings.rules import ALLOWED
 from graphcert.interface.arrays import Array, Arrays, outline
 from graphcert.interface.cases import GraphCase
@@ -32,19 +32,25 @@ from graphcert.oracle.judge import allowing_double_rounding
 from graphcert.results.records import Outcome, Result, Verdict
 from graphcert.tensors.form import require_form, require_names
 
-REDUCTION_SECONDS = 30
 MOST_RETURNED = 2**25  # elements, from one run
 
 
 @dataclass
 class Trial:
-    """A case on a backend. Reproducers are made smaller if it is to `reduce`."""
+    """A case on a backend, whose compiled model has run on the `earlier` inputs before. `answer` is what it gave."""
 
     backend: Target
     case: GraphCase
-    seed: int
-    reduce: bool
+    inquiry: Inquiry
     comparison: Comparison | None
+    earlier: Sequence[Arrays] = ()
+    answer: Arrays | None = None
+
+    @cached_property
+    def sequence(self) -> GraphCase:
+        """The case with its earlier runs."""
+        first, *later = *self.earlier, self.case.inputs
+        return GraphCase(self.case.model, first, later) if later else self.case
 
     @cached_property
     def model(self) -> ModelProto:
@@ -92,7 +98,7 @@ class Trial:
     @cached_property
     def outputs(self) -> dict[str, Array]:
         """Of the model as its user runs it."""
-        return self.run(self.case)
+        return self.run(self.sequence) if self.answer is None else dict(self.answer)
 
     @property
     def numerics(self) -> Numerics:
@@ -121,11 +127,20 @@ class Trial:
         return observed
 
     def run(self, case: GraphCase) -> dict[str, Array]:
-        return self.backend.attempt(lambda: self.run_and_check_shapes(case))
+        """Get the outputs of a case's last run."""
+        return dict(self.backend.attempt(lambda: self.run_and_check_shapes(case))[-1])
 
-    def run_and_check_shapes(self, case: GraphCase) -> dict[str, Array]:
+    def run_and_check_shapes(self, case: GraphCase) -> Sequence[Arrays]:
         """Whatever else is known about an output, it must have the type and the lengths that the model declares."""
-        outputs = dict(self.backend.run_each(case.model, [case.inputs])[0])
+        answers = self.backend.run_each(case.model, case.runs)
+        for run, outputs in enumerate(answers):
+            try:
+                self._require_declared_form(case, outputs)
+            except Failure as failure:
+                raise (failure.amended(run=run) if case.later else failure) from None
+        return answers
+
+    def _require_declared_form(self, case: GraphCase, outputs: Arrays) -> None:
         require_names(outputs, (value.name for value in case.model.graph.output))
         own = {value.name for value in self.case.model.graph.output}
         for value in (each for each in case.model.graph.output if each.name in own):
@@ -139,19 +154,31 @@ class Trial:
                 raise Failure(Cause.WRONG_SHAPE, summary, tensor=value.name)
             sizes = zip(actual.shape if shape is None else shape, actual.shape, strict=True)
             require_form(value.name, actual, type_.dtype, tuple(a if isinstance(a, int) else b for a, b in sizes))
-        return outputs
 
-    def failed(self, name: str, case: GraphCase, failure: Failure, rule: str = ALLOWED) -> Outcome:
-        """With the case as it is for a reproducer."""
-        return self.outcome(name, Counterexample(self.backend, self.run_and_check_shapes, case, failure), rule)
+    def shown_by(
+        self, judge: Callable[[Arrays], object], case: GraphCase, failure: Failure
+    ) -> Counterexample[GraphCase]:
+        """Make a counterexample of a case whose last run this judge has failed. It knows no other case."""
+        failure = failure.amended(run=len(case.later)) if case.later else failure
+        return Counterexample(self.backend, lambda same: judge(self.run(same)), case, failure, is_fixed=True)
 
-    def reduced(self, name: str, counterexample: Counterexample[GraphCase], rule: str = ALLOWED) -> Outcome:
-        deadline = time.monotonic() + REDUCTION_SECONDS
-        counterexample.reduce(lambda: self.reduce and time.monotonic() < deadline)
-        return self.outcome(name, counterexample, rule)
+    def misshapen(self, name: str, case: GraphCase, failure: Failure) -> Outcome:
+        """Investigate a case that did not even give outputs of the declared form."""
+        return self.investigated(name, Counterexample(self.backend, self.run_and_check_shapes, case, failure))
 
-    def outcome(self, name: str, counterexample: Counterexample[GraphCase], rule: str) -> Outcome:
-        return counterexample.outcome(name, rule, self.seed, record_of(self.backend, self.comparison))
+    def investigated(
+        self,
+        name: str,
+        found: Counterexample[GraphCase],
+        statement: str = ALLOWED,
+        pieces: Iterable[Counterexample[GraphCase]] = (),
+        are_proven: bool = False,
+    ) -> Outcome:
+        """The outcome's message ends with the size of the reproducer."""
+        investigation = Investigation(found, name, statement, self.inquiry)
+        investigation.run(pieces=pieces, are_proven=are_proven)
+        outcome, size = investigation.outcome(), len(investigation.reduced.case.model.graph.node)
+        return saying(outcome, outcome.result.message, f"The reproducer has {size} {'node' if size == 1 else 'nodes'}.")
 
 
 def verdict(name: str, verdict: Verdict, message: str) -> Outcome:

@@ -12,7 +12,7 @@ from graphcert.models.testdata import layout_files, read_container, read_tensor
 
 UNSUPPORTED_STATUS = 77  # as in Automake
 _FROM_SHELL = 128  # which a shell adds to the number of a signal
-_QUOTED_LINES = 3
+_QUOTED_LINES, _QUOTED_CHARACTERS = 3, 2000
 
 
 def case_files(case: GraphCase) -> dict[str, bytes]:
@@ -36,7 +36,7 @@ def output_paths(folder: Path, case: GraphCase, run: int) -> list[Path]:
 
 def answers_in(folder: Path, case: GraphCase, status: int, said: str) -> list[dict[str, Array]]:
     """The outputs of each run. A `status` below 0 is a signal. `said` is what the program printed."""
-    words = " ".join(said.replace(str(folder), ".").strip().splitlines()[-_QUOTED_LINES:])
+    words = " ".join(said.replace(str(folder), ".").strip().splitlines()[-_QUOTED_LINES:])[-_QUOTED_CHARACTERS:]
     if status == UNSUPPORTED_STATUS:
         raise Unsupported(words or f"the command gave status {status}")
     if (number := -status if status < 0 else status - _FROM_SHELL) in list(signal.Signals)[:31]:

@@ -16,7 +16,8 @@ from graphcert.interface.registry import Registry
 from graphcert.interface.spec import parse_spec, with_options
 from graphcert.models.answers import write_case
 from graphcert.offline.manifest import CASES_FOLDER, MANIFEST_FILE, Entry, Manifest, altered_files, digests_of
-from graphcert.offline.stand_in import NEEDS_LINK, StandIn, is_answered
+from graphcert.offline.returned import has_stale_outputs, is_answered
+from graphcert.offline.stand_in import NEEDS_LINK, StandIn
 from graphcert.results.files import as_json, slug, write_whole
 from graphcert.results.folder import library_versions
 from graphcert.results.records import Outcome, Result, Verdict
@@ -43,6 +44,7 @@ class Exchange:
         self.requirements = [self.certification.catalog[name] for name in self.certification.plan.planned]
         self.left_out: list[str] = []  # the requirements that need a link
         self.unanswered: list[Path] = []
+        self.stale: list[Path] = []
 
     def export(self, folder: Path, requirements: Iterable[Requirement]) -> Manifest:
         require_empty(folder)
@@ -67,11 +69,16 @@ class Exchange:
                 raise SetupError(f"{folder} was exported with {name} {theirs}, and this is {version}; install that one")
         if ours.suite != manifest.suite:
             raise SetupError(f"{folder} was exported with other requirements installed; install the same plugins")
+        if others := [name for name in manifest.cases if name not in self.certification.plan.planned]:
+            raise SetupError(f"the outputs are rejected, since {MANIFEST_FILE} no longer asks for {listed(others)}")
+        entries = {folder / entry.folder for entry in manifest.entries}
+        if strays := [x.name for x in sorted(folder.glob(f"{CASES_FOLDER}/[0-9]*-*/")) if x not in entries]:
+            raise SetupError(f"the outputs are rejected, since {MANIFEST_FILE} does not list {listed(strays)}")
         if altered := list(map(str, altered_files(folder, manifest))):
             raise SetupError(f"the outputs are rejected, since what they answer was altered: {listed(altered)}")
 
     def outcomes(self, folder: Path, manifest: Manifest) -> Iterator[Outcome]:
-        """A requirement with an unanswered case has none, which leaves the run incomplete."""
+        """A requirement with an unanswered or stale case has no outcome, which leaves the run incomplete."""
         for requirement in self.requirements:
             (cases, settled), entries = self._cases_of(requirement), manifest.cases.get(requirement.id, [])
             if list(map(digests_of, cases)) != [entry.files for entry in entries]:
@@ -80,8 +87,11 @@ class Exchange:
                     f"Either {MANIFEST_FILE} was altered, or this is another kind of machine than the one that exported"
                 )
             folders = {folder / entry.folder: case for entry, case in zip(entries, cases, strict=True)}
-            if unanswered := [path for path, case in folders.items() if not is_answered(path, case)]:
+            unanswered, timeout = [x for x, case in folders.items() if not is_answered(x, case)], self.device.timeout
+            stale = [path for path, case in folders.items() if has_stale_outputs(folder, path, case, timeout)]
+            if unanswered or stale:
                 self.unanswered += unanswered
+                self.stale += stale
                 continue
             self.device.answer_from(folders)
             yield Outcome(settled) if settled else self.certification.examine(requirement, self.device)

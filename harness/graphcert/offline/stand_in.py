@@ -18,7 +18,8 @@ from graphcert.interface.hooks import Registration
 from graphcert.interface.program import Program
 from graphcert.interface.spec import Spec, declared_numerics
 from graphcert.isolation.connection import Link
-from graphcert.models.answers import answers_in, output_paths
+from graphcert.models.answers import answers_in
+from graphcert.offline.returned import log_of, status_of
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.registry import has_draws
 from graphcert.oracle.answers import right_answer
@@ -26,7 +27,6 @@ from graphcert.oracle.bounded_case import BoundedCase
 from graphcert.results.records import BackendRecord
 from graphcert.tensors.types import ElementType
 
-STATUS_FILE, LOG_FILE = "status", "log.txt"
 NEEDS_LINK = "it trains step by step, which needs a link to the device"
 
 
@@ -58,7 +58,7 @@ class _Folders:
         asked = list(map(digest, compiled.runs))
         for folder, case, given in self.returned.get(compiled.model.SerializeToString(), ()):
             if given[: len(asked)] == asked:
-                return answers_in(folder, case, _status(folder), _log(folder))[len(asked) - len(runs) : len(asked)]
+                return answers_in(folder, case, status_of(folder), log_of(folder))[len(asked) - len(runs) : len(asked)]
         raise NotExported("the case was not exported")
 
     def _right_answer(self, case: BoundedCase) -> Arrays:
@@ -92,7 +92,13 @@ class StandIn(Target):
             raise SetupError("pack=, ssh=, python= and isolate= have no meaning for a device without a link")
         device = f"{device} (offline)" if device else "offline"
         self._folders = _Folders(
-            Description(version=version, device=device, opset=int(opset), numerics=declared_numerics(options))
+            Description(
+                version=version,
+                device=device,
+                opset=int(opset),
+                numerics=declared_numerics(options),
+                public_options=list(spec.options),
+            )
         )
         self.was_asked_to_train = False
         super().__init__(spec, registration)
@@ -126,21 +132,3 @@ class StandIn(Target):
 
     def _connect(self, spec: Spec) -> Link:
         return self._folders
-
-
-def is_answered(folder: Path, case: GraphCase) -> bool:
-    paths = (path for run in range(len(case.runs)) for path in output_paths(folder, case, run))
-    return _status(folder) != 0 or all(path.exists() for path in paths)
-
-
-def _status(folder: Path) -> int:
-    path = folder / STATUS_FILE
-    try:
-        return int(path.read_text("utf-8-sig")) if path.is_file() else 0
-    except ValueError:
-        raise SetupError(f"{path} must hold the exit status of the run, as a number in plain text") from None
-
-
-def _log(folder: Path) -> str:
-    path = folder / LOG_FILE
-    return path.read_text("utf-8-sig", "replace")[-16_384:] if path.is_file() else ""

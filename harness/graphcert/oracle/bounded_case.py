@@ -12,7 +12,7 @@ from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.containers import are_all_identical
 from graphcert.interface.description import Numerics
-from graphcert.interface.failure import Failure
+from graphcert.interface.failure import Failure, FailureLog
 from graphcert.ops.blocks import Index
 from graphcert.ops.custom import read_model
 from graphcert.ops.graph import Graph
@@ -105,17 +105,19 @@ class BoundedCase(GraphCase):
         latitude: Latitude = Latitude.LEGAL,
     ) -> Evidence:
         """Raise `Failure` unless the outputs of each run are acceptable."""
-        evidence, accepted = Evidence(), dict[int, Arrays]()
-        for run, (inputs, outputs) in enumerate(zip(self.runs, answers, strict=True)):
-            earlier = accepted.get(id(inputs))
-            if earlier is not None and self.is_large and are_all_identical(earlier, outputs):
-                continue
-            try:
-                shown = self._judge_run(run, outputs, numerics, strict_casts, latitude)
-            except Failure as failure:
-                raise (failure.amended(run=run) if self.later else failure) from None
-            evidence += shown.as_run() if self.later and earlier is None else shown
-            accepted[id(inputs)] = outputs
+        evidence, judged = Evidence(), dict[int, Arrays]()
+        with FailureLog() as log:
+            for run, (inputs, outputs) in enumerate(zip(self.runs, answers, strict=True)):
+                earlier = judged.get(id(inputs))
+                if earlier is not None and self.is_large and are_all_identical(earlier, outputs):
+                    continue
+                judged[id(inputs)] = outputs
+                try:
+                    shown = self._judge_run(run, outputs, numerics, strict_casts, latitude)
+                except Failure as failure:
+                    log.add(failure.amended(run=run) if self.later else failure)
+                else:
+                    evidence += shown.as_run() if self.later and earlier is None else shown
         return evidence
 
     def _judge_run(

@@ -8,12 +8,15 @@ from typing import Unpack
 import numpy as np
 
 from graphcert.interface.arrays import Array, Arrays
-from graphcert.interface.failure import Cause, Failure, Place
+from graphcert.interface.failure import Cause, Failure, FailureLog, Place
 from graphcert.ops.graph import Graph, Node
 from graphcert.ops.registry import has_draws, operator_named
+from graphcert.oracle.error_size import counts_steps, largest_error
 from graphcert.tensors.form import require_form, require_names
 from graphcert.tensors.rounding import as_float64
 from graphcert.tensors.types import type_of
+
+_CLOSE_SHARE, _CLOSE_ROUNDINGS = 2.0**-10, 16
 
 
 def ulp_distance(first: Array, second: Array) -> Array:
@@ -78,6 +81,24 @@ class Distance:
         return f"{self.ulp:,} ULP, SQNR {sqnr:.1f} dB, cosine {self.cosine:.6f}"
 
 
+@np.errstate(all="ignore")
+def is_close(ours: Array, theirs: Array) -> bool:
+    """Tell whether each element is as near the reference as rounding in its type would leave it.
+
+    A typical element sets the scale near zero. The RMS would not do, since one huge value can outweigh all others.
+    """
+    type_, a, b = type_of(theirs), as_float64(ours), as_float64(theirs)
+    if not type_.is_float:
+        return bool(
+            np.all(np.abs(a - b) <= 1) if type_.bits == 8 and scale_of(theirs) >= 16 else np.all(ours == theirs)
+        )
+    sizes = np.abs(b[np.isfinite(b) & (b != 0)])
+    typical = float(np.quantile(sizes, 0.25)) * 2 if sizes.size else 0
+    share = max(_CLOSE_SHARE, min(_CLOSE_ROUNDINGS * type_.epsilon, 1 / 16))
+    is_near = np.isfinite(b) & (np.abs(a - b) <= share * (np.abs(b) + typical))
+    return bool(np.all(is_near | (a == b) | (np.isnan(a) & np.isnan(b))))
+
+
 def random_tensors(graph: Graph, stochastic_rounding: bool = False) -> set[str]:
     """Those that depend on a draw."""
     random: set[str] = set()
@@ -105,21 +126,28 @@ def greatest_distance(
 ) -> int | None:
     """Over the named tensors, or None if there is nothing to compare. Raises `Failure` beyond the limit."""
     greatest = None
-    for name in names:
-        require_names(ours, [name], **where)
-        require_form(name, ours[name], theirs[name].dtype, theirs[name].shape, **where)
-        if ours[name].size:
-            greatest = greatest or 0
-        if ours[name].tobytes() == theirs[name].tobytes():
-            continue
-        distance = np.where(undefined(name), 0, ulp_distance(ours[name], theirs[name]))
-        worst = np.unravel_index(np.argmax(distance), distance.shape)
-        greatest = max(greatest or 0, int(distance[worst]))
-        if limit is not None and greatest > limit:
-            place = f"{name}{[int(index) for index in worst] or ''}"
-            summary = f"{place} is {ours[name][worst]} here and {theirs[name][worst]} there, {greatest} ULP apart"
-            raise Failure(Cause.WRONG_VALUE, summary, tensor=name, ulp=greatest, **where)
+    with FailureLog() as log:
+        for name in names:
+            with log.going_on(**where):
+                require_names(ours, [name])
+                require_form(name, ours[name], theirs[name].dtype, theirs[name].shape)
+                if ours[name].size:
+                    greatest = max(greatest or 0, _distance(name, ours[name], theirs[name], undefined, limit))
     return greatest
+
+
+def _distance(name: str, ours: Array, theirs: Array, undefined: Callable[[str], Array], limit: int | None) -> int:
+    if ours.tobytes() == theirs.tobytes():
+        return 0
+    distance = np.where(undefined(name), 0, ulp_distance(ours, theirs))
+    worst = np.unravel_index(np.argmax(distance), distance.shape)
+    ulp = int(distance[worst])
+    if limit is not None and ulp > limit:
+        place, is_far = f"{name}{[int(index) for index in worst] or ''}", np.asarray(distance > limit)
+        summary = f"{place} is {ours[worst]} here and {theirs[worst]} there, {ulp} ULP apart"
+        errors, in_steps = {"": largest_error(ours[is_far], theirs[is_far])}, counts_steps(type_of(ours))
+        raise Failure(Cause.WRONG_VALUE, summary, tensor=name, ulp=ulp, errors=errors, counts_steps=in_steps)
+    return ulp
 
 
 def is_mostly_nan(reference: Array) -> bool:

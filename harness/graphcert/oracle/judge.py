@@ -12,7 +12,7 @@ from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.containers import items
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
-from graphcert.interface.failure import Failure, Place
+from graphcert.interface.failure import Failure, FailureLog, Place
 from graphcert.ops.graph import Graph, Node
 from graphcert.ops.registry import OPERATORS, has_draws, has_trait
 from graphcert.ops.traits import Trait
@@ -52,25 +52,27 @@ def judge_graph(
     """Raise `Failure` unless every output is acceptable. Without random nodes, the bounds may be `known`."""
 
     def judged(allowed: Latitude) -> Evidence:
+        bounds = None
         with contextlib.suppress(CannotJudge):  # an output before the node without a rule may still be wrong
-            if known:
-                returned = ((name, bounds) for name, bounds in known(allowed).items() if name in graph.outputs)
-                return sum((judge_tensor(name, outputs[name], bounds) for name, bounds in returned), Evidence())
-        return _judge_by(Bounder(numerics, strict_casts, latitude=allowed), graph, inputs, outputs)
+            bounds = known(allowed) if known else None
+        if bounds is None:
+            return _judge_by(Bounder(numerics, strict_casts, latitude=allowed), graph, inputs, outputs)
+        evidence = Evidence()
+        with FailureLog() as log:
+            for name in (name for name in bounds if name in graph.outputs):
+                try:
+                    evidence += judge_tensor(name, outputs[name], bounds[name])
+                except Failure as failure:
+                    log.add(failure)
+        return evidence
 
     require_names(outputs, graph.outputs)
     try:
         return judged(Latitude.USUAL)
-    except Failure as failure:
+    except Failure:
         if not has_readings(graph.nodes, latitude):
             raise
-        usual = failure.details
-    try:
-        return judged(latitude)
-    except Failure as failure:
-        # Waivers name the severities, so those must not change when a reading is added.
-        is_same = "severities" in usual and failure.details.get("tensor") == usual.get("tensor")
-        raise (failure.amended(severities=usual["severities"]) if is_same else failure) from None
+    return judged(latitude)
 
 
 def has_readings(nodes: Iterable[Node], latitude: Latitude) -> bool:
@@ -86,16 +88,18 @@ def _has_readings(node: Node, latitude: Latitude) -> bool:
 
 
 def _judge_by(bounder: Bounder, graph: Graph, inputs: Arrays, outputs: Arrays) -> Evidence:
-    random, shown = random_results(graph), dict[str, Evidence]()
+    random, shown, log = random_results(graph), dict[str, Evidence](), FailureLog()
 
     def refine(name: str, bounds: Interval) -> Interval:
-        if name not in graph.outputs:
-            return bounds
-        shown[name] = judge_tensor(name, outputs[name], bounds)
-        # What was drawn is known only from the backend, and the nodes after it must agree with it.
-        return around_observed(outputs[name], bounds) if name in random else bounds
+        if name in graph.outputs:
+            with log.going_on():
+                shown[name] = judge_tensor(name, outputs[name], bounds)
+                # What was drawn is known only from the backend, and the nodes after it must agree with it.
+                return around_observed(outputs[name], bounds) if name in random else bounds
+        return bounds
 
-    replace(bounder, refine=refine).graph(graph, points(inputs), keeps_all=False)
+    with log:
+        replace(bounder, refine=refine).graph(graph, points(inputs), keeps_all=False)
     for name, decided in judge_dropouts(graph, inputs, outputs, bounder.numerics).items():
         shown[name] = replace(shown[name], decided=max(shown[name].decided, min(decided, shown[name].elements)))
     return sum(shown.values(), Evidence())

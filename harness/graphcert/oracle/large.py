@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from graphcert.interface.arrays import Arrays, are_identical, outline
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import InvalidGraph
-from graphcert.interface.failure import Failure
+from graphcert.interface.failure import Failure, FailureLog
 from graphcert.interface.room import require_room
 from graphcert.ops.blocks import AFFORDABLE, Block, Blocks
 from graphcert.ops.graph import Graph, Node, needed_for
@@ -46,21 +46,25 @@ class LargeRun:
     def judge(self, outputs: Arrays, strict_casts: bool = False, latitude: Latitude = Latitude.LEGAL) -> Evidence:
         require_names(outputs, self._graph.outputs)
         evidence = Evidence()
-        for name in (name for name in self.outlines if name in self._graph.outputs):
-            actual, expected = outputs[name], self.outlines[name]
-            require_form(name, actual, expected.dtype, expected.shape)
-            if name in self.exact and (are_identical(actual, self.exact[name]) or (actual == self.exact[name]).all()):
-                evidence += Evidence.checked(actual.size)
-                continue
-
-            def judged(block: Block, inputs: Arrays, name: str = name) -> Evidence:
-                part = block.take(outputs, [name])
-                if name in self.exact:
-                    return judge_tensor(name, part[name], Interval.point(*inputs.values()))
-                return judge_graph(block.graph, inputs, part, self._numerics, strict_casts, latitude=latitude)
-
-            evidence += judge_blocks(name, actual.shape, self.blocks(name), judged)
+        with FailureLog() as log:
+            for name in (name for name in self.outlines if name in self._graph.outputs):
+                with log.going_on():
+                    evidence += self._judge_output(name, outputs, strict_casts, latitude)
         return evidence
+
+    def _judge_output(self, name: str, outputs: Arrays, strict_casts: bool, latitude: Latitude) -> Evidence:
+        actual, expected = outputs[name], self.outlines[name]
+        require_form(name, actual, expected.dtype, expected.shape)
+        if name in self.exact and (are_identical(actual, self.exact[name]) or (actual == self.exact[name]).all()):
+            return Evidence.checked(actual.size)
+
+        def judged(block: Block, inputs: Arrays) -> Evidence:
+            part = block.take(outputs, [name])
+            if name in self.exact:
+                return judge_tensor(name, part[name], Interval.point(*inputs.values()))
+            return judge_graph(block.graph, inputs, part, self._numerics, strict_casts, latitude=latitude)
+
+        return judge_blocks(name, actual.shape, self.blocks(name), judged)
 
 
 def judge_blocks(

@@ -11,7 +11,7 @@ from graphcert.interface import names
 from graphcert.interface.arrays import Array, Arrays, are_identical
 from graphcert.interface.cases import Checkpoint, Reload, Run, Update
 from graphcert.interface.description import Numerics
-from graphcert.interface.failure import Failure, Place
+from graphcert.interface.failure import Failure, FailureLog, Place
 from graphcert.interface.memo import remembering
 from graphcert.ops.microbatch import micro_batch
 from graphcert.oracle.bounds import Bounder, NodeCache, around_observed, points
@@ -74,14 +74,17 @@ def _judged(transcript: Transcript, numerics: Numerics) -> Reading:
         return _Lockstep(transcript, numerics, recomputes=False).judge()
     except Failure:
         # The wider bounds alone can fail an answer. One that meets the narrower has shown more.
-        return _Lockstep(transcript, numerics, recomputes=True).judge()
+        lockstep = _Lockstep(transcript, numerics, recomputes=True, goes_on=True)
+        with lockstep.log:
+            return lockstep.judge()
 
 
 class _Lockstep:
-    """One judging of one transcript."""
+    """One judging of one transcript. If it `goes_on`, a wrong float goes into its `log` and is taken as it came."""
 
-    def __init__(self, transcript: Transcript, numerics: Numerics, recomputes: bool) -> None:
-        self.transcript = transcript
+    def __init__(self, transcript: Transcript, numerics: Numerics, recomputes: bool, goes_on: bool = False) -> None:
+        self.transcript, self.log, self._goes_on = transcript, FailureLog(), goes_on
+        self._wrong: list[Failure] = []  # under the reading that is being advanced
         self.program = transcript.case.program
         self.optimizer = self.program.optimizer
         self.batch = recomputing_softmax(micro_batch(self.program)) if recomputes else micro_batch(self.program)
@@ -113,16 +116,33 @@ class _Lockstep:
 
     def _keep(self, advance: Callable[[Reading], Iterable[Reading]]) -> None:
         """Go on with the readings that survive. If none does, the failure of the first one is the verdict."""
-        survivors: list[Reading] = []
-        failures: list[Failure] = []
+        attempts: list[tuple[list[Reading], list[Failure]]] = []
         for reading in self.readings:
+            self._wrong = []
             try:
-                survivors += advance(reading)
+                attempts.append((list(advance(reading)), self._wrong))
             except Failure as failure:
-                failures.append(failure)
-        if not survivors:
-            raise failures[0]
-        self.readings = survivors
+                attempts.append(([], [*self._wrong, failure]))
+        self.readings = [each for readings, wrong in attempts if not wrong for each in readings]
+        if not self.readings:
+            self.readings, wrong = min(attempts, key=lambda each: (not each[0], max(x.error for x in each[1])))
+            for each in wrong if self.log.first else [attempts[0][1][0], *wrong]:
+                self.log.add(each)
+            if not self.readings:
+                raise self.log.first or wrong[0]
+
+    def _is_accepted(self, judged: list[Accepted], name: str, value: Array, bounds: Interval, where: Place) -> bool:
+        """Nothing can be worked out from a wrong counter, a NaN or another loss scale, so those end the judging."""
+        try:
+            judged.append(accepted(name, value, bounds, **where))
+        except Failure as failure:
+            is_scale = name in (names.FACTOR, names.SCALE_IN_USE)
+            is_usable = failure.errors.keys() == {"slight"} if is_scale else failure.errors and np.isfinite(value).all()
+            if not (self._goes_on and bounds.type.is_float and is_usable):
+                raise
+            self._wrong.append(failure)
+            return False
+        return True
 
     def _checkpoint(self, saved: Arrays, reloads: bool, reading: Reading) -> list[Reading]:
         where: Place = {
@@ -132,7 +152,9 @@ class _Lockstep:
         state = reading.state
         require_names(saved, state.seen_by(0), **where)
         state = state.knowing(saved, self.numerics)
-        judged = [accepted(name, saved[name], bounds, **where) for name, bounds in state.seen_by(0).items()]
+        judged: list[Accepted] = []
+        for name, bounds in state.seen_by(0).items():
+            self._is_accepted(judged, name, saved[name], bounds, where)
         first = points({name: saved[name] for name in state.running[0]})
         running = [first] * len(state.running) if reloads else [first, *state.running[1:]]
         state = replace(state, shared=points({name: saved[name] for name in state.shared}), running=running)
@@ -165,7 +187,8 @@ class _Lockstep:
                 addends.append((name, replica, bounds))
             if (value := seen.at(name, index, micro, replica)) is None:
                 return bounds
-            judged.append(accepted(name, value, bounds, **self._where(name, micro, replica)))
+            if not self._is_accepted(judged, name, value, bounds, self._where(name, micro, replica)):
+                return Interval.point(value)
             return bounds if name in self.duplicable else around_observed(value, bounds)
 
         for micro, replica in self._micro_batches():
@@ -210,10 +233,10 @@ class _Lockstep:
                         accepted(name, value, Interval.point(first[key]), **where)
                     continue
                 first[key] = value
-                judged.append(accepted(name, value, home[name], **where))
+                is_wrong = not self._is_accepted(judged, name, value, home[name], where)
                 # Within a run a compiler may carry state in extra precision. Between runs it is as stored.
                 is_last = index + 1 == self.program.steps or name in self.as_stored
-                home[name] = Interval.point(value) if is_last else around_observed(value, home[name])
+                home[name] = Interval.point(value) if is_last or is_wrong else around_observed(value, home[name])
         state = replace(state, shared=shared, running=running)
         return [replace(reading, state=state, addends=tuple(addends), uncounted=tuple(judged))]
 

@@ -10,6 +10,7 @@ from graphcert.ops.graph import Node
 from graphcert.ops.registry import operator_for
 from graphcert.ops.traits import Trait
 from graphcert.oracle.distance import rms
+from graphcert.oracle.error_size import largest_error
 from graphcert.oracle.evidence import Evidence
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.rounding import as_float64
@@ -78,5 +79,5 @@ def judge_drift(
         worst = np.unravel_index(np.argmax(excess), excess.shape)
         place = f"{name}{[int(index) for index in worst] or ''}"
         summary = f"{place} is {actual[worst]:.6g}, and {right[worst]:.6g} in float64, which is legal but poor"
-        raise Failure(Cause.WRONG_VALUE, summary, tensor=name, severities=["gross"])
+        raise Failure(Cause.WRONG_VALUE, summary, tensor=name, errors={"gross": largest_error(actual, right)})
     return Evidence(right.size, int(np.count_nonzero(judged & (excused <= MOST_DRIFT * size))))

@@ -7,6 +7,7 @@ import json
 import time
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -34,19 +35,27 @@ def _parameter(item: pytest.Item, name: str) -> Any:
     return getattr(item, "callspec", None) and item.callspec.params.get(name)  # type: ignore[attr-defined]
 
 
+def _send(item: pytest.Item, news: dict[str, Any]) -> None:
+    """A worker of xdist passes on nothing but reports."""
+    report = pytest.TestReport(item.nodeid, item.location, {}, "passed", None, "setup", graphcert=news)
+    item.ihook.pytest_runtest_logreport(report=report)
+
+
 def _reporting_cases(item: pytest.Item) -> Callable[[str, str, int, int], None]:
-    """From a worker of xdist, which passes on nothing but reports. One for each case would slow the quick ones."""
+    """Send progress once a second, since a report for each case would slow the quick ones."""
     due = 0.0
 
     def report(*case: str | int) -> None:
         nonlocal due
         if time.monotonic() > due:
-            due, news = time.monotonic() + 1, {"case": case}
-            item.ihook.pytest_runtest_logreport(
-                report=pytest.TestReport(item.nodeid, item.location, {}, "passed", None, "setup", graphcert=news)
-            )
+            due = time.monotonic() + 1
+            _send(item, {"case": case})
 
     return report
+
+
+def _news_of(record: BackendRecord, outcome: Outcome) -> dict[str, Any]:
+    return {"record": as_json([record, outcome.result], indented=False), "files": dict(outcome.files)}
 
 
 @contextlib.contextmanager
@@ -82,19 +91,31 @@ class PytestHooks:
         backend = fixture.target
         if self._is_worker and item.config.getoption("graphcert_private_alone"):
             self.certification.on_case = _reporting_cases(item)
+        if self._is_worker:
+            self.certification.on_found = partial(self._send_found, item)
         with self._unless_lost(item, backend.name):
             outcome = self.certification.examine(requirement, backend)
         result, record = outcome.result, self.certification.describe(backend)
-        item.stash[_NEWS] = {"record": as_json([record, result], indented=False), "files": dict(outcome.files)}
+        item.stash[_NEWS] = _news_of(record, outcome)
         if result.verdict in (Verdict.UNSUPPORTED, Verdict.UNDECIDED):
             pytest.skip(f"{result.verdict}: {clipped(result.message)}")
         if result.verdict == Verdict.WAIVED:
             pytest.xfail(f"waived: {clipped(result.waivers[0].reason)}")
         if result.verdict in (Verdict.FAIL, Verdict.ERROR):
-            out = self.certification.settings.out
+            out, record = self.certification.settings.out, self.certification.as_typed(record)
             replays = [replay_command(f"{out}/{finding}", record.spec, record.against) for finding in result.findings]
             heading = f"{result.cause or result.verdict}: {requirement.rule}"
             pytest.fail(printable("\n".join([heading, result.traceback or result.message, *replays])), pytrace=False)
+
+    def _send_found(self, item: pytest.Item, record: BackendRecord, name: str, provisional: Outcome | None) -> None:
+        news = _news_of(record, provisional) if provisional else {"withdrawn": as_json([record, name])}
+        _send(item, self._with_context(news))
+
+    def _with_context(self, news: dict[str, Any]) -> dict[str, Any]:
+        """The controller of xdist collects nothing itself, so the first news brings the plan."""
+        plan = {} if self._has_sent_plan else {"plan": as_json(asdict(self.certification.plan))}
+        self._has_sent_plan = True
+        return news | plan | {"notes": self.certification.take_notes()}
 
     @contextlib.contextmanager
     def _unless_lost(self, item: pytest.Item, label: str) -> Iterator[None]:
@@ -205,10 +226,8 @@ class PytestHooks:
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if _NEWS in item.stash:
-            news = report.graphcert = item.stash[_NEWS] | {"notes": self.certification.take_notes()}  # type: ignore[attr-defined]
+            report.graphcert = self._with_context(item.stash[_NEWS])  # type: ignore[attr-defined]
             del item.stash[_NEWS]
-            if not self._has_sent_plan:  # the controller of xdist collects nothing itself
-                news["plan"], self._has_sent_plan = as_json(asdict(self.certification.plan)), True
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -231,6 +250,8 @@ class PytestHooks:
                 if "record" in news:
                     record, result = msgspec.convert(json.loads(news["record"]), tuple[BackendRecord, Result])
                     certification.record(record, Outcome(result, news["files"]))
+                if "withdrawn" in news:
+                    certification.hold(*msgspec.convert(json.loads(news["withdrawn"]), tuple[BackendRecord, str]), None)
             except OSError as error:
                 certification.warnings.append(f"cannot write {error.filename}: {error.strerror}")
                 raise Unavailable(certification.warnings[-1]) from error
@@ -255,5 +276,9 @@ class PytestHooks:
         if results and folder:
             terminalreporter.section("graphcert")
             text = io.StringIO()
-            print_summary(Console(file=text, force_terminal=terminalreporter.hasmarkup), results, folder.path)
+            print_summary(
+                Console(file=text, force_terminal=terminalreporter.hasmarkup),
+                self.certification.shown_results(),
+                folder.path,
+            )
             terminalreporter.write(text.getvalue())

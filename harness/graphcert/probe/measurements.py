@@ -150,7 +150,10 @@ def repeatable(bench: Bench) -> Observations:
             yield what, len(distinct) == 1
 
 
-MEASUREMENTS = (
-    *(cast_rounding, float_to_int, accumulator, flushes_subnormals, saturates_float16),
-    *(product_bits, transform_convolution, casts_via_float32, repeatable),
-)
+MEASUREMENTS = {
+    measure.__name__: measure
+    for measure in (
+        *(cast_rounding, float_to_int, accumulator, flushes_subnormals, saturates_float16),
+        *(product_bits, transform_convolution, casts_via_float32, repeatable),
+    )
+}

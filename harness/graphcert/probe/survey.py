@@ -33,19 +33,22 @@ class Measured:
 
 def survey(backend: Target) -> Iterator[Measured]:
     backend.set_up(for_large=True)
-    for measure in MEASUREMENTS:
-        name, bench = measure.__name__, Bench(backend)
-        observed, declared = list(measure(bench)), getattr(backend.description.numerics, name)
-        beyond = list(dict.fromkeys(f"{what} {each.what}" for what, each in observed if isinstance(each, Beyond)))
-        observed = [(what, each) for what, each in observed if not isinstance(each, Beyond)]
-        if not observed:
-            yield Measured(name, declared, declared, Agreement.UNKNOWN, [], beyond, bench.gaps)
-            continue
-        values = {each for _, each in observed}
-        value = next((each for each in values if not any(is_looser(name, each, other) for other in values)), "either")
-        if name == "accumulator" and value == "float32" and all("float32" in what for what, _ in observed):
-            value = "same" if declared == "same" else value  # without 16-bit floats, the two say the same
-        agreement = Agreement.NOT_KEPT if is_looser(name, declared, value) else Agreement.LOOSER
-        seen_in = list(dict.fromkeys(what for what, each in observed if is_looser(name, declared, each)))
-        agreement = Agreement.AGREES if value == declared else agreement
-        yield Measured(name, declared, value, agreement, seen_in, beyond, bench.gaps)
+    yield from (measured(backend, name) for name in MEASUREMENTS)
+
+
+def measured(backend: Target, name: str) -> Measured:
+    """Measure one field of `Numerics`."""
+    bench, declared = Bench(backend), getattr(backend.description.numerics, name)
+    observed = list(MEASUREMENTS[name](bench))
+    beyond = list(dict.fromkeys(f"{what} {each.what}" for what, each in observed if isinstance(each, Beyond)))
+    observed = [(what, each) for what, each in observed if not isinstance(each, Beyond)]
+    if not observed:
+        return Measured(name, declared, declared, Agreement.UNKNOWN, [], beyond, bench.gaps)
+    values = {each for _, each in observed}
+    value = next((each for each in values if not any(is_looser(name, each, other) for other in values)), "either")
+    if name == "accumulator" and value == "float32" and all("float32" in what for what, _ in observed):
+        value = "same" if declared == "same" else value  # without 16-bit floats, the two say the same
+    agreement = Agreement.NOT_KEPT if is_looser(name, declared, value) else Agreement.LOOSER
+    seen_in = list(dict.fromkeys(what for what, each in observed if is_looser(name, declared, each)))
+    agreement = Agreement.AGREES if value == declared else agreement
+    return Measured(name, declared, value, agreement, seen_in, beyond, bench.gaps)

@@ -19,6 +19,7 @@ from graphcert.ops.graph import Graph, Node, TensorType, nested_nodes, subgraphs
 from graphcert.ops.registry import has_trait
 from graphcert.ops.traits import Trait
 from graphcert.oracle.bounded_case import BoundedCase
+from graphcert.oracle.large import LARGE
 from graphcert.reduce.smaller_bodies import simpler_bodies
 from graphcert.tensors.rounding import as_float64, store
 from graphcert.tensors.types import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, type_of
@@ -27,6 +28,7 @@ from graphcert.tensors.types import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, type_of
 Edit: TypeAlias = tuple[Graph, Arrays]
 
 STAND_IN = "Neg"
+_SHORT_AXIS = 64
 _OTHER_FLOATS = (FLOAT16, BFLOAT16, FLOAT64)
 
 
@@ -127,6 +129,14 @@ def without(graph: Graph, values: Arrays, gone: Collection[Node], as_constants: 
     return replace(graph, nodes=kept, outputs=outputs, inputs={**graph.inputs, **fed})
 
 
+def case_without(graph: Graph, values: Arrays, gone: Collection[Node]) -> GraphCase | None:
+    """Make a case of what is left of the graph without these nodes, if that is valid."""
+    try:
+        return validated(without(graph, values, gone), values).case if gone else None
+    except (CannotJudge, InvalidGraph):
+        return None
+
+
 def bypasses(graph: Graph, values: Arrays) -> Iterator[Graph]:
     """The graph with one node taken out, and its users reading an operand of the same type and shape."""
     for node in reversed(graph.nodes):
@@ -140,7 +150,7 @@ def cut(array: Array, length: int, kept: slice, first_axis: int = 0) -> Array:
     """With only the `kept` part of each axis that has this length."""
     for axis in range(first_axis, array.ndim):
         if array.shape[axis] == length:
-            array = array.take(range(length)[kept], axis)
+            array = _part(array, axis, kept)
     return array
 
 
@@ -200,12 +210,12 @@ def _fewer_elements(graph: Graph, values: Arrays) -> Iterator[Edit]:
             if length == 1:
                 yield _with_given(graph, values, {name: array.squeeze(axis)})
             for kept in _parts(length)[:2] if length > 1 else ():
-                yield _with_given(graph, values, {name: array.take(range(length)[kept], axis)})
+                yield _with_given(graph, values, {name: _part(array, axis, kept)})
 
 
 def _plainer_values(graph: Graph, values: Arrays) -> Iterator[Edit]:
     for name, array in _given(graph, values).items():
-        if _is_parameter(graph, name) or not array.size:
+        if _is_parameter(graph, name) or not 0 < array.size <= LARGE:
             continue
         plainer = [np.ones_like(array)]
         if type_of(array).is_float:
@@ -222,8 +232,14 @@ def _plainer_values(graph: Graph, values: Arrays) -> Iterator[Edit]:
 
 
 def _parts(length: int) -> list[slice]:
-    half = length // 2
-    return [slice(half), slice(half, None), slice(length - 1), slice(1, None)]
+    """The halves come first. A long axis then loses ever smaller shares at either end, and never single elements."""
+    losses = [length // 4, length // 8, length // 16] if length > _SHORT_AXIS else [1]
+    ends = (part for lost in losses for part in (slice(length - lost), slice(lost, None)))
+    return [slice(length // 2), slice(length // 2, None), *ends]
+
+
+def _part(array: Array, axis: int, kept: slice) -> Array:
+    return array[(*[slice(None)] * axis, kept)].copy()
 
 
 def _given(graph: Graph, values: Arrays) -> dict[str, Array]:
@@ -243,7 +259,7 @@ def _with_given(graph: Graph, values: Arrays, changed: Arrays) -> Edit:
 @np.errstate(all="ignore")
 def _intricacy(array: Array) -> int:
     """How hard the values are to read: each counts for not being 1, whole, a multiple of 1/4, and finite."""
-    if array.dtype.kind in "OSUc":
+    if array.dtype.kind in "OSUc" or array.size > LARGE:
         return 0
     x = as_float64(array)
     return sum(int(np.count_nonzero(hard)) for hard in (x != 1, x % 1 != 0, x % 0.25 != 0, ~np.isfinite(x)))

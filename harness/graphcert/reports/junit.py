@@ -3,7 +3,7 @@
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from graphcert.results.files import REPORT_MARK
-from graphcert.results.records import BackendRecord, Result, Results, Verdict
+from graphcert.results.records import USERS_MODEL, BackendRecord, Result, Results, Verdict
 from graphcert.results.status import State, claim_statuses
 from graphcert.results.text import clipped, printable, replay_command
 
@@ -18,6 +18,8 @@ def junit(results: Results) -> str:
         properties = SubElement(suite, "properties")
         for name, value in {"version": run.version, "seed": results.seed, "effort": results.effort}.items():
             SubElement(properties, "property", name=name, value=clipped(str(value)))
+        if any(result.holds_users_model for result in run.results):
+            SubElement(properties, "property", name="notice", value=USERS_MODEL)
         for result in run.results:
             case = _case(suite, run, result.family, result.id, result.seconds)
             if tag := _TAGS.get(result.verdict, "skipped"):

@@ -10,7 +10,7 @@ from markupsafe import Markup
 from graphcert.reports import plots, tables
 from graphcert.reports.exhibits import exhibit
 from graphcert.results.files import REPORT_MARK, findings_of
-from graphcert.results.records import BackendRecord, ExitStatus, Result, Results, Verdict
+from graphcert.results.records import USERS_MODEL, BackendRecord, ExitStatus, Result, Results, Verdict
 from graphcert.results.status import State, claim_statuses, exit_status
 from graphcert.results.text import clipped, printable, replay_command
 
@@ -89,6 +89,7 @@ def _render(template: str, results: Results, **context: Any) -> str:
         "tables": tables,
         "claim_statuses": claim_statuses,
         "replay_command": replay_command,
+        "users_model": USERS_MODEL,
         "mark": Markup(REPORT_MARK),
     }
     return environment.get_template(template).render(results=results, headline=_headline(results), **helpers, **context)

@@ -10,18 +10,12 @@ from graphcert.results.records import FORMAT as RESULTS_FORMAT
 from graphcert.results.records import BackendRecord, Results, digest_of
 from graphcert.results.status import claim_statuses
 
-FORMAT = 2  # a certificate has the format of its results
-_SINCE_FORMAT_2 = (
-    "element_types",
-    "op_types",
-    "refused_cases",
-    "refusals",
-    "is_blanket",
-    "size_limits",
-    "largest",
-    "containers",
-    "domains",
-)
+FORMAT = RESULTS_FORMAT  # a certificate has the format of its results
+_FIRST_FORMATS = {
+    **dict.fromkeys(("element_types", "op_types", "refused_cases", "refusals", "is_blanket"), 2),
+    **dict.fromkeys(("size_limits", "largest", "containers", "domains"), 2),
+    **dict.fromkeys(("configuration", "limits"), 3),
+}
 
 
 def certificate_of(results: Results, folder: Path) -> dict[str, Any]:
@@ -36,7 +30,7 @@ def certificate_of(results: Results, folder: Path) -> dict[str, Any]:
 
 def _certified(run: BackendRecord, format_: int) -> dict[str, Any]:
     def in_format(entries: dict[str, Any]) -> dict[str, Any]:
-        return {key: value for key, value in entries.items() if format_ > 1 or key not in _SINCE_FORMAT_2}
+        return {key: value for key, value in entries.items() if format_ >= _FIRST_FORMATS.get(key, 1)}
 
     waivers = [
         in_format({"requirement": result.id, **asdict(waiver)})

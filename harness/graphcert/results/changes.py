@@ -8,12 +8,15 @@ from typing import Any
 
 from graphcert.interface.description import declares
 from graphcert.interface.errors import SetupError
+from graphcert.interface.publishing import is_published_as
 from graphcert.results.records import MET, BackendRecord, ExitStatus, Result, Results, Verdict
 from graphcert.results.status import State, claim_statuses
+from graphcert.results.waiver_drafts import limit_for
 
 
 class Kind(StrEnum):
     FAILURE = "new failure"
+    WORSE = "worse under a waiver"
     LOST = "lost support"
     CLAIM = "lost claim"
     LOOSENED = "loosened numerics"
@@ -23,8 +26,9 @@ class Kind(StrEnum):
     GAINED = "gained support"
 
 
-REGRESSIONS = frozenset({Kind.FAILURE, Kind.LOST, Kind.CLAIM, Kind.LOOSENED})
+REGRESSIONS = frozenset({Kind.FAILURE, Kind.WORSE, Kind.LOST, Kind.CLAIM, Kind.LOOSENED})
 _MORE_REFUSED = 1 / 4  # of a requirement's cases: more than other cases alone would explain
+_JITTER = 1.05  # by which an error may differ on the same case, as with sums in another order
 _ACCUMULATORS = ("same", "float32", "float64")
 
 
@@ -45,6 +49,8 @@ def changes(old: Results, new: Results) -> list[Change]:
     before, after = ({run.backend: run for run in each.runs} for each in (old, new))
     if len(before) == len(after) == 1:
         before = dict(zip(after, before.values(), strict=True))
+    # Earlier formats spell out the options that a label now hides.
+    before = {next((x for x in after if is_published_as(label, x)), label): run for label, run in before.items()}
     if before.keys().isdisjoint(after):
         names = (", ".join(each) or "none" for each in (before, after))
         raise SetupError("the runs have no backend in common: one has {}, the other {}".format(*names))
@@ -130,11 +136,25 @@ def _refuses_more(was: Result, now: Result, same_cases: bool) -> bool:
     return same_cases or was.verdict != now.verdict or after - before > _MORE_REFUSED
 
 
+def _has_grown(was: Result, now: Result, same_cases: bool) -> bool:
+    """On the same cases any growth counts. On others, an error must be beyond what a drafted waiver would excuse."""
+    if was.verdict == Verdict.FAIL and was.digest != now.digest:
+        return False  # it stopped at its first failure, and never tried the other cases
+    for found in (each for each in now.occurrences if each.error is not None and not each.varies):
+        known = [each for each in was.occurrences if each.severity == found.severity and each.error is not None]
+        before = max((each.error or 0 for each in known or was.occurrences), default=math.inf)
+        most = before * _JITTER if same_cases or before == math.inf else limit_for(before)
+        if (found.error or 0) > most and not any(each.varies for each in known):
+            return True
+    return False
+
+
 def _state(result: Result | None) -> str:
     if result is None:
         return "not run"
     refused = result.unsupported_cases and result.verdict in MET and f"{result.unsupported_cases} refused"
-    notes = ", ".join(str(each) for each in (result.cause, refused) if each)
+    error = max((each.error or 0 for each in result.occurrences), default=0)
+    notes = ", ".join(str(each) for each in (result.cause, error and f"error {error:.3g}", refused) if each)
     return f"{result.verdict} ({notes})" if notes else str(result.verdict)
 
 
@@ -142,7 +162,11 @@ def _kind(was: Result | None, now: Result | None, same_cases: bool, complete: bo
     old, new = was and was.verdict, now and now.verdict
     if now and new == Verdict.FAIL:
         is_other = was and same_cases and (was.cause != now.cause or not set(now.signatures) <= set(was.signatures))
-        return Kind.FAILURE if old != Verdict.FAIL or is_other else None
+        return Kind.FAILURE if old != Verdict.FAIL or is_other or (was and _has_grown(was, now, same_cases)) else None
+    if was and now and new == Verdict.WAIVED:
+        is_other = old == Verdict.WAIVED and same_cases and not set(now.signatures) <= set(was.signatures)
+        if old == Verdict.PASS or is_other or _has_grown(was, now, same_cases):
+            return Kind.WORSE
     # A failure that is now waived lets the run go on, to cases that it never reached before.
     is_comparable = new in MET and (old in MET or (old, new) == (Verdict.FAIL, Verdict.PASS))
     if was and now and is_comparable and _refuses_more(was, now, same_cases):

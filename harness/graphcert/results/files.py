@@ -19,6 +19,7 @@ SIGNATURE_FILE = "certificate.json.sig"
 HUNT_FILE = "hunt.json"
 FINDINGS_FOLDER = "findings"
 FINDING_FILE, ACCOUNT_FILE = "finding.json", "README.txt"
+ORIGINAL_FOLDER = "original"  # in a finding
 BUG_REPORT_FILE, SCRIPT_FILE = "report.md", "reproduce.py"
 REPORT_FILES = ("report.html", "junit.xml", "summary.md", "badge.svg")
 REPORT_MARK = "<!-- Written by graphcert report -->"

@@ -24,11 +24,13 @@ from graphcert.results.files import (
     RESULTS_FILE,
     SIGNATURE_FILE,
     as_json,
+    findings_of,
     is_our_report,
     read_results,
     write_whole,
 )
 from graphcert.results.growing_file import GrowingFile
+from graphcert.results.merging import backend_difference, joined_devices
 from graphcert.results.records import BackendRecord, Outcome, Result, Results, Verdict
 
 _EARLIER_FOLDER = "earlier"
@@ -48,11 +50,12 @@ def new_results(**fields: Any) -> Results:
 class ResultFolder:
     """A result folder that is being written.
 
-    `results` start a run. With `resume`, they take over what an earlier one of the same kind has finished.
+    `results` start a run. With `resume`, they take over what an earlier one of the same kind has finished. If that
+    `was_finished` altogether, no file is touched.
     """
 
     def __init__(self, path: Path, results: Results, resume: bool = False) -> None:
-        self.path, self.results = path, results
+        self.path, self.results, self.was_finished = path, results, False
         self._file = GrowingFile(path / RESULTS_FILE, results)
         try:
             path.mkdir(parents=True, exist_ok=True)
@@ -71,15 +74,27 @@ class ResultFolder:
         run = next((run for run in self.results.runs if run.backend == backend.backend), None)
         if run is None:
             self.results.runs.append(run := replace(backend, results=[], lapsed_waivers=[]))
-        elif difference := run.difference(backend):
+        elif difference := backend_difference(run, backend):
             raise SetupError(f"the results in {self.path} and the new ones do not go together: {difference}")
+        elif (device := joined_devices([run, backend])) != run.device:
+            self.results.runs[self.results.runs.index(run)] = run = replace(run, device=device)
         return run
 
     def add(self, backend: BackendRecord, outcome: Outcome) -> None:
-        run = self.run_of(backend)
+        """Add a result, in place of a provisional one with the same id."""
         self.write_findings(outcome.files)
-        run.results.append(outcome.result)
-        self._file.add_latest(run)
+        if not self.withdraw(backend, outcome.result.id, outcome.result):
+            (run := self.run_of(backend)).results.append(outcome.result)
+            self._file.add_latest(run)
+
+    def withdraw(self, backend: BackendRecord, name: str, *instead: Result) -> bool:
+        """Take out the provisional result with this id, and its finding. Tell whether there was one."""
+        results = self.run_of(backend).results
+        withdrawn = [result for result in results if result.is_provisional and result.id == name]
+        if withdrawn:
+            self.replace_results(backend, [*(result for result in results if result not in withdrawn), *instead])
+            self._remove_findings(withdrawn)
+        return bool(withdrawn)
 
     def replace_results(self, backend: BackendRecord, results: list[Result]) -> None:
         self.run_of(backend).results[:] = results
@@ -95,7 +110,7 @@ class ResultFolder:
         try:
             for path, content in paths.items():
                 (staging / path).parent.mkdir(parents=True, exist_ok=True)
-                (staging / path).write_bytes(content)
+                write_whole(staging / path, content)
             for folder in {Path(*path.parts[:2]) for path in paths}:
                 if not (self.path / folder).exists():
                     (self.path / FINDINGS_FOLDER).mkdir(exist_ok=True)
@@ -105,10 +120,14 @@ class ResultFolder:
 
     def finish(self, complete: bool) -> None:
         results = self.results
+        if self.was_finished:
+            os.close(self._lock)
+            return
         for run in results.runs:
             positions = {name: position for position, name in enumerate(run.planned)}
             run.results.sort(key=lambda result: positions.get(result.id, len(positions)))
-        results.complete = complete and not any(run.missing(results.shard) for run in results.runs)
+        is_settled = not any(result.is_provisional for run in results.runs for result in run.results)
+        results.complete = complete and is_settled and not any(run.missing(results.shard) for run in results.runs)
         results.digest = results.case_digest()
         try:
             write_whole(self.path / RESULTS_FILE, as_json(results))
@@ -127,8 +146,13 @@ class ResultFolder:
             present = self._earlier_files()
             shutil.rmtree(self.path / _STAGING_FOLDER, ignore_errors=True)
             if resume and present:
-                self._take_over(read_results(self.path))
+                self._take_over(earlier := read_results(self.path))
+                is_whole = [run.results for run in earlier.runs] == [run.results for run in self.results.runs]
+                if earlier.complete and is_whole and (self.path / CERTIFICATE_FILE).exists():
+                    self.results, self.was_finished = earlier, True
+                    return
                 present = [path for path in present if path.name not in (FINDINGS_FOLDER, RESULTS_FILE)]
+                self._remove_findings([each for run in earlier.runs for each in run.results if each.is_provisional])
             self._move_aside(present)
             write_whole(self.path / RESULTS_FILE, as_json(self.results))
         except OSError as error:
@@ -139,13 +163,20 @@ class ResultFolder:
         present = [
             path for name in (FINDINGS_FOLDER, CERTIFICATE_FILE, RESULTS_FILE) if (path := self.path / name).exists()
         ]
+        hunt = self.path / HUNT_FILE
+        present += [hunt] if self.results.effort == "hunt" and hunt.exists() else []
+        for path in present:
+            if not is_ours(path if path.is_file() else self.path / RESULTS_FILE):
+                raise SetupError(f"{path} is not from a graphcert run; move it, or choose another --out")
         if not present:
             return []
-        for path in present:
-            if not _is_ours(path if path.is_file() else self.path / RESULTS_FILE):
-                raise SetupError(f"{path} is not from a graphcert run; move it, or choose another --out")
-        reports = [path for name in REPORT_FILES if is_our_report(path := self.path / name)]
-        return [*reports, *filter(Path.exists, (self.path / name for name in (SIGNATURE_FILE, HUNT_FILE))), *present]
+        beside = [path for name in REPORT_FILES if is_our_report(path := self.path / name)]
+        beside += [*filter(Path.exists, [self.path / SIGNATURE_FILE]), *filter(is_ours, [hunt])]
+        return list(dict.fromkeys([*beside, *present]))
+
+    def _remove_findings(self, results: list[Result]) -> None:
+        for finding in {name for result in results for name in result.findings} - set(findings_of(self.results)):
+            shutil.rmtree(self.path / finding, ignore_errors=True)
 
     def _take_over(self, earlier: Results) -> None:
         results = self.results
@@ -160,8 +191,8 @@ class ResultFolder:
             new = asked.get(run.backend, run)
             if (run.planned, run.claims) != (new.planned, new.claims) or (asked and run.backend not in asked):
                 difference = difference or f"they do not ask the same of {run.backend}"
-            difference = difference or run.difference(new)
-            kept = [result for result in run.results if result.verdict != Verdict.ERROR]
+            difference = difference or backend_difference(run, new)
+            kept = [result for result in run.results if result.verdict != Verdict.ERROR and not result.is_provisional]
             runs[run.backend] = replace(run, results=kept, lapsed_waivers=[])
         if difference:
             raise SetupError(f"the run in {self.path} cannot be resumed by this one: {difference}")
@@ -175,9 +206,10 @@ class ResultFolder:
                 path.rename(aside / path.name)
 
 
-def _is_ours(path: Path) -> bool:
+def is_ours(path: Path) -> bool:
+    """Tell whether a JSON file of a result folder was written by graphcert."""
     try:
         data = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError):
         return False
-    return isinstance(data, dict) and {"format", "runs"} <= set(data)
+    return isinstance(data, dict) and {"format", "backends" if path.name == HUNT_FILE else "runs"} <= set(data)

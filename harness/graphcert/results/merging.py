@@ -1,13 +1,17 @@
 """Joining the results of shards and matrix jobs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 
 from graphcert.interface.errors import SetupError
+from graphcert.interface.publishing import HOST_OPTIONS
+from graphcert.interface.spec import split_options
 from graphcert.results.records import BackendRecord, Results
 from graphcert.results.text import listed
+
+_NO_MATTER = ("label", "lease_wait", "self_check", *HOST_OPTIONS)  # options that change no verdict
 
 
 def merged(parts: Mapping[Path, Results]) -> Results:
@@ -30,11 +34,34 @@ def merged(parts: Mapping[Path, Results]) -> Results:
     )
 
 
+def backend_difference(one: BackendRecord, other: BackendRecord) -> str | None:
+    """Say why the results of the two cannot count as one backend's. Only the host and the device may differ."""
+    ours, theirs = (_identity(each) for each in (one, other))
+    for key in sorted((key for key in ours | theirs if ours.get(key) != theirs.get(key)), key="configuration".__eq__):
+        if key == "configuration":
+            return f"{one.backend} differs in the value of a private option, or in its adapter's file"
+        return f"{one.backend} has {key} {ours.get(key)} in one and {theirs.get(key)} in the other"
+    return None
+
+
+def joined_devices(parts: Iterable[BackendRecord]) -> str:
+    """Name each device that has run a part, since a certificate must not speak for one alone."""
+    names = list(dict.fromkeys(part.device for part in parts))
+    return ", ".join(name for name in names if not any(name != x and f", {name}, " in f", {x}, " for x in names))
+
+
+def _identity(run: BackendRecord) -> dict[str, object]:
+    name, options = split_options(run.spec, "backend")
+    described = {key: value for key, value in run.heading().items() if key not in ("spec", "device", "devices")}
+    chosen = {f"the option {key}": text.replace(".../", "") for key, text in options.items() if key not in _NO_MATTER}
+    return {"the name": name, **chosen, **described}
+
+
 def _objection(first: Results, second: Results) -> str | None:
     if difference := first.difference(second):
         return difference
     for one, other in ((one, other) for one in first.runs for other in second.runs if one.backend == other.backend):
-        if difference := one.difference(other):
+        if difference := backend_difference(one, other):
             return f"{difference}; tell them apart with label=NAME"
         if shared := sorted({result.id for result in one.results} & {result.id for result in other.results}):
             return f"they overlap on {one.backend}: both have {listed(shared, 1)}"
@@ -49,7 +76,7 @@ def _joined(parts: list[BackendRecord]) -> BackendRecord:
     used = {waiver.source for result in results for waiver in result.all_waivers}
     return replace(
         parts[0],
-        device=", ".join(dict.fromkeys(part.device for part in parts)),
+        device=joined_devices(parts),
         results=results,
         lapsed_waivers=list(
             {w.source: w for part in parts for w in part.lapsed_waivers if w.source not in used}.values()

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from typing import Any
 
-FORMAT = 2
+FORMAT = 3
 
 
 class Verdict(StrEnum):
@@ -23,6 +23,10 @@ class Verdict(StrEnum):
 MET = (Verdict.PASS, Verdict.WAIVED)
 OTHER_REASONS = "other reasons"  # for refusals
 OUTPUTS = "check.outputs"  # the result that says that a model's outputs were not decided
+SKIPPED = "check.skipped"  # the result that says that a model, or a check that was asked for, did not run
+SKIPPED_RULES = (SKIPPED, "hunt.skipped")
+PLACEHOLDER = "Not yet explained"  # with which a drafted waiver's reason starts
+USERS_MODEL = "This holds pieces of a user's model: its names, weights and inputs."
 LEAST_DECIDED = 0.5  # the share of sharp bounds that a pass needs
 
 
@@ -31,6 +35,24 @@ class ExitStatus(IntEnum):
     FAILED = 1
     USAGE = 2
     INCONCLUSIVE = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Occurrence:
+    """One signature of a failure, with all that a waiver can set a limit on.
+
+    Only a wrong value has an `error`. One that `varies` had another size when the case ran again.
+    """
+
+    signature: str
+    severity: str = ""
+    error: float | None = None
+    varies: bool = False
+    types: list[str] = field(default_factory=list)
+    attributes: list[str] = field(default_factory=list)  # that the signature does not name
+    passes: list[str] | None = None
+    group: str = ""
+    is_waived: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +65,17 @@ class UsedWaiver:
     link: str | None = None
     expires: str | None = None
     is_blanket: bool = False  # it would have covered a failure of any operator
+    limits: dict[str, Any] = field(default_factory=dict)  # those that it states
+
+    @property
+    def is_unlimited(self) -> bool:
+        """Whether it would have excused the same failure in any type, or with an error of any size."""
+        has_errors = any(each.startswith("wrong-value (") for each in self.signatures)
+        return not self.limits or (has_errors and "max_error" not in self.limits)
+
+    @property
+    def is_unexplained(self) -> bool:
+        return self.reason.lower().startswith(PLACEHOLDER.lower())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,11 +109,14 @@ class Result:
     digest: str = ""  # of the cases that were tried
     findings: list[str] = field(default_factory=list)
     signatures: list[str] = field(default_factory=list)
+    occurrences: list[Occurrence] = field(default_factory=list)
     passes: list[str] | None = None  # without which the first finding goes away
     group: str = ""  # the same for failures that are taken to have one cause
     priority: int | None = None  # from 1, for a silent wrong value in a common type
     fired: dict[str, int] = field(default_factory=dict)  # in a hunt: how many graphs each pass has changed
     waivers: list[UsedWaiver] = field(default_factory=list)
+    is_provisional: bool = False  # a failure as it was found, whose reduction has not ended
+    holds_users_model: bool = False  # whether its message or findings have pieces of a model that the user gave
     message: str = ""
     traceback: str = ""
     seconds: float = 0.0
@@ -129,6 +165,7 @@ class BackendRecord:
 
     backend: str
     spec: str = ""
+    configuration: str = ""  # a digest of what `spec` does not show
     kind: str
     version: str
     device: str = "unknown"
@@ -155,14 +192,6 @@ class BackendRecord:
         later = ("results", "lapsed_waivers", "claims", "planned")
         return {key: value for key, value in vars(self).items() if key not in later}
 
-    def difference(self, other: "BackendRecord") -> str | None:
-        """Why the results of the two cannot count as one backend's. Host and device may differ."""
-        declared = ("opset", "pack", "reuse", "features", "numerics", "element_types", "op_types", "size_limits")
-        for key in ("kind", "version", "isolated", "against", *declared, "containers", "domains"):
-            if getattr(self, key) != getattr(other, key):
-                return f"{self.backend} has {key} {getattr(self, key)} in one and {getattr(other, key)} in the other"
-        return None
-
     def refusals(self) -> list[tuple[str, int]]:
         """The reasons for which cases were refused, commonest first."""
         totals = sum((Counter(result.refusals) for result in self.results), Counter[str]())
@@ -171,6 +200,13 @@ class BackendRecord:
     @property
     def refused_cases(self) -> int:
         return sum(result.unsupported_cases for result in self.results)
+
+    @property
+    def unlimited_waivers(self) -> list[str]:
+        """Where each waiver stands that has excused a failure, and would have excused a worse one."""
+        return list(
+            dict.fromkeys(each.source for result in self.results for each in result.waivers if each.is_unlimited)
+        )
 
     def missing(self, shard: tuple[int, int] | None = None) -> list[str]:
         present = {result.id for result in self.results}
@@ -211,6 +247,10 @@ class Results:
         )
         key = next((key for key in ours | theirs if ours.get(key) != theirs.get(key)), None)
         return key and f"the {key} is {ours.get(key)} in one and {theirs.get(key)} in the other"
+
+    @property
+    def holds_users_model(self) -> bool:
+        return any(result.holds_users_model for run in self.runs for result in run.results)
 
     def case_digest(self) -> str:
         return digest_of(sorted(run.digest() for run in self.runs))

@@ -8,6 +8,7 @@ from graphcert.interface.extent import greatest, in_words
 from graphcert.results.records import (
     MET,
     OUTPUTS,
+    SKIPPED_RULES,
     BackendRecord,
     Claimed,
     ExitStatus,
@@ -75,7 +76,8 @@ def _claim_status(run: BackendRecord, claim: Claimed) -> ClaimStatus:
     failed = {name: verdict for name, verdict in unmet.items() if verdict not in ("not run", Verdict.ERROR)}
     waived = [name for name, verdict in verdicts.items() if verdict == Verdict.WAIVED]
     relied_on = (each.all_waivers if claim.is_strict else each.waivers for each in results if each.id in waived)
-    blankets = [each.source for waivers in relied_on for each in waivers if each.is_blanket]
+    waivers = [each for used in relied_on for each in used]
+    blankets, unexplained = [x.source for x in waivers if x.is_blanket], [x.source for x in waivers if x.is_unexplained]
     objection = ""
     if claim.native and Feature.SESSIONS not in run.features:
         objection = "it needs the native route, and this backend has no sessions"
@@ -87,6 +89,8 @@ def _claim_status(run: BackendRecord, claim: Claimed) -> ClaimStatus:
         objection = f"the signature of the waiver at {blankets[0]} names no operator or message, so it matches anything"
     elif claim.rules > 1 and 2 * len(waived) > len(wanted):
         objection = f"{len(waived)} of its {len(wanted)} requirements are waived, which is over half"
+    elif claim.rules > 2 and unexplained:
+        objection = f"the waiver at {unexplained[0]} still has its placeholder for a reason; say what is wrong"
     return ClaimStatus(
         name=claim.name,
         version=claim.version,
@@ -110,6 +114,15 @@ def _counted_as(result: Result, claim: Claimed) -> str:
     return f"{result.unsupported_cases} refused" if result.verdict in MET else str(result.verdict)
 
 
+def unchecked_prefixes(results: Results, run: BackendRecord) -> list[str]:
+    """Find what `--only` has asked for by name, and of which nothing was supported and decided."""
+    decided = [each.id for each in run.results if each.verdict not in (Verdict.UNSUPPORTED, Verdict.UNDECIDED)]
+    # What is missing is either in another shard, or makes the run incomplete.
+    settled = [*decided, *run.missing()]
+    asked = [prefix for prefix in results.only if any(name.startswith(prefix) for name in run.planned)]
+    return [prefix for prefix in asked if not any(name.startswith(prefix) for name in settled)]
+
+
 def exit_status(results: Results, accepts_undecided: bool = False) -> ExitStatus:
     verdicts = [{result.verdict for result in run.results} for run in results.runs]
     states = {claim_status.state for run in results.runs for claim_status in claim_statuses(run)}
@@ -117,7 +130,10 @@ def exit_status(results: Results, accepts_undecided: bool = False) -> ExitStatus
         return ExitStatus.FAILED
     # One backend's passes say nothing about another. A shard's claims are settled when the shards are merged.
     is_decided = verdicts and all(each.intersection(MET) and Verdict.ERROR not in each for each in verdicts)
-    if not accepts_undecided and any(rule_id(result.id) == OUTPUTS for run in results.runs for result in run.results):
+    gaps = {*SKIPPED_RULES, *[OUTPUTS] * (not accepts_undecided)}
+    if any(rule_id(each.id) in gaps for run in results.runs for each in run.results):
+        return ExitStatus.INCONCLUSIVE
+    if any(unchecked_prefixes(results, run) for run in results.runs):
         return ExitStatus.INCONCLUSIVE
     is_whole = results.complete and (results.shard or State.INCOMPLETE not in states)
     return ExitStatus.OK if is_decided and is_whole else ExitStatus.INCONCLUSIVE

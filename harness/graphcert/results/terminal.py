@@ -13,7 +13,7 @@ from rich.text import Text
 from graphcert.interface.failure import Cause
 from graphcert.results.files import RESULTS_FILE
 from graphcert.results.records import MET, BackendRecord, ExitStatus, LapsedWaiver, Result, Results, Verdict
-from graphcert.results.status import State, claim_statuses, exit_status
+from graphcert.results.status import State, claim_statuses, exit_status, unchecked_prefixes
 from graphcert.results.text import clipped, listed, printable, replay_command
 
 STYLES = {
@@ -41,8 +41,11 @@ def print_summary(console: Console, results: Results, folder: Path, accepts_unde
         console.print(_table(results, console.width))
     for run in results.runs:
         waived = () if results.effort == "hunt" else _waived(run, folder)  # a hunt is to show only what is new
-        for line in (*waived, *_problems(run, folder), *_pass_lines(run), *refusal_lines(run)):
+        for line in (*waived, *_problems(run, folder), *_pass_lines(run), *refusal_lines(run), *unlimited_lines(run)):
             console.print(line, soft_wrap=True)
+        if prefixes := unchecked_prefixes(results, run):
+            text = f"Nothing of --only {listed(prefixes)} was checked on {run.backend}: it is unsupported or undecided."
+            console.print(Text(clipped(text), "bold yellow"), soft_wrap=True)
     for line in (line for run in results.runs for line in claim_lines(run)):
         console.print(line, soft_wrap=True)
     console.print(_conclusion(results, folder, accepts_undecided), soft_wrap=True)
@@ -76,6 +79,13 @@ def refusal_lines(run: BackendRecord) -> Iterator[Text]:
         reasons = list(dict(met.refusals()) | totals)
         yield from (Text(f"  {totals[reason]} x {clipped(reason, 200)}", "dim") for reason in reasons[:_SHOWN_REASONS])
         yield Text(f"  The other reasons are in {RESULTS_FILE}.\n" if reasons[_SHOWN_REASONS:] else "", "dim")
+
+
+def unlimited_lines(run: BackendRecord) -> Iterator[Text]:
+    if sources := run.unlimited_waivers:
+        text = f"These waivers on {run.backend} have no limit, and may hide a worse failure: {'; '.join(sources[:8])}"
+        more = f"; and {len(sources) - 8} more, which the report lists" * (len(sources) > 8)
+        yield Text(f"{clipped(text, 1000)}{more}. --write-waivers drafts limits.\n", "yellow")
 
 
 def claim_lines(run: BackendRecord) -> Iterator[Text]:
@@ -185,4 +195,6 @@ def _conclusion(results: Results, folder: Path, accepts_undecided: bool) -> Text
         line.append(f" The run is incomplete{f': {missing} results are missing' if missing else ''}.", "bold yellow")
     elif exit_status(results, accepts_undecided) is ExitStatus.INCONCLUSIVE:
         line.append(" The run is inconclusive.", "bold yellow")
+    if results.holds_users_model:
+        line.append("\nThe results hold pieces of a user's model, so think twice before you publish them.", "yellow")
     return line.append(printable(f"\nResults: {folder / RESULTS_FILE}"))

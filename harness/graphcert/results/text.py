@@ -25,8 +25,9 @@ def replay_command(finding: Path | str, spec: str, against: Mapping[str, Any] | 
     if not spec:  # a device without a link
         return printable(f"A copy of {finding} runs on the device, as any exported case does.")
     words = ["graphcert", "check", str(finding), "--backend", spec]
-    if against and against.get("max_ulp") is not None:
-        words += ["--against", str(against.get("spec")), "--max-ulp", str(against["max_ulp"])]
+    if against:
+        words += ["--against", str(against.get("spec"))]
+        words += [] if against.get("max_ulp") is None else ["--max-ulp", str(against["max_ulp"])]
     return printable(shlex.join(words))
 
 

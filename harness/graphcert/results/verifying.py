@@ -61,7 +61,8 @@ def _of_result(result: Result, started: str) -> Iterator[str]:
     if result.verdict == Verdict.PASS and not (result.cases and result.decided >= LEAST_DECIDED):
         yield "is marked pass, but decided too little"
     covered = result.waived_signatures
-    if result.verdict == Verdict.WAIVED and not (covered and covered.issuperset(result.signatures)):
+    is_covered = covered and covered.issuperset(result.signatures) and all(x.is_waived for x in result.occurrences)
+    if result.verdict == Verdict.WAIVED and not is_covered:
         yield "is marked waived, but no waiver covers its failure"
     for waiver in (waiver for waiver in result.all_waivers if waiver.expires):
         try:  # a day's grace, since a waiver's date is local and the run's is in UTC

@@ -2,18 +2,64 @@
 
 import errno
 import json
-from collections.abc import Iterator, Sequence
+import math
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from graphcert.interface.errors import SetupError
 from graphcert.interface.spec import split_options
 from graphcert.results.files import write_whole
-from graphcert.results.records import BackendRecord, Results, Verdict
+from graphcert.results.records import PLACEHOLDER, BackendRecord, Occurrence, Results
 from graphcert.results.text import clipped
-from graphcert.results.waiver_file import (
-    FORMAT,
-)
-from graphcert.results.waivers import release_of
+from graphcert.results.waiver_file import FORMAT
+from graphcert.results.waivers import Limits, release_of
+
+_MARGIN, _STEPS = 1.1, (1, 1.5, 2, 3, 5, 7, 10)
+_LEAST_LIMIT = 1e-7  # which takes in any underflow
+_WILD = 4  # an error beyond this depends on the data alone, so its limit is the next power of ten
+
+
+def limit_for(error: float) -> float:
+    """Round an error up to the limit that a draft sets on it."""
+    wanted = max(error * (2 if error > _WILD else _MARGIN), _LEAST_LIMIT)
+    if wanted > 1e308:
+        return sys.float_info.max
+    exponent = math.floor(math.log10(wanted))
+    limits = (float(f"{step}e{exponent}") for step in ((10,) if error > _WILD else _STEPS))
+    return next(limit for limit in limits if limit >= wanted)
+
+
+def limits_for(found: Sequence[Occurrence]) -> Limits:
+    """Give the narrowest limits, in round numbers, that take in these failures."""
+    errors: dict[str, float] = {}
+    for each in (each for each in found if each.error is not None):
+        errors[each.severity] = max(limit_for(each.error or 0), errors.get(each.severity, 0))
+    most: float | dict[str, float] = errors if len(errors) > 1 else max(errors.values(), default=0)
+    return Limits(
+        max_error=most if errors and not any(each.varies for each in found) else None,
+        types=sorted({name for each in found for name in each.types}),
+        attributes=sorted({name for each in found for name in each.attributes}),
+        passes=found[0].passes or None,
+    )
+
+
+def merged(occurrences: Iterable[Occurrence]) -> list[Occurrence]:
+    """Join those that differ only in their errors, types and attributes."""
+    groups: dict[object, list[Occurrence]] = {}
+    for each in occurrences:
+        groups.setdefault((each.signature, *(each.passes or ()), each.is_waived), []).append(each)
+    return [
+        replace(
+            max(group, key=lambda each: each.error or 0),
+            varies=any(each.varies for each in group),
+            types=list(limits_for(group).types or ()),
+            attributes=list(limits_for(group).attributes or ()),
+        )
+        for group in groups.values()
+    ]
 
 
 def require_new(path: Path) -> None:
@@ -32,27 +78,42 @@ def write_waivers(path: Path, results: Results) -> None:
 
 def _entries(results: Results) -> Iterator[str]:
     for run in results.runs:
-        for result in (result for result in run.results if result.verdict == Verdict.FAIL):
-            covered = result.waived_signatures
-            yield _entry(run, [result.id], [each for each in result.signatures if each not in covered], result.message)
+        for result in (result for result in run.results if not result.is_provisional):
+            # Each bug gets limits of its own.
+            bugs: dict[object, list[Occurrence]] = {}
+            for each in (each for each in result.occurrences if not each.is_waived):
+                subject = each.signature.replace(f" ({each.severity})", "", 1)
+                bugs.setdefault((subject, not each.severity, *(each.passes or ())), []).append(each)
+            for found in bugs.values():
+                signatures = list(dict.fromkeys(each.signature for each in found))
+                yield _entry(run, [result.id], signatures, result.message, limits_for(found).stated())
         strict = {name for claim in run.claims if claim.is_strict for name in claim.requirements}
         refusing: dict[str, list[str]] = {}
         for result in (result for result in run.results if result.id in strict):
             for signature in result.unwaived_refusals:
                 refusing.setdefault(signature, []).append(result.id)
-        yield from (_entry(run, ids, [signature], "a refusal") for signature, ids in refusing.items())
+        yield from (_entry(run, ids, [signature], "a refusal", {}) for signature, ids in refusing.items())
 
 
-def _entry(run: BackendRecord, requirements: Sequence[str], signatures: Sequence[str], message: str) -> str:
+def _entry(
+    run: BackendRecord, requirements: Sequence[str], signatures: Sequence[str], message: str, limits: Mapping[str, Any]
+) -> str:
     lines = [
         "[[waiver]]",
         f"backend = {_quoted(_name(run))}",
         f"versions = {_quoted(_from_now_on(run.version))}",
         f"requirement = {_one_or_list(requirements)}",
         f"signature = {_one_or_list(signatures)}",
-        f"reason = {_quoted('Not yet explained: ' + clipped(message, 200))}",
+        *(f"{key} = {_limit(value)}" for key, value in limits.items()),
+        f"reason = {_quoted(f'{PLACEHOLDER}: {clipped(message, 200)}')}",
     ]
     return "\n".join(lines)
+
+
+def _limit(value: float | Mapping[str, float] | Sequence[str]) -> str:
+    if isinstance(value, Mapping):
+        return "{ " + ", ".join(f"{key.replace(' ', '-')} = {size!r}" for key, size in value.items()) + " }"
+    return f"[{', '.join(map(_quoted, value))}]" if isinstance(value, Sequence) else repr(value)
 
 
 def _one_or_list(texts: Sequence[str]) -> str:
@@ -61,7 +122,8 @@ def _one_or_list(texts: Sequence[str]) -> str:
 
 def _name(run: BackendRecord) -> str:
     """Its label if it was given one. Any other would tie the waiver to this run's options."""
-    return run.backend if "label" in split_options(run.spec, "backend")[1] else run.spec.partition(":")[0]
+    name, options = split_options(run.spec, "backend")
+    return name if name and "label" not in options else run.backend
 
 
 def _from_now_on(version: str) -> str:

@@ -1,18 +1,49 @@
 """Waivers: known failures that do not fail a run."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import date
 from fnmatch import fnmatchcase
+from typing import Any, TypeAlias
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from graphcert.interface.errors import unknown
-from graphcert.results.records import MET, BackendRecord, LapsedWaiver, Result, UsedWaiver, Verdict
+from graphcert.interface.publishing import is_published_as
+from graphcert.results.records import MET, BackendRecord, LapsedWaiver, Occurrence, UsedWaiver, Verdict
 
 COMPARISONS = ("<", ">", "=", "!", "~")
+GoesAway: TypeAlias = Callable[[Sequence[str]], bool]  # whether a failing case is right without these passes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """How far a waiver goes. `max_error` is one number, or one for each severity. None sets no limit."""
+
+    max_error: float | Mapping[str, float] | None = None
+    types: Sequence[str] | None = None
+    attributes: Sequence[str] | None = None
+    passes: Sequence[str] | None = None
+
+    def stated(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if value is not None}
+
+    def objection(self, found: Occurrence, goes_away: GoesAway) -> str:
+        """Say how a failure goes beyond these limits, if it does."""
+        most = self.max_error.get(found.severity, 0) if isinstance(self.max_error, Mapping) else self.max_error
+        if most is not None and found.error is not None and found.error > most:
+            return f"its error is {found.error:.3g}, and max_error is {most:g}"
+        for key, allowed, needed in (
+            ("types", self.types, found.types),
+            ("attributes", self.attributes, found.attributes),
+        ):
+            if allowed is not None and (others := [each for each in needed if each not in allowed]):
+                return f"it has {' and '.join(others)}, which {key} does not list"
+        if self.passes and not goes_away(self.passes):
+            return f"it does not go away without {' and '.join(self.passes)}"
+        return ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,16 +54,18 @@ class Waiver:
     """
 
     source: str
-    requirements: Sequence[str]
+    requirements: Sequence[str] = ()
     signatures: Sequence[str]
-    versions: Sequence[str]
+    versions: Sequence[str] = ()
     reason: str
     backend: str | None = None
     link: str | None = None
     expires: str | None = None
+    limits: Limits = field(default_factory=Limits)
 
     def is_for(self, backend: BackendRecord) -> bool:
-        return self.backend in (None, backend.backend, backend.spec.partition(":")[0])
+        name = backend.spec.partition(":")[0]
+        return self.backend in (None, name) or is_published_as(str(self.backend), backend.backend)
 
     def applies_to(self, backend: BackendRecord) -> bool:
         """Today, and in this version."""
@@ -45,6 +78,9 @@ class Waiver:
         """A signature has no conditions while an operator has no rule, and such a waiver outlives the gap."""
         bare = re.sub(r"^([^:]*: [^:[]*) \[[^]]*\]", r"\1", signature)
         return any(matches(pattern, signature) or pattern == bare for pattern in self.signatures)
+
+    def excuses(self, found: Occurrence, goes_away: GoesAway) -> bool:
+        return self.covers(found.signature) and not self.limits.objection(found, goes_away)
 
     def lapse(self, version: str) -> tuple[str, str] | None:
         """Why it does not apply today to this version, as a state and an explanation."""
@@ -62,6 +98,7 @@ class Waiver:
             link=self.link,
             expires=self.expires,
             is_blanket=any(self.covers(_anonymous(each)) for each in signatures),
+            limits=self.limits.stated(),
         )
 
 
@@ -91,18 +128,26 @@ def release_of(version: str) -> str | None:
     return release[1] if release else None
 
 
-def used(waivers: Iterable[Waiver], signatures: Collection[str]) -> list[UsedWaiver]:
+def used_for_refusals(waivers: Iterable[Waiver], signatures: Collection[str]) -> list[UsedWaiver]:
     covered = ((waiver, list(filter(waiver.covers, signatures))) for waiver in waivers)
     return [waiver.used_for(own) for waiver, own in covered if own]
+
+
+def joined(uses: Iterable[UsedWaiver]) -> list[UsedWaiver]:
+    """List each waiver once, with all the signatures that it has covered."""
+    by_source: dict[object, UsedWaiver] = {}
+    for use in uses:
+        known = by_source.get(key := (use.source, repr(use.limits)), use)
+        signatures = list(dict.fromkeys([*known.signatures, *use.signatures]))
+        by_source[key] = replace(known, signatures=signatures, is_blanket=known.is_blanket or use.is_blanket)
+    return list(by_source.values())
 
 
 def in_force(waivers: Iterable[Waiver], backend: BackendRecord, requirement: str) -> list[Waiver]:
     return [each for each in waivers if each.names(requirement) and each.applies_to(backend)]
 
 
-def for_hunt(
-    waivers: Iterable[Waiver], result: Result, types: Collection[str], all_types: Collection[str]
-) -> list[UsedWaiver]:
+def for_hunt(waivers: Iterable[Waiver], name: str, found: Occurrence, all_types: Collection[str]) -> list[Waiver]:
     """A hunt meets a bug under other ids than the suite does, so there a waiver goes by its signatures.
 
     That is unless they would match anything, or all its ids name element types and none of those is in the finding.
@@ -110,13 +155,16 @@ def for_hunt(
 
     def fits(requirement: str) -> bool:
         named = set(re.findall(r"\w+", requirement.partition("[")[2])) & set(all_types)
-        return not named or not named.isdisjoint(types)
+        return not named or not named.isdisjoint(found.types)
 
     return [
-        use
+        waiver
         for waiver in waivers
-        for use in used([waiver], result.signatures)
-        if waiver.names(result.id) or (not use.is_blanket and any(map(fits, waiver.requirements)))
+        if waiver.covers(found.signature)
+        and (
+            waiver.names(name)
+            or (not waiver.covers(_anonymous(found.signature)) and any(map(fits, waiver.requirements)))
+        )
     ]
 
 
@@ -131,6 +179,10 @@ def lapsed(waivers: Iterable[Waiver], run: BackendRecord, known: Collection[str]
             pass  # no search is sure to meet a bug again
         elif not verdicts and not any(map(waiver.names, known)):
             lapse = "stale", unknown("requirement", waiver.requirements[0], known, "no installed plugin defines it")
+        elif not lapse and any(
+            waiver.names(each.id) and any(map(waiver.covers, each.signatures)) for each in run.results
+        ):
+            pass  # the bug is still there, and the failure says why it is not excused
         elif not lapse and verdicts & {*MET, Verdict.FAIL} and not any(map(waiver.names, left_out)):
             lapse = "stale", "no failure in this run had its signature"
         if lapse:

@@ -14,6 +14,7 @@ from graphcert.driver.target import Target
 from graphcert.interface.errors import SetupError, Unavailable, Unsupported, one_line, unknown
 from graphcert.interface.failure import Cause, Failure
 from graphcert.interface.hooks import Registration
+from graphcert.interface.publishing import is_published_as
 from graphcert.interface.registry import Registry
 from graphcert.interface.spec import Spec, parse_spec
 from graphcert.ops.custom import install
@@ -45,6 +46,7 @@ class Certification:
         self.on_outcome: Callable[[BackendRecord, Outcome], None] = lambda backend, outcome: None
         # With a backend's label, a requirement's id, the number of its next case, and how many are expected.
         self.on_case: Callable[[str, str, int, int], None] = lambda label, name, number, expected: None
+        self.on_found: Callable[[BackendRecord, str, Outcome | None], None] = self.hold
         self.on_loss: Callable[[str], None] = lambda label: None
         specs = [parse_spec(text) for text in settings.backend]
         self.specs = {spec.label: spec for spec in specs}
@@ -61,7 +63,9 @@ class Certification:
         self.plan = Plan([], [], None)
         self.warnings = list(registry.broken.values())
         known = {*registry.backends, *self.specs}
-        strays = (each for each in self.waivers if each.backend and each.backend not in known)
+        strays = (
+            each for each in self.waivers if each.backend and each.backend not in known and "#" not in each.backend
+        )
         self.warnings += [f"{each.source}: {unknown('backend', str(each.backend), known)}" for each in strays][:3]
         self.results: Results | None = None  # once finished
         self.folder: ResultFolder | None = None  # once started
@@ -111,7 +115,17 @@ class Certification:
     def finished(self) -> list[tuple[str, str]]:
         """The backends and requirements that already have a result."""
         runs = self.folder.results.runs if self.folder else []
-        return [(run.backend, result.id) for run in runs for result in run.results]
+        return [(self.label_of(run), each.id) for run in runs for each in run.results if not each.is_provisional]
+
+    def label_of(self, backend: BackendRecord) -> str:
+        """Find the label by which the user knows a backend. That in the results hides its private options."""
+        return next((label for label in self.specs if is_published_as(label, backend.backend)), backend.backend)
+
+    def as_typed(self, backend: BackendRecord) -> BackendRecord:
+        """Give a backend's record the SPECs that the user typed, for the commands that a terminal shows."""
+        spec, other = self.specs.get(self.label_of(backend)), self._against
+        against = backend.against | {"spec": other.text} if backend.against and other else None
+        return replace(backend, spec=spec.text, against=against) if spec and backend.spec else backend
 
     def examine(self, requirement: Requirement, backend: Target) -> Outcome:
         """Raises `SetupError` if there is no going on with this backend."""
@@ -130,6 +144,7 @@ class Certification:
             comparison=self.comparisons.get(backend.name),
             earlier_failures=self._failures[backend.name],
             on_case=partial(self.on_case, backend.name, requirement.id),
+            on_found=partial(self.on_found, self.describe(backend)),
         ).run()
         self._failures[backend.name] += outcome.result.verdict is Verdict.FAIL and not (waivers or gather)
         if outcome.result.cases:
@@ -140,7 +155,16 @@ class Certification:
     def record(self, backend: BackendRecord, outcome: Outcome) -> None:
         assert self.folder is not None
         self.folder.add(self._planned(backend), outcome)
-        self.on_outcome(backend, outcome)
+        if not outcome.result.is_provisional:
+            self.on_outcome(backend, outcome)
+
+    def hold(self, backend: BackendRecord, name: str, provisional: Outcome | None) -> None:
+        """Keep a failure in the folder while it is reduced, or with None take it out again."""
+        with contextlib.suppress(OSError):  # a full disk is reported when the final result does not fit either
+            if self.folder and provisional:
+                self.record(backend, provisional)
+            elif self.folder:
+                self.folder.withdraw(self._planned(backend), name)
 
     def take_notes(self) -> list[str]:
         notes = [note for target in self._targets.values() for note in target.notes]
@@ -158,7 +182,11 @@ class Certification:
         if self.folder is None or self.results is not None:
             return
         results = self.results = self.folder.results
-        for run in results.runs if self.waivers else ():
+        if self.folder.was_finished:
+            self.warnings.append(
+                f"nothing was run: the run in {self.folder.path} had finished, and these are its results"
+            )
+        for run in results.runs if self.waivers and not self.folder.was_finished else ():
             run.lapsed_waivers.extend(lapsed(self.waivers, run, self.catalog))
         try:
             self.folder.finish(complete and len(results.runs) == len(self.specs))
@@ -171,6 +199,10 @@ class Certification:
             self.registry.announce(json.loads(as_json(results)), self.folder.path)
         except Exception as error:
             self.warnings.append(f"a plugin failed on the results: {one_line(error)}")
+
+    def shown_results(self) -> Results:
+        assert self.results is not None
+        return replace(self.results, runs=list(map(self.as_typed, self.results.runs)))
 
     def exit_status(self) -> ExitStatus:
         return exit_status(self.results) if self.results else ExitStatus.INCONCLUSIVE

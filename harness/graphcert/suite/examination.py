@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from graphcert.driver.comparison import Comparison, record_of
 from graphcert.driver.counts import CaseCounts, is_sharp
@@ -12,6 +13,8 @@ from graphcert.driver.target import Target
 from graphcert.findings.counterexample import Counterexample
 from graphcert.findings.fingerprint import refusal_signature
 from graphcert.findings.hints import deciding_declaration
+from graphcert.findings.investigation import Inquiry
+from graphcert.findings.reduction import Budget
 from graphcert.generate.large.recipe import SizedCase
 from graphcert.interface.cases import Case, TrainingCase
 from graphcert.interface.codec import digest
@@ -25,12 +28,14 @@ from graphcert.interface.errors import (
     one_line,
 )
 from graphcert.interface.extent import greatest
-from graphcert.interface.failure import Failure
+from graphcert.interface.failure import WRONG_ANSWERS, Failure
+from graphcert.interface.publishing import without_paths
 from graphcert.oracle.bounded_case import BoundedCase
+from graphcert.oracle.evidence import Evidence
 from graphcert.results.records import Outcome, Result, Verdict
-from graphcert.results.waivers import Waiver, used
+from graphcert.results.waivers import Waiver, used_for_refusals
 from graphcert.suite.case_stream import CaseStream, QueuedCase, SharedCases
-from graphcert.suite.failures import Failures
+from graphcert.suite.failures import Failures, budget_for
 from graphcert.suite.packing import Packer
 from graphcert.suite.requirement import Requirement
 from graphcert.tensors.draw import Scope
@@ -45,6 +50,7 @@ class Examination:
     It ends at the first failure that none of the `waivers` covers, unless it is to `gather` them all. The more
     `earlier_failures` the backend has had, the less is spent on reducing this one. To `explain` a failure
     takes further runs. `on_case` gets the number of each case before it is tried, and how many are expected, or 0.
+    `terms` replace those fields of the `Inquiry` into its failures.
     """
 
     def __init__(
@@ -62,10 +68,13 @@ class Examination:
         is_large: bool = False,
         explain: bool = True,
         on_case: Callable[[int, int], None] = lambda number, expected: None,
+        **terms: Any,
     ) -> None:
-        self._explain, self._on_case, self._expected = explain, on_case, 0
+        self._on_case, self._expected = on_case, 0
         self._requirement, self._backend, self._effort, self._seed = requirement, backend, effort, seed
-        self._counts, self._failures = CaseCounts(), Failures(effort, reduce, waivers, gather, earlier_failures)
+        budget = budget_for(effort, bool(waivers), gather, earlier_failures) if reduce else Budget()
+        inquiry = Inquiry(record=record_of(backend, comparison), seed=seed, budget=budget, explains=explain)
+        self._counts, self._failures = CaseCounts(), Failures(requirement, replace(inquiry, **terms), waivers, gather)
         self._shared, self._comparison, self._waivers = shared, comparison, waivers
         self._is_large = is_large or requirement.is_large
         self._largest: dict[str, int] = {}
@@ -85,10 +94,7 @@ class Examination:
         outcome = self._or_error(lambda: Outcome(self._result(*self._verdict(cases))))
         # An error of ours takes nothing from a failure that was found before it, but a waived one cannot excuse it.
         if self._failures and not (outcome.result.verdict is Verdict.ERROR and self._failures.are_waived):
-            record = record_of(self._backend, self._comparison)
-            outcome = self._or_error(
-                partial(self._failures.outcome, self._requirement, self._seed, record, outcome.result)
-            )
+            outcome = self._failures.outcome(outcome.result)
         return replace(outcome, result=replace(outcome.result, seconds=round(time.monotonic() - started, 3)))
 
     def _or_error(self, work: Callable[[], Outcome]) -> Outcome:
@@ -97,7 +103,8 @@ class Examination:
         except SetupError:
             raise
         except Exception as error:
-            return Outcome(replace(self._result(Verdict.ERROR, one_line(error)), traceback=traceback.format_exc()))
+            result = self._result(Verdict.ERROR, without_paths(one_line(error)))
+            return Outcome(replace(result, traceback=without_paths(traceback.format_exc())))
 
     def _verdict(self, cases: Iterable[Case] | None) -> tuple[Verdict, str]:
         """What it is if nothing has failed."""
@@ -225,13 +232,31 @@ class Examination:
         except Failure as failure:
             self._counts.add_failure()
             self._note_size(queued.case)
-            self._failures.add(Counterexample(self._backend, self._check, queued.case, failure, self._explain))
+            self._add_failure(queued.case, failure)
         else:
             self._counts.add(replace(evidence, telling=True) if self._is_replay else evidence)
             if is_sharp(evidence):
                 self._note_size(queued.case)
             elif (blunt := evidence.elements - evidence.decided) > (self._bluntest or [0])[0]:
                 self._bluntest = blunt, queued.case
+
+    def _add_failure(self, case: Case, failure: Failure) -> None:
+        """A case with a wrong answer is still compared, or a waiver would hide its distance from the other backend."""
+        backend, comparison = self._backend, self._comparison
+        is_distance = comparison and failure.details.get("rule") == comparison.rule
+        if not is_distance:
+            self._failures.add(Counterexample(backend, self._check, case, failure))
+        if comparison and (is_distance or failure.cause in WRONG_ANSWERS):
+            compare = partial(comparison.distance, backend)
+            try:
+                self._counts.evidence += Evidence(ulp=backend.attempt(partial(compare, case)))
+            except (Unsupported, CannotJudge) as refusal:
+                self._counts.add_refusal(refusal)
+            except Failure as distance:
+                failure, is_distance = distance, distance.details.get("rule") == comparison.rule
+                self._counts.evidence += Evidence(ulp=distance.details.get("ulp"))
+            if is_distance and not self._failures.are_final:
+                self._failures.add(Counterexample(backend, compare, case, failure))
 
     def _note_size(self, case: Case) -> None:
         if isinstance(case, SizedCase):
@@ -247,5 +272,5 @@ class Examination:
             digest=digest(sorted(self._tried))[:32],
             largest=self._largest,
             refusal_signatures=refusals,
-            refusal_waivers=used(self._waivers, refusals),
+            refusal_waivers=used_for_refusals(self._waivers, refusals),
         )

@@ -11,12 +11,11 @@ from graphcert.findings.counterexample import Counterexample
 from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import Case, GraphCase
 from graphcert.interface.errors import Unsupported
-from graphcert.interface.failure import Cause, Failure
+from graphcert.interface.failure import WRONG_ANSWERS, Cause, Failure
 from graphcert.oracle.evidence import Evidence
 from graphcert.suite.packs import answers_to, pack_kind, packed
 
 _MOST_NODES = 64  # far fewer than a lowered training step has, so a pack needs no longer time limit
-_WRONG_ANSWERS = (Cause.WRONG_VALUE, Cause.WRONG_SHAPE, Cause.WRONG_TYPE)
 
 
 @dataclass
@@ -66,7 +65,7 @@ class Packer:
         try:
             evidence = self._checked(case)
         except Failure as failure:
-            if failure.cause in _WRONG_ANSWERS:
+            if failure.cause in WRONG_ANSWERS:
                 self._ran.add(id(case))
             raise
         self._ran.add(id(case))

@@ -59,3 +59,8 @@ class Card:
         except FileNotFoundError:
             return False
         return True
+
+
+class SharedCard(Reference):
+    def describe(self):
+        return Description(devices=["card0"])

@@ -74,6 +74,11 @@ def all_gone(pid_file):
     return until(lambda: not any(map(is_running, Path(pid_file).read_text().split())), 20)
 
 
+def explain_waivers(path):
+    """Replace each placeholder reason in a drafted file, as its user would."""
+    Path(path).write_text(Path(path).read_text().replace("Not yet explained", "Known"))
+
+
 def not_passed(results):
     return {name: f"{each.verdict}: {each.message}" for name, each in results.items() if each.verdict != "pass"}
 
@@ -123,3 +128,20 @@ def shows_each_option(requirement):
     main = (main_type(OPERATORS[op], opset) for opset in (None, max(21, schema.versions(op)[0])))
     names_its_type = op == "SequenceEmpty"  # whose `dtype` can show only in another type than the default
     return type_ in main or names_its_type or any((each.op, each.type) == (op, type_) for each in CORNERS)
+
+
+def flawed(**options):
+    """The SPEC of a backend with these flaws, in this process. All have one label."""
+    return local("Flawed", "flawed_backends", **{"label": "acme", "isolate": "false", "self_check": "false"} | options)
+
+
+def saved_model(text, path="model.onnx", **options):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    onnx.save(model(text, **options), path)
+    return path
+
+
+def checked(path, spec, *options, out="out"):
+    """Run `check`, and give what it printed with its results by id."""
+    done = in_process("check", path, "--backend", spec, "--out", out, *options)
+    return done, done.verdicts(out) if done.status != 2 else {}

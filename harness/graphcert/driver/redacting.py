@@ -1,0 +1,52 @@
+"""Keeping private values and absolute paths out of all that a backend says."""
+
+from typing import Any
+
+from graphcert.interface.errors import OwnError, SessionError, Unsupported
+from graphcert.interface.failure import Cause, Details, Failure
+from graphcert.interface.publishing import PublicView
+from graphcert.isolation.connection import Link
+
+_LEFT_OUT = b"This file was left out, since it held an absolute path or the value of a private option.\n"
+
+
+class RedactingLink:
+    """A link whose messages, output and dumps are fit to be published."""
+
+    def __init__(self, link: Link, view: PublicView) -> None:
+        self.link, self._redacted = link, view.redacted
+        self.capabilities, self.passes = link.capabilities, link.passes
+        self.lease, self.tidy, self.close = link.lease, link.tidy, link.close
+
+    @property
+    def generation(self) -> int:
+        return self.link.generation
+
+    def call(self, stage: str, *request: Any) -> Any:
+        try:
+            return self.link.call(stage, *request)
+        except (OwnError, SessionError, Unsupported) as error:
+            error.args = (self._redacted(str(error)),)
+            raise
+        except Failure as failure:
+            texts = Details()
+            for key in ("traceback", "output"):
+                if key in failure.details:
+                    texts[key] = self._redacted(failure.details[key])
+            # Our own words stay, though an option may have one of them as its value.
+            opening = f"{failure.details.get('stage')} raised "
+            said = failure.summary.removeprefix(opening) * (failure.cause not in (Cause.CRASH, Cause.TIMEOUT))
+            summary = failure.summary.removesuffix(said) + self._redacted(said)
+            raise failure.amended(summary=summary, **texts) from None
+
+    def traces(self) -> tuple[str, dict[str, bytes]]:
+        output, dumps = self.link.traces()
+        return self._redacted(output), {name: self._dump(content) for name, content in dumps.items()}
+
+    def _dump(self, content: bytes) -> bytes:
+        """A binary file cannot be edited without damage, so one that holds anything private is left out."""
+        text = content.decode(errors="surrogateescape")
+        if (redacted := self._redacted(text)) == text:
+            return content
+        is_binary = b"\0" in content
+        return _LEFT_OUT if is_binary else redacted.encode(errors="surrogateescape")

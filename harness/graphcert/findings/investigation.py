@@ -1,0 +1,287 @@
+"""The one path from a failure to its finding: record, confirm, cut, reduce, diagnose."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+from typing import Generic, TypeAlias, cast
+
+from graphcert.findings.causes import Diagnosis
+from graphcert.findings.counterexample import C, Counterexample
+from graphcert.findings.fingerprint import Fingerprint, element_types
+from graphcert.findings.general_causes import general_cause
+from graphcert.findings.hints import excusing_declaration
+from graphcert.findings.passes import curing_passes
+from graphcert.findings.reduction import CHANCES, Budget, Reduction
+from graphcert.findings.writing import Finding, finding_files, plain_case
+from graphcert.findings.wrong_map import wrong_map
+from graphcert.generate.large.recipe import in_symbols
+from graphcert.interface.cases import GraphCase
+from graphcert.interface.errors import Unsupported
+from graphcert.interface.failure import Cause, Details, Failure
+from graphcert.oracle.error_size import are_about_as_large
+from graphcert.results.records import BackendRecord, Occurrence, Outcome, Result, UsedWaiver, Verdict
+from graphcert.results.waivers import Waiver, joined
+
+WaiversFor: TypeAlias = Callable[[Occurrence], Sequence[Waiver]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inquiry:
+    """The terms on which a command looks into the failures of one backend.
+
+    `on_found` gets an id with a provisional outcome before a failure is reduced, and with None to withdraw that.
+    Only an inquiry that `explains` makes the further runs that name a pass or a declaration.
+    """
+
+    record: BackendRecord
+    seed: int
+    budget: Budget
+    explains: bool = True
+    is_users_model: bool = False
+    on_found: Callable[[str, Outcome | None], None] | None = None
+
+
+class Investigation(Generic[C]):
+    """One failure of the rule with this `name` and `statement`, on its way to becoming a finding.
+
+    It is about the case's first failure, unless a later output or run is far worse, or a `severity` is named.
+    """
+
+    def __init__(
+        self, found: Counterexample[C], name: str, statement: str, inquiry: Inquiry, severity: str | None = None
+    ) -> None:
+        self.name, self._statement, self._inquiry, self._is_follow_up = name, statement, inquiry, severity is not None
+        first, self._other = found.failure.amended(), None if self._is_follow_up else found.failure.behind
+        first.behind = None
+        # In training, a later error may only be what the first has grown into.
+        if self._other and isinstance(found.case, GraphCase) and _is_far_worse(self._other, first):
+            first, self._other = self._other, first
+        self.original = replace(found, failure=first)
+        self.reduction = Reduction(self.original, severity)
+        self._sizes_as_found = in_symbols(self.reduction.sizing.sizes)
+        self.may_run, self._varies, self._is_recorded = True, False, False
+        self._known_of: tuple[object, bool, Fingerprint, dict[tuple[str, ...], bool]] | None = None
+
+    @property
+    def reduced(self) -> Counterexample[C]:
+        return self.reduction.current
+
+    def run(
+        self,
+        is_known: Callable[["Investigation[C]"], bool] = lambda investigation: False,
+        pieces: Iterable[Counterexample[C]] = (),
+        are_proven: bool = False,
+    ) -> None:
+        """Record the failure, confirm it, cut its case, and reduce that until it is small or `is_known`.
+
+        The cut is the first of the `pieces` that fails alike, or the very first if they `are_proven` to show the bug.
+        """
+        try:
+            if self._inquiry.on_found and not is_known(self):
+                self._inquiry.on_found(self.name, self._provisional())
+                self._is_recorded = True
+            self._confirm()
+            if not self._inquiry.budget.calls or self.original.failure.cause is Cause.UNSTABLE:
+                return
+            if piece := next((each for each in pieces if are_proven or self.reduction.is_alike(each.failure)), None):
+                self.reduction = Reduction(piece, None if are_proven else self.reduction.severity)
+            if not self.reduced.is_fixed:
+                self.reduction.run(self._inquiry.budget, lambda: is_known(self))
+        except BaseException:
+            self.may_run = False
+            raise
+
+    def withdraw(self) -> None:
+        """Take back the provisional record."""
+        if self._inquiry.on_found and self._is_recorded:
+            self._inquiry.on_found(self.name, None)
+
+    @property
+    def fingerprint(self) -> Fingerprint:
+        return self._known()[0]
+
+    def goes_away(self, passes: Sequence[str]) -> bool:
+        """Tell whether the case, as far as it is reduced, is right without these passes."""
+        cures = self._known()[1]
+        if (key := tuple(passes)) not in cures:
+            cures[key] = self.may_run and bool(self.reduced.is_right_without(passes))
+        return cures[key]
+
+    def occurrences(self, with_lost: bool = False) -> list[Occurrence]:
+        """Describe the stored case, once for each severity in it, and if asked for each that was cut away."""
+        errors, stored = self.reduction.errors, self.reduced.failure.errors
+        shown = {key: errors[key] for key in errors if key in stored or (with_lost and not self._is_follow_up)}
+        types, attributes = sorted(each.name for each in element_types(self.reduced.case)), self.fingerprint.attributes
+        plain = Occurrence(signature=self.fingerprint.signature(), types=types, attributes=sorted(attributes))
+        return [
+            replace(plain, signature=self.fingerprint.signature(key), severity=key, error=error, varies=self._varies)
+            for key, error in shown.items()
+        ] or [plain]
+
+    def excusing(self, found: Occurrence, waivers: WaiversFor) -> list[Waiver]:
+        return [waiver for waiver in waivers(found) if waiver.excuses(found, self.goes_away)]
+
+    def is_excused(self, waivers: WaiversFor, with_lost: bool = False) -> bool:
+        return all(self.excusing(each, waivers) for each in self.occurrences(with_lost))
+
+    def held_against(
+        self, found: Sequence[Occurrence], waivers: WaiversFor
+    ) -> tuple[list[Occurrence], list[UsedWaiver]]:
+        """Mark those of its occurrences that are waived, and give the waivers that have done that."""
+        excusing = [(each, self.excusing(each, waivers)) for each in found]
+        used = joined(waiver.used_for([each.signature]) for each, excused in excusing for waiver in excused)
+        return [replace(each, is_waived=bool(excused)) for each, excused in excusing], used
+
+    def others(self, waivers: WaiversFor) -> Iterator[tuple[Counterexample[C], str | None]]:
+        """Find what else was wrong in the case, which setting this failure aside must not hide.
+
+        Each comes with the severity to follow in it, if that is not simply its largest error.
+        """
+        stored, whole = self.occurrences(), self.reduction.whole
+        for lost in (each for each in self.occurrences(with_lost=True) if each not in stored):
+            if not self.excusing(lost, waivers):
+                yield whole, lost.severity
+        limits = [waiver.limits for each in stored for waiver in self.excusing(each, waivers)]
+        if self._other and all(each.stated() for each in limits):
+            yield replace(self.original, failure=self._other.amended()), None
+        if limits and all(each.passes for each in limits) and self.reduced.case is not self.original.case:
+            left = [self.original.left_without(each) for each in {tuple(each.passes or ()) for each in limits}]
+            yield from [(left[0], None)] if left[0] and all(left) else []
+
+    @cached_property
+    def diagnosis(self) -> Diagnosis:
+        reduced, cause = self.reduced, self.reduced.failure.cause
+        plain = Diagnosis(reduced.case, reduced.failure, self.fingerprint)
+        if not (self.may_run and self._inquiry.explains):
+            return plain
+        if self._needs_threads():
+            return replace(plain, threads=reduced.backend.threads)
+        if self.reduction.sizing.varies or cause in (Cause.TIMEOUT, Cause.UNSTABLE):
+            return plain
+        passes = curing_passes(reduced, self.original)
+        declaration = {} if reduced.is_fixed else excusing_declaration(reduced, self.original)
+        is_open = isinstance(reduced.case, GraphCase) and not (passes or reduced.is_fixed)
+        general = general_cause(reduced.backend, cast(GraphCase, reduced.case), cause) if is_open else None
+        return replace(plain, passes=passes, declaration=declaration, general_cause=general)
+
+    def outcome(self, waivers: WaiversFor = lambda found: (), name: str = "") -> Outcome:
+        """Diagnose the failure, and give its result with the files of its finding. `name` replaces the rule's."""
+        name, diagnosis = name or self.name, self.diagnosis
+        group, has_changed = diagnosis.group(name), self.reduced.case is not self.original.case
+        found = [replace(each, passes=diagnosis.passes, group=group) for each in self.occurrences()]
+        finding = replace(
+            self._finding(name, self.reduced, self._explained(diagnosis), found),
+            passes=diagnosis.passes,
+            title=diagnosis.title(name),
+            group=group,
+            reproducer=self._reproducer(),
+            original=self._finding(name, self.original, self.original.failure, []) if has_changed else None,
+        )
+        outcome = self._outcome(finding)
+        found, used = self.held_against(found, waivers)
+        beyond = (
+            f"It is beyond {waiver.source}: {waiver.limits.objection(each, self.goes_away)}."
+            for each in found
+            for waiver in ([] if each.is_waived else waivers(each))
+            if waiver.covers(each.signature)
+        )
+        result = replace(
+            outcome.result,
+            verdict=Verdict.WAIVED if all(each.is_waived for each in found) else Verdict.FAIL,
+            occurrences=found,
+            waivers=used,
+            priority=diagnosis.priority(name),
+            message="\n".join([finding.headline(), *islice(beyond, 1)]),
+        )
+        return replace(outcome, result=result)
+
+    def _known(self) -> tuple[Fingerprint, dict[tuple[str, ...], bool]]:
+        """The fingerprint of the case as far as it is reduced, and the passes that have been tried on it."""
+        reduced, is_large = self.reduced, self.reduction.sizing.is_large
+        if not self._known_of or self._known_of[0] is not reduced or self._known_of[1] != is_large:
+            self._known_of = reduced, is_large, Fingerprint.of(reduced.case, reduced.failure, is_large), {}
+        return self._known_of[2:]
+
+    def _confirm(self) -> None:
+        """A wrong value that does not come back is a failure of another kind. A race gets a few chances."""
+        original, sizing = self.original, self.reduction.sizing
+        if original.failure.cause is Cause.CRASH and sizing.is_large:
+            sizing.varies = original.on(original.case) is None
+        if original.failure.cause is not Cause.WRONG_VALUE:
+            return
+        for chance in range(CHANCES if sizing.is_large else 1):
+            if again := original.on(original.case):
+                failures = [each for each in (again.failure, again.failure.behind) if each]
+                elements = [each.details.get("elements") for each in failures]
+                sizing.varies = sizing.is_large and (
+                    chance > 0 or original.failure.details.get("elements") not in elements
+                )
+                self._varies = sizing.varies or not any(map(self.reduction.is_alike, failures))
+                return
+        summary = f"{original.failure.summary}; the same case passed when run again"
+        self.original = replace(original, failure=original.failure.amended(Cause.UNSTABLE, summary))
+        self.reduction, self._other = Reduction(self.original), None
+
+    def _finding(self, name: str, found: Counterexample[C], failure: Failure, seen: Sequence[Occurrence]) -> Finding:
+        route = "direct" if isinstance(found.case, GraphCase) else found.backend.program_route
+        terms = self._statement, route, self._inquiry.seed
+        return Finding(name, *terms, found.case, failure, seen, holds_users_model=self._inquiry.is_users_model)
+
+    def _provisional(self) -> Outcome:
+        note = "It is shown as it was found: the run ended before it was reduced, or held against any waiver."
+        finding = self._finding(self.name, self.original, self.original.failure.amended(notes=[note]), [])
+        return self._outcome(replace(finding, is_provisional=True))
+
+    def _outcome(self, finding: Finding) -> Outcome:
+        numerics = self.original.backend.description.numerics
+        folder, files = finding_files(finding, self._inquiry.record.heading(), numerics)
+        result = Result(
+            id=finding.requirement,
+            verdict=Verdict.FAIL,
+            cause=finding.failure.cause,
+            route=finding.route,
+            cases=1,
+            ulp=self.original.failure.details.get("ulp"),
+            findings=[folder],
+            signatures=finding.signatures,
+            passes=None if finding.passes is None else list(finding.passes),
+            group=finding.group,
+            is_provisional=finding.is_provisional,
+            holds_users_model=finding.holds_users_model,
+            message=finding.headline(),
+        )
+        return Outcome(result, {f"{folder}/{path}": content for path, content in files.items()})
+
+    def _reproducer(self) -> str:
+        backend, plain = self.reduced.backend, plain_case(self.reduced.case, self.reduced.failure)
+        with contextlib.suppress(Failure, Unsupported):  # the finding is worth more than its script
+            if self.may_run and self._inquiry.explains and plain:
+                return backend.attempt(lambda: backend.reproducer(plain.model, plain.inputs))
+        return ""
+
+    def _explained(self, diagnosis: Diagnosis) -> Failure:
+        found, sizing, details = self.original.failure, self.reduction.sizing, Details()
+        if places := wrong_map(found.details.get("tensor", ""), found.wrong_places, self._sizes_as_found):
+            details["map"] = places
+        notes = list(sizing.notes(cast(GraphCase, self.reduced.case))) if sizing.is_large else []
+        ending = [f"Its reduction ended at the limit on {self.reduction.limit}."] if self.reduction.limit else []
+        if notes := [*notes, *diagnosis.notes(), *ending]:
+            details["notes"] = notes
+        return self.reduced.failure.amended(**details)
+
+    def _needs_threads(self) -> bool:
+        backend = self.reduced.backend
+        if (backend.threads or 1) == 1 or "threads" in backend.spec.options:
+            return False
+        backend.set_up(for_large=True, threads=1)
+        try:
+            return not any(self.reduction.failures_of(self.reduced.case))
+        finally:
+            backend.set_up(for_large=True)
+
+
+def _is_far_worse(later: Failure, first: Failure) -> bool:
+    in_steps = all(each.details.get("counts_steps") for each in (first, later))
+    return bool(first.errors and later.errors) and not are_about_as_large(first.error, later.error, in_steps)

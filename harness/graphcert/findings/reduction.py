@@ -1,0 +1,207 @@
+"""Making a counterexample small without letting it turn into another bug."""
+
+import contextlib
+import resource
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Generic, cast
+
+from graphcert.driver.checks import outputs_of
+from graphcert.findings.counterexample import C, Counterexample
+from graphcert.findings.fingerprint import element_types, symptom
+from graphcert.findings.sizing import Sizing
+from graphcert.generate.large.recipe import SizedCase
+from graphcert.interface.cases import Case, GraphCase
+from graphcert.interface.errors import CannotJudge, InvalidGraph, Unsupported
+from graphcert.interface.failure import Cause, Failure
+from graphcert.ops.evaluate import Evaluator
+from graphcert.ops.graph import TensorType
+from graphcert.oracle.bounded_case import BoundedCase
+from graphcert.oracle.error_size import are_about_as_large
+from graphcert.oracle.judge import allowing_double_rounding, judge_graph
+from graphcert.reduce.reduction import lost_nodes, reduce_case
+from graphcert.reduce.smaller_graphs import case_without
+
+# The share of the calls that one failing call uses. A crash costs a restart, and a timeout the whole limit.
+_SHARES = {Cause.CRASH: 1 / 8, Cause.TIMEOUT: 1, Cause.UNSTABLE: 1}
+_MOST_GROWTH = 2**30  # bytes, of the harness's peak memory
+_ROUNDINGS = 4
+_LONG_SUMS = 4  # times as much may a gross error shrink with the sizes of a large case, as it does in a shorter sum
+CHANCES = 3  # for a race to show
+
+
+@dataclass(frozen=True)
+class Budget:
+    """How many calls of the backend a reduction may make, and for how long."""
+
+    calls: int = 0
+    seconds: float = 0
+
+
+class Reduction(Generic[C]):
+    """The way from a counterexample to a smaller one with an error of the same kind, and about as large.
+
+    It follows the wrong elements of one `severity`, by default those with the largest error. `basis` is the case in
+    which their error was measured. `whole` is the first case that had no more nodes than the `current` one.
+    """
+
+    def __init__(self, start: Counterexample[C], severity: str | None = None) -> None:
+        self.current = self.basis = self.whole = start
+        errors = start.failure.errors
+        self.severity = max(errors, key=errors.__getitem__, default=None) if severity is None else severity
+        self.sizing = Sizing(start.case.sizes if isinstance(start.case, SizedCase) else {})
+        self.limit = ""  # the one that ended it, if any
+
+    @property
+    def errors(self) -> dict[str, float]:
+        """The error of each severity as it was found, with those that have since been cut away."""
+        followed = {key: error for key, error in self.basis.failure.errors.items() if key == self.severity}
+        return self.current.failure.errors | self.whole.failure.errors | followed
+
+    def is_alike(self, failure: Failure) -> bool:
+        """Tell whether a failure has the same cause and message, and an error that is about as large."""
+        wanted = self.basis.failure
+        if symptom(failure) != symptom(wanted) or bool(failure.errors) != bool(wanted.errors):
+            return False
+        in_steps = wanted.details.get("counts_steps", False)
+        slack = _LONG_SUMS if isinstance(self.basis.case, SizedCase) and self.severity == "gross" else 1
+        return self.severity is None or (
+            self.severity in failure.errors
+            and failure.details.get("counts_steps", False) == in_steps
+            and are_about_as_large(failure.errors[self.severity], wanted.errors[self.severity], in_steps, slack)
+        )
+
+    def run(self, budget: Budget, is_known: Callable[[], bool]) -> None:
+        """Reduce the case until nothing simpler fails alike, the budget is spent, or the failure `is_known`."""
+        self._calls, self._left = budget.calls, budget.calls * (1 - _SHARES.get(self.current.failure.cause, 0))
+        self._deadline, self._most_memory = time.monotonic() + budget.seconds, _peak_memory() + _MOST_GROWTH
+        self._is_known, self._has_arrived = is_known, is_known()
+        if not self._may_go_on():
+            return
+        if isinstance(sized := self.current.case, SizedCase):
+            self.sizing.lessen(sized, lambda sizes: self._step(sized.variant.at(sizes)) if self._may_go_on() else None)
+            if self.sizing.varies and self.sizing.is_large:
+                return
+        case, run = self.current.case, self.current.failure.details.get("run")
+        if isinstance(case, GraphCase) and run is not None and self._may_go_on():
+            # Of dozens of runs, the one that went wrong is the one to try alone, or else after the one before.
+            needed = case.runs[max(run - 1, 0) : run + 1]
+            if not self._step(GraphCase(case.model, needed[-1])) and run and len(case.later) > 1:
+                self._step(GraphCase(case.model, needed[0], needed[1:]))
+        if self.sizing.is_large:
+            self.sizing.note_cut(cast(GraphCase, self.current.case), cast(GraphCase, self._reduced(keeps_values=True)))
+        if not self.sizing.is_large:
+            self._has_arrived = is_known()
+            self._reduced(keeps_values=False)
+            if self._blames_one_node():
+                self._reduced(keeps_values=False)
+
+    def failures_of(self, case: C) -> list[Counterexample[C] | None]:
+        return [self.current.on(case) for _ in range(CHANCES if self.sizing.varies else 1)]
+
+    def _may_go_on(self) -> bool:
+        if self._has_arrived or self._left <= 0:
+            return False
+        if time.monotonic() > self._deadline or _peak_memory() > self._most_memory:
+            self.limit = "time" if time.monotonic() > self._deadline else "memory"
+        return not self.limit
+
+    def _reduced(self, keeps_values: bool) -> Case:
+        return reduce_case(self.current.case, lambda each: bool(self._step(each)), self._may_go_on, keeps_values)
+
+    def _step(self, variant: Case) -> bool | None:
+        """Go on from a variant if it fails alike. None means that it fails in another way, or not reliably."""
+        first, *repeats = tried = self.failures_of(cast(C, variant))
+        self._left -= max(self._calls * _SHARES.get(first.failure.cause, 0), 1) if first else 1
+        if not first:
+            return None if any(repeats) else False
+        alike = [each and next(self._alike_in(each), None) for each in tried]
+        has_fewer_nodes = lost_nodes(self.current.case, variant)
+        if all(alike) and alike[0]:
+            self._take(alike[0], has_fewer_nodes or not isinstance(variant, GraphCase))
+        elif has_fewer_nodes and not repeats and self._is_caused_by(first):
+            self._start_from(first)
+        else:
+            return None
+        return True
+
+    def _alike_in(self, found: Counterexample[C]) -> Iterator[Counterexample[C]]:
+        rule = self.basis.failure.details.get("rule")
+        for failure in filter(None, (found.failure, found.failure.behind)):
+            if (
+                failure.details.get("rule") == rule
+                and self.is_alike(failure)
+                and self._outlasts_retyping(found, failure)
+            ):
+                yield replace(found, failure=failure)
+
+    def _outlasts_retyping(self, found: Counterexample[C], failure: Failure) -> bool:
+        """An error that either type's rounding could explain may come from something else in the other type."""
+        before, after = (element_types(each.case) for each in (self.current, found))
+        floats = [each for each in before ^ after if each.is_float] if after - before else []
+        return not failure.errors or all(failure.errors[str(self.severity)] > _ROUNDINGS * x.epsilon for x in floats)
+
+    def _take(self, found: Counterexample[C], is_whole: bool) -> None:
+        self.current, self.whole = found, found if is_whole else self.whole
+        if isinstance(found.case, SizedCase):
+            self.sizing.sizes = found.case.sizes
+        self._has_arrived = self._is_known()
+
+    def _start_from(self, cause: Counterexample[C]) -> None:
+        errors = cause.failure.errors
+        self.basis, self.severity = cause, max(errors, key=errors.__getitem__, default=None)
+        self._take(cause, is_whole=True)
+
+    def _is_caused_by(self, part: Counterexample[C]) -> bool:
+        """Later nodes may enlarge or damp an error, so one of another size still counts if it explains this one."""
+        whole = self.current
+        if not all(_is_small(each.case) and each.failure.errors for each in (whole, part)):
+            return False
+        with contextlib.suppress(Failure, Unsupported, CannotJudge, InvalidGraph):
+            return _explains(cast(Counterexample[GraphCase], part), cast(Counterexample[GraphCase], whole))
+        return False
+
+    def _blames_one_node(self) -> bool:
+        """A node whose result has the wrong shape or type is what makes the next one throw, or go wrong."""
+        case = self.current.case
+        if not (self._may_go_on() and _is_small(case) and isinstance(case, GraphCase)):
+            return False
+        with contextlib.suppress(CannotJudge, InvalidGraph):
+            graph = BoundedCase.of(case).graph
+            values = Evaluator().tensors(graph, case.inputs)
+            for node in graph.nodes[:-1]:
+                alone = case_without(graph, values, [other for other in graph.nodes if other is not node])
+                found = self.current.on(cast(C, alone)) if alone and self._may_go_on() else None
+                if found and found.failure.cause in (Cause.WRONG_SHAPE, Cause.WRONG_TYPE):
+                    self._start_from(found)
+                    return True
+        return False
+
+
+def _explains(part: Counterexample[GraphCase], whole: Counterexample[GraphCase]) -> bool:
+    """Judge the whole's wrong tensor from the part's, as the backend computes that. Raises `Failure` if it is wrong."""
+    backend, graph = whole.backend, BoundedCase.of(whole.case).graph
+    inner, outer = (each.failure.details.get("tensor", "") for each in (part, whole))
+    if inner == outer or outer not in graph.outputs or not any(inner in node.outputs for node in graph.nodes):
+        return False
+    wrong = backend.attempt(lambda: outputs_of(backend, part.case))[0][inner]
+    nodes = (replace(n, outputs=tuple(x + "/unused" * (x == inner) for x in n.outputs)) for n in graph.nodes)
+    inputs, given = {**graph.inputs, inner: TensorType.of(wrong)}, {**whole.case.inputs, inner: wrong}
+    rest = replace(graph, inputs=inputs, nodes=tuple(nodes), outputs={outer: graph.outputs[outer]}).pruned()
+    if inner not in rest.inputs:
+        return False
+    answers = backend.attempt(lambda: outputs_of(backend, whole.case))[0]
+    numerics = allowing_double_rounding(backend.description.numerics)
+    judge_graph(rest, {name: given[name] for name in rest.inputs}, answers, numerics)
+    return True
+
+
+def _is_small(case: Case) -> bool:
+    """Tell whether it is a plain graph with one run, all of whose tensors can be held at once."""
+    return isinstance(case, GraphCase) and not (case.later or BoundedCase.of(case).is_large)
+
+
+def _peak_memory() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

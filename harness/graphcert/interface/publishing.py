@@ -1,0 +1,103 @@
+"""What a result folder may say about a backend: no absolute path, and no value of a private option."""
+
+import contextlib
+import hashlib
+import json
+import re
+import shlex
+import shutil
+import sys
+import tempfile
+from collections.abc import Collection, Iterator, Mapping
+from functools import cache
+from pathlib import Path
+
+from graphcert.interface.errors import SetupError
+from graphcert.interface.spec import COMMON_OPTIONS, HIDDEN, Spec, split_options
+
+HOST_OPTIONS = ("python", "ssh", "ssh_config")
+_ALWAYS_PUBLIC = frozenset({*COMMON_OPTIONS, "factory", "threads", "without"} - set(HOST_OPTIONS))
+_FOLDERS = r"(?:/[\w.@+~-]+)+/(?=[\w.@+~-])"
+_ABSOLUTE = re.compile(rf"(?:file://|(?<![\w.:/<)\]~-])|(?<=-[ILo])|(?<=\w:)(?!//)){_FOLDERS}")
+_SHORTEST_SECRET = 4  # a shorter text says nothing where it turns up in a message
+_HASH_ROUNDS = 50_000  # so that a digest is slow to guess a value from
+
+
+def without_paths(text: str) -> str:
+    """Cut each absolute path in the text down to its last part."""
+    if "/" not in text:
+        return text
+    # These may have spaces, which no pattern can tell from the end of a path.
+    for folder in sorted(map(str, {Path.cwd(), Path.home(), sys.prefix, tempfile.gettempdir()}), key=len)[::-1]:
+        text = text if re.fullmatch(r"[\w.@+~/-]+", folder) else text.replace(folder, "/folder")
+    return _ABSOLUTE.sub(".../", text)
+
+
+class PublicView:
+    """A backend's SPEC as it is published, given the options that its adapter has marked as public.
+
+    The `label` of a backend that was given none ends in a digest if anything is hidden. The `configuration` is a
+    digest of all options that reach the adapter, and of any Python file that they name.
+    """
+
+    def __init__(self, spec: Spec, public_options: Collection[str]) -> None:
+        typed = split_options(spec.text, "backend")[1]
+        private = {key: text for key, text in typed.items() if key not in {*_ALWAYS_PUBLIC, *public_options}}
+        shown = {key: HIDDEN if key in private else without_paths(text) for key, text in typed.items()}
+        own = {key: shown[key] for key in spec.options}
+        self.spec = spec.text if shown == typed else _spelled(spec.name, shown)
+        digest = "" if own == spec.options else _digest(spec.name, spec.options)
+        self.label = shown.get("label") or _spelled(spec.name, own) + (digest and f"#{digest[:8]}")
+        sources = b"".join(map(_source_of, spec.options.values()))
+        self.configuration = hashlib.sha256(digest.encode() + sources).hexdigest()[:16] if digest or sources else ""
+        self._keys = {secret: key for key, text in private.items() for secret in _secrets_in(text)}
+        longest_first = "|".join(map(re.escape, sorted(self._keys, key=len, reverse=True)))
+        self._secrets = re.compile(rf"(?<![A-Za-z0-9])(?:{longest_first})(?![A-Za-z0-9])") if self._keys else None
+
+    def redacted(self, text: str) -> str:
+        """Remove the private values and absolute paths from a text that came from the backend."""
+        if self._secrets:
+            text = self._secrets.sub(lambda found: f"<{self._keys[found[0]]}>", text)
+        return without_paths(text)
+
+
+def is_published_as(label: str, published: str) -> bool:
+    """Tell whether a label, as its user knows it, stands for this one of a result folder."""
+    with contextlib.suppress(SetupError):
+        if label != published and "#" in published:
+            return published.endswith(f"#{_digest(*split_options(label, 'backend'))[:8]}")
+    return without_paths(label) == published
+
+
+def _spelled(name: str, options: Mapping[str, str]) -> str:
+    return f"{name}:{','.join(map('='.join, options.items()))}" if options else name
+
+
+def _digest(name: str, options: Mapping[str, str]) -> str:
+    """An adapter's file counts without its folder, which differs between the machines of one run."""
+    placeless = {key: Path(text).name if _python_file(text) else text for key, text in options.items()}
+    return _slow_hash(json.dumps([name, placeless], sort_keys=True))
+
+
+@cache
+def _slow_hash(text: str) -> str:
+    return hashlib.pbkdf2_hmac("sha256", text.encode(), b"graphcert", _HASH_ROUNDS).hex()
+
+
+def _python_file(text: str) -> Path | None:
+    return Path(match[1]).expanduser() if (match := re.fullmatch(r"([^=]+\.py):\w+", text)) else None
+
+
+def _source_of(text: str) -> bytes:
+    path = _python_file(text)
+    return path.read_bytes().replace(b"\r\n", b"\n") if path and path.is_file() else b""
+
+
+def _secrets_in(value: str) -> Iterator[str]:
+    """A command or a list of settings may also be quoted word by word. Its programs and flags are no secret."""
+    words = value.split()
+    with contextlib.suppress(ValueError):
+        words = shlex.split(value)
+    words = [word for word in words if "=" in word or not (word.startswith("-") or shutil.which(word))]
+    parts = {value, *words, *(word.partition("=")[2] for word in words)}
+    return (each for each in parts if len(each) >= _SHORTEST_SECRET and each.lower() not in ("true", "false"))

@@ -1,0 +1,42 @@
+"""How large an error is. Reduction keeps this size, and waivers set a limit on it."""
+
+import numpy as np
+
+from graphcert.interface.arrays import Array
+from graphcert.tensors.rounding import as_float64
+from graphcert.tensors.types import ElementType, type_of
+
+_FACTOR = 4
+# No rounding comes near these. Beyond them, the size of an error only depends on the data.
+_TOTAL_SHARE, _TOTAL_STEPS = 1 / 4, 16.0
+
+
+def counts_steps(type_: ElementType) -> bool:
+    """Tell whether errors in this type are plain differences, as suits quantised values."""
+    return not type_.is_float and type_.bits <= 8
+
+
+@np.errstate(all="ignore")
+def element_errors(type_: ElementType, actual: Array, right: Array) -> Array:
+    """Measure each element's distance from its right value, as a share of that value or of 1, whichever is larger.
+
+    So an underflow is a small error. So is an overflow: an infinity in place of a number of the same sign, or the
+    reverse, counts as 1 over that number. Any other wrong infinity or NaN counts as 1.
+    """
+    if counts_steps(type_):
+        return np.asarray(np.abs(actual - right))
+    shares = np.abs(actual - right) / np.maximum(np.abs(right), 1)
+    overflows = 1 / np.maximum(np.minimum(np.abs(actual), np.abs(right)), 1)
+    return np.where(np.isfinite(shares), shares, np.where(actual * right > 0, overflows, 1.0))
+
+
+def largest_error(actual: Array, right: Array) -> float:
+    """Measure the largest error among the elements that differ."""
+    values, wanted = as_float64(actual), as_float64(right)
+    differs = (values != wanted) & ~(np.isnan(values) & np.isnan(wanted))
+    return float(element_errors(type_of(actual), values[differs], wanted[differs]).max(initial=0))
+
+
+def are_about_as_large(first: float, second: float, in_steps: bool = False, slack: float = 1) -> bool:
+    smaller, larger = sorted(min(each, _TOTAL_STEPS if in_steps else _TOTAL_SHARE) for each in (first, second))
+    return larger <= _FACTOR * slack * smaller
