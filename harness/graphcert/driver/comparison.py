@@ -54,12 +54,10 @@ class Comparison:
     @classmethod
     def between(cls, backend: Target, other: Target, limit: int | None) -> "Comparison":
         devices = backend.description.devices
-        if (
-            backend.spec.ssh
-            and backend.spec.ssh == other.spec.ssh
-            and len(devices) == 1
-            and other.description.devices == devices
-        ):
+        is_one_device = (
+            backend.spec.ssh == other.spec.ssh and len(devices) == 1 and other.description.devices == devices
+        )
+        if is_one_device and not backend.share_devices(other):
             raise SetupError(f"{backend.name} and {other.name} cannot be compared: each would wait for {devices[0]}")
         return cls(other, limit)
 
