@@ -28,12 +28,10 @@ SHORTER = {
     "harness/": f"{ROOT}/harness/",
     "onnxruntime-web": "--ignore-scripts onnxruntime-web@1.31.1",
 }
+DRAFT = "graphcert run --backend acme --claim int8@1 --write-waivers waivers.toml --out last-release"
 # What a page takes to have happened, each with its status.
 BEFORE = {
-    **dict.fromkeys(
-        ("certifying.md", "ci.md"),
-        ("graphcert run --backend acme --claim int8@1 --write-waivers waivers.toml --out last-release", 1),
-    ),
+    **dict.fromkeys(("certifying.md", "ci.md"), (f"{DRAFT}; sed -i 's/Not yet explained/Known/' waivers.toml", 0)),
     "offline.md": ("npm install onnxruntime-web onnx-proto", 0),
 }
 MUST_SUCCEED = r"run .*--known-bugs|graphcert (sign|verify|export|judge)|runner\.mjs|^npm|^ssh-keygen"

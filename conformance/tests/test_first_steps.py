@@ -41,7 +41,7 @@ def shell(tmp_path):
 def test_from_scaffold_to_report(shell, tmp_path):
     steps = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1].splitlines()
     done = shell("".join(f"{step}\necho status $?\n" for step in [*steps, "python -m pytest"]))
-    assert re.findall(r"^status (\d+)", done.stdout, re.MULTILINE) == list("0100000"), done.stdout + done.stderr
+    assert re.findall(r"^status (\d+)", done.stdout, re.MULTILINE) == list("01000000"), done.stdout + done.stderr
     assert "QuantizeLinear" in done.stdout
     results = tmp_path / "acme/graphcert-results"
     assert json.loads((results / "certificate.json").read_text())["runs"][0]["claims"][0]["state"] == "holds"
