@@ -107,6 +107,14 @@ def test_a_waived_failure_hides_no_later_output_or_run(bug):
     assert examined(flawed(deviation="half", **bug), waivers, cases).verdict == "fail"
 
 
+def test_a_waiver_without_limits_need_not_name_what_only_the_size_of_the_error_needs():
+    cases = [GraphCase(model("(float[2] x) => (float[2] y) { y = Neg(x) }"), {"x": np.float32([np.nan, 3])})]
+    stored = Waiver(source="w", signatures=["wrong-value (not finite): Neg [float]"], reason="r")
+    spec, limited = local("Reversing", "flawed_backends", isolate="false"), replace(stored, limits=Limits(max_error=9))
+    assert [examined(spec, [each], cases).verdict for each in (stored, limited)] == ["waived", "fail"]
+    assert examined(flawed(op="Neg", bug="offset"), [stored], cases).verdict == "fail"
+
+
 def test_a_waived_forward_pass_hides_no_wrong_update():
     name = "mixed-mode.optimizer[adam-float32]"
     waivers = drafted(flawed(deviation="noise"), name=name)

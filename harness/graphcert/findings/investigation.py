@@ -121,7 +121,15 @@ class Investigation(Generic[C]):
         ] or [plain]
 
     def excusing(self, found: Occurrence, waivers: WaiversFor) -> list[Waiver]:
-        return [waiver for waiver in waivers(found) if waiver.excuses(found, self.goes_away)]
+        """A waiver without limits is for an error of any size, so it need not name what only the size depends on."""
+        conditions = self.fingerprint.conditions
+        least = replace(self.fingerprint, conditions=conditions and conditions - self.reduction.needless)
+        return [
+            waiver
+            for waiver in waivers(found)
+            if waiver.excuses(found, self.goes_away)
+            or (not waiver.limits.stated() and waiver.covers(least.signature(found.severity)))
+        ]
 
     def is_excused(self, waivers: WaiversFor, with_lost: bool = False) -> bool:
         return all(self.excusing(each, waivers) for each in self.occurrences(with_lost))

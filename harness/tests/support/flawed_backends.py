@@ -171,3 +171,10 @@ class AlwaysFires(Flawed):
         if fired is not None:
             fired.add("Fuse")
         return super().compile(model)
+
+
+class Reversing(Flawed):
+    """It returns the elements of each result in reverse order."""
+
+    def _flawed(self, y, is_hit):
+        return np.flip(y)
