@@ -1,8 +1,10 @@
 import os
 import signal
+from types import SimpleNamespace
 
 import pytest
 
+from graphcert.hunt import hunter, large, leader, trials
 from lab import SSHD, running_lab
 
 # A shell starts a background job with Ctrl-C ignored, and the commands that tests interrupt would inherit that.
@@ -23,3 +25,18 @@ def lab(tmp_path, tmp_path_factory):
         pytest.skip("sshd is not installed")
     with running_lab(tmp_path_factory.mktemp("lab"), tmp_path / "leases") as started:
         yield started
+
+
+@pytest.fixture
+def counted_time(monkeypatch):
+    """A hunt in this process makes a hundred draws for each of its seconds, however busy the machine is."""
+    clock, draw = SimpleNamespace(now=0.0), hunter.Hunter._next
+    clock.monotonic = lambda: clock.now
+
+    def counted(self):
+        clock.now += 0.01
+        return draw(self)
+
+    monkeypatch.setattr(hunter.Hunter, "_next", counted)
+    for module in (hunter, large, leader, trials):
+        monkeypatch.setattr(module, "time", clock)

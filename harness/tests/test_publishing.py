@@ -13,14 +13,22 @@ from graphcert.interface.publishing import without_paths
 from graphcert.results.records import USERS_MODEL
 from harnessing import HERE, checked, command, flawed, in_process, local, saved_model
 
+pytestmark = pytest.mark.usefixtures("counted_time")
+
 SECRET = "hunter2-token"
 RELU = "(float[4] x) => (float[4] y) { y = Relu(x) }"
 TALKATIVE = """
+import graphcert
+
 class Talkative:
     def __init__(self, key, dump_folder):
         self.key, self.dumps = key, dump_folder
 
+    def describe(self):
+        return graphcert.Description(version=f"1.0+{self.key}", device=f'{self.key} "/opt/My SDK/lib/card"')
+
     def compile(self, model):
+        (self.dumps / f"{self.key}.txt").write_text(self.key, encoding="utf-16")
         print(f"logging in with {self.key} from {__file__}")
         (self.dumps / "log.txt").write_text(f"{self.key} {self.dumps}")
         (self.dumps / "core.bin").write_bytes(b"\\0" + self.key.encode())
@@ -41,7 +49,7 @@ def test_a_private_option_is_in_no_file_though_the_backend_prints_it(label):
     spec = f"local:factory={Path.cwd()}/adapter.py:Talkative,key={SECRET}{label}"
     done = command("run", "--backend", spec, "--only", "op.Relu[float32]", "--against", flawed(key=SECRET, label="g"))
     assert (done.status, f"--backend {spec}" in done.out) == (1, True)
-    assert leaks("graphcert-results", SECRET) == set()
+    assert leaks("graphcert-results", SECRET, "\0".join(SECRET), "My SDK") == set()
     (account,) = Path("graphcert-results/findings").glob("*/README.txt")
     assert "the licence <key> in .../adapter.py has run out" in account.read_text()
     replay = re.search(r"graphcert (check \. .*) --against", account.read_text())[1].replace("'", "").split()
@@ -139,3 +147,14 @@ def test_a_users_own_hunt_file_is_never_replaced_or_moved():
 )
 def test_only_absolute_paths_are_cut(text, shown):
     assert without_paths(text) == (shown or text)
+
+
+def test_a_draft_names_nothing_of_a_users_model_and_a_findings_tensors_say_whose_they_are():
+    saved_model("(float[4] x) => (float[4] confidential) { confidential = Relu(x) }")
+    only = "--only", "from", "--from", "model.onnx", "--seconds", 0.5, "-n", 1
+    assert (
+        in_process("hunt", "--backend", flawed(op="Relu", bug="offset"), *only, "--write-waivers", "w.toml").status == 1
+    )
+    assert "confidential" not in Path("w.toml").read_text()
+    tensors = list(Path("graphcert-results").rglob("*.pb"))
+    assert {onnx.load_tensor(str(path)).doc_string for path in tensors} == {USERS_MODEL}

@@ -10,6 +10,7 @@ import pytest
 from graphcert import SetupError
 from graphcert.driver.checks import check_case
 from graphcert.interface.registry import Registry
+from graphcert.results import verifying
 from graphcert.results.records import Occurrence
 from graphcert.results.waiver_drafts import limit_for, limits_for
 from graphcert.results.waiver_file import read_waivers
@@ -18,6 +19,8 @@ from graphcert.suite.examination import Examination
 from graphcert.suite.requirement import for_given_cases
 from graphcert.testing import GraphCase
 from harnessing import catalog, command, explain_waivers, flawed, in_process, launched, local, model, started, until
+
+pytestmark = pytest.mark.usefixtures("counted_time")
 
 LEAKY = "op.LeakyRelu[float32]"
 ENTRY = '[[waiver]]\nrequirement = "op.*"\nsignature = "wrong-value (*): LeakyRelu [*]"\nversions = "*"\nreason = "r"\n'
@@ -115,6 +118,45 @@ def test_a_waiver_without_limits_need_not_name_what_only_the_size_of_the_error_n
     assert examined(flawed(op="Neg", bug="offset"), [stored], cases).verdict == "fail"
 
 
+@pytest.mark.parametrize(
+    ("known", "worse"),
+    [
+        ({"form": "wide"}, {"gain": -50}),
+        ({"form": "padded"}, {"gain": -50}),
+        ({"form": "padded"}, {"form": "empty"}),
+        ({"form": "wide"}, {"form": "empty"}),
+    ],
+)
+@pytest.mark.parametrize("name", [LEAKY, "large.Relu[float32]"])
+def test_a_waived_type_or_shape_hides_no_wrong_or_missing_elements(known, worse, name):
+    def spec(**options):
+        op = name.partition(".")[2].partition("[")[0]
+        return local("Misshapen", "flawed_backends", isolate="false", self_check="false", op=op, **options)
+
+    waivers = drafted(spec(**known), name=name)
+    assert [examined(spec(**known | each), waivers, name=name).verdict for each in ({}, worse)] == ["waived", "fail"]
+
+
+def test_a_slight_unstable_error_does_not_excuse_a_gross_one():
+    cases = [GraphCase(model("(float[2] x) => (float[2] y) { y = Neg(x) }"), {"x": np.float32([2, 3])})]
+    slight, gross = (
+        local("Flaky", "flawed_backends", isolate="false", self_check="false", op="Neg", gain=gain)
+        for gain in (1.001, -9)
+    )
+    waivers = drafted(slight, cases=cases)
+    results = [examined(each, waivers, cases) for each in (slight, gross)]
+    assert [(each.cause, each.verdict) for each in results] == [("unstable", "waived"), ("unstable", "fail")]
+
+
+def test_a_waived_failure_does_not_make_up_for_mostly_refused_cases():
+    text = "(float{0} x) => (float{0} y) {{ y = Neg(x) }}"
+    cases = [GraphCase(model(text.format(x)), {"x": np.ones(x, np.float32)}) for x in ([2], [2, 2], [2, 3])]
+    spec = local("Choosy", "flawed_backends", isolate="false", op="Neg", gain=2)
+    result = examined(spec, drafted(spec, cases=cases), cases)
+    assert (result.verdict, len(result.waivers), len(result.findings)) == ("unsupported", 1, 1)
+    assert list(verifying._of_result(result, "2026-01-01")) == []
+
+
 def test_a_waived_forward_pass_hides_no_wrong_update():
     name = "mixed-mode.optimizer[adam-float32]"
     waivers = drafted(flawed(deviation="noise"), name=name)
@@ -166,6 +208,18 @@ def test_an_earlier_hunt_sets_aside_only_what_is_about_as_large():
     for gain in (-3, 1.01):
         done = hunt(flawed(op="Relu", gain=gain), "--since", "monday")
         assert (done.status, "It is beyond --since" in done.out or gain < 0) == (1, True)
+
+
+def test_a_mostly_refused_hunt_is_inconclusive_whatever_is_set_aside():
+    spec = local("Choosy", "flawed_backends", isolate="false", self_check="false", op="Relu", gain=2)
+    done = in_process("hunt", "--backend", spec, "--baseline", spec, "--only", "Relu", "--seconds", 1, "-n", 1)
+    assert (done.status, "hunt.skipped" in done.out) == (3, True)
+
+
+def test_a_hunts_drafts_cover_a_shorter_one():
+    options = "hunt", "--backend", flawed(op="Relu", gain=1.001), "--only", "Relu", "--no-steer", "-n", 1
+    assert in_process(*options, "--seconds", 1.5, "--write-waivers", "w.toml").status == 1
+    assert in_process(*options, "--seconds", 0.8, "--waivers", "w.toml").status == 0
 
 
 def test_a_slight_finding_does_not_swallow_a_gross_one_of_the_same_hunt():

@@ -16,6 +16,8 @@ from graphcert.interface.cases import GraphCase
 from graphcert.models.testdata import layout_files
 from harnessing import HERE, checked, command, flawed, in_process, local, model, saved_model
 
+pytestmark = pytest.mark.usefixtures("counted_time")
+
 RELU, ABS = (f"(float[4] x) => (float[4] y) {{ y = {op}(x) }}" for op in ("Relu", "Abs"))
 NEG = "op.Neg[float32]"
 UNRULED = "(float[30,2] x) => (float[30,2] y) { y = ai.onnx.ml.Scaler<offset = [1.5], scale = [3.0]>(x) }"
@@ -37,7 +39,7 @@ def test_a_model_that_is_refused_is_not_made_up_for_by_another(options):
 
 
 @pytest.mark.parametrize(
-    "place", ["b/onnx/model.onnx", "b/model.json", "stray.onnx", "a/second.onnx", "a/b/c/net.onnx"]
+    "place", ["b/onnx/model.onnx", "b/model.json", "stray.onnx", "a/second.onnx", "a/b/c/net.onnx", ".cache/b.onnx"]
 )
 def test_a_wrong_model_is_found_wherever_it_lies(place):
     saved_model(ABS, "zoo/a/model.onnx"), saved_model(ABS, "zoo/top.onnx"), saved_model(RELU, f"zoo/{place}")
@@ -235,3 +237,41 @@ def test_waivers_that_judge_drafts_cover_the_same_outputs(exported):
     shutil.copytree(exported, "trip")
     trip("wrong")
     assert [in_process("judge", "trip", each, "w.toml").status for each in ("--write-waivers", "--waivers")] == [1, 0]
+
+
+def test_a_data_set_with_a_name_is_run_too():
+    with_data(RELU, [-1, -2, -3, -4], [1, 2, 3, 4])
+    Path("steps/test_data_set_1").rename("steps/test_data_set_positive")
+    assert checked("steps", flawed(op="Relu", gain=2))[0].status == 1
+
+
+def test_a_tolerance_that_takes_anything_is_refused():
+    assert [checked(saved_model(RELU), flawed(), "--rtol", each)[0].status for each in ("nan", "inf")] == [2, 2]
+
+
+@pytest.mark.parametrize("options", [("--only", "Relu", "--only", "Abs"), ("--only", "from", "--from", "model.onnx")])
+def test_a_hunt_names_the_operator_that_only_its_edits_got_past(options):
+    saved_model(RELU)
+    spec = local("Refusing", "flawed_backends", isolate="false", refuses="Relu")
+    done = in_process("hunt", "--backend", spec, *options, "--seconds", 1, "-n", 1, "--out", "out")
+    assert (done.status, "Relu was judged" in done.verdicts("out")["hunt.skipped"]["message"]) == (3, True)
+
+
+def test_a_distance_is_not_replayed_without_the_other_backend():
+    spec, against = flawed(op="Exp", gain=1.0000002), ("--against", flawed(label="golden"), "--max-ulp", 0)
+    assert command("run", "--backend", spec, "--only", "op.Exp[float32]", *against).status == 1
+    finding = next(Path("graphcert-results/findings").iterdir())
+    assert [checked(finding, spec, *each)[0].status for each in ((), against[:2], against)] == [3, 3, 1]
+
+
+def test_a_wrong_shape_on_the_other_side_is_not_held_against_the_backend():
+    other = local("Misshapen", "flawed_backends", isolate="false", self_check="false", form="padded")
+    done = command("run", "--backend", flawed(), "--only", NEG, "--against", other, "--max-ulp", 0)
+    assert (done.status, "cannot be compared with" in done.out) == (3, True)
+
+
+def test_what_pytest_deselects_leaves_the_folder_incomplete(pytester):
+    options = "--pyargs", "graphcert_conformance", "--graphcert-backend", flawed(), "--graphcert-only", "op.Neg[float"
+    assert pytester.runpytest_subprocess(*options, "-k", "not float32").ret == 3
+    (run,) = json.loads((pytester.path / "graphcert-results/results.json").read_text())["runs"]
+    assert set(run["planned"]) - {each["id"] for each in run["results"]} == {NEG}

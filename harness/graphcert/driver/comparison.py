@@ -1,7 +1,7 @@
 """Giving a case to a second backend, and measuring how far the results are apart."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import count, product
@@ -32,7 +32,7 @@ from graphcert.oracle.semantics import (
     starting_state,
 )
 from graphcert.results.records import BackendRecord
-from graphcert.tensors.form import require_names
+from graphcert.tensors.form import require_form, require_names
 
 T = TypeVar("T")
 Step: TypeAlias = tuple[Arrays, ModelProto]  # what was observed, and the checkpoint after it
@@ -83,6 +83,14 @@ class Comparison:
         except (Failure, SessionError, Unsupported) as error:
             raise _NotOnBoth(f"{self.other.public.label} cannot be compared with: {error}") from None
 
+    def _require_comparable(self, names: Collection[str], ours: Arrays, theirs: Arrays) -> None:
+        """The requirement has judged our types and shapes, so a difference in those is the other side's."""
+        require_names(ours, names)
+        with self._on_the_other_side():
+            require_names(theirs, names)
+            for name in names:
+                require_form(name, theirs[name], ours[name].dtype, ours[name].shape)
+
     def _of_graph(self, backend: Target, case: GraphCase) -> int | None:
         bounded, our_answers = BoundedCase.of(case), outputs_of(backend, case)
         outputs, random = [value.name for value in case.model.graph.output], set[str]()
@@ -90,8 +98,8 @@ class Comparison:
             random = random_tensors(bounded.graph)
         with self._on_the_other_side():
             their_answers = self.other.run_each(case.model, case.runs)
-            for theirs in their_answers:
-                require_names(theirs, outputs)
+        for ours, theirs in zip(our_answers, their_answers, strict=True):
+            self._require_comparable(outputs, ours, theirs)
         compared = [name for name in outputs if self.limit == 0 or name not in random]
 
         def undefined(run: int, name: str) -> Array:
@@ -149,6 +157,7 @@ class Comparison:
 
         def distance(among: Iterable[str], here: Arrays, there: Arrays) -> int | None:
             compared = [name for name in among if name not in random]
+            self._require_comparable(compared, here, there)
             return greatest_distance(
                 compared, here, there, lambda name: masks()[name], self.limit, step=step, rule=self.rule
             )
@@ -164,7 +173,7 @@ def record_of(backend: Target, comparison: Comparison | None) -> BackendRecord:
     if comparison is None:
         return backend.record()
     other = comparison.other
-    against = {"spec": other.public.spec, "version": other.description.version, "max_ulp": comparison.limit}
+    against = {"spec": other.public.spec, "version": other.record().version, "max_ulp": comparison.limit}
     against |= {"configuration": other.public.configuration} if other.public.configuration else {}
     return replace(backend.record(), against=against)
 

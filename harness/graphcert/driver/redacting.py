@@ -1,5 +1,6 @@
 """Keeping private values and absolute paths out of all that a backend says."""
 
+import re
 from typing import Any
 
 from graphcert.interface.errors import OwnError, SessionError, Unsupported
@@ -41,12 +42,13 @@ class RedactingLink:
 
     def traces(self) -> tuple[str, dict[str, bytes]]:
         output, dumps = self.link.traces()
-        return self._redacted(output), {name: self._dump(content) for name, content in dumps.items()}
+        names = (re.sub("[<>]", "_", self._redacted(name)) for name in dumps)
+        return self._redacted(output), dict(zip(names, map(self._dump, dumps.values()), strict=True))
 
     def _dump(self, content: bytes) -> bytes:
         """A binary file cannot be edited without damage, so one that holds anything private is left out."""
         text = content.decode(errors="surrogateescape")
-        if (redacted := self._redacted(text)) == text:
-            return content
-        is_binary = b"\0" in content
-        return _LEFT_OUT if is_binary else redacted.encode(errors="surrogateescape")
+        if "\0" not in text:
+            return self._redacted(text).encode(errors="surrogateescape")
+        readings = text, text.replace("\0", "")  # the second shows text in UTF-16
+        return content if all(self._redacted(each) == each for each in readings) else _LEFT_OUT

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate
 from typing import Any, TypeVar
 
@@ -23,7 +24,7 @@ from graphcert.interface.errors import ConnectionLost, SessionError, SetupError,
 from graphcert.interface.failure import Cause, Failure
 from graphcert.interface.hooks import Registration
 from graphcert.interface.program import Observe, Program
-from graphcert.interface.publishing import PublicView, without_paths
+from graphcert.interface.publishing import PublicView
 from graphcert.interface.spec import Spec
 from graphcert.isolation.connection import Connection, Link
 from graphcert.isolation.remote import RemoteConnection
@@ -334,9 +335,11 @@ class Target:
     def record(self) -> BackendRecord:
         described: dict[str, Any] = encode(replace(self.description, features=self.features), str)
         del described["$"], described["numerics"]["$"], described["public_options"]
-        described |= {"device": without_paths(described["device"])}
-        described |= {"devices": list(map(without_paths, described["devices"]))}
+        redacted = partial(self.public.redacted, but="device")
         described |= {
+            "version": self.public.version(described["version"]),
+            "device": redacted(described["device"]),
+            "devices": list(map(redacted, described["devices"])),
             "backend": self.public.label,
             "spec": self.public.spec,
             "configuration": self.public.configuration,

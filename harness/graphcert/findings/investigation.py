@@ -229,7 +229,8 @@ class Investigation(Generic[C]):
                 self._varies = sizing.varies or not any(map(self.reduction.is_alike, failures))
                 return
         summary = f"{original.failure.summary}; the same case passed when run again"
-        self.original = replace(original, failure=original.failure.amended(Cause.UNSTABLE, summary))
+        errors = {"": original.failure.error} if original.failure.errors else {}
+        self.original = replace(original, failure=original.failure.amended(Cause.UNSTABLE, summary, errors=errors))
         self.reduction, self._other = Reduction(self.original), None
 
     def _finding(self, name: str, found: Counterexample[C], failure: Failure, seen: Sequence[Occurrence]) -> Finding:
@@ -292,4 +293,5 @@ class Investigation(Generic[C]):
 
 def _is_far_worse(later: Failure, first: Failure) -> bool:
     in_steps = all(each.details.get("counts_steps") for each in (first, later))
-    return bool(first.errors and later.errors) and not are_about_as_large(first.error, later.error, in_steps)
+    are_comparable = first.cause is later.cause and bool(first.errors and later.errors)
+    return are_comparable and not are_about_as_large(first.error, later.error, in_steps)

@@ -150,7 +150,9 @@ class Reduction(Generic[C]):
         """An error that either type's rounding could explain may come from something else in the other type."""
         before, after = (element_types(each.case) for each in (self.current, found))
         floats = [each for each in before ^ after if each.is_float] if after - before else []
-        return not failure.errors or all(failure.errors[str(self.severity)] > _ROUNDINGS * x.epsilon for x in floats)
+        return not _is_measured(failure) or all(
+            failure.errors[str(self.severity)] > _ROUNDINGS * x.epsilon for x in floats
+        )
 
     def _take(self, found: Counterexample[C], is_whole: bool) -> None:
         self.current, self.whole = found, found if is_whole else self.whole
@@ -166,7 +168,7 @@ class Reduction(Generic[C]):
     def _is_caused_by(self, part: Counterexample[C]) -> bool:
         """Later nodes may enlarge or damp an error, so one of another size still counts if it explains this one."""
         whole = self.current
-        if not all(_is_small(each.case) and each.failure.errors for each in (whole, part)):
+        if not all(_is_small(each.case) and _is_measured(each.failure) for each in (whole, part)):
             return False
         with contextlib.suppress(Failure, Unsupported, CannotJudge, InvalidGraph):
             return _explains(cast(Counterexample[GraphCase], part), cast(Counterexample[GraphCase], whole))
@@ -205,6 +207,10 @@ def _explains(part: Counterexample[GraphCase], whole: Counterexample[GraphCase])
     numerics = allowing_double_rounding(backend.description.numerics)
     judge_graph(rest, {name: given[name] for name in rest.inputs}, answers, numerics)
     return True
+
+
+def _is_measured(failure: Failure) -> bool:
+    return failure.cause is Cause.WRONG_VALUE and bool(failure.errors)
 
 
 def _is_small(case: Case) -> bool:

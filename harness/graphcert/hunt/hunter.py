@@ -102,15 +102,15 @@ class Hunter:
             if self._chance.random() < min(self._wasted[name] / (self._tried[name] + 0.5), _MOST_SKIPPED):
                 continue
             self._tried[name] += 1
-            judged = self.trials.judged
+            self.trials.judged.clear()
             try:
                 self._wasted[name] += not explore()
             except SetupError:
                 raise
             except Exception:
                 self.trials.report.errors.append(without_paths(f"in {name}: {traceback.format_exc()}"))
-            if self.trials.judged > judged:
-                self.trials.report.yields.checked.update(asked)
+            for case in self.trials.judged:
+                self.trials.report.yields.add_judged(case.model, asked, self.trials.is_users_model)
 
     def _require_topics(self, only: Sequence[str]) -> None:
         for word in only:
@@ -154,7 +154,8 @@ class Hunter:
 
     def _piece(self, model: Pieces, draw: Draw) -> ValidGraph | None:
         """As it is the first time, and after that with edits."""
-        graph = model.drawn(draw)
+        if graph := model.drawn(draw):
+            self.trials.report.yields.add_piece(graph.case.model)
         return mutant(draw, graph) if graph and _key(graph.case) in self._seen else graph
 
     def explore_large(self, recipe: Recipe, type_: ElementType, is_first: bool) -> bool:

@@ -169,15 +169,16 @@ class Hunt:
 
     def _conclude(self) -> None:
         self._write_groups()
-        verdict, reason = self.counts.verdict()
-        if verdict is Verdict.UNSUPPORTED and self.counts.cases:
+        verdict, reason = replace(self.counts, idle_cases=self.counts.idle_cases + self.failures).verdict()
+        is_mostly_refused = verdict is Verdict.UNSUPPORTED
+        if is_mostly_refused and self.counts.cases:
             verdict, reason = (
                 Verdict.UNDECIDED,
                 "most cases were refused; declare the backend's op_types and element_types",
             )
         rest = replace(self.counts.result("hunt.other-graphs", verdict, reason), fired=dict(self._fired))
         self._certification.record(self._record_of_backend, Outcome(rest))
-        for gap in filter(None, (self._yields.result(), self._yields.skipped(self._options))):
+        for gap in filter(None, (self._yields.result(), self._yields.skipped(self._options, is_mostly_refused))):
             self._certification.record(self._record_of_backend, Outcome(gap))
         if self._errors:
             message, details = self._errors[0].strip().splitlines()[-1], "\n".join(self._errors)

@@ -88,7 +88,7 @@ class Trials:
         self._inquiry = Inquiry(record=backend.record(), seed=seed, budget=_BUDGET)
         self.on_found: Callable[[str, Outcome | None], None] | None = None
         self.deadline, self.is_users_model = 0.0, False
-        self.judged = 0  # cases that have passed or failed
+        self.judged: list[GraphCase] = []  # the cases that have passed or failed since it was last emptied
         self._options, self._baseline = options, baseline
         self._known: list[Known] = []
         # How often nodes with these traits have been reduced to this finding, and their largest error of each severity.
@@ -118,7 +118,7 @@ class Trials:
         except CannotJudge:
             self.report.counts.idle_cases += 1
             return Attempt.WASTED
-        self.judged += 1
+        self.judged.append(case)
         if counterexample is None:
             return Attempt.PASSED
         before = len(self._known)
@@ -180,7 +180,7 @@ class Trials:
             nodes = self._nodes_like(known, graph, values)
             times, errors = self._reduced.get((known, _traits(nodes, values)), (0, {}))
             worst = failure.behind or failure
-            if known.is_waived:
+            if known.is_waived or self._options.drafts:
                 is_within = all(x <= errors.get(key, -1) for each in (failure, worst) for key, x in each.errors.items())
             else:
                 is_within = known.is_as_large_as(worst.error)

@@ -33,6 +33,7 @@ class Cause(StrEnum):
 
 
 WRONG_ANSWERS = (Cause.WRONG_VALUE, Cause.WRONG_SHAPE, Cause.WRONG_TYPE)
+_MEASURED = (Cause.WRONG_VALUE, Cause.WRONG_SHAPE, Cause.UNSTABLE)
 
 
 class WrongElement(TypedDict):
@@ -115,8 +116,11 @@ class Failure(AssertionError):
 
     @property
     def errors(self) -> dict[str, float]:
-        """The largest error of each severity. Only a wrong value has any, and not one that statistics have shown."""
-        return self.details.get("errors", {}) if self.cause is Cause.WRONG_VALUE else {}
+        """The largest error of each severity. A wrong value that statistics have shown has none.
+
+        A wrong shape has an error of 1 if elements are missing or extra, and of 0 if not.
+        """
+        return self.details.get("errors", {}) if self.cause in _MEASURED else {}
 
     @property
     def error(self) -> float:
@@ -155,8 +159,11 @@ class FailureLog:
                 self.worst = each.with_traceback(None)
 
     def _rank(self, failure: Failure) -> float:
-        """A failure that has no size, such as a wrong shape, is the worst unless it only repeats the first."""
-        return failure.error if failure.errors else -1 if self.first and failure.cause is self.first.cause else math.inf
+        """Any other failure is worse than a wrong value of known size, unless it only repeats the first."""
+        if failure.cause is Cause.WRONG_VALUE and failure.errors:
+            return failure.error
+        is_repeat = self.first and failure.cause is self.first.cause and failure.error <= self.first.error
+        return -1 if is_repeat else math.inf
 
     @contextlib.contextmanager
     def going_on(self, **details: Unpack[Details]) -> Iterator[None]:

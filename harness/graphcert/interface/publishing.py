@@ -19,6 +19,7 @@ HOST_OPTIONS = ("python", "ssh", "ssh_config")
 _ALWAYS_PUBLIC = frozenset({*COMMON_OPTIONS, "factory", "threads", "without"} - set(HOST_OPTIONS))
 _FOLDERS = r"(?:/[\w.@+~-]+)+/(?=[\w.@+~-])"
 _ABSOLUTE = re.compile(rf"(?:file://|(?<![\w.:/<)\]~-])|(?<=-[ILo])|(?<=\w:)(?!//)){_FOLDERS}")
+_QUOTED_FOLDERS = re.compile(r"""(?<=["'])(?:/[\w.@+~-][\w.@+~ -]*)+/(?=[\w.@+~ -]+["'])""")  # which may have spaces
 _SHORTEST_SECRET = 4  # a shorter text says nothing where it turns up in a message
 _HASH_ROUNDS = 50_000  # so that a digest is slow to guess a value from
 
@@ -30,7 +31,7 @@ def without_paths(text: str) -> str:
     # These may have spaces, which no pattern can tell from the end of a path.
     for folder in sorted(map(str, {Path.cwd(), Path.home(), sys.prefix, tempfile.gettempdir()}), key=len)[::-1]:
         text = text if re.fullmatch(r"[\w.@+~/-]+", folder) else text.replace(folder, "/folder")
-    return _ABSOLUTE.sub(".../", text)
+    return _ABSOLUTE.sub(".../", _QUOTED_FOLDERS.sub(".../", text))
 
 
 class PublicView:
@@ -54,11 +55,16 @@ class PublicView:
         longest_first = "|".join(map(re.escape, sorted(self._keys, key=len, reverse=True)))
         self._secrets = re.compile(rf"(?<![A-Za-z0-9])(?:{longest_first})(?![A-Za-z0-9])") if self._keys else None
 
-    def redacted(self, text: str) -> str:
-        """Remove the private values and absolute paths from a text that came from the backend."""
+    def redacted(self, text: str, but: str = "") -> str:
+        """Remove absolute paths from a text that came from the backend, and all private values `but` one option's."""
         if self._secrets:
-            text = self._secrets.sub(lambda found: f"<{self._keys[found[0]]}>", text)
+            text = self._secrets.sub(lambda x: x[0] if (key := self._keys[x[0]]) == but else f"<{key}>", text)
         return without_paths(text)
+
+    def version(self, described: str) -> str:
+        """Redact a backend's version, apart from its leading numbers, by which waivers go."""
+        rest = re.sub(r"^v?[0-9]+(?:\.[0-9]+)+", "", described)
+        return described.removesuffix(rest) + self.redacted(rest, but="version")
 
 
 def is_published_as(label: str, published: str) -> bool:

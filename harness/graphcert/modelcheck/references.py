@@ -1,5 +1,6 @@
 """Comparing a model's outputs with those that are stored beside it, or with another backend's."""
 
+import math
 from collections.abc import Collection
 from dataclasses import astuple, dataclass, replace
 from functools import partial
@@ -11,7 +12,7 @@ from graphcert.driver.comparison import Comparison
 from graphcert.driver.target import Target
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.containers import itemized, nesting_of
-from graphcert.interface.errors import CannotJudge, InvalidGraph, Unsupported
+from graphcert.interface.errors import CannotJudge, InvalidGraph, SetupError, Unsupported
 from graphcert.interface.failure import Cause, Failure
 from graphcert.modelcheck.ensemble import GROSS
 from graphcert.modelcheck.trial import Trial, judged, saying, verdict
@@ -34,6 +35,10 @@ class Tolerance:
 
     rtol: float = 1e-3
     atol: float = 1e-7
+
+    def __post_init__(self) -> None:
+        if not (math.isfinite(self.rtol) and math.isfinite(self.atol)):
+            raise SetupError("--rtol and --atol must be finite")
 
 
 @dataclass(frozen=True)

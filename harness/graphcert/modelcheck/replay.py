@@ -53,7 +53,10 @@ class Replay:
     tolerance: Tolerance
 
     def outcomes(self) -> Iterator[Outcome]:
-        subject, whole = self.subject, None
+        subject, whole, other = self.subject, None, self.comparison
+        if subject.comparison and (other is None or (other.limit is None and "--max-ulp" in subject.comparison)):
+            advice = f"this finding is a distance from another backend, so its replay needs {subject.comparison}"
+            yield verdict(SKIPPED, Verdict.UNDECIDED, advice)
         if subject.requirement or subject.is_large or not subject.sets:
             yield self._examined(
                 subject.requirement or for_given_cases("check.given", ALLOWED, check_case), self.comparison

@@ -27,6 +27,7 @@ from graphcert.results.records import rule_id
 from graphcert.suite.requirement import Requirement
 
 Catalog: TypeAlias = Callable[[], Mapping[str, Requirement]]  # only a finding needs it, and it is slow to load
+_LITTER = ("._", "__MACOSX", ".#")  # the twin of each file in an archive from a Mac, and an editor's locks
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class CheckInput:
     is_large: bool = False
     is_users_model: bool = True
     tolerance: Tolerance | None = None  # under which a finding's stored outputs did not match
+    comparison: str = ""  # the options that a finding of a distance from another backend needs
 
 
 def subjects(
@@ -92,7 +94,7 @@ def _under(folder: Path, visited: set[Path]) -> Iterator[Path]:
         yield folder / MODEL_FILE
         return
     yield from models
-    for each in sorted(each for each in folder.iterdir() if not each.name.startswith((".", "__MACOSX"))):
+    for each in sorted(each for each in folder.iterdir() if not each.name.startswith(_LITTER)):
         if not each.exists():
             yield each  # a link that leads nowhere
         elif each.is_dir() and each not in stored:
@@ -100,8 +102,7 @@ def _under(folder: Path, visited: set[Path]) -> Iterator[Path]:
 
 
 def _models_in(folder: Path) -> list[Path]:
-    # Archives made on a Mac hold a hidden twin of each file.
-    return sorted(each for each in folder.iterdir() if _is_model(each) and not each.name.startswith("."))
+    return sorted(each for each in folder.iterdir() if _is_model(each) and not each.name.startswith(_LITTER))
 
 
 def _is_model(path: Path) -> bool:
@@ -125,7 +126,7 @@ def _subject(model: Path, catalog: Catalog, inputs: Sequence[str], dims: Sequenc
             sets = [each if name == "check.stored" else replace(each, outputs={}) for each in read_data_sets(model)]
         requirement = TRAINING if name.startswith(TRAINING.id) and not sets else catalog().get(name)
         is_users_model = bool(record.get("holds_users_model", name.startswith("check.")))
-        terms = requirement, rule_id(name) == LARGE_FINDING, is_users_model, _tolerance(record)
+        terms = requirement, rule_id(name) == LARGE_FINDING, is_users_model, _tolerance(record), _comparison(record)
         return _evaluated(CheckInput([case], sets, True, *terms))
     stored = data_set_folders(folder)
     if not stored or is_bare:
@@ -141,6 +142,12 @@ def _tolerance(record: Mapping[str, Any]) -> Tolerance | None:
     with contextlib.suppress(KeyError, TypeError, ValueError):
         return Tolerance(*map(float, record["details"]["tolerance"]))
     return None
+
+
+def _comparison(record: Mapping[str, Any]) -> str:
+    if isinstance(details := record.get("details"), dict) and "ulp" in details:
+        return "--against and --max-ulp"
+    return "--against" if record["requirement"] == "check.against" else ""
 
 
 def _evaluated(subject: CheckInput) -> CheckInput:

@@ -52,7 +52,10 @@ def layout_files(case: GraphCase, outputs: Arrays, number: int = 0) -> dict[str,
     inputs = {name: case.inputs[name] for name in fed_inputs(case.model)}
     for kind, arrays in (("input", inputs), ("output", outputs)):
         for index, (name, array) in enumerate(arrays.items()):
-            files[f"test_data_set_{number}/{kind}_{index}.pb"] = _to_proto(array, name).SerializeToString()
+            proto = _to_proto(array, name)
+            if isinstance(proto, TensorProto) and case.model.doc_string:  # which may say whose data this is
+                proto.doc_string = case.model.doc_string
+            files[f"test_data_set_{number}/{kind}_{index}.pb"] = proto.SerializeToString()
     return files
 
 
@@ -194,7 +197,9 @@ def read_data_sets(path: Path) -> list[DataSet]:
 
 
 def data_set_folders(folder: Path) -> list[Path]:
-    return _numbered(folder, r"test_data_set_(\d+)")
+    """The numbered ones come first, in order."""
+    numbered = _numbered(folder, r"test_data_set_(\d+)")
+    return numbered + sorted(each for each in folder.glob("test_data_set_*/") if each not in numbered)
 
 
 def read_inputs(folder: Path, names: Sequence[str], weights: Sequence[str]) -> dict[str, Array]:

@@ -12,7 +12,6 @@ from graphcert.interface.failure import Cause, Failure, FailureLog, Place
 from graphcert.ops.graph import Graph, Node
 from graphcert.ops.registry import has_draws, operator_named
 from graphcert.oracle.error_size import counts_steps, largest_error
-from graphcert.tensors.form import require_form, require_names
 from graphcert.tensors.rounding import as_float64
 from graphcert.tensors.types import type_of
 
@@ -129,8 +128,6 @@ def greatest_distance(
     with FailureLog() as log:
         for name in names:
             with log.going_on(**where):
-                require_names(ours, [name])
-                require_form(name, ours[name], theirs[name].dtype, theirs[name].shape)
                 if ours[name].size:
                     greatest = max(greatest or 0, _distance(name, ours[name], theirs[name], undefined, limit))
     return greatest

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import TypeAlias, Unpack
 
 import numpy as np
@@ -20,7 +20,7 @@ from graphcert.oracle.bounds import Bounder, Latitude, around_observed, points
 from graphcert.oracle.dropout import judge_dropouts
 from graphcert.oracle.evidence import Evidence, best_decided
 from graphcert.oracle.wrong_values import wrong_values
-from graphcert.tensors.form import require_form, require_names
+from graphcert.tensors.form import require_form_and_values, require_names
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.masks import every
 from graphcert.tensors.rounding import as_float64
@@ -112,7 +112,9 @@ def judge_tensor(name: str, actual: Array, bounds: Interval, **where: Unpack[Pla
 
 def accepted(name: str, actual: Array, bounds: Interval, **where: Unpack[Place]) -> Accepted:
     """Like `judge_tensor`, but it leaves the counting to `evidence_of`."""
-    require_form(name, actual, bounds.type.dtype, bounds.shape, **where)
+    if actual.dtype != bounds.type.dtype or actual.shape != bounds.shape:
+        judge = partial(accepted, name, bounds=bounds, **where)
+        require_form_and_values(name, actual, bounds.type.dtype, bounds.shape, judge, **where)
     if bounds.type.nesting:
         for at, pair in enumerate(zip(items(actual), bounds.items, strict=True)):
             accepted(f"{name}[{at}]", *pair, **where)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from graphcert.interface.arrays import Arrays, are_identical, outline
+from graphcert.interface.arrays import Array, Arrays, are_identical, outline
 from graphcert.interface.description import Numerics
 from graphcert.interface.errors import InvalidGraph
 from graphcert.interface.failure import Failure, FailureLog
@@ -16,7 +16,7 @@ from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.exact import evaluate
 from graphcert.oracle.judge import judge_graph, judge_tensor
 from graphcert.oracle.wrong_values import joined
-from graphcert.tensors.form import require_form, require_names
+from graphcert.tensors.form import require_form_and_values, require_names
 from graphcert.tensors.interval import Interval
 
 LARGE = 2**18  # elements in all tensors of a graph, from which it is judged in this way
@@ -54,7 +54,11 @@ class LargeRun:
 
     def _judge_output(self, name: str, outputs: Arrays, strict_casts: bool, latitude: Latitude) -> Evidence:
         actual, expected = outputs[name], self.outlines[name]
-        require_form(name, actual, expected.dtype, expected.shape)
+
+        def judge_converted(values: Array) -> Evidence:
+            return self._judge_output(name, {**outputs, name: values}, strict_casts, latitude)
+
+        require_form_and_values(name, actual, expected.dtype, expected.shape, judge_converted)
         if name in self.exact and (are_identical(actual, self.exact[name]) or (actual == self.exact[name]).all()):
             return Evidence.checked(actual.size)
 

@@ -5,8 +5,8 @@ import inspect
 import io
 import json
 import time
-from collections.abc import Callable, Generator, Iterator
-from dataclasses import asdict
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -78,6 +78,7 @@ class PytestHooks:
         self._has_sent_plan = False
         self._fixtures: dict[str, FixtureBackend] = {}
         self._retried: set[str] = set()
+        self._deselected: list[Requirement] = []
         certification.plan = worker_input.plan if worker_input else certification.plan
         mismatch = worker_input and worker_input.mismatch()
         self.lost: dict[str, str] = dict.fromkeys(certification.specs, mismatch) if mismatch else {}  # why, by label
@@ -136,6 +137,9 @@ class PytestHooks:
         offered = vars(obj).get("graphcert_requirements") if inspect.isfunction(obj) else None
         return [] if offered and plan.planned and plan.ours.isdisjoint(each.id for each in offered) else None
 
+    def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
+        self._deselected += filter(None, (_parameter(item, "_graphcert_requirement") for item in items))
+
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
         certification = self.certification
@@ -144,11 +148,7 @@ class PytestHooks:
             return
         with exiting_on_setup_error():
             if not certification.plan.planned:
-                offered = dict.fromkeys(requirements.values())
-                # In the catalog's order, which shards depend on, whatever the order of collection.
-                certification.choose(
-                    dict.fromkeys([*filter(offered.__contains__, certification.catalog.values()), *offered])
-                )
+                self._choose(list(requirements.values()))
             if not (certification.folder or self._is_worker or config.option.collectonly):
                 certification.start()
         ours, finished = (
@@ -165,6 +165,17 @@ class PytestHooks:
         order = {each: position for position, each in enumerate(dict.fromkeys(requirements.values()))}
         kept = (item for item in items if item not in left_out)
         items[:] = sorted(kept, key=lambda item: order[requirements[item]] if item in requirements else len(order))
+
+    def _choose(self, selected: Sequence[Requirement]) -> None:
+        """What `-k` and the like have left out stays in the plan, so that the folder shows that it was not run."""
+        certification, planned = self.certification, list[str]()
+        for offered in map(dict.fromkeys, (selected, [*selected, *self._deselected])):
+            # In the catalog's order, which shards depend on, whatever the order of collection.
+            certification.choose(
+                dict.fromkeys([*filter(offered.__contains__, certification.catalog.values()), *offered])
+            )
+            planned += certification.plan.planned
+        certification.plan = replace(certification.plan, planned=list(dict.fromkeys(planned)))
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         labels = dict.fromkeys(filter(None, (_parameter(item, "graphcert_backend") for item in session.items)))

@@ -53,7 +53,8 @@ def _of_run(run: BackendRecord, results: Results, claims: Mapping[tuple[str, int
 
 
 def _of_result(result: Result, started: str) -> Iterator[str]:
-    has_failed = result.verdict in (Verdict.FAIL, Verdict.WAIVED)
+    is_waived = result.verdict == Verdict.WAIVED or bool(result.verdict == Verdict.UNSUPPORTED and result.waivers)
+    has_failed = is_waived or result.verdict == Verdict.FAIL
     if has_failed and not (result.cause and result.findings):
         yield f"is marked {result.verdict}, but has no cause or finding"
     if not has_failed and (result.cause or result.findings or result.waivers):
@@ -62,8 +63,8 @@ def _of_result(result: Result, started: str) -> Iterator[str]:
         yield "is marked pass, but decided too little"
     covered = result.waived_signatures
     is_covered = covered and covered.issuperset(result.signatures) and all(x.is_waived for x in result.occurrences)
-    if result.verdict == Verdict.WAIVED and not is_covered:
-        yield "is marked waived, but no waiver covers its failure"
+    if is_waived and not is_covered:
+        yield f"is marked {result.verdict}, but no waiver covers its failure"
     for waiver in (waiver for waiver in result.all_waivers if waiver.expires):
         try:  # a day's grace, since a waiver's date is local and the run's is in UTC
             if date.fromisoformat(waiver.expires or "") + timedelta(1) < date.fromisoformat(started[:10]):

@@ -86,7 +86,8 @@ def _entries(results: Results) -> Iterator[str]:
                 bugs.setdefault((subject, not each.severity, *(each.passes or ())), []).append(each)
             for found in bugs.values():
                 signatures = list(dict.fromkeys(each.signature for each in found))
-                yield _entry(run, [result.id], signatures, result.message, limits_for(found).stated())
+                message = signatures[0] if result.holds_users_model else result.message  # which names its tensors
+                yield _entry(run, [result.id], signatures, message, limits_for(found).stated())
         strict = {name for claim in run.claims if claim.is_strict for name in claim.requirements}
         refusing: dict[str, list[str]] = {}
         for result in (result for result in run.results if result.id in strict):

@@ -81,6 +81,8 @@ class Failures:
             waivers=joined(self._used),
             holds_users_model=first.holds_users_model,
         )
+        if self.are_waived and counted.verdict is Verdict.UNSUPPORTED:  # a waiver excuses no refusal of other cases
+            result = replace(result, verdict=counted.verdict, message=f"{counted.message}\nWaived: {first.message}")
         return Outcome(result, {name: content for outcome in outcomes for name, content in outcome.files.items()})
 
     def _known(self, found: Occurrence | None = None) -> list[Waiver]:

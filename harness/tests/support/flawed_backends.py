@@ -178,3 +178,40 @@ class Reversing(Flawed):
 
     def _flawed(self, y, is_hit):
         return np.flip(y)
+
+
+class Misshapen(Flawed):
+    """Beside any bug, its float32 results are `wide`, have an axis more if `padded`, or else are empty."""
+
+    def __init__(self, form: str, op: str = "", gain: float = 1.0):
+        super().__init__(op=op, gain=gain)
+        self.change = {"wide": np.float64, "padded": lambda y: y[None], "empty": lambda y: y.ravel()[:0]}[form]
+
+    def compile(self, model):
+        run = super().compile(model)
+        return lambda inputs: {name: np.asarray(self.change(y)) for name, y in run(inputs).items()}
+
+
+class Flaky(Flawed):
+    """Its bug shows only in its first model."""
+
+    def _is_hit(self, node, graph):
+        return self.compiles == 1 and super()._is_hit(node, graph)
+
+
+class Choosy(Flawed):
+    """It takes only models of one node, with tensors of one axis at most."""
+
+    def compile(self, model):
+        if len(model.graph.node) > 1 or any(len(y.type.tensor_type.shape.dim) > 1 for y in model.graph.output):
+            raise Unsupported("too much")
+        return super().compile(model)
+
+
+class Refusing(Flawed):
+    """It also finds the operator that it `refuses` inside bodies and functions."""
+
+    def compile(self, model):
+        if f'op_type: "{self.refuses}"' in str(model):
+            raise Unsupported(f"no {self.refuses}")
+        return super().compile(model)
