@@ -118,6 +118,14 @@ def test_a_waiver_without_limits_need_not_name_what_only_the_size_of_the_error_n
     assert examined(flawed(op="Neg", bug="offset"), [stored], cases).verdict == "fail"
 
 
+@pytest.mark.parametrize(("gain", "verdict"), [(1.002, "waived"), (1.1, "fail")])
+def test_a_waiver_without_limits_for_other_nodes_of_the_case_covers_only_a_small_error(gain, verdict):
+    text = "(float[2] x) => (float[2] y) { t = Sin(x)  y = Exp(t) }"
+    cases = [GraphCase(model(text), {"x": np.float32([0.5, 1])})]
+    stored = Waiver(source="w", signatures=["wrong-value (*): Sin [float]"], reason="r")
+    assert examined(flawed(deviation="noise", op="Exp", gain=gain), [stored], cases).verdict == verdict
+
+
 @pytest.mark.parametrize(
     ("known", "worse"),
     [

@@ -13,7 +13,7 @@ from graphcert.findings.fingerprint import Fingerprint, element_types
 from graphcert.findings.general_causes import general_cause
 from graphcert.findings.hints import excusing_declaration
 from graphcert.findings.passes import curing_passes
-from graphcert.findings.reduction import CHANCES, Budget, Reduction
+from graphcert.findings.reduction import CHANCES, Budget, LooseReduction, Reduction
 from graphcert.findings.writing import Finding, finding_files, plain_case
 from graphcert.findings.wrong_map import wrong_map
 from graphcert.generate.large.recipe import in_symbols
@@ -25,6 +25,7 @@ from graphcert.results.records import BackendRecord, Occurrence, Outcome, Result
 from graphcert.results.waivers import Waiver, joined
 
 WaiversFor: TypeAlias = Callable[[Occurrence], Sequence[Waiver]]
+_SMALL_ERROR = 1 / 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +63,7 @@ class Investigation(Generic[C]):
         self.reduction = Reduction(self.original, severity)
         self._sizes_as_found = in_symbols(self.reduction.sizing.sizes)
         self.may_run, self._varies, self._is_recorded = True, False, False
+        self._loose_waivers: list[Waiver] = []
         self._known_of: tuple[object, bool, Fingerprint, dict[tuple[str, ...], bool]] | None = None
 
     @property
@@ -121,15 +123,29 @@ class Investigation(Generic[C]):
         ] or [plain]
 
     def excusing(self, found: Occurrence, waivers: WaiversFor) -> list[Waiver]:
-        """A waiver without limits is for an error of any size, so it need not name what only the size depends on."""
-        conditions = self.fingerprint.conditions
-        least = replace(self.fingerprint, conditions=conditions and conditions - self.reduction.needless)
-        return [
-            waiver
-            for waiver in waivers(found)
-            if waiver.excuses(found, self.goes_away)
-            or (not waiver.limits.stated() and waiver.covers(least.signature(found.severity)))
-        ]
+        return [waiver for waiver in waivers(found) if waiver.excuses(found, self.goes_away)] or self._loose_waivers
+
+    def match_loosely(self, waivers: Sequence[Waiver]) -> None:
+        """Look for signatures of these waivers among the smaller cases that fail with an error of any size.
+
+        A waiver without limits may have been written for such a case. That is taken for the same bug only if the
+        error was small to begin with, or the operators, the rule and the severity are still the same.
+        """
+        loose, ours = LooseReduction(self.original), self.fingerprint
+        is_small = 0 < self.original.failure.error <= _SMALL_ERROR
+
+        def matches() -> bool:
+            theirs = Fingerprint.of(loose.current.case, loose.current.failure, loose.sizing.is_large)
+            severities = list(loose.whole.failure.errors) or [""]
+            covering = [[each for each in waivers if each.covers(theirs.signature(key))] for key in severities]
+            is_same = (theirs.operators, theirs.rule) == (ours.operators, ours.rule)
+            if all(covering) and (is_small or (is_same and (self.reduction.severity or "") in severities)):
+                self._loose_waivers = [each for found in covering for each in found]
+            return bool(self._loose_waivers)
+
+        if self._inquiry.budget.calls and self.original.failure.errors and not self.original.is_fixed:
+            loose.sizing.varies = self.reduction.sizing.varies
+            loose.run(self._inquiry.budget, matches)
 
     def is_excused(self, waivers: WaiversFor, with_lost: bool = False) -> bool:
         return all(self.excusing(each, waivers) for each in self.occurrences(with_lost))

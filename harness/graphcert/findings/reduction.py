@@ -10,7 +10,7 @@ from typing import Generic, cast
 
 from graphcert.driver.checks import outputs_of
 from graphcert.findings.counterexample import C, Counterexample
-from graphcert.findings.fingerprint import Fingerprint, element_types, symptom
+from graphcert.findings.fingerprint import element_types, symptom
 from graphcert.findings.sizing import Sizing
 from graphcert.generate.large.recipe import SizedCase
 from graphcert.interface.cases import Case, GraphCase
@@ -53,7 +53,6 @@ class Reduction(Generic[C]):
         self.severity = max(errors, key=errors.__getitem__, default=None) if severity is None else severity
         self.sizing = Sizing(start.case.sizes if isinstance(start.case, SizedCase) else {})
         self.limit = ""  # the one that ended it, if any
-        self.needless: set[str] = set()  # conditions without which it also fails, but with an error of another size
 
     @property
     def errors(self) -> dict[str, float]:
@@ -125,16 +124,8 @@ class Reduction(Generic[C]):
         elif has_fewer_nodes and not repeats and self._is_caused_by(first):
             self._start_from(first)
         else:
-            self.needless |= set() if has_fewer_nodes else self._absent_from(first)
             return None
         return True
-
-    def _absent_from(self, other: Counterexample[C]) -> set[str]:
-        """Find the conditions on data that a failure with the same cause, but of another size, does without."""
-        sizing = Sizing(other.case.sizes) if isinstance(other.case, SizedCase) else self.sizing
-        if sizing.is_large or symptom(other.failure) != symptom(self.basis.failure):
-            return set()
-        return {"large", "not finite"}.difference(Fingerprint.of(other.case, other.failure).conditions or ())
 
     def _alike_in(self, found: Counterexample[C]) -> Iterator[Counterexample[C]]:
         rule = self.basis.failure.details.get("rule")
@@ -188,6 +179,16 @@ class Reduction(Generic[C]):
                 if found and found.failure.cause in (Cause.WRONG_SHAPE, Cause.WRONG_TYPE):
                     self._start_from(found)
                     return True
+        return False
+
+
+class LooseReduction(Reduction[C]):
+    """A reduction that keeps only the cause and the message. It may end in another bug, so it makes no finding."""
+
+    def _alike_in(self, found: Counterexample[C]) -> Iterator[Counterexample[C]]:
+        return iter([found] * (symptom(found.failure) == symptom(self.basis.failure)))
+
+    def _blames_one_node(self) -> bool:
         return False
 
 

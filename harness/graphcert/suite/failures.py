@@ -52,6 +52,9 @@ class Failures:
         try:
             # Reduction always takes the same path, so it passes the point at which a waiver was drafted.
             investigation.run(lambda each: bool(self._known()) and each.is_excused(self._known, with_lost=True))
+            unlimited = [each for each in self._waivers if not each.limits.stated()]
+            if unlimited and not investigation.is_excused(lambda found: self._waivers, with_lost=True):
+                investigation.match_loosely(unlimited)
         except SetupError:
             raise
         except Exception:  # an error of ours takes nothing from the failure
