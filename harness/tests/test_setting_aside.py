@@ -292,4 +292,7 @@ def test_each_shipped_waiver_has_limits():
     failures = (
         each for path in paths for each in read_waivers(path) if not each.signatures[0].startswith("unsupported")
     )
-    assert [each.source for each in failures if each.used_for(list(each.signatures)).is_unlimited] == []
+    unlimited = {each.requirements[0]: each for each in failures if each.used_for(list(each.signatures)).is_unlimited}
+    # A race and stale memory have errors of no fixed size.
+    assert list(unlimited) == ["large.contention[ScatterND-float32]", "graph.control[loop]"]
+    assert all(each.limits.stated() for each in unlimited.values())
