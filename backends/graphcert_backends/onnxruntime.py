@@ -205,8 +205,8 @@ class OnnxRuntime(Switchable):
     def _source_of(self, option: str, settings: dict[str, str]) -> str:
         """Write settings for a script. Those that the user typed may hold keys, so the script asks for them."""
         typed = _pairs(option, self._typed[option])
-        ours = repr({key: value for key, value in settings.items() if key not in typed})
-        return f"({ours} | dict(word.split('=', 1) for word in {private_source(option)}.split()))" if typed else ours
+        ours = repr({key: value for key, value in settings.items() if typed.get(key) != value})
+        return f"(dict(word.split('=', 1) for word in {private_source(option)}.split()) | {ours})" if typed else ours
 
     def _watched_session(self, model: onnx.ModelProto, fired: set[str]) -> Any:
         """A rule has fired if it changes the model with all other rules disabled."""

@@ -121,7 +121,7 @@ def test_the_openvino_provider_may_not_move_an_npus_work(provider, monkeypatch, 
     monkeypatch.setattr(ort, "get_device", lambda: f"CPU-OPENVINO_{build}")
     adapter = provider("OpenVINO", provider_options=options, config=f"{NO_FALLBACK}=0")
     assert adapter._options.get_session_config_entry(NO_FALLBACK) == str(int(is_npu))
-    assert (f"('{NO_FALLBACK}', '1')" in adapter.reproducer(NEGATE, {})) == is_npu
+    assert (f"| {{'{NO_FALLBACK}': '1'}}" in adapter.reproducer(NEGATE, {})) == is_npu
 
 
 @pytest.mark.parametrize("device", ["AUTO", "AUTO:NPU,CPU", "HETERO:GPU,CPU", "MULTI:GPU,CPU"])
