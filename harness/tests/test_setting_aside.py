@@ -11,6 +11,7 @@ from graphcert import SetupError
 from graphcert.driver.checks import check_case
 from graphcert.interface.registry import Registry
 from graphcert.results import verifying
+from graphcert.results.files import read_results
 from graphcert.results.records import Occurrence
 from graphcert.results.waiver_drafts import limit_for, limits_for
 from graphcert.results.waiver_file import read_waivers
@@ -143,6 +144,49 @@ def test_a_waived_type_or_shape_hides_no_wrong_or_missing_elements(known, worse,
 
     waivers = drafted(spec(**known), name=name)
     assert [examined(spec(**known | each), waivers, name=name).verdict for each in ({}, worse)] == ["waived", "fail"]
+
+
+def variant(name, **options):
+    return local(name, "flawed_backends", **{"isolate": "false", "self_check": "false"} | options)
+
+
+def verdicts_under_drafts(known, worse, **how):
+    waivers = drafted(known, **how)
+    return [examined(each, waivers, **how).verdict for each in (known, worse)]
+
+
+def test_a_waived_tensor_of_a_sequence_hides_no_later_one():
+    text = "(float[2] x) => (seq(float[2]) y) { y = SequenceConstruct(x, x) }"
+    cases = [GraphCase(model(text), {"x": np.float32([2, 3])})]
+    specs = variant("SpoilsTheLast"), variant("SpoilsTheLast", spoils="true")
+    assert verdicts_under_drafts(*specs, cases=cases) == ["waived", "fail"]
+
+
+def test_a_waived_case_hides_nothing_worse_that_it_gets_in_a_pack():
+    specs = (variant("SpoilsTheLast", deviation="noise", pack=8, spoils=each) for each in ("false", "true"))
+    assert verdicts_under_drafts(*specs, name="op.Exp[float32]") == ["waived", "fail"]
+
+
+@pytest.mark.parametrize(
+    ("name", "bug"),
+    [(LEAKY, {"op": "LeakyRelu", "after": 1}), ("mixed-mode.optimizer[sgd-float32]", {"op": "Sub"})],
+)
+def test_a_waived_exception_hides_no_wrong_answer_before_it(name, bug):
+    specs = variant("Tiring", runs=2), variant("Tiring", runs=2, gain=9, **bug)
+    assert verdicts_under_drafts(*specs, name=name) == ["waived", "fail"]
+
+
+def test_a_waived_bias_in_random_draws_hides_no_larger_one():
+    specs = (variant("Biased", bias=each) for each in (0.12, 0.9))
+    assert verdicts_under_drafts(*specs, name="rng.random-node[Bernoulli]") == ["waived", "fail"]
+
+
+def test_drafts_for_two_configurations_of_one_backend_stay_apart():
+    known, other = (variant("Flawed", op="LeakyRelu", gain=each) for each in (3, 1))
+    options = "--backend", known, "--backend", other, "--only", LEAKY
+    assert command("run", *options, "--write-waivers", "w.toml").status == 1
+    (waiver,) = read_waivers(Path("w.toml"))
+    assert [waiver.is_for(run) for run in read_results(Path("graphcert-results")).runs] == [True, False]
 
 
 def test_a_slight_unstable_error_does_not_excuse_a_gross_one():

@@ -3,12 +3,13 @@
 import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Generic, Self, TypeVar
+from typing import Generic, Self, TypeVar, cast
 
 from graphcert.driver.target import Target
 from graphcert.interface.cases import GraphCase, TrainingCase
 from graphcert.interface.errors import CannotJudge, InvalidGraph, Unsupported
-from graphcert.interface.failure import Failure
+from graphcert.interface.failure import WRONG_ANSWERS, Failure
+from graphcert.reduce.reduction import beginnings
 
 C = TypeVar("C", bound=GraphCase | TrainingCase)
 
@@ -40,6 +41,19 @@ class Counterexample(Generic[C]):
         """Try the same check on another case, or on this one again."""
         found = self.of(self.backend, self.check, case)
         return found and replace(found, is_fixed=self.is_fixed)
+
+    def before_it_ended(self) -> Self | None:
+        """Find a wrong answer in the runs or steps that came before an exception or a crash."""
+        parts, found = beginnings(self.case), None
+        low, high, middle = 0, len(parts), 0  # most failures are in the very first run
+        while low < high:
+            with contextlib.suppress(InvalidGraph):
+                tried = self.on(cast(C, parts[middle]()))
+                if not tried or tried.failure.cause in WRONG_ANSWERS:
+                    low, found = middle + 1, tried
+            high = high if low > middle else middle
+            middle = (low + high) // 2
+        return found
 
     def is_right_without(self, passes: Sequence[str]) -> bool | None:
         """Try the case with these passes disabled. None means that it is then refused or cannot be judged."""

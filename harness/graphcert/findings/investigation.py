@@ -20,7 +20,7 @@ from graphcert.generate.large.recipe import in_symbols
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import Unsupported
 from graphcert.interface.failure import Cause, Details, Failure
-from graphcert.oracle.error_size import are_about_as_large
+from graphcert.oracle.error_size import is_far_worse
 from graphcert.results.records import BackendRecord, Occurrence, Outcome, Result, UsedWaiver, Verdict
 from graphcert.results.waivers import Waiver, joined
 
@@ -57,7 +57,7 @@ class Investigation(Generic[C]):
         first, self._other = found.failure.amended(), None if self._is_follow_up else found.failure.behind
         first.behind = None
         # In training, a later error may only be what the first has grown into.
-        if self._other and isinstance(found.case, GraphCase) and _is_far_worse(self._other, first):
+        if self._other and isinstance(found.case, GraphCase) and is_far_worse(self._other, first):
             first, self._other = self._other, first
         self.original = replace(found, failure=first)
         self.reduction = Reduction(self.original, severity)
@@ -170,6 +170,9 @@ class Investigation(Generic[C]):
         limits = [waiver.limits for each in stored for waiver in self.excusing(each, waivers)]
         if self._other and all(each.stated() for each in limits):
             yield replace(self.original, failure=self._other.amended()), None
+        has_ended_early = self.original.failure.cause in (Cause.REFUSED, Cause.CRASH) and self._inquiry.budget.calls
+        if has_ended_early and self.may_run and all(each.stated() for each in limits):
+            yield from ((earlier, None) for earlier in filter(None, [self.original.before_it_ended()]))
         if limits and all(each.passes for each in limits) and self.reduced.case is not self.original.case:
             left = [self.original.left_without(each) for each in {tuple(each.passes or ()) for each in limits}]
             yield from [(left[0], None)] if left[0] and all(left) else []
@@ -243,11 +246,12 @@ class Investigation(Generic[C]):
                     chance > 0 or original.failure.details.get("elements") not in elements
                 )
                 self._varies = sizing.varies or not any(map(self.reduction.is_alike, failures))
+                self._varies |= original.failure.details.get("is_sampled", False)
                 return
         summary = f"{original.failure.summary}; the same case passed when run again"
         errors = {"": original.failure.error} if original.failure.errors else {}
         self.original = replace(original, failure=original.failure.amended(Cause.UNSTABLE, summary, errors=errors))
-        self.reduction, self._other = Reduction(self.original), None
+        self.reduction, self._other, self._varies = Reduction(self.original), None, True
 
     def _finding(self, name: str, found: Counterexample[C], failure: Failure, seen: Sequence[Occurrence]) -> Finding:
         route = "direct" if isinstance(found.case, GraphCase) else found.backend.program_route
@@ -305,9 +309,3 @@ class Investigation(Generic[C]):
             return not any(self.reduction.failures_of(self.reduced.case))
         finally:
             backend.set_up(for_large=True)
-
-
-def _is_far_worse(later: Failure, first: Failure) -> bool:
-    in_steps = all(each.details.get("counts_steps") for each in (first, later))
-    are_comparable = first.cause is later.cause and bool(first.errors and later.errors)
-    return are_comparable and not are_about_as_large(first.error, later.error, in_steps)

@@ -10,6 +10,7 @@ from graphcert.interface.arrays import Array, Arrays, are_identical, fed_inputs,
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.containers import itemized, nesting_of, to_user
 from graphcert.interface.failure import Cause, Failure
+from graphcert.lowering.step import after_step
 from graphcert.models.testdata import MODEL_FILE
 from graphcert.tensors.rounding import as_float64
 
@@ -109,6 +110,7 @@ def _assertions(model: onnx.ModelProto, right: Arrays, failure: Failure) -> Iter
             if value is None or isinstance(value, list):
                 yield f"assert {place} is None" if value is None else f"assert len({place}) == {len(value)}"
     name, tensors = details.get("tensor", ""), itemized(right)
+    name = after_step(name) if failure.lowered_step and after_step(name) in places and name not in places else name
     if failure.cause in (Cause.REFUSED, Cause.CRASH, Cause.TIMEOUT):
         return
     if name not in places or (failure.cause is Cause.WRONG_VALUE and not details.get("elements")):

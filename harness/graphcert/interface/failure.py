@@ -85,6 +85,7 @@ class Details(Place, total=False):
     elements: list[WrongElement]  # the first few
     errors: dict[str, float]  # the largest of each severity, or under "" if a signature is to name none
     counts_steps: bool  # whether those are differences of narrow integers, and not shares
+    is_sampled: bool  # whether they come from random draws, and so differ a little in each run
     ulp: int
     tolerance: list[float]  # rtol and atol, of a comparison with stored outputs
     trajectory: dict[str, list[float]]  # the loss and the first wrong element, step by step
@@ -116,7 +117,7 @@ class Failure(AssertionError):
 
     @property
     def errors(self) -> dict[str, float]:
-        """The largest error of each severity. A wrong value that statistics have shown has none.
+        """The largest error of each severity.
 
         A wrong shape has an error of 1 if elements are missing or extra, and of 0 if not.
         """

@@ -3,6 +3,7 @@
 import numpy as np
 
 from graphcert.interface.arrays import Array
+from graphcert.interface.failure import Failure
 from graphcert.tensors.rounding import as_float64
 from graphcert.tensors.types import ElementType, type_of
 
@@ -40,3 +41,12 @@ def largest_error(actual: Array, right: Array) -> float:
 def are_about_as_large(first: float, second: float, in_steps: bool = False, slack: float = 1) -> bool:
     smaller, larger = sorted(min(each, _TOTAL_STEPS if in_steps else _TOTAL_SHARE) for each in (first, second))
     return larger <= _FACTOR * slack * smaller
+
+
+def is_far_worse(failure: Failure, other: Failure) -> bool:
+    """Tell whether a failure has the same cause as the other, and an error that is more than about as large."""
+    in_steps = all(each.details.get("counts_steps") for each in (failure, other))
+    are_comparable = failure.cause is other.cause and bool(failure.errors and other.errors)
+    return (
+        are_comparable and failure.error > other.error and not are_about_as_large(failure.error, other.error, in_steps)
+    )

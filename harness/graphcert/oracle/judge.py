@@ -116,8 +116,10 @@ def accepted(name: str, actual: Array, bounds: Interval, **where: Unpack[Place])
         judge = partial(accepted, name, bounds=bounds, **where)
         require_form_and_values(name, actual, bounds.type.dtype, bounds.shape, judge, **where)
     if bounds.type.nesting:
-        for at, pair in enumerate(zip(items(actual), bounds.items, strict=True)):
-            accepted(f"{name}[{at}]", *pair, **where)
+        with FailureLog() as log:
+            for at, pair in enumerate(zip(items(actual), bounds.items, strict=True)):
+                with log.going_on():
+                    accepted(f"{name}[{at}]", *pair, **where)
     elif not every(acceptable := bounds.contains(actual)):
         raise wrong_values(name, actual, bounds, ~acceptable, **where)
     return actual, bounds

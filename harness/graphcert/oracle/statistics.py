@@ -19,6 +19,12 @@ def margin(count: int) -> float:
     return math.sqrt(math.log(2 / RISK) / (2 * max(count, 1)))
 
 
+def _failure(summary: str, deviation: float, **details: Any) -> Failure:
+    """The size of its error is how far the statistic is off, which is 1 at most."""
+    errors = {"": deviation if deviation < 1 else 1.0}
+    return Failure(Cause.WRONG_VALUE, summary, errors=errors, is_sampled=True, **details)
+
+
 def require_rate(name: str, events: Array, chances: Array | float, rule: str, **where: Any) -> Evidence:
     """Independent events happen as often as their chances say."""
     if not events.size:
@@ -26,7 +32,7 @@ def require_rate(name: str, events: Array, chances: Array | float, rule: str, **
     seen, expected, allowed = float(np.mean(events)), float(np.mean(chances)), margin(events.size)
     if abs(seen - expected) > allowed:
         summary = f"{name}: the rate is {seen:.4f} in {events.size} draws, but must be {expected:.4f} ± {allowed:.4f}"
-        raise Failure(Cause.WRONG_VALUE, summary, tensor=name, rule=rule, **where)
+        raise _failure(summary, abs(seen - expected), tensor=name, rule=rule, **where)
     return Evidence(events.size, events.size)
 
 
@@ -39,7 +45,7 @@ def require_distribution(name: str, samples: Array, cdf: Callable[[Array], Array
     distance, allowed = float(max(too_low.max(), too_high.max())), margin(count)
     if not distance <= allowed:
         summary = f"{name}: {count} draws are {distance:.4f} from their distribution, where {allowed:.4f} is allowed"
-        raise Failure(Cause.WRONG_VALUE, summary, tensor=name, rule="random nodes have the stated distribution")
+        raise _failure(summary, distance, tensor=name, rule="random nodes have the stated distribution")
     return Evidence(count, count)
 
 
@@ -65,5 +71,5 @@ def require_independent(name: str, surprises: Array, rule: str, **where: Any) ->
             f"{name}: draws {lag + 1} apart are related; their products sum to {sums[lag]:.0f}, "
             f"where ±{allowed[lag]:.0f} is allowed"
         )
-        raise Failure(Cause.WRONG_VALUE, summary, tensor=name, rule=rule, **where)
+        raise _failure(summary, float(4 * abs(sums[lag]) / pairs[lag]), tensor=name, rule=rule, **where)
     return Evidence(count, count)

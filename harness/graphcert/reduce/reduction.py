@@ -1,6 +1,7 @@
 """Making a failing case small: take the first simpler variant that still fails, and go on from there."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 
 from graphcert.interface.cases import Case, GraphCase
@@ -34,6 +35,13 @@ def reduce_case(
         else:
             break
     return case
+
+
+def beginnings(case: Case) -> Sequence[Callable[[], Case]]:
+    """List ever longer beginnings of a case's runs or steps. Each is made when it is called."""
+    if isinstance(case, GraphCase):
+        return [partial(GraphCase, case.model, case.inputs, case.later[:count]) for count in range(len(case.later))]
+    return smaller_programs.beginnings(case)
 
 
 def lost_nodes(case: Case, variant: Case) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphcert.interface import names
 from graphcert.interface.arrays import Array
-from graphcert.interface.cases import Event, Reload, Run, TrainingCase, Update
+from graphcert.interface.cases import Checkpoint, Event, Reload, Run, TrainingCase, Update
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.interface.optimizer import ALGORITHMS, Hyperparameter, Optimizer
 from graphcert.interface.program import Program
@@ -54,6 +54,18 @@ def variants(case: TrainingCase) -> Iterator[TrainingCase]:
             except (CannotJudge, InvalidGraph):
                 continue
             yield variant
+
+
+def beginnings(case: TrainingCase) -> list[Change]:
+    """List ever longer beginnings of a history, each with a checkpoint at its end."""
+    runs = [index for index, event in enumerate(case.history) if isinstance(event, Run)]
+
+    def up_to(end: int) -> TrainingCase:
+        return replace(case, history=[*case.history[:end], Checkpoint()])
+
+    lengths = range(1, case.program.steps) if runs else ()
+    shorter = [partial(_shorter_runs, up_to(runs[0] + 1), slice(steps), steps) for steps in lengths]
+    return [*shorter, *(partial(up_to, end + 1) for end in runs)]
 
 
 def _edited(program: Program, **changes: Any) -> Program:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
@@ -11,7 +11,7 @@ from graphcert.interface.errors import SetupError
 from graphcert.interface.publishing import is_published_as
 from graphcert.results.records import MET, BackendRecord, ExitStatus, Result, Results, Verdict
 from graphcert.results.status import State, claim_statuses
-from graphcert.results.waiver_drafts import limit_for
+from graphcert.results.waiver_drafts import limit_on
 
 
 class Kind(StrEnum):
@@ -137,14 +137,19 @@ def _refuses_more(was: Result, now: Result, same_cases: bool) -> bool:
 
 
 def _has_grown(was: Result, now: Result, same_cases: bool) -> bool:
-    """On the same cases any growth counts. On others, an error must be beyond what a drafted waiver would excuse."""
+    """Any growth counts on the same cases. On others, an error must be beyond what a drafted waiver would excuse."""
     if was.verdict == Verdict.FAIL and was.digest != now.digest:
         return False  # it stopped at its first failure, and never tried the other cases
-    for found in (each for each in now.occurrences if each.error is not None and not each.varies):
+    for found in (each for each in now.occurrences if each.error is not None):
         known = [each for each in was.occurrences if each.severity == found.severity and each.error is not None]
-        before = max((each.error or 0 for each in known or was.occurrences), default=math.inf)
-        most = before * _JITTER if same_cases or before == math.inf else limit_for(before)
-        if (found.error or 0) > most and not any(each.varies for each in known):
+        varies = any(each.varies for each in (found, *known))
+        if (varies and found.severity) or not (before := known or was.occurrences):
+            continue
+        largest = max(before, key=lambda each: each.error or 0)
+        most = (
+            (largest.error or 0) * _JITTER if same_cases and not varies else limit_on(replace(largest, varies=varies))
+        )
+        if (found.error or 0) > most:
             return True
     return False
 

@@ -69,7 +69,7 @@ class UsedWaiver:
 
     @property
     def is_unlimited(self) -> bool:
-        """Whether it would have excused the same failure in any type, or with an error of any size."""
+        """Tell whether it would have excused the same failure in any type, or with an error of any size."""
         has_errors = any(each.startswith("wrong-value (") for each in self.signatures)
         return not self.limits or (has_errors and "max_error" not in self.limits)
 

@@ -32,14 +32,19 @@ def limit_for(error: float) -> float:
     return next(limit for limit in limits if limit >= wanted)
 
 
+def limit_on(found: Occurrence) -> float:
+    """Give a draft's limit on one error, with more room if that varies between runs."""
+    return limit_for((found.error or 0) * (2 if found.varies else 1))
+
+
 def limits_for(found: Sequence[Occurrence]) -> Limits:
     """Give the narrowest limits, in round numbers, that take in these failures."""
     errors: dict[str, float] = {}
     for each in (each for each in found if each.error is not None):
-        errors[each.severity] = max(limit_for(each.error or 0), errors.get(each.severity, 0))
+        errors[each.severity] = max(limit_on(each), errors.get(each.severity, 0))
     most: float | dict[str, float] = errors if len(errors) > 1 else max(errors.values(), default=0)
     return Limits(
-        max_error=most if errors and not any(each.varies for each in found) else None,
+        max_error=most if errors and not any(each.varies and each.severity for each in found) else None,
         types=sorted({name for each in found for name in each.types}),
         attributes=sorted({name for each in found for name in each.attributes}),
         passes=found[0].passes or None,
@@ -78,6 +83,7 @@ def write_waivers(path: Path, results: Results) -> None:
 
 def _entries(results: Results) -> Iterator[str]:
     for run in results.runs:
+        name = _name(run, results.runs)
         for result in (result for result in run.results if not result.is_provisional):
             # Each bug gets limits of its own.
             bugs: dict[object, list[Occurrence]] = {}
@@ -87,21 +93,26 @@ def _entries(results: Results) -> Iterator[str]:
             for found in bugs.values():
                 signatures = list(dict.fromkeys(each.signature for each in found))
                 message = signatures[0] if result.holds_users_model else result.message  # which names its tensors
-                yield _entry(run, [result.id], signatures, message, limits_for(found).stated())
-        strict = {name for claim in run.claims if claim.is_strict for name in claim.requirements}
+                yield _entry(run, name, [result.id], signatures, message, limits_for(found).stated())
+        strict = {member for claim in run.claims if claim.is_strict for member in claim.requirements}
         refusing: dict[str, list[str]] = {}
         for result in (result for result in run.results if result.id in strict):
             for signature in result.unwaived_refusals:
                 refusing.setdefault(signature, []).append(result.id)
-        yield from (_entry(run, ids, [signature], "a refusal", {}) for signature, ids in refusing.items())
+        yield from (_entry(run, name, ids, [signature], "a refusal", {}) for signature, ids in refusing.items())
 
 
 def _entry(
-    run: BackendRecord, requirements: Sequence[str], signatures: Sequence[str], message: str, limits: Mapping[str, Any]
+    run: BackendRecord,
+    name: str,
+    requirements: Sequence[str],
+    signatures: Sequence[str],
+    message: str,
+    limits: Mapping[str, Any],
 ) -> str:
     lines = [
         "[[waiver]]",
-        f"backend = {_quoted(_name(run))}",
+        f"backend = {_quoted(name)}",
         f"versions = {_quoted(_from_now_on(run.version))}",
         f"requirement = {_one_or_list(requirements)}",
         f"signature = {_one_or_list(signatures)}",
@@ -121,10 +132,11 @@ def _one_or_list(texts: Sequence[str]) -> str:
     return _quoted(texts[0]) if len(texts) == 1 else "[" + "".join(f"\n  {_quoted(each)}," for each in texts) + "\n]"
 
 
-def _name(run: BackendRecord) -> str:
-    """Its label if it was given one. Any other would tie the waiver to this run's options."""
+def _name(run: BackendRecord, runs: Sequence[BackendRecord]) -> str:
+    """A label that holds options ties a waiver to them, so it is used only if another backend has the same name."""
     name, options = split_options(run.spec, "backend")
-    return name if name and "label" not in options else run.backend
+    is_shared = sum(each.spec.partition(":")[0] == name for each in runs) > 1
+    return name if name and "label" not in options and not is_shared else run.backend
 
 
 def _from_now_on(version: str) -> str:

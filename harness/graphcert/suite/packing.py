@@ -12,6 +12,7 @@ from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import Case, GraphCase
 from graphcert.interface.errors import Unsupported
 from graphcert.interface.failure import WRONG_ANSWERS, Cause, Failure
+from graphcert.oracle.error_size import is_far_worse
 from graphcert.oracle.evidence import Evidence
 from graphcert.suite.packs import answers_to, pack_kind, packed
 
@@ -44,6 +45,7 @@ class Packer:
         # Members by their identity: those that got an answer, and those that got a right one.
         self._ran: set[int] = set()
         self._passed: set[int] = set()
+        self._alone: dict[int, Failure] = {}  # the wrong answers that members got by themselves
 
     def has(self, case: Case) -> bool:
         return any(pack.position(case) is not None for pack in self._packs)
@@ -67,6 +69,7 @@ class Packer:
         except Failure as failure:
             if failure.cause in WRONG_ANSWERS:
                 self._ran.add(id(case))
+                self._alone[id(case)] = failure.behind or failure.amended().with_traceback(None)
             raise
         self._ran.add(id(case))
         self._passed.add(id(case))
@@ -82,6 +85,12 @@ class Packer:
                 yield Counterexample(self._backend, self._check, packed(pack.members), pack.trouble)
             if wrong := [(case, failure) for case, failure in pack.wrong if id(case) in self._passed]:
                 yield self._wrong_pack(pack, *wrong[0])
+            elif any(self._is_worse_than_alone(*each) for each in pack.wrong):
+                yield from filter(None, [Counterexample[Case].of(self._backend, self._check, packed(pack.members))])
+
+    def _is_worse_than_alone(self, case: Case, failure: Failure) -> bool:
+        alone, worst = self._alone.get(id(case)), failure.behind or failure
+        return alone is not None and (worst.cause is not alone.cause or is_far_worse(worst, alone))
 
     def _checked(self, case: Case) -> Evidence:
         pack = self._answered(case, self._packs)

@@ -1,5 +1,7 @@
 """A backend with a harmless deviation, a real bug, or both."""
 
+import itertools
+from dataclasses import replace
 from pathlib import Path
 
 import ml_dtypes
@@ -215,3 +217,69 @@ class Refusing(Flawed):
         if f'op_type: "{self.refuses}"' in str(model):
             raise Unsupported(f"no {self.refuses}")
         return super().compile(model)
+
+
+class Tiring(Flawed):
+    """A compiled model throws once it has made so many `runs`."""
+
+    def __init__(self, runs: int, op: str = "", gain: float = 1.0, after: int = 0):
+        super().__init__(op=op, gain=gain, after=after)
+        self.runs = runs
+
+    def compile(self, model):
+        run, counter = super().compile(model), itertools.count()
+
+        def tired(inputs):
+            if next(counter) >= self.runs:
+                raise RuntimeError("out of breath")
+            return run(inputs)
+
+        return tired
+
+
+class SpoilsTheLast(Flawed):
+    """With `spoils`, it adds 7 to the last tensor of each sequence, and to the last of over two outputs."""
+
+    def __init__(self, spoils: bool = False, deviation: str = ""):
+        super().__init__(deviation=deviation)
+        self.spoils = spoils
+
+    def describe(self):
+        return replace(super().describe(), containers=["sequence"])
+
+    def compile(self, model):
+        is_plain = not any(y.type.HasField("sequence_type") for y in model.graph.output)
+        run = super().compile(model) if is_plain else lambda x: {"y": [x["x"] * np.float32(1.002), x["x"].copy()]}
+
+        def spoilt(inputs):
+            outputs = run(inputs)
+            name, last = list(outputs.items())[-1]
+            if self.spoils and (isinstance(last, list) or len(outputs) > 2):
+                outputs[name] = (
+                    [*last[:-1], last[-1] + 7] if isinstance(last, list) else np.asarray(last + np.float32(7))
+                )
+            return outputs
+
+        return spoilt
+
+
+class Biased:
+    """Its Bernoulli draws have a chance that is too high by `bias`."""
+
+    def __init__(self, bias: float):
+        self.bias, self.rng = bias, np.random.default_rng(0)
+
+    def compile(self, model):
+        graph = read_model(model)
+
+        def run(inputs):
+            values = {**graph.constants, **inputs}
+            for node in graph.nodes:
+                x, *_ = operands = [values[name] for name in node.inputs]
+                (y,) = Evaluator().node(node, operands)
+                if node.op == "Bernoulli":
+                    y = (self.rng.random(x.shape) < x + self.bias * (x > 0)).astype(y.dtype)
+                values[node.outputs[0]] = y
+            return {name: values[name] for name in graph.outputs}
+
+        return run
