@@ -14,12 +14,12 @@ if TYPE_CHECKING:
     from graphcert.interface.custom import CustomOperator as CustomOperator
     from graphcert.interface.description import Description as Description
     from graphcert.interface.description import Feature as Feature
-    from graphcert.interface.description import Numerics as Numerics
     from graphcert.interface.errors import SessionError as SessionError
     from graphcert.interface.errors import SetupError as SetupError
     from graphcert.interface.errors import Unsupported as Unsupported
     from graphcert.interface.hooks import Registration as Registration
     from graphcert.interface.hooks import hookimpl as hookimpl
+    from graphcert.interface.numerics import Numerics as Numerics
     from graphcert.interface.optimizer import Hyperparameter as Hyperparameter
     from graphcert.interface.optimizer import Optimizer as Optimizer
     from graphcert.interface.precision import ClipNorm as ClipNorm
@@ -40,7 +40,7 @@ _HOMES = {
     "HistogramScaling": "program",
     "Hyperparameter": "optimizer",
     "Microscaling": "precision",
-    "Numerics": "description",
+    "Numerics": "numerics",
     "Observe": "program",
     "Optimizer": "optimizer",
     "Program": "program",

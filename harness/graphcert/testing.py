@@ -17,9 +17,10 @@ from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.backend import Session
 from graphcert.interface.cases import Case, Checkpoint, GraphCase, Reload, Reseed, Run, TrainingCase, Update
 from graphcert.interface.containers import all_from_user
-from graphcert.interface.description import Description, Feature, Numerics
+from graphcert.interface.description import Description, Feature
 from graphcert.interface.errors import CannotJudge, Unsupported
 from graphcert.interface.failure import Failure
+from graphcert.interface.numerics import Numerics
 from graphcert.interface.program import Program
 from graphcert.interface.registry import Registry
 from graphcert.interface.spec import parse_spec

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 import graphcert
 from graphcert import BackoffScaling, HistogramScaling, Hyperparameter, Observe, Optimizer, Program, SetupError
 from graphcert.interface.codec import pack, unpack
+from graphcert.interface.numerics import is_looser
 from graphcert.interface.spec import parse_spec
 from graphcert.strategies import training_cases
 from graphcert.suite.settings import load_settings
@@ -101,3 +102,25 @@ def test_arrays_of_every_type_survive_the_wire(shape):
     arrays = {"$": np.ones(shape)[..., None].T} | {type_.name: np.ones(shape, type_.dtype) for type_ in TYPES}
     for name, copy in unpack(pack(arrays)).items():
         np.testing.assert_array_equal(copy, arrays[name], strict=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "tighter", "looser"),
+    [
+        ("accumulator", "float64", "float32"),
+        ("accumulator", "float32", "same"),
+        ("product_bits", None, 24),
+        ("product_bits", 11, 8),
+        ("cast_rounding", "toward-zero", "either"),
+        ("flushes_subnormals", False, True),
+        ("repeatable", True, False),
+    ],
+)
+def test_declarations_are_ordered(name, tighter, looser):
+    pairs = (tighter, looser), (looser, tighter), (looser, looser)
+    assert [is_looser(name, *pair) for pair in pairs] == [True, False, False]
+
+
+def test_another_rounding_and_an_unknown_field_count_as_looser_either_way():
+    for name, *values in (("float_to_int", "toward-zero", "nearest-even"), ("later", 1, 2)):
+        assert (is_looser(name, *values), is_looser(name, *reversed(values))) == (True, True)

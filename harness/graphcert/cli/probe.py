@@ -11,7 +11,7 @@ from rich.text import Text
 
 from graphcert.cli.output import new_console
 from graphcert.findings.hints import as_arguments
-from graphcert.interface.description import Numerics
+from graphcert.interface.numerics import Numerics
 from graphcert.interface.registry import Registry
 from graphcert.probe.survey import Agreement, Measured, survey
 from graphcert.results.records import ExitStatus

@@ -11,8 +11,8 @@ from graphcert.driver.play import play
 from graphcert.driver.target import Target
 from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import Case, GraphCase, TrainingCase
-from graphcert.interface.description import Numerics
 from graphcert.interface.failure import Details, Failure
+from graphcert.interface.numerics import Numerics
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph
 from graphcert.oracle.bounded_case import BoundedCase

@@ -19,10 +19,11 @@ from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.backend import Session
 from graphcert.interface.codec import encode
 from graphcert.interface.containers import all_from_user
-from graphcert.interface.description import Description, Feature, Numerics
+from graphcert.interface.description import Description, Feature
 from graphcert.interface.errors import ConnectionLost, SessionError, SetupError, Unavailable, Unsupported
 from graphcert.interface.failure import Cause, Failure
 from graphcert.interface.hooks import Registration
+from graphcert.interface.numerics import Numerics
 from graphcert.interface.program import Observe, Program
 from graphcert.interface.publishing import PublicView
 from graphcert.interface.spec import Spec

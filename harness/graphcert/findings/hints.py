@@ -12,33 +12,18 @@ from graphcert.driver.target import Target
 from graphcert.findings.counterexample import C, Counterexample
 from graphcert.findings.fingerprint import element_types
 from graphcert.interface.cases import GraphCase, TrainingCase
-from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge, InvalidGraph, Unsupported
 from graphcert.interface.failure import Failure
+from graphcert.interface.numerics import SCALES, Numerics, is_looser
 from graphcert.ops.graph import nested_nodes
 from graphcert.oracle.evidence import Evidence
 from graphcert.probe.survey import measured
-from graphcert.results.changes import is_looser
 from graphcert.tensors.types import FLOAT16
 
 Changes = Mapping[str, Any]
 
 # In the order in which they are given up, so the least usual is named only if nothing else will do.
-_LOOSEST = {
-    "transform_convolution": True,
-    "product_bits": 8,
-    "cast_rounding": "either",
-    "accumulator": "same",
-    "float_to_int": "either",
-    "casts_via_float32": True,
-    "flushes_subnormals": True,
-}
-_TIGHTEST = {
-    "accumulator": "float32",
-    "product_bits": None,
-    "transform_convolution": False,
-    "flushes_subnormals": False,
-}
+_LOOSEST = {name: scale.loosest for name, scale in sorted(SCALES.items(), key=lambda each: -each[1].rarity)}
 _MEASURED: WeakKeyDictionary[Target, dict[str, Any]] = WeakKeyDictionary()
 
 
@@ -57,8 +42,9 @@ def excusing_declaration(reduced: Counterexample[Any], original: Counterexample[
         return all(outcome(changes) is not None for outcome in outcomes[: 1 + (original.case is not reduced.case)])
 
     fields = _fields_for(reduced.case, reduced.failure)
-    for loosest in (_LOOSEST, {"saturates_float16": True}):
-        left = {key: value for key, value in loosest.items() if key in fields}
+    # Saturation rules out infinities that the other fields allow, so it is tried apart.
+    for tried in (fields - {"saturates_float16"}, fields & {"saturates_float16"}):
+        left = {key: value for key, value in _LOOSEST.items() if key in tried}
         while changes := _fewest(numerics, left, passes):
             found = {key: _measured(backend, key) for key in changes}
             unproven = {key for key, value in found.items() if not is_looser(key, getattr(numerics, key), value)}
@@ -109,8 +95,8 @@ def deciding_declaration(backend: Target, check: Callable[[C], Evidence], case: 
 
 def tighter(numerics: Numerics, helps: Callable[[Changes], bool]) -> dict[str, Any]:
     """The fewest changes that help, among those that a usual backend could declare."""
-    wanted = _TIGHTEST | ({"accumulator": "float64"} if numerics.accumulator == "float64" else {})
-    return _fewest(numerics, wanted, helps)
+    usual = {name: scale.usual for name, scale in SCALES.items() if scale.widens}
+    return _fewest(numerics, {key: x for key, x in usual.items() if is_looser(key, x, getattr(numerics, key))}, helps)
 
 
 def _fewest(numerics: Numerics, most: Changes, helps: Callable[[Changes], bool]) -> dict[str, Any]:

@@ -16,9 +16,9 @@ from graphcert.findings.script import script
 from graphcert.interface.arrays import Arrays, to_tensor
 from graphcert.interface.cases import Case, GraphCase, Run, TrainingCase
 from graphcert.interface.codec import Blob, digest, encode
-from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
 from graphcert.interface.failure import Failure
+from graphcert.interface.numerics import Numerics
 from graphcert.models.answers import case_files
 from graphcert.models.testdata import MODEL_FILE, layout_files
 from graphcert.ops.graph import Graph

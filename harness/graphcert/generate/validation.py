@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from graphcert.interface.arrays import Array, Arrays
-from graphcert.interface.description import Numerics
 from graphcert.interface.errors import InvalidGraph
+from graphcert.interface.numerics import Numerics
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node, TensorType, declared
 from graphcert.ops.registry import has_trait, operator_for

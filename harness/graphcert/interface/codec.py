@@ -13,7 +13,8 @@ from onnx import ModelProto
 from graphcert.interface.arrays import Array, dtype_named, name_of
 from graphcert.interface.cases import Checkpoint, GraphCase, Reload, Reseed, Run, TrainingCase, Update
 from graphcert.interface.containers import Nesting, items, nesting_of
-from graphcert.interface.description import Description, Numerics
+from graphcert.interface.description import Description
+from graphcert.interface.numerics import Numerics
 from graphcert.interface.optimizer import Hyperparameter, Optimizer
 from graphcert.interface.precision import ClipNorm, Float8Scaling, Microscaling
 from graphcert.interface.program import BackoffScaling, HistogramScaling, Observe, Program

@@ -8,6 +8,7 @@ from enum import StrEnum
 from graphcert.interface.containers import KINDS
 from graphcert.interface.errors import unknown
 from graphcert.interface.extent import parse_limits
+from graphcert.interface.numerics import Numerics
 
 LEAST_REUSE = 4
 
@@ -37,35 +38,6 @@ class Feature(StrEnum):
     @classmethod
     def _missing_(cls, value: object) -> None:
         raise ValueError(unknown("feature", str(value), (feature.value for feature in cls)))
-
-
-_CHOICES = {
-    "cast_rounding": ("nearest-even", "toward-zero", "either"),
-    "float_to_int": ("toward-zero", "nearest-even", "either"),
-    "accumulator": ("same", "float32", "float64"),
-}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Numerics:
-    """Declared arithmetic. It sets the bounds, and is recorded with every result."""
-
-    cast_rounding: str = "nearest-even"
-    float_to_int: str = "toward-zero"
-    accumulator: str = "same"
-    flushes_subnormals: bool = False
-    saturates_float16: bool = False
-    product_bits: int | None = None
-    transform_convolution: bool = False
-    casts_via_float32: bool = False
-    repeatable: bool = False
-
-    def __post_init__(self) -> None:
-        for name, choices in _CHOICES.items():
-            if getattr(self, name) not in choices:
-                raise ValueError(unknown(name, str(getattr(self, name)), choices))
-        if self.product_bits is not None and not 2 <= self.product_bits <= 53:
-            raise ValueError(f"product_bits counts significand bits, from 2 to 53, not {self.product_bits}")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from graphcert.interface.description import Description, Numerics
+from graphcert.interface.description import Description
 from graphcert.interface.errors import SetupError, unknown
+from graphcert.interface.numerics import SCALES, Numerics
 
 COMMON_OPTIONS = (
     "timeout",
@@ -128,19 +129,16 @@ def _amount(key: str, value: str, unit: str) -> float:
 
 def declared_numerics(options: Mapping[str, str]) -> Numerics:
     """For a backend that has no adapter in which to declare them."""
-    defaults = vars(Numerics())
     given: dict[str, Any] = {}
     for key, text in options.items():
-        if key not in defaults:
-            raise SetupError(unknown("option", key, (*defaults, *COMMON_OPTIONS)))
-        is_number = key == "product_bits" and text.isdecimal()
-        given[key] = parse_flag(key, text) if isinstance(defaults[key], bool) else int(text) if is_number else text
+        if key not in SCALES:
+            raise SetupError(unknown("option", key, (*SCALES, *COMMON_OPTIONS)))
+        spelled = {str(value): value for value in SCALES[key].values}
+        given[key] = parse_flag(key, text) if "True" in spelled else spelled.get(text, text)
     try:
         return Numerics(**given)
-    except (TypeError, ValueError) as error:
-        raise SetupError(
-            f"option {error}" if isinstance(error, ValueError) else "option product_bits must be a whole number"
-        ) from None
+    except ValueError as error:
+        raise SetupError(f"option {error}") from None
 
 
 def with_options(text: str, **defaults: str) -> str:

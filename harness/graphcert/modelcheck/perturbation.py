@@ -12,8 +12,8 @@ from dataclasses import replace
 import numpy as np
 
 from graphcert.interface.arrays import Array, Arrays, outline
-from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge, InvalidGraph
+from graphcert.interface.numerics import Numerics
 from graphcert.interface.room import require_room
 from graphcert.modelcheck.ensemble import Ensemble
 from graphcert.models.cutting import label

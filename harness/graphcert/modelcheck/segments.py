@@ -8,9 +8,9 @@ import numpy as np
 
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.containers import nesting_of
-from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.interface.failure import Cause, Failure
+from graphcert.interface.numerics import Numerics
 from graphcert.models.store import overlaid
 from graphcert.ops.blocks import Index
 from graphcert.ops.graph import Graph, Node, walk

@@ -15,9 +15,9 @@ from graphcert.findings.rules import ALLOWED
 from graphcert.interface.arrays import Array, Arrays, outline
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.containers import nesting_of
-from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
 from graphcert.interface.failure import Cause, Failure
+from graphcert.interface.numerics import Numerics
 from graphcert.models.cutting import observing, stretch_case, stretches, with_late_weights
 from graphcert.models.store import TensorStore, overlaid
 from graphcert.models.unrolling import unrolled

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from graphcert.interface.arrays import Array
-from graphcert.interface.description import Numerics
+from graphcert.interface.numerics import Numerics
 from graphcert.ops.graph import Node
 from graphcert.tensors.exact import Exact, Terms
 

@@ -11,8 +11,8 @@ from onnx import ModelProto
 from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.containers import are_all_identical
-from graphcert.interface.description import Numerics
 from graphcert.interface.failure import Failure, FailureLog
+from graphcert.interface.numerics import Numerics
 from graphcert.ops.blocks import Index
 from graphcert.ops.custom import read_model
 from graphcert.ops.graph import Graph

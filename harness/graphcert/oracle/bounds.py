@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from graphcert.interface.arrays import Array, Arrays
-from graphcert.interface.description import Numerics
+from graphcert.interface.numerics import Numerics
 from graphcert.ops.builder import Builder
 from graphcert.ops.graph import Graph, Node, walk
 from graphcert.ops.operator import Operator, several

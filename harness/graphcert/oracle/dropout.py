@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from graphcert.interface.arrays import Array, Arrays
-from graphcert.interface.description import Numerics
 from graphcert.interface.failure import Cause, Failure
+from graphcert.interface.numerics import Numerics
 from graphcert.ops.builder import Builder
 from graphcert.ops.graph import Graph, Node
 from graphcert.ops.registry import has_trait

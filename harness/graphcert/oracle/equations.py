@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from graphcert.interface.description import Numerics
+from graphcert.interface.numerics import Numerics
 from graphcert.interface.optimizer import Optimizer
 from graphcert.oracle.semantics import (
     MOMENTUM_METHODS,

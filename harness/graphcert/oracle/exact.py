@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from graphcert.interface.arrays import Array, Arrays, outline
-from graphcert.interface.description import Numerics
+from graphcert.interface.numerics import Numerics
 from graphcert.ops.builder import Builder
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node, walk

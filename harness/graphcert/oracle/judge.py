@@ -10,9 +10,9 @@ import numpy as np
 
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.containers import items
-from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
 from graphcert.interface.failure import Failure, FailureLog, Place
+from graphcert.interface.numerics import Numerics
 from graphcert.ops.graph import Graph, Node
 from graphcert.ops.registry import OPERATORS, has_draws, has_trait
 from graphcert.ops.traits import Trait

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 
 from graphcert.interface.arrays import Array, Arrays, are_identical, outline
-from graphcert.interface.description import Numerics
 from graphcert.interface.errors import InvalidGraph
 from graphcert.interface.failure import Failure, FailureLog
+from graphcert.interface.numerics import Numerics
 from graphcert.interface.room import require_room
 from graphcert.ops.blocks import AFFORDABLE, Block, Blocks
 from graphcert.ops.graph import Graph, Node, needed_for

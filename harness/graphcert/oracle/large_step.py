@@ -11,8 +11,8 @@ import numpy as np
 from graphcert.interface import names
 from graphcert.interface.arrays import Array, Arrays, outline
 from graphcert.interface.cases import GraphCase
-from graphcert.interface.description import Numerics
 from graphcert.interface.failure import Failure
+from graphcert.interface.numerics import Numerics
 from graphcert.interface.program import Program
 from graphcert.ops.blocks import Block, Blocks, Index
 from graphcert.ops.evaluate import Evaluator

@@ -10,9 +10,9 @@ import numpy as np
 from graphcert.interface import names
 from graphcert.interface.arrays import Array, Arrays, are_identical
 from graphcert.interface.cases import Checkpoint, Reload, Run, Update
-from graphcert.interface.description import Numerics
 from graphcert.interface.failure import Failure, FailureLog, Place
 from graphcert.interface.memo import remembering
+from graphcert.interface.numerics import Numerics
 from graphcert.ops.microbatch import micro_batch
 from graphcert.oracle.bounds import Bounder, NodeCache, around_observed, points
 from graphcert.oracle.evidence import Evidence

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from graphcert.interface.arrays import Array
-from graphcert.interface.description import Numerics
+from graphcert.interface.numerics import Numerics
 from graphcert.interface.precision import ClipNorm, Float8Scaling
 from graphcert.tensors import arithmetic, budgets, contraction
 from graphcert.tensors.conversion import rounded_either_way

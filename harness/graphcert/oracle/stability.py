@@ -3,8 +3,8 @@
 import numpy as np
 
 from graphcert.interface.arrays import Array, Arrays
-from graphcert.interface.description import Numerics
 from graphcert.interface.failure import Cause, Failure
+from graphcert.interface.numerics import Numerics
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Node
 from graphcert.ops.registry import operator_for

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphcert.interface import names
 from graphcert.interface.arrays import Array, Arrays
-from graphcert.interface.description import Numerics
+from graphcert.interface.numerics import Numerics
 from graphcert.interface.optimizer import Optimizer
 from graphcert.interface.precision import Float8Scaling
 from graphcert.interface.program import Program

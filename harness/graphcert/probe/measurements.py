@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphcert.interface.arrays import Array
+from graphcert.interface.numerics import SCALES
 from graphcert.ops.builder import Tensor
 from graphcert.probe.bench import Bench
 from graphcert.tensors.rounding import round_to
@@ -150,10 +151,5 @@ def repeatable(bench: Bench) -> Observations:
             yield what, len(distinct) == 1
 
 
-MEASUREMENTS = {
-    measure.__name__: measure
-    for measure in (
-        *(cast_rounding, float_to_int, accumulator, flushes_subnormals, saturates_float16),
-        *(product_bits, transform_convolution, casts_via_float32, repeatable),
-    )
-}
+# Each has the name of its field, so a field without one fails at import.
+MEASUREMENTS: dict[str, Callable[[Bench], Observations]] = {name: globals()[name] for name in SCALES}

@@ -6,9 +6,9 @@ from enum import StrEnum
 from typing import Any
 
 from graphcert.driver.target import Target
+from graphcert.interface.numerics import is_looser
 from graphcert.probe.bench import Bench
 from graphcert.probe.measurements import MEASUREMENTS, Beyond
-from graphcert.results.changes import is_looser
 
 
 class Agreement(StrEnum):

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Any
 
 from graphcert.interface.description import declares
 from graphcert.interface.errors import SetupError
+from graphcert.interface.numerics import is_looser
 from graphcert.interface.publishing import is_published_as
 from graphcert.results.records import MET, BackendRecord, ExitStatus, Result, Results, Verdict
 from graphcert.results.status import State, claim_statuses
@@ -29,7 +29,6 @@ class Kind(StrEnum):
 REGRESSIONS = frozenset({Kind.FAILURE, Kind.WORSE, Kind.LOST, Kind.CLAIM, Kind.LOOSENED})
 _MORE_REFUSED = 1 / 4  # of a requirement's cases: more than other cases alone would explain
 _JITTER = 1.05  # by which an error may differ on the same case, as with sums in another order
-_ACCUMULATORS = ("same", "float32", "float64")
 
 
 @dataclass(frozen=True)
@@ -116,16 +115,6 @@ def _lost_claims(label: str, old: BackendRecord, new: BackendRecord | None, comp
             yield Change(
                 kind, label, was.title, was.wording, now.state if now else "not claimed", now.explanation if now else ""
             )
-
-
-def is_looser(name: str, old: Any, new: Any) -> bool:
-    """Whether the new declaration allows an answer that the old one did not."""
-    if name == "accumulator" and old in _ACCUMULATORS and new in _ACCUMULATORS:
-        return _ACCUMULATORS.index(new) < _ACCUMULATORS.index(old)
-    if name == "product_bits" and isinstance(old, int | None) and isinstance(new, int | None):
-        return (new or math.inf) < (old or math.inf)
-    strictest = name == "repeatable"
-    return bool(new != old and new is not strictest and old != "either")
 
 
 def _refuses_more(was: Result, now: Result, same_cases: bool) -> bool:

@@ -16,8 +16,9 @@ from graphcert.driver.target import Target
 from graphcert.generate.large.recipe import SizedCase
 from graphcert.generate.search import seeded_examples, strategy_examples
 from graphcert.interface.cases import Case
-from graphcert.interface.description import Feature, Numerics
+from graphcert.interface.description import Feature
 from graphcert.interface.extent import Extent
+from graphcert.interface.numerics import Numerics
 from graphcert.ops.graph import DEFAULT_OPSET
 from graphcert.oracle.evidence import Evidence
 from graphcert.results.records import family_of

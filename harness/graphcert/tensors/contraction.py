@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from graphcert.interface.arrays import Array
-from graphcert.interface.description import Numerics
+from graphcert.interface.numerics import Numerics
 from graphcert.tensors import integers
 from graphcert.tensors.arithmetic import divide
 from graphcert.tensors.conversion import converted_either_way, rounded_either_way, widened

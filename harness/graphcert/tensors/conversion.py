@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 
 from graphcert.interface.arrays import Array
-from graphcert.interface.description import Numerics
+from graphcert.interface.numerics import Numerics
 from graphcert.tensors.integers import unbounded
 from graphcert.tensors.interval import Interval, one_of, with_ends
 from graphcert.tensors.rounding import (

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphcert.interface.arrays import Array
-from graphcert.interface.description import Numerics
+from graphcert.interface.numerics import Numerics
 from graphcert.tensors.types import FLOAT32, NARROW, ElementType, type_of
 
 

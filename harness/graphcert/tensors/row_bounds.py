@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from graphcert.interface.arrays import Array
-from graphcert.interface.description import Numerics
+from graphcert.interface.numerics import Numerics
 from graphcert.tensors.arithmetic import DIVISION_ROUNDINGS
 from graphcert.tensors.budgets import (
     EXP_ULPS,

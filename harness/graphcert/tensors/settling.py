@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from graphcert.interface.arrays import Array
-from graphcert.interface.description import Numerics
+from graphcert.interface.numerics import Numerics
 from graphcert.tensors.interval import Expression, Interval, finite_reach, in_one_shape
 from graphcert.tensors.masks import every, some
 from graphcert.tensors.rounding import round_to_unguarded

@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from graphcert.interface.arrays import Array
-from graphcert.interface.description import Numerics
+from graphcert.interface.numerics import Numerics
 from graphcert.ops.alignment import broadcasting
 from graphcert.ops.builder import Tensor
 from graphcert.ops.families.elementwise import binary

@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphcert.interface.arrays import Array
-from graphcert.interface.description import Numerics
+from graphcert.interface.numerics import Numerics
 from graphcert.ops import alignment
 from graphcert.ops.builder import Tensor
 from graphcert.ops.exactness import Values

@@ -8,8 +8,8 @@ from string import ascii_letters
 import numpy as np
 
 from graphcert.interface.arrays import Array
-from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
+from graphcert.interface.numerics import Numerics
 from graphcert.ops import exactness
 from graphcert.ops.alignment import Alignment
 from graphcert.ops.builder import Tensor

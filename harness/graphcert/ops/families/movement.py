@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from graphcert.interface.arrays import Array, to_dense
-from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge, InvalidGraph
+from graphcert.interface.numerics import Numerics
 from graphcert.ops import alignment, exactness
 from graphcert.ops.alignment import Alignment
 from graphcert.ops.builder import Tensor

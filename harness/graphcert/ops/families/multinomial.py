@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from graphcert.interface.arrays import Array
-from graphcert.interface.description import Numerics
+from graphcert.interface.numerics import Numerics
 from graphcert.ops.families.random import generator_of
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator, no_gradient

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from graphcert.interface.arrays import Array
-from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
+from graphcert.interface.numerics import Numerics
 from graphcert.ops import alignment, exactness
 from graphcert.ops.builder import Tensor
 from graphcert.ops.constraints import are_axes

@@ -14,8 +14,8 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.containers import OPTIONAL, SEQUENCE, Nesting, items, type_proto
-from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge, InvalidGraph
+from graphcert.interface.numerics import Numerics
 from graphcert.ops import schema
 from graphcert.ops.builder import Builder, Tensor
 from graphcert.ops.graph import Node

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from graphcert.interface.arrays import Array
-from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
+from graphcert.interface.numerics import Numerics
 from graphcert.ops.builder import Tensor
 from graphcert.ops.constraints import are_lengths, are_single
 from graphcert.ops.graph import Node

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphcert.interface.arrays import Array
-from graphcert.interface.description import Numerics
+from graphcert.interface.numerics import Numerics
 from graphcert.ops import exactness
 from graphcert.ops.alignment import Alignment, across_axis
 from graphcert.ops.builder import Tensor

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from graphcert.interface.arrays import Array
-from graphcert.interface.description import Numerics
 from graphcert.interface.errors import CannotJudge
+from graphcert.interface.numerics import Numerics
 from graphcert.ops.builder import Tensor
 from graphcert.ops.composite import composite
 from graphcert.ops.constraints import are_single
