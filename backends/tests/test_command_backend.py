@@ -43,10 +43,10 @@ def test_each_way_to_go_wrong_is_a_failure_and_the_next_case_runs(mistake, cause
 
 
 def test_the_command_gets_a_folder_and_no_shell_and_77_is_unsupported():
-    shell_line = spec("refuses", serve=False, more=" ; touch $(touch spoilt) > spoilt")
+    shell_line = spec("refuses", serve=False, more=" ; touch $(touch corrupted) > corrupted")
     with started(shell_line) as backend, pytest.raises(Unsupported, match="no unit for Neg"):
         check(backend, NEGATION)
-    assert not Path("spoilt").exists()
+    assert not Path("corrupted").exists()
 
 
 @pytest.mark.parametrize(

@@ -48,20 +48,20 @@ def require_rates(streams: list[Events], rule: str) -> Evidence:
         for group in np.unique(stream.groups):
             chosen = stream.groups == group
             evidence += require_rate(stream.name, stream.happened[chosen], stream.chances[chosen], rule)
-    return evidence.telling_if(sum(stream.happened.size for stream in streams) >= ENOUGH_DRAWS)
+    return evidence.non_vacuous_if(sum(stream.happened.size for stream in streams) >= ENOUGH_DRAWS)
 
 
 def require_unrelated(streams: list[Events], rule: str) -> Evidence:
     if not streams:
-        return Evidence(telling=False)
+        return Evidence(is_non_vacuous=False)
     together = _joined(streams)
     evidence = require_independent(together.name, together.happened - together.chances, rule)
-    return evidence.telling_if(together.happened.size >= ENOUGH_DRAWS)
+    return evidence.non_vacuous_if(together.happened.size >= ENOUGH_DRAWS)
 
 
 def require_fresh(streams: list[Events]) -> Evidence:
     """No two micro-batches agree in more of their draws than chance explains, by Hoeffding's inequality."""
-    evidence = Evidence(telling=bool(streams))
+    evidence = Evidence(is_non_vacuous=bool(streams))
     for stream in streams:
         count = math.prod(stream.happened.shape[:3])
         surprises = (stream.happened - stream.chances).reshape(count, -1)
@@ -74,7 +74,7 @@ def require_fresh(streams: list[Events]) -> Evidence:
             where = "step {}, micro-batch {}, replica {}"
             summary = f"{stream.name} draws at {where.format(*second)} what it drew at {where.format(*first)}"
             raise Failure(Cause.WRONG_VALUE, summary, tensor=stream.name, rule="draws stay fresh")
-        evidence += Evidence.checked(surprises.size).telling_if(count > 1 and draws >= 512)
+        evidence += Evidence.checked(surprises.size).non_vacuous_if(count > 1 and draws >= 512)
     return evidence
 
 
@@ -184,7 +184,7 @@ def require_distributions(graph: Graph, inputs: Arrays, outputs: Arrays) -> Evid
             evidence += require_rates(
                 [_events_of(graph, node, inputs, outputs)], "random nodes have the stated distribution"
             )
-    return evidence.telling_if(evidence.elements >= ENOUGH_DRAWS)
+    return evidence.non_vacuous_if(evidence.elements >= ENOUGH_DRAWS)
 
 
 def node_events(graph: Graph, inputs: Arrays, outputs: Arrays) -> list[Events]:

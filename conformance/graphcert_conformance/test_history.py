@@ -4,7 +4,7 @@ from functools import partial
 from itertools import product
 
 from graphcert import Feature
-from graphcert.driver.checks import check_training, read
+from graphcert.driver.checks import check_training, judge_session
 from graphcert.driver.play import play
 from graphcert.driver.target import Target
 from graphcert.generate.histories import PAIRS
@@ -69,6 +69,6 @@ def test_fresh(backend: Target, case: TrainingCase) -> Evidence:
     if case.program.stochastic_rounding:
         backend.require(frozenset({Feature.GENERATOR_STATE}))
     transcript = play(backend, case)
-    read(backend, transcript)
+    judge_session(backend, transcript)
     streams = [*chance.mask_events(transcript), *chance.rounding_events(transcript)]
     return chance.require_fresh(streams) + chance.require_rates(streams, "draws keep their rate")

@@ -6,7 +6,7 @@ from itertools import pairwise, product
 import numpy as np
 
 from graphcert import Feature
-from graphcert.driver.checks import check_training, read
+from graphcert.driver.checks import check_training, judge_session
 from graphcert.driver.play import play
 from graphcert.driver.target import Target
 from graphcert.generate.networks import PRECISIONS
@@ -42,33 +42,33 @@ def test_invariance(backend: Target, case: TrainingCase) -> Evidence:
 def test_small_gradients(backend: Target, case: TrainingCase) -> Evidence:
     """A gradient that would underflow in float16 without the scale reaches the optimizer."""
     transcript = play(backend, case)
-    reading = read(backend, transcript)
+    session = judge_session(backend, transcript)
     gradients = (run for weight in case.program.weights for run in transcript.series(names.gradient(weight)))
     sizes = np.abs(np.concatenate([run.ravel() for run in gradients]).astype(np.float64))
-    rescued = (sizes >= FLOAT16.smallest_normal) & (sizes / reading.scales[0] < FLOAT16.tiny / 2)
-    return reading.evidence.telling_if(rescued.any())
+    rescued = (sizes >= FLOAT16.smallest_normal) & (sizes / session.scales[0] < FLOAT16.tiny / 2)
+    return session.evidence.non_vacuous_if(rescued.any())
 
 
 @requirement("loss-scaling.histogram", needs=policy("histogram"), cases=cases.histogram)
 def test_histogram(backend: Target, case: TrainingCase) -> Evidence:
     """The histogram policy halves the scale if too many tracked gradients reach the edge, or else doubles it."""
-    reading = read(backend, play(backend, case))
-    return reading.evidence.telling_if(any(after < before for before, after in pairwise(reading.scales)))
+    session = judge_session(backend, play(backend, case))
+    return session.evidence.non_vacuous_if(any(after < before for before, after in pairwise(session.scales)))
 
 
 @requirement("loss-scaling.backoff", needs=policy("backoff"), cases=cases.backoff)
 def test_backoff(backend: Target, case: TrainingCase) -> Evidence:
     """The backoff policy halves the scale after a non-finite step, and doubles it after enough clean steps in a row."""
-    reading = read(backend, play(backend, case))
-    changes = {after / before for before, after in pairwise(reading.scales)}
-    return reading.evidence.telling_if({0.5, 2.0} <= changes)
+    session = judge_session(backend, play(backend, case))
+    changes = {after / before for before, after in pairwise(session.scales)}
+    return session.evidence.non_vacuous_if({0.5, 2.0} <= changes)
 
 
 @requirement("loss-scaling.period", needs=policy("histogram"), cases=cases.period, pinned=cases.documented_periods)
 def test_period(backend: Target, case: TrainingCase) -> Evidence:
     """The histogram policy acts on the first step and once a period from then on, and its counter says where it is."""
-    reading = read(backend, play(backend, case))
-    return reading.evidence.telling_if(len(set(reading.scales)) > 2)
+    session = judge_session(backend, play(backend, case))
+    return session.evidence.non_vacuous_if(len(set(session.scales)) > 2)
 
 
 @requirement(
@@ -81,27 +81,27 @@ def test_period(backend: Target, case: TrainingCase) -> Evidence:
 )
 def test_limits(backend: Target, case: TrainingCase) -> Evidence:
     """The factor stays as it is when a change would take the scale outside [2^-14, 2^15]."""
-    reading = read(backend, play(backend, case))
-    held = (after for before, after in pairwise(reading.scales) if after == before)
-    return reading.evidence.telling_if(any(2 * scale > GREATEST_SCALE or scale / 2 < LEAST_SCALE for scale in held))
+    session = judge_session(backend, play(backend, case))
+    held = (after for before, after in pairwise(session.scales) if after == before)
+    return session.evidence.non_vacuous_if(any(2 * scale > GREATEST_SCALE or scale / 2 < LEAST_SCALE for scale in held))
 
 
 @requirement("loss-scaling.overflow", over=POLICIES, needs=policy, cases=cases.overflow)
 def test_overflow(backend: Target, case: TrainingCase) -> Evidence:
     """A step with a non-finite gradient changes no weight and no optimizer state, and training goes on after it."""
-    reading = read(backend, play(backend, case))
-    return reading.evidence.telling_if((True, False) in pairwise(reading.skipped))
+    session = judge_session(backend, play(backend, case))
+    return session.evidence.non_vacuous_if((True, False) in pairwise(session.skipped))
 
 
 @requirement("loss-scaling.split", over=POLICIES, needs=policy, cases=cases.split, pinned=cases.normalised_convolution)
 def test_split(backend: Target, case: TrainingCase) -> Evidence:
     """The factor and the counter carry on however the steps are split into runs, checkpoints and sessions."""
     transcript = play(backend, case)
-    reading = read(backend, transcript)
-    evidence = reading.evidence + check_training(backend, cases.in_one_run(case))
+    session = judge_session(backend, transcript)
+    evidence = session.evidence + check_training(backend, cases.in_one_run(case))
     if not any(isinstance(event, Reload) and event.steps for event in case.history):
         evidence += require_as_uninterrupted(backend, transcript, "a checkpoint goes on where the session stopped")
-    return evidence.telling_if(len(set(reading.scales)) > 1)
+    return evidence.non_vacuous_if(len(set(session.scales)) > 1)
 
 
 @requirement("loss-scaling.whole-step", over=("fixed", *POLICIES), needs=policy, cases=cases.whole_steps)

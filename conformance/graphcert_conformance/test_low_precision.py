@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import product
 
 from graphcert import Feature
-from graphcert.driver.checks import check_graph, check_training, read, would_notice
+from graphcert.driver.checks import check_graph, check_training, judge_session, would_notice
 from graphcert.driver.play import play
 from graphcert.driver.target import Target
 from graphcert.suite.requirement import requirement
@@ -37,7 +37,7 @@ def test_bfloat16(backend: Target, case: TrainingCase) -> Evidence:
 def test_small_steps(backend: Target, case: TrainingCase) -> Evidence:
     """Steps below a weight's last bit are kept in its master or its compensation, or taken at their rate."""
     transcript = play(backend, case)
-    evidence = read(backend, transcript).evidence
+    evidence = judge_session(backend, transcript).evidence
     if case.program.stochastic_rounding:
         evidence += chance.require_rates(list(chance.update_events(transcript)), "updates are rounded stochastically")
     return evidence
@@ -108,4 +108,4 @@ def test_clipping(backend: Target, case: TrainingCase) -> Evidence:
     """Gradients are accumulated, reduced over replicas, unscaled, and only then clipped by their group's norm."""
     transcript = play(backend, case)
     unclipped = replace(case, program=replace(case.program, clipping=()))
-    return read(backend, transcript).evidence.telling_if(would_notice(backend, transcript, unclipped))
+    return judge_session(backend, transcript).evidence.non_vacuous_if(would_notice(backend, transcript, unclipped))

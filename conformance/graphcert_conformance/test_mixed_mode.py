@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import product
 
 from graphcert import Feature, Optimizer
-from graphcert.driver.checks import check_training, read, would_notice
+from graphcert.driver.checks import check_training, judge_session, would_notice
 from graphcert.driver.play import Player, play
 from graphcert.driver.target import Target
 from graphcert.generate import optimizers
@@ -57,9 +57,9 @@ def test_optimizer(backend: Target, case: TrainingCase) -> Evidence:
 def test_hyperparameter(backend: Target, case: TrainingCase, key: str, constancy: str) -> Evidence:
     """Each hyperparameter takes effect, as a constant and as a variable."""
     transcript, optimizer = play(backend, case), _optimizer(case)
-    evidence = read(backend, transcript).evidence
+    evidence = judge_session(backend, transcript).evidence
     ignored = optimizer.with_values(**{key: ALGORITHMS[optimizer.algorithm].defaults[key]})
-    return evidence.telling_if(
+    return evidence.non_vacuous_if(
         would_notice(backend, transcript, replace(case, program=replace(case.program, optimizer=ignored)))
     )
 
@@ -92,10 +92,10 @@ def test_overrides(backend: Target, case: TrainingCase) -> Evidence:
         return replace(optimizer, overrides={})
 
     transcript = play(backend, case)
-    evidence = read(backend, transcript).evidence
+    evidence = judge_session(backend, transcript).evidence
     history = [Update(plain(event.optimizer)) if isinstance(event, Update) else event for event in case.history]
     ignoring = TrainingCase(replace(case.program, optimizer=plain(_optimizer(case))), history)
-    return evidence.telling_if(would_notice(backend, transcript, ignoring))
+    return evidence.non_vacuous_if(would_notice(backend, transcript, ignoring))
 
 
 @requirement(
@@ -108,9 +108,9 @@ def test_overrides(backend: Target, case: TrainingCase) -> Evidence:
 def test_update(backend: Target, case: TrainingCase) -> Evidence:
     """An update changes the variable hyperparameters from the next step on, and touches no state."""
     transcript = play(backend, case)
-    evidence = read(backend, transcript).evidence
+    evidence = judge_session(backend, transcript).evidence
     unchanged = [Update(_optimizer(case)) if isinstance(event, Update) else event for event in case.history]
-    return evidence.telling_if(would_notice(backend, transcript, replace(case, history=unchanged)))
+    return evidence.non_vacuous_if(would_notice(backend, transcript, replace(case, history=unchanged)))
 
 
 @requirement("mixed-mode.refused-update", over=cases.REFUSALS, needs=SESSIONS, cases=cases.refused, share=0.5)
@@ -118,7 +118,7 @@ def test_refused_update(backend: Target, case: TrainingCase) -> Evidence:
     """An update that changes anything but the value of a variable is refused, and the old optimizer stays in force."""
     transcript = play(backend, case)
     refused = any(answer.refusal is not None for answer in transcript.answers)
-    return read(backend, transcript).evidence.telling_if(refused)
+    return judge_session(backend, transcript).evidence.non_vacuous_if(refused)
 
 
 @requirement("mixed-mode.whole-step", over=PRECISIONS, needs=training, cases=cases.whole_steps)
@@ -131,9 +131,9 @@ def test_whole_step(backend: Target, case: TrainingCase) -> Evidence:
 def test_resume(backend: Target, case: TrainingCase) -> Evidence:
     """A checkpoint holds all of the optimizer's state, and a session opened on it goes on where the old one stopped."""
     transcript = play(backend, case)
-    evidence = read(backend, transcript).evidence
+    evidence = judge_session(backend, transcript).evidence
     evidence += require_as_uninterrupted(backend, transcript, "a checkpoint goes on where the session stopped")
-    return evidence.telling_if(any(isinstance(event, Reload) for event in case.history))
+    return evidence.non_vacuous_if(any(isinstance(event, Reload) for event in case.history))
 
 
 @requirement("mixed-mode.prepare-again", needs=SESSIONS, cases=training_case, share=0.5)
@@ -144,4 +144,4 @@ def test_prepare_again(backend: Target, case: TrainingCase) -> Evidence:
             player.session.prepare()
             player.play(event)
         transcript = player.play(Checkpoint())
-    return read(backend, transcript).evidence
+    return judge_session(backend, transcript).evidence

@@ -5,7 +5,7 @@ from functools import partial
 from itertools import pairwise
 
 from graphcert import Feature
-from graphcert.driver.checks import check_training, read, would_notice
+from graphcert.driver.checks import check_training, judge_session, would_notice
 from graphcert.driver.play import play
 from graphcert.driver.target import Target
 from graphcert.suite.requirement import requirement
@@ -22,9 +22,9 @@ RANDOM = {Feature.SESSIONS, Feature.REPLICATION, Feature.SEED}
 
 def _check_reduction(backend: Target, case: TrainingCase) -> Evidence:
     transcript = play(backend, case)
-    evidence = read(backend, transcript).evidence
+    evidence = judge_session(backend, transcript).evidence
     other = replace(case.program, reduction="sum" if case.program.reduction == "mean" else "mean")
-    return evidence.telling_if(would_notice(backend, transcript, replace(case, program=other)))
+    return evidence.non_vacuous_if(would_notice(backend, transcript, replace(case, program=other)))
 
 
 @requirement("replication.reduction", over=REDUCTIONS, needs=REPLICAS, cases=cases.replicated, share=0.5)
@@ -70,8 +70,8 @@ def test_input_gradient(backend: Target, case: TrainingCase) -> Evidence:
 )
 def test_loss_scale(backend: Target, case: TrainingCase) -> Evidence:
     """Replicas share one loss scale: what overflows on one of them counts, and is skipped, on all."""
-    reading = read(backend, play(backend, case))
-    return reading.evidence.telling_if(any(reading.skipped) and any(a != b for a, b in pairwise(reading.scales)))
+    session = judge_session(backend, play(backend, case))
+    return session.evidence.non_vacuous_if(any(session.skipped) and any(a != b for a, b in pairwise(session.scales)))
 
 
 @requirement(
@@ -84,7 +84,7 @@ def test_loss_scale(backend: Target, case: TrainingCase) -> Evidence:
 def test_independence(backend: Target, case: TrainingCase) -> Evidence:
     """Each replica draws masks and roundings of its own."""
     transcript = play(backend, case)
-    evidence = read(backend, transcript).evidence
+    evidence = judge_session(backend, transcript).evidence
     draws = chance.rounding_events(transcript) if case.program.stochastic_rounding else chance.mask_events(transcript)
     return evidence + chance.require_unrelated(draws, "replicas draw independently")
 
@@ -109,9 +109,9 @@ def test_identical_weights(backend: Target, case: TrainingCase) -> Evidence:
 def test_resume(backend: Target, case: TrainingCase) -> Evidence:
     """Each replica of a restored session goes on with its own random stream."""
     transcript = play(backend, case)
-    evidence = read(backend, transcript).evidence
+    evidence = judge_session(backend, transcript).evidence
     if not isinstance(case.history[0], Reseed) or not reproducible_tensors(backend, case.program):
-        return evidence.telling_if(False)
+        return evidence.non_vacuous_if(False)
     return evidence + require_as_uninterrupted(backend, transcript, "each replica resumes its stream")
 
 

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from graphcert import Feature, SessionError
-from graphcert.driver.checks import check_training, read
+from graphcert.driver.checks import check_training, judge_session
 from graphcert.driver.play import Player, play
 from graphcert.driver.target import Target
 from graphcert.generate.networks import PRECISIONS
@@ -56,7 +56,7 @@ def test_seed_before_prepare(backend: Target, case: TrainingCase) -> Evidence:
             raise Failure(Cause.NOT_REFUSED, "a seed was accepted before `prepare`")
         player.session.prepare()
         transcript = player.play(*case.history)
-    return read(backend, transcript).evidence
+    return judge_session(backend, transcript).evidence
 
 
 @requirement("rng.seed-advances", needs=SEEDS, cases=few_masks, share=0.5)
@@ -76,12 +76,12 @@ def test_seed_advances(backend: Target, case: TrainingCase) -> Evidence:
         history += [Reload(), Reseed(seed), run]
     continued = play(backend, replace(case, history=history))
     evidence = require_same_runs(backend, continued, transcript, "a seed that was read continues the stream")
-    return read(backend, transcript).evidence + evidence
+    return judge_session(backend, transcript).evidence + evidence
 
 
 def _require_different(name: str, first: list[chance.Events], second: list[chance.Events]) -> Evidence:
     if not chance.must_differ(first):
-        return Evidence(telling=False)
+        return Evidence(is_non_vacuous=False)
     if all(np.array_equal(a.happened, b.happened) for a, b in zip(first, second, strict=True)):
         raise Failure(
             Cause.WRONG_VALUE,
@@ -102,24 +102,26 @@ def _under_other_seeds(backend: Target, case: TrainingCase) -> list[Transcript]:
 def test_seed_repeats(backend: Target, case: TrainingCase) -> Evidence:
     """The same seed gives the same masks, and a seed that differs in its lowest or highest bit gives others."""
     transcript = play(backend, case)
-    evidence, others = read(backend, transcript).evidence, _under_other_seeds(backend, case)
+    evidence, others = judge_session(backend, transcript).evidence, _under_other_seeds(backend, case)
     if others:
         evidence += require_same_runs(backend, play(backend, case), transcript, "one seed gives one stream")
     for other in others:
         evidence += _require_different("masks", chance.mask_events(transcript), chance.mask_events(other))
-    return evidence.telling_if(bool(others))
+    return evidence.non_vacuous_if(bool(others))
 
 
 @requirement("rng.seed-resets-state", needs=STATE, cases=few_roundings, share=0.5)
 def test_seed_resets_state(backend: Target, case: TrainingCase) -> Evidence:
     """Setting the seed resets the generator state, so the same roundings come again in the same session."""
     if not isinstance(case.history[0], Reseed) or case.program.optimizer:
-        return Evidence(telling=False)
+        return Evidence(is_non_vacuous=False)
     with Player(backend, case.program) as player:
         first = player.play(*case.history)
         both = player.play(*case.history)
     second = replace(first, answers=both.answers[len(case.history) :])
-    return read(backend, both).evidence + require_same_runs(backend, second, first, "setting the seed resets the state")
+    return judge_session(backend, both).evidence + require_same_runs(
+        backend, second, first, "setting the seed resets the state"
+    )
 
 
 @requirement("rng.malformed-state", needs=STATE, cases=few_roundings, share=0.25)
@@ -134,7 +136,7 @@ def test_malformed_state(backend: Target, case: TrainingCase) -> Evidence:
                 except SessionError:
                     continue
                 raise Failure(Cause.NOT_REFUSED, f"a state of {len(state)} bytes was accepted when cut to {length}")
-    evidence = read(backend, transcript).evidence
+    evidence = judge_session(backend, transcript).evidence
     if isinstance(case.history[0], Reseed):
         evidence += require_same_runs(backend, transcript, play(backend, case), "a refused state changes nothing")
     return evidence
@@ -150,26 +152,26 @@ def test_malformed_state(backend: Target, case: TrainingCase) -> Evidence:
 def test_resume(backend: Target, case: TrainingCase) -> Evidence:
     """A session restored from its checkpoint, seed and generator state goes on as if it had never stopped."""
     transcript = play(backend, case)
-    evidence = read(backend, transcript).evidence
+    evidence = judge_session(backend, transcript).evidence
     if not isinstance(case.history[0], Reseed) or not reproducible_tensors(backend, case.program):
-        return evidence.telling_if(False)
+        return evidence.non_vacuous_if(False)
     evidence += require_as_uninterrupted(backend, transcript, "a restored session continues the stream")
-    return evidence.telling_if(any(isinstance(event, Reload) for event in case.history))
+    return evidence.non_vacuous_if(any(isinstance(event, Reload) for event in case.history))
 
 
 @requirement("rng.dropout", over=PRECISIONS, needs={Feature.TRAINING, Feature.SEED}, cases=cases.dropout_training)
 def test_dropout(backend: Target, case: TrainingCase) -> Evidence:
     """Dropout gives x * mask / (1 - ratio), and its gradient uses the mask of the forward pass."""
     transcript = play(backend, case)
-    evidence = read(backend, transcript).evidence
-    return evidence.telling_if(any(0 < each.happened.mean() < 1 for each in chance.mask_events(transcript)))
+    evidence = judge_session(backend, transcript).evidence
+    return evidence.non_vacuous_if(any(0 < each.happened.mean() < 1 for each in chance.mask_events(transcript)))
 
 
 @requirement("rng.dropout-masks", needs=SEEDS, cases=cases.masks)
 def test_dropout_masks(backend: Target, case: TrainingCase) -> Evidence:
     """Masks keep elements at the stated rate, independently across elements, nodes, micro-batches and runs."""
     transcript = play(backend, case)
-    evidence, masks = read(backend, transcript).evidence, chance.mask_events(transcript)
+    evidence, masks = judge_session(backend, transcript).evidence, chance.mask_events(transcript)
     evidence += chance.require_rates(masks, "a mask keeps an element with chance 1 - ratio")
     return evidence + chance.require_unrelated(masks, "masks are independent")
 
@@ -183,9 +185,9 @@ def _require_rounding_law(roundings: list[chance.Events]) -> Evidence:
 def test_rounding_law(backend: Target, case: TrainingCase) -> Evidence:
     """A result between neighbours a < b becomes b with chance (x - a) / (b - a), independently of every other."""
     transcript = play(backend, case)
-    evidence = read(backend, transcript).evidence
+    evidence = judge_session(backend, transcript).evidence
     if not case.program.stochastic_rounding:
-        return evidence.telling_if(False)
+        return evidence.non_vacuous_if(False)
     return evidence + _require_rounding_law(chance.rounding_events(transcript))
 
 
@@ -201,9 +203,9 @@ def test_rounding_exact_values(backend: Target, case: TrainingCase) -> Evidence:
 def test_rounding_repeats(backend: Target, case: TrainingCase) -> Evidence:
     """Roundings differ from run to run and from seed to seed, and the same seed repeats every run."""
     transcript = play(backend, case)
-    evidence, others = read(backend, transcript).evidence, _under_other_seeds(backend, case)
+    evidence, others = judge_session(backend, transcript).evidence, _under_other_seeds(backend, case)
     if not others or not case.program.stochastic_rounding:
-        return evidence.telling_if(False)
+        return evidence.non_vacuous_if(False)
     evidence += require_same_runs(backend, play(backend, case), transcript, "one seed gives one stream")
     roundings = chance.rounding_events(transcript)
     for other in others:
@@ -215,9 +217,9 @@ def test_rounding_repeats(backend: Target, case: TrainingCase) -> Evidence:
 def test_rounding_updates(backend: Target, case: TrainingCase) -> Evidence:
     """Float16 weights are stored by stochastic rounding, so updates far below their spacing add up on average."""
     transcript = play(backend, case)
-    evidence = read(backend, transcript).evidence
+    evidence = judge_session(backend, transcript).evidence
     if not case.program.stochastic_rounding:
-        return evidence.telling_if(False)
+        return evidence.non_vacuous_if(False)
     return evidence + _require_rounding_law(list(chance.update_events(transcript)))
 
 

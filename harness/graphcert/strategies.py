@@ -73,7 +73,7 @@ def graphs(
     max_elements: int = 4096,
     opset: int = DEFAULT_OPSET,
 ) -> SearchStrategy[GraphCase]:
-    """Valid graphs with inputs, whose results are defined and sharply bounded. They shrink to few, plain nodes.
+    """Valid graphs with inputs, whose results are defined and tightly bounded. They shrink to few, plain nodes.
 
     By default, of the operators that exporters write most. `dtypes` are those of the data: indices, shapes and
     conditions keep their own. No tensor has more than `max_elements`.

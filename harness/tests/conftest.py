@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from graphcert.hunt import hunter, large, leader, trials
+from graphcert.hunt import hunter, large, leader, triage
 from lab import SSHD, running_lab
 
 # A shell starts a background job with Ctrl-C ignored, and the commands that tests interrupt would inherit that.
@@ -38,5 +38,5 @@ def counted_time(monkeypatch):
         return draw(self)
 
     monkeypatch.setattr(hunter.Hunter, "_next", counted)
-    for module in (hunter, large, leader, trials):
+    for module in (hunter, large, leader, triage):
         monkeypatch.setattr(module, "time", clock)

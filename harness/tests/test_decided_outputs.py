@@ -14,7 +14,7 @@ from graphcert.ops.builder import Builder
 from graphcert.ops.graph import Graph
 from harnessing import in_process, local, model
 
-RIGHT = local("Undeclared", "spoilt_backends", isolate="false")
+RIGHT = local("Undeclared", "corrupted_backends", isolate="false")
 UNRULED = model(
     "(float[3,2] x) => (float[3,2] y) { n = Neg(x)  y = ai.onnx.ml.Scaler<offset = [1.5], scale = [3.0]>(n) }",
     domain="ai.onnx.ml",
@@ -22,7 +22,7 @@ UNRULED = model(
 
 
 def scaled(nodes, **options):
-    return local("Scaled", "spoilt_backends", nodes=nodes, isolate="false", **options)
+    return local("Scaled", "corrupted_backends", nodes=nodes, isolate="false", **options)
 
 
 def check(path, spec, *options):
@@ -79,7 +79,7 @@ def test_a_layer_that_is_half_as_large_again_is_named(form, hidden):
 
 
 def test_outputs_that_are_wrong_only_when_nothing_else_is_returned():
-    spec = local("Zeros", "spoilt_backends", alone="true", isolate="false")
+    spec = local("Zeros", "corrupted_backends", alone="true", isolate="false")
     done, results = check(network("qdq", layers=26), spec)
     assert (done.status, list(failures(results))) == (1, ["check.end-to-end"])
     assert "once any inner tensor is returned" in done.out
@@ -114,7 +114,7 @@ def test_inputs_are_chosen_to_keep_the_model_finite_and_nan_decides_nothing():
     assert (done.status, "other values with --inputs" in results["check.outputs"]["message"]) == (3, True)
 
 
-def test_one_sharp_output_does_not_vouch_for_another():
+def test_one_tight_output_does_not_vouch_for_another():
     text = "(float[4096] x) => (float[4096] y, float[2] z) { y = Neg(x)  z = RandomNormal<shape = [2]>() }"
     assert check(saved(model(text)), RIGHT)[0].status == 3
 
@@ -199,5 +199,5 @@ def test_a_model_beyond_the_declared_opset_is_tried():
 def test_a_legal_overflow_is_reported_under_stability():
     path = saved(model("(float[2] x) => (float[2] y) { s = Softplus(x)  y = Neg(s) }"))
     np.save("x.npy", np.float32([100, 1]))
-    done, results = check(path, local("Bodies", "spoilt_backends", isolate="false"), "--inputs", "x.npy")
+    done, results = check(path, local("Bodies", "corrupted_backends", isolate="false"), "--inputs", "x.npy")
     assert (done.status, list(failures(results))) == (1, ["stability.overflow"])

@@ -82,7 +82,7 @@ def test_stored_results_keep_the_rules_of_their_format():
 
 def test_a_backend_of_zeros_cannot_waive_its_way_to_a_claim():
     Path("all.toml").write_text('[[waiver]]\nrequirement = "*"\nsignature = "*"\nversions = "*"\nreason = "later"')
-    spec = local("Zeros", "spoilt_backends", self_check="false")
+    spec = local("Zeros", "corrupted_backends", self_check="false")
     done = command("run", "--backend", spec, "--claim", "int8@1", "--only", "cast.int-to-int", "--waivers", "all.toml")
     assert (done.status, "matches anything" in done.out, in_process("verify", "graphcert-results").status) == (
         1,
@@ -128,7 +128,7 @@ def test_refusals_show_everywhere_and_are_never_a_fix():
     only, reason = ("--only", "op.Softmax[float32]", "--effort", "ci"), "an axis longer than 64"
     runs = {
         "right": "onnxruntime",
-        **{name: local("Dodging", "spoilt_backends", refuses=name == "dodging") for name in ("wrong", "dodging")},
+        **{name: local("Dodging", "corrupted_backends", refuses=name == "dodging") for name in ("wrong", "dodging")},
     }
     done = {name: command("run", "--backend", spec, *only, "--out", name) for name, spec in runs.items()}
     assert ([each.status for each in done.values()], reason in done["dodging"].out) == ([0, 1, 0], True)

@@ -91,7 +91,7 @@ def test_free_graphs_share_values_and_return_intermediates():
 
 def test_jobs_share_one_sweep_that_reaches_every_idiom_before_it_repeats_one():
     def names(count, *share):
-        return [topic.name for topic, _ in islice(sweep(3, 21, *share), count)]
+        return [generator.name for generator, _ in islice(sweep(3, 21, *share), count)]
 
     share = 4 * (len(_ROUND) - 1)  # whole rounds, which have no other domain unless one is declared
     whole = names(2 * share)
@@ -101,7 +101,7 @@ def test_jobs_share_one_sweep_that_reaches_every_idiom_before_it_repeats_one():
 
 def test_a_sweep_finds_wrong_starting_values_and_wrong_conversions_of_special_values():
     def rejected(name, answer):
-        cases = (topic.generate(draw) for topic, draw in islice(sweep(0, 21), 3000) if topic.name == name)
+        cases = (generator.generate(draw) for generator, draw in islice(sweep(0, 21), 3000) if generator.name == name)
         for case in (graph.case for graph in cases if graph):
             outputs = Reference().compile(case.model)(case.inputs)
             judge(case.model, case.inputs, outputs)

@@ -33,7 +33,7 @@ def test_each_recipe_is_valid_onnx_in_every_turn_and_at_the_least_sizes(recipe):
         onnx.checker.check_model(case.model, full_check=True)
 
 
-def test_the_result_of_a_transformer_layer_has_sharp_bounds_of_its_own():
+def test_the_result_of_a_transformer_layer_has_tight_bounds_of_its_own():
     (recipe,) = (each for each in RECIPES if each.name == "transformer")
     for type_ in recipe.opsets:
         case = Variant(recipe, type_, 21, 1, 1, True).at({"heads": 6, "T": 9, "runs": 1})

@@ -30,8 +30,8 @@ def small_cases():
             yield Variant(recipe, type_, max(opset, 21), turn, turn, False).at(
                 {**recipe.small, **dict.fromkeys(recipe.fixed, 3)}
             )
-    for _, (topic, draw) in zip(range(400), sweep(3, 21), strict=False):
-        if (drawn := topic.generate(draw)) and not random_results(drawn.graph):
+    for _, (generator, draw) in zip(range(400), sweep(3, 21), strict=False):
+        if (drawn := generator.generate(draw)) and not random_results(drawn.graph):
             yield drawn.case
 
 

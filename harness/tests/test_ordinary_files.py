@@ -78,10 +78,10 @@ def with_data(folder, built, name="model.onnx"):
 
 
 @pytest.mark.parametrize(
-    "spoil", [minus_one, question_marks, no_shapes, no_output_shape, stale_shapes, unsorted, unnamed, sparse]
+    "corrupt", [minus_one, question_marks, no_shapes, no_output_shape, stale_shapes, unsorted, unnamed, sparse]
 )
-def test_what_runtimes_forgive_is_mended_with_a_note(spoil):
-    spoil((built := mlp()).graph)
+def test_what_runtimes_forgive_is_repaired_with_a_note(corrupt):
+    corrupt((built := mlp()).graph)
     onnx.save(built, "net.onnx")
     np.save("x.npy", X)
     for arguments in (["net.onnx"], ["net.onnx", "--inputs", "x.npy"], [with_data("case", built)]):

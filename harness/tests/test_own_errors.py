@@ -52,21 +52,23 @@ def test_a_slip_in_a_rule_is_an_error_in_each_family(broken, error, part):
 
 def test_a_slip_in_a_rule_is_an_error_in_a_hunt(broken, monkeypatch):
     broken("Softmax")
-    topics = [sweep.Topic("Softmax", lambda draw: compositions.single_node(draw, OPERATORS["Softmax"], FLOAT32))]
-    monkeypatch.setattr(sweep, "_topics", lambda *scope: [(kind, topics) for kind in sweep._ROUND])
+    generators = [
+        sweep.CaseGenerator("Softmax", lambda draw: compositions.single_node(draw, OPERATORS["Softmax"], FLOAT32))
+    ]
+    monkeypatch.setattr(sweep, "_generators", lambda *scope: [(kind, generators) for kind in sweep._ROUND])
     done = in_process("hunt", "--backend", REFERENCE, "--seconds", 0.2)
     assert (done.status, done.verdicts()["hunt.faults"]["verdict"]) == (3, "error")
     assert "a slip of ours" in done.out
 
 
-def test_a_topic_that_gives_no_graph_is_reported(monkeypatch):
+def test_a_generator_that_gives_no_graph_is_reported(monkeypatch):
     # Its results have the wrong shape, so ONNX's checker rejects each graph and nothing raises.
     monkeypatch.setitem(OPERATORS, "Abs", replace(OPERATORS["Abs"], values=lambda node, x: x[None]))
-    topics = [
-        sweep.Topic(op, lambda draw, op=op: compositions.single_node(draw, OPERATORS[op], FLOAT32))
+    generators = [
+        sweep.CaseGenerator(op, lambda draw, op=op: compositions.single_node(draw, OPERATORS[op], FLOAT32))
         for op in ("Abs", "Neg")
     ]
-    monkeypatch.setattr(sweep, "_topics", lambda *scope: [(kind, topics) for kind in sweep._ROUND])
+    monkeypatch.setattr(sweep, "_generators", lambda *scope: [(kind, generators) for kind in sweep._ROUND])
     done = in_process("hunt", "--backend", REFERENCE, "--seconds", 0.5)
     empty = done.verdicts()["hunt.empty-topics"]
     assert (empty["verdict"], empty["message"].split()[-2:]) == ("undecided", ["for", "Abs"])
@@ -75,7 +77,7 @@ def test_a_topic_that_gives_no_graph_is_reported(monkeypatch):
 
 @pytest.mark.parametrize(("draws", "is_reported"), [(20, False), (200, True)])
 def test_pairs_that_seldom_fit_are_not_reported_as_empty_by_chance(draws, is_reported):
-    pair, total = sweep.Topic("Xor-Sqrt", lambda draw: None, groups=("pairs with Xor",)), Yields()
+    pair, total = sweep.CaseGenerator("Xor-Sqrt", lambda draw: None, groups=("pairs with Xor",)), Yields()
     for _ in range(draws):
         (own := Yields()).add(pair, gave_graph=False)
         total.merge(own)
@@ -117,11 +119,11 @@ def test_a_check_that_throws_when_it_is_run_again_leaves_the_failure_as_it_was()
     assert (result.verdict, result.cause, "a slip of ours" in result.traceback) == ("fail", "wrong-value", True)
 
 
-def test_a_short_hunt_has_no_error_and_no_empty_topic():
+def test_a_short_hunt_has_no_error_and_no_empty_generator():
     with started(REFERENCE) as backend:
         hunter = Hunter(backend, seed=0, deadline=time.monotonic() + 600)
-        for _, (topic, draw) in zip(range(400), sweep.sweep(0, 21), strict=False):
-            hunter.explore(topic, draw)
+        for _, (generator, draw) in zip(range(400), sweep.sweep(0, 21), strict=False):
+            hunter.explore(generator, draw)
     report = hunter.take_report()
     assert (report.yields.result(), report.found) == (None, [])
 

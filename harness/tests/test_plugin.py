@@ -28,7 +28,7 @@ def test_right(graphcert_backend, case):
 def test_unsupported(graphcert_backend, x):
     check(graphcert_backend, GraphCase(model("(float[4] x) => (float[4] y) { y = Sqrt(x) }"), {"x": x}))
 
-def test_blunt(graphcert_backend):
+def test_loose(graphcert_backend):
     import numpy as np
     x = np.random.default_rng(0).normal(size=(4, 2048)).astype(np.float16)
     product = model("(float16[4, 2048] x, float16[2048, 4] y) => (float16[4, 4] z) { z = MatMul(x, y) }")

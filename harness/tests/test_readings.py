@@ -184,7 +184,7 @@ def test_judge_takes_local_functions_and_sequences():
 
 def test_onnxs_function_bodies_fail_stability_and_not_the_operator():
     bodies, names = (
-        local("Bodies", "spoilt_backends", isolate="false"),
+        local("Bodies", "corrupted_backends", isolate="false"),
         ("Softplus", "ReduceLogSumExp", "LayerNormalization"),
     )
     assert not_passed(examine(bodies, *(f"op.{name}[float32]" for name in names[:2]), effort="ci")) == {}

@@ -158,12 +158,12 @@ def verdicts_under_drafts(known, worse, **how):
 def test_a_waived_tensor_of_a_sequence_hides_no_later_one():
     text = "(float[2] x) => (seq(float[2]) y) { y = SequenceConstruct(x, x) }"
     cases = [GraphCase(model(text), {"x": np.float32([2, 3])})]
-    specs = variant("SpoilsTheLast"), variant("SpoilsTheLast", spoils="true")
+    specs = variant("CorruptsTheLast"), variant("CorruptsTheLast", corrupts="true")
     assert verdicts_under_drafts(*specs, cases=cases) == ["waived", "fail"]
 
 
 def test_a_waived_case_hides_nothing_worse_that_it_gets_in_a_pack():
-    specs = (variant("SpoilsTheLast", deviation="noise", pack=8, spoils=each) for each in ("false", "true"))
+    specs = (variant("CorruptsTheLast", deviation="noise", pack=8, corrupts=each) for each in ("false", "true"))
     assert verdicts_under_drafts(*specs, name="op.Exp[float32]") == ["waived", "fail"]
 
 

@@ -78,11 +78,11 @@ def test_stored_answers_and_our_own_values_are_within_the_bounds():
     assert {name for name, operator in OPERATORS.items() if not operator.random} - operators == UNTESTED
 
 
-def spoilt(array):
+def corrupted(array):
     """With one element wrong, in several ways, since ONNX leaves some open. What has no element gets one."""
     if nesting := nesting_of(array):
         *others, last = items(array) or [np.zeros(0, np.float32)]
-        yield from (nesting.holding([*others, each]) for each in spoilt(last))
+        yield from (nesting.holding([*others, each]) for each in corrupted(last))
     elif not array.size:
         yield np.zeros(1, array.dtype)
     else:
@@ -93,7 +93,7 @@ def spoilt(array):
 
 
 @pytest.mark.thorough
-def test_each_accepted_answer_is_rejected_with_one_element_spoilt():
+def test_each_accepted_answer_is_rejected_with_one_element_corrupted():
     def is_rejected(graph, inputs, outputs):
         try:
             judge_graph(graph, inputs, outputs, witnesses.NUMERICS)
@@ -105,7 +105,7 @@ def test_each_accepted_answer_is_rejected_with_one_element_spoilt():
     unnoticed = {
         name
         for name, graph, inputs, outputs in accepted
-        if not any(is_rejected(graph, inputs, outputs | {key: x}) for key in outputs for x in spoilt(outputs[key]))
+        if not any(is_rejected(graph, inputs, outputs | {key: x}) for key in outputs for x in corrupted(outputs[key]))
     }
     assert (unnoticed, len(accepted) - len(unnoticed) >= 2150) == (LEFT_OPEN, True)
 

@@ -25,7 +25,7 @@ from graphcert.tensors.types import FLOAT32, ElementType, type_of
 from graphcert.testing import Run, TrainingCase
 from graphcert_conformance.cases import op
 
-_ATTEMPTS, _MOST_ELEMENTS, _LEAST_SHARP = 200, 1500, 0.6
+_ATTEMPTS, _MOST_ELEMENTS, _LEAST_TIGHT = 200, 1500, 0.6
 DIFFERENTIATED = (
     *("LayerNormalization", "RMSNormalization", "GroupNormalization", "InstanceNormalization", "BatchNormalization"),
     *("LpNormalization", "Gelu", "Erf", "Softplus", "HardSwish", "LeakyRelu", "Clip", "Sin", "Cos", "Reciprocal"),
@@ -47,17 +47,17 @@ def around_node(draw: Draw, name: str, type_: ElementType) -> TrainingCase:
             with contextlib.suppress(CannotJudge):
                 program = _program(graph, {key: _moderate(rng, each) for key, each in values.items()}, attempt)
                 batch, run = micro_batch(program), batches(rng, program)
-                if type_ is FLOAT32 or _is_sharp(batch, program, run):
+                if type_ is FLOAT32 or _is_tight(batch, program, run):
                     return TrainingCase(program, [run])
     raise gap
 
 
-def _is_sharp(batch: Graph, program: Program, run: Run) -> bool:
+def _is_tight(batch: Graph, program: Program, run: Run) -> bool:
     """In 16 bits, the bounds on a long formula such as Attention's are often too wide to tell anything."""
     fed = {name: x[0, 0, 0, ...] for name, x in run.inputs.items()} | {names.SCALE_IN_USE: np.ones((), np.float32)}
     bounds = Bounder(Numerics(accumulator="float32")).graph(batch, points({**fed, **program.state()}))
     evidence = shown_by(bounds, program.observe)
-    return evidence.decided >= _LEAST_SHARP * evidence.elements
+    return evidence.decided >= _LEAST_TIGHT * evidence.elements
 
 
 def _moderate(rng: np.random.Generator, values: Array) -> Array:

@@ -204,15 +204,15 @@ def _is_same(first: Graph, second: Graph) -> bool:
 
 
 def _is_wasted(draw: Draw, operator: Operator, graph: Graph, inputs: Arrays) -> bool:
-    """Whether many bounds are blunt, as they soon are in 16 bits, or where a float becomes an integer.
+    """Whether many bounds are loose, as they soon are in 16 bits, or where a float becomes an integer.
 
     Now and then a few may be: a long sum with few results is what shows a backend that sums in less than it declares.
     """
     if not operator.rounds or all(type_.is_float and type_.bits > 16 for type_, _ in graph.outputs.values()):
         return False
     shown = evidence_of(graph, inputs)
-    blunt = shown.elements - shown.decided
-    return blunt > shown.elements / 3 and (blunt > FEW_ELEMENTS or not draw.boolean(0.25))
+    loose = shown.elements - shown.decided
+    return loose > shown.elements / 3 and (loose > FEW_ELEMENTS or not draw.boolean(0.25))
 
 
 def evidence_of(graph: Graph, inputs: Arrays) -> Evidence:

@@ -56,7 +56,7 @@ class _Candidate:
         return BoundedCase.of_graph(self._graph, self._inputs)
 
     @cached_property
-    def is_sharp(self) -> bool:
+    def is_tight(self) -> bool:
         bounds = self.case.bounds(_NUMERICS)
         shown = shown_by(bounds, self._graph.outputs)
         return shown.decided > shown.elements / 2
@@ -117,7 +117,7 @@ def _drawn(
         candidate = _Candidate(graph, site.inputs(graph), {name: site.builder[name].example for name in graph.outputs})
         for mutation in pending:
             if (shown := candidate.shows(mutation)) > best[mutation][0]:
-                if not candidate.is_sharp:
+                if not candidate.is_tight:
                     break
                 best[mutation], idle = (shown, candidate.case), 0
     yield from {id(case): case for _, case in best.values() if case}.values()

@@ -80,7 +80,7 @@ def pinned(draw: Draw, operator: Operator, type_: ElementType) -> Iterator[Graph
     if type_.is_integer and type_.bits >= 32:  # too wide for a float32, in which a backend may compute them
         yield plain(Style.LARGE, lambda shown: shown.decided > FEW_ELEMENTS)
     if Trait.ACCUMULATES in operator.traits and type_ in (FLOAT16, BFLOAT16):
-        # Only a long sum of one sign shows the accumulator's type. With few results, a blunt bound costs little.
+        # Only a long sum of one sign shows the accumulator's type. With few results, a loose bound costs little.
         site = _Plain(
             _SimpleDraw(draw.integer, draw.opset), opsets_for(draw, operator, type_)[0], Style.ORDINARY, type_
         )

@@ -104,7 +104,7 @@ def rounded_weights(draw: Draw, between: str = "nothing") -> TrainingCase:
 
 
 def observed(draw: Draw, kind: str) -> TrainingCase:
-    """Some of each kind of tensor are observed in this way. The rest stay as they are, to keep bounds sharp."""
+    """Some of each kind of tensor are observed in this way. The rest stay as they are, to keep bounds tight."""
     net = network(draw, "float32", per_sample=True)
     period = draw.integer(2, 3) if kind == "every" else 1
     options = _replicas(draw) | {"accumulation": 2, "steps": period * draw.integer(1, 2) if kind == "every" else 2}

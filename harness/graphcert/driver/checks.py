@@ -16,10 +16,10 @@ from graphcert.interface.numerics import Numerics
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph
 from graphcert.oracle.bounded_case import BoundedCase
-from graphcert.oracle.bounds import Bounder, Latitude, points
+from graphcert.oracle.bounds import Bounder, Deviation, points
 from graphcert.oracle.evidence import Evidence, best_decided
 from graphcert.oracle.judge import allowing_double_rounding
-from graphcert.oracle.lockstep import Reading, judge_transcript, rejects
+from graphcert.oracle.lockstep import Possibility, judge_transcript, rejects
 from graphcert.oracle.stability import is_wide, judge_drift, most_drift
 from graphcert.oracle.transcript import Transcript
 from graphcert.tensors.interval import Interval
@@ -55,7 +55,7 @@ def check_stability(backend: Target, case: GraphCase) -> Evidence:
     """Like `check_graph`, but a numerically poor formula is no excuse, and a single node may not drift."""
     bounded, answers = BoundedCase.of(case), outputs_of(backend, case)
     graph, numerics = bounded.graph, allowing_double_rounding(backend.description.numerics)
-    evidence = bounded.judge(answers, numerics, latitude=Latitude.ACCURATE)
+    evidence = bounded.judge(answers, numerics, deviation=Deviation.ACCURATE)
     if len(graph.nodes) != 1 or (name := graph.nodes[0].outputs[0]) not in graph.outputs:
         return evidence
     estimated = Evidence()
@@ -77,7 +77,7 @@ def _drift(graph: Graph, inputs: Arrays, outputs: Arrays, bounds: Interval, nume
     return judge_drift(graph.nodes[-1], values, outputs, bounds, numerics)
 
 
-def read(backend: Target, transcript: Transcript) -> Reading:
+def judge_session(backend: Target, transcript: Transcript) -> Possibility:
     """Judge a transcript in lockstep. A failure on the lowered route takes the graph of its step along."""
     try:
         return judge_transcript(transcript, backend.description.numerics)
@@ -110,7 +110,7 @@ def _trajectory(transcript: Transcript, details: Details) -> dict[str, list[floa
 
 
 def check_training(backend: Target, case: TrainingCase) -> Evidence:
-    return read(backend, play(backend, case)).evidence
+    return judge_session(backend, play(backend, case)).evidence
 
 
 def check_case(backend: Target, case: Case) -> Evidence:

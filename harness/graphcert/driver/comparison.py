@@ -225,7 +225,7 @@ def _steps(run: Run) -> Iterator[dict[str, Array]]:
 
 
 def _undefined(program: Program, batch: Graph, inputs: Arrays) -> dict[str, Array]:
-    """For one step, in shapes that broadcast against what it returns. One undefined gradient spoils all the state."""
+    """For one step, in shapes that broadcast against what it returns. One undefined gradient corrupts all the state."""
     state, grid = starting_state(program), (1, program.accumulation, program.replicas)
     scale = (program.optimizer.loss_scale.value if program.optimizer else 1) * state.get(names.FACTOR, np.ones(()))
     given = state | {names.SCALE_IN_USE: np.array(scale, np.float32)}
@@ -235,5 +235,7 @@ def _undefined(program: Program, batch: Graph, inputs: Arrays) -> dict[str, Arra
     ]
     masks = {name: np.array([each[name].undefined for each in bounds]) for name in batch.outputs}
     sources = (*map(names.gradient, program.weights), *moving_statistics(program).values())
-    spoilt = np.array(any(masks[name].any() for name in sources))
-    return {name: mask.reshape(*grid, *mask.shape[1:]) for name, mask in masks.items()} | dict.fromkeys(state, spoilt)
+    corrupted = np.array(any(masks[name].any() for name in sources))
+    return {name: mask.reshape(*grid, *mask.shape[1:]) for name, mask in masks.items()} | dict.fromkeys(
+        state, corrupted
+    )

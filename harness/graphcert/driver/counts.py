@@ -10,17 +10,17 @@ from graphcert.results.text import clipped
 _MOST_REASONS, _STORED_REASONS = 1000, 10
 
 
-def is_sharp(evidence: Evidence) -> bool:
+def is_tight(evidence: Evidence) -> bool:
     return evidence.decided >= LEAST_DECIDED * evidence.elements
 
 
 @dataclass
 class CaseCounts:
-    """The counts behind a verdict. A case that is not `telling` passed vacuously, and is idle.
+    """The counts behind a verdict. A case that passed vacuously is idle.
 
-    A rule on accuracy `needs_both`: exact cases, which show a wrong term however small, and inexact ones with sharp
+    A rule on accuracy `needs_both`: exact cases, which show a wrong term however small, and inexact ones with tight
     bounds, which show lost precision. Where cases differ in size a millionfold, each is weighed as a whole: with
-    `by_cases`, one that is mostly blunt counts for nothing, and over half of them must be sharp.
+    `by_cases`, one that is mostly loose counts for nothing, and over half of them must be tight.
     """
 
     evidence: Evidence = field(default_factory=Evidence)
@@ -29,15 +29,15 @@ class CaseCounts:
     exact_cases: int = 0
     inexact_cases: int = 0
     idle_cases: int = 0
-    blunt_cases: int = 0
+    loose_cases: int = 0
     needs_both: bool = False
     by_cases: bool = False
     refusals: Counter[str] = field(default_factory=Counter)
 
     def add(self, evidence: Evidence) -> None:
-        if self.by_cases and not is_sharp(evidence):
-            self.blunt_cases += 1
-        elif evidence.telling and evidence.elements:
+        if self.by_cases and not is_tight(evidence):
+            self.loose_cases += 1
+        elif evidence.is_non_vacuous and evidence.elements:
             self.evidence += evidence
             counted = evidence if evidence.runs else evidence.as_run()
             self.models += 1
@@ -96,21 +96,21 @@ class CaseCounts:
         return self.evidence.decided / self.evidence.elements if self.evidence.elements else 0.0
 
     @property
-    def is_blunt(self) -> bool:
-        return self.blunt_cases >= max(self.models, 1) or (self.cases > 0 and self.decided < LEAST_DECIDED)
+    def is_loose(self) -> bool:
+        return self.loose_cases >= max(self.models, 1) or (self.cases > 0 and self.decided < LEAST_DECIDED)
 
     def verdict(self) -> tuple[Verdict, str]:
         """The verdict if nothing failed, and the reason for it."""
-        if self.refusals.total() > self.models + self.idle_cases + self.blunt_cases:
+        if self.refusals.total() > self.models + self.idle_cases + self.loose_cases:
             return Verdict.UNSUPPORTED, self.first_refusal
-        tried = self.blunt_cases + self.models
-        blunt = f"{self.blunt_cases} of {tried} models had blunt bounds, which show only gross errors"
-        if self.blunt_cases and self.is_blunt:
-            return Verdict.UNDECIDED, blunt
+        tried = self.loose_cases + self.models
+        loose = f"{self.loose_cases} of {tried} models had loose bounds, which show only gross errors"
+        if self.loose_cases and self.is_loose:
+            return Verdict.UNDECIDED, loose
         if not self.cases:
             return Verdict.UNDECIDED, "no case could have shown the rule to be broken"
-        if self.is_blunt:
-            return Verdict.UNDECIDED, f"only {self.decided:.0%} of the elements have sharp bounds"
+        if self.is_loose:
+            return Verdict.UNDECIDED, f"only {self.decided:.0%} of the elements have tight bounds"
         if self.needs_both and not (self.exact_cases and self.inexact_cases):
             return Verdict.UNDECIDED, f"no {'inexact' if self.exact_cases else 'exact'} case was decided"
-        return Verdict.PASS, blunt if self.blunt_cases else ""
+        return Verdict.PASS, loose if self.loose_cases else ""

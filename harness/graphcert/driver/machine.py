@@ -8,7 +8,7 @@ import hypothesis
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
-from graphcert.driver.checks import read
+from graphcert.driver.checks import judge_session
 from graphcert.driver.counts import CaseCounts
 from graphcert.driver.fixture import FixtureBackend
 from graphcert.driver.play import Player
@@ -124,7 +124,7 @@ class HistoryMachine(RuleBasedStateMachine):
         for kind in ("run", "checkpoint"):  # which show what the last rule did
             self._happen(kind)
         with self._stack:
-            self._evidence = read(self._target, self._player.play()).evidence
+            self._evidence = judge_session(self._target, self._player.play()).evidence
         self._counts.add(self._evidence)
 
     def _happen(self, kind: str, seed: int = 0) -> None:

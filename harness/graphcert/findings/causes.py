@@ -15,7 +15,7 @@ from graphcert.tensors import types as t
 _COMMON_TYPES = {t.FLOAT32, t.FLOAT16, t.BFLOAT16, t.INT8, t.UINT8, t.INT32, t.INT64, t.BOOL}
 _SILENT = (Cause.WRONG_VALUE, Cause.WRONG_SHAPE, Cause.WRONG_TYPE, Cause.UNSTABLE, Cause.NOT_REFUSED)
 _RARE_VALUES = {"empty", "not finite"}
-_TELLING_WORDS, _QUOTED_WORDS = 4, 12  # of a message
+_DISTINCTIVE_WORDS, _QUOTED_WORDS = 4, 12  # of a message
 _FILLERS = {"node", "name", "op_type", "optype", "compile", "run", "raised"}
 
 
@@ -67,7 +67,7 @@ class Diagnosis:
         words = [word for word in self.fingerprint.symptom.split()[1:] if word.lower() not in _FILLERS]
         general = [word for word in words if not any(op in word for op in operators)][-_QUOTED_WORDS:]
         # A message that names the operator may be all that the backend ever says, unless a pass is behind it.
-        is_general = len(general) >= _TELLING_WORDS and (self.passes or general == words[-_QUOTED_WORDS:])
+        is_general = len(general) >= _DISTINCTIVE_WORDS and (self.passes or general == words[-_QUOTED_WORDS:])
         return f"{f'refused{self._without}' if is_general else title}: {' '.join(general)}"
 
     @property

@@ -1,4 +1,4 @@
-"""Trials for the causes that make many operators fail at once."""
+"""Triage for the causes that make many operators fail at once."""
 
 import contextlib
 from dataclasses import replace

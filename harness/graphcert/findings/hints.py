@@ -1,4 +1,4 @@
-"""Declarations of numerics under which a failure, or a blunt verdict, would go away."""
+"""Declarations of numerics under which a failure, or a loose verdict, would go away."""
 
 import contextlib
 from collections.abc import Callable, Mapping
@@ -7,7 +7,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from graphcert.driver.checks import AnsweredCase, outputs_of
-from graphcert.driver.counts import is_sharp
+from graphcert.driver.counts import is_tight
 from graphcert.driver.target import Target
 from graphcert.findings.counterexample import C, Counterexample
 from graphcert.findings.fingerprint import element_types
@@ -82,15 +82,15 @@ def _measured(backend: Target, field: str) -> Any:
 
 
 def deciding_declaration(backend: Target, check: Callable[[C], Evidence], case: C) -> str:
-    """A clause about the case, which passes with blunt bounds, or nothing."""
+    """A clause about the case, which passes with loose bounds, or nothing."""
     outcome = _Rechecker(backend, check, case)
 
     def decides(changes: Changes) -> bool:
         evidence = outcome(changes)
-        return isinstance(evidence, Evidence) and is_sharp(evidence)
+        return isinstance(evidence, Evidence) and is_tight(evidence)
 
     changes = tighter(backend.description.numerics, decides)
-    return f"; the bluntest case is decided, and passes, with Numerics({as_arguments(changes)})" if changes else ""
+    return f"; the loosest case is decided, and passes, with Numerics({as_arguments(changes)})" if changes else ""
 
 
 def tighter(numerics: Numerics, helps: Callable[[Changes], bool]) -> dict[str, Any]:

@@ -20,7 +20,7 @@ ALLOWED = "Every output is one that ONNX allows."
 
 @dataclass(frozen=True)
 class StrictRule:
-    """A rule that takes away one liberty, so that a backend which uses that liberty fails this rule and no other."""
+    """A rule that forbids one allowed deviation, so that a backend with that deviation fails this rule and no other."""
 
     id: str
     statement: str
@@ -28,7 +28,7 @@ class StrictRule:
     strict_check: Callable[[Target, GraphCase], Evidence]
 
     def check(self, backend: Target, case: GraphCase) -> Evidence:
-        """Raises `Failure` only for outputs that would be right with the liberty."""
+        """Raises `Failure` only for outputs that would be right with that deviation."""
         if not self.applies_to(case):
             raise CannotJudge(f"it has no node that {self.id} is about")
         try:

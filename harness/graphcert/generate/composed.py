@@ -43,7 +43,7 @@ class Limits:
 
 
 def composed(steps: Sequence[Step], first: TensorType, style: Style, limits: Limits) -> ValidGraph | None:
-    """The graph of those steps that give a defined, sharply bounded node. Where they can, inputs are like `first`."""
+    """The graph of those steps that give a defined, tightly bounded node. Where they can, inputs are like `first`."""
     composer = _Composer(first, style, limits)
     with np.errstate(all="ignore"):
         for step in steps:

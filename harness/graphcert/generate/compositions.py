@@ -1,6 +1,6 @@
 """Cases for finding miscompilations: single nodes, pairs, idioms and their near misses, and free-form graphs.
 
-Each generator returns None if its attempts yield nothing that is valid, defined, and sharply bounded.
+Each generator returns None if its attempts yield nothing that is valid, defined, and tightly bounded.
 """
 
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from graphcert.generate.attributes import with_defaults_written
-from graphcert.generate.graph_generator import COMMON_OPERATORS, SHARP_SHARE, GraphGenerator
+from graphcert.generate.graph_generator import COMMON_OPERATORS, TIGHT_SHARE, GraphGenerator
 from graphcert.generate.idioms import IDIOMS
 from graphcert.generate.idioms.layout import shape_of
 from graphcert.generate.near_misses import near_miss
@@ -30,7 +30,7 @@ MOST_NODES = 30
 
 
 def single_node(
-    draw: Draw, operator: Operator, type_: ElementType, sharp_share: float = SHARP_SHARE
+    draw: Draw, operator: Operator, type_: ElementType, tight_share: float = TIGHT_SHARE
 ) -> ValidGraph | None:
     """In any version of the operator, and often on an empty tensor."""
     opsets = [each for each in schema.versions(operator.name) if each <= draw.opset and type_ in operator.types(each)]
@@ -43,7 +43,7 @@ def single_node(
             shape[draw.integer(0, len(shape) - 1)] = 0
         return valid_graph(site.apply(operator, site.subject(operator, type_, shape)) or [])
 
-    return first_fit(attempt, 3, sharp_share) if opsets else None
+    return first_fit(attempt, 3, tight_share) if opsets else None
 
 
 def pair(draw: Draw, first: Operator, second: Operator) -> ValidGraph | None:
@@ -66,7 +66,7 @@ def pair(draw: Draw, first: Operator, second: Operator) -> ValidGraph | None:
     return first_fit(attempt, 6)
 
 
-def idiom(draw: Draw, name: str, misses: int, sharp_share: float = SHARP_SHARE) -> ValidGraph | None:
+def idiom(draw: Draw, name: str, misses: int, tight_share: float = TIGHT_SHARE) -> ValidGraph | None:
     """With no misses it is in float32, as written. Otherwise its type may differ, and it is edited that often."""
 
     def attempt() -> ValidGraph:
@@ -77,7 +77,7 @@ def idiom(draw: Draw, name: str, misses: int, sharp_share: float = SHARP_SHARE) 
             graph = near_miss(draw, graph)
         return graph
 
-    return first_fit(attempt, 12, sharp_share)
+    return first_fit(attempt, 12, tight_share)
 
 
 def free_graph(draw: Draw, least: int = 2, most: int = MOST_NODES) -> ValidGraph | None:
@@ -139,13 +139,13 @@ def valid_graph(outputs: Sequence[Tensor]) -> ValidGraph:
 
 
 @np.errstate(all="ignore")
-def first_fit(attempt: Callable[[], ValidGraph], attempts: int, sharp_share: float = SHARP_SHARE) -> ValidGraph | None:
+def first_fit(attempt: Callable[[], ValidGraph], attempts: int, tight_share: float = TIGHT_SHARE) -> ValidGraph | None:
     for _ in range(attempts):
         try:
             graph = attempt()
             evidence = graph.evidence
-            is_sharp = evidence.decided >= sharp_share * evidence.elements
-            if graph.is_defined and (is_sharp or training_dropouts(graph.graph, graph.values)):
+            is_tight = evidence.decided >= tight_share * evidence.elements
+            if graph.is_defined and (is_tight or training_dropouts(graph.graph, graph.values)):
                 return graph
         except (CannotJudge, InvalidGraph):
             continue

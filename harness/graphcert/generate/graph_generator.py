@@ -29,7 +29,7 @@ from graphcert.tensors.rounding import as_float64, store
 T = TypeVar("T")
 
 FOLDABLE_NUMBERS = (1, 0, -1, 2, 0.5, 3, -2)
-SHARP_SHARE = 0.9
+TIGHT_SHARE = 0.9
 
 # Those that exporters write most, and that compilers therefore rewrite most.
 COMMON_OPERATORS = (
@@ -98,7 +98,7 @@ class GraphGenerator(Site):
         return (1,) * self.draw.integer(0, len(shape) + 1) if self.draw.boolean(0.3) else super().compatible(shape)
 
     def grow(self, operator: Operator, x: Tensor) -> list[Tensor]:
-        """The results of a drawn node on `x`; none, and no node, unless they are defined and have sharp bounds."""
+        """The results of a drawn node on `x`; none, and no node, unless they are defined and have tight bounds."""
         first = len(self.builder.nodes)
         results = (self.apply(operator, x) if self.accepts(operator, x) else None) or []
         return results if self.keep(first, results) else []
@@ -128,7 +128,7 @@ class GraphGenerator(Site):
             self.bounds |= operands | results
             self._bounded_nodes += 1
         evidence = Evidence.of(self.bounds[x.name])
-        return evidence.decided >= SHARP_SHARE * evidence.elements
+        return evidence.decided >= TIGHT_SHARE * evidence.elements
 
     # The rest is the vocabulary of idioms.
 

@@ -66,7 +66,7 @@ def mutant(draw: Draw, original: ValidGraph) -> ValidGraph | None:
             raise InvalidGraph("no edit was valid")
         return in_old_text(graph) if graph.graph.opset in OLD_OPSETS else graph
 
-    return first_fit(attempt, 4, sharp_share=0)
+    return first_fit(attempt, 4, tight_share=0)
 
 
 def stacked(draw: Draw, name: str) -> ValidGraph | None:
@@ -76,7 +76,7 @@ def stacked(draw: Draw, name: str) -> ValidGraph | None:
         graph = _idiom(draw, name)
         return _edited(draw, graph, draw.choice((0, 1, 2, 2, 3, 4) if name in IDIOMS else (0, 0, 0, 1, 2)))
 
-    return first_fit(attempt, 8, sharp_share=0)
+    return first_fit(attempt, 8, tight_share=0)
 
 
 def chained(draw: Draw, name: str) -> ValidGraph | None:
@@ -86,7 +86,7 @@ def chained(draw: Draw, name: str) -> ValidGraph | None:
         graph = _continued(draw, _idiom(draw, name), draw.choice(list(HUNTED_IDIOMS.values())))
         return _edited(draw, graph, draw.choice((0, 0, 1, 2)))
 
-    return first_fit(attempt, 8, sharp_share=0)
+    return first_fit(attempt, 8, tight_share=0)
 
 
 def _idiom(draw: Draw, name: str) -> ValidGraph:

@@ -208,7 +208,7 @@ def regression(draw: Draw, precision: str, widths: Sequence[int], samples: int =
 
 
 def shallow_network(draw: Draw, precision: str, gain: bool = False) -> Network:
-    """One layer whose gradients are exact on exact inputs, so that bounds are sharp with nothing observed."""
+    """One layer whose gradients are exact on exact inputs, so that bounds are tight with nothing observed."""
     layers = Layers(draw, precision)
     y = layers.gemm(layers.input((draw.integer(1, 3), draw.integer(1, 5))), _width(draw), draw.boolean())
     y = layers.activation(y.op("Relu")) if draw.boolean() else y

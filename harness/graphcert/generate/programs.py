@@ -25,7 +25,7 @@ def bare_program(net: Network, optimizer: Optimizer, **options: Any) -> Program:
 
 
 def watched_program(net: Network, optimizer: Optimizer, **options: Any) -> Program:
-    """Everything is observed that lockstep judging needs for sharp bounds."""
+    """Everything is observed that lockstep judging needs for tight bounds."""
     program = bare_program(net, optimizer, **options)
     watched = [*program.observe, *program.state(), names.SCALE_IN_USE, *map(names.gradient, net.weights)]
     if net.is_half:

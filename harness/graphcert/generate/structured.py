@@ -76,7 +76,7 @@ def foreign_node(draw: Draw, operator: Operator, type_: ElementType) -> ValidGra
         except (CannotJudge, InvalidGraph) as objection:
             raise RuntimeError(f"{operator.name} does not take its own example: {objection}") from objection
 
-    return first_fit(attempt, 6, sharp_share=0.5)
+    return first_fit(attempt, 6, tight_share=0.5)
 
 
 def _sequence_results(draw: Draw, sequence: Tensor, x: Tensor) -> list[Tensor]:

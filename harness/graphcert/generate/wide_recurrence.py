@@ -26,7 +26,7 @@ def _layer(draw: Draw, op: str) -> ValidGraph:
 
     builder = Builder(min(draw.opset, DEFAULT_OPSET))
     x = builder.input("x", uniform(1, steps, batch, width))
-    # A row of the recurrent weights sums to well under 1, so that errors die down and the bounds stay sharp.
+    # A row of the recurrent weights sums to well under 1, so that errors die down and the bounds stay tight.
     weights = uniform(width**-0.5, directions, rows, width), uniform(0.5 / size, directions, rows, size)
     bias = uniform(0.5, directions, 2 * rows)
     lengths = builder.input("lengths", rng.integers(1, steps + 1, batch, np.int32)) if draw.boolean(0.3) else None

@@ -19,8 +19,8 @@ from graphcert.hunt.equivalents import equivalents
 from graphcert.hunt.large import Timetable, large_sweep
 from graphcert.hunt.options import CorpusEntry, Options
 from graphcert.hunt.pieces import Pieces
-from graphcert.hunt.sweep import Topic, is_chosen, sweep
-from graphcert.hunt.trials import Attempt, Report, Trials
+from graphcert.hunt.sweep import CaseGenerator, is_chosen, sweep
+from graphcert.hunt.triage import Attempt, Report, Triage
 from graphcert.hunt.yields import DRAWS_BEFORE_EMPTY
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.codec import digest
@@ -58,7 +58,7 @@ class Hunter:
         self._chance = random.Random(f"{seed}/{first}")
         self._sweep = partial(sweep, seed, self._opset, first, jobs, backend.repertoire, combines=options.steers)
         self._large_sweep = partial(large_sweep, seed, self._opset, first, backend.repertoire)
-        self._require_topics(options.only)
+        self._require_generators(options.only)
         self._cases, self._large_cases = self._sweep(only=options.only), self._large_sweep(options.only)
         self._tried: Counter[str] = Counter()
         self._wasted: Counter[str] = Counter()
@@ -70,13 +70,13 @@ class Hunter:
             for entry in seeds:
                 if graph := entry.graph():
                     self._corpus.add(Seed(graph, not entry.is_generated), [name])
-        self._job, self.trials = job, Trials(backend, seed, self._chance, options, baseline, job)
-        self.attempt, self.learn = self.trials.attempt, self.trials.learn
+        self._job, self.triage = job, Triage(backend, seed, self._chance, options, baseline, job)
+        self.attempt, self.learn = self.triage.attempt, self.triage.learn
         self.start(deadline)
 
     def start(self, deadline: float) -> None:
         """The deadline is by `time.monotonic`, which all processes share."""
-        self._deadline = self.trials.deadline = deadline
+        self._deadline = self.triage.deadline = deadline
         self._timetable, self._started = Timetable(deadline), time.monotonic()
 
     @property
@@ -84,7 +84,7 @@ class Hunter:
         return time.monotonic() >= self._deadline
 
     def take_report(self, is_last: bool = False) -> Report:
-        report, self.trials.report = self.trials.report, Report()
+        report, self.triage.report = self.triage.report, Report()
         kept = self._corpus.smallest(_STORED_SEEDS) if is_last else {}
         return replace(
             report,
@@ -96,23 +96,23 @@ class Hunter:
     def work(self, seconds: float) -> None:
         """For about this long, or until something new is found."""
         until = min(time.monotonic() + seconds, self._deadline)
-        while time.monotonic() < until and not self.trials.report.found:
+        while time.monotonic() < until and not self.triage.report.found:
             name, asked, explore = self._next()
-            # A topic that mostly ends in refusals or known findings gets less of the time, but never none.
+            # A generator that mostly ends in refusals or known findings gets less of the time, but never none.
             if self._chance.random() < min(self._wasted[name] / (self._tried[name] + 0.5), _MOST_SKIPPED):
                 continue
             self._tried[name] += 1
-            self.trials.judged.clear()
+            self.triage.judged.clear()
             try:
                 self._wasted[name] += not explore()
             except SetupError:
                 raise
             except Exception:
-                self.trials.report.errors.append(without_paths(f"in {name}: {traceback.format_exc()}"))
-            for case in self.trials.judged:
-                self.trials.report.yields.add_judged(case.model, asked, self.trials.is_users_model)
+                self.triage.report.errors.append(without_paths(f"in {name}: {traceback.format_exc()}"))
+            for case in self.triage.judged:
+                self.triage.report.yields.add_judged(case.model, asked, self.triage.is_users_model)
 
-    def _require_topics(self, only: Sequence[str]) -> None:
+    def _require_generators(self, only: Sequence[str]) -> None:
         for word in only:
             is_pieces = word == "from" and bool(self._options.models)
             if not (is_pieces or any(self._sweep(only=[word])) or any(self._large_sweep([word]))):
@@ -121,33 +121,37 @@ class Hunter:
                 )
 
     def _next(self) -> tuple[str, list[str], Callable[[], bool]]:
-        """Give the next draw with the name of its topic, and the `--only` words and models that it stands for."""
+        """Give the next draw with the name of its generator, and the `--only` words and models that it stands for."""
         large = next(self._large_cases, None) if self._timetable.is_large else None
-        small = None if large else self._next_topic()
+        small = None if large else self._next_generator()
         self._backend.set_up(for_large=small is None, timeout_factor=_LARGE_TIMEOUT_FACTOR)
-        self.trials.is_users_model, only = bool(small and small[0].is_users_model), self._options.only
+        self.triage.is_users_model, only = bool(small and small[0].is_users_model), self._options.only
         if small:
-            topic = small[0]
-            asked = [word for word in only if topic.kind and is_chosen(topic.kind, topic.name, [word])]
-            return topic.name, ["from", topic.name] if topic.kind == "from" else asked, partial(self.explore, *small)
+            generator = small[0]
+            asked = [word for word in only if generator.kind and is_chosen(generator.kind, generator.name, [word])]
+            return (
+                generator.name,
+                ["from", generator.name] if generator.kind == "from" else asked,
+                partial(self.explore, *small),
+            )
         recipe, type_ = large or next(self._large_cases)
         name = f"large {recipe.rule} {recipe}[{type_}]"
         asked = [word for word in only if is_chosen("large", f"{recipe.name}[{type_}]", [word])]
         return name, asked, lambda: self.explore_large(recipe, type_, is_first=self._tried[name] == 1)
 
-    def _next_topic(self) -> tuple[Topic, Draw] | None:
+    def _next_generator(self) -> tuple[CaseGenerator, Draw] | None:
         """None if only large cases are wanted."""
         chance, draw = self._chance.random(), Draw.seeded(self._chance.getrandbits(64), self._opset)
         if self._corpus and self._options.steers and chance < _MUTANT_SHARE:
             name, (graph, is_users) = self._corpus.pick()
-            mutants = Topic(f"mutants for {name}", partial(mutant, original=graph), groups=("mutants",))
+            mutants = CaseGenerator(f"mutants for {name}", partial(mutant, original=graph), groups=("mutants",))
             return replace(mutants, is_users_model=is_users), draw
         if not (self._models and chance > 1 - _PIECE_SHARE) and (swept := next(self._cases, None)):
             self._turns = swept[0].turn + 1
             return swept
         if self._models:
             model = self._chance.choice(self._models)
-            return Topic(
+            return CaseGenerator(
                 f"pieces of {model.name}", partial(self._piece, model), 1, kind="from", is_users_model=True
             ), draw
         return None
@@ -155,7 +159,7 @@ class Hunter:
     def _piece(self, model: Pieces, draw: Draw) -> ValidGraph | None:
         """As it is the first time, and after that with edits."""
         if graph := model.drawn(draw):
-            self.trials.report.yields.add_piece(graph.case.model)
+            self.triage.report.yields.add_piece(graph.case.model)
         return mutant(draw, graph) if graph and _key(graph.case) in self._seen else graph
 
     def explore_large(self, recipe: Recipe, type_: ElementType, is_first: bool) -> bool:
@@ -169,27 +173,27 @@ class Hunter:
             is not Attempt.WASTED
         )
 
-    def explore(self, topic: Topic, draw: Draw) -> bool:
+    def explore(self, generator: CaseGenerator, draw: Draw) -> bool:
         """Whether the draw was of use. A graph that passes is tried as equivalent models, until one does not."""
-        graph = self._generated(topic, draw)
+        graph = self._generated(generator, draw)
         if not (graph and self._is_new(graph.case)):
             return False
         is_watched = len(graph.graph.nodes) > 1 and not isinstance(graph.case, WrappedCase)
         first = latest = self.attempt(graph.case, is_watched)
         if first is Attempt.PASSED and is_watched and not graph.case.model.functions:
-            self._corpus.add(Seed(graph, topic.is_users_model), self.trials.fired)
-        for equivalent in equivalents(draw, graph, topic.equivalents) if topic.equivalents else ():
+            self._corpus.add(Seed(graph, generator.is_users_model), self.triage.fired)
+        for equivalent in equivalents(draw, graph, generator.equivalents) if generator.equivalents else ():
             if latest is not Attempt.PASSED:
                 break
             if self._is_new(equivalent.case):
                 latest = self.attempt(equivalent.case)
         return first is not Attempt.WASTED
 
-    def _generated(self, topic: Topic, draw: Draw) -> ValidGraph | None:
-        """A topic whose first draw gives nothing is drawn again at once, so that even a short hunt can report it."""
-        for _ in range(1 if topic.groups or self._tried[topic.name] > 1 else DRAWS_BEFORE_EMPTY):
-            graph = topic.generate(draw)
-            self.trials.report.yields.add(topic, graph is not None)
+    def _generated(self, generator: CaseGenerator, draw: Draw) -> ValidGraph | None:
+        """A generator whose first draw gives nothing is tried again at once, so that a short hunt can report it."""
+        for _ in range(1 if generator.groups or self._tried[generator.name] > 1 else DRAWS_BEFORE_EMPTY):
+            graph = generator.generate(draw)
+            self.triage.report.yields.add(generator, graph is not None)
             if graph:
                 return graph
         return None

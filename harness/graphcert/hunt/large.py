@@ -30,7 +30,7 @@ def large_sweep(
     seed: int, opset: int, job: int, declared: Repertoire, only: Sequence[str] = ()
 ) -> Iterator[tuple[Recipe, ElementType]]:
     """Every recipe and type in turn, and between them the ones that have the most kernels."""
-    topics = [
+    generators = [
         (recipe, type_)
         for recipe in RECIPES
         for type_, first in recipe.opsets.items()
@@ -39,9 +39,12 @@ def large_sweep(
         and declared.has_type(type_)
         and all(map(declared.has_op, recipe.needs or [recipe.name]))
     ]
-    chance, weights = random.Random(f"{seed}/{job}/large"), [each.sweep * (1 + (t is FLOAT32)) for each, t in topics]
-    yield from ((each, type_) for each, type_ in topics if each.name in _OPENING and type_ is FLOAT32 and not job)
-    while topics:
-        for topic in chance.sample(topics, len(topics)):
-            yield topic
-            yield chance.choices(topics, weights)[0]
+    chance, weights = (
+        random.Random(f"{seed}/{job}/large"),
+        [each.sweep * (1 + (t is FLOAT32)) for each, t in generators],
+    )
+    yield from ((each, type_) for each, type_ in generators if each.name in _OPENING and type_ is FLOAT32 and not job)
+    while generators:
+        for generator in chance.sample(generators, len(generators)):
+            yield generator
+            yield chance.choices(generators, weights)[0]

@@ -15,7 +15,7 @@ from graphcert.driver.target import Target
 from graphcert.hunt.groups import Groups, Known
 from graphcert.hunt.hunter import Hunter
 from graphcert.hunt.options import Options
-from graphcert.hunt.trials import GRACE_SECONDS, Report, unreduced_id
+from graphcert.hunt.triage import GRACE_SECONDS, Report, unreduced_id
 from graphcert.hunt.yields import Yields
 from graphcert.interface.errors import SetupError
 from graphcert.interface.hooks import Registration
@@ -46,7 +46,7 @@ class Hunt:
             self._baseline = unless_fit.enter_context(_baseline(options))
             self._hunter = Hunter(backend, certification.settings.seed, 0, 0, self._jobs, options, self._baseline)
             unless_fit.pop_all()
-        self._hunter.trials.on_found = self._hold
+        self._hunter.triage.on_found = self._hold
         self.has_lost_jobs = False
 
     @property
@@ -217,7 +217,7 @@ def _hunt_for(leader: Connection, hunter: Hunter) -> None:
         leader.send(message)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
 
-    hunter.trials.on_found = lambda *found: send(found)
+    hunter.triage.on_found = lambda *found: send(found)
     while not hunter.is_done:
         try:
             hunter.work(_REPORT_SECONDS)

@@ -7,7 +7,7 @@ from itertools import count, permutations, product
 
 from graphcert.driver.repertoire import Repertoire
 from graphcert.generate import compositions, corners, mutants, structured
-from graphcert.generate.graph_generator import COMMON_OPERATORS, SHARP_SHARE
+from graphcert.generate.graph_generator import COMMON_OPERATORS, TIGHT_SHARE
 from graphcert.generate.idioms import HUNTED_IDIOMS, IDIOMS
 from graphcert.generate.validation import ValidGraph
 from graphcert.hunt import extremes
@@ -30,7 +30,7 @@ _EQUIVALENTS = 7
 
 
 @dataclass(frozen=True)
-class Topic:
+class CaseGenerator:
     """One idiom, pair of operators, or operator and type. Each graph is tried again as so many `equivalents`.
 
     A pair may have no valid graph at all, as when Sqrt is to follow Not. So it counts only towards the `groups` that
@@ -54,8 +54,8 @@ def sweep(
     repertoire: Repertoire | None = None,
     only: Sequence[str] = (),
     combines: bool = False,
-) -> Iterator[tuple[Topic, Draw]]:
-    """This job's share. Each kind goes through all its topics, in an order given by the seed, before it repeats one.
+) -> Iterator[tuple[CaseGenerator, Draw]]:
+    """Give this job's share. Each kind goes through all its generators, in a seeded order, before it repeats one.
 
     A round is one turn of each slot. `job` is the number of the first round, and `jobs` the step to the next.
     """
@@ -63,15 +63,15 @@ def sweep(
     round_, rng = _STEERED_ROUND if combines else _ROUND, Draw.seeded(seed, opset).rng()
     offered = (
         (kind, [each for each in listed if is_chosen(kind, each.name, only)])
-        for kind, listed in _topics(opset, declared)
+        for kind, listed in _generators(opset, declared)
     )
-    topics = {kind: listed for kind, listed in offered if listed and kind in round_}
-    orders = {kind: rng.permutation(len(listed)) for kind, listed in topics.items()}
-    for turn in count(job, jobs) if topics else ():
-        for slot, kind in ((slot, kind) for slot, kind in enumerate(round_) if kind in topics):
-            position = (turn * round_.count(kind) + round_[:slot].count(kind)) % len(topics[kind])
+    generators = {kind: listed for kind, listed in offered if listed and kind in round_}
+    orders = {kind: rng.permutation(len(listed)) for kind, listed in generators.items()}
+    for turn in count(job, jobs) if generators else ():
+        for slot, kind in ((slot, kind) for slot, kind in enumerate(round_) if kind in generators):
+            position = (turn * round_.count(kind) + round_[:slot].count(kind)) % len(generators[kind])
             yield (
-                replace(topics[kind][orders[kind][position]], turn=turn, kind=kind),
+                replace(generators[kind][orders[kind][position]], turn=turn, kind=kind),
                 Draw.seeded(f"{seed}/{turn}/{slot}", opset),
             )
 
@@ -90,7 +90,7 @@ def is_chosen(kind: str, name: str, only: Sequence[str]) -> bool:
     return any(each.lower() in words for each in only)
 
 
-def _topics(opset: int, declared: Repertoire) -> Iterator[tuple[str, Sequence[Topic]]]:
+def _generators(opset: int, declared: Repertoire) -> Iterator[tuple[str, Sequence[CaseGenerator]]]:
     versions = {name: [each for each in schema.versions(name) if each <= opset] for name in OPERATORS}
     names = [name for name in OPERATORS if versions[name] and declared.has_op(name)]
     mixed = [name for name in names if name in MIXED_OPERATORS]
@@ -101,49 +101,53 @@ def _topics(opset: int, declared: Repertoire) -> Iterator[tuple[str, Sequence[To
         if declared.has_type(type_)
     )
     yield "idiom", [_idiom(name) for name in IDIOMS]
-    yield "node", [_topic(f"{op}[{type_}]", _node, OPERATORS[op], type_) for op, type_ in typed]
+    yield "node", [_generator(f"{op}[{type_}]", _node, OPERATORS[op], type_) for op, type_ in typed]
     for kind, among in (("common pair", [name for name in names if name in COMMON_OPERATORS]), ("pair", mixed)):
         yield kind, [_pair(OPERATORS[a], OPERATORS[b]) for a, b in product(among, among)]
     common = [OPERATORS[name] for name in names if name in COMMON_OPERATORS]
     yield (
         "masked",
-        [_topic(f"masked {each.name}", extremes.masked_node, each) for each in common if FLOAT32 in each.types(opset)],
+        [
+            _generator(f"masked {each.name}", extremes.masked_node, each)
+            for each in common
+            if FLOAT32 in each.types(opset)
+        ],
     )
     conversions = permutations(filter(declared.has_type, extremes.CONVERTED_TYPES) if "Cast" in names else (), 2)
-    yield "conversion", [_topic(f"{a} to {b}", extremes.conversion, a, b) for a, b in conversions]
+    yield "conversion", [_generator(f"{a} to {b}", extremes.conversion, a, b) for a, b in conversions]
     yield "graph", [free_graphs(2, most) for most in (5, 12, 30)]
-    yield from _structured_topics(opset, declared, [OPERATORS[name] for name in names if name not in mixed])
+    yield from _structured_generators(opset, declared, [OPERATORS[name] for name in names if name not in mixed])
     blocks = [name for name in HUNTED_IDIOMS if name not in IDIOMS]  # few of their variants reach a fusion
-    yield "stacked", [_topic(f"stacked {name}", mutants.stacked, name) for name in (*IDIOMS, *blocks * 5)]
-    yield "chained", [_topic(f"chained {name}", mutants.chained, name) for name in HUNTED_IDIOMS]
+    yield "stacked", [_generator(f"stacked {name}", mutants.stacked, name) for name in (*IDIOMS, *blocks * 5)]
+    yield "chained", [_generator(f"chained {name}", mutants.chained, name) for name in HUNTED_IDIOMS]
 
 
-def _structured_topics(
+def _structured_generators(
     opset: int, declared: Repertoire, layers: Sequence[Operator]
-) -> Iterator[tuple[str, Sequence[Topic]]]:
+) -> Iterator[tuple[str, Sequence[CaseGenerator]]]:
     """The `layers` have many options and join no larger graph, so they get more turns in their main type."""
     floats = [each for each in layers if FLOAT32 in each.types(opset)]
-    yield "layer", [_topic(f"{each.name}[{FLOAT32}]", _node, each, FLOAT32) for each in floats]
+    yield "layer", [_generator(f"{each.name}[{FLOAT32}]", _node, each, FLOAT32) for each in floats]
     bodies = {"then": "If", "else": "If", "loop": "Loop", "scan": "Scan", "nested": "If"}
     kinds = [kind for kind in structured.WRAPPINGS if kind not in bodies or declared.has_op(bodies[kind])]
-    yield "wrapped", [_topic(f"graphs in {kind}", structured.in_wrapping, kind) for kind in kinds]
-    rare = [_topic(name, corners.corner, name) for name in corners.CORNERS if opset >= DEFAULT_OPSET]
+    yield "wrapped", [_generator(f"graphs in {kind}", structured.in_wrapping, kind) for kind in kinds]
+    rare = [_generator(name, corners.corner, name) for name in corners.CORNERS if opset >= DEFAULT_OPSET]
     nestings = [
         each for each in ((SEQUENCE,), (OPTIONAL,), (OPTIONAL, SEQUENCE)) if all(map(declared.has_container, each))
     ]
     yield (
         "corner",
-        rare + [_topic("-".join(each), structured.with_containers, each) for each in nestings if opset >= 16],
+        rare + [_generator("-".join(each), structured.with_containers, each) for each in nestings if opset >= 16],
     )
     old = [
-        _topic(f"{name}-{version}", structured.old_node, operator, version)
+        _generator(f"{name}-{version}", structured.old_node, operator, version)
         for name, operator in OPERATORS.items()
         for version in schema.old_versions(name)
         if declared.has_op(name) and not operator.random and operator.types(version)
     ]
     yield (
         "old opset",
-        old + [_topic(f"graphs in opset {each}", structured.old_graph, each) for each in schema.OLD_OPSETS] * 8,
+        old + [_generator(f"graphs in opset {each}", structured.old_graph, each) for each in schema.OLD_OPSETS] * 8,
     )
     foreign = (
         each for name, each in FOREIGN.items() if declared.has_domain(name.rpartition(".")[0]) and declared.has_op(name)
@@ -151,37 +155,39 @@ def _structured_topics(
     yield (
         "domain",
         [
-            _topic(f"{each.name}[{type_}]", structured.foreign_node, each, type_)
+            _generator(f"{each.name}[{type_}]", structured.foreign_node, each, type_)
             for each in foreign
             for type_ in each.own_types
         ],
     )
 
 
-def free_graphs(least: int, most: int) -> Topic:
+def free_graphs(least: int, most: int) -> CaseGenerator:
     """Growing one costs several times as much as trying it."""
-    return Topic(
+    return CaseGenerator(
         f"up to {most} nodes", lambda draw: compositions.free_graph(draw, least, most), equivalents=_EQUIVALENTS
     )
 
 
 def _node(draw: Draw, operator: Operator, type_: ElementType) -> ValidGraph | None:
-    """Some operators are seldom sharp in 16 bits, and blunt bounds still catch gross errors."""
+    """Some operators are seldom tight in 16 bits, and loose bounds still catch gross errors."""
     return compositions.single_node(draw, operator, type_) or compositions.single_node(draw, operator, type_, 0)
 
 
-def _idiom(name: str) -> Topic:
+def _idiom(name: str) -> CaseGenerator:
     def generate(draw: Draw) -> ValidGraph | None:
-        # Blunt bounds cannot certify anything, but they still catch gross errors, and mixed precision has no others.
-        return compositions.idiom(draw, name, draw.choice((0, 1, 1, 1, 1, 2)), draw.choice((SHARP_SHARE, 0)))
+        # Loose bounds cannot certify anything, but they still catch gross errors, and mixed precision has no others.
+        return compositions.idiom(draw, name, draw.choice((0, 1, 1, 1, 1, 2)), draw.choice((TIGHT_SHARE, 0)))
 
-    return Topic(name, generate)
+    return CaseGenerator(name, generate)
 
 
-def _pair(first: Operator, second: Operator) -> Topic:
+def _pair(first: Operator, second: Operator) -> CaseGenerator:
     groups = tuple(dict.fromkeys(f"pairs with {each.name}" for each in (first, second)))
-    return Topic(f"{first.name}-{second.name}", lambda draw: compositions.pair(draw, first, second), groups=groups)
+    return CaseGenerator(
+        f"{first.name}-{second.name}", lambda draw: compositions.pair(draw, first, second), groups=groups
+    )
 
 
-def _topic(name: str, generate: Callable[..., ValidGraph | None], *parameters: object) -> Topic:
-    return Topic(name, lambda draw: generate(draw, *parameters))
+def _generator(name: str, generate: Callable[..., ValidGraph | None], *parameters: object) -> CaseGenerator:
+    return CaseGenerator(name, lambda draw: generate(draw, *parameters))

@@ -1,4 +1,4 @@
-"""Which topics gave no graph. What a hunt never tried, it must not seem to have passed."""
+"""Which generators gave no graph. What a hunt never tried, it must not seem to have passed."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from onnx import ModelProto
 
 from graphcert.hunt.options import Options
-from graphcert.hunt.sweep import Topic
+from graphcert.hunt.sweep import CaseGenerator
 from graphcert.ops.graph import nested_nodes
 from graphcert.ops.registry import OPERATORS
 from graphcert.results.records import Result, Verdict
 from graphcert.results.text import listed
 
-DRAWS_BEFORE_EMPTY = 8  # draws, before a topic that has given nothing counts as empty
+DRAWS_BEFORE_EMPTY = 8  # draws, before a generator that has given nothing counts as empty
 # Only one pair in nine with Xor has a graph. So many draws all miss by chance once in three million times.
 _DRAWS_BEFORE_EMPTY_GROUP = 128
 _LISTED = 40
@@ -22,7 +22,7 @@ _IN_MODEL = "the model's {}"
 
 @dataclass
 class Yields:
-    """The draws of each topic, and how many of them gave a graph."""
+    """The draws of each generator, and how many of them gave a graph."""
 
     draws: Counter[str] = field(default_factory=Counter)
     graphs: Counter[str] = field(default_factory=Counter)
@@ -30,9 +30,9 @@ class Yields:
     checked: set[str] = field(default_factory=set)  # the words of `--only`, and the models, of which a case was judged
     wanted: set[str] = field(default_factory=set)  # the operators in the pieces of a user's model
 
-    def add(self, topic: Topic, gave_graph: bool) -> None:
-        self.groups.update(topic.groups)
-        for name in topic.groups or (topic.name,):
+    def add(self, generator: CaseGenerator, gave_graph: bool) -> None:
+        self.groups.update(generator.groups)
+        for name in generator.groups or (generator.name,):
             self.draws[name] += 1
             self.graphs[name] += gave_graph
 

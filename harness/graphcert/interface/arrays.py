@@ -17,7 +17,7 @@ Arrays: TypeAlias = Mapping[str, Array]
 _LONGEST_SETTING = 4096
 
 
-def outline(array: Array) -> Array:
+def shape_and_type(array: Array) -> Array:
     """Its type and shape, in no memory. An array that could be a list of axes or the like is kept."""
     return array if array.size <= _LONGEST_SETTING else np.broadcast_to(np.zeros((), array.dtype), array.shape)
 

@@ -1,4 +1,4 @@
-"""Judging a model that is too deep for bounds to stay sharp from its inputs to its outputs."""
+"""Judging a model that is too deep for bounds to stay tight from its inputs to its outputs."""
 
 import contextlib
 import math
@@ -16,7 +16,7 @@ from graphcert.interface.errors import Unsupported
 from graphcert.interface.failure import Cause, Failure
 from graphcert.modelcheck import blame
 from graphcert.modelcheck.ensemble import Ensemble, percent
-from graphcert.modelcheck.perturbation import Perturber, require_room_to_perturb, without_witness
+from graphcert.modelcheck.perturbation import Perturber, require_room_to_perturb, without_observed_errors
 from graphcert.modelcheck.segments import Coverage, judge_segments
 from graphcert.modelcheck.trial import MOST_RETURNED, Trial, judged, verdict
 from graphcert.models.cutting import crossing, label
@@ -30,7 +30,7 @@ from graphcert.results.text import listed
 
 _SEGMENT_NODES = 24
 _FINE = 2**-6  # a tolerance on the outputs below which a second set of segments would add nothing
-_NEAR_WITNESS = 1 / 16
+_NEAR_OBSERVED = 1 / 16
 
 
 class Doubt(NamedTuple):
@@ -48,8 +48,8 @@ class DeepCheck:
 
     def __init__(self, trial: Trial) -> None:
         self._trial, self._graph = trial, trial.graph
-        self._witness: Arrays = {}  # every tensor, from the run that was judged node by node
-        self._blunt_nodes: set[int] = set()  # the nodes in which that run could hide a gross error
+        self._observed: Arrays = {}  # every tensor, from the run that was judged node by node
+        self._loose_nodes: set[int] = set()  # the nodes in which that run could hide a gross error
         self._tolerance = 0.0
         self.has_failed = False
         self.open: dict[str, Doubt] = {}  # the outputs that are not decided
@@ -85,14 +85,14 @@ class DeepCheck:
         coverage, failures = self._by_bounds(name, observed)
         if failures:
             return failures
-        self._witness, self._blunt_nodes = observed, {*coverage.unjudged, *coverage.blunt}
+        self._observed, self._loose_nodes = observed, {*coverage.unjudged, *coverage.loose}
         note = f"{len(nodes) - len(coverage.unjudged)} of {len(nodes)} nodes were judged"
         if self._trial.has_bodies:
             note += ", which are those that its branches and loops run on these inputs"
         if coverage.estimated:
             note += f", {len(coverage.estimated)} also by an estimate that shows errors of {percent(MOST_DRIFT)}"
-        if coverage.blunt:
-            note += f"; these have blunt bounds: {listed([label(nodes[at]) for at in coverage.blunt], 10)}"
+        if coverage.loose:
+            note += f"; these have loose bounds: {listed([label(nodes[at]) for at in coverage.loose], 10)}"
         outcomes = [judged(name, coverage.evidence, note)]
         if gaps := [f"{label(nodes[position])}: {reason}" for position, reason in coverage.unjudged.items()]:
             lines = [*gaps[:200], f"and {len(gaps) - 200} more"] if gaps[200:] else gaps
@@ -104,22 +104,22 @@ class DeepCheck:
         perturbed = dict(self._perturber.ensembles(outputs))
         # Our own plain evaluation is a legal one, and so is the run that was judged node by node.
         ensembles = {
-            key: _beside(each, trial.values.get(key), self._witness.get(key)) for key, each in perturbed.items()
+            key: _beside(each, trial.values.get(key), self._observed.get(key)) for key, each in perturbed.items()
         }
         try:
             shown = {key: each.judge(key, trial.outputs[key]) for key, each in ensembles.items()}
         except Failure as failure:
             return [self._hidden(name, trial.case, failure, ensembles)]
         for key, each in perturbed.items():
-            if drift := self._drift(key, _beside(without_witness(each), trial.values.get(key))):
+            if drift := self._drift(key, _beside(without_observed_errors(each), trial.values.get(key))):
                 return [drift]
         notes, self._tolerance = [], max(ensembles[key].tolerance if key in ensembles else math.inf for key in outputs)
         for key in outputs:
             size, ensemble = trial.outputs[key].size, ensembles.get(key)
             if ensemble and ensemble.is_decisive:
                 continue
-            distance = self._from_witness(key)
-            if distance and distance.share < _NEAR_WITNESS:
+            distance = self._from_observed(key)
+            if distance and distance.share < _NEAR_OBSERVED:
                 shown[key] = Evidence(size, size)
                 notes.append(f"{key} is within {percent(distance.share)} of the run that was judged node by node")
                 continue
@@ -140,12 +140,12 @@ class DeepCheck:
             return [verdict(name, Verdict.UNDECIDED, "\n".join(notes))]
         return [judged(name, sum(shown.values(), Evidence()), "; ".join(notes[:3]))]
 
-    def _drift(self, name: str, unwitnessed: Ensemble) -> Outcome | None:
-        """The witness widens the tolerance, so small errors at many nodes must not add up to a gross one unseen."""
+    def _drift(self, name: str, unwidened: Ensemble) -> Outcome | None:
+        """Check that small errors at many nodes, which widen the tolerance, do not add up to a gross one unseen."""
         trial, rule = self._trial, STABILITY["long-sum"]
 
         def judge(outputs: Arrays) -> None:
-            if (error := unwitnessed.error_of(outputs[name])) > max(unwitnessed.tolerance, MOST_DRIFT):
+            if (error := unwidened.error_of(outputs[name])) > max(unwidened.tolerance, MOST_DRIFT):
                 summary = f"{name} is off by {percent(error)} of its RMS. No one node is wrong, but their errors add up"
                 raise Failure(Cause.WRONG_VALUE, summary, tensor=name, errors={"gross": min(error, 1e300)})
 
@@ -155,14 +155,14 @@ class DeepCheck:
             return trial.investigated(rule.id, trial.shown_by(judge, trial.sequence, failure), rule.statement)
         return None
 
-    def _from_witness(self, name: str) -> Distance | None:
-        """Only if no gross error could hide in any node that this output of the witness depends on."""
+    def _from_observed(self, name: str) -> Distance | None:
+        """Only if no gross error could hide in any node that this output of the observed run depends on."""
         needed = {id(node) for node in needed_for(self._graph.nodes, [name])[0]}
-        if name not in self._witness or nesting_of(self._witness[name]) or name in random_tensors(self._graph):
+        if name not in self._observed or nesting_of(self._observed[name]) or name in random_tensors(self._graph):
             return None
-        if any(id(self._graph.nodes[position]) in needed for position in self._blunt_nodes):
+        if any(id(self._graph.nodes[position]) in needed for position in self._loose_nodes):
             return None
-        ours, theirs = self._trial.outputs[name], self._witness[name]
+        ours, theirs = self._trial.outputs[name], self._observed[name]
         return None if is_mostly_nan(theirs) or ours.shape != theirs.shape else Distance.between(ours, theirs)
 
     def _segments(self) -> list[Outcome]:
@@ -197,7 +197,7 @@ class DeepCheck:
 
     @cached_property
     def _perturber(self) -> Perturber:
-        return Perturber(self._graph, self._trial.case.inputs, self._trial.numerics, self._witness)
+        return Perturber(self._graph, self._trial.case.inputs, self._trial.numerics, self._observed)
 
     def _run(self, name: str, case: GraphCase) -> Arrays | Outcome:
         trial = self._trial
@@ -224,14 +224,14 @@ class DeepCheck:
 
     def _hidden(self, name: str, case: GraphCase, failure: Failure, ensembles: Mapping[str, Ensemble]) -> Outcome:
         failure = failure.amended(summary=f"{failure.summary}, by an estimate")
-        values = overlaid(self._witness, self._trial.values)
+        values = overlaid(self._observed, self._trial.values)
         return blame.hidden_node(self._trial, name, case, failure, partial(_judge_all, ensembles), values)
 
 
-def _beside(ensemble: Ensemble, *witnesses: Array | None) -> Ensemble:
-    for witness in witnesses:
-        if witness is not None and witness.shape == ensemble.centre.shape:
-            ensemble = ensemble.beside(witness)
+def _beside(ensemble: Ensemble, *observations: Array | None) -> Ensemble:
+    for observed in observations:
+        if observed is not None and observed.shape == ensemble.centre.shape:
+            ensemble = ensemble.beside(observed)
     return ensemble
 
 

@@ -56,9 +56,9 @@ class Ensemble:
         is_ordinary = self.type.is_float and every(np.isfinite(values))
         return (Interval.ordinary if is_ordinary else Interval.between)(self.type, values, values)
 
-    def beside(self, witness: Array) -> Self:
+    def beside(self, observed: Array) -> Self:
         """With a further run, which was judged in another way. It shows how this backend really rounds."""
-        values = np.where(np.isfinite(as_float64(witness)), witness.astype(self.centre.dtype), self.centre)
+        values = np.where(np.isfinite(as_float64(observed)), observed.astype(self.centre.dtype), self.centre)
         return replace(self, runs=[*self.runs, values])
 
     def _drift(self, run: Array) -> Array:

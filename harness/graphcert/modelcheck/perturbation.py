@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphcert.interface.arrays import Array, Arrays, outline
+from graphcert.interface.arrays import Array, Arrays, shape_and_type
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.interface.numerics import Numerics
 from graphcert.interface.room import require_room
@@ -24,7 +24,7 @@ from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node, walk
 from graphcert.ops.registry import has_draws, has_trait, operator_for
 from graphcert.ops.traits import Trait
-from graphcert.oracle.bounds import Bounder, Latitude
+from graphcert.oracle.bounds import Bounder, Deviation
 from graphcert.oracle.distance import rms
 from graphcert.oracle.large import node_blocks
 from graphcert.tensors.interval import Interval
@@ -38,19 +38,19 @@ _MANY_JUMPS = 8  # in each run. With fewer, all runs may by chance miss the one 
 
 
 class Perturber:
-    """The perturbed runs of one graph. The last also makes the very errors that the `witness` made at each node."""
+    """The perturbed runs of one graph. The last also makes the errors that the `observed` run made at each node."""
 
     def __init__(
         self,
         graph: Graph,
         inputs: Arrays,
         numerics: Numerics,
-        witness: Arrays,
+        observed: Arrays,
         generator: np.random.Generator | None = None,
     ) -> None:
         self._graph, self._given = graph, {**graph.constants, **inputs}
-        self._witness = overlaid(self._given, witness)
-        self._bounder = Bounder(numerics, latitude=Latitude.ACCURATE)
+        self._observed = overlaid(self._given, observed)
+        self._bounder = Bounder(numerics, deviation=Deviation.ACCURATE)
         self._generator = generator or np.random.default_rng(0)
         self.gaps: dict[str, str] = {}  # why a tensor has no ensemble
 
@@ -130,18 +130,18 @@ class Perturber:
                 result = self._jumped(node, name, operands, result, bounds)
             else:
                 result = self._rounded(
-                    result, bounds, has_draws(node.op), self._witnessed_error(node, name, bounds.shape)
+                    result, bounds, has_draws(node.op), self._observed_error(node, name, bounds.shape)
                 )
             is_still = all(np.array_equal(each, result.centre, equal_nan=bounds.type.is_float) for each in result.runs)
             results[name] = replace(result, runs=[]) if is_still else result
         return results
 
     def _in_blocks(self, node: Node, operands: dict[str, Ensemble]) -> dict[str, Ensemble] | None:
-        """For a large node with one result, as the witness has shown. Jumps are counted over a whole tensor."""
-        if len(node.outputs) > 1 or has_trait(node.op, Trait.JUMPS) or (name := node.outputs[0]) not in self._witness:
+        """For a large node with one result, as the observed run has shown. Jumps are counted over a whole tensor."""
+        if len(node.outputs) > 1 or has_trait(node.op, Trait.JUMPS) or (name := node.outputs[0]) not in self._observed:
             return None
-        like = self._witness[name]
-        tensors = {key: outline(each.stored(None)) for key, each in operands.items() if each.centre.size < 2**12}
+        like = self._observed[name]
+        tensors = {key: shape_and_type(each.stored(None)) for key, each in operands.items() if each.centre.size < 2**12}
         tensors = {
             key: np.broadcast_to(np.zeros((), each.type.dtype), each.centre.shape) for key, each in operands.items()
         } | tensors
@@ -150,8 +150,8 @@ class Perturber:
         centre, *runs = (np.empty(like.shape) for _ in range(_RUNS + 1))
         is_noisy = has_runs = False
         for block in blocks:
-            witnessed = block.take(self._witness, (key for key in block.regions if key in self._witness))
-            inner = Perturber(block.graph, {}, self._bounder.numerics, witnessed, self._generator)
+            seen = block.take(self._observed, (key for key in block.regions if key in self._observed))
+            inner = Perturber(block.graph, {}, self._bounder.numerics, seen, self._generator)
             known = {key: each.part(block.index(key)) for key, each in operands.items()}
             known |= {key: Ensemble.of(array) for key, array in block.graph.constants.items()}
             for part in block.graph.nodes:
@@ -174,18 +174,18 @@ class Perturber:
             raise CannotJudge("rounding errors may change which steps it takes")
         return {name: known[name] for name in node.outputs if name}
 
-    def _witnessed_error(self, node: Node, name: str, shape: tuple[int, ...]) -> Array:
-        known = self._witness
+    def _observed_error(self, node: Node, name: str, shape: tuple[int, ...]) -> Array:
+        known = self._observed
         if not all(each in known for each in (name, *node.inputs) if each) or known[name].shape != shape:
             return np.zeros(())
         right = _evaluated(node, known)[name]
         return _finite_or_zero(as_float64(known[name]) - right)
 
-    def _rounded(self, result: Ensemble, bounds: Interval, is_random: bool, witnessed: Array) -> Ensemble:
+    def _rounded(self, result: Ensemble, bounds: Interval, is_random: bool, seen: Array) -> Ensemble:
         centre, type_ = as_float64(result.centre), bounds.type
         bias, noise = _rounding_errors(centre, bounds, is_random)
         errors = [bias, *(self._signs(centre) * noise for _ in range(_RUNS - 1))]
-        errors[-1] = errors[-1] + witnessed
+        errors[-1] = errors[-1] + seen
         runs = [np.asarray(run + error) for run, error in zip(result.runs, errors, strict=True)]
         # Extra precision may hide an overflow, so only every other run has it.
         for number in range(0, _RUNS, 2):
@@ -230,7 +230,7 @@ def require_room_to_perturb(graph: Graph, values: Arrays) -> None:
             live.pop(name, None)
 
 
-def without_witness(ensemble: Ensemble) -> Ensemble:
+def without_observed_errors(ensemble: Ensemble) -> Ensemble:
     return replace(ensemble, runs=ensemble.runs[:-1])
 
 

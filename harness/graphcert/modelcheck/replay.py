@@ -39,7 +39,7 @@ from graphcert.suite.requirement import Requirement, for_given_cases
 
 # Beyond these, bounds carried through the whole graph cost much and say nothing.
 _MOST_NODES, _MOST_WEIGHTS = 100, 4_000_000
-_SHARP_ENOUGH = 0.9
+_TIGHT_ENOUGH = 0.9
 
 
 @dataclass
@@ -121,7 +121,7 @@ class Replay:
         """One compiled model runs all data sets in order. The case carries its bounds from one check to the next."""
         case = BoundedCase.of(self._trials[-1].sequence)
         with contextlib.suppress(CannotJudge):
-            case.is_large |= any(trial.elements(trial.outlines) > LARGE for trial in self._trials)
+            case.is_large |= any(trial.elements(trial.shapes_and_types) > LARGE for trial in self._trials)
         return case
 
     @property
@@ -159,7 +159,7 @@ class Replay:
 
     def _of_set(self, data: DataSet, trial: Trial, is_judged: bool) -> Iterator[Outcome]:
         doubts, has_failed = dict[str, Doubt](), False
-        if not (is_judged and self._has_sharp_bounds(trial)):
+        if not (is_judged and self._has_tight_bounds(trial)):
             try:
                 deep = DeepCheck(trial)
             except CannotJudge as gap:
@@ -190,14 +190,14 @@ class Replay:
             message += f"What would decide it: {_remedy(trial, doubt)}."
             yield verdict(OUTPUTS, Verdict.UNDECIDED, message)
 
-    def _has_sharp_bounds(self, trial: Trial) -> bool:
+    def _has_tight_bounds(self, trial: Trial) -> bool:
         """On each output. NaN is nearly any mistake's answer too, so it counts only where a finding is about it."""
         for name in trial.graph.outputs:
             shown, nans = Evidence(), 0
             for _, each in self._sequence.output_bounds(trial.numerics, name, len(trial.earlier)):
                 nans += 0 if self.subject.is_finding or not each.type.is_float else int(np.count_nonzero(each.only_nan))
                 shown += Evidence.of(each)
-            if shown.decided < _SHARP_ENOUGH * shown.elements or 2 * (shown.decided - nans) < trial.outputs[name].size:
+            if shown.decided < _TIGHT_ENOUGH * shown.elements or 2 * (shown.decided - nans) < trial.outputs[name].size:
                 return False
         return True
 

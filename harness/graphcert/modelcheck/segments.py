@@ -14,7 +14,7 @@ from graphcert.interface.numerics import Numerics
 from graphcert.models.store import overlaid
 from graphcert.ops.blocks import Index
 from graphcert.ops.graph import Graph, Node, walk
-from graphcert.oracle.bounds import Bounder, Latitude, around_observed
+from graphcert.oracle.bounds import Bounder, Deviation, around_observed
 from graphcert.oracle.evidence import Evidence, best_decided
 from graphcert.oracle.judge import has_readings, judge_tensor
 from graphcert.oracle.large import node_blocks
@@ -31,7 +31,7 @@ class Coverage:
     """How a graph was judged. Nodes go by position.
 
     The `poor` are legal but far from the float64 result. The `estimated` have bounds that could hide a gross error, and
-    were held to that result instead. In the `blunt` a gross error could still hide.
+    were held to that result instead. In the `loose` a gross error could still hide.
     """
 
     evidence: Evidence = field(default_factory=Evidence)
@@ -39,7 +39,7 @@ class Coverage:
     poor: dict[int, Failure] = field(default_factory=dict)
     unjudged: dict[int, str] = field(default_factory=dict)
     estimated: list[int] = field(default_factory=list)
-    blunt: list[int] = field(default_factory=list)
+    loose: list[int] = field(default_factory=list)
 
     def take(self, position: int, part: "Coverage") -> None:
         """All that it says is about the node at this position."""
@@ -48,7 +48,7 @@ class Coverage:
         self.poor.update(product([position], part.poor.values()))
         self.unjudged.update(product([position], part.unjudged.values()))
         self.estimated += [position] * (bool(part.estimated) and position not in self.estimated)
-        self.blunt += [position] * bool(part.blunt)
+        self.loose += [position] * bool(part.loose)
 
 
 def judge_segments(
@@ -58,9 +58,9 @@ def judge_segments(
 
     A result outside its bounds may come from regrouping with earlier nodes, unless the node also `fails_alone`.
     """
-    coverage = _judged(graph, inputs, observed, Bounder(numerics, latitude=Latitude.ACCURATE), fails_alone)
-    if coverage.wrong and has_readings(graph.nodes, Latitude.LEGAL):
-        illegal = _judged(graph, inputs, observed, Bounder(numerics, latitude=Latitude.LEGAL), fails_alone).wrong
+    coverage = _judged(graph, inputs, observed, Bounder(numerics, deviation=Deviation.ACCURATE), fails_alone)
+    if coverage.wrong and has_readings(graph.nodes, Deviation.LEGAL):
+        illegal = _judged(graph, inputs, observed, Bounder(numerics, deviation=Deviation.LEGAL), fails_alone).wrong
         coverage.poor |= {at: failure for at, failure in coverage.wrong.items() if at not in illegal}
         coverage.wrong = illegal
     return coverage
@@ -115,8 +115,8 @@ def _judged(
                 evidence = best_decided(evidence, drift)
                 coverage.estimated += [position] * (position not in coverage.estimated[-1:])
             coverage.evidence += evidence
-            if 2 * evidence.decided < evidence.elements and position not in coverage.blunt:
-                coverage.blunt.append(position)
+            if 2 * evidence.decided < evidence.elements and position not in coverage.loose:
+                coverage.loose.append(position)
         for name in spent:
             known.pop(name, None)
     return coverage
@@ -135,11 +135,11 @@ def _in_blocks(node: Node, given: Arrays, observed: Arrays, bounder: Bounder) ->
             if failure.wrong_places is None:
                 return None
             wrong.append((block.index(failure.details["tensor"]), failure.with_traceback(None)))
-        whole.take(0, replace(part, blunt=[]))
+        whole.take(0, replace(part, loose=[]))
     if wrong:
         name = wrong[0][1].details["tensor"]
         whole.wrong[0] = joined(observed[name].shape, [each for each in wrong if each[1].details["tensor"] == name])
-    return replace(whole, blunt=[0] * (2 * whole.evidence.decided < whole.evidence.elements))
+    return replace(whole, loose=[0] * (2 * whole.evidence.decided < whole.evidence.elements))
 
 
 def _bounds_of(
@@ -179,6 +179,6 @@ def _regrouped(graph: Graph, position: int, given: Arrays, observed: Arrays, bou
             results = _bounds_of(node, known, given, observed, bounder)
         except (CannotJudge, InvalidGraph):
             continue
-        # Only sums and products regroup. Anything else would just blunt the bounds, and excuse a real error.
+        # Only sums and products regroup. Anything else would just loose the bounds, and excuse a real error.
         known |= {name: x for name, x in results.items() if x.expression is not None or name not in observed}
     return known

@@ -18,7 +18,7 @@ from graphcert.modelcheck.training import TRAINING
 from graphcert.models.cutting import with_late_weights
 from graphcert.models.inputs import data_set
 from graphcert.models.testdata import MODEL_FILE, DataSet, data_set_folders, is_model_file, read_data_sets
-from graphcert.models.values import plain_outlines
+from graphcert.models.values import plain_shapes_and_types
 from graphcert.ops.functions import inlined
 from graphcert.ops.graph import Graph
 from graphcert.results.files import FINDING_FILE, RESULTS_FILE
@@ -154,5 +154,5 @@ def _evaluated(subject: CheckInput) -> CheckInput:
     """A backend must not be blamed for inputs that the model cannot take."""
     for each in subject.sets:
         with contextlib.suppress(CannotJudge):
-            plain_outlines(with_late_weights(Graph.from_model(inlined(each.case.model))), each.case.inputs)
+            plain_shapes_and_types(with_late_weights(Graph.from_model(inlined(each.case.model))), each.case.inputs)
     return subject

@@ -80,9 +80,9 @@ class TrainingCheck:
         gradients = sum(name.startswith(names.GRADIENT) for name in program.observe)
         note = f"{gradients} gradients and {len(program.weights)} updates were judged in each of {steps} steps"
         yield self._routed(judged(TRAINING.id, evidence, note))
-        if blunt := list(self._judge.blunt):
+        if loose := list(self._judge.loose):
             why = "its bounds are wide and it is far from the float64 result, or it is not finite"
-            yield verdict(OUTPUTS, Verdict.UNDECIDED, f"a gross error in {listed(blunt)} would not have shown: {why}")
+            yield verdict(OUTPUTS, Verdict.UNDECIDED, f"a gross error in {listed(loose)} would not have shown: {why}")
         else:
             yield from map(self._routed, self._fused(inquiry))
 

@@ -12,7 +12,7 @@ from graphcert.driver.target import Target
 from graphcert.findings.counterexample import Counterexample
 from graphcert.findings.investigation import Inquiry, Investigation
 from graphcert.findings.rules import ALLOWED
-from graphcert.interface.arrays import Array, Arrays, outline
+from graphcert.interface.arrays import Array, Arrays, shape_and_type
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.containers import nesting_of
 from graphcert.interface.errors import CannotJudge
@@ -21,7 +21,7 @@ from graphcert.interface.numerics import Numerics
 from graphcert.models.cutting import observing, stretch_case, stretches, with_late_weights
 from graphcert.models.store import TensorStore, overlaid
 from graphcert.models.unrolling import unrolled
-from graphcert.models.values import plain_outlines, plain_results
+from graphcert.models.values import plain_results, plain_shapes_and_types
 from graphcert.ops.custom import read_model
 from graphcert.ops.functions import inlined
 from graphcert.ops.graph import Graph, declared_type
@@ -80,20 +80,24 @@ class Trial:
         return store
 
     @cached_property
-    def outlines(self) -> dict[str, Array]:
+    def shapes_and_types(self) -> dict[str, Array]:
         """Of the results among them."""
         if "values" not in vars(self):
-            return plain_outlines(self.graph, self.case.inputs)
-        return {name: outline(self.values[name]) for name in self.tensors if name in self.values}
+            return plain_shapes_and_types(self.graph, self.case.inputs)
+        return {name: shape_and_type(self.values[name]) for name in self.tensors if name in self.values}
 
     def elements(self, names: Iterable[str]) -> int:
-        return sum(self.outlines[name].size for name in names if name in self.outlines)
+        return sum(self.shapes_and_types[name].size for name in names if name in self.shapes_and_types)
 
     @property
     def needs_several_runs(self) -> bool:
         """Whether its tensors are too many to hold at once, and all known, so that it can be run in stretches."""
-        is_plain = not any(map(nesting_of, self.outlines.values()))
-        return is_plain and self.elements(self.outlines) > MOST_RETURNED and self.outlines.keys() >= set(self.tensors)
+        is_plain = not any(map(nesting_of, self.shapes_and_types.values()))
+        return (
+            is_plain
+            and self.elements(self.shapes_and_types) > MOST_RETURNED
+            and self.shapes_and_types.keys() >= set(self.tensors)
+        )
 
     @cached_property
     def outputs(self) -> dict[str, Array]:
@@ -116,8 +120,8 @@ class Trial:
         if not self.needs_several_runs:
             yield self.observing(self.tensors)
             return
-        for nodes in stretches(self.graph, self.outlines, MOST_RETURNED // 2):
-            yield stretch_case(self.graph, nodes, overlaid(observed, self.values), self.outlines)
+        for nodes in stretches(self.graph, self.shapes_and_types, MOST_RETURNED // 2):
+            yield stretch_case(self.graph, nodes, overlaid(observed, self.values), self.shapes_and_types)
 
     def every_tensor(self) -> Arrays:
         """As the backend computes them."""

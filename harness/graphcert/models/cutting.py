@@ -103,11 +103,11 @@ def piece(graph: Graph, values: Arrays, outputs: Iterable[str], most_nodes: int 
     return GraphCase(cut.to_model(), fed)
 
 
-def stretches(graph: Graph, outlines: Arrays, most: int) -> Iterator[list[Node]]:
+def stretches(graph: Graph, shapes_and_types: Arrays, most: int) -> Iterator[list[Node]]:
     """Its nodes in order, in runs whose results come to at most so many elements, or that have one node."""
     nodes, count = list[Node](), 0
     for node in graph.nodes:
-        size = sum(outlines[name].size for name in node.outputs if name)
+        size = sum(shapes_and_types[name].size for name in node.outputs if name)
         if nodes and count + size > most:
             yield nodes
             nodes, count = [], 0
@@ -116,9 +116,9 @@ def stretches(graph: Graph, outlines: Arrays, most: int) -> Iterator[list[Node]]
     yield nodes
 
 
-def stretch_case(graph: Graph, nodes: Sequence[Node], values: Arrays, outlines: Arrays) -> GraphCase:
+def stretch_case(graph: Graph, nodes: Sequence[Node], values: Arrays, shapes_and_types: Arrays) -> GraphCase:
     """These nodes with all their results returned. Shapes and the like are constants, as many compilers need."""
-    made = {name: TensorType.of(outlines[name]) for node in nodes for name in node.outputs if name}
+    made = {name: TensorType.of(shapes_and_types[name]) for node in nodes for name in node.outputs if name}
     read = {name: values[name] for node in nodes for name in node.inputs if name and name not in made}
     constants = {name: x for name, x in read.items() if name in graph.constants or (x.ndim < 2 and x.size <= 8)}
     fed = {name: x for name, x in read.items() if name not in constants}

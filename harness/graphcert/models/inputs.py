@@ -19,9 +19,9 @@ from graphcert.models.input_files import read_input_files
 from graphcert.models.integers import filled, is_constant, with_varied_integers
 from graphcert.models.lengths import suitable_lengths, with_named_lengths
 from graphcert.models.limits import MOST_JUDGED
-from graphcert.models.mending import declare_inputs, declare_outputs
 from graphcert.models.rehearsal import Rehearsal, is_whole
-from graphcert.models.testdata import DataSet, read_mended_model, require_fitting_inputs, require_valid_file
+from graphcert.models.repairs import declare_inputs, declare_outputs
+from graphcert.models.testdata import DataSet, read_repaired_model, require_fitting_inputs, require_valid_file
 from graphcert.models.values import Unsuitable
 from graphcert.ops.functions import inlined
 from graphcert.ops.graph import Graph, TensorType, needed_for
@@ -41,7 +41,7 @@ _FLOATS: dict[str, _Floats] = {
 
 def data_set(path: Path, files: Sequence[str], dims: Sequence[str], seed: int) -> DataSet:
     """`files` are FILE or NAME=FILE, and `dims` NAME=N. Raises `SetupError` for whatever does not fit."""
-    model, notes = read_mended_model(path)
+    model, notes = read_repaired_model(path)
     names = fed_inputs(model)
     given = read_input_files(files, names, [value.name for value in model.graph.input if value.name not in names])
     if given:

@@ -26,7 +26,7 @@ from graphcert.interface.cases import GraphCase
 from graphcert.interface.containers import SEQUENCE, Nesting, from_user, items, nesting_of, nestings, tensors_in
 from graphcert.interface.errors import CannotJudge, SetupError, one_line
 from graphcert.models.limits import all_tensors, require_few_bytes, require_modest_model
-from graphcert.models.mending import declare_inputs, mend
+from graphcert.models.repairs import declare_inputs, repair
 from graphcert.ops.graph import Graph
 from graphcert.ops.validity import ONNX_ERRORS
 from graphcert.tensors.types import type_coded
@@ -42,7 +42,7 @@ class DataSet:
     name: str
     case: GraphCase
     outputs: Arrays  # empty if none are given
-    notes: Sequence[str] = ()  # on what was mended or chosen in reading it
+    notes: Sequence[str] = ()  # on what was repaired or chosen in reading it
     constant_inputs: Sequence[str] = ()  # generated integers and booleans that do not vary, and so may hide errors
     is_made_up: bool = False  # whether the values or lengths of any input were generated
 
@@ -101,12 +101,12 @@ def read_bytes(path: Path) -> bytes:
 
 
 def load_model(path: Path) -> ModelProto:
-    model, _ = read_mended_model(path)
+    model, _ = read_repaired_model(path)
     require_valid_file(model, path)
     return model
 
 
-def read_mended_model(path: Path) -> tuple[ModelProto, list[str]]:
+def read_repaired_model(path: Path) -> tuple[ModelProto, list[str]]:
     """With a note on each thing that was put right. It is not yet checked, since its inputs may lack their shapes."""
     try:
         with warnings.catch_warnings(action="ignore"):  # that the text format is experimental
@@ -116,7 +116,7 @@ def read_mended_model(path: Path) -> tuple[ModelProto, list[str]]:
         if opset > (newest := onnx.defs.onnx_opset_version()):
             raise SetupError(f"{path} has opset {opset}, and onnx {onnx.__version__} ends at {newest}; upgrade onnx")
         _load_external_data(model, path)
-        return model, list(mend(model))
+        return model, list(repair(model))
     except _UNREADABLE as error:
         raise SetupError(f"{path} is not an ONNX model, or is cut short") from error
     except (*ONNX_ERRORS, OSError, ValueError) as error:
@@ -174,7 +174,7 @@ def read_tensor(path: Path) -> tuple[str, Array]:
 
 def read_data_sets(path: Path) -> list[DataSet]:
     """Those beside a model's file."""
-    (model, notes), folder = read_mended_model(path), path.parent
+    (model, notes), folder = read_repaired_model(path), path.parent
     inputs, outputs = fed_inputs(model), [value.name for value in model.graph.output]
     containers = nestings((*model.graph.input, *model.graph.output))
     read = partial(_read_tensors, containers=containers, weights=[tensor.name for tensor in model.graph.initializer])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from graphcert.interface.arrays import Array, Arrays, outline
+from graphcert.interface.arrays import Array, Arrays, shape_and_type
 from graphcert.interface.errors import CannotJudge, InvalidGraph, SetupError
 from graphcert.models.cutting import label
 from graphcert.models.limited import LimitedEvaluator
@@ -54,6 +54,6 @@ def plain_results(graph: Graph, inputs: Arrays) -> Iterator[tuple[str, Array]]:
         yield from results.items()
 
 
-def plain_outlines(graph: Graph, inputs: Arrays) -> dict[str, Array]:
+def plain_shapes_and_types(graph: Graph, inputs: Arrays) -> dict[str, Array]:
     """The type and shape of each of them."""
-    return {name: outline(array) for name, array in plain_results(graph, inputs)}
+    return {name: shape_and_type(array) for name, array in plain_results(graph, inputs)}

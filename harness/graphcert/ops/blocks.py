@@ -44,18 +44,18 @@ class _Needs(NamedTuple):
 
 
 class Blocks:
-    """The blocks of the `wanted` tensors, which these nodes compute. `outlines` has each tensor of theirs."""
+    """The blocks of the `wanted` tensors, which these nodes compute. `shapes_and_types` has each tensor of theirs."""
 
-    def __init__(self, nodes: Sequence[Node], outlines: Arrays, wanted: Sequence[str]) -> None:
-        self._nodes, self._outlines, self._wanted = nodes, outlines, wanted
+    def __init__(self, nodes: Sequence[Node], shapes_and_types: Arrays, wanted: Sequence[str]) -> None:
+        self._nodes, self._shapes_and_types, self._wanted = nodes, shapes_and_types, wanted
         self._alignments = [self._alignment(node) for node in nodes]
-        self._shape = outlines[wanted[0]].shape
+        self._shape = shapes_and_types[wanted[0]].shape
 
     def split(self, least: int = _QUICK) -> Iterator[Block]:
         """Work that has at most `least` elements at any node stays in one block."""
         lengths, whole = dict[int, int](), self._needs({})
         needs, count = whole, 1
-        shapes = [self._outlines[name].shape for name in self._wanted]
+        shapes = [self._shapes_and_types[name].shape for name in self._wanted]
         axes = [axis for axis in range(min(map(len, shapes))) if len({shape[axis] for shape in shapes}) == 1]
         while whole.peak > least and needs.peak > _QUICK:
             halved = [lengths | {axis: -(-(lengths.get(axis) or self._shape[axis]) // 2)} for axis in axes]
@@ -74,8 +74,8 @@ class Blocks:
 
     def _alignment(self, node: Node) -> list[dict[int, int]]:
         """For each operand, the axes that are cut with one of the results."""
-        operands = [self._outlines[name] if name else None for name in node.inputs]
-        first, *others = (self._outlines[name].shape for name in node.outputs if name)
+        operands = [self._shapes_and_types[name] if name else None for name in node.inputs]
+        first, *others = (self._shapes_and_types[name].shape for name in node.outputs if name)
         is_elementwise = has_trait(node.op, Trait.ELEMENTWISE | Trait.BROADCASTS)
         rule = operator_for(node).aligned or (alignment.broadcasting if is_elementwise else None)
         listed = [*(rule(node, len(first), *operands) if rule and first else ()), *([] for _ in operands)]
@@ -98,7 +98,7 @@ class Blocks:
         for node, aligned in zip(reversed(self._nodes), reversed(self._alignments), strict=True):
             cuttable = {axis for each in aligned for axis in each.values()}
             if node.op == "Expand":  # whose new axes come from no operand
-                cuttable.update(range(self._outlines[node.outputs[0]].ndim))
+                cuttable.update(range(self._shapes_and_types[node.outputs[0]].ndim))
             asked = _hull([regions[name] for name in node.outputs if name in regions])
             made = {axis: part for axis, part in asked.items() if axis in cuttable}
             regions |= {name: made for name in node.outputs if name}
@@ -112,7 +112,7 @@ class Blocks:
         return _Needs(regions, reads[::-1], work, peak)
 
     def _shape_of(self, name: str, region: Region) -> tuple[int, ...]:
-        return tuple(len(region.get(axis, range(n))) for axis, n in enumerate(self._outlines[name].shape))
+        return tuple(len(region.get(axis, range(n))) for axis, n in enumerate(self._shapes_and_types[name].shape))
 
     def _block(self, needs: _Needs) -> Block:
         nodes, constants, narrowed = list[Node](), dict[str, Array](), set[str]()
@@ -140,7 +140,7 @@ class Blocks:
             nodes.append(replace(node, inputs=tuple(inputs)))
         made = {name for node in self._nodes for name in node.outputs}
         types = {
-            name: TensorType.of(self._outlines[name])._replace(shape=self._shape_of(name, region))
+            name: TensorType.of(self._shapes_and_types[name])._replace(shape=self._shape_of(name, region))
             for name, region in needs.regions.items()
         }
         inputs_ = {name: each for name, each in types.items() if name not in made}

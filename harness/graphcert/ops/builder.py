@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphcert.interface.arrays import Array, Arrays, outline
+from graphcert.interface.arrays import Array, Arrays, shape_and_type
 from graphcert.interface.errors import InvalidGraph
 from graphcert.ops import schema
 from graphcert.ops.evaluate import Evaluator
@@ -135,7 +135,7 @@ class Builder:
         self.opset = opset
         self.origin = ""  # stamped on new nodes
         self.is_literal = False  # whether new nodes mean what they do in its opset, and not their newest form
-        self.keeps_values = True  # or else only the outlines of results, which is all that a program needs
+        self.keeps_values = True  # or else only the shapes and types of results, which is all that a program needs
         self.tensors: dict[str, Tensor] = {}
         self.nodes: list[Node] = []
         self.inputs: dict[str, Array] = {}
@@ -234,7 +234,7 @@ class Builder:
     def add(self, node: Node) -> list[Tensor]:
         examples = self._evaluator.node(node, [self[name].example if name else None for name in node.inputs])
         if not (self.keeps_values or node.op == "Constant"):
-            examples = list(map(outline, examples))
+            examples = list(map(shape_and_type, examples))
         self.nodes.append(node)
         return [self._define(name, example) for name, example in zip(node.outputs, examples, strict=False) if name]
 

@@ -31,7 +31,7 @@ def composite(
 def in_float32(name: str, expand: Callable[..., Any], others: Sequence[Reading] = (), **fields: Any) -> Operator:
     """A long formula that implementations work out in float32 for the 16-bit floats, though they need not.
 
-    Rounding each of its steps to 16 bits would give bounds too blunt to decide anything, so that is only a reading.
+    Rounding each of its steps to 16 bits would give bounds too loose to decide anything, so that is only a reading.
     """
 
     def widened(formula: Callable[..., Any], node: Node, x: Tensor, *rest: Tensor | None) -> tuple[Tensor, ...]:

@@ -18,7 +18,7 @@ def right_answer(case: BoundedCase, run: int, numerics: Numerics) -> dict[str, A
     """Outputs that are acceptable under the strictest reading."""
     if not (large := case.large_run(numerics, run)):
         return _right_answer(case.graph, case.runs[run], numerics)
-    answer = {name: large.exact.get(name, large.outlines[name]).copy() for name in case.graph.outputs}
+    answer = {name: large.exact.get(name, large.shapes_and_types[name]).copy() for name in case.graph.outputs}
     for name in answer.keys() - large.exact.keys():
         for block, inputs in large.blocks(name):
             answer[name][block.index(name)] = _right_answer(block.graph, inputs, numerics)[name]

@@ -18,7 +18,7 @@ from graphcert.ops.custom import read_model
 from graphcert.ops.graph import Graph
 from graphcert.ops.registry import has_trait
 from graphcert.ops.traits import Trait
-from graphcert.oracle.bounds import Bounder, Latitude, points
+from graphcert.oracle.bounds import Bounder, Deviation, points
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import judge_graph, random_results
 from graphcert.oracle.large import LARGE, LargeRun
@@ -53,7 +53,7 @@ class BoundedCase(GraphCase):
         return constants + max(sum(array.size for array in inputs.values()) for inputs in self.runs) > LARGE
 
     @cached_property
-    def _known(self) -> dict[tuple[int, Numerics, bool, Latitude], dict[str, Interval]]:
+    def _known(self) -> dict[tuple[int, Numerics, bool, Deviation], dict[str, Interval]]:
         return {}
 
     def share_bounds(self, other: "BoundedCase") -> None:
@@ -62,7 +62,7 @@ class BoundedCase(GraphCase):
 
     def adopt(self, numerics: Numerics, bounds: dict[str, Interval]) -> None:
         """Take those of the first run from a generator that has them already."""
-        self._known[0, _for_bounds(numerics), False, Latitude.USUAL] = bounds
+        self._known[0, _for_bounds(numerics), False, Deviation.USUAL] = bounds
 
     def keep_only_outputs(self) -> None:
         """Their bounds are all that judging needs, and a small part of the memory."""
@@ -75,11 +75,11 @@ class BoundedCase(GraphCase):
         self._known = {}
 
     def bounds(
-        self, numerics: Numerics, run: int = 0, strict_casts: bool = False, latitude: Latitude = Latitude.USUAL
+        self, numerics: Numerics, run: int = 0, strict_casts: bool = False, deviation: Deviation = Deviation.USUAL
     ) -> dict[str, Interval]:
-        key = run, _for_bounds(numerics), strict_casts, latitude
+        key = run, _for_bounds(numerics), strict_casts, deviation
         if key not in self._known:
-            bounder = Bounder(numerics, strict_casts, latitude=latitude)
+            bounder = Bounder(numerics, strict_casts, deviation=deviation)
             self._known[key] = bounder.graph(self.graph, points(self.runs[run]))
         return self._known[key]
 
@@ -102,7 +102,7 @@ class BoundedCase(GraphCase):
         answers: Sequence[Arrays],
         numerics: Numerics,
         strict_casts: bool = False,
-        latitude: Latitude = Latitude.LEGAL,
+        deviation: Deviation = Deviation.LEGAL,
     ) -> Evidence:
         """Raise `Failure` unless the outputs of each run are acceptable."""
         evidence, judged = Evidence(), dict[int, Arrays]()
@@ -113,7 +113,7 @@ class BoundedCase(GraphCase):
                     continue
                 judged[id(inputs)] = outputs
                 try:
-                    shown = self._judge_run(run, outputs, numerics, strict_casts, latitude)
+                    shown = self._judge_run(run, outputs, numerics, strict_casts, deviation)
                 except Failure as failure:
                     log.add(failure.amended(run=run) if self.later else failure)
                 else:
@@ -121,12 +121,12 @@ class BoundedCase(GraphCase):
         return evidence
 
     def _judge_run(
-        self, run: int, outputs: Arrays, numerics: Numerics, strict_casts: bool, latitude: Latitude
+        self, run: int, outputs: Arrays, numerics: Numerics, strict_casts: bool, deviation: Deviation
     ) -> Evidence:
         if large := self.large_run(numerics, run):
-            return large.judge(outputs, strict_casts, latitude)
+            return large.judge(outputs, strict_casts, deviation)
         known = None if random_results(self.graph) else partial(self.bounds, numerics, run, strict_casts)
-        return judge_graph(self.graph, self.runs[run], outputs, numerics, strict_casts, known, latitude)
+        return judge_graph(self.graph, self.runs[run], outputs, numerics, strict_casts, known, deviation)
 
 
 def _comes_apart(graph: Graph) -> bool:

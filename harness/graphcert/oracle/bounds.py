@@ -28,7 +28,7 @@ ANY_NUMERICS = Numerics(cast_rounding="either", float_to_int="either", casts_via
 NodeCache: TypeAlias = dict[tuple[str, ...], tuple[list[Interval], list[Interval]]]
 
 
-class Latitude(IntEnum):
+class Deviation(IntEnum):
     """Which of an operator's readings are allowed. Each takes in the one before."""
 
     USUAL = 0
@@ -53,7 +53,7 @@ class Bounder:
     strict_casts: bool = False
     draws: Arrays = field(default_factory=dict)
     refine: Callable[[str, Interval], Interval] = lambda name, bounds: bounds
-    latitude: Latitude = Latitude.USUAL
+    deviation: Deviation = Deviation.USUAL
     cache: NodeCache | None = None
 
     @np.errstate(all="ignore")
@@ -88,10 +88,10 @@ class Bounder:
         return self.refine(name, as_declared(bounds, self.numerics))
 
     def _node(self, node: Node, known: dict[str, Interval]) -> None:
-        if self.latitude is Latitude.USUAL:
+        if self.deviation is Deviation.USUAL:
             results = self._usual(node, known)
         else:
-            readings = [self._by(reading, node, known) for reading in self.latitude.of(operator_for(node), node)]
+            readings = [self._by(reading, node, known) for reading in self.deviation.of(operator_for(node), node)]
             options = zip(*readings, strict=True)
             results = [one_of(*(as_declared(each, self.numerics) for each in group)) for group in options]
         for name, bounds in zip(node.outputs, results, strict=False):

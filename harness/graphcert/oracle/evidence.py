@@ -22,16 +22,16 @@ def _greater(first: N | None, second: N | None) -> N | None:
 class Evidence:
     """What a passed check showed.
 
-    Of the judged `elements`, the `decided` ones had sharp bounds and the `exact` ones a single right value.
+    Of the judged `elements`, the `decided` ones had tight bounds and the `exact` ones a single right value.
 
-    A case that is not `telling` passed, but would also have passed had the backend ignored the rule in question.
+    A vacuous case passed, but would also have passed had the backend ignored the rule in question.
     Where one compiled model ran on several inputs, each of those `runs` counts as a case.
     """
 
     elements: int = 0
     decided: int = 0
     exact: int = 0
-    telling: bool = True
+    is_non_vacuous: bool = True
     ulp: int | None = None  # the greatest distance from another backend
     used: float | None = None  # the greatest share of a bound that an element used
     runs: int = 0
@@ -42,16 +42,16 @@ class Evidence:
         counts = self.elements + other.elements, self.decided + other.decided, self.exact + other.exact
         ulp, used = _greater(self.ulp, other.ulp), _greater(self.used, other.used)
         runs = self.runs + other.runs, self.exact_runs + other.exact_runs, self.inexact_runs + other.inexact_runs
-        return Evidence(*counts, self.telling and other.telling, ulp, used, *runs)
+        return Evidence(*counts, self.is_non_vacuous and other.is_non_vacuous, ulp, used, *runs)
 
     def as_run(self) -> "Evidence":
         if not self.elements:
             return self
         runs = 1, int(self.exact == self.elements), int(self.decided > self.exact)
-        return Evidence(self.elements, self.decided, self.exact, self.telling, self.ulp, self.used, *runs)
+        return Evidence(self.elements, self.decided, self.exact, self.is_non_vacuous, self.ulp, self.used, *runs)
 
-    def telling_if(self, condition: bool | np.bool_) -> "Evidence":
-        return self + Evidence(telling=bool(condition))
+    def non_vacuous_if(self, condition: bool | np.bool_) -> "Evidence":
+        return self + Evidence(is_non_vacuous=bool(condition))
 
     @classmethod
     def checked(cls, count: int = 1) -> Self:
@@ -74,17 +74,17 @@ class Evidence:
             return cls(total.elements, total.decided, total.exact)
         inner = bounds.representable()
         defined = ~inner.undefined
-        sharp = exact = inner.is_point & defined
+        tight = exact = inner.is_point & defined
         if inner.type.is_float and not every(exact):
-            # The least that each value can be, so that a blunt bound cannot raise its own yardstick.
+            # The least that each value can be, so that a loose bound cannot raise its own yardstick.
             least = np.maximum(np.maximum(inner.lo, -inner.hi), 0.0)
             typical = rms(least[np.isfinite(least)]) if len(sizes) == 1 else _rms_of_each(least, sizes)
             limit = typical * (2.0**-10 if inner.type.bits > 16 else 2.0**-4)
             is_narrow = inner.hi - inner.lo < limit
             if not every(is_narrow):  # the largest value and infinity are neighbours
                 is_narrow |= (inner.lo >= inner.type.highest) | (inner.hi <= inner.type.lowest)
-            sharp = exact | (is_narrow & ~inner.nan)
-        return cls(int(count(defined)), int(count(sharp)), int(count(exact)))
+            tight = exact | (is_narrow & ~inner.nan)
+        return cls(int(count(defined)), int(count(tight)), int(count(exact)))
 
 
 def _rms_of_each(values: Array, sizes: Sequence[int]) -> Array:

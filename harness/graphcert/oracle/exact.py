@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphcert.interface.arrays import Array, Arrays, outline
+from graphcert.interface.arrays import Array, Arrays, shape_and_type
 from graphcert.interface.numerics import Numerics
 from graphcert.ops.builder import Builder
 from graphcert.ops.evaluate import Evaluator
@@ -18,11 +18,11 @@ from graphcert.tensors.types import type_of
 
 @dataclass
 class Evaluation:
-    """What is kept of a graph's tensors: the outline of each, the exact `outputs`, and the exact `operands` from
+    """What is kept of a graph's tensors: the shape and type of each, the exact `outputs`, and the exact `operands` from
     which the bounds of other tensors can start.
     """
 
-    outlines: dict[str, Array] = field(default_factory=dict)
+    shapes_and_types: dict[str, Array] = field(default_factory=dict)
     outputs: dict[str, Array] = field(default_factory=dict)
     operands: dict[str, Array] = field(default_factory=dict)
 
@@ -30,12 +30,12 @@ class Evaluation:
 @np.errstate(all="ignore")
 def evaluate(graph: Graph, inputs: Arrays, numerics: Numerics) -> Evaluation:
     values = {**graph.constants, **inputs}
-    kept = Evaluation({name: outline(array) for name, array in values.items()}, {}, dict(values))
+    kept = Evaluation({name: shape_and_type(array) for name, array in values.items()}, {}, dict(values))
     exact: dict[str, Exact | None] = {}
     for _, node, spent in walk(graph):
         exact |= {name: Exact.given(values[name], numerics) for name in node.inputs if name and name not in exact}
         for name, (array, known) in _results(node, values, exact, numerics).items():
-            values[name], exact[name], kept.outlines[name] = array, known, outline(array)
+            values[name], exact[name], kept.shapes_and_types[name] = array, known, shape_and_type(array)
             if known is None:
                 kept.operands |= {each: values[each] for each in node.inputs if _is_settled(exact.get(each))}
             elif name in graph.outputs:

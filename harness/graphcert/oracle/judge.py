@@ -16,7 +16,7 @@ from graphcert.interface.numerics import Numerics
 from graphcert.ops.graph import Graph, Node
 from graphcert.ops.registry import OPERATORS, has_draws, has_trait
 from graphcert.ops.traits import Trait
-from graphcert.oracle.bounds import Bounder, Latitude, around_observed, points
+from graphcert.oracle.bounds import Bounder, Deviation, around_observed, points
 from graphcert.oracle.dropout import judge_dropouts
 from graphcert.oracle.evidence import Evidence, best_decided
 from graphcert.oracle.wrong_values import wrong_values
@@ -46,17 +46,17 @@ def judge_graph(
     outputs: Arrays,
     numerics: Numerics,
     strict_casts: bool = False,
-    known: Callable[[Latitude], Mapping[str, Interval]] | None = None,
-    latitude: Latitude = Latitude.LEGAL,
+    known: Callable[[Deviation], Mapping[str, Interval]] | None = None,
+    deviation: Deviation = Deviation.LEGAL,
 ) -> Evidence:
     """Raise `Failure` unless every output is acceptable. Without random nodes, the bounds may be `known`."""
 
-    def judged(allowed: Latitude) -> Evidence:
+    def judged(allowed: Deviation) -> Evidence:
         bounds = None
         with contextlib.suppress(CannotJudge):  # an output before the node without a rule may still be wrong
             bounds = known(allowed) if known else None
         if bounds is None:
-            return _judge_by(Bounder(numerics, strict_casts, latitude=allowed), graph, inputs, outputs)
+            return _judge_by(Bounder(numerics, strict_casts, deviation=allowed), graph, inputs, outputs)
         evidence = Evidence()
         with FailureLog() as log:
             for name in (name for name in bounds if name in graph.outputs):
@@ -68,23 +68,24 @@ def judge_graph(
 
     require_names(outputs, graph.outputs)
     try:
-        return judged(Latitude.USUAL)
+        return judged(Deviation.USUAL)
     except Failure:
-        if not has_readings(graph.nodes, latitude):
+        if not has_readings(graph.nodes, deviation):
             raise
-    return judged(latitude)
+    return judged(deviation)
 
 
-def has_readings(nodes: Iterable[Node], latitude: Latitude) -> bool:
+def has_readings(nodes: Iterable[Node], deviation: Deviation) -> bool:
     """A body may hold any node."""
-    return latitude > Latitude.USUAL and any(
-        has_trait(node.op, Trait.HAS_BODY) or (node.op in OPERATORS and _has_readings(node, latitude)) for node in nodes
+    return deviation > Deviation.USUAL and any(
+        has_trait(node.op, Trait.HAS_BODY) or (node.op in OPERATORS and _has_readings(node, deviation))
+        for node in nodes
     )
 
 
-def _has_readings(node: Node, latitude: Latitude) -> bool:
+def _has_readings(node: Node, deviation: Deviation) -> bool:
     usual = OPERATORS[node.op]
-    return any(len(latitude.of(each, node)) > 1 for each in (usual, usual.earlier) if each)
+    return any(len(deviation.of(each, node)) > 1 for each in (usual, usual.earlier) if each)
 
 
 def _judge_by(bounder: Bounder, graph: Graph, inputs: Arrays, outputs: Arrays) -> Evidence:

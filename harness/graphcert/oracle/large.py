@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from graphcert.interface.arrays import Array, Arrays, are_identical, outline
+from graphcert.interface.arrays import Array, Arrays, are_identical, shape_and_type
 from graphcert.interface.errors import InvalidGraph
 from graphcert.interface.failure import Failure, FailureLog
 from graphcert.interface.numerics import Numerics
@@ -11,7 +11,7 @@ from graphcert.ops.blocks import AFFORDABLE, Block, Blocks
 from graphcert.ops.graph import Graph, Node, needed_for
 from graphcert.ops.registry import OPERATORS, has_draws
 from graphcert.ops.validity import inferred_results
-from graphcert.oracle.bounds import Latitude
+from graphcert.oracle.bounds import Deviation
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.exact import evaluate
 from graphcert.oracle.judge import judge_graph, judge_tensor
@@ -29,7 +29,7 @@ class LargeRun:
     def __init__(self, graph: Graph, inputs: Arrays, numerics: Numerics) -> None:
         self._graph, self._numerics = graph, numerics
         self._kept = evaluate(graph, inputs, numerics)
-        self.exact, self.outlines = self._kept.outputs, self._kept.outlines
+        self.exact, self.shapes_and_types = self._kept.outputs, self._kept.shapes_and_types
 
     def blocks(self, name: str) -> Iterator[tuple[Block, Arrays]]:
         """Those of an output, each with its inputs. One that is exact is its own only input."""
@@ -39,24 +39,26 @@ class LargeRun:
         else:
             unknown = (node for node in self._graph.nodes if not all(each in operands for each in node.outputs if each))
             nodes = needed_for(unknown, [name])[0]
-        for block in Blocks(nodes, {f"{name}/given": self.outlines[name]} | self.outlines, [name]).split():
+        for block in Blocks(
+            nodes, {f"{name}/given": self.shapes_and_types[name]} | self.shapes_and_types, [name]
+        ).split():
             require_room_for(block, name)
             yield block, block.take(operands, block.graph.inputs)
 
-    def judge(self, outputs: Arrays, strict_casts: bool = False, latitude: Latitude = Latitude.LEGAL) -> Evidence:
+    def judge(self, outputs: Arrays, strict_casts: bool = False, deviation: Deviation = Deviation.LEGAL) -> Evidence:
         require_names(outputs, self._graph.outputs)
         evidence = Evidence()
         with FailureLog() as log:
-            for name in (name for name in self.outlines if name in self._graph.outputs):
+            for name in (name for name in self.shapes_and_types if name in self._graph.outputs):
                 with log.going_on():
-                    evidence += self._judge_output(name, outputs, strict_casts, latitude)
+                    evidence += self._judge_output(name, outputs, strict_casts, deviation)
         return evidence
 
-    def _judge_output(self, name: str, outputs: Arrays, strict_casts: bool, latitude: Latitude) -> Evidence:
-        actual, expected = outputs[name], self.outlines[name]
+    def _judge_output(self, name: str, outputs: Arrays, strict_casts: bool, deviation: Deviation) -> Evidence:
+        actual, expected = outputs[name], self.shapes_and_types[name]
 
         def judge_converted(values: Array) -> Evidence:
-            return self._judge_output(name, {**outputs, name: values}, strict_casts, latitude)
+            return self._judge_output(name, {**outputs, name: values}, strict_casts, deviation)
 
         require_form_and_values(name, actual, expected.dtype, expected.shape, judge_converted)
         if name in self.exact and (are_identical(actual, self.exact[name]) or (actual == self.exact[name]).all()):
@@ -66,7 +68,7 @@ class LargeRun:
             part = block.take(outputs, [name])
             if name in self.exact:
                 return judge_tensor(name, part[name], Interval.point(*inputs.values()))
-            return judge_graph(block.graph, inputs, part, self._numerics, strict_casts, latitude=latitude)
+            return judge_graph(block.graph, inputs, part, self._numerics, strict_casts, deviation=deviation)
 
         return judge_blocks(name, actual.shape, self.blocks(name), judged)
 
@@ -107,7 +109,7 @@ def node_blocks(node: Node, tensors: Arrays) -> list[Block]:
         tensors[name].shape for name in results
     ]:
         return []
-    blocks = list(Blocks([node], {name: outline(tensors[name]) for name in names}, results).split(AFFORDABLE))
+    blocks = list(Blocks([node], {name: shape_and_type(tensors[name]) for name in names}, results).split(AFFORDABLE))
     require_room_for(blocks[0], results[0])
     return blocks
 

@@ -9,7 +9,7 @@ from operator import itemgetter
 import numpy as np
 
 from graphcert.interface import names
-from graphcert.interface.arrays import Array, Arrays, outline
+from graphcert.interface.arrays import Array, Arrays, shape_and_type
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.failure import Failure
 from graphcert.interface.numerics import Numerics
@@ -20,7 +20,7 @@ from graphcert.ops.graph import Graph, Node, TensorType
 from graphcert.ops.microbatch import micro_batch
 from graphcert.ops.registry import has_trait
 from graphcert.ops.traits import Trait
-from graphcert.oracle.bounds import Bounder, Latitude, around_observed
+from graphcert.oracle.bounds import Bounder, Deviation, around_observed
 from graphcert.oracle.distance import rms
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import allowing_double_rounding, judge_tensor, require_identical
@@ -42,25 +42,25 @@ Parts = Iterator[tuple[Index, Callable[[], Evidence]]]
 class StepJudge:
     """The steps of a program with one micro-batch, which observes its state and its weights' gradients.
 
-    `blunt` gathers the tensors in which a gross error could hide.
+    `loose` gathers the tensors in which a gross error could hide.
     """
 
     def __init__(self, program: Program, numerics: Numerics) -> None:
         self._program, self._batch = program, micro_batch(program)
         self._numerics = allowing_double_rounding(numerics)
         self._makers = {name: at for at, node in enumerate(self._batch.nodes) for name in node.outputs if name}
-        self._outlines = self._outlined(self._batch)
+        self._shapes_and_types = self._outlined(self._batch)
         self._given: Arrays = {}
         self._seen: Arrays = {}
-        self.blunt: dict[str, None] = {}
+        self.loose: dict[str, None] = {}
 
     @staticmethod
     def _outlined(batch: Graph) -> dict[str, Array]:
         values = {**batch.constants, **{name: each.zeros() for name, each in batch.inputs.items()}}
-        outlines = {name: outline(x) for name, x in values.items()}
+        shapes_and_types = {name: shape_and_type(x) for name, x in values.items()}
         for node in Evaluator().steps(replace(batch, outputs={}), values):
-            outlines |= {name: outline(values[name]) for name in node.outputs if name}
-        return outlines
+            shapes_and_types |= {name: shape_and_type(values[name]) for name in node.outputs if name}
+        return shapes_and_types
 
     @np.errstate(all="ignore")
     def judge(self, inputs: Arrays, before: Arrays, seen: Arrays) -> Evidence:
@@ -112,7 +112,7 @@ class StepJudge:
                 same = [each for each in failures if each[1].details["tensor"] == wrong]
                 raise joined(self._seen[wrong].shape, same).amended(rule=rule) from None
         if 2 * evidence.decided < evidence.elements:
-            self.blunt[name] = None
+            self.loose[name] = None
         return evidence
 
     def _value(self, name: str) -> Array:
@@ -135,8 +135,8 @@ class StepJudge:
 
     def _bounds(self, name: str, is_lenient: bool) -> Iterator[tuple[Block, Interval]]:
         """Leniency allows for operands held in extra precision, or computed again in a fusion."""
-        bounder = Bounder(self._numerics, latitude=Latitude.ACCURATE)
-        for block in Blocks(self._segment(name, _FUSED * is_lenient), self._outlines, [name]).split():
+        bounder = Bounder(self._numerics, deviation=Deviation.ACCURATE)
+        for block in Blocks(self._segment(name, _FUSED * is_lenient), self._shapes_and_types, [name]).split():
             require_room_for(block, name)
             operands = {
                 key: _around(x) if is_lenient and key not in self._given else Interval.point(x)
@@ -155,7 +155,7 @@ class StepJudge:
 
             def judge(block: Block = block, bounds: Interval = bounds) -> Evidence:
                 actual = self._seen[name][block.index(name)]
-                shown = _telling(judge_tensor(name, actual, bounds), actual)
+                shown = _non_vacuous(judge_tensor(name, actual, bounds), actual)
                 if shown.decided < shown.elements and bounds.type.is_float and np.isfinite(actual).all():
                     is_decided = not is_wide(bounds) or _is_near(actual, block.graph, self._operands(block))
                     return replace(shown, decided=shown.elements) if is_decided else shown
@@ -190,7 +190,9 @@ class StepJudge:
         after = updated(optimizer, numerics, before, {weight: gradient}, int(self._given.get(names.STEP, 0)) + 1)
         for name in state:
             actual = self._seen[name][index]
-            evidence += _telling(judge_tensor(name, actual, stored(after[name], before[name].type, numerics)), actual)
+            evidence += _non_vacuous(
+                judge_tensor(name, actual, stored(after[name], before[name].type, numerics)), actual
+            )
         return evidence
 
 
@@ -207,7 +209,7 @@ def _around(observed: Array) -> Interval:
     return around_observed(observed, Interval.between(type_of(observed), observed, observed, undefined=True))
 
 
-def _telling(shown: Evidence, actual: Array) -> Evidence:
+def _non_vacuous(shown: Evidence, actual: Array) -> Evidence:
     """NaN is nearly any mistake's answer too."""
     return replace(shown, decided=min(shown.decided, int(np.count_nonzero(np.isfinite(actual)))))
 

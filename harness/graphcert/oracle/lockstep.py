@@ -31,11 +31,11 @@ from graphcert.tensors.form import require_names
 from graphcert.tensors.interval import Interval, rearranged
 from graphcert.tensors.types import FLOAT32
 
-_MOST_READINGS = 32
+_MOST_POSSIBILITIES = 32
 
 
 @dataclass(frozen=True)
-class Reading:
+class Possibility:
     """One way to explain the answers so far. There are several only while bounds leave a decision open."""
 
     state: State
@@ -45,11 +45,11 @@ class Reading:
     addends: tuple[tuple[str, int, Interval], ...] = ()  # of this run's `sum` observations, with their replica
     uncounted: tuple[Accepted, ...] = ()  # not yet in the evidence
 
-    def counted(self) -> "Reading":
+    def counted(self) -> "Possibility":
         return replace(self, evidence=self.evidence + evidence_of(self.uncounted), uncounted=())
 
 
-def judge_transcript(transcript: Transcript, numerics: Numerics) -> Reading:
+def judge_transcript(transcript: Transcript, numerics: Numerics) -> Possibility:
     """Raise `Failure`, naming the step, the tensor and the rule, unless the semantics allow every answer."""
     return _judged(mathematics_of(transcript), numerics)
 
@@ -69,7 +69,7 @@ def _question(transcript: Transcript, numerics: Numerics) -> object:
 
 # Other backends, and programs that differ only in how they are compiled, often give the same answers.
 @remembering(64, _question)
-def _judged(transcript: Transcript, numerics: Numerics) -> Reading:
+def _judged(transcript: Transcript, numerics: Numerics) -> Possibility:
     try:
         return _Lockstep(transcript, numerics, recomputes=False).judge()
     except Failure:
@@ -84,7 +84,7 @@ class _Lockstep:
 
     def __init__(self, transcript: Transcript, numerics: Numerics, recomputes: bool, goes_on: bool = False) -> None:
         self.transcript, self.log, self._goes_on = transcript, FailureLog(), goes_on
-        self._wrong: list[Failure] = []  # under the reading that is being advanced
+        self._wrong: list[Failure] = []  # under the possibility that is being advanced
         self.program = transcript.case.program
         self.optimizer = self.program.optimizer
         self.batch = recomputing_softmax(micro_batch(self.program)) if recomputes else micro_batch(self.program)
@@ -93,14 +93,14 @@ class _Lockstep:
         self.numerics = allowing_double_rounding(numerics)
         if self.program.stochastic_rounding:
             self.numerics = replace(self.numerics, cast_rounding="either")
-        self.readings = [Reading(State.at_start(self.program))]
+        self.possibilities = [Possibility(State.at_start(self.program))]
         self.cache: NodeCache = {}
         self.step, self.moved = 0, moving_statistics(self.program)
         # Extra precision in one of a compensated pair would be lost in the other.
         self.as_stored = {names.FACTOR, *compensated(self.program), *map(names.compensation, compensated(self.program))}
 
     @np.errstate(all="ignore")
-    def judge(self) -> Reading:
+    def judge(self) -> Possibility:
         for event, answer in zip(self.transcript.case.history, self.transcript.answers, strict=True):
             if isinstance(event, Run):
                 self._run(event.inputs, answer.tensors)
@@ -110,25 +110,27 @@ class _Lockstep:
                 self.optimizer = event.optimizer
             if isinstance(event, Reload) and event.steps:
                 self.program = replace(self.program, steps=event.steps)
-            if len(self.readings) > _MOST_READINGS:
-                return replace(self.readings[0], evidence=self.readings[0].evidence.telling_if(False)).counted()
-        return self.readings[0].counted()
+            if len(self.possibilities) > _MOST_POSSIBILITIES:
+                return replace(
+                    self.possibilities[0], evidence=self.possibilities[0].evidence.non_vacuous_if(False)
+                ).counted()
+        return self.possibilities[0].counted()
 
-    def _keep(self, advance: Callable[[Reading], Iterable[Reading]]) -> None:
-        """Go on with the readings that survive. If none does, the failure of the first one is the verdict."""
-        attempts: list[tuple[list[Reading], list[Failure]]] = []
-        for reading in self.readings:
+    def _keep(self, advance: Callable[[Possibility], Iterable[Possibility]]) -> None:
+        """Go on with the possibilities that survive. If none does, the failure of the first one is the verdict."""
+        attempts: list[tuple[list[Possibility], list[Failure]]] = []
+        for possibility in self.possibilities:
             self._wrong = []
             try:
-                attempts.append((list(advance(reading)), self._wrong))
+                attempts.append((list(advance(possibility)), self._wrong))
             except Failure as failure:
                 attempts.append(([], [*self._wrong, failure]))
-        self.readings = [each for readings, wrong in attempts if not wrong for each in readings]
-        if not self.readings:
-            self.readings, wrong = min(attempts, key=lambda each: (not each[0], max(x.error for x in each[1])))
+        self.possibilities = [each for possibilities, wrong in attempts if not wrong for each in possibilities]
+        if not self.possibilities:
+            self.possibilities, wrong = min(attempts, key=lambda each: (not each[0], max(x.error for x in each[1])))
             for each in wrong if self.log.first else [attempts[0][1][0], *wrong]:
                 self.log.add(each)
-            if not self.readings:
+            if not self.possibilities:
                 raise self.log.first or wrong[0]
 
     def _is_accepted(self, judged: list[Accepted], name: str, value: Array, bounds: Interval, where: Place) -> bool:
@@ -144,12 +146,12 @@ class _Lockstep:
             return False
         return True
 
-    def _checkpoint(self, saved: Arrays, reloads: bool, reading: Reading) -> list[Reading]:
+    def _checkpoint(self, saved: Arrays, reloads: bool, possibility: Possibility) -> list[Possibility]:
         where: Place = {
             "step": max(self.step - 1, 0),
             "rule": "a checkpoint holds the state that the steps so far lead to",
         }
-        state = reading.state
+        state = possibility.state
         require_names(saved, state.seen_by(0), **where)
         state = state.knowing(saved, self.numerics)
         judged: list[Accepted] = []
@@ -158,7 +160,7 @@ class _Lockstep:
         first = points({name: saved[name] for name in state.running[0]})
         running = [first] * len(state.running) if reloads else [first, *state.running[1:]]
         state = replace(state, shared=points({name: saved[name] for name in state.shared}), running=running)
-        return [replace(reading, state=state, uncounted=(*reading.uncounted, *judged))]
+        return [replace(possibility, state=state, uncounted=(*possibility.uncounted, *judged))]
 
     def _run(self, inputs: Arrays, outputs: Arrays) -> None:
         seen = Observations(self.program, self.batch, outputs, self.step)
@@ -166,13 +168,13 @@ class _Lockstep:
             self._keep(partial(self._step, inputs, seen, index))
             self._keep(partial(self._stored, seen, index))
             self.step += 1
-            if len(self.readings) > _MOST_READINGS:
+            if len(self.possibilities) > _MOST_POSSIBILITIES:
                 return
         self._keep(partial(self._sums, outputs))
 
-    def _step(self, inputs: Arrays, seen: Observations, index: int, reading: Reading) -> list[Reading]:
+    def _step(self, inputs: Arrays, seen: Observations, index: int, possibility: Possibility) -> list[Possibility]:
         """The forward and backward passes, and every state that the update may then give."""
-        state, judged, addends = reading.state, list(reading.uncounted), list(reading.addends)
+        state, judged, addends = possibility.state, list(possibility.uncounted), list(possibility.addends)
         running = [dict(statistics) for statistics in state.running]
         scale = Interval.constant(float(state.scale_in_use(self.optimizer)) if self.optimizer else 1, FLOAT32)
         batches: list[Mapping[str, Interval]] = []
@@ -205,13 +207,13 @@ class _Lockstep:
 
         state = replace(state, running=running)
         states = successors(self.program, self.optimizer, self.numerics, state, batches) if self.optimizer else [state]
-        scales = (*reading.scales, float(scale.lo))
-        reading = replace(reading, scales=scales, addends=tuple(addends), uncounted=tuple(judged))
-        return [replace(reading, state=new, skipped=(*reading.skipped, new.skipped)) for new in states]
+        scales = (*possibility.scales, float(scale.lo))
+        possibility = replace(possibility, scales=scales, addends=tuple(addends), uncounted=tuple(judged))
+        return [replace(possibility, state=new, skipped=(*possibility.skipped, new.skipped)) for new in states]
 
-    def _stored(self, seen: Observations, index: int, reading: Reading) -> list[Reading]:
+    def _stored(self, seen: Observations, index: int, possibility: Possibility) -> list[Possibility]:
         """The observed state after a step. All micro-batches of the step, and all replicas, show the same weights."""
-        state, judged, addends = reading.state, list(reading.uncounted), list(reading.addends)
+        state, judged, addends = possibility.state, list(possibility.uncounted), list(possibility.addends)
         last = self.program.accumulation - 1
         weights = {name: x for name in state.targets if (x := seen.at(name, index, last, 0)) is not None}
         state = state.knowing(weights, self.numerics)
@@ -238,18 +240,18 @@ class _Lockstep:
                 is_last = index + 1 == self.program.steps or name in self.as_stored
                 home[name] = Interval.point(value) if is_last or is_wrong else around_observed(value, home[name])
         state = replace(state, shared=shared, running=running)
-        return [replace(reading, state=state, addends=tuple(addends), uncounted=tuple(judged))]
+        return [replace(possibility, state=state, addends=tuple(addends), uncounted=tuple(judged))]
 
-    def _sums(self, outputs: Arrays, reading: Reading) -> list[Reading]:
-        judged = list(reading.uncounted)
+    def _sums(self, outputs: Arrays, possibility: Possibility) -> list[Possibility]:
+        judged = list(possibility.uncounted)
         # The running total may be kept in the tensor's own type.
         numerics = replace(self.numerics, accumulator="same")
-        for name, replica in dict.fromkeys(addend[:2] for addend in reading.addends):
-            parts = [bounds.settled() for *key, bounds in reading.addends if key == [name, replica]]
+        for name, replica in dict.fromkeys(addend[:2] for addend in possibility.addends):
+            parts = [bounds.settled() for *key, bounds in possibility.addends if key == [name, replica]]
             total = contraction.total(rearranged(lambda *fields: np.stack(fields), *parts), (0,), False, numerics)
             where: Place = {"step": self.step - 1, "replica": replica, "rule": "`sum` adds all micro-batches of a run"}
             judged.append(accepted(name, np.asarray(outputs[name][replica]), total, **where))
-        return [replace(reading, addends=(), uncounted=tuple(judged)).counted()]
+        return [replace(possibility, addends=(), uncounted=tuple(judged)).counted()]
 
     def _micro_batches(self) -> Iterable[tuple[int, int]]:
         return product(range(self.program.accumulation), range(self.program.replicas))

@@ -27,7 +27,7 @@ SKIPPED = "check.skipped"  # the result that says that a model, or a check that 
 SKIPPED_RULES = (SKIPPED, "hunt.skipped")
 PLACEHOLDER = "Not yet explained"  # with which a drafted waiver's reason starts
 USERS_MODEL = "This holds pieces of a user's model: its names, weights and inputs."
-LEAST_DECIDED = 0.5  # the share of sharp bounds that a pass needs
+LEAST_DECIDED = 0.5  # the share of tight bounds that a pass needs
 
 
 class ExitStatus(IntEnum):

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from graphcert.driver.comparison import Comparison, record_of
-from graphcert.driver.counts import CaseCounts, is_sharp
+from graphcert.driver.counts import CaseCounts, is_tight
 from graphcert.driver.target import Target
 from graphcert.findings.counterexample import Counterexample
 from graphcert.findings.fingerprint import refusal_signature
@@ -41,7 +41,7 @@ from graphcert.suite.requirement import Requirement
 from graphcert.tensors.draw import Scope
 
 _ATTEMPTS_PER_CASE = 4  # some cases turn out to be repeats, refused or vacuous
-_PATIENCE = 16  # times as many graphs while bounds are blunt, since one large case can outweigh dozens
+_PATIENCE = 16  # times as many graphs while bounds are loose, since one large case can outweigh dozens
 
 
 class Examination:
@@ -78,7 +78,7 @@ class Examination:
         self._shared, self._comparison, self._waivers = shared, comparison, waivers
         self._is_large = is_large or requirement.is_large
         self._largest: dict[str, int] = {}
-        self._bluntest: tuple[int, Case] | None = None  # with its number of undecided elements
+        self._loosest: tuple[int, Case] | None = None  # with its number of undecided elements
         self._check = partial(requirement.check, backend, comparison=comparison)
         self._packer = Packer(backend, self._check)
         self._tried: set[str] = set()  # digests
@@ -117,8 +117,8 @@ class Examination:
         if self._undeclared and not (self._counts.cases or self._counts.refusals):
             return Verdict.UNSUPPORTED, str(self._undeclared[0])
         verdict, reason = self._counts.verdict()
-        if verdict is Verdict.UNDECIDED and self._counts.is_blunt and self._bluntest and not self._failures:
-            reason += deciding_declaration(self._backend, self._check, self._bluntest[1])
+        if verdict is Verdict.UNDECIDED and self._counts.is_loose and self._loosest and not self._failures:
+            reason += deciding_declaration(self._backend, self._check, self._loosest[1])
         return verdict, reason
 
     def _try_all(self, cases: Iterable[Case] | None) -> None:
@@ -186,11 +186,11 @@ class Examination:
                 return
             if self._undeclared and isinstance(self._undeclared[-1], NotExported):
                 return
-            # A few cases with blunt bounds are a reason to try more, not yet to give up.
+            # A few cases with loose bounds are a reason to try more, not yet to give up.
             is_decided = self._failures or counts.verdict()[0] is not Verdict.UNDECIDED
             is_settled = self._failures.are_final or (counts.models >= wanted and is_decided)
             is_spent = attempts - len(self._undeclared) >= limit and (
-                is_decided or self._uses_programs or not counts.is_blunt
+                is_decided or self._uses_programs or not counts.is_loose
             )
             if is_settled or is_spent or counts.refusals.total() > generated:
                 return
@@ -234,11 +234,11 @@ class Examination:
             self._note_size(queued.case)
             self._add_failure(queued.case, failure)
         else:
-            self._counts.add(replace(evidence, telling=True) if self._is_replay else evidence)
-            if is_sharp(evidence):
+            self._counts.add(replace(evidence, is_non_vacuous=True) if self._is_replay else evidence)
+            if is_tight(evidence):
                 self._note_size(queued.case)
-            elif (blunt := evidence.elements - evidence.decided) > (self._bluntest or [0])[0]:
-                self._bluntest = blunt, queued.case
+            elif (loose := evidence.elements - evidence.decided) > (self._loosest or [0])[0]:
+                self._loosest = loose, queued.case
 
     def _add_failure(self, case: Case, failure: Failure) -> None:
         """A case with a wrong answer is still compared, or a waiver would hide its distance from the other backend."""

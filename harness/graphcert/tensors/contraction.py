@@ -102,8 +102,8 @@ def _shortened(a: Interval, bits: int) -> Interval:
 def _smeared(a: Interval) -> Interval:
     x = a.as_expression()
     peak = np.full(a.shape, x.magnitude.max(initial=0.0))
-    spoilt = np.full(a.shape, not a.is_ordinary)
-    return replace(a, undefined=spoilt, expression=replace(x, magnitude=peak, quantum=np.zeros(a.shape)))
+    corrupted = np.full(a.shape, not a.is_ordinary)
+    return replace(a, undefined=corrupted, expression=replace(x, magnitude=peak, quantum=np.zeros(a.shape)))
 
 
 def _of_floats(

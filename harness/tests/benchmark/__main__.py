@@ -44,7 +44,7 @@ def op():
 def hunt():
     ours, bare, tried = Cost(), Cost(), {}
     with started("onnxruntime") as backend:
-        hunter, topic = Hunter(backend, 0, time.monotonic() + 3600), free_graphs(5, 5)
+        hunter, generator = Hunter(backend, 0, time.monotonic() + 3600), free_graphs(5, 5)
         attempt = hunter.attempt
 
         def recorded(case, *others):
@@ -56,7 +56,7 @@ def hunt():
         for turn in range(20):
             with metered(ours):
                 for number in range(50):
-                    hunter.explore(topic, Draw.seeded(f"{turn}/{number}", backend.description.opset))
+                    hunter.explore(generator, Draw.seeded(f"{turn}/{number}", backend.description.opset))
                     hunter.take_report()
             ours.cases += len(tried)
             rivals.bare_onnxruntime(tried.values(), bare)

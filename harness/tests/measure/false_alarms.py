@@ -35,7 +35,7 @@ def main(wanted, seed=0):
     folder = ResultFolder(Path("false-alarms"), new_results(seed=seed, effort="hunt"))
     with started("onnxruntime:optimization=off") as compiler:
         hunter = Hunter(compiler, seed, time.monotonic() + 1e6)
-        for topic, case in cases(seed, compiler.description.opset):
+        for generator, case in cases(seed, compiler.description.opset):
             graph, shared = read_model(case.model), {}
             for backend in [*always, next(rounders)]:
                 try:
@@ -44,7 +44,7 @@ def main(wanted, seed=0):
                     counts["not judged"] += 1
                 except Failure as failure:
                     counts["false alarms"] += 1
-                    print(type(backend).__name__, topic.name, counts["graphs"], failure, graph_text(case.model))
+                    print(type(backend).__name__, generator.name, counts["graphs"], failure, graph_text(case.model))
                 else:
                     if isinstance(backend, Lavish):  # which declares nothing, and so has the widest bounds
                         everything += shown
@@ -66,10 +66,10 @@ def main(wanted, seed=0):
 
 
 def cases(seed, opset):
-    for topic, draw in sweep(seed, opset):
-        if graph := topic.generate(draw):
-            for each in (graph, *equivalents(draw, graph, topic.equivalents)):
-                yield topic, each.case
+    for generator, draw in sweep(seed, opset):
+        if graph := generator.generate(draw):
+            for each in (graph, *equivalents(draw, graph, generator.equivalents)):
+                yield generator, each.case
 
 
 def judged(backend, case, graph, shared):

@@ -60,7 +60,7 @@ def faults(path, hidden, count):
     del graph
     remember_what_repeats()
     for at in np.linspace(0, len(layers) - 1, min(count, len(layers))).round().astype(int):
-        status, results, _ = check(path, local("Scaled", "spoilt_backends", nodes=layers[at], hidden=hidden))
+        status, results, _ = check(path, local("Scaled", "corrupted_backends", nodes=layers[at], hidden=hidden))
         failed = [result for result in results if result["verdict"] == "fail"]
         is_named = any(repr(layers[at]) in result["message"].splitlines()[0] for result in failed)
         found = f"status {status}, {'named' if is_named else 'not named'}, {[each['id'] for each in failed]}"

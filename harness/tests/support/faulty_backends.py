@@ -18,18 +18,18 @@ from graphcert_backends.reference import Reference
 
 
 class Plain:
-    """The reference, at the compile level only. `spoil` may change each output."""
+    """The reference, at the compile level only. `corrupt` may change each output."""
 
-    def spoil(self, array):
+    def corrupt(self, array):
         return array
 
     def compile(self, model):
         run = Reference().compile(model)
-        return lambda inputs: {name: self.spoil(array) for name, array in run(inputs).items()}
+        return lambda inputs: {name: self.corrupt(array) for name, array in run(inputs).items()}
 
 
 class Coarse(Plain):
-    def spoil(self, array):
+    def corrupt(self, array):
         if array.dtype != np.float32:
             return array
         rounded = ((np.atleast_1d(array).view(np.uint32) + np.uint32(0x1000)) & np.uint32(0xFFFFE000)).view(np.float32)
@@ -37,7 +37,7 @@ class Coarse(Plain):
 
 
 class Scaled(Plain):
-    def spoil(self, array):
+    def corrupt(self, array):
         with np.errstate(all="ignore"):
             return array * np.float32(1.0005) if array.dtype == np.float32 else array
 
@@ -45,19 +45,19 @@ class Scaled(Plain):
 class Stalling(Scaled):
     """Gets no further than the first cast to int8, as long as there is a file named `stall`."""
 
-    def spoil(self, array):
+    def corrupt(self, array):
         while array.dtype == np.int8 and Path("stall").exists():
             time.sleep(0.1)
-        return super().spoil(array)
+        return super().corrupt(array)
 
 
 class Widening(Plain):
-    def spoil(self, array):
+    def corrupt(self, array):
         return array.astype(np.int64)
 
 
 class Flattening(Plain):
-    def spoil(self, array):
+    def corrupt(self, array):
         return array[None]
 
 
@@ -66,7 +66,7 @@ class Once(Plain):
 
     calls = 0
 
-    def spoil(self, array):
+    def corrupt(self, array):
         self.calls += 1
         return array + 1 if self.calls == 1 else array
 
@@ -239,7 +239,7 @@ class Leaking(Plain):
     def __init__(self):
         self.kept = []
 
-    def spoil(self, array):
+    def corrupt(self, array):
         self.kept.append(np.ones(10 << 20, np.uint8))
         return array
 
@@ -289,7 +289,7 @@ class StaticOnly(Plain):
 
 
 class Slow(Plain):
-    def spoil(self, array):
+    def corrupt(self, array):
         time.sleep(0.2)
         return array
 

@@ -237,12 +237,12 @@ class Tiring(Flawed):
         return tired
 
 
-class SpoilsTheLast(Flawed):
-    """With `spoils`, it adds 7 to the last tensor of each sequence, and to the last of over two outputs."""
+class CorruptsTheLast(Flawed):
+    """With `corrupts`, it adds 7 to the last tensor of each sequence, and to the last of over two outputs."""
 
-    def __init__(self, spoils: bool = False, deviation: str = ""):
+    def __init__(self, corrupts: bool = False, deviation: str = ""):
         super().__init__(deviation=deviation)
-        self.spoils = spoils
+        self.corrupts = corrupts
 
     def describe(self):
         return replace(super().describe(), containers=["sequence"])
@@ -251,16 +251,16 @@ class SpoilsTheLast(Flawed):
         is_plain = not any(y.type.HasField("sequence_type") for y in model.graph.output)
         run = super().compile(model) if is_plain else lambda x: {"y": [x["x"] * np.float32(1.002), x["x"].copy()]}
 
-        def spoilt(inputs):
+        def corrupted(inputs):
             outputs = run(inputs)
             name, last = list(outputs.items())[-1]
-            if self.spoils and (isinstance(last, list) or len(outputs) > 2):
+            if self.corrupts and (isinstance(last, list) or len(outputs) > 2):
                 outputs[name] = (
                     [*last[:-1], last[-1] + 7] if isinstance(last, list) else np.asarray(last + np.float32(7))
                 )
             return outputs
 
-        return spoilt
+        return corrupted
 
 
 class Biased:

@@ -8,11 +8,11 @@ from graphcert.generate.large.recipe import FLOATS, INEXACT, Recipe, Stage, size
 from graphcert.interface.arrays import Array
 from graphcert.ops.builder import Tensor
 
-_LONGEST_DENSE = 2049  # up to which the worst-case bounds on a sum of positive float32 terms are sharp
+_LONGEST_DENSE = 2049  # up to which the worst-case bounds on a sum of positive float32 terms are tight
 
 
 def _operands(stage: Stage, first: Sequence[int], second: Sequence[int]) -> tuple[Array, Array]:
-    """Three kinds whose bounds stay sharp, where those on dense normal values do not.
+    """Three kinds whose bounds stay tight, where those on dense normal values do not.
 
     Exact operands that fill the significand show a shortened one. A dense positive sum shows a narrow accumulator,
     whose errors all go one way. A few normal terms in a long row show both, on values like a model's.

@@ -33,7 +33,7 @@ def _residual(stage: Stage, B: int, C: int, H: int, W: int) -> Tensor:
 
 
 def _linear(stage: Stage, x: Tensor, name: str, width: int, scale: float = 1, every: int = 1) -> Tensor:
-    """Bounds stay sharp, since a result has one term, from a place of its own. Only `every` so many have one."""
+    """Bounds stay tight, since a result has one term, from a place of its own. Only `every` so many have one."""
     length, weights, columns = x.shape[-1], np.zeros((x.shape[-1], width), np.float32), np.arange(0, width, every)
     rows = stage.rng.permutation(max(length, width))[columns] % length
     weights[rows, columns] = stage.whole(columns.shape, 1) * scale
@@ -44,7 +44,7 @@ def _linear(stage: Stage, x: Tensor, name: str, width: int, scale: float = 1, ev
 def _transformer(stage: Stage, heads: int, T: int, runs: int) -> tuple[Tensor, ...]:
     """A decoder's layer with its cache: a prompt of T tokens, and then a token or a few in each run.
 
-    Attention and the dense layers read the same norm, as in GPT-J. One after the other, their bounds would be blunt.
+    Attention and the dense layers read the same norm, as in GPT-J. One after the other, their bounds would be loose.
     """
     width, counts = 64 * heads, [T, *((1, 1, 3)[run % 3] for run in range(runs - 1))]
     cached = np.cumsum([1, *counts]).tolist()
@@ -156,7 +156,7 @@ RECIPES = [
         fixed={"runs": 4},
         needs=["LayerNormalization"],
         **_BLOCK,
-        among=FLOATS[:2],  # in bfloat16 the bounds on its result are blunt
+        among=FLOATS[:2],  # in bfloat16 the bounds on its result are loose
     ),
     Recipe("chain", _chain, "2048*L*L", most={"L": 65}, **_DEEP),
     Recipe("branches", _branches, "2048*L*L", most={"L": 65}, **_DEEP),

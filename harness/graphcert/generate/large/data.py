@@ -52,7 +52,7 @@ def thinned(rng: Generator, rows: Array, most: int) -> Array:
     return np.asarray(rows * is_kept.reshape(rows.shape))
 
 
-def telling_places(rng: Generator, shape: Sequence[int], length: int) -> Array:
+def revealing_places(rng: Generator, shape: Sequence[int], length: int) -> Array:
     """Positions along an axis: the last one first, and then as many at the edges of tiles as anywhere else."""
     edges = [at for power in range(3, length.bit_length()) for at in (2**power - 1, 2**power) if at < length]
     count = math.prod(shape)
@@ -64,8 +64,8 @@ def telling_places(rng: Generator, shape: Sequence[int], length: int) -> Array:
 
 
 def planted(rng: Generator, rows: Array, peaks: Array) -> Array:
-    """With the `peaks` of each row at telling places along the last axis."""
-    np.put_along_axis(rows, telling_places(rng, peaks.shape, rows.shape[-1]), peaks, -1)
+    """With the `peaks` of each row at revealing places along the last axis."""
+    np.put_along_axis(rows, revealing_places(rng, peaks.shape, rows.shape[-1]), peaks, -1)
     return rows
 
 

@@ -88,7 +88,7 @@ def _resize(stage: Stage, C: int, H: int, W: int) -> Tensor:
 
 def _indices(stage: Stage, shape: Sequence[int], length: int, only_int64: bool = False) -> Tensor:
     type_, counts_back = stage.draw.choice((INT64, INT32)), stage.draw.boolean(0.25)
-    places = data.telling_places(stage.rng, shape, length)
+    places = data.revealing_places(stage.rng, shape, length)
     return stage.fed("places", places - length * (counts_back & (places % 2 == 1)), INT64 if only_int64 else type_)
 
 
@@ -108,7 +108,7 @@ def _gather_elements(stage: Stage, L: int, I: int, count: int) -> Tensor:
 def _gather_slices(stage: Stage, L: int, I: int, count: int) -> Tensor:
     if stage.in_turn(True, False):
         return _block(stage, L, I).op("GatherND", _indices(stage, (count, 1), L, only_int64=True))
-    places = np.stack([data.telling_places(stage.rng, [count], length) for length in (L, I)], -1)
+    places = np.stack([data.revealing_places(stage.rng, [count], length) for length in (L, I)], -1)
     return _block(stage, L, I).op("GatherND", stage.fed("places", places, INT64))
 
 
@@ -132,7 +132,7 @@ def scatter(op: str, stage: Stage, L: int, I: int, count: int, adds: bool = Fals
 
 def _into_cache(stage: Stage, A: int, L: int, I: int) -> Tensor:
     new = max(L // stage.in_turn(L, 2), 1)
-    starts = stage.fed("starts", data.telling_places(stage.rng, [A], L - new + 1), INT64)
+    starts = stage.fed("starts", data.revealing_places(stage.rng, [A], L - new + 1), INT64)
     return _block(stage, A, L, I).op(
         "TensorScatter", stage.fed("new", stage.codes((A, new, I), start=A * L * I + 5)), starts
     )
@@ -150,7 +150,7 @@ def _nonzero(stage: Stage, A: int, L: int) -> Tensor:
 
 
 def _one_hot(stage: Stage, A: int, L: int) -> Tensor:
-    places = stage.fed("places", data.telling_places(stage.rng, [A], L), INT64)
+    places = stage.fed("places", data.revealing_places(stage.rng, [A], L), INT64)
     return places.op("OneHot", np.array(L), stage.constant("values", np.array([1, 3])), axis=stage.in_turn(-1, 0))
 
 

@@ -19,7 +19,7 @@ _WIDTHS = sizes("A L", (512, 768), (197, 1024), (77, 4096), (4096, 4096))
 _FEATURE_MAPS = sizes(
     "B C H W", (1, 64, 112, 112), (2, 320, 32, 32), (2, 512, 7, 7), (2, 320, 64, 64), (1, 8, 320, 320)
 )
-_SHARP_MAP = {"H": 33, "W": 33}  # the bounds on a larger one's variance are blunt, so only the real sizes go beyond
+_TIGHT_MAP = {"H": 33, "W": 33}  # the bounds on a larger one's variance are loose, so only the real sizes go beyond
 
 
 def _addends(stage: Stage, shape: Sequence[int], power: int = 1) -> Array:
@@ -113,7 +113,7 @@ def _of_maps(op: str, **others: Any) -> Recipe:
 
 
 def _cross_entropy(stage: Stage, A: int, L: int) -> Tensor:
-    labels = stage.fed("labels", data.telling_places(stage.rng, [A], L), INT64)
+    labels = stage.fed("labels", data.revealing_places(stage.rng, [A], L), INT64)
     return stage.fed("x", _log_odds(stage, (A, L))).op("SoftmaxCrossEntropyLoss", labels, reduction="none").named("y")
 
 
@@ -121,11 +121,11 @@ def _attention(stage: Stage, B: int, heads: int, Q: int, L: int) -> Tensor:
     """Each query is a multiple of one key, and so attends mostly to that one. Some see only the keys before them."""
     width, is_causal, shares_keys = stage.draw.choice((64, 32, 128)), stage.in_turn(0, 0, 1), stage.draw.boolean(0.3)
     keys = stage.whole((B, 1 if shares_keys else heads, L, width), 1)
-    chosen = data.telling_places(stage.rng, (B, heads, Q), L)
+    chosen = data.revealing_places(stage.rng, (B, heads, Q), L)
     chosen = chosen % np.arange(1, Q + 1) if is_causal else chosen
     if stage.type is FLOAT32:
         lead, values, mask = math.log(L) + 2, stage.whole(keys.shape, 3), None
-    else:  # where the rounding of a high score would blunt the bounds, a mask does the choosing
+    else:  # where the rounding of a high score would loose the bounds, a mask does the choosing
         is_seen = (np.arange(L) == chosen[..., None]) | (np.arange(L) == chosen[..., None] // 2)
         lead, values, mask = 1 / 16, 8.0 ** (data.codes(keys.shape, 7) - 4), stage.fed("mask", is_seen, BOOL)
     queries = stage.fed("q", np.take_along_axis(keys, chosen[..., None], 2) * lead / width)
@@ -168,8 +168,8 @@ RECIPES = [
         for op in ("LayerNormalization", "RMSNormalization")
     ),
     _of_maps("BatchNormalization"),
-    _of_maps("InstanceNormalization", most=_SHARP_MAP),
-    _of_maps("GroupNormalization", most=_SHARP_MAP, since=21),
+    _of_maps("InstanceNormalization", most=_TIGHT_MAP),
+    _of_maps("GroupNormalization", most=_TIGHT_MAP, since=21),
     Recipe(
         "Attention",
         _attention,

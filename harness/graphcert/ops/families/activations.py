@@ -54,7 +54,7 @@ def _gelu(node: Node, x: Array) -> Array:
 
 
 def _gelu_gradient(node: Node, dy: Tensor, y: Tensor, x: Tensor) -> Sequence[Tensor]:
-    """In float32 or better, as a fused kernel has it. Step by step in 16 bits, the bounds would be blunt."""
+    """In float32 or better, as a fused kernel has it. Step by step in 16 bits, the bounds would be loose."""
     z = x.cast(wider(x.type, FLOAT32))
     if node.get("approximate") == "tanh":
         root, cubic = number(z, math.sqrt(2 / math.pi)), z * z * number(z, 0.044715)

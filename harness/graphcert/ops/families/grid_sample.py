@@ -120,7 +120,7 @@ def _bound(
         return opened(picked, np.broadcast_to(is_lost, picked.shape))
     if not x.type.is_float:
         raise CannotJudge("ONNX does not say how GridSample rounds to an integer")
-    middle, radius, is_spoilt = middle_and_radius(x)
+    middle, radius, is_corrupted = middle_and_radius(x)
     taps = list(map(taps_at, pixels, sizes))
     y = _weighted(middle, taps)
     error = _weighted(radius, [(places, np.abs(weights)) for places, weights in taps])
@@ -136,7 +136,7 @@ def _bound(
     error = error + _weighted(np.abs(middle) + radius, touched) * ulps * (
         working.epsilon if is_narrow else budgets.unit(working)
     )
-    return around(x.type, y, error, is_lost | (_weighted(1.0 * is_spoilt, touched) > 0))
+    return around(x.type, y, error, is_lost | (_weighted(1.0 * is_corrupted, touched) > 0))
 
 
 def _draw(site: Site) -> list[Tensor] | None:

@@ -114,8 +114,8 @@ def _interpolated(node: Node, numerics: Numerics, x: Interval, axes: Sequence[Sa
     radius = radius + reach * ((len(axes) + 1) * x.type.epsilon + count * wide.epsilon) + count * x.type.tiny
     radius = radius + count * x.type.smallest_normal * numerics.flushes_subnormals
     # A tap of weight zero may be multiplied or skipped.
-    spoilt = (_applied(touched, taps, 1.0 * ~ordinary) > 0) | ~np.isfinite(middle + radius) | spreads
-    y = opened(Interval.between(x.type, middle - radius, middle + radius), spoilt)
+    corrupted = (_applied(touched, taps, 1.0 * ~ordinary) > 0) | ~np.isfinite(middle + radius) | spreads
+    y = opened(Interval.between(x.type, middle - radius, middle + radius), corrupted)
     return undefined_at(y, _applied(touched, taps, 1.0 * x.undefined) > 0)
 
 

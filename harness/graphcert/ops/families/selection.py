@@ -111,8 +111,8 @@ def _suppression(
 
 
 def _suppression_bound(node: Node, numerics: Numerics, *operands: Any) -> Interval:
-    (boxes, scores), slacks, are_spoilt = zip(*map(middle_and_radius, operands[:2]), strict=True)
-    if any(each.any() for each in are_spoilt):
+    (boxes, scores), slacks, are_corrupted = zip(*map(middle_and_radius, operands[:2]), strict=True)
+    if any(each.any() for each in are_corrupted):
         raise CannotJudge("ONNX does not say what becomes of a box or a score that is not finite")
     settings = (each and each.value() for each in operands[2:])
     return Interval.point(_suppression(node, boxes, scores, *settings, slacks=slacks))

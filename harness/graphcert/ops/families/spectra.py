@@ -48,15 +48,15 @@ def _fourier_bound(
 ) -> Interval:
     """A poor transform works out its angles in the tensor's type, so their error grows with the length."""
     length, axis = (each.value() if each else None for each in (*settings, None, None)[:2])
-    (at, count), (middle, radius, is_spoilt) = _layout(node, x.shape, length, axis), middle_and_radius(x)
+    (at, count), (middle, radius, is_corrupted) = _layout(node, x.shape, length, axis), middle_and_radius(x)
     y, axes = _fourier(node, middle, length, axis), (at, x.lo.ndim - 1)
     total, norm = np.abs(middle).sum(axes, keepdims=True), np.sqrt(np.square(middle).sum(axes, keepdims=True))
     eps, scale = wider(x.type, FLOAT32).epsilon, (1 + node.get("onesided", 0)) / count if node.get("inverse") else 1
     error = eps * (2 * math.log2(count) + 8) * np.minimum(total, _SIGMAS * norm)
     error = error + is_poor * x.type.epsilon * 8 * (count + 2) * total + radius.sum(axes, keepdims=True)
     # An inverse may be scaled last, and overflow before that.
-    is_spoilt = is_spoilt.any(axes, keepdims=True) | (total > x.type.highest / 4)
-    return around(x.type, y, scale * error + eps * math.sqrt(count) * np.abs(y) + count * x.type.tiny, is_spoilt)
+    is_corrupted = is_corrupted.any(axes, keepdims=True) | (total > x.type.highest / 4)
+    return around(x.type, y, scale * error + eps * math.sqrt(count) * np.abs(y) + count * x.type.tiny, is_corrupted)
 
 
 def _fourier_fits(node: Node, x: Array, length: Array | None = None, axis: Array | None = None) -> bool:
@@ -154,13 +154,13 @@ def _draw_mel(site: Site) -> list[Tensor]:
 
 def _determinant_bound(node: Node, numerics: Numerics, x: Interval, is_poor: bool = False) -> Interval:
     """By Hadamard's inequality. It covers elimination with pivoting, cofactors, and a sum of logarithms."""
-    middle, radius, is_spoilt = middle_and_radius(x)
+    middle, radius, is_corrupted = middle_and_radius(x)
     norms, spreads = (np.sqrt(np.square(each).sum(-2)) for each in (middle, radius))
     logarithms = np.abs(np.log(np.where(norms, norms, 1))).sum(-1)
     eps = (x.type if is_poor else wider(x.type, FLOAT32)).epsilon
     error = (norms + spreads).prod(-1) * (1 + eps * (2 * x.shape[-1] ** 2 + 8 + logarithms)) - norms.prod(-1)
     leaves_range = logarithms > math.log(wider(x.type, FLOAT32).highest) / 2
-    return around(x.type, np.asarray(np.linalg.det(middle)), error, is_spoilt.any((-2, -1)) | leaves_range)
+    return around(x.type, np.asarray(np.linalg.det(middle)), error, is_corrupted.any((-2, -1)) | leaves_range)
 
 
 def _square_shape(draw: Draw) -> tuple[int, ...]:

@@ -75,7 +75,7 @@ class Report:
     seeds: dict[str, list[CorpusEntry]] = field(default_factory=dict)  # only in a job's last one
 
 
-class Trials:
+class Triage:
     """The cases of one job on its backend. A failure that the `baseline` has too is set aside.
 
     `on_found` gets each failure before it is reduced, under an id of this job's own.

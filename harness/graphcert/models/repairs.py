@@ -13,7 +13,7 @@ from graphcert.ops.graph import subgraphs
 _NO_NAMES = ("?", "-1", "None", "unk", "*")  # what exporters write for any length at all
 
 
-def mend(model: ModelProto) -> Iterator[str]:
+def repair(model: ModelProto) -> Iterator[str]:
     """In place, with a note on each change."""
     graph = model.graph
     if not graph.name:

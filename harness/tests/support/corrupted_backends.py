@@ -25,15 +25,15 @@ class Scaled(Undeclared):
 
     def compile(self, model):
         returned = {value.name for value in model.graph.output}
-        spoilt = onnx.ModelProto()
-        spoilt.CopyFrom(model)
-        del spoilt.graph.node[:]
+        corrupted = onnx.ModelProto()
+        corrupted.CopyFrom(model)
+        del corrupted.graph.node[:]
         for node in model.graph.node:
-            spoilt.graph.node.append(node)
+            corrupted.graph.node.append(node)
             if {node.name, node.op_type}.isdisjoint(self.nodes) or (self.hidden and node.output[0] in returned):
                 continue
             name = node.output[0]
-            spoilt.graph.node[-1].output[0] = right = f"{name}/right"
+            corrupted.graph.node[-1].output[0] = right = f"{name}/right"
             steps = [
                 helper.make_node("Cast", [right], [f"{name}/wide"], to=TensorProto.DOUBLE),
                 helper.make_node(
@@ -42,8 +42,8 @@ class Scaled(Undeclared):
                 helper.make_node("Mul", [f"{name}/wide", f"{name}/factor"], [f"{name}/scaled"]),
                 helper.make_node("Cast", [f"{name}/scaled"], [name], to=_type_of(node, model)),
             ]
-            spoilt.graph.node.extend(steps)
-        return super().compile(spoilt)
+            corrupted.graph.node.extend(steps)
+        return super().compile(corrupted)
 
 
 def _type_of(node, model):
