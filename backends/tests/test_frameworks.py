@@ -116,7 +116,7 @@ def every_gradient_rule():
     """One float64 program with the cases that central differences check, and the gradient of each input."""
     generator, builder = np.random.default_rng(0), Builder()
     loss = builder.constant(np.ones((), np.float32), "w").op("Cast", to=11)
-    for op, shapes, function in runpy.run_path(str(HERE.parent / "test_gradients.py"))["CASES"]:
+    for op, shapes, function in runpy.run_path(str(HERE.parent / "ops/test_gradients.py"))["CASES"]:
         if op in BEYOND_ADAPTERS:
             continue
         values = [generator.uniform(0.3, 1.5, shape) * generator.choice([-1, 1], shape) for shape in shapes]

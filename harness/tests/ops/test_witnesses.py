@@ -112,7 +112,7 @@ def test_each_accepted_answer_is_rejected_with_one_element_corrupted():
 
 @pytest.mark.thorough
 def test_every_operator_and_option_has_a_witness_or_is_listed():
-    page = (Path(__file__).parents[2] / "docs/operators.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/operators.md").read_text()
     listed = page.partition("## Witnesses")[2].partition("\n## ")[0]
     assert [name for name in unwitnessed(OPERATORS) if f"`{name}`" not in listed] == []
 

@@ -16,7 +16,7 @@ from harnessing import command, explain_waivers, in_process, started
 UNSIGNED = "simulator:fault=bytes-unsigned,label=acme"
 
 
-RELEASED = Path(__file__).with_name("released")
+RELEASED = Path(__file__).parents[1] / "released"
 
 
 @pytest.fixture(autouse=True)

@@ -251,7 +251,7 @@ def test_the_memory_limit_holds_without_proc(monkeypatch):
 
 
 def test_ci_pins_each_compiler_to_the_version_of_its_waivers():
-    root = Path(__file__).parents[2]
+    root = Path(__file__).parents[3]
     pins = (root / ".ci/constraints.txt").read_text()
     for file in (root / "backends/graphcert_backends/waivers").glob("*.toml"):
         pinned = re.search(rf"{file.stem}\S*==(\d+\.\d+)\.", pins)[1]
