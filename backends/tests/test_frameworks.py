@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from graphcert import Float8Scaling, Microscaling, Observe, Optimizer, Program, SetupError, Unsupported
-from graphcert.driver.checks import read
+from graphcert.driver.checks import judge_session
 from graphcert.driver.play import play
 from graphcert.ops.builder import Builder
 from graphcert.ops.registry import OPERATORS
@@ -136,9 +136,9 @@ def test_our_gradient_rules_agree_with_its_autodiff(framework, monkeypatch):
         monkeypatch.setitem(OPERATORS, "Exp", wrong)
         monkeypatch.setattr(lockstep, "micro_batch", lockstep.micro_batch.__wrapped__)  # or it would be remembered
         with pytest.raises(Failure, match="gradient/x"):
-            read(target, transcript)
+            judge_session(target, transcript)
         monkeypatch.undo()
-        evidence = read(target, transcript).evidence
+        evidence = judge_session(target, transcript).evidence
     assert evidence.decided > 0.95 * evidence.elements
 
 

@@ -52,7 +52,7 @@ def main(wanted, seed=0):
             hunter.attempt(case)
             report = hunter.take_report()
             counts.update(
-                graphs=1, refused=report.counts.refusals.total(), failed=report.repeats.total() + len(report.found)
+                graphs=1, refused=report.counts.refusals.total(), failed=len(report.repeats) + len(report.found)
             )
             for _, outcome in report.found:
                 folder.add(compiler.record(), outcome)
