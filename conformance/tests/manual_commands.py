@@ -25,6 +25,9 @@ SHORTER = {
     "models/resnet18-qdq.onnx": "model.onnx",
     " 0 19 ": " 0 0 ",
     "tests/benchmark": "tests/benchmark hunt",
+    # The first requirement under each of these is unsupported, which alone would give status 3.
+    "--only domain ": "--only domain.operator[com.microsoft.BiasGelu ",
+    " --only replication --only pipelining": "",
     "harness/": f"{ROOT}/harness/",
     "onnxruntime-web": "--ignore-scripts onnxruntime-web@1.31.1",
 }
