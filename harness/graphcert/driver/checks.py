@@ -42,7 +42,7 @@ class AnsweredCase(BoundedCase):
 
 
 def outputs_of(backend: Target, case: GraphCase) -> Sequence[Arrays]:
-    """For each of its runs."""
+    """Return the outputs of each run of a case, and run it unless it has its answers already."""
     return (isinstance(case, AnsweredCase) and case.answers) or backend.run_each(case.model, case.runs)
 
 
@@ -52,7 +52,7 @@ def check_graph(backend: Target, case: GraphCase, strict_casts: bool = False) ->
 
 
 def check_stability(backend: Target, case: GraphCase) -> Evidence:
-    """Like `check_graph`, but a numerically poor formula is no excuse, and a single node may not drift."""
+    """Check a graph like `check_graph`, but allow no numerically poor formula, and no drift of a single node."""
     bounded, answers = BoundedCase.of(case), outputs_of(backend, case)
     graph, numerics = bounded.graph, allowing_double_rounding(backend.description.numerics)
     evidence = bounded.judge(answers, numerics, deviation=Deviation.ACCURATE)
@@ -70,7 +70,7 @@ def check_stability(backend: Target, case: GraphCase) -> Evidence:
 
 
 def _drift(graph: Graph, inputs: Arrays, outputs: Arrays, bounds: Interval, numerics: Numerics) -> Evidence:
-    """Of the last node."""
+    """Check the last node's result against float64, where its bounds are loose."""
     if not is_wide(bounds, most_drift(graph.nodes[-1], bounds)):
         return Evidence.checked(Evidence.of(bounds).elements * bounds.type.is_float)
     values = Evaluator().tensors(replace(graph, nodes=graph.nodes[:-1]), inputs)
@@ -118,5 +118,5 @@ def check_case(backend: Target, case: Case) -> Evidence:
 
 
 def would_notice(backend: Target, transcript: Transcript, other: TrainingCase) -> bool:
-    """Whether the same answers are rejected as answers to another case, such as one that ignores a setting."""
+    """Tell whether the same answers are rejected for another case, such as one that ignores a setting."""
     return rejects(replace(transcript, case=other), backend.description.numerics)

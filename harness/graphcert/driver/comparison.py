@@ -84,7 +84,7 @@ class Comparison:
             raise _NotOnBoth(f"{self.other.public.label} cannot be compared with: {error}") from None
 
     def _require_comparable(self, names: Collection[str], ours: Arrays, theirs: Arrays) -> None:
-        """The requirement has judged our types and shapes, so a difference in those is the other side's."""
+        """Require the other side to have our types and shapes, which the requirement has already judged."""
         require_names(ours, names)
         with self._on_the_other_side():
             require_names(theirs, names)
@@ -122,7 +122,7 @@ class Comparison:
         return _greatest(distances)
 
     def _of_program(self, backend: Target, case: TrainingCase) -> int | None:
-        """Step by step, each from the other backend's state."""
+        """Compare a training case step by step, starting each step from the other backend's state."""
         program = replace(case.program, steps=1, observe=dict.fromkeys(case.program.observe, Observe()))
         batch, state = micro_batch(program), starting_state(program)
         random = random_tensors(batch, program.stochastic_rounding) if self.limit != 0 else set()
@@ -153,7 +153,7 @@ class Comparison:
     def _of_step(
         self, program: Program, masks: Callable[[], Arrays], step: int, random: set[str], ours: Step, theirs: Step
     ) -> list[int | None]:
-        """Between what was observed, and between the states that follow."""
+        """Measure the distance between what was observed, and between the states that follow."""
 
         def distance(among: Iterable[str], here: Arrays, there: Arrays) -> int | None:
             compared = [name for name in among if name not in random]
@@ -169,7 +169,7 @@ class Comparison:
 
 
 def record_of(backend: Target, comparison: Comparison | None) -> BackendRecord:
-    """How the backend appears in results and findings."""
+    """Describe the backend as it appears in results and findings."""
     if comparison is None:
         return backend.record()
     other = comparison.other
@@ -184,7 +184,7 @@ def _greatest(distances: Iterable[int | None]) -> int | None:
 
 @contextlib.contextmanager
 def _leaving_under(guard: Guard, context: contextlib.AbstractContextManager[T]) -> Iterator[T]:
-    """What goes wrong in closing the context passes through the guard, and what goes wrong inside it does not."""
+    """Enter a context, and pass errors in closing it, but not those inside it, through the guard."""
     stack = contextlib.ExitStack()
     value = stack.enter_context(context)
 
@@ -225,7 +225,10 @@ def _steps(run: Run) -> Iterator[dict[str, Array]]:
 
 
 def _undefined(program: Program, batch: Graph, inputs: Arrays) -> dict[str, Array]:
-    """For one step, in shapes that broadcast against what it returns. One undefined gradient corrupts all the state."""
+    """Mask the undefined elements of one step, in shapes that broadcast against what it returns.
+
+    One undefined gradient corrupts all the state.
+    """
     state, grid = starting_state(program), (1, program.accumulation, program.replicas)
     scale = (program.optimizer.loss_scale.value if program.optimizer else 1) * state.get(names.FACTOR, np.ones(()))
     given = state | {names.SCALE_IN_USE: np.array(scale, np.float32)}

@@ -56,7 +56,7 @@ class CaseCounts:
             self.add_refusal(reason, times)
 
     def add_refusal(self, refusal: object, times: int = 1) -> None:
-        """A hunt may see millions, each with other names in its text."""
+        """Count a refusal. Only so many reasons are kept, since a hunt may see millions with other names in them."""
         reason = str(refusal)
         self.refusals[reason if reason in self.refusals or len(self.refusals) < _MOST_REASONS else OTHER_REASONS] += (
             times

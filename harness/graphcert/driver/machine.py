@@ -73,12 +73,12 @@ class HistoryMachine(RuleBasedStateMachine):
 
     @property
     def program(self) -> Program:
-        """As the updates and reloads so far have left it."""
+        """The program as the updates and reloads so far have left it."""
         return self._player.program
 
     @property
     def session(self) -> Session:
-        """The current one: a reload replaces it."""
+        """The current session, which a reload replaces."""
         return self._player.session
 
     def play(self, *events: Event) -> None:
@@ -138,7 +138,7 @@ class HistoryMachine(RuleBasedStateMachine):
 
     @contextlib.contextmanager
     def _ending_on_trouble(self) -> Iterator[None]:
-        """A refusal rejects the history, since a skip would hide the failures of others."""
+        """End the history on an error. A refusal rejects it, since a skip would hide the failures of others."""
         was_live, self._is_live = self._is_live, False
         try:
             with contextlib.ExitStack() as unless_done:

@@ -46,7 +46,7 @@ class Player(contextlib.ExitStack):
         return self._sessions[-1]
 
     def play(self, *events: Event) -> Transcript:
-        """Everything that has been played so far, these events included."""
+        """Play these events, and return the transcript of all that has been played so far."""
         for event in events:
             try:
                 self._answers.append(self._answer(event))

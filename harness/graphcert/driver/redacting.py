@@ -46,7 +46,7 @@ class RedactingLink:
         return self._redacted(output), dict(zip(names, map(self._dump, dumps.values()), strict=True))
 
     def _dump(self, content: bytes) -> bytes:
-        """A binary file cannot be edited without damage, so one that holds anything private is left out."""
+        """Redact a dump. A binary one cannot be edited without damage, so it is left out if it needs that."""
         text = content.decode(errors="surrogateescape")
         if "\0" not in text:
             return self._redacted(text).encode(errors="surrogateescape")

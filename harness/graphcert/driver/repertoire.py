@@ -17,7 +17,10 @@ _TYPE_NAMES = {type_.code: type_.name for type_ in (*ALL_TYPES, FLOAT8_E8M0)}
 
 
 class Repertoire:
-    """What is outside it is never given to the backend. Raises `SetupError` for a name that is misspelt."""
+    """What a backend declares that it takes. It is never given anything else.
+
+    Raises `SetupError` for a name that is misspelt.
+    """
 
     def __init__(self, description: Description) -> None:
         self._types, self._ops = description.element_types, description.op_types
@@ -65,7 +68,7 @@ def _require_known(what: str, declared: Sequence[str] | None, known: Collection[
 
 
 def _extent(model: ModelProto, runs: Sequence[Arrays]) -> Extent:
-    """Of what is given, and of the other tensors as far as ONNX infers their shapes."""
+    """Measure the sizes of what is given, and of the other tensors as far as ONNX infers their shapes."""
     graphs = list(_graphs(shape_inference.infer_shapes(model, data_prop=True).graph))
     values = (value for graph in graphs for value in (*graph.input, *graph.value_info, *graph.output))
     shapes = [
@@ -83,7 +86,7 @@ def _graphs(graph: GraphProto) -> Iterator[GraphProto]:
 
 
 def _type_names(graph: GraphProto) -> Iterator[str]:
-    """A constant in int64 does not count, since ONNX has no other way to give a shape or an axis."""
+    """Name a graph's types, apart from int64 constants, which are ONNX's only way to give a shape or an axis."""
     constants = {node.output[0] for node in graph.node if node.op_type == "Constant"}
     constants |= {tensor.name for tensor in graph.initializer}
     codes = {value.name: value.type.tensor_type.elem_type for value in (*graph.input, *graph.value_info)}

@@ -17,7 +17,7 @@ _SECOND = {name: -values for name, values in reversed(_FIRST.items())}
 
 
 def self_check(backend: Target) -> None:
-    """Raises `SetupError` only for a mistake that it recognises. Any other failure is for the requirements to find."""
+    """Raise `SetupError` for a known mistake in an adapter. Any other failure is left to the requirements."""
     try:
         mistake = _mistake(*probe(backend))
     except Unsupported:

@@ -16,7 +16,7 @@ from graphcert.interface.program import Program
 
 @contextlib.contextmanager
 def closed_by(close: Callable[[], None]) -> Iterator[None]:
-    """If the block fails and closing does too, the first error is the one to report."""
+    """Call `close` after the block. If both fail, the block's error is the one that is raised."""
     try:
         yield
     except BaseException:

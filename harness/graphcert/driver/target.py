@@ -81,7 +81,7 @@ class Target:
 
     @property
     def threads(self) -> int | None:
-        """If the adapter has been told how many to use."""
+        """The number of threads that the adapter has been told to use, if it has been told one."""
         count = self._running.options.get("threads", "")
         return int(count) if count.isdecimal() and "threads" in self._connection.capabilities else None
 
@@ -93,7 +93,7 @@ class Target:
     def set_up(
         self, for_large: bool, threads: int = _LARGE_THREADS, timeout_factor: float = _LARGE_TIMEOUT_FACTOR
     ) -> None:
-        """Large cases get more time, and several threads unless the user has chosen a number.
+        """Prepare for small or large cases. The latter get more time, and threads unless the user has set those.
 
         That takes a new worker, since some compilers read the number once, at import.
         """
@@ -113,7 +113,7 @@ class Target:
 
     @contextlib.contextmanager
     def declaring(self, numerics: Numerics) -> Iterator[None]:
-        """To see what another declaration would change."""
+        """Use these numerics within the block, to see what another declaration would change."""
         own, self.description = self.description, replace(self.description, numerics=numerics)
         try:
             yield
@@ -122,7 +122,7 @@ class Target:
 
     @property
     def passes(self) -> list[str]:
-        """Those that can be disabled, in the order in which they run."""
+        """The passes that can be disabled, in the order in which they run."""
         return self._connection.passes
 
     @property
@@ -140,7 +140,7 @@ class Target:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[set[str]]:
-        """Around whole cases. The set gets the passes that change the models which then run."""
+        """Collect the passes that change the models which run in this block. It goes around whole cases."""
         fired: set[str] = set()
         own, self._fired = self._fired, fired if self.reports_passes else None
         try:
@@ -163,7 +163,7 @@ class Target:
 
     @contextlib.contextmanager
     def keeping_models(self) -> Iterator[None]:
-        """What is compiled in this block serves later calls of the case too. Otherwise it is freed after its runs."""
+        """Keep what is compiled in this block for later calls of the case, instead of freeing it after its runs."""
         own, self._keeps_models = self._keeps_models, True
         try:
             yield
@@ -190,7 +190,7 @@ class Target:
                 raise self._refusals.explain(model, runs[0], refusal) from None
 
     def execute(self, model: ModelProto, runs: Sequence[Arrays]) -> Sequence[Arrays]:
-        """Like `run_each`, but a refusal is passed on as it is."""
+        """Run a model like `run_each`, but pass a refusal on as it is."""
         with self._holding(1):
             if "compile" not in self._connection.capabilities:
                 return [self._execute_in_session(model, inputs) for inputs in runs]
@@ -233,7 +233,7 @@ class Target:
                     self._sessions -= 1
 
     def has_type(self, type_: ElementType) -> bool:
-        """Whether it takes the type at all: by what it declares, or else by a probe."""
+        """Tell whether the backend takes the type at all, by what it declares or else by a probe."""
         if self.description.element_types is not None:
             return self.repertoire.has_type(type_)
         if type_ not in self._types:
@@ -274,7 +274,7 @@ class Target:
 
     @contextlib.contextmanager
     def case(self) -> Iterator[None]:
-        """Around one case: a failure takes the backend's output and dumps with it, and nothing is carried over."""
+        """Enclose one case. A failure takes the backend's output and dumps along, and nothing is carried over."""
         self._connection.tidy()
         self._is_in_case = True
         try:
@@ -293,7 +293,7 @@ class Target:
 
     @contextlib.contextmanager
     def _holding(self, devices: int) -> Iterator[None]:
-        """Devices are leased when first needed, and given back when the outermost of these blocks ends."""
+        """Lease devices when they are first needed, and give them back when the outermost of these blocks ends."""
         self._holders += 1
         try:
             if self.description.devices and devices > self._leased:

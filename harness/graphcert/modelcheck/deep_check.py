@@ -34,7 +34,7 @@ _NEAR_OBSERVED = 1 / 16
 
 
 class Doubt(NamedTuple):
-    """Why an output is not decided."""
+    """The reason why an output is not decided."""
 
     source: Literal["inputs", "rounding", "no rule"]
     why: str
@@ -55,7 +55,7 @@ class DeepCheck:
         self.open: dict[str, Doubt] = {}  # the outputs that are not decided
 
     def outcomes(self) -> Iterator[Outcome]:
-        """They end with the first check that fails, since the later ones would only repeat it."""
+        """Run the checks up to the first that fails, since the later ones would only repeat it."""
         require_room_to_perturb(self._graph, self._trial.values)
         for check in (self._nodes, self._end_to_end, self._segments):
             outcomes = check()
@@ -156,7 +156,7 @@ class DeepCheck:
         return None
 
     def _from_observed(self, name: str) -> Distance | None:
-        """Only if no gross error could hide in any node that this output of the observed run depends on."""
+        """Measure an output's distance from the observed run, if no gross error could hide in any of its nodes."""
         needed = {id(node) for node in needed_for(self._graph.nodes, [name])[0]}
         if name not in self._observed or nesting_of(self._observed[name]) or name in random_tensors(self._graph):
             return None

@@ -57,7 +57,7 @@ class Ensemble:
         return (Interval.ordinary if is_ordinary else Interval.between)(self.type, values, values)
 
     def beside(self, observed: Array) -> Self:
-        """With a further run, which was judged in another way. It shows how this backend really rounds."""
+        """Add a run that was judged in another way, which shows how this backend really rounds."""
         values = np.where(np.isfinite(as_float64(observed)), observed.astype(self.centre.dtype), self.centre)
         return replace(self, runs=[*self.runs, values])
 
@@ -74,13 +74,13 @@ class Ensemble:
         return widest
 
     def is_lost(self) -> Array:
-        """Where some run overflowed or was undefined."""
+        """Mask the elements at which some run overflowed or was undefined."""
         return np.asarray(~np.isfinite(self._widest))
 
     @cached_property
     @np.errstate(all="ignore")
     def _margin(self) -> float:
-        """The fewer the elements that carry the drift, the more its RMS varies from run to run."""
+        """The factor on the drift's RMS, which varies more between runs if fewer elements carry the drift."""
         drift = np.where(self.is_lost(), 0, self._widest)
         squares = np.square(drift / drift.max()) if drift.any() else np.ones(1)
         return 2.5 + 8 / math.sqrt(np.square(squares.sum()) / np.square(squares).sum())
@@ -112,7 +112,10 @@ class Ensemble:
 
     @np.errstate(all="ignore")
     def error_of(self, run: Array) -> float:
-        """As a share of the tensor's RMS, or for integers of their deviation, since those carry a zero point."""
+        """Measure a run's error as a share of the tensor's RMS.
+
+        For integers it is a share of their deviation, since those carry a zero point.
+        """
         centre = as_float64(self.centre)
         counted = self._counts & np.isfinite(centre) & np.isfinite(as_float64(run))  # the envelope judges the rest
         error, centre = rms(self._drift(run)[counted]), centre[counted]
@@ -128,7 +131,7 @@ class Ensemble:
         return 2 * int(np.count_nonzero(self._counts)) >= self.centre.size and self.tolerance < GROSS
 
     def judge(self, name: str, actual: Array) -> Evidence:
-        """Raises `Failure` for an element beyond its tolerance, or if all together are."""
+        """Raise `Failure` if an element is beyond its tolerance, or if all together are."""
         judge_tensor(name, actual, self.envelope())
         if (error := self.error_of(actual)) > self.tolerance:
             summary = (

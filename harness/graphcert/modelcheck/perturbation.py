@@ -55,7 +55,7 @@ class Perturber:
         self.gaps: dict[str, str] = {}  # why a tensor has no ensemble
 
     def ensembles(self, wanted: Collection[str], restarts: Arrays | None = None) -> Iterator[tuple[str, Ensemble]]:
-        """Those of the wanted tensors that have one. After a tensor in `restarts`, the runs go on from that value."""
+        """Yield the ensemble of each wanted tensor that has one. The runs go on from each value in `restarts`."""
         live: dict[str, Ensemble] = {}
         yield from ((name, Ensemble.of(self._given[name])) for name in wanted if name in self._given)
         for _, node, spent in walk(self._graph):
@@ -76,7 +76,7 @@ class Perturber:
 
     @np.errstate(all="ignore")
     def _around(self, observed: Array) -> Ensemble:
-        """The backend may hold a float in more precision, or a wider range, than it returned."""
+        """Spread an observed value, since the backend may hold a float in more precision or range than it returned."""
         exact = Ensemble.of(observed)
         if _is_discrete(exact.type):
             return exact
@@ -137,7 +137,7 @@ class Perturber:
         return results
 
     def _in_blocks(self, node: Node, operands: dict[str, Ensemble]) -> dict[str, Ensemble] | None:
-        """For a large node with one result, as the observed run has shown. Jumps are counted over a whole tensor."""
+        """Perturb a large node with one result in blocks, but not a jump, which is counted over a whole tensor."""
         if len(node.outputs) > 1 or has_trait(node.op, Trait.JUMPS) or (name := node.outputs[0]) not in self._observed:
             return None
         like = self._observed[name]
@@ -162,7 +162,7 @@ class Perturber:
         return {name: Ensemble(type_of(like), centre, runs if has_runs else [], is_noisy)}
 
     def _spelled_out(self, node: Node, operands: dict[str, Ensemble]) -> dict[str, Ensemble]:
-        """So that a scale, a zero point and the values that were quantised by them stay in step in each run.
+        """Perturb a node step by step, so that a scale, a zero point and what they quantised agree in each run.
 
         And worst-case bounds on a long formula would overstate its own rounding.
         """
@@ -198,7 +198,7 @@ class Perturber:
     def _jumped(
         self, node: Node, name: str, operands: dict[str, Ensemble], result: Ensemble, local: Interval
     ) -> Ensemble:
-        """Where few runs cross a jump by themselves, each jump that is within reach is crossed on purpose."""
+        """Cross each jump that is within reach on purpose, where few runs cross one by themselves."""
         floats = [each for each in operands.values() if each.runs and not _is_discrete(each.type)]
         if local.undefined.any() or any(each.is_lost().any() for each in floats):
             raise CannotJudge("its result is undefined, or an operand may overflow")
@@ -217,7 +217,7 @@ class Perturber:
 
 
 def require_room_to_perturb(graph: Graph, values: Arrays) -> None:
-    """Each live tensor is there in every run, as float64, and judging an output takes as much again."""
+    """Require memory for each live tensor in every run, as float64, and as much again to judge an output."""
     live = dict[str, int]()
     for _, node, spent in walk(graph):
         is_computed = any(name in graph.inputs or name in live for name in node.inputs)
@@ -244,7 +244,7 @@ def _is_discrete(type_: ElementType) -> bool:
 
 
 def _rounding_errors(centre: Array, bounds: Interval, is_random: bool) -> tuple[Array, Array]:
-    """Their size if all roundings go one way, and if each goes either way."""
+    """Estimate the size of the rounding errors if all go one way, and if each goes either way."""
     size, type_, expression = np.abs(_finite_or_zero(centre)), bounds.type, bounds.expression
     reach = np.where(np.isfinite(centre), np.maximum(centre - bounds.lo, bounds.hi - centre), 0)
     bias = noise = reach = np.asarray(np.fmax(reach, 0))

@@ -31,7 +31,7 @@ _FEW_CHOICES = 8  # integers or booleans, any of which a near tie may have tippe
 
 @dataclass(frozen=True)
 class Tolerance:
-    """For stored outputs that no rule reaches. The defaults are those of ONNX's own tests."""
+    """The tolerance for stored outputs that no rule reaches. The defaults are those of ONNX's own tests."""
 
     rtol: float = 1e-3
     atol: float = 1e-7
@@ -165,7 +165,7 @@ def _are_one(first: Target, second: Target) -> bool:
 
 
 def _inner_tensors(trial: Trial, other: Trial, random: Collection[str]) -> list[str]:
-    """Where the two first part, and then each tensor, from runs that return them all."""
+    """Say where the two backends first part, and then compare each tensor, from runs that return them all."""
     try:
         ours, theirs = trial.every_tensor(), other.every_tensor()
     except (CannotJudge, Unsupported, Failure) as trouble:

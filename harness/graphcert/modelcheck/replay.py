@@ -86,7 +86,7 @@ class Replay:
             yield from self._of_sets(is_judged=bool(whole and whole.result.verdict == Verdict.PASS))
 
     def _rejection_of_made_up_inputs(self) -> str:
-        """A backend is not to blame for rejecting inputs that we generated and cannot show to be valid."""
+        """Say why the backend rejects inputs that we generated and cannot show to be valid. That is no failure."""
         trial = self._trials[0]
         try:
             if self.subject.sets[0].is_made_up:
@@ -109,7 +109,7 @@ class Replay:
 
     @cached_property
     def _trials(self) -> list[Trial]:
-        """There is one for each data set."""
+        """The trials, one for each data set."""
         runs = [data.case.inputs for data in self.subject.sets]
         return [
             Trial(self.backend, data.case, self.inquiry, self.comparison, runs[:position])
@@ -118,7 +118,7 @@ class Replay:
 
     @cached_property
     def _sequence(self) -> BoundedCase:
-        """One compiled model runs all data sets in order. The case carries its bounds from one check to the next."""
+        """The case in which one compiled model runs all data sets in order. It keeps its bounds between checks."""
         case = BoundedCase.of(self._trials[-1].sequence)
         with contextlib.suppress(CannotJudge):
             case.is_large |= any(trial.elements(trial.shapes_and_types) > LARGE for trial in self._trials)
@@ -126,13 +126,13 @@ class Replay:
 
     @property
     def _is_vast(self) -> bool:
-        """Reducing it as a whole would hold all its tensors at once."""
+        """Tell whether the model is too large to reduce as a whole, which would hold all its tensors at once."""
         with contextlib.suppress(CannotJudge):
             return any(trial.needs_several_runs for trial in self._trials)
         return False
 
     def _with_every_wrong_node(self, whole: Outcome) -> Iterator[Outcome]:
-        """Reduction keeps one cause of several, so the others are looked for node by node."""
+        """Look for further wrong nodes one by one, since reduction keeps only one cause of several."""
         yield whole
         trial = self._trials[0]
         with contextlib.suppress(CannotJudge):
@@ -140,7 +140,7 @@ class Replay:
                 yield from DeepCheck(trial).wrong_nodes(least=1 if self._is_vast else 2)
 
     def _of_sets(self, is_judged: bool) -> Iterator[Outcome]:
-        """`is_judged` says that worst-case bounds on the whole model were met."""
+        """Judge each data set. `is_judged` says that worst-case bounds on the whole model were met."""
         last, sets = self._trials[-1], self.subject.sets
         try:
             answers = (
@@ -191,7 +191,10 @@ class Replay:
             yield verdict(OUTPUTS, Verdict.UNDECIDED, message)
 
     def _has_tight_bounds(self, trial: Trial) -> bool:
-        """On each output. NaN is nearly any mistake's answer too, so it counts only where a finding is about it."""
+        """Tell whether each output has tight bounds.
+
+        NaN is nearly any mistake's answer too, so it counts only where a finding is about it.
+        """
         for name in trial.graph.outputs:
             shown, nans = Evidence(), 0
             for _, each in self._sequence.output_bounds(trial.numerics, name, len(trial.earlier)):
@@ -230,7 +233,7 @@ def _decides(trial: Trial, changes: Mapping[str, Any]) -> bool:
 
 
 def named(outcome: Outcome, part: str) -> Outcome:
-    """For one of several data sets or folders."""
+    """Add the name of a data set or a folder to an outcome's id."""
     stem, _, inner = outcome.result.id.removesuffix("]").partition("[")
     name = f"{stem}[{'/'.join(filter(None, (part, inner)))}]"
     return replace(outcome, result=replace(outcome.result, id=name)) if part else outcome

@@ -28,7 +28,7 @@ _REGROUPED_NODES = 4
 
 @dataclass
 class Coverage:
-    """How a graph was judged. Nodes go by position.
+    """A record of how a graph was judged, in which nodes go by their positions.
 
     The `poor` are legal but far from the float64 result. The `estimated` have bounds that could hide a gross error, and
     were held to that result instead. In the `loose` a gross error could still hide.
@@ -42,7 +42,7 @@ class Coverage:
     loose: list[int] = field(default_factory=list)
 
     def take(self, position: int, part: "Coverage") -> None:
-        """All that it says is about the node at this position."""
+        """Add a part's coverage, all of which is about the node at this position."""
         self.evidence += part.evidence
         self.wrong.update(product([position], part.wrong.values()))
         self.poor.update(product([position], part.poor.values()))
@@ -123,7 +123,7 @@ def _judged(
 
 
 def _in_blocks(node: Node, given: Arrays, observed: Arrays, bounder: Bounder) -> Coverage | None:
-    """Of a node that is too large to be judged at once, if it can be taken apart and its results have their form."""
+    """Judge a large node in blocks, if it can be taken apart and its results have the right types and shapes."""
     known, names = overlaid(given, observed), [name for name in (*node.inputs, *node.outputs) if name]
     if not all(name in known for name in names) or len(blocks := node_blocks(node, known)) < 2:
         return None

@@ -106,7 +106,7 @@ def _models_in(folder: Path) -> list[Path]:
 
 
 def _is_model(path: Path) -> bool:
-    """A JSON file is one if its name or its first key says so, since settings are kept in such files too."""
+    """Tell whether a file is a model. A JSON file may hold settings, so its name or its first key must say so."""
     if path.suffix.lower() == ".json" and path.is_file():
         with path.open("rb") as file:
             return path.stem == "model" or bool(re.match(rb'\W*"(ir_version|irVersion|graph)"', file.read(100)))
@@ -114,7 +114,7 @@ def _is_model(path: Path) -> bool:
 
 
 def _subject(model: Path, catalog: Catalog, inputs: Sequence[str], dims: Sequence[str], seed: int) -> CheckInput:
-    """With `inputs` or `dims`, only the model is read."""
+    """Read a model with its data sets, or a finding. With `inputs` or `dims`, only the model is read."""
     folder, is_bare = model.parent, bool(inputs or dims)
     if model.name == MODEL_FILE and (folder / FINDING_FILE).exists() and not is_bare:
         record, case = read_finding(folder)
@@ -151,7 +151,7 @@ def _comparison(record: Mapping[str, Any]) -> str:
 
 
 def _evaluated(subject: CheckInput) -> CheckInput:
-    """A backend must not be blamed for inputs that the model cannot take."""
+    """Evaluate the subject's shapes, so that a backend is not blamed for inputs that the model cannot take."""
     for each in subject.sets:
         with contextlib.suppress(CannotJudge):
             plain_shapes_and_types(with_late_weights(Graph.from_model(inlined(each.case.model))), each.case.inputs)

@@ -53,7 +53,7 @@ class TrainingCheck:
         self._judge = StepJudge(self.case.program, self.backend.description.numerics)
 
     def evidence(self) -> Evidence:
-        """Raises `Failure` for the first wrong tensor, gradient or update."""
+        """Judge all steps, and raise `Failure` for the first wrong tensor, gradient or update."""
         evidence, state = Evidence(), starting_state(self.case.program)
         for step, (run, seen) in enumerate(self._steps(self.case.program)):
             try:
@@ -100,7 +100,7 @@ class TrainingCheck:
                 yield run, seen
 
     def _fused(self, inquiry: Inquiry) -> Iterator[Outcome]:
-        """Observing a tensor changes what gets compiled, so the first step runs again for its results alone."""
+        """Run the first step again for its results alone, since observing a tensor changes what gets compiled."""
         name, program = "check.training-fused", self.case.program
         wanted = [str(program.loss), *map(names.gradient, program.weights), *program.state()]
         masks = [each for each in program.observe if self._first[each].dtype == bool]
@@ -142,7 +142,7 @@ class TrainingCheck:
             )
 
     def _failed(self, failure: Failure, inquiry: Inquiry) -> Outcome:
-        """If the nodes that give the wrong tensor also fail as a plain model, that is the reproducer."""
+        """Investigate a failure. If the wrong tensor's nodes also fail as a plain model, that is the reproducer."""
         name, step = failure.details.get("tensor", ""), failure.details.get("step", len(self.case.history))
         piece = self._judge.piece(name) if "elements" in failure.details else None
         where = self._described(name, step) if "elements" in failure.details else ""
@@ -172,7 +172,7 @@ class TrainingCheck:
 
 @np.errstate(all="ignore")
 def _shares(program: Program, seen: Arrays, judged: Arrays) -> dict[str, float]:
-    """How far each result is from that of the judged step. State is measured by how far that step moved it."""
+    """Measure how far each result is from that of the judged step, and state by how far that step moved it."""
     start, shares = starting_state(program), {}
     sizes = {weight: rms(as_float64(judged[names.gradient(weight)])) for weight in program.weights}
     least = _NEGLIGIBLE * float(np.median(list(sizes.values())))

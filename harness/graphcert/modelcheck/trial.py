@@ -54,7 +54,7 @@ class Trial:
 
     @cached_property
     def model(self) -> ModelProto:
-        """With the tensors of `graph`."""
+        """The model, rewritten so that it has the tensors of `graph`."""
         model = inlined(self.case.model)
         if not self.has_bodies:
             return model
@@ -69,19 +69,19 @@ class Trial:
 
     @cached_property
     def graph(self) -> Graph:
-        """With its control flow unrolled. Raises `CannotJudge` if the model has values that are not numbers."""
+        """The graph with its control flow unrolled. Raises `CannotJudge` if it has values that are not numbers."""
         return with_late_weights(unrolled(read_model(self.case.model), self.case.inputs))
 
     @cached_property
     def values(self) -> Arrays:
-        """Of every tensor that we can compute."""
+        """The value of every tensor that we can compute."""
         store = TensorStore({**self.graph.constants, **self.case.inputs})
         store.add(plain_results(self.graph, self.case.inputs))
         return store
 
     @cached_property
     def shapes_and_types(self) -> dict[str, Array]:
-        """Of the results among them."""
+        """The shape and type of each result that we can compute."""
         if "values" not in vars(self):
             return plain_shapes_and_types(self.graph, self.case.inputs)
         return {name: shape_and_type(self.values[name]) for name in self.tensors if name in self.values}
@@ -91,7 +91,7 @@ class Trial:
 
     @property
     def needs_several_runs(self) -> bool:
-        """Whether its tensors are too many to hold at once, and all known, so that it can be run in stretches."""
+        """Tell whether it must run in stretches: its tensors are all known, and too many to hold at once."""
         is_plain = not any(map(nesting_of, self.shapes_and_types.values()))
         return (
             is_plain
@@ -101,7 +101,7 @@ class Trial:
 
     @cached_property
     def outputs(self) -> dict[str, Array]:
-        """Of the model as its user runs it."""
+        """The outputs of the model as its user runs it."""
         return self.run(self.sequence) if self.answer is None else dict(self.answer)
 
     @property
@@ -124,7 +124,7 @@ class Trial:
             yield stretch_case(self.graph, nodes, overlaid(observed, self.values), self.shapes_and_types)
 
     def every_tensor(self) -> Arrays:
-        """As the backend computes them."""
+        """Return every tensor as the backend computes it."""
         observed = TensorStore()
         for case in self.stretches(observed):
             observed.add(self.run(case).items())
@@ -135,7 +135,7 @@ class Trial:
         return dict(self.backend.attempt(lambda: self.run_and_check_shapes(case))[-1])
 
     def run_and_check_shapes(self, case: GraphCase) -> Sequence[Arrays]:
-        """Whatever else is known about an output, it must have the type and the lengths that the model declares."""
+        """Run a case, and require each output to have the type and the lengths that the model declares."""
         answers = self.backend.run_each(case.model, case.runs)
         for run, outputs in enumerate(answers):
             try:
@@ -178,7 +178,7 @@ class Trial:
         pieces: Iterable[Counterexample[GraphCase]] = (),
         are_proven: bool = False,
     ) -> Outcome:
-        """The outcome's message ends with the size of the reproducer."""
+        """Turn a failure into an outcome, whose message ends with the size of the reproducer."""
         investigation = Investigation(found, name, statement, self.inquiry)
         investigation.run(pieces=pieces, are_proven=are_proven)
         outcome, size = investigation.outcome(), len(investigation.reduced.case.model.graph.node)

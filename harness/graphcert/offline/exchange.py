@@ -78,7 +78,7 @@ class Exchange:
             raise SetupError(f"the outputs are rejected, since what they answer was altered: {listed(altered)}")
 
     def outcomes(self, folder: Path, manifest: Manifest) -> Iterator[Outcome]:
-        """A requirement with an unanswered or stale case has no outcome, which leaves the run incomplete."""
+        """Judge each requirement. One with an unanswered or stale case is left out, so the run is incomplete."""
         for requirement in self.requirements:
             (cases, settled), entries = self._cases_of(requirement), manifest.cases.get(requirement.id, [])
             if list(map(digests_of, cases)) != [entry.files for entry in entries]:
@@ -97,7 +97,7 @@ class Exchange:
             yield Outcome(settled) if settled else self.certification.examine(requirement, self.device)
 
     def _cases_of(self, requirement: Requirement) -> tuple[list[GraphCase], Result | None]:
-        """Or else the result that it has whatever the device would answer."""
+        """Return a requirement's cases, or else the result that it has whatever the device would answer."""
         device, settings = self.device, self.settings
         device.start_recording()
         result = Examination(requirement, device, settings.effort, settings.seed, False, explain=False).run().result
@@ -124,7 +124,7 @@ class Exchange:
 
 
 def _registry_with(name: str) -> Registry:
-    """A device may have any name. One that a plugin has registered brings its known bugs along."""
+    """Make a registry with a device of any name. One that a plugin has registered brings its known bugs along."""
     if name in (registry := Registry()).backends:
         return registry
     try:

@@ -58,7 +58,7 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def altered_files(folder: Path, manifest: Manifest) -> Iterator[Path]:
-    """Models and inputs need not come back at all."""
+    """Find the models and inputs that came back changed. They need not come back at all."""
     for entry in manifest.entries:
         for name, wanted in entry.files.items():
             if (path := folder / entry.folder / name).is_file():

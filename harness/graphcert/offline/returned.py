@@ -26,7 +26,7 @@ def log_of(folder: Path) -> str:
 
 
 def is_answered(folder: Path, case: GraphCase) -> bool:
-    """A status is an answer by itself. If it is 0 and an output is missing, that answer is a failure."""
+    """Tell whether a case has all its outputs or a status. A status of 0 without an output is a failure."""
     return (folder / _STATUS_FILE).is_file() or all(path.exists() for path in _outputs(folder, case))
 
 

@@ -117,7 +117,7 @@ class StandIn(Target):
         self._folders.compiled, self._folders.returned = [], returned
 
     def has_type(self, type_: ElementType) -> bool:
-        """There is nobody to ask."""
+        """Tell whether the type is declared, since there is no device to ask."""
         return self.repertoire.has_type(type_)
 
     def open(self, program: Program) -> NoReturn:

@@ -40,14 +40,14 @@ class CaseStream:
         self._error: Exception | None = None
 
     def hand_over(self, scope: Scope) -> bool:
-        """Whether another backend would have got the same cases so far. If so, the rest are drawn for that one."""
+        """Draw the remaining cases for another backend, if it would have got the same ones so far, and say so."""
         is_alike = (scope.opset, scope.reuse) == (self._scope.opset, self._scope.reuse)
         if is_alike and all(scope.has_type(type_) == answer for type_, answer in self._asked.items()):
             self._scope = scope
         return self._scope is scope
 
     def at(self, position: int) -> QueuedCase | None:
-        """None at the end. Raises what the generator did, if that is why there are no more."""
+        """Return the case at a position, or None past the end. If the generator failed there, raise its error."""
         queued = self.ahead(position, 1)
         if not queued and self._error:
             raise self._error

@@ -35,7 +35,7 @@ def _test_modules(suite: str) -> Iterator[ModuleType]:
 
 
 def select(requirements: Iterable[Requirement], only: Sequence[str], effort: str) -> list[Requirement]:
-    """Those with one of the prefixes. `smoke` takes its sample of them, or all if none is in the sample."""
+    """Select the requirements with one of the prefixes. `smoke` takes its sample, or all if none is in that."""
     available = list(requirements)
     chosen: set[Requirement] = set()
     for prefix in only or ("",):

@@ -128,7 +128,7 @@ class Certification:
         return replace(backend, spec=spec.text, against=against) if spec and backend.spec else backend
 
     def examine(self, requirement: Requirement, backend: Target) -> Outcome:
-        """Raises `SetupError` if there is no going on with this backend."""
+        """Put a requirement to a backend. Raises `SetupError` if there is no going on with that backend."""
         if self._dead_seconds.get(backend.name, 0) > _MOST_DEAD_SECONDS:
             self._require_answer(backend)
         settings, waivers = self.settings, in_force(self.waivers, backend.record(), requirement.id)

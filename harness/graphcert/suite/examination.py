@@ -107,7 +107,7 @@ class Examination:
             return Outcome(replace(result, traceback=without_paths(traceback.format_exc())))
 
     def _verdict(self, cases: Iterable[Case] | None) -> tuple[Verdict, str]:
-        """What it is if nothing has failed."""
+        """Try the cases, and return the verdict that holds if nothing has failed, with its reason."""
         try:
             self._try_all(cases)
         except Unsupported as refusal:
@@ -157,7 +157,7 @@ class Examination:
                     return
 
     def _try_schedule(self, opset: int) -> None:
-        """The cases are neither kept nor packed. The first is small, and a refusal of it settles the matter."""
+        """Try a large requirement's cases, one at a time. A refusal of the first, small one settles the matter."""
         cases = self._requirement.scheduled(self._seed, opset, self._effort, self._backend.description.size_limits)
         self._counts.by_cases = True
         self._try(QueuedCase.of(next(cases)))
@@ -196,14 +196,14 @@ class Examination:
                 return
 
     def _try_from(self, stream: CaseStream, position: int, expected: int) -> bool:
-        """Whether the stream has a case there."""
+        """Try the stream's case at this position, and tell whether there is one."""
         if queued := stream.at(position):
             count = min(max(expected - position, 1), 2 * self._backend.description.pack)
             self._try_packed(queued, partial(stream.ahead, position, count))
         return queued is not None
 
     def _try_packed(self, queued: QueuedCase, upcoming: Callable[[], Sequence[QueuedCase]]) -> None:
-        """`upcoming` gives this case and those that may share its pack."""
+        """Try a case, in a pack if need be. `upcoming` gives it with those that may share its pack."""
         if (
             self._backend.description.pack > 1
             and queued.digest not in self._tried
@@ -241,7 +241,7 @@ class Examination:
                 self._loosest = loose, queued.case
 
     def _add_failure(self, case: Case, failure: Failure) -> None:
-        """A case with a wrong answer is still compared, or a waiver would hide its distance from the other backend."""
+        """Note a failure. A wrong answer is still compared, or a waiver would hide its distance from the other."""
         backend, comparison = self._backend, self._comparison
         is_distance = comparison and failure.details.get("rule") == comparison.rule
         if not is_distance:

@@ -92,7 +92,7 @@ class Failures:
         return [*self._waivers, *self._drafts]
 
     def _keep(self, investigation: Investigation[Case]) -> None:
-        """A failure gets a finding if it has a new signature, or goes beyond all that is known."""
+        """Note a failure, with a finding if it has a new signature or goes beyond all that is known."""
         found, seen = investigation.occurrences(), {each.signature for each in self._occurrences}
         if not (seen.issuperset(each.signature for each in found) and investigation.is_excused(self._known)):
             self._outcomes.append(outcome := investigation.outcome(lambda found: self._waivers))

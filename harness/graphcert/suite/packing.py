@@ -127,7 +127,7 @@ class Packer:
         pack.halves = [_Pack(pack.members[:middle]), _Pack(pack.members[middle:])]
 
     def _wrong_pack(self, pack: _Pack, case: GraphCase, failure: Failure) -> Counterexample[Case]:
-        """If it can, without the members that fail alone, whose failures would hide this one."""
+        """Make a pack's counterexample, if possible without the members that fail alone and would hide this one."""
         innocent = [member for member in pack.members if id(member) in self._passed]
         for members in (innocent, pack.members) if len(innocent) < len(pack.members) else (innocent,):
             counterexample = Counterexample[Case].of(self._backend, self._check, packed(members))
@@ -137,5 +137,5 @@ class Packer:
 
 
 def _is_over_a_limit(failure: Failure) -> bool:
-    """The limits on time and memory are meant for one case, so a pack that breaks them proves nothing."""
+    """Tell whether a pack broke a limit on time or memory. Those are meant for one case, so it proves nothing."""
     return failure.cause is Cause.TIMEOUT or "memory_limit" in failure.details

@@ -11,7 +11,10 @@ from graphcert.ops.traits import Trait
 
 
 def pack_kind(case: Case) -> tuple[int, int] | None:
-    """Cases of one kind can share a model. A random node cannot, since its rule may compile it again on purpose."""
+    """Return what cases must have in common to share a model, or None if this one cannot share any.
+
+    A random node cannot, since its rule may compile it again on purpose.
+    """
     if not isinstance(case, GraphCase) or len(case.model.opset_import) != 1 or case.model.functions:
         return None
     operators = [OPERATORS.get(node.op_type) for node in case.model.graph.node]
@@ -23,7 +26,7 @@ def pack_kind(case: Case) -> tuple[int, int] | None:
 
 
 def packed(cases: Sequence[GraphCase]) -> GraphCase:
-    """It has as many runs as the longest case. One that has no more gets its first inputs again."""
+    """Join cases into one, with as many runs as the longest. One that has no more gets its first inputs again."""
     first = cases[0].model
     model = ModelProto(ir_version=first.ir_version, opset_import=first.opset_import, producer_name="graphcert")
     runs: list[dict[str, Array]] = [{} for _ in range(max(len(case.runs) for case in cases))]
@@ -37,7 +40,7 @@ def packed(cases: Sequence[GraphCase]) -> GraphCase:
 
 
 def answers_to(case: GraphCase, position: int, answers: Sequence[Arrays]) -> list[Arrays]:
-    """Its part of what the pack returned."""
+    """Return one case's part of what its pack returned."""
     prefix = _prefix(position)
     return [
         {name.removeprefix(prefix): values for name, values in outputs.items() if name.startswith(prefix)}

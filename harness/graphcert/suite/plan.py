@@ -26,7 +26,7 @@ class Plan:
 
 
 def plan_for(settings: Settings, offered: Iterable[Requirement], claims: Sequence[Claim]) -> Plan:
-    """A claim is never sampled, whatever the effort."""
+    """Choose the requirements and claims of a run. A claim is never sampled, whatever the effort."""
     claimed = [_claimed(_named(text, claims)) for text in settings.claim]
     claimed = list({(claim.name, claim.version): claim for claim in claimed}.values())
     ids = [each.id for each in select(offered, settings.only, "ci" if claimed else settings.effort)]
@@ -54,7 +54,7 @@ def _claimed(claim: Claim) -> Claimed:
 
 
 def _named(text: str, claims: Sequence[Claim]) -> Claim:
-    """NAME is the newest version, and NAME@N that one."""
+    """Find a claim. NAME is its newest version, and NAME@N that one."""
     known = {each.name: each for each in sorted(claims, key=lambda each: each.version)}
     versioned = {f"{each.name}@{each.version}": each for each in claims}
     if text not in known | versioned:

@@ -31,7 +31,7 @@ class FaultResult:
 
     @property
     def only_threw(self) -> bool:
-        """The faulty backend could not compute some case at all, which any test of that case would notice."""
+        """Tell whether the faulty backend only failed to compute some case, which any test of it would notice."""
         return bool(self.failures) and all(result.cause == Cause.REFUSED for result in self.failures)
 
 

@@ -65,7 +65,7 @@ class Requirement:
         return self._schedule(Draw.seeded(f"{seed}/{self.id}", opset), *self.parameters, effort, limits)
 
     def count(self, effort: str) -> int:
-        """How many generated cases must count towards the verdict."""
+        """Return how many generated cases must count towards the verdict."""
         return max(round(_CASES[effort] * self._share), 1)
 
     def generated(self, seed: int, scope: Scope) -> Iterator[Case]:

@@ -41,7 +41,7 @@ class Settings:
     exitfirst: _Flag = False
 
     def without_suite(self) -> "Settings":
-        """For a command that examines no requirements, and so takes none of the defaults about them."""
+        """Drop the settings about requirements, for a command that examines none."""
         return Settings(self.backend, (), self.effort, self.seed, self.out, self.against, self.max_ulp)
 
     @property
@@ -56,7 +56,7 @@ def _shard(text: str) -> tuple[int, int] | None:
 
 
 def load_settings(given: Mapping[str, Any], folder: Path) -> Settings:
-    """`given` has None or an empty list for each option that was left out."""
+    """Join the given options with the project's. `given` has None or an empty list for each that was left out."""
     chosen = {key: value for key, value in given.items() if value is not False and value not in (None, (), [])}
     settings = Settings(**(_defaults(folder) | {key: _checked(key, value, "") for key, value in chosen.items()}))
     if settings.max_ulp is not None and not settings.against:
