@@ -9,7 +9,7 @@ from graphcert.tensors.types import BFLOAT16, ElementType
 
 
 def on_grid(x: Tensor, type_: ElementType, uniform: Tensor | None = None) -> Tensor:
-    """A float32 value that the type holds: the nearest, or a neighbour by chance, given numbers from [0, 1)."""
+    """Round a float32 to a value of the type: the nearest, or stochastically, given `uniform` numbers from [0, 1)."""
     coarse = power_below(x.op("Abs"), COARSE) if type_ is BFLOAT16 else None
     x = x * coarse.inverse if coarse else x
     gap = power_below(x.op("Abs"), range(-14, 16), 1 - type_.precision)

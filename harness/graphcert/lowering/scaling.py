@@ -11,7 +11,7 @@ from graphcert.tensors.types import FLOAT16, FLOAT32
 
 
 def _count_not_below(tensors: Iterable[Tensor], edge: float) -> Tensor:
-    """NaN is not below anything, so it counts."""
+    """Count the elements whose absolute value is not below `edge`. NaN is not below anything, so it counts."""
     counts = (x.cast(FLOAT32).op("Abs").op("Less", edge).op("Not").cast(FLOAT32).sum() for x in tensors)
     return reduce(Tensor.__add__, counts)
 
@@ -28,7 +28,7 @@ def lower_scaling(
     finite: Tensor,
     tracked: Sequence[Tensor],
 ) -> tuple[Tensor, Tensor]:
-    """The next factor and counter."""
+    """Add the nodes that give the next factor and counter of automatic loss scaling."""
     advanced = counter + 1
     if isinstance(policy, BackoffScaling):
         counting = advanced.op("Less", policy.interval)

@@ -46,7 +46,7 @@ class LoweredSession:
         self.steps_run: list[GraphCase] = []
 
     def prepare(self) -> None:
-        """Nothing to do: the step is compiled when it first runs, and a refusal then is as good as one now."""
+        """Do nothing: the step is compiled when it first runs, and a refusal then is as good as one now."""
 
     def run(self, inputs: Arrays) -> dict[str, Array]:
         program = self._program
@@ -82,13 +82,13 @@ class LoweredSession:
         raise Unsupported("the lowered route has no provenance")
 
     def close(self) -> None:
-        """The compiled step belongs to the backend, which keeps it for the next session on the same program."""
+        """Do nothing: the backend owns the compiled step, and keeps it for the next session on the same program."""
 
     def _held(self, name: str, replica: int) -> Array:
         return self._state[name if name in self._state else on_replica(name, replica)]
 
     def _run_step(self, inputs: Arrays) -> dict[str, Array]:
-        """Each observed tensor and each fed random number, in shape [A, R, ...]."""
+        """Run one step, and return each observed tensor and each fed random number, in shape [A, R, ...]."""
         program, graph = self._program, self._step.graph
         grid = list(product(range(program.accumulation), range(program.replicas)))
         generator = np.random.default_rng(self._seed)
@@ -115,7 +115,7 @@ class LoweredSession:
         return {name: gathered(partial(observed, name)) for name in wanted}
 
     def _check_form(self, outputs: Arrays) -> None:
-        """Wrong types or shapes would otherwise be fed back in, and be blamed on the next step."""
+        """Check the outputs' names, types and shapes, or wrong ones would be fed back and blamed on the next step."""
         require_names(outputs, self._step.graph.outputs)
         for name, (type_, shape) in self._step.graph.outputs.items():
             require_form(name, outputs[name], type_.dtype, shape)

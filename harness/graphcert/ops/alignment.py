@@ -29,7 +29,7 @@ def first_operand(node: Node, rank: int, x: Array, *others: Array | None) -> Ali
 
 
 def across_axis(default: int, operands: int | None = 1) -> Rule:
-    """All but the node's `axis`, for so many of its operands."""
+    """Make a rule that cuts along every axis but the node's `axis`, for its first `operands` operands (None: all)."""
 
     def rule(node: Node, rank: int, *given: Array | None) -> Alignment:
         return [from_the_back(x, rank, [node.get("axis", default) % rank]) for x in given[:operands]]
@@ -46,7 +46,7 @@ def images(node: Node, rank: int, x: Array, *others: Array | None) -> Alignment:
 
 
 def channels(node: Node, rank: int, x: Array, *per_channel: Array | None) -> Alignment:
-    """Images and their channels."""
+    """Align the batch axis and the channel axis, and cut each per-channel operand with the channels."""
     return [[0, 1], *([1] for _ in per_channel)]
 
 
@@ -64,5 +64,5 @@ def matrix_product(node: Node, rank: int, a: Array, b: Array) -> Alignment:
 
 
 def filtering(node: Node, rank: int, x: Array, weights: Array, bias: Array | None = None) -> Alignment:
-    """Images, and without groups the filters too."""
+    """Align the batch axis of a convolution, and also its filters if it has only one group."""
     return [[0], [1], [1]] if node.get("group", 1) == 1 else [[0]]

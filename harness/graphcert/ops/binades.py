@@ -17,7 +17,7 @@ class Power(NamedTuple):
 
 
 def power_below(size: Tensor, exponents: range, shift: int = 0) -> Power:
-    """The greatest of these powers that is at most `size`, or else the least of them; times 2 ** `shift`."""
+    """Return the greatest of these powers of two that is at most `size`, or else the least, times 2 ** `shift`."""
     powers, axis = np.exp2(np.array(exponents, np.float64)), len(size.shape)
     reached = size.reshape((*size.shape, 1)).op("GreaterOrEqual", powers[1:].astype(np.float32))
     values = powers * 2.0**shift
@@ -28,7 +28,7 @@ def power_below(size: Tensor, exponents: range, shift: int = 0) -> Power:
 
 
 def any_power_below(size: Tensor, shift: int = 0) -> Power:
-    """From 2 ** -112 up."""
+    """Return the power of two at or below `size`, but at least 2 ** -112, times 2 ** `shift`."""
     coarse = power_below(size, COARSE)
     fine = power_below(size * coarse.inverse, range(16), shift)
     return Power(coarse.value * fine.value, coarse.inverse * fine.inverse)

@@ -52,7 +52,7 @@ class Blocks:
         self._shape = shapes_and_types[wanted[0]].shape
 
     def split(self, least: int = _QUICK) -> Iterator[Block]:
-        """Work that has at most `least` elements at any node stays in one block."""
+        """Yield the blocks. Work that has at most `least` elements at every node stays in one block."""
         lengths, whole = dict[int, int](), self._needs({})
         needs, count = whole, 1
         shapes = [self._shapes_and_types[name].shape for name in self._wanted]
@@ -73,7 +73,7 @@ class Blocks:
             yield self._block(self._needs(dict(zip(sorted(lengths), parts, strict=True))))
 
     def _alignment(self, node: Node) -> list[dict[int, int]]:
-        """For each operand, the axes that are cut with one of the results."""
+        """Map, for each operand, the axes that can be cut to the axes of the results that they are cut with."""
         operands = [self._shapes_and_types[name] if name else None for name in node.inputs]
         first, *others = (self._shapes_and_types[name].shape for name in node.outputs if name)
         is_elementwise = has_trait(node.op, Trait.ELEMENTWISE | Trait.BROADCASTS)
@@ -122,7 +122,7 @@ class Blocks:
             return name
 
         def part(name: str, read: Region) -> str:
-            """Another reader may need more of the tensor than this one."""
+            """Name the region `read` of a tensor, and slice it out if another reader needs more of the tensor."""
             if not name or read == (held := needs.regions[name]):
                 return name
             if (new := f"{name}/{sorted(read.items())}") not in narrowed:

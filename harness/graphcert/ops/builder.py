@@ -42,7 +42,7 @@ class Tensor:
         return self.builder.constant(store(np.asarray(value), self.type))
 
     def op(self, op: str, *others: Operand, **attributes: Any) -> "Tensor":
-        """A node with this tensor as its first input. Arrays become constants in their own type."""
+        """Add a node with this tensor as its first input. Arrays become constants in their own type."""
         operands = [self.like(other) if isinstance(other, int | float) else other for other in others]
         return self.builder.op(op, self, *operands, **attributes)
 
@@ -122,7 +122,7 @@ def int64s(values: Iterable[int]) -> Array:
 
 
 def _as_stored(attribute: Any) -> Any:
-    """A model holds its float attributes in 32 bits."""
+    """Round an attribute's floats to 32 bits, as a model stores them."""
     if isinstance(attribute, list):
         return list(map(_as_stored, attribute))
     return float(np.float32(attribute)) if isinstance(attribute, float) else attribute
@@ -168,7 +168,7 @@ class Builder:
         return name
 
     def assume(self, tensor: Tensor) -> Array:
-        """Its example, for a choice of nodes that holds only while the tensor has this very value."""
+        """Return a tensor's example, and record that the choice of nodes holds only while it has this very value."""
         self.assumed.add(tensor.name)
         return tensor.example
 
@@ -189,7 +189,7 @@ class Builder:
         return [self[names[name]] for name in graph.outputs]
 
     def inner(self) -> "Builder":
-        """One for a subgraph, with names of its own. What it reads from here comes in through `capture`."""
+        """Return a builder for a subgraph, with its own names. What it reads from here comes in through `capture`."""
         builder = Builder(self.opset, prefix=f"{self.fresh_name()}_")
         builder.is_literal = self.is_literal
         return builder
@@ -198,7 +198,10 @@ class Builder:
         return self._define(outer.name, outer.example)
 
     def subgraph(self, outputs: Iterable[Tensor]) -> Graph:
-        """It keeps all its inputs, which go by position. Each output has a node of its own, as ONNX asks."""
+        """Return the subgraph that computes these outputs.
+
+        It keeps all its inputs, which go by position. Each output has a node of its own, as ONNX asks.
+        """
         made, own = {name for node in self.nodes for name in node.outputs}, list[Tensor]()
         for x in outputs:
             own.append(x if x.name in made and x not in own else self.alias(x, self.fresh_name()))
@@ -209,7 +212,7 @@ class Builder:
         return self._define(name, example)
 
     def constant(self, array: Array, name: str | None = None) -> Tensor:
-        """A constant. Those without a name are shared between equal values."""
+        """Add a constant. Constants without a name are shared between equal values."""
         array = np.asarray(array)
         if name is not None:
             self.constants[name] = array
@@ -252,7 +255,7 @@ class Builder:
         self.spelled_out |= {name: node.op for part in self.nodes[first:] for name in part.outputs}
 
     def alias(self, tensor: Tensor, name: str) -> Tensor:
-        """The same value under another name, through an Identity node."""
+        """Give the same value another name, through an Identity node."""
         return self.add(Node("Identity", (tensor.name,), (name,), opset=self.opset, origin=self.origin))[0]
 
     def name(self, tensor: Tensor, name: str) -> Tensor:

@@ -29,7 +29,7 @@ def composite(
 
 
 def in_float32(name: str, expand: Callable[..., Any], others: Sequence[Reading] = (), **fields: Any) -> Operator:
-    """A long formula that implementations work out in float32 for the 16-bit floats, though they need not.
+    """Make the record of a long formula that implementations may, but need not, compute in float32 for 16-bit floats.
 
     Rounding each of its steps to 16 bits would give bounds too loose to decide anything, so that is only a reading.
     """
@@ -45,10 +45,10 @@ def in_float32(name: str, expand: Callable[..., Any], others: Sequence[Reading] 
 
 
 def number(beside: Tensor, value: float) -> Tensor:
-    """A float32 attribute, which an implementation may or may not round to the tensor's type."""
+    """Add a float32 attribute as a constant, which an implementation may or may not round to the type of `beside`."""
     return beside.builder.constant(np.array(value, wider(beside.type, FLOAT32).dtype)).cast(beside.type)
 
 
 def real(node: Node, attribute: str, default: float) -> float:
-    """A float attribute. Its default is a float32 too."""
+    """Read a float attribute. Its default is rounded to float32 too."""
     return float(np.float32(node.get(attribute, default)))

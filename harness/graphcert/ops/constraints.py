@@ -8,7 +8,7 @@ from graphcert.interface.arrays import Array
 
 
 def are_axes(axes: Sequence[int] | Array | None, rank: int) -> bool:
-    """A list of axes of a tensor, none of them twice."""
+    """Tell whether `axes` is a list of axes of a tensor of this rank, with none of them twice."""
     if axes is None:
         return True
     if np.ndim(axes) != 1:
@@ -21,7 +21,7 @@ def are_indices(indices: Array, size: Array | int) -> bool:
 
 
 def are_distinct(places: Array, size: int) -> bool:
-    """Of flat positions in a tensor of this size."""
+    """Tell whether these flat positions, in a tensor of `size` elements, all differ."""
     is_taken = np.zeros(size, bool)
     is_taken[places] = True
     return bool(np.count_nonzero(is_taken) == places.size)
@@ -40,7 +40,7 @@ def have_shape(shape: Sequence[int], *arrays: Array | None) -> bool:
 
 
 def broadcast(*shapes: Sequence[int]) -> tuple[int, ...] | None:
-    """The shape to which they broadcast, if there is one."""
+    """Return the shape to which these shapes broadcast, or None if there is none."""
     try:
         return np.broadcast_shapes(*map(tuple, shapes))
     except ValueError:

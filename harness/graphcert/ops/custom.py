@@ -46,12 +46,12 @@ def by_function(name: str, body: Callable[[Node, NodeProto, Types], FunctionProt
 
 
 def captured(node: Node, tensors: Sequence[Tensor | None]) -> dict[str, Tensor | None]:
-    """Those that its subgraphs read from outside, by the names that they have there."""
+    """Return the tensors that the node's subgraphs read from outside, by the names that they have there."""
     return dict(zip(node.captures, tensors[len(node.operands) :], strict=True))
 
 
 def standard_body(node: Node, proto: NodeProto, types: Types) -> FunctionProto:
-    """The one in ONNX's schema."""
+    """Return the function body that ONNX's schema gives for this node."""
     schema: Any = defs.get_schema(proto.op_type, node.domain_version if node.domain else node.opset, node.domain)
     if schema.has_context_dependent_function:
         given = [(each or TypeProto()).SerializeToString() for each in types]
@@ -79,12 +79,12 @@ def install(operators: Sequence[CustomOperator]) -> None:
 
 @cache
 def load_plugins() -> None:
-    """For callers that have no registry of their own."""
+    """Install the operators of plugins, for callers that have no registry of their own."""
     install(Registry().operators())
 
 
 def read_model(model: ModelProto) -> Graph:
-    """With its functions inlined, and the operators of plugins known if it has any."""
+    """Read a model as a graph with its functions inlined. Load the plugins' operators if it imports other domains."""
     if len(model.opset_import) > 1 or any(each.domain for each in model.opset_import):
         load_plugins()
     return Graph.from_model(inlined(model))

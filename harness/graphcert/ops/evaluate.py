@@ -23,7 +23,7 @@ class Evaluator:
     generator: np.random.Generator | None = None  # by default one with a fixed seed, made when it is needed
 
     def node(self, node: Node, inputs: Sequence[Array | None]) -> list[Array]:
-        """Raises `InvalidGraph` if it fails on a node that is not valid."""
+        """Compute a node's results. Raise `InvalidGraph` if that fails and the node is not valid."""
         try:
             results = self._results(node, inputs)
             if any(node.outputs[len(results) :]):
@@ -49,7 +49,10 @@ class Evaluator:
         ]
 
     def _widened(self, array: Array) -> Array:
-        """Nothing computes in a float of 8 bits or fewer, and the operators that take one need to know its type."""
+        """Widen a float array to at least the working precision, unless its type has 8 bits or fewer.
+
+        Nothing computes in such a type, and the operators that take one need to know which it is.
+        """
         type_ = type_of(array)
         return (
             array.astype(wider(type_, self.working).dtype, copy=False) if type_.is_float and type_.bits > 8 else array
@@ -70,7 +73,7 @@ class Evaluator:
         return {name: values[name] for name in graph.outputs}
 
     def steps(self, graph: Graph, values: dict[str, Array]) -> Iterator[Node]:
-        """Each node, once its results are among the `values`. Those that are no longer needed are then taken out."""
+        """Run the graph, and yield each node once its results are in `values`. Then drop those no longer needed."""
         for _, node, spent in walk(graph):
             results = self.node(node, [values[name] if name else None for name in node.inputs])
             values.update(zip(node.outputs, results, strict=False))

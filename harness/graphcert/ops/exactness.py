@@ -18,24 +18,24 @@ Values: TypeAlias = Callable[..., Array | tuple[Array, ...]]
 
 
 def determined(values: Values, node: Node, numerics: Numerics, *operands: Exact | None) -> bool:
-    """For results that are chosen or compared, and that no compiler regroups with what follows."""
+    """Accept as exact the results that are chosen or compared, and that no compiler regroups with what follows."""
     return True
 
 
 def same_size(values: Values, node: Node, numerics: Numerics, x: Exact) -> Terms | bool:
-    """For a change of sign, which can overflow an integer."""
+    """Judge the exactness of a change of sign, which can overflow an integer."""
     return x.terms if x.expression or not x.type.is_float else True
 
 
 def copied(values: Values, node: Node, numerics: Numerics, *operands: Exact | None) -> Terms | bool:
-    """For results that are elements of the float operands."""
+    """Judge the exactness of results that are elements of the float operands."""
     if not any(x and x.expression for x in operands):
         return True
     return len(node.outputs) == 1 and _on_magnitudes(values, node, operands, lambda x: x.type.is_float)
 
 
 def added(values: Values, node: Node, numerics: Numerics, a: Exact, b: Exact) -> Terms | bool:
-    """For a sum or a difference."""
+    """Return the terms of a sum or a difference."""
     return Terms(np.asarray(a.terms.magnitudes + b.terms.magnitudes), min(a.terms.quantum, b.terms.quantum))
 
 
@@ -44,26 +44,29 @@ def subtracted(values: Values, node: Node, numerics: Numerics, a: Exact, b: Exac
 
 
 def summed(values: Values, node: Node, numerics: Numerics, x: Exact, *others: Exact | None) -> Terms | bool:
-    """For sums of elements of the first operand."""
+    """Return the terms of sums of elements of the first operand."""
     return _on_magnitudes(values, node, (x, *others), lambda each: each is x)
 
 
 def all_multiplied(values: Values, node: Node, numerics: Numerics, x: Exact, *others: Exact | None) -> Terms | bool:
-    """For products of elements of the first operand. Whole factors other than zero give no larger partial product."""
+    """Return the terms of products of elements of the first operand, or False unless those are whole numbers.
+
+    Whole factors other than zero give no partial product that is larger than the result.
+    """
     magnitudes = np.maximum(x.terms.magnitudes, 1)
     products = values(node, magnitudes, *(each and each.values for each in others))
     return x.terms.quantum >= 1 and Terms(np.asarray(products), 1.0)
 
 
 def multiplied(values: Values, node: Node, numerics: Numerics, *operands: Exact | None) -> Terms | bool:
-    """For sums of products of an element of the first operand and one of the second, to which a third may be added."""
+    """Return the terms of sums of products of the first two operands' elements, to which a third may be added."""
     a, b, *biases = (x.terms for x in operands if x)
     magnitudes = values(node, *(x and x.terms.magnitudes for x in operands))
     return Terms(np.asarray(magnitudes), min([a.quantum * b.quantum, *(bias.quantum for bias in biases)]))
 
 
 def contracted(values: Values, node: Node, numerics: Numerics, *operands: Exact) -> Terms | bool:
-    """The same on a matrix unit, which may shorten its operands."""
+    """Apply `multiplied` to a product on a matrix unit, but return False if the unit may shorten these operands."""
     bits = numerics.product_bits
     if bits and not all(x.terms.fit(x.type, bits) for x in operands[:2] if bits < x.type.precision):
         return False

@@ -10,7 +10,7 @@ from graphcert.ops.graph import nested_nodes
 
 
 def as_called(function: FunctionProto, given: Iterable[AttributeProto]) -> FunctionProto:
-    """A copy in which each reference to an attribute has the given value, or else its default, or is left out."""
+    """Copy a function, and give each attribute reference the given value or else its default, or leave it out."""
     values, copy = {each.name: each for each in (*function.attribute_proto, *given)}, FunctionProto()
     copy.CopyFrom(function)
     for node in list(nested_nodes(copy.node)):
@@ -26,14 +26,14 @@ def as_called(function: FunctionProto, given: Iterable[AttributeProto]) -> Funct
 
 
 def inlined(model: ModelProto) -> ModelProto:
-    """With the nodes of its local functions in place of the calls."""
+    """Return the model with the nodes of its local functions in place of the calls."""
     if any(function.attribute_proto for function in model.functions):
         model = _with_defaults(model)
     return inline_local_functions(model) if model.functions else model
 
 
 def _with_defaults(model: ModelProto) -> ModelProto:
-    """ONNX's inliner loses the default of an attribute, so each call gets a function of its own that has none."""
+    """Copy a model, and give each call its own function with the defaults filled in: ONNX's inliner loses them."""
     functions, numbers = {(each.domain, each.name, each.overload): each for each in model.functions}, count()
     copy = ModelProto()
     copy.CopyFrom(model)

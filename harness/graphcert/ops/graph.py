@@ -87,7 +87,7 @@ class Node:
         return self.op.rpartition(".")[0]
 
     def capturing(self) -> Self:
-        """With all that its subgraphs read from outside among its inputs."""
+        """Return this node with all that its subgraphs read from outside among its inputs."""
         if not (bodies := self.bodies):
             return self
         known = dict(zip(self.captures, self.inputs[len(self.operands) :], strict=True))
@@ -128,7 +128,7 @@ class Graph:
 
     @classmethod
     def from_proto(cls, graph: GraphProto, versions: Mapping[str, int], is_inner: bool = False) -> Self:
-        """`versions` has that of each domain."""
+        """Read a graph from its protobuf message. `versions` has the opset version of each domain."""
         constants = {tensor.name: to_array(tensor) for tensor in graph.initializer}
         return cls(
             {value.name: declared_type(value, is_inner) for value in graph.input if value.name not in constants},
@@ -155,7 +155,7 @@ class Graph:
         return graph
 
     def all_nodes(self) -> Iterator[Node]:
-        """Those of its subgraphs too."""
+        """Yield the nodes of this graph and of its subgraphs."""
         for node in self.nodes:
             yield node
             for value in node.attributes.values():
@@ -163,13 +163,13 @@ class Graph:
                     yield from value.all_nodes()
 
     def free_names(self) -> list[str]:
-        """What a subgraph reads from outside."""
+        """List the names that a subgraph reads from outside."""
         own = {"", *self.inputs, *self.constants, *(name for node in self.nodes for name in node.outputs)}
         read = (*(name for node in self.nodes for name in node.inputs), *self.outputs)
         return [name for name in dict.fromkeys(read) if name not in own]
 
     def pruned(self) -> Self:
-        """Without the nodes, constants and inputs that no output depends on."""
+        """Return this graph without the nodes, constants and inputs that no output depends on."""
         nodes, used = needed_for(self.nodes, self.outputs)
         return replace(
             self,
@@ -190,7 +190,7 @@ def needed_for(nodes: Iterable[Node], wanted: Iterable[str]) -> tuple[list[Node]
 
 
 def walk(graph: Graph) -> Iterator[tuple[int, Node, list[str]]]:
-    """Each node with its position, and the tensors that nothing after it reads."""
+    """Yield each node with its position, and with its tensors that nothing after it reads."""
     last_read = {name: position for position, node in enumerate(graph.nodes) for name in node.inputs}
     for position, node in enumerate(graph.nodes):
         yield position, node, [name for name in (*node.inputs, *node.outputs) if last_read.get(name, 0) <= position]
@@ -198,7 +198,7 @@ def walk(graph: Graph) -> Iterator[tuple[int, Node, list[str]]]:
 
 @lru_cache(4096)
 def declared(name: str, tensor_type: TensorType) -> ValueInfoProto:
-    """Shared between callers, so it must be copied into a model and never changed."""
+    """Return a tensor's declaration. It is shared between callers, so copy it into a model and never change it."""
     type_, shape = tensor_type
     if type_ is UNTYPED:
         return ValueInfoProto(name=name)
@@ -261,7 +261,7 @@ def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
 
 
 def nested_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
-    """These, and those of their subgraphs."""
+    """Yield these nodes and the nodes of their subgraphs."""
     for node in nodes:
         yield node
         for graph in subgraphs(node):

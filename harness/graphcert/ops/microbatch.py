@@ -20,8 +20,9 @@ def _shape_of(program: Program) -> object:
 
 @remembering(4, _shape_of)  # the lowering, each judging and each backend all ask for it
 def micro_batch(program: Program) -> Graph:
-    """Weights, running statistics, delayed scales and the loss scale in use are inputs.
+    """Build the graph of one micro-batch.
 
+    Weights, running statistics, delayed scales and the loss scale in use are inputs.
     The outputs are what is observed, the next running statistics, the gradients that a step consumes, and each amax.
     """
     model = Graph.from_model(program.model)

@@ -73,7 +73,7 @@ class Mutation(ABC):
 
     @property
     def why_harmless(self) -> str:
-        """Empty, unless it leaves every answer right."""
+        """The reason why this mutation leaves every answer right, or the empty string if it does not."""
         return _EQUIVALENT.get(str(self), "")
 
     @property
@@ -83,7 +83,7 @@ class Mutation(ABC):
 
 @dataclass(frozen=True)
 class IgnoredAttribute(Mutation):
-    """The attribute is taken to be absent."""
+    """A mutation that takes an attribute to be absent."""
 
     kind = "ignored attribute"
 
@@ -103,7 +103,7 @@ class IgnoredAttribute(Mutation):
 
 @dataclass(frozen=True)
 class DroppedInput(Mutation):
-    """The optional input is taken to be absent."""
+    """A mutation that takes an optional input to be absent."""
 
     kind = "dropped input"
 
@@ -122,7 +122,7 @@ class DroppedInput(Mutation):
 
 @dataclass(frozen=True)
 class MisreadValue(Mutation):
-    """One value of an enumerated attribute, where it is written out, is taken for another."""
+    """A mutation that takes one value of an enumerated attribute, where it is written out, for another."""
 
     kind = "misread value"
     value: str | int
@@ -144,7 +144,7 @@ def choices(op: str, attribute: str) -> Sequence[str | int]:
 
 @cache
 def mutations(op: str) -> tuple[Mutation, ...]:
-    """Those of every version of the operator, by ONNX's schemas."""
+    """List the mutations of every version of the operator, from ONNX's schemas."""
 
     def of_version(opset: int) -> Iterator[Mutation]:
         for name in schema.attributes(op, opset):

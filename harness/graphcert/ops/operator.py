@@ -81,7 +81,7 @@ class Operator:
         return replace(self, traits=self.traits | traits, **fields)
 
     def admits(self, node: Node, operands: Sequence[Array | None]) -> bool:
-        """Whether the subject has enough axes, the operands broadcast if they must, and the `constraint` is met."""
+        """Tell whether the subject has enough axes, the operands broadcast if they must, and `constraint` is met."""
         position = self.subject.position
         subject = operands[position] if position is not None and position < len(operands) else None
         if subject is not None and subject.ndim < self.subject.ranks.start:
@@ -103,7 +103,7 @@ class Operator:
 
 
 def no_gradient(node: Node, dy: object, y: object, *inputs: object) -> Sequence[None]:
-    """For results that are constant between jumps."""
+    """Give no gradient to any input. This is the rule for results that are constant between jumps."""
     return [None] * len(inputs)
 
 

@@ -22,14 +22,14 @@ def element_type(role: str) -> ElementType:
 
 
 def rounded(x: Tensor, type_: ElementType) -> Tensor:
-    """To the nearest value of the type, or its greatest. Unlike a Cast, such a pair may not be dropped."""
+    """Round to the type's nearest value, saturating, by a quantise pair. Unlike a Cast, that may not be dropped."""
     top, one, zero = x.like(type_.highest), x.like(1), np.zeros((), type_.dtype)
     x = top.where(x.op("Greater", top), x.like(type_.lowest).where(x.op("Less", type_.lowest), x))
     return x.op("QuantizeLinear", one, zero).op("DequantizeLinear", one, zero)
 
 
 def amax(x: Tensor, axes: Sequence[int] | None = None) -> Tensor:
-    """NaN counts as infinite."""
+    """Return the greatest absolute value, over `axes` or the whole tensor. NaN counts as infinite."""
     size = x.op("Abs")
     return size.where(size.op("Less", np.inf), np.inf).reduce("ReduceMax", axes, keepdims=axes is not None)
 
@@ -70,7 +70,7 @@ def microscaled(rows: Tensor, how: Microscaling) -> Tensor:
 
 
 class QuantizedProducts:
-    """It adds a program's nodes to a builder, and keeps the `stand_ins` for differentiating the quantised ones.
+    """A helper that adds a program's nodes to a builder, and keeps `stand_ins` to differentiate the quantised ones.
 
     Under delayed scaling, each scale is an input, and each amax is left in `peaks`.
     """
@@ -100,13 +100,13 @@ class QuantizedProducts:
         self.stand_ins[result] = node.inputs, gradients
 
     def product(self, a: Tensor, b: Tensor) -> Tensor:
-        """Blocks lie along the summed axis, so each product quantises its operands afresh."""
+        """Multiply two matrices. Microscaled blocks lie along the summed axis, so each product quantises afresh."""
         if isinstance(self.how, Microscaling):
             a, b = microscaled(a, self.how), microscaled(b.transpose(1, 0), self.how).transpose(1, 0)
         return a @ b
 
     def scaled(self, x: Tensor, result: str, role: str) -> Tensor:
-        """With a scale for the whole tensor, it is quantised once for all three products."""
+        """Quantise `x` once for all three products if the scale is for the whole tensor, or else return it as is."""
         if not isinstance(self.how, Float8Scaling):
             return x
         type_ = element_type(role)

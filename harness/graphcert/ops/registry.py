@@ -22,7 +22,7 @@ def register(operators: Iterable[Operator]) -> None:
 
 
 def has_trait(op: str, traits: Trait) -> bool:
-    """Whether the operator has a record with any of these."""
+    """Tell whether the operator has a record with any of these traits."""
     operator = _registered.get(op) or _foreign.get(op)
     return operator is not None and bool(operator.traits & traits)
 
@@ -32,7 +32,7 @@ def has_draws(op: str) -> bool:
 
 
 def operator_for(node: Node) -> Operator:
-    """Raises `CannotJudge` unless there is a rule for this very version of the operator, with these attributes."""
+    """Return a node's record. Raise `CannotJudge` if there is no rule for its very version, with these attributes."""
     operator = operator_named(node.op)
     if node.is_read and node.op in _registered:
         if operator.earlier and node.opset < operator.since:

@@ -22,7 +22,7 @@ def _schema(op: str, opset: int) -> defs.OpSchema | None:
 
 
 def newest_opset() -> int:
-    """The last one that has both our rules and the installed onnx's schemas."""
+    """Return the last opset that has both our rules and the installed onnx's schemas."""
     return min(NEWEST_OPSET, defs.onnx_opset_version())
 
 
@@ -44,14 +44,14 @@ def versions(op: str) -> tuple[int, ...]:
 
 @cache
 def old_versions(op: str) -> tuple[int, ...]:
-    """Likewise in the opsets before that one."""
+    """Return the first opset of each version of the operator within `OLD_OPSETS`, which precede those of `versions`."""
     schemas = (_schema(op, opset) for opset in OLD_OPSETS)
     return tuple(sorted({max(schema.since_version, OLD_OPSETS[0]) for schema in schemas if schema}))
 
 
 @cache
 def has(op: str, opset: int, name: str) -> bool:
-    """Whether there is an attribute or an input of this name."""
+    """Tell whether the operator has an attribute or an input of this name."""
     schema = _schema(op, opset)
     return schema is not None and (name in schema.attributes or any(name == each.name for each in schema.inputs))
 
@@ -74,7 +74,7 @@ def attributes(op: str, opset: int) -> list[str]:
 
 @cache
 def optional_inputs(op: str, opset: int) -> dict[str, int]:
-    """Their positions, by name."""
+    """Return the positions of the operator's optional inputs, by name."""
     schema = _schema(op, opset)
     inputs = enumerate(schema.inputs if schema else ())
     return {each.name: at for at, each in inputs if each.option == defs.OpSchema.FormalParameterOption.Optional}

@@ -52,14 +52,14 @@ class Site:
         self.draw, self.builder, self.style = draw, builder, style
 
     def subject(self, operator: Operator, type_: ElementType, shape: Sequence[int] | None = None) -> Tensor:
-        """A fresh tensor that the operator accepts, if the type is one of its `types`."""
+        """Draw a fresh tensor that the operator accepts, provided that the type is one of its `types`."""
         draw = copy(self.draw)
         draw.opset = self.opset
         shape = operator.subject.fresh_shape(draw) if shape is None else shape
         return self.fresh(type_, shape, operator.subject.domain, fed=not self.draw.boolean(0.15))
 
     def accepts(self, operator: Operator, x: Tensor) -> bool:
-        """Whether a tensor can be the operator's subject: by its type in this opset, its rank and its values."""
+        """Tell whether a tensor can be the operator's subject, by its type in this opset, its rank and its values."""
         return bool(operator.types(self.opset, (x.type,))) and operator.subject.admits(x.example)
 
     def apply(self, operator: Operator, x: Tensor) -> list[Tensor] | None:
@@ -87,11 +87,11 @@ class Site:
         return self.place(array, fed=self.feeds_settings and self.draw.boolean(0.25))
 
     def size(self) -> int:
-        """The length of an axis that the subject leaves open, such as the columns of a product."""
+        """Draw the length of an axis that the subject leaves open, such as the columns of a product."""
         return self.draw.choice((1, 2, 3, 4, 5, 2, 3, 7, 8, 9, 15, 16, 17, 33))
 
     def types(self, position: int | None) -> Sequence[ElementType]:
-        """What the schema allows for an input, or with None for the first output."""
+        """Return the types that the schema allows for an input, or with None for the first output."""
         return schema.allowed_types(self.op, self.opset, position, self.known_types)
 
     def node(self, *inputs: Tensor | None, outputs: int = 1, **attributes: Any) -> list[Tensor]:
@@ -107,7 +107,7 @@ class Site:
         return self.place(domain.values(self.rng(fed), type_, shape, self.style), fed)
 
     def place(self, array: Array, fed: bool) -> Tensor:
-        """A new input of the graph, or a constant."""
+        """Add an array to the graph: as a new input if it is `fed`, or else as a constant."""
         name = self.builder.fresh_name()
         return self.builder.input(name, array) if fed else self.builder.constant(array, name)
 
@@ -125,26 +125,26 @@ class Site:
         return len(self.x.shape)
 
     def has(self, name: str) -> bool:
-        """Whether the operator has an attribute or an input of this name in this opset."""
+        """Tell whether the operator has an attribute or an input of this name in this opset."""
         return schema.has(self.op, self.opset, name)
 
     def option(self, name: str, *values: T) -> T | None:
-        """One of the values for an attribute, or None for its default, as always where the opset lacks it."""
+        """Draw one of the values for an attribute, or None for its default. It is always None if the opset lacks it."""
         return self.draw.choice((None, *values)) if self.has(name) else None
 
     def like(self, shape: Sequence[int], domain: Domain = ANY) -> Tensor:
-        """An operand of the subject's type."""
+        """Draw an operand of the subject's type."""
         return self.operand(self.x.type, shape, domain)
 
     def optional(self, shape: Sequence[int], domain: Domain = ANY) -> Tensor | None:
         return self.like(shape, domain) if self.draw.boolean(0.6) else None
 
     def integers(self, values: Iterable[int], dtype: Any = np.int64) -> Tensor:
-        """A setting that is a list."""
+        """Add a `setting` that is a list of integers."""
         return self.setting(np.array(list(values), dtype))
 
     def signed(self, axis: int, rank: int | None = None) -> int:
-        """The same axis, now and then counted from the back."""
+        """Return the same axis, now and then counted from the back."""
         is_negative = self.draw.boolean(0.4) and self.opset >= schema.OLDEST_OPSET
         return axis - (self.rank if rank is None else rank) if is_negative else axis
 
@@ -155,19 +155,19 @@ class Site:
         return self.signed(self.draw.integer(0, rank - 1), rank)
 
     def axes(self) -> list[int]:
-        """At least one axis, if there is any, in any order and with either sign."""
+        """Draw at least one axis of the subject, if it has any, in any order and with either sign."""
         rank = self.rank
         chosen = self.draw.shuffled(range(rank))[: self.draw.choice((1, 1, 2, self.draw.integer(1, max(rank, 1))))]
         return [self.signed(axis, rank) for axis in (chosen if self.draw.boolean(0.3) else sorted(chosen))]
 
     def narrower(self, shape: Sequence[int]) -> tuple[int, ...]:
-        """A shape that broadcasts to this one."""
+        """Draw a shape that broadcasts to this one."""
         if not self.draw.boolean(0.65):
             return tuple(shape)
         return tuple(1 if self.draw.boolean(0.3) else size for size in shape[self.draw.integer(0, len(shape)) :])
 
     def compatible(self, shape: Sequence[int]) -> tuple[int, ...]:
-        """A shape that broadcasts with this one, and may make the result larger."""
+        """Draw a shape that broadcasts with this one, and may make the result larger."""
         if not self.draw.boolean(0.25):
             return self.narrower(shape)
         grown = [self.draw.integer(1, 3) if size == 1 else self.draw.choice((size, 1)) for size in shape]

@@ -42,7 +42,7 @@ class Subject:
         return example.ndim in self.ranks and (self.empty or example.size > 0) and self.domain.holds(example)
 
     def fresh_shape(self, draw: Draw) -> tuple[int, ...]:
-        """Mostly short axes. One may be long or near a vector width, and now and then one is empty."""
+        """Draw a shape of mostly short axes. One may be long or near a vector width, and now and then one is empty."""
         if self.shape:
             return self.shape(draw)
         rank = draw.choice([rank for rank in (1, 2, 2, 3, 3, 4, 4, 0, 5) if rank in self.ranks])

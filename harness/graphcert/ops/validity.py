@@ -58,7 +58,7 @@ def require_valid(node: Node, operands: Sequence[Array | None]) -> None:
 
 
 def diagnosed(error: Exception, node: Node, operands: Sequence[Array | None]) -> Exception:
-    """What to raise for an error in a rule: `InvalidGraph` or `CannotJudge` only if the node is to blame."""
+    """Choose what to raise for an error in a rule: `InvalidGraph` or `CannotJudge` only if the node is to blame."""
     if isinstance(error, CannotJudge | Failure | MemoryError):
         return error
     try:

@@ -58,7 +58,7 @@ def subtract(a: Interval, b: Interval) -> Interval:
 
 
 def multiply(a: Interval, b: Interval) -> Interval:
-    """The product. Passing one object twice says that both operands are the same value, so it is a square."""
+    """Bound a product. Passing one object twice says that both operands are the same value, so it is a square."""
     if not a.type.is_float:
         return integers.corners(np.multiply, a, b)
     x, y = a.as_expression(), b.as_expression()
@@ -152,12 +152,12 @@ def absolute(a: Interval) -> Interval:
 
 
 def stepwise(function: Callable[[Array], Array], a: Interval) -> Interval:
-    """A rounding to a whole number. Where the interval spans a jump, either side is accepted."""
+    """Bound a rounding to a whole number. Where the interval spans a jump, either side is accepted."""
     return whole_numbers(Interval.between(a.type, function(a.lo), function(a.hi), a.nan, a.undefined))
 
 
 def extreme(pick: Callable[[Array, Array], Array], a: Interval, b: Interval) -> Interval:
-    """`np.maximum` or `np.minimum`. ONNX does not say what they do with NaN."""
+    """Bound `np.maximum` or `np.minimum`. A NaN operand gives an undefined result, since ONNX does not specify it."""
     return Interval.between(a.type, pick(a.lo, b.lo), pick(a.hi, b.hi), False, any_undefined(a, b) | a.nan | b.nan)
 
 

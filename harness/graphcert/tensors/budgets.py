@@ -42,7 +42,7 @@ def within(
 def increasing(
     function: Callable[[Array], Array], x: Interval, ulps: Array | float, floor: float = 0, least: float = -np.inf
 ) -> Interval:
-    """An increasing function with no result below `least`."""
+    """Bound an increasing function that has no result below `least`."""
     lo, hi = within(x.type, function(x.lo), function(x.hi), ulps, floor)
     return Interval.between(x.type, np.maximum(lo, least), hi, x.nan, x.undefined)
 
@@ -53,7 +53,7 @@ def exponent_size(x: Interval) -> Array:
 
 
 def _on_nonnegative(result: Callable[[Interval], Interval], x: Interval) -> Interval:
-    """A function that is NaN below zero."""
+    """Bound a function that is NaN below zero."""
     negative = x.hi < 0
     lo, hi = np.where(negative, np.nan, np.maximum(x.lo, 0.0)), np.where(negative, np.nan, x.hi)
     return result(Interval.between(x.type, lo, hi, x.nan | (x.lo < 0), x.undefined))
@@ -73,7 +73,7 @@ def log(x: Interval) -> Interval:
 
 
 def log_after_overflow(x: Interval) -> Interval:
-    """Of a sum that may have overflowed. That ends at infinity or at the largest value, and nowhere in between."""
+    """Bound the logarithm of a sum that may have overflowed: to infinity or the largest value, and nothing between."""
     lo, hi = (np.minimum(end, x.type.highest) for end in (x.lo, x.hi))
     finite, whole = log(Interval.between(x.type, lo, hi, x.nan, x.undefined)), log(x)
     infinite = np.where(whole.hi == np.inf, np.inf, whole.lo)
@@ -85,7 +85,7 @@ def sqrt(x: Interval) -> Interval:
 
 
 def root(x: Interval, degree: int) -> Interval:
-    """exp(log(x) / degree), where the degree's reciprocal may be a float32."""
+    """Bound a root as exp(log(x) / degree), where the degree's reciprocal may be a float32."""
     logarithm = finite_reach(np.log(x.lo), np.log(x.hi))
     ulps = EXP_ULPS + FLOOR_ULPS + logarithm * (LOG_ULPS + 3 + FLOAT32.epsilon / unit(x.type)) / degree
     return _on_nonnegative(lambda inside: increasing(lambda end: end ** (1 / degree), inside, ulps, least=0), x)
@@ -107,7 +107,7 @@ def sigmoid(x: Interval) -> Interval:
 
 
 def power(x: Interval, y: Interval) -> Interval:
-    """exp(y * log|x|) with the budgets of those steps, and the signs and special cases of C's pow."""
+    """Bound a power as exp(y * log|x|) with the budgets of those steps, and the signs and special cases of C's pow."""
     size = exp(multiply(y.settled(), log(absolute(x))).settled())
     whole = (y.lo == y.hi) & (y.lo == np.floor(y.lo))
     even = whole & (np.fmod(y.lo, 2) == 0)

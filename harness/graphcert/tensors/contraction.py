@@ -36,7 +36,7 @@ def total(x: Interval, axes: tuple[int, ...], keepdims: bool, numerics: Numerics
 
 
 def sums(function: Callable[[Array], Array], x: Interval, count: int, numerics: Numerics) -> Interval:
-    """`function(x)`, each element of which is a sum of at most `count` elements of `x`."""
+    """Bound `function(x)`, each element of which is a sum of at most `count` elements of `x`."""
 
     def summed(values: Array, factor: Array) -> Array:
         terms = values if factor.item() == 1 else values * factor
@@ -56,7 +56,7 @@ def mean(x: Interval, axes: tuple[int, ...], keepdims: bool, numerics: Numerics)
 
 
 def means(function: Callable[[Array], Array], x: Interval, counts: Array, numerics: Numerics) -> Interval:
-    """The `sums`, each divided by its count."""
+    """Bound the `sums`, each divided by its count."""
     wide, most = accumulator(x.type, numerics) if x.type.is_float else x.type, int(counts.max(initial=0))
     divisor = converted_either_way(Interval.point(counts), wide) if counts.ndim else _as_divisor(most, wide)
     if wide is x.type:
@@ -72,7 +72,7 @@ def _as_divisor(count: int, type_: ElementType) -> Interval:
 def contract(
     function: Bilinear, a: Interval, b: Interval, length: int, numerics: Numerics, transformed: bool = False
 ) -> Interval:
-    """`function(a, b)`, which sums at most `length` products for each element, perhaps in a transformed domain."""
+    """Bound `function(a, b)`, which sums at most `length` products per element, perhaps in a transformed domain."""
     if not a.type.is_float:
         return _of_integers(function, a, b)
     if numerics.product_bits is not None and numerics.product_bits < a.type.precision:
@@ -156,7 +156,7 @@ def _quantum(function: Bilinear, x: Expression, y: Expression, magnitude: Array)
 
 
 def _finite_part(x: Expression, is_ordinary: bool) -> tuple[Array, Array | None]:
-    """Midpoints, and radii unless they are known to be zero. An infinite end is moved to the other one."""
+    """Return the midpoints, and the radii unless they are known to be zero. An infinite end is moved to the other."""
     if is_ordinary and x.lo is x.hi:
         return x.lo, None
     radius = (x.hi - x.lo) / 2
@@ -171,7 +171,7 @@ def _finite_part(x: Expression, is_ordinary: bool) -> tuple[Array, Array | None]
 
 
 def _meets(function: Bilinear, *pairs: tuple[Array, Array]) -> Array:
-    """The results with a product whose factors are marked, in one of the pairs of masks."""
+    """Mark the results that have a product whose two factors are both marked, in one of the pairs of masks."""
     return np.asarray(sum(function(1.0 * np.asarray(p), 1.0 * np.asarray(q)) for p, q in pairs)) > 0
 
 

@@ -20,7 +20,7 @@ from graphcert.tensors.types import BOOL, FLOAT8_E8M0, FLOAT32, FLOAT64, Element
 
 
 def convert(x: Interval, target: ElementType, numerics: Numerics) -> Interval:
-    """A Cast. The bounds of a narrowing one reach back to its operand, since a compiler may keep extra precision."""
+    """Bound a Cast. The bounds of a narrowing one reach back to its operand, as a compiler may keep extra precision."""
     if target is x.type:
         return x
     if target is BOOL:
@@ -34,14 +34,14 @@ def convert(x: Interval, target: ElementType, numerics: Numerics) -> Interval:
 
 
 def converted_either_way(x: Interval, target: ElementType) -> Interval:
-    """A conversion inside an operator, to which a backend's declaration about Cast does not apply."""
+    """Bound a conversion inside an operator, to which a backend's declaration about Cast does not apply."""
     return convert(x, target, Numerics(cast_rounding="either"))
 
 
 def narrowed(
     x: Interval, target: ElementType, numerics: Numerics, saturate: bool, loses_infinity: bool = False
 ) -> Interval:
-    """A Cast to a float of 8 bits or fewer. ONNX fixes its rounding, so there is no extra precision to keep.
+    """Bound a Cast to a float of 8 bits or fewer. ONNX specifies its rounding, so no extra precision may be kept.
 
     With `loses_infinity`, an infinity may become NaN in the types without a negative zero, as older opsets have it.
     """
@@ -59,7 +59,7 @@ def narrowed(
 
 
 def as_scale(x: Interval, mode: str, saturate: bool) -> Interval:
-    """A Cast to float8e8m0. ONNX's table covers the values beyond its range only in two combinations of attributes."""
+    """Bound a Cast to float8e8m0. ONNX's table covers out-of-range values only in two combinations of attributes."""
     wide = x if x.type.is_float else convert(x, FLOAT64, Numerics(cast_rounding="either"))
     lo, hi = (round_to_scale(end, mode, saturate) for end in (wide.lo, wide.hi))
     is_beyond = (wide.lo < FLOAT8_E8M0.lowest) | (wide.hi > FLOAT8_E8M0.highest)
@@ -120,7 +120,7 @@ def _float_to_integer(x: Interval, target: ElementType, numerics: Numerics) -> I
 
 
 def _integer_to_integer(x: Interval, target: ElementType) -> Interval:
-    """ONNX discards the high bits. A range of values stays one only if it does not wrap."""
+    """Bound a Cast between integers, which discards the high bits. A range stays a range only if it does not wrap."""
     lo, hi = (end.astype(np.int64).astype(target.dtype) for end in (x.lo, x.hi))
     if not (x.lo == x.hi).all():
         wraps = np.asarray(unbounded(hi) - unbounded(lo) != unbounded(x.hi) - unbounded(x.lo), bool)

@@ -30,7 +30,7 @@ class Style(StrEnum):
 
 @dataclass(frozen=True)
 class Domain:
-    """Where ONNX defines an operator, and its result tells something.
+    """The operand values for which ONNX defines an operator, and its result is non-vacuous.
 
     Values lie from `low` to `high`. If `nan_outside`, the result is NaN beyond that, so special values go there too.
     Integers stay small enough for a sum of `terms` products of `factors` of them not to overflow.
@@ -46,7 +46,7 @@ class Domain:
     factors: int = 1
 
     def holds(self, array: Array) -> bool:
-        """Whether an operand is inside. It may still overflow an integer result, which is then not judged."""
+        """Tell whether an operand is in the domain. It may still overflow an integer result, which is not judged."""
         if self is ANY:
             return True
         values = as_float64(array)
@@ -101,7 +101,7 @@ class Domain:
         return store(np.asarray(values), type_)
 
     def _folded(self, values: Array, type_: ElementType) -> Array:
-        """Moved into the range in a way that keeps dyadic fractions what they are."""
+        """Move values into the domain's range, in a way that keeps dyadic fractions dyadic."""
         low, high = self.low, self.high
         if some(outside := (values < low) | (values > high)):
             if math.isfinite(high - low):

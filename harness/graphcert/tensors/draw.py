@@ -44,11 +44,11 @@ class Draw:
 
     @classmethod
     def simplest(cls, opset: int, has_type: HasType = every_type, reuse: int = LEAST_REUSE) -> "Draw":
-        """One that always makes the simplest choice."""
+        """Return a source that always makes the simplest choice."""
         return cls(lambda low, high: min(max(low, 0), high), opset, has_type, reuse)
 
     def integer(self, low: int, high: int) -> int:
-        """From `low` to `high`, both included."""
+        """Draw an integer from `low` to `high`, both included."""
         return low if low == high else self._integer(low, high)
 
     def boolean(self, chance: float = 0.5) -> bool:
@@ -58,7 +58,7 @@ class Draw:
         return options[self.integer(0, len(options) - 1)]
 
     def type(self, options: Sequence[ElementType]) -> ElementType:
-        """One that the backend has, if it has any of them."""
+        """Draw one of these types: one that the backend has, if it has any of them."""
         return self.choice([each for each in options if self.has_type(each)] or options)
 
     def subset(self, options: Iterable[T], chance: float = 0.5) -> list[T]:

@@ -19,7 +19,7 @@ class Terms(NamedTuple):
     quantum: float
 
     def fit(self, type_: ElementType, precision: int = 0) -> bool:
-        """Whether the type holds every partial result, in any grouping."""
+        """Tell whether the type holds every partial result, in any grouping."""
         peak = float(self.magnitudes.max(initial=0))
         if not type_.is_float:
             return bool(self.quantum >= 1 and peak <= min(type_.highest, 2**52))
@@ -37,7 +37,7 @@ class Exact:
     @classmethod
     @np.errstate(all="ignore")
     def given(cls, values: Array, numerics: Numerics) -> "Exact | None":
-        """Of an input or a constant, unless it is not finite or the backend may flush it."""
+        """Wrap an input or a constant. Return None if its type is `NARROW`, it is not finite, or it may be flushed."""
         exact = cls(values)
         if exact.type in NARROW:
             return None

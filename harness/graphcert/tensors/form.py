@@ -1,4 +1,4 @@
-"""Whether the tensors that came back have the right names, types and shapes."""
+"""Checks that the tensors that came back have the right names, types and shapes."""
 
 import math
 from collections.abc import Callable, Iterable

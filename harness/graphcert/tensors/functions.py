@@ -17,7 +17,10 @@ _ERF_STEP, _ERF_END, _ERF_DEGREE = 2.0**-10, 6, 5  # beyond that end it is 1 in 
 
 @cache
 def _erf_series() -> list[Array]:
-    """Its Taylor coefficients at each multiple of the step. The derivatives are Hermite polynomials times exp(-x^2)."""
+    """Return erf's Taylor coefficients at each multiple of the step.
+
+    The derivatives are Hermite polynomials times exp(-x^2).
+    """
     at = np.arange(0, _ERF_END + _ERF_STEP, _ERF_STEP)
     bell = 2 / math.sqrt(math.pi) * np.exp(-at * at)
     later = (Hermite.basis(n - 1)(-at) * bell / math.factorial(n) for n in range(1, _ERF_DEGREE + 1))
@@ -26,7 +29,7 @@ def _erf_series() -> list[Array]:
 
 @np.errstate(all="ignore")
 def erf(x: Array) -> Array:
-    """NumPy has none, and calling Python's for each element takes too long on a large tensor."""
+    """Compute the error function. NumPy has none, and calling Python's for each element is slow on a large tensor."""
     size = np.minimum(np.abs(x, dtype=np.float64), _ERF_END)
     steps = np.rint(np.nan_to_num(size) / _ERF_STEP).astype(np.intp)
     offset, total = size - steps * _ERF_STEP, np.zeros(x.shape)
@@ -80,7 +83,7 @@ def smooth(
     low: float = -math.inf,
     high: float = math.inf,
 ) -> Interval:
-    """A function that is monotonic between its `turns`, and NaN outside the range from `low` to `high`."""
+    """Bound a function that is monotonic between its `turns`, and NaN outside the range from `low` to `high`."""
     outside = (x.hi < low) | (x.lo > high)
     first, last = (np.where(outside, np.nan, np.clip(end, low, high)) for end in _perturbed(x, budget))
     results = [function(np.asarray(at)) for at in (first, last, *(np.clip(turn, first, last) for turn in turns))]
@@ -88,7 +91,7 @@ def smooth(
 
 
 def wave(function: Callable[[Array], Array], x: Interval, budget: Budget) -> Interval:
-    """Sine or cosine, whose slope is at most 1."""
+    """Bound a sine or a cosine, whose slope is at most 1."""
     first, last = _perturbed(x, budget)
     bounded = np.isfinite(last - first)
     middle, radius = function(np.where(bounded, first / 2 + last / 2, 0.0)), np.where(bounded, (last - first) / 2, 2.0)

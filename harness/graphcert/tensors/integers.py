@@ -19,7 +19,7 @@ def unbounded(values: Array) -> Array:
 
 
 def matmul(a: Array, b: Array) -> Array:
-    """NumPy multiplies large matrices of integers fifty times faster in float64, which is exact while sums fit it."""
+    """Multiply matrices. Large integer ones use float64 if their sums fit it, which is exact and fifty times faster."""
     if a.dtype.kind == "i" and a.size * b.size > 2**24:
         left, right = a.astype(np.float64), b.astype(np.float64)
         if np.abs(left).max() * np.abs(right).max() * a.shape[-1] < 2**53:
@@ -35,7 +35,7 @@ def fitted(type_: ElementType, lo: Array, hi: Array, undefined: Array) -> Interv
 
 
 def corners(operation: Callable[..., Array], *operands: Interval) -> Interval:
-    """An operation that takes its extremes at the ends of its operands."""
+    """Bound an operation that takes its extremes at the ends of its operands."""
     ends = [[_at_least_1d(end, x.undefined) for end in ((x.lo,) if x.lo is x.hi else (x.lo, x.hi))] for x in operands]
     results = [operation(*corner) for corner in product(*ends)]
     lo, hi = reduce(np.minimum, results), reduce(np.maximum, results)

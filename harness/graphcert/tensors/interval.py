@@ -39,7 +39,7 @@ class Expression:
 
     @property
     def is_zero(self) -> Array:
-        """Where every term is exactly 0."""
+        """The mask of the elements whose every term is exactly 0."""
         return np.asarray(np.isinf(self.quantum) & (self.magnitude == 0))
 
 
@@ -81,7 +81,10 @@ class Interval:
 
     @classmethod
     def ordinary(cls, type_: ElementType, lo: Array, hi: Array, expression: Expression | None = None) -> Self:
-        """Floats between finite ends of one shape. Most are so, and arithmetic on them can skip the special cases."""
+        """Make an interval of floats between finite ends of one shape.
+
+        Most intervals are so, and arithmetic on them can skip the special cases.
+        """
         never = np.zeros(lo.shape, bool)
         if not lo.ndim:  # NumPy's arithmetic makes scalars of those
             lo, hi = np.asarray(lo), np.asarray(hi)
@@ -121,7 +124,7 @@ class Interval:
     @classmethod
     @lru_cache(256)
     def constant(cls, value: float, type_: ElementType) -> Self:
-        """A number that an implementation holds in the type, rounded either way."""
+        """Bound a number that an implementation holds in the type, rounded either way."""
         if not type_.is_float:
             return cls.point(np.array(value, type_.dtype))
         exact = np.array(value, np.float64)
@@ -144,7 +147,7 @@ class Interval:
     @cached_property
     @np.errstate(all="ignore")
     def is_ordinary(self) -> bool:
-        """Whether every element is surely a finite number."""
+        """A flag that is set if every element is surely a finite number."""
         return every(np.isfinite(self.hi - self.lo)) and not some(self.nan | self.undefined)
 
     @property
@@ -176,13 +179,13 @@ class Interval:
         return Expression(lo, hi, magnitude, quantum)
 
     def settled(self) -> Self:
-        """The same bounds, as an operand that no compiler regroups with what made it."""
+        """Return the same bounds, as an operand that no compiler regroups with what made it."""
         if self.expression and self.is_ordinary and not (self.options or self.admits):
             return self.ordinary(self.type, self.lo, self.hi)
         return replace(self, expression=None) if self.expression else self
 
     def representable(self) -> "Interval":
-        """Only the values that the type can hold."""
+        """Tighten the bounds to the values that the type can hold."""
         if not self.type.is_float:
             return self
         lo, hi = round_to(self.lo, self.type, "up"), round_to(self.hi, self.type, "down")
@@ -201,7 +204,7 @@ class Interval:
 
 
 def in_one_shape(*parts: Mask) -> list[Array]:
-    """Like `np.broadcast_arrays`, which costs more than the arithmetic on small tensors."""
+    """Broadcast the parts to one shape. `np.broadcast_arrays` costs more than the arithmetic on small tensors."""
     shapes = {getattr(part, "shape", ()) for part in parts if part is not False}
     shape = shapes.pop() if len(shapes) == 1 else np.broadcast(*parts).shape
     return [part if type(part) is np.ndarray and part.shape == shape else _filled(shape, part) for part in parts]
@@ -221,7 +224,7 @@ def finite_reach(lo: Array, hi: Array) -> Array:
 
 
 def with_ends(x: Interval, type_: ElementType, lo: Array, hi: Array) -> Interval:
-    """Floats between new ends, which are NaN or undefined where `x` is."""
+    """Make an interval of floats between new ends, which is NaN or undefined where `x` is."""
     if x.type.is_float and x.is_ordinary and every(np.isfinite(hi - lo)):
         return Interval.ordinary(type_, lo, hi)
     return Interval.between(type_, lo, hi, x.nan, x.undefined)
@@ -233,7 +236,7 @@ def hull(first: Interval, second: Interval) -> Interval:
 
 
 def one_of(*options: Interval) -> Interval:
-    """Each element as in any of them, and nothing in between."""
+    """Allow for each element what any of the options allows, and nothing in between."""
     if len(options) == 1:
         return options[0]
     flat = (each.settled() for option in options for each in option.options or [option])
@@ -253,7 +256,7 @@ def any_undefined(*operands: Interval) -> Array:
 
 
 def opened(x: Interval, where: Array) -> Interval:
-    """With any value at all allowed in these places: they are defined, but we cannot bound them."""
+    """Allow any value at all in these places: they are defined, but we cannot bound them."""
     if not some(where):
         return x
     ends = zip(x.type.ends, (x.lo, x.hi), strict=True)
@@ -286,7 +289,7 @@ def rearranged(move: Callable[..., Array], *operands: Interval) -> Interval:
 
 
 def select(condition: Interval, if_true: Interval, if_false: Interval) -> Interval:
-    """Either operand, by a condition that may itself be open."""
+    """Bound a choice between two operands, by a condition that may itself be uncertain."""
 
     def by(chosen: Array, first: Interval, second: Interval) -> Interval:
         return rearranged(lambda a, b: np.asarray(np.where(chosen, a, b)), first, second)

@@ -32,7 +32,7 @@ def to_integer(x: Array, mode: str) -> Array:
 
 
 def round_to_unguarded(x: Array, type_: ElementType, mode: str = "nearest-even") -> Array:
-    """`x` rounded to the type, still as float64. Unlike `round_to`, it needs NumPy's floating-point warnings off."""
+    """Round `x` to the type, still as float64. Unlike `round_to`, it needs NumPy's floating-point warnings off."""
     if type_ is FLOAT64:
         return x
     if mode != "toward-zero" and type_ in (FLOAT32, FLOAT16):
@@ -56,7 +56,7 @@ round_to = np.errstate(all="ignore")(round_to_unguarded)
 
 
 def round_to_scale(values: Array, mode: str, saturate: bool) -> Array:
-    """To a power of two that float8e8m0 holds. The nearest one is the larger at a tie."""
+    """Round to a power of two that float8e8m0 holds. In mode `nearest`, a tie goes to the larger."""
     least, most = FLOAT8_E8M0.lowest, FLOAT8_E8M0.highest
     fraction, exponent = np.frexp(np.clip(values, least, most))
     goes_up = {"up": fraction > 0.5, "nearest": fraction >= 0.75, "down": False}[mode]
@@ -65,7 +65,7 @@ def round_to_scale(values: Array, mode: str, saturate: bool) -> Array:
 
 
 def round_narrow(x: Array, type_: ElementType, saturate: bool) -> Array:
-    """To a float of 8 bits or fewer, as ONNX's tables say. Only one of them has infinities, and float4 has no NaN."""
+    """Round to a float of 8 bits or fewer, by ONNX's tables. Only one such type has infinities; float4 has no NaN."""
     nearest = round_to(x, type_)
     if saturate or type_.bits < 8:
         return np.asarray(np.clip(nearest, type_.lowest, type_.highest))
@@ -74,7 +74,7 @@ def round_narrow(x: Array, type_: ElementType, saturate: bool) -> Array:
 
 @np.errstate(all="ignore")
 def round_stochastically(x: Array, type_: ElementType, uniform: Array) -> Array:
-    """The upper neighbour where `uniform`, in [0, 1), is below the share of the gap that `x` has covered."""
+    """Round up where `uniform`, in [0, 1), is below the share of the gap that `x` has covered, and else down."""
     lower, upper = round_to_unguarded(x, type_, "down"), round_to_unguarded(x, type_, "up")
     gap = spacing(x, type_)
     return np.where(
@@ -84,7 +84,7 @@ def round_stochastically(x: Array, type_: ElementType, uniform: Array) -> Array:
 
 @np.errstate(all="ignore")
 def store(x: Array, type_: ElementType) -> Array:
-    """`x` as an array of the type, rounded once to nearest-even."""
+    """Return `x` as an array of the type, rounded once to nearest-even."""
     x = np.asarray(x)
     if type_.is_float and type_.bits < 32 and x.dtype == np.float64:
         x = round_to_unguarded(x, type_)
@@ -97,7 +97,7 @@ def as_float64(x: Array) -> Array:
 
 
 def integers_to_float64(x: Array, mode: str) -> Array:
-    """Integers as float64. After mode `odd`, a later narrowing gives what it would from the exact value."""
+    """Convert integers to float64. After mode `odd`, a later narrowing gives what it would from the exact value."""
     if x.itemsize < 8:
         return x.astype(np.float64)
     low_bits = x & x.dtype.type(0xFFFFFFFF)

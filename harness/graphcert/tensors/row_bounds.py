@@ -33,7 +33,10 @@ def log_of_summed_powers(x: Array, axes: tuple[int, ...], keepdims: bool) -> Arr
 
 
 def log_sum_exp(x: Interval, axes: tuple[int, ...], keepdims: bool, numerics: Numerics) -> Interval:
-    """The relative error of the sum is the absolute error of its logarithm. Subtracting the peak first is optional."""
+    """Bound log(sum(exp(x))), whether or not the peak is subtracted first.
+
+    The relative error of the sum is the absolute error of its logarithm.
+    """
     count = max(math.prod(x.shape[axis] for axis in axes), 1)
     lo, hi = (log_of_summed_powers(end, axes, keepdims) for end in (x.lo, x.hi))
     roundings = math.log(count) + _summing(x, count, numerics)

@@ -15,14 +15,17 @@ from graphcert.tensors.types import FLOAT16, FLOAT64, ElementType
 
 
 def is_exact(expression: Expression, type_: ElementType) -> Array:
-    """Where every partial result, in any grouping, is a multiple of the quantum that the type can hold."""
+    """Mark where every partial result, in any grouping, is a multiple of the quantum that the type can hold."""
     magnitude, quantum = expression.magnitude, expression.quantum
     fits = magnitude < quantum * 2.0**type_.precision
     return np.asarray(fits & (quantum >= type_.tiny) & (magnitude <= type_.highest) if some(fits) else fits)
 
 
 def settle_ordinary(type_: ElementType, expression: Expression) -> Interval | None:
-    """What `settle` gives for ordinary operands, in a third of the time. None near zero or the end of the range."""
+    """Return what `settle` does for ordinary operands, in a third of the time.
+
+    Return None near zero or the end of the range, or if only some of the elements are exact.
+    """
     if not expression.lo.ndim:
         expression = _in_shape_of(expression.lo, expression)
     lo, hi, growth = expression.lo, expression.hi, _growth(expression.roundings, type_)
@@ -41,7 +44,7 @@ def settle_ordinary(type_: ElementType, expression: Expression) -> Interval | No
 def settle(
     type_: ElementType, expression: Expression, nan: Array, undefined: Array, nonnegative: Array | bool = False
 ) -> Interval:
-    """Bounds for an expression. `nonnegative` marks the elements that have no negative term."""
+    """Bound every legal evaluation of an expression. `nonnegative` marks the elements that have no negative term."""
     exact = is_exact(expression, type_)
     lo, hi = expression.lo, expression.hi
     if not every(exact):
@@ -77,7 +80,7 @@ def _one_rounding(expression: Expression, type_: ElementType) -> tuple[Array, Ar
 
 
 def _may_be_rounded(end: Array, expression: Expression) -> Array:
-    """An infinite end is exact, unless float64 itself overflowed."""
+    """Mark the ends that may have been rounded. An infinite end is exact, unless float64 itself overflowed."""
     return np.asarray(np.isfinite(end) | np.isinf(expression.magnitude))
 
 
@@ -88,7 +91,7 @@ def _growth(roundings: float, type_: ElementType) -> float:
 
 
 def _many(expression: Expression, type_: ElementType) -> tuple[Array, Array, Array | None]:
-    """Also where the result may be NaN, if anywhere."""
+    """Return the ends of an expression with several roundings, and where the result may be NaN, if anywhere."""
     growth = _growth(expression.roundings, type_)
     error = growth * expression.magnitude
     lo, hi = outward_near_zero(expression.lo - error, expression.hi + error, type_)
@@ -122,7 +125,7 @@ def outward_near_zero(lo: Array, hi: Array, type_: ElementType) -> tuple[Array, 
 
 
 def _with_range_errors(expression: Expression, lo: Array, hi: Array, exact: Array, type_: ElementType) -> Expression:
-    """Underflow and overflow are not relative errors, so later nodes must find them in the exact value."""
+    """Add underflow and overflow to the expression's exact value, for later nodes: they are not relative errors."""
     near_zero = (lo < type_.smallest_normal) & (hi > -type_.smallest_normal)
     if not some(near_zero & ~exact) and every(np.isfinite(hi - lo)):
         return expression
@@ -145,7 +148,7 @@ def _absorbing(expression: Expression, lo: Array, hi: Array, where: Array) -> Ex
 
 
 def as_declared(x: Interval, numerics: Numerics) -> Interval:
-    """Also allow what the backend declares that it does to any float: flush subnormals, saturate float16."""
+    """Widen bounds by what the backend declares that it does to any float: flush subnormals, saturate float16."""
     if not (numerics.flushes_subnormals or numerics.saturates_float16):
         return x
     if x.type.nesting:

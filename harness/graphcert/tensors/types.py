@@ -41,7 +41,7 @@ class ElementType:
 
     @cached_property
     def ends(self) -> tuple[Any, Any]:
-        """The least and the greatest that a bound can be."""
+        """The least and the greatest value that a bound can have."""
         return (-math.inf, math.inf) if self.is_float else (self.lowest, self.highest)
 
     @cached_property
@@ -51,7 +51,7 @@ class ElementType:
 
     @cached_property
     def least_exponent(self) -> int:
-        """Of the smallest normal value, as `frexp` counts."""
+        """The exponent of the smallest normal value, as `frexp` counts."""
         return math.frexp(self.smallest_normal)[1]
 
     @cached_property

@@ -16,7 +16,7 @@ VECTOR_LENGTHS = (1, 2, 3, *(width + offset for width in (4, 8, 16, 32, 64, 128,
 
 
 def vector_shape(draw: Draw) -> tuple[int, ...]:
-    """A shape whose last axis is near a vector width; now and then a scalar."""
+    """Draw a shape whose last axis is near a vector width, or now and then that of a scalar."""
     leading = [draw.integer(1, 3) for _ in range(draw.choice((0, 0, 1, 2)))]
     return () if draw.boolean(0.04) else (*leading, draw.choice(VECTOR_LENGTHS))
 
@@ -35,7 +35,7 @@ def every_value(type_: ElementType) -> Array:
 
 
 def ordinary(rng: Generator, type_: ElementType, shape: Sequence[int], exact: bool = False) -> Array:
-    """Moderate values. `exact` ones are small multiples of 1/4, on which short sums and products need no rounding."""
+    """Draw moderate values. `exact` ones are small multiples of 1/4, whose short sums and products need no rounding."""
     size = tuple(shape)
     if type_ is BOOL:
         return np.asarray(rng.random(size) < 0.5)
@@ -46,7 +46,7 @@ def ordinary(rng: Generator, type_: ElementType, shape: Sequence[int], exact: bo
 
 @np.errstate(all="ignore")
 def with_neighbours(values: Sequence[float] | Array, type_: ElementType) -> Array:
-    """Each number as near as the type comes to it, with the value on either side."""
+    """Return each number as near as the type comes to it, with the type's value on either side."""
     if not type_.is_float:
         finite = [int(value) for value in np.asarray(values, object).tolist() if math.isfinite(value)]
         near = {value + offset for value in finite for offset in (-1, 0, 1)}

@@ -54,7 +54,7 @@ def _gelu(node: Node, x: Array) -> Array:
 
 
 def _gelu_gradient(node: Node, dy: Tensor, y: Tensor, x: Tensor) -> Sequence[Tensor]:
-    """In float32 or better, as a fused kernel has it. Step by step in 16 bits, the bounds would be loose."""
+    """Build Gelu's gradient in float32 or better, as a fused kernel does. Steps in 16 bits would give loose bounds."""
     z = x.cast(wider(x.type, FLOAT32))
     if node.get("approximate") == "tanh":
         root, cubic = number(z, math.sqrt(2 / math.pi)), z * z * number(z, 0.044715)
@@ -71,7 +71,7 @@ def _hard_swish_gradient(node: Node, dy: Tensor, y: Tensor, x: Tensor) -> Sequen
 
 
 def _exponential_unit(name: str, parameters: Callable[[Node], tuple[float, float, float]]) -> Operator:
-    """`parameters` gives (a, b, c), for a * x above zero and b * (exp(x / c) - 1) below."""
+    """Make the record of a * x above zero and b * (exp(x / c) - 1) below, where `parameters` gives (a, b, c)."""
 
     def values(node: Node, x: Array) -> Array:
         slope, depth, width = parameters(node)
@@ -100,7 +100,10 @@ def _gated(
     turns: Sequence[float],
     draw: Callable[[Site], list[Tensor]] = unary,
 ) -> Operator:
-    """x times a factor. At an infinity the formula and its limit disagree, and near one the product may overflow."""
+    """Make the record of an activation that is x times a factor.
+
+    At an infinity the formula and its limit disagree, and near one the product may overflow.
+    """
 
     def bound(node: Node, numerics: Numerics, x: Interval) -> Interval:
         budget = BUDGETS[name]

@@ -26,7 +26,7 @@ from graphcert.tensors.types import BOOL, FLOAT32, type_coded, wider
 
 
 def _by_head(x: Tensor, heads: int) -> Tensor:
-    """In the shape [batch, head, position, feature]."""
+    """Bring a tensor into the shape [batch, head, position, feature]."""
     if len(x.shape) == 4:
         return x
     return x.reshape((*x.shape[:2], heads, x.shape[2] // heads)).transpose(0, 2, 1, 3)
@@ -40,7 +40,7 @@ def _heads_joined(x: Tensor) -> Tensor:
 def _bias(
     node: Node, scores: Tensor, mask: Tensor | None, past: int, lengths: Tensor | None, broadcasts: bool
 ) -> Tensor:
-    """What is added to the scores: minus infinity for each key that a query may not see."""
+    """Build the bias that is added to the scores: minus infinity for each key that a query may not see."""
     *_, queries, keys = scores.shape
     bias = scores.like(np.zeros(keys))
     if mask is not None:
@@ -70,7 +70,10 @@ def _attention(
     lengths: Tensor | None = None,
     broadcasts: bool = False,
 ) -> tuple[Tensor, ...]:
-    """From opset 24 a short mask is padded, though the text also says that one of length 1 `broadcasts`."""
+    """Expand Attention into plainer operators.
+
+    From opset 24 a short mask is padded, though the text also says that one of length 1 `broadcasts`.
+    """
     q = _by_head(query, node.get("q_num_heads"))
     k, v = (_by_head(each, node.get("kv_num_heads")) for each in (key, value))
     if past_key and past_value:
@@ -198,7 +201,7 @@ def _attention_fits(
 
 
 def _attention_alignment(node: Node, rank: int, query: Array, key: Array, value: Array, *others: Any) -> Alignment:
-    """Each sequence of the batch, and each head that has keys of its own or shares them with all others."""
+    """Align the batch axis, and the heads too if each has keys of its own or all share the same keys."""
     axes = [0, 1] if rank == 4 and key.shape[1] in (1, query.shape[1]) else [0]
     mask = alignment.from_the_back(others[0] if others else None, 4, range(len(axes), 4))
     return [axes, axes, axes, mask, axes, axes, [0]]

@@ -27,7 +27,7 @@ def _on_bits(
     draw: Callable[[Site], list[Tensor] | None],
     undefined: Callable[..., Array | bool] = lambda node, *inputs: False,
 ) -> Operator:
-    """A range of operands says nothing about their bits, so only single values give a bound."""
+    """Make the record of a bitwise operator. Only single values give a bound, since a range says nothing about bits."""
 
     def bound(node: Node, numerics: Numerics, *inputs: Interval) -> Interval:
         y = Interval.point(np.asarray(values(node, *(x.lo.astype(x.type.dtype) for x in inputs))))
@@ -38,7 +38,7 @@ def _on_bits(
 
 
 def _shift(node: Node, x: Array, by: Array) -> Array:
-    """NumPy treats a count that is negative or too large as opset 28 does."""
+    """Compute BitShift. NumPy treats a count that is negative or too large as opset 28 does."""
     return np.asarray((np.left_shift if node.get("direction") == "LEFT" else np.right_shift)(x, by))
 
 
@@ -54,7 +54,7 @@ def _reinterpreted(node: Node, x: Array) -> Array:
 
 
 def _has_unknown_bits(node: Node, x: Interval) -> Array:
-    """We track neither the sign of a zero nor the payload of a NaN."""
+    """Mark the floats whose bits are unknown: we track neither the sign of a zero nor the payload of a NaN."""
     return np.asarray(x.nan | ((x.lo == 0) & x.type.is_float))
 
 

@@ -95,7 +95,7 @@ def _groups_fit(node: Node, x: Array, weights: Array, chosen: Array, bias: Array
 
 
 def _draw_codes(site: Site) -> tuple[dict[str, int], Array]:
-    """The attributes of a packing, and codes for it in the subject's shape."""
+    """Draw the attributes of a packing, and codes for it in the subject's shape."""
     draw, axis = site.draw, site.option("axis", site.axis())
     bits, (radix, size) = draw.choice((4, 2, 3, 1, 5, 8)), draw.choice(((3, 5), (5, 3), (10, 2)))
     attributes = {"radix": radix, "group_size": size} if draw.boolean(0.3) else {"bits": bits}

@@ -35,7 +35,7 @@ def _called(builder: Builder, body: Graph, outer: Mapping[str, Tensor | None], *
 
 
 def _gathered(builder: Builder, parts: Sequence[Tensor], declared: TensorType, axis: int = 0) -> Tensor:
-    """A scan output. After no trip at all, only the body's declaration says what it is."""
+    """Stack the parts of a scan output. After no trip at all, only the body's declaration gives its shape and type."""
     if len({part.shape for part in parts}) > 1:
         raise InvalidGraph("a scan output changes its shape")
     if parts:
@@ -70,7 +70,7 @@ def _loop(node: Node, *tensors: Tensor | None) -> tuple[Tensor, ...]:
 
 
 def _carried_fit(node: Node, *arrays: Array | None) -> bool:
-    """ONNX's checker does not hold the first carried values against the shapes that the body declares."""
+    """Tell whether the initial carried values have the shapes that the body declares. ONNX's checker skips this."""
     return all(
         x is None
         or shape is None
@@ -112,7 +112,7 @@ def _scan(node: Node, *tensors: Tensor) -> tuple[Tensor, ...]:
 
 
 def _batched_scan(node: Node, *tensors: Tensor) -> tuple[Tensor, ...]:
-    """Opset 8 has a batch axis in front of everything."""
+    """Expand a Scan of opset 8, which has a batch axis in front of everything."""
     lengths, *operands = tensors[: len(node.operands)]
     if lengths and (lengths.builder.assume(lengths) != operands[-1].shape[1]).any():
         raise CannotJudge("ONNX leaves the padding of a Scan's shorter sequences undefined")

@@ -25,7 +25,7 @@ def _taken(inner: Builder, like: Tensor) -> Tensor:
 
 
 def _outer(site: Site, inner: Builder, shape: Sequence[int]) -> Tensor:
-    """An operand for a subgraph: its own constant, or from outside an input, a constant or a node's result."""
+    """Draw an operand for a subgraph: its own constant, or from outside an input, a constant or a node's result."""
     if site.draw.boolean(0.3):
         return inner.constant(SUMMED.values(site.rng(), site.x.type, shape, site.style), inner.fresh_name())
     value = site.like(shape, SUMMED)
@@ -33,7 +33,7 @@ def _outer(site: Site, inner: Builder, shape: Sequence[int]) -> Tensor:
 
 
 def _step(site: Site, x: Tensor, other: Tensor | None = None, depth: int = 1) -> Tensor:
-    """Another tensor of the same shape, which depends on both operands and on their order."""
+    """Draw a tensor of the same shape as `x`, which depends on both operands and on their order."""
     draw, inner = site.draw, x.builder
     other = other or _outer(site, inner, site.narrower(x.shape))
     if depth < _DEEPEST and draw.boolean(0.2):
@@ -43,7 +43,7 @@ def _step(site: Site, x: Tensor, other: Tensor | None = None, depth: int = 1) ->
 
 
 def _nested(site: Site, x: Tensor, other: Tensor, depth: int) -> Tensor:
-    """A branch or a loop inside a subgraph, which reads from both scopes around it."""
+    """Draw a branch or a loop inside a subgraph, which reads from both scopes around it."""
     middle, far = x.builder, site.like(site.narrower(x.shape), SUMMED)
     middle.capture(far)
 

@@ -85,7 +85,7 @@ def _swap_leading(x: Tensor) -> Tensor:
 
 
 def _input_gradient(dy: Tensor, w: Tensor, axes: Sequence[Window]) -> Tensor:
-    """A plain convolution of `dy`, spread out by the strides, with the flipped kernel."""
+    """Build the input's gradient: a plain convolution of `dy`, spread out by the strides, with the flipped kernel."""
     for index, axis in enumerate(axes, start=2):
         position, remainder = np.divmod(np.arange(axis.size + axis.span - 1) + axis.before - axis.span + 1, axis.stride)
         dy = gather_or_zero(dy, index, np.where((remainder == 0) & (position < dy.shape[index]), position, -1))
@@ -94,7 +94,7 @@ def _input_gradient(dy: Tensor, w: Tensor, axes: Sequence[Window]) -> Tensor:
 
 
 def _weight_gradient(dy: Tensor, x: Tensor, axes: Sequence[Window]) -> Tensor:
-    """A convolution over the batch with `dy` as the kernel, in which strides and dilations trade places."""
+    """Build the weights' gradient: a convolution over the batch with `dy` as kernel, strides and dilations swapped."""
     dw = _swap_leading(x).op(
         "Conv",
         _swap_leading(dy),
@@ -108,7 +108,7 @@ def _weight_gradient(dy: Tensor, x: Tensor, axes: Sequence[Window]) -> Tensor:
 
 
 def draw_filters(site: Site) -> tuple[tuple[int, ...], dict[str, Any]]:
-    """The shape of a convolution's weights, and its attributes."""
+    """Draw the shape of a convolution's weights, and its attributes."""
     channels, attributes = site.x.shape[1], draw_windows(site, wide_pads=True)
     groups = site.draw.choice((1, 1, channels, site.draw.choice([n for n in range(1, 9) if channels % n == 0])))
     maps = site.size() if groups == 1 else groups * site.draw.integer(1, 2)

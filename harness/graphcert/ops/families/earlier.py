@@ -21,7 +21,7 @@ from graphcert.tensors.types import FLOAT32
 
 
 def _clip(node: Node, x: Tensor) -> Tensor:
-    """The limits are by default the ends of float32's range."""
+    """Expand a Clip whose limits are attributes. By default they are the ends of float32's range."""
     return x.op("Clip", number(x, node.get("min", FLOAT32.lowest)), number(x, node.get("max", FLOAT32.highest)))
 
 
@@ -84,7 +84,10 @@ def _draw_resize(site: Site) -> list[Tensor]:
 
 
 def _resize(name: str, since: int) -> Operator:
-    """The text does not say where it samples. These are the ways that runtimes and ONNX's converter have."""
+    """Make the record of an early Resize or Upsample, whose text does not say where it samples.
+
+    Its readings are the ways that runtimes and ONNX's converter have.
+    """
     usual, *others = (
         composite(name, partial(_resized, coordinate_transformation_mode=transform, nearest_mode=nearest))
         for transform, nearest in (("asymmetric", "floor"), ("half_pixel", "round_prefer_floor"))
@@ -97,7 +100,7 @@ def _resize(name: str, since: int) -> Operator:
 
 
 def _rounded_away_from_one(node: Node, x: Tensor, scales: Tensor | None = None) -> Tensor:
-    """Downwards along the axes that grow, and upwards along those that shrink."""
+    """Resize with coordinates rounded down along the axes that grow, and up along those that shrink."""
     factors = x.builder.assume(scales) if scales else np.array(node.get("scales"), np.float32)
     for pick, nearest in ((np.maximum, "floor"), (np.minimum, "ceil")):
         x = _resized(
@@ -111,7 +114,7 @@ def _rounded_away_from_one(node: Node, x: Tensor, scales: Tensor | None = None) 
 
 
 def _batch_norm(node: Node, x: Tensor, *statistics: Tensor) -> Tensor:
-    """Unless it is `spatial`, each position has statistics of its own."""
+    """Expand an early BatchNormalization. Unless it is `spatial`, each position has statistics of its own."""
     if len(node.outputs) > 1:
         raise CannotJudge("there is no rule for training BatchNormalization before opset 14")
     rows = x if node.get("spatial", 1) else x.reshape((x.shape[0], -1))

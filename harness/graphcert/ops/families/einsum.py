@@ -46,7 +46,10 @@ def _values(node: Node, *operands: Array) -> Array:
 
 
 def _gradient(node: Node, dy: Tensor, y: Tensor, *operands: Tensor) -> Sequence[Tensor]:
-    """Each operand's is the sum over all the others and `dy`, and is the same along any axis that only it has."""
+    """Build each operand's gradient as an Einsum of `dy` and the other operands.
+
+    The gradient is the same along any axis that only its operand has.
+    """
     terms, result = _labels(node, [len(x.shape) for x in operands])
     if any(len(set(term)) < len(term) for term in terms):
         raise CannotJudge("there is no gradient for an Einsum that takes a diagonal")
@@ -61,7 +64,7 @@ def _gradient(node: Node, dy: Tensor, y: Tensor, *operands: Tensor) -> Sequence[
 
 
 def _bound(node: Node, numerics: Numerics, *operands: Interval) -> Interval:
-    """From left to right. The magnitudes that the bounds carry admit any other order."""
+    """Bound an Einsum from left to right. The magnitudes that the bounds carry admit any other order."""
     terms, result = _labels(node, [len(x.shape) for x in operands])
     sizes: dict[str, int] = {}
     for term, x in zip(terms, operands, strict=True):

@@ -35,7 +35,10 @@ def elementwise(
     domain: Domain = ANY,
     traits: Trait = Trait.ELEMENTWISE,
 ) -> Operator:
-    """An operator with no attributes. `gradient` takes (dy, y, *inputs); without one, the result is a step function."""
+    """Make the record of an operator with no attributes.
+
+    `gradient` takes (dy, y, *inputs); without one, the result is a step function.
+    """
     return Operator(
         name,
         lambda node, *inputs: values(*inputs),
@@ -49,7 +52,7 @@ def elementwise(
 
 
 def binary(domain: Domain = ANY) -> Callable[[Site], list[Tensor]]:
-    """Draws a second operand that broadcasts with the subject, and that may come first."""
+    """Make a draw that adds a second operand, which broadcasts with the subject and may come first."""
 
     def draw(site: Site) -> list[Tensor]:
         operands = [site.x, site.like(site.compatible(site.x.shape), domain)]
@@ -80,7 +83,7 @@ def _draw_difference(site: Site) -> list[Tensor]:
 
 
 def draw_quotient(site: Site, **attributes: Any) -> list[Tensor]:
-    """Integer division by zero, or of the lowest value by -1, ends the process on most compilers."""
+    """Draw a division. Avoid integer division by zero, or of the lowest value by -1: it crashes most compilers."""
     x, shape = site.x, site.compatible(site.x.shape)
     divisors = ANY if x.type.is_float and site.style is Style.SPECIAL else NONZERO
     if divisors.holds(x.example) and site.draw.boolean(0.25):
@@ -97,7 +100,7 @@ def _divide(a: Array, b: Array) -> Array:
 
 
 def can_divide(node: Node, a: Array, b: Array) -> bool:
-    """Not even an empty tensor is divided by an integer zero, since a compiler may refuse that on sight."""
+    """Tell whether no integer divisor is zero, even for an empty dividend: a compiler may refuse that on sight."""
     return type_of(a).is_float or bool(b.all())
 
 
@@ -111,7 +114,7 @@ def _sign_bound(x: Interval) -> Interval:
 
 def _extreme(name: str, pick: Callable[[Array, Array], Array], beats: str) -> Operator:
     def gradient(dy: Tensor, y: Tensor, *inputs: Tensor) -> Sequence[Tensor]:
-        """At a tie, the first operand takes it all. Comparing with `y` instead would leave all bounds open."""
+        """Pass `dy` to the winning operand, the first at a tie. Comparing with `y` would leave all bounds open."""
         shares = [dy] * len(inputs)
         for (i, x), (j, rival) in permutations(enumerate(inputs), 2):
             shares[i] = shares[i].where(x.op(beats if j < i else f"{beats}OrEqual", rival))

@@ -32,7 +32,7 @@ def _mode(node: Node) -> str:
 
 
 def _pixels(node: Node, grid: Array, sizes: Sequence[int]) -> list[Array]:
-    """The coordinates along each spatial axis. The grid lists them in reverse."""
+    """Convert the grid to pixel coordinates along each spatial axis. The grid lists the axes in reverse."""
     corners = node.get("align_corners", 0)
     return [
         (as_float64(grid[..., -1 - at]) + 1) * (n - corners) / 2 - 0.5 * (1 - corners) for at, n in enumerate(sizes)
@@ -65,7 +65,7 @@ def _picked(places: Sequence[Array], x: Array) -> Array:
 
 
 def _weighted(x: Array, taps: Sequence[Taps]) -> Array:
-    """All taps of the last axis are taken at once, as a further axis of the result."""
+    """Sum the weighted taps of `x`. All taps of the last axis are taken at once, along a further array axis."""
     last = tuple(np.moveaxis(part, 0, 1) for part in taps[-1])
     corners = product(*([(at[:, None], w[:, None]) for at, w in zip(*each, strict=True)] for each in taps[:-1]), [last])
     terms = (
@@ -85,7 +85,7 @@ def _values(node: Node, x: Array, grid: Array) -> Array:
 
 
 def _slack(node: Node, grid: Interval, sizes: Sequence[int], working: ElementType) -> list[Array]:
-    """How far each coordinate may be off. One with few bits is exact, so there a tie has one right side."""
+    """Return how far each coordinate may be off. One with few bits is exact, so there a tie has one right side."""
     slacks = []
     for at, size in enumerate(sizes):
         lo, hi = grid.lo[..., -1 - at], grid.hi[..., -1 - at]
@@ -100,7 +100,7 @@ def _slack(node: Node, grid: Interval, sizes: Sequence[int], working: ElementTyp
 def _bound(
     node: Node, numerics: Numerics, x: Interval, grid: Interval, is_narrow: bool = False, clamps_first: bool = False
 ) -> Interval:
-    """Unless it `is_narrow`, a 16-bit float is worked on in float32."""
+    """Bound a GridSample. A 16-bit float is computed in float32, unless `is_narrow` is set."""
     types = [each.type for each in (x, grid) if each.type.is_float]
     working = min(types, key=lambda each: each.precision)
     working = working if is_narrow or working.bits > 16 else FLOAT32
@@ -155,7 +155,7 @@ def _draw(site: Site) -> list[Tensor] | None:
 
 
 def _clamping_matters(node: Node) -> bool:
-    """The text pads either the location or each tap around it."""
+    """Tell whether it matters if the location is padded or each tap around it. The text allows both."""
     return _mode(node) == "cubic" and node.get("padding_mode") == "border"
 
 

@@ -38,7 +38,7 @@ def element_places(node: Node, shape: tuple[int, ...], chosen: Array) -> Array:
 
 
 def slice_places(node: Node, shape: tuple[int, ...], chosen: Array) -> Array:
-    """The same for GatherND and ScatterND."""
+    """Return the flat position of each element that GatherND reads or ScatterND writes."""
     shared = node.get("batch_dims", 0)
     chosen = in_range(chosen, np.array(shape[shared : shared + chosen.shape[-1]], np.int64))
     grid = (*np.indices(chosen.shape[:-1], sparse=True)[:shared], *np.moveaxis(chosen, -1, 0))
@@ -138,7 +138,7 @@ def _elements_gradient(node: Node, dy: Tensor, y: Tensor, x: Tensor, chosen: Ten
 
 
 def _slices_gradient(node: Node, dy: Tensor, y: Tensor, x: Tensor, chosen: Tensor) -> Sequence[Tensor]:
-    """That of a Gather of rows, whose numbers are worked out from the indices."""
+    """Build GatherND's gradient as that of a Gather of rows, whose numbers are worked out from the indices."""
     batch, depth = node.get("batch_dims", 0), chosen.shape[-1]
     lengths, batches = x.shape[batch : batch + depth], math.prod(x.shape[:batch])
     places = chosen.reshape((batches, -1, depth))

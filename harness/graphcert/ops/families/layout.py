@@ -94,7 +94,7 @@ def _has_whole_blocks(shape: tuple[int, ...], block: int, powers: tuple[int, ...
 
 
 def _in_blocks(name: str, values: Callable[..., Array], powers: tuple[int, ...]) -> Operator:
-    """Each axis must be a multiple of this power of the block size."""
+    """Make the record of an operator that moves blocks. Axis i must be a multiple of blocksize ** powers[i]."""
 
     def shape(draw: Draw) -> tuple[int, ...]:
         block = draw.choice((2, 3))

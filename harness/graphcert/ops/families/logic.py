@@ -18,7 +18,7 @@ from graphcert.tensors.types import BOOL
 
 
 def _draw_comparison(site: Site) -> list[Tensor]:
-    """Now and then against some of the subject's own values, as ties are rare otherwise."""
+    """Draw a comparison, now and then against some of the subject's own values, as ties are rare otherwise."""
     x = site.x
     if not x.example.size or not site.draw.boolean(0.3):
         return binary()(site)

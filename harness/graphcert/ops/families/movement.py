@@ -32,7 +32,10 @@ def movement(
     data: Container[int] = (0,),
     subject: Subject | None = None,
 ) -> Operator:
-    """The inputs at the positions in `data` are moved. The others say how, and must be known exactly."""
+    """Make the record of an operator that moves the elements of the inputs at the positions in `data`.
+
+    The other inputs say how, and must be known exactly.
+    """
 
     def bound(node: Node, numerics: Numerics, *inputs: Interval | None) -> Interval:
         moved = {index: x for index, x in enumerate(inputs) if x is not None and index in data}
@@ -51,7 +54,7 @@ def movement(
 
 
 def in_range(indices: Array, size: Array | int) -> Array:
-    """Indices counted from the front."""
+    """Return the indices counted from the front. Raise `InvalidGraph` if one is out of range."""
     if not are_indices(indices, size):
         raise InvalidGraph("an index is out of range")
     return np.where(indices < 0, indices + size, indices).astype(np.int64)
@@ -60,7 +63,10 @@ def in_range(indices: Array, size: Array | int) -> Array:
 def filling(
     name: str, values: Callable[..., Array], draw: Callable[[Site], list[Tensor] | None], subject: Subject
 ) -> Operator:
-    """Moves its first input and fills the rest with zeros. `values` takes that zero after the node."""
+    """Make the record of an operator that moves its first input and fills the rest with zeros.
+
+    `values` takes that zero after the node.
+    """
 
     def bound(node: Node, numerics: Numerics, x: Interval, *others: Interval | None) -> Interval:
         fixed = [other.value() if other else None for other in others]
@@ -200,7 +206,7 @@ def _pad_gradient(
 
 
 def gather_gradient(node: Node, dy: Tensor, y: Tensor, x: Tensor, indices: Tensor) -> Sequence[Tensor]:
-    """A product with the indices in one-hot form, which sums the shares of repeated ones."""
+    """Build Gather's gradient as a product with the one-hot indices, which sums the shares of repeated ones."""
     axis, count = node.get("axis", 0) % len(x.shape), indices.example.size
     hits = one_hot(indices.reshape((1, count)), x.shape[axis], 0)
     stacked = dy.reshape((*[math.prod(x.shape[:axis])] * bool(axis), count, math.prod(x.shape[axis + 1 :])))
@@ -208,13 +214,13 @@ def gather_gradient(node: Node, dy: Tensor, y: Tensor, x: Tensor, indices: Tenso
 
 
 def one_hot(indices: Tensor, length: int, axis: int) -> Tensor:
-    """Whether each index, which may count from the back, is each position along an axis on which it has length 1."""
+    """Encode indices, which may count from the back, as one-hot booleans along an axis on which they have length 1."""
     slots = np.arange(length, dtype=indices.type.dtype).reshape(length, *[1] * (len(indices.shape) - axis - 1))
     return indices.op("Equal", slots).op("Or", indices.op("Equal", slots - slots.dtype.type(length)))
 
 
 def summed_back(shares: Tensor, sources: Array, length: int) -> Tensor:
-    """Along the last axis, the sum of the shares that come from each position. A negative source is none."""
+    """Sum, along the last axis, the shares that come from each position. A share with a negative source is dropped."""
     order = np.argsort(sources, kind="stable")
     order = order[sources[order] >= 0]
     ranks = np.arange(len(order)) - np.searchsorted(sources[order], sources[order])
@@ -236,7 +242,7 @@ def _constant(node: Node) -> Array:
 
 
 def _reshape_alignment(node: Node, rank: int, x: Array, shape: Array) -> Alignment:
-    """The leading axes that stay as they are."""
+    """Align the leading axes that a Reshape leaves as they are."""
     pairs = zip(x.shape, _reshape(node, np.broadcast_to(False, x.shape), shape).shape, strict=False)
     return [range(len(list(takewhile(lambda pair: pair[0] == pair[1], pairs))))]
 

@@ -12,14 +12,14 @@ from graphcert.tensors.types import FLOAT32, INT64
 
 
 def with_axes(site: Site, axes: list[int] | None, **attributes: int | None) -> list[Tensor]:
-    """A node whose axes are an attribute in older opsets and an input in newer ones."""
+    """Add a node whose axes are an attribute in older opsets and an input in newer ones."""
     if axes is None or schema.has_attribute(site.op, site.opset, "axes"):
         return site.node(site.x, outputs=1, axes=axes or None, **attributes)
     return site.node(site.x, site.integers(axes), outputs=1, **attributes)
 
 
 def indices(site: Site, size: int, shape: tuple[int, ...]) -> Array:
-    """Positions along an axis, in a type that the second input allows, and now and then counted from the back."""
+    """Draw positions along an axis, in a type that the second input allows, now and then counted from the back."""
     positions = site.rng().integers(-size if site.draw.boolean() else 0, size, shape)
     return np.asarray(positions).astype(site.draw.choice(site.types(1)[::-1]).dtype)
 

@@ -18,7 +18,7 @@ from graphcert.tensors.types import INT32, INT64, ElementType, type_coded
 
 
 def class_chances(scores: Array) -> Array:
-    """Multinomial's operand has logarithms of weights."""
+    """Return the probability of each class. Multinomial's operand holds the logarithms of their weights."""
     weights = np.exp(scores - scores.max(1, keepdims=True))
     return np.asarray(weights / weights.sum(1, keepdims=True))
 
@@ -33,7 +33,7 @@ def _class_type(node: Node, types: Sequence[Any] = ()) -> Sequence[ElementType]:
 
 
 def _class_bound(node: Node, numerics: Numerics, scores: Interval) -> Interval:
-    """From the first class that has any chance to the last."""
+    """Bound each sample by the first and the last class that has any chance."""
     is_possible, shape = scores.hi > -np.inf, (scores.shape[0], node.get("sample_size", 1))
     is_open = (scores.undefined | scores.nan | (scores.hi == np.inf)).any(1) | (scores.lo == -np.inf).all(1)
     first, last = is_possible.argmax(1), scores.shape[1] - 1 - is_possible[:, ::-1].argmax(1)

@@ -40,7 +40,10 @@ def _batch_norm(node: Node, x: Array, scale: Array, bias: Array, mean: Array, va
 def _batch_norm_expansion(
     node: Node, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, divides_first: bool = False
 ) -> tuple[Tensor, ...]:
-    """ONNX asks for statistics in float32 or better. The rest may be computed in any operand's type."""
+    """Expand BatchNormalization into plainer operators.
+
+    ONNX asks for statistics in float32 or better. The rest may be computed in any operand's type.
+    """
     narrowest = min(x.type, scale.type, variance.type, key=lambda type_: type_.precision)
     wide = wider(narrowest, FLOAT32) if _is_training(node) else narrowest
     channels = [-1 if len(x.shape) == 1 else x.shape[1]] + [1] * (len(x.shape) - 2)

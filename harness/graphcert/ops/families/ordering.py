@@ -33,7 +33,7 @@ def _reversed_order(x: Array) -> Array:
 
 
 def _ends(x: Interval, largest: bool) -> tuple[Array, Array]:
-    """Bounds on values that are largest where those wanted are."""
+    """Return the ends of `x`, in reversed order unless `largest`, so that the wanted elements are the largest."""
     return (x.lo, x.hi) if largest else (_reversed_order(x.hi), _reversed_order(x.lo))
 
 

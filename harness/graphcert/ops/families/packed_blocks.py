@@ -17,7 +17,7 @@ _BLOCK = 32
 
 
 class _Format(NamedTuple):
-    """A block has a float16 scale, perhaps a float16 offset, and its codes. Without an offset they are signed."""
+    """The layout of a block: a float16 scale, perhaps a float16 offset, and codes (signed if there is no offset)."""
 
     bits: int
     has_offset: bool

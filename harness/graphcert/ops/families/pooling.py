@@ -30,7 +30,7 @@ _SMALL_WINDOW = 64
 
 
 def _overhang(axis: Window) -> int:
-    """How far beyond the padding the last window reaches when their number is rounded up."""
+    """Return how far beyond the padding the last window reaches when the number of windows is rounded up."""
     return -(axis.size + axis.before + axis.after - axis.span) % axis.stride
 
 
@@ -39,7 +39,7 @@ def _starts_beyond(axis: Window) -> bool:
 
 
 def geometry(node: Node, shape: tuple[int, ...]) -> list[Window]:
-    """With `ceil_mode` turned into more padding."""
+    """Return a pool's window along each spatial axis, with `ceil_mode` turned into more padding."""
     axes = windows(node, shape[2:], node.get("kernel_shape"))
     if not node.get("ceil_mode") or node.get("auto_pad", "NOTSET") != "NOTSET":
         return axes
@@ -49,7 +49,7 @@ def geometry(node: Node, shape: tuple[int, ...]) -> list[Window]:
 
 
 def _windows_of(axes: Sequence[Window], x: Array, fill: Any) -> Array:
-    """A view of shape [N, C, *positions, *kernel]."""
+    """Pad `x` with `fill`, and return its windows as a view of shape [N, C, *positions, *kernel]."""
     padded = np.full((*x.shape[:2], *(axis.before + axis.size + max(axis.after, 0) for axis in axes)), fill, x.dtype)
     padded[unpadded(axes)] = x
     return patches(padded, axes)
@@ -74,7 +74,7 @@ _window_sums = partial(_over_windows, np.add)
 
 
 def counted(node: Node, shape: tuple[int, ...], with_pads: bool = False) -> Array:
-    """The elements in each window. What `ceil_mode` adds does not count."""
+    """Count the elements in each window. The padding that `ceil_mode` adds never counts."""
     axes = geometry(node, shape)
     if with_pads:
         axes = [
@@ -133,7 +133,7 @@ def _max(node: Node, x: Array) -> tuple[Array, ...]:
 
 
 def _max_bound(node: Node, numerics: Numerics, x: Interval) -> tuple[Interval, ...]:
-    """ONNX does not break ties."""
+    """Bound a MaxPool. ONNX does not break ties, so the index of any largest element will do."""
     undefined = _over_windows(np.logical_or, geometry(node, x.shape), x.nan | x.undefined)
     undefined = undefined | (counted(node, x.shape) == 0)
     lo, hi = _peaks(node, x.lo), _peaks(node, x.hi)
@@ -191,7 +191,7 @@ def _sources(node: Node, x: Tensor) -> Array:
 
 
 def _spread(node: Node, x: Tensor, shares: Tensor) -> Tensor:
-    """From shares of shape [N, C, windows, elements or 1] to their sums at each element of the operand."""
+    """Sum shares of shape [N, C, windows, elements or 1] at the elements of the operand that they belong to."""
     sources = _sources(node, x)
     flat = shares.broadcast_to((*x.shape[:2], *sources.shape)).reshape((*x.shape[:2], sources.size))
     return summed_back(flat, sources.ravel(), math.prod(x.shape[2:])).reshape(x.shape)
@@ -213,7 +213,7 @@ def _lp_gradient(node: Node, dy: Tensor, y: Tensor, x: Tensor) -> Sequence[Tenso
 
 
 def _max_gradient(node: Node, dy: Tensor, y: Tensor, x: Tensor) -> Sequence[Tensor]:
-    """Of equal elements, the first in the window gets it."""
+    """Build MaxPool's gradient. Of equal elements, the first in the window gets it."""
     sources = _sources(node, x)
     elements = x.reshape((*x.shape[:2], math.prod(x.shape[2:]))).op("Gather", np.maximum(sources, 0), axis=2)
     first = elements.where(x.builder.constant(sources >= 0), -np.inf).op("ArgMax", axis=3)

@@ -106,7 +106,7 @@ def _draw_gemm(site: Site) -> list[Tensor] | None:
 
 
 def product_shape(left: tuple[int, ...], right: tuple[int, ...]) -> tuple[int, ...] | None:
-    """That of a matrix product, if there is one."""
+    """Return the shape of a matrix product, or None if the operands' shapes do not fit."""
     stack = broadcast(left[:-2], right[:-2])
     if not (left and right) or stack is None or left[-1] != right[-min(len(right), 2)]:
         return None

@@ -104,7 +104,7 @@ def _dequantize_bound(
 
 
 def _exact_quotient(values: Values, node: Node, numerics: Numerics, x: Exact, scale: Exact, zero: Any = None) -> bool:
-    """By a power of two, to a byte."""
+    """Tell whether a QuantizeLinear is exact: it must divide by a power of two, and give an 8-bit integer."""
     sizes, least = as_float64(scale.values), x.type.smallest_normal
     is_plain = x.type is scale.type and x.type.is_float and not node.get("precision")
     is_byte = _quantized_type(node, zero and zero.type) in (INT8, UINT8)
@@ -128,7 +128,7 @@ def _alignment(node: Node, rank: int, x: Array, *parameters: Array | None) -> Al
 
 
 def draw_scale(site: Site, type_: ElementType, shape: Sequence[int] = ()) -> Tensor:
-    """Powers of two make the quotient exact, and only then can a tie be judged."""
+    """Draw a scale, often of powers of two: they make the quotient exact, and only then can a tie be judged."""
     rng, exact = site.rng(), site.style is Style.EXACT or site.draw.boolean(0.3)
     scales = np.exp2(rng.integers(-5, 1, shape)) if exact else rng.uniform(0.01, 0.5, shape)
     return site.given(store(np.asarray(scales), type_))
@@ -141,7 +141,7 @@ def draw_zero(site: Site, type_: ElementType, shape: Sequence[int] = ()) -> Tens
 
 
 def _draw_granularity(site: Site) -> tuple[tuple[int, ...], dict[str, Any]]:
-    """The shape of the scale, and the attributes that go with it."""
+    """Draw the shape of the scale, and the attributes that go with it."""
     shape = list(site.x.shape)
     if not (site.x.example.size and shape and site.has("axis") and site.draw.boolean(0.4)):
         return (), {}

@@ -52,7 +52,10 @@ def _integer_convolution(
 
 
 def _linear_product(node: Node, *inputs: Tensor) -> Tensor:
-    """In real numbers. That admits an integer product which is scaled afterwards, since it rounds less."""
+    """Expand QLinearMatMul into a product of floats.
+
+    That also admits an integer product which is scaled afterwards, since it rounds less.
+    """
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = inputs
     left, right = _steps(a, a_zero, 1, FLOAT32), _steps(b, b_zero, 0, FLOAT32)
     a_scale, b_scale = _along(a_scale, 1), _along(b_scale, 0)
@@ -79,7 +82,7 @@ def _dynamic(node: Node, x: Tensor) -> tuple[Tensor, ...]:
 
 
 def _second_operand(site: Site) -> tuple[tuple[int, ...], tuple[int, ...], dict[str, Any]]:
-    """Its shape, that of its scale and zero point, and the node's attributes."""
+    """Draw the shape of the second operand, that of its scale and zero point, and the node's attributes."""
     if site.has("group"):
         shape, attributes = draw_filters(site)
         return shape, site.draw.choice(((), shape[:1])), attributes
@@ -121,7 +124,7 @@ def _like_zero_point(node: Node, types: Sequence[Any]) -> Sequence[ElementType]:
 
 
 def _fit_along(x: Array, axis: int, *parameters: Array | None) -> bool:
-    """Scales and zero points are single, or there is one for each row, column or filter."""
+    """Tell whether each scale and zero point is a single value, or has one for each row, column or filter."""
 
     def fits(each: Array) -> bool:
         if each.ndim > 1:

@@ -81,7 +81,7 @@ def _normal(node: Node, generator: Generator, shape: Sequence[int]) -> Array:
 
 
 def _normal_range(node: Node) -> tuple[float, float]:
-    """Twelve deviations, which one draw in 1e32 exceeds."""
+    """Return the range within twelve standard deviations of the mean, which one draw in 1e32 exceeds."""
     mean, reach = node.get("mean", 0.0), 12 * node.get("scale", 1.0)
     return mean - reach, mean + reach
 
@@ -123,7 +123,7 @@ def _dropout_expansion(
 
 
 def _draw_dropout(site: Site) -> list[Tensor]:
-    """Outside training, where it is not random. The `rng` family has the rest."""
+    """Draw a Dropout outside training, where it is not random. The `rng` family covers training."""
     if site.opset < 12:
         return site.node(site.x, ratio=site.option("ratio", 0.25))
     ratio = site.given(np.array(site.draw.choice((0.5, 0, 0.25)), np.float32)) if site.draw.boolean() else None

@@ -64,7 +64,7 @@ def _activations(node: Node, directions: int, by_position: bool) -> Iterator[Fun
 
 
 class _Cell(NamedTuple):
-    """One direction. `recurrent` and `bias` have the weights and the bias on the hidden state, gate by gate."""
+    """The cell of one direction. `recurrent` and `bias` have the weights and bias on the hidden state, gate by gate."""
 
     node: Node
     reading: Sequence[str]

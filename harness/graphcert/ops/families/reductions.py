@@ -56,7 +56,7 @@ def reduction(
     subject: Subject,
     rounds: bool = True,
 ) -> Operator:
-    """`gradient` takes (dy, y, x, axes), with the reduced axes kept in dy and y."""
+    """Make the record of a reduction. `gradient` takes (dy, y, x, axes), with the reduced axes kept in dy and y."""
 
     def node_values(node: Node, x: Array, axes: Array | None = None) -> Array:
         return np.asarray(values(x, reduced_axes(node, x.ndim, axes), bool(node.get("keepdims", 1))))
@@ -97,7 +97,7 @@ def _mean(x: Array, axes: tuple[int, ...], keepdims: bool) -> Any:
 
 
 def _either_neighbour(x: Interval, axes: tuple[int, ...], keepdims: bool, numerics: Numerics) -> Interval:
-    """ONNX does not say how the mean of integers rounds."""
+    """Bound a mean. For integers either neighbour will do, since ONNX does not say how their mean rounds."""
     if x.type.is_float:
         return contraction.mean(x, axes, keepdims, numerics)
     total, count = contraction.total(x, axes, keepdims, numerics), max(_count(x.shape, axes), 1)
@@ -107,12 +107,15 @@ def _either_neighbour(x: Interval, axes: tuple[int, ...], keepdims: bool, numeri
 
 
 def _log_sum_exp(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
-    """The schema allows integers too."""
+    """Compute ReduceLogSumExp. The schema allows integers too, which are computed in float64."""
     return row_bounds.log_of_summed_powers(x if x.dtype.kind == "f" else x.astype(np.float64), axes, keepdims)
 
 
 def _unshifted_log_sum_exp(working: ElementType | None) -> Operator:
-    """The peak is not subtracted, so the exponential may overflow. ONNX's function body does that in float64."""
+    """Make a reading of ReduceLogSumExp that does not subtract the peak, so the exponential may overflow.
+
+    ONNX's function body does that in float64.
+    """
 
     def bound(x: Interval, axes: tuple[int, ...], keepdims: bool, numerics: Numerics) -> Interval:
         powers = budgets.exp(widened(x, working or x.type))
@@ -134,7 +137,7 @@ def _extreme(name: str, pick: np.ufunc) -> Operator:
         return Interval.between(x.type, values(x.lo, axes, keepdims), values(x.hi, axes, keepdims), False, undefined)
 
     def gradient(dy: Tensor, y: Tensor, x: Tensor, axes: tuple[int, ...]) -> Tensor:
-        """Ties share it evenly."""
+        """Pass `dy` to the extreme elements. Ties share it evenly."""
         chosen = x.op("Equal", y).cast(x.type)
         return dy * chosen / chosen.sum(axes, keepdims=True)
 
@@ -149,7 +152,7 @@ def sum_of_powers(x: Interval, power: int, summed: Callable[[Interval], Interval
 
 
 def norm(x: Interval, power: int, summed: Callable[[Interval], Interval]) -> Interval:
-    """The Lp norm, where `summed` says over what."""
+    """Bound the Lp norm, where `summed` says over which elements."""
     total = sum_of_powers(x, power, summed)
     if power == 1:
         return total
@@ -196,7 +199,7 @@ def _product_bound(x: Interval, axes: tuple[int, ...], keepdims: bool, numerics:
 
 
 def few_factors(draw: Draw) -> tuple[int, ...]:
-    """A long product would leave the range of its type."""
+    """Draw a shape with few elements, since a long product would leave the range of its type."""
     return draw.choice(((3,), (2, 2), (2, 3), (4, 2), (2, 2, 3), (1, 5), (9,), (2, 1, 2, 2), (3, 4), (17,), (2, 0)))
 
 

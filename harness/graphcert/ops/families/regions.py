@@ -28,7 +28,7 @@ from graphcert.tensors.types import FLOAT64
 
 
 def _sampled(x: Tensor, coordinates: Sequence[Tensor], padding: str) -> Tensor:
-    """Linearly, at these pixel coordinates. They become a grid in float64, which adds no error worth the name."""
+    """Sample `x` linearly at these pixel coordinates. They become a grid in float64, which adds almost no error."""
     sizes = x.shape[2:]
     axes = [(at.cast(FLOAT64) * 2 + 1) / size - 1 for at, size in zip(coordinates, sizes, strict=True)]
     return x.op("GridSample", stacked(axes[::-1], x.example.ndim - 1), padding_mode=padding)
@@ -49,7 +49,10 @@ def _roi_samples(node: Node, start: Tensor, end: Tensor, bins: int) -> Tensor:
 
 
 def _roi_align(node: Node, x: Tensor, rois: Tensor, images: Tensor, pools_corners: bool = False) -> Tensor:
-    """With `pools_corners`, the largest is taken of the weighted pixels around each sample, as in ONNX's tests."""
+    """Expand RoiAlign into plainer operators.
+
+    With `pools_corners`, the largest is taken of the weighted pixels around each sample, as in ONNX's tests.
+    """
     bins, sizes = [node.get("output_height", 1), node.get("output_width", 1)], x.shape[2:]
     scaled, results = rois * number(x, real(node, "spatial_scale", 1.0)), []
     for index in range(rois.shape[0]):
@@ -78,7 +81,7 @@ def _are_inside(node: Node, x: Array, boxes: Array) -> bool:
 
 
 def _boxes(site: Site, count: int, scale: float, steps: int) -> Array:
-    """Inside the image and at least a pixel wide, since the text says nothing of others."""
+    """Draw boxes that are inside the image and at least a pixel wide, since the text says nothing of others."""
     rng, limits = site.rng(), steps * (np.array(site.x.shape[:1:-1]) - 1)
     starts = rng.integers(0, limits - steps + 1, (count, 2))
     return np.asarray(np.hstack([starts, rng.integers(starts + steps, limits + 1)]) / steps / scale)
@@ -114,7 +117,7 @@ def _bin_edges(start: int, end: int, bins: int, size: int) -> list[tuple[int, in
 
 
 def _roi_pool(node: Node, x: Tensor, rois: Tensor) -> Tensor:
-    """As in Fast R-CNN: corners go to the nearest pixel, and a bin takes in each pixel that it touches."""
+    """Expand MaxRoiPool as in Fast R-CNN: corners go to the nearest pixel, and a bin has each pixel that it touches."""
     bins, results = node.get("pooled_shape"), []
     for index, *box in as_float64(x.builder.assume(rois)):
         corners = np.array(box) * real(node, "spatial_scale", 1.0)
@@ -140,7 +143,7 @@ def _draw_roi_pool(site: Site) -> list[Tensor] | None:
 
 
 def _origins(node: Node, sizes: Sequence[int], kernel: Sequence[int]) -> Array:
-    """Where each tap lies before its offset, as [tap, axis, *positions]."""
+    """Return where each tap lies before its offset is added, as [tap, axis, *positions]."""
     rank = len(sizes)
     strides, dilations = (np.array(node.get(name, [1] * rank)) for name in ("strides", "dilations"))
     before, after = np.reshape(node.get("pads", [0] * 2 * rank), (2, rank))
@@ -200,7 +203,7 @@ def _draw_deform(site: Site) -> list[Tensor]:
 
 
 def _affine_grid(node: Node, theta: Tensor, size: Tensor) -> Tensor:
-    """ONNX's function body counts its points with a Range of floats, so their number would depend on rounding."""
+    """Expand AffineGrid without ONNX's function body, whose Range of floats lets rounding change the point count."""
     counts, corners = theta.builder.assume(size)[2:].tolist(), node.get("align_corners", 0)
     if corners and 1 in counts:
         raise CannotJudge("ONNX does not say where a single point lies between two corners")

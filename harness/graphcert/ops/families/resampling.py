@@ -24,7 +24,7 @@ _COORDINATE_ROUNDINGS = 4  # the scale, its reciprocal, a product and a sum, all
 
 @dataclass(frozen=True)
 class Sampling:
-    """One axis, whose results lie `at` these coordinates of the operand, give or take `slack`."""
+    """The sampling of one axis, whose results lie `at` these coordinates of the operand, give or take `slack`."""
 
     axis: int
     size: int
@@ -108,7 +108,7 @@ def samplings(
     by_lengths: bool = False,
     keeps_ties: bool = False,
 ) -> list[Sampling]:
-    """Those of the axes that change.
+    """Return the sampling of each axis that a Resize changes.
 
     ONNX's text goes by the length of the result, and its tests by that length before it is rounded down. With `whole`,
     corners align with the former, and an axis that keeps its length is left alone. With `by_lengths`, the scale is

@@ -76,7 +76,7 @@ def _values(
 
 
 def _nearest(node: Node, x: Interval, axes: Sequence[Sampling]) -> Interval:
-    """Either neighbour, along each axis that has a tie."""
+    """Bound a Resize in nearest mode. Either neighbour will do along each axis that has a tie."""
 
     def taken(places: Sequence[Array], part: Array) -> Array:
         for each, indices in zip(axes, places, strict=True):
@@ -143,7 +143,7 @@ def _bound(
 
 
 def _alignment(node: Node, rank: int, x: Array, roi: Any = None, scales: Any = None, sizes: Any = None) -> Alignment:
-    """The axes that a scale of 1 leaves alone."""
+    """Align the axes that a scale of 1 leaves alone."""
     if crops(node) or (sizes is not None and sizes.size):
         return []
     scaled = [axis % rank for axis, scale in zip(node.get("axes", range(rank)), scales, strict=True) if scale != 1]

@@ -67,7 +67,7 @@ def _rounds(places: Array) -> Iterator[Array]:
 def _combined_in_pairs(
     combine: Callable[[Interval, Interval], Interval], places: Array, updates: Interval
 ) -> tuple[Array, Interval]:
-    """About half as many updates, with the same effect."""
+    """Combine updates to the same place in pairs, which leaves about half as many with the same effect."""
     order, turns = _turns(places)
     seconds = np.flatnonzero(turns % 2)
     firsts, single = order[seconds - 1], np.delete(order, np.append(seconds, seconds - 1))
@@ -80,7 +80,7 @@ def _taken(x: Interval, places: Array) -> Interval:
 
 
 def _terms(places: Array, shape: tuple[int, ...]) -> Array:
-    """How many values meet at each place, the original one included."""
+    """Count the values that meet at each place, the original one included."""
     return np.bincount(places.reshape(-1), minlength=math.prod(shape)).reshape(shape) + 1
 
 
@@ -154,7 +154,7 @@ def _draw_reduction(site: Site) -> str | None:
 
 
 def _draw_elements(site: Site) -> list[Tensor]:
-    """Without a reduction, no place may be written twice."""
+    """Draw a node that scatters elements. Without a reduction, no place may be written twice."""
     axis, reduction, rng = site.axis(), _draw_reduction(site), site.rng()
     shape = [site.draw.choice((size, size, site.draw.integer(1, size))) for size in site.x.shape]
     size = shape[axis] = site.x.shape[axis]

@@ -50,13 +50,13 @@ def _draw_unique(site: Site) -> list[Tensor]:
 
 
 class _Boxes(NamedTuple):
-    """Those of one image, each as [low or high, axis]. With a `slack` for each, a near miss cannot be judged."""
+    """The boxes of one image, each as [low or high, axis]. With a `slack` for each, a near miss cannot be judged."""
 
     corners: Array
     slack: Array | None
 
     def suppressed(self, others: Array, kept: int, threshold: float) -> Array:
-        """Which of the others overlap the kept one by more than the threshold."""
+        """Mark which of the other boxes overlap the kept one by more than the threshold."""
         corners, box = self.corners[others], self.corners[kept]
         sides = np.minimum(corners[:, 1], box[1]) - np.maximum(corners[:, 0], box[0])
         common, own = np.maximum(sides, 0).prod(1), corners[:, 1] - corners[:, 0]
@@ -89,7 +89,10 @@ def _kept(boxes: _Boxes, at: Array, scores: Array, slack: Array, limits: Sequenc
 def _suppression(
     node: Node, boxes: Array, scores: Array, *settings: Array | None, slacks: Sequence[Array] = ()
 ) -> Array:
-    """Given how far the boxes and the scores may be off, it raises `CannotJudge` where another answer is legal too."""
+    """Compute NonMaxSuppression.
+
+    Given `slacks`, how far the boxes and the scores may be off, raise `CannotJudge` if another answer is legal too.
+    """
     given = zip((*settings, None, None, None), (0, 0.0, -np.inf), strict=False)
     limits = [default if each is None else each.item() for each, default in given]
     pairs, is_centred = as_float64(boxes).reshape(*boxes.shape[:2], 2, 2), node.get("center_point_box", 0)
@@ -119,7 +122,7 @@ def _suppression_bound(node: Node, numerics: Numerics, *operands: Any) -> Interv
 
 
 def _draw_suppression(site: Site) -> list[Tensor]:
-    """Boxes on a coarse grid, where an overlap often equals the threshold."""
+    """Draw a NonMaxSuppression with boxes on a coarse grid, where an overlap often equals the threshold."""
     draw, rng, batch, count = site.draw, site.rng(), site.x.shape[0] or 1, min(site.x.shape[1], 12) or 1
     centred, classes = site.option("center_point_box", 1, 0), draw.integer(1, 3)
     starts, sides = rng.integers(0, 3, (batch, count, 2)), rng.choice([1, 2, 2, 4], (batch, count, 2))

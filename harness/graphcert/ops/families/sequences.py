@@ -120,7 +120,7 @@ def _optional(kind: Any, node: Node, x: Value = None) -> Value:
 
 
 def _present(kind: Any, x: Value) -> list[Value]:
-    """From opset 18 any other value counts as an optional that holds it."""
+    """List what an optional holds. From opset 18 any other value counts as an optional that holds it."""
     nesting = None if x is None else kind.type(x).nesting
     return kind.items(x) if nesting and nesting.kinds[0] == OPTIONAL else [] if x is None else [x]
 
@@ -155,7 +155,7 @@ def packed(site: Site, length: int = 0, is_ragged: bool = True, axis: int = 0) -
 
 
 def unpacked(sequence: Tensor) -> list[Tensor]:
-    """Its first few tensors, its last one, and its length."""
+    """Add nodes that read a sequence's first few tensors, its last one, and its length."""
     length = sequence.shape[0]
     places = sorted({*range(min(length, 4)), *range(length)[-1:]})
     return [*(sequence.op("SequenceAt", np.array(at)) for at in places), sequence.op("SequenceLength")]
@@ -177,7 +177,7 @@ def _draw_at(site: Site) -> list[Tensor]:
 
 
 def _draw_change(site: Site) -> list[Tensor]:
-    """The old sequence is read again afterwards, since it must not have changed."""
+    """Draw an insertion or an erasure. The old sequence is sometimes read afterwards, since it must not change."""
     sequence, inserted = packed(site), [site.like(site.x.shape)] if site.has("tensor") else []
     position = _draw_position(site, sequence.shape[0], bool(inserted)) if site.draw.boolean(0.7) else None
     (changed,) = site.node(sequence, *inserted, position)

@@ -28,7 +28,7 @@ _LONGEST_RANGE = 2**28  # editing one operand of a short range can make it longe
 def _exactly(
     name: str, values: Callable[..., Array], draw: Callable[[Site], list[Tensor] | None], subject: Subject
 ) -> Operator:
-    """An operator that reads only the shape and the type of its input."""
+    """Make the record of an operator that reads only the shape and the type of its input."""
 
     def bound(node: Node, numerics: Numerics, x: Interval) -> Interval:
         return Interval.point(values(node, np.broadcast_to(np.zeros((), x.type.dtype), x.shape)))

@@ -46,7 +46,7 @@ def _fourier(node: Node, x: Array, length: Array | None = None, axis: Array | No
 def _fourier_bound(
     node: Node, numerics: Numerics, x: Interval, *settings: Interval | None, is_poor: bool = False
 ) -> Interval:
-    """A poor transform works out its angles in the tensor's type, so their error grows with the length."""
+    """Bound a DFT. One that `is_poor` computes angles in the tensor's type, so their error grows with the length."""
     length, axis = (each.value() if each else None for each in (*settings, None, None)[:2])
     (at, count), (middle, radius, is_corrupted) = _layout(node, x.shape, length, axis), middle_and_radius(x)
     y, axes = _fourier(node, middle, length, axis), (at, x.lo.ndim - 1)
@@ -127,7 +127,7 @@ def _draw_short_time(site: Site) -> list[Tensor] | None:
 
 
 def _mel(node: Node, *settings: Tensor) -> Tensor:
-    """The text does not place the triangles. ONNX's tests put their corners on whole bins."""
+    """Expand MelWeightMatrix. The text does not place the triangles; ONNX's tests put their corners on whole bins."""
     builder = settings[0].builder
     bands, length, rate, low, high = (as_float64(builder.assume(each)).item() for each in settings)
     low, high = (2595 * math.log10(1 + hertz / 700) for hertz in (low, high))
@@ -153,7 +153,7 @@ def _draw_mel(site: Site) -> list[Tensor]:
 
 
 def _determinant_bound(node: Node, numerics: Numerics, x: Interval, is_poor: bool = False) -> Interval:
-    """By Hadamard's inequality. It covers elimination with pivoting, cofactors, and a sum of logarithms."""
+    """Bound Det by Hadamard's inequality. That covers elimination with pivoting, cofactors, and a sum of logarithms."""
     middle, radius, is_corrupted = middle_and_radius(x)
     norms, spreads = (np.sqrt(np.square(each).sum(-2)) for each in (middle, radius))
     logarithms = np.abs(np.log(np.where(norms, norms, 1))).sum(-1)

@@ -38,7 +38,7 @@ def _centred(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _in_one_pass(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
-    """The same by E[x^2] - E[x]^2, as in ONNX's function bodies."""
+    """Return what `_centred` does, but with the variance as E[x^2] - E[x]^2, as in ONNX's function bodies."""
     mean = x.reduce("ReduceMean", axes, keepdims=True)
     return mean, x - mean, (x * x).reduce("ReduceMean", axes, keepdims=True) - mean * mean
 
@@ -85,7 +85,10 @@ def _group(node: Node, x: Tensor, scale: Tensor, bias: Tensor, moments: _Moments
 def _instance(
     node: Node, x: Tensor, scale: Tensor, bias: Tensor, moments: _Moments = _centred, widens: bool = True
 ) -> Tensor:
-    """ONNX asks for statistics in float32 only of GroupNormalization, so here narrower ones are poor but legal."""
+    """Expand InstanceNormalization into plainer operators.
+
+    ONNX asks for statistics in float32 only of GroupNormalization, so here narrower ones are poor but legal.
+    """
     _, deviations, variance = moments(x.cast(wider(x.type, FLOAT32) if widens else x.type), range(2, len(x.shape)))
     return (deviations / _root(node, variance)).cast(x.type) * _per_channel(x, scale) + _per_channel(x, bias)
 

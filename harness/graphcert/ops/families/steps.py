@@ -33,7 +33,7 @@ def _clip(node: Node, x: Array, low: Array | None = None, high: Array | None = N
 def _clip_gradient(
     node: Node, dy: Tensor, y: Tensor, x: Tensor, low: Tensor | None = None, high: Tensor | None = None
 ) -> Sequence[Tensor | None]:
-    """At a limit, the operand gets it."""
+    """Build Clip's gradients. Where the operand equals a limit, the operand gets the gradient."""
     to_low = to_high = None
     if high:
         is_over = (x.op("Max", low.reshape(())) if low else x).op("Greater", high.reshape(()))
@@ -98,7 +98,7 @@ def _remainder_bound(node: Node, numerics: Numerics, a: Interval, b: Interval, b
 
 
 def _by_formula(a: Interval, b: Interval, to_whole: Callable[[Array], Array]) -> Iterator[Array]:
-    """What A - whole(A / B) * B can give, with each step in the operands' type or a wider one."""
+    """Yield the values that A - whole(A / B) * B can give, with each step in the operands' type or a wider one."""
     types, ratio = {a.type, FLOAT32, FLOAT64}, a.lo / b.lo
     for dividing, steps in product(types, range(-2 * DIVISION_ROUNDINGS, 2 * DIVISION_ROUNDINGS + 1)):
         # In half steps, since values are twice as dense below a power of two.

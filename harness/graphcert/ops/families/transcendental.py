@@ -49,7 +49,7 @@ def _with_bound(name: str, function: Callable[[Array], Array], bound: Callable[.
 
 
 def _hyperbolic(function: Callable[[Array], Array], x: Interval, budget: Budget) -> Interval:
-    """The exponential may overflow a little before half of it does."""
+    """Bound Sinh or Cosh. The exponential may overflow a little before half of it does, so that is allowed."""
     y = functions.smooth(function, x, budget, turns=[0])
     lo, hi = np.where(y.lo < x.type.lowest / 2, -np.inf, y.lo), np.where(y.hi > x.type.highest / 2, np.inf, y.hi)
     return Interval.between(x.type, lo, hi, y.nan, y.undefined)

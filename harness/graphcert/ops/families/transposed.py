@@ -35,7 +35,7 @@ from graphcert.tensors.types import BOOL
 
 
 def _spread(axes: Sequence[Window], blocks: Array) -> Array:
-    """Blocks of shape [N, C, *kernel, *positions], summed into an image in which their windows overlap."""
+    """Sum blocks of shape [N, C, *kernel, *positions] into an image, in which their windows overlap."""
     positions = blocks.shape[-len(axes) :]
     reach = [
         max(axis.stride * (count - 1) + axis.span, axis.before + axis.size)
@@ -187,8 +187,9 @@ def _draw_unpool(site: Site) -> list[Tensor]:
 
 
 def _transposed_fits(node: Node, x: Array, weights: Array, bias: Array | None = None) -> bool:
-    """An `output_shape` sets the padding, which cannot be negative.
+    """Tell whether a ConvTranspose's operands and attributes fit together.
 
+    An `output_shape` sets the padding, which cannot be negative.
     ONNX wants `output_padding` below the "stride/dilation". Only below the stride do the readings of that agree.
     """
     groups = node.get("group", 1)

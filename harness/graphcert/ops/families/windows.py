@@ -48,7 +48,7 @@ def windows(node: Node, sizes: Sequence[int], kernel: Sequence[int]) -> list[Win
 
 
 def patches(padded: Array, axes: Sequence[Window]) -> Array:
-    """A view of shape [N, C, *positions, *kernel]."""
+    """Return the windows of a padded image, as a view of shape [N, C, *positions, *kernel]."""
     if any(axis.span > size for axis, size in zip(axes, padded.shape[2:], strict=True)):
         raise CannotJudge("there is no rule for a window that is larger than its input")
     view = sliding_window_view(padded, [axis.span for axis in axes], range(2, padded.ndim))  # type: ignore[call-overload]
@@ -57,7 +57,7 @@ def patches(padded: Array, axes: Sequence[Window]) -> Array:
 
 
 def unpadded(axes: Sequence[Window]) -> tuple[slice, ...]:
-    """Where an image lies in its padding."""
+    """Return the slices that take an image out of its padding."""
     return slice(None), slice(None), *(slice(axis.before, axis.before + axis.size) for axis in axes)
 
 
@@ -66,7 +66,7 @@ def per_channel(values: Array, rank: int) -> Array:
 
 
 def image_shape(draw: Draw) -> tuple[int, ...]:
-    """A batch, channels that may be near a tile width, and one to three spatial axes."""
+    """Draw an image's shape: a batch, channels that may be near a tile width, and one to three spatial axes."""
     rank = draw.choice((2, 2, 2, 1, 1, 3))
     sizes = [draw.integer(1, (12, 8, 4)[rank - 1]) for _ in range(rank)]
     if rank < 3 and draw.boolean(0.2):
@@ -79,7 +79,7 @@ def images(domain: Domain = ANY) -> Subject:
 
 
 def draw_windows(site: Site, wide_pads: bool = False) -> dict[str, Any]:
-    """The attributes of a kernel that fits the subject. Pads are narrower than the kernel, unless `wide_pads`."""
+    """Draw the attributes of a kernel that fits the subject. Pads are narrower than the kernel, unless `wide_pads`."""
     draw, sizes = site.draw, site.x.shape[2:]
     mode = draw.choice((None, None, None, None, "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
     padded = mode in (None, "NOTSET") and draw.boolean(0.6)
