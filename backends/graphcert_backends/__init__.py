@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 def _compiler(name: str, factory: str, summary: str, packages: str = "") -> Registration:
-    """A compiler that has an extra and a waiver file of its own name."""
+    """Return the registration of a compiler that has an extra and a waiver file of its own name."""
     install = f'pip install {packages or name}   (or, in graphcert\'s checkout: pip install ".[{name}]")'
     waivers = str(Path(__file__).with_name("waivers") / f"{name}.toml")
     factory = f"graphcert_backends.{name}:{factory}"

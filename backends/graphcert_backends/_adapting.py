@@ -17,7 +17,7 @@ Compiled: TypeAlias = Callable[[Arrays], Arrays]
 
 @contextmanager
 def refusals(*patterns: str) -> Iterator[None]:
-    """`NotImplementedError` means unsupported, and so does an error whose text matches. The rest are failures."""
+    """Raise `Unsupported` for `NotImplementedError` and for errors that match a pattern. The rest are failures."""
     try:
         yield
     except Exception as error:
@@ -57,7 +57,8 @@ def probe_model(opset: int = 21) -> onnx.ModelProto:
 def try_out(
     compile_: Callable[[onnx.ModelProto], Compiled], device: str, opset: int = 21, may_refuse: bool = False
 ) -> None:
-    """Some compilers notice a missing driver or toolchain only at the first model, which must not count as a bug."""
+    """Compile and run a tiny model, or raise `SetupError`.
+    Some compilers notice a missing driver or toolchain only at the first model, which must not count as a bug."""
     try:
         compile_(probe_model(min(opset, 21)))({"x": np.ones(2, np.float32)})
     except Exception as error:

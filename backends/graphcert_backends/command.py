@@ -50,7 +50,8 @@ _SERVED = """said = subprocess.run(words, input=folder + "\\n", text=True, check
 
 
 class Command:
-    """`run` is split as a shell would, but never given to one. The other options are fields of `Numerics`."""
+    """The adapter for a command.
+    `run` is split as a shell would, but never given to one. The other options are fields of `Numerics`."""
 
     needs_all_runs_at_once = True
 
@@ -125,7 +126,7 @@ class Command:
 
 @dataclasses.dataclass
 class _Model:
-    """All runs of one model go into one folder."""
+    """A model that the command runs. All its runs go into one folder."""
 
     command: Command
     model: onnx.ModelProto

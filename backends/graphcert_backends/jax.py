@@ -136,7 +136,7 @@ class Jax(Switchable):
         return jax.jit(outputs, out_shardings=jax.sharding.SingleDeviceSharding(self._devices[0]))
 
     def _compiled(self, lowered: Any, fired: set[str] | None) -> Any:
-        """XLA dumps the module after each pass that has changed it."""
+        """Compile, and add to `fired` each pass that changed the module. XLA dumps the module after each of those."""
         if fired is None:
             return lowered.compile(self._options())
         with TemporaryDirectory() as folder:

@@ -19,7 +19,7 @@ from graphcert_backends._devices import lease_names
 
 class OnnxBackend:
     def __init__(self, module: str, device: str = "CPU", opset: int = 21, **numerics: str) -> None:
-        """Any further option is a field of `Numerics`."""
+        """Load the backend from `module`. Any further option is a field of `Numerics`."""
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # many such modules rest on onnxruntime
         name, _, member = module.partition(":")
         self._backend: Any = importlib.import_module(name)
@@ -64,7 +64,7 @@ class OnnxBackend:
         return run
 
     def _takes(self, code: int) -> bool:
-        """Whether a type that NumPy lacks gets in and out at all. The standard interface does not promise that."""
+        """Tell whether a type that NumPy lacks gets in and out at all. The standard interface does not promise it."""
         if code not in self._crosses:
             x, y = (onnx.helper.make_tensor_value_info(name, code, [2]) for name in "xy")
             graph = onnx.helper.make_graph([onnx.helper.make_node("Identity", ["x"], ["y"])], "probe", [x], [y])

@@ -50,6 +50,6 @@ class OnnxReference:
 
 
 def _untagged(value: Any) -> Any:
-    """Before onnx 1.19, bfloat16 comes back as integers with a field of that name."""
+    """Restore bfloat16, which before onnx 1.19 comes back as integers with a field of that name."""
     fields = getattr(getattr(value, "dtype", None), "fields", None)
     return np.asarray(value).view(ml_dtypes.bfloat16) if fields and "bfloat16" in fields else value

@@ -131,7 +131,7 @@ class OnnxRuntime(Switchable):
         self._opset = self._highest_opset()
 
     def _choose_openvino_device(self) -> None:
-        """This provider has devices of its own, and moves work between them without telling onnxruntime."""
+        """Keep the OpenVINO provider on one device. It moves work between its devices without telling onnxruntime."""
         device = self._provider_options.get("device_type", ort.get_device().partition("OPENVINO_")[2]).upper()
         if device.startswith(("AUTO", "HETERO", "MULTI")):
             raise SetupError(f"device_type={device} may fall back to the CPU in silence; name a single device")
@@ -157,7 +157,7 @@ class OnnxRuntime(Switchable):
         )
 
     def passes(self) -> list[str]:
-        """Those that always run, such as the one that inserts casts, ignore being disabled."""
+        """List the passes that can be disabled. Those that always run, such as cast insertion, ignore it."""
         logged = self._logged_session(probe_model(self._opset), ())[1]
         required = self._logged_session(probe_model(self._opset), logged)[1]
         transformers = [name for name in logged if name not in required and name not in _RULE_HOLDERS]
@@ -209,7 +209,7 @@ class OnnxRuntime(Switchable):
         return f"(dict(word.split('=', 1) for word in {private_source(option)}.split()) | {ours})" if typed else ours
 
     def _watched_session(self, model: onnx.ModelProto, fired: set[str]) -> Any:
-        """A rule has fired if it changes the model with all other rules disabled."""
+        """Open a session and fill `fired`. A rule has fired if it changes the model with all other rules disabled."""
         session, logged = self._logged_session(model, self.disabled)
         changed = {name for name, has_changed in logged.items() if has_changed}
         fired |= changed - _RULE_HOLDERS
@@ -270,7 +270,7 @@ class OnnxRuntime(Switchable):
         return session
 
     def _require_own_work(self, model: onnx.ModelProto, session: Any) -> None:
-        """Raises `Unsupported` unless the provider got some node, and all those that do not work on shapes."""
+        """Raise `Unsupported` unless the provider got some node, and all those that do not work on shapes."""
         if _TELLS_PLACES:
             parts = session.get_provider_graph_assignment_info()
             places = [(part.ep_name == self._provider, node.op_type) for part in parts for node in part.get_nodes()]
@@ -313,7 +313,7 @@ def _pairs(option: str, text: str) -> dict[str, str]:
 
 
 def _require_only_shapes(model: onnx.ModelProto, on_cpu: list[str]) -> None:
-    """Providers leave arithmetic on shapes to the CPU on purpose. Anything else there is not the provider's work."""
+    """Raise `Unsupported` if the CPU got more than arithmetic on shapes, which providers leave to it on purpose."""
     shapes = {tensor.name for tensor in model.graph.initializer if tensor.data_type == onnx.TensorProto.INT64}
     allowed = Counter[str]()
     for node in model.graph.node:

@@ -14,7 +14,7 @@ _FOLDING = "FoldConstants"
 
 
 def _name(rule: rewriter.RewriteRule) -> str:
-    """Some have none, and go by the operator at which they start."""
+    """Return a rule's name. A rule that has none goes by the operator at which it starts."""
     return str(rule.name or f"Rewrite{rule._target_pattern.output_node.op}")
 
 
@@ -27,7 +27,7 @@ class OnnxScript(ModelOptimizer):
     version = version("onnxscript")
 
     def optimize(self, model: onnx.ModelProto) -> onnx.ModelProto:
-        """onnxscript cannot disable a rule or its folding, so both are patched."""
+        """Optimise the model. onnxscript cannot disable a rule or its folding, so both are patched."""
         rules = [rule for rule in rewriter._DEFAULT_REWRITE_RULES if _name(rule) not in self.disabled]
         idle = patch.object(FoldConstantsPass, "call", lambda self, model: ir.passes.PassResult(model, False))
         never = rewriter.RewriteRule(lambda op, x: op.Never(x), lambda op, x: x)  # the list may not be empty

@@ -118,7 +118,7 @@ class OpenVino(Switchable):
         return list(_SWITCHES) if self._device == "CPU" else []
 
     def compile(self, model: onnx.ModelProto, fired: set[str] | None = None) -> Compiled:
-        """What has `fired` is told by the kinds of kernel that come out."""
+        """Compile the model. The kinds of kernel that come out tell which passes have `fired`."""
         with refusals(*_REFUSALS):
             compiled = self._core.compile_model(
                 self._core.read_model(model.SerializeToString()), self._device, self._settings()
@@ -160,7 +160,7 @@ def _pass_behind(kernel: tuple[str, ...]) -> str | None:
 
 
 def _kernel(node: Any) -> tuple[str, ...]:
-    """Its kind, its precision, and the nodes that were fused into it."""
+    """Return a kernel's kind, its precision, and the nodes that were fused into it."""
     facts = node.get_rt_info()
     keys = ("layerType", "runtimePrecision", "originalLayersNames")
     return tuple(facts[key].astype(str) if key in facts else "" for key in keys)
@@ -176,7 +176,7 @@ def _to_tensor(array: Any, type_: Any) -> Any:
 
 
 def _from_tensor(tensor: Any) -> Any:
-    """A copy, since the next run reuses the buffer."""
+    """Copy a tensor into an array, since the next run reuses the buffer."""
     if code := _NARROW.get(tensor.element_type.get_type_name()):
         proto = onnx.TensorProto(data_type=code, dims=list(tensor.shape), raw_data=tensor.data.tobytes())
         return onnx.numpy_helper.to_array(proto)

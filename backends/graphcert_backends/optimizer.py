@@ -64,7 +64,7 @@ class ModelOptimizer(Switchable):
         raise NotImplementedError
 
     def source(self) -> str:
-        """For the script of a bug report. It defines `optimize`."""
+        """Return source code that defines `optimize`, for the script of a bug report."""
         raise NotImplementedError
 
     def describe(self) -> Description:
@@ -94,7 +94,7 @@ class ModelOptimizer(Switchable):
 
 
 class Function(ModelOptimizer):
-    """`function` is `file.py:name` or `package.module:name`. It takes a model, and returns one."""
+    """The adapter for a `function` from a model to a model, given as `file.py:name` or `package.module:name`."""
 
     def __init__(self, function: str, version: str = "", opset: int = 21) -> None:
         super().__init__(opset)
@@ -144,7 +144,7 @@ def _element_type(type_: onnx.TypeProto) -> tuple[object, ...]:
 
 
 def _require_declared_shapes(values: Iterable[onnx.ValueInfoProto], arrays: Arrays) -> None:
-    """A symbolic length may become known, if it is the true one."""
+    """Check that the arrays have their declared shapes. A symbolic length may become known, if it is the true one."""
     for value in (each for each in values if each.name in arrays and each.type.tensor_type.HasField("shape")):
         shape = list(arrays[value.name].shape)
         declared = [dim.dim_value if dim.HasField("dim_value") else None for dim in value.type.tensor_type.shape.dim]

@@ -79,7 +79,7 @@ class Tinygrad(Switchable):
         )
 
     def compile(self, model: onnx.ModelProto) -> Compiled:
-        """It is lazy: operators are looked up, and kernels compiled, only when they run."""
+        """Return a function that runs the model. tinygrad looks up operators and compiles kernels only then."""
         content, runners = model.SerializeToString(), {}
 
         def run(inputs: Arrays) -> Arrays:
@@ -99,13 +99,13 @@ class Tinygrad(Switchable):
         return _SCRIPT.format(settings=self._context())
 
     def _context(self) -> dict[str, Any]:
-        """Its cache of schedules does not know of the switches."""
+        """Return tinygrad's settings. Any switch turns off its cache of schedules, which ignores the switches."""
         switches = {key: value for name in self.disabled for key, value in _SWITCHES[name].items()}
         return self._settings | switches | ({"SCACHE": 0} if switches else {})
 
 
 def _clang_has_bfloat16() -> bool:
-    """On x86 it has since version 15, and tinygrad takes that for granted."""
+    """Tell whether clang has bfloat16. On x86 it has since version 15, and tinygrad takes that for granted."""
     command = [os.environ.get("CC", "clang"), "-fsyntax-only", "-xc", "-"]
     return subprocess.run(command, input=b"__bf16 x;", capture_output=True).returncode == 0
 

@@ -120,7 +120,7 @@ class Torch(Switchable):
         return TorchSession(program, self._kernels, self._compiled, self._last)
 
     def reproducer(self, model: onnx.ModelProto, inputs: dict[str, Array]) -> str | None:
-        """None for types that NumPy lacks, and for a trace that holds tensors of its own."""
+        """Return a script for the model, or None if NumPy lacks a type or the trace holds tensors of its own."""
         from torch.fx.experimental.proxy_tensor import make_fx
 
         graph = Graph(model)
@@ -185,7 +185,7 @@ def _require_compiler(device: Any) -> None:
 
 
 def _present(name: str) -> Any:
-    """The device on which a tensor really lands."""
+    """Return the device on which a tensor really lands, or raise `SetupError` if torch has no such device."""
     try:
         probe = torch.ones((), device=name)
         probe.item()

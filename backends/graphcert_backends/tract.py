@@ -68,7 +68,7 @@ class Tract:
         )
 
     def compile(self, model: onnx.ModelProto, fired: set[str] | None = None) -> Compiled:
-        """Python has no switch for a pass. What has `fired` is told by the optimised operators that come out."""
+        """Compile the model. Python has no switch for a pass. The optimised operators tell what has `fired`."""
         with TemporaryDirectory() as folder, refusals(*_REFUSALS):
             path = Path(folder, "model.onnx")  # it reads models only from files
             path.write_bytes(model.SerializeToString())
@@ -98,7 +98,7 @@ def _operators(runnable: Any) -> set[str]:
 
 
 def _require_gpu(operators: set[str]) -> None:
-    """A GPU runtime leaves each operator that it has no kernel for on the CPU, and says nothing."""
+    """Raise `Unsupported` unless all work is on the GPU. An operator with no GPU kernel silently stays on the CPU."""
     computing = {name for name in operators if not name.startswith(("Source", "Const", "DeviceSync"))}
     if others := [name for name in sorted(computing) if not name.startswith(("Cuda", "Metal", "Wgpu", "Gpu"))]:
         raise Unsupported(f"the runtime left {', '.join(others)} to the CPU")

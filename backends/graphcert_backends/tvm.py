@@ -64,7 +64,7 @@ def build(model):
 
 @tvm.instrument.pass_instrument
 class _Instrument:
-    """It skips the disabled passes, and adds to `fired` those after which the module differs."""
+    """An instrument that skips the disabled passes, and adds to `fired` those after which the module differs."""
 
     def __init__(self, disabled: Sequence[str], fired: set[str] | None) -> None:
         self._disabled, self._fired, self._hashes = disabled, fired, list[int]()

@@ -42,7 +42,7 @@ class Events:
 
 
 def require_rates(streams: list[Events], rule: str) -> Evidence:
-    """In each group of each tensor, and in each group of all together, events happen at their rate."""
+    """Check that events happen at their rate, in each group of each tensor and in each group of all together."""
     evidence = Evidence()
     for stream in (*streams, _joined(streams)) if streams else ():
         for group in np.unique(stream.groups):
@@ -60,7 +60,7 @@ def require_unrelated(streams: list[Events], rule: str) -> Evidence:
 
 
 def require_fresh(streams: list[Events]) -> Evidence:
-    """No two micro-batches agree in more of their draws than chance explains, by Hoeffding's inequality."""
+    """Check that no two micro-batches agree in more draws than chance explains, by Hoeffding's inequality."""
     evidence = Evidence(is_non_vacuous=bool(streams))
     for stream in streams:
         count = math.prod(stream.happened.shape[:3])
@@ -79,7 +79,7 @@ def require_fresh(streams: list[Events]) -> Evidence:
 
 
 def must_differ(streams: list[Events]) -> bool:
-    """Whether two independent draws of these events are all but sure to differ somewhere."""
+    """Tell whether two independent draws of these events are almost sure to differ somewhere."""
     return sum(float(np.log(s.chances**2 + (1 - s.chances) ** 2).sum()) for s in streams) < math.log(RISK)
 
 
@@ -106,7 +106,8 @@ def mask_events(transcript: Transcript) -> list[Events]:
 
 
 def _rounded_up(name: str, exact: Array, results: Array, *operands: Array) -> Events:
-    """Grouped by sign and by chance, since a bias towards zero or towards the nearest averages out over all."""
+    """Return the events that a result was rounded up.
+    They are grouped by sign and by chance, since a bias towards zero or towards the nearest averages out over all."""
     lower = round_to(exact, type_ := type_of(results), "down")
     chances = (exact - lower) / spacing(exact, type_)
     # Subnormals are left to the bounds, as a backend may declare that it flushes them. Such places get no surprise.
@@ -118,7 +119,7 @@ def _rounded_up(name: str, exact: Array, results: Array, *operands: Array) -> Ev
 
 
 def rounding_events(transcript: Transcript) -> list[Events]:
-    """Of the observed 16-bit results of elementwise nodes whose operands are fed or constant."""
+    """Return the roundings of the observed 16-bit results of elementwise nodes whose operands are fed or constant."""
     program = transcript.case.program
     graph = Graph.from_model(program.model)
     runs = [event for event in transcript.case.history if isinstance(event, Run)]
@@ -136,7 +137,7 @@ def rounding_events(transcript: Transcript) -> list[Events]:
 
 
 def update_events(transcript: Transcript) -> Iterator[Events]:
-    """Of 16-bit weights under SGD that has only a learning rate, and one micro-batch a step."""
+    """Yield the roundings of 16-bit weights under SGD that has only a learning rate, and one micro-batch a step."""
     program = transcript.case.program
     optimizer, start = program.optimizer, starting_state(program)
     if (
@@ -165,7 +166,7 @@ def _cumulative(node: Node, x: Array) -> Array:
 
 
 def _returned_random_nodes(graph: Graph, inputs: Arrays) -> list[Node]:
-    """A Dropout outside training mode is not random. Reducing a case can make one."""
+    """List the random nodes that make an output. Skip a Dropout outside training mode, which reduction can make."""
     random = [node for node in graph.nodes if has_draws(node.op) and node.op != "Dropout"]
     return [node for node in (*random, *training_dropouts(graph, inputs)) if node.outputs[-1] in graph.outputs]
 
@@ -188,7 +189,7 @@ def require_distributions(graph: Graph, inputs: Arrays, outputs: Arrays) -> Evid
 
 
 def node_events(graph: Graph, inputs: Arrays, outputs: Arrays) -> list[Events]:
-    """Of the random nodes that must be independent: all but those with a `seed` that another has too."""
+    """Return the events of the random nodes that must be independent: all but those that share a `seed`."""
     nodes = _returned_random_nodes(graph, inputs)
     seeds = [node.get("seed") for node in nodes]
     unique = [node for node in nodes if node.get("seed") is None or seeds.count(node.get("seed")) == 1]

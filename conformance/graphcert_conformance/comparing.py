@@ -39,7 +39,7 @@ def reproducible_tensors(backend: Target, program: Program) -> list[str]:
 
 
 def require_same_runs(backend: Target, actual: Transcript, expected: Transcript, rule: str) -> Evidence:
-    """The runs of two sessions agree bit for bit, as far as this backend can be held to that."""
+    """Check that the runs of two sessions agree bit for bit, as far as this backend can be held to that."""
     evidence, program = Evidence(), expected.case.program
     for index, (ours, theirs) in enumerate(zip(_runs(actual), _runs(expected), strict=True)):
         for name in reproducible_tensors(backend, program):
@@ -48,7 +48,7 @@ def require_same_runs(backend: Target, actual: Transcript, expected: Transcript,
 
 
 def require_as_uninterrupted(backend: Target, transcript: Transcript, rule: str) -> Evidence:
-    """The runs agree with those of one session that is never reloaded."""
+    """Check that the runs agree with those of one session that is never reloaded."""
     return require_same_runs(backend, transcript, play(backend, without(transcript.case, Reload)), rule)
 
 

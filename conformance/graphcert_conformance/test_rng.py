@@ -92,7 +92,7 @@ def _require_different(name: str, first: list[chance.Events], second: list[chanc
 
 
 def _under_other_seeds(backend: Target, case: TrainingCase) -> list[Transcript]:
-    """With the lowest and with the highest bit of each seed flipped."""
+    """Play the case again with the lowest bit of each seed flipped, and then with the highest."""
     histories = ([Reseed(e.seed ^ bit) if isinstance(e, Reseed) else e for e in case.history] for bit in (1, 2**63))
     is_seeded = isinstance(case.history[0], Reseed)
     return [play(backend, replace(case, history=history)) for history in histories if is_seeded]
@@ -234,7 +234,7 @@ def test_rounding_training(backend: Target, case: TrainingCase) -> Evidence:
 
 
 def _judged_run(backend: Target, case: GraphCase) -> tuple[Graph, dict[str, Array]]:
-    """This judges the range of the draws, and their users. Only the statistics can make a draw decided."""
+    """Run the case, and judge the range of the draws and their users. Only the statistics can make a draw decided."""
     graph, outputs = Graph.from_model(case.model), backend.run(case.model, case.inputs)
     judge_graph(graph, case.inputs, outputs, allowing_double_rounding(backend.description.numerics))
     return graph, outputs

@@ -45,7 +45,7 @@ class MicroBatch:
     def forward(
         self, kernels: Kernels, given: Mapping[str, Tensor], taps: Mapping[str, Tensor], products: Products
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        """The loss, if there is one to differentiate; and the observed tensors with the next running statistics."""
+        """Return the loss to differentiate, if any, and the observed tensors with the next running statistics."""
         values = self.graph.evaluate(kernels, given, taps, products)
         return values[self.loss].reshape(()) if self.loss else None, {name: values[name] for name in self.results}
 

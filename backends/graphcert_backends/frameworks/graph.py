@@ -44,7 +44,7 @@ class Graph:
     def evaluate(
         self, kernels: Kernels, given: Mapping[str, Tensor], taps: Mapping[str, Tensor], products: Products = _NONE
     ) -> dict[str, Tensor]:
-        """Every tensor. A tap is a zero that is added to a tensor, so that autodiff gives that tensor's gradient."""
+        """Compute every tensor. A tap is a zero added to a tensor, so that autodiff gives that tensor's gradient."""
         values = {name: value + taps[name] if name in taps else value for name, value in given.items()}
         for node in self.nodes:
             operands = [values[name] if name else None for name in node.inputs]

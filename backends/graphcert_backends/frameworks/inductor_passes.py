@@ -22,7 +22,7 @@ PASSES = (*_GRAPH_PASSES, *_SETTINGS)
 
 
 def options_without(passes: Sequence[str]) -> dict[str, Any]:
-    """For `torch.compile`."""
+    """Return the options for `torch.compile` that disable these passes."""
     options = {key: value for name in passes for key, value in _SETTINGS.get(name, {}).items()}
     # Inductor looks for a pass's name in this text, and numbers its passes of patterns.
     named = [f"{name}{suffix}" for name in passes if name in _GRAPH_PASSES for suffix in ("_0", "_1", "_2")]
@@ -31,7 +31,8 @@ def options_without(passes: Sequence[str]) -> dict[str, Any]:
 
 @contextmanager
 def watching(fired: set[str]) -> Iterator[None]:
-    """Around a compilation. Of the later stages, only fusion, padding and vectorization leave a trace."""
+    """Add to `fired` the passes that change a graph while it is compiled.
+    Of the later stages, only fusion, padding and vectorization leave a trace."""
     from torch._inductor import config, metrics
     from torch._inductor.scheduler import Scheduler
     from torch.fx.passes.graph_transform_observer import GraphTransformObserver

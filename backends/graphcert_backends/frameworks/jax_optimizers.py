@@ -54,7 +54,7 @@ def _adaptive(algorithm: str, h: Mapping[str, Tensor]) -> Any:
         return optax.scale_by_stddev(h["alpha"], h["eps"], eps_in_sqrt=False)
 
     def adagrad(s: Tensor, state: Any, w: Tensor) -> tuple[Tensor, Any]:
-        """optax's own has eps inside the root."""
+        """Scale the gradient as Adagrad does, with eps outside the root. optax's own has it inside."""
         total = state.sum_of_squares + s * s
         return s / (jnp.sqrt(total) + h["eps"]), optax.ScaleByRssState(total)
 

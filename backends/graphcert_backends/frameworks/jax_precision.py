@@ -19,7 +19,8 @@ _ELEMENTS = {"mxfp8": formats.format_info_ocp_e4m3, "mxfp4": formats.format_info
 
 
 def products(program: Program, scales: Mapping[str, Tensor]) -> dict[str, Callable[[Tensor, Tensor], Tensor]]:
-    """As in Flax, what the state needs travels as a gradient: that of a delayed scale is its tensor's amax."""
+    """Return a function for each quantised product.
+    As in Flax, what the state needs travels as a gradient: that of a delayed scale is its tensor's amax."""
     how = program.quantization
     if isinstance(how, Microscaling) and (how.round_up or how.format not in _ELEMENTS):
         raise Unsupported("gfloat has only the MX formats, under the floor rule")
@@ -30,7 +31,7 @@ def products(program: Program, scales: Mapping[str, Tensor]) -> dict[str, Callab
 
 
 def moved_on(program: Program, state: Mapping[str, Tensor], peaks: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The scales and histories after a micro-batch. Flax keeps a history one rotation behind."""
+    """Return the scales and histories after a micro-batch. Flax keeps a history one rotation behind."""
     how, new = program.quantization, {}
     assert isinstance(how, Float8Scaling)
     for result, role in product(program.quantized_products(), _TYPES):
@@ -47,7 +48,7 @@ def _amax(x: Tensor) -> Tensor:
 
 
 def _scale(how: Float8Scaling, role: str, peak: Tensor, old: Tensor) -> Tensor:
-    """Flax's own is the inverse."""
+    """Compute the FP8 scale for this peak. Flax's own scale is the inverse."""
     top = fp8_ops.get_fp8_max(_TYPES[role], jnp.float32)
     inverse = fp8_ops.compute_scale(peak, jnp.float32(jnp.nan), top, how.margin)
     scale = jnp.ldexp(jnp.float32(0.5), jnp.frexp(top / peak)[1] - how.margin) if how.power_of_two else 1 / inverse

@@ -68,7 +68,7 @@ class JaxSession(Session):
         return jax.tree.map(lambda array: np.stack([array] * self.program.replicas), arrays)
 
     def _arguments(self, inputs: Mapping[str, Array]) -> Any:
-        """All have the replicas on their first axis. A threefry key is exactly the seed's 64 bits."""
+        """Return the step's arguments, with replicas on axis 0. A threefry key is exactly the seed's 64 bits."""
         seed = np.array([self.seed], np.uint64).view(np.uint32)
         variables = _hyperparameters(self.optimizer, self.program.weights, variable=True) if self.optimizer else {}
         fed = {name: values.swapaxes(0, 1) for name, values in inputs.items()}
@@ -76,12 +76,12 @@ class JaxSession(Session):
 
 
 def _low_precision() -> Any:
-    """Imported late, since its libraries are an extra."""
+    """Import `jax_precision` only when it is needed, since its libraries are an extra."""
     return import_module("graphcert_backends.frameworks.jax_precision")
 
 
 def _hyperparameters(optimizer: Optimizer, weights: Sequence[str], variable: bool) -> dict[tuple[str, str], Tensor]:
-    """Variables are arguments of the compiled step. Constants are in it, for XLA to fold."""
+    """Return the variables, which the compiled step takes as arguments, or the constants, which XLA may fold."""
     given = {(weight, key): h for weight in weights for key, h in optimizer.for_weight(weight).items()}
     given[_LOSS_SCALE] = optimizer.loss_scale
     return {name: np.float32(h.value) for name, h in given.items() if h.variable == variable}
@@ -95,7 +95,7 @@ def _step(
     variables: dict[tuple[str, str], Tensor],
     inputs: Tensors,
 ) -> tuple[Tensors, Tensor, Tensors]:
-    """What one replica does. Returns its next state and seed, and what else is observed in each micro-batch."""
+    """Run one replica's step. Return its next state and seed, and what else is observed in each micro-batch."""
     optimizer = program.optimizer
     h = variables | (_hyperparameters(optimizer, program.weights, variable=False) if optimizer else {})
     scale = jnp.float32(h.get(_LOSS_SCALE, 1)) * state.get(scaling.FACTOR, 1)
@@ -153,7 +153,7 @@ def _learn(
     tensors: Tensors,
     scale: Tensor,
 ) -> Tensors:
-    """The state that an update changes."""
+    """Apply the optimizer, and return the part of the state that it changes."""
     divisor = scale * (program.accumulation * program.replicas if program.reduction == "mean" else 1)
     new: Tensors = {STEP: state[STEP] + 1} if STEP in state and not program.weights else {}
     finite, gradients = True, {}

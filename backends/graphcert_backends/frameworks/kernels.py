@@ -25,7 +25,7 @@ class Kernels(Protocol):
     def truncated_quotient(self, a: Tensor, b: Tensor) -> Tensor: ...
 
     def absolute(self, x: Tensor) -> Tensor:
-        """With a gradient of 0 at 0."""
+        """Return the absolute value, with a gradient of 0 at 0."""
 
     def relu(self, x: Tensor) -> Tensor: ...
 
@@ -40,10 +40,10 @@ class Kernels(Protocol):
     ) -> Tensor: ...
 
     def batch_norm(self, x: Tensor, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor:
-        """By the statistics of `x` itself."""
+        """Normalise `x` by its own statistics."""
 
     def dropout(self, x: Tensor, ratio: float) -> tuple[Tensor, Tensor]:
-        """The result and its mask."""
+        """Apply dropout, and return the result and its mask."""
 
     def uniform(self, shape: Shape, dtype: Any, low: float, high: float) -> Tensor: ...
 

@@ -17,7 +17,7 @@ def count_large(policy: HistogramScaling, gradients: Sequence[Tensor]) -> Tensor
 
 
 def histogram_change(xp: Any, policy: HistogramScaling, counter: Tensor, share: Tensor) -> tuple[Tensor, Tensor]:
-    """What multiplies the scale after a step with this share of large gradients, and the next counter."""
+    """Return the scale's multiplier after a step with this share of large gradients, and the next counter."""
     counter = (counter + 1) % policy.period
     return xp.where(counter == 0, xp.where(share > policy.threshold, 0.5, 2.0), 1.0), counter
 

@@ -49,15 +49,15 @@ class Session(ABC):
 
     @abstractmethod
     def compile(self, batch: MicroBatch) -> None:
-        """Also takes the program's starting state to the device."""
+        """Compile the program, and take its starting state to the device."""
 
     @abstractmethod
     def step(self, inputs: Mapping[str, Array]) -> Mapping[str, Array]:
-        """From inputs to observed tensors, all of shape [A, R, ...]. It advances the seed."""
+        """Run one step and advance the seed. The inputs and the observed tensors all have shape [A, R, ...]."""
 
     @abstractmethod
     def state(self) -> Mapping[str, Array]:
-        """Replica 0's, under the names of a checkpoint."""
+        """Return the state of replica 0, under the names of a checkpoint."""
 
     def prepare(self) -> None:
         if not self._is_prepared:

@@ -83,7 +83,7 @@ class TorchOptimizer:
             )
 
     def _apply_extras(self, weight: str, h: Mapping[str, float]) -> dict[str, Any]:
-        """torch.optim's options for one weight, after applying what it has no option for."""
+        """Apply to one weight what torch.optim has no option for, and return torch.optim's options for the rest."""
         algorithm, p, is_l2 = self.settings.algorithm, self.parameters[weight], self.settings.decay == "l2"
         options: dict[str, Any] = {"lr": h["lr"], "weight_decay": h["wd"]}
         if algorithm == "adam":

@@ -88,7 +88,7 @@ class TorchSession(Session):
         return dict(tensors)
 
     def _scaler(self, scale: Tensor) -> Any:
-        """GradScaler, where the last step left it. It knows only the product of the loss scale and the factor."""
+        """Return a GradScaler as the last step left it. It knows only the product of the loss scale and the factor."""
         scaler, policy = torch.amp.GradScaler(self._kernels.device.type), self.program.scaling
         saved = scaler.state_dict() | {"scale": float(scale)}
         if isinstance(policy, BackoffScaling):

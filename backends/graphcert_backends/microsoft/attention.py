@@ -37,7 +37,7 @@ def _scores(b: Body, query: str, key: str, scale: float) -> str:
 
 
 def _masked(b: Body, scores: str, batch: int, keys: int, filter_: float) -> str:
-    """By the number of keys in each sequence, or by a flag for each."""
+    """Mask the scores, by the number of keys in each sequence or by a flag for each key."""
     if "mask" not in b.shapes:
         return scores
     if b.shapes["mask"] == [batch]:

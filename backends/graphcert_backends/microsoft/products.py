@@ -12,7 +12,7 @@ from graphcert_backends.microsoft.writing import FLOATS, Body, Choices, Example,
 
 
 def _order(rank: int, swaps: int, moves_batch: int) -> list[int]:
-    """With `moves_batch`, the rows are the first axis, and the batch axes follow."""
+    """Return the order of an operand's axes. With `moves_batch`, its rows come first, and the batch axes follow."""
     order = [*range(1, rank - 1), 0, rank - 1] if moves_batch and rank > 2 else list(range(rank))
     return [*order[:-2], *order[-2:][:: -1 if swaps else 1]]
 
@@ -40,7 +40,7 @@ def _draw_fused(c: Choices) -> Example:
 
 
 def _codes(b: Body, packed: str, bits: int, rows: int) -> str:
-    """In each row, those of each byte from its low bits up."""
+    """Unpack the codes of each row, taking those of each byte from its low bits up."""
     shifts = b.op("Cast", b.ints(*range(0, 8, bits)), to=TensorProto.UINT8)
     shifted = b.op("BitShift", b.reshaped(packed, rows, -1, 1), shifts, direction="RIGHT")
     return b.reshaped(b.op("CastLike", b.op("BitwiseAnd", shifted, b.number(2**bits - 1, packed)), "a"), rows, -1)

@@ -35,7 +35,7 @@ class Body:
         self.wanted = {name for name, given in zip(self._outputs, node.output, strict=False) if given}
 
     def attributes(self, **defaults: Any) -> list[Any]:
-        """Their values. One whose default is `...` is required, and no other may be set."""
+        """Return the attributes' values. One whose default is `...` is required, and no unlisted one may be set."""
         if others := [name for name, value in self._given.items() if name not in defaults and value]:
             raise Unsupported(f"it has {others[0]}")
         if missing := [name for name, value in defaults.items() if value is ... and name not in self._given]:
@@ -49,18 +49,18 @@ class Body:
         return shape
 
     def require(self, names: str, *shapes: Sequence[int]) -> None:
-        """Raises `ValueError` unless each of these inputs is absent or has one of these shapes."""
+        """Raise `ValueError` unless each of these inputs is absent or has one of these shapes."""
         for name in names.split():
             if name in self.shapes and self.shapes[name] not in map(list, shapes):
                 raise ValueError(f"{name} has shape {self.shapes[name]}, not {list(shapes[0])}")
 
     def require_together(self, *names: str) -> None:
-        """Raises `ValueError` if the node has some of these inputs and outputs, but not all."""
+        """Raise `ValueError` if the node has some of these inputs and outputs, but not all."""
         present = {*self.shapes, *self.wanted}
         require(present.issuperset(names) or present.isdisjoint(names), f"{' and '.join(names)} must come together")
 
     def require_types(self, floats: str) -> None:
-        """Raises `ValueError` unless each input has its own type, or else one of `floats` that all the others have."""
+        """Raise `ValueError` unless each input has its own type, or else one of `floats` that all the others have."""
         shared = next(type_ for name, type_ in self.types.items() if not self._inputs[name])
         require(shared in floats.split(), f"it does not take {shared}")
         for name, type_ in self.types.items():
@@ -145,7 +145,7 @@ class Choices:
 
 
 def example(arrays: Sequence[Any], outputs: Iterable[str] = "y", **attributes: Any) -> Example:
-    """Inputs and attributes that are None are left out."""
+    """Make an example of a node. Inputs and attributes that are None are left out."""
     last = max(at for at, array in enumerate(arrays) if array is not None)
     return helper.make_node("", [], list(outputs), **attributes), arrays[: last + 1]
 

@@ -11,7 +11,7 @@ from graphcert.toolkit import Array
 def adjust(
     policy: HistogramScaling | BackoffScaling, counter: int, finite: bool, tracked: Sequence[Array]
 ) -> tuple[float, int]:
-    """What the factor is to be multiplied by after a step, and the next counter."""
+    """Return the multiplier of the factor after a step, and the next counter."""
     if isinstance(policy, BackoffScaling):
         if not finite:
             return 0.5, 0

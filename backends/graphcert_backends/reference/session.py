@@ -66,7 +66,7 @@ class ReferenceSession:
         return self._batch
 
     def _step(self, inputs: Arrays) -> list[list[dict[str, Array]]]:
-        """Every tensor, by micro-batch and replica, with the state as the step leaves it."""
+        """Run one step. Return every tensor, by micro-batch and replica, with the state as the step leaves it."""
         program, graph = self._program, self._prepared("run it")
         loss_scale = self._optimizer.loss_scale.value if self._optimizer else 1.0
         scale = np.array(loss_scale * float(self._state.get(names.FACTOR, 1)), np.float32)

@@ -23,7 +23,7 @@ class Simulator:
         fault: str = "",
         threads: int = 1,
     ) -> None:
-        """`memory` is in MiB for each device."""
+        """Set up the simulator. `memory` is in MiB for each device."""
         if min(devices, memory, threads) < 1:
             raise SetupError("the options devices, memory and threads must be 1 or more")
         self._hardware = Hardware(devices, memory << 20, saturate, flush, threads)

@@ -52,7 +52,7 @@ class Op:
 
     @property
     def source(self) -> int:
-        """The device that it reads from, which only a copy may choose."""
+        """The device that the operator reads from, which only a copy may choose."""
         return int(self.node.get("source", self.device)) if self.is_instruction else self.device
 
 
@@ -118,7 +118,7 @@ class Module:
     def beside(
         self, layer: str, op: Op, instruction: str, inputs: Sequence[str], outputs: Sequence[str], **attributes: Any
     ) -> Op:
-        """An instruction that serves `op`, in the same place."""
+        """Make an instruction that serves `op`, on the same stage and device."""
         node = Node(instruction, tuple(inputs), tuple(outputs), attributes)
         return replace(self.make(layer, node, op.phase, op.anchor, [op.record]), stage=op.stage, device=op.device)
 
@@ -152,7 +152,7 @@ class Module:
             self.instruct("accumulate", value, self.variable(name, np.zeros_like(value.example)))
 
     def total(self, layer: str, name: str, parent: int) -> Tensor:
-        """An accumulated variable's sum over all replicas, after which it starts from zero again."""
+        """Return an accumulated variable's sum over all replicas, and reset the variable to zero."""
         with self.emitting(layer, Phase.UPDATE, name, parent):
             result = self.result_of("all-reduce", self[name])
             self.instruct("clear", self[name])

@@ -20,7 +20,7 @@ layers (float[2] x) => (float loss) <float[2] u = {1, 2}, float[2] v = {3, 4}, f
 
 
 def draw(machine: Machine) -> str:
-    """A row for each stage and a column for each tick. Each box has the number of its micro-batch."""
+    """Draw the trace as SVG, with a row for each stage and a column for each tick. Boxes show micro-batch numbers."""
     stages, last = machine.module.stages, len(machine.program.devices) - 1
     ticks = machine.trace[-1].tick + 1
     kinds = ["forward" if stage < last else "both" if stage == last else "backward" for stage in range(stages)]

@@ -10,7 +10,7 @@ from graphcert_backends.simulator.session import SimulatorSession
 
 
 class PlainModel:
-    """It may take its shapes from its inputs, so it is compiled for each set of them."""
+    """A model without a session. It may take its shapes from its inputs, so it is compiled for each set of them."""
 
     def __init__(self, model: ModelProto, open_session: Callable[[Program], SimulatorSession]) -> None:
         self.program = Program(model, observe={value.name: Observe("final") for value in model.graph.output})

@@ -28,7 +28,7 @@ def _through(*targets: ElementType) -> Function:
 
 
 def _on_sample(draw: Draw, function: Function, pool: Array) -> GraphCase:
-    """An elementwise function on some of the values for which it is defined."""
+    """Apply an elementwise function to some of the values for which it is defined."""
     shape = values.vector_shape(draw)
     sample = draw.rng().choice(defined_for(function, pool, draw), math.prod(shape)).reshape(shape)
     return _on(draw, function, sample, constant=draw.boolean(0.3))
@@ -52,12 +52,12 @@ def pair(draw: Draw, source: ElementType, target: ElementType) -> GraphCase:
 
 
 def whole_pair(draw: Draw, source: ElementType, target: ElementType) -> Iterator[GraphCase]:
-    """Every value of a source of up to 16 bits; all edges and thousands of ties of a wider one."""
+    """Cast every value of a source of up to 16 bits, or all edges and thousands of ties of a wider one."""
     return _on_all(draw, _through(target), _whole_pool(draw, source, [target]))
 
 
 def power_of_two(draw: Draw, op: str, mode: str) -> GraphCase:
-    """To float8e8m0 and back, on powers of two, on the ties between them, and on the neighbours of both."""
+    """Cast to float8e8m0 and back, on powers of two, on the ties between them, and on the neighbours of both."""
     if draw.opset < SCALE_OPSET:
         raise Unsupported(f"{FLOAT8_E8M0} needs opset {SCALE_OPSET}, and the backend ends at {draw.opset}")
     rng, source, builder = draw.rng(), draw.type((FLOAT32, FLOAT32, FLOAT16)), Builder(SCALE_OPSET)
@@ -81,7 +81,7 @@ def chain(draw: Draw, via: str) -> GraphCase:
 
 
 def chain_ends(draw: Draw, via: str) -> Iterator[GraphCase]:
-    """A chain with one common type of the kind in the middle, between the commonest types at either end."""
+    """Yield chains with one common type of the kind `via` in the middle, and the commonest types at either end."""
     middle = {"integer": [INT32], "float": [FLOAT32], "bool": [BOOL], "any": [INT32, FLOAT16]}[via]
     for source, last in ((FLOAT32, FLOAT32), (FLOAT32, BOOL), (INT32, INT32), (FLOAT32, INT8)):
         function = _through(*middle, last)
@@ -134,7 +134,7 @@ def times_five(draw: Draw, byte: ElementType) -> Iterator[TrainingCase]:
 
 
 def gradient(draw: Draw) -> TrainingCase:
-    """A weight that reaches the loss twice: through float casts, and through an integer."""
+    """Train a weight that reaches the loss twice: through float casts, and through an integer."""
     layers = Layers(draw, any_precision(draw))
     hidden = layers.matmul(layers.input((draw.integer(1, 3), draw.integer(1, 5))), draw.integer(1, 5))
     stepped = layers.activation((hidden * 4).cast(draw.type((INT8, INT32))).cast(FLOAT32))
@@ -147,7 +147,7 @@ def gradient(draw: Draw) -> TrainingCase:
 
 
 def _byte_operands(draw: Draw, byte: ElementType, shape: Sequence[int]) -> Array:
-    """Small enough for the sum of two to fit."""
+    """Draw bytes that are small enough for the sum of two to fit."""
     return np.asarray(draw.rng().integers(byte.lowest // 2, byte.highest // 2 + 1, shape)).astype(byte.dtype)
 
 
@@ -165,7 +165,7 @@ def byte_sum_program(draw: Draw, byte: ElementType) -> TrainingCase:
 
 
 def control_program(case: TrainingCase) -> TrainingCase:
-    """The same bytes streamed in and out, with casts only."""
+    """Make a program that streams the same bytes in and out, with casts only."""
     draw = Draw.seeded(0, case.program.model.opset_import[0].version)
     streams = [fed[:, 0, 0] for event in case.history if isinstance(event, Run) for fed in event.inputs.values()]
     return _streamed(draw, lambda x: x.cast(FLOAT16).cast(x.type), *streams[:1])

@@ -37,7 +37,7 @@ DIFFERENTIATED = (
 
 
 def around_node(draw: Draw, name: str, type_: ElementType) -> TrainingCase:
-    """Its float operands are the weights, and the loss weighs each element of its results with a fed number."""
+    """Train the float operands of one node. The loss weighs each element of its results with a fed number."""
     rng, gap = draw.rng(), CannotJudge(f"no {name} that was drawn is small enough and has a gradient")
     for attempt in range(_ATTEMPTS):
         case = op.node(Draw.seeded(int(rng.integers(2**32)), draw.opset), OPERATORS[name], type_)
@@ -53,7 +53,7 @@ def around_node(draw: Draw, name: str, type_: ElementType) -> TrainingCase:
 
 
 def _is_tight(batch: Graph, program: Program, run: Run) -> bool:
-    """In 16 bits, the bounds on a long formula such as Attention's are often too wide to tell anything."""
+    """Tell whether enough bounds are tight. In 16 bits, those of a long formula like Attention's are often loose."""
     fed = {name: x[0, 0, 0, ...] for name, x in run.inputs.items()} | {names.SCALE_IN_USE: np.ones((), np.float32)}
     bounds = Bounder(Numerics(accumulator="float32")).graph(batch, points({**fed, **program.state()}))
     evidence = shown_by(bounds, program.observe)
@@ -61,7 +61,7 @@ def _is_tight(batch: Graph, program: Program, run: Run) -> bool:
 
 
 def _moderate(rng: np.random.Generator, values: Array) -> Array:
-    """With the same signs, and clear of ties and of the ends of the range."""
+    """Redraw floats with the same signs, and clear of ties and of the ends of the range."""
     if not type_of(values).is_float:
         return values
     return store(np.where(as_float64(values) < 0, -1, 1) * rng.uniform(0.25, 2, values.shape), type_of(values))

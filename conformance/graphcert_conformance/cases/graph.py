@@ -36,7 +36,7 @@ def near_miss(draw: Draw, name: str) -> GraphCase:
 
 
 def pair(draw: Draw, name: str) -> GraphCase:
-    """The operator before or after another, which is a common one half of the time."""
+    """Draw the operator before or after another, which is a common one half of the time."""
 
     def attempt(seeded: Draw) -> ValidGraph | None:
         partner = seeded.choice(seeded.choice((PAIRED, [each for each in PAIRED if each in COMMON_OPERATORS])))

@@ -26,7 +26,7 @@ def with_every_transition(draw: Draw, *features: str) -> TrainingCase:
 
 
 def long_session(draw: Draw, feature: str) -> TrainingCase:
-    """Over 256 steps pass before anything else happens, and as many again before the session is first reloaded."""
+    """Draw a history with over 256 steps before any other event, and as many again before the first reload."""
     scaling = {"scaling": BackoffScaling(interval=draw.integer(257, 270))} if feature != "histogram" else {}
     program = program_with(draw, [feature], widths=(2, 3), steps=11, **scaling)
     early = draw.shuffled(("overflow", "update", "reseed", "checkpoint"))
@@ -34,7 +34,7 @@ def long_session(draw: Draw, feature: str) -> TrainingCase:
 
 
 def from_large_counters(draw: Draw, policy: str, count: int) -> TrainingCase:
-    """As if reloaded late in a long training. Adam's b2 is so near 1 that its step count still matters."""
+    """Start as if reloaded late in a long training. Adam's b2 is so near 1 that its step count still matters."""
     program = program_with(draw, [policy], steps=3)
     late = BackoffScaling(interval=count + 6) if policy == "backoff" else HistogramScaling(edge=0.5, period=count + 6)
     rates = {"lr": Hyperparameter(2.0**-7, True), "b2": Hyperparameter(1 - 2.0 ** -min(count.bit_length(), 12))}
@@ -58,13 +58,13 @@ def accumulating(draw: Draw, precision: str) -> TrainingCase:
 
 
 def wide(draw: Draw, feature: str) -> TrainingCase:
-    """One weight has over 100,000 elements."""
+    """Draw a case in which one weight has over 100,000 elements."""
     program = program_with(draw, [feature], widths=(draw.choice((257, 320)), 391))
     return TrainingCase(program, history_of(draw, program, ["run", "overflow", "reload"]))
 
 
 def with_many_draws(draw: Draw, source: str, feature: str) -> TrainingCase:
-    """Each micro-batch shows a thousand masks or roundings, through every transition, or after 270 runs."""
+    """Observe a thousand masks or roundings in each micro-batch, through every transition or after 270 runs."""
     layers = Layers(draw, "float32")
     x = layers.input([_FRESH_DRAWS])
     if source == "dropout":

@@ -63,7 +63,7 @@ def scaled(draw: Draw, precision: str) -> TrainingCase:
 
 
 def small_gradients(draw: Draw, precision: str) -> TrainingCase:
-    """The gain takes the gradients below float16's range, and the scale brings them back."""
+    """Draw a case whose gain takes the gradients below float16's range, and whose scale brings them back."""
     layers = Layers(draw, precision)
     x = layers.input((draw.integer(1, 3), draw.integer(2, 8)))
     for _ in range(draw.integer(1, 2)):
@@ -77,7 +77,7 @@ def small_gradients(draw: Draw, precision: str) -> TrainingCase:
 
 
 def histogram(draw: Draw) -> TrainingCase:
-    """The scale starts near the edge, so that some gradients reach it and some do not."""
+    """Draw a case whose scale starts near the histogram's edge, so that some gradients reach it and some do not."""
     net = network(draw, draw.choice(HALF_PRECISIONS))
     policy = _histogram_policy(draw, net)
     scale = min(2.0 ** draw.integer(15, 19) * policy.edge, 2.0**14)
@@ -99,12 +99,12 @@ def period(draw: Draw, steps_between: int | None = None) -> TrainingCase:
 
 
 def documented_periods(draw: Draw) -> Iterator[TrainingCase]:
-    """From 10, a period of 1 gives 10, 20, 40, 80, 160, and a period of 2 gives 10, 20, 20, 40, 40."""
+    """Yield cases for period 1, where the scale goes 10, 20, 40, 80, 160, and 2, where it goes 10, 20, 20, 40, 40."""
     return (period(draw, steps_between) for steps_between in (1, 2))
 
 
 def at_limit(draw: Draw, kind: str, end: str) -> TrainingCase:
-    """A scale that the policy pushes against its upper or lower limit."""
+    """Draw a case in which the policy pushes the scale against its upper or lower limit."""
     policy = HistogramScaling() if kind == "histogram" else BackoffScaling(interval=1)
     scale = draw.choice((1.0, 0.75, 0.5)) * (2.0**14 if end == "upper" else 2.0**-12)
     program = automatic(draw, kind, scale, scaling=policy, steps=4)
@@ -124,7 +124,7 @@ def split(draw: Draw, kind: str) -> TrainingCase:
 
 
 def normalised_convolution(draw: Draw, kind: str) -> Iterator[TrainingCase]:
-    """Four runs of one step, each in a new session from the last checkpoint."""
+    """Train a normalised convolution for four runs of one step, each in a new session from the last checkpoint."""
     if kind != "histogram":
         return
     layers = Layers(draw, "float16")

@@ -43,7 +43,7 @@ def in_bfloat16(draw: Draw, scheme: str, algorithm: str) -> TrainingCase:
 
 
 def small_steps(draw: Draw, scheme: str) -> TrainingCase:
-    """Each moves a weight by a fraction of its last bit, which only a plain update may lose."""
+    """Draw steps that each move a weight by a fraction of its last bit, which only a plain update may lose."""
     layers, count = Layers(draw, SCHEMES[scheme]), 1024 if scheme == "stochastic" else draw.choice((17, 64))
     weight = layers.weight(layers.rng.uniform(1, 2, count) * layers.rng.choice([-1, 1], count))
     net = layers.with_loss(layers.identity_loss(layers.activation(layers.input([count]) * weight), mean=False))
@@ -59,7 +59,7 @@ def _require_opset(draw: Draw, needed: int) -> None:
 
 
 def _varied(draw: Draw, case: TrainingCase, extremes: bool = False) -> TrainingCase:
-    """Inputs and gradients change their size from one micro-batch and replica to the next."""
+    """Vary the magnitude of inputs and gradients from one micro-batch and replica to the next."""
     rng, events = draw.rng(), []
     for event in case.history:
         if isinstance(event, Run):
@@ -95,7 +95,7 @@ def delayed_scaling(draw: Draw, aspect: str) -> TrainingCase:
 
 
 def microscaled_training(draw: Draw, recipe: str) -> TrainingCase:
-    """Each of the three summed axes has more than one block in some cases, and a last one that is not whole."""
+    """Draw a microscaled training case. In some, each of the three summed axes has several blocks, the last partial."""
     _require_opset(draw, FORMATS[RECIPES[recipe].format])
     net = regression(draw, "float32", [draw.choice((40, 64, 5)), draw.choice((33, 4)), 2], draw.choice((3, 35)))
     program = watched_program(net, optimizers.optimizer(draw, "sgd"), quantization=RECIPES[recipe])
@@ -103,7 +103,8 @@ def microscaled_training(draw: Draw, recipe: str) -> TrainingCase:
 
 
 def microscaled_pair(draw: Draw, recipe: str) -> GraphCase:
-    """The scales are worked out in the graph or, for an MX format, may be given to ONNX's own blocked operators."""
+    """Quantise and dequantise in blocks.
+    The scales are computed in the graph or, for an MX format, may be given to ONNX's own blocked operators."""
     how, builder, rng = RECIPES[recipe], Builder(draw.opset), draw.rng()
     _require_opset(draw, max(FORMATS[how.format], 21))
     type_, blocks = FLOAT8_E4M3 if how.format == "mxfp8" else FLOAT4, (draw.integer(2, 5), draw.integer(1, 3), 32)

@@ -56,12 +56,13 @@ def four_layers(draw: Draw, precision: str) -> Network:
 
 
 def _same_data(draw: Draw) -> Draw:
-    """The variants of a scenario differ only in how they are compiled."""
+    """Return a fixed source of choices, so that the variants of a scenario differ only in how they are compiled."""
     return Draw.seeded(0, draw.opset)
 
 
 def each_variable_in_turn(draw: Draw, precision: str, outlined: str = "") -> Iterator[TrainingCase]:
-    """The second set of values exposes, in float16 too, a misplaced eps, a dropped decay and a 1% error in lr."""
+    """Yield cases with each hyperparameter variable in turn.
+    The second set of values exposes, in float16 too, a misplaced eps, a dropped decay and a 1% error in lr."""
     if precision == "master":
         return
     net = four_layers(_same_data(draw), precision)
@@ -82,7 +83,8 @@ def overridden(draw: Draw, precision: str, outlined: str = "") -> TrainingCase:
 
 
 def first_layer_overridden(draw: Draw, precision: str, outlined: str = "") -> Iterator[TrainingCase]:
-    """Ten steps with lr halved before step 5, in three mixes of constancy; with equal overrides, then with others."""
+    """Yield ten-step cases with lr halved before step 5, in three mixes of constancy.
+    The first layer's overrides equal the optimizer's own values at first, and then differ."""
     if precision == "master":
         return
     net = four_layers(_same_data(draw), precision)
@@ -119,7 +121,7 @@ def updated(draw: Draw, kind: str, outlined: str = "") -> TrainingCase:
 
 
 def refused(draw: Draw, change: str) -> TrainingCase:
-    """The illegal update also changes lr, which a backend that applies part of it would then use."""
+    """Draw a case with an illegal update. It also changes lr, which a backend that applies part of it would use."""
     net = _any_network(draw)
     algorithm = draw.choice([name for name in ALGORITHMS if change != "decay" or ALGORITHMS[name].kind != "sgd"])
     key, weight = draw.choice(optimizers.keys(algorithm)[1:]), draw.choice(net.weights)

@@ -46,13 +46,13 @@ def types_of(operator: Operator) -> list[ElementType]:
 
 
 def main_type(operator: Operator, opset: int | None = None) -> ElementType:
-    """It gets most cases, since attributes and shapes mostly take the same path through a compiler in every type."""
+    """Return the type that gets most cases, since a compiler mostly treats attributes and shapes alike in all types."""
     known = ((type_, opsets_with(operator, type_)) for type_ in (FLOAT32, *ALL_TYPES))
     return next(type_ for type_, opsets in known if opsets and (opset is None or opsets[0] <= opset))
 
 
 def opsets_for(draw: Draw, operator: Operator, type_: ElementType) -> list[int]:
-    """Those that the backend has, with the one nearest to the usual first."""
+    """List the backend's opsets that have the operator in this type, with the one nearest to the usual first."""
     known = opsets_with(operator, type_)
     if known[0] > draw.opset:
         raise Unsupported(f"{operator.name} on {type_} needs opset {known[0]}, and the backend ends at {draw.opset}")
@@ -138,7 +138,7 @@ class _Drawn:
 
 
 def node(draw: Draw, operator: Operator, type_: ElementType) -> GraphCase:
-    """One node, which runs again on other values. Now and then it gets another shape, and then the first again."""
+    """Draw one node, which runs again on other values. Now and then it gets another shape, and then the first again."""
     drawn, graph, inputs = _first_node(draw, operator, type_)
     if not graph.inputs:
         return GraphCase(graph.to_model(), inputs)
@@ -167,7 +167,7 @@ def _first_node(draw: Draw, operator: Operator, type_: ElementType) -> tuple[_Dr
 
 
 def _in_another_shape(drawn: _Drawn, graph: Graph, first: Arrays) -> tuple[Graph, list[Arrays]]:
-    """The graph to declare and its first runs, which most often are just what was given."""
+    """Return the graph to declare and its first runs, now and then with a second shape, but most often as given."""
     draw, shapes = drawn.draw, [drawn.shape]
     if not draw.boolean(0.3):
         return graph, [first]
@@ -187,7 +187,7 @@ def _contents(arrays: Arrays) -> object:
 
 
 def _form(graph: Graph) -> object:
-    """All but the types and shapes of its inputs and outputs."""
+    """Return a graph's contents for comparison, without the types and shapes of its inputs and outputs."""
     attributes = [{key: _comparable(value) for key, value in node.attributes.items()} for node in graph.nodes]
     constants = {name: (array.dtype, array.shape, array.tobytes()) for name, array in graph.constants.items()}
     return [(node.op, node.inputs, node.outputs) for node in graph.nodes], attributes, constants
@@ -204,7 +204,7 @@ def _is_same(first: Graph, second: Graph) -> bool:
 
 
 def _is_wasted(draw: Draw, operator: Operator, graph: Graph, inputs: Arrays) -> bool:
-    """Whether many bounds are loose, as they soon are in 16 bits, or where a float becomes an integer.
+    """Tell whether many bounds are loose, as they soon are in 16 bits, or where a float becomes an integer.
 
     Now and then a few may be: a long sum with few results is what shows a backend that sums in less than it declares.
     """
@@ -216,7 +216,7 @@ def _is_wasted(draw: Draw, operator: Operator, graph: Graph, inputs: Arrays) -> 
 
 
 def evidence_of(graph: Graph, inputs: Arrays) -> Evidence:
-    """What a case shows about a backend that declares nothing."""
+    """Return what a case shows about a backend that declares nothing."""
     bounds = Bounder(Numerics()).graph(graph, points(inputs))
     return shown_by(bounds, graph.outputs)
 
@@ -227,7 +227,7 @@ def _one_axis_longer(draw: Draw, shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _in_either_shape(first: Graph, second: Graph) -> Graph | None:
-    """One graph for both, with symbolic dimensions, if they differ in nothing but the lengths of axes."""
+    """Return one graph for both, with symbolic dimensions, or None if they differ in more than the lengths of axes."""
 
     def ranks(graph: Graph) -> object:
         return {name: (type_, len(shape or ())) for name, (type_, shape) in {**graph.inputs, **graph.outputs}.items()}

@@ -83,7 +83,7 @@ def how_shown(mutation: Mutation, case: BoundedCase) -> Shown:
 
 
 def option_cases(draw: Draw, operator: Operator, type_: ElementType) -> Iterator[BoundedCase]:
-    """The written-out corners of this type, and drawn nodes that show the rest: each type has its own kernel.
+    """Yield this type's written-out corners, and drawn nodes for the other options: each type has its own kernel.
 
     A layer that is spelled out in hundreds of nodes takes far longer to bound, so only its main type is searched.
     """

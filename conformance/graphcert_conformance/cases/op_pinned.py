@@ -54,7 +54,7 @@ class _Plain(SingleNode):
 def _plain(
     draw: Draw, operator: Operator, type_: ElementType, style: Style, wanted: Callable[[Evidence], bool]
 ) -> GraphCase:
-    """The first that shows what is wanted, or else the last that was tried."""
+    """Draw plain nodes, and return the first that shows what is `wanted`, or else the last that was tried."""
     opset, timid, attempts = opsets_for(draw, operator, type_)[0], _SimpleDraw(draw.integer, draw.opset), count()
     while True:
         site = _Plain(timid, opset, style, type_)
@@ -65,12 +65,12 @@ def _plain(
 
 
 def can_be_exact(operator: Operator, type_: ElementType) -> bool:
-    """Whether the operator rounds, but need not on suitable values."""
+    """Tell whether the operator rounds, but need not on suitable values."""
     return type_.is_float and Trait.SUMS_PRODUCTS in operator.traits
 
 
 def pinned(draw: Draw, operator: Operator, type_: ElementType) -> Iterator[GraphCase]:
-    """A plain node, and where there are both kinds, one with exact results and one with rounded ones."""
+    """Yield a plain node or, where there are both kinds, one with exact results and one with rounded ones."""
     plain = partial(_plain, draw, operator, type_)
     if can_be_exact(operator, type_):
         yield plain(Style.EXACT, lambda shown: shown.exact == shown.elements > 0)

@@ -52,7 +52,7 @@ def recomputed(draw: Draw, how: str) -> TrainingCase:
 
 
 def _with_first(draw: Draw, layer: str) -> Network:
-    """The layer comes early, where it is sure to be recomputed."""
+    """Build a network in which the layer comes early, where it is sure to be recomputed."""
     layers = Layers(draw, any_precision(draw))
     x = layers.matmul(layers.input((draw.integer(4, 6), draw.integer(1, 4))), draw.integer(2, 4))
     x = layers.dropout(x, 0.5) if layer == "dropout" else layers.batch_norm(x, 0.5)
@@ -80,7 +80,7 @@ def everything_at_once(draw: Draw) -> TrainingCase:
 def _through_bytes(
     draw: Draw, byte: ElementType, precision: str, size: int, reaches_first: bool, **options: Any
 ) -> TrainingCase:
-    """Stage 0 casts, multiplies and casts back; stage 1 casts and takes the root; stage 2 multiplies."""
+    """Build three stages: 0 casts bytes, multiplies and casts back; 1 casts and takes the root; 2 multiplies."""
     layers = Layers(draw, precision)
     ends: list[Tensor] = []
     x = layers.builder.input("x", np.ones(size, byte.dtype))
@@ -109,7 +109,7 @@ def bytes_in_stages(draw: Draw, byte: ElementType) -> TrainingCase:
 
 
 def three_stages_on_two_devices(draw: Draw, byte: ElementType) -> Iterator[TrainingCase]:
-    """Once so that no gradient reaches stage 0, and once so that one does and its 8-bit input must be stashed."""
+    """Yield a case where no gradient reaches stage 0, and one where one does and its 8-bit input must be stashed."""
     for reaches_first in (False, True):
         yield _through_bytes(
             draw, byte, "float16", 16, reaches_first, devices=[0, 1, 0], accumulation=5, recomputation=True

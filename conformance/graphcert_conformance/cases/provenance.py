@@ -23,7 +23,7 @@ def compiled(draw: Draw, form: str = PIPELINED) -> TrainingCase:
 
 
 def three_mixes_of_constancy(draw: Draw, form: str) -> Iterator[TrainingCase]:
-    """Eight weights each, which makes 24 update records under parents named `adaptive`."""
+    """Yield three programs of eight weights each, which makes 24 update records under parents named `adaptive`."""
     if form in (PLAIN, OUTLINED):
         sessions = mixed_mode.first_layer_overridden(draw, "float32", mixed_mode.OUTLINED if form == OUTLINED else "")
         yield from (TrainingCase(case.program, []) for case in islice(sessions, 3))

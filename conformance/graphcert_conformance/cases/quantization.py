@@ -46,7 +46,7 @@ class _Quantizer:
         return store((steps - zero) * scale, self.real)
 
     def drawn_reals(self) -> Array:
-        """Ties, values between steps, and values just and far beyond the range."""
+        """Draw ties, values between steps, and values just and far beyond the range."""
         stored, rng, shape = self.stored, self.rng, self.shape
         steps = rng.integers(stored.lowest - 4, stored.highest + 5, shape) + rng.choice([0, 0.5, 0.5, 0.25, 0.7], shape)
         far = rng.choice([-1, 1], shape) * np.exp2(rng.uniform(stored.bits, 40, shape))

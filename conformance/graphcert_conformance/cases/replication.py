@@ -38,7 +38,7 @@ def accumulated(draw: Draw, reduction: str) -> TrainingCase:
 
 
 def per_sample(draw: Draw, reduction: str) -> TrainingCase:
-    """The loss is reduced over samples as the gradients are over micro-batches, and fits any batch size."""
+    """Draw a case that fits any batch size, whose loss is reduced over samples as gradients are over micro-batches."""
     layers = Layers(draw, any_precision(draw))
     x = layers.input((draw.integer(1, 3), draw.integer(1, 6)))
     for _ in range(draw.integer(1, 2)):
@@ -49,7 +49,7 @@ def per_sample(draw: Draw, reduction: str) -> TrainingCase:
 
 
 def as_one_batch(case: TrainingCase) -> TrainingCase:
-    """All micro-batches of a step, end to end, as one."""
+    """Return the case with all micro-batches of a step joined, end to end, into one."""
     program, graph = case.program, Graph.from_model(case.program.model)
 
     def joined(values: Array) -> Array:
@@ -72,7 +72,7 @@ def input_gradient(draw: Draw) -> TrainingCase:
 
 
 def l1_of_the_input(draw: Draw) -> Iterator[TrainingCase]:
-    """The gradient is 0.1 / 16 * sign(x) * ls. A bias of 0 is trained, so `input-gradients` is not needed."""
+    """Yield cases with gradient 0.1 / 16 * sign(x) * ls. They train a bias of 0, so need no `input-gradients`."""
     for then_identity, scale in product((False, True), (Hyperparameter(1), Hyperparameter(2.5, variable=True))):
         layers = Layers(draw, "float32")
         loss = layers.l1_loss(layers.input((4, 4)) + layers.weight(np.zeros(4), "b"), 0.1)
@@ -83,7 +83,7 @@ def l1_of_the_input(draw: Draw) -> Iterator[TrainingCase]:
 
 
 def automatic_scaling(draw: Draw, kind: str) -> TrainingCase:
-    """Gradients that overflow, or that are large, on one replica only."""
+    """Draw a case whose gradients overflow, or are large, on one replica only."""
     program = loss_scaling.automatic(draw, kind, 256.0, **_replicas(draw) | {"steps": 3})
     return TrainingCase(
         program, loss_scaling.with_overflows(draw, programs.history(draw, program, 1), 0.2, draw.integer(0, 1))
@@ -91,7 +91,7 @@ def automatic_scaling(draw: Draw, kind: str) -> TrainingCase:
 
 
 def random_replicas(draw: Draw, source: str) -> TrainingCase:
-    """Every replica gets the same inputs, so only its random bits can make it differ."""
+    """Draw a case in which every replica gets the same inputs, so only its random bits can make it differ."""
     replicas = draw.integer(2, 3)
     return rng.masks(draw, 1024, replicas) if source == rng.DROPOUT else rng.roundings(draw, 4096, replicas=replicas)
 
@@ -104,7 +104,7 @@ def rounded_weights(draw: Draw, between: str = "nothing") -> TrainingCase:
 
 
 def observed(draw: Draw, kind: str) -> TrainingCase:
-    """Some of each kind of tensor are observed in this way. The rest stay as they are, to keep bounds tight."""
+    """Observe some of each kind of tensor in this way. The rest stay as they are, to keep bounds tight."""
     net = network(draw, "float32", per_sample=True)
     period = draw.integer(2, 3) if kind == "every" else 1
     options = _replicas(draw) | {"accumulation": 2, "steps": period * draw.integer(1, 2) if kind == "every" else 2}

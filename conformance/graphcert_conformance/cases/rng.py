@@ -38,7 +38,7 @@ def _seeded(draw: Draw, program: Program, runs: int, between: str = "nothing") -
 
 
 def random_training(draw: Draw, source: str, between: str = "nothing") -> TrainingCase:
-    """A network whose randomness comes from dropout, from stochastic rounding, or from both."""
+    """Train a network whose randomness comes from dropout, from stochastic rounding, or from both."""
     net = network(
         draw, any_precision(draw, PRECISIONS if source == DROPOUT else PRECISIONS[1:]), dropout=source != ROUNDING
     )
@@ -64,7 +64,7 @@ def dropout_then_product(draw: Draw, source: str) -> Iterator[TrainingCase]:
 
 
 def rounded_normalisation(draw: Draw, source: str) -> Iterator[TrainingCase]:
-    """Stochastic rounding is the only use of the seed."""
+    """Yield a batch norm case in which stochastic rounding is the only use of the seed."""
     if source == ROUNDING:
         layers = Layers(draw, "float16")
         net = layers.with_loss(layers.l1_loss(layers.batch_norm(layers.input((4, 3, 2, 2))), 0.5))
@@ -77,7 +77,7 @@ def dropout_training(draw: Draw, precision: str) -> TrainingCase:
 
 
 def masks(draw: Draw, size: int = 2048, replicas: int = 1) -> TrainingCase:
-    """Two or three Dropout nodes, side by side on one input or one after another."""
+    """Draw two or three Dropout nodes, side by side on one input or one after another."""
     layers = Layers(draw, any_precision(draw, PRECISIONS[:2]))
     x = layers.input((draw.integer(1, 2), size + draw.integer(0, 7)))
     ratio = draw.choice((0.5, 0.25, 0.4, 0.75))
@@ -93,7 +93,7 @@ def _rounding_program(layers: Layers, *results: Tensor, **options: int) -> Progr
 
 
 def roundings(draw: Draw, size: int = _PROBE_SIZE, exact: bool = False, replicas: int = 1) -> TrainingCase:
-    """Two nodes that round their results to float16, each fed with the same values in every step."""
+    """Draw two nodes that round their results to float16, each fed with the same values in every step."""
     layers, kind = Layers(draw, "float16"), draw.choice(("Add", "Cast", "Mul"))
     rng = layers.rng
     base = store(rng.choice([-1, 1], size) * np.exp2(rng.uniform(-4, 8, size)), FLOAT16).astype(np.float64)
@@ -129,7 +129,7 @@ def one_plus_a_little(draw: Draw) -> Iterator[TrainingCase]:
 
 
 def small_updates(draw: Draw) -> TrainingCase:
-    """Plain SGD with updates of under one float16 step, which rounding to nearest would mostly lose."""
+    """Train by plain SGD with updates of under one float16 step, which rounding to nearest would mostly lose."""
     layers = Layers(draw, "float16")
     start = layers.rng.choice([-1, 1], _PROBE_SIZE // 2) * layers.rng.uniform(1, 2, _PROBE_SIZE // 2)
     x = layers.input(start.shape)
@@ -142,7 +142,7 @@ def small_updates(draw: Draw) -> TrainingCase:
 
 
 def _random_nodes(draw: Draw, op: str, seeds: list[int | None], size: int, even_chances: bool = False) -> GraphCase:
-    """One node for each seed, alike in all else. Each result is also used by another node."""
+    """Build one node for each seed, alike in all else. Each result is also used by another node."""
     builder, type_ = Builder(draw.opset), draw.type((FLOAT32, FLOAT32, FLOAT16, FLOAT64))
     shape = [draw.integer(1, 2), size + draw.integer(0, 7)]
     centre, width = draw.choice((0.0, -3.0, 10.0)), draw.choice((1.0, 0.5, 4.0))
@@ -179,7 +179,7 @@ def random_node(draw: Draw, op: str) -> GraphCase:
 
 
 def every_option(draw: Draw, op: str) -> Iterator[GraphCase]:
-    """One node in which no attribute or optional input has its default."""
+    """Yield one node in which no attribute or optional input has its default."""
     builder, shape = Builder(draw.opset), [4 * _PROBE_SIZE]
     x = builder.input("x", np.full(shape, 0.25, np.float32))
     if op == "Dropout":

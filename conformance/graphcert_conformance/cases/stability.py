@@ -15,7 +15,7 @@ from graphcert.tensors.types import ElementType
 
 
 def large_exponents(draw: Draw, op: str, type_: ElementType) -> GraphCase:
-    """One row is beyond the range of the exponential in the type itself, and one beyond that in float64."""
+    """Draw a node with one row whose exponential overflows in the type itself, and one where it does in float64."""
     rng, length = draw.rng(), draw.integer(2, 40)
     peaks = np.array([[math.log(type_.highest) + 4], [1000.0], [-1000.0], [0.0]])
     x = Builder(draw.opset).input("x", store(peaks + rng.uniform(0, 8, (4, length)), type_))
@@ -23,7 +23,7 @@ def large_exponents(draw: Draw, op: str, type_: ElementType) -> GraphCase:
 
 
 def large_mean(draw: Draw, op: str, type_: ElementType) -> GraphCase:
-    """A deviation of 1, under a mean whose square leaves float32 no digit for it."""
+    """Draw a norm of values with a deviation of 1, under a mean whose square leaves float32 no digit for it."""
     builder, shape = Builder(draw.opset), (2, 2, draw.choice((8, 4, 16, 5)))
     x = builder.input("x", store(draw.choice((4096, 8192, -6000)) + draw.rng().standard_normal(shape), type_))
     ones = np.ones(shape[-1] if op == "LayerNormalization" else shape[1], type_.dtype)
@@ -33,7 +33,7 @@ def large_mean(draw: Draw, op: str, type_: ElementType) -> GraphCase:
 
 
 def long_sum(draw: Draw, op: str, type_: ElementType) -> GraphCase:
-    """So many positive terms that a running sum in the type itself stops growing."""
+    """Draw a sum of so many positive terms that a running sum in the type itself stops growing."""
     builder, length = Builder(draw.opset), draw.choice((16384, 8191, 20000))
     x = builder.input("x", store(draw.rng().uniform(0.5, 1.5, (2, length)), type_))
     if op == "MatMul":
@@ -42,7 +42,7 @@ def long_sum(draw: Draw, op: str, type_: ElementType) -> GraphCase:
 
 
 def long_transform(draw: Draw, op: str, type_: ElementType) -> GraphCase:
-    """Of a length for which an FFT has no small factors to go by, or only some."""
+    """Draw a long transform, mostly of a length for which an FFT has no small factors to go by, or only some."""
     length = draw.choice((1000, 1009, 1024, 1500, 2001))
     x = Builder(draw.opset).input("x", store(draw.rng().standard_normal((1, length, 1)), type_))
     return graph_case(x.op(op) if op == "DFT" else x.op(op, np.array(1), None, np.array(length)))
@@ -65,7 +65,7 @@ def _missed_in_float32(rounding: str, divides: bool) -> list[tuple[int, int]]:
 
 
 def exact_ties(draw: Draw, op: str, type_: ElementType) -> GraphCase:
-    """Few pairs of lengths have a tie that rounding moves, so they are searched for."""
+    """Draw a Resize with a tie that rounding moves. Few pairs of lengths have one, so they are searched for."""
     rounding = draw.choice(("round_prefer_ceil", "round_prefer_floor", "floor", "ceil"))
     old, new = draw.choice(_missed_in_float32(rounding, draw.boolean()))
     x = Builder(draw.opset).input("x", np.arange(old, dtype=type_.dtype).reshape(1, 1, 1, -1))

@@ -19,7 +19,7 @@ FACTORS = {"alpha": (0.5, 2.0, -1.0, 1.0, 0.0), "beta": (0.5, 2.0, 1.0, 0.0), "e
 
 
 def with_defaults_written(original: ValidGraph) -> ValidGraph:
-    """The same graph as most exporters write it. A rewrite may look for an attribute, and give up without it."""
+    """Write out default attributes, as most exporters do. A rewrite may give up when an attribute is missing."""
 
     def written(node: Node) -> Node:
         defaults = {
@@ -38,7 +38,7 @@ def with_defaults_written(original: ValidGraph) -> ValidGraph:
 
 
 def with_other_attribute(draw: Draw, node: Node, rank: int) -> Node:
-    """`rank` is that of its first operand. Raises `InvalidGraph` if it has no attribute that can be changed blindly."""
+    """Change one attribute blindly, or raise `InvalidGraph` if none allows it. `rank` is the first operand's."""
     any_sign = has_trait(node.op, Trait.SIGNED_FACTORS)
     options: dict[str, Sequence[Any]] = {
         key: [value for value in values if any_sign or value > 0] for key, values in FACTORS.items()

@@ -43,7 +43,7 @@ class Limits:
 
 
 def composed(steps: Sequence[Step], first: TensorType, style: Style, limits: Limits) -> ValidGraph | None:
-    """The graph of those steps that give a defined, tightly bounded node. Where they can, inputs are like `first`."""
+    """Build a graph from the steps that give a defined, tightly bounded node. Inputs are like `first` if possible."""
     composer = _Composer(first, style, limits)
     with np.errstate(all="ignore"):
         for step in steps:
@@ -64,7 +64,7 @@ class _Composer(GraphGenerator):
         self._shape, self._limits = first.zeros().shape, limits
 
     def types(self, position: int | None) -> Sequence[ElementType]:
-        """Another type than the caller's only where the operator has no choice, as for the result of a comparison."""
+        """Return the caller's types, or others where the operator has no choice, as for a comparison's result."""
         return schema.allowed_types(self.op, self.opset, position, self._limits.types) or super().types(position)
 
     def take(self, step: Step) -> None:
@@ -81,7 +81,7 @@ class _Composer(GraphGenerator):
                 return
 
     def _operand(self, step: Step) -> Tensor:
-        """An earlier result where one fits, and otherwise a new input."""
+        """Return an earlier result that fits the step's operator, or else a new input."""
         operator, subject = step.operator, step.operator.subject
         if fitting := [x for x in reversed(self.made) if x.type in self._limits.types and self.accepts(operator, x)]:
             return fitting[step.back % len(fitting)]

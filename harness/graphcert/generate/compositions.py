@@ -32,7 +32,7 @@ MOST_NODES = 30
 def single_node(
     draw: Draw, operator: Operator, type_: ElementType, tight_share: float = TIGHT_SHARE
 ) -> ValidGraph | None:
-    """In any version of the operator, and often on an empty tensor."""
+    """Draw a graph of one node, in any version of the operator, and often on an empty tensor."""
     opsets = [each for each in schema.versions(operator.name) if each <= draw.opset and type_ in operator.types(each)]
 
     def attempt() -> ValidGraph:
@@ -47,7 +47,7 @@ def single_node(
 
 
 def pair(draw: Draw, first: Operator, second: Operator) -> ValidGraph | None:
-    """The second operator on a result of the first."""
+    """Draw a graph in which the second operator reads a result of the first."""
 
     def attempt() -> ValidGraph:
         g = GraphGenerator(draw)
@@ -67,7 +67,7 @@ def pair(draw: Draw, first: Operator, second: Operator) -> ValidGraph | None:
 
 
 def idiom(draw: Draw, name: str, misses: int, tight_share: float = TIGHT_SHARE) -> ValidGraph | None:
-    """With no misses it is in float32, as written. Otherwise its type may differ, and it is edited that often."""
+    """Draw an idiom with `misses` edits, perhaps of its type too. With no misses it is in float32, as written."""
 
     def attempt() -> ValidGraph:
         g = GraphGenerator(draw, None if misses else FLOAT32)
@@ -81,7 +81,7 @@ def idiom(draw: Draw, name: str, misses: int, tight_share: float = TIGHT_SHARE) 
 
 
 def free_graph(draw: Draw, least: int = 2, most: int = MOST_NODES) -> ValidGraph | None:
-    """Grown node by node, with shared values, twins, computed shapes, and intermediates that are also outputs."""
+    """Grow a graph node by node, with shared values, twins, computed shapes, and intermediates that are outputs."""
 
     def attempt() -> ValidGraph:
         g, wanted = GraphGenerator(draw, FLOAT32 if draw.boolean(0.6) else None), draw.integer(least, most)

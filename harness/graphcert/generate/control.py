@@ -86,7 +86,7 @@ def _layers(draw: Draw) -> ValidGraph:
 
 
 def _steered_again(draw: Draw, graph: ValidGraph) -> ValidGraph:
-    """The compiled model runs again with each condition or trip count that is fed changed, and then as at first."""
+    """Add a run for each fed condition or trip count, with that input changed, and then repeat the first run."""
     inputs = graph.case.inputs
     steering = {name: x for name, x in inputs.items() if x.dtype != FLOAT32.dtype}
     changed = [
@@ -97,7 +97,7 @@ def _steered_again(draw: Draw, graph: ValidGraph) -> ValidGraph:
 
 
 def _calls(draw: Draw) -> ValidGraph:
-    """One function is called with several shapes. Each call gives some attributes, and leaves the rest to defaults."""
+    """Build calls to one function with several shapes. Each gives some attributes and leaves the rest to defaults."""
     factors, default_axis = draw.shuffled(_FACTORS), draw.integer(0, 1)
     inputs, outputs, calls = {}, [], []
     for at, size in enumerate(draw.choice((2, 2, 3)) for _ in range(draw.integer(2, 3))):

@@ -40,7 +40,7 @@ def _with_nodes(original: ValidGraph, edit: Callable[[Node], Node]) -> ValidGrap
 
 
 def omitted_outputs(draw: Draw) -> ValidGraph:
-    """An optional output has the empty name, though a later one may be there."""
+    """Draw a node in which an optional output has the empty name, though a later output may be there."""
 
     def edit(node: Node) -> Node:
         optional = [at for at in schema.optional_outputs(node.op, node.opset) if at < len(node.outputs) > 1]
@@ -55,7 +55,7 @@ def omitted_outputs(draw: Draw) -> ValidGraph:
 
 
 def empty_inputs(draw: Draw) -> ValidGraph:
-    """Absent inputs at the end are written out, with the empty name."""
+    """Draw a node whose absent inputs at the end are written out, with the empty name."""
 
     def edit(node: Node) -> Node:
         missing = max(schema.optional_inputs(node.op, node.opset).values(), default=0) + 1 - len(node.inputs)
@@ -65,7 +65,7 @@ def empty_inputs(draw: Draw) -> ValidGraph:
 
 
 def typed_zero_point(draw: Draw) -> ValidGraph:
-    """A quantised pattern in which `output_dtype` repeats the type of each zero point."""
+    """Draw a quantised pattern in which `output_dtype` repeats the type of each zero point."""
     name = draw.choice([each for each in IDIOMS if "quant" in each])
     original = _required(compositions.idiom(draw, name, misses=0))
     opset = min(draw.opset, DEFAULT_OPSET)
@@ -81,7 +81,7 @@ def typed_zero_point(draw: Draw) -> ValidGraph:
 
 
 def large_window(draw: Draw) -> ValidGraph:
-    """It is wider than the image, and fits only by padding or by `ceil_mode`."""
+    """Draw a node whose window is wider than the image, and fits only by padding or by `ceil_mode`."""
     g, op = GraphGenerator(draw, FLOAT32), draw.choice(("MaxPool", "AveragePool", "Conv", "LpPool"))
     x, way = g.fed((1, g.size(), draw.integer(1, 4), draw.integer(1, 4))), draw.integer(0, 2 - (op == "Conv"))
     kernel = [size + draw.integer(1 - at, 2) for at, size in enumerate(x.shape[2:])]

@@ -37,7 +37,7 @@ class Draft:
         return self.draw.choice(listed)
 
     def uses(self, wanted: Callable[[Node, int, str], object]) -> list[tuple[int, int, str]]:
-        """The index of the node, the position and the name of each operand that is wanted."""
+        """List the node's index, the position and the name of each operand that is `wanted`."""
         return [
             (index, position, name)
             for index, node in enumerate(self.nodes)

@@ -81,8 +81,11 @@ class GraphGenerator(Site):
         return super().operand(type_, shape, domain)
 
     def fresh(self, type_: t.ElementType, shape: Sequence[int], domain: Domain, fed: bool) -> Tensor:
-        """Special values are only fed, and are zeros, infinities and NaN. At the ends of a float's range, and with
-        infinite weights, it depends on the grouping whether a result overflows, and compilers are free to regroup."""
+        """Make a new tensor. Special values are only fed, and are zeros, infinities and NaN.
+
+        At the ends of a float's range, and with infinite weights, it depends on the grouping whether a result
+        overflows, and compilers are free to regroup.
+        """
         is_plain = self.style is Style.SPECIAL and type_.is_float and not fed
         values = domain.values(self.rng(), type_, shape, Style.ORDINARY if is_plain else self.style)
         if self.style is Style.SPECIAL and type_.is_float:
@@ -98,13 +101,13 @@ class GraphGenerator(Site):
         return (1,) * self.draw.integer(0, len(shape) + 1) if self.draw.boolean(0.3) else super().compatible(shape)
 
     def grow(self, operator: Operator, x: Tensor) -> list[Tensor]:
-        """The results of a drawn node on `x`; none, and no node, unless they are defined and have tight bounds."""
+        """Add a drawn node on `x` and return its results. Add nothing unless they are defined, with tight bounds."""
         first = len(self.builder.nodes)
         results = (self.apply(operator, x) if self.accepts(operator, x) else None) or []
         return results if self.keep(first, results) else []
 
     def keep(self, first: int, results: Sequence[Tensor]) -> bool:
-        """Take back the nodes from `first` on, unless their results are worth judging."""
+        """Tell whether the results are worth judging. If they are not, take back the nodes from `first` on."""
         try:
             is_worthwhile = bool(results) and all(self._is_worthwhile(result) for result in results)
         except (CannotJudge, InvalidGraph):
@@ -136,7 +139,7 @@ class GraphGenerator(Site):
         return tuple(self.size() for _ in range(self.draw.integer(least_rank, most_rank)))
 
     def fed(self, shape: Sequence[int] | None = None, domain: Domain = ANY) -> Tensor:
-        """An input of the graph, or now and then a node's result, since some rewrites leave inputs alone."""
+        """Return a new input, or now and then a node's result on one, since some rewrites leave inputs alone."""
         x = self.fresh(self.type, self.shape() if shape is None else shape, domain, fed=True)
         return x.op("Neg" if domain is ANY and self.type.lowest else "Abs") if self.draw.boolean(0.15) else x
 
@@ -150,7 +153,7 @@ class GraphGenerator(Site):
         return self.place(filled((), self.draw.choice(options or FOLDABLE_NUMBERS), self.type), fed=False)
 
     def one_of(self, x: Tensor, *names: str) -> Tensor:
-        """A drawn node of one of these operators on `x`; with no names, of any, but mostly a common one."""
+        """Apply one of the named operators to `x`. With no names, apply any, but mostly a common one."""
         names = names or (COMMON_OPERATORS if self.draw.boolean(0.6) else MIXED_OPERATORS)
         for _ in range(8):
             operator = OPERATORS[self.draw.choice(names)]
@@ -159,7 +162,7 @@ class GraphGenerator(Site):
         raise InvalidGraph("no operator takes this tensor")
 
     def twin(self, node: Node, rank: int | None = None) -> list[Tensor]:
-        """The node again, most often with one attribute changed. `rank` is by default that of its first operand."""
+        """Add the node again, most often with one attribute changed. `rank` defaults to its first operand's."""
         if not node.inputs:
             raise InvalidGraph("a twin shares its operands, and this node has none")
         twin = replace(node, outputs=tuple(self.builder.fresh_name() for _ in node.outputs))
@@ -167,14 +170,14 @@ class GraphGenerator(Site):
         return self.builder.add(with_other_attribute(self.draw, twin, rank) if self.draw.boolean(0.8) else twin)
 
     def one_form(self, *forms: Callable[[], T]) -> T:
-        """Only the chosen one is built, since the others may not suit the type or the opset."""
+        """Choose one form and build only that one, since the others may not suit the type or the opset."""
         return self.draw.choice(forms)()
 
     def commuted(self, op: str, a: Tensor, b: Tensor) -> Tensor:
         return b.op(op, a) if self.draw.boolean() else a.op(op, b)
 
     def with_axes(self, op: str, x: Tensor, axes: Sequence[int], **attributes: Any) -> Tensor:
-        """Axes are an attribute in old opsets, and an input in new ones."""
+        """Apply an operator whose axes are an attribute in old opsets, and an input in new ones."""
         if schema.has_attribute(op, self.opset, "axes"):
             return x.op(op, axes=list(axes), **attributes)
         return x.op(op, int64s(axes), **attributes)
@@ -182,5 +185,5 @@ class GraphGenerator(Site):
 
 @np.errstate(all="ignore")
 def filled(shape: Sequence[int], number: float, type_: t.ElementType) -> Array:
-    """As near to the number as the type comes."""
+    """Return an array filled with the value of the type that is nearest to the number."""
     return store(np.full(tuple(shape), number if type_.is_float else max(round(number), type_.lowest)), type_)

@@ -14,7 +14,7 @@ from graphcert.tensors.draw import Draw
 
 
 def operand(builder: Builder, name: str, values: Array, constant: bool) -> Tensor:
-    """A constant goes through the compiler's folding, and a fed operand through its kernels."""
+    """Add a constant, which goes through the compiler's folding, or an input, which goes through its kernels."""
     return builder.constant(values, name) if constant else builder.input(name, values)
 
 

@@ -32,7 +32,7 @@ _ONLY_IN = {"histogram": ("float16", "master"), "rounding": ("float16", "master"
 
 
 def precisions_for(features: Collection[str]) -> list[str]:
-    """Those in which a program can have all these. A precision among them leaves only itself."""
+    """List the precisions in which a program can have all these features. If they name one, no other is listed."""
     named = [each for each in features if each in PRECISIONS]
     if len(named) > 1 or {"histogram", "backoff"} <= set(features):
         return []
@@ -43,7 +43,8 @@ PAIRS = [pair for pair in combinations((*FEATURES, *PRECISIONS), 2) if precision
 
 
 def program_with(draw: Draw, features: Collection[str], widths: Sequence[int] = (), **options: Any) -> Program:
-    """It always has a policy of loss scaling, since nothing else outlives an overflow. By default that is backoff."""
+    """Draw a program with these features.
+    It always has a policy of loss scaling, by default backoff, since nothing else survives an overflow."""
     usual = [name for name in precisions_for(features) if name in TYPES_BY_PRECISION or name in features]
     precision = draw.choice(
         [name for name in usual[:3] if draw.has_type(TYPES_BY_PRECISION[PRECISIONS[name]][0])] or usual
@@ -78,7 +79,7 @@ def program_with(draw: Draw, features: Collection[str], widths: Sequence[int] = 
 
 
 def clip_groups(draw: Draw, net: Network) -> tuple[ClipNorm, ...]:
-    """Limits around the usual norm, so that some steps are clipped and some are not."""
+    """Draw clipping groups with limits around the usual norm, so that some steps are clipped and some are not."""
     members = draw.shuffled(net.weights)
     ways: list[list[list[str]]] = [[[]], [members[:-1], members[-1:]], [members[:1]]]
     groups = draw.choice(ways)
@@ -94,7 +95,7 @@ def quantization(draw: Draw, precision: str) -> Float8Scaling | Microscaling | N
 
 
 class Events:
-    """Makes each kind of event for one session, whose optimizer and length of runs it follows."""
+    """A maker of each kind of event for one session. It follows the session's optimizer and length of runs."""
 
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -120,13 +121,13 @@ class Events:
 
 
 def history_of(draw: Draw, program: Program, kinds: Iterable[str]) -> list[Event]:
-    """With a last run and a checkpoint, which show what the last event did."""
+    """Make events of these kinds, and then a run and a checkpoint, which show what the last event did."""
     events, rng = Events(program), draw.rng()
     return [events.make(draw, kind, rng) for kind in (*kinds, "run", "checkpoint")]
 
 
 def every_transition(draw: Draw) -> Iterator[str]:
-    """An order in which each kind follows each once: an Eulerian circuit, by Hierholzer's method."""
+    """Yield event kinds so that each follows each once: an Eulerian circuit, by Hierholzer's method."""
     unused, path = {kind: draw.shuffled(EVENTS) for kind in EVENTS}, [draw.choice(EVENTS)]
     while path:
         if unused[path[-1]]:

@@ -57,7 +57,7 @@ class _Continuation(GraphGenerator):
 
 
 def mutant(draw: Draw, original: ValidGraph) -> ValidGraph | None:
-    """With one to four edits, and now and then a further idiom or operator."""
+    """Return the graph with one to four edits, and now and then a further idiom or operator."""
 
     def attempt() -> ValidGraph:
         graph = _continued(draw, original, _any_idiom(draw)) if draw.boolean(0.2) else original
@@ -70,7 +70,7 @@ def mutant(draw: Draw, original: ValidGraph) -> ValidGraph | None:
 
 
 def stacked(draw: Draw, name: str) -> ValidGraph | None:
-    """An idiom with up to four edits."""
+    """Draw an idiom with up to four edits."""
 
     def attempt() -> ValidGraph:
         graph = _idiom(draw, name)
@@ -80,7 +80,7 @@ def stacked(draw: Draw, name: str) -> ValidGraph | None:
 
 
 def chained(draw: Draw, name: str) -> ValidGraph | None:
-    """An idiom, and a second one that reads its result or one of its inner tensors."""
+    """Draw an idiom, and a second one that reads its result or one of its inner tensors."""
 
     def attempt() -> ValidGraph:
         graph = _continued(draw, _idiom(draw, name), draw.choice(list(HUNTED_IDIOMS.values())))
@@ -111,7 +111,7 @@ def _edited(draw: Draw, graph: ValidGraph, count: int) -> ValidGraph:
 
 
 def _continued(draw: Draw, first: ValidGraph, idiom: Idiom) -> ValidGraph:
-    """Fed by an output, the idiom takes its place. Fed by any other tensor, it overlaps with the first graph."""
+    """Add an idiom on a tensor of the graph. It replaces an output that it reads, or else overlaps with the graph."""
     graph, builder = first.graph, Builder.around(first.graph, first.values)
     for node in graph.nodes:
         builder.add(node)
@@ -127,7 +127,7 @@ def _continued(draw: Draw, first: ValidGraph, idiom: Idiom) -> ValidGraph:
 
 
 def _drawn_on(draft: Draft, name: str, op: str) -> tuple[Builder, Tensor]:
-    """A new node on a tensor of the draft. Its further operands join the draft."""
+    """Draw a new node on a tensor of the draft. Its further operands join the draft."""
     builder = Builder(draft.graph.opset, reserved=[*draft.values, *(n for node in draft.nodes for n in node.outputs)])
     x = builder.input(name, draft.values[name])
     result = _Continuation(draft.draw, builder, x).one_of(x, op)
@@ -138,7 +138,7 @@ def _drawn_on(draft: Draft, name: str, op: str) -> tuple[Builder, Tensor]:
 
 
 def _redrawn_node(draft: Draft) -> None:
-    """With any of its operator's options and further operands."""
+    """Draw one node anew, with any of its operator's options and further operands."""
     index = draft.pick(
         index
         for index, node in enumerate(draft.nodes)
@@ -161,7 +161,7 @@ def _node_between(draft: Draft) -> None:
 
 
 def _other_type(draft: Draft) -> None:
-    """For all given tensors of one type, or for only those that one node reads, such as a zero point and its data."""
+    """Retype all given tensors of one type, or only those that one node reads, such as a zero point and its data."""
     given = [
         name for name in (*draft.inputs, *sorted(draft.constants)) if t.type_of(draft.values[name]) in _OTHER_TYPES
     ]
@@ -180,14 +180,15 @@ def _other_type(draft: Draft) -> None:
 
 
 def _open_batch_and_length(draft: Draft) -> None:
-    """As in most exported models. Rewrites that need every length then stand back, and others have their turn."""
+    """Make the batch and length axes symbolic, as in most exported models.
+    Rewrites that need every length then do not apply, and others have their turn."""
     for name, (type_, shape) in draft.inputs.items():
         count = 2 if len(shape or ()) > 2 or not type_.is_float else 1
         draft.inputs[name] = TensorType(type_, tuple("n" if axis < count else n for axis, n in enumerate(shape or ())))
 
 
 def _other_opset(draft: Draft) -> None:
-    """Compilers match each rewrite to some versions of an operator."""
+    """Move the graph to another opset, since compilers match each rewrite to some versions of an operator."""
     opset = draft.pick(each for each in _OPSETS if each <= draft.draw.opset and each != draft.graph.opset)
     if any(node.bodies or node.op not in OPERATORS for node in draft.nodes):
         raise InvalidGraph("a body or another domain is tied to its opset")

@@ -36,7 +36,7 @@ _ATTEMPTS = 6
 
 
 def near_miss(draw: Draw, original: ValidGraph, edits: Sequence[Callable[[Draft], None]] = ()) -> ValidGraph:
-    """The graph after one edit, or as it was if no valid one turns up."""
+    """Return the graph after one edit, or as it was if no valid edit is found."""
     for _ in range(_ATTEMPTS):
         draft = Draft(draw, original)
         try:
@@ -79,7 +79,7 @@ def _other_constant(draft: Draft) -> None:
 
 
 def _higher_rank(draft: Draft) -> None:
-    """A single number that still adds axes to the result."""
+    """Give a constant operand leading axes of length 1, so that even a single number adds axes to the result."""
     index, position, name = draft.pick(
         draft.uses(lambda node, _, name: has_trait(node.op, Trait.BROADCASTS) and name in draft.constants)
     )
@@ -109,7 +109,7 @@ def _other_shape(draft: Draft) -> None:
 
 
 def _degenerate_length(draft: Draft) -> None:
-    """Every axis of one length becomes empty, or gets a single element."""
+    """Make every axis of one length empty, or leave it a single element."""
     data = [name for name in (*draft.inputs, *sorted(draft.constants)) if draft.values[name].dtype != np.int64]
     length = draft.pick(size for name in data for size in draft.values[name].shape if size > 1)
     if not all(has_trait(node.op, ANY_SHAPES | Trait.TAKES_EMPTY) for node in draft.nodes):
@@ -132,14 +132,14 @@ def _default_option(draft: Draft) -> None:
 
 
 def _constant_nodes(draft: Draft) -> None:
-    """Exporters write constants as nodes as often as they write them as initializers."""
+    """Turn the initializers into Constant nodes, which exporters write just as often."""
     names = sorted(draft.constants)
     draft.nodes[:0] = [Node("Constant", (), (n,), {"value": draft.values[n]}, draft.graph.opset) for n in names]
     draft.constants.clear()
 
 
 def _other_values(draft: Draft) -> None:
-    """Rewrites that are right for most numbers go wrong on one sign, on zeros, or at the ends of a range."""
+    """Change an input's values, since a rewrite may be wrong only on one sign, on zeros, or at the ends of a range."""
     name = draft.pick(name for name in draft.inputs if type_of(draft.values[name]).is_float)
     old, draw = as_float64(draft.values[name]), draft.draw
     spots = draw.rng().random(old.shape) < 0.3
@@ -176,7 +176,7 @@ def _swapped_operands(draft: Draft) -> None:
 
 
 def _other_operand(draft: Draft) -> None:
-    """A pattern that reads one tensor twice now reads two, or the reverse."""
+    """Replace an operand, so that a pattern that reads one tensor twice now reads two, or the reverse."""
     index, position, name = draft.pick(draft.uses(lambda node, position, _: has_trait(node.op, ANY_SHAPES)))
     earlier = [*draft.inputs, *(result for node in draft.nodes[:index] for result in node.outputs if result)]
     tensor_type = TensorType.of(draft.values[name])

@@ -127,14 +127,14 @@ class Layers:
 
 
 def any_precision(draw: Draw, options: Sequence[str] = PRECISIONS) -> str:
-    """One that the backend has, if it has any of them."""
+    """Draw one of these precisions: one that the backend has, if it has any of them."""
     return draw.choice([each for each in options if each == "float32" or draw.has_type(FLOAT16)] or options)
 
 
 def network(
     draw: Draw, precision: str, dropout: bool = False, gain: bool = False, per_sample: bool = False, depth: int = 1
 ) -> Network:
-    """Dense layers, at least `depth` of them, perhaps after a convolution. `per_sample` keeps samples from mixing."""
+    """Draw at least `depth` dense layers, perhaps after a convolution. `per_sample` keeps samples from mixing."""
     layers = Layers(draw, precision)
     normalises = not per_sample and draw.boolean(0.2)
     samples = draw.integer(4, 6) if normalises else draw.integer(1, 4)
@@ -161,7 +161,7 @@ def network(
 
 
 def transformer(draw: Draw, precision: str) -> Network:
-    """An embedding, a layer or two, and a cross-entropy, in the forms that exporters write."""
+    """Draw a transformer as exporters write it: an embedding, a layer or two, and a cross-entropy."""
     layers, (heads, tokens, size) = Layers(draw, precision), draw.choice(((2, 3, 2), (1, 4, 4), (2, 5, 4)))
     width, keep = heads * size, layers.activation
     labels = layers.builder.input(LABEL, np.zeros(tokens, np.int64))
@@ -196,7 +196,7 @@ def transformer(draw: Draw, precision: str) -> Network:
 
 
 def regression(draw: Draw, precision: str, widths: Sequence[int], samples: int = 3, dropout: bool = False) -> Network:
-    """Dense layers under a squared error. No value in them is round, and the gain can make all of them overflow."""
+    """Build dense layers under a squared error. No value in them is round, and the gain can make all overflow."""
     layers = Layers(draw, precision)
     x = layers.input((samples, widths[0]))
     for number, width in enumerate(widths[1:]):
@@ -208,7 +208,7 @@ def regression(draw: Draw, precision: str, widths: Sequence[int], samples: int =
 
 
 def shallow_network(draw: Draw, precision: str, gain: bool = False) -> Network:
-    """One layer whose gradients are exact on exact inputs, so that bounds are tight with nothing observed."""
+    """Draw one layer whose gradients are exact on exact inputs, so that bounds are tight with nothing observed."""
     layers = Layers(draw, precision)
     y = layers.gemm(layers.input((draw.integer(1, 3), draw.integer(1, 5))), _width(draw), draw.boolean())
     y = layers.activation(y.op("Relu")) if draw.boolean() else y

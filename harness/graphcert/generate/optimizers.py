@@ -31,7 +31,7 @@ def hyperparameters(draw: Draw, chosen: Iterable[str]) -> dict[str, Hyperparamet
 
 
 def optimizer(draw: Draw, algorithm: str | None = None, weights: Sequence[str] = ()) -> Optimizer:
-    """Any mix of constant and variable, with overrides for some of `weights`."""
+    """Draw an optimizer with any mix of constant and variable hyperparameters, and overrides for `weights`."""
     algorithm = algorithm or draw.choice(list(ALGORITHMS))
     own = hyperparameters(draw, keys(algorithm))
     overrides = {weight: hyperparameters(draw, draw.subset(keys(algorithm))) for weight in weights}
@@ -45,7 +45,7 @@ def other_value(draw: Draw, key: str, old: Hyperparameter) -> Hyperparameter:
 
 
 def updated(draw: Draw, current: Optimizer, with_scale: bool = True) -> Optimizer:
-    """A legal update, which gives most variable hyperparameters another value."""
+    """Draw a legal update, which gives most variable hyperparameters another value."""
 
     def changed(given: Mapping[str, Hyperparameter]) -> dict[str, Hyperparameter]:
         return {

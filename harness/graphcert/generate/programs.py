@@ -19,13 +19,13 @@ from graphcert.tensors.values import ordinary
 
 
 def bare_program(net: Network, optimizer: Optimizer, **options: Any) -> Program:
-    """Only the loss and any masks are observed, so the compiler is free to fuse the whole step."""
+    """Make a program that observes only the loss and any masks, so the compiler is free to fuse the whole step."""
     observe = dict.fromkeys((LOSS, *net.masks), Observe())
     return Program(net.model, loss=LOSS, weights=net.weights, optimizer=optimizer, observe=observe, **options)
 
 
 def watched_program(net: Network, optimizer: Optimizer, **options: Any) -> Program:
-    """Everything is observed that lockstep judging needs for tight bounds."""
+    """Make a program that observes everything that lockstep judging needs for tight bounds."""
     program = bare_program(net, optimizer, **options)
     watched = [*program.observe, *program.state(), names.SCALE_IN_USE, *map(names.gradient, net.weights)]
     if net.is_half:
@@ -39,7 +39,7 @@ def inference_program(net: Network, **options: Any) -> Program:
 
 
 def batches(rng: Generator, program: Program, gain: float = 1.0, exact: bool = False) -> Run:
-    """Fresh inputs for each micro-batch, since a constant gradient hides lost state."""
+    """Draw a run with fresh inputs for each micro-batch, since a constant gradient hides lost state."""
     inputs = {}
     for name, tensor_type in Graph.from_model(program.model).inputs.items():
         shape = (program.steps, program.accumulation, program.replicas, *tensor_type.zeros().shape)
@@ -60,7 +60,7 @@ def history(
     gain: float = 1.0,
     exact: bool = False,
 ) -> list[Event]:
-    """Runs, with one of the `between` events after each but the last, and a checkpoint at the end.
+    """Draw runs, with one of the `between` events after each but the last, and a checkpoint at the end.
 
     Those events are `nothing`, `checkpoint`, `reload`, `resize` (a reload with other steps a run) and `update`.
     """
@@ -88,7 +88,7 @@ def also_observing(program: Program, tensors: Iterable[str], how: Observe | None
 
 
 def split(draw: Draw, net: Network, stages: int | None = None) -> dict[str, Any]:
-    """Options that cut the nodes into stages, on devices that may repeat, with enough micro-batches to fill them."""
+    """Draw options that cut the nodes into stages, on devices that may repeat, with micro-batches to fill them."""
     nodes = net.model.graph.node
     count = min(stages or draw.choice((2, 2, 3)), len(nodes))
     # Cuts fall among the layers, since a stage that holds only a part of the loss keeps nothing for later.
@@ -107,7 +107,7 @@ def step_options(draw: Draw) -> dict[str, Any]:
 
 
 def training_case(draw: Draw, precision: str | None = None, algorithm: str | None = None) -> TrainingCase:
-    """Any network and optimizer, through a few runs with checkpoints, reloads and updates between them."""
+    """Draw any network and optimizer, and a few runs with checkpoints, reloads and updates between them."""
     net = network(draw, precision or any_precision(draw))
     optimizer = optimizers.optimizer(draw, algorithm, draw.subset(net.weights, 0.2))
     program = watched_program(net, optimizer, **step_options(draw))

@@ -26,7 +26,7 @@ class RepeatableProvider(providers.HypothesisProvider):
 
 
 def require_working() -> None:
-    """Raises `AttributeError` or `TypeError` if Hypothesis no longer draws the way that we build on."""
+    """Register the provider. Raise `AttributeError` or `TypeError` if Hypothesis no longer draws as we expect."""
     if not hasattr(providers.HypothesisProvider, "_maybe_draw_constant"):
         raise AttributeError("its provider has no _maybe_draw_constant")
     data = ConjectureData(random=random.Random(0), provider=RepeatableProvider)

@@ -22,7 +22,7 @@ class _Enough(BaseException):
 
 
 def seeded_examples(generator: Callable[[Draw], T], scope: Scope, seed: str, simplest: bool = True) -> Iterator[T]:
-    """The simplest example, and then others without end."""
+    """Yield the simplest example, and then others without end."""
     if simplest:
         yield generator(Draw.simplest(*scope))
     source = random.Random(seed)
@@ -45,7 +45,7 @@ def as_strategy(generator: Callable[[Draw], T]) -> st.SearchStrategy[T]:
 
 
 def strategy_examples(strategy: st.SearchStrategy[T], seed: str) -> Iterator[T]:
-    """Hypothesis's own examples, edge cases included. Nothing is shrunk: the reducer works on the cases themselves.
+    """Yield Hypothesis's examples, edge cases included. None is shrunk: the reducer works on the cases themselves.
 
     Hypothesis cannot be paused, so each batch is a longer run of the same search.
     """
@@ -61,7 +61,8 @@ def strategy_examples(strategy: st.SearchStrategy[T], seed: str) -> Iterator[T]:
 
 
 def _repeatable_backend() -> str:
-    """Loaded only now, so that a change inside Hypothesis stops nothing but the requirements that use a strategy."""
+    """Load our provider and return its name.
+    It is loaded late, so that a change inside Hypothesis stops only the requirements that use a strategy."""
     try:
         from graphcert.generate import provider
 

@@ -26,7 +26,8 @@ _STYLES = (Style.ORDINARY, Style.EXACT, Style.ORDINARY)
 
 
 def in_old_text(graph: ValidGraph | None) -> ValidGraph:
-    """Raises `InvalidGraph` unless its old opset defines it. It is read back, so each node means what it does there."""
+    """Read the graph back, so that each node means what it does in its old opset.
+    Raise `InvalidGraph` unless that opset defines the graph."""
     if graph is None or not graph.is_in_its_text:
         raise InvalidGraph("this version does not define it")
     return validated(Graph.from_model(graph.case.model), graph.values)
@@ -92,7 +93,7 @@ def _sequence_results(draw: Draw, sequence: Tensor, x: Tensor) -> list[Tensor]:
 
 
 def with_containers(draw: Draw, kinds: tuple[str, ...]) -> ValidGraph | None:
-    """A model that takes and returns them. Their tensors differ in length, and now and then there is none."""
+    """Draw a model that takes and returns containers. Their tensors differ in length, and some containers are empty."""
 
     def attempt() -> ValidGraph:
         builder, rng, type_ = Builder(min(draw.opset, DEFAULT_OPSET)), draw.rng(), draw.type((FLOAT32, FLOAT32, INT64))

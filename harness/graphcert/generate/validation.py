@@ -48,7 +48,7 @@ class ValidGraph:
 
     @cached_property
     def is_in_its_text(self) -> bool:
-        """The schemas of old opsets allow more than their text defines."""
+        """Whether the text of the graph's opset defines it. The schemas of old opsets allow more than their text."""
         return self.graph.opset not in OLD_OPSETS or all(
             _is_in_old_text(node, self.values) for node in self.graph.nodes
         )
@@ -59,7 +59,7 @@ class ValidGraph:
 
 
 def validated(graph: Graph, given: Arrays, before: Arrays | None = None, is_evaluated: bool = False) -> ValidGraph:
-    """The graph fed from `given`, with its types worked out anew. Raises `InvalidGraph` unless it is valid.
+    """Feed the graph from `given`, and work out its types anew. Raise `InvalidGraph` unless it is valid.
 
     `before` has the values of the valid graph from which this one was derived. If the graph `is_evaluated`, all its
     tensors are among the given ones.
@@ -123,7 +123,7 @@ def _require_constraints(node: Node, operands: Sequence[Array | None]) -> None:
 
 
 def _redeclared(old: TensorType, array: Array) -> TensorType:
-    """An axis that had a symbolic length keeps one, which it shares with all of the same length."""
+    """Return an input's type for a new array. A symbolic axis stays so, with one symbol for each length."""
     if old.shape is None or old.type.nesting or len(old.shape) != array.ndim:
         return TensorType.of(array)
     sizes = zip(old.shape, array.shape, strict=True)
@@ -131,7 +131,7 @@ def _redeclared(old: TensorType, array: Array) -> TensorType:
 
 
 def _require_same_form(node: Node, values: Arrays, before: Arrays) -> None:
-    """The checker misses much, such as a bias of the wrong length. So operands must relate as they did before."""
+    """Check that the operands' shapes relate as before. The checker misses much, such as a bias of the wrong length."""
     pairs: list[tuple[Array, Array]] = [(before[name], values[name]) for name in node.inputs if name and name in before]
     if has_trait(node.op, ANY_SHAPES) or all(old.shape == new.shape for old, new in pairs):
         return

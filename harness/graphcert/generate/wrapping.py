@@ -23,7 +23,7 @@ _DEFAULTS_IR = 9  # in which a function's attributes may have defaults
 
 @dataclass(frozen=True)
 class Wrapper:
-    """The first nodes, as many as it `skips`, stay outside, and the body reads their results."""
+    """A body or function around a graph. The first `skips` nodes stay outside, and the body reads their results."""
 
     kind: str
     has_constants: bool = False
@@ -36,14 +36,14 @@ class Wrapper:
 
 
 class WrappedCase(BoundedCase):
-    """It knows how it was made, so that the reducer can edit the graph inside as it would a plain one."""
+    """A case that knows how it was wrapped, so that the reducer can edit the graph inside like a plain one."""
 
     inner: ValidGraph
     wrappers: Sequence[Wrapper]
 
 
 def wrapped(inner: ValidGraph, wrappers: Sequence[Wrapper]) -> ValidGraph:
-    """The innermost wrapper comes first, and only the last may be a function. Raises `InvalidGraph`."""
+    """Wrap the graph, innermost wrapper first, or raise `InvalidGraph`. Only the last wrapper may be a function."""
     is_static = all(each == TensorType.of(inner.values[name]) for name, each in inner.graph.inputs.items())
     if not is_static or random_results(inner.graph):
         raise InvalidGraph("only a graph with fixed shapes and no draws computes the same in a body")
@@ -109,7 +109,7 @@ def _in_body(whole: ValidGraph, wrapper: Wrapper, prefix: str) -> ValidGraph:
 
 
 def _in_function(graph: Graph, wrapper: Wrapper) -> ModelProto:
-    """Its nodes refer to the function's attributes, which a call gives, or which have their values as defaults."""
+    """Put the graph in a function. Its nodes refer to the function's attributes, given by a call or as defaults."""
     own = graph.constants if wrapper.has_constants else {}
     literals = tuple(Node("Constant", (), (name,), {"value": x}, graph.opset) for name, x in own.items())
     outer = replace(
@@ -139,7 +139,7 @@ def _in_function(graph: Graph, wrapper: Wrapper) -> ModelProto:
 
 
 def _referring(nodes: Sequence[NodeProto], prefix: str = "") -> list[AttributeProto]:
-    """Turn their attributes into references, and return the values under the names referred to."""
+    """Turn the nodes' attributes into references, and return the values under the names referred to."""
     values: list[AttributeProto] = []
     for attribute in (each for node in nodes for each in node.attribute if not each.HasField("g")):
         value = AttributeProto.FromString(attribute.SerializeToString())

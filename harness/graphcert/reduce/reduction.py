@@ -10,14 +10,14 @@ from graphcert.reduce import smaller_graphs, smaller_programs
 
 
 def size_of(case: Case) -> tuple[int, ...]:
-    """Orders the cases of one kind, the simplest first."""
+    """Return a key that orders the cases of one kind, the simplest first."""
     return smaller_graphs.size_of(case) if isinstance(case, GraphCase) else smaller_programs.size_of(case)
 
 
 def reduce_case(
     case: Case, still_fails: Callable[[Case], bool], may_go_on: Callable[[], bool], keeps_values: bool = False
 ) -> Case:
-    """A graph that `keeps_values` loses only nodes, options and elements."""
+    """Return the simplest variant found to fail. With `keeps_values`, graphs lose only nodes, options and elements."""
     seen, position = {digest(case)}, 0
     while may_go_on():
         size = size_of(case)

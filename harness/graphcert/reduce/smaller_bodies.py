@@ -10,7 +10,7 @@ from graphcert.ops.graph import Graph, Node, TensorType
 
 
 def simpler_bodies(graph: Graph, values: Arrays) -> Iterator[Graph]:
-    """With the nodes that run in place of one that has subgraphs, and then with less in each subgraph."""
+    """Yield the graph with each node that has subgraphs replaced by the nodes that run, then with simpler subgraphs."""
     for at, node in enumerate(graph.nodes):
         if node.bodies:
             try:
@@ -32,7 +32,8 @@ def _with_simpler_bodies(graph: Graph) -> Iterator[Graph]:
 
 
 def _edited(body: Graph) -> Iterator[Graph]:
-    """Blindly, since most of its types are not known. Without declared lengths, its operands can be cut."""
+    """Yield simpler variants of a body, made blindly since most of its types are not known.
+    The last declares no lengths, so that its operands can be cut."""
     for node in reversed(body.nodes):
         for operand in dict.fromkeys(filter(None, node.inputs)) if len(node.outputs) == 1 else ():
             if node.outputs[0] not in body.outputs:

@@ -53,7 +53,8 @@ def size_of(case: GraphCase) -> tuple[int, ...]:
 
 
 def variants(case: GraphCase, keeps_values: bool = False) -> Iterator[Callable[[], GraphCase | None]]:
-    """Each is built when called, and is None if it turns out invalid, or undefined where the case was defined."""
+    """Yield a function to build each simpler variant.
+    It returns None if the variant is invalid, or undefined where the case was defined."""
     if case.later:
         yield from (partial(GraphCase, case.model, inputs) for inputs in case.runs if not keeps_values)
         return
@@ -91,7 +92,7 @@ def variants(case: GraphCase, keeps_values: bool = False) -> Iterator[Callable[[
 
 
 def _rewrapped(case: WrappedCase, keeps_values: bool) -> Iterator[Callable[[], GraphCase | None]]:
-    """Fewer and plainer wrappers, and then each variant of the graph inside."""
+    """Yield variants with fewer and plainer wrappers, and then each variant of the graph inside."""
     wrappers = case.wrappers
 
     def built(inner: Callable[[], GraphCase | None], around: Sequence[Wrapper] = wrappers) -> GraphCase | None:
@@ -114,7 +115,7 @@ def _simpler_bodies(graph: Graph, values: Arrays) -> Iterator[Edit]:
 
 
 def without(graph: Graph, values: Arrays, gone: Collection[Node], as_constants: bool = False) -> Graph:
-    """What these nodes made is given from `values`, and what only they read becomes an output."""
+    """Remove these nodes. What they made is given from `values`, and what only they read becomes an output."""
     results = {name for node in gone for name in node.outputs if name}
     kept = tuple(node for node in graph.nodes if results.isdisjoint(node.outputs))
     read = {name for node in kept for name in node.inputs}
@@ -138,7 +139,7 @@ def case_without(graph: Graph, values: Arrays, gone: Collection[Node]) -> GraphC
 
 
 def bypasses(graph: Graph, values: Arrays) -> Iterator[Graph]:
-    """The graph with one node taken out, and its users reading an operand of the same type and shape."""
+    """Yield the graph with one node taken out, and its users reading an operand of the same type and shape."""
     for node in reversed(graph.nodes):
         result = node.outputs[0]
         for operand in dict.fromkeys(filter(None, node.inputs)) if result else ():
@@ -147,7 +148,7 @@ def bypasses(graph: Graph, values: Arrays) -> Iterator[Graph]:
 
 
 def cut(array: Array, length: int, kept: slice, first_axis: int = 0) -> Array:
-    """With only the `kept` part of each axis that has this length."""
+    """Return the array with only the `kept` part of each axis that has this length."""
     for axis in range(first_axis, array.ndim):
         if array.shape[axis] == length:
             array = _part(array, axis, kept)
@@ -195,7 +196,7 @@ def _fewer_options(graph: Graph, values: Arrays) -> Iterator[Edit]:
 
 
 def _fewer_elements(graph: Graph, values: Arrays) -> Iterator[Edit]:
-    """Axes of one length are cut together, so that operands still fit, and then each is cut alone."""
+    """Yield edits that cut all axes of one length together, so that operands still fit, and then each axis alone."""
     data = {name: array for name, array in _given(graph, values).items() if not _is_parameter(graph, name)}
     shapes = {node.inputs[1] for node in graph.nodes if has_trait(node.op, Trait.TAKES_SHAPE)} & set(graph.constants)
     for length in sorted({size for array in data.values() for size in array.shape if size > 1}, reverse=True):
@@ -232,7 +233,8 @@ def _plainer_values(graph: Graph, values: Arrays) -> Iterator[Edit]:
 
 
 def _parts(length: int) -> list[slice]:
-    """The halves come first. A long axis then loses ever smaller shares at either end, and never single elements."""
+    """List the parts of an axis to keep, the halves first.
+    A long axis then loses ever smaller shares at either end, and never single elements."""
     losses = [length // 4, length // 8, length // 16] if length > _SHORT_AXIS else [1]
     ends = (part for lost in losses for part in (slice(length - lost), slice(lost, None)))
     return [slice(length // 2), slice(length // 2, None), *ends]
@@ -247,7 +249,7 @@ def _given(graph: Graph, values: Arrays) -> dict[str, Array]:
 
 
 def _is_parameter(graph: Graph, name: str) -> bool:
-    """Whether this is a shape, a list of axes or the like, which cannot be changed blindly."""
+    """Tell whether the tensor is a shape, a list of axes or the like, which cannot be changed blindly."""
     return any(name in node.operands[1:] and has_trait(node.op, Trait.TAKES_SETTINGS) for node in graph.nodes)
 
 
@@ -258,7 +260,7 @@ def _with_given(graph: Graph, values: Arrays, changed: Arrays) -> Edit:
 
 @np.errstate(all="ignore")
 def _intricacy(array: Array) -> int:
-    """How hard the values are to read: each counts for not being 1, whole, a multiple of 1/4, and finite."""
+    """Score how hard the values are to read: each counts for not being 1, whole, a multiple of 1/4, and finite."""
     if array.dtype.kind in "OSUc" or array.size > LARGE:
         return 0
     x = as_float64(array)

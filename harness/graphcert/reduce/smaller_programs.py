@@ -122,7 +122,7 @@ def _fewer_options(case: TrainingCase) -> Iterator[Change]:
 
 
 def _reprogrammed(case: TrainingCase, **changes: Any) -> TrainingCase:
-    """With these changes to the program, and without what then no longer exists."""
+    """Apply these changes to the case's program, and drop the observations and inputs that no longer exist."""
     program = _edited(case.program, observe={}, **changes)
     graph = Graph.from_model(program.model)
     tensors = {*graph.inputs, *graph.constants, *(name for node in graph.nodes for name in node.outputs)}
@@ -136,7 +136,7 @@ def _reprogrammed(case: TrainingCase, **changes: Any) -> TrainingCase:
 
 
 def _with_optimizers(case: TrainingCase, edit: Callable[[Optimizer], Optimizer]) -> TrainingCase:
-    """The same edit to the program's optimizer and to each update."""
+    """Apply the same edit to the program's optimizer and to each update."""
     history = [Update(edit(event.optimizer)) if isinstance(event, Update) else event for event in case.history]
     return TrainingCase(
         _edited(case.program, optimizer=case.program.optimizer and edit(case.program.optimizer)), history
@@ -180,7 +180,7 @@ def _smaller_model(case: TrainingCase) -> Iterator[Change]:
 
 
 def _ending_at(case: TrainingCase, graph: Graph, index: int, loss: str) -> TrainingCase:
-    """With the mean of one node's result as the loss."""
+    """End the model at one node, with the mean of its result as the loss."""
     cast = Node("Cast", graph.nodes[index].outputs[:1], ("terms",), {"to": FLOAT32.code}, graph.opset, "Cast")
     mean = Node("ReduceMean", cast.outputs, (loss,), {"keepdims": 0}, graph.opset, "ReduceMean")
     outputs = {loss: TensorType.of(np.zeros((), np.float32))}

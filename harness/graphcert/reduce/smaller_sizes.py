@@ -14,7 +14,7 @@ class SizeSearch:
         self._known: dict[tuple[int, ...], bool | None] = {tuple(self.sizes.values()): True}
 
     def fails_at(self, changed: Sizes) -> bool:
-        """If so, the search goes on from there."""
+        """Tell whether the case fails with these sizes changed. If so, the search goes on from there."""
         sizes = self.sizes | dict(changed)
         if (key := tuple(sizes.values())) not in self._known:
             self._known[key] = self._ask(sizes)
@@ -23,7 +23,7 @@ class SizeSearch:
         return bool(self._known[key])
 
     def lessen(self, names: Sequence[str]) -> None:
-        """Those that do not matter go first, which makes every later step cheap."""
+        """Reduce the named sizes. Those that do not matter go to 1 first, which makes every later step cheap."""
         before = None
         while before != self.sizes:
             before = self.sizes
@@ -38,7 +38,7 @@ class SizeSearch:
         return {name: self.sizes[name] for name, key in lesser.items() if self._known.get(key) is False}
 
     def _lessen(self, name: str) -> None:
-        """A bug in the last, partial tile needs the size's low bits, so the high ones go first."""
+        """Reduce one size, high bits first, since a bug in the last, partial tile needs the low bits."""
         size = self.sizes[name]
         if size == 1 or name in self.edges():
             return
@@ -52,7 +52,7 @@ class SizeSearch:
 
 
 def _roundest(low: int, high: int) -> int:
-    """The one with most factors of two in the middle half of the range, since kernels switch at such sizes."""
+    """Return the number with most factors of two in the middle half of the range. Kernels switch at such sizes."""
     margin = (high - low) // 4
     low, high = low + margin, high - margin
     return next(at for bits in range(high.bit_length(), -1, -1) if (at := high >> bits << bits) >= low)

@@ -80,7 +80,7 @@ def passing_on(op: Op, tensor: str) -> Op:
 
 
 def operand_before(module: Module, op: Op, first: str, second: str) -> str | None:
-    """If `op` is a `second` node that reads the result of a `first` one, the operand of that."""
+    """Return the operand of a `first` node, if `op` is a `second` node that reads its result."""
     maker = module.producer(op.reads[0]) if op.node.op == second else None
     return maker.reads[0] if maker and maker.node.op == first else None
 

@@ -20,7 +20,7 @@ class ArithmeticUnit:
         self._evaluator = Evaluator()
 
     def execute(self, node: Node, inputs: Sequence[Array | None], draws: Bits, roundings: Bits | None) -> list[Array]:
-        """`roundings` gives the bits for stochastic rounding, if that is on."""
+        """Compute a node's results. `roundings` gives the bits for stochastic rounding, if that is on."""
         operator = operator_named(node.op)
         if operator.random:
             self._evaluator.generator = draws()

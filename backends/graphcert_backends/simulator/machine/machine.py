@@ -60,14 +60,14 @@ class Machine:
             devices[self.module.homes[variable]][variable] = value
 
     def schedule(self) -> Iterator[Slot]:
-        """At each tick every stage takes the next micro-batch, so the pipeline fills, runs full, and drains."""
+        """Yield slots, with every stage on its next micro-batch at each tick: the pipeline fills, runs, and drains."""
         stages, micro_batches = self.module.stages, self.program.accumulation
         for tick in range(micro_batches + stages - 1):
             yield from (Slot(tick, stage, tick - stage) for stage in range(stages) if 0 <= tick - stage < micro_batches)
 
     @np.errstate(all="ignore")
     def step(self, inputs: Arrays) -> dict[str, Array]:
-        """Takes and returns tensors of shape [A, R, ...]."""
+        """Run one step. The inputs and the observed tensors have shape [A, R, ...]."""
         micro_batches, replicas = range(self.program.accumulation), range(self.program.replicas)
         self._inputs, self._outputs, self.trace = inputs, {}, list(self.schedule())
         moments = [self.random.micro_batch() for _ in micro_batches]
@@ -87,7 +87,7 @@ class Machine:
         return {name: np.array(rows) for name, rows in grid.items()}
 
     def all_reduce(self, shares: Sequence[Array]) -> list[Array]:
-        """One sum for all, so that no replica sees another rounding of it."""
+        """Give every replica the same sum of the shares, so that none sees another rounding of it."""
         return [np.asarray(np.sum(shares, axis=0))] * len(shares)
 
     def _run(self, ops: Sequence[Op], contexts: Sequence[Context]) -> None:

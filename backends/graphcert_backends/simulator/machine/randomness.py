@@ -49,7 +49,7 @@ class RandomUnit:
         return np.random.default_rng([1, key, replica, moment.seed])
 
     def for_rounding(self, moment: StreamPosition, replica: int | None, key: int) -> Generator:
-        """With no replica, the bits that all share, so that their weights stay the same."""
+        """Return the bits for rounding. With no replica they are shared by all, so the weights stay the same."""
         return np.random.default_rng([2, key, moment.count, self.keys[-1 if replica is None else replica]])
 
     def save(self) -> bytes:

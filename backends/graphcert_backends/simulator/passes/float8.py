@@ -27,7 +27,7 @@ class Products(QuantizedProducts):
         return in_use
 
     def loaded(self, scale: Tensor) -> Tensor:
-        """An instruction is never recomputed, so the backward pass gets this scale and not the next."""
+        """Load the scale. An instruction is never recomputed, so the backward pass gets this scale and not the next."""
         return self.module.result_of("load", scale)
 
     def reduced(self, peak: Tensor) -> Tensor:

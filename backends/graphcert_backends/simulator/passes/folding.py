@@ -28,7 +28,7 @@ def _is_foldable(module: Module, op: Op) -> bool:
 
 
 def _times_one(module: Module, op: Op) -> str | None:
-    """The other operand, if this multiplies by a scalar 1. Multiplying by 0 stays, since it keeps NaN."""
+    """Return the other operand if `op` multiplies by a scalar 1. Multiplying by 0 stays, since it keeps NaN."""
     for one, other in (op.reads, op.reads[::-1]) if op.node.op == "Mul" else ():
         value = module.builder.constants.get(one)
         if value is not None and value.shape == () and value == 1 and other not in module.variables:

@@ -50,7 +50,7 @@ class Scaling:
         return reduce(Tensor.__add__, (self.large(g, np.inf) for g in self.module.consumed)).op("Equal", 0)
 
     def large(self, gradient: Tensor, edge: float) -> Tensor:
-        """How many values are not below the edge, as NaN is not."""
+        """Count the values whose magnitude is not below the edge, which includes NaN."""
         return gradient.op("Abs").op("Less", edge).op("Not").cast(types.FLOAT32).sum()
 
     def counts(self, policy: HistogramScaling) -> list[Tensor]:
@@ -69,7 +69,7 @@ class Scaling:
         )
 
     def histogram(self, policy: HistogramScaling, large: Tensor, counter: Tensor) -> tuple[Tensor, Tensor]:
-        """What the factor is multiplied by, and the next counter."""
+        """Return the multiplier of the factor under the histogram policy, and the next counter."""
         counter = (counter + 1).where((counter + 1).op("Less", policy.period))
         change = large.like(0.5).where(large.op("Greater", policy.threshold * self.population()), 2)
         return change.where(counter.op("Equal", 0), 1), counter

@@ -94,7 +94,7 @@ class Decomposition:
             module.updates[name] = value.cast(module[name].type)
 
     def compensated(self, old: Tensor, new: Tensor, rest: Tensor) -> tuple[Tensor, Tensor]:
-        """Kahan's sum, with each step in the weight's own type."""
+        """Return the weight and its compensation by Kahan's sum, with each step in the weight's own type."""
         move = rest + (new - old.cast(types.FLOAT32)).cast(old.type)
         stored = old + move
         return stored, move.cast(types.FLOAT32) + (old.cast(types.FLOAT32) - stored.cast(types.FLOAT32))
@@ -103,7 +103,7 @@ class Decomposition:
         return w * (1 - h["lr"] * h["wd"])
 
     def sgd(self, h: Tensors, d: Tensor, state: dict[str, Tensor]) -> Tensor:
-        """How far the weight moves. Like the other rules, it leaves the next state in `state`."""
+        """Return how far SGD moves the weight. Like the other rules, it leaves the next state in `state`."""
         state["v"] = h["mm"] * state["v"] + (1 - h["dm"]) * h["vs"] * d
         ahead = h["vs"] * d + h["mm"] * state["v"] if self.optimizer.algorithm == "nesterov" else state["v"]
         return h["lr"] / h["vs"] * ahead

@@ -49,7 +49,7 @@ def _kind(module: Module, op: Op) -> Hashable:
 
 
 def _names(sequence: Sequence[Op]) -> list[str]:
-    """Each tensor in the order of first mention, which pairs up those of two sequences that are wired alike."""
+    """List the tensors in the order of first mention, which pairs up those of two sequences that are wired alike."""
     return list(dict.fromkeys(name for op in sequence for name in (*op.reads, *op.writes)))
 
 
@@ -59,7 +59,8 @@ def _wiring(sequence: Sequence[Op]) -> tuple[int, ...]:
 
 
 def _calls(module: Module, sequences: list[list[Op]]) -> list[Op]:
-    """Constants are passed like any other operand, so sequences that differ only in them still share code."""
+    """Make one function of the sequences, and return a call for each.
+    Constants are passed like any other operand, so sequences that differ only in them still share code."""
     readers, own = Counter(name for op in module.ops for name in op.reads), _names(sequences[0])
     made, escaping = {name for op in sequences[0] for name in op.writes}, set[str]()
     for sequence in sequences:

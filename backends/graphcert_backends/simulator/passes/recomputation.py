@@ -39,6 +39,6 @@ def run(module: Module) -> None:
 
 
 def _segments(module: Module) -> dict[str, int]:
-    """The pipeline's stages or, without them, runs of about the square root of the number of nodes."""
+    """Map each node to a segment: its pipeline stage, or else a run of about the square root of the number of nodes."""
     length = math.isqrt(len(module.sources) - 1) + 1
     return dict(module.program.stages) or {name: index // length for index, name in enumerate(module.sources)}

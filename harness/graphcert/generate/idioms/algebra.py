@@ -133,7 +133,7 @@ def cast_chain(g: GraphGenerator) -> Tensor:
 
 
 def cast_around(g: GraphGenerator) -> Tensor:
-    """Mixed precision, and integer arithmetic that an exporter has moved to floats or back."""
+    """Cast around a node or two, as in mixed precision, or in integer arithmetic exported as floats, or the reverse."""
     g.style = g.draw.choice((g.style, Style.ORDINARY))
     x = g.fed()
     inner = g.draw.choice((t.FLOAT16, t.FLOAT16, t.FLOAT32, t.FLOAT64, t.INT32, t.INT64))
@@ -144,7 +144,7 @@ def cast_around(g: GraphGenerator) -> Tensor:
 
 
 def twins(g: GraphGenerator) -> list[Tensor]:
-    """Two nodes on one tensor, which may be merged only if they are alike in everything."""
+    """Build two nodes on one tensor, which may be merged only if they are alike in everything."""
     x = g.fed(g.shape(2))
     first = g.one_of(x)
     node = g.builder.nodes[-1]
@@ -159,7 +159,7 @@ def constant_folding(g: GraphGenerator) -> Tensor:
 
 
 def dropout(g: GraphGenerator) -> list[Tensor]:
-    """It is a no-op only outside training, or at a ratio of zero."""
+    """Build a Dropout, which is a no-op only outside training, or at a ratio of zero."""
     x = g.fed()
     ratio = g.given(np.array(g.draw.choice((0.5, 0.75, 0, 0.25)), np.float32))
     y, mask = g.builder.op_with_outputs(2, "Dropout", x, ratio, g.given(np.array(g.draw.boolean(0.6))))

@@ -13,7 +13,7 @@ from graphcert.tensors.types import INT4, INT64
 
 
 def _normalized(g: GraphGenerator, x: Tensor) -> Tensor:
-    """Spelled out, in the opsets that have no operator for it."""
+    """Apply a layer norm, which is spelled out in the opsets that have no operator for it."""
     scale, bias = g.weight(x.shape[-1:]), g.weight(x.shape[-1:])
     if g.opset >= 17:
         return x.op("LayerNormalization", scale, bias, axis=-1)
@@ -28,7 +28,7 @@ def _dense(g: GraphGenerator, x: Tensor, columns: int) -> Tensor:
 
 
 def _attended(g: GraphGenerator, x: Tensor, heads: int) -> Tensor:
-    """With a mask of ones and zeros for the tokens, and the residual sum."""
+    """Apply self-attention, with a mask of ones and zeros for the tokens, and add the residual."""
     batch, length, width = x.shape
     split = int64s(g.draw.choice(([0, 0, heads, width // heads],) * 3 + ([0, -1, heads, width // heads],)))
 
@@ -49,7 +49,7 @@ def encoder_attention(g: GraphGenerator) -> Tensor:
 
 
 def encoder_start(g: GraphGenerator) -> Tensor:
-    """The embeddings of words, positions and perhaps segments, which are summed, normalised and attended to."""
+    """Sum the embeddings of words, positions and perhaps segments, then normalise them and apply attention."""
     batch, length, heads, depth = g.shape(4, 4)
 
     def indices(rows: int) -> Tensor:
@@ -66,7 +66,7 @@ def encoder_start(g: GraphGenerator) -> Tensor:
 
 
 def feed_forward(g: GraphGenerator) -> Tensor:
-    """Plain or gated, with or without the residual sum and the norm after it."""
+    """Build a feed-forward block, plain or gated, with or without the residual sum and the norm after it."""
     x, inner = g.fed(g.shape(2, 3)), g.size()
     y = _dense(g, x, inner)
     forms = (
@@ -82,7 +82,7 @@ def feed_forward(g: GraphGenerator) -> Tensor:
 
 
 def focus(g: GraphGenerator) -> Tensor:
-    """Four interleaved slices that are stacked as channels, which in one order is SpaceToDepth."""
+    """Stack four interleaved slices as channels, which in one order is SpaceToDepth."""
     batch, channels, height, width = g.shape(4, 4)
     x, end = g.fed((batch, channels, 2 * height, 2 * width)), g.draw.choice((2**63 - 1, 99))
     starts = [(0, 0), (0, 1), (1, 0), (1, 1)]
@@ -96,7 +96,7 @@ def focus(g: GraphGenerator) -> Tensor:
 
 
 def ranged_gather(g: GraphGenerator) -> Tensor:
-    """A Gather of a computed range, which is a Slice while the range is in bounds and not negative."""
+    """Build a Gather of a computed range, which is a Slice while the range is in bounds and not negative."""
     x = g.fed()
     axis = g.axis(len(x.shape))
     length = x.shape[axis]
@@ -113,7 +113,7 @@ def _through_steps(g: GraphGenerator, x: Tensor, scale: float, zero: np.integer)
 
 
 def half_quantized(g: GraphGenerator) -> Tensor:
-    """Quantise pairs around a node whose other operands the quantiser has left in floats."""
+    """Put quantise pairs around a node whose other operands the quantiser has left in floats."""
     zero = g.draw.choice((np.uint8(128), np.int8(0), np.uint8(g.draw.integer(100, 150))))
     kind = g.draw.choice(("Conv", "Conv", "Gemm", "Where"))
     x = _through_steps(g, image(g) if kind == "Conv" else g.fed(g.shape(2, 2)), 2**-4, zero)
@@ -131,7 +131,7 @@ def half_quantized(g: GraphGenerator) -> Tensor:
 
 
 def weight_only_dense(g: GraphGenerator) -> Tensor:
-    """Weights in blocks of 4 bits, and then a bias."""
+    """Build a dense layer with weights in blocks of 4 bits, and then a bias."""
     if g.opset < 21:
         raise InvalidGraph("4-bit types came with opset 21")
     block, columns = g.draw.choice((16, 32)), g.size()
@@ -143,7 +143,7 @@ def weight_only_dense(g: GraphGenerator) -> Tensor:
 
 
 def leftovers(g: GraphGenerator) -> Tensor:
-    """What tracing leaves behind: a round trip, a shape read through a cast, a reshaped constant, a whole slice."""
+    """Build a leftover of tracing: a round trip, a shape read through a cast, a reshaped constant or a whole slice."""
     x, grid = g.fed(), (store(np.array(2**-4), g.type), np.array(128, np.uint8))
     steps = g.place(g.rng().integers(0, 256, x.shape).astype(np.uint8), fed=True)
     forms = (

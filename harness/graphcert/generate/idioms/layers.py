@@ -124,7 +124,7 @@ def gelu_tanh(g: GraphGenerator) -> Tensor:
 
 
 def gated_activation(g: GraphGenerator) -> Tensor:
-    """Swish, its hard and scaled forms, and Mish."""
+    """Spell out Swish, one of its hard and scaled forms, or Mish."""
     x = _biased(g)
     gates = (
         lambda: x.op("Sigmoid"),
@@ -138,7 +138,7 @@ def gated_activation(g: GraphGenerator) -> Tensor:
 
 
 def plain_activation(g: GraphGenerator) -> Tensor:
-    """Leaky, parametric and exponential rectifiers, Sigmoid and Softsign."""
+    """Spell out a leaky, parametric or exponential rectifier, Sigmoid or Softsign."""
     x, slope = g.fed(), g.number(0.25, 0.5, 2, -1, 0)
     forms = (
         lambda: g.commuted("Max", x, x * slope),

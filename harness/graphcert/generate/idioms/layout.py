@@ -25,7 +25,7 @@ def repeated_move(g: GraphGenerator) -> Tensor:
 
 
 def transposes_around(g: GraphGenerator) -> Tensor:
-    """Pushing one Transpose through a node to cancel the other means rewriting the node's axes and operands."""
+    """Put a node between two Transposes. To cancel them, a compiler must rewrite the node's axes and operands."""
     x = g.fed(g.shape(2))
     rank = len(x.shape)
     order = g.draw.choice((g.draw.shuffled(range(rank)), [0, rank - 1, *range(1, rank - 1)]))
@@ -45,7 +45,7 @@ def reshapes_around(g: GraphGenerator) -> Tensor:
 
 
 def shuffle(g: GraphGenerator) -> Tensor:
-    """Channel shuffles, and depth-to-space in both directions."""
+    """Spell out a channel shuffle, or depth-to-space in either direction."""
     batch, channels, height, width = g.shape(4, 4)
     forms = (
         ((batch, 2, channels, height, width), (0, 2, 1, 3, 4), (2 * channels, height, width), None),
@@ -59,7 +59,7 @@ def shuffle(g: GraphGenerator) -> Tensor:
 
 
 def split_and_join(g: GraphGenerator) -> list[Tensor]:
-    """Pieces from Split, Slice or Gather, which are joined again or used apart."""
+    """Cut a tensor into pieces with Split, Slice or Gather, and join them again or use them apart."""
     x = g.fed()
     axis = g.axis(len(x.shape))
     length = x.shape[axis]
@@ -85,7 +85,7 @@ def split_and_join(g: GraphGenerator) -> list[Tensor]:
 
 
 def shape_of(g: GraphGenerator, x: Tensor) -> Tensor:
-    """The shape of a tensor, put together from its lengths as exporters do, with some as -1 or a constant."""
+    """Put a tensor's shape together from its lengths as exporters do, with some as -1 or a constant."""
     whole, pieces = x.op("Shape"), []
     inferred = g.draw.integer(0, 2 * len(x.shape))
     for axis, size in enumerate(x.shape):
@@ -125,7 +125,7 @@ def needless_broadcast(g: GraphGenerator) -> Tensor:
 
 
 def idle_move(g: GraphGenerator) -> Tensor:
-    """Nodes that keep the shape, of which only some also keep the elements."""
+    """Build a node that looks like a no-op. Most such nodes keep the shape, but only some also keep the elements."""
     x = g.fed()
     rank, axis, far = len(x.shape), g.axis(len(x.shape)), g.draw.choice((2**63 - 1, 2**31 - 1, 99))
     length, shift = x.shape[axis], [int(index == axis % rank) for index in range(rank)]

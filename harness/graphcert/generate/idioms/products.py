@@ -12,7 +12,7 @@ POOLS = ("MaxPool", "AveragePool", "MaxPool", "AveragePool", "GlobalAveragePool"
 
 
 def product_shapes(g: GraphGenerator) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """Matrices, stacks of them that broadcast, and vectors."""
+    """Draw the shapes of a product's operands: matrices, stacks of them that broadcast, or vectors."""
     rows, inner, columns = g.shape(3, 3)
     batch = g.shape(0, 2) if g.draw.boolean() else ()
     left = g.draw.choice((*[(*batch, rows, inner)] * 4, (rows, inner), (inner,)))
@@ -20,13 +20,13 @@ def product_shapes(g: GraphGenerator) -> tuple[tuple[int, ...], tuple[int, ...]]
 
 
 def image(g: GraphGenerator) -> Tensor:
-    """Some have enough channels for a blocked layout."""
+    """Feed an image, sometimes with enough channels for a blocked layout."""
     channels = g.draw.choice((g.size(), g.size(), g.size(), 8, 16))
     return g.fed((g.draw.integer(1, 2), channels, *(g.size() + 2 for _ in range(g.draw.choice((2, 2, 2, 2, 1, 3))))))
 
 
 def convolved(g: GraphGenerator, x: Tensor) -> Tensor:
-    """With constant weights, which is what lets a compiler fold its neighbours in."""
+    """Convolve `x`, mostly with constant weights, which let a compiler fold the neighbouring nodes in."""
     if g.draw.boolean(0.3):
         return g.one_of(x, "Conv", "ConvTranspose")
     if 0 in x.shape[2:]:
@@ -100,7 +100,7 @@ def _columns(x: Tensor) -> int:
 
 
 def several_products(g: GraphGenerator) -> list[Tensor]:
-    """In a row, or side by side on one operand."""
+    """Build two matrix products, in a row or side by side on one operand."""
     left, right = product_shapes(g)
     x = g.fed(left)
     first, second = x @ g.weight(right), x @ g.weight(right)
@@ -140,7 +140,7 @@ def conv_activation(g: GraphGenerator) -> Tensor:
 
 
 def conv_stack(g: GraphGenerator) -> Tensor:
-    """What follows a convolution may be moved into its blocked layout."""
+    """Build a convolution and a node after it, which a compiler may move into the convolution's blocked layout."""
     y = convolved(g, image(g))
     y = g.one_of(y, *g.draw.choice((POOLS, ("Concat", "Resize", "Transpose", "Mul", "Split", "Slice", "ReduceMean"))))
     return convolved(g, y) if len(y.shape) > 2 and g.draw.boolean(0.4) else y

@@ -39,7 +39,7 @@ def _stored(g: GraphGenerator) -> ElementType:
 
 
 def _steps(g: GraphGenerator, type_: ElementType, shape: tuple[int, ...]) -> Array:
-    """Over the whole range, or crowded at its ends, where narrow accumulators overflow."""
+    """Draw quantised values over the whole range, or crowded at its ends, where narrow accumulators overflow."""
     values = np.asarray(g.rng().integers(type_.lowest, type_.highest + 1, shape))
     if g.draw.boolean(0.3):
         values = np.where(values % 4 == 0, type_.lowest + values % 16, type_.highest - values % 16)
@@ -49,7 +49,7 @@ def _steps(g: GraphGenerator, type_: ElementType, shape: tuple[int, ...]) -> Arr
 def _grid(
     g: GraphGenerator, type_: ElementType, reach: float = 4.0, lengths: tuple[int, ...] = (), axis: int = 0
 ) -> _Grid:
-    """One that about covers `reach`. With powers of two as scales, ties are exact and can be judged."""
+    """Draw a grid that about covers `reach`. With powers of two as scales, ties are exact and can be judged."""
     scale = np.exp2(np.ceil(np.log2(reach / 2 ** (type_.bits - 1))) + g.rng().integers(-1, 3, lengths))
     if g.style is not Style.EXACT and g.draw.boolean():
         scale = scale * g.rng().uniform(0.6, 1, lengths)
@@ -139,7 +139,7 @@ def quantized_weights(g: GraphGenerator) -> Tensor:
 
 
 def integer_product(g: GraphGenerator) -> Tensor:
-    """An integer product that is scaled back to floats, perhaps of an operand that is quantised on the fly."""
+    """Build an integer product that is scaled back to floats. One operand may be quantised on the fly."""
     left, right = product_shapes(g)
     first, second = _stored(g), _stored(g)
     data, weights = _grid(g, first), _grid(g, second)
@@ -152,7 +152,7 @@ def integer_product(g: GraphGenerator) -> Tensor:
 
 
 def requantization(g: GraphGenerator) -> Tensor:
-    """Pairs in a row, of which the coarser one and the narrower range must both take effect."""
+    """Build quantise pairs in a row, of which the coarser one and the narrower range must both take effect."""
     type_, y = _stored(g), g.fed()
     y = g.one_of(y, "Relu", "Clip", "Mul", "Add", "Transpose") if g.draw.boolean() else y
     grid = _grid(g, type_)

@@ -12,7 +12,7 @@ _LONGEST_DENSE = 2049  # up to which the worst-case bounds on a sum of positive 
 
 
 def _operands(stage: Stage, first: Sequence[int], second: Sequence[int]) -> tuple[Array, Array]:
-    """Three kinds whose bounds stay tight, where those on dense normal values do not.
+    """Draw operands of one of three kinds whose bounds stay tight, unlike those of dense normal values.
 
     Exact operands that fill the significand show a shortened one. A dense positive sum shows a narrow accumulator,
     whose errors all go one way. A few normal terms in a long row show both, on values like a model's.

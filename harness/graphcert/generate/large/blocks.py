@@ -15,7 +15,7 @@ _SETTLED_EVERY = 12  # steps, before which no sum can leave the whole numbers of
 
 
 def _residual(stage: Stage, B: int, C: int, H: int, W: int) -> Tensor:
-    """ResNet's basic block and its bottleneck. The norms are there, or folded away as in an exported model."""
+    """Build ResNet's basic block or its bottleneck. The norms are there, or folded away as in an exported model."""
     has_norms = stage.in_turn(False, False, True) and stage.type is FLOAT32
     narrow, terms = max(C // 4, 1), 64 if stage.type is FLOAT32 and not has_norms else 3
     layers = stage.draw.choice((((C, 3), (C, 3)), ((narrow, 1), (narrow, 3), (C, 1))))
@@ -33,7 +33,8 @@ def _residual(stage: Stage, B: int, C: int, H: int, W: int) -> Tensor:
 
 
 def _linear(stage: Stage, x: Tensor, name: str, width: int, scale: float = 1, every: int = 1) -> Tensor:
-    """Bounds stay tight, since a result has one term, from a place of its own. Only `every` so many have one."""
+    """Apply a dense layer in which one result in `every` has a term.
+    Bounds stay tight, since that is its only term. Each term comes from a place of its own."""
     length, weights, columns = x.shape[-1], np.zeros((x.shape[-1], width), np.float32), np.arange(0, width, every)
     rows = stage.rng.permutation(max(length, width))[columns] % length
     weights[rows, columns] = stage.whole(columns.shape, 1) * scale
@@ -42,7 +43,7 @@ def _linear(stage: Stage, x: Tensor, name: str, width: int, scale: float = 1, ev
 
 
 def _transformer(stage: Stage, heads: int, T: int, runs: int) -> tuple[Tensor, ...]:
-    """A decoder's layer with its cache: a prompt of T tokens, and then a token or a few in each run.
+    """Build a decoder's layer with its cache, for a prompt of T tokens and then a token or a few in each run.
 
     Attention and the dense layers read the same norm, as in GPT-J. One after the other, their bounds would be loose.
     """
@@ -85,7 +86,7 @@ def _transformer(stage: Stage, heads: int, T: int, runs: int) -> tuple[Tensor, .
 
 
 def _step(stage: Stage, x: Tensor, number: int, choice: int) -> Tensor:
-    """A few nodes that mix the elements of a square, and end in values from -3 to 3."""
+    """Add a few nodes that mix the elements of a square, and end in values from -3 to 3."""
     length = x.shape[0]
     if choice == 0:
         x = x @ stage.constant(f"w{number}", np.eye(length)[stage.rng.permutation(length)] * stage.whole([length], 1))
@@ -103,9 +104,10 @@ def _step(stage: Stage, x: Tensor, number: int, choice: int) -> Tensor:
 
 
 def _chain(stage: Stage, L: int, nodes: int) -> tuple[Tensor, ...]:
-    """Each step adds a function of one half to the other. That can be undone, so an error anywhere reaches the end.
+    """Build a chain in which each step adds a function of one half to the other.
 
-    Some results are used again hundreds of nodes later, which a plan for reusing memory must allow for.
+    That can be undone, so an error anywhere reaches the end. Some results are used again hundreds of nodes later, which
+    a plan for reusing memory must allow for.
     """
     a, b = (stage.fed(name, stage.whole((L, L), 3)) for name in "ab")
     earlier, number = list[Tensor](), 0
@@ -120,7 +122,7 @@ def _chain(stage: Stage, L: int, nodes: int) -> tuple[Tensor, ...]:
 
 
 def _branches(stage: Stage, L: int, nodes: int) -> Tensor:
-    """All of them are live at once, until a tree of sums joins them."""
+    """Build many branches that are all live at once, until a tree of sums joins them."""
     x, parts = stage.fed("x", stage.whole((L, L), 3)), list[Tensor]()
     while not parts or len(stage.builder.nodes) + len(parts) * 1.2 < nodes - 10:
         parts.append(_step(stage, x, len(parts), stage.draw.choice((0, 3, 4))))

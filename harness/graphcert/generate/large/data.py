@@ -19,7 +19,7 @@ def room(type_: ElementType) -> int:
 
 
 def codes(shape: Sequence[int], most: int, start: int = 0) -> Array:
-    """From 1 to `most`: each element's position, as far as that goes. Each further period starts one later."""
+    """Number the elements by position, from 1 up to at most `most`. Each further period starts one later."""
     period = max(prime for prime in _PRIMES if prime <= max(most, _PRIMES[0]))
     count = math.prod(shape)
     if start + count <= period:
@@ -31,14 +31,14 @@ def codes(shape: Sequence[int], most: int, start: int = 0) -> Array:
 
 
 def whole(rng: Generator, shape: Sequence[int], most: int, signed: bool = True) -> Array:
-    """Never zero, so that any term that is lost or doubled counts."""
+    """Draw whole numbers up to `most` in size. None is zero, so that any term that is lost or doubled counts."""
     dtype = np.int16 if most < 2**14 else np.int32
     values = rng.integers(-most * signed, most, tuple(shape), dtype)
     return np.asarray(values + (values >= 0))
 
 
 def thinned(rng: Generator, rows: Array, most: int) -> Array:
-    """With at most so many elements left along the last axis: the two ends, and a comb that each row shifts.
+    """Zero all but at most `most` elements along the last axis, keeping the two ends and a comb that each row shifts.
 
     So every stretch of that axis has a term in every row, and with enough rows each of its positions has one.
     """
@@ -53,7 +53,7 @@ def thinned(rng: Generator, rows: Array, most: int) -> Array:
 
 
 def revealing_places(rng: Generator, shape: Sequence[int], length: int) -> Array:
-    """Positions along an axis: the last one first, and then as many at the edges of tiles as anywhere else."""
+    """Draw positions along an axis: the last one first, and then as many at the edges of tiles as anywhere else."""
     edges = [at for power in range(3, length.bit_length()) for at in (2**power - 1, 2**power) if at < length]
     count = math.prod(shape)
     places = np.where(
@@ -64,7 +64,7 @@ def revealing_places(rng: Generator, shape: Sequence[int], length: int) -> Array
 
 
 def planted(rng: Generator, rows: Array, peaks: Array) -> Array:
-    """With the `peaks` of each row at revealing places along the last axis."""
+    """Write the `peaks` of each row into `rows`, at revealing places along the last axis."""
     np.put_along_axis(rows, revealing_places(rng, peaks.shape, rows.shape[-1]), peaks, -1)
     return rows
 
@@ -74,7 +74,7 @@ def normal(rng: Generator, shape: Sequence[int]) -> Array:
 
 
 def spiky(rng: Generator, shape: Sequence[int]) -> Array:
-    """Normal values, and in each row a few that hold as much of its sum of squares as all the others."""
+    """Draw normal values, with a few in each row that hold as much of its sum of squares as all the others."""
     *others, length = shape
     height = max(math.sqrt(length) / 2, 2)
     return planted(rng, normal(rng, shape), height * rng.uniform(1, 1.5, (*others, 3)))

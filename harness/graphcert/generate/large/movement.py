@@ -25,7 +25,7 @@ def _transpose(stage: Stage, A: int, L: int, I: int) -> Tensor:
 
 
 def _lengths(total: int, count: int) -> list[int]:
-    """Of so many parts, which are not all alike."""
+    """Return the lengths of `count` parts that add up to about `total`, and are not all alike."""
     return [max(total // count, 1) + part % 2 for part in range(count)]
 
 
@@ -113,7 +113,7 @@ def _gather_slices(stage: Stage, L: int, I: int, count: int) -> Tensor:
 
 
 def scatter(op: str, stage: Stage, L: int, I: int, count: int, adds: bool = False) -> Tensor:
-    """Updates that are added may meet at one place, as long as their sum stays exact."""
+    """Build a scatter. Updates that are added may meet at one place, as long as their sum stays exact."""
     adds = adds or (stage.in_turn(False, False, True) and stage.builder.opset >= 16)
     if adds:
         count = min(count, L * (stage.room // 3 - 1))

@@ -29,7 +29,8 @@ _POOLED = sizes("B C H W", (1, 64, 112, 112), (8, 2048, 7, 7), (1, 256, 20, 20),
 
 
 def matrices(stage: Stage, B: int, M: int, K: int, N: int) -> tuple[Array, Array]:
-    """The second is transposed. Each is thinned in some cases, since a lost term shows only where it is not zero."""
+    """Draw two factors, the second transposed.
+    Either may be the thinned one, since a lost term shows only where it is not zero."""
     stack, is_shared, thins_first = (B,) * (B > 1), stage.draw.boolean(), stage.draw.boolean(0.3)
     first, second = (*stack, M, K), (*(() if is_shared else stack), N, K)
     if thins_first:
@@ -58,7 +59,7 @@ def _einsum(stage: Stage, B: int, M: int, K: int, N: int) -> Tensor:
 
 
 def filters(stage: Stage, C: int, M: int) -> tuple[tuple[int, ...], dict[str, Any]]:
-    """The shape of the weights, and the attributes. Each of these kinds has kernels of its own in most compilers."""
+    """Choose a convolution's weight shape and attributes. Each kind has kernels of its own in most compilers."""
     kernel, stride, dilation, is_depthwise = stage.in_turn(
         *((3, 1, 1, False), (3, 1, 1, False), (1, 1, 1, False), (3, 1, 1, True)),
         *((3, 2, 1, False), (5, 2, 1, True), (3, 1, 2, False)),
@@ -91,14 +92,14 @@ def _pool(op: str, stage: Stage, B: int, C: int, H: int, W: int) -> Tensor:
 
 
 def peaked(stage: Stage, shape: Sequence[int], count: int = 1) -> Array:
-    """In each row so many elements are greater than the rest, in the first rows only just."""
+    """Draw rows in which `count` elements are greater than the rest, in the first rows only just."""
     half = min(stage.room, 2**20) // 2
     peaks = np.int32(half) + data.whole(stage.rng, (*shape[:-1], count), min(half, 127), signed=False)
     return data.planted(stage.rng, half + 1 - data.codes(shape, half), peaks)
 
 
 def few_positive(stage: Stage, shape: Sequence[int]) -> Array:
-    """So few in each row that their mean shows one that is lost, within its bounds."""
+    """Draw rows with so few positive elements that losing one takes the row's mean out of its bounds."""
     most = 1024 if stage.type is FLOAT32 else 16
     return data.thinned(stage.rng, data.whole(stage.rng, shape, 3, signed=False) + 2, most)
 

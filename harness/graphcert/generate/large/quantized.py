@@ -23,7 +23,7 @@ def _middle(stage: Stage) -> int:
 
 
 def _granularity(stage: Stage, A: int, L: int, I: int) -> tuple[Array, Array, Array, dict[str, int]]:
-    """Scales and zero points, the index that spreads them along L, and the attributes."""
+    """Draw scales and zero points. Return them with the scales spread along L, and the node's attributes."""
     way = stage.in_turn("tensor", "axis", "block" if stage.builder.opset >= 21 else "axis")
     shape = {"tensor": (), "axis": (L,), "block": (A, -(-L // 32), I)}[way]
     scales, zeros = np.exp2(stage.rng.integers(-3, 1, shape)), _middle(stage) + 2 * stage.rng.integers(-4, 4, shape)
@@ -47,7 +47,7 @@ def _dequantize(stage: Stage, A: int, L: int, I: int) -> Tensor:
 
 
 def _dynamic(stage: Stage, L: int) -> tuple[Tensor, ...]:
-    """The ends of the range stand once each, far apart."""
+    """Build a DynamicQuantizeLinear whose input has each end of its range once, far apart."""
     values = np.append(data.codes([L], 127) - 63.75, 155.0)
     values[stage.rng.integers(L)] = -100
     return tuple(stage.builder.op_with_outputs(3, "DynamicQuantizeLinear", stage.fed("x", values)))
@@ -58,7 +58,7 @@ def _weight_type(stage: Stage) -> ElementType:
 
 
 def _integers(stage: Stage, first: Sequence[int], second: Sequence[int]) -> tuple[Tensor, Array, ElementType]:
-    """Weights have 7 bits, which keeps clear of the saturating instructions that the `op` family tries."""
+    """Make an input and 7-bit weights, which keep clear of the saturating instructions that the `op` family tries."""
     type_, most = _weight_type(stage), min(2**31 // (400 * math.prod(second[1:])), 63) - 3
     weights = data.thinned(stage.rng, data.whole(stage.rng, second, max(most, 1), type_ is INT8), 2**20)
     return stage.fed("x", stage.codes(first)), weights, type_
@@ -86,7 +86,7 @@ Quantized = tuple[Tensor, Tensor, Tensor]  # values, scale, zero point
 def _operands(
     stage: Stage, first: Sequence[int], rows: int, length: int, laid_out: Callable[[Array], Array]
 ) -> tuple[Quantized, Quantized, tuple[Tensor, Tensor]]:
-    """Activations, weights with a scale for the tensor or for each of these rows, and the result's scale and zero."""
+    """Make activations, weights with a scale for the tensor or for each row, and the result's scale and zero point."""
     type_, each = _weight_type(stage), stage.draw.choice(((), (rows,)))
     weights = data.thinned(stage.rng, data.whole(stage.rng, (rows, length), 3, type_ is INT8), _MOST_TERMS)
     x = stage.fed("x", data.whole(stage.rng, first, 7) + _middle(stage))

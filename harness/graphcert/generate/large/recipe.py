@@ -74,7 +74,7 @@ class Recipe:
 
     @cached_property
     def names(self) -> list[str]:
-        """Of the sizes that vary."""
+        """The names of the sizes that vary."""
         factors = (each for product in self._products for each in product)
         return list(dict.fromkeys(each for each in factors if each.isalpha() and each not in self.fixed))
 
@@ -87,7 +87,7 @@ class Recipe:
 
     @cached_property
     def opsets(self) -> dict[ElementType, int]:
-        """The types that it can have, each with the first opset that allows it."""
+        """The types that the recipe can have, each with the first opset that allows it."""
         operators = [OPERATORS[name] for name in self.needs or [self.name]]
         known = range(schema.newest_opset(), self.since - 1, -1)
         found = {
@@ -166,7 +166,7 @@ class Stage:
         self.symbolic: dict[str, tuple[int | str | None, ...]] = {}
 
     def in_turn(self, *options: T) -> T:
-        """For the choice that matters most, so that a few cases have each of its options."""
+        """Take the option whose turn it is, so that a few cases cover the choice that matters most."""
         return options[self._variant.turn % len(options)]
 
     def stored(self, values: Array, type_: ElementType | None = None) -> Array:
@@ -182,30 +182,30 @@ class Stage:
         return self.builder.constant(self.stored(np.asarray(values), type_), name)
 
     def weight(self, name: str, values: Array, type_: ElementType | None = None) -> Tensor:
-        """A compiler may lay a constant out anew, and give it another kernel."""
+        """Add a weight, fed or constant. A compiler may lay a constant out anew, and give it another kernel."""
         return (self.constant if self._variant.has_constant_weights else self.fed)(name, values, type_)
 
     def codes(self, shape: Sequence[int], most: int = 0, start: int = 0) -> Array:
-        """Signed bytes wrap, which leaves them as distinct as unsigned ones."""
+        """Number the elements by position. Signed bytes wrap, which leaves them as distinct as unsigned ones."""
         return data.codes(shape, most or max(self.room, 255), start)
 
     def whole(self, shape: Sequence[int], most: int) -> Array:
         return data.whole(self.rng, shape, most, self.type.lowest < 0)
 
     def factors(self, first: Sequence[int], second: Sequence[int]) -> tuple[Array, Array]:
-        """Operands whose products, summed along the last axis of the second, leave some `room` for a bias."""
+        """Draw operands whose products, summed along the last axis of the second, leave some `room` for a bias."""
         length, room = second[-1], self.room - 8
         if (most := min(math.isqrt(room // length), 7)) > 1:
             return self.whole(first, most), self.whole(second, most)
         return self.whole(first, 2), data.thinned(self.rng, self.whole(second, 1), room // 2)
 
     def rows(self, values: Array, name: str = "x") -> Tensor:
-        """Values of shape [A, I, L] as an input whose axis 1 is L, and which has no I if that is 1."""
+        """Feed values of shape [A, I, L] as an input whose axis 1 is L, and which has no I if that is 1."""
         return self.fed(name, values[:, 0] if values.shape[1] == 1 else values.swapaxes(1, 2))
 
 
 def sizes(names: str, *rows: Sequence[int]) -> list[dict[str, Any]]:
-    """A table of sizes."""
+    """Turn each row of a table into a mapping from the `names` to its sizes."""
     return [dict(zip(names.split(), row, strict=True)) for row in rows]
 
 

@@ -15,7 +15,7 @@ from graphcert.tensors.types import FLOAT32
 
 
 def _lengths(stage: Stage, longest: int, runs: int) -> list[int]:
-    """They grow, shrink, stay and come back. There are few different ones, since a backend may compile for each."""
+    """Draw lengths that grow, shrink, stay and come back. Few are different, since a backend may compile for each."""
     ladder = sorted({max(longest * share // 16, 1) for share in (0, 1, 2, 5, 8, 13, 16)} | {max(longest - 1, 1)})
     opening = [*ladder[1::2], *ladder[::-1], ladder[-1], ladder[0], ladder[0]]
     walk = np.random.default_rng(stage.draw.integer(0, 2**32)).integers(0, 8, runs) % len(ladder)
@@ -23,7 +23,7 @@ def _lengths(stage: Stage, longest: int, runs: int) -> list[int]:
 
 
 def _varying(stage: Stage, name: str, shape: Sequence[int], axis: int, runs: int) -> Tensor:
-    """An input with new values in each run. In two cases of three, its length along the axis changes too."""
+    """Add an input with new values in each run. In two cases of three, its length along the axis changes too."""
     is_dynamic = stage.in_turn(False, True, True)
     lengths = _lengths(stage, shape[axis], runs) if is_dynamic else [shape[axis]] * runs
     seed = stage.draw.integer(0, 2**32)
@@ -42,14 +42,14 @@ def _like_input(stage: Stage, y: Tensor, axis: int) -> Tensor:
 
 
 def _dense(stage: Stage, M: int, K: int, runs: int) -> tuple[Tensor, ...]:
-    """The greatest of each column would keep a row that is left over from a longer run."""
+    """Build a dense layer and each column's maximum, which would show a row left over from a longer run."""
     x, weights = _varying(stage, "x", (M, K), 0, runs), stage.factors((1,), (K, K))[1]
     y = ((x @ stage.constant("w", weights.T) + stage.constant("b", stage.whole([K], 3))).op("Relu")).named("y")
     return _like_input(stage, y, 0), y.reduce("ReduceMax", [0]).named("peaks")
 
 
 def _image(stage: Stage, C: int, W: int, runs: int) -> Tensor:
-    """Padding that is written once, into a buffer that is kept, goes stale when the image's size changes."""
+    """Convolve and pool an image. Padding that is written once, into a kept buffer, goes stale if the size changes."""
     x, weights = _varying(stage, "x", (1, C, 6, W), 3, runs), stage.factors((1,), (C, 9 * C))[1]
     y = x.op("Conv", stage.constant("w", weights.reshape(C, C, 3, 3)), pads=[1] * 4).op("Relu")
     return _like_input(stage, y.op("MaxPool", kernel_shape=[3, 3], pads=[1] * 4).named("y"), 3)

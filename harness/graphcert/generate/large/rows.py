@@ -23,7 +23,7 @@ _TIGHT_MAP = {"H": 33, "W": 33}  # the bounds on a larger one's variance are loo
 
 
 def _addends(stage: Stage, shape: Sequence[int], power: int = 1) -> Array:
-    """In float32, one in each row has so many digits that a narrower type would change it."""
+    """Draw the terms of exact sums. In float32, one in each row has too many digits for a narrower type."""
     wide = int((stage.room // 2) ** (1 / power)) * (stage.type is FLOAT32)
     room = stage.room - wide**power
     most = max(min(int((room / shape[-1]) ** (1 / power)), 7), 2)
@@ -32,18 +32,18 @@ def _addends(stage: Stage, shape: Sequence[int], power: int = 1) -> Array:
 
 
 def _factors(stage: Stage, shape: Sequence[int]) -> Array:
-    """Each -1 turns the sign, and a few others tell more."""
+    """Draw factors that are mostly 1 or -1. Each -1 turns the sign, and a few larger ones show more."""
     return data.planted(stage.rng, stage.whole(shape, 1), stage.whole((*shape[:-1], 3), 3))
 
 
 def _logits(stage: Stage, shape: Sequence[int]) -> Array:
-    """A few in each row have as much weight as all the others."""
+    """Draw logits of which a few in each row have as much weight as all the others."""
     peaks = math.log(shape[-1]) + stage.rng.uniform(0, 1, (*shape[:-1], 3))
     return data.planted(stage.rng, data.normal(stage.rng, shape), peaks)
 
 
 def _log_odds(stage: Stage, shape: Sequence[int]) -> Array:
-    """Logits whose peaks are near 0, so that little is lost when their total is taken off."""
+    """Draw logits whose peaks are near 0, so that little is lost when their total is taken off."""
     return np.asarray(_logits(stage, shape) - math.log(shape[-1]) - 1.5)
 
 
@@ -82,7 +82,7 @@ def _scan(name: str, values: Values) -> Recipe:
 
 
 def _top(stage: Stage, A: int, I: int, L: int) -> tuple[Tensor, ...]:
-    """Kernels choose between a heap, a selection and a whole sort by the share that is kept."""
+    """Build a TopK. The share that it keeps varies, since kernels choose a heap, a selection or a whole sort by it."""
     count = max(min(stage.in_turn(5, 50, L // 2, 1, L), L), 1)
     x = stage.rows(peaked(stage, (A, I, L), min(count, 50)))
     return tuple(stage.builder.op_with_outputs(2, "TopK", x, int64s([count]), axis=1))
@@ -118,7 +118,7 @@ def _cross_entropy(stage: Stage, A: int, L: int) -> Tensor:
 
 
 def _attention(stage: Stage, B: int, heads: int, Q: int, L: int) -> Tensor:
-    """Each query is a multiple of one key, and so attends mostly to that one. Some see only the keys before them."""
+    """Build an Attention, sometimes causal. Each query is a multiple of one key, and so attends mostly to that one."""
     width, is_causal, shares_keys = stage.draw.choice((64, 32, 128)), stage.in_turn(0, 0, 1), stage.draw.boolean(0.3)
     keys = stage.whole((B, 1 if shares_keys else heads, L, width), 1)
     chosen = data.revealing_places(stage.rng, (B, heads, Q), L)

@@ -20,7 +20,7 @@ _SWEPT = 300_000
 
 
 def schedule(draw: Draw, recipe: Recipe, type_: ElementType, effort: str, limits: Extent) -> Iterator[SizedCase]:
-    """A small case first, which shows whether the backend has the operator at all."""
+    """Yield a recipe's cases. The first is small, and shows whether the backend has the operator at all."""
     opset, fitter = recipe.opset_for(type_, draw.opset), _Fitter(draw, recipe, effort, limits)
     yield _within(Variant(recipe, type_, opset, 0, 0, False), recipe.small, limits)
     turns, flip = count(1), draw.boolean()
@@ -33,7 +33,7 @@ def schedule(draw: Draw, recipe: Recipe, type_: ElementType, effort: str, limits
 
 
 def drawn(draw: Draw, recipe: Recipe, type_: ElementType, limits: Extent, is_first: bool) -> SizedCase:
-    """Any one case, for a hunt. The first has every size large."""
+    """Draw any one case of the recipe, for a hunt. The first has every size large."""
     planned = _Fitter(draw, recipe, "hunt", limits).planned(True)
     sizes, _ = next(planned) if is_first else draw.choice(list(planned))
     opset, seed = recipe.opset_for(type_, draw.opset), draw.integer(0, 2**32)
@@ -41,7 +41,7 @@ def drawn(draw: Draw, recipe: Recipe, type_: ElementType, limits: Extent, is_fir
 
 
 def _within(variant: Variant, sizes: Sizes, limits: Extent) -> SizedCase:
-    """A backend is tried right up to its limits, where a size is one of the measures."""
+    """Make the case, shrunk to fit the backend's limits. A size that has a limit of its own goes right up to it."""
     sizes = {
         name: min(size, limits.get(name, limits.get("axis", size) if name != "runs" else size))
         for name, size in sizes.items()
@@ -65,7 +65,7 @@ class _Fitter:
         self._major = [name for name in recipe.names if name not in recipe.minor]
 
     def planned(self, is_main_type: bool) -> Iterator[tuple[Sizes, bool]]:
-        """Each with whether it is worth trying with fed weights and with constant ones."""
+        """Yield each set of sizes, and whether it is worth trying with both fed and constant weights."""
         draw, recipe, budget = self._draw, self._recipe, self._budget
         yield self._all_large(budget, 1), True
         if self._effort == "smoke":
@@ -95,7 +95,7 @@ class _Fitter:
         return recipe.elements(sizes) <= budget and all(sizes[name] <= most for name, most in recipe.most.items())
 
     def _all_large(self, budget: float, step: int) -> Sizes:
-        """Each major size is this far from a power of two."""
+        """Return sizes that fill the budget, with each major size `step` away from a power of two."""
         minor = {name: 1 if step > 0 else self._draw.choice((1, 2, 3)) for name in self._recipe.minor}
         sizes, order = dict.fromkeys(self._major, 2 + step) | minor | self._fixed, self._draw.shuffled(self._major)
         for name in order * 24:
@@ -104,7 +104,7 @@ class _Fitter:
         return sizes
 
     def _with(self, name: str, size: int, budget: float, beside: bool = False) -> Sizes:
-        """One size is as near to this as fits. The others are small, or `beside` powers of two themselves."""
+        """Return sizes with `name` as near to `size` as fits. The others are small, or `beside` powers of two."""
         recipe, draw = self._recipe, self._draw
         sizes = {
             other: draw.choice(
