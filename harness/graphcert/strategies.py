@@ -36,7 +36,7 @@ _STYLES = (Style.EXACT, Style.ORDINARY, Style.SPECIAL)
 
 
 def tensors(dtype: DTypeLike, shape: Sequence[int] | None = None, *, special: bool = False) -> SearchStrategy[Array]:
-    """Moderate values, half the time ones on which arithmetic is exact; `special` adds edges, ties, infinities and NaN.
+    """Draw moderate values; half the time, arithmetic on them is exact. `special` adds edges, ties, infinities and NaN.
 
     Without a shape, lengths lie on both sides of common vector widths.
     """
@@ -45,7 +45,7 @@ def tensors(dtype: DTypeLike, shape: Sequence[int] | None = None, *, special: bo
 
 
 def cases_for(model: ModelProto, *, special: bool = False) -> SearchStrategy[GraphCase]:
-    """The model with inputs like those of `tensors`. Symbolic dimensions are drawn too."""
+    """Draw cases for the model, with inputs like those of `tensors`. Symbolic dimensions are drawn too."""
     inputs = Graph.from_model(model).inputs
 
     def case(draw: Draw) -> GraphCase:

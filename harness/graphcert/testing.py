@@ -60,10 +60,10 @@ class Backend(Protocol):
     features: frozenset[Feature]
 
     def run(self, model: ModelProto, inputs: Arrays) -> dict[str, Array]:
-        """The outputs of a plain model. Raises `Unsupported` or `Failure`."""
+        """Run a plain model and return its outputs. Raises `Unsupported` or `Failure`."""
 
     def open(self, program: Program) -> AbstractContextManager[Session]:
-        """A session that is not yet prepared."""
+        """Open a session, which is not yet prepared."""
 
 
 @contextmanager

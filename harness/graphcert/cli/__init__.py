@@ -330,7 +330,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _keep_interrupt(ignored: Any) -> None:
-    """Python drops a Ctrl-C that arrives in a finaliser or a callback of the collector, so it is sent again."""
+    """Send a Ctrl-C again if Python has dropped it, as it does in a finaliser or a callback of the collector."""
     if issubclass(ignored.exc_type, KeyboardInterrupt):
         threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGTERM)).start()
     else:

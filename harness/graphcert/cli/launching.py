@@ -28,7 +28,7 @@ _HOST_OPTIONS = ("python", "workers", "ssh_config")
 
 
 def worker_options(jobs: int | None, hosts: Sequence[str]) -> list[str]:
-    """xdist's options for them, if there are any but this process."""
+    """Return xdist's options for these jobs and hosts, or none if this process is the only worker."""
     gateways = [f"{jobs}*popen"] if jobs and (jobs > 1 or hosts) else []
     for text in hosts:
         host, options = split_options(text, "host")
@@ -46,7 +46,7 @@ def worker_options(jobs: int | None, hosts: Sequence[str]) -> list[str]:
 
 
 def run_pytest(certification: Certification, workers: Sequence[str]) -> str:
-    """Why the run could not go on, if it could not."""
+    """Run the suite under pytest. Return why the run could not go on, or an empty string if it could."""
     troubles: list[str] = []
 
     class Command:

@@ -69,7 +69,7 @@ class _Display:
         self._under_way = {key: place for key, place in self._under_way.items() if key[0] != backend}
 
     def refresh_until(self, stop: threading.Event) -> None:
-        """In a thread, since one case may take minutes."""
+        """Refresh the display until `stop` is set. This runs in a thread, since one case may take minutes."""
         while not stop.wait(_REFRESH_SECONDS):
             if latest := max(self._under_way.copy().items(), key=lambda each: each[1].reached, default=None):
                 (backend, name), place = latest
@@ -85,7 +85,7 @@ class _Display:
 
 @contextlib.contextmanager
 def progress(console: Console, certification: "Certification", totals: Mapping[tuple[str, str], int]) -> Iterator[None]:
-    """`totals` count the requirements by backend and family."""
+    """Show a run's progress during the block. `totals` count the requirements by backend and family."""
     display, stop = _Display(console, totals), threading.Event()
     certification.on_case, certification.on_loss = display.note_case, display.note_loss
     certification.on_outcome = lambda backend, outcome: display.note_outcome(certification.label_of(backend), outcome)

@@ -58,7 +58,7 @@ def account(record: Mapping[str, Any], headline: str, case: Case, files: Sequenc
 
 
 def graph_text(model: onnx.ModelProto) -> str:
-    """In ONNX's text syntax. Large constants are shown as inputs."""
+    """Return the model in ONNX's text syntax. Large constants are shown as inputs."""
     short = onnx.ModelProto()
     short.CopyFrom(model)
     del short.graph.initializer[:]

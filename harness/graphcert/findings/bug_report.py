@@ -15,7 +15,7 @@ _MOST_LINES = 30  # of what the backend printed
 
 
 def bug_report(record: Mapping[str, Any], headline: str, graph: str, script: str | None) -> str:
-    """`graph` is the model as text, which is shown unless the script spells it out."""
+    """Write a finding as Markdown. `graph` is the model as text, which is shown unless the script spells it out."""
     backend, details = record["backend"], record["details"]
     output = "\n".join(details.get("output", "").strip().splitlines()[-_MOST_LINES:])
     is_inline = bool(script and "parse_model(" in script)

@@ -43,7 +43,7 @@ class Diagnosis:
             yield f"It would pass with {declared}; `graphcert probe` shows how the backend computes."
 
     def title(self, requirement: str) -> str:
-        """A few words for a list of findings."""
+        """Describe the failure in a few words, for a list of findings."""
         if self.general_cause:
             return self.general_cause
         if self.declaration.keys() == {"flushes_subnormals"}:
@@ -75,8 +75,11 @@ class Diagnosis:
         return f", goes away without {' and '.join(self.passes)}" if self.passes else ""
 
     def priority(self, requirement: str) -> int:
-        """1 is a silent error in common types and values, 2 another silent one, 3 a crash or hang, 4 a refusal, and
-        5 what is legal under a looser reading or another declaration."""
+        """Rank the failure by how serious it is, from 1 (the most) to 5.
+
+        1 is a silent error in common types and values, 2 another silent one, 3 a crash or hang, 4 a refusal, and 5 what
+        is legal under a looser reading or another declaration.
+        """
         if self.failure.cause not in _SILENT:
             return 4 if self.failure.cause is Cause.REFUSED else 3
         if _is_strict(requirement) or (self.declaration and not self.passes):
@@ -85,7 +88,7 @@ class Diagnosis:
         return 2 if is_rare or not element_types(self.case) <= _COMMON_TYPES else 1
 
     def _conditions(self) -> str:
-        """If nothing else tells two wrong kernels of an operator apart, their kinds of element may."""
+        """Name what the failure needs, or its kinds of element if nothing else tells two wrong kernels apart."""
         names = self.fingerprint.needs
         if not (names or self.passes) and self.failure.cause is Cause.WRONG_VALUE:
             names = set(KINDS_OF_ELEMENT & (self.fingerprint.conditions or set()))

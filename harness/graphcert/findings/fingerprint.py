@@ -28,7 +28,7 @@ _WITH_MESSAGE = (Cause.REFUSED, Cause.CRASH)
 
 
 def symptom(failure: Failure) -> str:
-    """What must stay the same while a case is reduced."""
+    """Return a failure's cause, with the end of any message that matters. Reduction must keep this the same."""
     if failure.cause not in _WITH_MESSAGE:
         return failure.cause
     return f"{failure.cause}: {_last_words(failure.summary, _SIGNIFICANT_WORDS)}"
@@ -87,7 +87,7 @@ class Fingerprint:
 
     @property
     def kinds(self) -> set[str]:
-        """Its operators, of which those that compilers rewrite alike count as one."""
+        """The kinds of operator in the failure. Operators that compilers rewrite alike count as one kind."""
         return set(map(_kind, self.operators or ()))
 
     @property
@@ -97,7 +97,7 @@ class Fingerprint:
         return names - KINDS_OF_ELEMENT - {"later run"}
 
     def covers(self, other: "Fingerprint") -> bool:
-        """Whether the other failure is taken to have the same cause."""
+        """Tell whether the other failure is taken to have the same cause."""
         if self.symptom != other.symptom:
             return False
         if self.symptom.startswith(Cause.REFUSED):  # the message says much, but may be the same for every refusal
@@ -121,7 +121,7 @@ class Fingerprint:
 
 
 def conditions(nodes: Iterable[Node], values: Arrays) -> frozenset[str]:
-    """Their kinds of element, their attributes that are words or switches, and empty or infinite tensors."""
+    """Collect these nodes' kinds of element, attributes that are words or switches, and empty or infinite tensors."""
     return frozenset(each for node in nodes for each in _conditions(node, values))
 
 

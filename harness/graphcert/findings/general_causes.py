@@ -25,7 +25,7 @@ _WIDE_VALUES = {FLOAT64: 1 + 2.0**-40, INT64: 2**40 + 1}
 
 
 def general_cause(backend: Target, case: GraphCase, cause: Cause) -> str | None:
-    """In words, if a trial shows one."""
+    """Name the cause in words, if a trial shows one that makes many operators fail at once."""
     bounded = BoundedCase.of(case)
     with contextlib.suppress(CannotJudge, InvalidGraph, Unsupported, Failure):
         if not (bounded.is_large or case.later):
@@ -46,7 +46,7 @@ def _empty_constant(backend: Target, case: BoundedCase) -> str | None:
 
 
 def _narrowing(backend: Target, case: BoundedCase) -> str | None:
-    """The backend must lose bits even in a plain sum, and the case must need those bits."""
+    """Name a 32-bit computation as the cause, if even a plain sum loses bits and the case needs those bits."""
     values = Evaluator().tensors(case.graph, case.inputs)
     arrays = list(itemized(values).values())
     if any(type_of(x) in (INT64, UINT64, UINT32) and _is_beyond(x, INT32) for x in arrays) and _narrows(backend, INT64):
@@ -85,7 +85,10 @@ def _is_near(outputs: Arrays, right: Arrays) -> bool:
 
 
 def _is_right_when_rounded(case: BoundedCase, outputs: Arrays) -> bool:
-    """A comparison or a Floor turns the rounding of its operands into a gross error."""
+    """Tell whether the outputs are near the right ones once float64 inputs and constants are rounded to float32.
+
+    A comparison or a Floor turns the rounding of its operands into a gross error.
+    """
 
     def rounded(arrays: Arrays) -> Arrays:
         return {

@@ -82,7 +82,7 @@ def _measured(backend: Target, field: str) -> Any:
 
 
 def deciding_declaration(backend: Target, check: Callable[[C], Evidence], case: C) -> str:
-    """A clause about the case, which passes with loose bounds, or nothing."""
+    """Return a clause that names a declaration which decides this loosely passed case, or an empty string."""
     outcome = _Rechecker(backend, check, case)
 
     def decides(changes: Changes) -> bool:
@@ -94,7 +94,7 @@ def deciding_declaration(backend: Target, check: Callable[[C], Evidence], case: 
 
 
 def tighter(numerics: Numerics, helps: Callable[[Changes], bool]) -> dict[str, Any]:
-    """The fewest changes that help, among those that a usual backend could declare."""
+    """Find the fewest tightening changes that help, among those that a usual backend could declare."""
     usual = {name: scale.usual for name, scale in SCALES.items() if scale.widens}
     return _fewest(numerics, {key: x for key, x in usual.items() if is_looser(key, x, getattr(numerics, key))}, helps)
 

@@ -232,7 +232,7 @@ class Investigation(Generic[C]):
         return self._known_of[2:]
 
     def _confirm(self) -> None:
-        """A wrong value that does not come back is a failure of another kind. A race gets a few chances."""
+        """Run a failed case again. A wrong value that does not come back is unstable; a race gets a few chances."""
         original, sizing = self.original, self.reduction.sizing
         if original.failure.cause is Cause.CRASH and sizing.is_large:
             sizing.varies = original.on(original.case) is None

@@ -54,7 +54,10 @@ def curing_passes(reduced: Counterexample[Any], original: Counterexample[Any]) -
 
 
 def _minimal(names: Sequence[str], cures: Callable[[Sequence[str]], bool]) -> list[str]:
-    """All the names together cure. Each bisection finds the last one of the shortest beginning that does."""
+    """Find a minimal subset of `names` that cures, given that all of them together do.
+
+    Each bisection finds the last name of the shortest prefix that cures.
+    """
     needed: list[str] = []
     while names and not cures(needed):
         last = bisect_left(range(len(names) - 1), True, key=lambda at: cures([*needed, *names[: at + 1]]))

@@ -138,7 +138,10 @@ class Reduction(Generic[C]):
                 yield replace(found, failure=failure)
 
     def _outlasts_retyping(self, found: Counterexample[C], failure: Failure) -> bool:
-        """An error that either type's rounding could explain may come from something else in the other type."""
+        """Tell whether the error is beyond the rounding of the float types that a variant has exchanged.
+
+        An error that either type's rounding could explain may come from something else in the other type.
+        """
         before, after = (element_types(each.case) for each in (self.current, found))
         floats = [each for each in before ^ after if each.is_float] if after - before else []
         return not _is_measured(failure) or all(
@@ -157,7 +160,7 @@ class Reduction(Generic[C]):
         self._take(cause, is_whole=True)
 
     def _is_caused_by(self, part: Counterexample[C]) -> bool:
-        """Later nodes may enlarge or damp an error, so one of another size still counts if it explains this one."""
+        """Tell whether a part's error explains this one. Its size may differ, as later nodes enlarge or damp it."""
         whole = self.current
         if not all(_is_small(each.case) and _is_measured(each.failure) for each in (whole, part)):
             return False
@@ -166,7 +169,10 @@ class Reduction(Generic[C]):
         return False
 
     def _blames_one_node(self) -> bool:
-        """A node whose result has the wrong shape or type is what makes the next one throw, or go wrong."""
+        """Look for one node whose result has the wrong shape or type, go on from it, and tell whether there was one.
+
+        Such a node is what makes the next one throw, or go wrong.
+        """
         case = self.current.case
         if not (self._may_go_on() and _is_small(case) and isinstance(case, GraphCase)):
             return False

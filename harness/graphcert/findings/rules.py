@@ -28,7 +28,7 @@ class StrictRule:
     strict_check: Callable[[Target, GraphCase], Evidence]
 
     def check(self, backend: Target, case: GraphCase) -> Evidence:
-        """Raises `Failure` only for outputs that would be right with that deviation."""
+        """Check the case, and raise `Failure` only for outputs that would be right with the forbidden deviation."""
         if not self.applies_to(case):
             raise CannotJudge(f"it has no node that {self.id} is about")
         try:

@@ -32,7 +32,10 @@ def private_option(name):
 
 
 def script(case: GraphCase, right: Arrays, failure: Failure, backend: str, folder: str = "") -> str:
-    """`backend` is source that defines `build`. `right` has acceptable outputs for the run that went wrong."""
+    """Write a script that shows the failure without graphcert.
+
+    `backend` is source that defines `build`. `right` has acceptable outputs for the run that went wrong.
+    """
     text = _as_text(case.model)
     runs = case.runs[: failure.details.get("run", len(case.runs)) + 1]
     inputs = [_inputs(case.model, each, f"{folder}test_data_set_{number}") for number, each in enumerate(runs)]
@@ -51,7 +54,7 @@ def script(case: GraphCase, right: Arrays, failure: Failure, backend: str, folde
 
 
 def _as_text(model: onnx.ModelProto) -> str | None:
-    """A string literal in ONNX's text syntax, if the model is small and comes back from that unchanged."""
+    """Return the model as a string literal in ONNX's text syntax, if it is small and parses back unchanged."""
     if model.ByteSize() > _MOST_CHARACTERS:
         return None
     spelled, constants = onnx.ModelProto(), initializers(model)

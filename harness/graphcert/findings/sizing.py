@@ -23,11 +23,11 @@ class Sizing:
 
     @property
     def is_large(self) -> bool:
-        """Whether it has not been seen to fail at sizes that the other families reach."""
+        """True if the case has not been seen to fail at sizes that the other families reach."""
         return any(size > _SMALL for size in self.sizes.values())
 
     def lessen(self, case: SizedCase, fails: Callable[[Sizes], bool | None]) -> None:
-        """Runs and nodes go first, while the data is still rich enough to show the failure at once."""
+        """Find smaller sizes that fail. Runs and nodes go first, while the data is rich enough to fail at once."""
         recipe, search = case.variant.recipe, SizeSearch(case.sizes, fails)
         if not search.fails_at({name: min(size, case.sizes[name]) for name, size in recipe.small.items()}):
             names = sorted(case.sizes, key=lambda name: -case.sizes[name])
@@ -37,7 +37,7 @@ class Sizing:
         self.sizes, self.edges = search.sizes, search.edges()
 
     def note_cut(self, before: GraphCase, after: GraphCase) -> None:
-        """If cutting has halved the longest axis, the failure needs a rare value and not a size."""
+        """Record a cut that has halved the longest axis: the failure then needs a rare value and not a size."""
         if 2 * _longest_axis(after) <= _longest_axis(before) and not self.sizes.keys() & {"runs", "nodes", "operands"}:
             self.sizes, self.edges = {"its longest axis": _longest_axis(after)}, {}
 

@@ -65,7 +65,7 @@ class Finding:
         return [each.signature for each in self.occurrences]
 
     def headline(self) -> str:
-        """What went wrong; for training, after a line that says where and under which rule."""
+        """Say what went wrong. For training, a first line says where and under which rule."""
         details, notes = dict(self.failure.details), self.failure.details.get("notes", ())
         place = [
             f"{key.replace('_', '-')} {details[key]}" for key in ("step", "micro_batch", "replica") if key in details
@@ -75,7 +75,7 @@ class Finding:
 
 
 def plain_case(case: Case, failure: Failure) -> GraphCase | None:
-    """The plain graph that went wrong. A native session has none."""
+    """Return the plain graph that went wrong, or None for a native session, which has none."""
     return case if isinstance(case, GraphCase) else failure.lowered_step
 
 
@@ -158,7 +158,7 @@ def _shown(finding: Finding) -> GraphCase:
 
 
 def _marked(case: GraphCase, finding: Finding) -> GraphCase:
-    """A model is passed on without the files beside it, so it must say for itself whose it is."""
+    """Mark a user's model as theirs in its own `doc_string`, since a model is passed on without the files beside it."""
     if not finding.holds_users_model:
         return case
     model = ModelProto()
@@ -170,7 +170,7 @@ def _marked(case: GraphCase, finding: Finding) -> GraphCase:
 
 
 def _test_data(case: GraphCase, numerics: Numerics, run: int = 0) -> tuple[dict[str, bytes], Arrays]:
-    """Also the right outputs of one run."""
+    """Return the files of a case in ONNX's test-data layout, and the right outputs of one run."""
     files, bounded = dict[str, bytes](), BoundedCase.of(case)
     right: dict[int, Arrays] = {}  # by the identity of the inputs, which a large case repeats many times
     for number, inputs in enumerate(case.runs):

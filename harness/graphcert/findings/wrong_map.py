@@ -10,7 +10,7 @@ _LEAST_ELEMENTS, _MOST_CELLS, _LISTED_RANGES = 64, 72, 4
 
 
 def wrong_map(tensor: str, is_wrong: Array | None, sizes: str = "") -> WrongMap | None:
-    """Unless the tensor is small enough to be read as a list."""
+    """Map where a tensor's wrong elements lie. Return None if it is small enough to be read as a list."""
     if is_wrong is None or is_wrong.size < _LEAST_ELEMENTS:
         return None
     long = [axis for axis, length in enumerate(is_wrong.shape) if length > 1]
@@ -38,7 +38,7 @@ def _ranges(line: Array) -> str:
 
 
 def _picture(plane: Array, axes: list[int]) -> Picture:
-    """A cell spans a power of two each way, so that a tile's edge falls between cells."""
+    """Draw a plane as cells. Each spans a power of two each way, so that a tile's edge falls between cells."""
     some = every = np.atleast_2d(plane)
     steps = [1 << ((length - 1) // _MOST_CELLS).bit_length() for length in some.shape]
     for axis, step in enumerate(steps):

@@ -39,7 +39,7 @@ class Corpus:
                 del kept[max(self._chance.sample(list(kept), 4), key=lambda key: _nodes(kept[key]))]
 
     def pick(self) -> tuple[str, Seed]:
-        """Each pass gets the same share from the time that it first fired, however rare it is."""
+        """Pick a pass and one of its seeds. Once a pass has fired it gets an equal share, however rare it is."""
         name = self._chance.choice(list(self._graphs))
         return name, min(self._chance.choices(list(self._graphs[name].values()), k=2), key=_nodes)
 

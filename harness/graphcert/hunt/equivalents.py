@@ -15,7 +15,10 @@ from graphcert.tensors.types import type_of
 
 
 def equivalents(draw: Draw, original: ValidGraph, count: int) -> Iterator[ValidGraph]:
-    """In each, some floats are constant that were fed or the reverse, and some intermediates may be returned too."""
+    """Yield up to `count` models that compute the same as the original.
+
+    In each, some floats are constant that were fed or the reverse, and some intermediates may be returned too.
+    """
     graph, values = original.graph, original.values
     if any(tensor_type != TensorType.of(values[name]) for name, tensor_type in graph.inputs.items()):
         return  # symbolic lengths

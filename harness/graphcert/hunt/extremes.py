@@ -22,7 +22,7 @@ _SPECIAL = (-math.inf, math.inf, math.nan, 0.0)
 
 @np.errstate(all="ignore")
 def masked_node(draw: Draw, operator: Operator) -> ValidGraph | None:
-    """A float32 node whose operand has whole slices of one special value, as masks and overflows leave them.
+    """Draw a float32 node whose operand has whole slices of one special value, as masks and overflows leave them.
 
     Scattered ones seldom fill a window or a reduced axis, so they miss a wrong starting value.
     """
@@ -56,7 +56,7 @@ def _masked(draw: Draw, array: Array, values: list[float]) -> Array:
 
 @np.errstate(all="ignore")
 def conversion(draw: Draw, source: t.ElementType, target: t.ElementType) -> ValidGraph | None:
-    """A Cast of awkward values: alone, there and back, or with arithmetic in the other type."""
+    """Draw a Cast of awkward values: alone, there and back, or with arithmetic in the other type."""
     returns = draw.boolean(0.75)
     between = draw.choice(("", "", "Neg", "Add", "Mul")) if returns and target.is_float else ""
 

@@ -25,7 +25,10 @@ class Known:
     passes: tuple[str, ...]
 
     def covers(self, fingerprint: Fingerprint, error: float) -> bool:
-        """A waived one covers an error of any size here, since each of those is held against the waivers again."""
+        """Tell whether a failure is one of this kind, by its fingerprint and the size of its error.
+
+        A waived finding covers an error of any size here, since each of those is held against the waivers again.
+        """
         return self.fingerprint.covers(fingerprint) and (self.is_waived or self.is_as_large_as(error))
 
     def is_as_large_as(self, error: float) -> bool:
@@ -33,7 +36,7 @@ class Known:
 
 
 class Groups:
-    """What is waived is never in one group with what is not."""
+    """A hunt's findings, grouped by cause. What is waived is never in one group with what is not."""
 
     def __init__(self) -> None:
         self.cases: Counter[Known] = Counter()
@@ -76,7 +79,7 @@ class Groups:
         )
 
     def results(self) -> list[Result]:
-        """The most serious first."""
+        """Return one result for each group, the most serious first."""
         return sorted(map(self._joined, self._members.values()), key=_priority)
 
     def _joined(self, members: list[Known]) -> Result:
@@ -100,7 +103,7 @@ class Groups:
 
 
 def _is_alike(fingerprint: Fingerprint, result: Result, other_fingerprint: Fingerprint, other: Result) -> bool:
-    """One pass may go wrong in the same way on a pattern, and on that pattern with a further operator."""
+    """Tell whether the same passes go wrong in the same way on a pattern, and on that pattern with more operators."""
     ours, theirs = (each.kinds - {STAND_IN} for each in (fingerprint, other_fingerprint))
     is_same = (result.passes, result.verdict, fingerprint.symptom, fingerprint.needs) == (
         other.passes,

@@ -51,7 +51,7 @@ class Hunter:
         options: Options | None = None,
         baseline: Target | None = None,
     ) -> None:
-        """Raises `SetupError` if the options leave nothing to try."""
+        """Set up the job. Raises `SetupError` if the options leave nothing to try."""
         load_plugins()
         self._backend, self._options = backend, (options := options or Options())
         self._opset, first = min(backend.description.opset, newest_opset()), options.earlier.turns + job
@@ -75,7 +75,7 @@ class Hunter:
         self.start(deadline)
 
     def start(self, deadline: float) -> None:
-        """The deadline is by `time.monotonic`, which all processes share."""
+        """Start the job's clock. The deadline is by `time.monotonic`, which all processes share."""
         self._deadline = self.triage.deadline = deadline
         self._timetable, self._started = Timetable(deadline), time.monotonic()
 
@@ -94,7 +94,7 @@ class Hunter:
         )
 
     def work(self, seconds: float) -> None:
-        """For about this long, or until something new is found."""
+        """Try cases for about this long, or until something new is found."""
         until = min(time.monotonic() + seconds, self._deadline)
         while time.monotonic() < until and not self.triage.report.found:
             name, asked, explore = self._next()
@@ -140,7 +140,7 @@ class Hunter:
         return name, asked, lambda: self.explore_large(recipe, type_, is_first=self._tried[name] == 1)
 
     def _next_generator(self) -> tuple[CaseGenerator, Draw] | None:
-        """None if only large cases are wanted."""
+        """Choose the next generator and its draw. Return None if only large cases are wanted."""
         chance, draw = self._chance.random(), Draw.seeded(self._chance.getrandbits(64), self._opset)
         if self._corpus and self._options.steers and chance < _MUTANT_SHARE:
             name, (graph, is_users) = self._corpus.pick()
@@ -157,13 +157,13 @@ class Hunter:
         return None
 
     def _piece(self, model: Pieces, draw: Draw) -> ValidGraph | None:
-        """As it is the first time, and after that with edits."""
+        """Draw a piece of a user's model: unchanged the first time, and after that with edits."""
         if graph := model.drawn(draw):
             self.triage.report.yields.add_piece(graph.case.model)
         return mutant(draw, graph) if graph and _key(graph.case) in self._seen else graph
 
     def explore_large(self, recipe: Recipe, type_: ElementType, is_first: bool) -> bool:
-        """Whether it was of use. A graph of very many nodes is left out if it might not compile in time."""
+        """Try a large case, and tell whether it was of use. Skip a graph whose many nodes may not compile in time."""
         now = time.monotonic()
         if recipe.fixed.get("nodes", 0) / 4 * (now - self._started) / self._tried.total() > self._deadline - now:
             return True
@@ -174,7 +174,7 @@ class Hunter:
         )
 
     def explore(self, generator: CaseGenerator, draw: Draw) -> bool:
-        """Whether the draw was of use. A graph that passes is tried as equivalent models, until one does not."""
+        """Try one draw, and tell whether it was of use. If it passes, try equivalent models until one does not."""
         graph = self._generated(generator, draw)
         if not (graph and self._is_new(graph.case)):
             return False
@@ -190,7 +190,7 @@ class Hunter:
         return first is not Attempt.WASTED
 
     def _generated(self, generator: CaseGenerator, draw: Draw) -> ValidGraph | None:
-        """A generator whose first draw gives nothing is tried again at once, so that a short hunt can report it."""
+        """Generate a graph. If a generator's first draw gives nothing, retry at once, so a short hunt can report it."""
         for _ in range(1 if generator.groups or self._tried[generator.name] > 1 else DRAWS_BEFORE_EMPTY):
             graph = generator.generate(draw)
             self.triage.report.yields.add(generator, graph is not None)

@@ -15,7 +15,10 @@ _OPENING = ("MatMul", "Conv", "dense", "ScatterND")
 
 
 class Timetable:
-    """Large cases get the end of each period. They come together, since a change of threads takes a new worker."""
+    """The times at which large cases have their turn, which is the end of each period.
+
+    They come together, since a change of threads takes a new worker.
+    """
 
     def __init__(self, deadline: float) -> None:
         self._deadline, self._length = deadline, deadline - time.monotonic()
@@ -29,7 +32,7 @@ class Timetable:
 def large_sweep(
     seed: int, opset: int, job: int, declared: Repertoire, only: Sequence[str] = ()
 ) -> Iterator[tuple[Recipe, ElementType]]:
-    """Every recipe and type in turn, and between them the ones that have the most kernels."""
+    """Yield every recipe and type in turn, and between them the ones that have the most kernels."""
     generators = [
         (recipe, type_)
         for recipe in RECIPES

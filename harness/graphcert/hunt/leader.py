@@ -31,7 +31,7 @@ class Hunt:
     """A hunt on one backend. This process is its first job, and writes each finding as soon as it is reported."""
 
     def __init__(self, certification: Certification, backend: Target, options: Options, jobs: int) -> None:
-        """Raises `SetupError` for whatever is wrong with the options."""
+        """Set up the hunt. Raises `SetupError` for whatever is wrong with the options."""
         self._certification, self.backend, self._options = certification, backend, options
         self._groups, self._record_of_backend = Groups(), backend.record()
         self._fired: Counter[str] = Counter(dict.fromkeys(backend.passes if backend.reports_passes else (), 0))
@@ -112,7 +112,7 @@ class Hunt:
             process.kill()
 
     def _receive(self, helper: Connection, seconds: float) -> bool:
-        """Whether the job is still there."""
+        """Take in the messages that a job has sent, and tell whether the job is still there."""
         try:
             while helper.poll(seconds):
                 message = helper.recv()
@@ -161,7 +161,7 @@ class Hunt:
                 helper.send(found)
 
     def _write_groups(self) -> None:
-        """What a job that was killed has left unreduced stays."""
+        """Replace the stored results by those of the groups, but keep what a killed job has left unreduced."""
         folder = self._certification.folder
         assert folder is not None
         unreduced = [each for each in folder.run_of(self._record_of_backend).results if each.is_provisional]
@@ -200,7 +200,7 @@ def _run_job(
     jobs: int,
     options: Options,
 ) -> None:
-    """A further job. It also ends when the leader tells it to, or is gone."""
+    """Run a further job until the deadline, or until the leader tells it to end or is gone."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt, EOFError, ConnectionError):
         try:

@@ -51,7 +51,7 @@ class CorpusEntry:
         return cls(graph.case.model.SerializeToString(), [each.SerializeToString() for each in tensors], True)
 
     def graph(self) -> ValidGraph | None:
-        """None if it is of no use to this version."""
+        """Return the stored graph, or None if this version cannot use it."""
         with contextlib.suppress(CannotJudge, DecodeError, KeyError, ValueError):
             inputs = {tensor.name: to_array(tensor) for tensor in map(TensorProto.FromString, self.inputs)}
             return validated(read_model(ModelProto.FromString(self.model)), inputs)
@@ -78,7 +78,7 @@ class _Stored:
 
 
 def write_progress(folder: Path, backends: dict[str, HuntState]) -> None:
-    """Nothing that may be a piece of a user's model is written."""
+    """Write the state of the hunts to the folder, without anything that may be a piece of a user's model."""
     stored = {
         label: replace(state, seeds={key: [x for x in seeds if x.is_generated] for key, seeds in state.seeds.items()})
         for label, state in backends.items()
@@ -87,7 +87,7 @@ def write_progress(folder: Path, backends: dict[str, HuntState]) -> None:
 
 
 def read_progress(path: Path) -> dict[str, HuntState]:
-    """By backend. Of a hunt that was killed, or that wrote no such file, the findings are still known."""
+    """Read a hunt's state by backend. Its findings are known even if it was killed or wrote no hunt file."""
     folder = folder_of(path)
     results, backends = read_results(folder), dict[str, HuntState]()
     if results.effort != "hunt":

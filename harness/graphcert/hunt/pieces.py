@@ -69,7 +69,7 @@ def _is_setting(array: Array) -> bool:
 
 
 def _with_constant_settings(graph: Graph, inputs: Arrays) -> Graph:
-    """A shape that was computed before the cut is now given."""
+    """Turn the inputs that are settings into constants, such as a shape that was computed before the cut."""
     settings = {name: array for name, array in inputs.items() if _is_setting(array)}
     fed = {name: each for name, each in graph.inputs.items() if name not in settings}
     return replace(graph, inputs=fed, constants={**graph.constants, **settings})
@@ -95,7 +95,10 @@ def _size(graph: ValidGraph) -> tuple[int, int]:
 
 
 def _halved(whole: ValidGraph) -> Iterator[ValidGraph]:
-    """Lengths are halved together, since one may be a product of others, as a width is of heads and their depth."""
+    """Yield variants of the graph with some lengths halved.
+
+    Lengths are halved together, since one may be a product of others, as a width is of heads and their depth.
+    """
     graph = whole.graph
     given = {name: whole.values[name] for name in (*graph.inputs, *graph.constants)}
     lengths = sorted({size for array in whole.values.values() for size in array.shape if size > _SHORT}, reverse=True)
@@ -116,7 +119,7 @@ def _halved(whole: ValidGraph) -> Iterator[ValidGraph]:
 
 
 def _shorter(array: Array, lengths: frozenset[int]) -> Array:
-    """Settings that name one of the lengths follow it, and indices are kept in range."""
+    """Halve these lengths in an array. Settings that name one of them follow it, and indices are kept in range."""
     if _is_setting(array):
         return np.where(np.isin(array, list(lengths)), array // 2, array)
     cut = np.asarray(array[tuple(slice(size // 2 if size in lengths else size) for size in array.shape)])

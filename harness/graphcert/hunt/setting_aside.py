@@ -25,7 +25,7 @@ def waivers_for(
 
     @cache
     def theirs() -> list[Failure]:
-        """How the baseline fails the reduced case, and the case in which the error was measured."""
+        """Return the baseline's failures on the reduced case, and on the case where the error was measured."""
         assert on_baseline
         cases = investigation.reduced, investigation.reduction.basis
         first = failures_like(cases[0], on_baseline)
@@ -62,7 +62,7 @@ def _earlier(found: Occurrence, group: str, options: Options) -> Iterator[Limits
 
 
 def _takes_in(known: str, severity: str) -> bool:
-    """A bug that makes gross errors also makes slight ones by chance, but not the other way round."""
+    """Tell whether a known severity covers another. A bug with gross errors makes slight ones too, not the reverse."""
     return severity == known or (known, severity) == ("gross", "slight")
 
 

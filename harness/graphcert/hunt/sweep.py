@@ -77,7 +77,7 @@ def sweep(
 
 
 def is_chosen(kind: str, name: str, only: Sequence[str]) -> bool:
-    """By its kind, by its whole name, or by one word of that, such as an operator or a type."""
+    """Tell whether `only` selects a generator by its kind, its name, or a word of that, such as an operator or type."""
     if not only:
         return True
     words = {
@@ -125,7 +125,10 @@ def _generators(opset: int, declared: Repertoire) -> Iterator[tuple[str, Sequenc
 def _structured_generators(
     opset: int, declared: Repertoire, layers: Sequence[Operator]
 ) -> Iterator[tuple[str, Sequence[CaseGenerator]]]:
-    """The `layers` have many options and join no larger graph, so they get more turns in their main type."""
+    """Yield each kind of structured case with its generators.
+
+    The `layers` have many options and join no larger graph, so they get more turns in their main type.
+    """
     floats = [each for each in layers if FLOAT32 in each.types(opset)]
     yield "layer", [_generator(f"{each.name}[{FLOAT32}]", _node, each, FLOAT32) for each in floats]
     bodies = {"then": "If", "else": "If", "loop": "Loop", "scan": "Scan", "nested": "If"}
@@ -163,14 +166,14 @@ def _structured_generators(
 
 
 def free_graphs(least: int, most: int) -> CaseGenerator:
-    """Growing one costs several times as much as trying it."""
+    """Return a generator of free graphs. They get equivalents, as growing one costs several times as much as a try."""
     return CaseGenerator(
         f"up to {most} nodes", lambda draw: compositions.free_graph(draw, least, most), equivalents=_EQUIVALENTS
     )
 
 
 def _node(draw: Draw, operator: Operator, type_: ElementType) -> ValidGraph | None:
-    """Some operators are seldom tight in 16 bits, and loose bounds still catch gross errors."""
+    """Draw one node, with loose bounds if need be: some are seldom tight in 16 bits, and gross errors still show."""
     return compositions.single_node(draw, operator, type_) or compositions.single_node(draw, operator, type_, 0)
 
 

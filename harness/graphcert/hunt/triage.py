@@ -107,7 +107,7 @@ class Triage:
             self._known.append(known)
 
     def attempt(self, case: GraphCase, is_watched: bool = False) -> Attempt:
-        """What is left of a failing case without the nodes to blame is tried in turn."""
+        """Try a case, and file its failure if it has one. Then try what is left of it without the nodes to blame."""
         try:
             counterexample = self._first_failure(case, is_watched)
         except Undeclared:
@@ -166,13 +166,13 @@ class Triage:
         return None
 
     def _nodes_like(self, known: Known, graph: Graph, values: Arrays) -> list[Node]:
-        """Whatever fails only a strict rule has that one cause, in any of its nodes."""
+        """Find the nodes that could fail like a known finding. For a strict rule, the one cause may be in any node."""
         if known.fingerprint.operators is None:
             return list(graph.nodes)
         return known.fingerprint.matching_nodes(graph, values)
 
     def _is_repeat(self, found: Counterexample[GraphCase], graph: Graph, values: Arrays) -> bool:
-        """Whether the graph holds a known finding, and passes without it. That is far cheaper than reducing it."""
+        """Tell whether the graph holds a known finding and passes without it. That is far cheaper than reducing."""
         rule, failure = self._strict.get(found.check), found.failure
         for known in (
             each for each in self._known if each.fingerprint.symptom == (rule.id if rule else symptom(failure))
@@ -196,7 +196,7 @@ class Triage:
         return False
 
     def _is_still_set_aside(self, known: Known, found: Counterexample[GraphCase]) -> bool:
-        """The passes and the baseline must explain each case, and not just the first of its kind."""
+        """Tell whether the passes and the baseline explain this case too, and not just the first of its kind."""
         if known.passes and not found.is_right_without(known.passes):
             return False
         theirs = failures_like(found, self._on_baseline) if self._baseline else None
@@ -205,7 +205,7 @@ class Triage:
         )
 
     def _hanging(self, found: Counterexample[GraphCase]) -> Counterexample[GraphCase] | None:
-        """A large case is first given little time. It gets its whole limit only if the hunt has that much left."""
+        """Confirm a timeout of a large case, which first got little time, with its whole limit if the hunt has time."""
         self._backend.set_up(for_large=True)
         has_time = time.monotonic() + self._backend.timeout < self.deadline + GRACE_SECONDS
         return found.on(found.case) if has_time else None

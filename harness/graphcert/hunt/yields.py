@@ -40,7 +40,7 @@ class Yields:
         self.wanted.update(map(_IN_MODEL.format, _operators(piece)))
 
     def add_judged(self, model: ModelProto, asked: Sequence[str], is_users_model: bool) -> None:
-        """An edit may have taken out the very operator that was asked for, so that counts only if it is there."""
+        """Record what a judged model has checked. An operator that was asked for counts only if no edit took it out."""
         operators = _operators(model) if asked or is_users_model else set()
         absent = {name.lower() for name in OPERATORS.keys() - operators} if asked else set()
         self.checked.update(word for word in asked if word.lower() not in absent)

@@ -18,7 +18,7 @@ _LONGEST_SETTING = 4096
 
 
 def shape_and_type(array: Array) -> Array:
-    """Its type and shape, in no memory. An array that could be a list of axes or the like is kept."""
+    """Return a stand-in of the same shape and type that takes no memory. A possible list of axes or such is kept."""
     return array if array.size <= _LONGEST_SETTING else np.broadcast_to(np.zeros((), array.dtype), array.shape)
 
 
@@ -32,12 +32,12 @@ def dtype_named(name: str) -> np.dtype[Any]:
 
 @cache
 def name_of(dtype: np.dtype[Any]) -> str:
-    """Of a numeric type. NumPy works the name out anew each time, which takes longer than sending a small array."""
+    """Return a numeric type's name, cached: NumPy takes longer to work it out than a small array takes to send."""
     return dtype_named(dtype.name).name
 
 
 def are_identical(first: Array, second: Array) -> bool:
-    """Bit for bit."""
+    """Tell whether two arrays have the same type, shape and bits."""
     if first.size < 4096:  # copying those costs less than a call of NumPy
         return (first.dtype, first.shape) == (second.dtype, second.shape) and first.tobytes() == second.tobytes()
     bits = f"V{first.itemsize}" if first.itemsize > 8 else f"u{first.itemsize}"

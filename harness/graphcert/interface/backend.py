@@ -21,25 +21,25 @@ class Session(Protocol):
         """Take inputs of shape [B, A, R, ...] and return the observed tensors."""
 
     def checkpoint(self) -> ModelProto:
-        """The program's model, with the current value of everything in `Program.state()` as an initializer."""
+        """Return the program's model, with the current value of everything in `Program.state()` as an initializer."""
 
     def update_optimizer(self, optimizer: Optimizer) -> None:
         """Use these variable hyperparameters from the next step on, or raise `SessionError`."""
 
     def get_seed(self) -> int:
-        """The 64-bit seed, as far as it has advanced."""
+        """Return the 64-bit seed, as far as it has advanced."""
 
     def set_seed(self, seed: int) -> None:
         """Set the seed and reset the generator state. Raises `SessionError` before `prepare`."""
 
     def get_generator_state(self) -> bytes:
-        """The state behind stochastic rounding, in the backend's own format."""
+        """Return the state behind stochastic rounding, in the backend's own format."""
 
     def set_generator_state(self, state: bytes) -> None:
         """Restore that state, or raise `SessionError` if it is malformed."""
 
     def provenance(self) -> list[dict[str, Any]]:
-        """Records that lead from each compiled operator back to the model or the optimizer."""
+        """Return records that lead from each compiled operator back to the model or the optimizer."""
 
     def close(self) -> None:
         """Free whatever the session holds."""

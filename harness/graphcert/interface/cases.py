@@ -31,7 +31,7 @@ class GraphCase:
         return [self.inputs, *self.later]
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        """How Hypothesis shows a falsifying example: in ONNX's text syntax, which is far shorter than protobuf's."""
+        """Show the case for Hypothesis in ONNX's text syntax, which is far shorter than protobuf's."""
         later = f", later={self.later!r}" if self.later else ""
         printer.text(f"GraphCase(\n{to_text(self.model)},\n{self.inputs!r}{later})")
 

@@ -36,7 +36,7 @@ _BLOBS = (np.ndarray, ModelProto, bytes)
 
 
 def encode(value: Any, put: Callable[[Blob], Any]) -> Any:
-    """`value` as JSON data. `put` stores each array, model and byte string, and returns a reference to it."""
+    """Turn `value` into JSON data. `put` stores each array, model and byte string, and returns a reference to it."""
     if type(value) in _AS_THEY_ARE:
         return value
     if isinstance(value, np.ndarray) and (nesting := nesting_of(value)):
@@ -68,7 +68,7 @@ def encode(value: Any, put: Callable[[Blob], Any]) -> Any:
 
 
 def decode(data: Any, get: Callable[[Any], Blob]) -> Any:
-    """The inverse of `encode`; `get` fetches what `put` stored."""
+    """Undo `encode`; `get` fetches what `put` stored."""
     if isinstance(data, list):
         return [decode(item, get) for item in data]
     if not isinstance(data, dict):
@@ -111,7 +111,7 @@ def _pieces(value: Any) -> list[bytes | memoryview]:
 
 
 def pack(value: Any) -> bytes:
-    """`value` as one line of JSON, followed by the bytes that the line refers to."""
+    """Serialise `value` as one line of JSON, followed by the bytes that the line refers to."""
     return b"".join(_pieces(value))
 
 

@@ -51,7 +51,7 @@ def nesting_of(value: Array) -> Nesting | None:
 
 
 def items(container: Array) -> list[Array]:
-    """NumPy stores a scalar tensor as a plain number."""
+    """Return a container's items as arrays, since NumPy stores a scalar tensor as a plain number."""
     return [np.asarray(each) for each in container]
 
 
@@ -60,13 +60,13 @@ def tensors_in(value: Array) -> list[Array]:
 
 
 def nestings(values: Iterable[ValueInfoProto]) -> dict[str, Nesting]:
-    """Of those that are no plain tensors."""
+    """Return the nesting of each value that is not a plain tensor, by name."""
     others = (value for value in values if not value.type.HasField("tensor_type"))
     return {value.name: nesting for value in others if (nesting := Nesting.declared(value.type)).kinds}
 
 
 def from_user(value: Any, nesting: Nesting) -> Array:
-    """Raises `TypeError` if it does not have the declared form."""
+    """Convert a user's value to a tensor or container. Raises `TypeError` if it does not have the declared form."""
     if not nesting.kinds:
         return np.asarray(value)
     if isinstance(value, np.ndarray) and nesting_of(value) == nesting:
@@ -91,7 +91,7 @@ def to_user(value: Array) -> Any:
 
 
 def itemized(values: Mapping[str, Array]) -> dict[str, Array]:
-    """Only tensors: each container gives its length, and its items as `name[0]` and so on."""
+    """Replace each container by plain tensors: its length, and its items as `name[0]` and so on."""
     plain = {}
     for name, value in values.items():
         if nesting_of(value):
@@ -103,7 +103,7 @@ def itemized(values: Mapping[str, Array]) -> dict[str, Array]:
 
 
 def type_proto(nesting: Nesting, shape: Iterable[int | str | None] | None) -> TypeProto:
-    """`shape` is that of the innermost tensors."""
+    """Build the ONNX type for a nesting. `shape` is that of the innermost tensors."""
     if not nesting.kinds:
         return helper.make_tensor_type_proto(nesting.code, None if shape is None else list(shape))
     wrapped = helper.make_sequence_type_proto if nesting.kinds[0] == SEQUENCE else helper.make_optional_type_proto

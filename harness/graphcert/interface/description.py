@@ -97,5 +97,5 @@ def _names(listed: Sequence[str]) -> tuple[str, ...]:
 
 
 def declares(listed: Sequence[str] | None, name: str) -> bool:
-    """Whether a description's `element_types` or `op_types` take this one in."""
+    """Tell whether a description's `element_types` or `op_types` include this name."""
     return not listed or (f"-{name}" not in listed if listed[0].startswith("-") else name in listed)

@@ -38,7 +38,7 @@ class Unavailable(SetupError):
 
 
 class ConnectionLost(Unavailable):
-    """The case is worth trying again."""
+    """The connection to a backend has broken. The case is worth trying again."""
 
 
 class OwnError(Exception):

@@ -18,7 +18,7 @@ MEASURES = {
 
 
 def extent_of(shapes: Iterable[tuple[int, ...]], arities: Iterable[int]) -> dict[str, int]:
-    """`arities` has, for each node, its number of inputs or outputs, whichever is greater."""
+    """Measure a case's size. `arities` has, for each node, the greater of its numbers of inputs and outputs."""
     shapes, arities = list(shapes), list(arities)
     return {
         "elements": max(map(math.prod, shapes), default=0),
@@ -36,7 +36,7 @@ def greatest(extents: Iterable[Extent]) -> dict[str, int]:
 
 
 def exceeded(extent: Extent, limits: Extent) -> dict[str, int]:
-    """The limits that it is beyond."""
+    """Return the limits that an extent exceeds."""
     return {name: limit for name, limit in limits.items() if extent[name] > limit}
 
 
@@ -45,7 +45,7 @@ def in_words(extent: Extent) -> str:
 
 
 def parse_limits(given: Extent | str) -> dict[str, int]:
-    """Text is written as `axis:4096+nodes:500`. Raises `ValueError`."""
+    """Parse size limits from a mapping, or from text like `axis:4096+nodes:500`. Raises `ValueError`."""
     pairs: Iterable[tuple[str, object]]
     if isinstance(given, str):
         words = (word.partition(":") for word in re.findall(r"[^\s,+]+", given))

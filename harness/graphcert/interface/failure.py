@@ -160,7 +160,7 @@ class FailureLog:
                 self.worst = each.with_traceback(None)
 
     def _rank(self, failure: Failure) -> float:
-        """Any other failure is worse than a wrong value of known size, unless it only repeats the first."""
+        """Rank a failure: a measured wrong value by its error, and any other as worse unless it repeats the first."""
         if failure.cause is Cause.WRONG_VALUE and failure.errors:
             return failure.error
         is_repeat = self.first and failure.cause is self.first.cause and failure.error <= self.first.error

@@ -22,5 +22,5 @@ def compensation(weight: str) -> str:
 
 
 def float8(product: str, role: str, variable: str = "") -> str:
-    """The `scale`, `history` or `amax` of one tensor of the product with this result; or what they all start with."""
+    """Name the `scale`, `history` or `amax` of one tensor of the product with this result, or else their prefix."""
     return f"float8/{product}/{role}/{variable}"

@@ -72,7 +72,7 @@ class Optimizer:
 
     @property
     def kind(self) -> str:
-        """`sgd`, `adaptive` or `adam`."""
+        """The family of the algorithm: `sgd`, `adaptive` or `adam`."""
         return ALGORITHMS[self.algorithm].kind
 
     @property
@@ -90,7 +90,7 @@ class Optimizer:
         return replace(self, hyperparameters={**self.hyperparameters, **changed})
 
     def objection_to(self, update: "Optimizer") -> str | None:
-        """Why a session must refuse to replace this optimizer by `update`, or None if it must accept."""
+        """Say why a session must refuse to replace this optimizer by `update`, or return None if it must accept."""
         if update.algorithm != self.algorithm:
             return f"the algorithm changes from {self.algorithm} to {update.algorithm}"
         if update.decay != self.decay and self.kind != "sgd":

@@ -40,7 +40,7 @@ class Observe:
             raise ValueError("only `every` takes a period, of 1 or more")
 
     def select(self, values: Array) -> Array:
-        """What a run returns for a tensor whose values in all micro-batches are `values`, of shape [B, A, R, ...]."""
+        """Select what a run returns from a tensor's `values` in all micro-batches, of shape [B, A, R, ...]."""
         if self.kind == "final":
             return np.asarray(values[-1, -1])
         if self.kind == "sum":
@@ -114,7 +114,7 @@ class Program:
         self._check_stages()
 
     def state(self) -> dict[str, Array]:
-        """Everything that a checkpoint holds, at the values from which a session on this program starts."""
+        """Return everything that a checkpoint holds, at the values from which a session on this program starts."""
         stored = initializers(self.model)
         state = {name: stored[name] for name in (*self.weights, *self.running_statistics())}
         if self.optimizer:
@@ -137,7 +137,7 @@ class Program:
         return {name: stored.get(name, start) for name, start in state.items()}
 
     def running_statistics(self) -> dict[str, str]:
-        """Each initializer that holds a running mean or variance, with the tensor that is its next value."""
+        """Map each initializer that holds a running mean or variance to the tensor that is its next value."""
         stored = {tensor.name for tensor in self.model.graph.initializer}
         return {
             old: new
@@ -159,7 +159,7 @@ class Program:
         return [name for name in halves if name in self.weights] + casts
 
     def quantized_products(self) -> list[str]:
-        """The results of the MatMul nodes that are quantised: those by a trained matrix, perhaps cast or transposed."""
+        """Name the results of the quantised MatMul nodes, which use a trained matrix, perhaps cast or transposed."""
         graph = self.model.graph
         matrices = {tensor.name for tensor in graph.initializer if len(tensor.dims) == 2} & set(self.weights)
         for node in graph.node:
@@ -169,7 +169,7 @@ class Program:
         return [node.output[0] for node in products] if self.quantization else []
 
     def features(self) -> frozenset[Feature]:
-        """What a backend must declare before it is given this program."""
+        """Return the features that a backend must declare before it is given this program."""
         needed = {
             Feature.TRAINING: self.optimizer is not None,
             Feature.INPUT_GRADIENTS: self.optimizer is not None and not self.weights,

@@ -80,7 +80,7 @@ def _spelled(name: str, options: Mapping[str, str]) -> str:
 
 
 def _digest(name: str, options: Mapping[str, str]) -> str:
-    """An adapter's file counts without its folder, which differs between the machines of one run."""
+    """Hash a backend's name and options. An adapter's file counts without its folder, which differs by machine."""
     placeless = {key: Path(text).name if _python_file(text) else text for key, text in options.items()}
     return _slow_hash(json.dumps([name, placeless], sort_keys=True))
 
@@ -100,7 +100,10 @@ def _source_of(text: str) -> bytes:
 
 
 def _secrets_in(value: str) -> Iterator[str]:
-    """A command or a list of settings may also be quoted word by word. Its programs and flags are no secret."""
+    """Yield the parts of a private value that must be redacted.
+
+    A command or a list of settings may also be quoted word by word. Its programs and flags are no secret.
+    """
     words = value.split()
     with contextlib.suppress(ValueError):
         words = shlex.split(value)

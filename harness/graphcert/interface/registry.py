@@ -55,7 +55,7 @@ class Registry:
         return self.backends[name]
 
     def operators(self) -> list[CustomOperator]:
-        """They are asked for only now, since making their bodies takes time."""
+        """Ask the plugins for their operators. This is done only on demand, since making their bodies takes time."""
         found: list[CustomOperator] = []
         for name, plugin in self._manager.list_name_plugin():
             try:

@@ -13,7 +13,7 @@ _ALWAYS_THERE = 2**28
 
 
 def require_room(count: float, what: str) -> None:
-    """Raises `SetupError` unless there are this many bytes for it."""
+    """Raise `SetupError` unless there is room for `count` bytes. `what` names the work in the message."""
     if count > _ALWAYS_THERE and count > (room := _room()):
         raise SetupError(f"{what} would take about {count / 1e9:.1f} GB, and there is room for {room / 1e9:.1f} GB")
 
@@ -30,7 +30,7 @@ def usable_memory() -> int:
 
 
 def _room() -> float:
-    """Half of the least limit, since the backend and our own data need theirs."""
+    """Return the bytes that work may take: half the lowest limit, since the backend and our own data need theirs."""
     limits = [usable_memory(), *(resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))]
     return min(limit for limit in limits if limit != resource.RLIM_INFINITY) / 2
 

@@ -128,7 +128,7 @@ def _amount(key: str, value: str, unit: str) -> float:
 
 
 def declared_numerics(options: Mapping[str, str]) -> Numerics:
-    """For a backend that has no adapter in which to declare them."""
+    """Read the `Numerics` from the options of a backend that has no adapter in which to declare them."""
     given: dict[str, Any] = {}
     for key, text in options.items():
         if key not in SCALES:
@@ -142,6 +142,6 @@ def declared_numerics(options: Mapping[str, str]) -> Numerics:
 
 
 def with_options(text: str, **defaults: str) -> str:
-    """The SPEC, with each of these options that it lacks."""
+    """Add to a SPEC each of these options that it lacks."""
     name, options = split_options(text, "backend")
     return f"{name}:" + ",".join(f"{key}={value}" for key, value in (defaults | options).items())

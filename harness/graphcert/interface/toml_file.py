@@ -31,7 +31,7 @@ class TomlFile:
             raise SetupError(f"{path} is not valid TOML: {error}") from error
 
     def place(self, table: str = "", key: str = "", index: int = 0) -> str:
-        """The file and line of a key in the `index`th table of this name, or of the table, as far as they are found."""
+        """Name the file and, if found, the line of a key in the `index`th table of this name, or else of the table."""
         headers = self._matching(rf"\[+\s*{re.escape(table)}\s*\]") if table else []
         start = headers[index] if index < len(headers) else None
         spelling = re.escape(key).replace("_", "[_-]")

@@ -18,7 +18,7 @@ _LEAST = {"python": (3, 11), "numpy": (1, 26), "onnx": (1, 16), "pluggy": (1, 0)
 
 
 def _mismatches(ours: str) -> "tuple[list[str], str]":
-    """What rules this interpreter out, and a note if it has a graphcert that is not ours."""
+    """Return the problems that rule this interpreter out, and a note if it has a graphcert that is not ours."""
     if sys.version_info[:2] < _LEAST["python"]:
         return ["its Python is " + sys.version.split()[0] + ", and the worker needs 3.11 or later"], ""
     from importlib import metadata
@@ -37,7 +37,7 @@ def _mismatches(ours: str) -> "tuple[list[str], str]":
 
 
 def _remove_after_us(folder: str, channel: int) -> None:
-    """However this process ends."""
+    """Fork a process that removes the folder when this one ends, however it ends."""
     watched, _lifeline = os.pipe()
     if os.fork() == 0:
         for number in (signal.SIGHUP, signal.SIGTERM):

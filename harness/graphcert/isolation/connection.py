@@ -32,16 +32,16 @@ class Link(Protocol):
     generation: int
 
     def call(self, stage: str, *request: Any) -> Any:
-        """Raises `Unsupported` or `SessionError` where the backend does, and `Failure` for anything else."""
+        """Call the backend. Raises `Unsupported` or `SessionError` where it does, and `Failure` for anything else."""
 
     def lease(self, count: int) -> None:
         """Hold this many of the backend's devices, or more; or with 0, give them all back."""
 
     def traces(self) -> tuple[str, dict[str, bytes]]:
-        """What the backend has printed and dumped during this case."""
+        """Return what the backend has printed and dumped during this case."""
 
     def tidy(self) -> None:
-        """Between cases: forget the last one's traces, and replace a worker whose memory has grown."""
+        """Tidy up between cases: forget the last one's traces, and replace a worker whose memory has grown."""
 
     def close(self) -> None: ...
 
@@ -128,7 +128,7 @@ class Connection:
             self._manage("reset", devices)
 
     def _manage(self, method: str, devices: list[str]) -> None:
-        """A device that cannot be taken, given back or reset is trouble with the set-up, and says nothing of a case."""
+        """Take, give back or reset devices. An error is `Unavailable`: it blames the set-up, and not a case."""
         try:
             value_of(self._exchange((method, devices), max(self._spec.timeout, LEAST_START_SECONDS)), method)
         except Exception as error:

@@ -66,7 +66,7 @@ class Lease:
                 os.close(descriptor)
 
     def end(self, clean: bool) -> None:
-        """Unless the devices are `clean`, their next holder resets them."""
+        """Give the devices back. Unless they are `clean`, their next holder resets them."""
         while self._held:
             descriptor = self._held.popitem()[1]
             if clean:

@@ -16,7 +16,7 @@ DUMP_FOLDER, WITHOUT = "dump_folder", "without"
 
 
 def load_object(reference: str) -> Any:
-    """What `package.module:name` or `path/to/file.py:name` refers to."""
+    """Import the object that `package.module:name` or `path/to/file.py:name` refers to."""
     location, _, name = reference.rpartition(":")
     if not location or not name:
         raise SetupError(f"write the factory as file.py:name or package.module:name, not {reference!r}")
@@ -86,7 +86,7 @@ def _arguments(factory: Callable[..., Any], options: Mapping[str, str], dump_fol
 
 
 def _converted(key: str, text: str, parameter: inspect.Parameter) -> Any:
-    """The option in the type of its annotation or, failing that, of its default."""
+    """Convert an option's text to the type of its annotation or, failing that, of its default."""
     annotation = parameter.annotation if parameter.annotation is not parameter.empty else type(parameter.default)
     kinds = str(getattr(annotation, "__name__", annotation)).replace(" ", "").split("|")
     if "bool" in kinds:

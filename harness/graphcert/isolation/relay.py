@@ -34,7 +34,7 @@ class _Relay:
 
 
 def _read(requests: "queue.Queue[bytes]") -> None:
-    """In a thread, so that the end of the connection is seen in the middle of a call."""
+    """Queue the requests from stdin. This runs in a thread, so that the connection's end is seen during a call."""
     with contextlib.suppress(OSError):
         while len(header := sys.stdin.buffer.read(HEADER.size)) == HEADER.size:
             size = HEADER.unpack(header)[0]

@@ -36,7 +36,7 @@ def ssh_options(configuration: str | None) -> list[str]:
 
 
 def far_python(path: str | None) -> str:
-    """Quoted for the far side's shell, which is left to expand a leading `~/`."""
+    """Quote the path of a Python for the far side's shell, which is left to expand a leading `~/`."""
     path = path or "python3"
     return f"~/{shlex.quote(path[2:])}" if path.startswith("~/") else shlex.quote(path)
 
@@ -161,6 +161,6 @@ def _local_file(factory: str) -> Path | None:
 
 
 def _there(far: dict[str, Any], factory: str) -> str:
-    """An adapter's file that exists here is sent along. Any other factory is looked for on the far side."""
+    """Name a factory for the far side. An adapter's file that exists here is sent along; others are sought there."""
     path = _local_file(factory)
     return f"{far['folder']}/adapter/{path.name}:{factory.rpartition(':')[2]}" if path else factory

@@ -12,7 +12,7 @@ _MOST_CHARACTERS = 16_384
 
 
 def reply_of(call: Callable[[], Any], **extras: Callable[[], Any]) -> bytes:
-    """`extras` are worked out after the call, and go along with any outcome."""
+    """Make a call and pack its outcome. `extras` are worked out after the call, and go along with any outcome."""
 
     def packed(**reply: Any) -> bytes:
         return pack(reply | {key: extra() for key, extra in extras.items()})

@@ -77,7 +77,7 @@ class Service:
         return {"description": description, "capabilities": capabilities, "passes": passes}
 
     def _passes(self) -> list[str]:
-        """Those that can still be disabled, once the ones that the user has named are."""
+        """Disable the passes that the user has named, and return those that can still be disabled."""
         can_disable = all(callable(getattr(self._backend, method, None)) for method in ("passes", "disable"))
         listed = list(dict.fromkeys(self._backend.passes())) if can_disable else []
         if bad := [name for name in listed if not isinstance(name, str) or not name or set(name) & set("+,= \n")]:
@@ -113,7 +113,7 @@ class Service:
     def _compile_and_execute(
         self, model: ModelProto, runs: list[dict[str, Array]], is_watched: bool, keeps: bool
     ) -> tuple[list[dict[str, Array]], int | None, list[str]]:
-        """The first answers, the model's number if it is still needed, and the passes that fired."""
+        """Compile and run. Return the first answers, the model's number if still needed, and the passes that fired."""
         containers = nestings(model.graph.output)  # first, since the backend may change the model
         fired: set[str] = set()
         function = self._backend.compile(model, fired=fired) if is_watched else self._backend.compile(model)
@@ -159,7 +159,7 @@ _RESULTS: dict[str, Any] = {
 
 
 def _first_answers(compiled: _Compiled, runs: list[dict[str, Array]]) -> list[dict[str, Array]]:
-    """The other runs are asked for again, so that each slow one has its own time limit."""
+    """Answer the runs that fit in a short time. The rest are asked for again, so each slow one has its own limit."""
     if run_all := getattr(compiled.function, "run_all_at_once", None):  # only our own adapters have it
         return list(run_all(runs))
     answers, started = [], time.monotonic()
@@ -173,7 +173,10 @@ def _first_answers(compiled: _Compiled, runs: list[dict[str, Array]]) -> list[di
 def _checked_call(
     function: Callable[[dict[str, Any]], Any], inputs: dict[str, Array], containers: Mapping[str, Nesting] | None = None
 ) -> dict[str, Array]:
-    """`containers` has the outputs that are no tensors."""
+    """Call a compiled model, and check that it keeps its inputs and returns arrays by name.
+
+    `containers` has the outputs that are not tensors.
+    """
     copies = {name: _copied(array) for name, array in inputs.items()}
     outputs = function({name: to_user(array) for name, array in copies.items()})
     for (name, array), copy in zip(itemized(inputs).items(), itemized(copies).values(), strict=True):
@@ -185,7 +188,7 @@ def _checked_call(
 
 
 def _copied(array: Array) -> Array:
-    """Raises `ValueError` unless it holds numbers."""
+    """Copy a tensor or container. Raises `ValueError` unless it holds numbers."""
     if nesting := nesting_of(array):
         return nesting.holding(map(_copied, items(array)))
     name_of(array.dtype)

@@ -28,10 +28,10 @@ class Channel(Protocol):
         """Send a request and return the reply. Raises `Failure` on a crash or timeout, and must then be closed."""
 
     def take_output(self) -> str:
-        """The end of what the backend has printed since this was last called."""
+        """Return the end of what the backend has printed since this was last called."""
 
     def is_worn_out(self) -> bool:
-        """Whether the backend has grown enough to be worth restarting."""
+        """Tell whether the backend has grown enough to be worth restarting."""
 
     def close(self) -> None: ...
 
@@ -98,7 +98,7 @@ class Supervisor:
         return self._wire.take_output()
 
     def is_worn_out(self) -> bool:
-        """A slow leak is not the fault of the case that happens to reach the limit."""
+        """Tell whether the worker has grown enough for a restart, so that no case is blamed for a slow leak."""
         growth = self._wire.memory_kib - self._at_start_kib
         return growth > min(_ALLOWED_GROWTH_KIB, (self._limit_kib - self._at_start_kib) / 2)
 
@@ -134,7 +134,7 @@ class Supervisor:
 
 
 def _resident_by_ps(root: int) -> int:
-    """Of a process and its descendants, in KiB."""
+    """Ask `ps` for the resident memory of a process and its descendants, in KiB."""
     table = subprocess.run(["ps", "-A", "-o", "pid=,ppid=,rss="], capture_output=True, text=True, check=False).stdout
     rows = [tuple(map(int, line.split())) for line in table.splitlines()]
     family = {root}

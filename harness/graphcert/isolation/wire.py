@@ -49,7 +49,7 @@ class Wire:
         return self._process.returncode is None
 
     def exchange(self, request: bytes, seconds: float, watch: Callable[[], str] = str, after: bytes = b"") -> bytearray:
-        """The reply, which follows `after`. Raises `Failure` on death or silence.
+        """Send a request and return the reply, which follows `after`. Raises `Failure` on death or silence.
 
         `watch` is called while waiting, and names the child's stage. Each stage gets the time anew.
         """
@@ -76,7 +76,7 @@ class Wire:
         return reply
 
     def take_output(self) -> str:
-        """The end of what the child has printed since this was last called."""
+        """Return the end of what the child has printed since this was last called."""
         if not self._is_closed:
             self._drain()
         output, self._output = self._output, b""

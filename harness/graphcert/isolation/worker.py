@@ -28,7 +28,7 @@ _SET_CHILD_SUBREAPER = 36
 
 
 def descendants(pid: int) -> Iterator[int]:
-    """On Linux; elsewhere there are none to be seen."""
+    """Yield the ids of a process's descendants. They can be seen only on Linux; elsewhere this yields nothing."""
     with contextlib.suppress(OSError):
         for listing in Path(f"/proc/{pid}/task").glob("*/children"):
             for child in map(int, listing.read_text().split()):
@@ -43,7 +43,10 @@ def kill_descendants(pid: int) -> None:
 
 
 def _fork_under_guard(lifeline: int, channel: int) -> None:
-    """Only the child returns. The parent ends as the child does, or when the supervisor is gone, and leaves nobody."""
+    """Fork the worker, and stay behind as its guard. Only the child returns.
+
+    The parent ends as the child does, or when the supervisor is gone, and leaves no process behind.
+    """
     if sys.platform == "linux":  # so that a daemon, which leaves its parent and our group, still comes to us
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     if (worker := os.fork()) == 0:
@@ -94,7 +97,10 @@ def _resident_kib() -> int:
 
 
 def _peak_kib() -> int:
-    """Linux starts this at the size of the process that launched us, but the guard's fork starts it anew."""
+    """Return this process's peak resident memory in KiB.
+
+    Linux starts this at the size of the process that launched us, but the guard's fork starts it anew.
+    """
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak // 1024 if sys.platform == "darwin" else peak
 

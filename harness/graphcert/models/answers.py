@@ -16,7 +16,7 @@ _QUOTED_LINES, _QUOTED_CHARACTERS = 3, 2000
 
 
 def case_files(case: GraphCase) -> dict[str, bytes]:
-    """The model, and a data set of inputs for each run."""
+    """Return the files of a case: the model, and a data set of inputs for each run."""
     files: dict[str, bytes] = {}
     for number, inputs in enumerate(case.runs):
         files |= layout_files(GraphCase(case.model, inputs), {}, number)
@@ -35,7 +35,7 @@ def output_paths(folder: Path, case: GraphCase, run: int) -> list[Path]:
 
 
 def answers_in(folder: Path, case: GraphCase, status: int, said: str) -> list[dict[str, Array]]:
-    """The outputs of each run. A `status` below 0 is a signal. `said` is what the program printed."""
+    """Read the outputs of each run. A `status` below 0 is a signal. `said` is what the program printed."""
     words = " ".join(said.replace(str(folder), ".").strip().splitlines()[-_QUOTED_LINES:])[-_QUOTED_CHARACTERS:]
     if status == UNSUPPORTED_STATUS:
         raise Unsupported(words or f"the command gave status {status}")

@@ -21,7 +21,7 @@ def label(node: Node) -> str:
 
 
 def observing(model: ModelProto, names: Iterable[str], values: Arrays) -> ModelProto:
-    """The model with these tensors as further outputs. Those that `values` lacks are typed by ONNX's inference."""
+    """Copy the model with these tensors as further outputs. ONNX's inference types those that `values` lacks."""
     copy = ModelProto()
     copy.CopyFrom(model)
     present = {value.name for value in model.graph.output}
@@ -51,7 +51,7 @@ def _folded(graph: Graph) -> dict[str, Node]:
 
 
 def with_late_weights(graph: Graph) -> Graph:
-    """What is computed from constants moves down to its first use, so that few such tensors are live at once.
+    """Move what is computed from constants down to its first use, so that few such tensors are live at once.
 
     A large Constant node becomes the weight that it is.
     """
@@ -89,7 +89,7 @@ def crossing(graph: Graph, borders: Iterable[int]) -> list[str]:
 
 
 def piece(graph: Graph, values: Arrays, outputs: Iterable[str], most_nodes: int | None = None) -> GraphCase:
-    """The last nodes that these tensors depend on. What they read is given from `values`, which must have it."""
+    """Cut out the last nodes that these tensors depend on. What they read comes from `values`, which must have it."""
     results = {name: TensorType.of(values[name]) for name in outputs}
     nodes, _ = needed_for(graph.nodes, results)
     literals = {node.outputs[0] for node in nodes if node.op == "Constant"} - set(results)
@@ -104,7 +104,7 @@ def piece(graph: Graph, values: Arrays, outputs: Iterable[str], most_nodes: int 
 
 
 def stretches(graph: Graph, shapes_and_types: Arrays, most: int) -> Iterator[list[Node]]:
-    """Its nodes in order, in runs whose results come to at most so many elements, or that have one node."""
+    """Split the nodes, in order, into runs whose results have at most `most` elements, or that have one node."""
     nodes, count = list[Node](), 0
     for node in graph.nodes:
         size = sum(shapes_and_types[name].size for name in node.outputs if name)
@@ -117,7 +117,7 @@ def stretches(graph: Graph, shapes_and_types: Arrays, most: int) -> Iterator[lis
 
 
 def stretch_case(graph: Graph, nodes: Sequence[Node], values: Arrays, shapes_and_types: Arrays) -> GraphCase:
-    """These nodes with all their results returned. Shapes and the like are constants, as many compilers need."""
+    """Make a case that returns all results of these nodes. Shapes and such are constants, as many compilers need."""
     made = {name: TensorType.of(shapes_and_types[name]) for node in nodes for name in node.outputs if name}
     read = {name: values[name] for node in nodes for name in node.inputs if name and name not in made}
     constants = {name: x for name, x in read.items() if name in graph.constants or (x.ndim < 2 and x.size <= 8)}

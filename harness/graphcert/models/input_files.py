@@ -15,7 +15,7 @@ _ADVICE = "say which input each file is for, as --inputs NAME=FILE"
 
 
 def read_input_files(files: Sequence[str], names: Sequence[str], optional: Sequence[str]) -> dict[str, Array]:
-    """`files` are FILE or NAME=FILE. An `optional` input has an initializer, and is fed only if it is named."""
+    """Read inputs from FILE or NAME=FILE. An `optional` input has an initializer, and is fed only if it is named."""
     given: dict[str, Array] = {}
     unnamed: list[tuple[Path, Array]] = []
     by_file: dict[str, Path] = {}

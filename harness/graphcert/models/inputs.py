@@ -40,7 +40,10 @@ _FLOATS: dict[str, _Floats] = {
 
 
 def data_set(path: Path, files: Sequence[str], dims: Sequence[str], seed: int) -> DataSet:
-    """`files` are FILE or NAME=FILE, and `dims` NAME=N. Raises `SetupError` for whatever does not fit."""
+    """Read a model, and give it inputs from `files` (FILE or NAME=FILE) or generated ones.
+
+    `dims` are NAME=N. Raises `SetupError` for whatever does not fit.
+    """
     model, notes = read_repaired_model(path)
     names = fed_inputs(model)
     given = read_input_files(files, names, [value.name for value in model.graph.input if value.name not in names])
@@ -94,7 +97,7 @@ def _with_ones_or_zeros(graph: Graph, inputs: Arrays, integers: list[str]) -> Re
 
 
 def _guess_shapes(model: ModelProto, path: Path) -> list[str]:
-    """An input without a shape that is multiplied by a matrix is taken for rows of that length."""
+    """Take an input without a shape for rows that fit the matrix it is multiplied by. Return a note on each guess."""
     matrices = {tensor.name: tensor.dims for tensor in model.graph.initializer if len(tensor.dims) == 2}
     notes, fed = [], fed_inputs(model)
     for value in model.graph.input:

@@ -88,7 +88,7 @@ def _other_lengths(
 
 
 def _terms(symbol: str) -> list[str]:
-    """Exporters name a length by a sum, as in `past_sequence_length + sequence_length`."""
+    """Split a length's name into terms, as exporters use sums like `past_sequence_length + sequence_length`."""
     return [term.strip() for term in symbol.split("+")]
 
 

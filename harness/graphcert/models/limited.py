@@ -22,7 +22,7 @@ Operands = Sequence[Array | None]
 
 @dataclass
 class LimitedEvaluator(Evaluator):
-    """It raises `SetupError` for a node that would go past a limit, before that node runs."""
+    """An evaluator that raises `SetupError` for a node that would go past a limit, before that node runs."""
 
     held: int = 0  # the elements of the computed tensors that are still kept
     repeats: int = 1  # the trips of the loops around the nodes, multiplied
@@ -94,7 +94,7 @@ class LimitedEvaluator(Evaluator):
 
 
 class _Body(Builder):
-    """A builder keeps the tensors of all trips, so each of them counts as held until the whole node is done."""
+    """A builder for a node's body. It keeps the tensors of all trips, so all count as held until the node is done."""
 
     _evaluator: LimitedEvaluator
 

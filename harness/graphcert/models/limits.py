@@ -31,7 +31,7 @@ def require_few_bytes(count: int, source: Path) -> None:
 
 
 def require_modest_model(model: ModelProto, source: Path) -> None:
-    """Before external data is loaded, and before ONNX's checker expands any function."""
+    """Check a model's limits. Call this before external data is loaded or ONNX's checker expands any function."""
     functions = {(each.domain, each.name, each.overload): each for each in model.functions}
 
     def count(nodes: Iterable[NodeProto], depth: int) -> int:
@@ -58,7 +58,7 @@ def all_tensors(model: ModelProto) -> list[TensorProto]:
 
 
 def require_modest_results(node: Node, operands: Sequence[Array | None], held: int) -> None:
-    """`held` counts the elements of the computed tensors that are still needed."""
+    """Check that a node's results fit the limits. `held` counts the elements of computed tensors still needed."""
     if has_trait(node.op, Trait.UNROLLS):
         return  # the nodes that run inside it are checked one by one
     if has_trait(node.op, _SCALAR_TO_SCALAR) and all(x is None or not x.ndim for x in operands):

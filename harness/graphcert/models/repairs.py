@@ -14,7 +14,7 @@ _NO_NAMES = ("?", "-1", "None", "unk", "*")  # what exporters write for any leng
 
 
 def repair(model: ModelProto) -> Iterator[str]:
-    """In place, with a note on each change."""
+    """Fix in place what runtimes forgive in a model, and yield a note on each change."""
     graph = model.graph
     if not graph.name:
         graph.name = "model"
@@ -29,7 +29,7 @@ def repair(model: ModelProto) -> Iterator[str]:
 
 
 def declare_outputs(model: ModelProto) -> Iterator[str]:
-    """Give them the shapes that ONNX infers, where they have none or one that cannot be."""
+    """Give the outputs the shapes that ONNX infers, where they have none or one that cannot be."""
     graph = model.graph
     bare = _without_weights(model)
     del bare.graph.value_info[:]
@@ -50,7 +50,7 @@ def declare_outputs(model: ModelProto) -> Iterator[str]:
 
 
 def declare_inputs(model: ModelProto, given: Arrays) -> Iterator[str]:
-    """An input without a shape gets the rank of what is fed, and one that is fed loses its initializer."""
+    """Give each fed input a rank if it has no shape, and remove its initializer. Yield a note on each change."""
     graph = model.graph
     for value in _tensors(graph.input):
         if value.name in given and not value.type.tensor_type.HasField("shape"):
@@ -67,7 +67,7 @@ def _tensors(values: Iterable[ValueInfoProto]) -> list[ValueInfoProto]:
 
 
 def _without_weights(model: ModelProto) -> ModelProto:
-    """Inference copies the model several times, and needs only the small constants."""
+    """Copy the model without its large constants, which inference does not need and would copy several times."""
     graph = model.graph
     bare = ModelProto(ir_version=model.ir_version, opset_import=model.opset_import, functions=model.functions)
     bare.graph.CopyFrom(GraphProto(name=graph.name, node=graph.node, input=graph.input, output=graph.output))

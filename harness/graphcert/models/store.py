@@ -15,7 +15,7 @@ _MOST_HELD, _LEAST_WRITTEN = 2**26, 2**16  # bytes
 
 
 class TensorStore(Mapping[str, Array]):
-    """What is added beyond 64 MiB goes to a temporary file, and is mapped only while it is in use."""
+    """A mapping of tensors. What is added beyond 64 MiB goes to a temporary file, and is mapped only while in use."""
 
     def __init__(self, given: Arrays | None = None) -> None:
         self._entries: dict[str, Array | tuple[int, Array]] = dict(given or {})  # or an offset, and an array like it
@@ -54,5 +54,5 @@ class TensorStore(Mapping[str, Array]):
 
 
 def overlaid(*layers: Arrays) -> Arrays:
-    """As if merged, the first on top, but without opening any."""
+    """Return a merged view of the layers, the first on top, without opening any tensor."""
     return ChainMap(*cast(list[dict[str, Array]], layers))

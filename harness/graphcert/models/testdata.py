@@ -72,7 +72,7 @@ def _to_proto(value: Array, name: str = "") -> TensorProto | SequenceProto | Opt
 
 
 def read_container(path: Path, nesting: Nesting) -> tuple[str, Array]:
-    """An empty one may be an empty file."""
+    """Read the name and value of a sequence or optional. An empty one may be an empty file."""
     content = b"" if path.is_file() and not path.stat().st_size else read_bytes(path)
     try:
         if nesting.kinds[0] == SEQUENCE:
@@ -107,7 +107,7 @@ def load_model(path: Path) -> ModelProto:
 
 
 def read_repaired_model(path: Path) -> tuple[ModelProto, list[str]]:
-    """With a note on each thing that was put right. It is not yet checked, since its inputs may lack their shapes."""
+    """Read and repair a model, with a note on each fix. It is not yet checked, since its inputs may lack shapes."""
     try:
         with warnings.catch_warnings(action="ignore"):  # that the text format is experimental
             model = onnx.load_model_from_string(read_bytes(path), _format(path))
@@ -124,7 +124,7 @@ def read_repaired_model(path: Path) -> tuple[ModelProto, list[str]]:
 
 
 def require_valid_file(model: ModelProto, path: Path) -> None:
-    """ONNX's checker wants a shape on each output, where no runtime does. So those that lack one are hidden from it."""
+    """Run ONNX's checker, but hide outputs without a shape from it: it wants one on each, where no runtime does."""
     declared = onnx.GraphProto(output=model.graph.output).output
     shapeless = [
         each for each in declared if each.type.HasField("tensor_type") and not each.type.tensor_type.HasField("shape")
@@ -150,7 +150,10 @@ def _format(path: Path) -> str:
 
 
 def _load_external_data(model: ModelProto, path: Path) -> None:
-    """A linked model may have linked data, if both lead into one folder, as in a Hugging Face snapshot."""
+    """Load a model's external data into it.
+
+    A linked model may have linked data, if both lead into one folder, as in a Hugging Face snapshot.
+    """
     for tensor in filter(external_data_helper.uses_external_data, all_tensors(model)):
         folder = path.parent
         for entry in (entry for entry in tensor.external_data if entry.key == "location"):
@@ -173,7 +176,7 @@ def read_tensor(path: Path) -> tuple[str, Array]:
 
 
 def read_data_sets(path: Path) -> list[DataSet]:
-    """Those beside a model's file."""
+    """Read a model and the data sets beside its file."""
     (model, notes), folder = read_repaired_model(path), path.parent
     inputs, outputs = fed_inputs(model), [value.name for value in model.graph.output]
     containers = nestings((*model.graph.input, *model.graph.output))
@@ -197,7 +200,7 @@ def read_data_sets(path: Path) -> list[DataSet]:
 
 
 def data_set_folders(folder: Path) -> list[Path]:
-    """The numbered ones come first, in order."""
+    """List the folders of data sets. The numbered ones come first, in order."""
     numbered = _numbered(folder, r"test_data_set_(\d+)")
     return numbered + sorted(each for each in folder.glob("test_data_set_*/") if each not in numbered)
 
@@ -207,7 +210,7 @@ def read_inputs(folder: Path, names: Sequence[str], weights: Sequence[str]) -> d
 
 
 def require_fitting_inputs(case: GraphCase, source: Path) -> None:
-    """A backend must not be blamed for inputs that the model does not take."""
+    """Raise `SetupError` for inputs that the model does not take, since a backend must not be blamed for them."""
     try:
         declared = Graph.from_model(case.model).inputs
     except CannotJudge:

@@ -69,7 +69,7 @@ class Training:
 
 
 def training_case(given: GraphCase, training: Training, seed: int) -> tuple[TrainingCase, list[str]]:
-    """The case, and notes on what was added to the model.
+    """Make a training case of a model, and return it with notes on what was added to the model.
 
     Every float tensor and its gradient are observed, and each step gets the same inputs.
     """
@@ -119,7 +119,7 @@ def _converted(model: ModelProto, least: int) -> ModelProto:
 
 
 def _loss_source(graph: Graph, named: str | None) -> str:
-    """By default an output that is one float, or else the first of floats."""
+    """Choose the tensor for the loss: the named one, or an output that is one float, or the first float output."""
     made = [name for node in graph.nodes for name in node.outputs if name]
     if named is not None and named not in made:
         raise SetupError(unknown("loss tensor", named, made))
@@ -131,7 +131,10 @@ def _loss_source(graph: Graph, named: str | None) -> str:
 
 
 def _weights(graph: Graph, patterns: Sequence[str]) -> list[str]:
-    """By default the float initializers with an axis, other than statistics and settings like a Resize's scales."""
+    """Choose the weights to train, by the patterns if there are any.
+
+    The default is the float initializers with an axis, other than statistics and settings like a Resize's scales.
+    """
     operands = {name for node in graph.nodes for name in _trainable_operands(node)}
     floats = [name for name, x in graph.constants.items() if type_of(x) in (FLOAT32, FLOAT16, BFLOAT16)]
     usable = [name for name in floats if name in operands]
@@ -152,7 +155,7 @@ def _trainable_operands(node: Node) -> Sequence[str]:
 
 
 def _rebuilt(graph: Graph, inputs: Arrays, weights: list[str], precision: _Precision) -> Builder:
-    """With fixed shapes, and with constants for all that is computed from shapes and constants alone."""
+    """Rebuild the graph in this precision with fixed shapes, folding all that depends only on shapes and constants."""
     builder = Builder(graph.opset, (name for node in graph.nodes for name in node.outputs), _PREFIX)
     for name in graph.inputs:
         builder.input(name, inputs[name])

@@ -17,7 +17,10 @@ _MOST_NODES = 20_000
 
 
 def unrolled(graph: Graph, inputs: Arrays) -> Graph:
-    """A node stays whole if its way depends on a rounded float, since a backend may then rightly take another."""
+    """Replace control flow by the nodes that run on these inputs.
+
+    A node stays whole if its way depends on a rounded float, since a backend may then rightly take another.
+    """
     while any(has_trait(node.op, Trait.UNROLLS) for node in graph.nodes):
         values = TensorStore({**graph.constants, **inputs})
         values.add(plain_results(graph, inputs))
@@ -36,7 +39,7 @@ def unrolled(graph: Graph, inputs: Arrays) -> Graph:
 
 
 def spelled_out(node: Node, values: Arrays) -> Builder:
-    """With the nodes that run, under names that no other node's have."""
+    """Return a builder with the nodes that run inside this one, under names that no other node's have."""
     builder = Builder(node.opset, reserved=node.outputs, prefix=f"{next(filter(None, node.outputs))}/")
     for name in filter(None, node.inputs):
         builder.input(name, values[name])
@@ -57,7 +60,7 @@ def _spelled_out(node: Node, values: Arrays, rounded: set[str]) -> Builder | Non
 
 
 def _with_results(rounded: set[str], nodes: Iterable[Node], values: Arrays) -> set[str]:
-    """Add those of the nodes that round, or that read what was rounded."""
+    """Add to `rounded` the results of the nodes that round, or that read what was rounded."""
     for node in nodes:
         results: Sequence[Array] = [values[name] for name in node.outputs if name in values]
         if not results or node.op in ("Shape", "Size", "SequenceLength", "OptionalHasElement"):

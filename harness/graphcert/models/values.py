@@ -49,11 +49,11 @@ def plain_steps(graph: Graph, inputs: Arrays) -> Iterator[tuple[Node, list[Array
 
 
 def plain_results(graph: Graph, inputs: Arrays) -> Iterator[tuple[str, Array]]:
-    """Each tensor that we can compute. Raises `SetupError` if the model makes no sense on these inputs."""
+    """Yield each tensor that we can compute. Raises `SetupError` if the model makes no sense on these inputs."""
     for _, _, results in plain_steps(graph, inputs):
         yield from results.items()
 
 
 def plain_shapes_and_types(graph: Graph, inputs: Arrays) -> dict[str, Array]:
-    """The type and shape of each of them."""
+    """Return the shape and type of each tensor that we can compute."""
     return {name: shape_and_type(array) for name, array in plain_results(graph, inputs)}

@@ -15,7 +15,7 @@ from graphcert.tensors.types import FLOAT64
 
 
 def right_answer(case: BoundedCase, run: int, numerics: Numerics) -> dict[str, Array]:
-    """Outputs that are acceptable under the strictest reading."""
+    """Compute outputs that are acceptable under the strictest reading."""
     if not (large := case.large_run(numerics, run)):
         return _right_answer(case.graph, case.runs[run], numerics)
     answer = {name: large.exact.get(name, large.shapes_and_types[name]).copy() for name in case.graph.outputs}
@@ -32,7 +32,7 @@ def _right_answer(graph: Graph, inputs: Arrays, numerics: Numerics) -> dict[str,
 
 
 def nearest_within(values: Array, bounds: Interval) -> Array:
-    """An acceptable answer: `values`, moved into the bounds where they are outside."""
+    """Make an acceptable answer of `values`, by moving them into the bounds where they are outside."""
     if nesting := bounds.type.nesting:
         return nesting.holding(map(nearest_within, items(values), bounds.items))
     with np.errstate(all="ignore"):

@@ -37,7 +37,7 @@ class BoundedCase(GraphCase):
 
     @classmethod
     def of_graph(cls, graph: Graph, inputs: Arrays, model: ModelProto | None = None) -> Self:
-        """`model` is the graph's own, if that has been made already."""
+        """Make a case of a graph. `model` is the graph's own, if that has been made already."""
         case = cls(model or graph.to_model(), inputs)
         case.graph = graph
         return case
@@ -48,7 +48,7 @@ class BoundedCase(GraphCase):
 
     @cached_property
     def is_large(self) -> bool:
-        """By what it is given. Whoever knows of larger tensors inside it sets this."""
+        """True if the inputs and constants are large. A caller who knows of larger tensors inside sets this."""
         constants = sum(math.prod(tensor.dims) for tensor in self.model.graph.initializer)
         return constants + max(sum(array.size for array in inputs.values()) for inputs in self.runs) > LARGE
 
@@ -57,15 +57,15 @@ class BoundedCase(GraphCase):
         return {}
 
     def share_bounds(self, other: "BoundedCase") -> None:
-        """Take those of a case with the same nodes and values, though others may be constant or returned."""
+        """Take the bounds of a case with the same nodes and values, though others may be constant or returned."""
         self._known, self.is_large = other._known, other.is_large
 
     def adopt(self, numerics: Numerics, bounds: dict[str, Interval]) -> None:
-        """Take those of the first run from a generator that has them already."""
+        """Take the bounds of the first run from a generator that has them already."""
         self._known[0, _for_bounds(numerics), False, Deviation.USUAL] = bounds
 
     def keep_only_outputs(self) -> None:
-        """Their bounds are all that judging needs, and a small part of the memory."""
+        """Drop all bounds but the outputs', which are all that judging needs and a small part of the memory."""
         self._known = {
             key: {name: bounds.settled() for name, bounds in known.items() if name in self.graph.outputs}
             for key, known in self._known.items()
@@ -84,13 +84,13 @@ class BoundedCase(GraphCase):
         return self._known[key]
 
     def large_run(self, numerics: Numerics, run: int = 0) -> LargeRun | None:
-        """If the case is to be judged as one."""
+        """Return one run as a `LargeRun`, or None if the case is not to be judged that way."""
         if not self.is_large or random_results(self.graph) or not _comes_apart(self.graph):
             return None
         return LargeRun(self.graph, self.runs[run], numerics)
 
     def output_bounds(self, numerics: Numerics, name: str, run: int = 0) -> Iterator[tuple[Index, Interval]]:
-        """Those of each block of an output, with its index. A small case has one."""
+        """Yield the index and the bounds of each block of an output. A small case has one block."""
         if not (large := self.large_run(numerics, run)):
             yield (...,), self.bounds(numerics, run)[name]
             return
@@ -130,7 +130,7 @@ class BoundedCase(GraphCase):
 
 
 def _comes_apart(graph: Graph) -> bool:
-    """Whether it has only tensors, and nodes that compute the same whatever their values."""
+    """Tell whether a graph has only tensors, and only nodes that compute the same whatever their values."""
     is_plain = not any(each.type.nesting for each in graph.inputs.values())
     return is_plain and not any(has_trait(node.op, Trait.HAS_BODY | Trait.CONTAINS) for node in graph.nodes)
 

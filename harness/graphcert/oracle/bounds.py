@@ -58,7 +58,7 @@ class Bounder:
 
     @np.errstate(all="ignore")
     def graph(self, graph: Graph, inputs: Mapping[str, Interval], keeps_all: bool = True) -> dict[str, Interval]:
-        """The bounds of every tensor, or of the outputs. `inputs` may have those of constants too."""
+        """Compute the bounds of every tensor, or of the outputs only. `inputs` may have those of constants too."""
         given = {name: Interval.point(array) for name, array in graph.constants.items() if name not in inputs}
         given.update(inputs)
         known = {name: self._admit(name, bounds) for name, bounds in given.items()}
@@ -149,7 +149,7 @@ class Bounder:
         return [local[name or first] for name in node.outputs]
 
     def _stochastic(self, node: Node, inputs: list[Interval | None], uniform: Array) -> Interval:
-        """A 16-bit result of the lowered route: computed in float32, then rounded as the fed numbers dictate."""
+        """Bound a 16-bit result of the lowered route: computed in float32, then rounded as the fed numbers say."""
         type_ = operator_named(node.op).result_types(node, [x and x.type for x in inputs])[0]
         wide = [widened(x, FLOAT32) if x and x.type in (FLOAT16, BFLOAT16) else x for x in inputs]
         if node.op == "Cast":
@@ -165,7 +165,7 @@ class Bounder:
 
 @np.errstate(all="ignore")
 def around_observed(observed: Array, bounds: Interval) -> Interval:
-    """What a backend may hold where it returned `observed`: one ULP more or less, as it may keep extra precision."""
+    """Bound what a backend may hold where it returned `observed`: within one ULP, as it may keep extra precision."""
     type_ = bounds.type
     if not type_.is_float or type_ is FLOAT8_E8M0:
         return Interval.point(observed)

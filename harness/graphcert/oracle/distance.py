@@ -45,7 +45,7 @@ def rms(x: Array) -> float:
 
 
 def scale_of(x: Array) -> float:
-    """What an error in this tensor is measured against. Integers often carry a zero point, which says nothing."""
+    """Return the scale for errors in a tensor: its RMS. Integers lose their mean, as a zero point says nothing."""
     values = as_float64(x)
     values = values[np.isfinite(values)]
     return rms(values if type_of(x).is_float or not values.size else values - values.mean())
@@ -99,7 +99,7 @@ def is_close(ours: Array, theirs: Array) -> bool:
 
 
 def random_tensors(graph: Graph, stochastic_rounding: bool = False) -> set[str]:
-    """Those that depend on a draw."""
+    """Find the tensors that depend on a random draw."""
     random: set[str] = set()
     for node in graph.nodes:
         rounds = stochastic_rounding and operator_named(node.op).rounds
@@ -123,7 +123,7 @@ def greatest_distance(
     limit: int | None,
     **where: Unpack[Place],
 ) -> int | None:
-    """Over the named tensors, or None if there is nothing to compare. Raises `Failure` beyond the limit."""
+    """Return the greatest distance over the named tensors, or None if all are empty. Raises `Failure` past `limit`."""
     greatest = None
     with FailureLog() as log:
         for name in names:
@@ -148,5 +148,5 @@ def _distance(name: str, ours: Array, theirs: Array, undefined: Callable[[str], 
 
 
 def is_mostly_nan(reference: Array) -> bool:
-    """To agree with such a tensor shows nothing."""
+    """Tell whether most elements are NaN. To agree with such a tensor shows nothing."""
     return 2 * int(np.count_nonzero(np.isnan(as_float64(reference)))) > reference.size

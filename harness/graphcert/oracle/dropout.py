@@ -19,7 +19,7 @@ from graphcert.tensors.rounding import as_float64
 
 
 def training_dropouts(graph: Graph, given: Arrays) -> list[Node]:
-    """Those whose training mode is a constant or an input, and true."""
+    """Find the Dropout nodes whose training mode is a constant or an input, and is true."""
     known = {**graph.constants, **given}
     return [n for n in graph.nodes if n.op == "Dropout" and len(n.inputs) > 2 and known.get(n.inputs[2], False)]
 
@@ -50,7 +50,7 @@ def judge_dropouts(graph: Graph, inputs: Arrays, outputs: Arrays, numerics: Nume
 
 
 def _sources(graph: Graph, dropouts: list[Node]) -> dict[str, str]:
-    """For each tensor that can be judged: itself, or the tensor from which its elements are picked."""
+    """Map each tensor that can be judged to itself, or to the tensor from which its elements are picked."""
     sources: dict[str, str] = {}
     drawn: set[str] = set()
     for node in graph.nodes:
@@ -72,7 +72,7 @@ def _sources(graph: Graph, dropouts: list[Node]) -> dict[str, str]:
 def _bounds(
     graph: Graph, inputs: Arrays, numerics: Numerics, dropouts: list[Node], uniform: float
 ) -> dict[str, Interval]:
-    """With every draw of these nodes at one end of its range."""
+    """Compute the graph's bounds with every draw of these Dropout nodes at one end of its range."""
     builder, draws = Builder.around(graph, inputs), {}
     for node in graph.nodes:
         first = len(builder.nodes)

@@ -44,7 +44,7 @@ class Value:
 
     @cached_property
     def complement(self) -> "Value":
-        """1 - x, computed on its own: expanding it into the products around it would only lose accuracy."""
+        """The value 1 - x, computed on its own: expanding it into the products around it would only lose accuracy."""
         return self.of((self.of(1) - self).bounds.settled())
 
     def sqrt(self) -> "Value":
@@ -59,7 +59,7 @@ class Value:
 def update(
     optimizer: Optimizer, h: Mapping[str, Value], w: Value, g: Value, state: Mapping[str, Value], step: int
 ) -> tuple[Value, dict[str, Value]]:
-    """The next weight and state, before they are rounded for storage. `step` counts this step too."""
+    """Compute the next weight and state, before they are rounded for storage. `step` counts this step too."""
     if optimizer.algorithm in MOMENTUM_METHODS:
         d = g + h["wd"] * w
         v = h["mm"] * state["v"] + h["dm"].complement * h["vs"] * d
@@ -76,7 +76,7 @@ def update(
 
 
 def _average(old: Value, new: Value, rate: Value) -> Value:
-    """rate*old + (1-rate)*new, with room for the form old + (1-rate)*(new-old) that libraries also use."""
+    """Bound rate*old + (1-rate)*new, with room for the form old + (1-rate)*(new-old) that libraries also use."""
     plain = (rate * old + rate.complement * new).bounds
     exact, x, y = plain.as_expression(), old.bounds.as_expression(), new.bounds.as_expression()
     magnitude = x.magnitude + rate.complement.bounds.hi * (x.magnitude + y.magnitude)

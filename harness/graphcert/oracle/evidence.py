@@ -55,7 +55,7 @@ class Evidence:
 
     @classmethod
     def checked(cls, count: int = 1) -> Self:
-        """For checks that have a plain yes or no."""
+        """Return the evidence of `count` checks that have a plain yes or no."""
         return cls(count, count, count)
 
     @classmethod
@@ -68,7 +68,7 @@ class Evidence:
     @classmethod
     @np.errstate(all="ignore")
     def counted(cls, bounds: Interval, sizes: Sequence[int]) -> Self:
-        """Of tensors with these sizes, which lie end to end."""
+        """Count the evidence in the bounds of tensors with these sizes, which lie end to end."""
         if bounds.type.nesting:
             total = sum(map(Evidence.of, bounds.items), Evidence.checked())
             return cls(total.elements, total.decided, total.exact)
@@ -88,7 +88,7 @@ class Evidence:
 
 
 def _rms_of_each(values: Array, sizes: Sequence[int]) -> Array:
-    """For each element, the RMS of its own tensor. All are finite, and no tensor is empty."""
+    """Return for each element the RMS of its own tensor. All must be finite, and no tensor may be empty."""
     starts = np.cumsum(sizes) - sizes
     peaks = np.maximum.reduceat(values, starts)
     squares = np.add.reduceat(np.square(values / np.repeat(peaks, sizes)), starts)
@@ -96,11 +96,11 @@ def _rms_of_each(values: Array, sizes: Sequence[int]) -> Array:
 
 
 def shown_by(bounds: Mapping[str, Interval], names: Iterable[str]) -> Evidence:
-    """What these tensors would show if they met their bounds."""
+    """Return the evidence that these tensors would give if they met their bounds."""
     return sum((Evidence.of(bounds[name]) for name in names), Evidence())
 
 
 def best_decided(evidence: Evidence, *others: Evidence) -> Evidence:
-    """Other ways to judge the same elements may have decided more of them."""
+    """Raise the count of decided elements to the best that other ways to judge the same elements have reached."""
     decided = max(each.decided for each in (evidence, *others))
     return replace(evidence, decided=min(decided, evidence.elements))

@@ -32,7 +32,7 @@ _SMALL = 4096
 
 @cache
 def allowing_double_rounding(numerics: Numerics) -> Numerics:
-    """Rounding twice on the way to a 16-bit float fails `cast.single-rounding`, and no other requirement."""
+    """Allow rounding twice on the way to a 16-bit float, which fails only the `cast.single-rounding` requirement."""
     return replace(numerics, casts_via_float32=True)
 
 
@@ -76,7 +76,7 @@ def judge_graph(
 
 
 def has_readings(nodes: Iterable[Node], deviation: Deviation) -> bool:
-    """A body may hold any node."""
+    """Tell whether any node has further readings under this deviation. A node with a body may hold one that does."""
     return deviation > Deviation.USUAL and any(
         has_trait(node.op, Trait.HAS_BODY) or (node.op in OPERATORS and _has_readings(node, deviation))
         for node in nodes
@@ -107,12 +107,12 @@ def _judge_by(bounder: Bounder, graph: Graph, inputs: Arrays, outputs: Arrays) -
 
 
 def judge_tensor(name: str, actual: Array, bounds: Interval, **where: Unpack[Place]) -> Evidence:
-    """`where` says which step or rule the tensor belongs to, and goes into the failure."""
+    """Raise `Failure` unless a tensor is within its bounds. `where` names its step or rule in the failure."""
     return _evidence_of_one(*accepted(name, actual, bounds, **where))
 
 
 def accepted(name: str, actual: Array, bounds: Interval, **where: Unpack[Place]) -> Accepted:
-    """Like `judge_tensor`, but it leaves the counting to `evidence_of`."""
+    """Judge a tensor like `judge_tensor`, but leave the counting to `evidence_of`."""
     if actual.dtype != bounds.type.dtype or actual.shape != bounds.shape:
         judge = partial(accepted, name, bounds=bounds, **where)
         require_form_and_values(name, actual, bounds.type.dtype, bounds.shape, judge, **where)
@@ -127,7 +127,7 @@ def accepted(name: str, actual: Array, bounds: Interval, **where: Unpack[Place])
 
 
 def evidence_of(tensors: Iterable[Accepted]) -> Evidence:
-    """Small ones are counted together, since that takes as long for a hundred elements as for one."""
+    """Count the evidence in accepted tensors. Small ones go together, as a hundred elements take as long as one."""
     evidence, groups = Evidence(), dict[ElementType, list[Accepted]]()
     for actual, bounds in tensors:
         if bounds.type.is_float and bounds.is_ordinary and not bounds.options and 0 < actual.size <= _SMALL:
@@ -155,7 +155,10 @@ def _evidence_of_one(actual: Array, bounds: Interval) -> Evidence:
 
 @np.errstate(all="ignore")
 def _share_used(actual: Array, bounds: Interval) -> float | None:
-    """A bound of an ULP or two is left out, since any rounding ends at its edge."""
+    """Return the largest share of its bound that an element uses, or None if no bound is wide enough.
+
+    A bound of an ULP or two is left out, since any rounding ends at its edge.
+    """
     if not bounds.type.is_float or bounds.lo is bounds.hi:
         return None
     width, middle = bounds.hi - bounds.lo, bounds.lo / 2 + bounds.hi / 2
@@ -165,5 +168,5 @@ def _share_used(actual: Array, bounds: Interval) -> float | None:
 
 
 def require_identical(name: str, actual: Array, expected: Array, **where: Unpack[Place]) -> Evidence:
-    """Equal values. As everywhere, one NaN is as good as another, and so is one zero."""
+    """Raise `Failure` unless the values are equal. As everywhere, all NaNs count as equal, and so do both zeros."""
     return judge_tensor(name, actual, Interval.point(expected), **where)

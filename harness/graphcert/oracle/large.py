@@ -32,7 +32,7 @@ class LargeRun:
         self.exact, self.shapes_and_types = self._kept.outputs, self._kept.shapes_and_types
 
     def blocks(self, name: str) -> Iterator[tuple[Block, Arrays]]:
-        """Those of an output, each with its inputs. One that is exact is its own only input."""
+        """Yield the blocks of an output, each with its inputs. An exact output is its own only input."""
         operands = self._kept.operands
         if (known := self.exact.get(name, operands.get(name))) is not None:
             nodes, operands = [Node("Identity", (f"{name}/given",), (name,))], {f"{name}/given": known}
@@ -79,7 +79,7 @@ def judge_blocks(
     blocks: Iterator[tuple[Block, Arrays]],
     judge: Callable[[Block, Arrays], Evidence],
 ) -> Evidence:
-    """It goes on past a wrong block, so that the failure shows where all wrong elements lie."""
+    """Judge a tensor block by block. Go on past a wrong block, so the failure shows where all wrong elements lie."""
     evidence, failures = Evidence(), []
     for block, inputs in blocks:
         try:
@@ -95,7 +95,7 @@ def judge_blocks(
 
 
 def node_blocks(node: Node, tensors: Arrays) -> list[Block]:
-    """Those of one node, if it is large and we have a rule for it. `tensors` has its operands and results."""
+    """Split a node into blocks, if it is large and we have a rule for it. `tensors` has its operands and results."""
     names = [name for name in (*node.inputs, *node.outputs) if name]
     if sum(tensors[name].size for name in names) <= AFFORDABLE or node.op not in OPERATORS or has_draws(node.op):
         return []

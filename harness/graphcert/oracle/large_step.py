@@ -64,7 +64,7 @@ class StepJudge:
 
     @np.errstate(all="ignore")
     def judge(self, inputs: Arrays, before: Arrays, seen: Arrays) -> Evidence:
-        """Raises `Failure` for the first wrong tensor, gradient or update. `before` is the state."""
+        """Judge a step from the state `before`. Raises `Failure` for the first wrong tensor, gradient or update."""
         program, optimizer = self._program, self._program.optimizer
         assert optimizer is not None
         scale = {names.SCALE_IN_USE: np.array(optimizer.loss_scale.value, np.float32)}
@@ -81,7 +81,7 @@ class StepJudge:
         return evidence
 
     def piece(self, name: str) -> GraphCase | None:
-        """The nodes that give a tensor of the latest step from the observed ones before it, as a plain model."""
+        """Make a plain model of the nodes that give a tensor of the latest step from the observed ones before it."""
         if name not in self._makers:
             return None
         nodes = self._segment(name, 0)
@@ -96,7 +96,7 @@ class StepJudge:
         return GraphCase(graph.to_model(), fed)
 
     def _judged(self, name: str, rule: str, parts: Callable[[str, bool], Parts]) -> Evidence:
-        """The wider bounds alone can fail an answer. One that meets the narrower has shown more."""
+        """Judge a tensor by its tight bounds, which show more, and then by the loose ones, which alone can fail it."""
         try:
             evidence = sum((judge() for _, judge in parts(name, False)), Evidence())
         except Failure:
@@ -119,7 +119,7 @@ class StepJudge:
         return self._given[name] if name in self._given else self._seen[name]
 
     def _segment(self, name: str, reach: int) -> list[Node]:
-        """The nodes back to the observed tensors, and through those as far as the `reach` goes."""
+        """List the nodes from a tensor back to the observed ones, and through those as far as the `reach` goes."""
         left, waiting = {self._makers[name]: reach}, [self._makers[name]]
         while waiting:
             node = self._batch.nodes[at := waiting.pop()]
@@ -134,7 +134,7 @@ class StepJudge:
         return [self._batch.nodes[at] for at in sorted(left)]
 
     def _bounds(self, name: str, is_lenient: bool) -> Iterator[tuple[Block, Interval]]:
-        """Leniency allows for operands held in extra precision, or computed again in a fusion."""
+        """Yield a tensor's bounds by block. Lenient ones allow operands in extra precision or recomputed by fusion."""
         bounder = Bounder(self._numerics, deviation=Deviation.ACCURATE)
         for block in Blocks(self._segment(name, _FUSED * is_lenient), self._shapes_and_types, [name]).split():
             require_room_for(block, name)
@@ -165,7 +165,7 @@ class StepJudge:
             yield block.index(name), judge
 
     def _update(self, weight: str, is_lenient: bool) -> Parts:
-        """From the gradient that was observed or, leniently, from the bounds on it."""
+        """Yield the checks of a weight's update, from the observed gradient or, leniently, from the bounds on it."""
         gradient = names.gradient(weight)
         if not is_lenient:
             observed = self._seen[gradient]
@@ -197,7 +197,7 @@ class StepJudge:
 
 
 def _chunks(shape: tuple[int, ...]) -> Iterator[Index]:
-    """Runs along the first axis."""
+    """Yield the indices that split a tensor into chunks along its first axis."""
     if not shape:
         yield (...,)
         return
@@ -210,12 +210,12 @@ def _around(observed: Array) -> Interval:
 
 
 def _non_vacuous(shown: Evidence, actual: Array) -> Evidence:
-    """NaN is nearly any mistake's answer too."""
+    """Count no more elements as decided than are finite, since nearly any mistake gives NaN too."""
     return replace(shown, decided=min(shown.decided, int(np.count_nonzero(np.isfinite(actual)))))
 
 
 def _is_near(actual: Array, graph: Graph, operands: Arrays) -> bool:
-    """An estimate, for bounds that are too wide to tell: the result in float64 from the same operands."""
+    """Estimate whether a result is near the one in float64 from the same operands, where bounds are too loose."""
     floats = {name: as_float64(x) for name, x in operands.items() if type_of(x).is_float and type_of(x).bits > 8}
     (right,) = map(as_float64, Evaluator(FLOAT64).outputs(graph, operands).values())
     terms = [x for name, x in floats.items() if name.startswith(names.GRADIENT)]

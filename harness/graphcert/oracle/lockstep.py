@@ -55,7 +55,7 @@ def judge_transcript(transcript: Transcript, numerics: Numerics) -> Possibility:
 
 
 def rejects(transcript: Transcript, numerics: Numerics) -> bool:
-    """Whether `judge_transcript` would raise, in half the time if so."""
+    """Tell whether `judge_transcript` would raise. If it would, this takes half the time."""
     try:
         _Lockstep(mathematics_of(transcript), numerics, recomputes=True).judge()
     except Failure:
@@ -134,7 +134,10 @@ class _Lockstep:
                 raise self.log.first or wrong[0]
 
     def _is_accepted(self, judged: list[Accepted], name: str, value: Array, bounds: Interval, where: Place) -> bool:
-        """Nothing can be worked out from a wrong counter, a NaN or another loss scale, so those end the judging."""
+        """Tell whether a value is within its bounds, and record it. Raises `Failure` if judging cannot go on.
+
+        Nothing can be worked out from a wrong counter, a NaN or another loss scale, so those end the judging.
+        """
         try:
             judged.append(accepted(name, value, bounds, **where))
         except Failure as failure:
@@ -173,7 +176,7 @@ class _Lockstep:
         self._keep(partial(self._sums, outputs))
 
     def _step(self, inputs: Arrays, seen: Observations, index: int, possibility: Possibility) -> list[Possibility]:
-        """The forward and backward passes, and every state that the update may then give."""
+        """Judge the forward and backward passes, and return every state that the update may then give."""
         state, judged, addends = possibility.state, list(possibility.uncounted), list(possibility.addends)
         running = [dict(statistics) for statistics in state.running]
         scale = Interval.constant(float(state.scale_in_use(self.optimizer)) if self.optimizer else 1, FLOAT32)
@@ -212,7 +215,7 @@ class _Lockstep:
         return [replace(possibility, state=new, skipped=(*possibility.skipped, new.skipped)) for new in states]
 
     def _stored(self, seen: Observations, index: int, possibility: Possibility) -> list[Possibility]:
-        """The observed state after a step. All micro-batches of the step, and all replicas, show the same weights."""
+        """Judge the observed state after a step. All its micro-batches and replicas must show the same weights."""
         state, judged, addends = possibility.state, list(possibility.uncounted), list(possibility.addends)
         last = self.program.accumulation - 1
         weights = {name: x for name in state.targets if (x := seen.at(name, index, last, 0)) is not None}

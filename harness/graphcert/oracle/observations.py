@@ -16,7 +16,7 @@ class Observations:
     """The tensors that one run returned."""
 
     def __init__(self, program: Program, batch: Graph, outputs: Arrays, first_step: int) -> None:
-        """Raises `Failure` unless everything that is observed came back in the right type and shape."""
+        """Raise `Failure` unless everything that is observed came back in the right type and shape."""
         self._program, self._outputs = program, outputs
         require_names(outputs, program.observe, step=first_step)
         state = starting_state(program)
@@ -28,7 +28,7 @@ class Observations:
             )
 
     def at(self, name: str, step: int, micro_batch: int, replica: int) -> Array | None:
-        """The value in one micro-batch, if the run returned it. `step` counts within the run."""
+        """Return a tensor's value in one micro-batch, if the run returned it. `step` counts within the run."""
         how = self._program.observe.get(name)
         if how is None or how.kind == "sum":
             return None

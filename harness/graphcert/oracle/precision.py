@@ -17,7 +17,7 @@ _FACTOR_ULPS = 12  # a norm of norms has a second root, and then there are a sum
 
 
 def clipped_by_norm(group: ClipNorm, gradients: Mapping[str, Interval], numerics: Numerics) -> dict[str, Interval]:
-    """The gradients of the group's weights. They are undefined if their norm may not be finite."""
+    """Clip the gradients of the group's weights by their norm. They are undefined if that may not be finite."""
     members = {weight: gradients[weight].settled() for weight in group.weights or gradients}
     sizes = arithmetic.absolute(
         rearranged(lambda *parts: np.concatenate([each.ravel() for each in parts]), *members.values())
@@ -32,7 +32,7 @@ def clipped_by_norm(group: ClipNorm, gradients: Mapping[str, Interval], numerics
 
 
 def compensated_target(old: Interval, updated: Interval, rest: Interval) -> Interval:
-    """What the weight and its compensation must add up to. The move, and its sum with the old rest, may be rounded."""
+    """Bound the sum of a weight and its compensation. The move, and its sum with the old rest, may be rounded."""
     move = finite_reach(updated.lo - old.hi, updated.hi - old.lo)
     slack = rest.type.epsilon * (2 * move + finite_reach(rest.lo, rest.hi)) + 2 * rest.type.tiny
     slack = slack + 2 * FLOAT32.epsilon * finite_reach(updated.lo, updated.hi)
@@ -50,7 +50,7 @@ def remainder(target: Interval, weight: Interval, numerics: Numerics) -> Interva
 def delayed(
     how: Float8Scaling, type_: ElementType, scale: Interval, history: Interval, peaks: Sequence[Interval]
 ) -> tuple[Interval, Interval]:
-    """The next scale and history, from the amax of each replica."""
+    """Bound the next scale and history of delayed scaling, from the amax of each replica."""
     ends = [max(float(each.lo) for each in peaks), max(float(each.hi) for each in peaks)]
     is_undefined = any(each.undefined.any() for each in (*peaks, history))
     low, high = (np.append(end, old[1:]) for end, old in zip(ends, (history.lo, history.hi), strict=True))

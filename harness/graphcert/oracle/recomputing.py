@@ -11,8 +11,9 @@ from graphcert.tensors.types import type_of
 
 
 def duplicable(batch: Graph) -> set[str]:
-    """Fusion copies a chain of nodes into each of its consumers, and each copy may round and regroup in its own way.
+    """Find the tensors that a compiler may compute more than once.
 
+    Fusion copies a chain of nodes into each of its consumers, and each copy may round and regroup in its own way.
     A sum of 16-bit floats is taken to be made once, since bounds that carried on past it would decide nothing.
     """
     examples = Evaluator().tensors(batch, {name: tensor_type.zeros() for name, tensor_type in batch.inputs.items()})
@@ -30,7 +31,10 @@ def duplicable(batch: Graph) -> set[str]:
 
 
 def recomputing_softmax(batch: Graph) -> Graph:
-    """Its gradient uses its result, which the backward pass may make again from operands rounded otherwise."""
+    """Give the backward pass its own copy of each observed Softmax.
+
+    Its gradient uses its result, which the backward pass may make again from operands rounded otherwise.
+    """
     start = next((i for i, node in enumerate(batch.nodes) if names.SCALE_IN_USE in node.inputs), len(batch.nodes))
     forward, backward = batch.nodes[:start], batch.nodes[start:]
     pinned = batch.outputs.keys() & {name for node in backward for name in node.inputs}

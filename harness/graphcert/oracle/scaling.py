@@ -20,7 +20,7 @@ def next_factors(
     finite: bool,
     tracked: Sequence[Interval],
 ) -> tuple[list[float], int]:
-    """The factors that may follow a step, and the counter that must."""
+    """Return the factors that may follow a step, and the counter that must follow it."""
     if isinstance(policy, BackoffScaling):
         grows = finite and counter + 1 >= policy.interval
         changes = [0.5 if not finite else 2.0 if grows else 1.0]

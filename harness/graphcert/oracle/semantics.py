@@ -29,7 +29,7 @@ def state_variables(optimizer: Optimizer) -> tuple[str, ...]:
 
 
 def starting_state(program: Program) -> dict[str, Array]:
-    """All that a checkpoint holds. What the model has no initializer for starts afresh."""
+    """Return the first value of all that a checkpoint holds. What the model has no initializer for starts afresh."""
     stored = initializers(program.model)
     state = {name: stored[name] for name in (*program.weights, *moving_statistics(program))}
     if optimizer := program.optimizer:
@@ -51,7 +51,7 @@ def starting_state(program: Program) -> dict[str, Array]:
 
 
 def moving_statistics(program: Program) -> dict[str, str]:
-    """Each stored running mean and variance, with the tensor that replaces it after a micro-batch."""
+    """Map each stored running mean and variance to the tensor that replaces it after a micro-batch."""
     stored, moving = {tensor.name for tensor in program.model.graph.initializer}, {}
     for node in program.model.graph.node:
         for position, result in enumerate(node.output) if node.op_type == "BatchNormalization" else ():
@@ -70,7 +70,7 @@ def compensated(program: Program) -> list[str]:
 
 
 def delayed_tensors(program: Program) -> list[tuple[str, str]]:
-    """The result of each product under delayed scaling, with each role."""
+    """Pair the result of each product under delayed scaling with each role: input, weight and gradient."""
     if not (isinstance(program.quantization, Float8Scaling) and program.quantization.history):
         return []
     graph = program.model.graph
@@ -82,7 +82,7 @@ def delayed_tensors(program: Program) -> list[tuple[str, str]]:
 
 
 def histogram_tensors(program: Program) -> list[str]:
-    """Those whose gradients the histogram policy counts: the named ones, or else each weight in float16."""
+    """List the tensors whose gradients the histogram policy counts: the named ones, or else each weight in float16."""
     if not isinstance(program.scaling, HistogramScaling):
         return []
     graph = program.model.graph
@@ -99,14 +99,14 @@ def in_force(optimizer: Optimizer, weight: str, key: str) -> Hyperparameter:
 
 
 def forbidden_change(old: Optimizer, new: Optimizer) -> str | None:
-    """What makes an update illegal, if anything does. Only the values of variables may change."""
+    """Say what makes an update illegal, if anything does. Only the values of variables may change."""
     before, after = _compiled_in(old), _compiled_in(new)
     changed = next((what for what in before if before[what] != after.get(what)), None)
     return changed and f"{changed} changes from {before[changed]} to {after[changed]}"
 
 
 def _compiled_in(optimizer: Optimizer) -> dict[str, str]:
-    """All that a compiler may rely on. An entry comes before those whose presence depends on it."""
+    """Describe all that a compiler may rely on. An entry comes before those whose presence depends on it."""
 
     def constancy(h: Hyperparameter) -> str:
         return "variable" if h.variable else f"the constant {h.value + 0.0!r}"

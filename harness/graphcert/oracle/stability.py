@@ -30,7 +30,7 @@ def most_drift(node: Node, bounds: Interval) -> float:
 
 @np.errstate(all="ignore")
 def is_wide(bounds: Interval, drift: float = MOST_DRIFT) -> bool:
-    """Whether such an error could hide in them."""
+    """Tell whether the bounds are so loose that a relative error of `drift` could hide in them."""
     if not bounds.type.is_float:
         return False
     judged = ~(bounds.undefined | bounds.is_point)
@@ -42,7 +42,7 @@ def is_wide(bounds: Interval, drift: float = MOST_DRIFT) -> bool:
 def judge_drift(
     node: Node, operands: Arrays, results: Arrays, bounds: Interval, numerics: Numerics, name: str = ""
 ) -> Evidence:
-    """Of the named result, or the first. An error that its operands' last bits explain is none."""
+    """Check the named result, or the first, against float64. What its operands' last bits explain is no error."""
     operator, name = operator_for(node), name or node.outputs[0]
     floats = {key: as_float64(x) for key, x in operands.items() if type_of(x).is_float and type_of(x).bits > 8}
     is_moderate = all((np.abs(x[np.isfinite(x)]) < _LARGEST_OPERAND).all() for x in floats.values())

@@ -15,18 +15,18 @@ RISK = 1e-9
 
 
 def margin(count: int) -> float:
-    """How far the mean of `count` independent values, each confined to a range of width 1, may stray (Hoeffding)."""
+    """Return how far the mean of `count` independent values, each in a range of width 1, may stray (Hoeffding)."""
     return math.sqrt(math.log(2 / RISK) / (2 * max(count, 1)))
 
 
 def _failure(summary: str, deviation: float, **details: Any) -> Failure:
-    """The size of its error is how far the statistic is off, which is 1 at most."""
+    """Make the failure of a statistical check. Its error is how far the statistic is off, and is 1 at most."""
     errors = {"": deviation if deviation < 1 else 1.0}
     return Failure(Cause.WRONG_VALUE, summary, errors=errors, is_sampled=True, **details)
 
 
 def require_rate(name: str, events: Array, chances: Array | float, rule: str, **where: Any) -> Evidence:
-    """Independent events happen as often as their chances say."""
+    """Check that independent events happen as often as their chances say."""
     if not events.size:
         return Evidence()
     seen, expected, allowed = float(np.mean(events)), float(np.mean(chances)), margin(events.size)
@@ -37,7 +37,7 @@ def require_rate(name: str, events: Array, chances: Array | float, rule: str, **
 
 
 def require_distribution(name: str, samples: Array, cdf: Callable[[Array], Array], resolution: Array) -> Evidence:
-    """The samples follow a distribution (Dvoretzky-Kiefer-Wolfowitz), but for rounding by up to `resolution` each."""
+    """Check that samples follow `cdf` (Dvoretzky-Kiefer-Wolfowitz), apart from rounding by up to `resolution` each."""
     order = np.argsort(samples, axis=None)
     ordered, slack, count = samples.ravel()[order], resolution.ravel()[order], samples.size
     too_low = np.arange(1, count + 1) / count - cdf(ordered + slack)
@@ -50,7 +50,7 @@ def require_distribution(name: str, samples: Array, cdf: Callable[[Array], Array
 
 
 def require_independent(name: str, surprises: Array, rule: str, **where: Any) -> Evidence:
-    """No element is correlated with the one any fixed distance on.
+    """Check that no element is correlated with the one at any fixed distance after it.
 
     `surprises` are events less their chances, with all streams that must be independent laid end to end. A stream that
     repeats or shifts another then shows as a peak at some distance. Each product of two surprises has mean zero given

@@ -51,7 +51,7 @@ class State:
         return {**self.shared, **self.running[replica]}
 
     def knowing(self, weights: Arrays, numerics: Numerics) -> "State":
-        """A compensation is what its weight, as it was stored, leaves of their target."""
+        """Return the state given these stored weights. A compensation is what its weight leaves of their target."""
         seen = self.targets.keys() & weights.keys()
         rests = {
             names.compensation(name): remainder(self.targets[name], Interval.point(weights[name]), numerics)
@@ -82,7 +82,10 @@ class State:
 def successors(
     program: Program, optimizer: Optimizer, numerics: Numerics, state: State, batches: Sequence[Mapping[str, Interval]]
 ) -> Iterator[State]:
-    """`batches` has the bounds of each micro-batch on each replica. Where bounds leave a decision open, both follow."""
+    """Yield each state that may follow a step. Where bounds leave a decision open, both outcomes follow.
+
+    `batches` has the bounds of each micro-batch on each replica.
+    """
     scale, count = state.scale_in_use(optimizer), len(batches) if program.reduction == "mean" else None
     gradients = {}
     for weight in program.weights:
@@ -142,7 +145,7 @@ def _applied(
 
 
 def unscaled(total: Interval, scale: Array, batches: int | None, numerics: Numerics) -> Interval:
-    """A weight's gradient as the optimizer takes it. It is a mean if `batches` are given."""
+    """Unscale a weight's gradient, as the optimizer takes it. The result is a mean if `batches` are given."""
     divisor = _divisor(float(scale), batches, numerics)
     total = widened(as_declared(total, numerics), wider(total.type, FLOAT32))
     return (divisor.of(total) / divisor.of(widened(divisor.bounds, total.type))).bounds
@@ -165,7 +168,7 @@ def updated(
     gradients: Mapping[str, Interval],
     step: int,
 ) -> dict[str, Interval]:
-    """The next weights and their optimizer's variables, before they are rounded for storage."""
+    """Bound the next weights and their optimizer's variables, before they are rounded for storage."""
     # Every equation is elementwise, so all weights go through it together, end to end in one vector.
     weights = list(gradients)
     sizes = [state[weight].lo.size for weight in weights]
@@ -197,5 +200,5 @@ def updated(
 
 @lru_cache(64)
 def _uniform(value: float, numerics: Numerics) -> Value:
-    """Kept, with its complement, since most steps have the hyperparameters of the one before."""
+    """Make a hyperparameter's `Value`. It is cached with its complement, since most steps have the same as before."""
     return Value(as_declared(Interval.point(np.array([value], np.float32)), numerics), numerics)

@@ -27,6 +27,6 @@ class Transcript:
     lowered_steps: Sequence[GraphCase] = ()
 
     def series(self, name: str) -> list[Array]:
-        """A tensor as each run returned it."""
+        """List a tensor's value as each run returned it."""
         pairs = zip(self.case.history, self.answers, strict=True)
         return [answer.tensors[name] for event, answer in pairs if isinstance(event, Run)]

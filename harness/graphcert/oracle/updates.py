@@ -13,7 +13,7 @@ from graphcert.oracle.transcript import Transcript
 
 
 def mathematics_of(transcript: Transcript) -> Transcript:
-    """The transcript without what may never change a result: constancy, outlining and refused updates.
+    """Strip from a transcript what may never change a result: constancy, outlining and refused updates.
 
     Raises `Failure` if an update was wrongly accepted or refused.
     """

@@ -62,7 +62,7 @@ def _failure(
     in_steps: bool,
     **where: Unpack[Place],
 ) -> Failure:
-    """The first wrong element is shown first, unless another one is far worse."""
+    """Make the failure for wrong elements. The first one is shown first, unless another one is far worse."""
     first, worst = elements[0], max(elements, key=lambda element: element["error"])
     if not are_about_as_large(first["error"], worst["error"], in_steps):
         first, elements = worst, [worst, *(each for each in elements if each is not worst)]

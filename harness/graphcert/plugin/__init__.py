@@ -71,14 +71,14 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_setupnodes(config: pytest.Config) -> None:
-    """A run that is plainly ours briefs its workers, which may be on other hosts."""
+    """Activate the plugin if the run is plainly ours, so that it briefs its workers, which may be on other hosts."""
     if config.getoption("graphcert_backend") or "graphcert_conformance" in config.args:
         activate(config)
 
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_node_collection_finished(node: Any, ids: list[str]) -> None:
-    """The controller of xdist collects nothing itself, so it may learn only from its workers that the run is ours."""
+    """Activate the plugin if a worker has collected our suite, since xdist's controller collects nothing itself."""
     if any("graphcert_conformance" in name for name in ids):
         activate(node.config)
 
@@ -111,7 +111,7 @@ def activate(config: pytest.Config) -> "PytestHooks":
 
 @pytest.fixture(scope="session")
 def graphcert_backend(request: pytest.FixtureRequest) -> "FixtureBackend":
-    """Each backend that --graphcert-backend names, running in its worker."""
+    """Provide each backend that --graphcert-backend names, running in its worker."""
     return activate(request.config).fixture(request.param)
 
 

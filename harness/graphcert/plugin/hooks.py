@@ -36,7 +36,7 @@ def _parameter(item: pytest.Item, name: str) -> Any:
 
 
 def _send(item: pytest.Item, news: dict[str, Any]) -> None:
-    """A worker of xdist passes on nothing but reports."""
+    """Send news as a test report, since a worker of xdist passes on nothing but reports."""
     report = pytest.TestReport(item.nodeid, item.location, {}, "passed", None, "setup", graphcert=news)
     item.ihook.pytest_runtest_logreport(report=report)
 
@@ -113,14 +113,14 @@ class PytestHooks:
         _send(item, self._with_context(news))
 
     def _with_context(self, news: dict[str, Any]) -> dict[str, Any]:
-        """The controller of xdist collects nothing itself, so the first news brings the plan."""
+        """Add the notes to some news, and the plan to the first, since xdist's controller collects nothing itself."""
         plan = {} if self._has_sent_plan else {"plan": as_json(asdict(self.certification.plan))}
         self._has_sent_plan = True
         return news | plan | {"notes": self.certification.take_notes()}
 
     @contextlib.contextmanager
     def _unless_lost(self, item: pytest.Item, label: str) -> Iterator[None]:
-        """What a backend that is gone has not done gets no verdict, so that the run is incomplete and can resume."""
+        """Skip the test if its backend is gone. It gets no verdict, so that the run is incomplete and can resume."""
         try:
             if label in self.lost:
                 raise SetupError(self.lost[label])
@@ -132,7 +132,7 @@ class PytestHooks:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pycollect_makeitem(self, obj: object) -> list[pytest.Item] | None:
-        """Collecting the whole suite takes longer than a small run."""
+        """Skip requirements outside the plan, since collecting the whole suite takes longer than a small run."""
         plan = self.certification.plan
         offered = vars(obj).get("graphcert_requirements") if inspect.isfunction(obj) else None
         return [] if offered and plan.planned and plan.ours.isdisjoint(each.id for each in offered) else None
@@ -167,7 +167,7 @@ class PytestHooks:
         items[:] = sorted(kept, key=lambda item: order[requirements[item]] if item in requirements else len(order))
 
     def _choose(self, selected: Sequence[Requirement]) -> None:
-        """What `-k` and the like have left out stays in the plan, so that the folder shows that it was not run."""
+        """Plan the run. What `-k` and the like left out stays in the plan, so the folder shows that it was not run."""
         certification, planned = self.certification, list[str]()
         for offered in map(dict.fromkeys, (selected, [*selected, *self._deselected])):
             # In the catalog's order, which shards depend on, whatever the order of collection.
@@ -193,7 +193,7 @@ class PytestHooks:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_handlecrashitem(self, crashitem: str, report: Any, sched: Any) -> None:
-        """A worker's host or connection has gone, so another takes over its test."""
+        """Let another worker take over a test, once, when a worker's host or connection has gone."""
         if crashitem not in self._retried:
             self._retried.add(crashitem)
             self.certification.warnings.append("a pytest worker was lost, and its test was run again")
@@ -212,7 +212,7 @@ class PytestHooks:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
-        """In a vendor's own test, what is unsupported or undecided is a skip."""
+        """Turn what is unsupported or undecided into a skip, in a vendor's own test."""
         label = _parameter(item, "graphcert_backend")
         if not label or _parameter(item, "_graphcert_requirement"):
             return (yield)

@@ -9,7 +9,7 @@ from graphcert.interface.hooks import KINDS
 
 
 def unmet(marker: pytest.Mark, backend: Target) -> str | None:
-    """Why the backend is not one that a test with this marker is for."""
+    """Say why a test with this marker is not for the backend, or return None if it is."""
 
     def listed(key: str) -> list[str]:
         value = marker.kwargs.get(key, ())

@@ -40,7 +40,7 @@ class WorkerInput:
         return msgspec.json.encode(self)
 
     def mismatch(self) -> str | None:
-        """Other versions would draw other cases."""
+        """Say which library versions differ on this host, if any do, since other versions would draw other cases."""
         here = library_versions()
         differing = [f"{name} {here.get(name)}, not {v}" for name, v in self.versions.items() if here.get(name) != v]
         return f"a worker's host has {'; '.join(differing)}" if differing else None

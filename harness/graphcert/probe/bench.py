@@ -27,7 +27,7 @@ class Bench:
     def run(
         self, what: str, type_: ElementType, node: Callable[..., Tensor], *operands: Array, constant: bool = False
     ) -> Array | None:
-        """The result as float64, if there is one. The last operand may be a `constant`."""
+        """Run one node and return its result as float64, if there is one. The last operand may be a `constant`."""
         builder = Builder(min(self.backend.description.opset, DEFAULT_OPSET))
         if builder.opset < 13 and BFLOAT16.name in what:
             return None
@@ -46,7 +46,7 @@ class Bench:
         return as_float64(outputs[y.name])
 
     def products(self, type_: ElementType, a: Array, b: Array) -> Iterator[tuple[str, Array]]:
-        """That of two matrices, in each of the ways that usually have a kernel of their own."""
+        """Yield the product of two matrices, computed in each of the ways that usually have a kernel of their own."""
         for constant in (False, True):
             for name, node in (("MatMul", Tensor.__matmul__), ("Conv", _as_conv)):
                 what = f"{name} in {type_}"

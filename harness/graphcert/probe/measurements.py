@@ -65,7 +65,10 @@ def float_to_int(bench: Bench) -> Observations:
 
 
 def casts_via_float32(bench: Bench) -> Observations:
-    """Each value is a little over a tie, and in float32 it is the tie, which rounds down to even."""
+    """Measure whether casts to 16 bits go through float32.
+
+    Each value is a little over a tie, and in float32 it is the tie, which rounds down to even.
+    """
     for source, target in ((FLOAT64, FLOAT16), (FLOAT64, BFLOAT16), (INT32, BFLOAT16)):
         scale = 2.0**30 if source is INT32 else 1
         values = np.repeat([1 + target.epsilon / 2 + 2.0**-30, 1 + target.epsilon * 3 / 4], 33) * scale
@@ -74,7 +77,10 @@ def casts_via_float32(bench: Bench) -> Observations:
 
 
 def product_bits(bench: Bench) -> Observations:
-    """Each result is one operand, 1 + 2^-k, times 1. Matrix units may be kept for large products."""
+    """Measure how many bits of its operands a float32 product keeps.
+
+    Each result is one operand, 1 + 2^-k, times 1. Matrix units may be kept for large products.
+    """
     for size in (24, 264):
         places = np.arange(size) % 23 + 1
         fine, ones = np.diag(1 + 2.0**-places), np.eye(size)
@@ -91,7 +97,10 @@ def product_bits(bench: Bench) -> Observations:
 
 
 def accumulator(bench: Bench) -> Observations:
-    """Ones are shuffled among large terms that cancel. In the type's own precision, some are lost in any order."""
+    """Measure the precision in which sums are accumulated.
+
+    Ones are shuffled among large terms that cancel. In the type's own precision, some are lost in any order.
+    """
     rng = np.random.default_rng(0)
     for type_ in _FLOATS:
         for length in (64, 2048):
@@ -128,7 +137,7 @@ def saturates_float16(bench: Bench) -> Observations:
 
 
 def transform_convolution(bench: Bench) -> Observations:
-    """On small whole numbers a direct convolution is exact, and one by Winograd's or Fourier's transform is not."""
+    """Detect a convolution by Winograd's or Fourier's transform: only a direct one is exact on small whole numbers."""
     rng = np.random.default_rng(0)
     for kernel in (3, 5):
         x, w = rng.integers(-3, 4, (1, 64, 40, 40)), rng.integers(-3, 4, (64, 64, kernel, kernel))
@@ -141,7 +150,7 @@ def transform_convolution(bench: Bench) -> Observations:
 
 
 def repeatable(bench: Bench) -> Observations:
-    """Long sums of rounded terms, compiled and run several times."""
+    """Measure whether long sums of rounded terms give the same bits when compiled and run several times."""
     rng = np.random.default_rng(0)
     rows = rng.standard_normal((16, 65536))
     nodes: dict[str, Callable[..., Tensor]] = {"MatMul": Tensor.__matmul__, "ReduceSum": lambda a, b: (a * b).sum([1])}

@@ -49,7 +49,7 @@ class Diagram:
 
 
 def diagram(model: onnx.ModelProto, wrong: str) -> Diagram | None:
-    """None for a graph that is too large to take in. `wrong` is the tensor to mark."""
+    """Lay out a graph, or return None if it is empty or too large to take in. `wrong` is the tensor to mark."""
     if not 0 < len(model.graph.node) <= _MOST_NODES:
         return None
     boxes = _with_bends(_boxes(model.graph, wrong))
@@ -108,7 +108,7 @@ def _with_bends(boxes: list[Box]) -> list[Box]:
 
 
 def _place(row: list[Box]) -> None:
-    """Each box as near as may be to the middle of what feeds it; those that nothing feeds, to the right."""
+    """Place each box as near as possible to the middle of what feeds it. Those that nothing feeds go to the right."""
     fed = [box for box in row if box.sources]
     for box in fed:
         flowing = [source for source in box.sources if source.kind != "constant"]
@@ -120,7 +120,7 @@ def _place(row: list[Box]) -> None:
 
 
 def _path(box: Box, position: int) -> str:
-    """Operands arrive in their order, from left to right."""
+    """Return the SVG path of the arrow to one operand. Operands arrive in their order, from left to right."""
     source = box.sources[position]
     x = box.x + box.width * ((position + 1) / (len(box.sources) + 1) - 0.5)
     top, middle = source.y + _HEIGHT, (source.y + _HEIGHT + box.y) / 2
@@ -141,7 +141,7 @@ def _declared(value: onnx.ValueInfoProto) -> str:
 
 
 def _constant(name: str, tensor: onnx.TensorProto | None) -> Box:
-    """A small one shows its values in place of its name."""
+    """Make the box for a constant. A small one shows its values in place of its name."""
     if tensor is None:
         return Box("constant", clipped(name, 24))
     form = clipped(f"{_type(tensor.data_type)}[{','.join(map(str, tensor.dims))}]", 30)

@@ -12,7 +12,10 @@ _SIDE, _LINE_HEIGHT, _LEAST_GAP = 260, 28, 44
 
 @dataclass(frozen=True)
 class Grid:
-    """`marks` are rectangles, each with whether all of it is wrong. Ticks stand at multiples of a power of two."""
+    """A picture of wrong elements, laid out for drawing.
+
+    `marks` are rectangles, each with whether all of it is wrong. Ticks stand at multiples of a power of two.
+    """
 
     title: str
     width: float
@@ -23,7 +26,7 @@ class Grid:
 
 
 def grid(shape: Sequence[int], picture: Picture) -> Grid:
-    """Raises `LookupError` or `ValueError` for a damaged one."""
+    """Lay out a picture of wrong elements. Raises `LookupError` or `ValueError` if the picture is corrupted."""
     *first, last = picture["axes"]
     rows, (down, across) = picture["rows"], picture["steps"]
     if not (rows and rows[0] and min(down, across) > 0):

@@ -42,7 +42,7 @@ def badge(results: Results) -> str:
 
 
 def _headline(results: Results) -> tuple[str, str]:
-    """A tone, and the outcome in a few words."""
+    """Return the tone in which to show a run, and its outcome in a few words."""
     counts = tables.totals(result for run in results.runs for result in run.results)
     claims = [claim_status for run in results.runs for claim_status in claim_statuses(run)]
     status, waived = exit_status(results), f", {counts[Verdict.WAIVED]} waived" if Verdict.WAIVED in counts else ""
@@ -62,7 +62,7 @@ def _headline(results: Results) -> tuple[str, str]:
 
 
 def _markdown(value: Any) -> str:
-    """As inline code, in which nothing is markup, a link or a mention."""
+    """Format a value as inline code, in which nothing is markup, a link or a mention."""
     text = clipped(str(value)).replace("|", "\\|")
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{fence} {text} {fence}" if "`" in text or not text else f"`{text}`"

@@ -48,7 +48,7 @@ def gauge(lo: float, hi: float, actual: float) -> Gauge | None:
 
 
 def plot(title: str, values: Sequence[float], bound: tuple[float, float] | None = None) -> Plot | None:
-    """One value for each step, from step 0."""
+    """Lay out a plot of `values`, which has one value for each step, from step 0."""
     bound = bound if bound and all(map(math.isfinite, bound)) else None
     finite = [value for value in (*values, *(bound or ())) if math.isfinite(value)]
     if not (values and finite and math.isfinite(max(finite) - min(finite))):

@@ -38,7 +38,7 @@ def by_family(results: Results) -> dict[str, list[dict[str, int]]]:
 
 
 def matrix(results: Results) -> dict[str, list[Result | None]]:
-    """A requirement that was planned and has not run is there too."""
+    """Map each requirement to its result on each backend. One that was planned and has not run is there too."""
     columns = [{result.id: result for result in run.results} for run in results.runs]
     missing = (name for run in results.runs for name in run.missing(results.shard))
     names = dict.fromkeys([*(name for column in columns for name in column), *missing])
@@ -55,7 +55,7 @@ def coverage(run: BackendRecord) -> Coverage | None:
 
 
 def by_operator(results: Results) -> dict[str, list[dict[str, int]]]:
-    """The verdicts of the requirements that are about one operator alone, in any type, size or version."""
+    """Count the verdicts of the requirements that are about one operator alone, in any type, size or version."""
     found: dict[str, list[list[Result]]] = {}
     for column, run in enumerate(results.runs):
         for result in run.results:

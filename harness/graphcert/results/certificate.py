@@ -19,7 +19,10 @@ _FIRST_FORMATS = {
 
 
 def certificate_of(results: Results, folder: Path) -> dict[str, Any]:
-    """`folder` already holds the results. They are digested as data, so that other line ends change nothing."""
+    """Make the certificate for results that `folder` already holds.
+
+    They are digested as data, so that other line ends change nothing.
+    """
     files = {RESULTS_FILE: digest_of(read_json(folder / RESULTS_FILE, RESULTS_FORMAT, "result file"))}
     for finding in findings_of(results):
         files |= {name: hashlib.sha256(content).hexdigest() for name, content in files_of(folder, finding)}

@@ -44,7 +44,7 @@ class Change:
 
 
 def changes(old: Results, new: Results) -> list[Change]:
-    """Backends are paired by label, unless each run has just one."""
+    """List what has changed between two runs. Backends are paired by label, unless each run has just one."""
     before, after = ({run.backend: run for run in each.runs} for each in (old, new))
     if len(before) == len(after) == 1:
         before = dict(zip(after, before.values(), strict=True))
@@ -102,7 +102,7 @@ def _of_declarations(label: str, old: BackendRecord, new: BackendRecord) -> Iter
 
 
 def _lost_claims(label: str, old: BackendRecord, new: BackendRecord | None, complete: bool) -> Iterator[Change]:
-    """A later version of a claim stands in for an earlier one."""
+    """Yield a change for each claim that no longer holds. A later version of a claim stands in for an earlier one."""
     for was in (each for each in claim_statuses(old) if each.state is State.HOLDS):
         same = [
             each
@@ -118,7 +118,7 @@ def _lost_claims(label: str, old: BackendRecord, new: BackendRecord | None, comp
 
 
 def _refuses_more(was: Result, now: Result, same_cases: bool) -> bool:
-    """A failure that has turned into a refusal is no fix, whichever the cases."""
+    """Tell whether more cases are refused now. A failure that became a refusal is no fix, whichever the cases."""
     if now.unsupported_cases <= was.unsupported_cases:
         return False
     before, after = (each.unsupported_cases / max(each.cases + each.unsupported_cases, 1) for each in (was, now))
@@ -126,7 +126,10 @@ def _refuses_more(was: Result, now: Result, same_cases: bool) -> bool:
 
 
 def _has_grown(was: Result, now: Result, same_cases: bool) -> bool:
-    """Any growth counts on the same cases. On others, an error must be beyond what a drafted waiver would excuse."""
+    """Tell whether an error has grown from one result to the next.
+
+    Any growth counts on the same cases. On others, an error must be beyond what a drafted waiver would excuse.
+    """
     if was.verdict == Verdict.FAIL and was.digest != now.digest:
         return False  # it stopped at its first failure, and never tried the other cases
     for found in (each for each in now.occurrences if each.error is not None):

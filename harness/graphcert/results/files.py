@@ -91,7 +91,7 @@ def findings_of(results: Results) -> list[str]:
 
 
 def files_of(folder: Path, finding: str) -> Iterator[tuple[str, bytes]]:
-    """By their paths in the result folder. A link that leads out of it is not followed."""
+    """Yield a finding's files, by their paths in the result folder. A link that leads out of it is not followed."""
     for path in sorted((folder / finding).rglob("*")):
         if path.is_file() and path.resolve().is_relative_to(folder.resolve()):
             yield path.relative_to(folder).as_posix(), path.read_bytes()
@@ -105,5 +105,5 @@ def is_our_report(path: Path) -> bool:
 
 
 def slug(text: str) -> str:
-    """The text as a part of a file's name."""
+    """Turn text into a part of a file's name."""
     return re.sub(r"[^A-Za-z0-9.]+", "-", text).strip("-.")

@@ -38,7 +38,7 @@ _STAGING_FOLDER = ".graphcert-partial"
 
 
 def library_versions() -> dict[str, str]:
-    """Of all that the generated cases depend on."""
+    """Return the versions of all the libraries that the generated cases depend on."""
     return {"graphcert": graphcert.__version__, **{name: version(name) for name in ("hypothesis", "numpy", "onnx")}}
 
 
@@ -159,7 +159,10 @@ class ResultFolder:
             raise SetupError(f"cannot write results to {self.path}: {error.strerror}") from error
 
     def _earlier_files(self) -> list[Path]:
-        """The results come last, so that a move which is cut short leaves a folder that is still known as ours."""
+        """List the files that an earlier run has left in the folder.
+
+        The results come last, so that a move which is cut short leaves a folder that is still known as ours.
+        """
         present = [
             path for name in (FINDINGS_FOLDER, CERTIFICATE_FILE, RESULTS_FILE) if (path := self.path / name).exists()
         ]

@@ -13,7 +13,10 @@ _LEAST_ROOM = 16 * _PAGE
 
 
 class GrowingFile:
-    """It is rewritten only when a backend's room is used up, which then doubles, or for a result of over a page."""
+    """The `results.json` of a run in progress, with blank room for each backend's further results.
+
+    It is rewritten only when a backend's room is used up, which then doubles, or for a result of over a page.
+    """
 
     def __init__(self, path: Path, results: Results) -> None:
         self._path, self._results = path, results
@@ -48,6 +51,6 @@ class GrowingFile:
 
 
 def _opened(record: Any, key: str) -> bytes:
-    """The record as JSON with this list last, up to the list's opening bracket."""
+    """Write the record as JSON with the list `key` last, and stop after that list's opening bracket."""
     others = {name: value for name, value in vars(record).items() if name != key}
     return as_json(others, indented=False).rstrip().removesuffix(b"}") + f',"{key}":['.encode()

@@ -15,7 +15,10 @@ _NO_MATTER = ("label", "lease_wait", "self_check", *HOST_OPTIONS)  # options tha
 
 
 def merged(parts: Mapping[Path, Results]) -> Results:
-    """Raises `SetupError` if they overlap, or were not run alike. What no part has run stays planned and missing."""
+    """Merge the results of several parts. What no part has run stays planned and missing.
+
+    Raises `SetupError` if they overlap, or were not run alike.
+    """
     for (one, first), (other, second) in combinations(parts.items(), 2):
         if objection := _objection(first, second):
             raise SetupError(f"{one} and {other} cannot be merged: {objection}")

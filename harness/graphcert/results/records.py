@@ -188,7 +188,7 @@ class BackendRecord:
     planned: list[str] = field(default_factory=list)
 
     def heading(self) -> dict[str, Any]:
-        """What was tested, and what it declared."""
+        """Return the fields that say what was tested, and what it declared."""
         later = ("results", "lapsed_waivers", "claims", "planned")
         return {key: value for key, value in vars(self).items() if key not in later}
 
@@ -203,7 +203,7 @@ class BackendRecord:
 
     @property
     def unlimited_waivers(self) -> list[str]:
-        """Where each waiver stands that has excused a failure, and would have excused a worse one."""
+        """The source of each waiver that has excused a failure, and would have excused a worse one."""
         return list(
             dict.fromkeys(each.source for result in self.results for each in result.waivers if each.is_unlimited)
         )
@@ -213,7 +213,7 @@ class BackendRecord:
         return [name for name in in_shard(self.planned, shard) if name not in present]
 
     def digest(self) -> str:
-        """Of all cases, whatever the order in which they ran."""
+        """Return a digest of all cases, whatever the order in which they ran."""
         return digest_of(sorted((result.id, result.digest) for result in self.results))
 
 
@@ -238,7 +238,7 @@ class Results:
     runs: list[BackendRecord] = field(default_factory=list)
 
     def difference(self, other: "Results") -> str | None:
-        """Why the two did not draw their cases alike."""
+        """Say why the two runs did not draw their cases alike, or return None if they did."""
         ours, theirs = (
             {"format": each.format, "seed": each.seed, "effort": each.effort}
             | each.versions
@@ -266,7 +266,7 @@ def rule_id(requirement: str) -> str:
 
 
 def in_shard(planned: list[str], shard: tuple[int, int] | None) -> list[str]:
-    """Dealt out in turn, so that each shard gets its share of the slow families."""
+    """Return a shard's requirements. They are dealt out in turn, so that each gets its share of the slow families."""
     return planned[shard[0] - 1 :: shard[1]] if shard else planned
 
 

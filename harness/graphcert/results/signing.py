@@ -18,7 +18,7 @@ _KEY_WITHOUT_NAME = re.compile(r"-----|\S+[ \t]+AAAA")  # the encoding of every 
 
 
 def sign(folder: Path, key: Path) -> None:
-    """Earlier signatures stay, since several parties may vouch for one result."""
+    """Sign the folder's certificate. Earlier signatures stay, since several parties may vouch for one result."""
     if not key.is_file():
         raise SetupError(f"there is no key file {key}")
     # ssh-keygen asks for a passphrase on the terminal only if that is its input, so the content goes in a file.
@@ -32,7 +32,7 @@ def sign(folder: Path, key: Path) -> None:
 
 
 def signers_of(folder: Path, allowed: Path) -> list[str]:
-    """Those in a file of allowed signers who have signed the certificate as it now is."""
+    """List those in a file of allowed signers who have signed the certificate as it now is."""
     try:
         listed = allowed.read_text("utf-8-sig")
     except (OSError, UnicodeError) as error:
@@ -55,7 +55,7 @@ def signers_of(folder: Path, allowed: Path) -> list[str]:
 
 
 def _signed_content(folder: Path) -> bytes:
-    """With line feeds alone, so that a checkout with other line ends changes nothing."""
+    """Read the certificate with line feeds alone, so that a checkout with other line ends changes nothing."""
     read_json(folder / CERTIFICATE_FILE, FORMAT, "certificate")
     return (folder / CERTIFICATE_FILE).read_bytes().replace(b"\r\n", b"\n")
 

@@ -106,7 +106,7 @@ def _claim_status(run: BackendRecord, claim: Claimed) -> ClaimStatus:
 
 
 def _counted_as(result: Result, claim: Claimed) -> str:
-    """A strict claim takes a refusal for a failure, which a waiver can excuse."""
+    """Say what a result counts as in a claim. A strict one takes a refusal for a failure, which a waiver can excuse."""
     if not (claim.is_strict and result.unsupported_cases and result.verdict in (*MET, Verdict.UNSUPPORTED)):
         return str(result.verdict)
     if result.refusal_waivers and not result.unwaived_refusals:

@@ -61,7 +61,7 @@ def _pass_lines(run: BackendRecord) -> Iterator[Text]:
 
 
 def refusal_lines(run: BackendRecord) -> Iterator[Text]:
-    """Those behind a pass come first, since nothing else shows them."""
+    """Yield lines on a backend's refusals. Those behind a pass come first, since nothing else shows them."""
     met = replace(run, results=[result for result in run.results if result.verdict in MET and result.unsupported_cases])
     if run.refused_cases:
         among = (
@@ -117,7 +117,7 @@ def _cell(results: Sequence[Result], separator: str) -> Text:
 
 
 def _waived(run: BackendRecord, folder: Path) -> Iterator[Text]:
-    """One for each reason, so that a green run still shows what is wrong."""
+    """Show one waived failure for each reason, so that a green run still shows what is wrong."""
     by_reason: dict[str, Result] = {}
     for result in (result for result in run.results if result.verdict == Verdict.WAIVED and result.waivers):
         by_reason.setdefault(result.waivers[0].reason, result)
@@ -165,7 +165,10 @@ def _problems(run: BackendRecord, folder: Path) -> Iterator[Text]:
 
 
 def _symptom(result: Result) -> tuple[str, ...]:
-    """Results of format 1 have no group. There the end of an error's message says more than the operators do."""
+    """Return the key by which failures are shown together, which is usually their group.
+
+    Results of format 1 have no group. There the end of an error's message says more than the operators do.
+    """
     if not result.signatures or result.family == "check":
         return result.verdict, result.id
     if result.group:
@@ -175,7 +178,7 @@ def _symptom(result: Result) -> tuple[str, ...]:
 
 
 def _lapses(run: BackendRecord) -> Iterator[Text]:
-    """One line for each reason, since a new version or a lower effort lapses many waivers at once."""
+    """Yield one line for each reason why waivers lapsed, as a new version or a lower effort lapses many at once."""
     groups: dict[str, list[LapsedWaiver]] = {}
     for waiver in run.lapsed_waivers:
         groups.setdefault(waiver.why, []).append(waiver)

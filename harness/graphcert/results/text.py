@@ -8,7 +8,7 @@ from typing import Any
 
 
 def printable(text: str) -> str:
-    """With every control character but the line feed written as an escape, so that it cannot drive a terminal."""
+    """Escape every control character but the line feed, so that the text cannot drive a terminal."""
     return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
 
 

@@ -16,7 +16,7 @@ from graphcert.results.records import LEAST_DECIDED, BackendRecord, Result, Resu
 
 
 def flaws(results: Results, folder: Path, claims: Mapping[tuple[str, int], Claim]) -> Iterator[str]:
-    """`claims` has each installed claim, by name and version."""
+    """Yield each flaw of a result folder. `claims` has each installed claim, by name and version."""
     if results.complete and results.digest != results.case_digest():
         yield "the digest of the cases is not that of the results"
     for run in results.runs:

@@ -52,7 +52,7 @@ def limits_for(found: Sequence[Occurrence]) -> Limits:
 
 
 def merged(occurrences: Iterable[Occurrence]) -> list[Occurrence]:
-    """Join those that differ only in their errors, types and attributes."""
+    """Join the occurrences that differ only in their errors, types and attributes."""
     groups: dict[object, list[Occurrence]] = {}
     for each in occurrences:
         groups.setdefault((each.signature, *(each.passes or ()), each.is_waived), []).append(each)
@@ -74,7 +74,7 @@ def require_new(path: Path) -> None:
 
 
 def write_waivers(path: Path, results: Results) -> None:
-    """One for each failure of the run, and for each kind of refusal that stands in a claim's way."""
+    """Write a waiver for each failure of the run, and for each kind of refusal that stands in a claim's way."""
     heading = "# Replace each reason with what is wrong, and delete the waivers of what you mean to fix."
     if path.exists():
         raise FileExistsError(errno.EEXIST, "it has been made since the run began", str(path))
@@ -133,18 +133,21 @@ def _one_or_list(texts: Sequence[str]) -> str:
 
 
 def _name(run: BackendRecord, runs: Sequence[BackendRecord]) -> str:
-    """A label that holds options ties a waiver to them, so it is used only if another backend has the same name."""
+    """Choose the name by which a drafted waiver refers to a backend.
+
+    A label that holds options ties a waiver to them, so it is used only if another backend has the same name.
+    """
     name, options = split_options(run.spec, "backend")
     is_shared = sum(each.spec.partition(":")[0] == name for each in runs) > 1
     return name if name and "label" not in options and not is_shared else run.backend
 
 
 def _from_now_on(version: str) -> str:
-    """A bug outlives the version that it was found in. Once it is fixed, the waiver shows as stale."""
+    """Return the range from this version on, as a bug outlives its version. Once fixed, it leaves a stale waiver."""
     release = release_of(version)
     return f">={release}" if release else "*"
 
 
 def _quoted(text: str) -> str:
-    """TOML takes JSON's escapes, but neither surrogates nor a bare DEL."""
+    """Quote text as a TOML string. TOML takes JSON's escapes, but neither surrogates nor a bare DEL."""
     return json.dumps(text.encode(errors="replace").decode(), ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -24,7 +24,7 @@ _SHARED = ("backend", "versions")  # may stand at the top, for every waiver of t
 
 
 def read_waivers(path: Path, by_name_alone: bool = False) -> list[Waiver]:
-    """Each waiver's `source` goes on the certificate, so it names no folder outside the current one."""
+    """Read a waiver file. Each `source` goes on the certificate, so it names no folder outside the current one."""
     file, whole = TomlFile(path), path.resolve()
     name = str(whole.relative_to(Path.cwd())) if whole.is_relative_to(Path.cwd()) and not by_name_alone else path.name
     number = file.data.get("format", FORMAT)

@@ -68,14 +68,17 @@ class Waiver:
         return self.backend in (None, name) or is_published_as(str(self.backend), backend.backend)
 
     def applies_to(self, backend: BackendRecord) -> bool:
-        """Today, and in this version."""
+        """Tell whether the waiver applies to this backend today, and in this version."""
         return self.is_for(backend) and not self.lapse(backend.version)
 
     def names(self, requirement: str) -> bool:
         return any(matches(pattern, requirement) for pattern in self.requirements)
 
     def covers(self, signature: str) -> bool:
-        """A signature has no conditions while an operator has no rule, and such a waiver outlives the gap."""
+        """Tell whether one of the waiver's signatures matches this one, with or without its conditions.
+
+        A signature has no conditions while an operator has no rule, and such a waiver outlives the gap.
+        """
         bare = re.sub(r"^([^:]*: [^:[]*) \[[^]]*\]", r"\1", signature)
         return any(matches(pattern, signature) or pattern == bare for pattern in self.signatures)
 
@@ -83,7 +86,7 @@ class Waiver:
         return self.covers(found.signature) and not self.limits.objection(found, goes_away)
 
     def lapse(self, version: str) -> tuple[str, str] | None:
-        """Why it does not apply today to this version, as a state and an explanation."""
+        """Say why the waiver does not apply today to this version, as a state and an explanation, or return None."""
         if self.expires and self.expires < date.today().isoformat():
             return "expired", f"it ended on {self.expires}"
         if not any(_admits(wanted, version) for wanted in self.versions):
@@ -103,7 +106,7 @@ class Waiver:
 
 
 def _anonymous(signature: str) -> str:
-    """That of a failure with the same cause and conditions, but of other operators and with another message."""
+    """Return the signature of a failure with the same cause and conditions, but other operators and another message."""
     cause, _, rest = signature.partition(": ")
     subject, colon, _ = rest.partition(": ")
     _, bracket, conditions = subject.partition(" [")
@@ -111,7 +114,7 @@ def _anonymous(signature: str) -> str:
 
 
 def matches(pattern: str, text: str) -> bool:
-    """Only `*` is special, since ids and signatures are full of brackets."""
+    """Tell whether text matches a pattern. Only `*` is special, since ids and signatures are full of brackets."""
     return fnmatchcase(text, re.sub(r"[?[]", r"[\g<0>]", pattern)) if "*" in pattern else text == pattern
 
 
@@ -123,7 +126,7 @@ def _admits(wanted: str, version: str) -> bool:
 
 
 def release_of(version: str) -> str | None:
-    """Its leading numbers. Build numbers and hashes often follow, in forms that Python's versions do not have."""
+    """Return a version's leading numbers, without the build number or hash, which may not fit a Python version."""
     release = re.match(r"v?([0-9]+(?:\.[0-9]+)*)", version)
     return release[1] if release else None
 
@@ -148,7 +151,7 @@ def in_force(waivers: Iterable[Waiver], backend: BackendRecord, requirement: str
 
 
 def for_hunt(waivers: Iterable[Waiver], name: str, found: Occurrence, all_types: Collection[str]) -> list[Waiver]:
-    """A hunt meets a bug under other ids than the suite does, so there a waiver goes by its signatures.
+    """Select the waivers for a hunt's finding. They go by signature, as a hunt meets a bug under other ids.
 
     That is unless they would match anything, or all its ids name element types and none of those is in the finding.
     """
@@ -169,7 +172,7 @@ def for_hunt(waivers: Iterable[Waiver], name: str, found: Occurrence, all_types:
 
 
 def lapsed(waivers: Iterable[Waiver], run: BackendRecord, known: Collection[str]) -> Iterator[LapsedWaiver]:
-    """The waivers that a run shows to be stale or expired. One goes unused only if all its requirements ran."""
+    """Yield the waivers that a run shows to be stale or expired. One is unused only if all its requirements ran."""
     in_use = {waiver.source for result in run.results for waiver in result.all_waivers}
     left_out = set(known) - {result.id for result in run.results}
     for waiver in (each for each in waivers if each.is_for(run) and each.source not in in_use):
