@@ -74,7 +74,9 @@ def delayed_tensors(program: Program) -> list[tuple[str, str]]:
     if not (isinstance(program.quantization, Float8Scaling) and program.quantization.history):
         return []
     graph = program.model.graph
-    sources = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "Cast"}
+    sources: dict[str, str] = {}
+    for node in (node for node in graph.node if node.op_type in ("Cast", "Transpose")):
+        sources[node.output[0]] = sources.get(node.input[0], node.input[0])
     ranks = {each.name: len(each.dims) for each in graph.initializer if each.name in program.weights}
     products = (node for node in graph.node if node.op_type == "MatMul")
     chosen = (node for node in products if ranks.get(sources.get(node.input[1], node.input[1])) == 2)

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from graphcert import Hyperparameter, Observe, Optimizer, Program
+from graphcert import Float8Scaling, Hyperparameter, Observe, Optimizer, Program
 from graphcert.interface import names
-from graphcert.oracle.semantics import forbidden_change
+from graphcert.oracle.semantics import forbidden_change, starting_state
 from graphcert.strategies import training_cases
-from harnessing import examine
+from graphcert.testing import Checkpoint, Run, TrainingCase, check
+from harnessing import examine, model, started
 
 
 def counting_from_five(state):
@@ -61,3 +62,15 @@ def test_the_two_statements_of_which_updates_are_legal_agree(case):
     optimizer = case.program.optimizer
     for update in (optimizer, *edited(optimizer)):
         assert (forbidden_change(optimizer, update) is None) == (optimizer.objection_to(update) is None)
+
+
+@pytest.mark.parametrize("backend", ["reference", "simulator"])
+def test_delayed_scaling_follows_a_weight_through_casts_and_transposes(backend):
+    text = """(float[2,3] x) => (float loss) <float[2,3] w = {1, -2, 3, 0.5, 4, -1}> {
+        c = Cast<to = 1>(w)  t = Transpose(c)  y = MatMul(x, t)  loss = ReduceSum<keepdims = 0>(y) }"""
+    options = {"loss": "loss", "weights": ["w"], "optimizer": Optimizer("sgd")}
+    program = Program(model(text), quantization=Float8Scaling(history=2), **options)
+    assert starting_state(program).keys() == program.state().keys()
+    run = Run({"x": np.ones((1, 1, 1, 2, 3), np.float32)})
+    with started(f"{backend}:isolate=false") as target:
+        assert check(target, TrainingCase(program, [run, run, Checkpoint()])).decided
