@@ -173,7 +173,8 @@ def record_of(backend: Target, comparison: Comparison | None) -> BackendRecord:
     if comparison is None:
         return backend.record()
     other = comparison.other
-    against = {"spec": other.public.spec, "version": other.record().version, "max_ulp": comparison.limit}
+    version = other.public.version(other.description.version)
+    against = {"spec": other.public.spec, "version": version, "max_ulp": comparison.limit}
     against |= {"configuration": other.public.configuration} if other.public.configuration else {}
     return replace(backend.record(), against=against)
 

@@ -47,11 +47,15 @@ class Counterexample(Generic[C]):
         parts, found = beginnings(self.case), None
         low, high, middle = 0, len(parts), 0  # most failures are in the very first run
         while low < high:
-            with contextlib.suppress(InvalidGraph):
+            try:
                 tried = self.on(cast(C, parts[middle]()))
-                if not tried or tried.failure.cause in WRONG_ANSWERS:
-                    low, found = middle + 1, tried
-            high = high if low > middle else middle
+                has_ended = tried and tried.failure.cause not in WRONG_ANSWERS
+            except InvalidGraph:
+                has_ended = True
+            if has_ended:
+                high = middle
+            else:
+                low, found = middle + 1, tried
             middle = (low + high) // 2
         return found
 

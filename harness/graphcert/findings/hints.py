@@ -60,7 +60,7 @@ def _fields_for(case: GraphCase | TrainingCase, failure: Failure) -> set[str]:
     types = element_types(case)
     nodes = list(nested_nodes((case if isinstance(case, GraphCase) else case.program).model.graph.node))
     ops, is_program = {node.op_type for node in nodes}, isinstance(case, TrainingCase)
-    if not (any(each.is_float for each in types) and failure.errors):
+    if not (any(each.is_float for each in types) and failure.is_measured_value):
         return set()
     fields = {"flushes_subnormals", *["saturates_float16"] * (FLOAT16 in types or "Cast" in ops)}
     if is_program or ops & {"Cast", "CastLike"}:

@@ -19,13 +19,12 @@ from graphcert.findings.wrong_map import wrong_map
 from graphcert.generate.large.recipe import in_symbols
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import Unsupported
-from graphcert.interface.failure import Cause, Details, Failure
+from graphcert.interface.failure import SLIGHT, Cause, Details, Failure
 from graphcert.oracle.error_size import is_far_worse
 from graphcert.results.records import BackendRecord, Occurrence, Outcome, Result, UsedWaiver, Verdict
 from graphcert.results.waivers import Waiver, joined
 
 WaiversFor: TypeAlias = Callable[[Occurrence], Sequence[Waiver]]
-_SMALL_ERROR = 1 / 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,7 +131,7 @@ class Investigation(Generic[C]):
         error was small to begin with, or the operators, the rule and the severity are still the same.
         """
         loose, ours = LooseReduction(self.original), self.fingerprint
-        is_small = 0 < self.original.failure.error <= _SMALL_ERROR
+        is_small = 0 < self.original.failure.error <= SLIGHT
 
         def matches() -> bool:
             theirs = Fingerprint.of(loose.current.case, loose.current.failure, loose.sizing.is_large)
@@ -240,7 +239,7 @@ class Investigation(Generic[C]):
             return
         for chance in range(CHANCES if sizing.is_large else 1):
             if again := original.on(original.case):
-                failures = [each for each in (again.failure, again.failure.behind) if each]
+                failures = again.failure.with_behind
                 elements = [each.details.get("elements") for each in failures]
                 sizing.varies = sizing.is_large and (
                     chance > 0 or original.failure.details.get("elements") not in elements

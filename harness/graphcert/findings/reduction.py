@@ -129,7 +129,7 @@ class Reduction(Generic[C]):
 
     def _alike_in(self, found: Counterexample[C]) -> Iterator[Counterexample[C]]:
         rule = self.basis.failure.details.get("rule")
-        for failure in filter(None, (found.failure, found.failure.behind)):
+        for failure in found.failure.with_behind:
             if (
                 failure.details.get("rule") == rule
                 and self.is_alike(failure)
@@ -144,7 +144,7 @@ class Reduction(Generic[C]):
         """
         before, after = (element_types(each.case) for each in (self.current, found))
         floats = [each for each in before ^ after if each.is_float] if after - before else []
-        return not _is_measured(failure) or all(
+        return not failure.is_measured_value or all(
             failure.errors[str(self.severity)] > _ROUNDINGS * x.epsilon for x in floats
         )
 
@@ -162,7 +162,7 @@ class Reduction(Generic[C]):
     def _is_caused_by(self, part: Counterexample[C]) -> bool:
         """Tell whether a part's error explains this one. Its size may differ, as later nodes enlarge or damp it."""
         whole = self.current
-        if not all(_is_small(each.case) and _is_measured(each.failure) for each in (whole, part)):
+        if not all(_is_small(each.case) and each.failure.is_measured_value for each in (whole, part)):
             return False
         with contextlib.suppress(Failure, Unsupported, CannotJudge, InvalidGraph):
             return _explains(cast(Counterexample[GraphCase], part), cast(Counterexample[GraphCase], whole))
@@ -214,10 +214,6 @@ def _explains(part: Counterexample[GraphCase], whole: Counterexample[GraphCase])
     numerics = allowing_double_rounding(backend.description.numerics)
     judge_graph(rest, {name: given[name] for name in rest.inputs}, answers, numerics)
     return True
-
-
-def _is_measured(failure: Failure) -> bool:
-    return failure.cause is Cause.WRONG_VALUE and bool(failure.errors)
 
 
 def _is_small(case: Case) -> bool:

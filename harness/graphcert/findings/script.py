@@ -12,6 +12,7 @@ from graphcert.interface.containers import itemized, nesting_of, to_user
 from graphcert.interface.failure import Cause, Failure
 from graphcert.lowering.step import after_step
 from graphcert.models.testdata import MODEL_FILE
+from graphcert.ops.graph import nodes_with_functions
 from graphcert.tensors.rounding import as_float64
 
 _MOST_ELEMENTS, _MOST_CHARACTERS = 400, 8000  # in the script itself; more is read from the files beside it
@@ -74,7 +75,7 @@ def _as_text(model: onnx.ModelProto) -> str | None:
 
 
 def _attributes(model: onnx.ModelProto) -> list[Any]:
-    nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    nodes = nodes_with_functions(model)
     return [each.ref_attr_name or onnx.helper.get_attribute_value(each) for node in nodes for each in node.attribute]
 
 

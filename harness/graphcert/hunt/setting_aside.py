@@ -44,8 +44,8 @@ def waivers_for(
 
 def failures_like(ours: Counterexample[GraphCase], on_baseline: OnBaseline) -> list[Failure]:
     """Find the baseline's failures of a case that have the same cause: an error there excuses no wrong value here."""
-    failures = (found.failure, found.failure.behind) if (found := on_baseline(ours)) else ()
-    return [each for each in failures if each and symptom(each) == symptom(ours.failure)]
+    failures = found.failure.with_behind if (found := on_baseline(ours)) else []
+    return [each for each in failures if symptom(each) == symptom(ours.failure)]
 
 
 def limit_among(failures: Sequence[Failure], severity: str) -> float:

@@ -8,7 +8,7 @@ from onnx import ModelProto
 
 from graphcert.hunt.options import Options
 from graphcert.hunt.sweep import CaseGenerator
-from graphcert.ops.graph import nested_nodes
+from graphcert.ops.graph import nested_nodes, nodes_with_functions
 from graphcert.ops.registry import OPERATORS
 from graphcert.results.records import Result, Verdict
 from graphcert.results.text import listed
@@ -77,5 +77,4 @@ class Yields:
 
 
 def _operators(model: ModelProto) -> set[str]:
-    nodes = (*model.graph.node, *(node for function in model.functions for node in function.node))
-    return {node.op_type for node in nested_nodes(nodes)}
+    return {node.op_type for node in nested_nodes(nodes_with_functions(model))}

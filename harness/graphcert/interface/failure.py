@@ -12,6 +12,7 @@ from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import CannotJudge, InvalidGraph, unknown
 
 SEVERITIES = ("slight", "gross", "not finite")  # of a wrong value
+SLIGHT = 1 / 64  # the largest share by which a value is only slightly wrong
 KEPT_OUTPUT = 16_384  # bytes, from the end of what a backend has printed
 
 
@@ -127,6 +128,16 @@ class Failure(AssertionError):
     def error(self) -> float:
         return max(self.errors.values(), default=0.0)
 
+    @property
+    def is_measured_value(self) -> bool:
+        """Tell whether it is a wrong value with an error of known size."""
+        return self.cause is Cause.WRONG_VALUE and bool(self.errors)
+
+    @property
+    def with_behind(self) -> list["Failure"]:
+        """This failure, and then the one `behind` it if there is one."""
+        return [self, self.behind] if self.behind else [self]
+
     def amended(
         self,
         cause: Cause | None = None,
@@ -153,7 +164,7 @@ class FailureLog:
         self.worst: Failure | None = None
 
     def add(self, failure: Failure) -> None:
-        for each in filter(None, (failure, failure.behind)):
+        for each in failure.with_behind:
             each.__context__ = None  # whose frames hold bounds
             self.first = self.first or each.with_traceback(None)
             if self.worst is None or self._rank(each) > self._rank(self.worst):
@@ -161,7 +172,7 @@ class FailureLog:
 
     def _rank(self, failure: Failure) -> float:
         """Rank a failure: a measured wrong value by its error, and any other as worse unless it repeats the first."""
-        if failure.cause is Cause.WRONG_VALUE and failure.errors:
+        if failure.is_measured_value:
             return failure.error
         is_repeat = self.first and failure.cause is self.first.cause and failure.error <= self.first.error
         return -1 if is_repeat else math.inf

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from graphcert.interface.arrays import Array
-from graphcert.interface.failure import Cause, Failure
+from graphcert.interface.failure import SLIGHT, Cause, Failure
 from graphcert.ops.blocks import Index
 from graphcert.oracle.distance import rms
 from graphcert.oracle.evidence import Evidence
@@ -141,7 +141,7 @@ class Ensemble:
                 Cause.WRONG_VALUE,
                 summary,
                 tensor=name,
-                errors={"gross" if error > 1 / 64 else "slight": min(error, 1e300)},
+                errors={"gross" if error > SLIGHT else "slight": min(error, 1e300)},
             )
         return Evidence(self.centre.size, int(np.count_nonzero(self._counts)) if self.is_decisive else 0)
 

@@ -24,7 +24,7 @@ from graphcert.models.unrolling import unrolled
 from graphcert.models.values import plain_results, plain_shapes_and_types
 from graphcert.ops.custom import read_model
 from graphcert.ops.functions import inlined
-from graphcert.ops.graph import Graph, declared_type
+from graphcert.ops.graph import Graph, declared_type, nodes_with_functions
 from graphcert.ops.registry import has_trait
 from graphcert.ops.traits import Trait
 from graphcert.oracle.evidence import Evidence
@@ -64,8 +64,7 @@ class Trial:
 
     @property
     def has_bodies(self) -> bool:
-        nodes = (*self.case.model.graph.node, *(node for each in self.case.model.functions for node in each.node))
-        return any(has_trait(node.op_type, Trait.UNROLLS) for node in nodes)
+        return any(has_trait(node.op_type, Trait.UNROLLS) for node in nodes_with_functions(self.case.model))
 
     @cached_property
     def graph(self) -> Graph:

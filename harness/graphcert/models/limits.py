@@ -11,7 +11,7 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.errors import InvalidGraph, SetupError
 from graphcert.interface.room import require_room
 from graphcert.models.cutting import label
-from graphcert.ops.graph import Node, subgraphs
+from graphcert.ops.graph import Node, nodes_with_functions, subgraphs
 from graphcert.ops.registry import has_trait
 from graphcert.ops.traits import Trait
 from graphcert.ops.validity import inferred_results
@@ -53,8 +53,7 @@ def require_modest_model(model: ModelProto, source: Path) -> None:
 
 
 def all_tensors(model: ModelProto) -> list[TensorProto]:
-    bodies = [node for function in model.functions for node in function.node]
-    return [*model.graph.initializer, *_tensors_within([*model.graph.node, *bodies])]
+    return [*model.graph.initializer, *_tensors_within(nodes_with_functions(model))]
 
 
 def require_modest_results(node: Node, operands: Sequence[Array | None], held: int) -> None:

@@ -260,6 +260,11 @@ def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
         yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
 
 
+def nodes_with_functions(model: ModelProto) -> list[NodeProto]:
+    """List the nodes of a model's graph and of its local functions, without those of subgraphs."""
+    return [*model.graph.node, *(node for function in model.functions for node in function.node)]
+
+
 def nested_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
     """Yield these nodes and the nodes of their subgraphs."""
     for node in nodes:

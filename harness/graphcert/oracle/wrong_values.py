@@ -6,7 +6,7 @@ from typing import Unpack
 import numpy as np
 
 from graphcert.interface.arrays import Array
-from graphcert.interface.failure import SEVERITIES, Cause, Failure, Place, WrongElement
+from graphcert.interface.failure import SEVERITIES, SLIGHT, Cause, Failure, Place, WrongElement
 from graphcert.ops.blocks import Index
 from graphcert.oracle.error_size import are_about_as_large, counts_steps, element_errors
 from graphcert.tensors.interval import Interval
@@ -88,7 +88,7 @@ def _failure(
 def _severities(type_: ElementType, actual: Array, nearest: Array) -> dict[str, Array]:
     """Find the wrong elements that have each severity."""
     miss = np.abs(actual - nearest)
-    is_slight, is_finite = miss <= np.maximum(np.abs(nearest) / 64, not type_.is_float), np.isfinite(miss)
+    is_slight, is_finite = miss <= np.maximum(np.abs(nearest) * SLIGHT, not type_.is_float), np.isfinite(miss)
     return dict(zip(SEVERITIES, (is_finite & is_slight, is_finite & ~is_slight, ~is_finite), strict=True))
 
 

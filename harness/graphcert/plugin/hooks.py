@@ -169,7 +169,8 @@ class PytestHooks:
     def _choose(self, selected: Sequence[Requirement]) -> None:
         """Plan the run. What `-k` and the like left out stays in the plan, so the folder shows that it was not run."""
         certification, planned = self.certification, list[str]()
-        for offered in map(dict.fromkeys, (selected, [*selected, *self._deselected])):
+        selections = [selected, [*selected, *self._deselected]] if self._deselected else [selected]
+        for offered in map(dict.fromkeys, selections):
             # In the catalog's order, which shards depend on, whatever the order of collection.
             certification.choose(
                 dict.fromkeys([*filter(offered.__contains__, certification.catalog.values()), *offered])

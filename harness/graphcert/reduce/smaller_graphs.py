@@ -15,7 +15,7 @@ from graphcert.interface.cases import GraphCase
 from graphcert.interface.containers import itemized, nesting_of
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.ops.evaluate import Evaluator
-from graphcert.ops.graph import Graph, Node, TensorType, nested_nodes, subgraphs
+from graphcert.ops.graph import Graph, Node, TensorType, nested_nodes, nodes_with_functions, subgraphs
 from graphcert.ops.registry import has_trait
 from graphcert.ops.traits import Trait
 from graphcert.oracle.bounded_case import BoundedCase
@@ -34,7 +34,7 @@ _OTHER_FLOATS = (FLOAT16, BFLOAT16, FLOAT64)
 
 def size_of(case: GraphCase) -> tuple[int, ...]:
     graph, arrays = case.model.graph, [*itemized(case.inputs).values(), *initializers(case.model).values()]
-    nodes = list(nested_nodes([*graph.node, *(node for each in case.model.functions for node in each.node)]))
+    nodes = list(nested_nodes(nodes_with_functions(case.model)))
     bodies = len(case.model.functions) + sum(any(True for _ in subgraphs(node)) for node in nodes)
     options = sum(len(node.attribute) + len(list(filter(None, node.input))) for node in nodes)
     options += sum(len(set(attribute.strings)) for node in nodes for attribute in node.attribute)

@@ -41,7 +41,7 @@ class ExitStatus(IntEnum):
 class Occurrence:
     """One signature of a failure, with all that a waiver can set a limit on.
 
-    Only a wrong value has an `error`. One that `varies` had another size when the case ran again.
+    Only a wrong or unstable value, or a wrong shape, has an `error`. One that `varies` differs between runs.
     """
 
     signature: str

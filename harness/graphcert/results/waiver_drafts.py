@@ -60,8 +60,8 @@ def merged(occurrences: Iterable[Occurrence]) -> list[Occurrence]:
         replace(
             max(group, key=lambda each: each.error or 0),
             varies=any(each.varies for each in group),
-            types=list(limits_for(group).types or ()),
-            attributes=list(limits_for(group).attributes or ()),
+            types=sorted({name for each in group for name in each.types}),
+            attributes=sorted({name for each in group for name in each.attributes}),
         )
         for group in groups.values()
     ]

@@ -37,6 +37,10 @@ def examined(spec, waivers=(), cases=None, name=LEAKY, gather=False):
         return Examination(requirement, backend, "smoke", 0, waivers=waivers, gather=gather).run(cases).result
 
 
+def variant(name, **options):
+    return local(name, "flawed_backends", **{"isolate": "false", "self_check": "false"} | options)
+
+
 def drafted(spec, **how):
     found = examined(spec, gather=True, **how).occurrences
     return [Waiver(source="w", signatures=[each.signature], reason="r", limits=limits_for([each])) for each in found]
@@ -140,14 +144,10 @@ def test_a_waiver_without_limits_for_other_nodes_of_the_case_covers_only_a_small
 def test_a_waived_type_or_shape_hides_no_wrong_or_missing_elements(known, worse, name):
     def spec(**options):
         op = name.partition(".")[2].partition("[")[0]
-        return local("Misshapen", "flawed_backends", isolate="false", self_check="false", op=op, **options)
+        return variant("Misshapen", op=op, **options)
 
     waivers = drafted(spec(**known), name=name)
     assert [examined(spec(**known | each), waivers, name=name).verdict for each in ({}, worse)] == ["waived", "fail"]
-
-
-def variant(name, **options):
-    return local(name, "flawed_backends", **{"isolate": "false", "self_check": "false"} | options)
 
 
 def verdicts_under_drafts(known, worse, **how):
@@ -191,10 +191,7 @@ def test_drafts_for_two_configurations_of_one_backend_stay_apart():
 
 def test_a_slight_unstable_error_does_not_excuse_a_gross_one():
     cases = [GraphCase(model("(float[2] x) => (float[2] y) { y = Neg(x) }"), {"x": np.float32([2, 3])})]
-    slight, gross = (
-        local("Flaky", "flawed_backends", isolate="false", self_check="false", op="Neg", gain=gain)
-        for gain in (1.001, -9)
-    )
+    slight, gross = (variant("Flaky", op="Neg", gain=gain) for gain in (1.001, -9))
     waivers = drafted(slight, cases=cases)
     results = [examined(each, waivers, cases) for each in (slight, gross)]
     assert [(each.cause, each.verdict) for each in results] == [("unstable", "waived"), ("unstable", "fail")]
@@ -263,7 +260,7 @@ def test_an_earlier_hunt_sets_aside_only_what_is_about_as_large():
 
 
 def test_a_mostly_refused_hunt_is_inconclusive_whatever_is_set_aside():
-    spec = local("Choosy", "flawed_backends", isolate="false", self_check="false", op="Relu", gain=2)
+    spec = variant("Choosy", op="Relu", gain=2)
     done = in_process("hunt", "--backend", spec, "--baseline", spec, "--only", "Relu", "--seconds", 1, "-n", 1)
     assert (done.status, "hunt.skipped" in done.out) == (3, True)
 

@@ -101,14 +101,14 @@ class Flawed:
 
 
 class Narrow(Flawed):
-    """Its bug spares the sizes that `graphcert probe` tries."""
+    """A backend whose bug spares the sizes that `graphcert probe` tries."""
 
     def _flawed(self, y, is_hit):
         return super()._flawed(y, is_hit and y.size < 33)
 
 
 class Truncating(Flawed):
-    """Rounds casts to float16 toward zero."""
+    """A backend that rounds casts to float16 toward zero."""
 
     def compile(self, model):
         run = super().compile(model)
@@ -131,7 +131,7 @@ class OnlyWhenLong(Flawed):
 
 
 class OnlyOnce(Flawed):
-    """Its bug shows in the first model that returns more than one tensor, and never again."""
+    """A backend whose bug shows in the first model that returns more than one tensor, and never again."""
 
     victim = None
 
@@ -141,7 +141,7 @@ class OnlyOnce(Flawed):
 
 
 class InexactExp(Flawed):
-    """Its Exp is 1% off, beside any other bug."""
+    """A backend whose Exp is 1% off, beside any other bug."""
 
     def _flawed(self, y, is_hit):
         return super()._flawed(y, True) if is_hit else y * np.float32(1 + 0.01 * (y > 0).all())
@@ -176,14 +176,14 @@ class AlwaysFires(Flawed):
 
 
 class Reversing(Flawed):
-    """It returns the elements of each result in reverse order."""
+    """A backend that returns the elements of each result in reverse order."""
 
     def _flawed(self, y, is_hit):
         return np.flip(y)
 
 
 class Misshapen(Flawed):
-    """Beside any bug, its float32 results are `wide`, have an axis more if `padded`, or else are empty."""
+    """A backend whose results have the wrong `form`: float64 if wide, an axis more if padded, or else no elements."""
 
     def __init__(self, form: str, op: str = "", gain: float = 1.0):
         super().__init__(op=op, gain=gain)
@@ -195,14 +195,14 @@ class Misshapen(Flawed):
 
 
 class Flaky(Flawed):
-    """Its bug shows only in its first model."""
+    """A backend whose bug shows only in the first model that it compiles."""
 
     def _is_hit(self, node, graph):
         return self.compiles == 1 and super()._is_hit(node, graph)
 
 
 class Choosy(Flawed):
-    """It takes only models of one node, with tensors of one axis at most."""
+    """A backend that takes only models of one node, with tensors of one axis at most."""
 
     def compile(self, model):
         if len(model.graph.node) > 1 or any(len(y.type.tensor_type.shape.dim) > 1 for y in model.graph.output):
@@ -211,7 +211,7 @@ class Choosy(Flawed):
 
 
 class Refusing(Flawed):
-    """It also finds the operator that it `refuses` inside bodies and functions."""
+    """A backend that `refuses` an operator inside bodies and functions too."""
 
     def compile(self, model):
         if f'op_type: "{self.refuses}"' in str(model):
@@ -220,7 +220,7 @@ class Refusing(Flawed):
 
 
 class Tiring(Flawed):
-    """A compiled model throws once it has made so many `runs`."""
+    """A backend whose compiled models throw once they have made so many `runs`."""
 
     def __init__(self, runs: int, op: str = "", gain: float = 1.0, after: int = 0):
         super().__init__(op=op, gain=gain, after=after)
@@ -238,7 +238,7 @@ class Tiring(Flawed):
 
 
 class CorruptsTheLast(Flawed):
-    """With `corrupts`, it adds 7 to the last tensor of each sequence, and to the last of over two outputs."""
+    """A backend that, if it `corrupts`, adds 7 to the last tensor of a sequence or of over two outputs."""
 
     def __init__(self, corrupts: bool = False, deviation: str = ""):
         super().__init__(deviation=deviation)
@@ -264,7 +264,7 @@ class CorruptsTheLast(Flawed):
 
 
 class Biased:
-    """Its Bernoulli draws have a chance that is too high by `bias`."""
+    """A backend whose Bernoulli draws have a chance that is too high by `bias`."""
 
     def __init__(self, bias: float):
         self.bias, self.rng = bias, np.random.default_rng(0)
