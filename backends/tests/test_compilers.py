@@ -10,9 +10,8 @@ import pytest
 
 from graphcert import SetupError, Unsupported
 from graphcert.suite.catalog import select
-from graphcert.suite.examination import Examination
 from graphcert.testing import Failure, GraphCase, check
-from harnessing import catalog, in_process, model, not_passed, started
+from harnessing import catalog, examination, in_process, model, not_passed, started
 
 ABSENT = {
     "openvino": "device=GPU.99",
@@ -39,7 +38,7 @@ def backend(request):
 def test_casts_and_lowered_training_pass(backend):
     only = ["cast.int-to-float[uint8-float16]", "loss-scaling.whole-step[fixed]"]
     chosen = select(catalog().values(), only, "smoke")
-    results = {each.id: Examination(each, backend, "smoke", 0, reduce=False).run().result for each in chosen}
+    results = {each.id: examination(each, backend, "smoke", 0, reduce=False).run().result for each in chosen}
     assert not_passed(results) == {}
     assert [results[name].route for name in only] == ["direct", "lowered"]
 
@@ -209,14 +208,11 @@ def test_a_pass_that_fires_no_longer_does_once_it_is_disabled(name):
         c = Neg(k)  m = Mul(x, one)  y = Add(m, c) }"""
     case = GraphCase(model(text), {"x": np.float32([1, 2])})
     with started(name) as compiler:
-        with compiler.watching() as fired:
-            check(compiler, case)
-        with compiler.without(chosen := fired & set(compiler.passes)), compiler.watching() as left:
-            check(compiler, case)
+        check(compiler.watching(fired := set()), case)
+        check(compiler.without(chosen := fired & set(compiler.passes)).watching(left := set()), case)
     assert (bool(chosen), left & chosen) == (True, set())
 
 
 def test_it_still_computes_without_any_of_its_passes(backend):
     case = GraphCase(model("(float[2] x) => (float[2] y) { n = Neg(x)  y = Mul(n, x) }"), {"x": np.float32([1, 2])})
-    with backend.without(backend.passes):
-        assert check(backend, case).decided
+    assert check(backend.without(backend.passes), case).decided

@@ -15,9 +15,8 @@ from graphcert.driver.play import play
 from graphcert.ops.builder import Builder
 from graphcert.ops.registry import OPERATORS
 from graphcert.oracle import lockstep
-from graphcert.suite.examination import Examination
 from graphcert.testing import Failure, GraphCase, Run, TrainingCase, check
-from harnessing import HERE, catalog, in_process, model, started
+from harnessing import HERE, catalog, examination, in_process, model, started
 
 NEEDS = {"jax": ("jax", "optax"), "torch": ("torch",)}
 BOTH = ["cast.quantize[float32-int8]", "loss-scaling.limits[backoff-lower]", "rng.seed-advances"]
@@ -71,7 +70,7 @@ def backend(framework):
 
 def test_requirements_pass_on_the_native_route(framework, backend):
     for name in SAMPLE[framework]:
-        result = Examination(catalog()[name], backend, "smoke", 0, reduce=False).run().result
+        result = examination(catalog()[name], backend, "smoke", 0, reduce=False).run().result
         route = "direct" if name.startswith("cast") else "native"
         assert (name, result.verdict, result.route) == (name, "pass", route), result.message
 
@@ -156,7 +155,7 @@ def test_low_precision_is_what_its_libraries_compute(framework, backend):
     if not all(map(find_spec, LIBRARIES[framework])):
         pytest.skip(f"{framework}-low-precision is not installed")
     for name in LOW_PRECISION[framework]:
-        result = Examination(catalog()[name], backend, "smoke", 0, reduce=False).run().result
+        result = examination(catalog()[name], backend, "smoke", 0, reduce=False).run().result
         assert (name, result.verdict, result.route) == (name, "pass", "native"), result.message
 
 

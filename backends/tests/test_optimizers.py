@@ -56,5 +56,4 @@ def test_a_shipped_optimiser_runs_with_all_its_passes_and_with_none(name):
     case = GraphCase(model(text), {"x": np.float32([1, -2])})
     with started(name) as backend:
         assert check(backend, case).decided
-        with backend.without(backend.passes):
-            assert check(backend, case).decided
+        assert check(backend.without(backend.passes), case).decided

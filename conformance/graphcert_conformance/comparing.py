@@ -33,7 +33,7 @@ def reproducible_tensors(backend: Target, program: Program) -> list[str]:
     """The observed tensors that must come out the same when the program runs again from the same state and seed."""
     # Only the first replica's running statistics survive a checkpoint.
     lost = moving_statistics(program) if program.replicas > 1 else {}
-    if backend.description.numerics.repeatable or {node.op_type for node in program.model.graph.node} <= _ORDERLESS:
+    if backend.numerics.repeatable or {node.op_type for node in program.model.graph.node} <= _ORDERLESS:
         return [name for name in program.observe if name not in lost]
     return masks_of(program)
 

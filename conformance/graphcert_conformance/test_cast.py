@@ -4,7 +4,7 @@ from functools import partial
 from itertools import product
 
 from graphcert import Feature, Numerics, Unsupported
-from graphcert.driver.checks import check_graph, check_training, outputs_of
+from graphcert.driver.checks import check_graph, check_training
 from graphcert.driver.target import Target
 from graphcert.interface.failure import Cause
 from graphcert.ops.graph import Graph
@@ -80,8 +80,8 @@ def _rounds_twice(numerics: Numerics) -> str | None:
 )
 def test_single_rounding(backend: Target, case: GraphCase) -> Evidence:
     """A cast to a 16-bit float rounds once, unless the backend declares `casts_via_float32`."""
-    outputs = outputs_of(backend, case)[0]
-    return judge_graph(Graph.from_model(case.model), case.inputs, outputs, backend.description.numerics)
+    outputs = backend.answers(case)[0]
+    return judge_graph(Graph.from_model(case.model), case.inputs, outputs, backend.numerics)
 
 
 @requirement(

@@ -236,7 +236,7 @@ def test_rounding_training(backend: Target, case: TrainingCase) -> Evidence:
 def _judged_run(backend: Target, case: GraphCase) -> tuple[Graph, dict[str, Array]]:
     """Run the case, and judge the range of the draws and their users. Only the statistics can make a draw decided."""
     graph, outputs = Graph.from_model(case.model), backend.run(case.model, case.inputs)
-    judge_graph(graph, case.inputs, outputs, allowing_double_rounding(backend.description.numerics))
+    judge_graph(graph, case.inputs, outputs, allowing_double_rounding(backend.numerics))
     return graph, outputs
 
 

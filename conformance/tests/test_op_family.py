@@ -8,11 +8,10 @@ from graphcert.findings.reading import read_finding
 from graphcert.interface.failure import Failure
 from graphcert.ops.registry import OPERATORS
 from graphcert.oracle.evidence import Evidence
-from graphcert.suite.examination import Examination
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import FLOAT32
 from graphcert_conformance.cases import op as cases
-from harnessing import catalog, examine, local, not_passed, started
+from harnessing import catalog, examination, examine, local, not_passed, started
 
 NARROW = ("op.Cast[float8_e4m3fn]", "op.Cast[int4]", "op.QuantizeLinear[float4", "op.DequantizeLinear[uint4]")
 
@@ -56,7 +55,7 @@ def test_models_with_symbolic_dimensions_are_valid_and_run_in_two_shapes():
 def test_a_fault_in_a_later_run_is_found_and_replayed(tmp_path):
     requirement = catalog()["op.Neg[float32]"]
     with started(local("Forgetful", isolate="false")) as forgetful, started("reference:isolate=false") as reference:
-        outcome = Examination(requirement, forgetful, "ci", seed=0).run()
+        outcome = examination(requirement, forgetful, "ci", seed=0).run()
         for name, content in outcome.files.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_bytes(content)

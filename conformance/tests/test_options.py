@@ -11,12 +11,10 @@ from graphcert.interface.program import _RANDOM_OPERATORS
 from graphcert.ops import schema
 from graphcert.ops.mutations import MisreadValue, choices, mutations
 from graphcert.ops.registry import OPERATORS
-from graphcert.oracle.bounded_case import BoundedCase
-from graphcert.suite.examination import Examination
 from graphcert.tensors.draw import Scope
 from graphcert_backends.simulator.faults import FAULTS
 from graphcert_conformance.cases.op_options import how_shown
-from harnessing import catalog, examine, in_process, local, shows_each_option, started
+from harnessing import catalog, examination, examine, in_process, local, shows_each_option, started
 
 WITH_OPTIONS = [name for name, operator in OPERATORS.items() if mutations(name) and not operator.random]
 # Whole numbers that are sizes, axes or types, and so have no list of values.
@@ -37,7 +35,7 @@ def option_cases(op, opset):
     found = []
     for name, requirement in catalog().items():
         if name.startswith(f"cast.power-of-two[{op}-") and opset >= requirement.newest_opset:
-            found.append(BoundedCase.of(next(requirement.generated(0, Scope(requirement.newest_opset)))))
+            found.append(next(requirement.generated(0, Scope(requirement.newest_opset))))
         if name.startswith(f"op.{op}[") and shows_each_option(requirement):
             with contextlib.suppress(Unsupported):
                 found += requirement.option_cases(min(opset, requirement.newest_opset))
@@ -109,7 +107,7 @@ def test_smoke_leaves_the_options_out_and_ci_catches_them_under_any_seed():
         "simulator:fault=Resize-reads-keep_aspect_ratio_policy-not_larger-as-stretch,isolate=false"
     ) as backend:
         runs = [("smoke", 0), ("ci", 0), ("ci", 1)]
-        verdicts = [Examination(requirement, backend, *run, reduce=False).run().result.verdict for run in runs]
+        verdicts = [examination(requirement, backend, *run, reduce=False).run().result.verdict for run in runs]
     assert verdicts == ["pass", "fail", "fail"]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import replace
 from typing import Any, Protocol, cast
 
 import hypothesis
@@ -11,7 +12,7 @@ from onnx import ModelProto
 from graphcert.driver.checks import check_case
 from graphcert.driver.fixture import FixtureBackend
 from graphcert.driver.machine import HistoryMachine
-from graphcert.driver.self_check import self_check
+from graphcert.driver.self_check import start_checked
 from graphcert.driver.target import Target
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.backend import Session
@@ -24,11 +25,8 @@ from graphcert.interface.numerics import Numerics
 from graphcert.interface.program import Program
 from graphcert.interface.registry import Registry
 from graphcert.interface.spec import parse_spec
-from graphcert.ops.custom import read_model
-from graphcert.oracle.bounded_case import BoundedCase
+from graphcert.oracle.case_judge import judge_case
 from graphcert.oracle.evidence import Evidence
-from graphcert.oracle.judge import allowing_double_rounding
-from graphcert.oracle.large import LARGE
 from graphcert.suite import requirement as requirements
 
 __all__ = [
@@ -70,9 +68,7 @@ class Backend(Protocol):
 def open_backend(spec: str) -> Iterator[Backend]:
     """Start the backend that a SPEC names, for a `with` block outside pytest. Raises `SetupError` if that fails."""
     parsed = parse_spec(spec)
-    with closing(Target(parsed, Registry().backend(parsed.name))) as target:
-        if parsed.self_check:
-            self_check(target)
+    with closing(start_checked(parsed, Registry().backend(parsed.name))) as target:
         yield FixtureBackend(target)
 
 
@@ -98,7 +94,7 @@ def check(backend: Backend, case: Case) -> Evidence:
     if not isinstance(backend, FixtureBackend):  # a requirement's examination does the counting
         target = cast(Target, backend)
         return target.attempt(lambda: check_case(target, case))
-    target = backend.target
+    target, case = backend.target, replace(case)  # a test may have edited it since its bounds were worked out
     try:
         evidence = target.attempt(lambda: check_case(target, case))
     except Unsupported as refusal:
@@ -115,8 +111,5 @@ def check(backend: Backend, case: Case) -> Evidence:
 def judge(model: ModelProto, inputs: Arrays, outputs: Arrays, numerics: Numerics | None = None) -> Evidence:
     """Raise `Failure` unless `outputs`, however they were computed, are acceptable for the model and inputs."""
     __tracebackhide__ = True
-    graph = read_model(model)  # which declines the types that have no rule
-    given, returned = all_from_user(inputs, model.graph.input), all_from_user(outputs, model.graph.output)
-    case = BoundedCase.of_graph(graph, given, model)
-    case.is_large |= sum(array.size for array in returned.values()) > LARGE
-    return case.judge([returned], allowing_double_rounding(numerics or Numerics()))
+    case = GraphCase(model, all_from_user(inputs, model.graph.input))
+    return judge_case(case, [all_from_user(outputs, model.graph.output)], numerics or Numerics())

@@ -8,9 +8,10 @@ import numpy as np
 from onnx import helper
 
 from graphcert.interface.arrays import Array, to_tensor
+from graphcert.interface.cases import GraphCase
 from graphcert.ops.builder import Builder, int64s
 from graphcert.ops.graph import DEFAULT_OPSET
-from graphcert.oracle.bounded_case import BoundedCase
+from graphcert.oracle.case_bounds import case_of
 from graphcert.tensors.types import BFLOAT16, FLOAT8_E4M3, FLOAT16, FLOAT32, FLOAT64, INT8, INT32, INT64, ElementType
 
 
@@ -28,7 +29,7 @@ class Corner:
     then: str = ""  # an operator that reads the result
     fed: Sequence[int] = (0,)  # the operands that are inputs of the model; the others are constants
 
-    def case(self, newest_opset: int) -> BoundedCase:
+    def case(self, newest_opset: int) -> GraphCase:
         builder = Builder(max(self.since, min(newest_opset, self.until)))
         operands = [
             builder.input(f"x{position or ''}", each) if position in self.fed and each is not None else each
@@ -36,7 +37,7 @@ class Corner:
         ]
         results = builder.op_with_outputs(self.outputs, self.op, *operands, **self.attributes)
         graph = builder.graph([results[0].op(self.then)] if self.then else results)
-        return BoundedCase.of_graph(graph, builder.inputs)
+        return case_of(graph, builder.inputs)
 
 
 def _floats(*shape: int, type_: ElementType = FLOAT32) -> Array:

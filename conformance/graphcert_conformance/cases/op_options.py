@@ -8,6 +8,7 @@ from typing import Self, TypeVar
 
 from graphcert import Numerics
 from graphcert.interface.arrays import Arrays
+from graphcert.interface.cases import GraphCase
 from graphcert.interface.containers import are_all_identical
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.ops.evaluate import Evaluator
@@ -15,7 +16,8 @@ from graphcert.ops.families.catalog import MIXED_OPERATORS
 from graphcert.ops.graph import Graph
 from graphcert.ops.mutations import MisreadValue, Mutation, mutations
 from graphcert.ops.operator import Operator
-from graphcert.oracle.bounded_case import BoundedCase
+from graphcert.oracle.case_bounds import bounds_of, case_of
+from graphcert.oracle.case_judge import judge_case
 from graphcert.oracle.evidence import shown_by
 from graphcert.oracle.judge import allowing_double_rounding
 from graphcert.tensors.domains import Style
@@ -46,18 +48,19 @@ class _Candidate:
         self._graph, self._inputs, self._right = graph, inputs, right
 
     @classmethod
-    def of(cls, case: BoundedCase) -> Self:
-        candidate = cls(case.graph, case.inputs, Evaluator().outputs(case.graph, case.inputs))
+    def of(cls, case: GraphCase) -> Self:
+        graph = bounds_of(case).graph
+        candidate = cls(graph, case.inputs, Evaluator().outputs(graph, case.inputs))
         candidate.case = case
         return candidate
 
     @cached_property
-    def case(self) -> BoundedCase:
-        return BoundedCase.of_graph(self._graph, self._inputs)
+    def case(self) -> GraphCase:
+        return case_of(self._graph, self._inputs)
 
     @cached_property
     def is_tight(self) -> bool:
-        bounds = self.case.bounds(_NUMERICS)
+        bounds = bounds_of(self.case).of_run(_NUMERICS)
         shown = shown_by(bounds, self._graph.outputs)
         return shown.decided > shown.elements / 2
 
@@ -72,17 +75,17 @@ class _Candidate:
             return Shown.BY_REFUSAL
         try:
             if not are_all_identical(outputs, self._right):
-                self.case.judge([outputs], _NUMERICS)
+                judge_case(self.case, [outputs], _NUMERICS)
         except Failure:
             return Shown.BY_ANSWER
         return Shown.NOT
 
 
-def how_shown(mutation: Mutation, case: BoundedCase) -> Shown:
+def how_shown(mutation: Mutation, case: GraphCase) -> Shown:
     return _Candidate.of(case).shows(mutation)
 
 
-def option_cases(draw: Draw, operator: Operator, type_: ElementType) -> Iterator[BoundedCase]:
+def option_cases(draw: Draw, operator: Operator, type_: ElementType) -> Iterator[GraphCase]:
     """Yield this type's written-out corners, and drawn nodes for the other options: each type has its own kernel.
 
     A layer that is spelled out in hundreds of nodes takes far longer to bound, so only its main type is searched.
@@ -96,10 +99,10 @@ def option_cases(draw: Draw, operator: Operator, type_: ElementType) -> Iterator
 
 
 def _drawn(
-    draw: Draw, operator: Operator, type_: ElementType, opsets: list[int], known: list[BoundedCase]
-) -> Iterator[BoundedCase]:
+    draw: Draw, operator: Operator, type_: ElementType, opsets: list[int], known: list[GraphCase]
+) -> Iterator[GraphCase]:
     corners = list(map(_Candidate.of, known))
-    best: dict[Mutation, tuple[Shown, BoundedCase | None]] = {
+    best: dict[Mutation, tuple[Shown, GraphCase | None]] = {
         mutation: (max((each.shows(mutation) for each in corners), default=Shown.NOT), None)
         for mutation in mutations(operator.name)
         if any(map(mutation.exists_in, opsets))

@@ -49,8 +49,8 @@ def check_path(
             raise SetupError(f"a new run in {out} would move {path} aside; choose another --out")
         out /= "replay"
     settings = replace(settings.without_suite(), out=str(out))
-    certification = Certification(settings, registry)
-    certification.checks_adapters = False  # a finding may be of the very mistake that it looks for
+    # Without the self-check, since a finding may be of the very mistake that it looks for.
+    certification = Certification(settings, registry, start=Target.start)
     readers = subjects(path, lambda: certification.catalog, inputs, dims, settings.seed)
     console, complete = new_console(), False
     if training:
@@ -77,10 +77,9 @@ def check_path(
             on_found=lambda name, found: certification.hold(record, name, found),
         )
         if training:
-            backend.set_up(for_large=True, threads=1)
-            checked = TrainingCheck(backend, trained).outcomes(inquiry)
+            checked = TrainingCheck(backend.for_large_cases(threads=1), trained).outcomes(inquiry)
         else:
-            backend.tries_any_opset = True
+            backend = replace(backend.for_large_cases() if subject.is_large else backend, tries_any_opset=True)
             own = subject.tolerance if subject.tolerance and tolerance == Tolerance() else tolerance
             checked = Replay(subject, backend, inquiry, comparison, own).outcomes()
         results = []

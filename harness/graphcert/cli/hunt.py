@@ -19,7 +19,7 @@ from graphcert.interface.errors import SetupError
 from graphcert.interface.publishing import is_published_as
 from graphcert.interface.registry import Registry
 from graphcert.interface.spec import parse_spec
-from graphcert.results.records import BackendRecord, Outcome, Verdict
+from graphcert.results.records import Result, Verdict
 from graphcert.results.text import clipped, listed
 from graphcert.suite.certification import Certification
 from graphcert.suite.settings import load_settings
@@ -48,12 +48,11 @@ def hunt_for(
     if baseline:
         options = replace(options, baseline=(spec := parse_spec(baseline), registry.backend(spec.name)))
 
-    def announce(backend: BackendRecord, outcome: Outcome) -> None:
-        if (result := outcome.result).verdict == Verdict.FAIL:
+    def announce(result: Result) -> None:
+        if result.verdict == Verdict.FAIL:
             cure = f", goes away without {' and '.join(result.passes)}" if result.passes else ""
             console.print(Text(clipped(f"found {result.id}: {result.cause}{cure}"), "red"), soft_wrap=True)
 
-    certification.on_outcome = announce
     with contextlib.ExitStack() as stack:
         stack.callback(lambda: certification.finish(complete))
         hunts = []
@@ -63,7 +62,7 @@ def hunt_for(
             own = replace(options, waivers=waivers, drafts=bool(settings.write_waivers), earlier=state)
             # A device takes one job at a time, and further ones would only hold its memory while they wait.
             count = jobs or min(cores(), len(backend.description.devices) or cores())
-            hunts.append(stack.enter_context(contextlib.closing(Hunt(certification, backend, own, count))))
+            hunts.append(stack.enter_context(contextlib.closing(Hunt(certification, backend, own, count, announce))))
         certification.start()
         assert certification.folder is not None
         progress = {label: state for label, state in progress.items() if all(state is not x for x in earlier.values())}

@@ -17,7 +17,7 @@ from graphcert.interface.errors import SetupError, unknown
 from graphcert.interface.spec import HOST, split_options
 from graphcert.isolation.remote import far_python, ssh_options
 from graphcert.plugin.hooks import PytestHooks
-from graphcert.suite.certification import Certification
+from graphcert.suite.certification import Certification, Listener
 
 # No variable may add options or plugins to the run.
 _ENVIRONMENT = {"PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": "", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
@@ -45,13 +45,13 @@ def worker_options(jobs: int | None, hosts: Sequence[str]) -> list[str]:
     return ["-p", "xdist.plugin", "--dist=worksteal", *(f"--tx={each}" for each in gateways)] if gateways else []
 
 
-def run_pytest(certification: Certification, workers: Sequence[str]) -> str:
+def run_pytest(certification: Certification, workers: Sequence[str], listener: Listener) -> str:
     """Run the suite under pytest. Return why the run could not go on, or an empty string if it could."""
     troubles: list[str] = []
 
     class Command:
         def pytest_configure(self, config: pytest.Config) -> None:
-            self.hooks = PytestHooks(certification, config)
+            self.hooks = PytestHooks(certification, config, listener=listener)
             config.pluginmanager.register(self.hooks, plugin.HOOKS_NAME)
 
         def pytest_internalerror(self, excrepr: object) -> bool:

@@ -75,7 +75,7 @@ def list_passes(given: Mapping[str, Any], as_json: bool) -> int:
 
     registry, listed = Registry(), {}
     for spec in map(parse_spec, load_settings(given, Path.cwd()).backend):
-        with closing(Target(spec, registry.backend(spec.name))) as backend:
+        with closing(Target.start(spec, registry.backend(spec.name))) as backend:
             listed[backend.name] = backend.passes
     if as_json:
         print(json.dumps(listed, indent=1))

@@ -46,14 +46,15 @@ def judge_outputs(folder: Path, given: Mapping[str, Any]) -> int:
     settings = load_settings({**given, **drawn}, Path.cwd())
     settings = replace(settings, only=tuple(manifest.only), claim=tuple(manifest.claim))
     exchange = Exchange(replace(settings, against=None, max_ulp=None, shard=None, resume=False))
-    exchange.require_same_cases(folder, manifest)
-    certification, complete = exchange.certification, False
+    exchange.require_unaltered(folder, manifest)
+    certification, origin, complete = exchange.certification, exchange.other_origin(manifest), False
     totals = Counter((exchange.device.name, each.family) for each in exchange.requirements)
     try:
-        certification.start()
-        with progress(console, certification, totals):
-            for outcome in exchange.outcomes(folder, manifest):
+        certification.start(stored_by=origin)
+        with progress(console, certification.specs, totals) as display:
+            for outcome in exchange.outcomes(folder, manifest, display.note_case):
                 certification.record(exchange.device.record(), outcome)
+                display.note_outcome(exchange.device.name, outcome)
         complete = True
     finally:
         certification.finish(complete)
@@ -68,4 +69,10 @@ def judge_outputs(folder: Path, given: Mapping[str, Any]) -> int:
         )
     else:
         note_judging(folder)
-    return conclude(console, certification)
+    if origin:
+        certification.warnings.append(
+            f"{folder} was exported with {origin}, so its cases were judged as they are stored, and cannot confirm "
+            f"{listed(manifest.claim) or 'a claim'}. For that, export again, or judge with what exported it"
+        )
+    status = conclude(console, certification)
+    return ExitStatus.INCONCLUSIVE if origin and manifest.claim and status == ExitStatus.OK else status

@@ -4,18 +4,17 @@ import contextlib
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
+from graphcert.interface.spec import Spec
 from graphcert.results.records import Outcome, Result
 from graphcert.results.terminal import counts
 from graphcert.results.text import clipped, printable
-
-if TYPE_CHECKING:
-    from graphcert.suite.certification import Certification
+from graphcert.suite.certification import Listener
 
 _MOST_SILENT_SECONDS, _REFRESH_SECONDS = 20, 0.5
 
@@ -38,7 +37,7 @@ class _Place(NamedTuple):
         return f"{place}, about {seconds:.0f} s to go" if seconds >= 1 else place
 
 
-class _Display:
+class _Display(Listener):
     """A bar on a terminal. Elsewhere, as in a CI log, a line whenever there has been none for a while."""
 
     def __init__(self, console: Console, totals: Mapping[tuple[str, str], int]) -> None:
@@ -84,18 +83,16 @@ class _Display:
 
 
 @contextlib.contextmanager
-def progress(console: Console, certification: "Certification", totals: Mapping[tuple[str, str], int]) -> Iterator[None]:
+def progress(console: Console, specs: Mapping[str, Spec], totals: Mapping[tuple[str, str], int]) -> Iterator[Listener]:
     """Show a run's progress during the block. `totals` count the requirements by backend and family."""
     display, stop = _Display(console, totals), threading.Event()
-    certification.on_case, certification.on_loss = display.note_case, display.note_loss
-    certification.on_outcome = lambda backend, outcome: display.note_outcome(certification.label_of(backend), outcome)
     refresher = threading.Thread(target=display.refresh_until, args=(stop,), daemon=True)
     # A backend in our own process may stop in a debugger, which needs the terminal to itself.
-    is_live = console.is_terminal and all(spec.isolate for spec in certification.specs.values())
+    is_live = console.is_terminal and all(spec.isolate for spec in specs.values())
     with display.bar if is_live else contextlib.nullcontext():
         refresher.start()
         try:
-            yield
+            yield display
         finally:
             stop.set()
             refresher.join()

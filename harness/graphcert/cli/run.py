@@ -30,8 +30,8 @@ def run_suite(given: Mapping[str, Any]) -> int:
         finished = set(certification.finished())
         pending = [(label, name) for label in certification.specs for name in certification.plan.ours]
         totals = Counter((label, family_of(name)) for label, name in pending if (label, name) not in finished)
-        with progress(console, certification, totals):
-            trouble = run_pytest(certification, workers)
+        with progress(console, certification.specs, totals) as display:
+            trouble = run_pytest(certification, workers, display)
     finally:
         certification.finish(complete=False)  # unless pytest got as far as finishing it
     if trouble and not certification.finished():

@@ -10,7 +10,6 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 from onnx import ModelProto
 
-from graphcert.driver.checks import outputs_of
 from graphcert.driver.sessions import closed_by
 from graphcert.driver.target import Target
 from graphcert.interface import names
@@ -23,8 +22,8 @@ from graphcert.interface.failure import Details, Failure, FailureLog
 from graphcert.interface.program import Observe, Program
 from graphcert.ops.graph import Graph
 from graphcert.ops.microbatch import micro_batch
-from graphcert.oracle.bounded_case import BoundedCase
 from graphcert.oracle.bounds import ANY_NUMERICS, Bounder, points
+from graphcert.oracle.case_bounds import bounds_of
 from graphcert.oracle.distance import greatest_distance, random_tensors
 from graphcert.oracle.semantics import (
     forbidden_change,
@@ -57,13 +56,13 @@ class Comparison:
         is_one_device = (
             backend.spec.ssh == other.spec.ssh and len(devices) == 1 and other.description.devices == devices
         )
-        if is_one_device and not backend.share_devices(other):
+        if is_one_device and not backend.source.share_devices(other.source):
             raise SetupError(f"{backend.name} and {other.name} cannot be compared: each would wait for {devices[0]}")
         return cls(other, limit)
 
     def distance(self, backend: Target, case: Case) -> int | None:
         """The greatest distance in ULP, or None if nothing could be compared. Raises `Failure` beyond the limit."""
-        backend.share_devices(self.other)  # each time, since a backend gets a new link for large cases
+        backend.source.share_devices(self.other.source)  # each time, since large cases get a new link
         try:
             with _leaving_under(self._on_the_other_side, self.other.case()):
                 return self._of_graph(backend, case) if isinstance(case, GraphCase) else self._of_program(backend, case)
@@ -92,12 +91,12 @@ class Comparison:
                 require_form(name, theirs[name], ours[name].dtype, ours[name].shape)
 
     def _of_graph(self, backend: Target, case: GraphCase) -> int | None:
-        bounded, our_answers = BoundedCase.of(case), outputs_of(backend, case)
+        bounded, our_answers = bounds_of(case), backend.answers(case)
         outputs, random = [value.name for value in case.model.graph.output], set[str]()
         with contextlib.suppress(CannotJudge):
             random = random_tensors(bounded.graph)
         with self._on_the_other_side():
-            their_answers = self.other.run_each(case.model, case.runs)
+            their_answers = self.other.answers(case)
         for ours, theirs in zip(our_answers, their_answers, strict=True):
             self._require_comparable(outputs, ours, theirs)
         compared = [name for name in outputs if self.limit == 0 or name not in random]
@@ -106,7 +105,7 @@ class Comparison:
             if self.knows_undefined:
                 with contextlib.suppress(CannotJudge):
                     mask = np.zeros(our_answers[run][name].shape, bool)
-                    for index, bounds in bounded.output_bounds(ANY_NUMERICS, name, run):
+                    for index, bounds in bounded.of_output(ANY_NUMERICS, name, run):
                         if bounds.shape == mask[index].shape:
                             mask[index] = bounds.undefined
                     return mask

@@ -7,6 +7,7 @@ from graphcert.interface.errors import OwnError, SessionError, Unsupported
 from graphcert.interface.failure import Cause, Details, Failure
 from graphcert.interface.publishing import PublicView
 from graphcert.isolation.connection import Link
+from graphcert.isolation.replies import raised_in
 
 _LEFT_OUT = b"This file was left out, since it held an absolute path or the value of a private option.\n"
 
@@ -35,9 +36,9 @@ class RedactingLink:
                 if key in failure.details:
                     texts[key] = self._redacted(failure.details[key])
             # Our own words stay, though an option may have one of them as its value.
-            opening = f"{failure.details.get('stage')} raised "
-            said = failure.summary.removeprefix(opening) * (failure.cause not in (Cause.CRASH, Cause.TIMEOUT))
-            summary = failure.summary.removesuffix(said) + self._redacted(said)
+            ours = raised_in(failure.details["stage"]) if "exception" in failure.details else ""
+            ours = failure.summary if failure.cause in (Cause.CRASH, Cause.TIMEOUT) else ours
+            summary = ours + self._redacted(failure.summary.removeprefix(ours))
             raise failure.amended(summary=summary, **texts) from None
 
     def traces(self) -> tuple[str, dict[str, bytes]]:

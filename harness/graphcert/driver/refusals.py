@@ -1,6 +1,6 @@
 """Telling a node that a backend does not have from a graph that it should have compiled."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from onnx import ModelProto, ValueInfoProto, shape_inference
@@ -15,34 +15,37 @@ from graphcert.ops.graph import Graph, TensorType, declared_type
 from graphcert.ops.registry import has_trait
 from graphcert.ops.traits import Trait
 
+Execute = Callable[[ModelProto, Sequence[Arrays]], object]
+
 
 class Refusals:
     """Tells whether a backend may refuse a graph, by trying each node alone, with its own shapes and constants."""
 
-    def __init__(self, run: Callable[[ModelProto, Arrays], object]) -> None:
-        self._run = run
-        self._reason = remembering(4096, lambda case: case.model)(self._refusal_of)
+    def __init__(self) -> None:
+        self._reason = remembering(4096, lambda execute, case: case.model)(_refusal_of)
 
-    def explain(self, model: ModelProto, inputs: Arrays, refusal: Unsupported) -> Unsupported | Failure:
+    def explain(self, execute: Execute, model: ModelProto, inputs: Arrays, refusal: Unsupported) -> Exception:
+        """Return the error that a refusal amounts to: `Unsupported` if a node is refused alone, or else `Failure`."""
         # A node alone would have its containers as inputs and outputs, which is more than the backend has declared.
         if len(model.graph.node) <= 1 or any(has_trait(node.op_type, Trait.CONTAINS) for node in model.graph.node):
             return refusal
         try:
             for case in _single_nodes(model, inputs):
-                if (reason := self._reason(case)) is not None:
+                if (reason := self._reason(execute, case)) is not None:
                     return Unsupported(reason, refusal.stage)
         except (CannotJudge, NotExported):
             return refusal
         return refused_together(refusal)
 
-    def _refusal_of(self, case: GraphCase) -> str | None:
-        try:
-            self._run(case.model, case.inputs)
-        except NotExported:
-            raise
-        except Unsupported as refusal:
-            return str(refusal)
-        return None
+
+def _refusal_of(execute: Execute, case: GraphCase) -> str | None:
+    try:
+        execute(case.model, case.runs)
+    except NotExported:
+        raise
+    except Unsupported as refusal:
+        return str(refusal)
+    return None
 
 
 def refused_together(refusal: Unsupported) -> Failure:

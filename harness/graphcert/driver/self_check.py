@@ -1,5 +1,7 @@
 """A tiny model, run before anything else, whose answers tell the usual mistakes in an adapter apart."""
 
+import contextlib
+
 import numpy as np
 
 from graphcert.driver.target import Target
@@ -7,6 +9,8 @@ from graphcert.generate.graphs import graph_case
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.errors import SetupError, Unsupported
 from graphcert.interface.failure import Cause, Failure
+from graphcert.interface.hooks import Registration
+from graphcert.interface.spec import Spec
 from graphcert.ops.builder import Builder
 from graphcert.ops.graph import DEFAULT_OPSET
 
@@ -16,7 +20,17 @@ _FIRST = {"weight": 16 * _COUNTING, "bias": _COUNTING}
 _SECOND = {name: -values for name, values in reversed(_FIRST.items())}
 
 
-def self_check(backend: Target) -> None:
+def start_checked(spec: Spec, registration: Registration) -> Target:
+    """Start a backend, and put it through the self-check unless its SPEC says otherwise."""
+    with contextlib.ExitStack() as unless_fit:
+        backend = unless_fit.enter_context(contextlib.closing(Target.start(spec, registration)))
+        if spec.self_check:
+            _self_check(backend)
+        unless_fit.pop_all()
+    return backend
+
+
+def _self_check(backend: Target) -> None:
     """Raise `SetupError` for a known mistake in an adapter. Any other failure is left to the requirements."""
     try:
         mistake = _mistake(*probe(backend))
@@ -38,7 +52,7 @@ def probe(backend: Target) -> list[Arrays]:
 def _mistake_behind(failure: Failure) -> str | None:
     if failure.cause is Cause.WRONG_TYPE:
         return f"{failure.summary}. Return each output as a NumPy array, under its name in model.graph.output"
-    if failure.summary.startswith("run raised KeyError"):
+    if (failure.details.get("stage"), failure.details.get("exception")) == ("run", "KeyError"):
         return f"{failure.summary}. Inputs come in a dict, under their names in model.graph.input: {list(_FIRST)}"
     return None
 

@@ -46,7 +46,7 @@ class Diagnosis:
         """Describe the failure in a few words, for a list of findings."""
         if self.general_cause:
             return self.general_cause
-        if self.declaration.keys() == {"flushes_subnormals"}:
+        if self._is_flushed:
             return "subnormal numbers are flushed"
         if _is_strict(requirement):
             return rule_id(requirement) + self._without
@@ -60,15 +60,20 @@ class Diagnosis:
     def group(self, requirement: str) -> str:
         """A text that is the same for failures that are taken to have one cause."""
         title, operators = self.title(requirement), self.fingerprint.operators or ()
-        if self.general_cause or not title.startswith(("wrong result", Cause.REFUSED)):
+        cause = self.failure.cause
+        if self.general_cause or self._is_flushed or _is_strict(requirement) or cause in (Cause.CRASH, Cause.TIMEOUT):
             return title
-        if self.failure.cause is not Cause.REFUSED:
+        if cause is not Cause.REFUSED:
             return title + self._conditions()
-        words = [word for word in self.fingerprint.symptom.split()[1:] if word.lower() not in _FILLERS]
+        words = [word for word in self.fingerprint.symptom.words if word.lower() not in _FILLERS]
         general = [word for word in words if not any(op in word for op in operators)][-_QUOTED_WORDS:]
         # A message that names the operator may be all that the backend ever says, unless a pass is behind it.
         is_general = len(general) >= _DISTINCTIVE_WORDS and (self.passes or general == words[-_QUOTED_WORDS:])
         return f"{f'refused{self._without}' if is_general else title}: {' '.join(general)}"
+
+    @property
+    def _is_flushed(self) -> bool:
+        return self.declaration.keys() == {"flushes_subnormals"}
 
     @property
     def _without(self) -> str:
@@ -84,14 +89,14 @@ class Diagnosis:
             return 4 if self.failure.cause is Cause.REFUSED else 3
         if _is_strict(requirement) or (self.declaration and not self.passes):
             return 5
-        is_rare = self.general_cause or _RARE_VALUES & (self.fingerprint.conditions or set())
+        is_rare = self.general_cause or _RARE_VALUES & self.fingerprint.condition_names
         return 2 if is_rare or not element_types(self.case) <= _COMMON_TYPES else 1
 
     def _conditions(self) -> str:
         """Name what the failure needs, or its kinds of element if nothing else tells two wrong kernels apart."""
         names = self.fingerprint.needs
         if not (names or self.passes) and self.failure.cause is Cause.WRONG_VALUE:
-            names = set(KINDS_OF_ELEMENT & (self.fingerprint.conditions or set()))
+            names = set(KINDS_OF_ELEMENT & self.fingerprint.condition_names)
         return f" [{', '.join(sorted(names))}]" if names else ""
 
 

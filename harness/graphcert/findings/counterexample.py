@@ -22,17 +22,17 @@ class Counterexample(Generic[C]):
     """
 
     backend: Target
-    check: Callable[[C], object]
+    check: Callable[[Target, C], object]
     case: C
     failure: Failure
     is_fixed: bool = False
 
     @classmethod
-    def of(cls, backend: Target, check: Callable[[C], object], case: C) -> Self | None:
+    def of(cls, backend: Target, check: Callable[[Target, C], object], case: C) -> Self | None:
         """Try a case. There is no counterexample if it passes, is refused or cannot be judged."""
         with contextlib.suppress(Unsupported, CannotJudge, InvalidGraph):
             try:
-                backend.attempt(lambda: check(case))
+                backend.attempt(lambda: check(backend, case))
             except Failure as failure:
                 return cls(backend, check, case, failure)
         return None
@@ -63,19 +63,14 @@ class Counterexample(Generic[C]):
         """Try the case with these passes disabled. None means that it is then refused or cannot be judged."""
         if not set(passes) <= set(self.backend.passes):
             return None
-        with self.backend.without(passes), contextlib.suppress(Unsupported, CannotJudge, InvalidGraph):
+        with contextlib.suppress(Unsupported, CannotJudge, InvalidGraph):
             try:
-                self.backend.attempt(lambda: self.check(self.case))
+                self.backend.attempt(lambda: self.check(self.backend.without(passes), self.case))
             except Failure:
                 return False
             return True
         return None
 
-    def left_without(self, passes: Sequence[str]) -> Self | None:
-        """Find what is still wrong with the case when these passes are disabled."""
-
-        def check(case: C) -> object:
-            with self.backend.without(passes):
-                return self.check(case)
-
-        return replace(self, check=check).on(self.case)
+    def with_backend(self, backend: Target) -> Self | None:
+        """Try the same check and case on another backend, or on this one under other terms."""
+        return replace(self, backend=backend).on(self.case)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -24,22 +24,42 @@ _PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\{[^}]*\}|\[[^\]]*\]|\b(?:float|do
 _SIGNIFICANT_WORDS = 24  # at the end of a message; what comes before tells how the error was passed on
 _QUOTED_WORDS = 10  # of those, in a signature
 KINDS_OF_ELEMENT = frozenset({"float", "integer", "bool"})
+_INSIDE, _LATER_RUN = "with", "later run"
 _WITH_MESSAGE = (Cause.REFUSED, Cause.CRASH)
 
 
-def symptom(failure: Failure) -> str:
-    """Return a failure's cause, with the end of any message that matters. Reduction must keep this the same."""
-    if failure.cause not in _WITH_MESSAGE:
-        return failure.cause
-    return f"{failure.cause}: {_last_words(failure.summary, _SIGNIFICANT_WORDS)}"
+class Symptom(NamedTuple):
+    """How a failure shows, which reduction must keep the same.
+
+    `words` are the end of a message that matters. A `strict_rule` is the only one that the failure breaks.
+    """
+
+    cause: Cause
+    words: tuple[str, ...] = ()
+    strict_rule: str | None = None
+
+
+class Condition(NamedTuple):
+    """Something that a failing graph has: a kind of value, an attribute with its value, or an operator in a body."""
+
+    name: str
+    value: object = None
+
+    def __str__(self) -> str:
+        return self.name if self.value is None else f"{self.name}{' ' if self.name == _INSIDE else '='}{self.value}"
+
+
+def symptom(failure: Failure, strict_rule: str | None = None) -> Symptom:
+    words = _words(failure.summary)[-_SIGNIFICANT_WORDS:] if failure.cause in _WITH_MESSAGE else ()
+    return Symptom(failure.cause, words, strict_rule)
 
 
 def refusal_signature(reason: str) -> str:
-    return f"unsupported: {_last_words(reason, _QUOTED_WORDS) or 'no reason given'}"
+    return f"unsupported: {' '.join(_words(reason)[-_QUOTED_WORDS:]) or 'no reason given'}"
 
 
-def _last_words(message: str, count: int) -> str:
-    return " ".join(re.findall(r"[A-Za-z_]+", _PARTICULARS.sub("", message))[-count:])
+def _words(message: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"[A-Za-z_]+", _PARTICULARS.sub("", message)))
 
 
 @dataclass(frozen=True)
@@ -49,11 +69,11 @@ class Fingerprint:
     Waivers name its `signature`, and a hunt puts into one finding all that it `covers`.
     """
 
-    symptom: str
+    symptom: Symptom
     rule: str = ""
     operators: tuple[str, ...] | None = None  # a session has none
     links: frozenset[tuple[str, str]] = frozenset()  # each operator with those that feed it
-    conditions: frozenset[str] | None = None  # none are known of a graph that we cannot evaluate
+    conditions: frozenset[Condition] | None = None  # none are known of a graph that we cannot evaluate
     attributes: frozenset[str] = field(default=frozenset(), compare=False)
 
     @classmethod
@@ -68,19 +88,19 @@ class Fingerprint:
             found = frozenset(each for node in Evaluator().steps(graph, values) for each in _conditions(node, values))
         except (CannotJudge, InvalidGraph):
             return plain
-        called = [f"with {node.op}" for node in graph.nodes if case.model.functions]
+        called = [Condition(_INSIDE, node.op) for node in graph.nodes if case.model.functions]
         links = frozenset((_kind(maker.op), _kind(user.op)) for maker, user in _links(graph))
-        found = found.union(["later run"] * bool(case.later), ["large"] * needs_size, called)
+        found = found.union([Condition(_LATER_RUN)] * bool(case.later), [Condition("large")] * needs_size, called)
         return replace(plain, links=links, conditions=found, attributes=frozenset(further_attributes(graph.nodes)))
 
     def signature(self, severity: str = "") -> str:
         """Give a short text that stays the same for one bug. Stored waivers hold it, so its form must never change."""
-        cause, _, message = self.symptom.partition(": ")
+        cause = self.symptom.cause
         subject = "session" if self.operators is None else ", ".join(self.operators)
         if self.conditions is not None:
-            subject += f" [{', '.join(sorted(self.conditions))}]"
+            subject += f" [{', '.join(sorted(map(str, self.conditions)))}]"
         if cause in _WITH_MESSAGE:
-            subject += ": " + " ".join(message.split()[-_QUOTED_WORDS:])
+            subject += ": " + " ".join(self.symptom.words[-_QUOTED_WORDS:])
         elif self.rule:
             subject += f": {self.rule}"
         return " ".join(f"{cause}{severity and f' ({severity})'}: {subject}".split())
@@ -91,21 +111,24 @@ class Fingerprint:
         return set(map(_kind, self.operators or ()))
 
     @property
+    def condition_names(self) -> set[str]:
+        return {each.name for each in self.conditions or ()}
+
+    @property
     def needs(self) -> set[str]:
         """The names of the attributes and rare values that the failure needs."""
-        names = {each.partition("=")[0] for each in self.conditions or () if not each.startswith("with ")}
-        return names - KINDS_OF_ELEMENT - {"later run"}
+        return self.condition_names - KINDS_OF_ELEMENT - {_INSIDE, _LATER_RUN}
 
     def covers(self, other: "Fingerprint") -> bool:
         """Tell whether the other failure is taken to have the same cause."""
         if self.symptom != other.symptom:
             return False
-        if self.symptom.startswith(Cause.REFUSED):  # the message says much, but may be the same for every refusal
+        if self.symptom.cause is Cause.REFUSED:  # the message says much, but may be the same for every refusal
             return not self.kinds.isdisjoint(other.kinds)
         is_nested = self.links <= other.links or other.links <= self.links
         differing = set(self.conditions or ()).symmetric_difference(other.conditions or ())
-        if self.symptom == Cause.WRONG_SHAPE:  # shapes are worked out before any kernel, whatever the elements
-            differing &= {"empty"}
+        if self.symptom.cause is Cause.WRONG_SHAPE:  # shapes are worked out before any kernel, whatever the elements
+            differing &= {Condition("empty")}
         return is_nested and self.kinds == other.kinds and not differing
 
     def matching_nodes(self, graph: Graph, values: Arrays) -> list[Node]:
@@ -120,7 +143,7 @@ class Fingerprint:
         return nodes if conditions(nodes, values).issuperset(self.conditions or ()) else []
 
 
-def conditions(nodes: Iterable[Node], values: Arrays) -> frozenset[str]:
+def conditions(nodes: Iterable[Node], values: Arrays) -> frozenset[Condition]:
     """Collect these nodes' kinds of element, attributes that are words or switches, and empty or infinite tensors."""
     return frozenset(each for node in nodes for each in _conditions(node, values))
 
@@ -138,7 +161,7 @@ def further_attributes(nodes: Iterable[Node]) -> set[str]:
     return {
         key
         for node in nodes
-        for key in node.attributes.keys() - node.bodies.keys() - {each.partition("=")[0] for each in _switches(node)}
+        for key in node.attributes.keys() - node.bodies.keys() - {each.name for each in _switches(node)}
         if node.domain or not is_required(node.op, node.opset, key)
     }
 
@@ -152,27 +175,27 @@ def _links(graph: Graph) -> list[tuple[Node, Node]]:
     return [(makers[name], node) for node in graph.nodes for name in node.inputs if name in makers]
 
 
-def _switches(node: Node) -> Iterator[str]:
+def _switches(node: Node) -> Iterator[Condition]:
     for key, value in node.attributes.items():
         if isinstance(value, str) and key != "equation":
-            yield f"{key}={value.removesuffix('_UPPER').removesuffix('_LOWER')}"
+            yield Condition(key, value.removesuffix("_UPPER").removesuffix("_LOWER"))
         elif key == "activations":
-            yield from (f"{key}={each}" for each in value)
+            yield from (Condition(key, each) for each in value)
         elif isinstance(value, int) and key not in _NOT_SWITCHES and value in (0, 1):
-            yield f"{key}={value}"
+            yield Condition(key, value)
 
 
-def _conditions(node: Node, values: Arrays) -> Iterator[str]:
+def _conditions(node: Node, values: Arrays) -> Iterator[Condition]:
     inner = (each.op for body in node.bodies.values() for each in body.all_nodes())
-    yield from (f"with {op}" for op in inner if op not in ("Identity", "Constant"))
+    yield from (Condition(_INSIDE, op) for op in inner if op not in ("Identity", "Constant"))
     if node.opset < OLDEST_OPSET and (operator := OPERATORS.get(node.op)) and node.opset < operator.since:
-        yield "old opset"
+        yield Condition("old opset")
     yield from _switches(node)
     for array in (values[name] for name in (*node.inputs[:1], *node.outputs[:1]) if name):
         if (type_ := type_of(array)).nesting:
             continue
-        yield "float" if type_.is_float else "bool" if type_ is BOOL else "integer"
+        yield Condition("float" if type_.is_float else "bool" if type_ is BOOL else "integer")
         if not array.size:
-            yield "empty"
+            yield Condition("empty")
         elif type_.is_float and not np.isfinite(array).all():
-            yield "not finite"
+            yield Condition("not finite")

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from graphcert.driver.checks import check_graph, outputs_of
+from graphcert.driver.checks import check_graph
 from graphcert.driver.target import Target
 from graphcert.generate.graphs import graph_case
 from graphcert.interface.arrays import Array, Arrays
@@ -17,7 +17,7 @@ from graphcert.interface.failure import Cause, Failure
 from graphcert.ops.builder import Builder
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import DEFAULT_OPSET, TensorType
-from graphcert.oracle.bounded_case import BoundedCase
+from graphcert.oracle.case_bounds import bounds_of, case_of
 from graphcert.tensors.types import FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, ElementType, type_of
 
 _SLACK = 2.0**-14  # of the largest output: far more than float32 loses in a small case, and far less than a mistake
@@ -26,35 +26,34 @@ _WIDE_VALUES = {FLOAT64: 1 + 2.0**-40, INT64: 2**40 + 1}
 
 def general_cause(backend: Target, case: GraphCase, cause: Cause) -> str | None:
     """Name the cause in words, if a trial shows one that makes many operators fail at once."""
-    bounded = BoundedCase.of(case)
     with contextlib.suppress(CannotJudge, InvalidGraph, Unsupported, Failure):
-        if not (bounded.is_large or case.later):
-            return (cause is Cause.WRONG_VALUE and _narrowing(backend, bounded)) or _empty_constant(backend, bounded)
+        if not (case.later or bounds_of(case).is_large):
+            return (cause is Cause.WRONG_VALUE and _narrowing(backend, case)) or _empty_constant(backend, case)
     return None
 
 
-def _empty_constant(backend: Target, case: BoundedCase) -> str | None:
+def _empty_constant(backend: Target, case: GraphCase) -> str | None:
     """Feed the empty constants as inputs. Raises `Failure` if the case is still wrong then."""
-    graph = case.graph
+    graph = bounds_of(case).graph
     if not (empty := {name: array for name, array in graph.constants.items() if not array.size}):
         return None
     inputs = {**graph.inputs, **{name: TensorType.of(array) for name, array in empty.items()}}
     constants = {name: array for name, array in graph.constants.items() if name not in empty}
-    fed = BoundedCase.of_graph(replace(graph, inputs=inputs, constants=constants), {**case.inputs, **empty})
+    fed = case_of(replace(graph, inputs=inputs, constants=constants), {**case.inputs, **empty})
     backend.attempt(partial(check_graph, backend, fed))
     return "an empty tensor goes wrong as a constant, and not as an input"
 
 
-def _narrowing(backend: Target, case: BoundedCase) -> str | None:
+def _narrowing(backend: Target, case: GraphCase) -> str | None:
     """Name a 32-bit computation as the cause, if even a plain sum loses bits and the case needs those bits."""
-    values = Evaluator().tensors(case.graph, case.inputs)
+    values = Evaluator().tensors(bounds_of(case).graph, case.inputs)
     arrays = list(itemized(values).values())
     if any(type_of(x) in (INT64, UINT64, UINT32) and _is_beyond(x, INT32) for x in arrays) and _narrows(backend, INT64):
         return "integers beyond int32 are computed in 32 bits"
     doubles = [x for x in arrays if type_of(x) is FLOAT64]
     if not (doubles and _narrows(backend, FLOAT64)):
         return None
-    outputs = backend.attempt(lambda: outputs_of(backend, case))[0]
+    outputs = backend.attempt(lambda: backend.answers(case))[0]
     is_explained = _is_near(outputs, values) or _is_right_when_rounded(case, outputs)
     return "float64 is computed in float32" if is_explained or any(_is_beyond(x, FLOAT32) for x in doubles) else None
 
@@ -84,7 +83,7 @@ def _is_near(outputs: Arrays, right: Arrays) -> bool:
     ) and all(np.array_equal(x, right.get(name, ())) for name, x in itemized(outputs).items() if x.dtype != np.float64)
 
 
-def _is_right_when_rounded(case: BoundedCase, outputs: Arrays) -> bool:
+def _is_right_when_rounded(case: GraphCase, outputs: Arrays) -> bool:
     """Tell whether the outputs are near the right ones once float64 inputs and constants are rounded to float32.
 
     A comparison or a Floor turns the rounding of its operands into a gross error.
@@ -95,5 +94,6 @@ def _is_right_when_rounded(case: BoundedCase, outputs: Arrays) -> bool:
             name: x.astype(np.float32).astype(x.dtype) if x.dtype == np.float64 else x for name, x in arrays.items()
         }
 
-    graph = replace(case.graph, constants=rounded(case.graph.constants))
+    graph = bounds_of(case).graph
+    graph = replace(graph, constants=rounded(graph.constants))
     return _is_near(outputs, Evaluator().outputs(graph, rounded(case.inputs)))

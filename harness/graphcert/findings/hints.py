@@ -2,12 +2,11 @@
 
 import contextlib
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from graphcert.driver.checks import AnsweredCase, outputs_of
 from graphcert.driver.counts import is_tight
+from graphcert.driver.source import Source
 from graphcert.driver.target import Target
 from graphcert.findings.counterexample import C, Counterexample
 from graphcert.findings.fingerprint import element_types
@@ -24,7 +23,7 @@ Changes = Mapping[str, Any]
 
 # In the order in which they are given up, so the least usual is named only if nothing else will do.
 _LOOSEST = {name: scale.loosest for name, scale in sorted(SCALES.items(), key=lambda each: -each[1].rarity)}
-_MEASURED: WeakKeyDictionary[Target, dict[str, Any]] = WeakKeyDictionary()
+_MEASURED: WeakKeyDictionary[Source, dict[str, Any]] = WeakKeyDictionary()
 
 
 def as_arguments(changes: Changes) -> str:
@@ -35,8 +34,8 @@ def as_arguments(changes: Changes) -> str:
 
 def excusing_declaration(reduced: Counterexample[Any], original: Counterexample[Any]) -> Changes:
     """Find the fewest changes, among those that a probe of the backend bears out, with which both cases pass."""
-    backend, numerics = reduced.backend, reduced.backend.description.numerics
-    outcomes = [_Rechecker(backend, each.check, each.case) for each in (reduced, original)]
+    backend, numerics = reduced.backend, reduced.backend.numerics
+    outcomes = [_rechecking(backend, each.check, each.case) for each in (reduced, original)]
 
     def passes(changes: Changes) -> bool:
         return all(outcome(changes) is not None for outcome in outcomes[: 1 + (original.case is not reduced.case)])
@@ -74,22 +73,22 @@ def _fields_for(case: GraphCase | TrainingCase, failure: Failure) -> set[str]:
 
 def _measured(backend: Target, field: str) -> Any:
     """Probe one field, once for each backend. If nothing ran, or no value describes it, the declared one stands."""
-    known = _MEASURED.setdefault(backend, {})
+    known = _MEASURED.setdefault(backend.source, {})
     if field not in known:
         found = measured(backend, field)
         known[field] = found.declared if found.undeclarable else found.value
     return known[field]
 
 
-def deciding_declaration(backend: Target, check: Callable[[C], Evidence], case: C) -> str:
+def deciding_declaration(backend: Target, check: Callable[[Target, C], Evidence], case: C) -> str:
     """Return a clause that names a declaration which decides this loosely passed case, or an empty string."""
-    outcome = _Rechecker(backend, check, case)
+    outcome = _rechecking(backend, check, case)
 
     def decides(changes: Changes) -> bool:
         evidence = outcome(changes)
         return isinstance(evidence, Evidence) and is_tight(evidence)
 
-    changes = tighter(backend.description.numerics, decides)
+    changes = tighter(backend.numerics, decides)
     return f"; the loosest case is decided, and passes, with Numerics({as_arguments(changes)})" if changes else ""
 
 
@@ -109,17 +108,13 @@ def _fewest(numerics: Numerics, most: Changes, helps: Callable[[Changes], bool])
     return changes
 
 
-class _Rechecker:
-    """What the check of one case returns under other declarations, or None. A plain graph is run only once."""
+def _rechecking(backend: Target, check: Callable[[Target, C], object], case: C) -> Callable[[Changes], object]:
+    """Make a function that gives what a check returns under other declarations, or None. A graph runs only once."""
+    answered = backend.answering(case) if isinstance(case, GraphCase) else backend
 
-    def __init__(self, backend: Target, check: Callable[[Any], object], case: GraphCase | TrainingCase) -> None:
-        self._backend, self._check, self._case = backend, check, case
-
-    def __call__(self, changes: Changes) -> object:
-        backend = self._backend
+    def outcome(changes: Changes) -> object:
         with contextlib.suppress(Failure, Unsupported, CannotJudge, InvalidGraph):
-            if isinstance(case := self._case, GraphCase) and not isinstance(case, AnsweredCase):
-                self._case = AnsweredCase.with_answers(case, backend.attempt(lambda: outputs_of(backend, case)))
-            with backend.declaring(replace(backend.description.numerics, **changes)):
-                return backend.attempt(lambda: self._check(self._case))
+            return backend.attempt(lambda: check(answered.declaring(**changes), case))
         return None
+
+    return outcome

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from typing import Generic, TypeAlias, cast
@@ -24,6 +24,7 @@ from graphcert.oracle.error_size import is_far_worse
 from graphcert.results.records import BackendRecord, Occurrence, Outcome, Result, UsedWaiver, Verdict
 from graphcert.results.waivers import Waiver, joined
 
+OnFound: TypeAlias = Callable[[str, Outcome | None], None]
 WaiversFor: TypeAlias = Callable[[Occurrence], Sequence[Waiver]]
 
 
@@ -37,10 +38,10 @@ class Inquiry:
 
     record: BackendRecord
     seed: int
-    budget: Budget
+    budget: Budget = field(default_factory=Budget)
     explains: bool = True
     is_users_model: bool = False
-    on_found: Callable[[str, Outcome | None], None] | None = None
+    on_found: OnFound | None = None
 
 
 class Investigation(Generic[C]):
@@ -173,7 +174,9 @@ class Investigation(Generic[C]):
         if has_ended_early and self.may_run and all(each.stated() for each in limits):
             yield from ((earlier, None) for earlier in filter(None, [self.original.before_it_ended()]))
         if limits and all(each.passes for each in limits) and self.reduced.case is not self.original.case:
-            left = [self.original.left_without(each) for each in {tuple(each.passes or ()) for each in limits}]
+            left = [
+                self.original.with_backend(whole.backend.without(x)) for x in {tuple(x.passes or ()) for x in limits}
+            ]
             yield from [(left[0], None)] if left[0] and all(left) else []
 
     @cached_property
@@ -240,6 +243,9 @@ class Investigation(Generic[C]):
         for chance in range(CHANCES if sizing.is_large else 1):
             if again := original.on(original.case):
                 failures = again.failure.with_behind
+                if again.failure.dumps and not original.failure.dumps:  # it was found in answers that were at hand
+                    self.original = replace(original, failure=original.failure.amended(dumps=again.failure.dumps))
+                    self.reduction.current = self.original
                 elements = [each.details.get("elements") for each in failures]
                 sizing.varies = sizing.is_large and (
                     chance > 0 or original.failure.details.get("elements") not in elements
@@ -263,7 +269,7 @@ class Investigation(Generic[C]):
         return self._outcome(replace(finding, is_provisional=True))
 
     def _outcome(self, finding: Finding) -> Outcome:
-        numerics = self.original.backend.description.numerics
+        numerics = self.original.backend.numerics
         folder, files = finding_files(finding, self._inquiry.record.heading(), numerics)
         result = Result(
             id=finding.requirement,
@@ -286,7 +292,7 @@ class Investigation(Generic[C]):
         backend, plain = self.reduced.backend, plain_case(self.reduced.case, self.reduced.failure)
         with contextlib.suppress(Failure, Unsupported):  # the finding is worth more than its script
             if self.may_run and self._inquiry.explains and plain:
-                return backend.attempt(lambda: backend.reproducer(plain.model, plain.inputs))
+                return backend.attempt(lambda: backend.source.reproducer(plain.model, plain.inputs, backend.config))
         return ""
 
     def _explained(self, diagnosis: Diagnosis) -> Failure:
@@ -303,8 +309,5 @@ class Investigation(Generic[C]):
         backend = self.reduced.backend
         if (backend.threads or 1) == 1 or "threads" in backend.spec.options:
             return False
-        backend.set_up(for_large=True, threads=1)
-        try:
-            return not any(self.reduction.failures_of(self.reduced.case))
-        finally:
-            backend.set_up(for_large=True)
+        alone = backend.for_large_cases(threads=1)
+        return not any(self.reduced.with_backend(alone) for _ in range(CHANCES if self.reduction.sizing.varies else 1))

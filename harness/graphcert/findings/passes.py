@@ -38,9 +38,8 @@ def curing_passes(reduced: Counterexample[Any], original: Counterexample[Any]) -
     # An early pass often only prepares the ground, so the latest one that cures is named.
     passes = backend.passes[::-1]
     with contextlib.suppress(_OutOfTime):
-        with backend.watching() as fired:
-            if is_right(frozenset(), False) is not False:
-                return None
+        if not reduced.with_backend(backend.watching(fired := set[str]())):
+            return None
         suspects = [name for name in passes if name in fired]
         if not cures(suspects) and is_right(frozenset(passes), False) is False:
             return []

@@ -8,17 +8,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Generic, cast
 
-from graphcert.driver.checks import outputs_of
 from graphcert.findings.counterexample import C, Counterexample
 from graphcert.findings.fingerprint import element_types, symptom
 from graphcert.findings.sizing import Sizing
-from graphcert.generate.large.recipe import SizedCase
+from graphcert.generate.large.recipe import sized
 from graphcert.interface.cases import Case, GraphCase
 from graphcert.interface.errors import CannotJudge, InvalidGraph, Unsupported
 from graphcert.interface.failure import Cause, Failure
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import TensorType
-from graphcert.oracle.bounded_case import BoundedCase
+from graphcert.oracle.case_bounds import bounds_of
 from graphcert.oracle.error_size import are_about_as_large
 from graphcert.oracle.judge import allowing_double_rounding, judge_graph
 from graphcert.reduce.reduction import lost_nodes, reduce_case
@@ -51,7 +50,7 @@ class Reduction(Generic[C]):
         self.current = self.basis = self.whole = start
         errors = start.failure.errors
         self.severity = max(errors, key=errors.__getitem__, default=None) if severity is None else severity
-        self.sizing = Sizing(start.case.sizes if isinstance(start.case, SizedCase) else {})
+        self.sizing = Sizing(origin.sizes if (origin := sized(start.case)) else {})
         self.limit = ""  # the one that ended it, if any
 
     @property
@@ -66,7 +65,7 @@ class Reduction(Generic[C]):
         if symptom(failure) != symptom(wanted) or bool(failure.errors) != bool(wanted.errors):
             return False
         in_steps = wanted.details.get("counts_steps", False)
-        slack = _LONG_SUMS if isinstance(self.basis.case, SizedCase) and self.severity == "gross" else 1
+        slack = _LONG_SUMS if sized(self.basis.case) and self.severity == "gross" else 1
         return self.severity is None or (
             self.severity in failure.errors
             and failure.details.get("counts_steps", False) == in_steps
@@ -80,8 +79,13 @@ class Reduction(Generic[C]):
         self._is_known, self._has_arrived = is_known, is_known()
         if not self._may_go_on():
             return
-        if isinstance(sized := self.current.case, SizedCase):
-            self.sizing.lessen(sized, lambda sizes: self._step(sized.variant.at(sizes)) if self._may_go_on() else None)
+        if origin := sized(large := cast(GraphCase, self.current.case)):
+            self.sizing.lessen(
+                origin,
+                lambda sizes: self._step(origin.variant.at(sizes)) if self._may_go_on() else None,
+                # Runs that repeat the first are there to give a race its chance.
+                keeps_runs=self.sizing.varies and not any(bounds_of(large).first_runs),
+            )
             if self.sizing.varies and self.sizing.is_large:
                 return
         case, run = self.current.case, self.current.failure.details.get("run")
@@ -98,9 +102,6 @@ class Reduction(Generic[C]):
             if self._blames_one_node():
                 self._reduced(keeps_values=False)
 
-    def failures_of(self, case: C) -> list[Counterexample[C] | None]:
-        return [self.current.on(case) for _ in range(CHANCES if self.sizing.varies else 1)]
-
     def _may_go_on(self) -> bool:
         if self._has_arrived or self._left <= 0:
             return False
@@ -113,7 +114,9 @@ class Reduction(Generic[C]):
 
     def _step(self, variant: Case) -> bool | None:
         """Go on from a variant if it fails alike. None means that it fails in another way, or not reliably."""
-        first, *repeats = tried = self.failures_of(cast(C, variant))
+        first, *repeats = tried = [
+            self.current.on(cast(C, variant)) for _ in range(CHANCES if self.sizing.varies else 1)
+        ]
         self._left -= max(self._calls * _SHARES.get(first.failure.cause, 0), 1) if first else 1
         if not first:
             return None if any(repeats) else False
@@ -150,8 +153,8 @@ class Reduction(Generic[C]):
 
     def _take(self, found: Counterexample[C], is_whole: bool) -> None:
         self.current, self.whole = found, found if is_whole else self.whole
-        if isinstance(found.case, SizedCase):
-            self.sizing.sizes = found.case.sizes
+        if origin := sized(found.case):
+            self.sizing.sizes = origin.sizes
         self._has_arrived = self._is_known()
 
     def _start_from(self, cause: Counterexample[C]) -> None:
@@ -177,7 +180,7 @@ class Reduction(Generic[C]):
         if not (self._may_go_on() and _is_small(case) and isinstance(case, GraphCase)):
             return False
         with contextlib.suppress(CannotJudge, InvalidGraph):
-            graph = BoundedCase.of(case).graph
+            graph = bounds_of(case).graph
             values = Evaluator().tensors(graph, case.inputs)
             for node in graph.nodes[:-1]:
                 alone = case_without(graph, values, [other for other in graph.nodes if other is not node])
@@ -200,25 +203,27 @@ class LooseReduction(Reduction[C]):
 
 def _explains(part: Counterexample[GraphCase], whole: Counterexample[GraphCase]) -> bool:
     """Judge the whole's wrong tensor from the part's, as the backend computes that. Raises `Failure` if it is wrong."""
-    backend, graph = whole.backend, BoundedCase.of(whole.case).graph
+    backend, graph = whole.backend, bounds_of(whole.case).graph
     inner, outer = (each.failure.details.get("tensor", "") for each in (part, whole))
     if inner == outer or outer not in graph.outputs or not any(inner in node.outputs for node in graph.nodes):
         return False
-    wrong = backend.attempt(lambda: outputs_of(backend, part.case))[0][inner]
+    wrong = backend.attempt(lambda: backend.answers(part.case))[0][inner]
     nodes = (replace(n, outputs=tuple(x + "/unused" * (x == inner) for x in n.outputs)) for n in graph.nodes)
     inputs, given = {**graph.inputs, inner: TensorType.of(wrong)}, {**whole.case.inputs, inner: wrong}
     rest = replace(graph, inputs=inputs, nodes=tuple(nodes), outputs={outer: graph.outputs[outer]}).pruned()
     if inner not in rest.inputs:
         return False
-    answers = backend.attempt(lambda: outputs_of(backend, whole.case))[0]
-    numerics = allowing_double_rounding(backend.description.numerics)
+    answers = backend.attempt(lambda: backend.answers(whole.case))[0]
+    numerics = allowing_double_rounding(backend.numerics)
     judge_graph(rest, {name: given[name] for name in rest.inputs}, answers, numerics)
     return True
 
 
 def _is_small(case: Case) -> bool:
     """Tell whether it is a plain graph with one run, all of whose tensors can be held at once."""
-    return isinstance(case, GraphCase) and not (case.later or BoundedCase.of(case).is_large)
+    with contextlib.suppress(CannotJudge):
+        return isinstance(case, GraphCase) and not (case.later or bounds_of(case).is_large)
+    return False
 
 
 def _peak_memory() -> int:

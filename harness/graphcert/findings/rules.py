@@ -4,13 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from graphcert.driver.checks import AnsweredCase, check_graph, check_stability, outputs_of
 from graphcert.driver.target import Target
-from graphcert.interface.cases import GraphCase
+from graphcert.interface.cases import Answers, GraphCase
 from graphcert.interface.errors import CannotJudge
 from graphcert.interface.failure import Failure
+from graphcert.interface.numerics import Numerics
 from graphcert.ops.registry import OPERATORS
 from graphcert.ops.traits import Trait
+from graphcert.oracle.case_judge import Judge, judge_case, judge_stability
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.stability import SUMS
 
@@ -25,18 +26,24 @@ class StrictRule:
     id: str
     statement: str
     applies_to: Callable[[GraphCase], bool]
-    strict_check: Callable[[Target, GraphCase], Evidence]
+    strict_judge: Judge
+
+    def judge(self, case: GraphCase, answers: Answers, numerics: Numerics) -> Evidence:
+        """Raise `Failure` only for answers that would be right with the forbidden deviation."""
+        try:
+            judge_case(case, answers, numerics)
+        except Failure as failure:
+            raise CannotJudge("it fails under any reading") from failure
+        return self.strict_judge(case, answers, numerics)
 
     def check(self, backend: Target, case: GraphCase) -> Evidence:
-        """Check the case, and raise `Failure` only for outputs that would be right with the forbidden deviation."""
         if not self.applies_to(case):
             raise CannotJudge(f"it has no node that {self.id} is about")
         try:
-            answered = AnsweredCase.with_answers(case, outputs_of(backend, case))
-            check_graph(backend, answered)
+            answers = backend.answers(case)
         except Failure as failure:
-            raise CannotJudge("it fails under any reading") from failure
-        return self.strict_check(backend, answered)
+            raise CannotJudge("it gets no answers") from failure
+        return self.judge(case, answers, backend.numerics)
 
 
 def _has_casts(case: GraphCase) -> bool:
@@ -62,7 +69,7 @@ _WEAKNESSES = {
     "fourier": "A long Fourier transform keeps its digits.",
 }
 STABILITY = {
-    name: StrictRule(f"stability.{name}", statement, partial(_has_weakness, name), check_stability)
+    name: StrictRule(f"stability.{name}", statement, partial(_has_weakness, name), judge_stability)
     for name, statement in _WEAKNESSES.items()
 }
 STRICT_RULES = (
@@ -70,7 +77,7 @@ STRICT_RULES = (
         "cast.narrowing",
         "An explicit narrowing Cast really rounds.",
         _has_casts,
-        partial(check_graph, strict_casts=True),
+        partial(judge_case, strict_casts=True),
     ),
     *STABILITY.values(),
 )

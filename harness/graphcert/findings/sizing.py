@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from graphcert.generate.large.recipe import SizedCase, Sizes, in_symbols
+from graphcert.generate.large.recipe import Sized, Sizes, in_symbols, sized
 from graphcert.interface.cases import GraphCase
 from graphcert.reduce.smaller_sizes import SizeSearch
 
@@ -26,12 +26,12 @@ class Sizing:
         """True if the case has not been seen to fail at sizes that the other families reach."""
         return any(size > _SMALL for size in self.sizes.values())
 
-    def lessen(self, case: SizedCase, fails: Callable[[Sizes], bool | None]) -> None:
+    def lessen(self, origin: Sized, fails: Callable[[Sizes], bool | None], keeps_runs: bool) -> None:
         """Find smaller sizes that fail. Runs and nodes go first, while the data is rich enough to fail at once."""
-        recipe, search = case.variant.recipe, SizeSearch(case.sizes, fails)
-        if not search.fails_at({name: min(size, case.sizes[name]) for name, size in recipe.small.items()}):
-            names = sorted(case.sizes, key=lambda name: -case.sizes[name])
-            names = [name for name in names if not (name == "runs" and self.varies and case.repeats)]
+        recipe, sizes, search = origin.variant.recipe, origin.sizes, SizeSearch(origin.sizes, fails)
+        if not search.fails_at({name: min(size, sizes[name]) for name, size in recipe.small.items()}):
+            names = sorted(sizes, key=lambda name: -sizes[name])
+            names = [name for name in names if not (name == "runs" and keeps_runs)]
             search.lessen([name for name in names if name in recipe.fixed])
             search.lessen(names)
         self.sizes, self.edges = search.sizes, search.edges()
@@ -43,7 +43,7 @@ class Sizing:
 
     def notes(self, case: GraphCase) -> Iterator[str]:
         # Runs and nodes may have been taken out since, one by one.
-        kept = {"runs": len(case.runs) == self.sizes.get("runs"), "nodes": isinstance(case, SizedCase)}
+        kept = {"runs": len(case.runs) == self.sizes.get("runs"), "nodes": bool(sized(case))}
         sizes = {name: size for name, size in self.sizes.items() if kept.get(name, True)}
         edges = [name for name in sizes if name in self.edges and not self.varies]
         said = "; ".join(f"right at {name} = {sizes[name] - 1}, wrong at {sizes[name]}" for name in edges)

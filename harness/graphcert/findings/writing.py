@@ -23,7 +23,7 @@ from graphcert.models.answers import case_files
 from graphcert.models.testdata import MODEL_FILE, layout_files
 from graphcert.ops.graph import Graph
 from graphcert.oracle.answers import right_answer
-from graphcert.oracle.bounded_case import BoundedCase
+from graphcert.oracle.case_bounds import bounds_of
 from graphcert.results.files import (
     ACCOUNT_FILE,
     BUG_REPORT_FILE,
@@ -164,23 +164,20 @@ def _marked(case: GraphCase, finding: Finding) -> GraphCase:
     model = ModelProto()
     model.CopyFrom(case.model)
     model.doc_string = USERS_MODEL
-    marked = BoundedCase(model, case.inputs, case.later)
-    marked.share_bounds(BoundedCase.of(case))
-    return marked
+    return GraphCase(model, case.inputs, case.later)
 
 
 def _test_data(case: GraphCase, numerics: Numerics, run: int = 0) -> tuple[dict[str, bytes], Arrays]:
     """Return the files of a case in ONNX's test-data layout, and the right outputs of one run."""
-    files, bounded = dict[str, bytes](), BoundedCase.of(case)
-    right: dict[int, Arrays] = {}  # by the identity of the inputs, which a large case repeats many times
-    for number, inputs in enumerate(case.runs):
-        if id(inputs) not in right:
+    files, right, firsts = dict[str, bytes](), dict[int, Arrays](), bounds_of(case).first_runs
+    for number, (first, inputs) in enumerate(zip(firsts, case.runs, strict=True)):
+        if first not in right:
             try:
-                right[id(inputs)] = right_answer(bounded, number, numerics)
+                right[first] = right_answer(case, first, numerics)
             except CannotJudge:
-                right[id(inputs)] = {}
-        files |= layout_files(GraphCase(case.model, inputs), right[id(inputs)], number)
-    return files, right[id(case.runs[run])] if run < len(case.runs) else {}
+                right[first] = {}
+        files |= layout_files(GraphCase(case.model, inputs), right[first], number)
+    return files, right[firsts[run]] if run < len(firsts) else {}
 
 
 def _first_micro_batch(case: TrainingCase) -> GraphCase:

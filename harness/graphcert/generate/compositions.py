@@ -20,6 +20,7 @@ from graphcert.ops.families.catalog import MIXED_OPERATORS
 from graphcert.ops.operator import Operator
 from graphcert.ops.registry import OPERATORS
 from graphcert.ops.site import Site
+from graphcert.oracle.case_bounds import bounds_of
 from graphcert.oracle.dropout import training_dropouts
 from graphcert.oracle.judge import random_results
 from graphcert.tensors.domains import Style
@@ -94,7 +95,7 @@ def free_graph(draw: Draw, least: int = 2, most: int = MOST_NODES) -> ValidGraph
             _extend(g, start)
         read = {name for node in g.builder.nodes for name in node.inputs}
         graph = valid_graph([x for x in g.made if x.name not in read or draw.boolean(0.08)])
-        graph.case.adopt(GENERATOR_NUMERICS, {name: g.bounds[name] for name in graph.values})
+        bounds_of(graph.case).adopt(GENERATOR_NUMERICS, {name: g.bounds[name] for name in graph.values})
         graph = near_miss(draw, graph) if draw.boolean(0.3) else graph
         if not least <= len(graph.graph.nodes) <= most:
             raise InvalidGraph("the graph has the wrong size")

@@ -9,10 +9,10 @@ from graphcert.generate.compositions import first_fit, valid_graph
 from graphcert.generate.structured import WRAPPINGS, in_wrapping
 from graphcert.generate.validation import ValidGraph, validated
 from graphcert.interface.arrays import Array
+from graphcert.interface.cases import GraphCase
 from graphcert.ops.builder import Builder, Tensor
 from graphcert.ops.custom import read_model
 from graphcert.ops.graph import DEFAULT_OPSET
-from graphcert.oracle.bounded_case import BoundedCase
 from graphcert.tensors.domains import SUMMED, Style
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import FLOAT32
@@ -93,7 +93,7 @@ def _steered_again(draw: Draw, graph: ValidGraph) -> ValidGraph:
         {**inputs, name: np.array(not x if x.dtype == bool else draw.choice((0, 1, 3)), x.dtype)}
         for name, x in steering.items()
     ]
-    return replace(graph, case=BoundedCase(graph.case.model, inputs, [*changed, inputs])) if changed else graph
+    return replace(graph, case=GraphCase(graph.case.model, inputs, [*changed, inputs])) if changed else graph
 
 
 def _calls(draw: Draw) -> ValidGraph:
@@ -116,4 +116,4 @@ def _calls(draw: Draw) -> ValidGraph:
         axis=default_axis,
     )
     model = parser.parse_model(text)
-    return replace(validated(read_model(model), inputs), case=BoundedCase(model, inputs))
+    return replace(validated(read_model(model), inputs), case=GraphCase(model, inputs))

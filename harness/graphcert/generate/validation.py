@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import InvalidGraph
 from graphcert.interface.numerics import Numerics
 from graphcert.ops.evaluate import Evaluator
@@ -15,10 +16,9 @@ from graphcert.ops.registry import has_trait, operator_for
 from graphcert.ops.schema import OLD_OPSETS
 from graphcert.ops.traits import ANY_SHAPES, Trait
 from graphcert.ops.validity import inferred_results, require_valid_model
-from graphcert.oracle.bounded_case import BoundedCase
+from graphcert.oracle.case_bounds import bounds_of, knowing
 from graphcert.oracle.evidence import Evidence, shown_by
 from graphcert.oracle.judge import allowing_double_rounding
-from graphcert.oracle.large import LARGE
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.masks import some
 from graphcert.tensors.types import type_of
@@ -33,16 +33,16 @@ class ValidGraph:
 
     graph: Graph
     values: Arrays
-    case: BoundedCase
+    case: GraphCase
 
     @property
     def bounds(self) -> dict[str, Interval]:
-        return self.case.bounds(GENERATOR_NUMERICS)
+        return bounds_of(self.case).of_run(GENERATOR_NUMERICS)
 
     @cached_property
     def is_defined(self) -> bool:
-        if self.case.is_large:
-            parts = (part for name in self.graph.outputs for part in self.case.output_bounds(GENERATOR_NUMERICS, name))
+        if (whole := bounds_of(self.case)).is_large:
+            parts = (part for name in self.graph.outputs for part in whole.of_output(GENERATOR_NUMERICS, name))
             return not any(some(bounds.undefined) for _, bounds in parts)
         return not any(some(bounds.undefined) for bounds in self.bounds.values())
 
@@ -91,9 +91,7 @@ def validated(graph: Graph, given: Arrays, before: Arrays | None = None, is_eval
     model.graph.value_info.extend([declared(name, TensorType.of(values[name])) for name in made if name not in outputs])
     require_valid_model(model)
     del model.graph.value_info[:]
-    case = BoundedCase.of_graph(graph, inputs, model)
-    case.is_large = sum(array.size for array in values.values()) > LARGE
-    return ValidGraph(graph, values, case)
+    return ValidGraph(graph, values, knowing(GraphCase(model, inputs), graph, values))
 
 
 def _is_in_old_text(node: Node, values: Arrays) -> bool:

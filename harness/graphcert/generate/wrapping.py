@@ -8,10 +8,10 @@ from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, helper
 
 from graphcert.generate.validation import ValidGraph, validated
 from graphcert.interface.arrays import Array
+from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import InvalidGraph
 from graphcert.ops.graph import Graph, Node, TensorType
 from graphcert.ops.validity import require_valid_model
-from graphcert.oracle.bounded_case import BoundedCase
 from graphcert.oracle.judge import random_results
 from graphcert.tensors.draw import Draw
 
@@ -35,8 +35,9 @@ class Wrapper:
         return cls(kind, draw.boolean(), draw.boolean(), draw.choice((0, 0, 1, 2)))
 
 
-class WrappedCase(BoundedCase):
-    """A case that knows how it was wrapped, so that the reducer can edit the graph inside like a plain one."""
+@dataclass(frozen=True)
+class Wrapped:
+    """The origin of a wrapped case, from which the reducer can edit the graph inside like a plain one."""
 
     inner: ValidGraph
     wrappers: Sequence[Wrapper]
@@ -51,9 +52,7 @@ def wrapped(inner: ValidGraph, wrappers: Sequence[Wrapper]) -> ValidGraph:
     for depth, wrapper in enumerate(each for each in wrappers if each.kind in BODIES):
         whole = _in_body(whole, wrapper, f"w{depth}_")
     model = _in_function(whole.graph, wrappers[-1]) if wrappers[-1].kind in FUNCTIONS else whole.case.model
-    case = WrappedCase(model, whole.case.inputs)
-    case.inner, case.wrappers = inner, wrappers
-    return replace(whole, case=case)
+    return replace(whole, case=GraphCase(model, whole.case.inputs, origin=Wrapped(inner, wrappers)))
 
 
 def _in_body(whole: ValidGraph, wrapper: Wrapper, prefix: str) -> ValidGraph:

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from graphcert.generate.validation import ValidGraph
+from graphcert.interface.cases import GraphCase
 from graphcert.ops.graph import TensorType
-from graphcert.oracle.bounded_case import BoundedCase
+from graphcert.oracle.case_bounds import bounds_of, knowing
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.masks import every
 from graphcert.tensors.rounding import as_float64
@@ -38,6 +39,6 @@ def equivalents(draw: Draw, original: ValidGraph, count: int) -> Iterator[ValidG
             constants={name: values[name] for name in given if name not in fed},
             outputs={**graph.outputs, **{name: TensorType.of(values[name]) for name in inner if name in chosen}},
         )
-        other = ValidGraph(equivalent, values, BoundedCase.of_graph(equivalent, fed))
-        other.case.share_bounds(original.case)
-        yield other
+        case = knowing(GraphCase(equivalent.to_model(), fed), equivalent, values)
+        bounds_of(case).share(bounds_of(original.case))
+        yield ValidGraph(equivalent, values, case)

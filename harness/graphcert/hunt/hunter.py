@@ -9,11 +9,12 @@ from dataclasses import replace
 from functools import partial
 
 from graphcert.driver.target import Target
+from graphcert.findings.investigation import OnFound
 from graphcert.generate.large.recipe import Recipe
 from graphcert.generate.large.schedule import drawn
 from graphcert.generate.mutants import mutant
 from graphcert.generate.validation import ValidGraph
-from graphcert.generate.wrapping import WrappedCase
+from graphcert.generate.wrapping import Wrapped
 from graphcert.hunt.corpus import Corpus, Seed
 from graphcert.hunt.equivalents import equivalents
 from graphcert.hunt.large import Timetable, large_sweep
@@ -34,7 +35,6 @@ from graphcert.tensors.types import ElementType
 _MOST_SKIPPED = 0.9
 _MOST_SEEN = 1_000_000  # 70 MB, after which a few cases may be tried twice
 _MUTANT_SHARE, _PIECE_SHARE = 0.35, 0.3  # of the draws
-_LARGE_TIMEOUT_FACTOR = 0.25
 _STORED_SEEDS = 4  # for each pass
 
 
@@ -50,6 +50,7 @@ class Hunter:
         jobs: int = 1,
         options: Options | None = None,
         baseline: Target | None = None,
+        on_found: OnFound | None = None,
     ) -> None:
         """Set up the job. Raises `SetupError` if the options leave nothing to try."""
         load_plugins()
@@ -70,7 +71,7 @@ class Hunter:
             for entry in seeds:
                 if graph := entry.graph():
                     self._corpus.add(Seed(graph, not entry.is_generated), [name])
-        self._job, self.triage = job, Triage(backend, seed, self._chance, options, baseline, job)
+        self._job, self.triage = job, Triage(backend, seed, self._chance, options, baseline, job, on_found)
         self.attempt, self.learn = self.triage.attempt, self.triage.learn
         self.start(deadline)
 
@@ -109,8 +110,8 @@ class Hunter:
                 raise
             except Exception:
                 self.triage.report.errors.append(without_paths(f"in {name}: {traceback.format_exc()}"))
-            for case in self.triage.judged:
-                self.triage.report.yields.add_judged(case.model, asked, self.triage.is_users_model)
+            for case, is_users_model in self.triage.judged:
+                self.triage.report.yields.add_judged(case.model, asked, is_users_model)
 
     def _require_generators(self, only: Sequence[str]) -> None:
         for word in only:
@@ -124,8 +125,7 @@ class Hunter:
         """Give the next draw with the name of its generator, and the `--only` words and models that it stands for."""
         large = next(self._large_cases, None) if self._timetable.is_large else None
         small = None if large else self._next_generator()
-        self._backend.set_up(for_large=small is None, timeout_factor=_LARGE_TIMEOUT_FACTOR)
-        self.triage.is_users_model, only = bool(small and small[0].is_users_model), self._options.only
+        only = self._options.only
         if small:
             generator = small[0]
             asked = [word for word in only if generator.kind and is_chosen(generator.kind, generator.name, [word])]
@@ -178,15 +178,16 @@ class Hunter:
         graph = self._generated(generator, draw)
         if not (graph and self._is_new(graph.case)):
             return False
-        is_watched = len(graph.graph.nodes) > 1 and not isinstance(graph.case, WrappedCase)
-        first = latest = self.attempt(graph.case, is_watched)
+        is_watched = len(graph.graph.nodes) > 1 and not isinstance(graph.case.origin, Wrapped)
+        attempt, fired = partial(self.attempt, is_users_model=generator.is_users_model), set[str]()
+        first = latest = attempt(graph.case, fired if is_watched else None)
         if first is Attempt.PASSED and is_watched and not graph.case.model.functions:
-            self._corpus.add(Seed(graph, generator.is_users_model), self.triage.fired)
+            self._corpus.add(Seed(graph, generator.is_users_model), fired)
         for equivalent in equivalents(draw, graph, generator.equivalents) if generator.equivalents else ():
             if latest is not Attempt.PASSED:
                 break
             if self._is_new(equivalent.case):
-                latest = self.attempt(equivalent.case)
+                latest = attempt(equivalent.case)
         return first is not Attempt.WASTED
 
     def _generated(self, generator: CaseGenerator, draw: Draw) -> ValidGraph | None:

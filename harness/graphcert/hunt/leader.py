@@ -30,8 +30,16 @@ _STOP_SECONDS = 5.0
 class Hunt:
     """A hunt on one backend. This process is its first job, and writes each finding as soon as it is reported."""
 
-    def __init__(self, certification: Certification, backend: Target, options: Options, jobs: int) -> None:
-        """Set up the hunt. Raises `SetupError` for whatever is wrong with the options."""
+    def __init__(
+        self,
+        certification: Certification,
+        backend: Target,
+        options: Options,
+        jobs: int,
+        announce: Callable[[Result], None],
+    ) -> None:
+        """Set up the hunt, which will `announce` each new cause. Raises `SetupError` for an error in the options."""
+        self._announce = announce
         self._certification, self.backend, self._options = certification, backend, options
         self._groups, self._record_of_backend = Groups(), backend.record()
         self._fired: Counter[str] = Counter(dict.fromkeys(backend.passes if backend.reports_passes else (), 0))
@@ -44,9 +52,10 @@ class Hunt:
         self._jobs = jobs if backend.spec.isolate else 1
         with contextlib.ExitStack() as unless_fit:
             self._baseline = unless_fit.enter_context(_baseline(options))
-            self._hunter = Hunter(backend, certification.settings.seed, 0, 0, self._jobs, options, self._baseline)
+            self._hunter = Hunter(
+                backend, certification.settings.seed, 0, 0, self._jobs, options, self._baseline, self._hold
+            )
             unless_fit.pop_all()
-        self._hunter.triage.on_found = self._hold
         self.has_lost_jobs = False
 
     @property
@@ -153,6 +162,7 @@ class Hunt:
             self._fired.update(result.passes or ())
         if is_first:
             self._certification.record(self._record_of_backend, replace(outcome, result=result))
+            self._announce(result)
         else:
             self._certification.folder.write_findings(outcome.files if result.findings else {})
             self._write_groups()
@@ -187,7 +197,7 @@ class Hunt:
 
 
 def _baseline(options: Options) -> contextlib.AbstractContextManager[Target | None]:
-    return contextlib.closing(Target(*options.baseline)) if options.baseline else contextlib.nullcontext()
+    return contextlib.closing(Target.start(*options.baseline)) if options.baseline else contextlib.nullcontext()
 
 
 def _run_job(
@@ -204,24 +214,25 @@ def _run_job(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt, EOFError, ConnectionError):
         try:
-            with contextlib.closing(Target(spec, registration)) as backend, _baseline(options) as baseline:
-                _hunt_for(leader, Hunter(backend, seed, deadline, job, jobs, options, baseline))
+            with contextlib.closing(Target.start(spec, registration)) as backend, _baseline(options) as baseline:
+                hunter = Hunter(backend, seed, deadline, job, jobs, options, baseline, lambda *x: _send(leader, x))
+                _hunt_for(leader, hunter)
         except SetupError as error:
             leader.send(str(error))
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
-def _hunt_for(leader: Connection, hunter: Hunter) -> None:
-    def send(message: object) -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])  # half a message would be unreadable
-        leader.send(message)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+def _send(leader: Connection, message: object) -> None:
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])  # half a message would be unreadable
+    leader.send(message)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
 
-    hunter.triage.on_found = lambda *found: send(found)
+
+def _hunt_for(leader: Connection, hunter: Hunter) -> None:
     while not hunter.is_done:
         try:
             hunter.work(_REPORT_SECONDS)
         finally:
-            send(hunter.take_report(hunter.is_done))
+            _send(leader, hunter.take_report(hunter.is_done))
         while leader.poll():
             hunter.learn(leader.recv())

@@ -4,33 +4,32 @@ import contextlib
 import random
 import time
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from functools import partial
 from typing import NamedTuple
 
-from graphcert.driver.checks import AnsweredCase, check_graph, outputs_of
+from graphcert.driver.checks import check_graph
 from graphcert.driver.counts import CaseCounts
 from graphcert.driver.target import Target
 from graphcert.findings.counterexample import Counterexample
 from graphcert.findings.fingerprint import Fingerprint, conditions, further_attributes, symptom
-from graphcert.findings.investigation import Inquiry, Investigation, WaiversFor
+from graphcert.findings.investigation import Inquiry, Investigation, OnFound, WaiversFor
 from graphcert.findings.reduction import Budget
 from graphcert.findings.rules import ALLOWED, LARGE_FINDING, STRICT_RULES, StrictRule
-from graphcert.generate.large.recipe import SizedCase
-from graphcert.generate.wrapping import WrappedCase
+from graphcert.generate.large.recipe import sized
+from graphcert.generate.wrapping import Wrapped
 from graphcert.hunt.groups import Known
 from graphcert.hunt.options import CorpusEntry, Options
 from graphcert.hunt.setting_aside import failures_like, limit_among, waivers_for
 from graphcert.hunt.yields import Yields
 from graphcert.interface.arrays import Arrays
-from graphcert.interface.cases import GraphCase
-from graphcert.interface.errors import CannotJudge, Undeclared, Unsupported
+from graphcert.interface.cases import Answers, GraphCase
+from graphcert.interface.errors import CannotJudge, InvalidGraph, Undeclared, Unsupported
 from graphcert.interface.failure import Cause, Failure
 from graphcert.ops.custom import read_model
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node
+from graphcert.oracle.case_judge import judge_case
 from graphcert.oracle.evidence import Evidence
 from graphcert.reduce.smaller_graphs import case_without
 from graphcert.results.records import Occurrence, Outcome, UsedWaiver, Verdict
@@ -38,6 +37,9 @@ from graphcert.tensors.types import type_of
 
 GRACE_SECONDS = 10  # to finish a reduction when the time is up
 _BUDGET = Budget(calls=200, seconds=120)
+_LARGE_TIMEOUT_FACTOR = 0.25  # for a first try
+# Whatever fails only one of these has that one cause.
+_STRICT: dict[object, StrictRule] = {rule.check: rule for rule in STRICT_RULES}
 
 
 def unreduced_id(job: int) -> str:
@@ -82,34 +84,38 @@ class Triage:
     """
 
     def __init__(
-        self, backend: Target, seed: int, chance: random.Random, options: Options, baseline: Target | None, job: int
+        self,
+        backend: Target,
+        seed: int,
+        chance: random.Random,
+        options: Options,
+        baseline: Target | None,
+        job: int,
+        on_found: OnFound | None,
     ) -> None:
         self._backend, self._chance, self._job = backend, chance, job
-        self._inquiry = Inquiry(record=backend.record(), seed=seed, budget=_BUDGET)
-        self.on_found: Callable[[str, Outcome | None], None] | None = None
-        self.deadline, self.is_users_model = 0.0, False
-        self.judged: list[GraphCase] = []  # the cases that have passed or failed since it was last emptied
+        self._inquiry = Inquiry(record=backend.record(), seed=seed, on_found=on_found)
+        self.deadline = 0.0
+        # The cases that have passed or failed since it was last emptied, and whether each is from a user's model.
+        self.judged: list[tuple[GraphCase, bool]] = []
         self._options, self._baseline = options, baseline
         self._known: list[Known] = []
         # How often nodes with these traits have been reduced to this finding, and their largest error of each severity.
-        self._reduced: dict[tuple[Known, frozenset[str]], tuple[int, dict[str, float]]] = {}
+        self._reduced: dict[tuple[Known, frozenset[object]], tuple[int, dict[str, float]]] = {}
         self.report = Report()
-        self.fired: set[str] = set()  # in the latest case, if it was watched
-        self._check = partial(check_graph, backend)
-        # Whatever fails only one of these has that one cause.
-        self._strict: dict[Callable[[GraphCase], object], StrictRule] = {
-            partial(rule.check, backend): rule for rule in STRICT_RULES
-        }
 
     def learn(self, known: Known) -> None:
         """Take note of a finding, which may be another job's."""
         if known not in self._known:
             self._known.append(known)
 
-    def attempt(self, case: GraphCase, is_watched: bool = False) -> Attempt:
-        """Try a case, and file its failure if it has one. Then try what is left of it without the nodes to blame."""
+    def attempt(self, case: GraphCase, fired: set[str] | None = None, is_users_model: bool = False) -> Attempt:
+        """Try a case, and file its failure if it has one. Then try what is left of it without the nodes to blame.
+
+        The passes that change the case are added to `fired`.
+        """
         try:
-            counterexample = self._first_failure(case, is_watched)
+            counterexample = self._first_failure(case, fired)
         except Undeclared:
             return Attempt.WASTED
         except Unsupported as refusal:
@@ -118,22 +124,22 @@ class Triage:
         except CannotJudge:
             self.report.counts.idle_cases += 1
             return Attempt.WASTED
-        self.judged.append(case)
+        self.judged.append((case, is_users_model))
         if counterexample is None:
             return Attempt.PASSED
         before = len(self._known)
-        if isinstance(case, SizedCase):
+        if sized(case):
             confirmed = (
                 self._hanging(counterexample) if counterexample.failure.cause is Cause.TIMEOUT else counterexample
             )
             if confirmed:
-                self._file(confirmed)
+                self._file(is_users_model, confirmed)
             self.report.counts.idle_cases += not confirmed
             return Attempt.FAILED if len(self._known) > before else Attempt.WASTED
         graph, values = _evaluated(case)
-        if not isinstance(case, WrappedCase) and self._is_repeat(counterexample, graph, values):
+        if not isinstance(case.origin, Wrapped) and self._is_repeat(counterexample, graph, values):
             return Attempt.WASTED
-        known, reduced = self._file(counterexample)
+        known, reduced = self._file(is_users_model, counterexample)
         key = known, _traits(self._nodes_like(known, graph, values), values)
         times, errors = self._reduced.get(key, (0, {}))
         larger = {each: max(x, errors.get(each, 0)) for each, x in counterexample.failure.errors.items()}
@@ -142,26 +148,30 @@ class Triage:
         culprits = {name for node in reduced.model.graph.node for name in node.output}
         rest = case_without(graph, values, [node for node in graph.nodes if culprits.intersection(node.outputs)])
         is_rest_useful = (
-            rest is not None and time.monotonic() < self.deadline and self.attempt(rest) is not Attempt.WASTED
+            rest is not None
+            and time.monotonic() < self.deadline
+            and self.attempt(rest, None, is_users_model) is not Attempt.WASTED
         )
         return Attempt.FAILED if is_new or is_rest_useful else Attempt.WASTED
 
-    def _first_failure(self, case: GraphCase, is_watched: bool) -> Counterexample[GraphCase] | None:
-        backend = self._backend
+    def _first_failure(self, case: GraphCase, fired: set[str] | None) -> Counterexample[GraphCase] | None:
+        backend = self._backend.for_large_cases(timeout_factor=_LARGE_TIMEOUT_FACTOR) if sized(case) else self._backend
 
-        def judged() -> tuple[AnsweredCase, Evidence]:
-            with backend.watching() if is_watched else contextlib.nullcontext(set[str]()) as self.fired:
-                answered = AnsweredCase.with_answers(case, outputs_of(backend, case))
-            self.report.fired.update(self.fired)
-            return answered, check_graph(backend, answered)
+        def judged() -> tuple[Answers, Evidence]:
+            answers = (backend if fired is None else backend.watching(fired)).answers(case)
+            self.report.fired.update(fired or ())
+            return answers, judge_case(case, answers, backend.numerics)
 
         try:
-            answered, evidence = backend.attempt(judged)
+            answers, evidence = backend.attempt(judged)
         except Failure as failure:
-            return Counterexample(backend, self._check, case, failure)
-        for check, rule in () if isinstance(case, SizedCase) else self._strict.items():
-            if rule.applies_to(case) and (strict := Counterexample[GraphCase].of(backend, check, answered)):
-                return replace(strict, case=case)
+            return Counterexample(backend, check_graph, case, failure)
+        for rule in (rule for rule in STRICT_RULES if not sized(case) and rule.applies_to(case)):
+            with contextlib.suppress(CannotJudge, InvalidGraph):
+                try:
+                    rule.strict_judge(case, answers, backend.numerics)
+                except Failure as failure:
+                    return Counterexample(backend, rule.check, case, failure)
         self.report.counts.add(evidence)
         return None
 
@@ -173,9 +183,9 @@ class Triage:
 
     def _is_repeat(self, found: Counterexample[GraphCase], graph: Graph, values: Arrays) -> bool:
         """Tell whether the graph holds a known finding and passes without it. That is far cheaper than reducing."""
-        rule, failure = self._strict.get(found.check), found.failure
+        rule, failure = _STRICT.get(found.check), found.failure
         for known in (
-            each for each in self._known if each.fingerprint.symptom == (rule.id if rule else symptom(failure))
+            each for each in self._known if each.fingerprint.symptom == symptom(failure, rule.id if rule else None)
         ):
             nodes = self._nodes_like(known, graph, values)
             times, errors = self._reduced.get((known, _traits(nodes, values)), (0, {}))
@@ -206,35 +216,34 @@ class Triage:
 
     def _hanging(self, found: Counterexample[GraphCase]) -> Counterexample[GraphCase] | None:
         """Confirm a timeout of a large case, which first got little time, with its whole limit if the hunt has time."""
-        self._backend.set_up(for_large=True)
-        has_time = time.monotonic() + self._backend.timeout < self.deadline + GRACE_SECONDS
-        return found.on(found.case) if has_time else None
+        patient = self._backend.for_large_cases()
+        has_time = time.monotonic() + patient.config.spec.timeout < self.deadline + GRACE_SECONDS
+        return found.with_backend(patient) if has_time else None
 
-    def _file(self, found: Counterexample[GraphCase], severity: str | None = None) -> tuple[Known, GraphCase]:
+    def _file(
+        self, is_users_model: bool, found: Counterexample[GraphCase], severity: str | None = None
+    ) -> tuple[Known, GraphCase]:
         """Give the finding that a failure belongs to, old or new, and its reduced case."""
         seconds = min(_BUDGET.seconds, self.deadline + GRACE_SECONDS - time.monotonic())
-        inquiry = replace(
-            self._inquiry,
-            budget=replace(_BUDGET, seconds=seconds),
-            is_users_model=self.is_users_model,
-            on_found=self.on_found,
-        )
-        strict = self._strict.get(found.check)
+        inquiry = replace(self._inquiry, budget=replace(_BUDGET, seconds=seconds), is_users_model=is_users_model)
+        strict = _STRICT.get(found.check)
         statement = strict.statement if strict else ALLOWED
         investigation = Investigation(found, unreduced_id(self._job), statement, inquiry, severity)
         try:
             investigation.run()
         finally:  # one that is interrupted half reduced is filed as it is
-            known, waivers = self._filed(investigation, strict, isinstance(found.case, SizedCase))
+            known, waivers = self._filed(investigation, strict, bool(sized(found.case)))
         if known.is_waived or self._options.drafts:
             for other in investigation.others(waivers):
-                self._file(*other)
+                self._file(is_users_model, *other)
         return known, investigation.reduced.case
 
     def _filed(
         self, investigation: Investigation[GraphCase], strict: StrictRule | None, is_large: bool
     ) -> tuple[Known, WaiversFor]:
-        fingerprint = Fingerprint(strict.id) if strict else investigation.fingerprint
+        fingerprint = (
+            Fingerprint(symptom(investigation.reduced.failure, strict.id)) if strict else investigation.fingerprint
+        )
         kind, found = LARGE_FINDING if is_large else "hunt.finding", investigation.occurrences()
         name = strict.id if strict else f"{kind}[{'-'.join(fingerprint.operators or ())}]"
         error = max(each.error or 0 for each in found)
@@ -255,17 +264,14 @@ class Triage:
 
     def _on_baseline(self, found: Counterexample[GraphCase]) -> Counterexample[GraphCase] | None:
         assert self._baseline
-        rule = self._strict.get(found.check)
-        self._baseline.set_up(for_large=self._backend.timeout != self._backend.spec.timeout)
-        return Counterexample.of(
-            self._baseline, partial(rule.check if rule else check_graph, self._baseline), found.case
-        )
+        is_large = found.backend.config != self._backend.config
+        return found.with_backend(self._baseline.for_large_cases() if is_large else self._baseline)
 
 
-def _traits(nodes: list[Node], values: Arrays) -> frozenset[str]:
+def _traits(nodes: list[Node], values: Arrays) -> frozenset[object]:
     """Gather all about some nodes that a signature names, or that a waiver can set a limit on."""
     types = {type_of(values[name]).name for node in nodes for name in (*node.inputs, *node.outputs) if name}
-    return conditions(nodes, values) | types | further_attributes(nodes)
+    return frozenset({*conditions(nodes, values), *types, *further_attributes(nodes)})
 
 
 def _evaluated(case: GraphCase) -> tuple[Graph, Arrays]:

@@ -1,7 +1,7 @@
 """The two kinds of case. Each is plain data, so it can be reduced, stored in a finding and replayed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from onnx import ModelProto
@@ -12,14 +12,20 @@ from graphcert.interface.containers import all_from_user, nestings
 from graphcert.interface.optimizer import Optimizer
 from graphcert.interface.program import Program
 
+Answers: TypeAlias = Sequence[Arrays]  # the outputs of each run of a graph case
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class GraphCase:
-    """A plain ONNX model and the inputs to run it on. The same compiled model then runs on each of the `later` ones."""
+    """A plain ONNX model and the inputs to run it on. The same compiled model then runs on each of the `later` ones.
+
+    Its `origin` lets the reducer make it again, smaller. No verdict depends on that, and it is not stored.
+    """
 
     model: ModelProto
     inputs: Arrays
     later: Sequence[Arrays] = ()
+    origin: object = field(default=None, kw_only=True, repr=False, metadata={"is_stored": False})
 
     def __post_init__(self) -> None:
         if nestings(declared := self.model.graph.input):

@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import json
 import math
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -57,14 +57,16 @@ def encode(value: Any, put: Callable[[Blob], Any]) -> Any:
     if isinstance(value, Set):
         return [encode(item, put) for item in sorted(value)]
     if kind := next((cls for cls in type(value).__mro__ if cls in _CLASSES.values()), None):
-        kept = (
-            each
-            for each in dataclasses.fields(kind)
-            if not each.metadata.get("is_optional") or getattr(value, each.name)
-        )
-        fields = {field.name: encode(getattr(value, field.name), put) for field in kept}
+        fields = {each.name: encode(getattr(value, each.name), put) for each in _stored_fields(kind, value)}
         return {_TAG: kind.__name__, **fields}
     raise TypeError(f"{type(value).__name__} is not plain data")
+
+
+def _stored_fields(kind: type, record: object) -> Iterator[dataclasses.Field[Any]]:
+    for each in dataclasses.fields(kind):
+        is_left_out = each.metadata.get("is_optional") and not getattr(record, each.name)
+        if each.metadata.get("is_stored", True) and not is_left_out:
+            yield each
 
 
 def decode(data: Any, get: Callable[[Any], Blob]) -> Any:

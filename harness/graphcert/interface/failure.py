@@ -93,6 +93,7 @@ class Details(Place, total=False):
     map: WrongMap
     notes: list[str]  # what reduction and further trials have shown
     stage: str  # the call to the backend
+    exception: str  # the type of one that the backend raised
     traceback: str
     output: str
     signal: str

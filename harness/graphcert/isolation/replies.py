@@ -6,7 +6,7 @@ from typing import Any
 
 from graphcert.interface.codec import pack
 from graphcert.interface.errors import OwnError, SessionError, SetupError, Unavailable, Unsupported, one_line
-from graphcert.interface.failure import Cause, Failure
+from graphcert.interface.failure import Cause, Details, Failure
 
 _MOST_CHARACTERS = 16_384
 
@@ -29,7 +29,8 @@ def reply_of(call: Callable[[], Any], **extras: Callable[[], Any]) -> bytes:
             error="Failure", cause=failure.cause, message=_shortened(failure.summary), details=failure.details
         )
     except Exception as error:
-        return packed(error="other", message=_shortened(one_line(error)), traceback=_shortened(traceback.format_exc()))
+        details = Details(exception=type(error).__name__, traceback=_shortened(traceback.format_exc()))
+        return packed(error="other", message=_shortened(one_line(error)), details=details)
 
 
 def value_of(reply: dict[str, Any], stage: str) -> Any:
@@ -46,7 +47,12 @@ def value_of(reply: dict[str, Any], stage: str) -> Any:
         raise Failure(Cause(reply["cause"]), message, **{"stage": stage} | reply["details"])
     if error in ("SetupError", "Unavailable"):
         raise Unavailable(message)
-    raise Failure(Cause.REFUSED, f"{stage} raised {message}", stage=stage, traceback=reply["traceback"])
+    raise Failure(Cause.REFUSED, raised_in(stage) + message, **{"stage": stage} | reply["details"])
+
+
+def raised_in(stage: str) -> str:
+    """Return the words with which a failure introduces the message of a backend's exception."""
+    return f"{stage} raised "
 
 
 def _shortened(text: str) -> str:

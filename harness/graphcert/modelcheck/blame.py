@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from graphcert.driver.checks import check_graph
+from graphcert.driver.checks import check_graph, check_stability
+from graphcert.driver.target import Target
 from graphcert.findings.counterexample import Counterexample
 from graphcert.findings.rules import ALLOWED, STABILITY, StrictRule
 from graphcert.interface.arrays import Arrays
@@ -33,9 +34,7 @@ def cut(
     """The node and those before it, `count` in all, if they fail as a model of their own."""
     with contextlib.suppress(Unsupported, CannotJudge, InvalidGraph):
         case = piece(trial.graph, values, filter(None, node.outputs), count)
-        return Counterexample.of(
-            trial.backend, partial(rule.strict_check if rule else check_graph, trial.backend), case
-        )
+        return Counterexample.of(trial.backend, check_stability if rule else check_graph, case)
     return None
 
 
@@ -72,9 +71,9 @@ def wrong_nodes(
     return saying(Outcome(result, {path: content for each in outcomes for path, content in each.files.items()}), *lines)
 
 
-def _check_node(trial: Trial, node: Node, may_be_poor: bool, case: GraphCase) -> None:
+def _check_node(trial: Trial, node: Node, may_be_poor: bool, backend: Target, case: GraphCase) -> None:
     """Run the model again with every tensor returned, and judge one node from its operands there."""
-    observed, graph = trial.every_tensor(), trial.graph
+    observed, graph = trial.every_tensor(backend), trial.graph
     nodes = needed_for(graph.nodes, filter(None, node.outputs))[0][-_PIECE_NODES[2] :]
     values, part = overlaid(observed, trial.values), replace(graph, nodes=tuple(nodes), outputs={})
     coverage = judge_segments(part, trial.case.inputs, observed, trial.numerics, partial(fails_alone, trial, values))
@@ -106,7 +105,11 @@ def hidden_node(
     def is_cured(*by: Node) -> bool:
         by = by[bisect_left(range(len(by)), True, key=lambda at: _fit_in_one_run(trial, by[at:])) :]
         with contextlib.suppress(Unsupported, Failure):
-            judge(trial.run(trial.observing([*returned, *(each for node in by for each in node.outputs if each)])))
+            judge(
+                trial.run(
+                    trial.backend, trial.observing([*returned, *(each for node in by for each in node.outputs if each)])
+                )
+            )
             return True
         return False
 

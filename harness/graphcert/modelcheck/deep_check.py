@@ -72,7 +72,7 @@ class DeepCheck:
     def wrong_nodes(self, least: int) -> list[Outcome]:
         """The failures of the run that returns every tensor, if at least so many nodes are wrong in it."""
         with contextlib.suppress(Unsupported, Failure):
-            return self._by_bounds("check.nodes", self._trial.every_tensor(), least)[1]
+            return self._by_bounds("check.nodes", self._trial.every_tensor(self._trial.backend), least)[1]
         return []
 
     def _nodes(self) -> list[Outcome]:
@@ -202,7 +202,7 @@ class DeepCheck:
     def _run(self, name: str, case: GraphCase) -> Arrays | Outcome:
         trial = self._trial
         try:
-            return trial.run(case)
+            return trial.run(trial.backend, case)
         except Unsupported as refusal:
             return verdict(name, Verdict.UNSUPPORTED, str(refusal))
         except Failure as failure:

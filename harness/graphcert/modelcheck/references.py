@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from graphcert.driver.checks import AnsweredCase
 from graphcert.driver.comparison import Comparison
 from graphcert.driver.target import Target
 from graphcert.interface.arrays import Array, Arrays
@@ -26,6 +25,7 @@ from graphcert.tensors.form import require_form
 from graphcert.tensors.rounding import as_float64
 from graphcert.tensors.types import type_of
 
+STORED, AGAINST = "check.stored", "check.against"
 _FEW_CHOICES = 8  # integers or booleans, any of which a near tie may have tipped
 
 
@@ -58,7 +58,7 @@ def _random(trial: Trial) -> set[str]:
 
 def with_stored(trial: Trial, stored: Arrays, tolerance: Tolerance, unruled: Collection[str]) -> Agreement:
     """A mismatch fails only where there is no rule. Elsewhere the rule has the last word, and may allow both."""
-    name, mismatches, decided, random = "check.stored", [], [], _random(trial)
+    name, mismatches, decided, random = STORED, [], [], _random(trial)
     for key, expected in stored.items():
         try:
             _require_all_close(key, expected, tolerance, trial.outputs)
@@ -113,10 +113,10 @@ def _require_close(name: str, actual: Array, expected: Array, tolerance: Toleran
 
 def with_other(trial: Trial, comparison: Comparison, doubted: Collection[str], unruled: Collection[str]) -> Agreement:
     """A limit holds for all outputs. Without one, only a gross difference fails, and only where there is no rule."""
-    name, other = "check.against", replace(trial, backend=comparison.other, comparison=None, earlier=(), answer=None)
-    golden = other.backend.public.label
+    name, other = AGAINST, comparison.other
+    golden = other.public.label
     try:
-        theirs = other.outputs
+        theirs = trial.run(other, trial.case)
     except (Unsupported, Failure) as trouble:
         return Agreement(verdict(name, Verdict.UNSUPPORTED, f"{golden} cannot be compared with: {trouble}"))
     random = _random(trial)
@@ -126,7 +126,8 @@ def with_other(trial: Trial, comparison: Comparison, doubted: Collection[str], u
     compared = [key for key in compared if not nesting_of(theirs[key])]
 
     def distance(ours: Arrays) -> int | None:
-        ulp = comparison.distance(trial.backend, AnsweredCase.with_answers(trial.case, [ours]))
+        known = replace(comparison, other=other.answering(trial.case, [theirs]))
+        ulp = known.distance(trial.backend.answering(trial.case, [ours]), trial.case)
         for key in (key for key in compared if key in unruled and comparison.limit is None):
             gap = Distance.between(ours[key], theirs[key])
             if gap.share >= GROSS and (type_of(theirs[key]).is_float or theirs[key].size > _FEW_CHOICES):
@@ -146,7 +147,7 @@ def with_other(trial: Trial, comparison: Comparison, doubted: Collection[str], u
         return Agreement(saying(outcome, outcome.result.message, *lines))
     close = [key for key in compared if is_close(trial.outputs[key], theirs[key])]
     # A backend agrees with itself, right or wrong.
-    is_other = not _are_one(trial.backend, other.backend)
+    is_other = not _are_one(trial.backend, other)
     decided = [key for key in close if is_other and not is_mostly_nan(theirs[key])]
     outcome = judged(name, Evidence() if ulp is None else Evidence.checked() + Evidence(ulp=ulp))
     if far := [key for key in compared if key in doubted and key not in close]:
@@ -164,10 +165,10 @@ def _are_one(first: Target, second: Target) -> bool:
     return next(identities) == next(identities)
 
 
-def _inner_tensors(trial: Trial, other: Trial, random: Collection[str]) -> list[str]:
+def _inner_tensors(trial: Trial, other: Target, random: Collection[str]) -> list[str]:
     """Say where the two backends first part, and then compare each tensor, from runs that return them all."""
     try:
-        ours, theirs = trial.every_tensor(), other.every_tensor()
+        ours, theirs = trial.every_tensor(trial.backend), trial.every_tensor(other)
     except (CannotJudge, Unsupported, Failure) as trouble:
         return [f"The inner tensors cannot be compared: {trouble}"]
     lines, first, first_gross = [], "", ""

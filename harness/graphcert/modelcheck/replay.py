@@ -17,6 +17,7 @@ from graphcert.findings.hints import as_arguments, tighter
 from graphcert.findings.investigation import Inquiry
 from graphcert.findings.reduction import Budget
 from graphcert.findings.rules import ALLOWED, STRICT_RULES
+from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import CannotJudge, InvalidGraph, Unsupported
 from graphcert.interface.failure import WRONG_ANSWERS, Cause, Failure
 from graphcert.modelcheck.deep_check import DeepCheck, Doubt
@@ -29,12 +30,11 @@ from graphcert.models.testdata import MODEL_FILE, DataSet
 from graphcert.models.values import plain_steps
 from graphcert.ops.graph import Graph, nested_nodes
 from graphcert.ops.validity import require_valid
-from graphcert.oracle.bounded_case import BoundedCase
+from graphcert.oracle.case_bounds import bounds_of
 from graphcert.oracle.evidence import Evidence
-from graphcert.oracle.large import LARGE
 from graphcert.results.records import OUTPUTS, SKIPPED, Outcome, Verdict
 from graphcert.results.text import listed
-from graphcert.suite.examination import Examination
+from graphcert.suite.examination import Examination, Terms
 from graphcert.suite.requirement import Requirement, for_given_cases
 
 # Beyond these, bounds carried through the whole graph cost much and say nothing.
@@ -54,15 +54,15 @@ class Replay:
 
     def outcomes(self) -> Iterator[Outcome]:
         subject, whole, other = self.subject, None, self.comparison
-        if subject.comparison and (other is None or (other.limit is None and "--max-ulp" in subject.comparison)):
-            advice = f"this finding is a distance from another backend, so its replay needs {subject.comparison}"
+        if (subject.needs_other and not other) or (subject.needs_limit and other and other.limit is None):
+            options = "--against and --max-ulp" if subject.needs_limit else "--against"
+            advice = f"this finding is a distance from another backend, so its replay needs {options}"
             yield verdict(SKIPPED, Verdict.UNDECIDED, advice)
         if subject.requirement or subject.is_large or not subject.sets:
             yield self._examined(
                 subject.requirement or for_given_cases("check.given", ALLOWED, check_case), self.comparison
             )
             return
-        self.backend.set_up(for_large=False)
         first = subject.sets[0].case
         if rejection := self._rejection_of_made_up_inputs():
             yield verdict(SKIPPED, Verdict.UNDECIDED, rejection)
@@ -90,7 +90,7 @@ class Replay:
         trial = self._trials[0]
         try:
             if self.subject.sets[0].is_made_up:
-                trial.answer = trial.run(trial.case)
+                trial.run(self._answered, self._sequence)
         except Unsupported:
             pass
         except Failure as failure:
@@ -101,10 +101,11 @@ class Replay:
 
     def _examined(self, requirement: Requirement, comparison: Comparison | None = None) -> Outcome:
         inquiry = replace(self.inquiry, budget=Budget()) if self._is_vast else self.inquiry
-        examination = Examination(
-            requirement, self.backend, "ci", comparison=comparison, is_large=self.subject.is_large, **vars(inquiry)
-        )
-        outcome = examination.run([self._sequence] if self.subject.sets else self.subject.cases)
+        terms = Terms(effort="ci", inquiry=inquiry, comparison=comparison, is_replay=True)
+        if self.subject.sets:
+            outcome = Examination(requirement, self._answered, terms).run([self._sequence])
+        else:
+            outcome = Examination(requirement, self.backend, terms).run(self.subject.cases)
         return _with_culprits(outcome) if inquiry.budget.calls else outcome
 
     @cached_property
@@ -116,13 +117,15 @@ class Replay:
             for position, data in enumerate(self.subject.sets)
         ]
 
+    @property
+    def _sequence(self) -> GraphCase:
+        """The case in which one compiled model runs all data sets in order."""
+        return self._trials[-1].sequence
+
     @cached_property
-    def _sequence(self) -> BoundedCase:
-        """The case in which one compiled model runs all data sets in order. It keeps its bounds between checks."""
-        case = BoundedCase.of(self._trials[-1].sequence)
-        with contextlib.suppress(CannotJudge):
-            case.is_large |= any(trial.elements(trial.shapes_and_types) > LARGE for trial in self._trials)
-        return case
+    def _answered(self) -> Target:
+        """The backend, which runs the model as its user does only once, for all the checks of that run."""
+        return self.backend.answering(self._sequence)
 
     @property
     def _is_vast(self) -> bool:
@@ -143,9 +146,7 @@ class Replay:
         """Judge each data set. `is_judged` says that worst-case bounds on the whole model were met."""
         last, sets = self._trials[-1], self.subject.sets
         try:
-            answers = (
-                [last.answer] if last.answer else self.backend.attempt(lambda: last.run_and_check_shapes(last.sequence))
-            )
+            answers = self.backend.attempt(lambda: last.run_and_check_shapes(self._answered, last.sequence))
         except Unsupported as refusal:
             yield verdict("check.end-to-end", Verdict.UNSUPPORTED, str(refusal))
             return
@@ -197,7 +198,7 @@ class Replay:
         """
         for name in trial.graph.outputs:
             shown, nans = Evidence(), 0
-            for _, each in self._sequence.output_bounds(trial.numerics, name, len(trial.earlier)):
+            for _, each in bounds_of(self._sequence).of_output(trial.numerics, name, len(trial.earlier)):
                 nans += 0 if self.subject.is_finding or not each.type.is_float else int(np.count_nonzero(each.only_nan))
                 shown += Evidence.of(each)
             if shown.decided < _TIGHT_ENOUGH * shown.elements or 2 * (shown.decided - nans) < trial.outputs[name].size:
@@ -228,8 +229,7 @@ def _remedy(trial: Trial, doubt: Doubt) -> str:
 
 def _decides(trial: Trial, changes: Mapping[str, Any]) -> bool:
     quiet = replace(trial.inquiry, budget=Budget(), explains=False, on_found=None)
-    with trial.backend.declaring(replace(trial.backend.description.numerics, **changes)):
-        return DeepCheck(replace(trial, inquiry=quiet)).decides_outputs()
+    return DeepCheck(replace(trial, backend=trial.backend.declaring(**changes), inquiry=quiet)).decides_outputs()
 
 
 def named(outcome: Outcome, part: str) -> Outcome:

@@ -13,7 +13,7 @@ from graphcert.findings.reading import read_finding
 from graphcert.findings.rules import LARGE_FINDING, is_built_in
 from graphcert.interface.cases import Case, GraphCase
 from graphcert.interface.errors import CannotJudge, SetupError
-from graphcert.modelcheck.references import Tolerance
+from graphcert.modelcheck.references import AGAINST, STORED, Tolerance
 from graphcert.modelcheck.training import TRAINING
 from graphcert.models.cutting import with_late_weights
 from graphcert.models.inputs import data_set
@@ -41,7 +41,8 @@ class CheckInput:
     is_large: bool = False
     is_users_model: bool = True
     tolerance: Tolerance | None = None  # under which a finding's stored outputs did not match
-    comparison: str = ""  # the options that a finding of a distance from another backend needs
+    needs_other: bool = False  # as a finding of a distance from another backend does
+    needs_limit: bool = False  # on that distance
 
 
 def subjects(
@@ -123,11 +124,22 @@ def _subject(model: Path, catalog: Catalog, inputs: Sequence[str], dims: Sequenc
         sets = []
         if isinstance(case, GraphCase):
             # Other findings hold the oracle's own answer, which would add nothing.
-            sets = [each if name == "check.stored" else replace(each, outputs={}) for each in read_data_sets(model)]
+            sets = [each if name == STORED else replace(each, outputs={}) for each in read_data_sets(model)]
         requirement = TRAINING if name.startswith(TRAINING.id) and not sets else catalog().get(name)
         is_users_model = bool(record.get("holds_users_model", name.startswith("check.")))
-        terms = requirement, rule_id(name) == LARGE_FINDING, is_users_model, _tolerance(record), _comparison(record)
-        return _evaluated(CheckInput([case], sets, True, *terms))
+        needs_limit = isinstance(details := record.get("details"), dict) and "ulp" in details
+        finding = CheckInput(
+            [case],
+            sets,
+            is_finding=True,
+            requirement=requirement,
+            is_large=rule_id(name) == LARGE_FINDING,
+            is_users_model=is_users_model,
+            tolerance=_tolerance(record),
+            needs_other=needs_limit or name == AGAINST,
+            needs_limit=needs_limit,
+        )
+        return _evaluated(finding)
     stored = data_set_folders(folder)
     if not stored or is_bare:
         generated = data_set(model, inputs, dims, seed)
@@ -142,12 +154,6 @@ def _tolerance(record: Mapping[str, Any]) -> Tolerance | None:
     with contextlib.suppress(KeyError, TypeError, ValueError):
         return Tolerance(*map(float, record["details"]["tolerance"]))
     return None
-
-
-def _comparison(record: Mapping[str, Any]) -> str:
-    if isinstance(details := record.get("details"), dict) and "ulp" in details:
-        return "--against and --max-ulp"
-    return "--against" if record["requirement"] == "check.against" else ""
 
 
 def _evaluated(subject: CheckInput) -> CheckInput:

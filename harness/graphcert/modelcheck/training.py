@@ -50,12 +50,12 @@ class TrainingCheck:
     _first: Arrays = field(default_factory=dict)  # what the first step returned
 
     def __post_init__(self) -> None:
-        self._judge = StepJudge(self.case.program, self.backend.description.numerics)
+        self._judge = StepJudge(self.case.program, self.backend.numerics)
 
     def evidence(self) -> Evidence:
         """Judge all steps, and raise `Failure` for the first wrong tensor, gradient or update."""
         evidence, state = Evidence(), starting_state(self.case.program)
-        for step, (run, seen) in enumerate(self._steps(self.case.program)):
+        for step, (run, seen) in enumerate(self._steps(self.backend, self.case.program)):
             try:
                 evidence += self._judge.judge({name: x[0, 0, 0, ...] for name, x in run.inputs.items()}, state, seen)
             except Failure as failure:
@@ -86,8 +86,8 @@ class TrainingCheck:
         else:
             yield from map(self._routed, self._fused(inquiry))
 
-    def _steps(self, program: Program) -> Generator[tuple[Run, Arrays], None, None]:
-        with self.backend.open(program) as session:
+    def _steps(self, backend: Target, program: Program) -> Generator[tuple[Run, Arrays], None, None]:
+        with backend.open(program) as session:
             session.prepare()
             if Feature.SEED in program.features():
                 session.set_seed(0)
@@ -106,13 +106,13 @@ class TrainingCheck:
         masks = [each for each in program.observe if self._first[each].dtype == bool]
         bare = replace(program, observe={each: program.observe[each] for each in (*wanted, *masks)})
 
-        def first_step(case: TrainingCase) -> Arrays:
-            with closing(self._steps(case.program)) as steps:
+        def first_step(backend: Target, case: TrainingCase) -> Arrays:
+            with closing(self._steps(backend, case.program)) as steps:
                 return next(steps)[1]
 
         case = replace(self.case, program=bare)
         try:
-            seen = self.backend.attempt(partial(first_step, case))
+            seen = self.backend.attempt(partial(first_step, self.backend, case))
         except Unsupported as refusal:
             yield verdict(name, Verdict.UNSUPPORTED, str(refusal))
             yield verdict(
@@ -147,8 +147,8 @@ class TrainingCheck:
         piece = self._judge.piece(name) if "elements" in failure.details else None
         where = self._described(name, step) if "elements" in failure.details else ""
         case = replace(self.case, history=self.case.history[: step + 1])
-        found = Counterexample[Any](self.backend, partial(_check, self.backend), case, failure, is_fixed=True)
-        pieces = (Counterexample.of(self.backend, partial(check_graph, self.backend), x) for x in [piece] if x)
+        found = Counterexample[Any](self.backend, _check, case, failure, is_fixed=True)
+        pieces = (Counterexample.of(self.backend, check_graph, x) for x in [piece] if x)
         investigation = Investigation(found, TRAINING.id, TRAINING.rule, inquiry)
         investigation.run(pieces=filter(None, pieces))
         outcome = investigation.outcome()

@@ -13,7 +13,7 @@ from graphcert.findings.counterexample import Counterexample
 from graphcert.findings.investigation import Inquiry, Investigation
 from graphcert.findings.rules import ALLOWED
 from graphcert.interface.arrays import Array, Arrays, shape_and_type
-from graphcert.interface.cases import GraphCase
+from graphcert.interface.cases import Answers, GraphCase
 from graphcert.interface.containers import nesting_of
 from graphcert.interface.errors import CannotJudge
 from graphcert.interface.failure import Cause, Failure
@@ -101,11 +101,11 @@ class Trial:
     @cached_property
     def outputs(self) -> dict[str, Array]:
         """The outputs of the model as its user runs it."""
-        return self.run(self.sequence) if self.answer is None else dict(self.answer)
+        return self.run(self.backend, self.sequence) if self.answer is None else dict(self.answer)
 
     @property
     def numerics(self) -> Numerics:
-        return allowing_double_rounding(self.backend.description.numerics)
+        return allowing_double_rounding(self.backend.numerics)
 
     @property
     def tensors(self) -> list[str]:
@@ -122,20 +122,20 @@ class Trial:
         for nodes in stretches(self.graph, self.shapes_and_types, MOST_RETURNED // 2):
             yield stretch_case(self.graph, nodes, overlaid(observed, self.values), self.shapes_and_types)
 
-    def every_tensor(self) -> Arrays:
-        """Return every tensor as the backend computes it."""
+    def every_tensor(self, backend: Target) -> Arrays:
+        """Return every tensor as a backend computes it."""
         observed = TensorStore()
         for case in self.stretches(observed):
-            observed.add(self.run(case).items())
+            observed.add(self.run(backend, case).items())
         return observed
 
-    def run(self, case: GraphCase) -> dict[str, Array]:
+    def run(self, backend: Target, case: GraphCase) -> dict[str, Array]:
         """Get the outputs of a case's last run."""
-        return dict(self.backend.attempt(lambda: self.run_and_check_shapes(case))[-1])
+        return dict(backend.attempt(lambda: self.run_and_check_shapes(backend, case))[-1])
 
-    def run_and_check_shapes(self, case: GraphCase) -> Sequence[Arrays]:
+    def run_and_check_shapes(self, backend: Target, case: GraphCase) -> Answers:
         """Run a case, and require each output to have the type and the lengths that the model declares."""
-        answers = self.backend.run_each(case.model, case.runs)
+        answers = backend.answers(case)
         for run, outputs in enumerate(answers):
             try:
                 self._require_declared_form(case, outputs)
@@ -163,7 +163,7 @@ class Trial:
     ) -> Counterexample[GraphCase]:
         """Make a counterexample of a case whose last run this judge has failed. It knows no other case."""
         failure = failure.amended(run=len(case.later)) if case.later else failure
-        return Counterexample(self.backend, lambda same: judge(self.run(same)), case, failure, is_fixed=True)
+        return Counterexample(self.backend, lambda *both: judge(self.run(*both)), case, failure, is_fixed=True)
 
     def misshapen(self, name: str, case: GraphCase, failure: Failure) -> Outcome:
         """Investigate a case that did not even give outputs of the declared form."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.cases import GraphCase
-from graphcert.interface.containers import nestings
+from graphcert.interface.containers import Nesting, nestings
 from graphcert.interface.errors import SetupError, Unsupported
 from graphcert.interface.failure import Cause, Failure
 from graphcert.models.testdata import layout_files, read_container, read_tensor
@@ -47,14 +47,17 @@ def answers_in(folder: Path, case: GraphCase, status: int, said: str) -> list[di
     return [_outputs(folder, case, run) for run in range(len(case.runs))]
 
 
+def read_value(path: Path, nesting: Nesting | None) -> Array:
+    return (read_container(path, nesting) if nesting else read_tensor(path))[1]
+
+
 def _outputs(folder: Path, case: GraphCase, run: int) -> dict[str, Array]:
     containers, outputs = nestings(case.model.graph.output), {}
     for value, path in zip(case.model.graph.output, output_paths(folder, case, run), strict=True):
         try:
             if not path.exists():
                 raise SetupError(f"the command gave status 0, but did not write {path}")
-            nesting = containers.get(value.name)
-            outputs[value.name] = (read_container(path, nesting) if nesting else read_tensor(path))[1]
+            outputs[value.name] = read_value(path, containers.get(value.name))
         except SetupError as error:
             raise Failure(Cause.WRONG_TYPE, str(error).replace(f"{folder}/", "")) from None
     return outputs

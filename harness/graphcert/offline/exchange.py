@@ -1,32 +1,45 @@
 """Writing the cases of a run into folders, and judging the outputs that come back in them.
 
 The cases are those that a backend with right answers is given. They are drawn again for judging, so the manifest is
-never trusted for what was asked.
+never trusted for what was asked. Another release would draw others, so its export is judged from the stored cases, and
+confirms no claim.
 """
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
 
+from graphcert.driver.target import Target
+from graphcert.findings.investigation import Inquiry
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import SetupError, require_empty
 from graphcert.interface.hooks import Registration, hookimpl
 from graphcert.interface.registry import Registry
-from graphcert.interface.spec import parse_spec, with_options
+from graphcert.interface.spec import Spec, parse_spec, with_options
 from graphcert.models.answers import write_case
-from graphcert.offline.manifest import CASES_FOLDER, MANIFEST_FILE, Entry, Manifest, altered_files, digests_of
+from graphcert.offline.manifest import (
+    CASES_FOLDER,
+    MANIFEST_FILE,
+    Entry,
+    Manifest,
+    altered_files,
+    digests_of,
+    generator_digest,
+    stored_case,
+)
 from graphcert.offline.returned import has_stale_outputs, is_answered
-from graphcert.offline.stand_in import NEEDS_LINK, StandIn
+from graphcert.offline.sources import NEEDS_LINK, Offline, Returned
 from graphcert.results.files import as_json, slug, write_whole
 from graphcert.results.folder import library_versions
 from graphcert.results.records import Outcome, Result, Verdict
 from graphcert.results.text import listed
-from graphcert.suite.certification import Certification
-from graphcert.suite.examination import Examination
+from graphcert.suite.certification import Certification, OnCase
+from graphcert.suite.examination import Examination, Terms
 from graphcert.suite.plan import suite_digest
 from graphcert.suite.requirement import Requirement
 from graphcert.suite.settings import Settings
+
+_NOT_EXPORTED = "the export has no case of it"
 
 
 class Exchange:
@@ -37,10 +50,9 @@ class Exchange:
             raise SetupError("an export is for one device; name it once, with --backend")
         self.settings, name = settings, parse_spec(settings.backend[0]).name
         text = with_options(settings.backend[0], label=name)  # its options describe it, and are no part of its name
-        self.certification = Certification(replace(settings, backend=(text,)), _registry_with(name))
-        self.certification.checks_adapters, self.certification.new_target = False, StandIn
+        self.certification = Certification(replace(settings, backend=(text,)), _registry_with(name), start=_offline)
         self.certification.choose(self.certification.catalog.values())
-        self.device = cast(StandIn, self.certification.target(next(iter(self.certification.specs))))
+        self.device = self.certification.target(next(iter(self.certification.specs)))
         self.requirements = [self.certification.catalog[name] for name in self.certification.plan.planned]
         self.left_out: list[str] = []  # the requirements that need a link
         self.unanswered: list[Path] = []
@@ -62,53 +74,67 @@ class Exchange:
         write_whole(folder / MANIFEST_FILE, as_json(manifest))
         return manifest
 
-    def require_same_cases(self, folder: Path, manifest: Manifest) -> None:
+    def other_origin(self, manifest: Manifest) -> str:
+        """Name what the export was drawn with, if that may give other cases than are drawn here."""
         ours = self._manifest()
-        for name, version in ours.versions.items():
-            if (theirs := manifest.versions.get(name)) != version:
-                raise SetupError(f"{folder} was exported with {name} {theirs}, and this is {version}; install that one")
-        if ours.suite != manifest.suite:
-            raise SetupError(f"{folder} was exported with other requirements installed; install the same plugins")
+        if others := [
+            f"{x} {manifest.versions.get(x)}" for x, v in ours.versions.items() if manifest.versions.get(x) != v
+        ]:
+            return " and ".join(others)
+        if manifest.generator != ours.generator:
+            return "another release of graphcert"
+        return "other plugins" if manifest.suite != ours.suite else ""
+
+    def require_unaltered(self, folder: Path, manifest: Manifest) -> None:
         if others := [name for name in manifest.cases if name not in self.certification.plan.planned]:
-            raise SetupError(f"the outputs are rejected, since {MANIFEST_FILE} no longer asks for {listed(others)}")
+            raise SetupError(
+                f"the outputs are rejected, since {MANIFEST_FILE} has cases of {listed(others)}, "
+                "which it does not ask for or no installed plugin defines"
+            )
         entries = {folder / entry.folder for entry in manifest.entries}
         if strays := [x.name for x in sorted(folder.glob(f"{CASES_FOLDER}/[0-9]*-*/")) if x not in entries]:
             raise SetupError(f"the outputs are rejected, since {MANIFEST_FILE} does not list {listed(strays)}")
         if altered := list(map(str, altered_files(folder, manifest))):
             raise SetupError(f"the outputs are rejected, since what they answer was altered: {listed(altered)}")
 
-    def outcomes(self, folder: Path, manifest: Manifest) -> Iterator[Outcome]:
+    def outcomes(self, folder: Path, manifest: Manifest, on_case: OnCase) -> Iterator[Outcome]:
         """Judge each requirement. One with an unanswered or stale case is left out, so the run is incomplete."""
+        spec, is_stored = self.device.spec, bool(self.other_origin(manifest))
         for requirement in self.requirements:
-            (cases, settled), entries = self._cases_of(requirement), manifest.cases.get(requirement.id, [])
-            if list(map(digests_of, cases)) != [entry.files for entry in entries]:
+            entries = manifest.cases.get(requirement.id, [])
+            if is_stored:
+                cases = [stored_case(folder, entry) for entry in entries]
+                settled = None if cases else _without_cases(requirement, Verdict.UNSUPPORTED, _NOT_EXPORTED)
+            else:
+                cases, settled = self._cases_of(requirement)
+            if not is_stored and list(map(digests_of, cases)) != [entry.files for entry in entries]:
                 raise SetupError(
-                    f"the outputs are rejected: the cases of {requirement.id} are not those that its seed gives. "
-                    f"Either {MANIFEST_FILE} was altered, or this is another kind of machine than the one that exported"
+                    f"the outputs are rejected: the cases of {requirement.id} are not those that its seed gives, "
+                    f"so {MANIFEST_FILE} was altered"
                 )
             folders = {folder / entry.folder: case for entry, case in zip(entries, cases, strict=True)}
-            unanswered, timeout = [x for x, case in folders.items() if not is_answered(x, case)], self.device.timeout
-            stale = [path for path, case in folders.items() if has_stale_outputs(folder, path, case, timeout)]
-            if unanswered or stale:
-                self.unanswered += unanswered
-                self.stale += stale
-                continue
-            self.device.answer_from(folders)
-            yield Outcome(settled) if settled else self.certification.examine(requirement, self.device)
+            unanswered = [path for path, case in folders.items() if not is_answered(path, case)]
+            stale = [path for path, case in folders.items() if has_stale_outputs(folder, path, case, spec.timeout)]
+            self.unanswered += unanswered
+            self.stale += stale
+            if not (unanswered or stale):
+                device, given = Target.on(Returned(spec, self.device.kind, folders)), cases if is_stored else None
+                yield settled or self.certification.examine(requirement, device, on_case, cases=given)
 
-    def _cases_of(self, requirement: Requirement) -> tuple[list[GraphCase], Result | None]:
-        """Return a requirement's cases, or else the result that it has whatever the device would answer."""
-        device, settings = self.device, self.settings
-        device.start_recording()
-        result = Examination(requirement, device, settings.effort, settings.seed, False, explain=False).run().result
-        if device.was_asked_to_train or requirement.needs:
+    def _cases_of(self, requirement: Requirement) -> tuple[list[GraphCase], Outcome | None]:
+        """Return a requirement's cases, or else the outcome that it has whatever the device would answer."""
+        source = Offline(self.device.spec, self.device.kind)
+        inquiry = Inquiry(record=self.device.record(), seed=self.settings.seed, explains=False)
+        terms = Terms(effort=self.settings.effort, inquiry=inquiry)
+        result = Examination(requirement, Target.on(source), terms).run().result
+        if source.was_asked_to_train or requirement.needs:
             self.left_out.append(requirement.id)
-            return [], Result(id=requirement.id, verdict=Verdict.UNSUPPORTED, route="direct", message=NEEDS_LINK)
+            return [], _without_cases(requirement, Verdict.UNSUPPORTED, NEEDS_LINK)
         if result.verdict in (Verdict.FAIL, Verdict.ERROR):
             message = f"graphcert could not draw all its cases: {result.message}"
             self.certification.warnings.append(f"{requirement.id}: {message}")
-            return [], Result(id=requirement.id, verdict=Verdict.ERROR, route="direct", message=message)
-        return device.recorded(), None
+            return [], _without_cases(requirement, Verdict.ERROR, message)
+        return source.cases, None
 
     def _manifest(self) -> Manifest:
         settings = self.settings
@@ -120,7 +146,16 @@ class Exchange:
             claim=[f"{each.name}@{each.version}" for each in self.certification.plan.claims],
             versions=library_versions(),
             suite=suite_digest(self.certification.catalog),
+            generator=generator_digest(),
         )
+
+
+def _offline(spec: Spec, registration: Registration) -> Target:
+    return Target.on(Offline(spec, registration.kind))
+
+
+def _without_cases(requirement: Requirement, verdict: Verdict, message: str) -> Outcome:
+    return Outcome(Result(id=requirement.id, verdict=verdict, route="direct", message=message))
 
 
 def _registry_with(name: str) -> Registry:

@@ -4,11 +4,19 @@ import hashlib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
+from importlib.resources import files
 from pathlib import Path
 
+from onnx import ModelProto
+
+from graphcert.interface.arrays import Arrays, fed_inputs
 from graphcert.interface.cases import GraphCase
+from graphcert.interface.codec import digest
+from graphcert.interface.containers import nestings
 from graphcert.interface.errors import SetupError
-from graphcert.models.answers import case_files
+from graphcert.models.answers import case_files, read_value
+from graphcert.models.testdata import MODEL_FILE, read_bytes
 from graphcert.results.files import read_record
 
 FORMAT = 1
@@ -25,7 +33,7 @@ class Entry:
 
 @dataclass(kw_only=True)
 class Manifest:
-    """`cases` has the entries of each requirement."""
+    """How an export was drawn. `generator` is a digest of the code that did it, and `cases` go by requirement."""
 
     format: int = FORMAT
     backend: str
@@ -35,6 +43,7 @@ class Manifest:
     claim: list[str]
     versions: dict[str, str]
     suite: str
+    generator: str = ""
     cases: dict[str, list[Entry]] = field(default_factory=dict)
 
     @property
@@ -44,6 +53,27 @@ class Manifest:
 
 def digests_of(case: GraphCase) -> dict[str, str]:
     return {name: hashlib.sha256(content).hexdigest() for name, content in case_files(case).items()}
+
+
+@cache
+def generator_digest() -> str:
+    """Digest our own source. A seed's cases may change with any line of it, whatever the version number says."""
+    packages = (Path(str(files(name))) for name in ("graphcert", "graphcert_backends", "graphcert_conformance"))
+    return digest([path.read_text("utf-8") for package in packages for path in sorted(package.rglob("*.py"))])
+
+
+def stored_case(folder: Path, entry: Entry) -> GraphCase:
+    """Read an exported case, whose files are known to be unaltered."""
+    folder /= entry.folder
+    model = ModelProto.FromString(read_bytes(folder / MODEL_FILE))
+    containers, runs = nestings(model.graph.input), list[Arrays]()
+    while (data := folder / f"test_data_set_{len(runs)}").is_dir() or not runs:
+        paths = {name: data / f"input_{index}.pb" for index, name in enumerate(fed_inputs(model))}
+        runs.append({name: read_value(path, containers.get(name)) for name, path in paths.items()})
+    case = GraphCase(model, runs[0], runs[1:])
+    if case_files(case).keys() != entry.files.keys():
+        raise SetupError(f"the outputs are rejected, since {folder} has other inputs than {MANIFEST_FILE} lists")
+    return case
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -3,22 +3,24 @@
 import numpy as np
 
 from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.cases import GraphCase
 from graphcert.interface.containers import items
 from graphcert.interface.numerics import Numerics
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph
-from graphcert.oracle.bounded_case import BoundedCase
 from graphcert.oracle.bounds import Bounder, points
+from graphcert.oracle.case_bounds import bounds_of
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.rounding import round_to
 from graphcert.tensors.types import FLOAT64
 
 
-def right_answer(case: BoundedCase, run: int, numerics: Numerics) -> dict[str, Array]:
+def right_answer(case: GraphCase, run: int, numerics: Numerics) -> dict[str, Array]:
     """Compute outputs that are acceptable under the strictest reading."""
-    if not (large := case.large_run(numerics, run)):
-        return _right_answer(case.graph, case.runs[run], numerics)
-    answer = {name: large.exact.get(name, large.shapes_and_types[name]).copy() for name in case.graph.outputs}
+    bounds = bounds_of(case)
+    if not (large := bounds.large_run(numerics, run)):
+        return _right_answer(bounds.graph, case.runs[run], numerics)
+    answer = {name: large.exact.get(name, large.shapes_and_types[name]).copy() for name in bounds.graph.outputs}
     for name in answer.keys() - large.exact.keys():
         for block, inputs in large.blocks(name):
             answer[name][block.index(name)] = _right_answer(block.graph, inputs, numerics)[name]

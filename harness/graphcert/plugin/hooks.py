@@ -5,7 +5,7 @@ import inspect
 import io
 import json
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
@@ -24,7 +24,7 @@ from graphcert.results.files import as_json
 from graphcert.results.records import BackendRecord, ExitStatus, Outcome, Result, Verdict
 from graphcert.results.terminal import print_summary
 from graphcert.results.text import clipped, printable, replay_command
-from graphcert.suite.certification import Certification
+from graphcert.suite.certification import Certification, Listener, OnCase
 from graphcert.suite.plan import Plan
 from graphcert.suite.requirement import Requirement
 
@@ -41,7 +41,7 @@ def _send(item: pytest.Item, news: dict[str, Any]) -> None:
     item.ihook.pytest_runtest_logreport(report=report)
 
 
-def _reporting_cases(item: pytest.Item) -> Callable[[str, str, int, int], None]:
+def _reporting_cases(item: pytest.Item) -> OnCase:
     """Send progress once a second, since a report for each case would slow the quick ones."""
     due = 0.0
 
@@ -71,9 +71,13 @@ class PytestHooks:
     """The hooks of a run that uses graphcert. Outcomes travel on test reports, so one process writes all results."""
 
     def __init__(
-        self, certification: Certification, config: pytest.Config, worker_input: WorkerInput | None = None
+        self,
+        certification: Certification,
+        config: pytest.Config,
+        worker_input: WorkerInput | None = None,
+        listener: Listener | None = None,
     ) -> None:
-        self.certification, self._worker_input = certification, worker_input
+        self.certification, self._worker_input, self._listener = certification, worker_input, listener or Listener()
         self._is_worker = hasattr(config, "workerinput")
         self._has_sent_plan = False
         self._fixtures: dict[str, FixtureBackend] = {}
@@ -90,12 +94,11 @@ class PytestHooks:
 
     def examine(self, item: pytest.Item, requirement: Requirement, fixture: FixtureBackend) -> None:
         backend = fixture.target
-        if self._is_worker and item.config.getoption("graphcert_private_alone"):
-            self.certification.on_case = _reporting_cases(item)
-        if self._is_worker:
-            self.certification.on_found = partial(self._send_found, item)
+        is_shown_elsewhere = self._is_worker and item.config.getoption("graphcert_private_alone")
+        on_case = _reporting_cases(item) if is_shown_elsewhere else self._listener.note_case
+        on_found = partial(self._send_found, item) if self._is_worker else None
         with self._unless_lost(item, backend.name):
-            outcome = self.certification.examine(requirement, backend)
+            outcome = self.certification.examine(requirement, backend, on_case, on_found)
         result, record = outcome.result, self.certification.describe(backend)
         item.stash[_NEWS] = _news_of(record, outcome)
         if result.verdict in (Verdict.UNSUPPORTED, Verdict.UNDECIDED):
@@ -218,8 +221,8 @@ class PytestHooks:
         if not label or _parameter(item, "_graphcert_requirement"):
             return (yield)
         counts = self.fixture(label).counts = CaseCounts()
-        with exiting_on_setup_error():
-            self.fixture(label).target.set_up(for_large=False)
+        with exiting_on_setup_error(), self.fixture(label).target.case():
+            pass  # an empty case restarts a worker that ran large ones, which must not fail the vendor's test
         try:
             yield
         except Unsupported as refusal:
@@ -247,12 +250,12 @@ class PytestHooks:
         if self._is_worker or not (news := vars(report).pop("graphcert", None)):
             return
         if "case" in news:
-            certification.on_case(*news["case"])
+            self._listener.note_case(*news["case"])
             return
         certification.warnings += news["notes"]
         for label, reason in news.get("lost", {}).items():
             self.lost[label] = reason
-            certification.on_loss(label)
+            self._listener.note_loss(label)
         with exiting_on_setup_error():
             if certification.folder is None and "plan" in news:
                 certification.plan = msgspec.json.decode(news["plan"], type=Plan)
@@ -261,7 +264,9 @@ class PytestHooks:
             try:
                 if "record" in news:
                     record, result = msgspec.convert(json.loads(news["record"]), tuple[BackendRecord, Result])
-                    certification.record(record, Outcome(result, news["files"]))
+                    certification.record(record, outcome := Outcome(result, news["files"]))
+                    if not result.is_provisional:
+                        self._listener.note_outcome(certification.label_of(record), outcome)
                 if "withdrawn" in news:
                     certification.hold(*msgspec.convert(json.loads(news["withdrawn"]), tuple[BackendRecord, str]), None)
             except OSError as error:

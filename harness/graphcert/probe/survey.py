@@ -32,13 +32,12 @@ class Measured:
 
 
 def survey(backend: Target) -> Iterator[Measured]:
-    backend.set_up(for_large=True)
-    yield from (measured(backend, name) for name in MEASUREMENTS)
+    yield from (measured(backend.for_large_cases(), name) for name in MEASUREMENTS)
 
 
 def measured(backend: Target, name: str) -> Measured:
     """Measure one field of `Numerics`."""
-    bench, declared = Bench(backend), getattr(backend.description.numerics, name)
+    bench, declared = Bench(backend), getattr(backend.numerics, name)
     observed = list(MEASUREMENTS[name](bench))
     beyond = list(dict.fromkeys(f"{what} {each.what}" for what, each in observed if isinstance(each, Beyond)))
     observed = [(what, each) for what, each in observed if not isinstance(each, Beyond)]

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from graphcert.generate.validation import ValidGraph, validated
-from graphcert.generate.wrapping import WrappedCase, Wrapper, wrapped
+from graphcert.generate.wrapping import Wrapped, Wrapper, wrapped
 from graphcert.interface.arrays import Array, Arrays, initializers
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.containers import itemized, nesting_of
@@ -18,7 +18,7 @@ from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node, TensorType, nested_nodes, nodes_with_functions, subgraphs
 from graphcert.ops.registry import has_trait
 from graphcert.ops.traits import Trait
-from graphcert.oracle.bounded_case import BoundedCase
+from graphcert.oracle.case_bounds import bounds_of, knowing
 from graphcert.oracle.large import LARGE
 from graphcert.reduce.smaller_bodies import simpler_bodies
 from graphcert.tensors.rounding import as_float64, store
@@ -58,14 +58,13 @@ def variants(case: GraphCase, keeps_values: bool = False) -> Iterator[Callable[[
     if case.later:
         yield from (partial(GraphCase, case.model, inputs) for inputs in case.runs if not keeps_values)
         return
-    if isinstance(case, WrappedCase):
-        yield from _rewrapped(case, keeps_values)
+    if isinstance(case.origin, Wrapped):
+        yield from _rewrapped(case.origin, keeps_values)
         return
     try:
-        bounded = BoundedCase(case.model, case.inputs)  # the case itself may have kept only some of its bounds
-        graph = bounded.graph
-        bounded.is_large = BoundedCase.of(case).is_large
-        whole = ValidGraph(graph, Evaluator().tensors(graph, case.inputs), bounded)
+        graph = bounds_of(case).graph
+        values = Evaluator().tensors(graph, case.inputs)
+        whole = ValidGraph(graph, values, knowing(replace(case), graph, values))  # a copy has shed no bounds
     except (CannotJudge, InvalidGraph):
         return
 
@@ -91,23 +90,23 @@ def variants(case: GraphCase, keeps_values: bool = False) -> Iterator[Callable[[
         yield partial(built, edit)
 
 
-def _rewrapped(case: WrappedCase, keeps_values: bool) -> Iterator[Callable[[], GraphCase | None]]:
+def _rewrapped(origin: Wrapped, keeps_values: bool) -> Iterator[Callable[[], GraphCase | None]]:
     """Yield variants with fewer and plainer wrappers, and then each variant of the graph inside."""
-    wrappers = case.wrappers
+    wrappers = origin.wrappers
 
     def built(inner: Callable[[], GraphCase | None], around: Sequence[Wrapper] = wrappers) -> GraphCase | None:
         if (plain := inner()) is None or not around:
             return plain
         try:
-            return wrapped(validated(BoundedCase.of(plain).graph, plain.inputs), around).case
+            return wrapped(validated(bounds_of(plain).graph, plain.inputs), around).case
         except (CannotJudge, InvalidGraph):
             return None
 
     fewer = [[], *([each] for each in wrappers)]
     for plainer in ({"skips": 0}, {"has_constants": False}, {"is_fed": False}):
         fewer.append([replace(each, **plainer) for each in wrappers])
-    yield from (partial(built, lambda: case.inner.case, each) for each in fewer)
-    yield from (partial(built, each) for each in variants(case.inner.case, keeps_values))
+    yield from (partial(built, lambda: origin.inner.case, each) for each in fewer)
+    yield from (partial(built, each) for each in variants(origin.inner.case, keeps_values))
 
 
 def _simpler_bodies(graph: Graph, values: Arrays) -> Iterator[Edit]:

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-from graphcert.generate.large.recipe import SizedCase
-from graphcert.interface.cases import Case, GraphCase
+from graphcert.generate.large.recipe import sized
+from graphcert.interface.cases import Case
 from graphcert.interface.codec import digest
-from graphcert.oracle.bounded_case import BoundedCase
 from graphcert.suite.requirement import Requirement
 from graphcert.tensors.draw import Scope
 from graphcert.tensors.types import ElementType
@@ -23,9 +22,8 @@ class QueuedCase:
 
     @classmethod
     def of(cls, case: Case) -> Self:
-        if isinstance(case, SizedCase):
-            return cls(case, digest([repr(case.variant), case.sizes]))
-        return cls(BoundedCase.of(case) if isinstance(case, GraphCase) else case, digest(case))
+        origin = sized(case)  # which says the same as a large case's data, in far fewer bytes
+        return cls(case, digest([repr(origin.variant), origin.sizes] if origin else case))
 
 
 class CaseStream:

@@ -7,10 +7,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import TypeAlias
 
 from graphcert.driver.comparison import Comparison, record_of
-from graphcert.driver.self_check import probe, self_check
+from graphcert.driver.self_check import probe, start_checked
 from graphcert.driver.target import Target
+from graphcert.findings.investigation import Inquiry
+from graphcert.interface.cases import Case
 from graphcert.interface.errors import SetupError, Unavailable, Unsupported, one_line, unknown
 from graphcert.interface.failure import Cause, Failure
 from graphcert.interface.hooks import Registration
@@ -27,27 +30,44 @@ from graphcert.results.waiver_file import read_waivers
 from graphcert.results.waivers import Waiver, in_force, lapsed
 from graphcert.suite.case_stream import SharedCases
 from graphcert.suite.catalog import load_requirements
-from graphcert.suite.examination import Examination
+from graphcert.suite.examination import Examination, Terms
+from graphcert.suite.failures import budget_for
 from graphcert.suite.plan import Plan, plan_for, suite_digest
 from graphcert.suite.requirement import Requirement
 from graphcert.suite.settings import Settings
+
+OnCase: TypeAlias = Callable[[str, str, int, int], None]  # such as a listener's `note_case`
 
 _MOST_DEAD_SECONDS = 120  # of nothing but hangs and crashes, before we ask whether the backend answers at all
 _DEATHS = {Cause.TIMEOUT: "hangs", Cause.CRASH: "crashes"}
 
 
+class Listener:
+    """Whoever wants to hear how a run is getting on. This one ignores it all. A backend goes by its label."""
+
+    def note_case(self, backend: str, name: str, number: int, expected: int) -> None:
+        """Hear that a requirement's case is about to be tried, and how many are expected, or 0."""
+
+    def note_outcome(self, backend: str, outcome: Outcome) -> None:
+        """Hear of a final outcome."""
+
+    def note_loss(self, backend: str) -> None:
+        """Hear that a backend was given up."""
+
+
 class Certification:
     """One run of the suite, a hunt or a check, on one or more backends."""
 
-    def __init__(self, settings: Settings, registry: Registry, waivers: list[Waiver] | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        registry: Registry,
+        waivers: list[Waiver] | None = None,
+        start: Callable[[Spec, Registration], Target] = start_checked,
+    ) -> None:
         """Raises `SetupError` for a backend that is misspelt or named twice. `waivers` stand in for their files."""
-        self.settings, self.registry = settings, registry
+        self.settings, self.registry, self._start = settings, registry, start
         install(registry.operators())
-        self.on_outcome: Callable[[BackendRecord, Outcome], None] = lambda backend, outcome: None
-        # With a backend's label, a requirement's id, the number of its next case, and how many are expected.
-        self.on_case: Callable[[str, str, int, int], None] = lambda label, name, number, expected: None
-        self.on_found: Callable[[BackendRecord, str, Outcome | None], None] = self.hold
-        self.on_loss: Callable[[str], None] = lambda label: None
         specs = [parse_spec(text) for text in settings.backend]
         self.specs = {spec.label: spec for spec in specs}
         for spec in specs:
@@ -58,8 +78,6 @@ class Certification:
         if self._against:
             registry.backend(self._against.name)
         self.waivers = self._read_waivers() if waivers is None else waivers
-        self.checks_adapters = True
-        self.new_target: Callable[[Spec, Registration], Target] = Target
         self.plan = Plan([], [], None)
         self.warnings = list(registry.broken.values())
         known = {*registry.backends, *self.specs}
@@ -98,8 +116,12 @@ class Certification:
     def describe(self, backend: Target) -> BackendRecord:
         return record_of(backend, self.comparisons.get(backend.name))
 
-    def start(self, with_backends: bool = True) -> None:
-        """Find every fault of the set-up before the first case runs, and before an earlier run is moved aside."""
+    def start(self, with_backends: bool = True, stored_by: str = "") -> None:
+        """Find every fault of the set-up before the first case runs, and before an earlier run is moved aside.
+
+        Cases that were `stored_by` other code cannot be shown to be the seed's, so they stand for no claim.
+        """
+        self.plan = replace(self.plan, claims=[]) if stored_by else self.plan
         settings = self.settings
         results = new_results(
             seed=settings.seed,
@@ -110,6 +132,7 @@ class Certification:
             waivers=digest_of([repr(replace(each, source="")) for each in self.waivers]),
             runs=[self._planned(self.describe(self.target(label))) for label in self.specs if with_backends],
         )
+        results.versions |= {"origin of the cases": stored_by} if stored_by else {}
         self.folder = ResultFolder(Path(settings.out).expanduser(), results, settings.resume)
 
     def finished(self) -> list[tuple[str, str]]:
@@ -127,25 +150,38 @@ class Certification:
         against = backend.against | {"spec": other.text} if backend.against and other else None
         return replace(backend, spec=spec.text, against=against) if spec and backend.spec else backend
 
-    def examine(self, requirement: Requirement, backend: Target) -> Outcome:
-        """Put a requirement to a backend. Raises `SetupError` if there is no going on with that backend."""
+    def examine(
+        self,
+        requirement: Requirement,
+        backend: Target,
+        on_case: OnCase,
+        on_found: Callable[[BackendRecord, str, Outcome | None], None] | None = None,
+        cases: Iterable[Case] | None = None,
+    ) -> Outcome:
+        """Put a requirement to a backend. Raises `SetupError` if there is no going on with that backend.
+
+        `on_found` takes the place of `hold`, and any `cases` that of the requirement's own.
+        """
         if self._dead_seconds.get(backend.name, 0) > _MOST_DEAD_SECONDS:
             self._require_answer(backend)
         settings, waivers = self.settings, in_force(self.waivers, backend.record(), requirement.id)
         gather = settings.write_waivers is not None
-        outcome = Examination(
-            requirement,
-            backend,
-            settings.effort,
-            settings.seed,
+        inquiry = Inquiry(
+            record=(record := self.describe(backend)),
+            seed=settings.seed,
+            budget=budget_for(settings.effort, bool(waivers), gather, self._failures[backend.name]),
+            on_found=partial(on_found or self.hold, record),
+        )
+        terms = Terms(
+            effort=settings.effort,
+            inquiry=inquiry,
             waivers=waivers,
             gather=gather,
-            shared=self._cases,
             comparison=self.comparisons.get(backend.name),
-            earlier_failures=self._failures[backend.name],
-            on_case=partial(self.on_case, backend.name, requirement.id),
-            on_found=partial(self.on_found, self.describe(backend)),
-        ).run()
+            shared=self._cases,
+            on_case=partial(on_case, backend.name, requirement.id),
+        )
+        outcome = Examination(requirement, backend, terms).run(cases)
         self._failures[backend.name] += outcome.result.verdict is Verdict.FAIL and not (waivers or gather)
         if outcome.result.cases:
             dead = self._dead_seconds.get(backend.name, 0) + outcome.result.seconds
@@ -155,8 +191,6 @@ class Certification:
     def record(self, backend: BackendRecord, outcome: Outcome) -> None:
         assert self.folder is not None
         self.folder.add(self._planned(backend), outcome)
-        if not outcome.result.is_provisional:
-            self.on_outcome(backend, outcome)
 
     def hold(self, backend: BackendRecord, name: str, provisional: Outcome | None) -> None:
         """Keep a failure in the folder while it is reduced, or with None take it out again."""
@@ -167,9 +201,9 @@ class Certification:
                 self.folder.withdraw(self._planned(backend), name)
 
     def take_notes(self) -> list[str]:
-        notes = [note for target in self._targets.values() for note in target.notes]
+        notes = [note for target in self._targets.values() for note in target.source.notes]
         for target in self._targets.values():
-            target.notes.clear()
+            target.source.notes.clear()
         return notes
 
     def stop_backends(self) -> None:
@@ -208,14 +242,7 @@ class Certification:
         return exit_status(self.results) if self.results else ExitStatus.INCONCLUSIVE
 
     def _started(self, spec: Spec) -> Target:
-        target = self.new_target(spec, self.registry.backend(spec.name))
-        try:
-            if spec.self_check and self.checks_adapters:
-                self_check(target)
-        except BaseException:
-            target.close()
-            raise
-        return target
+        return self._start(spec, self.registry.backend(spec.name))
 
     def _planned(self, backend: BackendRecord) -> BackendRecord:
         return replace(backend, planned=self.plan.planned, claims=self.plan.claims)

@@ -3,20 +3,18 @@
 import time
 import traceback
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
-from graphcert.driver.comparison import Comparison, record_of
+from graphcert.driver.comparison import Comparison
 from graphcert.driver.counts import CaseCounts, is_tight
 from graphcert.driver.target import Target
 from graphcert.findings.counterexample import Counterexample
 from graphcert.findings.fingerprint import refusal_signature
 from graphcert.findings.hints import deciding_declaration
 from graphcert.findings.investigation import Inquiry
-from graphcert.findings.reduction import Budget
-from graphcert.generate.large.recipe import SizedCase
-from graphcert.interface.cases import Case, TrainingCase
+from graphcert.generate.large.recipe import sized
+from graphcert.interface.cases import Case, GraphCase, TrainingCase
 from graphcert.interface.codec import digest
 from graphcert.interface.errors import (
     BeyondLimit,
@@ -30,12 +28,12 @@ from graphcert.interface.errors import (
 from graphcert.interface.extent import greatest
 from graphcert.interface.failure import WRONG_ANSWERS, Failure
 from graphcert.interface.publishing import without_paths
-from graphcert.oracle.bounded_case import BoundedCase
+from graphcert.oracle.case_bounds import bounds_of
 from graphcert.oracle.evidence import Evidence
 from graphcert.results.records import Outcome, Result, Verdict
 from graphcert.results.waivers import Waiver, used_for_refusals
 from graphcert.suite.case_stream import CaseStream, QueuedCase, SharedCases
-from graphcert.suite.failures import Failures, budget_for
+from graphcert.suite.failures import Failures
 from graphcert.suite.packing import Packer
 from graphcert.suite.requirement import Requirement
 from graphcert.tensors.draw import Scope
@@ -44,53 +42,42 @@ _ATTEMPTS_PER_CASE = 4  # some cases turn out to be repeats, refused or vacuous
 _PATIENCE = 16  # times as many graphs while bounds are loose, since one large case can outweigh dozens
 
 
-class Examination:
-    """One requirement, tried on one backend.
+@dataclass(frozen=True, kw_only=True)
+class Terms:
+    """How a requirement is put to a backend.
 
-    It ends at the first failure that none of the `waivers` covers, unless it is to `gather` them all. The more
-    `earlier_failures` the backend has had, the less is spent on reducing this one. To `explain` a failure
-    takes further runs. `on_case` gets the number of each case before it is tried, and how many are expected, or 0.
-    `terms` replace those fields of the `Inquiry` into its failures.
+    It ends at the first failure that none of the `waivers` covers, unless it is to `gather` them all.
+    `on_case` gets the number of each case before it is tried, and how many are expected, or 0.
     """
 
-    def __init__(
-        self,
-        requirement: Requirement,
-        backend: Target,
-        effort: str,
-        seed: int,
-        reduce: bool = True,
-        waivers: Sequence[Waiver] = (),
-        gather: bool = False,
-        shared: SharedCases | None = None,
-        comparison: Comparison | None = None,
-        earlier_failures: int = 0,
-        is_large: bool = False,
-        explain: bool = True,
-        on_case: Callable[[int, int], None] = lambda number, expected: None,
-        **terms: Any,
-    ) -> None:
-        self._on_case, self._expected = on_case, 0
-        self._requirement, self._backend, self._effort, self._seed = requirement, backend, effort, seed
-        budget = budget_for(effort, bool(waivers), gather, earlier_failures) if reduce else Budget()
-        inquiry = Inquiry(record=record_of(backend, comparison), seed=seed, budget=budget, explains=explain)
-        self._counts, self._failures = CaseCounts(), Failures(requirement, replace(inquiry, **terms), waivers, gather)
-        self._shared, self._comparison, self._waivers = shared, comparison, waivers
-        self._is_large = is_large or requirement.is_large
+    effort: str
+    inquiry: Inquiry
+    waivers: Sequence[Waiver] = ()
+    gather: bool = False
+    is_replay: bool = False  # then a case is asked only whether it fails, not whether it shows much
+    comparison: Comparison | None = None
+    shared: SharedCases | None = None
+    on_case: Callable[[int, int], None] = lambda number, expected: None
+
+
+class Examination:
+    """One requirement, tried on one backend."""
+
+    def __init__(self, requirement: Requirement, backend: Target, terms: Terms) -> None:
+        backend = backend.for_large_cases() if requirement.is_large else backend
+        self._requirement, self._backend, self._terms, self._expected = requirement, backend, terms, 0
+        self._counts, self._failures = CaseCounts(), Failures(requirement, terms.inquiry, terms.waivers, terms.gather)
         self._largest: dict[str, int] = {}
         self._loosest: tuple[int, Case] | None = None  # with its number of undecided elements
-        self._check = partial(requirement.check, backend, comparison=comparison)
+        self._check = partial(requirement.check, comparison=terms.comparison)
         self._packer = Packer(backend, self._check)
         self._tried: set[str] = set()  # digests
         self._uses_programs = bool(requirement.needs)
-        self._is_replay = False
         self._undeclared: list[Undeclared] = []  # why cases were passed over, as if they had never been drawn
 
     def run(self, cases: Iterable[Case] | None = None) -> Outcome:
         """Try the requirement's own cases, or just the given ones. Raises `SetupError` if the backend is gone."""
-        # A given case is asked only whether it fails, not whether it would have been worth generating.
-        started, self._is_replay = time.monotonic(), cases is not None
-        self._backend.set_up(self._is_large)
+        started = time.monotonic()
         outcome = self._or_error(lambda: Outcome(self._result(*self._verdict(cases))))
         # An error of ours takes nothing from a failure that was found before it, but a waived one cannot excuse it.
         if self._failures and not (outcome.result.verdict is Verdict.ERROR and self._failures.are_waived):
@@ -126,8 +113,10 @@ class Examination:
         self._backend.require(requirement.needs)
         if reason := requirement.unless(description.numerics):
             raise Unsupported(reason)
-        if cases is None:
+        if not self._terms.is_replay:
             self._counts.needs_both = requirement.needs_both(description.numerics)
+            self._counts.by_cases = requirement.is_large
+        if cases is None:
             self._try_own()
             for counterexample in self._packer.counterexamples():
                 if not self._failures.are_final:
@@ -140,16 +129,16 @@ class Examination:
 
     def _try_own(self) -> None:
         backend = self._backend
-        backends = [backend, self._comparison.other] if self._comparison else [backend]
+        backends = [backend, self._terms.comparison.other] if self._terms.comparison else [backend]
         opset = min(self._requirement.newest_opset, *(each.description.opset for each in backends))
         if self._requirement.is_large:
             self._try_schedule(opset)
             return
         scope = Scope(opset, lambda type_: all(each.has_type(type_) for each in backends), backend.description.reuse)
-        stream = (self._shared or SharedCases()).stream(self._requirement, self._seed, scope)
+        stream = (self._terms.shared or SharedCases()).stream(self._requirement, self._terms.inquiry.seed, scope)
         self._try_stream(stream)
         is_supported = self._counts.verdict()[0] is not Verdict.UNSUPPORTED
-        if self._effort != "smoke" and is_supported and not self._failures.are_final:
+        if self._terms.effort != "smoke" and is_supported and not self._failures.are_final:
             self._expected = len(self._tried) + len(stream.options)
             for position, queued in enumerate(stream.options):
                 self._try_packed(queued, partial(list, stream.options[position:]))
@@ -158,8 +147,9 @@ class Examination:
 
     def _try_schedule(self, opset: int) -> None:
         """Try a large requirement's cases, one at a time. A refusal of the first, small one settles the matter."""
-        cases = self._requirement.scheduled(self._seed, opset, self._effort, self._backend.description.size_limits)
-        self._counts.by_cases = True
+        cases = self._requirement.scheduled(
+            self._terms.inquiry.seed, opset, self._terms.effort, self._backend.description.size_limits
+        )
         self._try(QueuedCase.of(next(cases)))
         self._require_support()
         while not self._failures.are_final and (case := next(cases, None)):
@@ -172,7 +162,7 @@ class Examination:
             raise lacking[0]
 
     def _try_stream(self, stream: CaseStream) -> None:
-        counts, count = self._counts, self._requirement.count(self._effort)
+        counts, count = self._counts, self._requirement.count(self._terms.effort)
         generated = count + self._requirement.starts_simplest  # which is the same under any seed
         self._expected = expected = stream.pinned + generated
         for position in range(stream.pinned):
@@ -214,14 +204,14 @@ class Examination:
                 untried.setdefault(each.digest, each.case)
             self._packer.plan([case for key, case in untried.items() if key not in self._tried])
         self._try(queued)
-        if isinstance(queued.case, BoundedCase):
-            queued.case.keep_only_outputs() if self._shared else queued.case.forget_bounds()
+        if isinstance(queued.case, GraphCase):
+            bounds_of(queued.case).shed(keeps_outputs=bool(self._terms.shared))
 
     def _try(self, queued: QueuedCase) -> None:
         if queued.digest in self._tried:
             return
         self._tried.add(queued.digest)
-        self._on_case(len(self._tried), self._expected)
+        self._terms.on_case(len(self._tried), self._expected)
         self._uses_programs |= isinstance(queued.case, TrainingCase)
         try:
             evidence = self._packer.check(queued.case)
@@ -234,7 +224,7 @@ class Examination:
             self._note_size(queued.case)
             self._add_failure(queued.case, failure)
         else:
-            self._counts.add(replace(evidence, is_non_vacuous=True) if self._is_replay else evidence)
+            self._counts.add(replace(evidence, is_non_vacuous=True) if self._terms.is_replay else evidence)
             if is_tight(evidence):
                 self._note_size(queued.case)
             elif (loose := evidence.elements - evidence.decided) > (self._loosest or [0])[0]:
@@ -242,26 +232,29 @@ class Examination:
 
     def _add_failure(self, case: Case, failure: Failure) -> None:
         """Note a failure. A wrong answer is still compared, or a waiver would hide its distance from the other."""
-        backend, comparison = self._backend, self._comparison
-        is_distance = comparison and failure.details.get("rule") == comparison.rule
-        if not is_distance:
-            self._failures.add(Counterexample(backend, self._check, case, failure))
-        if comparison and (is_distance or failure.cause in WRONG_ANSWERS):
-            compare = partial(comparison.distance, backend)
+        backend, comparison = self._backend.afresh(), self._terms.comparison
+        if comparison and failure.details.get("rule") == comparison.rule:
+            self._add_distance(Counterexample(backend, comparison.distance, case, failure))
+            return
+        self._failures.add(Counterexample(backend, self._check, case, failure))
+        if comparison and failure.cause in WRONG_ANSWERS:
             try:
-                self._counts.evidence += Evidence(ulp=backend.attempt(partial(compare, case)))
+                self._counts.evidence += Evidence(ulp=backend.attempt(partial(comparison.distance, backend, case)))
             except (Unsupported, CannotJudge) as refusal:
                 self._counts.add_refusal(refusal)
             except Failure as distance:
-                failure, is_distance = distance, distance.details.get("rule") == comparison.rule
-                self._counts.evidence += Evidence(ulp=distance.details.get("ulp"))
-            if is_distance and not self._failures.are_final:
-                self._failures.add(Counterexample(backend, compare, case, failure))
+                if distance.details.get("rule") == comparison.rule:
+                    self._add_distance(Counterexample(backend, comparison.distance, case, distance))
+
+    def _add_distance(self, found: Counterexample[Case]) -> None:
+        self._counts.evidence += Evidence(ulp=found.failure.details.get("ulp"))
+        if not self._failures.are_final:
+            self._failures.add(found)
 
     def _note_size(self, case: Case) -> None:
-        if isinstance(case, SizedCase):
+        if origin := sized(case):
             threads = {"threads": self._backend.threads} if self._backend.threads else {}
-            self._largest = greatest([self._largest, case.extent, threads])
+            self._largest = greatest([self._largest, origin.extent, threads])
 
     def _result(self, verdict: Verdict, reason: str) -> Result:
         route = self._backend.program_route if self._uses_programs else "direct"
@@ -272,5 +265,5 @@ class Examination:
             digest=digest(sorted(self._tried))[:32],
             largest=self._largest,
             refusal_signatures=refusals,
-            refusal_waivers=used_for_refusals(self._waivers, refusals),
+            refusal_waivers=used_for_refusals(self._terms.waivers, refusals),
         )

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import cast
 
-from graphcert.driver.checks import AnsweredCase
 from graphcert.driver.refusals import refused_together
 from graphcert.driver.target import Target
 from graphcert.findings.counterexample import Counterexample
@@ -32,23 +31,18 @@ class _Pack:
     trouble: Failure | None = None
     wrong: list[tuple[GraphCase, Failure]] = field(default_factory=list)
 
-    def position(self, case: Case) -> int | None:
-        return next((position for position, member in enumerate(self.members) if member is case), None)
-
 
 class Packer:
     """A check that runs cases in packs. A case fails only by itself; a pack that fails is among `counterexamples`."""
 
-    def __init__(self, backend: Target, check: Callable[[Case], Evidence]) -> None:
+    def __init__(self, backend: Target, check: Callable[[Target, Case], Evidence]) -> None:
         self._backend, self._check = backend, check
         self._packs: list[_Pack] = []
-        # Members by their identity: those that got an answer, and those that got a right one.
-        self._ran: set[int] = set()
-        self._passed: set[int] = set()
-        self._alone: dict[int, Failure] = {}  # the wrong answers that members got by themselves
+        self._passed: set[Case] = set()
+        self._alone: dict[Case, Failure] = {}  # the wrong answers that members got by themselves
 
     def has(self, case: Case) -> bool:
-        return any(pack.position(case) is not None for pack in self._packs)
+        return any(case in pack.members for pack in self._packs)
 
     def plan(self, cases: Sequence[Case]) -> None:
         """Put the first case into a pack, with those of the others that fit. Nothing runs yet."""
@@ -63,16 +57,14 @@ class Packer:
 
     def check(self, case: Case) -> Evidence:
         if not self.has(case):
-            return self._check(case)
+            return self._check(self._backend, case)
         try:
             evidence = self._checked(case)
         except Failure as failure:
             if failure.cause in WRONG_ANSWERS:
-                self._ran.add(id(case))
-                self._alone[id(case)] = failure.behind or failure.amended().with_traceback(None)
+                self._alone[case] = failure.behind or failure.amended().with_traceback(None)
             raise
-        self._ran.add(id(case))
-        self._passed.add(id(case))
+        self._passed.add(case)
         return evidence
 
     def counterexamples(self) -> Iterator[Counterexample[Case]]:
@@ -81,30 +73,30 @@ class Packer:
         for pack in packs:
             packs += pack.halves
             halves_ran = not any(half.halves for half in pack.halves)
-            if pack.trouble and halves_ran and self._ran.issuperset(map(id, pack.members)):
+            if pack.trouble and halves_ran and self._passed.union(self._alone).issuperset(pack.members):
                 yield Counterexample(self._backend, self._check, packed(pack.members), pack.trouble)
-            if wrong := [(case, failure) for case, failure in pack.wrong if id(case) in self._passed]:
+            if wrong := [(case, failure) for case, failure in pack.wrong if case in self._passed]:
                 yield self._wrong_pack(pack, *wrong[0])
             elif any(self._is_worse_than_alone(*each) for each in pack.wrong):
                 yield from filter(None, [Counterexample[Case].of(self._backend, self._check, packed(pack.members))])
 
     def _is_worse_than_alone(self, case: Case, failure: Failure) -> bool:
-        alone, worst = self._alone.get(id(case)), failure.behind or failure
+        alone, worst = self._alone.get(case), failure.behind or failure
         return alone is not None and (worst.cause is not alone.cause or is_far_worse(worst, alone))
 
     def _checked(self, case: Case) -> Evidence:
         pack = self._answered(case, self._packs)
         if pack and isinstance(case, GraphCase):
-            answers = answers_to(case, pack.position(case) or 0, pack.answers)
+            answers = answers_to(case, pack.members.index(case), pack.answers)
             try:
-                return self._check(AnsweredCase.with_answers(case, answers))
+                return self._check(self._backend.answering(case, answers), case)
             except Failure as failure:
                 pack.wrong.append((case, failure))
-        return self._check(case)
+        return self._check(self._backend, case)
 
     def _answered(self, case: Case, among: Sequence[_Pack]) -> _Pack | None:
         """The largest pack with this case that runs, if any does."""
-        pack = next((each for each in among if each.position(case) is not None), None)
+        pack = next((each for each in among if case in each.members), None)
         if pack is None or len(pack.members) == 1:
             return None
         if not (pack.answers or pack.halves):
@@ -120,7 +112,7 @@ class Packer:
             pack.trouble = refused_together(refusal)
         except Failure as failure:
             if _is_over_a_limit(failure):
-                backend.notes.append(f"a pack of cases was split, since it went over a limit of {backend.name}")
+                backend.source.notes.append(f"a pack of cases was split, since it went over a limit of {backend.name}")
             else:
                 pack.trouble = failure
         middle = len(pack.members) // 2
@@ -128,7 +120,7 @@ class Packer:
 
     def _wrong_pack(self, pack: _Pack, case: GraphCase, failure: Failure) -> Counterexample[Case]:
         """Make a pack's counterexample, if possible without the members that fail alone and would hide this one."""
-        innocent = [member for member in pack.members if id(member) in self._passed]
+        innocent = [member for member in pack.members if member in self._passed]
         for members in (innocent, pack.members) if len(innocent) < len(pack.members) else (innocent,):
             counterexample = Counterexample[Case].of(self._backend, self._check, packed(members))
             if counterexample and not _is_over_a_limit(counterexample.failure):

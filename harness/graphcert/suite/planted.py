@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from graphcert.driver.target import Target
+from graphcert.findings.investigation import Inquiry
 from graphcert.interface.failure import Cause
 from graphcert.interface.hooks import PlantedFault
 from graphcert.interface.registry import Registry
@@ -13,7 +14,7 @@ from graphcert.interface.spec import parse_spec
 from graphcert.results.records import Result, Verdict, family_of, rule_id
 from graphcert.suite.case_stream import SharedCases
 from graphcert.suite.catalog import select
-from graphcert.suite.examination import Examination
+from graphcert.suite.examination import Examination, Terms
 from graphcert.suite.requirement import Requirement
 
 
@@ -45,7 +46,7 @@ class FaultTester:
     def test(self, fault: PlantedFault) -> FaultResult:
         """The first failure in each rule that should notice; if there is none, the first in the rest of the family."""
         spec, results = parse_spec(fault.spec), list[Result]()
-        with contextlib.closing(Target(spec, self._registry.backend(spec.name))) as backend:
+        with contextlib.closing(Target.start(spec, self._registry.backend(spec.name))) as backend:
             expected = select(self._requirements, fault.breaks, self._effort)
             for _, rule in groupby(expected, lambda each: rule_id(each.id)):
                 results += self._until_failure(backend, list(rule))
@@ -57,12 +58,11 @@ class FaultTester:
 
     def _until_failure(self, backend: Target, requirements: Sequence[Requirement]) -> list[Result]:
         results: list[Result] = []
+        inquiry = Inquiry(record=backend.record(), seed=self._seed, explains=False)
+        terms = Terms(effort=self._effort, inquiry=inquiry, shared=self._cases)
         # Those with the most cases are the likeliest to notice.
         for each in sorted(requirements, key=lambda each: -each.count(self._effort)):
-            examination = Examination(
-                each, backend, self._effort, self._seed, reduce=False, shared=self._cases, explain=False
-            )
-            results.append(examination.run().result)
+            results.append(Examination(each, backend, terms).run().result)
             if results[-1].verdict is Verdict.FAIL:
                 break
         return results

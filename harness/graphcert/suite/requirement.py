@@ -1,6 +1,5 @@
 """Requirements: a stable id, a rule in one sentence, the cases to try, and the check."""
 
-import contextlib
 import inspect
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -13,9 +12,8 @@ from hypothesis.strategies import SearchStrategy, nothing
 
 from graphcert.driver.comparison import Comparison
 from graphcert.driver.target import Target
-from graphcert.generate.large.recipe import SizedCase
 from graphcert.generate.search import seeded_examples, strategy_examples
-from graphcert.interface.cases import Case
+from graphcert.interface.cases import Case, GraphCase
 from graphcert.interface.description import Feature
 from graphcert.interface.extent import Extent
 from graphcert.interface.numerics import Numerics
@@ -38,7 +36,7 @@ class Requirement:
     _cases: Callable[..., Case] | SearchStrategy[Case]
     _pinned: Callable[..., Iterable[Case]] = lambda draw: ()
     _options: Callable[..., Iterable[Case]] = lambda draw: ()
-    _schedule: Callable[..., Iterator[SizedCase]] | None = None
+    _schedule: Callable[..., Iterator[GraphCase]] | None = None
     _share: float = 1
     starts_simplest: bool = True
     parameters: tuple[Any, ...] = ()
@@ -59,7 +57,7 @@ class Requirement:
     def is_large(self) -> bool:
         return self._schedule is not None
 
-    def scheduled(self, seed: int, opset: int, effort: str, limits: Extent) -> Iterator[SizedCase]:
+    def scheduled(self, seed: int, opset: int, effort: str, limits: Extent) -> Iterator[GraphCase]:
         """All cases of a large requirement."""
         assert self._schedule is not None
         return self._schedule(Draw.seeded(f"{seed}/{self.id}", opset), *self.parameters, effort, limits)
@@ -88,12 +86,12 @@ class Requirement:
 
     def check(self, backend: Target, case: Case, comparison: Comparison | None = None) -> Evidence:
         def judged() -> Evidence:
-            with backend.keeping_models() if comparison else contextlib.nullcontext():
-                evidence = self._check(backend, case, *self._check_parameters)
+            answered = backend.answering(case) if comparison and isinstance(case, GraphCase) else backend
+            evidence = self._check(answered, case, *self._check_parameters)
             if not isinstance(evidence, Evidence):
                 raise TypeError(f"the check of {self.id} must return the Evidence of what it judged")
             if comparison:
-                evidence += Evidence(ulp=comparison.distance(backend, case))
+                evidence += Evidence(ulp=comparison.distance(answered, case))
             return evidence
 
         return backend.attempt(judged)
@@ -108,7 +106,7 @@ def requirement(
     name: str,
     *,
     cases: Callable[..., Case] | SearchStrategy[Case] = _NO_CASES,
-    schedule: Callable[..., Iterator[SizedCase]] | None = None,
+    schedule: Callable[..., Iterator[GraphCase]] | None = None,
     pinned: Callable[..., Iterable[Case]] = lambda draw, *parameters: (),
     options: Callable[..., Iterable[Case]] = lambda draw, *parameters: (),
     over: Iterable[Any] = ((),),

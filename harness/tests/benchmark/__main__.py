@@ -24,9 +24,8 @@ from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import Unsupported
 from graphcert.interface.failure import Failure
 from graphcert.isolation.worker import descendants
-from graphcert.suite.examination import Examination
 from graphcert.tensors.draw import Draw, Scope
-from harnessing import catalog, launched, model, started
+from harnessing import catalog, examination, launched, model, started
 from meter import Cost, graphcert, metered, peak_mib, python, resident_mib
 
 RUN = "run --backend onnxruntime --known-bugs"
@@ -74,7 +73,7 @@ def slow():
         with started(name) as backend:
             for requirement in chosen:
                 with metered(ours):
-                    ours.cases += Examination(requirement, backend, "ci", 0, False, gather=True).run().result.cases
+                    ours.cases += examination(requirement, backend, "ci", 0, False, gather=True).run().result.cases
                 nodes += requirement.count("ci") + 1
                 for case in islice(requirement.generated(0, Scope(backend.description.opset)), 1, 7):
                     with metered(singly), contextlib.suppress(Failure, Unsupported):
@@ -154,7 +153,7 @@ def scaling():
         for name in (*names, "graph.idiom[dense-layer]", "mixed-mode.optimizer[adam-float32]"):
             for effort, seed in (*(("ci", seed) for seed in range(1, 4)), ("certify", 0)):
                 with metered(costs[effort]):
-                    costs[effort].cases += Examination(catalog()[name], backend, effort, seed).run().result.cases
+                    costs[effort].cases += examination(catalog()[name], backend, effort, seed).run().result.cases
     yield from (f"{effort}: {cost}" for effort, cost in costs.items())
     yield f"ten times the cases takes {10 * costs['ci'].rate / costs['certify'].rate:.1f} times the time (target: 11)"
 

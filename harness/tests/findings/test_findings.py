@@ -11,9 +11,8 @@ from graphcert import Numerics
 from graphcert.findings.reading import read_finding
 from graphcert.findings.writing import _test_data
 from graphcert.models.testdata import layout_files, read_data_sets
-from graphcert.suite.examination import Examination
 from graphcert.testing import GraphCase, Run, judge
-from harnessing import catalog, in_process, local, model, started
+from harnessing import catalog, examination, in_process, local, model, started
 
 SCALED = local("Scaled", isolate="false")
 REFERENCE = "reference:isolate=false"
@@ -28,7 +27,7 @@ def write(files, folder):
 
 def found(requirement, folder):
     with started(SCALED) as backend:
-        outcome = Examination(catalog()[requirement], backend, "ci", 0).run()
+        outcome = examination(catalog()[requirement], backend, "ci", 0).run()
     return write(outcome.files, folder) / outcome.result.findings[0]
 
 

@@ -130,7 +130,7 @@ def test_reduction_ends_at_its_limits(seconds, growth, limit, monkeypatch):
     monkeypatch.setattr(reduction, "_MOST_GROWTH", growth)
     case = GraphCase(model(RELU.format(9)), {"x": np.arange(9, dtype=np.float32)})
     with started(flawed(op="Relu", gain=2)) as backend:
-        reducing = reduction.Reduction(Counterexample.of(backend, lambda each: check_graph(backend, each), case))
+        reducing = reduction.Reduction(Counterexample.of(backend, check_graph, case))
         reducing.run(reduction.Budget(100, seconds), lambda: False)
     assert (reducing.limit, reducing.current.case is case) == (limit, True)
 

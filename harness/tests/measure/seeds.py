@@ -8,8 +8,7 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[1] / "support"))
 
 from graphcert.suite.catalog import select
-from graphcert.suite.examination import Examination
-from harnessing import catalog, started
+from harnessing import catalog, examination, started
 
 
 def main(spec, first, last, *prefixes):
@@ -21,7 +20,7 @@ def main(spec, first, last, *prefixes):
                 # Pinned cases are the same under every seed, but an operator's are what tells that it is unsupported.
                 if seed > 0 and requirement.family != "op" and not requirement.id.startswith("cast.refusal"):
                     requirement = replace(requirement, _pinned=lambda *_: ())
-                result = Examination(requirement, backend, "smoke", seed, reduce=False).run().result
+                result = examination(requirement, backend, "smoke", seed, reduce=False).run().result
                 counts.update({str(result.verdict): 1, "cases": result.cases})
                 if result.verdict not in ("pass", "unsupported"):
                     troubles += 1

@@ -12,12 +12,11 @@ from graphcert.interface.errors import InvalidGraph
 from graphcert.ops import custom
 from graphcert.ops.registry import FOREIGN
 from graphcert.reduce.smaller_graphs import size_of, variants
-from graphcert.suite.examination import Examination
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import FLOAT32
 from graphcert.testing import Failure, GraphCase, check, judge
 from graphcert_backends.microsoft import OPERATORS
-from harnessing import catalog, examine, model, started
+from harnessing import catalog, examination, examine, model, started
 
 custom.load_plugins()
 
@@ -218,5 +217,5 @@ def test_an_operator_that_does_not_take_some_of_its_own_examples_is_an_error(onn
 
     record = custom._record(name, replace(original, examples=examples))
     monkeypatch.setitem(FOREIGN, name, record)
-    result = Examination(catalog()[f"domain.operator[{name}-float32]"], onnxruntime, "ci", seed=0).run().result
+    result = examination(catalog()[f"domain.operator[{name}-float32]"], onnxruntime, "ci", seed=0).run().result
     assert (result.verdict, "does not take its own example" in result.message) == ("error", True)

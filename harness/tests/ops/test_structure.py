@@ -15,15 +15,14 @@ from graphcert.ops.custom import read_model
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Node
 from graphcert.ops.registry import OPERATORS
-from graphcert.oracle.bounded_case import BoundedCase
+from graphcert.oracle.case_bounds import bounds_of
 from graphcert.reduce.smaller_graphs import variants
 from graphcert.results.waivers import Waiver
-from graphcert.suite.examination import Examination
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.types import FLOAT32
 from graphcert.testing import Failure, GraphCase, judge, open_backend
-from harnessing import catalog, command, examine, in_process, local, model, not_passed, started
+from harnessing import catalog, command, examination, examine, in_process, local, model, not_passed, started
 from pages import blocks
 
 CAPTURING = """(float[2] x, bool c) => (float[2] y) {
@@ -132,7 +131,7 @@ def test_onnxruntime_and_onnxs_evaluator_agree_with_the_bodies_of_other_domains(
 
 def reduced(spec, name):
     with started(spec) as backend:
-        outcome = Examination(catalog()[name], backend, "ci", seed=0).run()
+        outcome = examination(catalog()[name], backend, "ci", seed=0).run()
     for path, content in outcome.files.items():
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         Path(path).write_bytes(content)
@@ -158,7 +157,7 @@ def test_no_reduced_loop_is_given_what_its_body_does_not_declare():
         GROWING.replace("[1] x", "[4] x").replace("[j]", "[4]").replace("[l]", "[4]").replace("Concat<axis = 0>", "Add")
     )
     built = (build() for build in variants(GraphCase(model(text), {"n": np.array(0), "x": f32(1, 2, 3, 4)})))
-    graphs = [(BoundedCase.of(case).graph, case) for case in built if case]
+    graphs = [(bounds_of(case).graph, case) for case in built if case]
     loops = [(node, case) for graph, case in graphs for node in graph.nodes if node.op == "Loop"]
     assert loops
     for node, case in loops:

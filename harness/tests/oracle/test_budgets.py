@@ -10,9 +10,9 @@ import onnx
 import pytest
 
 from graphcert import Numerics
-from graphcert.oracle.bounded_case import BoundedCase
 from graphcert.oracle.bounds import Deviation
-from graphcert.testing import Failure, judge
+from graphcert.oracle.case_judge import judge_case
+from graphcert.testing import Failure, GraphCase, judge
 from harnessing import model
 
 TYPES = {"float": np.float32, "float16": np.float16}
@@ -143,6 +143,6 @@ def test_the_budget_of_erf_is_tight(type_, floor):
 
 def test_the_budget_of_a_fourier_transform_is_tight_where_poor_angles_are_no_excuse():
     def judge_accuracy(graph, inputs, outputs):
-        BoundedCase(graph, inputs).judge([outputs], Numerics(), deviation=Deviation.ACCURATE)
+        judge_case(GraphCase(graph, inputs), [outputs], Numerics(), deviation=Deviation.ACCURATE)
 
     require_tight("DFT(x)", np.reshape([*SIGNED, *POSITIVE[:3]], (1, 8, 1)), fourier, "float", judge_accuracy)

@@ -1,5 +1,6 @@
 """Judging by equality and in blocks agrees with plain intervals, and `check` holds only what is live."""
 
+import math
 import tracemalloc
 
 import numpy as np
@@ -14,11 +15,13 @@ from graphcert.hunt.sweep import sweep
 from graphcert.interface.failure import Failure
 from graphcert.models.store import TensorStore
 from graphcert.ops.evaluate import Evaluator
-from graphcert.oracle.bounded_case import BoundedCase
+from graphcert.oracle.case_bounds import bounds_of
+from graphcert.oracle.case_judge import judge_case
 from graphcert.oracle.exact import evaluate
 from graphcert.oracle.judge import random_results
 from graphcert.reduce.smaller_sizes import SizeSearch
 from graphcert.tensors.types import BFLOAT16
+from graphcert.testing import GraphCase
 from harnessing import in_process, local, model
 
 NUMERICS = Numerics(), Numerics(accumulator="float32", product_bits=8, flushes_subnormals=True)
@@ -40,16 +43,16 @@ def test_what_is_called_exact_has_one_value_by_intervals_and_blocks_give_the_sam
     monkeypatch.setattr("graphcert.ops.blocks.Blocks.split.__defaults__", (24,))
     exact = parts = 0
     for number, case in enumerate(small_cases()):
-        numerics, split = NUMERICS[number % 2], BoundedCase.of_graph(case.graph, case.inputs, case.model)
-        whole, split.is_large = split.bounds(numerics), True
-        for name, values in evaluate(case.graph, case.inputs, numerics).outputs.items():
+        numerics, split = NUMERICS[number % 2], GraphCase(case.model, case.inputs)
+        whole, bounds_of(split).elements = bounds_of(split).of_run(numerics), math.inf
+        for name, values in evaluate(bounds_of(case).graph, case.inputs, numerics).outputs.items():
             inner, exact = whole[name].representable(), exact + 1
             assert ((inner.lo == values) & (inner.hi == values) & ~inner.undefined).all(), onnx.printer.to_text(
                 case.model
             )
-        for name, values in Evaluator().outputs(case.graph, case.inputs).items():
+        for name, values in Evaluator().outputs(bounds_of(case).graph, case.inputs).items():
             covered = np.zeros(values.shape, int)
-            for index, bounds in split.output_bounds(numerics, name):
+            for index, bounds in bounds_of(split).of_output(numerics, name):
                 covered[index], parts = covered[index] + 1, parts + 1
                 assert bounds.contains(values[index]).all(), onnx.printer.to_text(case.model)
             assert (covered == 1).all()
@@ -59,12 +62,12 @@ def test_what_is_called_exact_has_one_value_by_intervals_and_blocks_give_the_sam
 @pytest.mark.parametrize("body", ["y = Add(x, x)", "a = Add(x, x)  y = Tanh(a)", "y = Softmax(x)"])
 def test_one_wrong_element_of_a_million_fails_and_is_placed(body):
     x = np.random.default_rng(0).integers(-2, 3, (1000, 1000)).astype(np.float32)
-    case = BoundedCase(model(f"(float[1000, 1000] x) => (float[1000, 1000] y) {{ {body} }}"), {"x": x})
-    y = Evaluator().outputs(case.graph, case.inputs)["y"]
-    assert case.judge([{"y": y}], Numerics()).decided == y.size
+    case = GraphCase(model(f"(float[1000, 1000] x) => (float[1000, 1000] y) {{ {body} }}"), {"x": x})
+    y = Evaluator().outputs(bounds_of(case).graph, case.inputs)["y"]
+    assert judge_case(case, [{"y": y}], Numerics()).decided == y.size
     y[777, 513] += 2**-10
     with pytest.raises(Failure, match=r"y\[777, 513\] is") as caught:
-        case.judge([{"y": y}], Numerics())
+        judge_case(case, [{"y": y}], Numerics())
     assert np.argwhere(caught.value.wrong_places).tolist() == [[777, 513]]
 
 

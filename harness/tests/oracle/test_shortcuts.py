@@ -9,8 +9,8 @@ import pytest
 
 from graphcert import Numerics
 from graphcert.ops.evaluate import Evaluator
-from graphcert.oracle.bounded_case import BoundedCase
 from graphcert.oracle.bounds import Bounder, points
+from graphcert.oracle.case_bounds import bounds_of
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import evidence_of, judge_tensor
 from graphcert.tensors import arithmetic, contraction
@@ -26,11 +26,11 @@ IDS = [
 
 
 def cases(name):
-    return map(BoundedCase.of, islice(catalog()[name].generated(0, Scope(21)), 12))
+    return islice(catalog()[name].generated(0, Scope(21)), 12)
 
 
-def bounds_of(case):
-    return Bounder(Numerics()).graph(case.graph, points(case.inputs))
+def intervals_of(case):
+    return Bounder(Numerics()).graph(bounds_of(case).graph, points(case.inputs))
 
 
 @pytest.mark.parametrize("name", IDS)
@@ -39,8 +39,8 @@ def test_ordinary_floats_get_the_bounds_of_the_general_rules(name):
         with contextlib.ExitStack() as stack:
             for module in (arithmetic, contraction):
                 stack.enter_context(patch.object(module, "settle_ordinary", return_value=None))
-            general = bounds_of(case)
-        for tensor, bounds in bounds_of(case).items():
+            general = intervals_of(case)
+        for tensor, bounds in intervals_of(case).items():
             for part in ("lo", "hi", "nan", "undefined"):
                 np.testing.assert_array_equal(getattr(bounds, part), getattr(general[tensor], part), strict=True)
 
@@ -48,7 +48,7 @@ def test_ordinary_floats_get_the_bounds_of_the_general_rules(name):
 def test_tensors_that_are_counted_together_show_what_they_do_apart():
     tensors = []
     for case in (case for name in IDS for case in cases(name)):
-        outputs, bounds = Evaluator().outputs(case.graph, case.inputs), bounds_of(case)
+        outputs, bounds = Evaluator().outputs(bounds_of(case).graph, case.inputs), intervals_of(case)
         tensors += [(values, bounds[name]) for name, values in outputs.items()]
     apart = sum((judge_tensor("y", *each) for each in tensors), Evidence())
     assert evidence_of(tensors) == apart

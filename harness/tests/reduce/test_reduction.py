@@ -36,7 +36,7 @@ def evaluated(case):
 
 def reduced(text):
     with started(CARELESS) as backend:
-        reduction = Reduction(Counterexample.of(backend, lambda case: check_graph(backend, case), case_of(text)))
+        reduction = Reduction(Counterexample.of(backend, check_graph, case_of(text)))
         reduction.run(Budget(200, 600), lambda: False)
     return reduction.current
 

@@ -16,10 +16,21 @@ from graphcert.results.records import Occurrence
 from graphcert.results.waiver_drafts import limit_for, limits_for
 from graphcert.results.waiver_file import read_waivers
 from graphcert.results.waivers import Limits, Waiver
-from graphcert.suite.examination import Examination
 from graphcert.suite.requirement import for_given_cases
 from graphcert.testing import GraphCase
-from harnessing import catalog, command, explain_waivers, flawed, in_process, launched, local, model, started, until
+from harnessing import (
+    catalog,
+    command,
+    examination,
+    explain_waivers,
+    flawed,
+    in_process,
+    launched,
+    local,
+    model,
+    started,
+    until,
+)
 
 pytestmark = pytest.mark.usefixtures("counted_time")
 
@@ -34,7 +45,7 @@ def run(spec, *options, out="out"):
 def examined(spec, waivers=(), cases=None, name=LEAKY, gather=False):
     requirement = catalog()[name] if cases is None else for_given_cases("acme.rule", "A rule.", check_case)
     with started(spec) as backend:
-        return Examination(requirement, backend, "smoke", 0, waivers=waivers, gather=gather).run(cases).result
+        return examination(requirement, backend, "smoke", 0, waivers=waivers, gather=gather).run(cases).result
 
 
 def variant(name, **options):

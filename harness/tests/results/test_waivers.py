@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from graphcert import SetupError
 from graphcert.results.waiver_file import read_waivers
 from graphcert.results.waivers import Waiver, matches
-from graphcert.suite.examination import Examination
-from harnessing import catalog, command, in_process, local, started
+from harnessing import catalog, command, examination, in_process, local, started
 
 TO_INT8, TO_UINT8 = "cast.float-to-int[float32-int8]", "cast.float-to-int[float32-uint8]"
 SAMPLE = """format = 1
@@ -39,7 +38,7 @@ def waiver(*signatures, **changes):
 
 def examined(does, *waivers, gather=False):
     with started(local("Miscasting", does=does, isolate="false")) as backend:
-        return Examination(catalog()[TO_INT8], backend, "smoke", 0, waivers=waivers, gather=gather).run()
+        return examination(catalog()[TO_INT8], backend, "smoke", 0, waivers=waivers, gather=gather).run()
 
 
 def test_a_waived_requirement_runs_on_and_keeps_its_finding():

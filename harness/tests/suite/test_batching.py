@@ -15,13 +15,12 @@ from graphcert.interface.codec import digest
 from graphcert.ops.graph import Graph
 from graphcert.oracle.bounds import Bounder, points
 from graphcert.suite.case_stream import SharedCases
-from graphcert.suite.examination import Examination
 from graphcert.suite.packs import pack_kind, packed
 from graphcert.suite.requirement import Requirement
 from graphcert.tensors.draw import Draw, Scope
 from graphcert.testing import Failure
 from graphcert_backends.reference import Reference
-from harnessing import catalog, examine, in_process, local, started
+from harnessing import catalog, examination, examine, in_process, local, started
 
 ADD = "op.Add[float32]"
 
@@ -80,9 +79,9 @@ def test_what_goes_wrong_alone_is_reported_as_it_is_without_packs(backend, name)
 def test_what_goes_wrong_only_in_a_pack_is_a_finding_that_replays(does, cause, tmp_path):
     requirement = catalog()[ADD]
     with started(local("Crowded", does=does, isolate="false")) as backend:
-        assert Examination(requirement, backend, "smoke", 0).run().result.verdict == "pass"
+        assert examination(requirement, backend, "smoke", 0).run().result.verdict == "pass"
     with started(local("Crowded", does=does, isolate="false", pack=16)) as backend:
-        outcome = Examination(requirement, backend, "smoke", 0).run()
+        outcome = examination(requirement, backend, "smoke", 0).run()
         for name, content in outcome.files.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_bytes(content)
@@ -103,9 +102,9 @@ def test_backends_share_cases_and_bounds_where_they_are_alike(calls):
 
     def cost(spec, name=ADD):
         with started(spec) as backend:
-            alone = Examination(catalog()[name], backend, "smoke", 0).run().result
+            alone = examination(catalog()[name], backend, "smoke", 0).run().result
             calls.clear()
-            result = Examination(catalog()[name], backend, "smoke", 0, shared=shared).run().result
+            result = examination(catalog()[name], backend, "smoke", 0, shared=shared).run().result
         assert (result.verdict, result.digest, result.decided) == (alone.verdict, alone.digest, alone.decided)
         return calls["generated"], calls["graph"] > 0
 
@@ -132,8 +131,8 @@ def test_equivalents_are_other_valid_models_and_the_bounds_that_they_take_over_a
 
 def test_a_pack_that_outgrows_the_memory_limit_is_split_and_no_failure():
     with started(local("Greedy", pack=2, memory_limit=300)) as backend:
-        assert Examination(catalog()["op.Neg[int8]"], backend, "smoke", 0).run().result.verdict == "pass"
-        assert "was split" in backend.notes[0]
+        assert examination(catalog()["op.Neg[int8]"], backend, "smoke", 0).run().result.verdict == "pass"
+        assert "was split" in backend.source.notes[0]
 
 
 def test_an_error_of_ours_does_not_lose_the_failure_before_it(monkeypatch):

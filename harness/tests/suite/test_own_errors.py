@@ -18,13 +18,12 @@ from graphcert.ops.graph import Graph
 from graphcert.ops.registry import OPERATORS
 from graphcert.oracle.bounds import ANY_NUMERICS, Bounder, points
 from graphcert.reduce import smaller_graphs
-from graphcert.suite.examination import Examination
 from graphcert.suite.requirement import for_given_cases
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import FLOAT32
 from graphcert.testing import Failure, GraphCase, judge
 from graphcert_conformance.cases import op as cases
-from harnessing import examine, in_process, model, started
+from harnessing import examination, examine, in_process, model, started
 
 REFERENCE = "reference:isolate=false"
 SLIPS = [AttributeError, IndexError, KeyError, TypeError, ValueError, ZeroDivisionError]
@@ -114,8 +113,8 @@ def test_a_check_that_throws_when_it_is_run_again_leaves_the_failure_as_it_was()
         raise next(errors)
 
     with started(REFERENCE) as backend:
-        examination = Examination(for_given_cases("acme.rule", "A rule.", check), backend, "ci", 0)
-        result = examination.run([GraphCase(SOFTMAX, {"x": np.ones((2, 3), np.float32)})]).result
+        examined = examination(for_given_cases("acme.rule", "A rule.", check), backend, "ci", 0)
+        result = examined.run([GraphCase(SOFTMAX, {"x": np.ones((2, 3), np.float32)})]).result
     assert (result.verdict, result.cause, "a slip of ours" in result.traceback) == ("fail", "wrong-value", True)
 
 

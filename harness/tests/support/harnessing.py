@@ -14,13 +14,16 @@ import onnx
 
 from graphcert.cli import status_of
 from graphcert.driver.target import Target
+from graphcert.findings.investigation import Inquiry
+from graphcert.findings.reduction import Budget
 from graphcert.interface.registry import Registry
 from graphcert.interface.spec import parse_spec
 from graphcert.ops import schema
 from graphcert.ops.registry import OPERATORS
 from graphcert.results.records import rule_id
 from graphcert.suite.catalog import load_requirements, select
-from graphcert.suite.examination import Examination
+from graphcert.suite.examination import Examination, Terms
+from graphcert.suite.failures import budget_for
 from graphcert_conformance.cases.op import main_type
 from graphcert_conformance.cases.op_corners import CORNERS
 
@@ -47,14 +50,20 @@ def catalog():
 
 def started(spec):
     parsed = parse_spec(spec)
-    return contextlib.closing(Target(parsed, Registry().backend(parsed.name)))
+    return contextlib.closing(Target.start(parsed, Registry().backend(parsed.name)))
+
+
+def examination(requirement, backend, effort, seed, reduce=True, **terms):
+    budget = budget_for(effort, bool(terms.get("waivers")), terms.get("gather", False), 0) if reduce else Budget()
+    inquiry = Inquiry(record=backend.record(), seed=seed, budget=budget)
+    return Examination(requirement, backend, Terms(effort=effort, inquiry=inquiry, **terms))
 
 
 def examine(spec, *only, effort="smoke", seed=0, reduce=False):
     """The result of each chosen requirement, by id."""
     with started(spec) as backend:
         chosen = select(catalog().values(), only, effort)
-        return {each.id: Examination(each, backend, effort, seed, reduce).run().result for each in chosen}
+        return {each.id: examination(each, backend, effort, seed, reduce).run().result for each in chosen}
 
 
 def until(condition, seconds=60):

@@ -17,9 +17,10 @@ from graphcert.ops.custom import read_model
 from graphcert.ops.graph import DEFAULT_OPSET
 from graphcert.ops.mutations import mutations
 from graphcert.ops.registry import FOREIGN, OPERATORS
-from graphcert.oracle.bounded_case import BoundedCase
+from graphcert.oracle.case_bounds import bounds_of, case_of
 from graphcert.oracle.judge import allowing_double_rounding, judge_graph
 from graphcert.tensors.draw import Scope
+from graphcert.testing import GraphCase
 from graphcert_backends.simulator.faults import FAULTS
 from graphcert_conformance.cases.op_options import how_shown
 from harnessing import catalog, shows_each_option, started
@@ -66,7 +67,7 @@ def single_node_tests():
     for _, graph, inputs, outputs in stored_answers():
         with contextlib.suppress(CannotJudge, Failure):
             if len(graph.nodes) == 1 and judge_graph(graph, inputs, outputs, NUMERICS).decided:
-                found.setdefault(graph.nodes[0].op, []).append(BoundedCase.of_graph(graph, inputs))
+                found.setdefault(graph.nodes[0].op, []).append(case_of(graph, inputs))
     return found
 
 
@@ -99,16 +100,18 @@ def _pinned_cases_that_pass(op, backends):
                 is_enough = requirement.family != "op" or shows_each_option(requirement)
                 for case in (*plain, *(requirement.option_cases(opset) if is_enough else ())):
                     if any(_agrees(each, requirement, case) for each in backends):
-                        passed.append(BoundedCase.of(case))
+                        passed.append(case)
     return passed
 
 
 def _generated_cases_that_pass(op, mutation, backends):
     """For where a pinned case also has something that no witness supports."""
     requirement = max(_requirements(op), key=lambda each: each.count("ci"))
-    for case in map(BoundedCase.of, islice(requirement.generated(0, Scope(DEFAULT_OPSET)), 200)):
-        first_run = BoundedCase(case.model, case.inputs)
-        if mutation.applied_to(case.graph.nodes[0]) and any(_agrees(each, requirement, first_run) for each in backends):
+    for case in islice(requirement.generated(0, Scope(DEFAULT_OPSET)), 200):
+        first_run = GraphCase(case.model, case.inputs)
+        if mutation.applied_to(bounds_of(case).graph.nodes[0]) and any(
+            _agrees(each, requirement, first_run) for each in backends
+        ):
             yield first_run
 
 
@@ -131,7 +134,7 @@ def _shows(mutation, case, backends):
     if not OPERATORS[mutation.op].random:
         return how_shown(mutation, case)
     # A draw cannot be held against bounds alone. A witness that passed has the distribution that its options ask for.
-    (node, *_) = case.graph.nodes
+    (node, *_) = bounds_of(case).graph.nodes
     if mutation.name != "seed":
         return mutation.applied_to(node) is not None
     requirement = catalog()[f"rng.node-seed[{mutation.op}]"]

@@ -11,14 +11,15 @@ import numpy as np
 
 from graphcert.generate.large import data
 from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.cases import Case, GraphCase
 from graphcert.interface.errors import Unsupported
-from graphcert.interface.extent import extent_of
+from graphcert.interface.extent import Extent, extent_of
 from graphcert.ops import schema
 from graphcert.ops.builder import Builder, Tensor
 from graphcert.ops.graph import DEFAULT_OPSET, TensorType
 from graphcert.ops.operator import several
 from graphcert.ops.registry import OPERATORS
-from graphcert.oracle.bounded_case import BoundedCase
+from graphcert.oracle.case_bounds import knowing
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import BFLOAT16, FLOAT16, FLOAT32, INT8, UINT8, ElementType
 
@@ -115,12 +116,12 @@ class Variant:
     turn: int
     has_constant_weights: bool
 
-    def at(self, sizes: Sizes) -> "SizedCase":
+    def at(self, sizes: Sizes) -> GraphCase:
         case = self._built(sizes)
         gc.collect(0)  # a builder and its tensors refer to each other, and the collector counts objects, not bytes
         return case
 
-    def _built(self, sizes: Sizes) -> "SizedCase":
+    def _built(self, sizes: Sizes) -> GraphCase:
         stage, ordered = Stage(self), {name: sizes[name] for name in self.recipe.small}
         outputs = several(self.recipe.build(stage, **sizes))
         builder, graph = stage.builder, stage.builder.graph(outputs)
@@ -131,25 +132,24 @@ class Variant:
         graph = replace(graph, inputs=declared(graph.inputs), outputs=declared(graph.outputs))
         examples = {name: builder.inputs[name] for name in graph.inputs}
         runs = [examples | dict(changed) if changed else examples for changed in stage.runs or [{}]]
-        case = SizedCase(graph.to_model(), runs[0], runs[1:])
-        case.graph, case.is_large, case.variant, case.sizes = graph, True, self, ordered
         shapes = (builder[name].shape for node in graph.nodes for name in (*node.inputs, *node.outputs) if name)
         arities = (max(len(node.inputs), len(node.outputs)) for node in graph.nodes)
-        case.extent = extent_of(shapes, arities) | ({"runs": len(runs)} if runs[1:] else {})
-        return case
+        extent = extent_of(shapes, arities) | ({"runs": len(runs)} if runs[1:] else {})
+        return knowing(GraphCase(graph.to_model(), runs[0], runs[1:], origin=Sized(self, ordered, extent)), graph)
 
 
-class SizedCase(BoundedCase):
-    """A case that knows how it was made. Like its bounds, that is never stored or sent."""
+@dataclass(frozen=True)
+class Sized:
+    """The origin of a large case: a variant at some sizes, and the extent that those come to."""
 
     variant: Variant
     sizes: Sizes
-    extent: Mapping[str, int]
+    extent: Extent
 
-    @property
-    def repeats(self) -> bool:
-        """Whether its runs all have the same inputs, and are there to give a race its chance."""
-        return bool(self.later) and self.later[0] is self.inputs
+
+def sized(case: Case) -> Sized | None:
+    """Return the origin of a case if it was made from a recipe."""
+    return case.origin if isinstance(case, GraphCase) and isinstance(case.origin, Sized) else None
 
 
 class Stage:

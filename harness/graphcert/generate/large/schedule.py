@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
 
-from graphcert.generate.large.recipe import Recipe, SizedCase, Sizes, Variant
+from graphcert.generate.large.recipe import Recipe, Sizes, Variant, sized
+from graphcert.interface.cases import GraphCase
 from graphcert.interface.extent import Extent, exceeded
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import FLOAT32, ElementType
@@ -19,7 +20,7 @@ _EDGES = tuple(2**power + step for power in range(4, 13) for step in (-1, 0, 1))
 _SWEPT = 300_000
 
 
-def schedule(draw: Draw, recipe: Recipe, type_: ElementType, effort: str, limits: Extent) -> Iterator[SizedCase]:
+def schedule(draw: Draw, recipe: Recipe, type_: ElementType, effort: str, limits: Extent) -> Iterator[GraphCase]:
     """Yield a recipe's cases. The first is small, and shows whether the backend has the operator at all."""
     opset, fitter = recipe.opset_for(type_, draw.opset), _Fitter(draw, recipe, effort, limits)
     yield _within(Variant(recipe, type_, opset, 0, 0, False), recipe.small, limits)
@@ -32,7 +33,7 @@ def schedule(draw: Draw, recipe: Recipe, type_: ElementType, effort: str, limits
             yield _within(replace(variant, has_constant_weights=not variant.has_constant_weights), sizes, limits)
 
 
-def drawn(draw: Draw, recipe: Recipe, type_: ElementType, limits: Extent, is_first: bool) -> SizedCase:
+def drawn(draw: Draw, recipe: Recipe, type_: ElementType, limits: Extent, is_first: bool) -> GraphCase:
     """Draw any one case of the recipe, for a hunt. The first has every size large."""
     planned = _Fitter(draw, recipe, "hunt", limits).planned(True)
     sizes, _ = next(planned) if is_first else draw.choice(list(planned))
@@ -40,14 +41,14 @@ def drawn(draw: Draw, recipe: Recipe, type_: ElementType, limits: Extent, is_fir
     return _within(Variant(recipe, type_, opset, seed, draw.integer(1, 840), draw.boolean()), sizes, limits)
 
 
-def _within(variant: Variant, sizes: Sizes, limits: Extent) -> SizedCase:
+def _within(variant: Variant, sizes: Sizes, limits: Extent) -> GraphCase:
     """Make the case, shrunk to fit the backend's limits. A size that has a limit of its own goes right up to it."""
     sizes = {
         name: min(size, limits.get(name, limits.get("axis", size) if name != "runs" else size))
         for name, size in sizes.items()
     }
     case = variant.at(sizes)
-    while exceeded(case.extent, limits):
+    while (origin := sized(case)) and exceeded(origin.extent, limits):
         largest = max((name for name in sizes if name != "runs"), key=sizes.__getitem__)
         if sizes[largest] == 1:
             break

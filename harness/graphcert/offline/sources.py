@@ -1,0 +1,117 @@
+"""The answers of a device without a link: right ones while its cases are collected, and then those that came back."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NoReturn, TypeVar
+
+from onnx import ModelProto
+
+from graphcert.driver.source import Config, RunModel, Source
+from graphcert.interface.arrays import Arrays
+from graphcert.interface.cases import Answers, GraphCase
+from graphcert.interface.codec import digest
+from graphcert.interface.description import Description
+from graphcert.interface.errors import NotExported, SetupError
+from graphcert.interface.program import Program
+from graphcert.interface.publishing import PublicView
+from graphcert.interface.spec import Spec, declared_numerics
+from graphcert.models.answers import answers_in
+from graphcert.offline.returned import log_of, status_of
+from graphcert.ops.evaluate import Evaluator
+from graphcert.ops.registry import has_draws
+from graphcert.oracle.answers import right_answer
+from graphcert.oracle.case_bounds import bounds_of
+
+T = TypeVar("T")
+
+NEEDS_LINK = "it trains step by step, which needs a link to the device"
+
+
+class Offline(Source):
+    """A device that is known only by its SPEC. All runs of one model within a case make one exported case."""
+
+    is_live = False
+
+    def __init__(self, spec: Spec, kind: str) -> None:
+        super().__init__(spec, kind)
+        self.description = _described(spec)
+        self.public = PublicView(spec, self.description.public_options)
+        self.was_asked_to_train = False
+        self._asked: list[tuple[ModelProto, list[Arrays]]] = []
+        self._runs: dict[str, list[Arrays]] | None = None  # of each model in the current case
+
+    @property
+    def cases(self) -> list[GraphCase]:
+        """The distinct cases that it has been asked."""
+        cases = (GraphCase(model, runs[0], runs[1:]) for model, runs in self._asked)
+        return list({digest(case): case for case in cases}.values())
+
+    def answers(self, model: ModelProto, runs: Sequence[Arrays], config: Config) -> Answers:
+        """Note the runs for the export, and give the answers that a right device would."""
+        self._runs_after(model, runs)
+        return [self._right_answer(GraphCase(model, inputs)) for inputs in runs]
+
+    def session(self, program: Program, config: Config, run: RunModel) -> NoReturn:
+        self.was_asked_to_train = True
+        raise NotExported(NEEDS_LINK)
+
+    def attempt(self, work: Callable[[], T], config: Config) -> T:
+        with self.case(config) if self._runs is None else contextlib.nullcontext():
+            return work()
+
+    @contextlib.contextmanager
+    def case(self, config: Config) -> Iterator[None]:
+        self._runs = {}
+        try:
+            yield
+        finally:
+            self._runs = None
+
+    def _runs_after(self, model: ModelProto, runs: Sequence[Arrays]) -> list[Arrays]:
+        """Add runs to those that a model has had in this case, and return them all."""
+        assert self._runs is not None
+        if (key := digest(model)) not in self._runs:
+            self._asked.append((model, self._runs.setdefault(key, [])))
+        self._runs[key] += runs
+        return self._runs[key]
+
+    def _right_answer(self, case: GraphCase) -> Arrays:
+        graph = bounds_of(case).graph
+        if any(has_draws(node.op) for node in graph.all_nodes()):
+            return Evaluator().outputs(graph, case.inputs)
+        return right_answer(case, 0, self.description.numerics)
+
+
+class Returned(Offline):
+    """A device whose answers are in the folders of its cases."""
+
+    def __init__(self, spec: Spec, kind: str, folders: Mapping[Path, GraphCase]) -> None:
+        super().__init__(spec, kind)
+        self._folders = [
+            (folder, case, list(map(digest, (case.model, *case.runs)))) for folder, case in folders.items()
+        ]
+
+    def answers(self, model: ModelProto, runs: Sequence[Arrays], config: Config) -> Answers:
+        asked = list(map(digest, (model, *self._runs_after(model, runs))))
+        for folder, case, given in self._folders:
+            if given[: len(asked)] == asked:
+                return answers_in(folder, case, status_of(folder), log_of(folder))[: len(asked) - 1][-len(runs) :]
+        raise NotExported("the case was not exported")
+
+
+def _described(spec: Spec) -> Description:
+    options = dict(spec.options)
+    version, device, opset = options.pop("version", "unknown"), options.pop("device", ""), options.pop("opset", "21")
+    if not (opset.isdecimal() and 0 < len(opset.lstrip("0")) < 4):
+        raise SetupError(f"option opset must be a whole number above 0, not {opset!r}")
+    if spec.declared.get("pack", 1) > 1 or spec.ssh or spec.python or not spec.isolate:
+        raise SetupError("pack=, ssh=, python= and isolate= have no meaning for a device without a link")
+    return Description(
+        version=version,
+        device=f"{device} (offline)" if device else "offline",
+        opset=int(opset),
+        numerics=declared_numerics(options),
+        public_options=list(spec.options),
+        **spec.declared,
+    )
