@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from graphcert.driver.target import Target
+from graphcert.estimates.drift import SUMS
 from graphcert.interface.cases import Answers, GraphCase
 from graphcert.interface.errors import CannotJudge
 from graphcert.interface.failure import Failure
@@ -13,7 +14,6 @@ from graphcert.ops.registry import OPERATORS
 from graphcert.ops.traits import Trait
 from graphcert.oracle.case_judge import Judge, judge_case, judge_stability
 from graphcert.oracle.evidence import Evidence
-from graphcert.oracle.stability import SUMS
 
 LARGE_FINDING = "hunt.large"  # which is replayed with threads, as it was found
 ALLOWED = "Every output is one that ONNX allows."

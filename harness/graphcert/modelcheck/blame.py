@@ -14,12 +14,12 @@ from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import CannotJudge, InvalidGraph, Unsupported
 from graphcert.interface.failure import Failure
-from graphcert.modelcheck.segments import judge_segments
 from graphcert.modelcheck.trial import MOST_RETURNED, Trial, saying
 from graphcert.models.cutting import label, observing, piece
 from graphcert.models.store import overlaid
 from graphcert.ops.graph import Node, needed_for
 from graphcert.ops.registry import operator_named
+from graphcert.oracle.observed import judge_segments
 from graphcert.results.records import Outcome
 
 _PIECE_NODES = (1, 4, 16, 48)

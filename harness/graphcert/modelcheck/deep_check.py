@@ -8,6 +8,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from graphcert.estimates.drift import MOST_DRIFT
+from graphcert.estimates.ensemble import Ensemble, percent
+from graphcert.estimates.perturbation import Perturber, require_room_to_perturb, without_observed_errors
 from graphcert.findings.rules import STABILITY
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.cases import GraphCase
@@ -15,16 +18,13 @@ from graphcert.interface.containers import nesting_of
 from graphcert.interface.errors import Unsupported
 from graphcert.interface.failure import Cause, Failure
 from graphcert.modelcheck import blame
-from graphcert.modelcheck.ensemble import Ensemble, percent
-from graphcert.modelcheck.perturbation import Perturber, require_room_to_perturb, without_observed_errors
-from graphcert.modelcheck.segments import Coverage, judge_segments
 from graphcert.modelcheck.trial import MOST_RETURNED, Trial, judged, verdict
 from graphcert.models.cutting import crossing, label
 from graphcert.models.store import TensorStore, overlaid
 from graphcert.ops.graph import needed_for
 from graphcert.oracle.distance import Distance, is_mostly_nan, random_tensors
 from graphcert.oracle.evidence import Evidence
-from graphcert.oracle.stability import MOST_DRIFT
+from graphcert.oracle.observed import Coverage, judge_segments
 from graphcert.results.records import Outcome, Verdict
 from graphcert.results.text import listed
 

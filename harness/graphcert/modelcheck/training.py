@@ -10,6 +10,8 @@ import numpy as np
 
 from graphcert.driver.checks import check_graph
 from graphcert.driver.target import Target
+from graphcert.estimates.drift import MOST_DRIFT
+from graphcert.estimates.ensemble import percent
 from graphcert.findings.counterexample import Counterexample
 from graphcert.findings.investigation import Inquiry, Investigation
 from graphcert.interface import names
@@ -20,7 +22,6 @@ from graphcert.interface.errors import CannotJudge, Unsupported
 from graphcert.interface.failure import Failure
 from graphcert.interface.program import Program
 from graphcert.lowering.session import LoweredSession
-from graphcert.modelcheck.ensemble import percent
 from graphcert.modelcheck.trial import judged, saying, verdict
 from graphcert.models.cutting import label
 from graphcert.models.store import TensorStore
@@ -31,7 +32,6 @@ from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.large_step import StepJudge
 from graphcert.oracle.observations import Observations
 from graphcert.oracle.semantics import starting_state
-from graphcert.oracle.stability import MOST_DRIFT
 from graphcert.results.records import OUTPUTS, Outcome, Verdict
 from graphcert.results.text import listed
 from graphcert.suite.requirement import for_given_cases

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
+from graphcert.estimates.drift import is_wide, judge_drift, most_drift
 from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import Answers, GraphCase
 from graphcert.interface.containers import are_all_identical
@@ -16,7 +17,6 @@ from graphcert.oracle.bounds import Bounder, Deviation, points
 from graphcert.oracle.case_bounds import CaseBounds, bounds_of
 from graphcert.oracle.evidence import Evidence, best_decided
 from graphcert.oracle.judge import allowing_double_rounding, judge_graph, random_results
-from graphcert.oracle.stability import is_wide, judge_drift, most_drift
 from graphcert.tensors.interval import Interval
 
 Judge: TypeAlias = Callable[[GraphCase, Answers, Numerics], Evidence]

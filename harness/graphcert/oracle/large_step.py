@@ -8,6 +8,7 @@ from operator import itemgetter
 
 import numpy as np
 
+from graphcert.estimates.drift import MOST_DRIFT, is_wide
 from graphcert.interface import names
 from graphcert.interface.arrays import Array, Arrays, shape_and_type
 from graphcert.interface.cases import GraphCase
@@ -26,7 +27,6 @@ from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import allowing_double_rounding, judge_tensor, require_identical
 from graphcert.oracle.large import require_room_for
 from graphcert.oracle.semantics import moving_statistics, state_variables
-from graphcert.oracle.stability import MOST_DRIFT, is_wide
 from graphcert.oracle.step import stored, unscaled, updated
 from graphcert.oracle.wrong_values import joined
 from graphcert.tensors.interval import Interval, rearranged

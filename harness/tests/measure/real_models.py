@@ -14,9 +14,9 @@ import numpy as np
 import onnx
 
 sys.path.append(str(Path(__file__).parents[1] / "support"))
+from graphcert.estimates.perturbation import Perturber
 from graphcert.interface.codec import digest
 from graphcert.modelcheck import deep_check
-from graphcert.modelcheck.perturbation import Perturber
 from harnessing import in_process, local
 
 LAYERS = ("Conv", "ConvInteger", "Gemm", "MatMul", "MatMulInteger")

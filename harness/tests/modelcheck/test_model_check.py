@@ -8,9 +8,9 @@ import onnx
 import pytest
 
 from graphcert import Numerics
+from graphcert.estimates.perturbation import Perturber
 from graphcert.generate.graphs import named_model
 from graphcert.interface.arrays import to_tensor
-from graphcert.modelcheck.perturbation import Perturber
 from graphcert.ops.builder import Builder
 from graphcert.ops.graph import Graph, TensorType
 from graphcert.ops.registry import OPERATORS

@@ -11,11 +11,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from graphcert.estimates.ensemble import Ensemble
 from graphcert.interface.arrays import Array, Arrays, shape_and_type
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.interface.numerics import Numerics
 from graphcert.interface.room import require_room
-from graphcert.modelcheck.ensemble import Ensemble
 from graphcert.models.cutting import label
 from graphcert.models.store import overlaid
 from graphcert.models.unrolling import spelled_out

@@ -6,6 +6,7 @@ from itertools import product
 
 import numpy as np
 
+from graphcert.estimates.drift import is_wide, judge_drift, most_drift
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.containers import nesting_of
 from graphcert.interface.errors import CannotJudge, InvalidGraph
@@ -18,7 +19,6 @@ from graphcert.oracle.bounds import Bounder, Deviation, around_observed
 from graphcert.oracle.evidence import Evidence, best_decided
 from graphcert.oracle.judge import has_readings, judge_tensor
 from graphcert.oracle.large import node_blocks
-from graphcert.oracle.stability import is_wide, judge_drift, most_drift
 from graphcert.oracle.wrong_values import joined
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.types import type_of
