@@ -7,9 +7,10 @@ import numpy as np
 
 from graphcert.driver.play import play
 from graphcert.driver.target import Target
+from graphcert.estimates.drift import judge_stability
 from graphcert.interface.cases import Case, GraphCase, TrainingCase
 from graphcert.interface.failure import Details, Failure
-from graphcert.oracle.case_judge import judge_case, judge_stability
+from graphcert.oracle.case_judge import judge_case
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.lockstep import Possibility, judge_transcript, rejects
 from graphcert.oracle.transcript import Transcript

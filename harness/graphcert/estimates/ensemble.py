@@ -9,7 +9,8 @@ from typing import Self
 import numpy as np
 
 from graphcert.interface.arrays import Array
-from graphcert.interface.failure import SLIGHT, Cause, Failure
+from graphcert.interface.failure import Cause, Failure
+from graphcert.interface.thresholds import GROSS, SLIGHT
 from graphcert.ops.blocks import Index
 from graphcert.oracle.distance import rms
 from graphcert.oracle.evidence import Evidence
@@ -19,8 +20,6 @@ from graphcert.tensors.masks import every
 from graphcert.tensors.rounding import as_float64, round_to, store
 from graphcert.tensors.types import ElementType, type_of
 
-# Of a tensor's RMS. Under this tolerance, a tensor that is half as large again is sure to fail.
-GROSS = 1 / 4
 _ELEMENT_MARGIN = 4
 
 
@@ -50,6 +49,10 @@ class Ensemble:
     def stored(self, number: int | None) -> Array:
         values = self.run(number)
         return values if values.dtype == self.type.dtype else store(values, self.type)
+
+    def shape_and_type(self) -> Array:
+        is_setting = self.centre.size < 2**12  # such as axes, whose values say how a node can be split
+        return self.stored(None) if is_setting else np.broadcast_to(np.zeros((), self.type.dtype), self.centre.shape)
 
     def point(self) -> Interval:
         values = as_float64(self.centre) if self.type.is_float else self.centre

@@ -12,21 +12,20 @@ from dataclasses import replace
 import numpy as np
 
 from graphcert.estimates.ensemble import Ensemble
-from graphcert.interface.arrays import Array, Arrays, shape_and_type
+from graphcert.interface.arrays import Array, Arrays, overlaid, shape_and_type
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.interface.numerics import Numerics
 from graphcert.interface.room import require_room
 from graphcert.models.cutting import label
-from graphcert.models.store import overlaid
 from graphcert.models.unrolling import spelled_out
-from graphcert.ops.blocks import AFFORDABLE
+from graphcert.ops.blocks import AFFORDABLE, Blocks
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node, walk
 from graphcert.ops.registry import has_draws, has_trait, operator_for
 from graphcert.ops.traits import Trait
 from graphcert.oracle.bounds import Bounder, Deviation
 from graphcert.oracle.distance import rms
-from graphcert.oracle.large import node_blocks
+from graphcert.oracle.large import is_splittable, require_room_for
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.masks import every, some
 from graphcert.tensors.rounding import as_float64, spacing, store
@@ -141,11 +140,12 @@ class Perturber:
         if len(node.outputs) > 1 or has_trait(node.op, Trait.JUMPS) or (name := node.outputs[0]) not in self._observed:
             return None
         like = self._observed[name]
-        tensors = {key: shape_and_type(each.stored(None)) for key, each in operands.items() if each.centre.size < 2**12}
-        tensors = {
-            key: np.broadcast_to(np.zeros((), each.type.dtype), each.centre.shape) for key, each in operands.items()
-        } | tensors
-        if _is_discrete(type_of(like)) or len(blocks := node_blocks(node, tensors | {name: like})) < 2:
+        tensors = {name: shape_and_type(like)} | {key: each.shape_and_type() for key, each in operands.items()}
+        if _is_discrete(type_of(like)) or not is_splittable(node, tensors):
+            return None
+        blocks = list(Blocks([node], tensors, [name]).split())
+        require_room_for(blocks[0], name)
+        if len(blocks) < 2:
             return None
         centre, *runs = (np.empty(like.shape) for _ in range(_RUNS + 1))
         is_noisy = has_runs = False

@@ -19,7 +19,8 @@ from graphcert.findings.wrong_map import wrong_map
 from graphcert.generate.large.recipe import in_symbols
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import Unsupported
-from graphcert.interface.failure import SLIGHT, Cause, Details, Failure
+from graphcert.interface.failure import Cause, Details, Failure
+from graphcert.interface.thresholds import SLIGHT
 from graphcert.oracle.error_size import is_far_worse
 from graphcert.results.records import BackendRecord, Occurrence, Outcome, Result, UsedWaiver, Verdict
 from graphcert.results.waivers import Waiver, joined

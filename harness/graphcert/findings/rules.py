@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from functools import partial
 
 from graphcert.driver.target import Target
-from graphcert.estimates.drift import SUMS
+from graphcert.estimates.drift import SUMS, judge_stability
 from graphcert.interface.cases import Answers, GraphCase
 from graphcert.interface.errors import CannotJudge
 from graphcert.interface.failure import Failure
 from graphcert.interface.numerics import Numerics
 from graphcert.ops.registry import OPERATORS
 from graphcert.ops.traits import Trait
-from graphcert.oracle.case_judge import Judge, judge_case, judge_stability
+from graphcert.oracle.case_judge import Judge, judge_case
 from graphcert.oracle.evidence import Evidence
 
 LARGE_FINDING = "hunt.large"  # which is replayed with threads, as it was found

@@ -1,8 +1,9 @@
 """Arrays, and their conversion to and from ONNX tensors with the same dtypes under every supported onnx version."""
 
+from collections import ChainMap
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import ml_dtypes
 import numpy as np
@@ -86,3 +87,8 @@ def fed_inputs(model: ModelProto) -> list[str]:
     """The inputs that have no initializer to fall back on."""
     given = {tensor.name for tensor in model.graph.initializer}
     return [value.name for value in model.graph.input if value.name not in given]
+
+
+def overlaid(*layers: Arrays) -> Arrays:
+    """Return a merged view of the layers, the first on top, without opening any tensor."""
+    return ChainMap(*cast(list[dict[str, Array]], layers))

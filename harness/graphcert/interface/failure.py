@@ -12,7 +12,6 @@ from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import CannotJudge, InvalidGraph, unknown
 
 SEVERITIES = ("slight", "gross", "not finite")  # of a wrong value
-SLIGHT = 1 / 64  # the largest share by which a value is only slightly wrong
 KEPT_OUTPUT = 16_384  # bytes, from the end of what a backend has printed
 
 

@@ -8,24 +8,45 @@ from functools import partial
 
 from graphcert.driver.checks import check_graph, check_stability
 from graphcert.driver.target import Target
+from graphcert.estimates.drift import estimate_node
 from graphcert.findings.counterexample import Counterexample
 from graphcert.findings.rules import ALLOWED, STABILITY, StrictRule
-from graphcert.interface.arrays import Arrays
+from graphcert.interface.arrays import Arrays, overlaid
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import CannotJudge, InvalidGraph, Unsupported
 from graphcert.interface.failure import Failure
 from graphcert.modelcheck.trial import MOST_RETURNED, Trial, saying
 from graphcert.models.cutting import label, observing, piece
-from graphcert.models.store import overlaid
-from graphcert.ops.graph import Node, needed_for
+from graphcert.ops.graph import Graph, Node, needed_for
 from graphcert.ops.registry import operator_named
-from graphcert.oracle.observed import judge_segments
+from graphcert.oracle.bounds import Bounder, Deviation
+from graphcert.oracle.judge import has_readings
+from graphcert.oracle.observed import Coverage, ObservedJudge
 from graphcert.results.records import Outcome
 
 _PIECE_NODES = (1, 4, 16, 48)
 _FOLLOWERS = 3  # of a node that is wrong only when fused
 _REPRODUCERS = 3
 _LISTED_NODES = 100
+
+
+def judge_nodes(trial: Trial, graph: Graph, observed: Arrays) -> Coverage:
+    """Judge each node of the trial's graph, or of a part of it, from the tensors that the backend has returned."""
+    given, values = {**graph.constants, **trial.case.inputs}, overlaid(observed, trial.values)
+
+    def judged(deviation: Deviation) -> Coverage:
+        bounder, estimate = Bounder(trial.numerics, deviation=deviation), partial(estimate_node, trial.numerics)
+        judge = ObservedJudge(
+            graph, given, observed, bounder, estimate, fails_alone=lambda x: bool(cut(trial, x, values, 1))
+        )
+        return judge.coverage()
+
+    coverage = judged(Deviation.ACCURATE)
+    if coverage.wrong and has_readings(graph.nodes, Deviation.LEGAL):
+        illegal = judged(Deviation.LEGAL).wrong
+        coverage.poor |= {at: failure for at, failure in coverage.wrong.items() if at not in illegal}
+        coverage.wrong = illegal
+    return coverage
 
 
 def cut(
@@ -75,14 +96,9 @@ def _check_node(trial: Trial, node: Node, may_be_poor: bool, backend: Target, ca
     """Run the model again with every tensor returned, and judge one node from its operands there."""
     observed, graph = trial.every_tensor(backend), trial.graph
     nodes = needed_for(graph.nodes, filter(None, node.outputs))[0][-_PIECE_NODES[2] :]
-    values, part = overlaid(observed, trial.values), replace(graph, nodes=tuple(nodes), outputs={})
-    coverage = judge_segments(part, trial.case.inputs, observed, trial.numerics, partial(fails_alone, trial, values))
+    coverage = judge_nodes(trial, replace(graph, nodes=tuple(nodes), outputs={}), observed)
     if failure := (coverage.wrong | (coverage.poor if may_be_poor else {})).get(len(nodes) - 1):
         raise failure
-
-
-def fails_alone(trial: Trial, values: Arrays, node: Node) -> bool:
-    return bool(cut(trial, node, values, 1))
 
 
 def poor_nodes(trial: Trial, poor: Mapping[int, Failure], values: Arrays, case: GraphCase) -> list[Outcome]:

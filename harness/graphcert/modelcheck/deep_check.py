@@ -8,29 +8,27 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from graphcert.estimates.drift import MOST_DRIFT
 from graphcert.estimates.ensemble import Ensemble, percent
 from graphcert.estimates.perturbation import Perturber, require_room_to_perturb, without_observed_errors
 from graphcert.findings.rules import STABILITY
-from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.arrays import Array, Arrays, overlaid
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.containers import nesting_of
 from graphcert.interface.errors import Unsupported
 from graphcert.interface.failure import Cause, Failure
+from graphcert.interface.thresholds import MOST_DRIFT, NEAR, SLIGHT
 from graphcert.modelcheck import blame
 from graphcert.modelcheck.trial import MOST_RETURNED, Trial, judged, verdict
 from graphcert.models.cutting import crossing, label
-from graphcert.models.store import TensorStore, overlaid
+from graphcert.models.store import TensorStore
 from graphcert.ops.graph import needed_for
 from graphcert.oracle.distance import Distance, is_mostly_nan, random_tensors
 from graphcert.oracle.evidence import Evidence
-from graphcert.oracle.observed import Coverage, judge_segments
+from graphcert.oracle.observed import Coverage
 from graphcert.results.records import Outcome, Verdict
 from graphcert.results.text import listed
 
 _SEGMENT_NODES = 24
-_FINE = 2**-6  # a tolerance on the outputs below which a second set of segments would add nothing
-_NEAR_OBSERVED = 1 / 16
 
 
 class Doubt(NamedTuple):
@@ -119,7 +117,7 @@ class DeepCheck:
             if ensemble and ensemble.is_decisive:
                 continue
             distance = self._from_observed(key)
-            if distance and distance.share < _NEAR_OBSERVED:
+            if distance and distance.share < NEAR:
                 shown[key] = Evidence(size, size)
                 notes.append(f"{key} is within {percent(distance.share)} of the run that was judged node by node")
                 continue
@@ -174,7 +172,7 @@ class DeepCheck:
         length = _SEGMENT_NODES
         while self._trial.elements(crossing(self._graph, range(length // 2, count, length))) > 2 * MOST_RETURNED:
             length *= 2
-        starts = (length, length // 2)[: 1 if self._tolerance < _FINE else 2]
+        starts = (length, length // 2)[: 1 if self._tolerance < SLIGHT else 2]
         evidence, tolerances = Evidence(), []
         for start in (start for start in starts if start < count):
             case = self._trial.observing(crossing(self._graph, range(start, count, length)))
@@ -213,9 +211,7 @@ class DeepCheck:
     def _by_bounds(self, name: str, observed: Arrays, least: int = 1) -> tuple[Coverage, list[Outcome]]:
         trial = self._trial
         values = overlaid(observed, trial.values)
-        coverage = judge_segments(
-            self._graph, trial.case.inputs, observed, trial.numerics, partial(blame.fails_alone, trial, values)
-        )
+        coverage = blame.judge_nodes(trial, self._graph, observed)
         if len(coverage.wrong) + len(coverage.poor) < least:
             return coverage, []
         case = trial.case if trial.needs_several_runs else trial.observing(trial.tensors)

@@ -9,11 +9,11 @@ import numpy as np
 
 from graphcert.driver.comparison import Comparison
 from graphcert.driver.target import Target
-from graphcert.estimates.ensemble import GROSS
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.containers import itemized, nesting_of
 from graphcert.interface.errors import CannotJudge, InvalidGraph, SetupError, Unsupported
 from graphcert.interface.failure import Cause, Failure
+from graphcert.interface.thresholds import GROSS
 from graphcert.modelcheck.trial import Trial, judged, saying, verdict
 from graphcert.models.cutting import label
 from graphcert.models.testdata import MODEL_FILE, layout_files

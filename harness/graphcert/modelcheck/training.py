@@ -10,7 +10,7 @@ import numpy as np
 
 from graphcert.driver.checks import check_graph
 from graphcert.driver.target import Target
-from graphcert.estimates.drift import MOST_DRIFT
+from graphcert.estimates.drift import estimate_in_training
 from graphcert.estimates.ensemble import percent
 from graphcert.findings.counterexample import Counterexample
 from graphcert.findings.investigation import Inquiry, Investigation
@@ -21,6 +21,7 @@ from graphcert.interface.description import Feature
 from graphcert.interface.errors import CannotJudge, Unsupported
 from graphcert.interface.failure import Failure
 from graphcert.interface.program import Program
+from graphcert.interface.thresholds import MOST_DRIFT, SLIGHT
 from graphcert.lowering.session import LoweredSession
 from graphcert.modelcheck.trial import judged, saying, verdict
 from graphcert.models.cutting import label
@@ -38,8 +39,6 @@ from graphcert.suite.requirement import for_given_cases
 from graphcert.tensors.rounding import as_float64
 from graphcert.tensors.types import type_of
 
-_NEGLIGIBLE = 2**-6  # of the median gradient's RMS; a gradient below that may be nothing but rounding errors
-
 
 @dataclass
 class TrainingCheck:
@@ -50,7 +49,7 @@ class TrainingCheck:
     _first: Arrays = field(default_factory=dict)  # what the first step returned
 
     def __post_init__(self) -> None:
-        self._judge = StepJudge(self.case.program, self.backend.numerics)
+        self._judge = StepJudge(self.case.program, self.backend.numerics, estimate_in_training)
 
     def evidence(self) -> Evidence:
         """Judge all steps, and raise `Failure` for the first wrong tensor, gradient or update."""
@@ -175,7 +174,7 @@ def _shares(program: Program, seen: Arrays, judged: Arrays) -> dict[str, float]:
     """Measure how far each result is from that of the judged step, and state by how far that step moved it."""
     start, shares = starting_state(program), {}
     sizes = {weight: rms(as_float64(judged[names.gradient(weight)])) for weight in program.weights}
-    least = _NEGLIGIBLE * float(np.median(list(sizes.values())))
+    least = SLIGHT * float(np.median(list(sizes.values())))  # a smaller gradient may be nothing but rounding errors
     noise = {weight for weight, size in sizes.items() if size < least}
     for name in program.observe:
         is_gradient = name.startswith(names.GRADIENT)

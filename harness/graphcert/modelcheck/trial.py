@@ -12,14 +12,14 @@ from graphcert.driver.target import Target
 from graphcert.findings.counterexample import Counterexample
 from graphcert.findings.investigation import Inquiry, Investigation
 from graphcert.findings.rules import ALLOWED
-from graphcert.interface.arrays import Array, Arrays, shape_and_type
+from graphcert.interface.arrays import Array, Arrays, overlaid, shape_and_type
 from graphcert.interface.cases import Answers, GraphCase
 from graphcert.interface.containers import nesting_of
 from graphcert.interface.errors import CannotJudge
 from graphcert.interface.failure import Cause, Failure
 from graphcert.interface.numerics import Numerics
 from graphcert.models.cutting import observing, stretch_case, stretches, with_late_weights
-from graphcert.models.store import TensorStore, overlaid
+from graphcert.models.store import TensorStore
 from graphcert.models.unrolling import unrolled
 from graphcert.models.values import plain_results, plain_shapes_and_types
 from graphcert.ops.custom import read_model

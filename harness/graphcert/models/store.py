@@ -2,10 +2,9 @@
 
 import tempfile
 import weakref
-from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import IO, cast
+from typing import IO
 
 import numpy as np
 
@@ -51,8 +50,3 @@ class TensorStore(Mapping[str, Array]):
 
     def __len__(self) -> int:
         return len(self._entries)
-
-
-def overlaid(*layers: Arrays) -> Arrays:
-    """Return a merged view of the layers, the first on top, without opening any tensor."""
-    return ChainMap(*cast(list[dict[str, Array]], layers))

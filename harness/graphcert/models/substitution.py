@@ -5,12 +5,11 @@ from copy import copy
 
 import numpy as np
 
-from graphcert.interface.arrays import Array
+from graphcert.interface.arrays import Array, overlaid
 from graphcert.interface.containers import are_all_identical, nesting_of
 from graphcert.interface.errors import CannotJudge, InvalidGraph, SetupError
 from graphcert.models.limited import LimitedEvaluator, Operands
 from graphcert.models.rehearsal import Rehearsal, is_whole
-from graphcert.models.store import overlaid
 from graphcert.ops.graph import Node
 from graphcert.ops.registry import operator_for
 from graphcert.ops.traits import Trait

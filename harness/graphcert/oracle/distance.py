@@ -9,13 +9,14 @@ import numpy as np
 
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.failure import Cause, Failure, FailureLog, Place
+from graphcert.interface.thresholds import FINE, NEAR
 from graphcert.ops.graph import Graph, Node
 from graphcert.ops.registry import has_draws, operator_named
 from graphcert.oracle.error_size import counts_steps, largest_error
 from graphcert.tensors.rounding import as_float64
 from graphcert.tensors.types import type_of
 
-_CLOSE_SHARE, _CLOSE_ROUNDINGS = 2.0**-10, 16
+_CLOSE_ROUNDINGS = 16
 
 
 def ulp_distance(first: Array, second: Array) -> Array:
@@ -93,7 +94,7 @@ def is_close(ours: Array, theirs: Array) -> bool:
         )
     sizes = np.abs(b[np.isfinite(b) & (b != 0)])
     typical = float(np.quantile(sizes, 0.25)) * 2 if sizes.size else 0
-    share = max(_CLOSE_SHARE, min(_CLOSE_ROUNDINGS * type_.epsilon, 1 / 16))
+    share = max(FINE, min(_CLOSE_ROUNDINGS * type_.epsilon, NEAR))
     is_near = np.isfinite(b) & (np.abs(a - b) <= share * (np.abs(b) + typical))
     return bool(np.all(is_near | (a == b) | (np.isnan(a) & np.isnan(b))))
 

@@ -4,12 +4,12 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.failure import Failure
+from graphcert.interface.thresholds import GROSS
 from graphcert.tensors.rounding import as_float64
 from graphcert.tensors.types import ElementType, type_of
 
 _FACTOR = 4
-# No rounding comes near these. Beyond them, the size of an error only depends on the data.
-_TOTAL_SHARE, _TOTAL_STEPS = 1 / 4, 16.0
+_GROSS_STEPS = 16.0  # what `GROSS` is for shares
 
 
 def counts_steps(type_: ElementType) -> bool:
@@ -39,7 +39,7 @@ def largest_error(actual: Array, right: Array) -> float:
 
 
 def are_about_as_large(first: float, second: float, in_steps: bool = False, slack: float = 1) -> bool:
-    smaller, larger = sorted(min(each, _TOTAL_STEPS if in_steps else _TOTAL_SHARE) for each in (first, second))
+    smaller, larger = sorted(min(each, _GROSS_STEPS if in_steps else GROSS) for each in (first, second))
     return larger <= _FACTOR * slack * smaller
 
 

@@ -7,6 +7,7 @@ from typing import Self, TypeVar
 import numpy as np
 
 from graphcert.interface.arrays import Array
+from graphcert.interface.thresholds import FINE, NEAR
 from graphcert.oracle.distance import rms
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.masks import count, every
@@ -79,7 +80,7 @@ class Evidence:
             # The least that each value can be, so that a loose bound cannot raise its own yardstick.
             least = np.maximum(np.maximum(inner.lo, -inner.hi), 0.0)
             typical = rms(least[np.isfinite(least)]) if len(sizes) == 1 else _rms_of_each(least, sizes)
-            limit = typical * (2.0**-10 if inner.type.bits > 16 else 2.0**-4)
+            limit = typical * (FINE if inner.type.bits > 16 else NEAR)
             is_narrow = inner.hi - inner.lo < limit
             if not every(is_narrow):  # the largest value and infinity are neighbours
                 is_narrow |= (inner.lo >= inner.type.highest) | (inner.hi <= inner.type.lowest)

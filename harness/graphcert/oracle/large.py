@@ -1,13 +1,15 @@
 """Judging large tensors: by equality where they are exact, and otherwise block by block."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import NamedTuple
 
-from graphcert.interface.arrays import Array, Arrays, are_identical, shape_and_type
+from graphcert.interface.arrays import Array, Arrays, are_identical
 from graphcert.interface.errors import InvalidGraph
 from graphcert.interface.failure import Failure, FailureLog
 from graphcert.interface.numerics import Numerics
 from graphcert.interface.room import require_room
-from graphcert.ops.blocks import AFFORDABLE, Block, Blocks
+from graphcert.ops.blocks import AFFORDABLE, Block, Blocks, Index
 from graphcert.ops.graph import Graph, Node, needed_for
 from graphcert.ops.registry import OPERATORS, has_draws
 from graphcert.ops.validity import inferred_results
@@ -70,48 +72,45 @@ class LargeRun:
                 return judge_tensor(name, part[name], Interval.point(*inputs.values()))
             return judge_graph(block.graph, inputs, part, self._numerics, strict_casts, deviation=deviation)
 
-        return judge_blocks(name, actual.shape, self.blocks(name), judged)
+        parts = (Part(block.index, partial(judged, block, inputs)) for block, inputs in self.blocks(name))
+        return judge_parts(outputs, parts)
 
 
-def judge_blocks(
-    name: str,
-    shape: tuple[int, ...],
-    blocks: Iterator[tuple[Block, Arrays]],
-    judge: Callable[[Block, Arrays], Evidence],
-) -> Evidence:
-    """Judge a tensor block by block. Go on past a wrong block, so the failure shows where all wrong elements lie."""
-    evidence, failures = Evidence(), []
-    for block, inputs in blocks:
+class Part(NamedTuple):
+    """The check of one block of some tensors. `place` says where the block lies in each of them."""
+
+    place: Callable[[str], Index]
+    judge: Callable[[], Evidence]
+
+
+def judge_parts(tensors: Arrays, parts: Iterable[Part]) -> Evidence:
+    """Judge tensors block by block. Go on past a wrong block, so the failure shows where all wrong elements lie."""
+    evidence, failures = Evidence(), dict[str, list[tuple[Index, Failure]]]()
+    for part in parts:
         try:
-            evidence += judge(block, inputs)
+            evidence += part.judge()
         except Failure as failure:
-            if failure.wrong_places is None:
+            if failure.wrong_places is None or (name := failure.details["tensor"]) not in tensors:
                 raise
-            failures.append((block.index(name), failure.with_traceback(None)))
+            failures.setdefault(name, []).append((part.place(name), failure.with_traceback(None)))
             failure.__context__ = None  # whose frames hold the block's bounds
-    if failures:
-        raise joined(shape, failures)
+    for name, found in failures.items():
+        raise joined(tensors[name].shape, found)
     return evidence
 
 
-def node_blocks(node: Node, tensors: Arrays) -> list[Block]:
-    """Split a node into blocks, if it is large and we have a rule for it. `tensors` has its operands and results."""
+def is_splittable(node: Node, tensors: Arrays) -> bool:
+    """Tell whether a node is large, and can be judged in blocks. `tensors` has its operands and results."""
     names = [name for name in (*node.inputs, *node.outputs) if name]
     if sum(tensors[name].size for name in names) <= AFFORDABLE or node.op not in OPERATORS or has_draws(node.op):
-        return []
-    results = [name for name in node.outputs if name]
+        return False
     try:
         # The operands give the shapes, since a backend's results may have any.
         inferred = inferred_results(node, [tensors[name] if name else None for name in node.inputs]).values()
     except InvalidGraph:
-        return []
-    if [tuple(dim.dim_value for dim in each.tensor_type.shape.dim) for each in inferred] != [
-        tensors[name].shape for name in results
-    ]:
-        return []
-    blocks = list(Blocks([node], {name: shape_and_type(tensors[name]) for name in names}, results).split(AFFORDABLE))
-    require_room_for(blocks[0], results[0])
-    return blocks
+        return False
+    shapes = [tuple(dim.dim_value for dim in each.tensor_type.shape.dim) for each in inferred]
+    return shapes == [tensors[name].shape for name in node.outputs if name]
 
 
 def require_room_for(block: Block, name: str) -> None:

@@ -18,7 +18,7 @@ from graphcert.oracle.bounds import Bounder, NodeCache, around_observed, points
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import Accepted, accepted, allowing_double_rounding, evidence_of
 from graphcert.oracle.observations import Observations
-from graphcert.oracle.recomputing import duplicable, recomputing_softmax
+from graphcert.oracle.recomputing import by_any_formula, recomputed_in_session, recomputing_softmax
 from graphcert.oracle.semantics import (
     compensated,
     moving_statistics,
@@ -88,7 +88,7 @@ class _Lockstep:
         self.program = transcript.case.program
         self.optimizer = self.program.optimizer
         self.batch = recomputing_softmax(micro_batch(self.program)) if recomputes else micro_batch(self.program)
-        self.duplicable = duplicable(self.batch) if recomputes else set()
+        self.recomputed = recomputed_in_session(self.batch) if recomputes else set()
         self.constants = points(self.batch.constants)
         self.numerics = allowing_double_rounding(numerics)
         if self.program.stochastic_rounding:
@@ -183,9 +183,7 @@ class _Lockstep:
         batches: list[Mapping[str, Interval]] = []
 
         def refine(micro: int, replica: int, name: str, bounds: Interval) -> Interval:
-            if name.startswith(names.GRADIENT) and not bounds.is_ordinary:
-                # No formula is prescribed. For dy = inf, Tanh's dy * (1 - y*y) gives inf and dy - dy*y*y gives NaN.
-                bounds = replace(bounds, nan=bounds.nan | bounds.reaches_infinity)
+            bounds = by_any_formula(name, bounds)
             if name not in self.program.observe or name not in self.batch.outputs:
                 return bounds
             if self.program.observe[name].kind == "sum":
@@ -194,7 +192,7 @@ class _Lockstep:
                 return bounds
             if not self._is_accepted(judged, name, value, bounds, self._where(name, micro, replica)):
                 return Interval.point(value)
-            return bounds if name in self.duplicable else around_observed(value, bounds)
+            return bounds if name in self.recomputed else around_observed(value, bounds)
 
         for micro, replica in self._micro_batches():
             fed = points({name: values[index, micro, replica] for name, values in inputs.items()})

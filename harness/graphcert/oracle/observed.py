@@ -1,29 +1,54 @@
-"""Judging a deep graph piece by piece: bounds start afresh from each tensor that the backend returned."""
+"""Judging a graph that is too deep for bounds to stay tight: each tensor from the observed ones before it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import product
+from enum import IntEnum
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
-import numpy as np
-
-from graphcert.estimates.drift import is_wide, judge_drift, most_drift
-from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.arrays import Arrays, overlaid, shape_and_type
 from graphcert.interface.containers import nesting_of
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.interface.failure import Cause, Failure
-from graphcert.interface.numerics import Numerics
-from graphcert.models.store import overlaid
-from graphcert.ops.blocks import Index
-from graphcert.ops.graph import Graph, Node, walk
-from graphcert.oracle.bounds import Bounder, Deviation, around_observed
-from graphcert.oracle.evidence import Evidence, best_decided
-from graphcert.oracle.judge import has_readings, judge_tensor
-from graphcert.oracle.large import node_blocks
-from graphcert.oracle.wrong_values import joined
+from graphcert.ops.blocks import Block, Blocks
+from graphcert.ops.graph import Graph, Node, TensorType, walk
+from graphcert.oracle.bounds import Bounder, around_observed
+from graphcert.oracle.evidence import Evidence
+from graphcert.oracle.judge import judge_tensor
+from graphcert.oracle.large import Part, is_splittable, judge_parts, require_room_for
+from graphcert.oracle.recomputing import REACH, by_any_formula, may_recompute, steps_through
 from graphcert.tensors.interval import Interval
-from graphcert.tensors.types import type_of
+from graphcert.tensors.types import UNTYPED, type_of
 
-_REGROUPED_NODES = 4
+_ANY = TensorType(UNTYPED, None)
+
+
+class Leeway(IntEnum):
+    """What a node may have read, where the backend has returned its operands. Each takes in the one before."""
+
+    AS_RETURNED = 0
+    EXTRA_PRECISION = 1
+    RECOMPUTED = 2
+
+
+class Piece(NamedTuple):
+    """A small graph with its `values`. It gives an observed tensor or a block of it, which has met its `bounds`."""
+
+    graph: Graph
+    values: Arrays
+    name: str
+    bounds: Interval
+    shown: Evidence
+
+
+class Decided(NamedTuple):
+    """How many elements of a piece can hide no gross error, and whether it took an estimate to tell."""
+
+    elements: int
+    is_estimate: bool = False
+
+
+Estimate: TypeAlias = Callable[[Piece], Decided]
 
 
 @dataclass
@@ -38,147 +63,135 @@ class Coverage:
     wrong: dict[int, Failure] = field(default_factory=dict)
     poor: dict[int, Failure] = field(default_factory=dict)
     unjudged: dict[int, str] = field(default_factory=dict)
-    estimated: list[int] = field(default_factory=list)
+    estimated: set[int] = field(default_factory=set)
     loose: list[int] = field(default_factory=list)
 
-    def take(self, position: int, part: "Coverage") -> None:
-        """Add a part's coverage, all of which is about the node at this position."""
-        self.evidence += part.evidence
-        self.wrong.update(product([position], part.wrong.values()))
-        self.poor.update(product([position], part.poor.values()))
-        self.unjudged.update(product([position], part.unjudged.values()))
-        self.estimated += [position] * (bool(part.estimated) and position not in self.estimated)
-        self.loose += [position] * bool(part.loose)
 
+@dataclass
+class ObservedJudge:
+    """One run of a graph, from its `given` tensors to those that were `observed`.
 
-def judge_segments(
-    graph: Graph, inputs: Arrays, observed: Arrays, numerics: Numerics, fails_alone: Callable[[Node], bool]
-) -> Coverage:
-    """Bounds go on from what the backend returned, right or wrong, so each wrong node is wrong by itself.
-
-    A result outside its bounds may come from regrouping with earlier nodes, unless the node also `fails_alone`.
+    Bounds go on from what the backend returned, right or wrong, so each wrong node is wrong by itself. `estimate`
+    raises `Failure` for a poor result. Where the `shapes_and_types` of all tensors are known, those that were not
+    observed are bounded only in the blocks that need them. Recomputing does not excuse a node that `fails_alone`.
     """
-    coverage = _judged(graph, inputs, observed, Bounder(numerics, deviation=Deviation.ACCURATE), fails_alone)
-    if coverage.wrong and has_readings(graph.nodes, Deviation.LEGAL):
-        illegal = _judged(graph, inputs, observed, Bounder(numerics, deviation=Deviation.LEGAL), fails_alone).wrong
-        coverage.poor |= {at: failure for at, failure in coverage.wrong.items() if at not in illegal}
-        coverage.wrong = illegal
-    return coverage
 
+    graph: Graph
+    given: Arrays
+    observed: Arrays
+    bounder: Bounder
+    estimate: Estimate
+    shapes_and_types: Arrays = field(default_factory=dict)
+    fails_alone: Callable[[Node], bool] = lambda node: False
 
-def _judged(
-    graph: Graph, inputs: Arrays, observed: Arrays, bounder: Bounder, fails_alone: Callable[[Node], bool]
-) -> Coverage:
-    coverage, given = Coverage(), {**graph.constants, **inputs}
-    exact = overlaid(given, observed)
-    known: dict[str, Interval] = {}
-    for position, node, spent in walk(graph):
-        parts = _in_blocks(node, given, observed, bounder)
-        if parts and not (parts.wrong and not fails_alone(node)):
-            coverage.take(position, parts)
-            known = {name: bounds for name, bounds in known.items() if name not in spent}
-            continue
-        try:
-            results = _bounds_of(node, known, given, observed, bounder)
-        except (CannotJudge, InvalidGraph) as gap:
-            coverage.unjudged[position], results = str(gap), {}
-        for name, bounds in results.items():
-            if name not in observed:
-                known[name] = bounds
-                continue
-            if not _is_within(observed[name], bounds) and not fails_alone(node):
-                bounds = _regrouped(graph, position, given, observed, bounder).get(name, bounds)
+    def __post_init__(self) -> None:
+        self._values, self._coverage = overlaid(self.given, self.observed), Coverage()
+        self._makers = {name: at for at, node in enumerate(self.graph.nodes) for name in node.outputs if name}
+        self._held: dict[str, Interval] = {}  # what the backend may hold of each small tensor that is still read
+
+    def coverage(self, goes_on: bool = True) -> Coverage:
+        """Judge the nodes in order. Unless it `goes_on`, the first wrong one is the last."""
+        coverage = self._coverage
+        for position, node, spent in walk(self.graph):
             try:
-                evidence = judge_tensor(name, observed[name], bounds)
+                if not self.shapes_and_types or any(name in self.observed for name in node.outputs):
+                    coverage.evidence += (shown := self._judge_node(position))
+                    coverage.loose += [position] * (2 * shown.decided < shown.elements)
+            except (CannotJudge, InvalidGraph) as gap:
+                coverage.unjudged[position] = str(gap)
             except Failure as failure:
-                coverage.wrong.setdefault(position, failure)
-                if failure.cause is not Cause.WRONG_VALUE:
-                    return coverage  # later nodes would take the blame for an operand that does not fit them
-                continue
-            known[name] = around_observed(observed[name], bounds)
-            if bounds.undefined.size and bounds.undefined.all():
-                coverage.unjudged[position] = "ONNX does not define its result for these inputs"
-            elif bounds.type.is_float and not is_wide(bounds, most_drift(node, bounds)):
-                evidence = replace(evidence, decided=evidence.elements)
-            elif bounds.type.is_float and all(each in exact for each in node.inputs if each):
-                try:
-                    drift = judge_drift(
-                        node,
-                        {each: exact[each] for each in node.inputs if each},
-                        observed,
-                        bounds,
-                        bounder.numerics,
-                        name,
-                    )
-                except Failure as failure:
-                    coverage.poor[position], drift = failure, Evidence()
-                evidence = best_decided(evidence, drift)
-                coverage.estimated += [position] * (position not in coverage.estimated[-1:])
-            coverage.evidence += evidence
-            if 2 * evidence.decided < evidence.elements and position not in coverage.loose:
-                coverage.loose.append(position)
-        for name in spent:
-            known.pop(name, None)
-    return coverage
+                coverage.wrong[position] = failure.with_traceback(None)
+                # Later nodes would take the blame for an operand that does not fit them.
+                if not (goes_on and failure.cause is Cause.WRONG_VALUE):
+                    break
+            for name in spent:
+                self._held.pop(name, None)
+        return coverage
 
+    def segment(self, name: str, leeway: Leeway = Leeway.AS_RETURNED) -> list[Node]:
+        """List the nodes from a tensor back to the observed ones, and through those as far as the leeway goes."""
+        left, waiting = {self._makers[name]: REACH * (leeway is Leeway.RECOMPUTED)}, [self._makers[name]]
+        while waiting:
+            node = self.graph.nodes[at := waiting.pop()]
+            for operand in (each for each in node.inputs if each in self._makers):
+                maker, rest = self.graph.nodes[position := self._makers[operand]], left[at]
+                if operand in self.observed:
+                    rest = rest - steps_through(maker) if may_recompute(maker, type_of(self.observed[operand])) else -1
+                is_known = operand in self._held and leeway is not Leeway.RECOMPUTED
+                if rest > left.get(position, -1) and not (is_known or position in self._coverage.unjudged):
+                    left[position] = rest
+                    waiting.append(position)
+        return [self.graph.nodes[at] for at in sorted(left)]
 
-def _in_blocks(node: Node, given: Arrays, observed: Arrays, bounder: Bounder) -> Coverage | None:
-    """Judge a large node in blocks, if it can be taken apart and its results have the right types and shapes."""
-    known, names = overlaid(given, observed), [name for name in (*node.inputs, *node.outputs) if name]
-    if not all(name in known for name in names) or len(blocks := node_blocks(node, known)) < 2:
-        return None
-    whole, wrong = Coverage(), list[tuple[Index, Failure]]()
-    for block in blocks:
-        inputs, parts = (block.take(known, (name for name in names if name in each)) for each in (given, observed))
-        part = _judged(block.graph, inputs, parts, bounder, lambda _: True)
-        for failure in part.wrong.values():
-            if failure.wrong_places is None:
-                return None
-            wrong.append((block.index(failure.details["tensor"]), failure.with_traceback(None)))
-        whole.take(0, replace(part, loose=[]))
-    if wrong:
-        name = wrong[0][1].details["tensor"]
-        whole.wrong[0] = joined(observed[name].shape, [each for each in wrong if each[1].details["tensor"] == name])
-    return replace(whole, loose=[0] * (2 * whole.evidence.decided < whole.evidence.elements))
+    def bounds(self, wanted: Sequence[str], leeway: Leeway) -> Iterator[tuple[Block, dict[str, Interval]]]:
+        """Yield the bounds on the results of one node, block by block."""
+        for block in self._blocks(self.segment(wanted[0], leeway), wanted):
+            operands = {name: self._operand(name, block, leeway) for name in block.graph.inputs}
+            known = self.bounder.graph(block.graph, operands, keeps_all=False)
+            yield block, {name: by_any_formula(name, known[name]) for name in wanted}
 
+    def _judge_node(self, position: int) -> Evidence:
+        """Judge a node with ever more leeway. The least shows the most, and only the most can fail it."""
+        node = self.graph.nodes[position]
+        wanted = [name for name in node.outputs if name and (name in self.observed or not self.shapes_and_types)]
 
-def _bounds_of(
-    node: Node, known: Mapping[str, Interval], given: Arrays, observed: Arrays, bounder: Bounder
-) -> dict[str, Interval]:
-    operands = {name: known.get(name) or _start(name, given, observed) for name in node.inputs if name}
-    return bounder.node(node, operands)
+        def parts(leeway: Leeway) -> Iterator[Part]:
+            for block, bounds in self.bounds(wanted, leeway):
+                yield Part(block.index, partial(self._judge_block, position, block, bounds))
 
-
-def _start(name: str, given: Arrays, observed: Arrays) -> Interval:
-    if name in given:
-        return Interval.point(given[name])
-    if name not in observed:
-        raise CannotJudge(f"its operand {name} is not known")
-    if nesting_of(array := observed[name]):
-        return Interval.point(array)
-    return around_observed(array, Interval.between(type_of(array), array, array, undefined=True))
-
-
-def _is_within(array: Array, bounds: Interval) -> bool:
-    if bounds.type.nesting:
-        return True  # nothing regroups across a container, and `judge_tensor` has the last word
-    return (array.dtype, array.shape) == (bounds.type.dtype, bounds.shape) and bool(np.all(bounds.contains(array)))
-
-
-def _regrouped(graph: Graph, position: int, given: Arrays, observed: Arrays, bounder: Bounder) -> dict[str, Interval]:
-    """Bounds from further back: a compiler may return an operand, and yet regroup the arithmetic across it."""
-    depths, nodes = dict.fromkeys(graph.nodes[position].outputs, 0), []
-    for node in reversed(graph.nodes[: position + 1]):
-        depth = min((depths[name] for name in node.outputs if name and name in depths), default=None)
-        if depth is not None and (depth <= _REGROUPED_NODES or node.outputs[0] not in observed):
-            nodes.append(node)
-            depths.update({name: min(depth + 1, depths.get(name, depth + 1)) for name in node.inputs})
-    known: dict[str, Interval] = {}
-    for node in reversed(nodes):
         try:
-            results = _bounds_of(node, known, given, observed, bounder)
-        except (CannotJudge, InvalidGraph):
-            continue
-        # Only sums and products regroup. Anything else would just loose the bounds, and excuse a real error.
-        known |= {name: x for name, x in results.items() if x.expression is not None or name not in observed}
-    return known
+            return sum((part.judge() for part in parts(Leeway.AS_RETURNED)), Evidence())
+        except Failure:
+            pass
+        try:
+            return judge_parts(self.observed, parts(Leeway.EXTRA_PRECISION))
+        except Failure:
+            if self.fails_alone(node):
+                raise
+        return judge_parts(self.observed, parts(Leeway.RECOMPUTED))
+
+    def _judge_block(self, position: int, block: Block, results: dict[str, Interval]) -> Evidence:
+        values = block.take(self._values, filter(self._values.__contains__, block.regions)) | {**block.graph.constants}
+        pieces = [
+            Piece(block.graph, values, name, bounds, judge_tensor(name, values[name], bounds))
+            for name, bounds in results.items()
+            if name in self.observed
+        ]
+        for name, bounds in results.items():
+            if not block.regions[name]:
+                self._held[name] = around_observed(values[name], bounds) if name in self.observed else bounds
+        return sum((self._weighed(position, piece) for piece in pieces), Evidence())
+
+    def _weighed(self, position: int, piece: Piece) -> Evidence:
+        if piece.bounds.undefined.size and piece.bounds.undefined.all():
+            self._coverage.unjudged[position] = "ONNX does not define its result for these inputs"
+            return piece.shown
+        try:
+            decided = self.estimate(piece)
+        except Failure as failure:
+            self._coverage.poor[position] = failure
+            return piece.shown
+        self._coverage.estimated.update([position] * decided.is_estimate)
+        return replace(piece.shown, decided=min(decided.elements, piece.shown.elements))
+
+    def _blocks(self, nodes: Sequence[Node], wanted: Sequence[str]) -> Iterator[Block]:
+        names = dict.fromkeys(name for node in nodes for name in (*node.inputs, *node.outputs) if name)
+        tensors = self.shapes_and_types or {x: shape_and_type(self._values[x]) for x in names if x in self._values}
+        if self.shapes_and_types or (len(tensors) == len(names) and is_splittable(nodes[-1], tensors)):
+            for block in Blocks(nodes, tensors, wanted).split():
+                require_room_for(block, wanted[0])
+                yield block
+            return
+        made = {name for node in nodes for name in node.outputs}
+        inputs, outputs = dict.fromkeys((x for x in names if x not in made), _ANY), dict.fromkeys(wanted, _ANY)
+        yield Block(Graph(inputs, {}, tuple(nodes), outputs), {name: {} for name in names}, 0)
+
+    def _operand(self, name: str, block: Block, leeway: Leeway) -> Interval:
+        if name in self._held and not block.regions[name]:
+            return self._held[name]
+        if name not in self._values:
+            raise CannotJudge(f"its operand {name} is not known")
+        array = self._values[name][block.index(name)]
+        if leeway is Leeway.AS_RETURNED or name in self.given or nesting_of(array):
+            return Interval.point(array)
+        return around_observed(array, Interval.between(type_of(array), array, array, undefined=True))

@@ -1,33 +1,52 @@
-"""What a compiler may compute more than once, so that the value it returns need not be the one that it uses."""
+"""What a compiler may compute more than once, so that the value it returns need not be the one that it uses.
+
+Fusion copies a chain of nodes into each of its consumers, and each copy may round and regroup in its own way. So where
+a tensor does not follow from the observed ones just before it, its bounds start further back. How far is a matter of
+what stays tight: a few tensors in a real model, and in a session's small graph all the way to a sum of 16-bit floats.
+"""
 
 from dataclasses import replace
 
 from graphcert.interface import names
 from graphcert.ops.evaluate import Evaluator
-from graphcert.ops.graph import Graph
-from graphcert.ops.registry import has_trait
+from graphcert.ops.graph import Graph, Node
+from graphcert.ops.registry import has_draws, has_trait
 from graphcert.ops.traits import Trait
-from graphcert.tensors.types import type_of
+from graphcert.tensors.interval import Interval
+from graphcert.tensors.types import ElementType, type_of
+
+REACH = 4  # observed tensors of a real model
 
 
-def duplicable(batch: Graph) -> set[str]:
-    """Find the tensors that a compiler may compute more than once.
+def may_recompute(node: Node, type_: ElementType) -> bool:
+    return type_.is_float and not has_draws(node.op)
 
-    Fusion copies a chain of nodes into each of its consumers, and each copy may round and regroup in its own way.
-    A sum of 16-bit floats is taken to be made once, since bounds that carried on past it would decide nothing.
-    """
+
+def steps_through(node: Node) -> int:
+    """Return how much of the `REACH` a node takes. A product loosens bounds far more than any other."""
+    return 3 if has_trait(node.op, Trait.SUMS_PRODUCTS) else 1
+
+
+def recomputed_in_session(batch: Graph) -> set[str]:
+    """Find the tensors of a micro-batch whose bounds go on to their readers, even if they were observed."""
     examples = Evaluator().tensors(batch, {name: tensor_type.zeros() for name, tensor_type in batch.inputs.items()})
     found: set[str] = set()
     for node in batch.nodes:
         for name in filter(None, node.outputs):
             type_ = type_of(examples[name])
             if node.op in ("Cast", "Identity"):
-                is_repeated = node.inputs[0] in found
+                stays_tight = node.inputs[0] in found
             else:
-                is_repeated = has_trait(node.op, Trait.ELEMENTWISE) or type_.bits > 16
-            if type_.is_float and is_repeated:
+                stays_tight = has_trait(node.op, Trait.ELEMENTWISE) or type_.bits > 16
+            if stays_tight and may_recompute(node, type_):
                 found.add(name)
     return found
+
+
+def by_any_formula(name: str, bounds: Interval) -> Interval:
+    """Allow NaN for an infinite gradient. For dy = inf, Tanh's dy * (1 - y*y) gives inf and dy - dy*y*y gives NaN."""
+    is_open = name.startswith(names.GRADIENT) and not bounds.is_ordinary
+    return replace(bounds, nan=bounds.nan | bounds.reaches_infinity) if is_open else bounds
 
 
 def recomputing_softmax(batch: Graph) -> Graph:

@@ -6,7 +6,8 @@ from typing import Unpack
 import numpy as np
 
 from graphcert.interface.arrays import Array
-from graphcert.interface.failure import SEVERITIES, SLIGHT, Cause, Failure, Place, WrongElement
+from graphcert.interface.failure import SEVERITIES, Cause, Failure, Place, WrongElement
+from graphcert.interface.thresholds import SLIGHT
 from graphcert.ops.blocks import Index
 from graphcert.oracle.error_size import are_about_as_large, counts_steps, element_errors
 from graphcert.tensors.interval import Interval

@@ -16,7 +16,7 @@ import onnx
 sys.path.append(str(Path(__file__).parents[1] / "support"))
 from graphcert.estimates.perturbation import Perturber
 from graphcert.interface.codec import digest
-from graphcert.modelcheck import deep_check
+from graphcert.modelcheck import blame
 from harnessing import in_process, local
 
 LAYERS = ("Conv", "ConvInteger", "Gemm", "MatMul", "MatMulInteger")
@@ -35,12 +35,12 @@ def check(path, spec, seed=0):
 
 def remember_what_repeats():
     """A hidden fault leaves the run that returns every tensor as it is, and so all that is worked out from it."""
-    known, judge_segments, ensembles = {}, deep_check.judge_segments, Perturber.ensembles
+    known, judge_nodes, ensembles = {}, blame.judge_nodes, Perturber.ensembles
 
-    def judged(graph, inputs, observed, *others):
+    def judged(trial, graph, observed):
         if known.get("witness") != (key := digest(dict(observed))):
             known.clear()
-            known.update(witness=key, coverage=judge_segments(graph, inputs, observed, *others))
+            known.update(witness=key, coverage=judge_nodes(trial, graph, observed))
         return known["coverage"]
 
     def estimated(self, wanted, restarts=None):
@@ -50,7 +50,7 @@ def remember_what_repeats():
             known["ensembles"] = list(ensembles(self, wanted))
         return known["ensembles"]
 
-    deep_check.judge_segments, Perturber.ensembles = judged, estimated
+    blame.judge_nodes, Perturber.ensembles = judged, estimated
 
 
 def faults(path, hidden, count):
