@@ -87,7 +87,7 @@ def estimate_in_training(piece: Piece) -> Decided:
 
 
 def _most_drift(node: Node, bounds: Interval) -> float:
-    return FINE if node.op in SUMS and bounds.type.bits > 16 else MOST_DRIFT
+    return FINE if node.op in SUMS and not bounds.type.is_coarse else MOST_DRIFT
 
 
 @np.errstate(all="ignore")

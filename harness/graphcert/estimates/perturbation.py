@@ -190,7 +190,7 @@ class Perturber:
         # Extra precision may hide an overflow, so only every other run has it.
         for number in range(0, _RUNS, 2):
             if some(overflows := np.abs(runs[number]) > type_.highest):
-                runs[number] = np.where(overflows, as_float64(store(runs[number], type_)), runs[number])
+                runs[number] = np.where(overflows, as_float64(store(runs[number], type_.working)), runs[number])
         if bounds.undefined.any():
             runs = [np.where(bounds.undefined, np.nan, run) for run in runs]
         return replace(result, centre=centre, runs=runs)
@@ -259,7 +259,7 @@ def _rounding_errors(centre: Array, bounds: Interval, is_random: bool) -> tuple[
         # In fact a step is about a fifth of an ULP of a partial sum, which is about half the size of the results.
         likely_noise = likely_noise * (1 + math.sqrt(expression.terms) / 10)
     # In 16 bits, or without a finite bound, the generous model would leave nothing to decide.
-    is_tight = np.isinf(reach) | (type_.bits <= 16)
+    is_tight = np.isinf(reach) | type_.is_coarse
     if some(is_tight):
         bias = np.where(is_tight, np.minimum(bias, likely_bias), bias)
         noise = np.where(is_tight, np.minimum(noise, likely_noise), noise)

@@ -17,7 +17,7 @@ from graphcert.interface.numerics import SCALES, Numerics, is_looser
 from graphcert.ops.graph import nested_nodes
 from graphcert.oracle.evidence import Evidence
 from graphcert.probe.survey import measured
-from graphcert.tensors.types import FLOAT16
+from graphcert.tensors.types import FLOAT16, FLOAT32, FLOAT64
 
 Changes = Mapping[str, Any]
 
@@ -62,6 +62,7 @@ def _fields_for(case: GraphCase | TrainingCase, failure: Failure) -> set[str]:
     if not (any(each.is_float for each in types) and failure.is_measured_value):
         return set()
     fields = {"flushes_subnormals", *["saturates_float16"] * (FLOAT16 in types or "Cast" in ops)}
+    fields |= {f"{each}_in" for each in types & {FLOAT32, FLOAT64}}
     if is_program or ops & {"Cast", "CastLike"}:
         fields |= {"cast_rounding", "float_to_int", "casts_via_float32"}
     # Another order of a sum, or shorter operands, may widen a bound to infinity, but explain no wrong infinity.

@@ -1,6 +1,7 @@
 """The arithmetic that a backend can declare. Each field states here which values it takes, and how they compare."""
 
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any, TypeVar
 
 from graphcert.interface.errors import unknown
@@ -54,6 +55,8 @@ class Numerics:
         None, None, *range(53, 1, -1), usual=None, loosest=8, rarity=5, wording="counts significand bits, from 2 to 53"
     )
     transform_convolution: bool = _scaled(False, False, True, usual=False, rarity=6)
+    float32_in: str = _scaled("float32", "float32", "tf32", ("bfloat16", "float16"), usual="float32", rarity=8)
+    float64_in: str = _scaled("float64", "float64", "float32", usual="float64", rarity=7)
     casts_via_float32: bool = _scaled(False, False, True, rarity=1)
     repeatable: bool = _scaled(False, True, False)
 
@@ -63,6 +66,12 @@ class Numerics:
                 raise ValueError(f"{name} {scale.wording}, not {value}")
             if scale.level_of(value) is None and isinstance(scale.loosest, str):
                 raise ValueError(unknown(name, str(value), scale.values))
+
+    @cached_property
+    def changes_any_float(self) -> bool:
+        """Whether a float may be other than it was given or computed: flushed, saturated, or held in fewer bits."""
+        is_narrowed = (self.float32_in, self.float64_in) != ("float32", "float64")
+        return is_narrowed or self.flushes_subnormals or self.saturates_float16
 
 
 SCALES: dict[str, Scale] = {each.name: each.metadata["scale"] for each in fields(Numerics)}

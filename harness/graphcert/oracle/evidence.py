@@ -80,10 +80,10 @@ class Evidence:
             # The least that each value can be, so that a loose bound cannot raise its own yardstick.
             least = np.maximum(np.maximum(inner.lo, -inner.hi), 0.0)
             typical = rms(least[np.isfinite(least)]) if len(sizes) == 1 else _rms_of_each(least, sizes)
-            limit = typical * (FINE if inner.type.bits > 16 else NEAR)
+            limit = typical * (NEAR if inner.type.is_coarse else FINE)
             is_narrow = inner.hi - inner.lo < limit
             if not every(is_narrow):  # the largest value and infinity are neighbours
-                is_narrow |= (inner.lo >= inner.type.highest) | (inner.hi <= inner.type.lowest)
+                is_narrow |= (inner.lo >= inner.type.stored.highest) | (inner.hi <= inner.type.stored.lowest)
             tight = exact | (is_narrow & ~inner.nan)
         return cls(int(count(defined)), int(count(tight)), int(count(exact)))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from graphcert.ops.graph import Graph, Node, walk
 from graphcert.ops.registry import operator_for
 from graphcert.ops.validity import diagnosed
 from graphcert.tensors.exact import Exact, Terms
-from graphcert.tensors.types import type_of
+from graphcert.tensors.types import as_computed, type_of
 
 
 @dataclass
@@ -82,7 +83,8 @@ def _known(
         return dict.fromkeys(results)
     answer = operator.exact(operator.values, node, numerics, *(exact.get(name) for name in node.inputs))
     if not isinstance(answer, Terms):
-        return {name: Exact(array) if answer else None for name, array in results.items()}
-    type_ = type_of(results[node.outputs[0]])
+        wrap = partial(Exact.given, numerics=numerics) if numerics.changes_any_float else Exact
+        return {name: wrap(array) if answer else None for name, array in results.items()}
+    type_ = as_computed(type_of(results[node.outputs[0]]), numerics)
     expression = answer if type_.is_float else None  # integers are exact in any grouping
     return {name: Exact(array, expression) if answer.fit(type_) else None for name, array in results.items()}

@@ -88,7 +88,7 @@ class _Lockstep:
         self.program = transcript.case.program
         self.optimizer = self.program.optimizer
         self.batch = recomputing_softmax(micro_batch(self.program)) if recomputes else micro_batch(self.program)
-        self.recomputed = recomputed_in_session(self.batch) if recomputes else set()
+        self.recomputed = recomputed_in_session(self.batch, numerics) if recomputes else set()
         self.constants = points(self.batch.constants)
         self.numerics = allowing_double_rounding(numerics)
         if self.program.stochastic_rounding:

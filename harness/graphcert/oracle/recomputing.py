@@ -8,12 +8,13 @@ what stays tight: a few tensors in a real model, and in a session's small graph 
 from dataclasses import replace
 
 from graphcert.interface import names
+from graphcert.interface.numerics import Numerics
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node
 from graphcert.ops.registry import has_draws, has_trait
 from graphcert.ops.traits import Trait
 from graphcert.tensors.interval import Interval
-from graphcert.tensors.types import ElementType, type_of
+from graphcert.tensors.types import ElementType, as_computed, type_of
 
 REACH = 4  # observed tensors of a real model
 
@@ -27,17 +28,17 @@ def steps_through(node: Node) -> int:
     return 3 if has_trait(node.op, Trait.SUMS_PRODUCTS) else 1
 
 
-def recomputed_in_session(batch: Graph) -> set[str]:
+def recomputed_in_session(batch: Graph, numerics: Numerics) -> set[str]:
     """Find the tensors of a micro-batch whose bounds go on to their readers, even if they were observed."""
     examples = Evaluator().tensors(batch, {name: tensor_type.zeros() for name, tensor_type in batch.inputs.items()})
     found: set[str] = set()
     for node in batch.nodes:
         for name in filter(None, node.outputs):
-            type_ = type_of(examples[name])
+            type_ = as_computed(type_of(examples[name]), numerics)
             if node.op in ("Cast", "Identity"):
                 stays_tight = node.inputs[0] in found
             else:
-                stays_tight = has_trait(node.op, Trait.ELEMENTWISE) or type_.bits > 16
+                stays_tight = has_trait(node.op, Trait.ELEMENTWISE) or not type_.is_coarse
             if stays_tight and may_recompute(node, type_):
                 found.add(name)
     return found

@@ -101,7 +101,7 @@ def _element(
         if not bounds.type.is_float:
             return str(value)
         # The shortest decimal that tells this value from its neighbours; 16-bit values are shown in float32.
-        return str(np.float64(value) if bounds.type is FLOAT64 else np.float32(value))
+        return str(np.float64(value) if bounds.type.stored is FLOAT64 else np.float32(value))
 
     lo, hi = text(bounds.lo), text(bounds.hi)
     ends = dict.fromkeys((text(option.lo), text(option.hi)) for option in options)

@@ -4,7 +4,7 @@ Each yields, for every kind of model that ran, the value that would describe it.
 gives a `Beyond`. None of this uses the oracle's bounds, which are what a declaration sets.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
@@ -16,7 +16,7 @@ from graphcert.interface.numerics import SCALES
 from graphcert.ops.builder import Tensor
 from graphcert.probe.bench import Bench
 from graphcert.tensors.rounding import round_to
-from graphcert.tensors.types import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT8, INT32, ElementType
+from graphcert.tensors.types import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT8, INT32, TF32, ElementType
 
 
 @dataclass(frozen=True)
@@ -90,10 +90,29 @@ def product_bits(bench: Bench) -> Observations:
                 yield what, Beyond("is wrong by more than shortened operands explain")
             else:
                 yield what, bits and int(bits)
-    for what, node in (("Add", Tensor.__add__), ("Mul", Tensor.__mul__)):
-        x, neutral = np.full(33, 1 + 2.0**-23), np.full(33, what == "Mul")
-        if (z := bench.run(f"{what} in float32", FLOAT32, node, x, neutral)) is not None and (z != x).any():
-            yield f"{what} in float32", Beyond("loses bits too, which only products may")
+
+
+def _working_type(bench: Bench, type_: ElementType, known: Sequence[ElementType]) -> Observations:
+    """Measure in which of the `known` types, finest first, a sum and a product of this type are computed.
+
+    Each result is an operand unchanged: 1 + 2^-k for each k that the type has, or a number near the end of a range.
+    """
+    x = np.append(1 + 2.0 ** -np.arange(1, type_.precision), [2.0**15, 2.0**100])
+    for name, node in (("Add", Tensor.__add__), ("Mul", Tensor.__mul__)):
+        if (y := bench.run(what := f"{name} in {type_}", type_, node, x, np.full(x.shape, name == "Mul"))) is not None:
+            fitting = (
+                each for each in known if ((round_to(x, each, "down") <= y) & (y <= round_to(x, each, "up"))).all()
+            )
+            yield what, next((each.name for each in fitting), Beyond("loses more bits than any working type does"))
+
+
+def float32_in(bench: Bench) -> Observations:
+    return _working_type(bench, FLOAT32, (FLOAT32, TF32, FLOAT16, BFLOAT16))
+
+
+def float64_in(bench: Bench) -> Observations:
+    for what, found in _working_type(bench, FLOAT64, (FLOAT64, FLOAT32, TF32, FLOAT16, BFLOAT16)):
+        yield what, found if found == FLOAT64.name or isinstance(found, Beyond) else FLOAT32.name
 
 
 def accumulator(bench: Bench) -> Observations:

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
 
 from graphcert.interface.description import declares
 from graphcert.interface.errors import SetupError
-from graphcert.interface.numerics import is_looser
+from graphcert.interface.numerics import Numerics, is_looser
 from graphcert.interface.publishing import is_published_as
 from graphcert.results.records import MET, BackendRecord, ExitStatus, Result, Results, Verdict
 from graphcert.results.status import State, claim_statuses
@@ -86,7 +86,8 @@ def _of_backend(
 
 
 def _of_declarations(label: str, old: BackendRecord, new: BackendRecord) -> Iterator[Change]:
-    for name, value in old.numerics.items():
+    # An earlier release held every backend to the default of a field that it did not have.
+    for name, value in (asdict(Numerics()) | old.numerics).items():
         if is_looser(name, value, new.numerics.get(name, value)):
             yield Change(Kind.LOOSENED, label, name, str(value), str(new.numerics[name]), "")
     for field in ("element_types", "op_types"):

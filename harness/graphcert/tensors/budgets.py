@@ -31,7 +31,7 @@ def within(
     type_: ElementType, lo: Array, hi: Array, ulps: Array | float, floor: Array | float = 0
 ) -> tuple[Array, Array]:
     """The range from `lo` to `hi`, widened by a relative budget, and by an absolute one in ULP of 1.0."""
-    rounding = type_.epsilon * (type_ is BFLOAT16)
+    rounding = type_.epsilon * (type_.working is BFLOAT16)
     relative = np.expm1(np.minimum(ulps * unit(type_) + rounding, 700)) + OWN_ERROR
     slack = [np.where(np.isfinite(end), np.abs(end) * relative + floor * unit(type_), 0.0) for end in (lo, hi)]
     low, high = outward_near_zero(lo - slack[0], hi + slack[1], type_)

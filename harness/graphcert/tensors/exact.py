@@ -9,7 +9,8 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.numerics import Numerics
-from graphcert.tensors.types import FLOAT32, NARROW, ElementType, type_of
+from graphcert.tensors.rounding import as_float64, round_to
+from graphcert.tensors.types import FLOAT32, NARROW, ElementType, as_computed, type_of
 
 
 class Terms(NamedTuple):
@@ -37,15 +38,17 @@ class Exact:
     @classmethod
     @np.errstate(all="ignore")
     def given(cls, values: Array, numerics: Numerics) -> "Exact | None":
-        """Wrap an input or a constant. Return None if its type is `NARROW`, it is not finite, or it may be flushed."""
+        """Wrap an input or a constant. Return None if its type is `NARROW`, or it is not finite or may be changed."""
         exact = cls(values)
         if exact.type in NARROW:
             return None
         if not exact.type.is_float:
             return exact
         sizes = np.abs(exact.numbers)
-        is_flushed = numerics.flushes_subnormals and ((sizes < exact.type.smallest_normal) & (sizes > 0)).any()
-        return None if is_flushed or not np.isfinite(sizes.max(initial=0)) else exact
+        type_ = as_computed(exact.type, numerics)
+        is_flushed = numerics.flushes_subnormals and ((sizes < type_.smallest_normal) & (sizes > 0)).any()
+        is_rounded = type_ is not exact.type and (round_to(as_float64(sizes), type_) != sizes).any()
+        return None if is_flushed or is_rounded or not np.isfinite(sizes.max(initial=0)) else exact
 
     @property
     def type(self) -> ElementType:

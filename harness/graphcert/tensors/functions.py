@@ -70,7 +70,7 @@ def _perturbed(x: Interval, budget: Budget) -> tuple[Array, Array]:
 
 
 def _around(x: Interval, lo: Array, hi: Array, budget: Budget, nan: Array) -> Interval:
-    floor = max(budget.floor, budget.wide_floor * (x.type.bits > 16)) + budget.slope * finite_reach(x.lo, x.hi)
+    floor = max(budget.floor, budget.wide_floor * (not x.type.is_coarse)) + budget.slope * finite_reach(x.lo, x.hi)
     lo, hi = within(x.type, lo, hi, budget.ulps + budget.growth * exponent_size(x), floor)
     return Interval.between(x.type, lo, hi, x.nan | nan, x.undefined)
 

@@ -56,6 +56,8 @@ class Interval:
     Where not every value between the ends will do, an element must also be within one of the `options`, and be one that
     the node `admits`. Later nodes build on the ends alone.
 
+    The `type` has the precision that is computed in. An operand that was rounded to that remembers its value `as_given`.
+
     For a sequence or an optional, `lo` and `hi` both hold the intervals of its `items`.
     """
 
@@ -67,6 +69,7 @@ class Interval:
     expression: Expression | None = None
     options: "Sequence[Interval]" = ()
     admits: Callable[[Array], Array] | None = None
+    as_given: Array | None = None
 
     @classmethod
     def point(cls, array: Array) -> Self:
@@ -164,6 +167,10 @@ class Interval:
             raise CannotJudge("a shape, axis, index or condition depends on rounding")
         return self.lo.astype(self.type.dtype)
 
+    def setting(self) -> Array:
+        """Return the `value` of an operand that a compiler reads on the host, such as a scale of Resize."""
+        return self.value() if self.as_given is None else self.as_given.astype(self.type.dtype)
+
     def as_expression(self) -> Expression:
         if (known := self.expression or vars(self).get("operand")) is None:
             known = vars(self)["operand"] = self._as_operand()
@@ -185,10 +192,10 @@ class Interval:
         return replace(self, expression=None) if self.expression else self
 
     def representable(self) -> "Interval":
-        """Tighten the bounds to the values that the type can hold."""
+        """Tighten the bounds to the values that the tensor can be stored with."""
         if not self.type.is_float:
             return self
-        lo, hi = round_to(self.lo, self.type, "up"), round_to(self.hi, self.type, "down")
+        lo, hi = round_to(self.lo, self.type.stored, "up"), round_to(self.hi, self.type.stored, "down")
         return Interval(self.type, lo, hi, self.nan, self.undefined)
 
     def contains(self, array: Array) -> Array:

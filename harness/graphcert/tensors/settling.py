@@ -8,10 +8,10 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.numerics import Numerics
-from graphcert.tensors.interval import Expression, Interval, finite_reach, in_one_shape
+from graphcert.tensors.interval import Expression, Interval, finite_reach, in_one_shape, with_ends
 from graphcert.tensors.masks import every, some
 from graphcert.tensors.rounding import round_to_unguarded
-from graphcert.tensors.types import FLOAT16, FLOAT64, ElementType
+from graphcert.tensors.types import FLOAT16, FLOAT64, ElementType, as_computed
 
 
 def is_exact(expression: Expression, type_: ElementType) -> Array:
@@ -147,13 +147,25 @@ def _absorbing(expression: Expression, lo: Array, hi: Array, where: Array) -> Ex
     )
 
 
+@np.errstate(all="ignore")
+def _rounded_to(x: Interval, type_: ElementType) -> Interval:
+    """Bound a value that may or may not have been rounded to a working type, in either direction."""
+    lo, hi = round_to_unguarded(x.lo, type_, "down"), round_to_unguarded(x.hi, type_, "up")
+    is_same = x.lo is x.hi and every(lo == hi)
+    rounded = with_ends(x, type_, lo, lo if is_same else hi)
+    rounded.as_given = x.lo if not is_same and every(x.is_point) else None
+    return rounded
+
+
 def as_declared(x: Interval, numerics: Numerics) -> Interval:
-    """Widen bounds by what the backend declares that it does to any float: flush subnormals, saturate float16."""
-    if not (numerics.flushes_subnormals or numerics.saturates_float16):
+    """Widen bounds by what the backend declares that it does to any float: narrow, flush or saturate it."""
+    if not numerics.changes_any_float:
         return x
     if x.type.nesting:
         return Interval.holding(x.type, [as_declared(each, numerics) for each in x.items])
-    saturates = numerics.saturates_float16 and x.type is FLOAT16
+    if (type_ := as_computed(x.type, numerics)) is not x.type:
+        x = _rounded_to(x, type_)
+    saturates = numerics.saturates_float16 and x.type.working is FLOAT16
     if not (numerics.flushes_subnormals or saturates) or not x.type.is_float:
         return x
     lo, hi = x.lo, x.hi

@@ -1,7 +1,7 @@
 """The element types that we can generate and judge."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -12,11 +12,16 @@ from onnx import TensorProto
 from graphcert.interface.arrays import Array, dtype_named
 from graphcert.interface.containers import Nesting, nesting_of
 from graphcert.interface.errors import CannotJudge
+from graphcert.interface.numerics import Numerics
 
 
 @dataclass(frozen=True, eq=False)
 class ElementType:
-    """A type of element, with its range and precision."""
+    """A type of element, with its range and precision.
+
+    Those are the ones that it is computed in. Where a device computes in less than it stores, `computed_in` gives a
+    type that has the name and `dtype` of the `stored` type, and the range and precision of the `working` one.
+    """
 
     name: str
     code: int  # in TensorProto.DataType
@@ -27,9 +32,23 @@ class ElementType:
     precision: int = 0  # significand bits, the hidden one included; 0 unless a float
     smallest_normal: float = 0.0
     nesting: Nesting | None = None  # of a sequence or an optional, which then counts as neither float nor integer
+    _parts: "tuple[ElementType, ElementType] | None" = None
 
     def __repr__(self) -> str:
         return self.name
+
+    @cached_property
+    def stored(self) -> "ElementType":
+        return self._parts[0] if self._parts else self
+
+    @cached_property
+    def working(self) -> "ElementType":
+        return self._parts[1] if self._parts else self
+
+    @cached_property
+    def is_coarse(self) -> bool:
+        """Whether it has no more digits than a 16-bit float."""
+        return self.precision <= FLOAT16.precision
 
     @cached_property
     def is_float(self) -> bool:
@@ -80,6 +99,8 @@ INT32, UINT32 = _integer("int32", TensorProto.INT32), _integer("uint32", TensorP
 INT64, UINT64 = _integer("int64", TensorProto.INT64), _integer("uint64", TensorProto.UINT64)
 FLOAT16, BFLOAT16 = _float("float16", TensorProto.FLOAT16), _float("bfloat16", TensorProto.BFLOAT16)
 FLOAT32, FLOAT64 = _float("float32", TensorProto.FLOAT), _float("float64", TensorProto.DOUBLE)
+# Nothing is stored in it, and it has the range of float32.
+TF32 = replace(FLOAT32, name="tf32", precision=11, lowest=-(2.0**128 - 2.0**117), highest=2.0**128 - 2.0**117)
 
 INTEGERS = (INT8, UINT8, INT16, UINT16, INT32, UINT32, INT64, UINT64)
 FLOATS = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
@@ -105,6 +126,7 @@ FLOAT8_E8M0 = ElementType("float8_e8m0fnu", 24, dtype_named("float8_e8m0fnu"), 8
 UNTYPED = ElementType("untyped", TensorProto.UNDEFINED, np.dtype(object), 0, 0, 0)  # as a subgraph may leave a value
 
 _BY_CODE = {type_.code: type_ for type_ in (*ALL_TYPES, FLOAT8_E8M0)}
+_WORKING = {type_.name: type_ for type_ in (FLOAT32, TF32, FLOAT16, BFLOAT16)}
 _BY_DTYPE = {type_.dtype: type_ for type_ in _BY_CODE.values()}
 
 
@@ -139,6 +161,19 @@ def type_nested(nesting: Nesting) -> ElementType:
 def contained(kind: str, inner: ElementType) -> ElementType:
     """The type of a sequence or an optional of this one."""
     return type_nested(Nesting((kind, *(inner.nesting.kinds if inner.nesting else ())), inner.code))
+
+
+@cache
+def computed_in(stored: ElementType, working: ElementType) -> ElementType:
+    kept = {name: getattr(stored, name) for name in ("name", "code", "dtype", "bits")}
+    return stored if working is stored else replace(working, **kept, _parts=(stored, working))
+
+
+def as_computed(type_: ElementType, numerics: Numerics) -> ElementType:
+    """Give a type the range and precision in which the backend declares that it computes it."""
+    if type_ is FLOAT32 or (type_ is FLOAT64 and numerics.float64_in == FLOAT32.name):
+        return computed_in(type_, _WORKING[numerics.float32_in])
+    return type_
 
 
 def wider(first: ElementType, second: ElementType) -> ElementType:

@@ -203,12 +203,12 @@ def test_a_long_requirement_shows_how_far_it_is(jobs, monkeypatch):
 
 
 def test_a_backend_that_is_lost_leaves_no_line_of_progress(monkeypatch):
-    def lost(examination):
-        examination._on_case(1, 5)
+    def lost(examination, cases):
+        examination._terms.on_case(1, 5)
         raise Unavailable("it is gone")
 
-    def lingering(certification, workers):
-        trouble = run_pytest(certification, workers)
+    def lingering(certification, workers, listener):
+        trouble = run_pytest(certification, workers, listener)
         monkeypatch.setattr(progress, "_MOST_SILENT_SECONDS", 0)
         time.sleep(0.2)
         return trouble

@@ -107,6 +107,6 @@ def test_a_crash_of_the_other_backend_as_it_frees_a_model_is_not_the_tested_ones
 def test_the_compile_that_was_judged_is_the_one_that_is_compared():
     case = GraphCase(model("(float[2] x) => (float[2] y) { y = Neg(x) }"), {"x": np.ones(2, np.float32)})
     with started(local("Plain", isolate="false")) as backend, started(REFERENCE) as peer:
-        with patch.object(backend, "_compile_and_run", wraps=backend._compile_and_run) as compiles:
+        with patch.object(backend.source, "answers", wraps=backend.source.answers) as compiles:
             assert catalog()["op.Neg[float32]"].check(backend, case, Comparison(peer, 0)).ulp == 0
         assert compiles.call_count == 1

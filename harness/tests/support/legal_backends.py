@@ -11,9 +11,10 @@ from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.families.pooling import counted, geometry, pooled
 from graphcert.ops.families.reductions import reduced_axes
 from graphcert.ops.families.windows import patches, per_channel, windows
-from graphcert.ops.registry import OPERATORS
+from graphcert.ops.registry import OPERATORS, has_trait
+from graphcert.ops.traits import Trait
 from graphcert.tensors.rounding import as_float64, round_to, store
-from graphcert.tensors.types import FLOAT64, type_of
+from graphcert.tensors.types import FLOAT32, FLOAT64, as_computed, type_of
 
 
 class Awkward:
@@ -158,6 +159,32 @@ class Duplicating(Awkward):
         if node is None or depth == 8 or node.op not in ("Add", "Sub", "Mul", "Tanh", "Sigmoid", "Cast", "Identity"):
             return super().operand(name, values, makers)
         return self.node(node, [self.operand(each, values, makers, depth + 1) for each in node.inputs])[0]
+
+
+class Narrow(Awkward):
+    """Computes float32 in a `working` type, and float64 in that too, but reads settings as they are given.
+
+    It declares the precision in `declares`, and multiplies the results of `op` by `factor`.
+    """
+
+    def __init__(self, working: str, declares: str = "", op: str = "", factor: float = 1):
+        super().__init__()
+        self.numerics = Numerics(float32_in=declares or working, float64_in="float32")
+        self.working, self.op, self.factor = Numerics(float32_in=working, float64_in="float32"), op, factor
+
+    def describe(self):
+        return Description(opset=99, numerics=self.numerics)
+
+    def rounded(self, x, type_):
+        return super().rounded(x, as_computed(type_, self.working))
+
+    def narrowed(self, x):
+        return x if x is None or type_of(x) not in (FLOAT32, FLOAT64) else self.stored(x, type_of(x))
+
+    def node(self, node, inputs):
+        data = 1 if has_trait(node.op, Trait.TAKES_SETTINGS) else len(inputs)
+        first, *others = map(self.narrowed, super().node(node, [*map(self.narrowed, inputs[:data]), *inputs[data:]]))
+        return [first * first.dtype.type(self.factor) if node.op == self.op else first, *others]
 
 
 class Lavish:

@@ -103,7 +103,7 @@ def _bound(
     """Bound a GridSample. A 16-bit float is computed in float32, unless `is_narrow` is set."""
     types = [each.type for each in (x, grid) if each.type.is_float]
     working = min(types, key=lambda each: each.precision)
-    working = working if is_narrow or working.bits > 16 else FLOAT32
+    working = working if is_narrow or not working.is_coarse else FLOAT32
     sizes, taps_at = x.shape[2:], partial(_taps, node, clamps_first=clamps_first)
     centre, _, is_lost = middle_and_radius(grid)
     pixels, slacks, is_lost = (

@@ -24,7 +24,7 @@ from graphcert.tensors.domains import NUMBERS, Style
 from graphcert.tensors.exact import Exact, Terms
 from graphcert.tensors.interval import Interval, any_undefined, rearranged
 from graphcert.tensors.rounding import as_float64, lowest_bit, round_narrow, round_to, store
-from graphcert.tensors.types import FLOAT32, FLOAT64, INT8, UINT8, ElementType, type_coded, type_of
+from graphcert.tensors.types import FLOAT32, FLOAT64, INT8, UINT8, ElementType, as_computed, type_coded, type_of
 
 # ONNX fixes how the quotient becomes an integer, but not how operands reach the type in which it is computed.
 
@@ -61,7 +61,7 @@ def _quantize_bound(
     node: Node, numerics: Numerics, x: Interval, scale: Interval, zero: Interval | None = None
 ) -> Interval:
     type_ = _quantized_type(node, zero.type if zero else None)
-    working = type_coded(node.get("precision")) if node.get("precision") else scale.type
+    working = as_computed(type_coded(node.get("precision")), numerics) if node.get("precision") else scale.type
     if not working.is_float:
         raise CannotJudge("there is no rule for an integer scale")
     dividend, divisor = (converted_either_way(part, working) for part in (x, _spread_bounds(node, x, scale)))
@@ -96,7 +96,7 @@ def _dequantize(node: Node, x: Array, scale: Array, zero: Array | None = None) -
 def _dequantize_bound(
     node: Node, numerics: Numerics, x: Interval, scale: Interval, zero: Interval | None = None
 ) -> Interval:
-    (working,) = _dequantized_type(node, (x.type, scale.type))
+    working = as_computed(_dequantized_type(node, (x.type, scale.type))[0], numerics)
     steps = converted_either_way(x, working)
     if zero is not None:
         steps = subtract(steps, converted_either_way(_spread_bounds(node, x, zero), working))
@@ -105,7 +105,7 @@ def _dequantize_bound(
 
 def _exact_quotient(values: Values, node: Node, numerics: Numerics, x: Exact, scale: Exact, zero: Any = None) -> bool:
     """Tell whether a QuantizeLinear is exact: it must divide by a power of two, and give an 8-bit integer."""
-    sizes, least = as_float64(scale.values), x.type.smallest_normal
+    sizes, least = as_float64(scale.values), as_computed(x.type, numerics).smallest_normal
     is_plain = x.type is scale.type and x.type.is_float and not node.get("precision")
     is_byte = _quantized_type(node, zero and zero.type) in (INT8, UINT8)
     return is_plain and is_byte and bool(((lowest_bit(sizes) == sizes) & (sizes >= least) & (sizes * least <= 1)).all())
@@ -117,7 +117,11 @@ def _exact_product(
     offset = _spread(node, x.values.shape, zero.terms.magnitudes) if zero else 0
     steps = Terms(np.asarray(x.terms.magnitudes + offset), 1.0)
     magnitudes = steps.magnitudes * _spread(node, x.values.shape, scale.terms.magnitudes)
-    return not node.get("output_dtype") and steps.fit(scale.type) and Terms(magnitudes, scale.terms.quantum)
+    return (
+        not node.get("output_dtype")
+        and steps.fit(as_computed(scale.type, numerics))
+        and Terms(magnitudes, scale.terms.quantum)
+    )
 
 
 def _alignment(node: Node, rank: int, x: Array, *parameters: Array | None) -> Alignment:

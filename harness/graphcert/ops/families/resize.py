@@ -127,7 +127,7 @@ def _bound(
     by_lengths: bool = False,
     rounds_ties: bool = False,
 ) -> Interval:
-    roi, scales, sizes = (each.value() if each else None for each in (*settings, None, None)[:3])
+    roi, scales, sizes = (each.setting() if each else None for each in (*settings, None, None)[:3])
 
     def reading(whole: bool) -> Interval:
         axes = samplings(node, x.shape, roi, scales, sizes, whole, by_lengths, _is_nearest(node) and not rounds_ties)
