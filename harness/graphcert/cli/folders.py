@@ -7,6 +7,7 @@ from dataclasses import asdict
 from itertools import groupby
 from pathlib import Path
 
+from rich.console import Console
 from rich.text import Text
 
 from graphcert.cli.output import new_console
@@ -18,7 +19,7 @@ from graphcert.results.folder import ResultFolder
 from graphcert.results.merging import merged
 from graphcert.results.records import ExitStatus, Results
 from graphcert.results.signing import sign, signers_of
-from graphcert.results.status import State, claim_statuses, exit_status
+from graphcert.results.status import State, all_claim_statuses, exit_status
 from graphcert.results.terminal import claim_lines, counts, print_summary, refusal_lines, unlimited_lines
 from graphcert.results.text import clipped
 from graphcert.results.verifying import flaws
@@ -34,6 +35,11 @@ _VOUCHING = "A signature shows who vouches for the result. It does not show that
 def _flaws(results: Results, folder: Path) -> list[str]:
     known = Registry().claims() if any(run.claims for run in results.runs) else []
     return list(flaws(results, folder, {(each.name, each.version): each for each in known}))
+
+
+def _print_line(console: Console, text: str, style: str = "") -> None:
+    """Print text that may come from a result folder, on one line."""
+    console.print(Text(clipped(text), style), soft_wrap=True)
 
 
 def sign_folder(path: Path, key: Path) -> int:
@@ -56,34 +62,28 @@ def verify_folder(path: Path, allowed: Path | None = None) -> int:
     if allowed and not signers:
         found.append(f"no signer in {allowed} has signed the certificate as it is" if is_signed else "it is not signed")
     if found:
-        lines = [
-            *map(clipped, found[:_SHOWN_FLAWS]),
-            *[f"and {len(found) - _SHOWN_FLAWS} more"] * bool(found[_SHOWN_FLAWS:]),
-        ]
-        console.print(
-            Text(clipped(f"{folder} is rejected:"), "bold red"), *(f"\n  {line}" for line in lines), soft_wrap=True
-        )
+        lines = [f"\n  {clipped(flaw)}" for flaw in found[:_SHOWN_FLAWS]]
+        if len(found) > _SHOWN_FLAWS:
+            lines.append(f"\n  and {len(found) - _SHOWN_FLAWS} more")
+        console.print(Text(clipped(f"{folder} is rejected:"), "bold red"), *lines, soft_wrap=True)
         return ExitStatus.FAILED
     for run in results.runs:
         console.print(Text(clipped(f"{run.backend} {run.version}:") + " ") + counts(run.results), soft_wrap=True)
         for line in (*refusal_lines(run), *unlimited_lines(run), *claim_lines(run)):
             console.print(line, soft_wrap=True)
     digest = results.digest or results.case_digest()  # a killed run has stored none
-    console.print(
-        Text(clipped(f"Effort {results.effort}, seed {results.seed}, digest of the cases {digest}")), soft_wrap=True
-    )
+    _print_line(console, f"Effort {results.effort}, seed {results.seed}, digest of the cases {digest}")
     if is_signed:
         signing = f"Signed by {', '.join(signers)}." if signers else "It has a signature, which only --signers checks."
-        console.print(Text(clipped(signing), "bold" if signers else "yellow"), soft_wrap=True)
-    states = {claim_status.state for run in results.runs for claim_status in claim_statuses(run)}
+        _print_line(console, signing, "bold" if signers else "yellow")
+    states = {claim_status.state for claim_status in all_claim_statuses(results)}
     if states and results.format == 1:
-        console.print(
-            Text("These results are of format 1, whose claims hold with waivers of any number and breadth.", "yellow")
-        )
-    used = (each for run in results.runs for result in run.results for each in result.all_waivers)
+        text = "These results are of format 1, whose claims hold with waivers of any number and breadth."
+        console.print(Text(text, "yellow"))
+    used = (each for result in results.all_results for each in result.all_waivers)
     if states and results.format < 3 and (unexplained := [each.source for each in used if each.is_unexplained]):
         text = f"Under today's rules no claim would hold through {unexplained[0]}, whose reason is a placeholder."
-        console.print(Text(clipped(text), "yellow"), soft_wrap=True)
+        _print_line(console, text, "yellow")
     if State.FAILS in states:
         console.print(Text("The folder is intact, but not every claim holds.", "bold red"))
         return ExitStatus.FAILED
@@ -91,11 +91,8 @@ def verify_folder(path: Path, allowed: Path | None = None) -> int:
         shard = f": it is shard {results.shard[0]} of {results.shard[1]}, so merge first" if results.shard else ""
         console.print(Text(f"The run is incomplete{shard}.", "bold yellow"))
         return ExitStatus.INCONCLUSIVE
-    console.print(
-        Text("Verified. " if states else "Verified; it makes no claim. ", "bold green").append(
-            _VOUCHING if signers else _MEANING, "not bold default"
-        )
-    )
+    verdict = Text("Verified. " if states else "Verified; it makes no claim. ", "bold green")
+    console.print(verdict.append(_VOUCHING if signers else _MEANING, "not bold default"))
     return ExitStatus.OK
 
 
@@ -110,12 +107,10 @@ def diff_folders(old_path: Path, new_path: Path, as_json: bool) -> int:
         console.print(Text(kind.capitalize(), "bold red" if is_bad else "bold"))
         for change in group:
             why = f": {change.message}" if is_bad and change.message else ""
-            console.print(
-                Text("  " + clipped(f"{change.id} on {change.backend}: {change.old} -> {change.new}{why}", 300)),
-                soft_wrap=True,
-            )
+            text = f"{change.id} on {change.backend}: {change.old} -> {change.new}{why}"
+            console.print(Text(f"  {clipped(text, 300)}"), soft_wrap=True)
     if difference := old.difference(new):
-        console.print(Text(clipped(f"The runs tried different cases: {difference}."), "yellow"), soft_wrap=True)
+        _print_line(console, f"The runs tried different cases: {difference}.", "yellow")
     totals = ", ".join(f"{kind}: {count}" for kind, count in Counter(change.kind for change in found).items())
     console.print(Text((totals.capitalize() or "No change") + "." + " The new run is incomplete." * (not new.complete)))
     return gate(found, new)

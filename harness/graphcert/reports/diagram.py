@@ -83,16 +83,8 @@ def _boxes(graph: onnx.GraphProto, wrong: str) -> list[Box]:
         makers |= dict.fromkeys(node.output, boxes[-1])
     for value in (value for value in graph.output if value.name in makers):
         maker = makers[value.name]
-        boxes.append(
-            Box(
-                "output",
-                clipped(value.name, 24),
-                _declared(value),
-                [maker],
-                maker.row + 1,
-                is_wrong=value.name == wrong,
-            )
-        )
+        title, is_wrong = clipped(value.name, 24), value.name == wrong
+        boxes.append(Box("output", title, _declared(value), [maker], maker.row + 1, is_wrong=is_wrong))
     return boxes
 
 
@@ -162,11 +154,8 @@ def _attribute(attribute: onnx.AttributeProto) -> str:
     if attribute.HasField("t"):
         return _values(attribute.t) or attribute.name
     value = onnx.helper.get_attribute_value(attribute)
-    text = (
-        value.decode(errors="replace")
-        if isinstance(value, bytes)
-        else f"{value:.4g}"
-        if isinstance(value, float)
-        else value
-    )
-    return f"{attribute.name}={str(text).replace(' ', '')}" if isinstance(text, str | int | list) else attribute.name
+    if isinstance(value, bytes):
+        value = value.decode(errors="replace")
+    elif isinstance(value, float):
+        value = f"{value:.4g}"
+    return f"{attribute.name}={str(value).replace(' ', '')}" if isinstance(value, str | int | list) else attribute.name

@@ -33,17 +33,11 @@ def grid(shape: Sequence[int], picture: Picture) -> Grid:
         raise ValueError("a picture has no cells")
     height = _SIDE if first else _LINE_HEIGHT
     wide, high = _SIDE / len(rows[0]), height / len(rows)
-    marks = [
-        (
-            round(run.start() * wide, 2),
-            round(at * high, 2),
-            round(len(run[0]) * wide, 2),
-            round(high, 2),
-            WRONG in run[0],
-        )
-        for at, row in enumerate(rows)
-        for run in re.finditer(f"[{WRONG}]+|[{MIXED}]+", row)
-    ]
+    marks = []
+    for at, row in enumerate(rows):
+        for run in re.finditer(f"[{WRONG}]+|[{MIXED}]+", row):
+            x, y, length = run.start() * wide, at * high, len(run[0]) * wide
+            marks.append((round(x, 2), round(y, 2), round(length, 2), round(high, 2), WRONG in run[0]))
     title = f"Axis {first[0]} down, axis {last} across" if first else f"Axis {last}"
     ticks = _ticks(shape[first[0]], down, len(rows)) if first else []
     return Grid(title, _SIDE, height, marks, _ticks(shape[last], across, len(rows[0])), ticks)

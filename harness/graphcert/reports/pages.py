@@ -11,7 +11,7 @@ from graphcert.reports import plots, tables
 from graphcert.reports.exhibits import exhibit
 from graphcert.results.files import REPORT_MARK, findings_of
 from graphcert.results.records import USERS_MODEL, BackendRecord, ExitStatus, Result, Results, Verdict
-from graphcert.results.status import State, claim_statuses, exit_status
+from graphcert.results.status import State, all_claim_statuses, claim_statuses, exit_status
 from graphcert.results.text import clipped, printable, replay_command
 
 _MOST_EXHIBITS = 300
@@ -27,9 +27,7 @@ def page(results: Results, folder: Path) -> str:
     names = list(dict.fromkeys(name for _, result in found for name in result.findings))[:_MOST_EXHIBITS]
     exhibits = {name: exhibit(folder, name) for name in names}
     left_out = len(findings_of(results)) - len(exhibits)
-    return _render(
-        "report.html", results, groups=list(groups.values()), exhibits=exhibits, left_out=left_out, plots=plots
-    )
+    return _render("report.html", results, groups=list(groups.values()), exhibits=exhibits, left_out=left_out)
 
 
 def summary(results: Results) -> str:
@@ -43,8 +41,8 @@ def badge(results: Results) -> str:
 
 def _headline(results: Results) -> tuple[str, str]:
     """Return the tone in which to show a run, and its outcome in a few words."""
-    counts = tables.totals(result for run in results.runs for result in run.results)
-    claims = [claim_status for run in results.runs for claim_status in claim_statuses(run)]
+    counts = tables.totals(results.all_results)
+    claims = all_claim_statuses(results)
     status, waived = exit_status(results), f", {counts[Verdict.WAIVED]} waived" if Verdict.WAIVED in counts else ""
     if status is ExitStatus.FAILED:
         unmet = ", ".join(dict.fromkeys(each.name for each in claims if each.state is State.FAILS))
@@ -55,10 +53,8 @@ def _headline(results: Results) -> tuple[str, str]:
     held += " within size limits" * any(each.size_limits for each in claims)
     if count := sum(len({name for each in claim_statuses(run) for name in each.waived}) for run in results.runs):
         return "waived", f"{held} with {count} waived ({results.effort})"
-    return (
-        "waived" if waived else "pass",
-        f"{held or f'{counts.get(Verdict.PASS, 0)} passed'}{waived} ({results.effort})",
-    )
+    text = held or f"{counts.get(Verdict.PASS, 0)} passed"
+    return "waived" if waived else "pass", f"{text}{waived} ({results.effort})"
 
 
 def _markdown(value: Any) -> str:
@@ -85,11 +81,6 @@ def _render(template: str, results: Results, **context: Any) -> str:
         keep_trailing_newline=True,
     )
     environment.filters.update(code=_markdown, clipped=clipped, percent=lambda share: f"{share:.0%}")
-    helpers = {
-        "tables": tables,
-        "claim_statuses": claim_statuses,
-        "replay_command": replay_command,
-        "users_model": USERS_MODEL,
-        "mark": Markup(REPORT_MARK),
-    }
-    return environment.get_template(template).render(results=results, headline=_headline(results), **helpers, **context)
+    environment.globals.update(tables=tables, plots=plots, claim_statuses=claim_statuses, replay_command=replay_command)
+    environment.globals.update(users_model=USERS_MODEL, mark=Markup(REPORT_MARK))
+    return environment.get_template(template).render(results=results, headline=_headline(results), **context)

@@ -33,7 +33,7 @@ def totals(results: Iterable[Result]) -> dict[str, int]:
 
 
 def by_family(results: Results) -> dict[str, list[dict[str, int]]]:
-    families = dict.fromkeys(result.family for run in results.runs for result in run.results)
+    families = dict.fromkeys(result.family for result in results.all_results)
     return {name: [totals(r for r in run.results if r.family == name) for run in results.runs] for name in families}
 
 
@@ -66,10 +66,7 @@ def by_operator(results: Results) -> dict[str, list[dict[str, int]]]:
 
 def usage(run: BackendRecord) -> Usage | None:
     measured = [result for result in run.results if result.verdict == Verdict.PASS and result.bound_used is not None]
-    counts = Counter(
-        min(int((result.bound_used or 0) * _BINS), _BINS - 1)
-        for result in measured
-        if 0 <= (result.bound_used or 0) <= 1
-    )
+    shares = (result.bound_used or 0 for result in measured)
+    counts = Counter(min(int(share * _BINS), _BINS - 1) for share in shares if 0 <= share <= 1)
     measured.sort(key=lambda result: -(result.bound_used or 0))
     return Usage([counts[index] for index in range(_BINS)], measured[:_TIGHTEST]) if counts else None

@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from graphcert.results.files import RESULTS_FILE, files_of, findings_of, read_json
-from graphcert.results.records import FORMAT as RESULTS_FORMAT
-from graphcert.results.records import BackendRecord, Results, digest_of
+from graphcert.results.records import FORMAT, BackendRecord, Results, digest_of
 from graphcert.results.status import claim_statuses
 
-FORMAT = RESULTS_FORMAT  # a certificate has the format of its results
+# A certificate has the format of its results, and leaves out the entries that later formats added.
 _FIRST_FORMATS = {
     **dict.fromkeys(("element_types", "op_types", "refused_cases", "refusals", "is_blanket"), 2),
     **dict.fromkeys(("size_limits", "largest", "containers", "domains"), 2),
@@ -23,7 +22,7 @@ def certificate_of(results: Results, folder: Path) -> dict[str, Any]:
 
     They are digested as data, so that other line ends change nothing.
     """
-    files = {RESULTS_FILE: digest_of(read_json(folder / RESULTS_FILE, RESULTS_FORMAT, "result file"))}
+    files = {RESULTS_FILE: digest_of(read_json(folder / RESULTS_FILE, FORMAT, "result file"))}
     for finding in findings_of(results):
         files |= {name: hashlib.sha256(content).hexdigest() for name, content in files_of(folder, finding)}
     terms = {key: getattr(results, key) for key in ("seed", "effort", "complete", "started", "versions", "suite")}

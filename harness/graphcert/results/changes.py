@@ -40,7 +40,7 @@ class Change:
     id: str
     old: str
     new: str
-    message: str
+    message: str = ""
 
 
 def changes(old: Results, new: Results) -> list[Change]:
@@ -88,33 +88,28 @@ def _of_backend(
 def _of_declarations(label: str, old: BackendRecord, new: BackendRecord) -> Iterator[Change]:
     for name, value in old.numerics.items():
         if is_looser(name, value, new.numerics.get(name, value)):
-            yield Change(Kind.LOOSENED, label, name, str(value), str(new.numerics[name]), "")
+            yield Change(Kind.LOOSENED, label, name, str(value), str(new.numerics[name]))
     for field in ("element_types", "op_types"):
         was, now = getattr(old, field), getattr(new, field)
         named = ["any other", *(each.removeprefix("-") for each in (*(was or ()), *(now or ())))]
         if any(declares(was, each) and not declares(now, each) for each in named):
-            yield Change(Kind.LOST, label, field, " ".join(was or ["all"]), " ".join(now), "")
+            yield Change(Kind.LOST, label, field, " ".join(was or ["all"]), " ".join(now))
     for measure, limit in new.size_limits.items():
         if limit < old.size_limits.get(measure, math.inf):
-            yield Change(
-                Kind.LOST, label, f"size_limits {measure}", str(old.size_limits.get(measure, "none")), str(limit), ""
-            )
+            before = old.size_limits.get(measure, "none")
+            yield Change(Kind.LOST, label, f"size_limits {measure}", str(before), str(limit))
 
 
 def _lost_claims(label: str, old: BackendRecord, new: BackendRecord | None, complete: bool) -> Iterator[Change]:
     """Yield a change for each claim that no longer holds. A later version of a claim stands in for an earlier one."""
-    for was in (each for each in claim_statuses(old) if each.state is State.HOLDS):
-        same = [
-            each
-            for each in (claim_statuses(new) if new else ())
-            if each.name == was.name and each.version >= was.version
-        ]
-        if all(each.state is not State.HOLDS for each in same):
-            now = same[0] if same else None
-            kind = Kind.CLAIM if complete or (now and now.state is State.FAILS) else Kind.OPEN
-            yield Change(
-                kind, label, was.title, was.wording, now.state if now else "not claimed", now.explanation if now else ""
-            )
+    later = claim_statuses(new) if new else []
+    for was in claim_statuses(old):
+        same = [each for each in later if each.name == was.name and each.version >= was.version]
+        if was.state is not State.HOLDS or any(each.state is State.HOLDS for each in same):
+            continue
+        state, why = (same[0].state, same[0].explanation) if same else ("not claimed", "")
+        kind = Kind.CLAIM if complete or state is State.FAILS else Kind.OPEN
+        yield Change(kind, label, was.title, was.wording, state, why)
 
 
 def _refuses_more(was: Result, now: Result, same_cases: bool) -> bool:

@@ -87,7 +87,7 @@ def read_results(folder: Path) -> Results:
 
 
 def findings_of(results: Results) -> list[str]:
-    return list(dict.fromkeys(name for run in results.runs for result in run.results for name in result.findings))
+    return list(dict.fromkeys(name for result in results.all_results for name in result.findings))
 
 
 def files_of(folder: Path, finding: str) -> Iterator[tuple[str, bytes]]:

@@ -103,14 +103,12 @@ class ResultFolder:
     def write_findings(self, files: Mapping[str, bytes]) -> None:
         staging = self.path / _STAGING_FOLDER
         # The names of dumps come from a backend, perhaps on another host.
-        paths = {PurePosixPath(name): content for name, content in files.items()}
-        paths = {
-            at: content for at, content in paths.items() if at.parts[0] == FINDINGS_FOLDER and ".." not in at.parts
-        }
+        given = {PurePosixPath(name): content for name, content in files.items()}
+        paths = [path for path in given if path.parts[0] == FINDINGS_FOLDER and ".." not in path.parts]
         try:
-            for path, content in paths.items():
+            for path in paths:
                 (staging / path).parent.mkdir(parents=True, exist_ok=True)
-                write_whole(staging / path, content)
+                write_whole(staging / path, given[path])
             for folder in {Path(*path.parts[:2]) for path in paths}:
                 if not (self.path / folder).exists():
                     (self.path / FINDINGS_FOLDER).mkdir(exist_ok=True)
@@ -126,7 +124,7 @@ class ResultFolder:
         for run in results.runs:
             positions = {name: position for position, name in enumerate(run.planned)}
             run.results.sort(key=lambda result: positions.get(result.id, len(positions)))
-        is_settled = not any(result.is_provisional for run in results.runs for result in run.results)
+        is_settled = not any(result.is_provisional for result in results.all_results)
         results.complete = complete and is_settled and not any(run.missing(results.shard) for run in results.runs)
         results.digest = results.case_digest()
         try:
@@ -152,7 +150,7 @@ class ResultFolder:
                     self.results, self.was_finished = earlier, True
                     return
                 present = [path for path in present if path.name not in (FINDINGS_FOLDER, RESULTS_FILE)]
-                self._remove_findings([each for run in earlier.runs for each in run.results if each.is_provisional])
+                self._remove_findings([result for result in earlier.all_results if result.is_provisional])
             self._move_aside(present)
             write_whole(self.path / RESULTS_FILE, as_json(self.results))
         except OSError as error:
@@ -163,11 +161,11 @@ class ResultFolder:
 
         The results come last, so that a move which is cut short leaves a folder that is still known as ours.
         """
-        present = [
-            path for name in (FINDINGS_FOLDER, CERTIFICATE_FILE, RESULTS_FILE) if (path := self.path / name).exists()
-        ]
         hunt = self.path / HUNT_FILE
-        present += [hunt] if self.results.effort == "hunt" and hunt.exists() else []
+        own = [self.path / name for name in (FINDINGS_FOLDER, CERTIFICATE_FILE, RESULTS_FILE)]
+        if self.results.effort == "hunt":
+            own.append(hunt)
+        present = [path for path in own if path.exists()]
         for path in present:
             if not is_ours(path if path.is_file() else self.path / RESULTS_FILE):
                 raise SetupError(f"{path} is not from a graphcert run; move it, or choose another --out")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, product
 from pathlib import Path
 
 from graphcert.interface.errors import SetupError
@@ -12,6 +12,7 @@ from graphcert.results.records import BackendRecord, Results
 from graphcert.results.text import listed
 
 _NO_MATTER = ("label", "lease_wait", "self_check", *HOST_OPTIONS)  # options that change no verdict
+_NOT_COMPARED = ("spec", "configuration", "device", "devices")  # as they stand in a backend's record
 
 
 def merged(parts: Mapping[Path, Results]) -> Results:
@@ -39,11 +40,12 @@ def merged(parts: Mapping[Path, Results]) -> Results:
 
 def backend_difference(one: BackendRecord, other: BackendRecord) -> str | None:
     """Say why the results of the two cannot count as one backend's. Only the host and the device may differ."""
-    ours, theirs = (_identity(each) for each in (one, other))
-    for key in sorted((key for key in ours | theirs if ours.get(key) != theirs.get(key)), key="configuration".__eq__):
-        if key == "configuration":
-            return f"{one.backend} differs in the value of a private option, or in its adapter's file"
-        return f"{one.backend} has {key} {ours.get(key)} in one and {theirs.get(key)} in the other"
+    ours, theirs = _identity(one), _identity(other)
+    for key in ours | theirs:
+        if ours.get(key) != theirs.get(key):
+            return f"{one.backend} has {key} {ours.get(key)} in one and {theirs.get(key)} in the other"
+    if one.configuration != other.configuration:
+        return f"{one.backend} differs in the value of a private option, or in its adapter's file"
     return None
 
 
@@ -55,7 +57,7 @@ def joined_devices(parts: Iterable[BackendRecord]) -> str:
 
 def _identity(run: BackendRecord) -> dict[str, object]:
     name, options = split_options(run.spec, "backend")
-    described = {key: value for key, value in run.heading().items() if key not in ("spec", "device", "devices")}
+    described = {key: value for key, value in run.heading().items() if key not in _NOT_COMPARED}
     chosen = {f"the option {key}": text.replace(".../", "") for key, text in options.items() if key not in _NO_MATTER}
     return {"the name": name, **chosen, **described}
 
@@ -63,7 +65,9 @@ def _identity(run: BackendRecord) -> dict[str, object]:
 def _objection(first: Results, second: Results) -> str | None:
     if difference := first.difference(second):
         return difference
-    for one, other in ((one, other) for one in first.runs for other in second.runs if one.backend == other.backend):
+    for one, other in product(first.runs, second.runs):
+        if one.backend != other.backend:
+            continue
         if difference := backend_difference(one, other):
             return f"{difference}; tell them apart with label=NAME"
         if shared := sorted({result.id for result in one.results} & {result.id for result in other.results}):
@@ -77,13 +81,12 @@ def _objection(first: Results, second: Results) -> str | None:
 def _joined(parts: list[BackendRecord]) -> BackendRecord:
     results = [result for part in parts for result in part.results]
     used = {waiver.source for result in results for waiver in result.all_waivers}
+    lapsed = {waiver.source: waiver for part in parts for waiver in part.lapsed_waivers if waiver.source not in used}
     return replace(
         parts[0],
         device=joined_devices(parts),
         results=results,
-        lapsed_waivers=list(
-            {w.source: w for part in parts for w in part.lapsed_waivers if w.source not in used}.values()
-        ),
+        lapsed_waivers=list(lapsed.values()),
         claims=list({(claim.name, claim.version): claim for part in parts for claim in part.claims}.values()),
         planned=list(dict.fromkeys(name for part in parts for name in part.planned)),
     )

@@ -204,9 +204,8 @@ class BackendRecord:
     @property
     def unlimited_waivers(self) -> list[str]:
         """The source of each waiver that has excused a failure, and would have excused a worse one."""
-        return list(
-            dict.fromkeys(each.source for result in self.results for each in result.waivers if each.is_unlimited)
-        )
+        used = (waiver for result in self.results for waiver in result.waivers)
+        return list(dict.fromkeys(waiver.source for waiver in used if waiver.is_unlimited))
 
     def missing(self, shard: tuple[int, int] | None = None) -> list[str]:
         present = {result.id for result in self.results}
@@ -249,8 +248,12 @@ class Results:
         return key and f"the {key} is {ours.get(key)} in one and {theirs.get(key)} in the other"
 
     @property
+    def all_results(self) -> list[Result]:
+        return [result for run in self.runs for result in run.results]
+
+    @property
     def holds_users_model(self) -> bool:
-        return any(result.holds_users_model for run in self.runs for result in run.results)
+        return any(result.holds_users_model for result in self.all_results)
 
     def case_digest(self) -> str:
         return digest_of(sorted(run.digest() for run in self.runs))

@@ -9,8 +9,8 @@ from tempfile import TemporaryDirectory
 from typing import IO
 
 from graphcert.interface.errors import SetupError
-from graphcert.results.certificate import FORMAT
 from graphcert.results.files import CERTIFICATE_FILE, SIGNATURE_FILE, read_json, write_whole
+from graphcert.results.records import FORMAT
 
 _NAMESPACE = "graphcert"  # so that a signature made for anything else is of no use here
 _BEGINNING = b"-----BEGIN SSH SIGNATURE-----"

@@ -68,6 +68,10 @@ def claim_statuses(run: BackendRecord) -> list[ClaimStatus]:
     return [_claim_status(run, claim) for claim in run.claims]
 
 
+def all_claim_statuses(results: Results) -> list[ClaimStatus]:
+    return [claim_status for run in results.runs for claim_status in claim_statuses(run)]
+
+
 def _claim_status(run: BackendRecord, claim: Claimed) -> ClaimStatus:
     wanted = set(claim.requirements)
     results = [result for result in run.results if result.id in wanted]
@@ -125,13 +129,13 @@ def unchecked_prefixes(results: Results, run: BackendRecord) -> list[str]:
 
 def exit_status(results: Results, accepts_undecided: bool = False) -> ExitStatus:
     verdicts = [{result.verdict for result in run.results} for run in results.runs]
-    states = {claim_status.state for run in results.runs for claim_status in claim_statuses(run)}
+    states = {claim_status.state for claim_status in all_claim_statuses(results)}
     if State.FAILS in states or any(Verdict.FAIL in each for each in verdicts):
         return ExitStatus.FAILED
     # One backend's passes say nothing about another. A shard's claims are settled when the shards are merged.
     is_decided = verdicts and all(each.intersection(MET) and Verdict.ERROR not in each for each in verdicts)
     gaps = {*SKIPPED_RULES, *[OUTPUTS] * (not accepts_undecided)}
-    if any(rule_id(each.id) in gaps for run in results.runs for each in run.results):
+    if any(rule_id(each.id) in gaps for each in results.all_results):
         return ExitStatus.INCONCLUSIVE
     if any(unchecked_prefixes(results, run) for run in results.runs):
         return ExitStatus.INCONCLUSIVE

@@ -37,18 +37,23 @@ def counts(results: Iterable[Result], separator: str = ", ") -> Text:
 
 
 def print_summary(console: Console, results: Results, folder: Path, accepts_undecided: bool = False) -> None:
-    if any(run.results for run in results.runs):
+    if results.all_results:
         console.print(_table(results, console.width))
+    for line in _summary_lines(results, folder, accepts_undecided):
+        console.print(line, soft_wrap=True)
+
+
+def _summary_lines(results: Results, folder: Path, accepts_undecided: bool) -> Iterator[Text]:
     for run in results.runs:
-        waived = () if results.effort == "hunt" else _waived(run, folder)  # a hunt is to show only what is new
-        for line in (*waived, *_problems(run, folder), *_pass_lines(run), *refusal_lines(run), *unlimited_lines(run)):
-            console.print(line, soft_wrap=True)
+        if results.effort != "hunt":  # a hunt is to show only what is new
+            yield from _waived(run, folder)
+        yield from (*_problems(run, folder), *_pass_lines(run), *refusal_lines(run), *unlimited_lines(run))
         if prefixes := unchecked_prefixes(results, run):
             text = f"Nothing of --only {listed(prefixes)} was checked on {run.backend}: it is unsupported or undecided."
-            console.print(Text(clipped(text), "bold yellow"), soft_wrap=True)
-    for line in (line for run in results.runs for line in claim_lines(run)):
-        console.print(line, soft_wrap=True)
-    console.print(_conclusion(results, folder, accepts_undecided), soft_wrap=True)
+            yield Text(clipped(text), "bold yellow")
+    for run in results.runs:
+        yield from claim_lines(run)
+    yield _conclusion(results, folder, accepts_undecided)
 
 
 def _pass_lines(run: BackendRecord) -> Iterator[Text]:
@@ -62,23 +67,22 @@ def _pass_lines(run: BackendRecord) -> Iterator[Text]:
 
 def refusal_lines(run: BackendRecord) -> Iterator[Text]:
     """Yield lines on a backend's refusals. Those behind a pass come first, since nothing else shows them."""
+    if not run.refused_cases:
+        return
     met = replace(run, results=[result for result in run.results if result.verdict in MET and result.unsupported_cases])
-    if run.refused_cases:
-        among = (
-            f", {met.refused_cases} of them in {listed([each.id for each in met.results])}, which passed or were waived"
-            if met.results
-            else ""
-        )
-        yield Text(
-            clipped(
-                f"{run.backend} refused {run.refused_cases} {'case' if run.refused_cases == 1 else 'cases'}{among}"
-            ),
-            "yellow",
-        )
-        totals = dict(run.refusals())
-        reasons = list(dict(met.refusals()) | totals)
-        yield from (Text(f"  {totals[reason]} x {clipped(reason, 200)}", "dim") for reason in reasons[:_SHOWN_REASONS])
-        yield Text(f"  The other reasons are in {RESULTS_FILE}.\n" if reasons[_SHOWN_REASONS:] else "", "dim")
+    text = f"{run.backend} refused {_cases(run.refused_cases)}"
+    if met.results:
+        ids = listed([result.id for result in met.results])
+        text += f", {met.refused_cases} of them in {ids}, which passed or were waived"
+    yield Text(clipped(text), "yellow")
+    totals = dict(run.refusals())
+    reasons = list(dict(met.refusals()) | totals)
+    yield from (Text(f"  {totals[reason]} x {clipped(reason, 200)}", "dim") for reason in reasons[:_SHOWN_REASONS])
+    yield Text(f"  The other reasons are in {RESULTS_FILE}.\n" if reasons[_SHOWN_REASONS:] else "", "dim")
+
+
+def _cases(count: int) -> str:
+    return "1 case" if count == 1 else f"{count} cases"
 
 
 def unlimited_lines(run: BackendRecord) -> Iterator[Text]:
@@ -105,7 +109,7 @@ def _table(results: Results, width: int) -> Table:
             heading.append(f"\nagainst {clipped(str(run.against.get('spec')), 40)}", "dim")
         table.add_column(heading, overflow="fold")
     separator = ", " if width >= 20 + 36 * len(results.runs) else "\n"
-    for family in dict.fromkeys(result.family for run in results.runs for result in run.results):
+    for family in dict.fromkeys(result.family for result in results.all_results):
         cells = (_cell([r for r in run.results if r.family == family], separator) for run in results.runs)
         table.add_row(Text(family), *cells)
     return table
@@ -189,10 +193,9 @@ def _lapses(run: BackendRecord) -> Iterator[Text]:
 
 
 def _conclusion(results: Results, folder: Path, accepts_undecided: bool) -> Text:
-    everything = [result for run in results.runs for result in run.results]
-    line = counts(everything) if everything else Text("No results")
-    cases = sum(result.cases for result in everything)
-    line.append(f" ({cases} {'case' if cases == 1 else 'cases'}, effort {results.effort}, seed {results.seed}).")
+    line = counts(results.all_results) or Text("No results")
+    cases = sum(result.cases for result in results.all_results)
+    line.append(f" ({_cases(cases)}, effort {results.effort}, seed {results.seed}).")
     if not results.complete:
         missing = sum(len(run.missing(results.shard)) for run in results.runs)
         line.append(f" The run is incomplete{f': {missing} results are missing' if missing else ''}.", "bold yellow")

@@ -4,15 +4,16 @@ import json
 import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
 
 from graphcert.interface.errors import SetupError
 from graphcert.interface.hooks import Claim
-from graphcert.results.certificate import FORMAT, certificate_of
+from graphcert.results.certificate import certificate_of
 from graphcert.results.files import CERTIFICATE_FILE, FINDING_FILE, RESULTS_FILE, as_json, read_json
-from graphcert.results.records import LEAST_DECIDED, BackendRecord, Result, Results, Verdict, in_shard
+from graphcert.results.records import FORMAT, LEAST_DECIDED, BackendRecord, Result, Results, Verdict, in_shard
 
 
 def flaws(results: Results, folder: Path, claims: Mapping[tuple[str, int], Claim]) -> Iterator[str]:
@@ -37,9 +38,8 @@ def _of_run(run: BackendRecord, results: Results, claims: Mapping[tuple[str, int
     if results.complete:
         yield from (f"{name} has no result, though the run is marked complete" for name in run.missing(results.shard))
     if run.planned:
-        yield from (
-            f"{name} was not asked for" for name in sorted(counts.keys() - in_shard(run.planned, results.shard))
-        )
+        for name in sorted(counts.keys() - in_shard(run.planned, results.shard)):
+            yield f"{name} was not asked for"
     for claim in run.claims:
         if claim.rules != results.format:
             yield f"claim {claim.name}@{claim.version} is not held to the rules of the results' format"
@@ -65,12 +65,11 @@ def _of_result(result: Result, started: str) -> Iterator[str]:
     is_covered = covered and covered.issuperset(result.signatures) and all(x.is_waived for x in result.occurrences)
     if is_waived and not is_covered:
         yield f"is marked {result.verdict}, but no waiver covers its failure"
-    for waiver in (waiver for waiver in result.all_waivers if waiver.expires):
-        try:  # a day's grace, since a waiver's date is local and the run's is in UTC
-            if date.fromisoformat(waiver.expires or "") + timedelta(1) < date.fromisoformat(started[:10]):
+    for waiver in result.all_waivers:
+        with suppress(OverflowError, ValueError):
+            # A day's grace, since a waiver's date is local and the run's is in UTC.
+            if waiver.expires and date.fromisoformat(waiver.expires) + timedelta(1) < date.fromisoformat(started[:10]):
                 yield f"rests on a waiver that had expired on {waiver.expires}"
-        except (OverflowError, ValueError):
-            continue
 
 
 def _of_findings(result: Result, run: BackendRecord, folder: Path) -> Iterator[str]:

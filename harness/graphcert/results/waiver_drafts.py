@@ -7,7 +7,6 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from graphcert.interface.errors import SetupError
 from graphcert.interface.spec import split_options
@@ -83,7 +82,7 @@ def write_waivers(path: Path, results: Results) -> None:
 
 def _entries(results: Results) -> Iterator[str]:
     for run in results.runs:
-        name = _name(run, results.runs)
+        scope = f"backend = {_quoted(_name(run, results.runs))}\nversions = {_quoted(_from_now_on(run.version))}"
         for result in (result for result in run.results if not result.is_provisional):
             # Each bug gets limits of its own.
             bugs: dict[object, list[Occurrence]] = {}
@@ -93,30 +92,22 @@ def _entries(results: Results) -> Iterator[str]:
             for found in bugs.values():
                 signatures = list(dict.fromkeys(each.signature for each in found))
                 message = signatures[0] if result.holds_users_model else result.message  # which names its tensors
-                yield _entry(run, name, [result.id], signatures, message, limits_for(found).stated())
+                yield _entry(scope, [result.id], signatures, message, limits_for(found))
         strict = {member for claim in run.claims if claim.is_strict for member in claim.requirements}
         refusing: dict[str, list[str]] = {}
         for result in (result for result in run.results if result.id in strict):
             for signature in result.unwaived_refusals:
                 refusing.setdefault(signature, []).append(result.id)
-        yield from (_entry(run, name, ids, [signature], "a refusal", {}) for signature, ids in refusing.items())
+        yield from (_entry(scope, ids, [signature], "a refusal", Limits()) for signature, ids in refusing.items())
 
 
-def _entry(
-    run: BackendRecord,
-    name: str,
-    requirements: Sequence[str],
-    signatures: Sequence[str],
-    message: str,
-    limits: Mapping[str, Any],
-) -> str:
+def _entry(scope: str, requirements: Sequence[str], signatures: Sequence[str], message: str, limits: Limits) -> str:
     lines = [
         "[[waiver]]",
-        f"backend = {_quoted(name)}",
-        f"versions = {_quoted(_from_now_on(run.version))}",
+        scope,
         f"requirement = {_one_or_list(requirements)}",
         f"signature = {_one_or_list(signatures)}",
-        *(f"{key} = {_limit(value)}" for key, value in limits.items()),
+        *(f"{key} = {_limit(value)}" for key, value in limits.stated().items()),
         f"reason = {_quoted(f'{PLACEHOLDER}: {clipped(message, 200)}')}",
     ]
     return "\n".join(lines)

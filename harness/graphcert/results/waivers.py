@@ -160,15 +160,10 @@ def for_hunt(waivers: Iterable[Waiver], name: str, found: Occurrence, all_types:
         named = set(re.findall(r"\w+", requirement.partition("[")[2])) & set(all_types)
         return not named or not named.isdisjoint(found.types)
 
-    return [
-        waiver
-        for waiver in waivers
-        if waiver.covers(found.signature)
-        and (
-            waiver.names(name)
-            or (not waiver.covers(_anonymous(found.signature)) and any(map(fits, waiver.requirements)))
-        )
-    ]
+    def carries_over(waiver: Waiver) -> bool:
+        return not waiver.covers(_anonymous(found.signature)) and any(map(fits, waiver.requirements))
+
+    return [each for each in waivers if each.covers(found.signature) and (each.names(name) or carries_over(each))]
 
 
 def lapsed(waivers: Iterable[Waiver], run: BackendRecord, known: Collection[str]) -> Iterator[LapsedWaiver]:
@@ -176,15 +171,14 @@ def lapsed(waivers: Iterable[Waiver], run: BackendRecord, known: Collection[str]
     in_use = {waiver.source for result in run.results for waiver in result.all_waivers}
     left_out = set(known) - {result.id for result in run.results}
     for waiver in (each for each in waivers if each.is_for(run) and each.source not in in_use):
-        verdicts = {result.verdict for result in run.results if waiver.names(result.id)}
+        named = [result for result in run.results if waiver.names(result.id)]
+        verdicts = {result.verdict for result in named}
         lapse = waiver.lapse(run.version)
         if any(each.startswith("hunt.") for each in waiver.requirements):
             pass  # no search is sure to meet a bug again
         elif not verdicts and not any(map(waiver.names, known)):
             lapse = "stale", unknown("requirement", waiver.requirements[0], known, "no installed plugin defines it")
-        elif not lapse and any(
-            waiver.names(each.id) and any(map(waiver.covers, each.signatures)) for each in run.results
-        ):
+        elif not lapse and any(waiver.covers(signature) for result in named for signature in result.signatures):
             pass  # the bug is still there, and the failure says why it is not excused
         elif not lapse and verdicts & {*MET, Verdict.FAIL} and not any(map(waiver.names, left_out)):
             lapse = "stale", "no failure in this run had its signature"

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from graphcert import SetupError
-from graphcert.results.certificate import FORMAT
+from graphcert.results.records import FORMAT
 from graphcert.results.signing import sign, signers_of
 
 pytestmark = pytest.mark.skipif(not shutil.which("ssh-keygen"), reason="ssh-keygen is not installed")
