@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -73,8 +74,7 @@ class Session(ABC):
 
     def checkpoint(self) -> onnx.ModelProto:
         state = self.state() if self._is_prepared else self.program.state()
-        model = onnx.ModelProto()
-        model.CopyFrom(self.program.model)
+        model = deepcopy(self.program.model)
         del model.graph.initializer[:]
         model.graph.initializer.extend(each for each in self.program.model.graph.initializer if each.name not in state)
         model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(state[name]), name) for name in state)

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from textwrap import indent
 from typing import Any
 
@@ -57,15 +58,14 @@ def account(record: Mapping[str, Any], headline: str, case: Case, files: Sequenc
     return "\n\n".join([title, *body]) + "\n"
 
 
-def graph_text(model: onnx.ModelProto) -> str:
-    """Return the model in ONNX's text syntax. Large constants are shown as inputs."""
-    short = onnx.ModelProto()
-    short.CopyFrom(model)
+def graph_text(model: onnx.ModelProto, most_elements: float = _INLINE_ELEMENTS) -> str:
+    """Return the model in ONNX's text syntax. Constants with more elements than this are shown as inputs."""
+    short = deepcopy(model)
     del short.graph.initializer[:]
     declared = {value.name for value in short.graph.input}
     for tensor in model.graph.initializer:
-        if np.prod(tensor.dims) <= _INLINE_ELEMENTS:
-            array = onnx.numpy_helper.to_array(tensor)
+        if np.prod(tensor.dims) <= most_elements:
+            array = onnx.numpy_helper.to_array(tensor)  # the printer leaves raw data out
             short.graph.initializer.append(onnx.helper.make_tensor(tensor.name, tensor.data_type, tensor.dims, array))
         elif tensor.name not in declared:
             short.graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
@@ -107,9 +107,8 @@ def _program(program: Program) -> Iterator[str]:
         if field.name == "optimizer" and value:
             yield f"optimizer: {_optimizer(value)}"
         elif field.name == "observe":
-            yield "observe: " + ", ".join(
-                name + ("" if how.kind == "all" else f" ({how.kind})") for name, how in value.items()
-            )
+            shown = (name if how.kind == "all" else f"{name} ({how.kind})" for name, how in value.items())
+            yield f"observe: {', '.join(shown)}"
         elif value and value != getattr(plain, field.name):
             yield f"{field.name}: {', '.join(value) if field.name == 'weights' else value}"
 

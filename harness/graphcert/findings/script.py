@@ -1,11 +1,13 @@
 """A script that shows a failure without graphcert. It ends with status 0 once the compiler is right."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import onnx
 
+from graphcert.findings.account import graph_text
 from graphcert.interface.arrays import Array, Arrays, are_identical, fed_inputs, initializers
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.containers import itemized, nesting_of, to_user
@@ -58,14 +60,9 @@ def _as_text(model: onnx.ModelProto) -> str | None:
     """Return the model as a string literal in ONNX's text syntax, if it is small and parses back unchanged."""
     if model.ByteSize() > _MOST_CHARACTERS:
         return None
-    spelled, constants = onnx.ModelProto(), initializers(model)
-    spelled.CopyFrom(model)
-    del spelled.graph.initializer[:]
+    constants = initializers(model)
     with contextlib.suppress(onnx.parser.ParseError, TypeError, ValueError):
-        for name, array in constants.items():  # the printer leaves raw data out
-            code = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-            spelled.graph.initializer.append(onnx.helper.make_tensor(name, code, array.shape, array))
-        text = onnx.printer.to_text(spelled)
+        text = graph_text(model, most_elements=math.inf)
         parsed = onnx.parser.parse_model(text)
         again = initializers(parsed)
         is_same = again.keys() == constants.keys() and all(are_identical(again[n], constants[n]) for n in again)

@@ -1,6 +1,7 @@
 """Cutting pieces out of a user's model, and making its inner tensors visible."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -22,8 +23,7 @@ def label(node: Node) -> str:
 
 def observing(model: ModelProto, names: Iterable[str], values: Arrays) -> ModelProto:
     """Copy the model with these tensors as further outputs. ONNX's inference types those that `values` lacks."""
-    copy = ModelProto()
-    copy.CopyFrom(model)
+    copy = deepcopy(model)
     present = {value.name for value in model.graph.output}
     wanted = [name for name in names if name not in present and not (name in values and nesting_of(values[name]))]
     inferred = {}

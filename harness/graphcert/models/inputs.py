@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.random import Generator
-from onnx import ModelProto, TensorShapeProto
+from onnx import ModelProto
 
 from graphcert.interface.arrays import Array, Arrays, fed_inputs
 from graphcert.interface.cases import GraphCase
@@ -20,7 +20,7 @@ from graphcert.models.integers import filled, is_constant, with_varied_integers
 from graphcert.models.lengths import suitable_lengths, with_named_lengths
 from graphcert.models.limits import MOST_JUDGED
 from graphcert.models.rehearsal import Rehearsal, is_whole
-from graphcert.models.repairs import declare_inputs, declare_outputs
+from graphcert.models.repairs import declare_inputs, declare_outputs, lacks_shape
 from graphcert.models.testdata import DataSet, read_repaired_model, require_fitting_inputs, require_valid_file
 from graphcert.models.values import Unsuitable
 from graphcert.ops.functions import inlined
@@ -63,9 +63,8 @@ def data_set(path: Path, files: Sequence[str], dims: Sequence[str], seed: int) -
             for name, declared in graph.inputs.items()
         }
         require_fitting_inputs(GraphCase(model, inputs), path)
-        return _with_ones_or_zeros(
-            graph, inputs, [name for name, x in inputs.items() if name not in given and is_whole(x)]
-        )
+        integers = [name for name, x in inputs.items() if name not in given and is_whole(x)]
+        return _with_ones_or_zeros(graph, inputs, integers)
 
     lengths, run, changes = suitable_lengths(graph, given, dims, rehearse)
     best, made_up = _NORMAL, graph.inputs.keys() - given.keys()
@@ -99,18 +98,16 @@ def _with_ones_or_zeros(graph: Graph, inputs: Arrays, integers: list[str]) -> Re
 def _guess_shapes(model: ModelProto, path: Path) -> list[str]:
     """Take an input without a shape for rows that fit the matrix it is multiplied by. Return a note on each guess."""
     matrices = {tensor.name: tensor.dims for tensor in model.graph.initializer if len(tensor.dims) == 2}
+    matmuls = [node for node in model.graph.node if node.op_type == "MatMul"]
     notes, fed = [], fed_inputs(model)
     for value in model.graph.input:
-        if value.name in fed and value.type.HasField("tensor_type") and not value.type.tensor_type.HasField("shape"):
-            products = (
-                node for node in model.graph.node if node.op_type == "MatMul" and node.input[:1] == [value.name]
-            )
+        if value.name in fed and lacks_shape(value):
+            products = (node for node in matmuls if node.input[:1] == [value.name])
             length = next((matrices[name][0] for node in products for name in node.input[1:] if name in matrices), None)
             if length is None:
                 raise SetupError(f"{path}: input {value.name} has no shape; give it as --inputs {value.name}=FILE")
-            value.type.tensor_type.shape.dim.extend(
-                [TensorShapeProto.Dimension(), TensorShapeProto.Dimension(dim_value=length)]
-            )
+            value.type.tensor_type.shape.dim.add()
+            value.type.tensor_type.shape.dim.add(dim_value=length)
             notes.append(f"{value.name} had no shape, and was taken for rows of {length}")
     return [*notes, *declare_outputs(model)] if notes else []
 

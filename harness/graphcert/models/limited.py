@@ -86,9 +86,8 @@ class LimitedEvaluator(Evaluator):
                 return most  # nothing that the condition reads changes any more
             values[counter], inner.repeats = np.array(trip), self.repeats * (trip := trip + 1)
             for each in nodes:
-                values.update(
-                    zip(each.outputs, inner.node(each, [values[x] if x else None for x in each.inputs]), strict=False)
-                )
+                results = inner.node(each, [values[name] if name else None for name in each.inputs])
+                values.update(zip(each.outputs, results, strict=False))
             values |= {name: values[following[name]] for name in needed}
         return trip
 

@@ -1,7 +1,7 @@
 """How large a model from outside may be. Each limit is checked before the memory is taken."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.errors import InvalidGraph, SetupError
 from graphcert.interface.room import require_room
 from graphcert.models.cutting import label
-from graphcert.ops.graph import Node, nodes_with_functions, subgraphs
+from graphcert.ops.graph import Node, nested_nodes, nodes_with_functions, subgraphs
 from graphcert.ops.registry import has_trait
 from graphcert.ops.traits import Trait
 from graphcert.ops.validity import inferred_results
@@ -53,7 +53,13 @@ def require_modest_model(model: ModelProto, source: Path) -> None:
 
 
 def all_tensors(model: ModelProto) -> list[TensorProto]:
-    return [*model.graph.initializer, *_tensors_within(nodes_with_functions(model))]
+    tensors = list(model.graph.initializer)
+    for node in nested_nodes(nodes_with_functions(model)):
+        for attribute in node.attribute:
+            tensors += [attribute.t] if attribute.HasField("t") else attribute.tensors
+        for graph in subgraphs(node):
+            tensors += graph.initializer
+    return tensors
 
 
 def require_modest_results(node: Node, operands: Sequence[Array | None], held: int) -> None:
@@ -75,15 +81,6 @@ def require_modest_results(node: Node, operands: Sequence[Array | None], held: i
                 f"with {label(node)}, the live tensors come to more than the limit of {MOST_ELEMENTS:,} elements"
             )
         require_room(8 * held + 24 * count, f"computing {label(node)} of shape {shape}")
-
-
-def _tensors_within(nodes: Iterable[NodeProto]) -> Iterator[TensorProto]:
-    for node in nodes:
-        for attribute in node.attribute:
-            yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
-        for graph in subgraphs(node):
-            yield from graph.initializer
-            yield from _tensors_within(graph.node)
 
 
 def _stored_bytes(tensor: TensorProto, folder: Path) -> int:

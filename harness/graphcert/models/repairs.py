@@ -8,7 +8,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorShapeProto, ValueInfoP
 
 from graphcert.interface.arrays import Arrays, to_dense, to_tensor
 from graphcert.models.limits import MOST_ELEMENTS
-from graphcert.ops.graph import subgraphs
+from graphcert.ops.graph import nested_nodes
 
 _NO_NAMES = ("?", "-1", "None", "unk", "*")  # what exporters write for any length at all
 
@@ -39,27 +39,32 @@ def declare_outputs(model: ModelProto) -> Iterator[str]:
     known = {value.name: value.type.tensor_type for value in (*inferred.value_info, *inferred.output, *inferred.input)}
     for value in _tensors((*graph.output, *graph.value_info)):
         declared, found = value.type.tensor_type, known.get(value.name)
-        if (
-            found
-            and found.HasField("shape")
-            and not (declared.HasField("shape") and _agree(declared.shape, found.shape))
-        ):
-            if value in graph.output or declared.HasField("shape"):
-                yield f"{value.name} had {'a stale' if declared.HasField('shape') else 'no'} shape"
+        if not (found and found.HasField("shape")):
+            continue
+        if lacks_shape(value):
+            if value in graph.output:
+                yield f"{value.name} had no shape"
+            declared.shape.CopyFrom(found.shape)
+        elif not _agree(declared.shape, found.shape):
+            yield f"{value.name} had a stale shape"
             declared.shape.CopyFrom(found.shape)
 
 
 def declare_inputs(model: ModelProto, given: Arrays) -> Iterator[str]:
     """Give each fed input a rank if it has no shape, and remove its initializer. Yield a note on each change."""
     graph = model.graph
-    for value in _tensors(graph.input):
-        if value.name in given and not value.type.tensor_type.HasField("shape"):
+    for value in graph.input:
+        if value.name in given and lacks_shape(value):
             value.type.tensor_type.shape.CopyFrom(TensorShapeProto(dim=[{}] * given[value.name].ndim))
             yield f"{value.name} had no shape"
     for tensor in [tensor for tensor in graph.initializer if tensor.name in given]:
         yield f"{tensor.name} is fed in place of its initializer"
         graph.initializer.remove(tensor)
     yield from declare_outputs(model)
+
+
+def lacks_shape(value: ValueInfoProto) -> bool:
+    return value.type.HasField("tensor_type") and not value.type.tensor_type.HasField("shape")
 
 
 def _tensors(values: Iterable[ValueInfoProto]) -> list[ValueInfoProto]:
@@ -108,10 +113,8 @@ def _densify(graph: GraphProto) -> bool:
     return bool(sparse)
 
 
-def _reads(node: NodeProto) -> Iterator[str]:
-    yield from node.input
-    for graph in subgraphs(node):
-        yield from (name for inner in graph.node for name in _reads(inner))
+def _reads(node: NodeProto) -> list[str]:
+    return [name for each in nested_nodes([node]) for name in each.input]
 
 
 def _sort(graph: GraphProto) -> bool:

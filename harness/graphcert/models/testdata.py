@@ -26,7 +26,7 @@ from graphcert.interface.cases import GraphCase
 from graphcert.interface.containers import SEQUENCE, Nesting, from_user, items, nesting_of, nestings, tensors_in
 from graphcert.interface.errors import CannotJudge, SetupError, one_line
 from graphcert.models.limits import all_tensors, require_few_bytes, require_modest_model
-from graphcert.models.repairs import declare_inputs, repair
+from graphcert.models.repairs import declare_inputs, lacks_shape, repair
 from graphcert.ops.graph import Graph
 from graphcert.ops.validity import ONNX_ERRORS
 from graphcert.tensors.types import type_coded
@@ -126,13 +126,11 @@ def read_repaired_model(path: Path) -> tuple[ModelProto, list[str]]:
 def require_valid_file(model: ModelProto, path: Path) -> None:
     """Run ONNX's checker, but hide outputs without a shape from it: it wants one on each, where no runtime does."""
     declared = onnx.GraphProto(output=model.graph.output).output
-    shapeless = [
-        each for each in declared if each.type.HasField("tensor_type") and not each.type.tensor_type.HasField("shape")
-    ]
     made = {name for node in model.graph.node for name in node.output}
     try:
-        for value in (each for each in shapeless if each.name in made):
-            model.graph.output.remove(value)
+        for value in declared:
+            if lacks_shape(value) and value.name in made:
+                model.graph.output.remove(value)
         onnx.checker.check_model(model, full_check=True)
     except (*ONNX_ERRORS, ValueError) as error:
         raise SetupError(f"{path} is not a valid ONNX model: {one_line(error)}") from error
@@ -188,10 +186,7 @@ def read_data_sets(path: Path) -> list[DataSet]:
     if not sets and inputs:
         raise SetupError(f"{folder} has no test_data_set_0 folder with the model's inputs")
     sets = sets or [DataSet("no inputs", GraphCase(model, {}), {})]
-    if any(
-        value.type.HasField("tensor_type") and not value.type.tensor_type.HasField("shape")
-        for value in model.graph.input
-    ):
+    if any(map(lacks_shape, model.graph.input)):
         notes += declare_inputs(model, sets[0].case.inputs)
     require_valid_file(model, path)
     for each in sets:

@@ -1,9 +1,9 @@
 """A model's control flow as the nodes that run on one set of inputs, so that each can be judged."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 
-from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.arrays import Arrays
 from graphcert.interface.errors import CannotJudge
 from graphcert.models.store import TensorStore
 from graphcert.models.values import plain_results
@@ -62,7 +62,7 @@ def _spelled_out(node: Node, values: Arrays, rounded: set[str]) -> Builder | Non
 def _with_results(rounded: set[str], nodes: Iterable[Node], values: Arrays) -> set[str]:
     """Add to `rounded` the results of the nodes that round, or that read what was rounded."""
     for node in nodes:
-        results: Sequence[Array] = [values[name] for name in node.outputs if name in values]
+        results = [values[name] for name in node.outputs if name in values]
         if not results or node.op in ("Shape", "Size", "SequenceLength", "OptionalHasElement"):
             continue
         operator = operator_named(node.op)

@@ -31,9 +31,8 @@ def plain_steps(graph: Graph, inputs: Arrays) -> Iterator[tuple[Node, list[Array
             elif has_trait(node.op, Trait.DIVIDES) and (x := values[node.inputs[1]]).dtype.kind in "iu" and not x.all():
                 raise InvalidGraph("it would divide an integer by zero")
             else:
-                results = {
-                    name: x for name, x in zip(node.outputs, evaluator.node(node, operands), strict=False) if name
-                }
+                computed = evaluator.node(node, operands)
+                results = {name: x for name, x in zip(node.outputs, computed, strict=False) if name}
         except CannotJudge:
             pass
         except InvalidGraph as error:
@@ -41,11 +40,9 @@ def plain_steps(graph: Graph, inputs: Arrays) -> Iterator[tuple[Node, list[Array
         evaluator.held += sum(result.size for result in results.values())
         values |= results
         yield node, operands, results
-        evaluator.held -= sum(
-            values.pop(name).size
-            for name in set(spent)
-            if name in values and name not in given and name not in graph.outputs
-        )
+        for name in spent:
+            if name in values and name not in given and name not in graph.outputs:
+                evaluator.held -= values.pop(name).size
 
 
 def plain_results(graph: Graph, inputs: Arrays) -> Iterator[tuple[str, Array]]:

@@ -1,6 +1,7 @@
 """ONNX functions: a model's local ones, and the bodies that define operators."""
 
 from collections.abc import Iterable
+from copy import deepcopy
 from itertools import count
 
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto
@@ -11,8 +12,8 @@ from graphcert.ops.graph import nested_nodes
 
 def as_called(function: FunctionProto, given: Iterable[AttributeProto]) -> FunctionProto:
     """Copy a function, and give each attribute reference the given value or else its default, or leave it out."""
-    values, copy = {each.name: each for each in (*function.attribute_proto, *given)}, FunctionProto()
-    copy.CopyFrom(function)
+    values = {each.name: each for each in (*function.attribute_proto, *given)}
+    copy = deepcopy(function)
     for node in list(nested_nodes(copy.node)):
         for attribute in [each for each in node.attribute if each.ref_attr_name]:
             name, value = attribute.name, values.get(attribute.ref_attr_name)
@@ -35,8 +36,7 @@ def inlined(model: ModelProto) -> ModelProto:
 def _with_defaults(model: ModelProto) -> ModelProto:
     """Copy a model, and give each call its own function with the defaults filled in: ONNX's inliner loses them."""
     functions, numbers = {(each.domain, each.name, each.overload): each for each in model.functions}, count()
-    copy = ModelProto()
-    copy.CopyFrom(model)
+    copy = deepcopy(model)
     del copy.functions[:]
 
     def specialise(nodes: Iterable[NodeProto]) -> None:
