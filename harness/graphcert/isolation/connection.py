@@ -14,7 +14,7 @@ from graphcert.interface.hooks import Registration
 from graphcert.interface.spec import Spec
 from graphcert.isolation.leases import Lease
 from graphcert.isolation.replies import value_of
-from graphcert.isolation.supervisor import Channel, InProcess, Supervisor
+from graphcert.isolation.supervisor import InProcess, Supervisor
 
 LEAST_START_SECONDS = 60  # importing a compiler, or resetting a device, can take far longer than any call
 _MOST_DUMPED_BYTES = 32 << 20
@@ -51,7 +51,7 @@ class Connection:
 
     def __init__(self, spec: Spec, registration: Registration) -> None:
         self._spec, self._registration = spec, registration
-        self._channel: Channel | None = None
+        self._channel: Supervisor | InProcess | None = None
         self._dumps = Path(tempfile.mkdtemp(prefix="graphcert-"))
         self._lease = Lease((), 0)
         self._announced: list[str] = []  # the devices that this worker was told to use

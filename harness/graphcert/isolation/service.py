@@ -71,9 +71,8 @@ class Service:
         self._public_options = description.public_options
         capabilities += ["threads"] * self._built.takes_threads
         capabilities += ["all runs"] * hasattr(self._backend, "needs_all_runs_at_once")  # only our own adapters
-        capabilities += ["fired"] * (
-            "compile" in capabilities and "fired" in inspect.signature(self._backend.compile).parameters
-        )
+        if "compile" in capabilities and "fired" in inspect.signature(self._backend.compile).parameters:
+            capabilities.append("fired")
         return {"description": description, "capabilities": capabilities, "passes": passes}
 
     def _passes(self) -> list[str]:

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from graphcert.interface.errors import SetupError
 from graphcert.interface.failure import Cause, Failure
@@ -21,23 +21,8 @@ _ALLOWED_GROWTH_KIB = 2**20
 _PAGE_KIB = os.sysconf("SC_PAGE_SIZE") // 1024
 
 
-class Channel(Protocol):
-    """A way to exchange messages with one worker."""
-
-    def exchange(self, request: bytes, seconds: float) -> bytes | bytearray:
-        """Send a request and return the reply. Raises `Failure` on a crash or timeout, and must then be closed."""
-
-    def take_output(self) -> str:
-        """Return the end of what the backend has printed since this was last called."""
-
-    def is_worn_out(self) -> bool:
-        """Tell whether the backend has grown enough to be worth restarting."""
-
-    def close(self) -> None: ...
-
-
 class InProcess:
-    """A channel to a backend in this very process. For a debugger: no process, so no limits either."""
+    """A stand-in for `Supervisor` that keeps the backend in this very process, for a debugger. It has no limits."""
 
     def __init__(self) -> None:
         self._service = Service()
@@ -86,6 +71,7 @@ class Supervisor:
             os.close(watched)
 
     def exchange(self, request: bytes, seconds: float) -> bytearray:
+        """Send a request and return the reply. Raises `Failure` on a crash or timeout, and must then be closed."""
         try:
             reply = self._wire.exchange(request, seconds, self._watch)
             self._at_start_kib = self._at_start_kib or self._wire.memory_kib
@@ -95,6 +81,7 @@ class Supervisor:
         return reply
 
     def take_output(self) -> str:
+        """Return the end of what the backend has printed since this was last called."""
         return self._wire.take_output()
 
     def is_worn_out(self) -> bool:
