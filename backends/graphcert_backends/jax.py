@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
@@ -14,12 +14,12 @@ import numpy as np
 import onnx
 
 from graphcert import Description, Feature, Numerics, Program, SetupError
-from graphcert_backends._adapting import Switchable, fed_names
+from graphcert_backends._adapting import Arrays, Compiled, Switchable, fed_names
 from graphcert_backends._devices import lease_names
 from graphcert_backends.frameworks.graph import OPSETS, Graph
 from graphcert_backends.frameworks.jax_kernels import JaxKernels
 from graphcert_backends.frameworks.jax_session import JaxSession
-from graphcert_backends.frameworks.kernels import Array, Tensor
+from graphcert_backends.frameworks.kernels import Tensor
 from graphcert_backends.frameworks.session import FEATURES, LastCompiled
 
 _CPU_DEVICES = 4
@@ -101,13 +101,11 @@ class Jax(Switchable):
         super().disable(passes)
         self._last = LastCompiled()
 
-    def compile(
-        self, model: onnx.ModelProto, fired: set[str] | None = None
-    ) -> Callable[[dict[str, Array]], dict[str, Array]]:
+    def compile(self, model: onnx.ModelProto, fired: set[str] | None = None) -> Compiled:
         graph = Graph(model)
         runs, jitted, compiled = count(graph.seed), self._jitted(graph), dict[object, Any]()
 
-        def run(inputs: dict[str, Array]) -> dict[str, Array]:
+        def run(inputs: Arrays) -> Arrays:
             seed, shapes = next(runs), frozenset((name, array.shape) for name, array in inputs.items())
             if shapes not in compiled:
                 compiled[shapes] = self._compiled(jitted.lower(inputs, seed), fired)
@@ -118,7 +116,7 @@ class Jax(Switchable):
     def open(self, program: Program) -> JaxSession:
         return JaxSession(program, self._devices, self._last, self._options())
 
-    def reproducer(self, model: onnx.ModelProto, inputs: dict[str, Array]) -> str:
+    def reproducer(self, model: onnx.ModelProto, inputs: Arrays) -> str:
         graph, names = Graph(model), fed_names(model)
         jitted = self._jitted(graph)
         by_position = jax.jit(lambda *xs: jitted(dict(zip(names, xs, strict=True)), graph.seed), keep_unused=True)

@@ -4,7 +4,7 @@ import importlib
 import os
 import sys
 import unittest
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -13,7 +13,7 @@ import onnx
 
 from graphcert import Description, SetupError, Unsupported
 from graphcert.toolkit import declared_numerics
-from graphcert_backends._adapting import fed_names, output_names
+from graphcert_backends._adapting import Arrays, Compiled, fed_names, output_names
 from graphcert_backends._devices import lease_names
 
 
@@ -43,7 +43,7 @@ class OnnxBackend:
     def describe(self) -> Description:
         return self._description
 
-    def compile(self, model: onnx.ModelProto) -> Callable[[dict[str, Any]], dict[str, Any]]:
+    def compile(self, model: onnx.ModelProto) -> Compiled:
         device = self._description.device
         fed, names = fed_names(model), output_names(model)
         for code in {value.type.tensor_type.elem_type for value in (*model.graph.input, *model.graph.output)}:
@@ -54,7 +54,7 @@ class OnnxBackend:
                 raise Unsupported("is_compatible returned false")
             prepared = self._backend.prepare(model, device)
 
-        def run(inputs: dict[str, Any]) -> dict[str, Any]:
+        def run(inputs: Arrays) -> Arrays:
             with _typed_refusals():
                 outputs = prepared.run([inputs[name] for name in fed])
             if isinstance(outputs, Mapping):

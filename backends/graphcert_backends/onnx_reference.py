@@ -1,6 +1,5 @@
 """onnx's own ReferenceEvaluator. It is tested like any compiler, and plays no part in judging."""
 
-from collections.abc import Callable
 from typing import Any
 
 import ml_dtypes
@@ -9,7 +8,7 @@ import onnx
 from onnx.reference import ReferenceEvaluator
 
 from graphcert import Description, Numerics
-from graphcert_backends._adapting import refusals
+from graphcert_backends._adapting import Arrays, Compiled, refusals
 
 _SCRIPT = """
 from onnx.reference import ReferenceEvaluator
@@ -34,18 +33,18 @@ class OnnxReference:
             domains=("ai.onnx.preview.training",),
         )
 
-    def compile(self, model: onnx.ModelProto) -> Callable[[dict[str, Any]], dict[str, Any]]:
+    def compile(self, model: onnx.ModelProto) -> Compiled:
         with refusals():
             evaluator = ReferenceEvaluator(model)
 
-        def run(inputs: dict[str, Any]) -> dict[str, Any]:
+        def run(inputs: Arrays) -> Arrays:
             with refusals(), np.errstate(all="ignore"):
                 outputs = evaluator.run(None, inputs)
             return dict(zip(evaluator.output_names, map(_untagged, outputs), strict=True))
 
         return run
 
-    def reproducer(self, model: onnx.ModelProto, inputs: dict[str, Any]) -> str:
+    def reproducer(self, model: onnx.ModelProto, inputs: Arrays) -> str:
         return _SCRIPT
 
 

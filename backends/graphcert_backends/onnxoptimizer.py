@@ -12,9 +12,8 @@ class OnnxOptimizer(ModelOptimizer):
     PASSES = tuple(name for name in onnxoptimizer.get_fuse_and_elimination_passes() if name != "nop")
     version = version("onnxoptimizer")
 
-    def optimize(self, model: onnx.ModelProto) -> onnx.ModelProto:
-        result: onnx.ModelProto = onnxoptimizer.optimize(model, self._enabled())
-        return result
+    def optimize(self, model: onnx.ModelProto) -> object:
+        return onnxoptimizer.optimize(model, self._enabled())
 
     def source(self) -> str:
         passes = f", {self._enabled()!r}" if self.disabled else ""

@@ -6,7 +6,7 @@ import os
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from typing import IO, Any
@@ -16,7 +16,7 @@ import onnx
 
 from graphcert import Description, Numerics, SetupError, Unsupported
 from graphcert.toolkit import private_source
-from graphcert_backends._adapting import Switchable, probe_model, thread_count
+from graphcert_backends._adapting import Arrays, Compiled, Switchable, probe_model, thread_count
 from graphcert_backends._devices import lease_names, openvino_lease_names
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at import; a vendor's models are secret
@@ -36,6 +36,7 @@ _TENSORRT = ("tensorrt", "nvtensorrtrtx")
 _TRANSFORMING = ("cuda", *_TENSORRT, "rocm", "migraphx")
 _NO_FALLBACK = "session.disable_cpu_ep_fallback"
 _TELLS_PLACES = hasattr(ort.InferenceSession, "get_provider_graph_assignment_info")
+_GENERAL_ERRORS = (errors.Fail, errors.InvalidArgument, errors.InvalidGraph, errors.RuntimeException)
 # Most kernels turn down a type, a rank or an attribute with a general error, which only its text tells apart.
 _REFUSALS = (
     "not a registered function/op",
@@ -108,10 +109,8 @@ class OnnxRuntime(Switchable):
         self._provider, self._short = available[short], short
         if short in _TENSORRT:  # it has no option for TF32, and reads this when it starts
             os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
-        # Left alone, CUDA multiplies float32 in TF32.
-        self._provider_options = ({"use_tf32": "0"} if short == "cuda" else {}) | _pairs(
-            "provider_options", provider_options
-        )
+        defaults = {"use_tf32": "0"} if short == "cuda" else {}  # left alone, CUDA multiplies float32 in TF32
+        self._provider_options = defaults | _pairs("provider_options", provider_options)
         self._options = ort.SessionOptions()
         self._options.graph_optimization_level = _LEVELS[optimization]
         self._options.intra_op_num_threads = thread_count(threads)
@@ -163,9 +162,7 @@ class OnnxRuntime(Switchable):
         transformers = [name for name in logged if name not in required and name not in _RULE_HOLDERS]
         return [*_RULES, *transformers] if transformers else []
 
-    def compile(
-        self, model: onnx.ModelProto, fired: set[str] | None = None
-    ) -> Callable[[dict[str, Any]], dict[str, Any]]:
+    def compile(self, model: onnx.ModelProto, fired: set[str] | None = None) -> Compiled:
         with _typed_refusals():
             session = self._session(model, self.disabled) if fired is None else self._watched_session(model, fired)
         names = [output.name for output in session.get_outputs()]
@@ -174,7 +171,7 @@ class OnnxRuntime(Switchable):
         if not (has_numpy_types or all(value.type.HasField("tensor_type") for value in typed)):
             raise Unsupported("the Python interface has sequences and optionals only beside NumPy's own types")
 
-        def run(inputs: dict[str, Any]) -> dict[str, Any]:
+        def run(inputs: Arrays) -> Arrays:
             with _typed_refusals():
                 if has_numpy_types:  # the other way takes several times as long
                     return dict(zip(names, session.run(names, inputs), strict=True))
@@ -183,7 +180,7 @@ class OnnxRuntime(Switchable):
 
         return run
 
-    def reproducer(self, model: onnx.ModelProto, inputs: dict[str, Any]) -> str:
+    def reproducer(self, model: onnx.ModelProto, inputs: Arrays) -> str:
         converted = "session.run_with_ort_values(None, {name: _to_ort(x) for name, x in inputs.items()})"
         is_plain = _has_numpy_types(model)
         tf32 = os.environ.get("NVIDIA_TF32_OVERRIDE") if self._short in _TENSORRT else None
@@ -217,9 +214,7 @@ class OnnxRuntime(Switchable):
         rules = [name for name, ops in _RULES.items() if present & set(ops.split()) and name not in self.disabled]
         for rule in rules:
             # An error here comes from a set of rules that nobody has asked for.
-            with suppress(
-                errors.Fail, errors.InvalidArgument, errors.InvalidGraph, errors.NotImplemented, errors.RuntimeException
-            ):
+            with suppress(errors.NotImplemented, *_GENERAL_ERRORS):
                 alone = self._logged_session(model, {*self.disabled, *_RULES} - {rule})[1]
                 fired |= {rule for holder in _RULE_HOLDERS if alone.get(holder)}
         return session
@@ -299,10 +294,8 @@ def _has_numpy_types(model: onnx.ModelProto) -> bool:
 
 
 def _element_type(type_: onnx.TypeProto) -> int:
-    if type_.HasField("sequence_type") or type_.HasField("optional_type"):
-        return _element_type(
-            (type_.sequence_type if type_.HasField("sequence_type") else type_.optional_type).elem_type
-        )
+    while (kind := type_.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        type_ = getattr(type_, kind).elem_type
     return type_.tensor_type.elem_type
 
 
@@ -330,7 +323,7 @@ def _typed_refusals() -> Iterator[None]:
         yield
     except errors.NotImplemented as error:
         raise Unsupported(error) from error
-    except (errors.Fail, errors.InvalidArgument, errors.InvalidGraph, errors.RuntimeException) as error:
+    except _GENERAL_ERRORS as error:
         if re.search("|".join(_REFUSALS), str(error)):
             raise Unsupported(error) from error
         raise

@@ -26,7 +26,7 @@ class OnnxScript(ModelOptimizer):
     PASSES = (_FOLDING, *dict.fromkeys(map(_name, rewriter._DEFAULT_REWRITE_RULES)))
     version = version("onnxscript")
 
-    def optimize(self, model: onnx.ModelProto) -> onnx.ModelProto:
+    def optimize(self, model: onnx.ModelProto) -> object:
         """Optimise the model. onnxscript cannot disable a rule or its folding, so both are patched."""
         rules = [rule for rule in rewriter._DEFAULT_REWRITE_RULES if _name(rule) not in self.disabled]
         idle = patch.object(FoldConstantsPass, "call", lambda self, model: ir.passes.PassResult(model, False))
@@ -36,10 +36,9 @@ class OnnxScript(ModelOptimizer):
             idle if _FOLDING in self.disabled else nullcontext(),
         ):
             try:
-                result: onnx.ModelProto = optimizer.optimize(model)
+                return optimizer.optimize(model)
             except ir.passes.PassError as error:
                 raise _first_cause(error) from None  # each wrapper only lists the passes before it
-        return result
 
     def source(self) -> str:
         note = f"# It was found without {', '.join(self.disabled)}.\n" if self.disabled else ""

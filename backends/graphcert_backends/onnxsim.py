@@ -20,9 +20,8 @@ class OnnxSim(ModelOptimizer):
     PASSES = (*_STAGES, *(name for name in _list_optimizers() if name != "nop"))
     version = version("onnxsim")
 
-    def optimize(self, model: onnx.ModelProto) -> onnx.ModelProto:
-        result: onnx.ModelProto = onnxsim.simplify(model, **self._options())[0]
-        return result
+    def optimize(self, model: onnx.ModelProto) -> object:
+        return onnxsim.simplify(model, **self._options())[0]
 
     def source(self) -> str:
         return f"import onnxsim\n\noptimize = lambda model: onnxsim.simplify(model, **{self._options()!r})[0]"

@@ -19,9 +19,8 @@ class OnnxSlim(ModelOptimizer):
     PASSES = ("constant_folding", *_PATTERNS, "dead_node_elimination", "subexpression_elimination", "weight_tying")
     version = version("onnxslim")
 
-    def optimize(self, model: onnx.ModelProto) -> onnx.ModelProto:
-        result: onnx.ModelProto = onnxslim.slim(model, **self._options())
-        return result
+    def optimize(self, model: onnx.ModelProto) -> object:
+        return onnxslim.slim(model, **self._options())
 
     def source(self) -> str:
         return f"import onnxslim\n\noptimize = lambda model: onnxslim.slim(model, **{self._options()!r})"

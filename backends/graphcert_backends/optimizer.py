@@ -60,7 +60,8 @@ class ModelOptimizer(Switchable):
     def __init__(self, opset: int = 21) -> None:
         self._opset = opset
 
-    def optimize(self, model: onnx.ModelProto) -> onnx.ModelProto:
+    def optimize(self, model: onnx.ModelProto) -> object:
+        """Return what the optimiser makes of the model. `compile` checks that it is a model."""
         raise NotImplementedError
 
     def source(self) -> str:
@@ -103,9 +104,8 @@ class Function(ModelOptimizer):
             raise SetupError(f"{function} must be a function from a model to a model")
         self.version = version or _version_of(self._function)
 
-    def optimize(self, model: onnx.ModelProto) -> onnx.ModelProto:
-        result: onnx.ModelProto = self._function(model)
-        return result
+    def optimize(self, model: onnx.ModelProto) -> object:
+        return self._function(model)
 
     def source(self) -> str:
         return import_source(self._reference, "optimize", "function")

@@ -11,7 +11,7 @@ from typing import Any
 import onnx
 
 from graphcert import Description, Feature, Numerics, Program, SetupError, Unsupported
-from graphcert_backends._adapting import Switchable, fed_names, output_types, thread_count
+from graphcert_backends._adapting import Arrays, Compiled, Switchable, fed_names, output_types, thread_count
 from graphcert_backends._devices import lease_names
 
 # Read at import. With either, an operator that the device lacks would run on the CPU.
@@ -21,7 +21,7 @@ import torch
 
 from graphcert_backends.frameworks import inductor_passes
 from graphcert_backends.frameworks.graph import OPSETS, Graph
-from graphcert_backends.frameworks.kernels import Array, Tensor
+from graphcert_backends.frameworks.kernels import Tensor
 from graphcert_backends.frameworks.session import FEATURES, LastCompiled
 from graphcert_backends.frameworks.torch_kernels import TorchKernels, to_numpy
 from graphcert_backends.frameworks.torch_session import TorchSession
@@ -102,13 +102,11 @@ class Torch(Switchable):
         super().disable(passes)
         self._last = LastCompiled()
 
-    def compile(
-        self, model: onnx.ModelProto, fired: set[str] | None = None
-    ) -> Callable[[dict[str, Array]], dict[str, Array]]:
+    def compile(self, model: onnx.ModelProto, fired: set[str] | None = None) -> Compiled:
         graph, kernels = Graph(model), self._kernels
         seed, function = graph.seed, self._compiled(self._function(graph), fired)
 
-        def run(inputs: dict[str, Array]) -> dict[str, Array]:
+        def run(inputs: Arrays) -> Arrays:
             nonlocal seed
             seed = kernels.reseed(seed)
             results = function({name: kernels.tensor(array) for name, array in (graph.constants | inputs).items()})
@@ -119,7 +117,7 @@ class Torch(Switchable):
     def open(self, program: Program) -> TorchSession:
         return TorchSession(program, self._kernels, self._compiled, self._last)
 
-    def reproducer(self, model: onnx.ModelProto, inputs: dict[str, Array]) -> str | None:
+    def reproducer(self, model: onnx.ModelProto, inputs: Arrays) -> str | None:
         """Return a script for the model, or None if NumPy lacks a type or the trace holds tensors of its own."""
         from torch.fx.experimental.proxy_tensor import make_fx
 
