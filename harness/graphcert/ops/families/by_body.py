@@ -62,11 +62,9 @@ def _draw_linear_attention(site: Site) -> list[Tensor] | None:
     if steps > 4:
         return None
     return site.node(
-        *(
-            site.x,
-            site.like((batch, steps, key_heads * features), _UNIT),
-            site.like((batch, steps, states * columns), _UNIT),
-        ),
+        site.x,
+        site.like((batch, steps, key_heads * features), _UNIT),
+        site.like((batch, steps, states * columns), _UNIT),
         site.optional((batch, states, features, columns), _UNIT),
         site.like(decay, Domain(-2, 0, nan=False)) if "gated" in (rule or "gated") else None,
         site.like(beta, Domain(0, 1, nan=False)) if "delta" in (rule or "delta") else None,

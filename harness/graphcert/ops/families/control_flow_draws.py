@@ -1,6 +1,6 @@
 """Drawing nodes that have subgraphs. Their arithmetic is plain, so that a failure is about the control flow."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -61,13 +61,13 @@ def _nested(site: Site, x: Tensor, other: Tensor, depth: int) -> Tensor:
 
 
 def _with_open_lengths(graph: Graph, names: Sequence[str]) -> Graph:
-    def opened(values: dict[str, TensorType]) -> dict[str, TensorType]:
-        changed = {name: each for name, each in values.items() if name in names}
-        return values | {
-            name: TensorType(type_, (None,) * len(shape or ())) for name, (type_, shape) in changed.items()
+    def opened(values: Mapping[str, TensorType]) -> dict[str, TensorType]:
+        return {
+            name: TensorType(type_, (None,) * len(shape or ()) if name in names else shape)
+            for name, (type_, shape) in values.items()
         }
 
-    return replace(graph, inputs=opened(dict(graph.inputs)), outputs=opened(dict(graph.outputs)))
+    return replace(graph, inputs=opened(graph.inputs), outputs=opened(graph.outputs))
 
 
 def branches(site: Site) -> list[Tensor]:

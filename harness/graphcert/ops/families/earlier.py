@@ -103,13 +103,8 @@ def _rounded_away_from_one(node: Node, x: Tensor, scales: Tensor | None = None) 
     """Resize with coordinates rounded down along the axes that grow, and up along those that shrink."""
     factors = x.builder.assume(scales) if scales else np.array(node.get("scales"), np.float32)
     for pick, nearest in ((np.maximum, "floor"), (np.minimum, "ceil")):
-        x = _resized(
-            node,
-            x,
-            x.builder.constant(pick(factors, 1)),
-            coordinate_transformation_mode="asymmetric",
-            nearest_mode=nearest,
-        )
+        own = x.builder.constant(pick(factors, 1))
+        x = _resized(node, x, own, coordinate_transformation_mode="asymmetric", nearest_mode=nearest)
     return x
 
 
@@ -162,8 +157,7 @@ _EARLIER = {
 
 
 def with_earlier(operator: Operator) -> Operator:
-    earlier = _EARLIER.get(operator.name)
-    return replace(operator, earlier=replace(earlier, draw=earlier.draw or operator.draw)) if earlier else operator
+    return replace(operator, earlier=_EARLIER.get(operator.name, operator.earlier))
 
 
 _SCATTER = next(each for each in scattering.OPERATORS if each.name == "ScatterElements")

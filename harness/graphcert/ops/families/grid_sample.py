@@ -106,15 +106,11 @@ def _bound(
     working = working if is_narrow or working.bits > 16 else FLOAT32
     sizes, taps_at = x.shape[2:], partial(_taps, node, clamps_first=clamps_first)
     centre, _, is_lost = middle_and_radius(grid)
-    pixels, slacks, is_lost = (
-        _pixels(node, centre, sizes),
-        _slack(node, grid, sizes, working),
-        np.expand_dims(is_lost.any(-1), 1),
-    )
+    pixels, slacks = _pixels(node, centre, sizes), _slack(node, grid, sizes, working)
     sides = [
         [taps_at(at + sign * slack, n) for sign in (-1, 1)] for at, slack, n in zip(pixels, slacks, sizes, strict=True)
     ]
-    is_lost = is_lost | (reduce(np.maximum, slacks) > 0.5)[:, None]
+    is_lost = (is_lost.any(-1) | (reduce(np.maximum, slacks) > 0.5))[:, None]
     if _mode(node) == "nearest":
         picked = one_of(*(rearranged(partial(_nearest, taps), x.settled()) for taps in product(*sides)))
         return opened(picked, np.broadcast_to(is_lost, picked.shape))
@@ -133,9 +129,8 @@ def _bound(
         (np.concatenate([low[0], high[0]]), np.full((2 * len(low[0]), *low[0].shape[1:]), 0.5)) for low, high in sides
     ]
     ulps = len(sizes) * (_WEIGHT_ULPS[_mode(node)] + 2)
-    error = error + _weighted(np.abs(middle) + radius, touched) * ulps * (
-        working.epsilon if is_narrow else budgets.unit(working)
-    )
+    unit = working.epsilon if is_narrow else budgets.unit(working)
+    error = error + _weighted(np.abs(middle) + radius, touched) * ulps * unit
     return around(x.type, y, error, is_lost | (_weighted(1.0 * is_corrupted, touched) > 0))
 
 

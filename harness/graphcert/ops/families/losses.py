@@ -38,10 +38,8 @@ def _cross_entropy(node: Node, scores: Tensor, labels: Tensor, weights: Tensor |
 
 def _draw(site: Site) -> list[Tensor]:
     (batch, classes, *others), draw = site.x.shape, site.draw
-    labels, ignored = (
-        site.rng().integers(0, classes, (batch, *others)),
-        site.option("ignore_index", -1, 0, -100, classes),
-    )
+    labels = site.rng().integers(0, classes, (batch, *others))
+    ignored = site.option("ignore_index", -1, 0, -100, classes)
     if ignored is not None:
         labels = np.where(site.rng().random(labels.shape) < 0.3, ignored, labels)
     reduction = site.option("reduction", "none", "sum", "mean")
@@ -67,21 +65,13 @@ def _labels_fit(node: Node, scores: Array, labels: Array, weights: Array | None 
 
 OPERATORS = [
     composite(
-        "NegativeLogLikelihoodLoss",
-        _likelihood,
+        name,
+        expand,
         aligned=_alignment,
         draw=_draw,
         subject=at_least(2, FINITE, empty=False),
         constraint=_labels_fit,
         choices={"reduction": ("none", "sum", "mean")},
-    ),
-    composite(
-        "SoftmaxCrossEntropyLoss",
-        _cross_entropy,
-        aligned=_alignment,
-        draw=_draw,
-        subject=at_least(2, FINITE, empty=False),
-        constraint=_labels_fit,
-        choices={"reduction": ("none", "sum", "mean")},
-    ),
+    )
+    for name, expand in (("NegativeLogLikelihoodLoss", _likelihood), ("SoftmaxCrossEntropyLoss", _cross_entropy))
 ]

@@ -148,20 +148,19 @@ def _max_bound(node: Node, numerics: Numerics, x: Interval) -> tuple[Interval, .
     return peaks, restricted(indices, lambda at: ((places == at[..., None]) & possible).any(-1))
 
 
+def _node_with(site: Site, attributes: dict[str, Any]) -> Node:
+    return Node(site.op, (), (), {key: value for key, value in attributes.items() if value}, site.opset)
+
+
 def _draw_pool(site: Site) -> list[Tensor] | None:
     attributes = draw_windows(site)
-    axes = windows(
-        Node(site.op, (), (), {key: value for key, value in attributes.items() if value}),
-        site.x.shape[2:],
-        attributes["kernel_shape"],
-    )
+    axes = windows(_node_with(site, attributes), site.x.shape[2:], attributes["kernel_shape"])
     if attributes["auto_pad"] in (None, "NOTSET"):
         if (site.opset >= 22 and site.op != "LpPool") or not any(map(_starts_beyond, axes)):
             attributes["ceil_mode"] = site.option("ceil_mode", 1, 0, 1)
     elif any(axis.stride > axis.span for axis in axes):
         attributes["auto_pad"] = None  # ONNX's formula would make the padding negative
-    node = Node(site.op, (), (), {key: value for key, value in attributes.items() if value}, site.opset)
-    if not counted(node, site.x.shape).all():
+    if not counted(_node_with(site, attributes), site.x.shape).all():
         return None
     overhangs = attributes.get("ceil_mode") and any(map(_overhang, axes))
     outputs = site.draw.choice((1, 1, 2)) if site.op == "MaxPool" else 1

@@ -61,10 +61,9 @@ def _gemm_expansion(node: Node, a: Tensor, b: Tensor, c: Tensor | None = None) -
         # The attribute is a float32, which an implementation may or may not round to the tensor's type.
         return x if factor == 1 else x * x.builder.constant(np.array(factor, FLOAT32.dtype)).cast(x.type)
 
-    product = (_swapped(a) if node.get("transA") and len(a.shape) > 1 else a) @ (
-        _swapped(b) if node.get("transB") else b
-    )
-    product = scaled(product, node.get("alpha", 1))
+    left = _swapped(a) if node.get("transA") and len(a.shape) > 1 else a
+    right = _swapped(b) if node.get("transB") else b
+    product = scaled(left @ right, node.get("alpha", 1))
     if c is not None and node.get("beta") == 0:
         # Before opset 29, ONNX does not say whether 0 * NaN counts. Sign leaves just those elements undefined.
         return product if node.opset >= 29 else product + (c * 0).op("Sign")

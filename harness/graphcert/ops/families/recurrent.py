@@ -143,14 +143,8 @@ def _layer(node: Node, x: Tensor, w: Tensor, r: Tensor, *optional: Tensor | None
     results = []
     for at in range(directions):
         biases, own = by_gate(bias, at), functions[at * len(_USUAL[node.op]) :]
-        cell = _Cell(
-            node,
-            reading,
-            own,
-            [each.transpose(1, 0) for each in by_gate(r, at)],
-            biases[gates:],
-            by_gate(peepholes, at),
-        )
+        recurrent = [each.transpose(1, 0) for each in by_gate(r, at)]
+        cell = _Cell(node, reading, own, recurrent, biases[gates:], by_gate(peepholes, at))
         fed = [x @ each.transpose(1, 0) for each in by_gate(w, at)]
         fed = [product + each for product, each in zip(fed, biases, strict=False)] or fed
         state = [each.at(0, at) if each else x.like(np.zeros((x.shape[1], size))) for each in starts]
@@ -208,11 +202,9 @@ def _draw(site: Site) -> list[Tensor] | None:
     lengths = site.given(site.rng().integers(1, steps + 1, batch, np.int32)) if draw.boolean(0.35) else None
     peepholes = site.like((directions, 3 * size), _WEIGHTS) if site.has("P") and draw.boolean(0.3) else None
     return site.node(
-        *(
-            site.x,
-            site.like((directions, rows, site.x.shape[2]), _WEIGHTS),
-            site.like((directions, rows, size), _WEIGHTS),
-        ),
+        site.x,
+        site.like((directions, rows, site.x.shape[2]), _WEIGHTS),
+        site.like((directions, rows, size), _WEIGHTS),
         *(site.optional((directions, 2 * rows), _WEIGHTS), lengths, site.optional(state, _WEIGHTS)),
         *((site.optional(state, _WEIGHTS), peepholes) if site.has("P") else ()),
         outputs=2 + site.has("P") - draw.choice((0, 0, 0, 1)),

@@ -16,6 +16,7 @@ from graphcert.interface.errors import CannotJudge
 from graphcert.ops.builder import Tensor, stacked
 from graphcert.ops.composite import composite, in_float32, number, real
 from graphcert.ops.constraints import are_indices, have_shape
+from graphcert.ops.families.convolution import filters_fit
 from graphcert.ops.families.windows import draw_windows
 from graphcert.ops.graph import Node
 from graphcert.ops.site import Site
@@ -106,10 +107,8 @@ def _draw_roi_align(site: Site) -> list[Tensor] | None:
 
 def _bin_edges(start: int, end: int, bins: int, size: int) -> list[tuple[int, int]]:
     width = max(end - start + 1, 1)
-    exact, rounded = (
-        np.arange(bins + 1) * width / bins,
-        np.arange(bins + 1, dtype=np.float32) * np.float32(width / bins),
-    )
+    exact = np.arange(bins + 1) * width / bins
+    rounded = np.arange(bins + 1, dtype=np.float32) * np.float32(width / bins)
     if ((exact % 1 == 0) & (rounded != exact)).any():
         raise CannotJudge("the edge of a bin depends on rounding")
     low, high = (np.clip(start + each, 0, size).astype(int) for each in (np.floor(exact[:-1]), np.ceil(exact[1:])))
@@ -171,16 +170,14 @@ def _deform(
 def _deform_fits(
     node: Node, x: Array, w: Array, offset: Array, bias: Array | None = None, mask: Array | None = None
 ) -> bool:
-    sets, groups = node.get("offset_group", 1), node.get("group", 1)
-    if w.ndim != x.ndim or w.shape[1] * groups != x.shape[1] or len(w) % groups or x.shape[1] % sets:
+    sets = node.get("offset_group", 1)
+    if not filters_fit(node, x, w, bias) or x.shape[1] % sets:
         return False
     taps, rank, *counts = _origins(node, x.shape[2:], w.shape[2:]).shape
     return (
         min(counts) > 0
-        and tuple(node.get("kernel_shape", w.shape[2:])) == w.shape[2:]
         and have_shape((len(x), sets * taps * rank, *counts), offset)
         and have_shape((len(x), sets * taps, *counts), mask)
-        and have_shape(w.shape[:1], bias)
     )
 
 

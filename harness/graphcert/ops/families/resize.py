@@ -65,14 +65,10 @@ def _values(
         taps = [each.taps(node) for each in axes]
         weights = [each.weights for each in taps]
         finite = np.isfinite(x)  # a weight of zero must not spread what is not
-        y = np.where(
-            _applied(list(map(np.abs, weights)), taps, 1.0 * ~finite),
-            np.nan,
-            _applied(weights, taps, np.where(finite, x, 0)),
-        )
-    return np.where(
-        _outside(axes, x.ndim) & crops(node), np.array(node.get("extrapolation_value", 0.0)).astype(y.dtype), y
-    )
+        is_corrupted = _applied(list(map(np.abs, weights)), taps, 1.0 * ~finite)
+        y = np.where(is_corrupted, np.nan, _applied(weights, taps, np.where(finite, x, 0)))
+    fill = np.array(node.get("extrapolation_value", 0.0)).astype(y.dtype)
+    return np.where(_outside(axes, x.ndim) & crops(node), fill, y)
 
 
 def _nearest(node: Node, x: Interval, axes: Sequence[Sampling]) -> Interval:
@@ -155,9 +151,8 @@ def _draw(site: Site) -> list[Tensor]:
     mode = site.option("mode", "nearest", *(("linear", "linear", "cubic") if site.x.type.is_float else ()))
     is_nearest = mode in (None, "nearest")
     transforms = ["half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel", "tf_crop_and_resize"]
-    transforms += ["half_pixel_symmetric"] * (site.opset >= 19) + ["tf_half_pixel_for_nn"] * (
-        site.opset < 13 and is_nearest
-    )
+    transforms += ["half_pixel_symmetric"] * (site.opset >= 19)
+    transforms += ["tf_half_pixel_for_nn"] * (site.opset < 13 and is_nearest)
     transform = site.option("coordinate_transformation_mode", *transforms)
     resized = range(2 if site.rank > 2 else 0, site.rank) if draw.boolean(0.9) else [draw.integer(0, site.rank - 1)]
     named = site.option("axes", [site.signed(axis) for axis in draw.shuffled(resized)])

@@ -190,11 +190,8 @@ def _into_cache(node: Node, cache: Array, update: Array, starts: Array | None = 
 
 
 def _draw_into_cache(site: Site) -> list[Tensor]:
-    axis, shape, mode = (
-        site.draw.integer(1, site.rank - 1),
-        list(site.x.shape),
-        site.option("mode", "linear", "circular"),
-    )
+    axis, shape = site.draw.integer(1, site.rank - 1), list(site.x.shape)
+    mode = site.option("mode", "linear", "circular")
     room = shape[axis]
     shape[axis] = site.draw.integer(1, room)
     starts = site.rng().integers(0, 2 * room if mode == "circular" else room - shape[axis] + 1, shape[0])
