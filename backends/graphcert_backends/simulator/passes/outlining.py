@@ -12,10 +12,10 @@ _LENGTHS = (32, 24, 16, 12, 8, 6, 4, 3, 2)
 
 def run(module: Module) -> None:
     for length in _LENGTHS if module.program.outlining else ():
-        _shape_and_type(module, length)
+        _outline(module, length)
 
 
-def _shape_and_type(module: Module, length: int) -> None:
+def _outline(module: Module, length: int) -> None:
     ops, kinds = module.ops, dict[Hashable, int]()
     tokens = [kinds.setdefault(_kind(module, op), len(kinds)) for op in ops]
     windows = [tuple(tokens[start : start + length]) for start in range(len(ops) - length + 1)]
