@@ -33,7 +33,7 @@ def thread_count(threads: int) -> int:
 
 
 def fed_names(model: onnx.ModelProto) -> list[str]:
-    """The inputs that have no initializer, in order."""
+    """List the inputs that have no initializer, in order."""
     given = {tensor.name for tensor in model.graph.initializer}
     return [value.name for value in model.graph.input if value.name not in given]
 
@@ -43,7 +43,7 @@ def output_names(model: onnx.ModelProto) -> list[str]:
 
 
 def output_types(model: onnx.ModelProto) -> dict[str, np.dtype[Any]]:
-    """The declared type of each output, in order."""
+    """Return the declared type of each output, in order."""
     to_dtype = onnx.helper.tensor_dtype_to_np_dtype
     return {value.name: np.dtype(to_dtype(value.type.tensor_type.elem_type)) for value in model.graph.output}
 

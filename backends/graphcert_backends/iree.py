@@ -152,7 +152,7 @@ class Iree(Switchable):
 
 
 def _imported(model: onnx.ModelProto) -> bytes:
-    """The model as MLIR, by the steps of iree-import-onnx."""
+    """Return the model as MLIR, by the steps of iree-import-onnx."""
     model = onnx.shape_inference.infer_shapes(model, data_prop=True)
     model.graph.name = "main"
     info, context = onnx_importer.ModelInfo(model), ir.Context()

@@ -14,7 +14,7 @@ _absolute.defjvps(lambda dx, y, x: dx * jnp.sign(x))
 
 
 class JaxKernels:
-    """The kernels in JAX. For one trace: each random node splits a key of its own off `key`."""
+    """The kernels in JAX, for one trace. Each random node splits a key of its own off `key`."""
 
     xp: Any = jnp
 

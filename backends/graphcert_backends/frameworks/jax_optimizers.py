@@ -24,7 +24,7 @@ _FIELDS = {
 def update(
     optimizer: Optimizer, h: Mapping[str, Tensor], w: Tensor, g: Tensor, state: Mapping[str, Tensor]
 ) -> tuple[Tensor, dict[str, Tensor]]:
-    """The next weight and state, computed in the type of `g` and not yet rounded for storage."""
+    """Return the next weight and state, computed in the type of `g` and not yet rounded for storage."""
     chain, fields, w = _chain(optimizer, h), _FIELDS[optimizer.algorithm], w.astype(g.dtype)
     start = chain.init(w)
     old = {field: state[name].astype(optax.tree.get(start, field).dtype) for name, field in fields.items()}

@@ -65,7 +65,7 @@ def _blocks(how: Microscaling, x: Array) -> Array:
 
 
 def _rows(how: Float8Scaling | Microscaling, scales: Mapping[str, Tensor], role: str, x: Tensor) -> Tensor:
-    """The matrix after quantisation, with any blocks along its rows."""
+    """Return the matrix after quantisation, with any blocks along its rows."""
     if isinstance(how, Microscaling):
         return jax.pure_callback(partial(_blocks, how), jax.ShapeDtypeStruct(x.shape, x.dtype), x)
     scale = scales[role] if how.history else _scale(how, role, _amax(x), jnp.float32(1))

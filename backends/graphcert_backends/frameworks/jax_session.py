@@ -130,7 +130,7 @@ def _step(
 def _passes(
     program: Program, batch: MicroBatch, weights: Tensors, given: Tensors, key: Tensor, scale: Tensor
 ) -> Tensors:
-    """The results of a micro-batch's forward pass, and its gradients."""
+    """Return the results of a micro-batch's forward pass, and its gradients."""
 
     def forward(weights: Tensors, taps: Tensors) -> tuple[Tensor, Tensors]:
         products = _low_precision().products(program, weights) if program.quantization else {}

@@ -60,7 +60,7 @@ def _require_float(k: Kernels, node: Node, x: Tensor) -> None:
 
 
 def _along(axis: int, x: Tensor, vector: Tensor) -> Tensor:
-    """The vector in a shape that broadcasts along one axis of `x`."""
+    """Return the vector in a shape that broadcasts along one axis of `x`."""
     return vector.reshape([vector.shape[0]] + [1] * (x.ndim - 1 - axis % x.ndim))
 
 
@@ -144,7 +144,7 @@ def _random(k: Kernels, node: Node, like: Tensor = None) -> Tensor:
 
 
 def _spread(k: Kernels, node: Node, x: Tensor, parameter: Tensor) -> Tensor:
-    """A scale or a zero point in float32, for the whole tensor or along an axis."""
+    """Return a scale or a zero point in float32, for the whole tensor or along an axis."""
     if node.get("block_size"):
         raise Unsupported("quantisation by blocks is not implemented")
     parameter = k.cast(parameter, k.xp.float32)

@@ -28,7 +28,7 @@ def slot(weight: str, variable: str) -> str:
 class LastCompiled:
     """A cache of one compiled program.
 
-    Spares a session that is opened on a checkpoint from compiling the same thing again.
+    It spares a session that is opened on a checkpoint from compiling the same thing again.
     """
 
     def __init__(self) -> None:

@@ -56,7 +56,7 @@ class TorchOptimizer:
         self.optim.register_step_post_hook(lambda *_: self._round())
 
     def state(self) -> dict[str, Tensor]:
-        """The weights and the optimizer's state, in the names and types of a checkpoint."""
+        """Return the weights and the optimizer's state, in the names and types of a checkpoint."""
         return {name: tensor.to(self._types[name]) for name, tensor in self._own_state().items()}
 
     def _own_state(self) -> dict[str, Tensor]:

@@ -38,7 +38,7 @@ def product(how: Float8Scaling | Microscaling, x: Tensor, w: Tensor) -> Tensor:
 
 
 def _rows(how: Float8Scaling | Microscaling, x: Tensor, is_gradient: bool = False) -> Tensor:
-    """The matrix after quantisation, with any blocks along its rows."""
+    """Return the matrix after quantisation, with any blocks along its rows."""
     if isinstance(how, Float8Scaling):
         dtype = torch.float8_e5m2 if is_gradient else torch.float8_e4m3fn
         peak = x.abs().max().float().clamp(min=2.0**-100)
@@ -65,7 +65,7 @@ def _nvfp4(x: Tensor, size: int) -> Tensor:
 
 
 def compensated(weight: Tensor, rest: Tensor, updated: Tensor) -> tuple[Tensor, Tensor]:
-    """The next 16-bit weight and its compensation: optimi's SGD, at a rate of 1, takes the step to `updated`."""
+    """Return the next 16-bit weight and its compensation. optimi's SGD, at a rate of 1, steps to `updated`."""
     parameter = weight.clone()
     parameter.grad = (weight.float() - updated).to(weight.dtype)
     optim = optimi.SGD([parameter], lr=1, momentum=0, kahan_sum=True, foreach=False)

@@ -75,7 +75,7 @@ class TorchSession(Session):
         return {name: self._kernels.tensor(array) for name, array in arrays.items()}
 
     def _passes(self, inputs: Mapping[str, Array], scaled: Callable[[Tensor], Tensor]) -> Tensors:
-        """The results of a micro-batch's forward pass, and its gradients."""
+        """Return the results of a micro-batch's forward pass, and its gradients."""
         weights = {name: self._state[name].detach().requires_grad_() for name in self.program.weights}
         taps = {name: zeros.requires_grad_() for name, zeros in self._tensors(self._batch.taps).items()}
         running = {name: self._state[name] for name in self._batch.running}

@@ -11,7 +11,7 @@ from graphcert.toolkit import Array
 def step_weight(
     optimizer: Optimizer, weight: str, w: Array, g: Array, state: Mapping[str, Array], t: int
 ) -> tuple[Array, dict[str, Array]]:
-    """The weight and its state after step number `t`, counting from 1."""
+    """Return the weight and its state after step number `t`, counting from 1."""
     h = {key: np.float32(hyperparameter.value) for key, hyperparameter in optimizer.for_weight(weight).items()}
     lr, wd, new = h["lr"], h["wd"], {}
     if optimizer.kind == "sgd":

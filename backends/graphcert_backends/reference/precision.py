@@ -16,7 +16,7 @@ def clip(group: ClipNorm, gradients: Arrays) -> dict[str, Array]:
 
 
 def advance(how: Float8Scaling, top: float, scale: Array, history: Array, amax: Array) -> tuple[Array, Array]:
-    """The scale and history that follow a micro-batch. `top` is the greatest value of the tensor's type."""
+    """Return the scale and history that follow a micro-batch. `top` is the greatest value of the tensor's type."""
     filled = history.copy()
     filled[0] = amax
     peak = float(amax if how.most_recent else filled.max())

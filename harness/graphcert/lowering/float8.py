@@ -8,7 +8,7 @@ from graphcert.ops.quantized_products import element_type, tensor_scale
 
 
 def lower_delayed(how: Float8Scaling, role: str, scale: Tensor, history: Tensor, peak: Tensor) -> tuple[Tensor, Tensor]:
-    """The next scale and history, from the greatest amax of all replicas."""
+    """Return the next scale and history, from the greatest amax of all replicas."""
     length, newest, empty = how.history, peak.reshape([1]), peak.like(np.zeros(1))
     known = peak if how.most_recent or length == 1 else peak.op("Max", history.part(0, 1, length).reduce("ReduceMax"))
     kept = [history.part(0, 2, length)] if length > 2 else []

@@ -15,7 +15,7 @@ def lower_update(
     state: Mapping[str, Tensor],
     step: Tensor | None,
 ) -> tuple[Tensor, dict[str, Tensor]]:
-    """The next weight and the next value of each slot."""
+    """Return the next weight and the next value of each slot."""
     if optimizer.kind == "sgd":
         scaled = h["vs"] * (g + h["wd"] * w)
         velocity = h["mm"] * state["v"] + (1 - h["dm"]) * scaled

@@ -31,7 +31,7 @@ FEATURES = frozenset(
 class LoweredSession:
     """A session on a backend that only compiles.
 
-    Runs the step's graph once a step, and keeps the state in between. `steps_run` has each of those runs.
+    It runs the step's graph once a step, and keeps the state in between. `steps_run` has each of those runs.
     """
 
     def __init__(self, program: Program, run_model: Callable[[ModelProto, Arrays], Arrays]) -> None:

@@ -29,7 +29,7 @@ _HALVES = (FLOAT16, BFLOAT16)
 
 
 def in_batch(name: str, micro: int, replica: int) -> str:
-    """The step's name for a tensor of one micro-batch."""
+    """Return the step's name for a tensor of one micro-batch."""
     return f"a{micro}r{replica}/{name}"
 
 
@@ -46,7 +46,7 @@ def returned(name: str) -> str:
 
 
 def variable_inputs(optimizer: Optimizer) -> dict[str, Array]:
-    """The variable hyperparameters, under their names as inputs of the step."""
+    """Return the variable hyperparameters, under their names as inputs of the step."""
     named = {LOSS_SCALE: optimizer.loss_scale} | {f"hyper/{key}": h for key, h in optimizer.hyperparameters.items()}
     for weight in optimizer.overrides:
         named |= {f"hyper/{weight}/{key}": h for key, h in optimizer.for_weight(weight).items()}
@@ -114,7 +114,7 @@ class _Lowering:
         return Step(builder.graph(outputs), self.uniforms, tuple(self.decided))
 
     def _delayed(self, state: Mapping[str, Tensor], replicas: list[dict[str, Tensor]]) -> dict[str, Tensor]:
-        """The scales and histories after one micro-batch."""
+        """Return the scales and histories after one micro-batch."""
         how, new = self.program.quantization, dict[str, Tensor]()
         for result, role in product(self.program.quantized_products(), ROLES):
             scale, history, peak = (names.float8(result, role, each) for each in ("scale", "history", "amax"))

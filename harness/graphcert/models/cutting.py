@@ -41,7 +41,7 @@ def observing(model: ModelProto, names: Iterable[str], values: Arrays) -> ModelP
 
 
 def _folded(graph: Graph) -> dict[str, Node]:
-    """The tensors that are computed from constants alone, with their nodes."""
+    """Return the tensors that are computed from constants alone, with their nodes."""
     folded: dict[str, Node] = {}
     for node in graph.nodes:
         is_known = node.op in OPERATORS and not has_draws(node.op)
@@ -77,7 +77,7 @@ def with_late_weights(graph: Graph) -> Graph:
 
 
 def crossing(graph: Graph, borders: Iterable[int]) -> list[str]:
-    """The tensors that are made before one of these positions and read from it on. Weights are left to be fused."""
+    """List the tensors made before one of these positions and read from it on. Weights are left to be fused."""
     last_read = {name: position for position, node in enumerate(graph.nodes) for name in node.inputs}
     folded, cuts = _folded(graph), list(borders)
     return [

@@ -149,7 +149,7 @@ class Builder:
 
     @classmethod
     def around(cls, graph: Graph, inputs: Arrays | None = None, variable: Iterable[str] = ()) -> "Builder":
-        """A builder with the inputs and constants of a graph but no nodes yet. `variable` constants become inputs."""
+        """Make a builder with a graph's inputs and constants, but no nodes yet. `variable` constants become inputs."""
         builder = cls(graph.opset, (name for node in graph.nodes for name in node.outputs))
         for name, tensor_type in graph.inputs.items():
             builder.input(name, tensor_type.zeros() if inputs is None else inputs[name])
@@ -264,7 +264,7 @@ class Builder:
         return self[name]
 
     def graph(self, outputs: Iterable[Tensor]) -> Graph:
-        """The graph that computes these tensors, with nothing that they do not need."""
+        """Return the graph that computes these tensors, with nothing that they do not need."""
         inputs = {name: TensorType.of(example) for name, example in self.inputs.items()}
         results = {tensor.name: TensorType.of(tensor.example) for tensor in outputs}
         return Graph(inputs, dict(self.constants), tuple(self.nodes), results, self.opset).pruned()

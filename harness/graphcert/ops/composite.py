@@ -18,7 +18,7 @@ Reading = tuple[Callable[..., Any], Callable[[Node], object]]  # another formula
 def composite(
     name: str, expand: Callable[..., Tensor | tuple[Tensor, ...]], rounds: bool = True, **others: Any
 ) -> Operator:
-    """A record whose values and bound both come from its expansion."""
+    """Make a record whose values and bound both come from its expansion."""
 
     def values(node: Node, *arrays: Array | None) -> tuple[Array, ...]:
         builder = Builder(node.opset)

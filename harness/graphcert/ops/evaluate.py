@@ -59,7 +59,7 @@ class Evaluator:
         )
 
     def tensors(self, graph: Graph, inputs: Arrays) -> dict[str, Array]:
-        """The value of every tensor in the graph."""
+        """Compute the value of every tensor in the graph."""
         values = {**graph.constants, **inputs}
         for node in graph.nodes:
             results = self.node(node, [values[name] if name else None for name in node.inputs])

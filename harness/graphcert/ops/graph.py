@@ -180,7 +180,7 @@ class Graph:
 
 
 def needed_for(nodes: Iterable[Node], wanted: Iterable[str]) -> tuple[list[Node], set[str]]:
-    """The nodes that the wanted tensors depend on, in order, and the names of all tensors involved."""
+    """Return the nodes that the wanted tensors depend on, in order, and the names of all tensors involved."""
     used, kept = set(wanted), []
     for node in reversed(list(nodes)):
         if used.intersection(node.outputs):

@@ -66,7 +66,7 @@ class Mutation(ABC):
 
     @abstractmethod
     def applied_to(self, node: Node) -> Node | None:
-        """The node that the backend computes in place of this one, if they differ."""
+        """Return the node that the backend computes in place of this one, if they differ."""
 
     def exists_in(self, opset: int) -> bool:
         return schema.has_attribute(self.op, opset, self.name)
@@ -138,7 +138,7 @@ class MisreadValue(Mutation):
 
 
 def choices(op: str, attribute: str) -> Sequence[str | int]:
-    """The values of an enumerated attribute, in any opset. Other attributes have none."""
+    """List the values of an enumerated attribute, in any opset. Other attributes have none."""
     return operator_named(op).choices.get(attribute) or _COMMON_CHOICES.get(attribute, ())
 
 

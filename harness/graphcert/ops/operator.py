@@ -91,7 +91,7 @@ class Operator:
         return self.constraint is None or bool(self.constraint(node, *operands))
 
     def types(self, opset: int, among: tuple[ElementType, ...] = TYPES) -> Sequence[ElementType]:
-        """The types that a subject may have. There are none in an opset that lacks the operator."""
+        """Return the types that a subject may have. There are none in an opset that lacks the operator."""
         if self.own_types:
             return [type_ for type_ in self.own_types if type_ in among]
         allowed = schema.allowed_types(self.name, opset, self.subject.position, among)

@@ -35,7 +35,7 @@ def amax(x: Tensor, axes: Sequence[int] | None = None) -> Tensor:
 
 
 def block_scale(peak: Tensor, type_: ElementType, rounds_up: bool) -> Power:
-    """The power of two that takes the peak into the type's top binade or, rounding up, into the type's range."""
+    """Return the power of two that takes the peak into the type's top binade or, rounding up, into its range."""
     scale = any_power_below(peak, 1 - math.frexp(type_.highest)[1])
     if not rounds_up:
         return scale
@@ -44,7 +44,7 @@ def block_scale(peak: Tensor, type_: ElementType, rounds_up: bool) -> Power:
 
 
 def tensor_scale(peak: Tensor, type_: ElementType, how: Float8Scaling, otherwise: Tensor) -> Tensor:
-    """The factor that takes the peak to the type's greatest value, less the margin."""
+    """Return the factor that takes the peak to the type's greatest value, less the margin."""
     is_usable = peak.op("Greater", 0).op("And", peak.op("Less", np.inf))
     peak = peak.where(is_usable, 1).op("Max", 2.0**-100)
     scale = block_scale(peak, type_, True).inverse if how.power_of_two else peak.like(type_.highest) / peak
@@ -52,7 +52,7 @@ def tensor_scale(peak: Tensor, type_: ElementType, how: Float8Scaling, otherwise
 
 
 def microscaled(rows: Tensor, how: Microscaling) -> Tensor:
-    """A matrix as it is after quantisation in blocks along its rows."""
+    """Return a matrix as it is after quantisation in blocks along its rows."""
     (count, length), size = rows.shape, 16 if how.format == "nvfp4" else 32
     padded = rows.op("Pad", int64s([0, 0, 0, -length % size])) if length % size else rows
     blocks = padded.reshape((count, padded.shape[1] // size, size))

@@ -37,7 +37,7 @@ def exists(op: str, opset: int) -> bool:
 
 @cache
 def versions(op: str) -> tuple[int, ...]:
-    """The first opset of each version of the operator, from the oldest that we generate."""
+    """List the first opset of each version of the operator, from the oldest that we generate."""
     schemas = (_schema(op, opset) for opset in range(OLDEST_OPSET, newest_opset() + 1))
     return tuple(sorted({max(schema.since_version, OLDEST_OPSET) for schema in schemas if schema}))
 
@@ -91,7 +91,7 @@ def optional_outputs(op: str, opset: int) -> list[int]:
 def allowed_types(
     op: str, opset: int, position: int | None, among: tuple[ElementType, ...] = TYPES
 ) -> tuple[ElementType, ...]:
-    """The types of the input at a position, or with None those of the first output; in a container, its elements'."""
+    """Return the element types of the input at a position, or with None of the first output, even in a container."""
     formal = _formal_types(op, opset, position)
     return tuple(type_ for type_ in among if not type_.nesting and _spelling(type_) in formal)
 

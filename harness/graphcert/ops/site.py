@@ -175,5 +175,5 @@ class Site:
 
 
 def unary(site: Site) -> list[Tensor]:
-    """The draw of an operator that has one input and no attributes."""
+    """Draw a node of an operator that has one input and no attributes."""
     return site.node(site.x)

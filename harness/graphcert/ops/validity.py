@@ -31,7 +31,7 @@ def require_valid_model(model: onnx.ModelProto) -> None:
 
 
 def inferred_results(node: Node, operands: Sequence[Array | None]) -> dict[str, TypeProto]:
-    """The types and shapes that ONNX gives a node's results. Raises `InvalidGraph` if it objects to the node."""
+    """Return the types and shapes that ONNX gives a node's results. Raises `InvalidGraph` if it objects to the node."""
     given = {name: array for name, array in zip(node.inputs, operands, strict=True) if array is not None}
     if node.domain:
         return {}  # its body is all that there is to ask

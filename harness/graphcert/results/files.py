@@ -66,7 +66,7 @@ def read_record(path: Path, type_: type[T], newest: int, what: str) -> T:
 
 
 def folder_of(path: Path) -> Path:
-    """The result folder that a user means by this path."""
+    """Return the result folder that a user means by this path."""
     folder = path.parent if path.name in (RESULTS_FILE, CERTIFICATE_FILE) and path.is_file() else path
     if not (folder / RESULTS_FILE).is_file():
         raise SetupError(

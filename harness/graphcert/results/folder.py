@@ -70,7 +70,7 @@ class ResultFolder:
             raise
 
     def run_of(self, backend: BackendRecord) -> BackendRecord:
-        """The backend's entry in the results, which is made if there is none."""
+        """Return the backend's entry in the results, which is made if there is none."""
         run = next((run for run in self.results.runs if run.backend == backend.backend), None)
         if run is None:
             self.results.runs.append(run := replace(backend, results=[], lapsed_waivers=[]))

@@ -193,7 +193,7 @@ class BackendRecord:
         return {key: value for key, value in vars(self).items() if key not in later}
 
     def refusals(self) -> list[tuple[str, int]]:
-        """The reasons for which cases were refused, commonest first."""
+        """List the reasons for which cases were refused, commonest first."""
         totals = sum((Counter(result.refusals) for result in self.results), Counter[str]())
         return sorted(totals.most_common(), key=lambda each: each[0] == OTHER_REASONS)
 
@@ -264,7 +264,7 @@ def family_of(requirement: str) -> str:
 
 
 def rule_id(requirement: str) -> str:
-    """A requirement's id without its parameters."""
+    """Return a requirement's id without its parameters."""
     return requirement.partition("[")[0]
 
 

@@ -24,7 +24,7 @@ from graphcert.tensors.interval import Interval, rearranged
 
 
 def _labels(node: Node, ranks: Sequence[int]) -> tuple[list[str], str]:
-    """One letter for each axis of each operand and of the result, with ellipses spelled out."""
+    """Return one letter for each axis of each operand and of the result, with ellipses spelled out."""
     left, arrow, result = node.get("equation").replace(" ", "").partition("->")
     terms = left.split(",")
     hidden = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks, strict=True)]

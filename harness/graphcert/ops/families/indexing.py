@@ -31,7 +31,7 @@ from graphcert.tensors.types import BOOL, FLOAT32, INT64
 
 
 def element_places(node: Node, shape: tuple[int, ...], chosen: Array) -> Array:
-    """The flat position of each element that GatherElements reads or ScatterElements writes."""
+    """Return the flat position of each element that GatherElements reads or ScatterElements writes."""
     axis, grid = node.get("axis", 0), list[Array](np.indices(chosen.shape, sparse=True))
     grid[axis] = in_range(chosen, shape[axis])
     return np.asarray(np.ravel_multi_index(grid, shape))

@@ -83,7 +83,7 @@ def filling(
 
 
 def gather_or_zero(x: Tensor, axis: int, positions: Array) -> Tensor:
-    """The elements at these positions along an axis, with zeros where a position is negative."""
+    """Return the elements at these positions along an axis, with zeros where a position is negative."""
     size, rank = x.shape[axis], len(x.shape)
     if np.array_equal(positions, np.arange(size)):
         return x

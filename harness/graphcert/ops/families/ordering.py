@@ -20,7 +20,7 @@ from graphcert.tensors.types import INT64
 
 
 def may_be_first_peak(lo: Array, hi: Array, axis: int) -> Array:
-    """The elements that can be the first of the largest along an axis."""
+    """Mark the elements that can be the first of the largest along an axis."""
     lo, hi = np.moveaxis(lo, axis, 0), np.moveaxis(hi, axis, 0)
     peaks = np.maximum.accumulate(lo, 0)
     possible = hi >= peaks[-1:]

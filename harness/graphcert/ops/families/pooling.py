@@ -56,7 +56,7 @@ def _windows_of(axes: Sequence[Window], x: Array, fill: Any) -> Array:
 
 
 def pooled(axes: Sequence[Window], x: Array, fill: Any) -> Array:
-    """The elements of each window, along a new last axis."""
+    """Return the elements of each window, along a new last axis."""
     view = _windows_of(axes, x, fill)
     return view.reshape(*view.shape[: x.ndim], math.prod(axis.kernel for axis in axes))
 
@@ -118,7 +118,7 @@ def _peaks(node: Node, x: Array) -> Array:
 
 
 def _places(node: Node, peaks: Array, hi: Array) -> tuple[Array, Array]:
-    """The flat positions in each window, and which of them may hold an element as large as its peak."""
+    """Return the flat positions in each window, and which of them may hold an element as large as its peak."""
     axes, order = geometry(node, hi.shape), (0, 1, *range(2, hi.ndim)[:: -1 if node.get("storage_order") else 1])
     places = pooled(axes, np.arange(hi.size).reshape([hi.shape[axis] for axis in order]).transpose(order), -1)
     return places, (pooled(axes, hi, type_of(hi).ends[0]) >= peaks[..., None]) & (places >= 0)
@@ -183,7 +183,7 @@ def _draw_global(site: Site) -> list[Tensor]:
 
 
 def _sources(node: Node, x: Tensor) -> Array:
-    """For each window, the flat position in one image of each of its elements, or -1 in the padding."""
+    """Return, for each window, the flat position in one image of each of its elements, or -1 in the padding."""
     positions = np.arange(math.prod(x.shape[2:])).reshape(1, 1, *x.shape[2:])
     found = pooled(geometry(node, x.shape), positions, -1)
     return found.reshape(-1, found.shape[-1])

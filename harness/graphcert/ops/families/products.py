@@ -71,7 +71,7 @@ def _gemm_expansion(node: Node, a: Tensor, b: Tensor, c: Tensor | None = None) -
 
 
 def partner_shape(site: Site, on_left: bool = False) -> tuple[int, ...]:
-    """The shape of a matrix, a stack of them or a vector, by which the subject can be multiplied."""
+    """Draw the shape of a matrix, a stack of them or a vector, by which the subject can be multiplied."""
     shape = site.x.shape
     length = shape[-2 if on_left and len(shape) > 1 else -1]
     if site.draw.boolean(0.1):

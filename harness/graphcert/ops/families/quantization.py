@@ -30,7 +30,7 @@ from graphcert.tensors.types import FLOAT32, FLOAT64, INT8, UINT8, ElementType, 
 
 
 def _spread(node: Node, shape: tuple[int, ...], parameter: Array) -> Array:
-    """A scale or zero point in a shape that broadcasts against the data: per tensor, per axis or per block."""
+    """Return a scale or zero point in a shape that broadcasts against the data: per tensor, per axis or per block."""
     if parameter.size == 1 and not node.get("block_size"):
         return parameter.reshape(())
     axis = node.get("axis", 1) % len(shape)

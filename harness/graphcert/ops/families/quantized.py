@@ -29,7 +29,7 @@ from graphcert.tensors.types import FLOAT32, INT32, UINT8, ElementType
 
 
 def _along(values: Tensor, later_axes: int) -> Tensor:
-    """A scale or zero point for each row or filter, in a shape that broadcasts."""
+    """Return a scale or zero point for each row or filter, in a shape that broadcasts."""
     if values.example.size == 1:
         return values.reshape(())
     return values.reshape([*values.shape] + [1] * later_axes) if len(values.shape) == 1 else values

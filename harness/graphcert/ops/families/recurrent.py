@@ -112,7 +112,7 @@ _STEPS: dict[str, Callable[..., list[Tensor]]] = {"RNN": _rnn, "GRU": _gru, "LST
 def _run(
     cell: _Cell, fed: Sequence[Tensor], state: list[Tensor], lengths: Tensor | None, is_reversed: bool
 ) -> list[Tensor]:
-    """The hidden state at each step, and the last states. `fed` has what the input adds to each gate."""
+    """Return the hidden state at each step, and the last states. `fed` has what the input adds to each gate."""
     outputs, carries = {}, "pads with the last state" in cell.reading
     for step in range(fed[0].shape[0])[:: -1 if is_reversed else 1]:
         new = _STEPS[cell.node.op](cell, [x.at(0, step) for x in fed], *state)

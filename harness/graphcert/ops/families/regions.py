@@ -36,7 +36,7 @@ def _sampled(x: Tensor, coordinates: Sequence[Tensor], padding: str) -> Tensor:
 
 
 def _roi_samples(node: Node, start: Tensor, end: Tensor, bins: int) -> Tensor:
-    """The coordinates along one axis, as [bin, sample]."""
+    """Return the coordinates along one axis, as [bin, sample]."""
     is_shifted = node.get("coordinate_transformation_mode", "half_pixel" if node.opset >= 16 else "") == "half_pixel"
     width = end - start if is_shifted else (end - start).op("Max", 1)
     count = node.get("sampling_ratio", 0)

@@ -23,7 +23,7 @@ from graphcert.tensors.interval import Interval, rearranged
 
 
 def _lined_up(node: Node, axis: Array, x: Array, start: Array) -> Array:
-    """The operands in the order in which they are taken, along the last axis."""
+    """Return the operands in the order in which they are taken, along the last axis."""
     rows = np.moveaxis(x, axis.item(), -1)[..., :: -1 if node.get("reverse") else 1]
     if node.get("exclusive"):
         rows = np.concatenate([np.broadcast_to(start, (*rows.shape[:-1], 1)), rows], -1)[..., :-1]

@@ -52,14 +52,14 @@ def written(places: Array, x: Array, updates: Array) -> Array:
 
 
 def _turns(places: Array) -> tuple[Array, Array]:
-    """The numbers of the updates in the order of their places, and how many to the same place come before each."""
+    """Return the updates' numbers in the order of their places, and how many to the same place come before each."""
     order, numbers = np.argsort(places, kind="stable"), np.arange(len(places))
     is_first = np.diff(places[order], prepend=-1) != 0
     return order, numbers - np.maximum.accumulate(numbers * is_first)
 
 
 def _rounds(places: Array) -> Iterator[Array]:
-    """The numbers of the updates, in groups within which no place comes twice."""
+    """Yield the numbers of the updates, in groups within which no place comes twice."""
     order, turns = _turns(places)
     return (order[turns == turn] for turn in range(turns.max(initial=-1) + 1))
 

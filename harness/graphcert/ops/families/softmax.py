@@ -23,7 +23,7 @@ from graphcert.tensors.interval import Interval, rearranged, restricted
 
 
 def _rows(node: Node, shape: tuple[int, ...]) -> tuple[tuple[int, ...], int]:
-    """The shape in which Softmax works along one axis, and that axis. Before opset 13 it flattens from `axis` on."""
+    """Return a shape and its one axis along which Softmax works. Before opset 13 it flattens from `axis` on."""
     if node.opset >= 13:
         return shape, node.get("axis", -1) % len(shape)
     axis = node.get("axis", 1) % len(shape)

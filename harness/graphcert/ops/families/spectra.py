@@ -27,7 +27,7 @@ _SIGMAS = 16  # roundings of many terms add up like a random walk, and stay with
 
 
 def _layout(node: Node, shape: tuple[int, ...], length: Array | None, axis: Array | None) -> tuple[int, int]:
-    """The axis and the length of the transform."""
+    """Return the axis and the length of the transform."""
     at = (node.get("axis", 1 if node.opset < 20 else -2) if axis is None else int(axis.item())) % len(shape)
     is_half = node.get("inverse") and node.get("onesided")
     return at, int(length.item()) if length is not None else 2 * (shape[at] - 1) if is_half else shape[at]

@@ -29,7 +29,7 @@ _Moments = Callable[[Tensor, Sequence[int]], tuple[Tensor, Tensor, Tensor]]
 
 
 def _centred(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
-    """The mean, the deviations from it, and the variance."""
+    """Return the mean, the deviations from it, and the variance."""
     mean = x.reduce("ReduceMean", axes, keepdims=True)
     deviations = x - mean
     # Abs keeps the square from being multiplied out, which would admit E[x^2] - E[x]^2 and its cancellation.

@@ -52,7 +52,7 @@ def _spread(axes: Sequence[Window], blocks: Array) -> Array:
 
 
 def _output_windows(node: Node, sizes: Sequence[int], kernel: Sequence[int]) -> list[Window]:
-    """The windows of the convolution that leads from the result back to the operand."""
+    """Return the windows of the convolution that leads from the result back to the operand."""
     mode, extra, axes = node.get("auto_pad", "NOTSET"), node.get("output_padding", [0] * len(sizes)), []
     if node.opset < 11 and (node.get("output_shape") or mode.startswith("SAME")):
         raise CannotJudge("there is no rule for the automatic padding of ConvTranspose before opset 11")
