@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ def slot(weight: str, variable: str) -> str:
 class LastCompiled:
     """A cache of one compiled program.
 
-    Spares a session that is opened on a checkpoint from compiling the same thing again.
+    It spares a session that is opened on a checkpoint from compiling the same thing again.
     """
 
     def __init__(self) -> None:
@@ -73,8 +74,7 @@ class Session(ABC):
 
     def checkpoint(self) -> onnx.ModelProto:
         state = self.state() if self._is_prepared else self.program.state()
-        model = onnx.ModelProto()
-        model.CopyFrom(self.program.model)
+        model = deepcopy(self.program.model)
         del model.graph.initializer[:]
         model.graph.initializer.extend(each for each in self.program.model.graph.initializer if each.name not in state)
         model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(state[name]), name) for name in state)

@@ -52,14 +52,14 @@ def written(places: Array, x: Array, updates: Array) -> Array:
 
 
 def _turns(places: Array) -> tuple[Array, Array]:
-    """The numbers of the updates in the order of their places, and how many to the same place come before each."""
+    """Return the updates' numbers in the order of their places, and how many to the same place come before each."""
     order, numbers = np.argsort(places, kind="stable"), np.arange(len(places))
     is_first = np.diff(places[order], prepend=-1) != 0
     return order, numbers - np.maximum.accumulate(numbers * is_first)
 
 
 def _rounds(places: Array) -> Iterator[Array]:
-    """The numbers of the updates, in groups within which no place comes twice."""
+    """Yield the numbers of the updates, in groups within which no place comes twice."""
     order, turns = _turns(places)
     return (order[turns == turn] for turn in range(turns.max(initial=-1) + 1))
 
@@ -190,11 +190,8 @@ def _into_cache(node: Node, cache: Array, update: Array, starts: Array | None = 
 
 
 def _draw_into_cache(site: Site) -> list[Tensor]:
-    axis, shape, mode = (
-        site.draw.integer(1, site.rank - 1),
-        list(site.x.shape),
-        site.option("mode", "linear", "circular"),
-    )
+    axis, shape = site.draw.integer(1, site.rank - 1), list(site.x.shape)
+    mode = site.option("mode", "linear", "circular")
     room = shape[axis]
     shape[axis] = site.draw.integer(1, room)
     starts = site.rng().integers(0, 2 * room if mode == "circular" else room - shape[axis] + 1, shape[0])
