@@ -154,7 +154,7 @@ class Certification:
         self,
         requirement: Requirement,
         backend: Target,
-        on_case: OnCase,
+        on_case: OnCase = lambda *place: None,
         on_found: Callable[[BackendRecord, str, Outcome | None], None] | None = None,
         cases: Iterable[Case] | None = None,
     ) -> Outcome:

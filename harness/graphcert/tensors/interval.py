@@ -56,7 +56,7 @@ class Interval:
     Where not every value between the ends will do, an element must also be within one of the `options`, and be one that
     the node `admits`. Later nodes build on the ends alone.
 
-    The `type` has the precision that is computed in. An operand that was rounded to that remembers its value `as_given`.
+    The `type` has the precision that is computed in. An operand that was rounded to it keeps its value `as_given`.
 
     For a sequence or an optional, `lo` and `hi` both hold the intervals of its `items`.
     """

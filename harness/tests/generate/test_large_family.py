@@ -11,6 +11,7 @@ from graphcert.generate.large import RECIPES
 from graphcert.generate.large.recipe import Variant
 from graphcert.generate.validation import GENERATOR_NUMERICS
 from graphcert.ops.schema import newest_opset
+from graphcert.oracle.case_bounds import bounds_of
 from graphcert.oracle.evidence import Evidence
 from harnessing import command, examine, in_process, local, not_passed
 
@@ -37,7 +38,9 @@ def test_the_result_of_a_transformer_layer_has_tight_bounds_of_its_own():
     (recipe,) = (each for each in RECIPES if each.name == "transformer")
     for type_ in recipe.opsets:
         case = Variant(recipe, type_, 21, 1, 1, True).at({"heads": 6, "T": 9, "runs": 1})
-        shown = sum((Evidence.of(bounds) for _, bounds in case.output_bounds(GENERATOR_NUMERICS, "y")), Evidence())
+        shown = sum(
+            (Evidence.of(bounds) for _, bounds in bounds_of(case).of_output(GENERATOR_NUMERICS, "y")), Evidence()
+        )
         assert shown.decided > 0.9 * shown.elements
 
 

@@ -84,9 +84,14 @@ def test_another_interpreter_gets_our_packages_without_installing_them(tmp_path,
 def test_the_memory_limit_holds_for_a_case_that_ends_between_two_looks(monkeypatch):
     monkeypatch.setattr("graphcert.isolation.wire._POLL_SECONDS", 30)
     with started(local("Greedy", memory_limit=300)) as backend:
-        assert backend.execute(model("(float x) => (float y) { y = Neg(x) }"), [{"x": 1.0}])[0]["y"] == -1
+        assert (
+            backend.execute(model("(float x) => (float y) { y = Neg(x) }"), [{"x": np.ones((), np.float32)}])[0]["y"]
+            == -1
+        )
         with pytest.raises(Failure, match="memory limit of 300 MiB"):
-            backend.execute(model("(float x) => (float y) { t = Neg(x)  y = Neg(t) }"), [{"x": 1.0}])
+            backend.execute(
+                model("(float x) => (float y) { t = Neg(x)  y = Neg(t) }"), [{"x": np.ones((), np.float32)}]
+            )
 
 
 def test_a_slow_leak_does_no_harm():
