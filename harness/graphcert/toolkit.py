@@ -3,6 +3,7 @@
 The oracle and the lowering are left out on purpose: a backend that used them would be judged by itself.
 """
 
+# ruff: noqa: F401
 from graphcert.interface import names
 from graphcert.interface.arrays import Array, Arrays, with_initializers
 from graphcert.interface.cases import GraphCase
@@ -25,48 +26,3 @@ from graphcert.ops.registry import OPERATORS, operator_named
 from graphcert.ops.validity import require_valid_model
 from graphcert.tensors import types
 from graphcert.tensors.rounding import round_stochastically, round_to, store
-
-__all__ = [
-    "KEPT_OUTPUT",
-    "OPERATORS",
-    "Array",
-    "Arrays",
-    "Builder",
-    "CannotJudge",
-    "Cause",
-    "Elsewhere",
-    "Evaluator",
-    "Failure",
-    "Graph",
-    "GraphCase",
-    "InvalidGraph",
-    "Mutation",
-    "Node",
-    "OwnError",
-    "PlantedFault",
-    "QuantizedProducts",
-    "Tensor",
-    "all_from_user",
-    "answers_in",
-    "declared_numerics",
-    "differentiate",
-    "element_type",
-    "import_source",
-    "load_object",
-    "micro_batch",
-    "microscaled",
-    "mutations",
-    "names",
-    "operator_named",
-    "private_source",
-    "read_model",
-    "require_valid_model",
-    "round_stochastically",
-    "round_to",
-    "store",
-    "tensor_scale",
-    "types",
-    "unknown",
-    "with_initializers",
-    "write_case",
-]

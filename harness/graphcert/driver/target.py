@@ -47,6 +47,10 @@ class Target:
     """
 
     source: Source
+    spec: Spec
+    name: str
+    kind: str
+    public: PublicView
     description: Description
     repertoire: Repertoire
     config: Config
@@ -64,29 +68,15 @@ class Target:
     @classmethod
     def on(cls, source: Source) -> Self:
         try:
-            return cls(source, source.description, Repertoire(source.description), Config(source.spec))
+            repertoire = Repertoire(source.description)
         except SetupError:
             source.close()
             raise
+        spec = source.spec
+        return cls(source, spec, spec.label, source.kind, source.public, source.description, repertoire, Config(spec))
 
     def __repr__(self) -> str:
         return f"<backend {self.name}>"
-
-    @property
-    def spec(self) -> Spec:
-        return self.source.spec
-
-    @property
-    def name(self) -> str:
-        return self.spec.label
-
-    @property
-    def kind(self) -> str:
-        return self.source.kind
-
-    @property
-    def public(self) -> PublicView:
-        return self.source.public
 
     @property
     def numerics(self) -> Numerics:

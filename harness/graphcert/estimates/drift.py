@@ -51,10 +51,9 @@ def judge_stability(case: GraphCase, answers: Answers, numerics: Numerics) -> Ev
 
 def _judge_last_node(graph: Graph, inputs: Arrays, outputs: Arrays, bounds: Interval, numerics: Numerics) -> Evidence:
     """Check the last node's result against float64, where its bounds are loose."""
-    if not _is_wide(bounds, _most_drift(graph.nodes[-1], bounds)):
-        return Evidence.checked(Evidence.of(bounds).elements * bounds.type.is_float)
-    values = Evaluator().tensors(replace(graph, nodes=graph.nodes[:-1]), inputs)
-    return _judge_drift(graph.nodes[-1], values, outputs, bounds, numerics)
+    values, name = Evaluator().tensors(replace(graph, nodes=graph.nodes[:-1]), inputs), graph.nodes[-1].outputs[0]
+    piece = Piece(graph, {**values, **outputs}, name, bounds, shown := Evidence.of(bounds))
+    return replace(shown, decided=estimate_node(numerics, piece).elements)
 
 
 def estimate_node(numerics: Numerics, piece: Piece) -> Decided:
@@ -64,9 +63,7 @@ def estimate_node(numerics: Numerics, piece: Piece) -> Decided:
         return Decided(shown.elements)
     if not (piece.bounds.type.is_float and piece.values.keys() >= set(filter(None, node.inputs))):
         return Decided(shown.decided)
-    operands = {name: piece.values[name] for name in node.inputs if name}
-    drift = _judge_drift(node, operands, piece.values, piece.bounds, numerics, piece.name)
-    return Decided(max(shown.decided, drift.decided), is_estimate=True)
+    return Decided(max(shown.decided, _judge_drift(piece, numerics)), is_estimate=True)
 
 
 def estimate_in_training(piece: Piece) -> Decided:
@@ -101,11 +98,10 @@ def _is_wide(bounds: Interval, drift: float) -> bool:
 
 
 @np.errstate(all="ignore")
-def _judge_drift(
-    node: Node, operands: Arrays, results: Arrays, bounds: Interval, numerics: Numerics, name: str = ""
-) -> Evidence:
-    """Check the named result, or the first, against float64. What its operands' last bits explain is no error."""
-    operator, name = operator_for(node), name or node.outputs[0]
+def _judge_drift(piece: Piece, numerics: Numerics) -> int:
+    """Check a result against float64, and count what that decides. What its operands' last bits explain is no error."""
+    node, name, bounds = piece.graph.nodes[-1], piece.name, piece.bounds
+    operator, operands = operator_for(node), {key: piece.values[key] for key in node.inputs if key}
     floats = {key: as_float64(x) for key, x in operands.items() if type_of(x).is_float and type_of(x).bits > 8}
     is_moderate = all((np.abs(x[np.isfinite(x)]) < _LARGEST_OPERAND).all() for x in floats.values())
     if (
@@ -114,7 +110,7 @@ def _judge_drift(
         or bounds.type.bits <= 8
         or not is_moderate
     ):
-        return Evidence()
+        return 0
 
     def result(values: Arrays) -> Array:
         given = {**operands, **values}
@@ -125,7 +121,7 @@ def _judge_drift(
     step = max(type_.epsilon, 2.0 ** (1 - (numerics.product_bits or 53)))
     # Scales, limits and the like may set the result's shape.
     data = {key: x for key, x in floats.items() if key == node.inputs[0] or Trait.TAKES_SETTINGS not in operator.traits}
-    right, actual = result(floats), as_float64(results[name])
+    right, actual = result(floats), as_float64(piece.values[name])
     nudged = (
         {key: x * (1 + step * generator.uniform(-1, 1, x.shape)) for key, x in data.items()}
         for _ in range(_NUDGED_RUNS)
@@ -142,4 +138,4 @@ def _judge_drift(
         place = f"{name}{[int(index) for index in worst] or ''}"
         summary = f"{place} is {actual[worst]:.6g}, and {right[worst]:.6g} in float64, which is legal but poor"
         raise Failure(Cause.WRONG_VALUE, summary, tensor=name, errors={"gross": largest_error(actual, right)})
-    return Evidence(right.size, int(np.count_nonzero(judged & (excused <= MOST_DRIFT * size))))
+    return int(np.count_nonzero(judged & (excused <= MOST_DRIFT * size)))

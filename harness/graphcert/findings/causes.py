@@ -44,10 +44,8 @@ class Diagnosis:
 
     def title(self, requirement: str) -> str:
         """Describe the failure in a few words, for a list of findings."""
-        if self.general_cause:
-            return self.general_cause
-        if self._is_flushed:
-            return "subnormal numbers are flushed"
+        if self._one_cause:
+            return self._one_cause
         if _is_strict(requirement):
             return rule_id(requirement) + self._without
         if self.fingerprint.operators is None:
@@ -61,7 +59,7 @@ class Diagnosis:
         """A text that is the same for failures that are taken to have one cause."""
         title, operators = self.title(requirement), self.fingerprint.operators or ()
         cause = self.failure.cause
-        if self.general_cause or self._is_flushed or _is_strict(requirement) or cause in (Cause.CRASH, Cause.TIMEOUT):
+        if self._one_cause or _is_strict(requirement) or cause in (Cause.CRASH, Cause.TIMEOUT):
             return title
         if cause is not Cause.REFUSED:
             return title + self._conditions()
@@ -72,8 +70,13 @@ class Diagnosis:
         return f"{f'refused{self._without}' if is_general else title}: {' '.join(general)}"
 
     @property
-    def _is_flushed(self) -> bool:
-        return self.declaration.keys() == {"flushes_subnormals"}
+    def _one_cause(self) -> str | None:
+        """The cause in words, if it is one that makes many operators fail at once."""
+        for name in ("float64_in", "float32_in"):
+            if name in self.declaration:
+                return f"{name.removesuffix('_in')} is computed in {self.declaration[name]}"
+        is_flushed = self.declaration.keys() == {"flushes_subnormals"}
+        return self.general_cause or ("subnormal numbers are flushed" if is_flushed else None)
 
     @property
     def _without(self) -> str:

@@ -61,10 +61,10 @@ class Evidence:
 
     @classmethod
     def of(cls, bounds: Interval) -> "Evidence":
-        # Kept with the bounds, since a generator and each backend ask again.
-        if (evidence := vars(bounds).get("evidence")) is None:
-            evidence = vars(bounds)["evidence"] = cls.counted(bounds, [bounds.lo.size])
-        return evidence
+        if bounds.counts is None:
+            counted = cls.counted(bounds, [bounds.lo.size])
+            bounds.counts = counted.elements, counted.decided, counted.exact
+        return cls(*bounds.counts)
 
     @classmethod
     @np.errstate(all="ignore")

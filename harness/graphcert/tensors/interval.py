@@ -1,7 +1,7 @@
 """The set of acceptable values for each element of a tensor."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, reduce
 from typing import Self, TypeAlias
 
@@ -70,6 +70,9 @@ class Interval:
     options: "Sequence[Interval]" = ()
     admits: Callable[[Array], Array] | None = None
     as_given: Array | None = None
+    # What has been worked out from the bounds, and is asked for again and again. A changed copy starts without.
+    operand: Expression | None = field(default=None, init=False, repr=False)
+    counts: tuple[int, int, int] | None = field(default=None, init=False, repr=False)
 
     @classmethod
     def point(cls, array: Array) -> Self:
@@ -172,8 +175,8 @@ class Interval:
         return self.value() if self.as_given is None else self.as_given.astype(self.type.dtype)
 
     def as_expression(self) -> Expression:
-        if (known := self.expression or vars(self).get("operand")) is None:
-            known = vars(self)["operand"] = self._as_operand()
+        if (known := self.expression or self.operand) is None:
+            known = self.operand = self._as_operand()
         return known
 
     def _as_operand(self) -> Expression:
@@ -278,8 +281,8 @@ def undefined_at(x: Interval, where: Array) -> Interval:
 def rearranged(move: Callable[..., Array], *operands: Interval) -> Interval:
     """The result of a function that only moves, copies or drops the elements of its operands."""
 
-    def moved(parts: Sequence[Interval | Expression], field: str) -> Array:
-        return np.asarray(move(*[getattr(part, field) for part in parts]))
+    def moved(parts: Sequence[Interval | Expression], name: str) -> Array:
+        return np.asarray(move(*[getattr(part, name) for part in parts]))
 
     def ends(parts: Sequence[Interval | Expression]) -> tuple[Array, Array]:
         lo = moved(parts, "lo")

@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import onnx
 import pytest
 
 from graphcert import Numerics
+from graphcert.driver.runner import Runner
 from graphcert.estimates.perturbation import Perturber
 from graphcert.generate.graphs import named_model
 from graphcert.interface.arrays import to_tensor
@@ -189,3 +191,15 @@ def test_the_nodes_inside_a_local_function_are_judged():
     onnx.save(onnx.parser.parse_model(text), "function.onnx")
     done, results = check("function.onnx", "onnx-reference:isolate=false")
     assert (done.status, results["check.given"]["decided"]) == (0, 1)
+
+
+@pytest.mark.parametrize("has_stored_data", [False, True])
+def test_a_small_model_that_passes_is_compiled_once(has_stored_data):
+    body = "h = Cast<to = 10>(x)  w = Cast<to = 1>(h)  s = Softplus(w)  y = Add(s, x)"  # two strict rules apply
+    onnx.save(model(f"(float[8] x) => (float[8] y) {{ {body} }}"), "model.onnx")
+    for number in range(2 * has_stored_data):
+        Path(folder := f"test_data_set_{number}").mkdir()
+        onnx.save_tensor(to_tensor(np.arange(8, dtype=np.float32) + number, "x"), f"{folder}/input_0.pb")
+    with patch.object(Runner, "answers", autospec=True, side_effect=Runner.answers) as compiles:
+        done, verdicts = check("model.onnx", REFERENCE)
+    assert (done.status, list(verdicts), compiles.call_count) == (0, ["check.given"], 1)

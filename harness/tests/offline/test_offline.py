@@ -102,6 +102,33 @@ def test_outputs_for_other_cases_are_rejected(exported, alter):
     assert (done.status, "rejected" in done.err) == (2, True)
 
 
+def as_from_another_release(**changes):
+    path = Path("trip/manifest.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"generator": "another", **changes}))
+
+
+def test_stored_cases_confirm_no_claim_and_merge_with_no_drawn_ones():
+    assert (
+        in_process("export", "--backend", "chip", "--claim", "int8", "--only", "cast.quantize[", "--out", "trip").status
+        == 0
+    )
+    for case in Path("trip").glob("cases/*"):
+        run_folder(case, "none")
+    assert in_process("judge", "trip", "--out", "drawn").status != 1
+    as_from_another_release()
+    done = in_process("judge", "trip")
+    assert (done.status, done.results()["runs"][0]["claims"], "cannot confirm int8@" in done.err) == (3, [], True)
+    assert verdicts(done)["cast.quantize[float32-int8]"] == "pass"
+    assert "origin of the cases" in in_process("merge", "drawn", "graphcert-results", "--out", "both").err
+
+
+def test_stored_cases_must_come_back(exported):
+    (returned(exported)[0] / "model.onnx").unlink()
+    as_from_another_release()
+    done = in_process("judge", "trip")
+    assert (done.status, "model.onnx" in done.err) == (2, True)
+
+
 def test_an_export_replaces_nothing(exported):
     done = in_process("export", "--backend", "chip", "--only", NEG, "--out", exported)
     assert (done.status, "not an empty folder" in done.err) == (2, True)

@@ -109,9 +109,9 @@ def test_a_wrapped_graph_keeps_its_bounds(kind):
     assert len(cases) >= 4
     for case in cases:
         onnx.checker.check_model(case.model, full_check=True)
-        inner, outer = case.inner.case.bounds(Numerics()), case.bounds(Numerics())
-        for name in case.inner.graph.outputs:
-            if all(each.kind != "scan" for each in case.wrappers):  # which stacks its results
+        inner, outer = (bounds_of(each).of_run(Numerics()) for each in (case.origin.inner.case, case))
+        for name in case.origin.inner.graph.outputs:
+            if all(each.kind != "scan" for each in case.origin.wrappers):  # which stacks its results
                 np.testing.assert_array_equal([outer[name].lo, outer[name].hi], [inner[name].lo, inner[name].hi])
             else:
                 assert outer[name].lo.size % max(inner[name].lo.size, 1) == 0

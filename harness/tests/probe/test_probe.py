@@ -51,9 +51,19 @@ def test_the_declaration_is_printed_and_what_none_allows_is_said():
         'numerics=graphcert.Numerics(accumulator="float32", product_bits=11, repeatable=True)'
         in in_process("probe", "--backend", habit("tf32")).out
     )
-    assert (
-        "No declaration allows this: Add in float32 loses bits" in in_process("probe", "--backend", habit("coarse")).out
-    )
+    out = in_process(
+        "probe", "--backend", local("Narrow", "legal_backends", working="float16", op="Add", factor=1.1)
+    ).out
+    assert "No declaration allows this: Add in float32 loses more bits" in out
+
+
+@pytest.mark.parametrize("working", ["tf32", "float16", "bfloat16"])
+def test_the_working_precision_is_measured(working):
+    fields = probed(local("Narrow", "legal_backends", working=working, declares="float32", isolate="false"))[1]
+    assert [(fields[name]["value"], fields[name]["agreement"]) for name in ("float32_in", "float64_in")] == [
+        (working, "not kept"),
+        ("float32", "agrees"),
+    ]
 
 
 def test_a_backend_that_runs_nothing_is_not_measured():

@@ -118,6 +118,10 @@ def test_diff_fails_on_loosened_numerics_only(tight, loose):
     assert (kinds(tight, loose), kinds(loose, tight)) == (({"loosened numerics"}, 1), (set(), 0))
 
 
+def test_diff_holds_an_earlier_run_to_the_default_of_a_later_field():
+    assert kinds(run_of(numerics={}), run_of(numerics={"float32_in": "float16"})) == ({"loosened numerics"}, 1)
+
+
 def test_diff_fails_on_a_type_that_is_no_longer_declared():
     runs = [run_of(element_types=each) for each in (None, ["-float64"], ["float32", "int8"], ["float32"])]
     for wider, narrower in pairwise(runs):

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
+from folder_runner import run_folder
 from graphcert import BackoffScaling, Hyperparameter, Optimizer, Program
 from graphcert.hunt.options import read_progress
 from graphcert.offline.manifest import altered_files, read_manifest
@@ -89,3 +90,16 @@ def test_a_session_goes_on_from_a_checkpoint(backend):
         assert check(
             target, TrainingCase(program, [Run({"x": np.ones((1, 1, 1, 2), np.float32)}), Checkpoint()])
         ).decided
+
+
+@pytest.mark.parametrize(("is_right", "status", "verdict"), [(True, 0, "pass"), (False, 1, "fail")])
+def test_an_export_of_format_1_is_judged_from_its_stored_cases(is_right, status, verdict):
+    for case in sorted(Path("second/export/cases").iterdir()):
+        (case / "test_data_set_0").mkdir(exist_ok=True)  # git keeps no empty folder
+        run_folder(case, "none")
+    if not is_right:
+        output = onnx.load_tensor(path := case / "test_data_set_0/output_0.pb")
+        onnx.save_tensor(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(output) + 1, output.name), path)
+    done = in_process("judge", "second/export")
+    assert (done.status, [each["verdict"] for each in done.verdicts().values()]) == (status, [verdict])
+    assert "cannot confirm a claim" in " ".join(done.err.split())

@@ -1,0 +1,68 @@
+"""A tensor's stored type and the precision that it is computed in are two things."""
+
+import numpy as np
+import pytest
+
+from graphcert import Numerics
+from graphcert.testing import Failure, judge
+from harnessing import examine, local, model, not_passed
+
+THIRD = np.float32([1 / 3])
+REQUIREMENTS = [f"op.{name}[float32]" for name in ("Add", "Exp", "MatMul", "Softmax", "Resize", "Pad", "Floor")]
+
+
+def narrow(working, **options):
+    return local("Narrow", "legal_backends", working=working, isolate="false", **options)
+
+
+def passes(graph, x, y, **declared):
+    try:
+        judge(model(graph), {"x": x}, {"y": np.asarray(y, x.dtype)}, Numerics(**declared))
+    except Failure:
+        return False
+    return True
+
+
+@pytest.mark.parametrize(
+    ("working", "lower", "upper"),
+    [("tf32", 1365 / 4096, 1366 / 4096), ("float16", 1365 / 4096, 1366 / 4096), ("bfloat16", 170 / 512, 171 / 512)],
+)
+def test_a_value_may_be_either_neighbour_in_the_working_type_and_no_further(working, lower, upper):
+    answers = [lower, THIRD[0], upper, np.nextafter(np.float32(lower), 0), np.nextafter(np.float32(upper), 1)]
+    graph = "(float[1] x) => (float[1] y) { y = Identity(x) }"
+    assert [passes(graph, THIRD, [each], float32_in=working) for each in answers] == [True, True, True, False, False]
+    assert not passes(graph, THIRD, [lower])
+
+
+def test_only_float16_has_a_smaller_range():
+    graph, x = "(float[1] x) => (float[1] y) { y = Add(x, x) }", np.float32([40000])
+    assert [passes(graph, x, [np.inf], float32_in=each) for each in ("float16", "tf32")] == [True, False]
+
+
+def test_float64_is_computed_as_float32_is():
+    graph, x = "(double[1] x) => (double[1] y) { y = Identity(x) }", np.float64([1 / 3])
+    assert [passes(graph, x, y, float64_in="float32") for y in (THIRD, np.float16(x))] == [True, False]
+    assert passes(graph, x, np.float16(x), float64_in="float32", float32_in="float16")
+    assert not passes(graph, x, THIRD, float32_in="float16")
+
+
+def test_the_answer_still_has_the_stored_type():
+    graph = model("(float[1] x) => (float[1] y) { y = Identity(x) }")
+    with pytest.raises(Failure, match="wrong-type"):
+        judge(graph, {"x": THIRD}, {"y": np.float16(THIRD)}, Numerics(float32_in="float16"))
+
+
+def test_a_large_tensor_is_exact_only_if_the_working_type_holds_it():
+    graph, x = "(float[600, 600] x) => (float[600, 600] y) { y = Add(x, x) }", np.full((600, 600), 2049, np.float32)
+    assert [passes(graph, x, np.full_like(x, y), float32_in="float16") for y in (4096, 4092)] == [True, False]
+
+
+@pytest.mark.parametrize("working", ["tf32", "float16", "bfloat16"])
+def test_a_device_that_declares_its_precision_is_not_accused(working):
+    assert "fail" not in [each.verdict for each in examine(narrow(working), *REQUIREMENTS).values()]
+
+
+def test_a_device_is_held_to_the_precision_that_it_declares():
+    assert not_passed(examine(narrow("float16"), *REQUIREMENTS[:3])) == {}
+    for spec in (narrow("bfloat16", declares="tf32"), narrow("float16", op="Add", factor=1.004)):
+        assert examine(spec, REQUIREMENTS[0])[REQUIREMENTS[0]].verdict == "fail"
