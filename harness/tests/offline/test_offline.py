@@ -109,7 +109,9 @@ def as_from_another_release(**changes):
 
 def test_stored_cases_confirm_no_claim_and_merge_with_no_drawn_ones():
     assert (
-        in_process("export", "--backend", "chip", "--claim", "int8", "--only", "cast.quantize[", "--out", "trip").status
+        in_process(
+            "export", "--backend", "chip", "--claim", "int8", "--only", "cast.int-to-int[", "--out", "trip"
+        ).status
         == 0
     )
     for case in Path("trip").glob("cases/*"):
@@ -118,7 +120,7 @@ def test_stored_cases_confirm_no_claim_and_merge_with_no_drawn_ones():
     as_from_another_release()
     done = in_process("judge", "trip")
     assert (done.status, done.results()["runs"][0]["claims"], "cannot confirm int8@" in done.err) == (3, [], True)
-    assert verdicts(done)["cast.quantize[float32-int8]"] == "pass"
+    assert set(verdicts(done).values()) == {"pass"}
     assert "origin of the cases" in in_process("merge", "drawn", "graphcert-results", "--out", "both").err
 
 
