@@ -117,10 +117,10 @@ def test_one_general_cause_is_one_group_and_hides_no_other_bug():
     assert floor.group.startswith("wrong result in Floor")
 
 
-def test_a_silent_wrong_value_ranks_before_a_rare_type_and_a_refusal():
+def test_a_silent_wrong_value_ranks_before_a_refusal_and_what_a_declaration_allows():
     results = grouped(found(PIPELINE, alone("Sqrt"), TRANSPOSES))
     results += grouped(found(local("Single", "rewriting_backends", isolate="false"), alone("Exp", "double")))
-    assert [(each.cause, each.priority) for each in results] == [("wrong-value", 1), ("refused", 4), ("wrong-value", 2)]
+    assert [(each.cause, each.priority) for each in results] == [("wrong-value", 1), ("refused", 4), ("wrong-value", 5)]
 
 
 @pytest.mark.parametrize("text", [TRANSPOSES, alone("Sqrt")])
