@@ -32,7 +32,9 @@ def graphcert_backends() -> list[Registration]:
             "graphcert_backends.reference:Reference",
             summary="The plain implementation in NumPy, with native sessions.",
         ),
-        _compiler("onnxruntime", "OnnxRuntime", "Options: provider, optimization, threads."),
+        _compiler("onnxruntime", "OnnxRuntime", "Options: provider, plugin, optimization, threads."),
+        _compiler("qnn", "Qnn", "Qualcomm's NPU. Options: soc_model, optimization.", "onnxruntime-qnn"),
+        _compiler("webgpu", "WebGpu", "Options: software, optimization.", "onnxruntime onnxruntime-ep-webgpu"),
         _compiler("openvino", "OpenVino", "Options: device, precision, opset, threads."),
         _compiler("tvm", "Tvm", "Options: target, index, fuse, opset, threads.", "apache-tvm"),
         _compiler(

@@ -9,6 +9,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
+from importlib import import_module
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -72,6 +74,10 @@ _RULES = {
 _RULE_HOLDERS = {"Level1_RuleBasedTransformer", "Level2_RuleBasedTransformer"}
 _LOGGED = re.compile(rb"GraphTransformer (\w+) modified: ([01])")
 _ENTRIES = "\n    for key, value in {}.items():\n        options.add_session_config_entry(key, value)"
+_PLUGIN = """
+    ort.register_execution_provider_library({name!r}, {library})
+    device = next(each for each in ort.get_ep_devices() if each.ep_name == {name!r})
+    options.add_provider_for_devices([device], {settings})"""
 _SCRIPT = """{environment}
 import onnxruntime as ort
 
@@ -79,8 +85,8 @@ import onnxruntime as ort
 def build(model):
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.{level}
-    options.intra_op_num_threads = {threads}{entries}
-    session = ort.InferenceSession(model.SerializeToString(), options, [{provider}]{disabled})
+    options.intra_op_num_threads = {threads}{entries}{plugin}
+    session = ort.InferenceSession(model.SerializeToString(), options{provider}{disabled})
     return lambda inputs: {run}
 """
 
@@ -99,8 +105,14 @@ class OnnxRuntime(Switchable):
         provider_options: str = "",
         config: str = "",
         threads: int = 1,
+        plugin: str = "",
     ) -> None:
-        available = {name.removesuffix("ExecutionProvider").lower(): name for name in ort.get_available_providers()}
+        self._plugin, self._plugin_devices = plugin, _plugin_devices(plugin, provider) if plugin else []
+        provider = self._plugin_devices[0].ep_name if plugin else provider
+        available = {
+            name.removesuffix("ExecutionProvider").lower(): name
+            for name in (*ort.get_available_providers(), *[provider] * bool(plugin))
+        }
         short = provider.lower().removesuffix("executionprovider")
         if short not in available:
             raise SetupError(f"this build has no provider {provider!r}; choose from {', '.join(available)}")
@@ -127,6 +139,8 @@ class OnnxRuntime(Switchable):
             entries["session.record_ep_graph_assignment_info"] = "1"
         for key, value in entries.items():
             self._options.add_session_config_entry(key, value)
+        if plugin:
+            self._options.add_provider_for_devices(self._plugin_devices, self._provider_options)
         self._opset = self._highest_opset()
 
     def _choose_openvino_device(self) -> None:
@@ -146,7 +160,7 @@ class OnnxRuntime(Switchable):
         elsewhere = Numerics(product_bits=11 if uses_tf32 else None, transform_convolution=self._short in _TRANSFORMING)
         return Description(
             version=ort.__version__,
-            public_options=("provider", "optimization"),
+            public_options=("provider", "optimization", "plugin"),
             device=self._provider,
             opset=self._opset,
             numerics=on_cpu if self._provider == _CPU else elsewhere,
@@ -185,12 +199,16 @@ class OnnxRuntime(Switchable):
         is_plain = _has_numpy_types(model)
         tf32 = os.environ.get("NVIDIA_TF32_OVERRIDE") if self._short in _TENSORRT else None
         settings = self._source_of("provider_options", self._provider_options)
+        provider = f"({self._provider!r}, {settings})" if self._provider_options else repr(self._provider)
+        package = f"__import__({self._plugin.replace('-', '_')!r})"
+        library = repr(Path(self._plugin).name) if Path(self._plugin).is_file() else f"{package}.get_library_path()"
         source = _SCRIPT.format(
             environment=f'\nimport os\n\nos.environ["NVIDIA_TF32_OVERRIDE"] = {tf32!r}' if tf32 else "",
             level=self._options.graph_optimization_level.name,
             threads=self._options.intra_op_num_threads,
             entries=_ENTRIES.format(self._source_of("config", self._config)) if self._config else "",
-            provider=f"({self._provider!r}, {settings})" if self._provider_options else repr(self._provider),
+            plugin=_PLUGIN.format(name=self._provider, library=library, settings=settings) if self._plugin else "",
+            provider="" if self._plugin else f", [{provider}]",
             disabled=f", disabled_optimizers={self.disabled!r}" if self.disabled else "",
             run="session.run(None, inputs)" if is_plain else f"list(map(_from_ort, {converted}))",
         )
@@ -254,8 +272,8 @@ class OnnxRuntime(Switchable):
             session = _Session(
                 model.SerializeToString(),
                 self._options,
-                [self._provider],
-                [self._provider_options],
+                # A plugin is in the options already. Naming it again would leave every node on the CPU.
+                *(() if self._plugin else ([self._provider], [self._provider_options])),
                 disabled_optimizers=list(disabled),
             )
         if self._provider not in session.get_providers():
@@ -286,6 +304,29 @@ class OnnxRuntime(Switchable):
             else:
                 return opset
         raise SetupError(f"{self._provider} cannot even add two tensors: {refusal}")
+
+
+def _plugin_devices(plugin: str, provider: str) -> list[Any]:
+    """Register a plugin provider, given its Python package or its library's file, and return its first device."""
+    if not hasattr(ort, "register_execution_provider_library"):
+        raise SetupError(f"plugin= needs onnxruntime 1.23 or later, and this is {ort.__version__}")
+    name, library = Path(plugin).stem, plugin
+    if not Path(plugin).is_file():
+        package = import_module(plugin.replace("-", "_"))
+        if not hasattr(package, "get_library_path"):
+            raise SetupError(f"{plugin} is no plugin of onnxruntime: it has no get_library_path()")
+        name, library = package.get_ep_name(), package.get_library_path()
+    built_in = {each.ep_name for each in ort.get_ep_devices()} - {name}
+    try:
+        ort.register_execution_provider_library(name, library)
+    except _GENERAL_ERRORS as error:
+        if "already registered" not in str(error):
+            raise SetupError(f"onnxruntime cannot load {plugin}: {error}") from error
+    offered = [each for each in ort.get_ep_devices() if each.ep_name not in built_in]
+    chosen = [each for each in offered if provider == "cpu" or each.ep_name.lower().startswith(provider.lower())]
+    if not chosen:
+        raise SetupError(f"the plugin {plugin} offers no device here" + f" for provider {provider}" * bool(offered))
+    return chosen[:1]
 
 
 def _has_numpy_types(model: onnx.ModelProto) -> bool:

@@ -22,7 +22,8 @@ from graphcert.ops.graph import Graph, Node
 from graphcert.ops.microbatch import micro_batch
 from graphcert.ops.mutations import Mutation, mutations
 from graphcert.ops.quantized_products import QuantizedProducts, element_type, microscaled, tensor_scale
-from graphcert.ops.registry import OPERATORS, operator_named
+from graphcert.ops.registry import OPERATORS, has_trait, operator_named
+from graphcert.ops.traits import Trait
 from graphcert.ops.validity import require_valid_model
 from graphcert.tensors import types
 from graphcert.tensors.rounding import round_stochastically, round_to, store

@@ -1,6 +1,8 @@
 """A model of a conforming training accelerator: a compiler of named passes, and a machine that runs its output."""
 
+import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import onnx
@@ -10,7 +12,10 @@ from graphcert import Description, Feature, Numerics, Program, SetupError
 from graphcert.toolkit import Array, Arrays, unknown
 from graphcert_backends.simulator.design import Design
 from graphcert_backends.simulator.hardware import Hardware
+from graphcert_backends.simulator.machine.arithmetic import TABLES
 from graphcert_backends.simulator.session import SimulatorSession
+
+_STEPS = {"float": None, "single": 0.55, "double": 0.75}
 
 
 class Simulator:
@@ -22,11 +27,29 @@ class Simulator:
         flush: bool = False,
         fault: str = "",
         threads: int = 1,
+        float32_in: str = "float32",
+        float64_in: str = "float64",
+        finite_only: bool = False,
+        integer_bits: int = 64,
+        table_error: float = 0,
+        requantization: str = "float",
+        declares: bool = True,
     ) -> None:
-        """Set up the simulator. `memory` is in MiB for each device."""
+        """Set up the simulator. `memory` is in MiB for each device. Unless it `declares` its traits, a profile must."""
         if min(devices, memory, threads) < 1:
             raise SetupError("the options devices, memory and threads must be 1 or more")
-        self._hardware = Hardware(devices, memory << 20, saturate, flush, threads)
+        if requantization not in _STEPS:
+            raise SetupError(unknown("requantization", requantization, _STEPS))
+        try:
+            working = Numerics(
+                float32_in=float32_in, float64_in=float64_in, finite_only=finite_only, integer_bits=integer_bits
+            )
+            errors = {op: {"relative" if op == "Exp" else "absolute": table_error} for op in TABLES if table_error}
+            self._numerics = replace(working, functions=errors, requantization=_STEPS[requantization])
+        except ValueError as error:
+            raise SetupError(f"option {error}") from None
+        self._numerics = self._numerics if declares else Numerics()
+        self._hardware = Hardware(devices, memory << 20, saturate, flush, threads, working, table_error, requantization)
         self._whole = self._design = _with_fault(fault) if fault else Design()
 
     def describe(self) -> Description:
@@ -36,8 +59,9 @@ class Simulator:
             device=f"{hardware.devices} simulated",
             opset=onnx.defs.onnx_opset_version(),
             features=set(Feature) - {Feature.SESSIONS},
-            public_options=("devices", "memory", "saturate", "flush", "fault"),
-            numerics=Numerics(
+            public_options=list(inspect.signature(Simulator).parameters),
+            numerics=replace(
+                self._numerics,
                 accumulator="float32",
                 flushes_subnormals=hardware.flushes,
                 saturates_float16=hardware.saturates,

@@ -1,6 +1,8 @@
 """The machine that is being simulated."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from graphcert import Numerics
 
 
 @dataclass(frozen=True)
@@ -12,3 +14,6 @@ class Hardware:
     saturates: bool  # float16 results stop at the largest value
     flushes: bool  # subnormal operands and results count as zero
     threads: int = 1  # that share an operator's work, which only a wrong design lets show
+    working: Numerics = field(default_factory=Numerics)  # the precision, range and width that it computes in
+    table_error: float = 0  # of the functions that it reads from a table
+    requantization: str = "float"  # or by a multiplier in integers, with `single` or `double` rounding

@@ -168,11 +168,12 @@ def check(
 @cli.command()
 @_backend
 @_json
-def probe(as_json: bool, **given: Any) -> int:
+@click.option("--write", type=_path, metavar="FILE", help="Also find what it takes, and write all that as a profile.")
+def probe(as_json: bool, write: Path | None, **given: Any) -> int:
     """Measure a backend's numerics, and print the declaration. The status is 1 if the present one is not kept."""
     from graphcert.cli.probe import probe_backends
 
-    return probe_backends(given, as_json)
+    return probe_backends(given, as_json, write)
 
 
 @cli.command()

@@ -11,9 +11,12 @@ from rich.text import Text
 
 from graphcert.cli.output import new_console
 from graphcert.findings.hints import as_arguments
+from graphcert.interface.errors import SetupError
 from graphcert.interface.numerics import Numerics
 from graphcert.interface.registry import Registry
-from graphcert.probe.survey import Agreement, Measured, survey
+from graphcert.probe.profile import profile_text
+from graphcert.probe.survey import Agreement, Measured, Survey
+from graphcert.results.files import write_whole
 from graphcert.results.records import ExitStatus
 from graphcert.results.text import clipped, listed
 from graphcert.suite.certification import Certification
@@ -27,11 +30,17 @@ _STYLES = {
 }
 
 
-def probe_backends(given: Mapping[str, Any], as_json: bool) -> int:
+def probe_backends(given: Mapping[str, Any], as_json: bool, out: Path | None) -> int:
     certification = Certification(Settings(load_settings(given, Path.cwd()).backend), Registry())
+    if out and (out.exists() or len(certification.specs) > 1):
+        raise SetupError(f"{out} exists; choose another file" if out.exists() else "--write takes one backend")
     with contextlib.ExitStack() as stack:
         stack.callback(certification.stop_backends)
-        surveys = {label: list(survey(certification.target(label))) for label in certification.specs}
+        backends = {label: certification.target(label).for_large_cases() for label in certification.specs}
+        surveys = {label: Survey(backend).all() for label, backend in backends.items()}
+        if out:
+            (label,) = backends
+            write_whole(out, profile_text(backends[label], surveys[label]).encode())
     if as_json:
         records = [
             {"backend": label, "declaration": _declaration(fields), "fields": list(map(asdict, fields))}
@@ -42,7 +51,10 @@ def probe_backends(given: Mapping[str, Any], as_json: bool) -> int:
         console = new_console()
         for line in (line for label, fields in surveys.items() for line in _lines(label, fields)):
             console.print(line, soft_wrap=True)
-    if any(each.agreement is Agreement.NOT_KEPT or each.undeclarable for fields in surveys.values() for each in fields):
+        if out:
+            console.print(Text(clipped(f"Wrote {out}. Use it with profile={out} in the SPEC.")), soft_wrap=True)
+    measured = [each for fields in surveys.values() for each in fields]
+    if any((each.agreement is Agreement.NOT_KEPT and not out) or each.undeclarable for each in measured):
         return ExitStatus.FAILED
     is_blind = any(all(each.agreement is Agreement.UNKNOWN for each in fields) for fields in surveys.values())
     return ExitStatus.INCONCLUSIVE if is_blind else ExitStatus.OK
@@ -56,10 +68,9 @@ def _declaration(fields: list[Measured]) -> str:
 def _lines(label: str, fields: list[Measured]) -> Iterator[Text]:
     yield Text(f"{clipped(label)}\n  {'':23}{'declared':14}measured", "bold")
     for each in fields:
-        measured = "" if each.agreement is Agreement.UNKNOWN else str(each.value)
-        line = Text(f"  {each.name:23}{each.declared!s:14}{measured:14}").append(
-            each.agreement, _STYLES[each.agreement]
-        )
+        declared, measured = (str(len(x) if isinstance(x, dict) else x) for x in (each.declared, each.value))
+        measured = "" if each.agreement is Agreement.UNKNOWN else measured
+        line = Text(f"  {each.name:23}{declared:14}{measured:14}").append(each.agreement, _STYLES[each.agreement])
         if each.agreement is Agreement.NOT_KEPT:
             line.append(f": see {listed(each.seen_in)}")
         elif each.agreement is Agreement.UNKNOWN and each.gaps:

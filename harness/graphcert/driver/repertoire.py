@@ -10,7 +10,8 @@ from graphcert.interface.description import Description, declares
 from graphcert.interface.errors import BeyondLimit, SetupError, Undeclared, unknown
 from graphcert.interface.extent import Extent, exceeded, extent_of, in_words
 from graphcert.ops.functions import inlined
-from graphcert.ops.graph import op_name, subgraphs
+from graphcert.ops.graph import nested_nodes, op_name, subgraphs
+from graphcert.ops.operands import all_operand_names, named_operands
 from graphcert.tensors.types import ALL_TYPES, FLOAT8_E8M0, ElementType
 
 _TYPE_NAMES = {type_.code: type_.name for type_ in (*ALL_TYPES, FLOAT8_E8M0)}
@@ -26,6 +27,8 @@ class Repertoire:
         self._types, self._ops = description.element_types, description.op_types
         self._limits = description.size_limits
         self._containers, self._domains = description.containers, description.domains
+        self._is_static, self._constants = description.static_shapes, description.constant_operands
+        _require_known("operand", self._constants, all_operand_names() if self._constants else ())
         _require_known("element type", self._types, _TYPE_NAMES.values())
         if self._ops:
             own = [name for name in self._ops if "." not in name]
@@ -49,6 +52,11 @@ class Repertoire:
                 raise Undeclared(f"the backend does not declare {kind}s as inputs and outputs")
         if self._limits and (limits := exceeded(_extent(inlined(model), runs), self._limits)):
             raise BeyondLimit(f"the backend declares at most {in_words(limits)}")
+        dims = (dim for value in model.graph.input for dim in value.type.tensor_type.shape.dim)
+        if self._is_static and not all(dim.HasField("dim_value") for dim in dims):
+            raise Undeclared("the backend declares static shapes")
+        if self._constants:
+            self._require_constants(inlined(model))
         if self._ops is None and self._types is None:
             return
         model = inlined(model)
@@ -59,6 +67,17 @@ class Repertoire:
             for name in _type_names(graph):
                 if not declares(self._types, name):
                     raise Undeclared(f"the backend does not declare the element type {name}")
+
+    def _require_constants(self, model: ModelProto) -> None:
+        """Require each operand that must be constant to follow from initializers, or from shapes that are fixed."""
+        known = {tensor.name for graph in _graphs(model.graph) for tensor in graph.initializer} | {""}
+        for node in nested_nodes(model.graph.node):
+            is_shape = self._is_static and node.op_type in ("Shape", "Size")
+            if is_shape or (known.issuperset(node.input) and not any(subgraphs(node))):
+                known.update(node.output)
+        for tensor, operand in named_operands(model, self._constants).items():
+            if tensor not in known:
+                raise Undeclared(f"the backend declares that {operand} must be constant")
 
 
 def _require_known(what: str, declared: Sequence[str] | None, known: Collection[str]) -> None:

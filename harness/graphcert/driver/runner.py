@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from itertools import accumulate
 from typing import TypeVar
 
@@ -17,6 +16,7 @@ from graphcert.interface.cases import Answers
 from graphcert.interface.errors import ConnectionLost, SessionError, SetupError, Unavailable
 from graphcert.interface.failure import Cause, Failure
 from graphcert.interface.hooks import Registration
+from graphcert.interface.profile import declaring
 from graphcert.interface.program import Program
 from graphcert.interface.publishing import PublicView
 from graphcert.interface.spec import Spec
@@ -38,7 +38,7 @@ class Runner(Source):
         super().__init__(spec, registration.kind)
         self._registration, self._running = registration, spec
         link = self._connect(spec)
-        self.description = replace(link.description, **spec.declared)
+        self.description = declaring(link.description, spec.declared)
         self.capabilities, self.passes = link.capabilities, link.passes
         self.public = PublicView(spec, self.description.public_options)
         self._connection = RedactingLink(link, self.public)

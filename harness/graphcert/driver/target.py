@@ -207,7 +207,7 @@ class Target:
     def record(self) -> BackendRecord:
         public = self.public
         described: dict[str, Any] = encode(replace(self.description, features=self.features), str)
-        del described["$"], described["numerics"]["$"], described["public_options"]
+        del described["$"], described["numerics"]["$"], described["public_options"], described["profile"]
         redacted = partial(public.redacted, but="device")
         described |= {
             "version": public.version(described["version"]),

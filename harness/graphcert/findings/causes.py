@@ -16,6 +16,11 @@ _COMMON_TYPES = {t.FLOAT32, t.FLOAT16, t.BFLOAT16, t.INT8, t.UINT8, t.INT32, t.I
 _SILENT = (Cause.WRONG_VALUE, Cause.WRONG_SHAPE, Cause.WRONG_TYPE, Cause.UNSTABLE, Cause.NOT_REFUSED)
 _RARE_VALUES = {"empty", "not finite"}
 _DISTINCTIVE_WORDS, _QUOTED_WORDS = 4, 12  # of a message
+_IN_WORDS = {
+    "flushes_subnormals": "subnormal numbers are flushed",
+    "integer_bits": "integers beyond int32 are computed in 32 bits",
+    "finite_only": "infinities and NaN are not kept",
+}
 _FILLERS = {"node", "name", "op_type", "optype", "compile", "run", "raised"}
 
 
@@ -75,8 +80,8 @@ class Diagnosis:
         for name in ("float64_in", "float32_in"):
             if name in self.declaration:
                 return f"{name.removesuffix('_in')} is computed in {self.declaration[name]}"
-        is_flushed = self.declaration.keys() == {"flushes_subnormals"}
-        return self.general_cause or ("subnormal numbers are flushed" if is_flushed else None)
+        named = (words for name, words in _IN_WORDS.items() if self.declaration.keys() == {name})
+        return self.general_cause or next(named, None)
 
     @property
     def _without(self) -> str:

@@ -13,17 +13,18 @@ from graphcert.findings.fingerprint import element_types
 from graphcert.interface.cases import GraphCase, TrainingCase
 from graphcert.interface.errors import CannotJudge, InvalidGraph, Unsupported
 from graphcert.interface.failure import Failure
-from graphcert.interface.numerics import SCALES, Numerics, is_looser
+from graphcert.interface.numerics import FUNCTION_FLOOR, FUNCTIONS, SCALES, Numerics, is_looser
 from graphcert.ops.graph import nested_nodes
 from graphcert.oracle.evidence import Evidence
-from graphcert.probe.survey import measured
-from graphcert.tensors.types import FLOAT16, FLOAT32, FLOAT64
+from graphcert.probe.survey import Survey
+from graphcert.tensors.types import FLOAT16, FLOAT32, FLOAT64, INT64, UINT64
 
 Changes = Mapping[str, Any]
 
 # In the order in which they are given up, so the least usual is named only if nothing else will do.
 _LOOSEST = {name: scale.loosest for name, scale in sorted(SCALES.items(), key=lambda each: -each[1].rarity)}
-_MEASURED: WeakKeyDictionary[Source, dict[str, Any]] = WeakKeyDictionary()
+_LOOSEST = {"functions": {op: {"absolute": FUNCTION_FLOOR, "relative": FUNCTION_FLOOR} for op in FUNCTIONS}} | _LOOSEST
+_SURVEYS: WeakKeyDictionary[Source, Survey] = WeakKeyDictionary()
 
 
 def as_arguments(changes: Changes) -> str:
@@ -59,9 +60,14 @@ def _fields_for(case: GraphCase | TrainingCase, failure: Failure) -> set[str]:
     types = element_types(case)
     nodes = list(nested_nodes((case if isinstance(case, GraphCase) else case.program).model.graph.node))
     ops, is_program = {node.op_type for node in nodes}, isinstance(case, TrainingCase)
-    if not (any(each.is_float for each in types) and failure.is_measured_value):
+    if not failure.is_measured_value:
         return set()
-    fields = {"flushes_subnormals", *["saturates_float16"] * (FLOAT16 in types or "Cast" in ops)}
+    fields = {"integer_bits"} if types & {INT64, UINT64} else set()
+    fields |= {"requantization"} if ops & {"QuantizeLinear", "QLinearConv", "QLinearMatMul"} else set()
+    if not any(each.is_float for each in types):
+        return fields
+    fields |= {"functions"} if ops.intersection(FUNCTIONS) else set()
+    fields |= {"flushes_subnormals", "finite_only", *["saturates_float16"] * (FLOAT16 in types or "Cast" in ops)}
     fields |= {f"{each}_in" for each in types & {FLOAT32, FLOAT64}}
     if is_program or ops & {"Cast", "CastLike"}:
         fields |= {"cast_rounding", "float_to_int", "casts_via_float32"}
@@ -74,11 +80,8 @@ def _fields_for(case: GraphCase | TrainingCase, failure: Failure) -> set[str]:
 
 def _measured(backend: Target, field: str) -> Any:
     """Probe one field, once for each backend. If nothing ran, or no value describes it, the declared one stands."""
-    known = _MEASURED.setdefault(backend.source, {})
-    if field not in known:
-        found = measured(backend, field)
-        known[field] = found.declared if found.undeclarable else found.value
-    return known[field]
+    found = _SURVEYS.setdefault(backend.source, Survey(backend)).of(field)
+    return found.declared if found.undeclarable and field != "functions" else found.value
 
 
 def deciding_declaration(backend: Target, check: Callable[[Target, C], Evidence], case: C) -> str:

@@ -193,7 +193,7 @@ class Investigation(Generic[C]):
         passes = curing_passes(reduced, self.original)
         declaration = {} if reduced.is_fixed else excusing_declaration(reduced, self.original)
         is_open = isinstance(reduced.case, GraphCase) and not (passes or reduced.is_fixed)
-        general = general_cause(reduced.backend, cast(GraphCase, reduced.case), cause) if is_open else None
+        general = general_cause(reduced.backend, cast(GraphCase, reduced.case)) if is_open else None
         return replace(plain, passes=passes, declaration=declaration, general_cause=general)
 
     def outcome(self, waivers: WaiversFor = lambda found: (), name: str = "") -> Outcome:

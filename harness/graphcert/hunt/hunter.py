@@ -10,6 +10,7 @@ from functools import partial
 
 from graphcert.driver.target import Target
 from graphcert.findings.investigation import OnFound
+from graphcert.generate.fitting import fitted
 from graphcert.generate.large.recipe import Recipe
 from graphcert.generate.large.schedule import drawn
 from graphcert.generate.mutants import mutant
@@ -168,10 +169,7 @@ class Hunter:
         if recipe.fixed.get("nodes", 0) / 4 * (now - self._started) / self._tried.total() > self._deadline - now:
             return True
         draw = Draw.seeded(self._chance.getrandbits(64), self._opset)
-        return (
-            self.attempt(drawn(draw, recipe, type_, self._backend.description.size_limits, is_first))
-            is not Attempt.WASTED
-        )
+        return self.attempt(drawn(draw, recipe, type_, self._backend.description, is_first)) is not Attempt.WASTED
 
     def explore(self, generator: CaseGenerator, draw: Draw) -> bool:
         """Try one draw, and tell whether it was of use. If it passes, try equivalent models until one does not."""
@@ -180,14 +178,15 @@ class Hunter:
             return False
         is_watched = len(graph.graph.nodes) > 1 and not isinstance(graph.case.origin, Wrapped)
         attempt, fired = partial(self.attempt, is_users_model=generator.is_users_model), set[str]()
-        first = latest = attempt(graph.case, fired if is_watched else None)
+        device = self._backend.description
+        first = latest = attempt(fitted(graph.case, device), fired if is_watched else None)
         if first is Attempt.PASSED and is_watched and not graph.case.model.functions:
             self._corpus.add(Seed(graph, generator.is_users_model), fired)
         for equivalent in equivalents(draw, graph, generator.equivalents) if generator.equivalents else ():
             if latest is not Attempt.PASSED:
                 break
             if self._is_new(equivalent.case):
-                latest = attempt(equivalent.case)
+                latest = attempt(fitted(equivalent.case, device))
         return first is not Attempt.WASTED
 
     def _generated(self, generator: CaseGenerator, draw: Draw) -> ValidGraph | None:

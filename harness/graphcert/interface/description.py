@@ -50,7 +50,8 @@ class Description:
     `size_limits` has the most `elements`, `axis`, `operands` or `nodes` that it takes.
     `containers` has `sequence` or `optional` if a model's inputs and outputs may be those, and `domains` the
     operator sets that it has beside ONNX's default one. `public_options` names the adapter's options whose values
-    may stand in a result folder.
+    may stand in a result folder. A device may need `static_shapes`, and its `constant_operands`, such as `Conv.W`,
+    known when it compiles. What a `profile` file declares takes the place of these fields.
     """
 
     version: str = "unknown"
@@ -67,16 +68,20 @@ class Description:
     containers: Sequence[str] = ()
     domains: Sequence[str] = ()
     public_options: Sequence[str] = ()
+    static_shapes: bool = False
+    constant_operands: Sequence[str] = ()
+    profile: str = ""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "features", frozenset(map(Feature, self.features)))
         object.__setattr__(self, "version", str(self.version))
         object.__setattr__(self, "device", str(self.device))
+        object.__setattr__(self, "profile", str(self.profile or ""))
         object.__setattr__(self, "size_limits", parse_limits(self.size_limits))
         if isinstance(self.devices, str | int):
             raise ValueError(f"devices must be a list of names, not {self.devices!r}")
         object.__setattr__(self, "devices", tuple(dict.fromkeys(map(str, self.devices))))
-        for name in ("containers", "domains", "public_options"):
+        for name in ("containers", "domains", "public_options", "constant_operands"):
             object.__setattr__(self, name, _names(getattr(self, name)))
         for kind in set(self.containers) - set(KINDS):
             raise ValueError(unknown("container", kind, KINDS))

@@ -4,11 +4,13 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from graphcert.interface.description import Description
 from graphcert.interface.errors import SetupError, unknown
 from graphcert.interface.numerics import SCALES, Numerics
+from graphcert.interface.profile import read_profile
 
 COMMON_OPTIONS = (
     "timeout",
@@ -27,6 +29,7 @@ COMMON_OPTIONS = (
     "size_limits",
     "containers",
     "domains",
+    "profile",
 )
 _DECLARED = ("pack", "reuse", "element_types", "op_types", "size_limits", "containers", "domains")
 HIDDEN = "..."  # in a published SPEC, for the value of a private option
@@ -74,6 +77,7 @@ def parse_spec(text: str) -> Spec:
         raise SetupError(f"backend {text!r}: a result folder does not show the value of {hidden[0]}; put it in")
     common = {key: options.pop(key) for key in COMMON_OPTIONS if key in options}
     own = ",".join(f"{key}={value}" for key, value in options.items())
+    profile = read_profile(Path(common["profile"])) if "profile" in common else {}
     spec = Spec(
         text=text.strip(),
         name=name,
@@ -87,7 +91,7 @@ def parse_spec(text: str) -> Spec:
         lease_wait=_amount("lease_wait", common.get("lease_wait", "600"), "seconds"),
         memory_limit=_amount("memory_limit", common["memory_limit"], "MiB") if "memory_limit" in common else None,
         self_check=parse_flag("self_check", common.get("self_check", "true")),
-        declared={key: _declared(key, common[key]) for key in _DECLARED if key in common},
+        declared=profile | {key: _declared(key, common[key]) for key in _DECLARED if key in common},
     )
     if spec.ssh_config and not spec.ssh:
         raise SetupError(f"backend {text!r}: ssh_config= needs ssh=")

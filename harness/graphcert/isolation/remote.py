@@ -146,7 +146,7 @@ class RemoteConnection:
         content = io.BytesIO()
         with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
             for name, folder in our_packages().items():
-                for path in folder.rglob("*.py"):
+                for path in (*folder.rglob("*.py"), *folder.rglob("profiles/*.toml")):
                     archive.write(path, f"{name}/{path.relative_to(folder)}")
             factories = self._registration.factory, self._spec.options.get("factory", "")
             for adapter in set(filter(None, map(_local_file, factories))):

@@ -16,6 +16,7 @@ from graphcert.interface.containers import SEQUENCE, Nesting, from_user, itemize
 from graphcert.interface.description import Description
 from graphcert.interface.errors import SetupError, Unsupported, unknown
 from graphcert.interface.failure import Cause, Failure
+from graphcert.interface.profile import declaring, read_profile
 from graphcert.interface.program import Program
 from graphcert.isolation.loading import build_backend, loading_source
 from graphcert.isolation.replies import reply_of
@@ -65,6 +66,8 @@ class Service:
         description = self._backend.describe() if hasattr(self._backend, "describe") else Description()
         if not isinstance(description, Description):
             raise SetupError(f"`describe` must return a graphcert.Description, not {type(description).__name__}")
+        if description.profile:
+            description = declaring(description, read_profile(Path(description.profile)) | {"profile": ""})
         capabilities = [level for level in ("compile", "open", "use", "reset") if hasattr(self._backend, level)]
         if len(description.devices) > 1 and "use" not in capabilities:
             raise SetupError("it lists several devices, so it needs a `use` method to be told which are leased to it")

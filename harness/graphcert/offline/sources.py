@@ -13,6 +13,7 @@ from graphcert.interface.cases import Answers, GraphCase
 from graphcert.interface.codec import digest
 from graphcert.interface.description import Description
 from graphcert.interface.errors import NotExported, SetupError
+from graphcert.interface.profile import declaring
 from graphcert.interface.program import Program
 from graphcert.interface.publishing import PublicView
 from graphcert.interface.spec import Spec, declared_numerics
@@ -107,11 +108,11 @@ def _described(spec: Spec) -> Description:
         raise SetupError(f"option opset must be a whole number above 0, not {opset!r}")
     if spec.declared.get("pack", 1) > 1 or spec.ssh or spec.python or not spec.isolate:
         raise SetupError("pack=, ssh=, python= and isolate= have no meaning for a device without a link")
-    return Description(
+    described = Description(
         version=version,
         device=f"{device} (offline)" if device else "offline",
         opset=int(opset),
         numerics=declared_numerics(options),
         public_options=list(spec.options),
-        **spec.declared,
     )
+    return declaring(described, spec.declared)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from functools import cache
 from typing import TypeAlias
 
 import numpy as np
@@ -15,12 +16,13 @@ from graphcert.ops.operator import Operator, several
 from graphcert.ops.registry import operator_for, operator_named
 from graphcert.ops.traits import Trait
 from graphcert.ops.validity import diagnosed
+from graphcert.oracle.declared import as_given, for_integers, in_float64, quantized_layers, within_error
 from graphcert.tensors.conversion import widened
 from graphcert.tensors.interval import Interval, one_of
 from graphcert.tensors.masks import every
 from graphcert.tensors.rounding import round_stochastically, spacing
 from graphcert.tensors.settling import as_declared
-from graphcert.tensors.types import BFLOAT16, FLOAT8_E8M0, FLOAT16, FLOAT32
+from graphcert.tensors.types import BFLOAT16, FLOAT8_E8M0, FLOAT16, FLOAT32, FLOAT64
 
 # For finding what is undefined, which must not depend on the backend.
 ANY_NUMERICS = Numerics(cast_rounding="either", float_to_int="either", casts_via_float32=True)
@@ -47,6 +49,7 @@ class Bounder:
     `strict_casts` holds every Cast to really rounding. `draws` has the uniform numbers that the host fed for random
     and stochastically rounded tensors. `refine` sees each tensor's bounds, and returns those that later nodes build on.
     `cache` holds each node's last operands and results, so a node with unchanged operands is not bounded again.
+    Only `in_layer`, which is quantised, does a declared requantisation apply.
     """
 
     numerics: Numerics
@@ -55,6 +58,7 @@ class Bounder:
     refine: Callable[[str, Interval], Interval] = lambda name, bounds: bounds
     deviation: Deviation = Deviation.USUAL
     cache: NodeCache | None = None
+    in_layer: bool = False
 
     @np.errstate(all="ignore")
     def graph(self, graph: Graph, inputs: Mapping[str, Interval], keeps_all: bool = True) -> dict[str, Interval]:
@@ -62,15 +66,26 @@ class Bounder:
         given = {name: Interval.point(array) for name, array in graph.constants.items() if name not in inputs}
         given.update(inputs)
         known = {name: self._admit(name, bounds) for name, bounds in given.items()}
-        if keeps_all:
-            for node in graph.nodes:
+        layers = quantized_layers(graph) if self.numerics.requantization and not self.in_layer else {}
+        kept = {"", *graph.outputs, *(name for each in layers.values() for node in each.nodes for name in node.inputs)}
+        for node, spent in ((x, ()) for x in graph.nodes) if keeps_all else (each[1:] for each in walk(graph)):
+            if layer := layers.get(node.outputs[0]):
+                self._layer(layer, known)
+            else:
                 self._diagnosing(node, known)
-            return known
-        for _, node, spent in walk(graph):
-            self._diagnosing(node, known)
-            for name in set(spent) - {"", *graph.outputs}:
+            for name in spent and set(spent) - kept:
                 del known[name]
         return known
+
+    def _layer(self, layer: Graph, known: dict[str, Interval]) -> None:
+        """Bound a quantised layer as one, by its distance from the real value."""
+        made, result = {name for node in layer.nodes for name in node.outputs}, layer.nodes[-1].outputs[0]
+        operands = {x: as_given(known[x]) for node in layer.nodes for x in node.inputs if x and x not in made}
+        bounds = Bounder(for_integers(self.numerics), deviation=self.deviation, in_layer=True).graph(layer, operands)
+        if bounds[result].type.is_integer and bounds[result].type.bits == 8:
+            known[result] = self.refine(result, bounds[result])
+        else:
+            self._diagnosing(layer.nodes[-1], known)
 
     def _diagnosing(self, node: Node, known: dict[str, Interval]) -> None:
         try:
@@ -107,6 +122,14 @@ class Bounder:
         return last[1]
 
     def _by(self, operator: Operator, node: Node, known: Mapping[str, Interval]) -> Sequence[Interval]:
+        results = self._by_rule(operator, node, known)
+        error = self.numerics.functions.get(node.op)
+        if error is None or not results[0].type.is_float or results[0].type is FLOAT64:
+            return results
+        wide = {name: in_float64(known[name]) for name in node.inputs if name}
+        return [within_error(results[0], Bounder(Numerics())._by_rule(operator, node, wide)[0], error)]
+
+    def _by_rule(self, operator: Operator, node: Node, known: Mapping[str, Interval]) -> Sequence[Interval]:
         if operator.bound is None:
             return self._spelled_out(operator, node, known)
         inputs = [known[name] if name else None for name in node.inputs]
@@ -116,7 +139,9 @@ class Bounder:
         elif drawn is not None:
             results = (self._stochastic(node, inputs, drawn),)
         else:
-            results = several(operator.bound(node, self.numerics, *inputs))
+            is_plain = node.op == "QuantizeLinear" and self.numerics.requantization and not self.in_layer
+            numerics = replace(self.numerics, requantization=None) if is_plain else self.numerics
+            results = several(operator.bound(node, numerics, *inputs))
         if self.strict_casts and node.op == "Cast":
             # Flushing comes first: IEEE 754 lets hardware call a result tiny before it is rounded up to a normal one.
             results = (as_declared(results[0], self.numerics).representable(),)
@@ -127,8 +152,11 @@ class Bounder:
         for name in filter(None, node.inputs):
             builder.input(name, known[name].example())
         builder.add_plainly(node, operator)
+        # The casts and infinities of a formula are not the model's.
+        is_formula = Trait.UNROLLS not in operator.traits
+        numerics = _inside_formula(self.numerics) if is_formula else self.numerics
         local = {name: known[name] for name in builder.inputs}
-        local |= {name: as_declared(Interval.point(array), self.numerics) for name, array in builder.constants.items()}
+        local |= {name: as_declared(Interval.point(array), numerics) for name, array in builder.constants.items()}
 
         for name in builder.assumed & local.keys():
             local[name].value()
@@ -138,9 +166,8 @@ class Bounder:
                 bounds.value()
             return bounds if name in node.outputs else self.refine(name, bounds)
 
-        inner = replace(self, refine=refine, cache=None)
-        if Trait.UNROLLS not in operator.traits:  # the casts are not the model's, and may round in any way
-            inner = replace(inner, strict_casts=False, numerics=replace(self.numerics, cast_rounding="either"))
+        strict_casts = self.strict_casts and not is_formula
+        inner = replace(self, numerics=numerics, strict_casts=strict_casts, refine=refine, cache=None)
         for _, part, spent in walk(Graph({}, {}, tuple(builder.nodes), {})):
             inner._node(part, local)
             for name in set(spent) - {"", *node.outputs}:
@@ -161,6 +188,11 @@ class Bounder:
         lo = round_stochastically(exact.lo, type_, np.minimum(uniform + 2.0**-24, 1 - 2.0**-53))
         hi = round_stochastically(exact.hi, type_, np.maximum(uniform - 2.0**-24, 0))
         return Interval.between(type_, lo, hi, exact.nan, exact.undefined)
+
+
+@cache
+def _inside_formula(numerics: Numerics) -> Numerics:
+    return replace(numerics, cast_rounding="either", finite_only=False)
 
 
 @np.errstate(all="ignore")

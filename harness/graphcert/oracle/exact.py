@@ -14,7 +14,7 @@ from graphcert.ops.graph import Graph, Node, walk
 from graphcert.ops.registry import operator_for
 from graphcert.ops.validity import diagnosed
 from graphcert.tensors.exact import Exact, Terms
-from graphcert.tensors.types import as_computed, type_of
+from graphcert.tensors.types import INT32, as_computed, type_of
 
 
 @dataclass
@@ -79,12 +79,13 @@ def _known(
     node: Node, results: Arrays, exact: Mapping[str, Exact | None], numerics: Numerics
 ) -> dict[str, Exact | None]:
     operator = operator_for(node)
-    if operator.exact is None or not all(exact[name] for name in node.inputs if name):
+    if operator.exact is None or node.op in numerics.functions or not all(exact[name] for name in node.inputs if name):
         return dict.fromkeys(results)
     answer = operator.exact(operator.values, node, numerics, *(exact.get(name) for name in node.inputs))
     if not isinstance(answer, Terms):
-        wrap = partial(Exact.given, numerics=numerics) if numerics.changes_any_float else Exact
+        wrap = partial(Exact.given, numerics=numerics) if numerics.changes_values else Exact
         return {name: wrap(array) if answer else None for name, array in results.items()}
     type_ = as_computed(type_of(results[node.outputs[0]]), numerics)
     expression = answer if type_.is_float else None  # integers are exact in any grouping
+    type_ = INT32 if type_.is_integer and numerics.integer_bits < type_.bits else type_
     return {name: Exact(array, expression) if answer.fit(type_) else None for name, array in results.items()}

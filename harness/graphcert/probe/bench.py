@@ -13,8 +13,8 @@ from graphcert.interface.failure import Failure
 from graphcert.ops.builder import Builder, Tensor
 from graphcert.ops.graph import DEFAULT_OPSET
 from graphcert.tensors.form import require_form, require_names
-from graphcert.tensors.rounding import as_float64
-from graphcert.tensors.types import BFLOAT16, ElementType
+from graphcert.tensors.rounding import as_float64, round_to, without_last_bit
+from graphcert.tensors.types import BFLOAT16, ElementType, as_computed
 
 
 @dataclass
@@ -24,11 +24,23 @@ class Bench:
     backend: Target
     gaps: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def opset(self) -> int:
+        return min(self.backend.description.opset, DEFAULT_OPSET)
+
+    def working(self, type_: ElementType) -> ElementType:
+        """Give a type the range and precision in which it was found to be computed."""
+        return as_computed(type_, self.backend.numerics)
+
+    def holds(self, type_: ElementType, values: Array) -> bool:
+        """Tell whether these values of a type reach the device unchanged."""
+        return not type_.is_float or np.array_equal(round_to(values, self.working(type_)), round_to(values, type_))
+
     def run(
         self, what: str, type_: ElementType, node: Callable[..., Tensor], *operands: Array, constant: bool = False
     ) -> Array | None:
         """Run one node and return its result as float64, if there is one. The last operand may be a `constant`."""
-        builder = Builder(min(self.backend.description.opset, DEFAULT_OPSET))
+        builder = Builder(self.opset)
         if builder.opset < 13 and BFLOAT16.name in what:
             return None
         given = (
@@ -43,7 +55,8 @@ class Bench:
         except (Unsupported, Failure) as trouble:
             self.gaps[what] = f"{'unsupported' if isinstance(trouble, Unsupported) else 'failed'}: {trouble}"
             return None
-        return as_float64(outputs[y.name])
+        values = as_float64(outputs[y.name])
+        return without_last_bit(values, self.working(y.type)) if y.type.is_float else values
 
     def products(self, type_: ElementType, a: Array, b: Array) -> Iterator[tuple[str, Array]]:
         """Yield the product of two matrices, computed in each of the ways that usually have a kernel of their own."""

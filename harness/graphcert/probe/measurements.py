@@ -15,8 +15,20 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.numerics import SCALES
 from graphcert.ops.builder import Tensor
 from graphcert.probe.bench import Bench
-from graphcert.tensors.rounding import round_to
-from graphcert.tensors.types import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT8, INT32, TF32, ElementType
+from graphcert.probe.requantization import distances
+from graphcert.tensors.rounding import round_to, without_last_bit
+from graphcert.tensors.types import (
+    BFLOAT16,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT8,
+    INT32,
+    INT64,
+    TF32,
+    ElementType,
+    computed_in,
+)
 
 
 @dataclass(frozen=True)
@@ -31,8 +43,8 @@ _FLOATS = (FLOAT32, FLOAT16, BFLOAT16)
 
 
 def _cast(bench: Bench, source: ElementType, target: ElementType, values: Array) -> Iterator[tuple[str, Array]]:
-    what = f"Cast from {source} to {target}"
-    for constant in (False, True):
+    what, is_held = f"Cast from {source} to {target}", bench.holds(source, values) and bench.holds(target, values)
+    for constant in (False, True) if is_held else ():
         if (y := bench.run(what, source, lambda x: x.cast(target), values, constant=constant)) is not None:
             yield what, y
 
@@ -81,8 +93,9 @@ def product_bits(bench: Bench) -> Observations:
 
     Each result is one operand, 1 + 2^-k, times 1. Matrix units may be kept for large products.
     """
+    working = bench.working(FLOAT32)
     for size in (24, 264):
-        places = np.arange(size) % 23 + 1
+        places = np.arange(size) % (working.precision - 1) + 1
         fine, ones = np.diag(1 + 2.0**-places), np.eye(size)
         for what, y in (*bench.products(FLOAT32, fine, ones), *bench.products(FLOAT32, ones, fine)):
             bits = min(places[np.diag(y) != np.diag(fine)], default=None)
@@ -100,19 +113,57 @@ def _working_type(bench: Bench, type_: ElementType, known: Sequence[ElementType]
     x = np.append(1 + 2.0 ** -np.arange(1, type_.precision), [2.0**15, 2.0**100])
     for name, node in (("Add", Tensor.__add__), ("Mul", Tensor.__mul__)):
         if (y := bench.run(what := f"{name} in {type_}", type_, node, x, np.full(x.shape, name == "Mul"))) is not None:
-            fitting = (
-                each for each in known if ((round_to(x, each, "down") <= y) & (y <= round_to(x, each, "up"))).all()
-            )
+            fitting = (each for each in known if _is_rounding(x, y, computed_in(type_, each)))
             yield what, next((each.name for each in fitting), Beyond("loses more bits than any working type does"))
 
 
+def _is_rounding(x: Array, y: Array, type_: ElementType) -> bool:
+    """Tell whether each `y` is a neighbour of its `x` in the type. What overflows may be anything large."""
+    y, lo, hi = without_last_bit(y, type_), round_to(x, type_, "down"), round_to(x, type_, "up")
+    return bool(((lo <= y) & (y <= hi) | (np.isinf(hi) & np.isnan(y))).all())
+
+
 def float32_in(bench: Bench) -> Observations:
-    return _working_type(bench, FLOAT32, (FLOAT32, TF32, FLOAT16, BFLOAT16))
+    return _working_type(
+        Bench(bench.backend.declaring(float32_in="float32"), bench.gaps), FLOAT32, (FLOAT32, TF32, FLOAT16, BFLOAT16)
+    )
 
 
 def float64_in(bench: Bench) -> Observations:
-    for what, found in _working_type(bench, FLOAT64, (FLOAT64, FLOAT32, TF32, FLOAT16, BFLOAT16)):
+    for what, found in _working_type(
+        Bench(bench.backend.declaring(float64_in="float64"), bench.gaps),
+        FLOAT64,
+        (FLOAT64, FLOAT32, TF32, FLOAT16, BFLOAT16),
+    ):
         yield what, found if found == FLOAT64.name or isinstance(found, Beyond) else FLOAT32.name
+
+
+def finite_only(bench: Bench) -> Observations:
+    """Measure whether NaN and the infinities come through a sum. Float16 that only saturates is declared apart."""
+    x = np.repeat([np.nan, np.inf, -np.inf], 11)
+    for type_ in (FLOAT32, FLOAT16):
+        if (y := bench.run(what := f"Add in {type_}", type_, Tensor.__add__, x, np.ones(x.shape))) is not None:
+            top = FLOAT16.highest if bench.working(type_).working is FLOAT16 else np.inf
+            yield what, not (np.array_equal(y, x, True) or np.array_equal(y, np.clip(x, -top, top), True))
+
+
+def integer_bits(bench: Bench) -> Observations:
+    x = np.repeat([1, 2**40 + 1], 17)
+    if (y := bench.run("Add in int64", INT64, Tensor.__add__, x, x)) is not None:
+        yield "Add in int64", Beyond("is wrong on small numbers") if y[0] != 2 else 64 if (y == 2 * x).all() else 32
+
+
+def requantization(bench: Bench) -> Observations:
+    """Measure the distance of quantised layers from their real values. Floats that round well need no declaration."""
+    is_narrow, scale = bench.working(FLOAT32) is not FLOAT32, SCALES["requantization"]
+    for what, distance, is_integer in distances(bench):
+        if not is_integer if is_narrow else distance < 0.501:
+            yield what, None
+        elif distance > scale.floor:
+            yield what, Beyond(f"is {distance:.3g} steps from the real value")
+        else:
+            allowed = (each for each in scale.values[2:] if each >= min(distance + 0.01, scale.floor))
+            yield f"{what}, {distance:.3f} steps off", next(allowed)
 
 
 def accumulator(bench: Bench) -> Observations:
@@ -123,20 +174,22 @@ def accumulator(bench: Bench) -> Observations:
     rng = np.random.default_rng(0)
     for type_ in _FLOATS:
         for length in (64, 2048):
-            large = np.tile([2.0**type_.precision, -(2.0**type_.precision)], (48, length // 4))
+            large = np.tile([1.0, -1.0], (48, length // 4)) * 2.0 ** (working := bench.working(type_)).precision
             rows = rng.permuted(np.hstack([large, rng.choice([-1.0, 1.0], large.shape)]), axis=1)
             what, right = f"ReduceSum in {type_}", rows.sum(1, keepdims=True)
             total = bench.run(what, type_, lambda x: x.sum([1], keepdims=True), rows)
             for name, y in (*bench.products(type_, rows, np.ones((length, 48))), (what, total)):
-                if y is not None and type_ is FLOAT32:
+                if y is not None and working is FLOAT32:
                     yield name, "float64" if (y == right).all() else "float32"
                 elif y is not None:
-                    yield name, "float64" if (y == right).all() else "same"  # which leaves the limit to float32's
+                    # A right sum of coarse floats leaves the limit to float32's, if that is computed as such.
+                    wide = "float64" if bench.working(FLOAT32) is FLOAT32 else "float32"
+                    yield name, wide if (y == right).all() else "same"
 
 
 def flushes_subnormals(bench: Bench) -> Observations:
     for type_ in _FLOATS:
-        least, each = type_.smallest_normal, partial(np.full, 33)
+        least, each = bench.working(type_).smallest_normal, partial(np.full, 33)
         for a, b in ((least, 1 / 4), (least / 4, 8), (8, least / 4)):
             for constant in (False, True):
                 y = bench.run(f"Mul in {type_}", type_, Tensor.__mul__, each(a), each(b), constant=constant)
@@ -164,7 +217,10 @@ def transform_convolution(bench: Bench) -> Observations:
         right, what = np.einsum("chwij,mcij->mhw", patches, w, optimize=True), f"Conv with a {kernel}x{kernel} kernel"
         node = partial(lambda x, w, **given: x.op("Conv", w, **given), kernel_shape=[kernel] * 2)
         if (y := bench.run(what, FLOAT32, node, x, w, constant=True)) is not None:
-            error = np.abs(y[0] - right).max()
+            lo, hi = (round_to(right, bench.working(FLOAT32), direction) for direction in ("down", "up"))
+            error = np.abs(y[0] - np.clip(y[0], lo, hi)).max()
+            if bench.backend.numerics.float32_in == "bfloat16" and error < np.abs(right).max() / 4:
+                continue  # in which the partial sums of a direct one may round too
             yield what, bool(error) if error < np.abs(right).max() / 64 else Beyond("is grossly wrong")
 
 

@@ -1,14 +1,17 @@
 """From a backend's measurements to the declaration that covers them all."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from typing import Any
 
 from graphcert.driver.target import Target
-from graphcert.interface.numerics import is_looser
+from graphcert.interface.numerics import FUNCTIONS, Numerics, is_looser
 from graphcert.probe.bench import Bench
+from graphcert.probe.functions import function_error
 from graphcert.probe.measurements import MEASUREMENTS, Beyond
+
+_FIRST = ("float32_in", "float64_in")  # on which the operands of all other measurements depend
+_BEFORE_FUNCTIONS = (*_FIRST, "flushes_subnormals", "finite_only", "accumulator")
 
 
 class Agreement(StrEnum):
@@ -20,7 +23,10 @@ class Agreement(StrEnum):
 
 @dataclass(frozen=True)
 class Measured:
-    """One field of `Numerics`. Its `value` is the declared one if nothing ran, and `seen_in` is what broke that."""
+    """One field of `Numerics`. Its `value` is the declared one if nothing ran, and `seen_in` is what broke that.
+
+    `evidence` has what showed the value, or for `functions` one entry for each of them.
+    """
 
     name: str
     declared: Any
@@ -29,25 +35,57 @@ class Measured:
     seen_in: list[str]
     undeclarable: list[str]
     gaps: dict[str, str]
+    evidence: list[str] = field(default_factory=list)
 
 
-def survey(backend: Target) -> Iterator[Measured]:
-    yield from (measured(backend.for_large_cases(), name) for name in MEASUREMENTS)
+class Survey:
+    """The measurements of one backend, each made once."""
+
+    def __init__(self, backend: Target) -> None:
+        self._backend, self._known = backend, dict[str, Measured]()
+
+    def all(self) -> list[Measured]:
+        return [self.of(each.name) for each in fields(Numerics)]
+
+    def of(self, name: str) -> Measured:
+        """Measure one field of `Numerics`."""
+        if name not in self._known:
+            before = () if name in _FIRST else _BEFORE_FUNCTIONS if name == "functions" else _FIRST
+            bench = Bench(self._backend.declaring(functions={}, **{key: self.of(key).value for key in before}))
+            declared = getattr(self._backend.numerics, name)
+            self._known[name] = _functions(bench, declared) if name == "functions" else _scaled(bench, name, declared)
+        return self._known[name]
 
 
-def measured(backend: Target, name: str) -> Measured:
-    """Measure one field of `Numerics`."""
-    bench, declared = Bench(backend), getattr(backend.numerics, name)
+def _scaled(bench: Bench, name: str, declared: Any) -> Measured:
     observed = list(MEASUREMENTS[name](bench))
     beyond = list(dict.fromkeys(f"{what} {each.what}" for what, each in observed if isinstance(each, Beyond)))
     observed = [(what, each) for what, each in observed if not isinstance(each, Beyond)]
     if not observed:
         return Measured(name, declared, declared, Agreement.UNKNOWN, [], beyond, bench.gaps)
     values = {each for _, each in observed}
-    value = next((each for each in values if not any(is_looser(name, each, other) for other in values)), "either")
+    value = next((each for each in values if not any(is_looser(name, each, other) for other in values)), None)
+    if value is None and None not in values:
+        value = "either" if "rounding" in name or name == "float_to_int" else declared
     if name == "accumulator" and value == "float32" and all("float32" in what for what, _ in observed):
-        value = "same" if declared == "same" else value  # without 16-bit floats, the two say the same
-    agreement = Agreement.NOT_KEPT if is_looser(name, declared, value) else Agreement.LOOSER
+        is_moot = declared == "same" and bench.backend.numerics.float32_in == "float32"
+        value = "same" if is_moot else value  # without 16-bit floats, the two say the same
     seen_in = list(dict.fromkeys(what for what, each in observed if is_looser(name, declared, each)))
-    agreement = Agreement.AGREES if value == declared else agreement
-    return Measured(name, declared, value, agreement, seen_in, beyond, bench.gaps)
+    evidence = list(dict.fromkeys(what for what, each in observed if each == value)) or seen_in
+    return Measured(name, declared, value, _agreement(name, declared, value), seen_in, beyond, bench.gaps, evidence)
+
+
+def _functions(bench: Bench, declared: dict[str, dict[str, float]]) -> Measured:
+    found = {op: error for op in sorted(FUNCTIONS) if (error := function_error(bench, op))}
+    value = {op: error.declared for op, error in found.items() if error.declared}
+    broken = [op for op in value if op not in declared or is_looser("functions", {op: declared[op]}, {op: value[op]})]
+    agreement = Agreement.NOT_KEPT if broken else Agreement.AGREES if value == declared else Agreement.LOOSER
+    gross, evidence = [each.gross for each in found.values() if each.gross], [found[op].evidence for op in value]
+    agreement = agreement if found else Agreement.UNKNOWN
+    return Measured("functions", declared, value if found else declared, agreement, broken, gross, bench.gaps, evidence)
+
+
+def _agreement(name: str, declared: Any, value: Any) -> Agreement:
+    if value == declared:
+        return Agreement.AGREES
+    return Agreement.NOT_KEPT if is_looser(name, declared, value) else Agreement.LOOSER

@@ -13,7 +13,7 @@ from graphcert.results.status import claim_statuses
 _FIRST_FORMATS = {
     **dict.fromkeys(("element_types", "op_types", "refused_cases", "refusals", "is_blanket"), 2),
     **dict.fromkeys(("size_limits", "largest", "containers", "domains"), 2),
-    **dict.fromkeys(("configuration", "limits"), 3),
+    **dict.fromkeys(("configuration", "limits", "static_shapes", "constant_operands"), 3),
 }
 
 

@@ -95,6 +95,9 @@ def _of_declarations(label: str, old: BackendRecord, new: BackendRecord) -> Iter
         named = ["any other", *(each.removeprefix("-") for each in (*(was or ()), *(now or ())))]
         if any(declares(was, each) and not declares(now, each) for each in named):
             yield Change(Kind.LOST, label, field, " ".join(was or ["all"]), " ".join(now))
+    needs = ({*each.constant_operands, *["static_shapes"] * each.static_shapes} for each in (new, old))
+    if added := sorted(next(needs) - next(needs)):
+        yield Change(Kind.LOST, label, " ".join(added), "free", "fixed")
     for measure, limit in new.size_limits.items():
         if limit < old.size_limits.get(measure, math.inf):
             before = old.size_limits.get(measure, "none")

@@ -11,7 +11,7 @@ from graphcert.interface.spec import split_options
 from graphcert.results.records import BackendRecord, Results
 from graphcert.results.text import listed
 
-_NO_MATTER = ("label", "lease_wait", "self_check", *HOST_OPTIONS)  # options that change no verdict
+_NO_MATTER = ("label", "lease_wait", "self_check", "profile", *HOST_OPTIONS)  # options that change no verdict
 _NOT_COMPARED = ("spec", "configuration", "device", "devices")  # as they stand in a backend's record
 
 

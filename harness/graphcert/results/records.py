@@ -181,6 +181,8 @@ class BackendRecord:
     size_limits: dict[str, int] = field(default_factory=dict)
     containers: list[str] = field(default_factory=list)
     domains: list[str] = field(default_factory=list)
+    static_shapes: bool = False
+    constant_operands: list[str] = field(default_factory=list)
     against: dict[str, Any] | None = None
     results: list[Result] = field(default_factory=list)
     lapsed_waivers: list[LapsedWaiver] = field(default_factory=list)

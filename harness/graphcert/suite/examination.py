@@ -135,7 +135,9 @@ class Examination:
             self._try_schedule(opset)
             return
         scope = Scope(opset, lambda type_: all(each.has_type(type_) for each in backends), backend.description.reuse)
-        stream = (self._terms.shared or SharedCases()).stream(self._requirement, self._terms.inquiry.seed, scope)
+        stream = (self._terms.shared or SharedCases()).stream(
+            self._requirement, self._terms.inquiry.seed, scope, backend.description
+        )
         self._try_stream(stream)
         is_supported = self._counts.verdict()[0] is not Verdict.UNSUPPORTED
         if self._terms.effort != "smoke" and is_supported and not self._failures.are_final:
@@ -148,7 +150,7 @@ class Examination:
     def _try_schedule(self, opset: int) -> None:
         """Try a large requirement's cases, one at a time. A refusal of the first, small one settles the matter."""
         cases = self._requirement.scheduled(
-            self._terms.inquiry.seed, opset, self._terms.effort, self._backend.description.size_limits
+            self._terms.inquiry.seed, opset, self._terms.effort, self._backend.description
         )
         self._try(QueuedCase.of(next(cases)))
         self._require_support()

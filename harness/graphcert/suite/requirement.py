@@ -14,8 +14,7 @@ from graphcert.driver.comparison import Comparison
 from graphcert.driver.target import Target
 from graphcert.generate.search import seeded_examples, strategy_examples
 from graphcert.interface.cases import Case, GraphCase
-from graphcert.interface.description import Feature
-from graphcert.interface.extent import Extent
+from graphcert.interface.description import Description, Feature
 from graphcert.interface.numerics import Numerics
 from graphcert.ops.graph import DEFAULT_OPSET
 from graphcert.oracle.evidence import Evidence
@@ -57,10 +56,10 @@ class Requirement:
     def is_large(self) -> bool:
         return self._schedule is not None
 
-    def scheduled(self, seed: int, opset: int, effort: str, limits: Extent) -> Iterator[GraphCase]:
+    def scheduled(self, seed: int, opset: int, effort: str, device: Description) -> Iterator[GraphCase]:
         """All cases of a large requirement."""
         assert self._schedule is not None
-        return self._schedule(Draw.seeded(f"{seed}/{self.id}", opset), *self.parameters, effort, limits)
+        return self._schedule(Draw.seeded(f"{seed}/{self.id}", opset), *self.parameters, effort, device)
 
     def count(self, effort: str) -> int:
         """Return how many generated cases must count towards the verdict."""
@@ -123,7 +122,7 @@ def requirement(
     The check must be sound for any case, since it is also given reduced ones.
 
     schedule
-        In place of all other cases, the large ones for an effort and the backend's size limits.
+        In place of all other cases, the large ones for an effort and the backend's description.
     pinned
         Cases that come first under every seed. A backend that refuses one does not support the requirement.
     options

@@ -43,7 +43,8 @@ class Exact:
         if exact.type in NARROW:
             return None
         if not exact.type.is_float:
-            return exact
+            is_narrowed = numerics.integer_bits < exact.type.bits and np.abs(exact.numbers).max(initial=0) >= 2**31
+            return None if is_narrowed else exact
         sizes = np.abs(exact.numbers)
         type_ = as_computed(exact.type, numerics)
         is_flushed = numerics.flushes_subnormals and ((sizes < type_.smallest_normal) & (sizes > 0)).any()

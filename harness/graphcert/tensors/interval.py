@@ -11,7 +11,7 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.containers import items
 from graphcert.interface.errors import CannotJudge
 from graphcert.tensors.masks import every, some
-from graphcert.tensors.rounding import as_float64, lowest_bit, round_to
+from graphcert.tensors.rounding import as_float64, lowest_bit, round_to, without_last_bit
 from graphcert.tensors.types import FLOAT64, ElementType, type_of
 
 Mask: TypeAlias = Array | np.bool_ | bool
@@ -111,7 +111,7 @@ class Interval:
         """A value of this type and shape."""
         if self.type.nesting:
             return self.type.nesting.holding(each.example() for each in self.items)
-        return self.lo.astype(self.type.dtype)
+        return (self.lo if self.as_given is None or self.type.is_float else self.as_given).astype(self.type.dtype)
 
     @classmethod
     def between(cls, type_: ElementType, lo: Array, hi: Array, nan: Mask = False, undefined: Mask = False) -> Self:
@@ -166,6 +166,8 @@ class Interval:
 
     def value(self) -> Array:
         """The one array that this interval allows, for operands such as shapes and axes."""
+        if self.as_given is not None and not self.type.is_float:  # such as the end of a Slice, beyond 32 bits
+            return self.as_given
         if (self.lo is not self.hi or some(self.nan)) and not every(self.is_point):
             raise CannotJudge("a shape, axis, index or condition depends on rounding")
         return self.lo.astype(self.type.dtype)
@@ -204,6 +206,9 @@ class Interval:
     def contains(self, array: Array) -> Array:
         values = as_float64(array) if self.type.is_float else array
         inside = (self.lo <= values) & (values <= self.hi)
+        if self.type is not self.type.stored and not every(inside):
+            values = np.where(inside, values, without_last_bit(values, self.type))
+            array, inside = values.astype(array.dtype), (self.lo <= values) & (values <= self.hi)
         if self.options:
             inside = inside & reduce(np.logical_or, (option.contains(array) for option in self.options))
         if self.admits:

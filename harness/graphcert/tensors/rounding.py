@@ -55,6 +55,13 @@ def round_to_unguarded(x: Array, type_: ElementType, mode: str = "nearest-even")
 round_to = np.errstate(all="ignore")(round_to_unguarded)
 
 
+@np.errstate(all="ignore")
+def without_last_bit(x: Array, type_: ElementType) -> Array:
+    """Undo an error in the last bit of the stored type, which the way back from a narrower working type may cost."""
+    nearest = round_to_unguarded(x, type_)
+    return np.where(np.abs(x - nearest) <= spacing(x, type_.stored), nearest, x)
+
+
 def round_to_scale(values: Array, mode: str, saturate: bool) -> Array:
     """Round to a power of two that float8e8m0 holds. In mode `nearest`, a tie goes to the larger."""
     least, most = FLOAT8_E8M0.lowest, FLOAT8_E8M0.highest

@@ -8,10 +8,10 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.numerics import Numerics
-from graphcert.tensors.interval import Expression, Interval, finite_reach, in_one_shape, with_ends
+from graphcert.tensors.interval import Expression, Interval, finite_reach, in_one_shape, undefined_at, with_ends
 from graphcert.tensors.masks import every, some
 from graphcert.tensors.rounding import round_to_unguarded
-from graphcert.tensors.types import FLOAT16, FLOAT64, ElementType, as_computed
+from graphcert.tensors.types import FLOAT16, FLOAT64, INT32, INT64, UINT32, UINT64, ElementType, as_computed
 
 
 def is_exact(expression: Expression, type_: ElementType) -> Array:
@@ -157,14 +157,25 @@ def _rounded_to(x: Interval, type_: ElementType) -> Interval:
     return rounded
 
 
+def _in_32_bits(x: Interval) -> Interval:
+    narrow = INT32 if x.type is INT64 else UINT32
+    if not some(is_wide := (x.lo < narrow.lowest) | (x.hi > narrow.highest)):
+        return x
+    return replace(undefined_at(x, is_wide), as_given=x.lo if every(x.is_point) else x.as_given)
+
+
 def as_declared(x: Interval, numerics: Numerics) -> Interval:
-    """Widen bounds by what the backend declares that it does to any float: narrow, flush or saturate it."""
-    if not numerics.changes_any_float:
+    """Widen bounds by what the backend declares that it does to any value: narrow, flush or saturate it."""
+    if not numerics.changes_values:
         return x
     if x.type.nesting:
         return Interval.holding(x.type, [as_declared(each, numerics) for each in x.items])
     if (type_ := as_computed(x.type, numerics)) is not x.type:
         x = _rounded_to(x, type_)
+    if numerics.finite_only and x.type.is_float and not x.is_ordinary:
+        x = undefined_at(x, x.nan | x.reaches_infinity)
+    if numerics.integer_bits == 32 and x.type in (INT64, UINT64):
+        return _in_32_bits(x)
     saturates = numerics.saturates_float16 and x.type.working is FLOAT16
     if not (numerics.flushes_subnormals or saturates) or not x.type.is_float:
         return x

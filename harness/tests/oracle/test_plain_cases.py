@@ -4,7 +4,7 @@ from itertools import islice
 
 import pytest
 
-from graphcert import Numerics
+from graphcert import Description, Numerics
 from graphcert.interface.codec import pack, unpack
 from graphcert.oracle.case_judge import judge_case
 from graphcert.tensors.draw import Scope
@@ -25,7 +25,11 @@ from legal_backends import Lavish
 )
 def test_a_case_shows_the_same_once_it_is_stored_and_loaded(name):
     requirement = catalog()[name]
-    cases = requirement.scheduled(0, 21, "smoke", {}) if requirement.is_large else requirement.generated(0, Scope(21))
+    cases = (
+        requirement.scheduled(0, 21, "smoke", Description())
+        if requirement.is_large
+        else requirement.generated(0, Scope(21))
+    )
     for case in islice(cases, 2 if requirement.is_large else 6):
         answers = list(map(Lavish().compile(case.model), case.runs))
         shown = judge_case(case, answers, Numerics())

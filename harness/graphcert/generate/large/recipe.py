@@ -9,9 +9,11 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from graphcert.generate.fitting import fitted
 from graphcert.generate.large import data
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.cases import Case, GraphCase
+from graphcert.interface.description import Description
 from graphcert.interface.errors import Unsupported
 from graphcert.interface.extent import Extent, extent_of
 from graphcert.ops import schema
@@ -21,7 +23,7 @@ from graphcert.ops.operator import several
 from graphcert.ops.registry import OPERATORS
 from graphcert.oracle.case_bounds import knowing
 from graphcert.tensors.draw import Draw
-from graphcert.tensors.types import BFLOAT16, FLOAT16, FLOAT32, INT8, UINT8, ElementType
+from graphcert.tensors.types import BFLOAT16, FLOAT16, FLOAT32, INT8, UINT8, ElementType, as_computed
 
 T = TypeVar("T")
 Sizes: TypeAlias = Mapping[str, int]
@@ -115,9 +117,10 @@ class Variant:
     seed: int
     turn: int
     has_constant_weights: bool
+    device: Description = field(default_factory=Description, repr=False)
 
     def at(self, sizes: Sizes) -> GraphCase:
-        case = self._built(sizes)
+        case = fitted(self._built(sizes), self.device)
         gc.collect(0)  # a builder and its tensors refer to each other, and the collector counts objects, not bytes
         return case
 
@@ -161,7 +164,7 @@ class Stage:
     def __init__(self, variant: Variant) -> None:
         self.type, self.builder, self._variant = variant.type, Builder(variant.opset), variant
         self.draw = Draw.seeded(variant.seed, variant.opset) if variant.turn else Draw.simplest(variant.opset)
-        self.rng, self.room = self.draw.rng(), data.room(variant.type)
+        self.rng, self.room = self.draw.rng(), data.room(as_computed(variant.type, variant.device.numerics))
         self.runs: list[Arrays] = []
         self.symbolic: dict[str, tuple[int | str | None, ...]] = {}
 

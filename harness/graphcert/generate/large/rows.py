@@ -24,7 +24,7 @@ _TIGHT_MAP = {"H": 33, "W": 33}  # the bounds on a larger one's variance are loo
 
 def _addends(stage: Stage, shape: Sequence[int], power: int = 1) -> Array:
     """Draw the terms of exact sums. In float32, one in each row has too many digits for a narrower type."""
-    wide = int((stage.room // 2) ** (1 / power)) * (stage.type is FLOAT32)
+    wide = int((stage.room // 2) ** (1 / power)) * (stage.type is FLOAT32 and stage.room > 2**11)
     room = stage.room - wide**power
     most = max(min(int((room / shape[-1]) ** (1 / power)), 7), 2)
     values = data.thinned(stage.rng, stage.whole(shape, most), room // most**power)

@@ -6,6 +6,7 @@ from itertools import count
 
 from graphcert.generate.large.recipe import Recipe, Sizes, Variant, sized
 from graphcert.interface.cases import GraphCase
+from graphcert.interface.description import Description
 from graphcert.interface.extent import Extent, exceeded
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import FLOAT32, ElementType
@@ -20,29 +21,30 @@ _EDGES = tuple(2**power + step for power in range(4, 13) for step in (-1, 0, 1))
 _SWEPT = 300_000
 
 
-def schedule(draw: Draw, recipe: Recipe, type_: ElementType, effort: str, limits: Extent) -> Iterator[GraphCase]:
+def schedule(draw: Draw, recipe: Recipe, type_: ElementType, effort: str, device: Description) -> Iterator[GraphCase]:
     """Yield a recipe's cases. The first is small, and shows whether the backend has the operator at all."""
-    opset, fitter = recipe.opset_for(type_, draw.opset), _Fitter(draw, recipe, effort, limits)
-    yield _within(Variant(recipe, type_, opset, 0, 0, False), recipe.small, limits)
+    opset, fitter = recipe.opset_for(type_, draw.opset), _Fitter(draw, recipe, effort, device.size_limits)
+    yield _within(Variant(recipe, type_, opset, 0, 0, False, device), recipe.small)
     turns, flip = count(1), draw.boolean()
     for sizes, both_ways in fitter.planned(type_ is FLOAT32 or len(recipe.opsets) < 3):
         turn = next(turns)
-        variant = Variant(recipe, type_, opset, draw.integer(0, 2**32), turn, flip ^ bool(turn.bit_count() % 2))
-        yield _within(variant, sizes, limits)
+        variant = Variant(recipe, type_, opset, draw.integer(0, 2**32), turn, flip ^ bool(turn.bit_count() % 2), device)
+        yield _within(variant, sizes)
         if both_ways and recipe.has_weights:
-            yield _within(replace(variant, has_constant_weights=not variant.has_constant_weights), sizes, limits)
+            yield _within(replace(variant, has_constant_weights=not variant.has_constant_weights), sizes)
 
 
-def drawn(draw: Draw, recipe: Recipe, type_: ElementType, limits: Extent, is_first: bool) -> GraphCase:
+def drawn(draw: Draw, recipe: Recipe, type_: ElementType, device: Description, is_first: bool) -> GraphCase:
     """Draw any one case of the recipe, for a hunt. The first has every size large."""
-    planned = _Fitter(draw, recipe, "hunt", limits).planned(True)
+    planned = _Fitter(draw, recipe, "hunt", device.size_limits).planned(True)
     sizes, _ = next(planned) if is_first else draw.choice(list(planned))
     opset, seed = recipe.opset_for(type_, draw.opset), draw.integer(0, 2**32)
-    return _within(Variant(recipe, type_, opset, seed, draw.integer(1, 840), draw.boolean()), sizes, limits)
+    return _within(Variant(recipe, type_, opset, seed, draw.integer(1, 840), draw.boolean(), device), sizes)
 
 
-def _within(variant: Variant, sizes: Sizes, limits: Extent) -> GraphCase:
+def _within(variant: Variant, sizes: Sizes) -> GraphCase:
     """Make the case, shrunk to fit the backend's limits. A size that has a limit of its own goes right up to it."""
+    limits = variant.device.size_limits
     sizes = {
         name: min(size, limits.get(name, limits.get("axis", size) if name != "runs" else size))
         for name, size in sizes.items()

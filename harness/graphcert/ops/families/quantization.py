@@ -78,6 +78,8 @@ def _quantize_bound(
         steps = Interval.between(working, lo, hi, quotient.nan, quotient.undefined)
         steps = add(steps, converted_either_way(offset, working)) if offset.lo.any() or offset.hi.any() else steps
         return narrowed(steps, type_, numerics, node.get("saturate", 1), loses_infinity=True)
+    if numerics.requantization and type_.bits == 8:  # a tie at the limit may go either way
+        lo, hi = np.ceil(lo - numerics.requantization), np.floor(hi + numerics.requantization)
     lo, hi = (
         np.clip(np.rint(q) + as_float64(z), type_.lowest, type_.highest) for q, z in ((lo, offset.lo), (hi, offset.hi))
     )
@@ -108,6 +110,7 @@ def _exact_quotient(values: Values, node: Node, numerics: Numerics, x: Exact, sc
     sizes, least = as_float64(scale.values), as_computed(x.type, numerics).smallest_normal
     is_plain = x.type is scale.type and x.type.is_float and not node.get("precision")
     is_byte = _quantized_type(node, zero and zero.type) in (INT8, UINT8)
+    is_plain = is_plain and not numerics.requantization
     return is_plain and is_byte and bool(((lowest_bit(sizes) == sizes) & (sizes >= least) & (sizes * least <= 1)).all())
 
 
@@ -118,7 +121,7 @@ def _exact_product(
     steps = Terms(np.asarray(x.terms.magnitudes + offset), 1.0)
     magnitudes = steps.magnitudes * _spread(node, x.values.shape, scale.terms.magnitudes)
     return (
-        not node.get("output_dtype")
+        not (node.get("output_dtype") or numerics.requantization)  # whose layers must be seen whole
         and steps.fit(as_computed(scale.type, numerics))
         and Terms(magnitudes, scale.terms.quantum)
     )

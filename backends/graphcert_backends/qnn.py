@@ -1,0 +1,41 @@
+"""Qualcomm's NPU backend, through onnxruntime's plugin. On x86 it is Qualcomm's own emulation of a chip."""
+
+import platform
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+
+import onnx
+
+from graphcert import Description, Numerics, Unsupported
+from graphcert_backends._adapting import Compiled
+from graphcert_backends.onnxruntime import OnnxRuntime
+
+
+class Qnn(OnnxRuntime):
+    def __init__(self, soc_model: int = 57, optimization: str = "all", provider_options: str = "") -> None:
+        """Set up the provider. Without a `soc_model`, 57 being the SM8650, the x86 build would compute in float32."""
+        self._soc_model = soc_model
+        # The outer quantisation nodes would otherwise be left to the CPU.
+        ours = f"backend_type=htp soc_model={soc_model} offload_graph_io_quantization=0"
+        super().__init__("qnn", optimization, f"{ours} {provider_options}", plugin="onnxruntime_qnn")
+        self._typed["provider_options"] = provider_options
+
+    def describe(self) -> Description:
+        is_emulated = platform.machine().lower() in ("x86_64", "amd64")
+        return replace(
+            super().describe(),
+            version=version("onnxruntime-qnn"),
+            device=f"QNN HTP, SoC model {self._soc_model}" + ", emulated on x86" * is_emulated,
+            devices=() if is_emulated else ("qnn:0",),
+            public_options=("soc_model", "optimization"),
+            numerics=Numerics(),
+            containers=(),
+            domains=(),
+            profile=str(Path(__file__).with_name("profiles") / "qnn.toml"),
+        )
+
+    def compile(self, model: onnx.ModelProto, fired: set[str] | None = None) -> Compiled:
+        if not model.graph.input:
+            raise Unsupported("QNN takes no graph without inputs")
+        return super().compile(model, fired)

@@ -1,0 +1,28 @@
+"""onnxruntime's WebGPU plugin, on a GPU or on a software Vulkan driver such as Mesa's."""
+
+import os
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+
+from graphcert import Description
+from graphcert_backends.onnxruntime import OnnxRuntime
+
+
+class WebGpu(OnnxRuntime):
+    def __init__(self, software: bool = False, optimization: str = "all", provider_options: str = "") -> None:
+        """Set up the provider. It takes a `software` driver only when asked to, so that none passes for a GPU."""
+        os.environ["ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"] = str(int(software))
+        self._is_software = software
+        super().__init__("webgpu", optimization, provider_options, plugin="onnxruntime_ep_webgpu")
+
+    def describe(self) -> Description:
+        return replace(
+            super().describe(),
+            version=version("onnxruntime-ep-webgpu"),
+            device="WebGPU" + ", software allowed" * self._is_software,
+            devices=() if self._is_software else ("webgpu:0",),
+            public_options=("software", "optimization"),
+            containers=(),
+            profile=str(Path(__file__).with_name("profiles") / "webgpu.toml"),
+        )

@@ -1,0 +1,116 @@
+"""Finding what a backend takes: its operators and types, dynamic shapes, and operands that are not constant."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from graphcert.driver.target import Target
+from graphcert.generate.graphs import graph_case
+from graphcert.interface.arrays import Array
+from graphcert.interface.cases import GraphCase
+from graphcert.interface.errors import CannotJudge, InvalidGraph, Unsupported
+from graphcert.interface.failure import Cause, Failure
+from graphcert.ops.builder import Builder, Tensor
+from graphcert.ops.graph import DEFAULT_OPSET, TensorType
+from graphcert.ops.operands import operand_names
+from graphcert.ops.operator import Operator
+from graphcert.ops.registry import OPERATORS
+from graphcert.ops.site import Site
+from graphcert.oracle.case_bounds import bounds_of, case_of
+from graphcert.tensors import types as t
+from graphcert.tensors.draw import Draw
+
+_TRIED_TYPES = (t.FLOAT32, t.FLOAT16, t.INT32, t.UINT8, t.INT8, t.BOOL, t.INT64)
+_MOST_TYPES, _DRAWS = 3, 5
+
+
+def coverage(backend: Target) -> Iterator[tuple[str, Any, str]]:
+    """Yield each key of a profile that the backend needs, with its value and the evidence for that."""
+    description = backend.description
+    layers = {type_: _is_taken(backend, _quantized_layer(backend, type_)) for type_ in (t.INT8, t.UINT8)}
+    lacking = [f"-{x}" for x in t.TYPES if not (backend.has_type(x) or layers.get(x))]
+    if lacking and description.element_types is None:
+        yield "element_types", lacking, "A Cast from each of these to float32 was refused, as was a quantised layer"
+    if _needs_static_shapes(backend):
+        yield "static_shapes", True, "A sum was refused with a symbolic length, and taken with a fixed one"
+    found = {name: _constant_operands(backend, operator) for name, operator in sorted(OPERATORS.items())}
+    if any(layers.values()):  # though neither may be taken by itself
+        found |= {name: found[name] or set() for name in ("QuantizeLinear", "DequantizeLinear")}
+    if (lacking := [f"-{name}" for name, operands in found.items() if operands is None]) and not description.op_types:
+        yield "op_types", lacking, f"Each was refused in {_DRAWS} drawn nodes of each of up to {_MOST_TYPES} types"
+    if constant := sorted(name for operands in found.values() for name in operands or ()):
+        yield "constant_operands", constant, "Each was taken as a constant, and refused as an input of the same node"
+
+
+def _is_taken(backend: Target, case: GraphCase) -> bool | None:
+    """Tell whether a case is taken. None means that it fails, which is for a requirement to report."""
+    try:
+        backend.attempt(lambda: backend.answers(case))
+    except Unsupported:
+        return False
+    except Failure as failure:
+        return None if failure.cause is not Cause.REFUSED or failure.details.get("stage") != "run" else True
+    return True
+
+
+def _needs_static_shapes(backend: Target) -> bool:
+    builder = Builder(min(backend.description.opset, DEFAULT_OPSET))
+    graph = builder.graph([(builder.input("x", np.ones((3, 4), np.float32)) + 1).named("y")])
+    free = TensorType(t.FLOAT32, ("n", 4))
+    symbolic = replace(graph, inputs={"x": free}, outputs={"y": free})
+    taken = [_is_taken(backend, case_of(each, builder.inputs)) for each in (graph, symbolic)]
+    return taken == [True, False]
+
+
+def _quantized_layer(backend: Target, type_: t.ElementType) -> GraphCase:
+    builder = Builder(min(backend.description.opset, DEFAULT_OPSET))
+    pair = builder.constant(np.array(0.25, np.float32)), builder.constant(np.array(0, type_.dtype))
+    x = builder.input("x", np.ones((1, 8), type_.dtype)).op("DequantizeLinear", *pair)
+    return graph_case((x + x).op("QuantizeLinear", *pair))
+
+
+class _Constants(Site):
+    """A node whose operands are all constant but for its subject."""
+
+    def place(self, array: Array, fed: bool) -> Tensor:
+        return super().place(array, fed=not self.builder.inputs)
+
+
+def _constant_operands(backend: Target, operator: Operator) -> set[str] | None:
+    """Find the operands that are taken only as constants. None means that no node of the operator was taken."""
+    needs, is_refused = dict[str, bool](), False
+    opset = min(backend.description.opset, max(DEFAULT_OPSET, operator.since))
+    types = [each for each in _TRIED_TYPES if operator.types(opset, (each,)) and backend.has_type(each)]
+    names, was_taken = operand_names(operator.name, opset), False
+    for type_, seed in product(types[:_MOST_TYPES], range(_DRAWS)):
+        if was_taken and (type_ is not types[0] or len(needs) >= len(names) - 1):
+            break
+        if (case := _drawn(operator, type_, opset, seed)) is None:
+            continue
+        if (is_taken := _is_taken(backend, case)) is False:
+            is_refused = True
+            continue
+        was_taken, graph = True, bounds_of(case).graph
+        for name, tensor in zip(names, graph.nodes[-2].inputs, strict=False) if is_taken else ():
+            if tensor in graph.constants and name not in needs:
+                constants = {key: x for key, x in graph.constants.items() if key != tensor}
+                inputs = {**graph.inputs, tensor: TensorType.of(fed := graph.constants[tensor])}
+                other = case_of(replace(graph, inputs=inputs, constants=constants), {**case.inputs, tensor: fed})
+                needs[name] = _is_taken(backend, other) is False
+    return None if is_refused and not was_taken else {name for name, is_needed in needs.items() if is_needed}
+
+
+def _drawn(operator: Operator, type_: t.ElementType, opset: int, seed: int) -> GraphCase | None:
+    site = _Constants(Draw.seeded(f"{operator.name}/{seed}", opset) if seed else Draw.simplest(opset), Builder(opset))
+    site.known_types = _TRIED_TYPES
+    with contextlib.suppress(CannotJudge, InvalidGraph):
+        if results := site.apply(operator, site.subject(operator, type_)):
+            is_fed, own = bool(site.builder.inputs), site.builder.nodes[-1]
+            # With other work beside it, a node counts as taken even where the compiler removes it.
+            beside = site.builder.input("beside", np.ones(4, np.float32)).op("Relu")
+            return graph_case(beside, *results) if is_fed and own.op == operator.name else None
+    return None

@@ -1,0 +1,57 @@
+"""Measuring how far the results of quantised layers lie from their real values."""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from graphcert.interface.arrays import Array
+from graphcert.ops.builder import Tensor
+from graphcert.probe.bench import Bench
+from graphcert.tensors.types import UINT8
+
+_ZERO = 128
+_ROWS, _LENGTH = 64, 16
+# Rounding twice costs the most where the factor from the accumulator to the result is large.
+_FACTORS = {0.3712: 3, 0.0873: 8, 0.0011: 100}  # each with the largest operand that suits it
+
+
+def distances(bench: Bench) -> Iterator[tuple[str, float, bool]]:
+    """Yield for each kind of layer its greatest distance in steps, and whether it works in integers.
+
+    It does if it also keeps a small result after large terms have cancelled, which a 16-bit float does not.
+    """
+    rng, shape = np.random.default_rng(0), (_ROWS, _LENGTH)
+    drawn = [
+        (factor, rng.integers(-most, most + 1, shape), rng.integers(-most, most + 1, shape))
+        for factor, most in _FACTORS.items()
+    ]
+    large = rng.integers(90, 127, (_ROWS, _LENGTH // 2))
+    weights = np.repeat([[111, -111]], _LENGTH // 2, 1) // rng.choice([1, 3], (_ROWS, 1))
+    cancelling = 0.1, np.hstack([large, large + rng.integers(-1, 2, large.shape)]), weights
+    for op, is_fused in product(("MatMul", "Conv"), (True, False)):
+        what = f"QLinear{op}" if is_fused else f"{op} between DQ and Q"
+        found = [_distance(bench, what, op, is_fused, *each) for each in (*drawn, cancelling)]
+        if measured := [each for each in found[:-1] if each is not None]:
+            yield what, max(measured), found[-1] is not None and found[-1] < max(measured) + 0.25
+
+
+def _distance(bench: Bench, what: str, op: str, is_fused: bool, factor: float, a: Array, b: Array) -> float | None:
+    """Measure one product of `a` and the transpose of `b`, as a MatMul or as a Conv with a 1x1 kernel."""
+    scales = np.array([0.0173, 0.0291, 0.0173 * 0.0291 / factor], np.float32)
+    data, weights = (a.T[None, :, :, None], b[:, :, None, None]) if op == "Conv" else (a, b.T)
+    attributes: dict[str, Any] = {"kernel_shape": [1, 1]} if op == "Conv" else {}
+
+    def layer(x: Tensor) -> Tensor:
+        w, zero = (x.builder.constant(np.array(each + _ZERO, np.uint8, order="C")) for each in (weights, 0))
+        first, second, result = ((x.builder.constant(np.array(each)), zero) for each in scales)
+        if is_fused:
+            return x.op(f"QLinear{op}", *first, w, *second, *result, **attributes)
+        y = x.op("DequantizeLinear", *first).op(op, w.op("DequantizeLinear", *second), **attributes)
+        return y.op("QuantizeLinear", *result)
+
+    if (y := bench.run(what, UINT8, layer, data + _ZERO)) is None:
+        return None
+    real = np.clip(a @ b.T * (float(scales[0]) * float(scales[1]) / float(scales[2])) + _ZERO, 0, UINT8.highest)
+    return float(np.abs((y[0, :, :, 0].T if op == "Conv" else y) - real).max())
