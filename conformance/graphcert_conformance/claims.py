@@ -1,4 +1,7 @@
-"""The claims. A released version never changes, so each spells out its members instead of asking the suite."""
+"""The claims. A released version never changes, so each spells out its members instead of asking the suite.
+
+Only `declared` is a rule and not a list.
+"""
 
 from collections.abc import Iterable, Iterator
 from itertools import product
@@ -170,6 +173,12 @@ _INT8_2 = (
     *_large((*_QUANTIZED, "Cast"), *_BYTES),
     *_ids("large.qdq", ("MatMul", "weights", "Conv", "Add"), _BYTES),
 )
+_INT8_INFERENCE = tuple(each for each in _INT8_2 if "float16" not in each and not each.startswith("cast.stream"))
+# No `graph.containers`, `opset` or `domain`, since a list of operators and a highest opset say nothing about those.
+_DECLARED = (
+    *("op.", "cast.", "large.", "microscaling.pair", "rng.random-node", "rng.independent-nodes"),
+    *_rules("graph", "idiom", "near-miss", "pair", "free-form", "wrapped", "control", "recurrent", "corner"),
+)
 
 _SCHEMES = ("master", "plain", "stochastic", "kahan")
 _BFLOAT16 = (
@@ -205,6 +214,15 @@ CLAIMS = (
         "int8@1, quantised and integer products, and QDQ patterns, also at real sizes",
         _INT8_2,
         is_strict=True,
+    ),
+    Claim("int8-inference", 1, "int8@2 without float16, and in plain graphs alone", _INT8_INFERENCE, is_strict=True),
+    Claim(
+        "declared",
+        1,
+        "The operators and types that the backend declares: alone, together and at real sizes",
+        _DECLARED,
+        is_strict=True,
+        follows_declaration=True,
     ),
     Claim("training", 1, "Every optimizer in float32, with constant and variable hyperparameters", _TRAINING),
     Claim("mixed-precision", 1, "Training in float16 and with master weights, and loss scaling", _MIXED_PRECISION),

@@ -30,8 +30,12 @@ _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _only = click.option(
     "--only", multiple=True, metavar="PREFIX", help="Only requirements whose id starts so. Repeatable."
 )
+_skip = click.option("--skip", multiple=True, metavar="PREFIX", help="No requirement whose id starts so. Repeatable.")
+_inference_only = click.option("--inference-only", is_flag=True, help="Skip all that trains or needs sessions.")
 _effort = click.option("--effort", metavar="smoke|ci|certify", help="How many cases to try. [default: smoke]")
-_claim = click.option("--claim", multiple=True, metavar="NAME", help="Run this claim's requirements. Repeatable.")
+_claim = click.option(
+    "--claim", multiple=True, metavar="NAME|FILE.toml", help="Run this claim's requirements. Repeatable."
+)
 _waivers = click.option("--waivers", multiple=True, metavar="FILE", help="Known failures, in TOML. Repeatable.")
 _known_bugs = click.option("--known-bugs", is_flag=True, help="Also use the waivers that come with each backend.")
 _write_waivers = click.option("--write-waivers", metavar="FILE", help="Write a waiver for each failure of this run.")
@@ -60,6 +64,8 @@ def cli() -> None:
 @cli.command()
 @_backend
 @_only
+@_skip
+@_inference_only
 @_effort
 @_seed
 @_out
@@ -133,6 +139,8 @@ def hunt(
     "--rtol", type=_share, metavar="X", default=1e-3, show_default=True, help="For stored outputs that no rule reaches."
 )
 @click.option("--atol", type=_share, metavar="X", default=1e-7, show_default=True, help="Likewise.")
+@_waivers
+@_known_bugs
 @click.option("--accept-undecided", is_flag=True, help="Exit with 0 even if the outputs were not decided.")
 @click.option("--train", is_flag=True, help="Train the model, and judge every gradient and update.")
 @click.option("--loss", metavar="TENSOR", help="With --train: the loss, or a tensor to put a squared error on.")
@@ -238,6 +246,8 @@ def report(folder: Path, out: Path | None) -> int:
 @cli.command()
 @click.option("--backend", required=True, metavar="SPEC", help="Any name for the device, and what it declares.")
 @_only
+@_skip
+@_inference_only
 @_claim
 @_effort
 @_seed

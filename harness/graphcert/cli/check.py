@@ -48,7 +48,8 @@ def check_path(
         if given["out"]:
             raise SetupError(f"a new run in {out} would move {path} aside; choose another --out")
         out /= "replay"
-    settings = replace(settings.without_suite(), out=str(out))
+    waiving = {key: getattr(settings, key) for key in ("waivers", "known_bugs") if given[key]}
+    settings = replace(settings.without_suite(), out=str(out), **waiving)
     # Without the self-check, since a finding may be of the very mistake that it looks for.
     certification = Certification(settings, registry, start=Target.start)
     readers = subjects(path, lambda: certification.catalog, inputs, dims, settings.seed)
@@ -75,6 +76,7 @@ def check_path(
             budget=Budget() if subject.is_finding else _BUDGET,
             is_users_model=subject.is_users_model,
             on_found=lambda name, found: certification.hold(record, name, found),
+            waivers=[each for each in certification.waivers if each.applies_to(record)],
         )
         if training:
             checked = TrainingCheck(backend.for_large_cases(threads=1), trained).outcomes(inquiry)
@@ -86,6 +88,10 @@ def check_path(
         for outcome in checked:
             results.append(outcome.result)
             yield replace(outcome, result=replace(outcome.result, holds_users_model=subject.is_users_model))
+        waived = [each.id for each in results if each.verdict is Verdict.WAIVED]
+        if waived and not any(each.verdict is Verdict.FAIL or each.id == OUTPUTS for each in results):
+            message = f"the checks stopped at the waived failure of {waived[0]}, so another bug may not have shown"
+            yield verdict(OUTPUTS, Verdict.UNDECIDED, message)
         # Nothing else would keep one model's passes from standing for another.
         if refused := [each for each in results if each.verdict is Verdict.UNSUPPORTED]:
             yield verdict(SKIPPED, Verdict.UNDECIDED, f"{refused[0].id} could not be run: {refused[0].message}")

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import groupby
 from pathlib import Path
 
@@ -17,11 +17,11 @@ from graphcert.results.changes import REGRESSIONS, changes, gate
 from graphcert.results.files import CERTIFICATE_FILE, SIGNATURE_FILE, files_of, findings_of, folder_of, read_results
 from graphcert.results.folder import ResultFolder
 from graphcert.results.merging import merged
-from graphcert.results.records import ExitStatus, Results
+from graphcert.results.records import Claimed, ExitStatus, Results
 from graphcert.results.signing import sign, signers_of
 from graphcert.results.status import State, all_claim_statuses, exit_status
-from graphcert.results.terminal import claim_lines, counts, print_summary, refusal_lines, unlimited_lines
-from graphcert.results.text import clipped
+from graphcert.results.terminal import claim_lines, counts, print_summary, refusal_lines, skipped_lines, unlimited_lines
+from graphcert.results.text import clipped, warn
 from graphcert.results.verifying import flaws
 
 _SHOWN_FLAWS = 20
@@ -33,8 +33,26 @@ _VOUCHING = "A signature shows who vouches for the result. It does not show that
 
 
 def _flaws(results: Results, folder: Path) -> list[str]:
-    known = Registry().claims() if any(run.claims for run in results.runs) else []
-    return list(flaws(results, folder, {(each.name, each.version): each for each in known}))
+    return list(flaws(results, folder, _definitions(results)))
+
+
+def _definitions(results: Results) -> dict[str, Claimed]:
+    """Resolve the installed claims. One that follows a declaration grows with the suite, so only that suite has it."""
+    made = {claim.title: claim for run in results.runs for claim in run.claims}
+    if not made:
+        return {}
+    from graphcert.suite.catalog import load_requirements
+    from graphcert.suite.claims import resolved
+    from graphcert.suite.plan import suite_digest
+
+    registry = Registry()
+    catalog = load_requirements(registry.suites) if any(x.follows_declaration for x in made.values()) else {}
+    known = {claim.title: claim for claim in (resolved(each, catalog.values()) for each in registry.claims())}
+    for title in (title for title in made if title in known and known[title].follows_declaration):
+        if results.suite != suite_digest(catalog):
+            warn([f"claim {title} was made with another suite, so its list of requirements is taken on trust"])
+            known[title] = replace(known[title], requirements=made[title].requirements)
+    return known
 
 
 def _print_line(console: Console, text: str, style: str = "") -> None:
@@ -69,7 +87,7 @@ def verify_folder(path: Path, allowed: Path | None = None) -> int:
         return ExitStatus.FAILED
     for run in results.runs:
         console.print(Text(clipped(f"{run.backend} {run.version}:") + " ") + counts(run.results), soft_wrap=True)
-        for line in (*refusal_lines(run), *unlimited_lines(run), *claim_lines(run)):
+        for line in (*refusal_lines(run), *unlimited_lines(run), *skipped_lines(run), *claim_lines(run)):
             console.print(line, soft_wrap=True)
     digest = results.digest or results.case_digest()  # a killed run has stored none
     _print_line(console, f"Effort {results.effort}, seed {results.seed}, digest of the cases {digest}")

@@ -92,7 +92,12 @@ def list_claims(as_json: bool) -> int:
         print(json.dumps([asdict(claim) for claim in registry.claims()], indent=1))
         return _warn(registry)
     rows = (
-        (f"{claim.name}@{claim.version}", len(claim.requirements), "native" if claim.native else "any", claim.summary)
+        (
+            f"{claim.name}@{claim.version}",
+            "as declared" if claim.follows_declaration else len(claim.requirements),
+            "native" if claim.native else "any",
+            claim.summary,
+        )
         for claim in registry.claims()
     )
     _print_table(("claim", "requirements", "route", ""), rows)

@@ -22,18 +22,24 @@ from graphcert.suite.settings import Settings, load_settings
 
 def export_cases(given: Mapping[str, Any], out: Path) -> int:
     loaded, console = load_settings(given, Path.cwd()), new_console()
-    exchange = Exchange(Settings(loaded.backend, loaded.only, loaded.effort, loaded.seed, claim=loaded.claim))
+    kept = ("backend", "only", "skip", "inference_only", "claim", "effort", "seed")
+    exchange = Exchange(Settings(**{key: getattr(loaded, key) for key in kept}))
     requirements = track(
         exchange.requirements, "exporting", console=console, transient=True, disable=not console.is_terminal
     )
     manifest, warnings = exchange.export(out, requirements), exchange.certification.warnings
+    skipped = set(exchange.certification.plan.skipped)
     for claim in exchange.certification.plan.claims:
         if needed := [name for name in claim.requirements if name in exchange.left_out]:
-            warnings.append(f"claim {claim.name}@{claim.version} cannot hold without a link: it has {listed(needed)}")
+            warnings.append(f"claim {claim.title} cannot hold without a link: it has {listed(needed)}")
+        if lost := [name for name in claim.requirements if name in skipped]:
+            warnings.append(f"claim {claim.title} will be incomplete, since this skips {listed(lost)}")
     warn(warnings)
     lines = [f"{len(manifest.entries)} cases of {len(manifest.cases)} requirements are in {out / CASES_FOLDER}."]
     if exchange.left_out:
         lines.append(f"{len(exchange.left_out)} requirements train step by step, and will count as unsupported.")
+    if skipped:
+        lines.append(f"{len(skipped)} requirements are skipped, and the results will say so.")
     lines.append(f"Run each case on the device, and then: graphcert judge {shlex.quote(str(out))}")
     for line in lines:
         console.print(Text(clipped(line)), soft_wrap=True)
@@ -44,8 +50,10 @@ def judge_outputs(folder: Path, given: Mapping[str, Any]) -> int:
     manifest, console = read_manifest(folder), new_console()
     drawn = {key: getattr(manifest, key) for key in ("backend", "effort", "seed")}
     settings = load_settings({**given, **drawn}, Path.cwd())
-    settings = replace(settings, only=tuple(manifest.only), claim=tuple(manifest.claim))
-    exchange = Exchange(replace(settings, against=None, max_ulp=None, shard=None, resume=False))
+    settings = replace(
+        settings, only=tuple(manifest.only), skip=tuple(manifest.skip), inference_only=manifest.inference_only
+    )
+    exchange = Exchange(replace(settings, against=None, max_ulp=None, shard=None, resume=False), manifest)
     exchange.require_unaltered(folder, manifest)
     certification, origin, complete = exchange.certification, exchange.other_origin(manifest), False
     totals = Counter((exchange.device.name, each.family) for each in exchange.requirements)

@@ -206,7 +206,8 @@ class Target:
 
     def record(self) -> BackendRecord:
         public = self.public
-        described: dict[str, Any] = encode(replace(self.description, features=self.features), str)
+        own = self.features if self.program_route == "native" else frozenset()
+        described: dict[str, Any] = encode(replace(self.description, features=own), str)
         del described["$"], described["numerics"]["$"], described["public_options"]
         redacted = partial(public.redacted, but="device")
         described |= {
@@ -216,6 +217,7 @@ class Target:
             "backend": public.label,
             "spec": public.spec if self.source.is_live else "",
             "configuration": public.configuration,
+            "lowered_features": sorted(map(str, self.features - own)) if self.source.is_live else [],
         }
         return BackendRecord(kind=self.kind, isolated=self.spec.isolate, **described)
 

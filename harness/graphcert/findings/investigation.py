@@ -23,7 +23,8 @@ from graphcert.interface.failure import Cause, Details, Failure
 from graphcert.interface.thresholds import SLIGHT
 from graphcert.oracle.error_size import is_far_worse
 from graphcert.results.records import BackendRecord, Occurrence, Outcome, Result, UsedWaiver, Verdict
-from graphcert.results.waivers import Waiver, joined
+from graphcert.results.waivers import Waiver, for_hunt, joined
+from graphcert.tensors.types import TYPES
 
 OnFound: TypeAlias = Callable[[str, Outcome | None], None]
 WaiversFor: TypeAlias = Callable[[Occurrence], Sequence[Waiver]]
@@ -34,7 +35,8 @@ class Inquiry:
     """The terms on which a command looks into the failures of one backend.
 
     `on_found` gets an id with a provisional outcome before a failure is reduced, and with None to withdraw that.
-    Only an inquiry that `explains` makes the further runs that name a pass or a declaration.
+    Only an inquiry that `explains` makes the further runs that name a pass or a declaration. Its `waivers` go by
+    signature, under whichever rule a failure is found.
     """
 
     record: BackendRecord
@@ -43,6 +45,7 @@ class Inquiry:
     explains: bool = True
     is_users_model: bool = False
     on_found: OnFound | None = None
+    waivers: Sequence[Waiver] = ()
 
 
 class Investigation(Generic[C]):
@@ -210,11 +213,15 @@ class Investigation(Generic[C]):
             original=self._finding(name, self.original, self.original.failure, []) if has_changed else None,
         )
         outcome = self._outcome(finding)
-        found, used = self.held_against(found, waivers)
+
+        def applying(each: Occurrence) -> list[Waiver]:
+            return [*waivers(each), *for_hunt(self._inquiry.waivers, name, each, [type_.name for type_ in TYPES])]
+
+        found, used = self.held_against(found, applying)
         beyond = (
             f"It is beyond {waiver.source}: {waiver.limits.objection(each, self.goes_away)}."
             for each in found
-            for waiver in ([] if each.is_waived else waivers(each))
+            for waiver in ([] if each.is_waived else applying(each))
             if waiver.covers(each.signature)
         )
         result = replace(

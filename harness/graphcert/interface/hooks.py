@@ -66,6 +66,7 @@ class Claim:
     """A named, versioned set of requirement ids.
 
     A `native` one is about the backend's own sessions. One that `is_strict` needs a waiver for each refusal.
+    One that `follows_declaration` has prefixes for ids, and takes what a backend declares of their plain graphs.
     """
 
     name: str
@@ -74,6 +75,7 @@ class Claim:
     requirements: tuple[str, ...]
     native: bool = False
     is_strict: bool = False
+    follows_declaration: bool = False
 
 
 @hookspec

@@ -39,5 +39,11 @@ class TomlFile:
         line = next((number for number in keys if number >= (start or 0)), start)
         return f"{self.name}, line {line}" if line else self.name
 
+    def place_of_item(self, key: str, item: str) -> str:
+        """Name the line of some text in the list under a key, or else that of the key."""
+        start = min(self._matching(rf"""["']?{re.escape(key)}["']?\s*="""), default=0)
+        lines = [number for number in self._matching(rf"""[^#]*["']{re.escape(item)}["']""") if number >= start]
+        return f"{self.name}, line {lines[0]}" if lines else self.place(key=key)
+
     def _matching(self, pattern: str) -> list[int]:
         return [number for number, line in enumerate(self._lines, 1) if re.match(pattern, line.strip())]

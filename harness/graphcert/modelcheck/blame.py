@@ -22,7 +22,8 @@ from graphcert.ops.registry import operator_named
 from graphcert.oracle.bounds import Bounder, Deviation
 from graphcert.oracle.judge import has_readings
 from graphcert.oracle.observed import Coverage, ObservedJudge
-from graphcert.results.records import Outcome
+from graphcert.results.records import Outcome, Verdict
+from graphcert.results.waivers import joined
 
 _PIECE_NODES = (1, 4, 16, 48)
 _FOLLOWERS = 3  # of a node that is wrong only when fused
@@ -67,27 +68,37 @@ def wrong_nodes(
     case: GraphCase,
     rule: StrictRule | None = None,
 ) -> Outcome:
-    """List the wrong nodes. The first, and those with the largest errors, get a reproducer."""
+    """List the wrong nodes. The first, and those with the largest errors, get a reproducer.
+
+    So do the others, as long as all are waived: a waiver excuses only a node that was held against it.
+    """
     statement, outcomes, lines = rule.statement if rule else ALLOWED, list[Outcome](), []
     first, *others = wrong
     worst = sorted(others, key=lambda at: -wrong[at].error)[: (_REPRODUCERS - 1) * bool(trial.inquiry.budget.calls)]
     for position in dict.fromkeys([first, *worst, *others[: _LISTED_NODES - 1]]):
         node, failure = trial.graph.nodes[position], wrong[position]
         lines.append(f"{'also wrong is' if outcomes else 'the first wrong node is'} {label(node)}: {failure.summary}")
-        if position in (first, *worst):
+        if position in (first, *worst) or all(each.result.verdict == Verdict.WAIVED for each in outcomes):
             found = Counterexample(trial.backend, partial(_check_node, trial, node, bool(rule)), case, failure, True)
             pieces = (cut(trial, node, values, count, rule) for count in _PIECE_NODES[: 1 if rule else None])
             outcomes.append(trial.investigated(name, found, statement, filter(None, pieces)))
             lines += outcomes[-1].result.message.splitlines()[1:]
+            lines += [f"That is waived by {each.source}." for each in outcomes[-1].result.waivers[:1]]
     if more := len(wrong) - len({first, *worst, *others[: _LISTED_NODES - 1]}):
         lines.append(f"And {more} more nodes are wrong.")
-    joined = {
+    merged = {
         key: list(dict.fromkeys(item for each in outcomes for item in getattr(each.result, key)))
         for key in ("findings", "signatures")
     }
     occurrences = [found for each in outcomes for found in each.result.occurrences]
+    leading = min((each.result for each in outcomes), key=lambda each: each.verdict == Verdict.WAIVED)
     result = replace(
-        outcomes[0].result, findings=joined["findings"], signatures=joined["signatures"], occurrences=occurrences
+        leading,
+        verdict=Verdict.FAIL if more else leading.verdict,
+        findings=list(dict.fromkeys([*leading.findings, *merged["findings"]])),
+        signatures=merged["signatures"],
+        occurrences=occurrences,
+        waivers=joined(waiver for each in outcomes for waiver in each.result.waivers),
     )
     return saying(Outcome(result, {path: content for each in outcomes for path, content in each.files.items()}), *lines)
 

@@ -25,7 +25,7 @@ from graphcert.ops.graph import needed_for
 from graphcert.oracle.distance import Distance, is_mostly_nan, random_tensors
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.observed import Coverage
-from graphcert.results.records import Outcome, Verdict
+from graphcert.results.records import FAILED, Outcome, Verdict
 from graphcert.results.text import listed
 
 _SEGMENT_NODES = 24
@@ -58,7 +58,7 @@ class DeepCheck:
         for check in (self._nodes, self._end_to_end, self._segments):
             outcomes = check()
             yield from outcomes
-            self.has_failed = any(outcome.result.verdict == Verdict.FAIL for outcome in outcomes)
+            self.has_failed = any(outcome.result.verdict in FAILED for outcome in outcomes)
             if self.has_failed:
                 return
 

@@ -32,7 +32,7 @@ from graphcert.ops.graph import Graph, nested_nodes
 from graphcert.ops.validity import require_valid
 from graphcert.oracle.case_bounds import bounds_of
 from graphcert.oracle.evidence import Evidence
-from graphcert.results.records import OUTPUTS, SKIPPED, Outcome, Verdict
+from graphcert.results.records import FAILED, OUTPUTS, SKIPPED, Outcome, Verdict
 from graphcert.results.text import listed
 from graphcert.suite.examination import Examination, Terms
 from graphcert.suite.requirement import Requirement, for_given_cases
@@ -69,7 +69,7 @@ class Replay:
             return
         if _is_small(first.model):
             whole = self._examined(for_given_cases("check.given", ALLOWED, check_case))
-            if whole.result.verdict == Verdict.FAIL and not subject.is_finding:
+            if whole.result.verdict in FAILED and not subject.is_finding:
                 yield from self._with_every_wrong_node(whole)
                 return
             if whole.result.verdict != Verdict.UNDECIDED:
@@ -79,7 +79,7 @@ class Replay:
         has_failed = False
         for rule in (rule for rule in STRICT_RULES if whole and rule.applies_to(first)):
             strict = self._examined(for_given_cases(rule.id, rule.statement, rule.check))
-            if strict.result.verdict in (Verdict.FAIL, Verdict.ERROR):
+            if strict.result.verdict in (*FAILED, Verdict.ERROR):
                 has_failed = True
                 yield strict
         if not has_failed:
@@ -140,7 +140,9 @@ class Replay:
         trial = self._trials[0]
         with contextlib.suppress(CannotJudge):
             if whole.result.cause == Cause.WRONG_VALUE and len(trial.graph.nodes) > 1:
-                yield from DeepCheck(trial).wrong_nodes(least=1 if self._is_vast else 2)
+                # A single wrong node mostly repeats the failure, but it may be another bug than the waived one.
+                is_waived = whole.result.verdict == Verdict.WAIVED
+                yield from DeepCheck(trial).wrong_nodes(least=1 if self._is_vast or is_waived else 2)
 
     def _of_sets(self, is_judged: bool) -> Iterator[Outcome]:
         """Judge each data set. `is_judged` says that worst-case bounds on the whole model were met."""
@@ -185,7 +187,7 @@ class Replay:
             )
         yield from (each.outcome for each in agreements)
         left = [name for name in doubts if not any(name in each.decided for each in agreements)]
-        if left and not has_failed and not any(each.outcome.result.verdict == Verdict.FAIL for each in agreements):
+        if left and not has_failed and not any(each.outcome.result.verdict in FAILED for each in agreements):
             doubt = doubts[left[0]]
             message = f"a gross error in {listed(left)} would not have shown: {doubt.why}. "
             message += f"What would decide it: {_remedy(trial, doubt)}."

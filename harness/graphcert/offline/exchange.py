@@ -43,14 +43,18 @@ _NOT_EXPORTED = "the export has no case of it"
 
 
 class Exchange:
-    """One selection of requirements, on one device."""
+    """One selection of requirements, on one device. The claims are those of the manifest, if there is one yet."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, manifest: Manifest | None = None) -> None:
         if len(settings.backend) != 1:
             raise SetupError("an export is for one device; name it once, with --backend")
         self.settings, name = settings, parse_spec(settings.backend[0]).name
         text = with_options(settings.backend[0], label=name)  # its options describe it, and are no part of its name
-        self.certification = Certification(replace(settings, backend=(text,)), _registry_with(name), start=_offline)
+        settings, custom = replace(settings, backend=(text,)), manifest.custom_claims if manifest else []
+        if manifest:
+            settings = replace(settings, claim=tuple(x for x in manifest.claim if x not in {y.title for y in custom}))
+        self.certification = Certification(settings, _registry_with(name), start=_offline)
+        self.certification.claims += custom
         self.certification.choose(self.certification.catalog.values())
         self.device = self.certification.target(next(iter(self.certification.specs)))
         self.requirements = [self.certification.catalog[name] for name in self.certification.plan.planned]
@@ -143,7 +147,10 @@ class Exchange:
             seed=settings.seed,
             effort=settings.effort,
             only=list(settings.only),
-            claim=[f"{each.name}@{each.version}" for each in self.certification.plan.claims],
+            skip=list(settings.skip),
+            inference_only=settings.inference_only,
+            claim=[each.title for each in self.certification.plan.claims],
+            custom_claims=[each for each in self.certification.plan.claims if each.is_custom],
             versions=library_versions(),
             suite=suite_digest(self.certification.catalog),
             generator=generator_digest(),

@@ -18,6 +18,7 @@ from graphcert.interface.errors import SetupError
 from graphcert.models.answers import case_files, read_value
 from graphcert.models.testdata import MODEL_FILE, read_bytes
 from graphcert.results.files import read_record
+from graphcert.results.records import Claimed
 
 FORMAT = 1
 MANIFEST_FILE, CASES_FOLDER = "manifest.json", "cases"
@@ -40,7 +41,10 @@ class Manifest:
     seed: int
     effort: str
     only: list[str]
+    skip: list[str] = field(default_factory=list)
+    inference_only: bool = False
     claim: list[str]
+    custom_claims: list[Claimed] = field(default_factory=list)  # so that judging does not need their files
     versions: dict[str, str]
     suite: str
     generator: str = ""
@@ -84,6 +88,8 @@ def read_manifest(folder: Path) -> Manifest:
     for name in (f"{entry.folder}/{name}" for entry in manifest.entries for name in entry.files):
         if not re.fullmatch(rf"{CASES_FOLDER}(/\w[\w.-]{{0,200}})+", name):
             raise SetupError(f"{path} refers to {name!r}, which is not under {CASES_FOLDER}/")
+    for claim in (each for each in manifest.custom_claims if not (each.is_custom and each.title in manifest.claim)):
+        raise SetupError(f"{path} defines {claim.title}, which is not a custom claim that it asks for")
     return manifest
 
 

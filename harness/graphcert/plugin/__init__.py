@@ -22,6 +22,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "help": "a backend to test, as NAME[:key=value,...]; repeatable",
     },
     "only": {"action": "append", "metavar": "PREFIX", "help": "only requirements whose id starts so; repeatable"},
+    "skip": {"action": "append", "metavar": "PREFIX", "help": "no requirement whose id starts so; repeatable"},
+    "inference_only": {"action": "store_true", "help": "skip all that trains or needs sessions"},
     "effort": {"metavar": "EFFORT", "help": "smoke (the default), ci or certify"},
     "seed": {"type": int, "metavar": "N", "help": "the seed of all generated cases (default: 0)"},
     "out": {"metavar": "DIR", "help": "where results and findings go (default: graphcert-results)"},
@@ -30,7 +32,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "waivers": {"action": "append", "metavar": "FILE", "help": "known failures, in TOML; repeatable"},
     "known_bugs": {"action": "store_true", "help": "also use the waivers that come with each backend"},
     "write_waivers": {"metavar": "FILE", "help": "write a waiver for each failure of this run"},
-    "claim": {"action": "append", "metavar": "NAME", "help": "run this claim's requirements; repeatable"},
+    "claim": {"action": "append", "metavar": "NAME|FILE", "help": "run this claim's requirements; repeatable"},
     "shard": {"metavar": "I/N", "help": "only this part of the requirements, counting from 1"},
     "resume": {"action": "store_true", "help": "keep what the run in the result folder has finished"},
 }

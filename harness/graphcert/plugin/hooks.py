@@ -83,7 +83,8 @@ class PytestHooks:
         self._fixtures: dict[str, FixtureBackend] = {}
         self._retried: set[str] = set()
         self._deselected: list[Requirement] = []
-        certification.plan = worker_input.plan if worker_input else certification.plan
+        if worker_input:
+            certification.plan, certification.claims = worker_input.plan, worker_input.claims
         mismatch = worker_input and worker_input.mismatch()
         self.lost: dict[str, str] = dict.fromkeys(certification.specs, mismatch) if mismatch else {}  # why, by label
 
@@ -193,7 +194,7 @@ class PytestHooks:
             if self.certification.settings.resume and self.certification.folder is None:
                 self.certification.choose(self.certification.catalog.values())
                 self.certification.start(with_backends=False)
-        node.workerinput["graphcert"] = WorkerInput.of(self.certification).encoded()
+            node.workerinput["graphcert"] = WorkerInput.of(self.certification).encoded()
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_handlecrashitem(self, crashitem: str, report: Any, sched: Any) -> None:

@@ -6,6 +6,7 @@ from typing import Self
 import msgspec
 
 from graphcert.results.folder import library_versions
+from graphcert.results.records import Claimed
 from graphcert.results.waivers import Waiver
 from graphcert.suite.certification import Certification
 from graphcert.suite.plan import Plan
@@ -18,6 +19,7 @@ class WorkerInput:
 
     settings: Settings
     waivers: list[Waiver]
+    claims: list[Claimed]
     plan: Plan
     finished: list[tuple[str, str]]
     versions: dict[str, str]
@@ -27,6 +29,7 @@ class WorkerInput:
         return cls(
             certification.settings,
             certification.waivers,
+            certification.claims,
             certification.plan,
             certification.finished(),
             library_versions(),

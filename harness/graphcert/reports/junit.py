@@ -3,7 +3,7 @@
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from graphcert.results.files import REPORT_MARK
-from graphcert.results.records import USERS_MODEL, BackendRecord, Result, Results, Verdict
+from graphcert.results.records import USERS_MODEL, BackendRecord, Result, Results, Verdict, family_of, in_shard
 from graphcert.results.status import State, claim_statuses
 from graphcert.results.text import clipped, printable, replay_command
 
@@ -27,12 +27,14 @@ def junit(results: Results) -> str:
             if result.refusals:
                 lines = (f"{count} refused: {reason}" for reason, count in result.refusals.items())
                 SubElement(case, "system-out").text = printable("\n".join(lines))
+        for name in in_shard(run.skipped, results.shard):
+            _note(_case(suite, run, family_of(name), name), "skipped", "skipped", "skipped by the user")
         for claim_status in claim_statuses(run):
             case = _case(suite, run, "claim", claim_status.title)
             if claim_status.state is not State.HOLDS:
                 is_pending = claim_status.state is State.INCOMPLETE and results.shard
                 _note(case, "skipped" if is_pending else "failure", claim_status.state, claim_status.explanation)
-            elif claim_status.waived:
+            elif claim_status.waived or claim_status.scope or claim_status.author:
                 SubElement(case, "system-out").text = clipped(f"{claim_status.wording}: {claim_status.explanation}")
         if not results.complete:
             _note(_case(suite, run, "run", "complete"), "error", "incomplete", "the run did not reach its end")

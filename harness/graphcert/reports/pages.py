@@ -7,11 +7,12 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from graphcert.interface.extent import in_words
 from graphcert.reports import plots, tables
 from graphcert.reports.exhibits import exhibit
 from graphcert.results.files import REPORT_MARK, findings_of
 from graphcert.results.records import USERS_MODEL, BackendRecord, ExitStatus, Result, Results, Verdict
-from graphcert.results.status import State, all_claim_statuses, claim_statuses, exit_status
+from graphcert.results.status import ClaimStatus, State, all_claim_statuses, claim_statuses, exit_status
 from graphcert.results.text import clipped, printable, replay_command
 
 _MOST_EXHIBITS = 300
@@ -36,7 +37,7 @@ def summary(results: Results) -> str:
 
 def badge(results: Results) -> str:
     tone, text = _headline(results)
-    return _render("badge.svg", results, tone=tone, text=clipped(text, 60))
+    return _render("badge.svg", results, tone=tone, text=clipped(text, 200))
 
 
 def _headline(results: Results) -> tuple[str, str]:
@@ -49,17 +50,24 @@ def _headline(results: Results) -> tuple[str, str]:
         return "fail", f"{counts[Verdict.FAIL]} failed" if Verdict.FAIL in counts else f"{unmet} not met"
     if status is not ExitStatus.OK or results.shard:
         return "undecided", "inconclusive" if results.complete and not results.shard else "incomplete"
-    held = " + ".join(dict.fromkeys(each.name for each in claims))
-    held += " within size limits" * any(each.size_limits for each in claims)
+    held = " + ".join(dict.fromkeys(map(_badge_name, claims)))
+    held += " within size limits" * any(each.size_limits and not each.scope for each in claims)
+    skipped = f", {count} skipped" if (count := sum(len(run.skipped) for run in results.runs)) else ""
     if count := sum(len({name for each in claim_statuses(run) for name in each.waived}) for run in results.runs):
         return "waived", f"{held} with {count} waived ({results.effort})"
     text = held or f"{counts.get(Verdict.PASS, 0)} passed"
-    return "waived" if waived else "pass", f"{text}{waived} ({results.effort})"
+    return "waived" if waived else "pass", f"{text}{waived}{skipped} ({results.effort})"
 
 
-def _markdown(value: Any) -> str:
+def _badge_name(claim: ClaimStatus) -> str:
+    """Name a claim. One that the backend has sized itself goes with its share, and with the limits on that."""
+    limits = f" up to {in_words(claim.size_limits)}" if claim.size_limits else ""
+    return f"{claim.name} {claim.scope.share} of ONNX{limits}" if claim.scope else claim.name
+
+
+def _markdown(value: Any, limit: int = 400) -> str:
     """Format a value as inline code, in which nothing is markup, a link or a mention."""
-    text = clipped(str(value)).replace("|", "\\|")
+    text = clipped(str(value), limit).replace("|", "\\|")
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{fence} {text} {fence}" if "`" in text or not text else f"`{text}`"
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from graphcert.results.records import BackendRecord, Result, Results, Verdict
+from graphcert.results.scope import PAIR
 from graphcert.tensors.types import ALL_TYPES
 
 _BINS = 10
@@ -38,9 +39,9 @@ def by_family(results: Results) -> dict[str, list[dict[str, int]]]:
 
 
 def matrix(results: Results) -> dict[str, list[Result | None]]:
-    """Map each requirement to its result on each backend. One that was planned and has not run is there too."""
+    """Map each requirement to its result on each backend. One that was skipped or has not run is there too."""
     columns = [{result.id: result for result in run.results} for run in results.runs]
-    missing = (name for run in results.runs for name in run.missing(results.shard))
+    missing = (name for run in results.runs for name in (*run.missing(results.shard), *run.skipped))
     names = dict.fromkeys([*(name for column in columns for name in column), *missing])
     return {name: [column.get(name) for column in columns] for name in names}
 
@@ -48,7 +49,7 @@ def matrix(results: Results) -> dict[str, list[Result | None]]:
 def coverage(run: BackendRecord) -> Coverage | None:
     operators: dict[str, dict[str, Result]] = {}
     for result in run.results:
-        if match := re.fullmatch(r"op\.(\w+)\[(\w+)\]", result.id):
+        if match := PAIR.fullmatch(result.id):
             operators.setdefault(match[1], {})[match[2]] = result
     types = [type_.name for type_ in ALL_TYPES if any(type_.name in row for row in operators.values())]
     return Coverage(types, operators) if operators else None

@@ -13,7 +13,8 @@ from graphcert.results.status import claim_statuses
 _FIRST_FORMATS = {
     **dict.fromkeys(("element_types", "op_types", "refused_cases", "refusals", "is_blanket"), 2),
     **dict.fromkeys(("size_limits", "largest", "containers", "domains"), 2),
-    **dict.fromkeys(("configuration", "limits"), 3),
+    **dict.fromkeys(("configuration", "limits", "lowered_features", "skipped"), 3),
+    **dict.fromkeys(("members", "author", "summary", "scope"), 3),
 }
 
 
@@ -44,4 +45,5 @@ def _certified(run: BackendRecord, format_: int) -> dict[str, Any]:
     refusals = {result.id: result.refusals for result in run.results if result.refusals}
     largest = {result.id: result.largest for result in run.results if result.largest}
     counts = {"cases": cases, "refused_cases": run.refused_cases, "refusals": refusals, "largest": largest}
-    return in_format(run.heading() | {"claims": claims, "waivers": waivers, **counts, "digest": run.digest()})
+    terms = {"claims": claims, "waivers": waivers, "skipped": run.skipped}
+    return in_format(run.heading() | terms | counts | {"digest": run.digest()})

@@ -11,6 +11,7 @@ from graphcert.interface.numerics import Numerics, is_looser
 from graphcert.interface.publishing import is_published_as
 from graphcert.results.records import MET, BackendRecord, ExitStatus, Result, Results, Verdict
 from graphcert.results.status import State, claim_statuses
+from graphcert.results.text import listed
 from graphcert.results.waiver_drafts import limit_on
 
 
@@ -78,7 +79,8 @@ def _of_backend(
         was, now = before.get(name), after.get(name)
         if kind := _kind(was, now, same_cases, complete):
             why = now and (now.message or next(iter(now.refusals), ""))
-            yield Change(kind, label, name, _state(was), _state(now), why or "")
+            state = "skipped" if new and name in new.skipped else _state(now)
+            yield Change(kind, label, name, _state(was), state, why or "")
     if old:
         yield from _lost_claims(label, old, new, complete)
     if old and new:
@@ -95,6 +97,8 @@ def _of_declarations(label: str, old: BackendRecord, new: BackendRecord) -> Iter
         named = ["any other", *(each.removeprefix("-") for each in (*(was or ()), *(now or ())))]
         if any(declares(was, each) and not declares(now, each) for each in named):
             yield Change(Kind.LOST, label, field, " ".join(was or ["all"]), " ".join(now))
+    if new.opset < old.opset and any(claim.follows_declaration for claim in old.claims):
+        yield Change(Kind.LOST, label, "opset", str(old.opset), str(new.opset))
     for measure, limit in new.size_limits.items():
         if limit < old.size_limits.get(measure, math.inf):
             before = old.size_limits.get(measure, "none")
@@ -102,11 +106,16 @@ def _of_declarations(label: str, old: BackendRecord, new: BackendRecord) -> Iter
 
 
 def _lost_claims(label: str, old: BackendRecord, new: BackendRecord | None, complete: bool) -> Iterator[Change]:
-    """Yield a change for each claim that no longer holds. A later version of a claim stands in for an earlier one."""
+    """Yield a change for each claim that no longer holds, or has shrunk. A later version stands in for an earlier."""
     later = claim_statuses(new) if new else []
     for was in claim_statuses(old):
         same = [each for each in later if each.name == was.name and each.version >= was.version]
-        if was.state is not State.HOLDS or any(each.state is State.HOLDS for each in same):
+        if was.state is not State.HOLDS:
+            continue
+        if holding := [each for each in same if each.state is State.HOLDS]:
+            if lost := sorted(set(was.members).difference(*(each.members for each in holding))):
+                why = f"it has shrunk by {listed(lost)}"
+                yield Change(Kind.CLAIM, label, was.title, was.wording, holding[0].wording, why)
             continue
         state, why = (same[0].state, same[0].explanation) if same else ("not claimed", "")
         kind = Kind.CLAIM if complete or state is State.FAILS else Kind.OPEN

@@ -184,6 +184,8 @@ class ResultFolder:
         difference = earlier.difference(results)
         if (earlier.only, earlier.shard) != (results.only, results.shard):
             difference = "they differ in --only or --shard"
+        if (earlier.skip, earlier.inference_only) != (results.skip, results.inference_only):
+            difference = "they differ in --skip or --inference-only"
         if earlier.waivers != results.waivers:
             difference = "they differ in their waivers"
         asked = {run.backend: run for run in results.runs}  # empty where only other hosts have the backends

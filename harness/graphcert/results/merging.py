@@ -30,6 +30,8 @@ def merged(parts: Mapping[Path, Results]) -> Results:
     return replace(
         first,
         only=sorted({prefix for part in everything for prefix in part.only}) if all(p.only for p in everything) else [],
+        skip=sorted({prefix for part in everything for prefix in part.skip}),
+        inference_only=all(part.inference_only for part in everything),
         shard=None,
         complete=all(part.complete for part in everything),
         started=min(part.started for part in everything),
@@ -72,6 +74,9 @@ def _objection(first: Results, second: Results) -> str | None:
             return f"{difference}; tell them apart with label=NAME"
         if shared := sorted({result.id for result in one.results} & {result.id for result in other.results}):
             return f"they overlap on {one.backend}: both have {listed(shared, 1)}"
+        for ours, theirs in product(one.claims, other.claims):
+            if ours.title == theirs.title and ours != theirs:
+                return f"they define claim {ours.title} differently"
         is_same_suite = one.planned == other.planned
         if first.shard and second.shard and not (is_same_suite and first.shard[1] == second.shard[1]):
             return f"they are shards of different runs on {one.backend}, in the requirements or the number of shards"
@@ -82,11 +87,13 @@ def _joined(parts: list[BackendRecord]) -> BackendRecord:
     results = [result for part in parts for result in part.results]
     used = {waiver.source for result in results for waiver in result.all_waivers}
     lapsed = {waiver.source: waiver for part in parts for waiver in part.lapsed_waivers if waiver.source not in used}
+    planned = dict.fromkeys(name for part in parts for name in part.planned)
     return replace(
         parts[0],
         device=joined_devices(parts),
         results=results,
         lapsed_waivers=list(lapsed.values()),
         claims=list({(claim.name, claim.version): claim for part in parts for claim in part.claims}.values()),
-        planned=list(dict.fromkeys(name for part in parts for name in part.planned)),
+        planned=list(planned),
+        skipped=list(dict.fromkeys(name for part in parts for name in part.skipped if name not in planned)),
     )

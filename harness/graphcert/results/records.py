@@ -21,12 +21,14 @@ class Verdict(StrEnum):
 
 
 MET = (Verdict.PASS, Verdict.WAIVED)
+FAILED = (Verdict.FAIL, Verdict.WAIVED)  # whether or not the failure is known
 OTHER_REASONS = "other reasons"  # for refusals
 OUTPUTS = "check.outputs"  # the result that says that a model's outputs were not decided
 SKIPPED = "check.skipped"  # the result that says that a model, or a check that was asked for, did not run
 SKIPPED_RULES = (SKIPPED, "hunt.skipped")
 PLACEHOLDER = "Not yet explained"  # with which a drafted waiver's reason starts
 USERS_MODEL = "This holds pieces of a user's model: its names, weights and inputs."
+CUSTOM = "custom:"  # with which the name of every claim from a user's file starts
 LEAST_DECIDED = 0.5  # the share of tight bounds that a pass needs
 
 
@@ -99,6 +101,7 @@ class Result:
     cases: int = 0
     exact_cases: int = 0
     unsupported_cases: int = 0
+    is_undeclared: bool = False  # the backend refused nothing, but declares too little for a verdict
     refusals: dict[str, int] = field(default_factory=dict)  # the commonest reasons for those, each with its count
     refusal_signatures: list[str] = field(default_factory=list)  # of them all
     refusal_waivers: list[UsedWaiver] = field(default_factory=list)  # which matter only to strict claims
@@ -149,7 +152,11 @@ class Outcome:
 
 @dataclass(frozen=True, kw_only=True)
 class Claimed:
-    """A claim as it stood when the run was made. Under the `rules` of format 1, any waivers would do."""
+    """A claim as it stood when the run was made. Under the `rules` of format 1, any waivers would do.
+
+    One that `follows_declaration` is only about those of its requirements that the backend's declaration covers.
+    Only a custom one has an `author` and a `summary`.
+    """
 
     name: str
     version: int
@@ -157,11 +164,25 @@ class Claimed:
     requirements: list[str]
     rules: int = 1
     is_strict: bool = False
+    follows_declaration: bool = False
+    author: str = ""
+    summary: str = ""
+
+    @property
+    def title(self) -> str:
+        return f"{self.name}@{self.version}"
+
+    @property
+    def is_custom(self) -> bool:
+        return self.name.startswith(CUSTOM)
 
 
 @dataclass(frozen=True, kw_only=True)
 class BackendRecord:
-    """One backend's part of a run. `planned` has the ids that were asked for, in all shards together."""
+    """One backend's part of a run.
+
+    `planned` has the ids that were asked for, in all shards together, and `skipped` those that the user took out.
+    """
 
     backend: str
     spec: str = ""
@@ -174,7 +195,8 @@ class BackendRecord:
     pack: int = 1
     reuse: int = 1
     isolated: bool = True
-    features: list[str] = field(default_factory=list)
+    features: list[str] = field(default_factory=list)  # before format 3, those of the lowered route too
+    lowered_features: list[str] = field(default_factory=list)  # which the harness supplies, through plain graphs
     numerics: dict[str, Any] = field(default_factory=dict)
     element_types: list[str] | None = None
     op_types: list[str] | None = None
@@ -186,10 +208,11 @@ class BackendRecord:
     lapsed_waivers: list[LapsedWaiver] = field(default_factory=list)
     claims: list[Claimed] = field(default_factory=list)
     planned: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
 
     def heading(self) -> dict[str, Any]:
         """Return the fields that say what was tested, and what it declared."""
-        later = ("results", "lapsed_waivers", "claims", "planned")
+        later = ("results", "lapsed_waivers", "claims", "planned", "skipped")
         return {key: value for key, value in vars(self).items() if key not in later}
 
     def refusals(self) -> list[tuple[str, int]]:
@@ -211,6 +234,10 @@ class BackendRecord:
         present = {result.id for result in self.results}
         return [name for name in in_shard(self.planned, shard) if name not in present]
 
+    def skipped_families(self) -> str:
+        """Name the families of the skipped requirements, each with its count."""
+        return ", ".join(f"{name} ({count})" for name, count in Counter(map(family_of, self.skipped)).most_common())
+
     def digest(self) -> str:
         """Return a digest of all cases, whatever the order in which they ran."""
         return digest_of(sorted((result.id, result.digest) for result in self.results))
@@ -227,6 +254,8 @@ class Results:
     seed: int
     effort: str
     only: list[str] = field(default_factory=list)
+    skip: list[str] = field(default_factory=list)
+    inference_only: bool = False
     shard: tuple[int, int] | None = None
     complete: bool = False
     started: str = ""

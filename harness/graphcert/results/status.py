@@ -17,7 +17,10 @@ from graphcert.results.records import (
     Verdict,
     rule_id,
 )
+from graphcert.results.scope import Scope, scope_of
 from graphcert.results.text import listed
+
+_OPEN = ("not run", "skipped", Verdict.ERROR)
 
 
 class State(StrEnum):
@@ -30,7 +33,8 @@ class State(StrEnum):
 class ClaimStatus:
     """Whether a run bears a claim out.
 
-    `unmet` has each requirement that stands in the way, with its verdict or `not run`.
+    `unmet` has each requirement that stands in the way, with its verdict, `not run` or `skipped`. Only a claim that
+    follows the backend's declaration has a `scope`, and only a custom one an `author` and a `summary`.
     """
 
     name: str
@@ -43,6 +47,10 @@ class ClaimStatus:
     objection: str
     size_limits: dict[str, int]
     largest: dict[str, int]  # the sizes that were tried
+    members: list[str]
+    scope: Scope | None
+    author: str
+    summary: str
 
     @property
     def title(self) -> str:
@@ -50,16 +58,24 @@ class ClaimStatus:
 
     @property
     def wording(self) -> str:
-        terms = ["with waivers"] * bool(self.waived) + ["within size limits"] * bool(self.size_limits)
+        """The state with the terms on which it holds. It has no text of a user's, so pages need not escape it."""
+        terms = [f"for {self.scope.share} of ONNX"] if self.scope else []
+        terms += ["with waivers"] * bool(self.waived)
+        terms += ["within size limits"] * bool(self.size_limits)
         return f"holds {', '.join(terms)}" if self.state is State.HOLDS and terms else self.state
 
     @property
     def explanation(self) -> str:
+        return f'as defined by "{self.author}"; {self._grounds}' if self.author else self._grounds
+
+    @property
+    def _grounds(self) -> str:
         if self.state is State.HOLDS:
             waived = f", {len(self.waived)} of them waived" if self.waived else ""
             sizes = {"declared up to": self.size_limits, "tried up to": self.largest}
             stated = [f"{words} {in_words(extent)}" for words, extent in sizes.items() if extent]
-            return "; ".join([f"{self.requirements} requirements{waived}", " and ".join(self.routes), *stated])
+            counted = [f"{self.requirements} requirements{waived}", " and ".join(self.routes)]
+            return "; ".join([*(self.scope.clauses() if self.scope else ()), *counted, *stated])
         unmet = [f"{name} ({verdict})" for name, verdict in self.unmet.items()]
         return self.objection or listed(unmet)
 
@@ -73,11 +89,14 @@ def all_claim_statuses(results: Results) -> list[ClaimStatus]:
 
 
 def _claim_status(run: BackendRecord, claim: Claimed) -> ClaimStatus:
-    wanted = set(claim.requirements)
+    outside = {result.id for result in run.results if result.is_undeclared and claim.follows_declaration}
+    members = [name for name in claim.requirements if name not in outside]
+    wanted, skipped = set(members), set(run.skipped)
     results = [result for result in run.results if result.id in wanted]
-    verdicts = dict.fromkeys(claim.requirements, "not run") | {each.id: _counted_as(each, claim) for each in results}
+    verdicts = {name: "skipped" if name in skipped else "not run" for name in members}
+    verdicts |= {each.id: _counted_as(each, claim) for each in results}
     unmet = {name: verdict for name, verdict in verdicts.items() if verdict not in MET}
-    failed = {name: verdict for name, verdict in unmet.items() if verdict not in ("not run", Verdict.ERROR)}
+    failed = {name: verdict for name, verdict in unmet.items() if verdict not in _OPEN}
     waived = [name for name, verdict in verdicts.items() if verdict == Verdict.WAIVED]
     relied_on = (each.all_waivers if claim.is_strict else each.waivers for each in results if each.id in waived)
     waivers = [each for used in relied_on for each in used]
@@ -87,8 +106,8 @@ def _claim_status(run: BackendRecord, claim: Claimed) -> ClaimStatus:
         objection = "it needs the native route, and this backend has no sessions"
     elif not run.isolated:
         objection = "isolate=false earns no certificate"
-    elif not claim.requirements:
-        objection = "it has no requirements"
+    elif not members:
+        objection = "the backend declares too little for any requirement" if outside else "it has no requirements"
     elif claim.rules > 1 and blankets:
         objection = f"the signature of the waiver at {blankets[0]} names no operator or message, so it matches anything"
     elif claim.rules > 1 and 2 * len(waived) > len(wanted):
@@ -106,6 +125,10 @@ def _claim_status(run: BackendRecord, claim: Claimed) -> ClaimStatus:
         objection=objection,
         size_limits=run.size_limits,
         largest=greatest(result.largest for result in results),
+        members=members,
+        scope=scope_of(run, claim, results) if claim.follows_declaration else None,
+        author=claim.author,
+        summary=claim.summary,
     )
 
 

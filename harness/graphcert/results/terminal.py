@@ -52,7 +52,7 @@ def _summary_lines(results: Results, folder: Path, accepts_undecided: bool) -> I
             text = f"Nothing of --only {listed(prefixes)} was checked on {run.backend}: it is unsupported or undecided."
             yield Text(clipped(text), "bold yellow")
     for run in results.runs:
-        yield from claim_lines(run)
+        yield from (*skipped_lines(run), *claim_lines(run))
     yield _conclusion(results, folder, accepts_undecided)
 
 
@@ -92,11 +92,16 @@ def unlimited_lines(run: BackendRecord) -> Iterator[Text]:
         yield Text(f"{clipped(text, 1000)}{more}. --write-waivers drafts limits.\n", "yellow")
 
 
+def skipped_lines(run: BackendRecord) -> Iterator[Text]:
+    if run.skipped:
+        yield Text(clipped(f"{len(run.skipped)} skipped on {run.backend}: {run.skipped_families()}"), "yellow")
+
+
 def claim_lines(run: BackendRecord) -> Iterator[Text]:
     for claim_status in claim_statuses(run):
         line = Text(clipped(f"Claim {claim_status.title} on {run.backend}:") + " ")
         style = _CLAIM_STYLES[claim_status.state] if claim_status.wording == claim_status.state else "bold cyan"
-        yield line.append(claim_status.wording, style).append(clipped(f": {claim_status.explanation}"))
+        yield line.append(claim_status.wording, style).append(clipped(f": {claim_status.explanation}", 1000))
 
 
 def _table(results: Results, width: int) -> Table:
@@ -194,6 +199,8 @@ def _lapses(run: BackendRecord) -> Iterator[Text]:
 
 def _conclusion(results: Results, folder: Path, accepts_undecided: bool) -> Text:
     line = counts(results.all_results) or Text("No results")
+    if skipped := sum(len(run.skipped) for run in results.runs):
+        line.append(f", {skipped} skipped", "yellow")
     cases = sum(result.cases for result in results.all_results)
     line.append(f" ({_cases(cases)}, effort {results.effort}, seed {results.seed}).")
     if not results.complete:

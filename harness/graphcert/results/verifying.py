@@ -5,19 +5,21 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
 
 from graphcert.interface.errors import SetupError
-from graphcert.interface.hooks import Claim
 from graphcert.results.certificate import certificate_of
 from graphcert.results.files import CERTIFICATE_FILE, FINDING_FILE, RESULTS_FILE, as_json, read_json
-from graphcert.results.records import FORMAT, LEAST_DECIDED, BackendRecord, Result, Results, Verdict, in_shard
+from graphcert.results.records import FORMAT, LEAST_DECIDED, BackendRecord, Claimed, Result, Results, Verdict, in_shard
+
+_WITHOUT_ANSWER = (Verdict.UNSUPPORTED, Verdict.UNDECIDED)
 
 
-def flaws(results: Results, folder: Path, claims: Mapping[tuple[str, int], Claim]) -> Iterator[str]:
-    """Yield each flaw of a result folder. `claims` has each installed claim, by name and version."""
+def flaws(results: Results, folder: Path, claims: Mapping[str, Claimed]) -> Iterator[str]:
+    """Yield each flaw of a result folder. `claims` has each installed claim, by its title."""
     if results.complete and results.digest != results.case_digest():
         yield "the digest of the cases is not that of the results"
     for run in results.runs:
@@ -32,7 +34,7 @@ def flaws(results: Results, folder: Path, claims: Mapping[tuple[str, int], Claim
         yield f"there is no {CERTIFICATE_FILE}"
 
 
-def _of_run(run: BackendRecord, results: Results, claims: Mapping[tuple[str, int], Claim]) -> Iterator[str]:
+def _of_run(run: BackendRecord, results: Results, claims: Mapping[str, Claimed]) -> Iterator[str]:
     counts = Counter(result.id for result in run.results)
     yield from (f"{name} has {count} results" for name, count in counts.items() if count > 1)
     if results.complete:
@@ -42,14 +44,16 @@ def _of_run(run: BackendRecord, results: Results, claims: Mapping[tuple[str, int
             yield f"{name} was not asked for"
     for claim in run.claims:
         if claim.rules != results.format:
-            yield f"claim {claim.name}@{claim.version} is not held to the rules of the results' format"
-        defined = claims.get((claim.name, claim.version))
+            yield f"claim {claim.title} is not held to the rules of the results' format"
+        # A custom claim is its own definition, on the terms that they all have.
+        is_custom = claim.is_custom and claim.author
+        defined = replace(claim, is_strict=True, follows_declaration=False) if is_custom else claims.get(claim.title)
         if defined is None:
-            yield f"no installed plugin defines claim {claim.name}@{claim.version}"
+            yield f"no installed plugin defines claim {claim.title}"
         elif differing := sorted(set(defined.requirements) ^ set(claim.requirements)):
-            yield f"claim {claim.name}@{claim.version} differs from its definition in {differing[0]}"
-        elif claim.is_strict != defined.is_strict:
-            yield f"claim {claim.name}@{claim.version} differs from its definition in what it makes of refusals"
+            yield f"claim {claim.title} differs from its definition in {differing[0]}"
+        elif (claim.is_strict, claim.follows_declaration) != (defined.is_strict, defined.follows_declaration):
+            yield f"claim {claim.title} differs from its definition in what it makes of refusals"
 
 
 def _of_result(result: Result, started: str) -> Iterator[str]:
@@ -59,6 +63,8 @@ def _of_result(result: Result, started: str) -> Iterator[str]:
         yield f"is marked {result.verdict}, but has no cause or finding"
     if not has_failed and (result.cause or result.findings or result.waivers):
         yield f"is marked {result.verdict}, but records a failure"
+    if result.is_undeclared and (result.unsupported_cases or result.verdict not in _WITHOUT_ANSWER):
+        yield "is marked as outside the declaration, but the backend has answered or refused it"
     if result.verdict == Verdict.PASS and not (result.cases and result.decided >= LEAST_DECIDED):
         yield "is marked pass, but decided too little"
     covered = result.waived_signatures

@@ -174,8 +174,8 @@ def lapsed(waivers: Iterable[Waiver], run: BackendRecord, known: Collection[str]
         named = [result for result in run.results if waiver.names(result.id)]
         verdicts = {result.verdict for result in named}
         lapse = waiver.lapse(run.version)
-        if any(each.startswith("hunt.") for each in waiver.requirements):
-            pass  # no search is sure to meet a bug again
+        if any(each.startswith(("hunt.", "check.")) for each in waiver.requirements):
+            pass  # no search or model is sure to meet a bug again
         elif not verdicts and not any(map(waiver.names, known)):
             lapse = "stale", unknown("requirement", waiver.requirements[0], known, "no installed plugin defines it")
         elif not lapse and any(waiver.covers(signature) for result in named for signature in result.signatures):

@@ -23,13 +23,14 @@ from graphcert.interface.spec import Spec, parse_spec
 from graphcert.ops.custom import install
 from graphcert.results.files import as_json
 from graphcert.results.folder import ResultFolder, new_results
-from graphcert.results.records import BackendRecord, ExitStatus, Outcome, Results, Verdict, digest_of
+from graphcert.results.records import BackendRecord, Claimed, ExitStatus, Outcome, Results, Verdict, digest_of
 from graphcert.results.status import exit_status
 from graphcert.results.waiver_drafts import require_new, write_waivers
 from graphcert.results.waiver_file import read_waivers
 from graphcert.results.waivers import Waiver, in_force, lapsed
 from graphcert.suite.case_stream import SharedCases
 from graphcert.suite.catalog import load_requirements
+from graphcert.suite.claims import claims_for
 from graphcert.suite.examination import Examination, Terms
 from graphcert.suite.failures import budget_for
 from graphcert.suite.plan import Plan, plan_for, suite_digest
@@ -97,8 +98,14 @@ class Certification:
     def catalog(self) -> dict[str, Requirement]:
         return load_requirements(self.registry.suites)
 
+    @cached_property
+    def claims(self) -> list[Claimed]:
+        """The claims that the settings name. Whoever has them without their files may set them instead."""
+        names = self.settings.claim
+        return claims_for(names, self.registry.claims(), self.catalog.values()) if names else []
+
     def choose(self, offered: Iterable[Requirement]) -> None:
-        self.plan = plan_for(self.settings, offered, self.registry.claims() if self.settings.claim else ())
+        self.plan = plan_for(self.settings, list(offered), self.claims, self.catalog.values())
 
     def target(self, label: str) -> Target:
         """The backend, started on first use. Raises `SetupError` if it cannot be."""
@@ -127,6 +134,8 @@ class Certification:
             seed=settings.seed,
             effort=settings.effort,
             only=list(settings.only),
+            skip=list(settings.skip),
+            inference_only=settings.inference_only,
             shard=self.plan.shard,
             suite=suite_digest(self.catalog) if self.plan.planned else "",
             waivers=digest_of([repr(replace(each, source="")) for each in self.waivers]),
@@ -245,7 +254,7 @@ class Certification:
         return self._start(spec, self.registry.backend(spec.name))
 
     def _planned(self, backend: BackendRecord) -> BackendRecord:
-        return replace(backend, planned=self.plan.planned, claims=self.plan.claims)
+        return replace(backend, planned=self.plan.planned, skipped=self.plan.skipped, claims=self.plan.claims)
 
     def _require_answer(self, backend: Target) -> None:
         self._dead_seconds[backend.name] = 0

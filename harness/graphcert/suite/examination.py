@@ -256,6 +256,13 @@ class Examination:
             threads = {"threads": self._backend.threads} if self._backend.threads else {}
             self._largest = greatest([self._largest, origin.extent, threads])
 
+    def _is_undeclared(self, verdict: Verdict) -> bool:
+        """Tell whether the backend's declaration alone stands in the way of a verdict, and nothing that it did."""
+        if self._counts.refusals or self._failures or any(isinstance(x, NotExported) for x in self._undeclared):
+            return False
+        is_mostly_outside = 2 * len(self._undeclared) > len(self._tried)
+        return verdict is Verdict.UNSUPPORTED or (verdict is Verdict.UNDECIDED and is_mostly_outside)
+
     def _result(self, verdict: Verdict, reason: str) -> Result:
         route = self._backend.program_route if self._uses_programs else "direct"
         result = self._counts.result(self._requirement.id, verdict, reason, route)
@@ -264,6 +271,7 @@ class Examination:
             result,
             digest=digest(sorted(self._tried))[:32],
             largest=self._largest,
+            is_undeclared=self._is_undeclared(verdict),
             refusal_signatures=refusals,
             refusal_waivers=used_for_refusals(self._terms.waivers, refusals),
         )

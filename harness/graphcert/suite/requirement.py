@@ -13,7 +13,7 @@ from hypothesis.strategies import SearchStrategy, nothing
 from graphcert.driver.comparison import Comparison
 from graphcert.driver.target import Target
 from graphcert.generate.search import seeded_examples, strategy_examples
-from graphcert.interface.cases import Case, GraphCase
+from graphcert.interface.cases import Case, GraphCase, TrainingCase
 from graphcert.interface.description import Feature
 from graphcert.interface.extent import Extent
 from graphcert.interface.numerics import Numerics
@@ -56,6 +56,12 @@ class Requirement:
     @property
     def is_large(self) -> bool:
         return self._schedule is not None
+
+    @property
+    def uses_programs(self) -> bool:
+        """Tell whether its cases are programs: it needs a feature, or its check is annotated to take one."""
+        annotations = inspect.get_annotations(self._check).values()
+        return bool(self.needs) or any(each in (TrainingCase, TrainingCase.__name__) for each in annotations)
 
     def scheduled(self, seed: int, opset: int, effort: str, limits: Extent) -> Iterator[GraphCase]:
         """All cases of a large requirement."""

@@ -25,6 +25,8 @@ class Settings:
 
     backend: _Names = ("simulator",)
     only: _Names = ()
+    skip: _Names = ()
+    inference_only: _Flag = False
     effort: Annotated[str, "smoke, ci or certify"] = "smoke"
     seed: Annotated[_Count, "a whole number from 0 up"] = 0
     out: Annotated[_Text, "a folder"] = "graphcert-results"
@@ -42,12 +44,17 @@ class Settings:
 
     def without_suite(self) -> "Settings":
         """Drop the settings about requirements, for a command that examines none."""
-        return Settings(self.backend, (), self.effort, self.seed, self.out, self.against, self.max_ulp)
+        kept = ("backend", "effort", "seed", "out", "against", "max_ulp")
+        return Settings(**{key: getattr(self, key) for key in kept})
 
     @property
     def part(self) -> tuple[int, int] | None:
         """The shard, and how many there are."""
         return _shard(self.shard) if self.shard else None
+
+
+def is_claim_file(text: str) -> bool:
+    return text.lower().endswith(".toml")
 
 
 def _shard(text: str) -> tuple[int, int] | None:
@@ -79,6 +86,9 @@ def _defaults(folder: Path) -> dict[str, Any]:
         defaults["out"] = str(path.parent / Path(defaults["out"]).expanduser())
     if "waivers" in defaults:
         defaults["waivers"] = tuple(str(path.parent / Path(each).expanduser()) for each in defaults["waivers"])
+    if "claim" in defaults:
+        claims = defaults["claim"]
+        defaults["claim"] = tuple(str(path.parent / Path(x).expanduser()) if is_claim_file(x) else x for x in claims)
     return defaults
 
 

@@ -47,7 +47,7 @@ def result(data, name=BROKEN):
 
 
 def test_released_claims_name_real_requirements_and_never_change():
-    claims = Registry().claims()
+    claims = [claim for claim in Registry().claims() if not claim.follows_declaration]
     assert {name for claim in claims for name in claim.requirements} <= set(catalog())
     assert [
         c.name for c in claims if not c.native and any("sessions" in catalog()[r].needs for r in c.requirements)
