@@ -150,13 +150,22 @@ def unchecked_prefixes(results: Results, run: BackendRecord) -> list[str]:
     return [prefix for prefix in asked if not any(name.startswith(prefix) for name in settled)]
 
 
+def _is_all_outside(run: BackendRecord) -> bool:
+    """Tell whether a run claims what is declared and has none of that, as a small device's shard well may."""
+    return any(claim.follows_declaration for claim in run.claims) and all(each.is_undeclared for each in run.results)
+
+
 def exit_status(results: Results, accepts_undecided: bool = False) -> ExitStatus:
     verdicts = [{result.verdict for result in run.results} for run in results.runs]
     states = {claim_status.state for claim_status in all_claim_statuses(results)}
     if State.FAILS in states or any(Verdict.FAIL in each for each in verdicts):
         return ExitStatus.FAILED
     # One backend's passes say nothing about another. A shard's claims are settled when the shards are merged.
-    is_decided = verdicts and all(each.intersection(MET) and Verdict.ERROR not in each for each in verdicts)
+    has_answer = all(
+        each.intersection(MET) or (results.shard and _is_all_outside(run))
+        for run, each in zip(results.runs, verdicts, strict=True)
+    )
+    is_decided = verdicts and has_answer and not any(Verdict.ERROR in each for each in verdicts)
     gaps = {*SKIPPED_RULES, *[OUTPUTS] * (not accepts_undecided)}
     if any(rule_id(each.id) in gaps for each in results.all_results):
         return ExitStatus.INCONCLUSIVE

@@ -276,7 +276,7 @@ def test_what_is_skipped_is_counted_and_shown_but_never_passes():
 def test_a_skipped_member_leaves_a_claim_incomplete_until_another_part_runs_it(pytester):
     Path("edge.toml").write_text(CUSTOM)
     options = ("--graphcert-backend", SMALL, "--graphcert-claim", "edge.toml", "--graphcert-skip", "op.Abs")
-    assert pytester.runpytest_subprocess(*options, "-n", 1, "--pyargs", "graphcert_conformance.test_op").ret == 3
+    assert pytester.runpytest_subprocess(*options, "-n1", "--pyargs", "graphcert_conformance.test_op").ret == 3
     (claim,) = certified("graphcert-results")
     assert (claim["state"], claim["unmet"]) == ("incomplete", {ABS: "skipped"})
     Path("pyproject.toml").write_text('[tool.graphcert]\nclaim = "edge.toml"\nskip = "op.Neg"\ninference-only = true')
