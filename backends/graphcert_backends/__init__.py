@@ -24,7 +24,7 @@ def graphcert_backends() -> list[Registration]:
             "simulator",
             "simulator",
             "graphcert_backends.simulator:Simulator",
-            summary="A model of a training accelerator. Options: devices, memory, threads, saturate, flush, fault.",
+            summary="A model of a training accelerator. Options: devices, memory, threads, fault, and its arithmetic.",
         ),
         Registration(
             "reference",
@@ -94,10 +94,16 @@ def graphcert_private_faults() -> list["PlantedFault"]:
     from graphcert_backends.simulator.faults import FAULTS
 
     # None of them crashes or hangs, so they can do without a worker.
-    spec = "simulator:fault={},isolate=false"
+    spec = "simulator:fault={},isolate=false,{}"
     return [
         PlantedFault(
-            name, each.summary, spec.format(name), each.breaks, each.kind, each.survives_because, each.is_equivalent
+            name,
+            each.summary,
+            spec.format(name, each.options),
+            each.breaks,
+            each.kind,
+            each.survives_because,
+            each.is_equivalent,
         )
         for name, each in FAULTS.items()
     ]

@@ -48,6 +48,7 @@ def as_taken(case: GraphCase, description: Description) -> GraphCase:
     """Fix the shapes and operands that the device needs fixed, and keep the runs that agree with the first in those."""
     inputs = case.inputs
     frozen = inputs.keys() & named_operands(case.model, description.constant_operands).keys()
+    frozen = frozen if frozen < inputs.keys() else set()  # a graph without inputs would be folded on the host
     values = (*case.model.graph.input, *case.model.graph.output)
     dims = (dim for value in values for dim in value.type.tensor_type.shape.dim)
     fixes_shapes = description.static_shapes and not all(dim.HasField("dim_value") for dim in dims)

@@ -17,7 +17,9 @@ from graphcert.findings.hints import as_arguments, tighter
 from graphcert.findings.investigation import Inquiry
 from graphcert.findings.reduction import Budget
 from graphcert.findings.rules import ALLOWED, STRICT_RULES
+from graphcert.generate.fitting import as_taken
 from graphcert.interface.cases import GraphCase
+from graphcert.interface.description import Description
 from graphcert.interface.errors import CannotJudge, InvalidGraph, Unsupported
 from graphcert.interface.failure import WRONG_ANSWERS, Cause, Failure
 from graphcert.modelcheck.deep_check import DeepCheck, Doubt
@@ -32,7 +34,7 @@ from graphcert.ops.graph import Graph, nested_nodes
 from graphcert.ops.validity import require_valid
 from graphcert.oracle.case_bounds import bounds_of
 from graphcert.oracle.evidence import Evidence
-from graphcert.results.records import OUTPUTS, SKIPPED, Outcome, Verdict
+from graphcert.results.records import FAILED, OUTPUTS, SKIPPED, Outcome, Verdict
 from graphcert.results.text import listed
 from graphcert.suite.examination import Examination, Terms
 from graphcert.suite.requirement import Requirement, for_given_cases
@@ -52,6 +54,16 @@ class Replay:
     comparison: Comparison | None
     tolerance: Tolerance
 
+    def __post_init__(self) -> None:
+        """Fix the model's shapes for a device that needs that, if all its data sets have the same."""
+        if (sets := self.subject.sets) and self.backend.description.static_shapes:
+            with contextlib.suppress(CannotJudge, InvalidGraph):
+                first, *later = (each.case.inputs for each in sets)
+                fixed = as_taken(GraphCase(sets[0].case.model, first, later), Description(static_shapes=True))
+                if len(fixed.runs) == len(sets):
+                    sets = [replace(each, case=GraphCase(fixed.model, each.case.inputs)) for each in sets]
+                    self.subject = replace(self.subject, sets=sets)
+
     def outcomes(self) -> Iterator[Outcome]:
         subject, whole, other = self.subject, None, self.comparison
         if (subject.needs_other and not other) or (subject.needs_limit and other and other.limit is None):
@@ -69,7 +81,7 @@ class Replay:
             return
         if _is_small(first.model):
             whole = self._examined(for_given_cases("check.given", ALLOWED, check_case))
-            if whole.result.verdict == Verdict.FAIL and not subject.is_finding:
+            if whole.result.verdict in FAILED and not subject.is_finding:
                 yield from self._with_every_wrong_node(whole)
                 return
             if whole.result.verdict != Verdict.UNDECIDED:
@@ -79,7 +91,7 @@ class Replay:
         has_failed = False
         for rule in (rule for rule in STRICT_RULES if whole and rule.applies_to(first)):
             strict = self._examined(for_given_cases(rule.id, rule.statement, rule.check))
-            if strict.result.verdict in (Verdict.FAIL, Verdict.ERROR):
+            if strict.result.verdict in (*FAILED, Verdict.ERROR):
                 has_failed = True
                 yield strict
         if not has_failed:
@@ -140,7 +152,9 @@ class Replay:
         trial = self._trials[0]
         with contextlib.suppress(CannotJudge):
             if whole.result.cause == Cause.WRONG_VALUE and len(trial.graph.nodes) > 1:
-                yield from DeepCheck(trial).wrong_nodes(least=1 if self._is_vast else 2)
+                # A single wrong node mostly repeats the failure, but it may be another bug than the waived one.
+                is_waived = whole.result.verdict == Verdict.WAIVED
+                yield from DeepCheck(trial).wrong_nodes(least=1 if self._is_vast or is_waived else 2)
 
     def _of_sets(self, is_judged: bool) -> Iterator[Outcome]:
         """Judge each data set. `is_judged` says that worst-case bounds on the whole model were met."""
@@ -185,7 +199,7 @@ class Replay:
             )
         yield from (each.outcome for each in agreements)
         left = [name for name in doubts if not any(name in each.decided for each in agreements)]
-        if left and not has_failed and not any(each.outcome.result.verdict == Verdict.FAIL for each in agreements):
+        if left and not has_failed and not any(each.outcome.result.verdict in FAILED for each in agreements):
             doubt = doubts[left[0]]
             message = f"a gross error in {listed(left)} would not have shown: {doubt.why}. "
             message += f"What would decide it: {_remedy(trial, doubt)}."

@@ -18,15 +18,16 @@ from graphcert.interface.containers import nesting_of
 from graphcert.interface.errors import CannotJudge
 from graphcert.interface.failure import Cause, Failure
 from graphcert.interface.numerics import Numerics
-from graphcert.models.cutting import observing, stretch_case, stretches, with_late_weights
+from graphcert.models.cutting import label, observing, stretch_case, stretches, with_late_weights
 from graphcert.models.store import TensorStore
 from graphcert.models.unrolling import unrolled
 from graphcert.models.values import plain_results, plain_shapes_and_types
 from graphcert.ops.custom import read_model
 from graphcert.ops.functions import inlined
-from graphcert.ops.graph import Graph, declared_type, nodes_with_functions
+from graphcert.ops.graph import Graph, Node, declared_type, nodes_with_functions
 from graphcert.ops.registry import has_trait
 from graphcert.ops.traits import Trait
+from graphcert.oracle.declared import quantized_layers
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import allowing_double_rounding
 from graphcert.results.records import Outcome, Result, Verdict
@@ -111,8 +112,28 @@ class Trial:
     def tensors(self) -> list[str]:
         return [name for node in self.graph.nodes for name in node.outputs if name]
 
+    @cached_property
+    def layers(self) -> dict[str, Graph]:
+        """The quantised layers that the backend declares that it computes as one, by their results."""
+        return quantized_layers(self.graph) if self.numerics.requantization else {}
+
+    @cached_property
+    def inside_layers(self) -> set[str]:
+        """The tensors that only those layers read. To return one would take its layer apart."""
+        nodes = {id(node): node for layer in self.layers.values() for node in layer.nodes}
+        read_elsewhere = {name for node in self.graph.nodes if id(node) not in nodes for name in node.inputs}
+        made = {name for node in nodes.values() for name in node.outputs}
+        return made - read_elsewhere - self.layers.keys() - self.graph.outputs.keys()
+
+    def label(self, node: Node) -> str:
+        """Name a node, and before it the main one of any layer that it ends."""
+        layer = self.layers.get(node.outputs[0])
+        inner = [each for each in layer.nodes[:-1] if each.op not in ("DequantizeLinear", "Constant")] if layer else []
+        return " with ".join(map(label, [*inner[:1], node]))
+
     def observing(self, names: Iterable[str]) -> GraphCase:
-        return GraphCase(observing(self.model, names, self.values), self.case.inputs)
+        returned = (name for name in names if name not in self.inside_layers)
+        return GraphCase(observing(self.model, returned, self.values), self.case.inputs)
 
     def stretches(self, observed: Arrays) -> Iterator[GraphCase]:
         """Models that together return every tensor. Each is fed from what has been `observed` when it is asked for."""

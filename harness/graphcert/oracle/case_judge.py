@@ -9,6 +9,7 @@ from graphcert.interface.cases import Answers, GraphCase
 from graphcert.interface.containers import are_all_identical
 from graphcert.interface.failure import Failure, FailureLog
 from graphcert.interface.numerics import Numerics
+from graphcert.oracle.bias import judge_bias
 from graphcert.oracle.bounds import Deviation
 from graphcert.oracle.case_bounds import CaseBounds, bounds_of
 from graphcert.oracle.evidence import Evidence
@@ -32,6 +33,8 @@ def judge_case(
                 continue
             try:
                 shown = _judge_run(bounds, first, outputs, numerics, strict_casts, deviation)
+                if numerics.narrows or numerics.requantization:
+                    judge_bias(bounds.graph, bounds.runs[run], outputs, numerics)
             except Failure as failure:
                 log.add(failure.amended(run=run) if case.later else failure)
             else:

@@ -1,6 +1,6 @@
 """Judging a graph that is too deep for bounds to stay tight: each tensor from the observed ones before it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import partial
@@ -83,6 +83,7 @@ class ObservedJudge:
     estimate: Estimate
     shapes_and_types: Arrays = field(default_factory=dict)
     fails_alone: Callable[[Node], bool] = lambda node: False
+    inside_layers: Collection[str] = ()  # tensors that are bounded only with the quantised layers that read them
 
     def __post_init__(self) -> None:
         self._values, self._coverage = overlaid(self.given, self.observed), Coverage()
@@ -94,7 +95,8 @@ class ObservedJudge:
         coverage = self._coverage
         for position, node, spent in walk(self.graph):
             try:
-                if not self.shapes_and_types or any(name in self.observed for name in node.outputs):
+                is_lazy = self.shapes_and_types or node.outputs[0] in self.inside_layers
+                if not is_lazy or any(name in self.observed for name in node.outputs):
                     coverage.evidence += (shown := self._judge_node(position))
                     coverage.loose += [position] * (2 * shown.decided < shown.elements)
             except (CannotJudge, InvalidGraph) as gap:

@@ -45,6 +45,7 @@ def print_summary(console: Console, results: Results, folder: Path, accepts_unde
 
 def _summary_lines(results: Results, folder: Path, accepts_undecided: bool) -> Iterator[Text]:
     for run in results.runs:
+        yield from _declaration_lines(run)
         if results.effort != "hunt":  # a hunt is to show only what is new
             yield from _waived(run, folder)
         yield from (*_problems(run, folder), *_pass_lines(run), *refusal_lines(run), *unlimited_lines(run))
@@ -52,8 +53,17 @@ def _summary_lines(results: Results, folder: Path, accepts_undecided: bool) -> I
             text = f"Nothing of --only {listed(prefixes)} was checked on {run.backend}: it is unsupported or undecided."
             yield Text(clipped(text), "bold yellow")
     for run in results.runs:
-        yield from claim_lines(run)
+        yield from (*skipped_lines(run), *claim_lines(run))
     yield _conclusion(results, folder, accepts_undecided)
+
+
+def _declaration_lines(run: BackendRecord) -> Iterator[Text]:
+    """Say once which declaration would explain several failures."""
+    failures = [result for result in run.results if result.verdict is Verdict.FAIL]
+    for declaration, count in Counter(each.declaration for each in failures if each.declaration).most_common(1):
+        if count > 1:
+            text = f"{count} of the {len(failures)} failures on {run.backend} would pass with {declaration}. "
+            yield Text(clipped(f"{text}If it computes so, `graphcert probe --write FILE` writes its profile."), "bold")
 
 
 def _pass_lines(run: BackendRecord) -> Iterator[Text]:
@@ -92,11 +102,16 @@ def unlimited_lines(run: BackendRecord) -> Iterator[Text]:
         yield Text(f"{clipped(text, 1000)}{more}. --write-waivers drafts limits.\n", "yellow")
 
 
+def skipped_lines(run: BackendRecord) -> Iterator[Text]:
+    if run.skipped:
+        yield Text(clipped(f"{len(run.skipped)} skipped on {run.backend}: {run.skipped_families()}"), "yellow")
+
+
 def claim_lines(run: BackendRecord) -> Iterator[Text]:
     for claim_status in claim_statuses(run):
         line = Text(clipped(f"Claim {claim_status.title} on {run.backend}:") + " ")
         style = _CLAIM_STYLES[claim_status.state] if claim_status.wording == claim_status.state else "bold cyan"
-        yield line.append(claim_status.wording, style).append(clipped(f": {claim_status.explanation}"))
+        yield line.append(claim_status.wording, style).append(clipped(f": {claim_status.explanation}", 1000))
 
 
 def _table(results: Results, width: int) -> Table:
@@ -194,6 +209,8 @@ def _lapses(run: BackendRecord) -> Iterator[Text]:
 
 def _conclusion(results: Results, folder: Path, accepts_undecided: bool) -> Text:
     line = counts(results.all_results) or Text("No results")
+    if skipped := sum(len(run.skipped) for run in results.runs):
+        line.append(f", {skipped} skipped", "yellow")
     cases = sum(result.cases for result in results.all_results)
     line.append(f" ({_cases(cases)}, effort {results.effort}, seed {results.seed}).")
     if not results.complete:

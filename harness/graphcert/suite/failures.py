@@ -74,7 +74,7 @@ class Failures:
         result = replace(
             counted,
             verdict=Verdict.WAIVED if self.are_waived else Verdict.FAIL,
-            **{key: getattr(first, key) for key in ("cause", "message", "passes", "group", "priority")},
+            **{key: getattr(first, key) for key in ("cause", "message", "passes", "group", "priority", "declaration")},
             ulp=max(
                 (each.ulp for each in (counted, *(x.result for x in outcomes)) if each.ulp is not None), default=None
             ),

@@ -10,6 +10,7 @@ from graphcert_backends.simulator.faults import (  # noqa: F401  (importing them
     mechanical,
     optimizers,
     pipelining,
+    precision,
     provenance,
     randomness,
     replication,

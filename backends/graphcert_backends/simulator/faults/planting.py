@@ -29,15 +29,19 @@ class Fault:
     kind: str = ""
     survives_because: str = ""
     is_equivalent: bool = False
+    options: str = ""  # of the simulator that has it
 
 
 FAULTS: dict[str, Fault] = {}
 
 
-def fault(*breaks: str, after: str = "", instead_of: str = "", without: str = "") -> Callable[[Part], Part]:
+def fault(
+    *breaks: str, after: str = "", instead_of: str = "", without: str = "", on: str = ""
+) -> Callable[[Part], Part]:
     """Plant a subclass of a unit or a pass, or a function that runs `after` a pass or `instead_of` it.
 
-    The fault takes its name from the part, and its summary from the docstring. It may also do `without` a pass.
+    The fault takes its name from the part, and its summary from the docstring. It may also do `without` a pass,
+    or be `on` a simulator with further options.
     """
 
     def plant(part: Part) -> Part:
@@ -56,7 +60,7 @@ def fault(*breaks: str, after: str = "", instead_of: str = "", without: str = ""
             (swapped,) = (key for key, unit in units.items() if isinstance(part, type) and issubclass(part, unit))
             design = replace(design, **dict[str, Any]({swapped: part}))
         passes.pop(without, None)
-        FAULTS[name] = Fault(inspect.getdoc(part) or "", replace(design, passes=passes), breaks)
+        FAULTS[name] = Fault(inspect.getdoc(part) or "", replace(design, passes=passes), breaks, options=on)
         return part
 
     return plant

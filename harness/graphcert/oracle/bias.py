@@ -1,0 +1,79 @@
+"""A limit on the mean error. Bounds allow either neighbour of a value, and so cannot tell rounding from truncation."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.failure import Cause, Failure
+from graphcert.interface.numerics import Numerics
+from graphcert.ops.builder import Builder
+from graphcert.ops.evaluate import Evaluator
+from graphcert.ops.graph import Graph
+from graphcert.oracle.declared import quantized_layers
+from graphcert.tensors.rounding import as_float64, round_to, spacing
+from graphcert.tensors.types import FLOAT64, as_computed, type_of
+
+# In steps. Truncation has a mean error of 1/2, and rounding twice at most 1/4. So many errors of a stochastic rounding
+# pass the limit by chance far less than once in 10^9 times, by Hoeffding's inequality.
+_MOST_BIAS, _LEAST_VALUES = 3 / 8, 1024
+_ROUND_ONCE = ("Add", "Sub", "Mul")
+
+
+class _Rounded(NamedTuple):
+    """The `true` and the `actual` values of a tensor, in steps of its type. NaN marks those that say nothing."""
+
+    name: str
+    true: Array
+    actual: Array
+
+
+@np.errstate(all="ignore")
+def judge_bias(graph: Graph, inputs: Arrays, outputs: Arrays, numerics: Numerics) -> None:
+    """Raise `Failure` if a declared working type or requantisation truncates. The outputs have met their bounds."""
+    given = {**graph.constants, **inputs}
+    for name, true, actual in (*_floats(graph, given, outputs, numerics), *_layers(graph, given, outputs, numerics)):
+        is_known = np.isfinite(true - actual) & (true != np.rint(true))
+        true, first = np.unique(true[is_known], return_index=True)
+        # On values that crowd at one place between their neighbours, any rounding has a bias.
+        if true.size < _LEAST_VALUES or np.histogram(np.mod(true, 1), 4, (0, 1))[0].min() < true.size / 8:
+            continue
+        errors = actual[is_known][first] - true
+        biases = {"down": -errors.mean(), "up": errors.mean(), "towards zero": -(errors * np.sign(true)).mean()}
+        if biases[way := max(biases, key=biases.__getitem__)] > _MOST_BIAS:
+            summary = f"{name} is rounded {way}, by {biases[way]:.2f} of a step on average, and not to nearest"
+            raise Failure(Cause.WRONG_VALUE, summary, tensor=name, rule="rounding has no bias")
+
+
+def _floats(graph: Graph, given: Arrays, outputs: Arrays, numerics: Numerics) -> Iterator[_Rounded]:
+    """Yield the result of each node that rounds once, from given operands which the working type holds."""
+    for node in (x for x in graph.nodes if x.op in _ROUND_ONCE and x.outputs[0] in outputs and {*x.inputs} <= {*given}):
+        actual = outputs[name := node.outputs[0]]
+        working, operands = as_computed(type_of(actual), numerics), [as_float64(given[x]) for x in node.inputs]
+        if working is not working.stored and actual.size >= _LEAST_VALUES:
+            (true,) = Evaluator(FLOAT64).node(node, operands)
+            is_held = np.logical_and(*(round_to(x, working) == x for x in operands))
+            is_normal = (np.abs(true) >= working.smallest_normal) & (np.abs(true) < working.highest)
+            step = np.where(is_held & is_normal, spacing(true, working), np.nan)
+            yield _Rounded(name, true / step, as_float64(actual) / step)
+
+
+def _layers(graph: Graph, given: Arrays, outputs: Arrays, numerics: Numerics) -> Iterator[_Rounded]:
+    """Yield the result of each quantised layer on given operands, if it has one scale."""
+    for name, layer in quantized_layers(graph).items() if numerics.requantization else ():
+        made = {each for node in layer.nodes for each in node.outputs}
+        operands = {each for node in layer.nodes for each in node.inputs if each} - made
+        if name not in outputs or outputs[name].size < _LEAST_VALUES or not operands <= given.keys():
+            continue
+        builder, type_ = Builder(graph.opset, made), type_of(outputs[name])
+        for each in sorted(operands):
+            builder.input(each, given[each])
+        for node in layer.nodes:
+            builder.add_plainly(node)
+        last = next(node for node in reversed(builder.nodes) if node.op == "QuantizeLinear")
+        x, scale, zero = (as_float64(builder[each].example) if each else 0 for each in (*last.inputs, "")[:3])
+        if type_.is_integer and type_.bits == 8 and np.size(scale) == 1:
+            true = np.asarray(x / scale)
+            is_inside = (true + zero > type_.lowest + 2) & (true + zero < type_.highest - 2)
+            yield _Rounded(name, np.where(is_inside, true, np.nan), as_float64(outputs[name]) - zero)
