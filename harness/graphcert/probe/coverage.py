@@ -13,7 +13,7 @@ from graphcert.generate.graphs import graph_case
 from graphcert.interface.arrays import Array
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import CannotJudge, InvalidGraph, Unsupported
-from graphcert.interface.failure import Cause, Failure
+from graphcert.interface.failure import Failure
 from graphcert.ops.builder import Builder, Tensor
 from graphcert.ops.graph import DEFAULT_OPSET, TensorType
 from graphcert.ops.operands import operand_names
@@ -30,18 +30,18 @@ _MOST_TYPES, _DRAWS = 3, 5
 
 def coverage(backend: Target) -> Iterator[tuple[str, Any, str]]:
     """Yield each key of a profile that the backend needs, with its value and the evidence for that."""
-    description = backend.description
-    layers = {type_: _is_taken(backend, _quantized_layer(backend, type_)) for type_ in (t.INT8, t.UINT8)}
-    lacking = [f"-{x}" for x in t.TYPES if not (backend.has_type(x) or layers.get(x))]
-    if lacking and description.element_types is None:
-        yield "element_types", lacking, "A Cast from each of these to float32 was refused, as was a quantised layer"
-    if _needs_static_shapes(backend):
-        yield "static_shapes", True, "A sum was refused with a symbolic length, and taken with a fixed one"
-    found = {name: _constant_operands(backend, operator) for name, operator in sorted(OPERATORS.items())}
-    if any(layers.values()):  # though neither may be taken by itself
+    description, seen = backend.description, set[t.ElementType]()
+    found = {name: _constant_operands(backend, operator, seen) for name, operator in sorted(OPERATORS.items())}
+    if quantized := {type_ for type_ in (t.INT8, t.UINT8) if _is_taken(backend, _quantized_layer(backend, type_))}:
+        # Neither need be taken by itself.
         found |= {name: found[name] or set() for name in ("QuantizeLinear", "DequantizeLinear")}
+    lacking = [f"-{each}" for each in t.TYPES if each not in seen | quantized and not backend.has_type(each)]
+    if lacking and description.element_types is None:
+        yield "element_types", lacking, "No node that takes or gives one of these was accepted"
     if (lacking := [f"-{name}" for name, operands in found.items() if operands is None]) and not description.op_types:
         yield "op_types", lacking, f"Each was refused in {_DRAWS} drawn nodes of each of up to {_MOST_TYPES} types"
+    if _needs_static_shapes(backend):
+        yield "static_shapes", True, "A sum was refused with a symbolic length, and taken with a fixed one"
     if constant := sorted(name for operands in found.values() for name in operands or ()):
         yield "constant_operands", constant, "Each was taken as a constant, and refused as an input of the same node"
 
@@ -52,8 +52,8 @@ def _is_taken(backend: Target, case: GraphCase) -> bool | None:
         backend.attempt(lambda: backend.answers(case))
     except Unsupported:
         return False
-    except Failure as failure:
-        return None if failure.cause is not Cause.REFUSED or failure.details.get("stage") != "run" else True
+    except Failure:
+        return None
     return True
 
 
@@ -74,14 +74,17 @@ def _quantized_layer(backend: Target, type_: t.ElementType) -> GraphCase:
 
 
 class _Constants(Site):
-    """A node whose operands are all constant but for its subject."""
+    """A node whose operands are all constant but for the first that is drawn, which is its subject."""
 
     def place(self, array: Array, fed: bool) -> Tensor:
         return super().place(array, fed=not self.builder.inputs)
 
 
-def _constant_operands(backend: Target, operator: Operator) -> set[str] | None:
-    """Find the operands that are taken only as constants. None means that no node of the operator was taken."""
+def _constant_operands(backend: Target, operator: Operator, seen: set[t.ElementType]) -> set[str] | None:
+    """Find the operands that are taken only as constants. None means that no node of the operator was taken.
+
+    The types of the inputs and outputs that were taken are added to `seen`.
+    """
     needs, is_refused = dict[str, bool](), False
     opset = min(backend.description.opset, max(DEFAULT_OPSET, operator.since))
     types = [each for each in _TRIED_TYPES if operator.types(opset, (each,)) and backend.has_type(each)]
@@ -95,12 +98,14 @@ def _constant_operands(backend: Target, operator: Operator) -> set[str] | None:
             is_refused = True
             continue
         was_taken, graph = True, bounds_of(case).graph
+        seen.update(each.type for each in (*graph.inputs.values(), *graph.outputs.values()))
         for name, tensor in zip(names, graph.nodes[-2].inputs, strict=False) if is_taken else ():
             if tensor in graph.constants and name not in needs:
                 constants = {key: x for key, x in graph.constants.items() if key != tensor}
                 inputs = {**graph.inputs, tensor: TensorType.of(fed := graph.constants[tensor])}
                 other = case_of(replace(graph, inputs=inputs, constants=constants), {**case.inputs, tensor: fed})
                 needs[name] = _is_taken(backend, other) is False
+                seen.update([] if needs[name] else [t.type_of(fed)])
     return None if is_refused and not was_taken else {name for name, is_needed in needs.items() if is_needed}
 
 
@@ -109,7 +114,8 @@ def _drawn(operator: Operator, type_: t.ElementType, opset: int, seed: int) -> G
     site.known_types = _TRIED_TYPES
     with contextlib.suppress(CannotJudge, InvalidGraph):
         if results := site.apply(operator, site.subject(operator, type_)):
-            is_fed, own = bool(site.builder.inputs), site.builder.nodes[-1]
+            own = site.builder.nodes[-1]
+            is_fed = not site.builder.inputs.keys().isdisjoint(own.inputs)  # or the host would fold it
             # With other work beside it, a node counts as taken even where the compiler removes it.
             beside = site.builder.input("beside", np.ones(4, np.float32)).op("Relu")
             return graph_case(beside, *results) if is_fed and own.op == operator.name else None
