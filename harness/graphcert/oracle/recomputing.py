@@ -16,7 +16,7 @@ from graphcert.ops.traits import Trait
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.types import ElementType, as_computed, type_of
 
-REACH = 4  # observed tensors of a real model
+REACH = 7  # observed tensors of a real model: three elementwise ones and a product of matrices, but not two of those
 
 
 def may_recompute(node: Node, type_: ElementType) -> bool:
@@ -24,8 +24,9 @@ def may_recompute(node: Node, type_: ElementType) -> bool:
 
 
 def steps_through(node: Node) -> int:
-    """Return how much of the `REACH` a node takes. A product loosens bounds far more than any other."""
-    return 3 if has_trait(node.op, Trait.SUMS_PRODUCTS) else 1
+    """Return how much of the `REACH` a node takes. A long sum loosens bounds far more than any other."""
+    is_long = has_trait(node.op, Trait.SUMS_PRODUCTS | Trait.ACCUMULATES) and not has_trait(node.op, Trait.ELEMENTWISE)
+    return 4 if is_long else 1
 
 
 def recomputed_in_session(batch: Graph, numerics: Numerics) -> set[str]:
