@@ -59,7 +59,8 @@ round_to = np.errstate(all="ignore")(round_to_unguarded)
 def without_last_bit(x: Array, type_: ElementType) -> Array:
     """Undo an error in the last bit of the stored type, which the way back from a narrower working type may cost."""
     nearest = round_to_unguarded(x, type_)
-    return np.where(np.abs(x - nearest) <= spacing(x, type_.stored), nearest, x)
+    size = np.maximum(np.abs(x), type_.smallest_normal)  # a subnormal number has that one's exponent
+    return np.where(np.abs(x - nearest) <= spacing(size, type_.stored), nearest, x)
 
 
 def round_to_scale(values: Array, mode: str, saturate: bool) -> Array:
