@@ -238,7 +238,8 @@ def _draw_group_query(c: Choices) -> Example:
     arrays = c.one(operands, [np.concatenate(operands, 2), None, None])
     arrays += [c.floats(batch, shared, past, size) if past else None for _ in range(2)]
     arrays += [np.full(batch, past + queries - 1, np.int32), np.array(past + queries, np.int32)]
-    arrays += [turn(c.floats(8, size // 2)) for turn in (np.cos, np.sin) if rotates]
+    half = c.floats(8, size // 2)  # the tangents of half the angles, as NumPy's sine differs between processors
+    arrays += [each / (1 + half * half) for each in (1 - half * half, 2 * half) if rotates]
     attributes = {"scale": c.one(None, 0.5), "softcap": c.one(None, 2.0), "rotary_interleaved": rotates and c.one(0, 1)}
     return example(arrays, ["y", "key", "value"], num_heads=heads, kv_num_heads=shared, do_rotary=rotates, **attributes)
 

@@ -7,10 +7,9 @@ from graphcert import Unsupported
 from graphcert.generate import compositions
 from graphcert.generate.graph_generator import COMMON_OPERATORS
 from graphcert.generate.validation import ValidGraph
-from graphcert.ops import schema
-from graphcert.ops.families.catalog import MIXED_OPERATORS
 from graphcert.ops.graph import DEFAULT_OPSET
 from graphcert.ops.registry import OPERATORS
+from graphcert.ops.traits import Trait
 from graphcert.tensors.draw import Draw
 from graphcert.testing import CannotJudge, GraphCase
 
@@ -18,10 +17,10 @@ SIZES = {"small": (2, 5), "medium": (6, 14), "large": (15, 30)}
 # Nothing can be rewritten through an operator that has no operand, or whose result is not known beforehand.
 PAIRED = [
     name
-    for name in MIXED_OPERATORS
-    if schema.exists(name, DEFAULT_OPSET)
-    and OPERATORS[name].subject.position is not None
-    and not OPERATORS[name].random
+    for name, operator in OPERATORS.items()
+    if operator.types(DEFAULT_OPSET)
+    and (operator.subject.position is not None or Trait.UNROLLS in operator.traits)
+    and not operator.random
 ]
 
 _ATTEMPTS = 60

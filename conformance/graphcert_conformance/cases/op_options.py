@@ -11,10 +11,10 @@ from graphcert.interface.arrays import Arrays
 from graphcert.interface.containers import are_all_identical
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.ops.evaluate import Evaluator
-from graphcert.ops.families.catalog import MIXED_OPERATORS
 from graphcert.ops.graph import Graph
 from graphcert.ops.mutations import MisreadValue, Mutation, mutations
 from graphcert.ops.operator import Operator
+from graphcert.ops.traits import LAYER
 from graphcert.oracle.bounded_case import BoundedCase
 from graphcert.oracle.evidence import shown_by
 from graphcert.oracle.judge import allowing_double_rounding
@@ -91,7 +91,7 @@ def option_cases(draw: Draw, operator: Operator, type_: ElementType) -> Iterator
     corners = [each for each in CORNERS if (each.op, each.type) == (operator.name, type_) and each.since <= draw.opset]
     known = [corner.case(draw.opset) for corner in corners]
     yield from known
-    if operator.name in MIXED_OPERATORS or not operator.expand or type_ is main_type(operator):
+    if not operator.traits & LAYER or type_ is main_type(operator):
         yield from _drawn(draw, operator, type_, opsets, known)
 
 
@@ -104,7 +104,7 @@ def _drawn(
         for mutation in mutations(operator.name)
         if any(map(mutation.exists_in, opsets))
     }
-    idle, patience = 0, _PATIENCE if operator.name in MIXED_OPERATORS else _PATIENCE // 5
+    idle, patience = 0, _PATIENCE // 5 if operator.traits & LAYER else _PATIENCE
     possible = {each: _most_shown(each) for each in best}
     while idle < patience and (pending := [each for each, (shown, _) in best.items() if shown < possible[each]]):
         # Not from `pending` alone: marking a mistake as harmless must not change the cases for the others.

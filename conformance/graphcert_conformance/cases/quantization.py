@@ -49,7 +49,7 @@ class _Quantizer:
         """Draw ties, values between steps, and values just and far beyond the range."""
         stored, rng, shape = self.stored, self.rng, self.shape
         steps = rng.integers(stored.lowest - 4, stored.highest + 5, shape) + rng.choice([0, 0.5, 0.5, 0.25, 0.7], shape)
-        far = rng.choice([-1, 1], shape) * np.exp2(rng.uniform(stored.bits, 40, shape))
+        far = rng.choice([-1, 1], shape) * values.magnitudes(rng, 2**stored.bits, 2**40, shape)
         reals = self.reals(np.where(rng.random(shape) < 0.1, far, steps)).astype(np.float64)
         return store(np.clip(reals, self.real.lowest, self.real.highest), self.real)
 

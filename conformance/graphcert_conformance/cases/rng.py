@@ -15,6 +15,7 @@ from graphcert.ops.builder import Builder, Tensor
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.rounding import spacing, store
 from graphcert.tensors.types import FLOAT16, FLOAT32, FLOAT64, INT64
+from graphcert.tensors.values import magnitudes
 
 DROPOUT, ROUNDING, BOTH = "dropout", "rounding", "both"
 RANDOM_NODES = (
@@ -96,7 +97,7 @@ def roundings(draw: Draw, size: int = _PROBE_SIZE, exact: bool = False, replicas
     """Draw two nodes that round their results to float16, each fed with the same values in every step."""
     layers, kind = Layers(draw, "float16"), draw.choice(("Add", "Cast", "Mul"))
     rng = layers.rng
-    base = store(rng.choice([-1, 1], size) * np.exp2(rng.uniform(-4, 8, size)), FLOAT16).astype(np.float64)
+    base = store(rng.choice([-1, 1], size) * magnitudes(rng, 1 / 16, 256, [size]), FLOAT16).astype(np.float64)
     if kind == "Mul":
         other = np.exp2(rng.integers(-2, 3, size)) if exact else rng.uniform(0.5, 2, size)
     else:

@@ -17,7 +17,7 @@ from graphcert.tensors.types import ElementType
 def large_exponents(draw: Draw, op: str, type_: ElementType) -> GraphCase:
     """Draw a node with one row whose exponential overflows in the type itself, and one where it does in float64."""
     rng, length = draw.rng(), draw.integer(2, 40)
-    peaks = np.array([[math.log(type_.highest) + 4], [1000.0], [-1000.0], [0.0]])
+    peaks = np.array([[round(math.log(type_.highest)) + 4], [1000.0], [-1000.0], [0.0]])
     x = Builder(draw.opset).input("x", store(peaks + rng.uniform(0, 8, (4, length)), type_))
     return graph_case(x.op(op) if op == "Softplus" else x.reduce(op, [1]))
 

@@ -16,7 +16,6 @@ from graphcert.generate.validation import GENERATOR_NUMERICS, ValidGraph, valida
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.ops import schema
 from graphcert.ops.builder import Builder, Tensor
-from graphcert.ops.families.catalog import MIXED_OPERATORS
 from graphcert.ops.operator import Operator
 from graphcert.ops.registry import OPERATORS
 from graphcert.ops.site import Site
@@ -58,7 +57,7 @@ def pair(draw: Draw, first: Operator, second: Operator) -> ValidGraph | None:
         between = (g.apply(first, x) if g.accepts(first, x) else None) or []
         fitting = [y for y in between if g.accepts(second, y)]
         graph = valid_graph((g.apply(second, draw.choice(fitting)) if fitting else None) or [])
-        if len(graph.graph.nodes) < 2:
+        if not any(y.name in graph.values for y in fitting):
             raise InvalidGraph("the second operator does not read the first")
         graph = with_defaults_written(graph) if draw.boolean(0.25) else graph
         return near_miss(draw, graph) if draw.boolean(0.4) else graph
@@ -109,7 +108,7 @@ def _extend(g: GraphGenerator, start: Tensor) -> None:
     usual = [x for x in (start, *g.made) if x.example.size and (x.type is g.type or draw.boolean(0.15))]
     x = usual[-1] if draw.boolean(0.6) else draw.choice(usual)
     if not draw.boolean(0.12):
-        names: Sequence[str] = COMMON_OPERATORS if draw.boolean(0.75) else MIXED_OPERATORS
+        names: Sequence[str] = COMMON_OPERATORS if draw.boolean(0.75) else list(OPERATORS)
         if x.type is not g.type:
             names = ("Cast", "Not", "Where", "DequantizeLinear", "Reshape", "Transpose", "Concat", "Gather")
         g.grow(OPERATORS[draw.choice(names)], x)

@@ -12,7 +12,6 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.ops import schema
 from graphcert.ops.builder import Builder, Tensor, int64s
-from graphcert.ops.families.catalog import MIXED_OPERATORS
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.registry import OPERATORS
@@ -97,6 +96,10 @@ class GraphGenerator(Site):
     def given(self, array: Array) -> Tensor:
         return self.place(array, fed=self.draw.boolean(0.1))
 
+    def certain_values(self) -> Array:
+        bounds, values = self._bounded(self.x), self.x.example
+        return np.where((bounds.lo == bounds.hi) & (bounds.lo != 0) & ~bounds.nan, values, np.zeros_like(values))
+
     def compatible(self, shape: Sequence[int]) -> tuple[int, ...]:
         return (1,) * self.draw.integer(0, len(shape) + 1) if self.draw.boolean(0.3) else super().compatible(shape)
 
@@ -120,18 +123,21 @@ class GraphGenerator(Site):
         return is_worthwhile
 
     def _is_worthwhile(self, x: Tensor) -> bool:
-        if x.example.size > _MOST_ELEMENTS:
+        if x.type.nesting or x.example.size > _MOST_ELEMENTS:
             return False
+        evidence = Evidence.of(self._bounded(x))
+        return evidence.decided >= TIGHT_SHARE * evidence.elements
+
+    def _bounded(self, x: Tensor) -> Interval:
         for node in self.builder.nodes[self._bounded_nodes :]:
             names = filter(None, node.inputs)
             operands = {name: self.bounds.get(name) or Interval.point(self.builder[name].example) for name in names}
             results = Bounder(GENERATOR_NUMERICS).node(node, operands)
             if any(some(bounds.undefined) for bounds in results.values()):
-                return False
+                raise CannotJudge(f"ONNX does not define this {node.op}")
             self.bounds |= operands | results
             self._bounded_nodes += 1
-        evidence = Evidence.of(self.bounds[x.name])
-        return evidence.decided >= TIGHT_SHARE * evidence.elements
+        return self.bounds.get(x.name) or Interval.point(x.example)
 
     # The rest is the vocabulary of idioms.
 
@@ -154,7 +160,7 @@ class GraphGenerator(Site):
 
     def one_of(self, x: Tensor, *names: str) -> Tensor:
         """Apply one of the named operators to `x`. With no names, apply any, but mostly a common one."""
-        names = names or (COMMON_OPERATORS if self.draw.boolean(0.6) else MIXED_OPERATORS)
+        names = names or (COMMON_OPERATORS if self.draw.boolean(0.6) else tuple(OPERATORS))
         for _ in range(8):
             operator = OPERATORS[self.draw.choice(names)]
             if self.accepts(operator, x) and (results := self.apply(operator, x)):

@@ -14,6 +14,7 @@ from graphcert.generate.idioms import HUNTED_IDIOMS, IDIOMS, Idiom
 from graphcert.generate.near_misses import EDITS, near_miss
 from graphcert.generate.structured import in_old_text
 from graphcert.generate.validation import ValidGraph
+from graphcert.interface.arrays import Array
 from graphcert.interface.errors import InvalidGraph
 from graphcert.ops.builder import Builder, Tensor
 from graphcert.ops.graph import TensorType
@@ -54,6 +55,10 @@ class _Continuation(GraphGenerator):
             return super().fed(shape, domain)
         self.has_read = True
         return x
+
+    def certain_values(self) -> Array:
+        # The builder may have a node's result as an input, whose bounds then hide its rounding.
+        return np.zeros_like(self.x.example) if self.x.type.is_float else super().certain_values()
 
 
 def mutant(draw: Draw, original: ValidGraph) -> ValidGraph | None:

@@ -198,7 +198,8 @@ def _sibling_operator(draft: Draft) -> None:
 
 
 def _extra_consumer(draft: Draft) -> None:
-    inner = (name for node in draft.nodes for name in node.outputs if name and name not in draft.outputs)
+    made = (name for node in draft.nodes for name in node.outputs if name and name not in draft.outputs)
+    inner = (name for name in made if not type_of(draft.values[name]).nesting)
     name = draft.pick([*inner, *sorted(draft.constants)] if draft.draw.boolean(0.3) else inner)
     if draft.is_given(name) or draft.draw.boolean():
         name = draft.insert(len(draft.nodes), draft.pick(("Neg", "Abs", "Identity")), name)

@@ -25,13 +25,7 @@ def seeded_examples(generator: Callable[[Draw], T], scope: Scope, seed: str, sim
     """Yield the simplest example, and then others without end."""
     if simplest:
         yield generator(Draw.simplest(*scope))
-    source = random.Random(seed)
-
-    def integer(low: int, high: int) -> int:
-        source.choice(range(4))  # unused, but stored waivers were written for the cases of this very sequence
-        return source.randint(low, high)
-
-    draw = Draw(integer, *scope)
+    draw = Draw(random.Random(seed).randint, *scope)
     while True:
         yield generator(draw)
 

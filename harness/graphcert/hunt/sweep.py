@@ -14,10 +14,10 @@ from graphcert.hunt import extremes
 from graphcert.interface.containers import OPTIONAL, SEQUENCE
 from graphcert.interface.description import Description
 from graphcert.ops import schema
-from graphcert.ops.families.catalog import MIXED_OPERATORS
 from graphcert.ops.graph import DEFAULT_OPSET
 from graphcert.ops.operator import Operator
-from graphcert.ops.registry import FOREIGN, OPERATORS
+from graphcert.ops.registry import FOREIGN, OPERATORS, has_trait
+from graphcert.ops.traits import LAYER
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import FLOAT32, ElementType
 
@@ -93,7 +93,6 @@ def is_chosen(kind: str, name: str, only: Sequence[str]) -> bool:
 def _generators(opset: int, declared: Repertoire) -> Iterator[tuple[str, Sequence[CaseGenerator]]]:
     versions = {name: [each for each in schema.versions(name) if each <= opset] for name in OPERATORS}
     names = [name for name in OPERATORS if versions[name] and declared.has_op(name)]
-    mixed = [name for name in names if name in MIXED_OPERATORS]
     typed = (
         (name, type_)
         for name in names
@@ -102,7 +101,7 @@ def _generators(opset: int, declared: Repertoire) -> Iterator[tuple[str, Sequenc
     )
     yield "idiom", [_idiom(name) for name in IDIOMS]
     yield "node", [_generator(f"{op}[{type_}]", _node, OPERATORS[op], type_) for op, type_ in typed]
-    for kind, among in (("common pair", [name for name in names if name in COMMON_OPERATORS]), ("pair", mixed)):
+    for kind, among in (("common pair", [name for name in names if name in COMMON_OPERATORS]), ("pair", names)):
         yield kind, [_pair(OPERATORS[a], OPERATORS[b]) for a, b in product(among, among)]
     common = [OPERATORS[name] for name in names if name in COMMON_OPERATORS]
     yield (
@@ -116,7 +115,7 @@ def _generators(opset: int, declared: Repertoire) -> Iterator[tuple[str, Sequenc
     conversions = permutations(filter(declared.has_type, extremes.CONVERTED_TYPES) if "Cast" in names else (), 2)
     yield "conversion", [_generator(f"{a} to {b}", extremes.conversion, a, b) for a, b in conversions]
     yield "graph", [free_graphs(2, most) for most in (5, 12, 30)]
-    yield from _structured_generators(opset, declared, [OPERATORS[name] for name in names if name not in mixed])
+    yield from _structured_generators(opset, declared, [OPERATORS[name] for name in names if has_trait(name, LAYER)])
     blocks = [name for name in HUNTED_IDIOMS if name not in IDIOMS]  # few of their variants reach a fusion
     yield "stacked", [_generator(f"stacked {name}", mutants.stacked, name) for name in (*IDIOMS, *blocks * 5)]
     yield "chained", [_generator(f"chained {name}", mutants.chained, name) for name in HUNTED_IDIOMS]
@@ -127,7 +126,7 @@ def _structured_generators(
 ) -> Iterator[tuple[str, Sequence[CaseGenerator]]]:
     """Yield each kind of structured case with its generators.
 
-    The `layers` have many options and join no larger graph, so they get more turns in their main type.
+    The `layers` have many options, so they get more turns in their main type.
     """
     floats = [each for each in layers if FLOAT32 in each.types(opset)]
     yield "layer", [_generator(f"{each.name}[{FLOAT32}]", _node, each, FLOAT32) for each in floats]

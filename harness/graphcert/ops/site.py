@@ -86,6 +86,13 @@ class Site:
     def setting(self, array: Array) -> Tensor:
         return self.place(array, fed=self.feeds_settings and self.draw.boolean(0.25))
 
+    def certain_values(self) -> Array:
+        """Return the subject's values for a draw to copy, with zero for each that depends on how earlier nodes round.
+
+        The last bits of those differ between processors, and a seed's cases must not.
+        """
+        return self.x.example
+
     def size(self) -> int:
         """Draw the length of an axis that the subject leaves open, such as the columns of a product."""
         return self.draw.choice((1, 2, 3, 4, 5, 2, 3, 7, 8, 9, 15, 16, 17, 33))

@@ -20,6 +20,7 @@ class Trait(Flag):
     DIVIDES = auto()  # by its second operand
     HAS_BODY = auto()  # a subgraph or an ONNX function, so that an invalid node in its expansion is no mistake of ours
     MANY_STEPS = auto()  # its expansion feeds its own results back, so worst-case bounds soon grow
+    MANY_NODES = auto()  # its expansion has so many that it is slow to bound
     CONTAINS = auto()  # makes or takes a sequence or an optional
     UNROLLS = auto()  # its expansion has only the nodes of its subgraphs that run, and is valid in its opset
 
@@ -38,3 +39,4 @@ class Trait(Flag):
 
 
 ANY_SHAPES = Trait.BROADCASTS | Trait.CHECKS_SHAPES
+LAYER = Trait.HAS_BODY | Trait.MANY_STEPS | Trait.MANY_NODES

@@ -13,7 +13,7 @@ from graphcert.interface.arrays import Array
 from graphcert.tensors.masks import some
 from graphcert.tensors.rounding import as_float64, round_to, store
 from graphcert.tensors.types import BOOL, FLOAT32, ElementType
-from graphcert.tensors.values import edges, ordinary
+from graphcert.tensors.values import edges, magnitudes, ordinary
 
 _DENSE_TERMS = 24  # longer sums of small dyadic fractions would be rounded in a 16-bit float
 
@@ -92,7 +92,7 @@ class Domain:
         elif style is Style.SPREAD:
             values = values * np.exp2(rng.integers(-12, 6, shape))
         elif style is Style.LARGE:
-            values = values + rng.choice([-1, 1]) * 2.0 ** rng.uniform(1, min(type_.precision / 2 + 1, 13))
+            values = values + rng.choice([-1, 1]) * magnitudes(rng, 2, 2 ** min((type_.precision + 3) // 2, 13))
         values = self._folded(round_to(values, type_), type_)
         if style is Style.SPECIAL:
             pool = _special_values(self, type_)

@@ -1,4 +1,8 @@
-"""Shapes and values that tell right from wrong."""
+"""Shapes and values that tell right from wrong.
+
+The last bit of exp, log, pow and sin depends on the processor, and a seed's cases must not. So values are drawn with
+plain arithmetic only.
+"""
 
 import math
 from collections.abc import Sequence
@@ -13,6 +17,7 @@ from graphcert.tensors.types import BOOL, ElementType
 
 # Kernels treat whole vectors and what is left over in different code.
 VECTOR_LENGTHS = (1, 2, 3, *(width + offset for width in (4, 8, 16, 32, 64, 128, 256) for offset in (-1, 0, 1)), 1031)
+_TAIL = 3.625
 
 
 def vector_shape(draw: Draw) -> tuple[int, ...]:
@@ -34,6 +39,18 @@ def every_value(type_: ElementType) -> Array:
     return np.arange(2**type_.bits, dtype=f"uint{type_.dtype.itemsize * 8}").view(type_.dtype)
 
 
+def normal(rng: Generator, shape: Sequence[int], dtype: type[np.float32 | np.float64] = np.float64) -> Array:
+    """Draw normal values without the far tails, which NumPy computes with a logarithm."""
+    return np.asarray(rng.standard_normal(tuple(shape), dtype).clip(-_TAIL, _TAIL))
+
+
+def magnitudes(rng: Generator, least: float, most: float, shape: Sequence[int] = ()) -> Array:
+    """Draw positive numbers from `least` to `most`, evenly over the powers of two between them."""
+    low, high = (exponent + 2 * fraction for fraction, exponent in map(math.frexp, (least, most)))
+    whole, part = np.divmod(rng.uniform(low, high, tuple(shape)), 1)
+    return np.asarray(np.ldexp(1 + part, whole.astype(np.int32) - 2))
+
+
 def ordinary(rng: Generator, type_: ElementType, shape: Sequence[int], exact: bool = False) -> Array:
     """Draw moderate values. `exact` ones are small multiples of 1/4, whose short sums and products need no rounding."""
     size = tuple(shape)
@@ -41,7 +58,7 @@ def ordinary(rng: Generator, type_: ElementType, shape: Sequence[int], exact: bo
         return np.asarray(rng.random(size) < 0.5)
     if type_.is_integer:
         return np.asarray(rng.integers(max(type_.lowest, -9), min(type_.highest, 9) + 1, size)).astype(type_.dtype)
-    return store(np.asarray(rng.integers(-8, 9, size) / 4 if exact else rng.standard_normal(size)), type_)
+    return store(np.asarray(rng.integers(-8, 9, size) / 4 if exact else normal(rng, size)), type_)
 
 
 @np.errstate(all="ignore")
@@ -75,8 +92,7 @@ def ties(rng: Generator, source: ElementType, target: ElementType, count: int) -
         top = max(min(float(source.highest), target.highest), least)
     else:
         least, top = 0.5, float(target.highest)
-    # The last bit of NumPy's exp2 depends on the processor, and a seed's cases must not.
-    sizes = np.array([math.exp2(power) for power in rng.uniform(math.log2(least), math.log2(top), count)])
+    sizes = magnitudes(rng, least, top, [count])
     if target.is_float:
         sizes = round_to(sizes, target, "down")
         if source.is_integer:  # in Python integers, since float64 cannot hold a tie between its own values

@@ -1,18 +1,40 @@
-"""One seed gives the same cases, whatever else is loaded or configured, and strategies keep their edge cases."""
+"""One seed gives the same cases, on any processor and whatever else is loaded. Strategies keep their edge cases."""
 
 import importlib
+import json
 import math
 import os
+import platform
+import subprocess
+import sys
 from itertools import islice
 from pathlib import Path
 
 import hypothesis
+import numpy as np
 import pytest
 from hypothesis import strategies as st
 
-from graphcert.generate.search import seeded_examples, strategy_examples
-from graphcert.tensors.draw import Scope
-from harnessing import command
+import case_digests
+from graphcert.generate.graph_generator import GraphGenerator
+from graphcert.generate.search import strategy_examples
+from graphcert.tensors.draw import Draw
+from graphcert.tensors.types import FLOAT32
+from graphcert.tensors.values import magnitudes
+from harnessing import catalog, command
+
+OLD_PROCESSOR = {
+    "NPY_DISABLE_CPU_FEATURES": "X86_V3 X86_V4 AVX512_ICL AVX512_SPR",
+    "OPENBLAS_CORETYPE": "Nehalem",
+    "GLIBC_TUNABLES": "glibc.cpu.hwcaps=-AVX,-AVX2,-FMA,-FMA4,-AVX512F",
+}
+# These copy computed values into inputs, or draw values over many powers of two, angles, or cubes.
+PRONE_TO_DIFFER = (
+    *("graph.pair[Equal]", "graph.pair[Greater", "graph.pair[Less", "graph.pair[Unique]", "graph.free-form[small]"),
+    *("op.Add[float64]", "cast.narrowing", "cast.quantize[float32-int8]", "rng.rounding-law"),
+    *("domain.operator[com.microsoft.GroupQueryAttention", "large.BatchNormalization[float32]"),
+)
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the switches are those of x86-64")
 
 NUMBERS = st.tuples(st.integers(-5, 10**6), st.floats(allow_nan=False), st.text(max_size=9))
 
@@ -36,9 +58,41 @@ def drawn(strategy, seed, count):
     return list(islice(strategy_examples(strategy, seed), count))
 
 
-def test_our_own_generators_make_the_choices_that_stored_waivers_were_written_for():
-    examples = seeded_examples(lambda draw: [draw.integer(-5, 10**6) for _ in range(2)], Scope(21), "a")
-    assert list(islice(examples, 3)) == [[0, 0], [530744, 638298], [920661, 584417]]
+def digests_on_both_processors(*prefixes):
+    """Draw the cases with all that this processor has, and with only what one of 2008 had."""
+    script = [sys.executable, case_digests.__file__, *prefixes]
+    runs = [subprocess.Popen(script, env=os.environ | each, stdout=subprocess.PIPE) for each in ({}, OLD_PROCESSOR)]
+    return [json.loads(run.communicate()[0]) for run in runs]
+
+
+@on_x86
+def test_a_seed_gives_the_same_cases_on_an_older_processor():
+    new, old = digests_on_both_processors(*PRONE_TO_DIFFER)
+    assert len(new) >= len(PRONE_TO_DIFFER)
+    assert new == old
+
+
+@on_x86
+@pytest.mark.thorough
+def test_all_cases_of_the_suite_are_the_same_on_an_older_processor():
+    new, old = digests_on_both_processors("")
+    assert new.keys() == catalog().keys()
+    assert new == old
+
+
+def test_a_draw_copies_only_the_values_that_no_rounding_can_change():
+    g = GraphGenerator(Draw.simplest(21), FLOAT32)
+    x = g.place(np.array([-1, 0.3, 2], np.float32), fed=True)
+    g.x = x.op("Relu")
+    assert g.certain_values().tolist() == g.x.example.tolist()
+    g.x = x.op("Sigmoid")
+    assert g.certain_values().tolist() == [0, 0, 0]
+
+
+def test_magnitudes_are_spread_evenly_over_the_powers_of_two():
+    counts, _ = np.histogram(np.log2(magnitudes(np.random.default_rng(0), 1 / 16, 256, [12_000])), range(-4, 9))
+    assert counts.sum() == 12_000
+    assert 900 < counts.min() < counts.max() < 1100
 
 
 def test_literals_in_loaded_modules_and_profiles_change_nothing(tmp_path, monkeypatch):

@@ -4,9 +4,10 @@ from pathlib import Path
 
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.ops import schema
-from graphcert.ops.families.catalog import FAMILIES, MIXED_OPERATORS
+from graphcert.ops.families.catalog import FAMILIES
 from graphcert.ops.operator import no_gradient
 from graphcert.ops.registry import OPERATORS
+from graphcert.ops.traits import LAYER
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import ALL_TYPES, FLOAT8S, FLOAT32, FLOATS, INTEGERS, TYPES
 from graphcert_conformance.cases.gradient import around_node
@@ -31,7 +32,7 @@ def gradient_of(operator):
         return "zero"
     if operator.gradient:
         return "yes"
-    if not operator.expand or operator.name not in MIXED_OPERATORS or not opsets_with(operator, FLOAT32):
+    if not operator.expand or operator.traits & LAYER or not opsets_with(operator, FLOAT32):
         return ""
     try:
         around_node(Draw.seeded(0, max(opsets_with(operator, FLOAT32))), operator.name, FLOAT32)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from graphcert.interface.arrays import Array
+from graphcert.tensors import values
 from graphcert.tensors.types import ElementType
 
 # No shift by a power of two, or by a small multiple of one, maps a code with such a period onto itself.
@@ -33,8 +34,8 @@ def codes(shape: Sequence[int], most: int, start: int = 0) -> Array:
 def whole(rng: Generator, shape: Sequence[int], most: int, signed: bool = True) -> Array:
     """Draw whole numbers up to `most` in size. None is zero, so that any term that is lost or doubled counts."""
     dtype = np.int16 if most < 2**14 else np.int32
-    values = rng.integers(-most * signed, most, tuple(shape), dtype)
-    return np.asarray(values + (values >= 0))
+    numbers = rng.integers(-most * signed, most, tuple(shape), dtype)
+    return np.asarray(numbers + (numbers >= 0))
 
 
 def thinned(rng: Generator, rows: Array, most: int) -> Array:
@@ -70,7 +71,7 @@ def planted(rng: Generator, rows: Array, peaks: Array) -> Array:
 
 
 def normal(rng: Generator, shape: Sequence[int]) -> Array:
-    return rng.standard_normal(tuple(shape), np.float32)
+    return values.normal(rng, shape, np.float32)
 
 
 def spiky(rng: Generator, shape: Sequence[int]) -> Array:

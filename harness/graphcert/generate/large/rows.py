@@ -99,7 +99,8 @@ def _trailing_norm(op: str, stage: Stage, A: int, L: int) -> Tensor:
 
 def _image_norm(op: str, stage: Stage, B: int, C: int, H: int, W: int) -> Tensor:
     if op == "BatchNormalization":
-        x = stage.fed("x", data.normal(stage.rng, (B, C, H, W)) ** 3)
+        roots = data.normal(stage.rng, (B, C, H, W))
+        x = stage.fed("x", roots * roots * roots)  # NumPy's power differs between processors
         moments = stage.weight("mean", stage.whole([C], 4) / 16), stage.weight("variance", stage.rng.uniform(0.5, 2, C))
         return x.op(op, *_gains(stage, C), *moments).named("y")
     x = stage.fed("x", data.spiky(stage.rng, (B, C, H * W + 1))[..., 1:].reshape(B, C, H, W))

@@ -79,7 +79,7 @@ def _draw_difference(site: Site) -> list[Tensor]:
     other = site.like(site.compatible(site.x.shape), ADDENDS)
     if (other.example >= site.x.example).all():
         return site.node(other, site.x)
-    return site.node(site.x, site.given(np.asarray(np.minimum(other.example, site.x.example))))
+    return site.node(site.x, site.given(np.asarray(np.minimum(other.example, site.certain_values()))))
 
 
 def draw_quotient(site: Site, **attributes: Any) -> list[Tensor]:

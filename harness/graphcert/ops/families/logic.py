@@ -22,7 +22,8 @@ def _draw_comparison(site: Site) -> list[Tensor]:
     x = site.x
     if not x.example.size or not site.draw.boolean(0.3):
         return binary()(site)
-    return site.node(x, site.given(np.where(site.rng().random(x.shape) < 0.5, x.example, x.example.flat[0])))
+    own = site.certain_values()
+    return site.node(x, site.given(np.where(site.rng().random(x.shape) < 0.5, own, own.flat[0])))
 
 
 def _draw_selection(site: Site) -> list[Tensor]:

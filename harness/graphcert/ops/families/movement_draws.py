@@ -25,7 +25,7 @@ def indices(site: Site, size: int, shape: tuple[int, ...]) -> Array:
 
 
 def constant(site: Site) -> list[Tensor]:
-    value = site.x.example
+    value = site.certain_values()
     if site.has("value_int") and site.x.type in (INT64, FLOAT32) and value.size and value.ndim < 2:
         name = f"value_{'int' if site.x.type is INT64 else 'float'}{'s' * value.ndim}"
         if site.draw.boolean():

@@ -108,7 +108,7 @@ def _draw_linear(site: Site) -> list[Tensor]:
 
     # A step with which most results are neither saturated nor zero.
     length = math.prod(shape[1:]) if site.has("group") else x.shape[-1]
-    step = size(*first) * size(*second) * length**0.75 / 48
+    step = size(*first) * size(*second) * math.sqrt(length * math.sqrt(length)) / 48
     scale = site.given(store(np.array(2.0 ** round(math.log2(step)) if site.style is Style.EXACT else step), real_type))
     zero = draw_zero(site, draw.choice((x.type, x.type, x.type, *site.types(None))))
     bias = site.operand(INT32, shape[:1], Domain(-9999, 9999)) if site.has("B") and draw.boolean() else None

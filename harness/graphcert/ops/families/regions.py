@@ -244,7 +244,7 @@ OPERATORS = [
             rois.shape == (*images.shape, 4) and are_indices(images, len(x)) and _are_inside(node, x, rois)
         ),
         choices={"mode": ("avg", "max"), "coordinate_transformation_mode": ("half_pixel", "output_half_pixel")},
-        traits=Trait.TAKES_SETTINGS,
+        traits=Trait.TAKES_SETTINGS | Trait.MANY_NODES,
     ),
     composite(
         "MaxRoiPool",
@@ -254,7 +254,7 @@ OPERATORS = [
         constraint=lambda node, x, rois: (
             rois.shape[1:] == (5,) and are_indices(as_float64(rois[:, 0]), len(x)) and _are_inside(node, x, rois[:, 1:])
         ),
-        traits=Trait.TAKES_SETTINGS,
+        traits=Trait.TAKES_SETTINGS | Trait.MANY_NODES,
     ),
     in_float32(
         "AffineGrid",
@@ -263,7 +263,7 @@ OPERATORS = [
         subject=Subject(range(3, 4), MODERATE, empty=False, shape=lambda draw: draw.choice(((2, 2, 3), (1, 3, 4)))),
         constraint=_affine_fits,
         choices={"align_corners": (0, 1)},
-        traits=Trait.TAKES_SETTINGS,
+        traits=Trait.TAKES_SETTINGS | Trait.MANY_NODES,
     ),
     in_float32(
         "DeformConv",
@@ -271,6 +271,6 @@ OPERATORS = [
         draw=_draw_deform,
         subject=Subject(range(3, 6), MODERATE, empty=False, shape=_shape),
         constraint=_deform_fits,
-        traits=Trait.OPTIONAL_LAST,
+        traits=Trait.OPTIONAL_LAST | Trait.MANY_NODES,
     ),
 ]

@@ -40,12 +40,12 @@ def _unique(node: Node, x: Array) -> tuple[Array, ...]:
 
 
 def _draw_unique(site: Site) -> list[Tensor]:
-    axis, x = site.option("axis", site.axis()), site.x
-    if (is_subnormal := (np.abs(as_float64(x.example)) < x.type.smallest_normal) & (x.example != 0)).any():
-        x = site.given(np.where(is_subnormal, np.zeros_like(x.example), x.example))  # a backend may flush them
+    axis, x, own = site.option("axis", site.axis()), site.x, site.certain_values()
+    if (is_subnormal := (np.abs(as_float64(own)) < x.type.smallest_normal) & (own != 0)).any():
+        x = site.given(own := np.where(is_subnormal, np.zeros_like(own), own))  # a backend may flush them
     if not site.draw.boolean(0.3):  # most values would have no repeats
         length = x.example.size if axis is None else x.shape[axis]
-        x = site.given(x.example.take(site.rng().integers(0, length // 2 + 1, length), axis).reshape(x.shape))
+        x = site.given(own.take(site.rng().integers(0, length // 2 + 1, length), axis).reshape(x.shape))
     return site.node(x, outputs=site.draw.choice((4, 4, 1, 2, 3)), axis=axis, sorted=site.option("sorted", 0, 1))
 
 
