@@ -44,6 +44,7 @@ _REFUSALS = (
     r"(?i:unsupported|(does )?not (currently |yet )?support(ed)?|only supports?|only .* is supported)",
     r"Type Error: Type '\S+' of input parameter .* is invalid",  # in the function that stands in for a missing kernel
     r"LRN<T>::.* was false",
+    "DeformConvValidateAndParse Input X must be 4D",
 )
 # The log names only the transformer that holds these rules. Beside each are the operators at which it starts.
 _RULES = {
