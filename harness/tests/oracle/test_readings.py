@@ -43,6 +43,13 @@ CASES = {
         [[10, 10, 20], [10, 20, 20]],
         [[10, 13.7, 20]],
     ),
+    "an overflow in Resize": (
+        '(float[2,8] x) => (float[2,16] y) <int64[2] s = {2, 16}> { y = Resize<mode = "cubic">(x, "", "", s) }',
+        21,
+        {"x": f32([[1] * 8, [1] * 7 + [3.4e38]])},
+        [[[1] * 11 + [np.nan] * 5] * 2],
+        [[[1] * 10 + [np.nan] * 6] * 2],
+    ),
     "Bernoulli": ("(float x) => (float y) { y = Bernoulli(x) }", 21, {"x": f32(0.5)}, [0, 1], [0.37]),
     "Clip": ("(float x) => (float y) { y = Clip(x) }", 21, {"x": f32(np.inf)}, [np.inf, np.finfo(f32).max], [1e38]),
     "Where": (

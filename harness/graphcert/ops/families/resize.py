@@ -113,8 +113,10 @@ def _interpolated(node: Node, numerics: Numerics, x: Interval, axes: Sequence[Sa
     count = math.prod(int(tap.sum(1).max(initial=1)) for tap in touched)
     radius = radius + reach * ((len(axes) + 1) * x.type.epsilon + count * wide.epsilon) + count * x.type.tiny
     radius = radius + count * x.type.smallest_normal * numerics.flushes_subnormals
-    # A tap of weight zero may be multiplied or skipped.
-    corrupted = (_applied(touched, taps, 1.0 * ~ordinary) > 0) | ~np.isfinite(middle + radius) | spreads
+    # A tap of weight zero may be multiplied or skipped. So an overflow also spreads along the axes that are left alone.
+    alone = tuple(set(range(len(x.shape))) - {each.axis for each in axes})
+    may_overflow = (_applied(touched, taps, 1.0 * ~ordinary) > 0).any(alone, keepdims=True)
+    corrupted = may_overflow | ~np.isfinite(middle + radius) | spreads
     y = opened(Interval.between(x.type, middle - radius, middle + radius), corrupted)
     return undefined_at(y, _applied(touched, taps, 1.0 * x.undefined) > 0)
 
