@@ -66,7 +66,9 @@ def test_old_node(backend: Target, case: GraphCase) -> Evidence:
     return check_graph(backend, case)
 
 
-@requirement("opset.graph", over=schema.OLD_OPSETS, cases=cases.old_graph, smoke=(), share=0.5)
+@requirement(
+    "opset.graph", over=schema.OLD_OPSETS, cases=cases.old_graph, options=cases.changed_operators, smoke=(), share=0.5
+)
 def test_old_graph(backend: Target, case: GraphCase) -> Evidence:
     """A graph in opsets 7 to 10 keeps its meaning, even if a compiler first converts it to a newer opset."""
     return check_graph(backend, case)

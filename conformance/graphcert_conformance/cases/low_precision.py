@@ -85,7 +85,7 @@ def delayed_scaling(draw: Draw, aspect: str) -> TrainingCase:
         margin=draw.integer(0, 2),
         power_of_two=draw.boolean(0.3),
         most_recent=draw.boolean(0.3),
-        rotates_on_zero=not draw.boolean(),
+        rotates_on_zero=draw.boolean() == (aspect == "extremes"),  # whose simplest case has zeros, and must not rotate
     )
     features = [aspect] if aspect in ("accumulation", "replicas", "recomputation") else []
     program = program_with(draw, ["float32", *features], (5, 4, 2), quantization=how, steps=2)

@@ -1,10 +1,15 @@
 """Generated cases with bodies, functions, containers, old opsets and other domains."""
 
+from collections.abc import Iterator
+
 from graphcert.generate import control, corners, structured, wide_recurrence
+from graphcert.generate.compositions import valid_graph
 from graphcert.interface.cases import GraphCase
+from graphcert.ops.builder import Builder
 from graphcert.ops.registry import FOREIGN, OPERATORS
 from graphcert.tensors.draw import Draw
-from graphcert.tensors.types import ElementType
+from graphcert.tensors.types import FLOAT32, ElementType
+from graphcert.tensors.values import ordinary
 from graphcert_conformance.cases.graph import first_found
 
 
@@ -34,6 +39,14 @@ def old_node(draw: Draw, name: str, opset: int) -> GraphCase:
 
 def old_graph(draw: Draw, opset: int) -> GraphCase:
     return first_found(draw, lambda seeded: structured.old_graph(seeded, opset))
+
+
+def changed_operators(draw: Draw, opset: int) -> Iterator[GraphCase]:
+    """Yield a graph of two common operators that a converter must rewrite, since later opsets define them anew."""
+    builder = Builder(opset)
+    builder.is_literal = True
+    x = builder.input("x", ordinary(draw.rng(), FLOAT32, (2, 3, 4)))
+    yield structured.in_old_text(valid_graph([x.op("Clip", min=-0.5, max=0.75).op("Softmax", axis=1)])).case
 
 
 def foreign_node(draw: Draw, name: str, type_: ElementType) -> GraphCase:
