@@ -1,15 +1,14 @@
 """Generated cases with bodies, functions, containers, old opsets and other domains."""
 
 from collections.abc import Iterator
+from functools import partial
 
-from graphcert.generate import control, corners, structured, wide_recurrence
-from graphcert.generate.compositions import valid_graph
+from graphcert.generate import compositions, control, corners, structured, wide_recurrence
+from graphcert.generate.graph_generator import COMMON_OPERATORS
 from graphcert.interface.cases import GraphCase
-from graphcert.ops.builder import Builder
 from graphcert.ops.registry import FOREIGN, OPERATORS
 from graphcert.tensors.draw import Draw
-from graphcert.tensors.types import FLOAT32, ElementType
-from graphcert.tensors.values import ordinary
+from graphcert.tensors.types import ElementType
 from graphcert_conformance.cases.graph import first_found
 
 
@@ -42,11 +41,10 @@ def old_graph(draw: Draw, opset: int) -> GraphCase:
 
 
 def changed_operators(draw: Draw, opset: int) -> Iterator[GraphCase]:
-    """Yield a graph of two common operators that a converter must rewrite, since later opsets define them anew."""
-    builder = Builder(opset)
-    builder.is_literal = True
-    x = builder.input("x", ordinary(draw.rng(), FLOAT32, (2, 3, 4)))
-    yield structured.in_old_text(valid_graph([x.op("Clip", min=-0.5, max=0.75).op("Softmax", axis=1)])).case
+    """Yield pairs with each common operator that has since changed its form, which a converter must thus rewrite."""
+    for operator in (OPERATORS[name] for name in COMMON_OPERATORS * 2 if OPERATORS[name].earlier):
+        pair = partial(compositions.pair, first=OPERATORS["Add"], second=operator)
+        yield first_found(draw, partial(structured.old_graph, opset=opset, inner=pair))
 
 
 def foreign_node(draw: Draw, name: str, type_: ElementType) -> GraphCase:

@@ -45,16 +45,16 @@ def old_node(draw: Draw, operator: Operator, opset: int) -> ValidGraph | None:
     return first_fit(attempt, 12)
 
 
-def old_graph(draw: Draw, opset: int) -> ValidGraph | None:
-    old = copy(draw)
-    old.opset = opset
-    return first_fit(lambda: in_old_text(_any_graph(old)), 12)
-
-
 def _any_graph(draw: Draw) -> ValidGraph | None:
     if draw.boolean(0.3):
         return compositions.free_graph(draw, 2, 5)
     return compositions.idiom(draw, draw.choice(list(IDIOMS)), draw.choice((0, 0, 1)))
+
+
+def old_graph(draw: Draw, opset: int, inner: Callable[[Draw], ValidGraph | None] = _any_graph) -> ValidGraph | None:
+    old = copy(draw)
+    old.opset = opset
+    return first_fit(lambda: in_old_text(inner(old)), 12)
 
 
 def in_wrapping(draw: Draw, kind: str, inner: Callable[[Draw], ValidGraph | None] = _any_graph) -> ValidGraph | None:
