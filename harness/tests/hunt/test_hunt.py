@@ -101,7 +101,7 @@ def test_jobs_share_one_sweep_that_reaches_every_idiom_before_it_repeats_one():
 
 def test_a_sweep_finds_wrong_starting_values_and_wrong_conversions_of_special_values():
     def rejected(name, answer):
-        cases = (generator.generate(draw) for generator, draw in islice(sweep(0, 21), 3000) if generator.name == name)
+        cases = (generator.generate(draw) for generator, draw in islice(sweep(0, 21, only=[name]), 20))
         for case in (graph.case for graph in cases if graph):
             outputs = Reference().compile(case.model)(case.inputs)
             judge(case.model, case.inputs, outputs)

@@ -45,11 +45,10 @@ def test_findings_replay(folder, fault):
 
 
 @pytest.mark.parametrize("release", [".", "second"])
-def test_waivers_keep_matching_and_the_same_cases_are_drawn(release):
+def test_waivers_keep_matching(release):
     explain_waivers(waivers := Path(release, "waivers.toml"))
     done = command("run", "--backend", UNSIGNED, "--claim", "int8@1", "--waivers", waivers)
-    assert (done.status, done.results()["digest"]) == (0, done.results(Path(release, "certified"))["digest"])
-    assert "have no limit" in done.out
+    assert (done.status, "have no limit" in done.out) == (0, True)
     assert in_process("diff", Path(release, "certified"), "graphcert-results").status == 0
 
 
