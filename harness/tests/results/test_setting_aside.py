@@ -31,10 +31,10 @@ def run(spec, *options, out="out"):
     return command("run", "--backend", spec, "--only", LEAKY, "--effort", "ci", "--out", out, *options)
 
 
-def examined(spec, waivers=(), cases=None, name=LEAKY, gather=False):
+def examined(spec, waivers=(), cases=None, name=LEAKY, gather=False, effort="smoke"):
     requirement = catalog()[name] if cases is None else for_given_cases("acme.rule", "A rule.", check_case)
     with started(spec) as backend:
-        return Examination(requirement, backend, "smoke", 0, waivers=waivers, gather=gather).run(cases).result
+        return Examination(requirement, backend, effort, 0, waivers=waivers, gather=gather).run(cases).result
 
 
 def variant(name, **options):
@@ -164,7 +164,7 @@ def test_a_waived_tensor_of_a_sequence_hides_no_later_one():
 
 def test_a_waived_case_hides_nothing_worse_that_it_gets_in_a_pack():
     specs = (variant("CorruptsTheLast", deviation="noise", pack=8, corrupts=each) for each in ("false", "true"))
-    assert verdicts_under_drafts(*specs, name="op.Exp[float32]") == ["waived", "fail"]
+    assert verdicts_under_drafts(*specs, name="op.Exp[float32]", effort="ci") == ["waived", "fail"]
 
 
 @pytest.mark.parametrize(

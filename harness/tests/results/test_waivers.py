@@ -37,9 +37,9 @@ def waiver(*signatures, **changes):
     return Waiver(signatures=signatures, **fields)
 
 
-def examined(does, *waivers, gather=False):
+def examined(does, *waivers, gather=False, effort="smoke"):
     with started(local("Miscasting", does=does, isolate="false")) as backend:
-        return Examination(catalog()[TO_INT8], backend, "smoke", 0, waivers=waivers, gather=gather).run()
+        return Examination(catalog()[TO_INT8], backend, effort, 0, waivers=waivers, gather=gather).run()
 
 
 def test_a_waived_requirement_runs_on_and_keeps_its_finding():
@@ -52,8 +52,8 @@ def test_a_waived_requirement_runs_on_and_keeps_its_finding():
 
 @pytest.mark.parametrize("does", ["zero", "floor+zero", "floor+throw"])
 def test_a_different_failure_still_fails_even_beside_the_waived_one(does):
-    known = examined("floor", gather=True).result.signatures
-    result = examined(does, waiver(*known)).result
+    known = examined("floor", gather=True, effort="ci").result.signatures
+    result = examined(does, waiver(*known), effort="ci").result
     assert result.verdict == "fail"
     assert result.signatures[0] not in known
 
