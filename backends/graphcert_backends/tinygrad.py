@@ -23,6 +23,8 @@ from tinygrad.nn.onnx import OnnxRunner  # noqa: E402
 _REFUSALS = (
     "is not a valid OnnxDataType",
     "is not a valid Domain",
+    "is not a valid AttributeType",
+    "invalid coordinate_transformation_mode",
     "not supported",
     "only float32 is supported",
     "unexpected keyword argument",
