@@ -1,6 +1,10 @@
 """Generated cases with bodies, functions, containers, old opsets and other domains."""
 
-from graphcert.generate import control, corners, structured, wide_recurrence
+from collections.abc import Iterator
+from functools import partial
+
+from graphcert.generate import compositions, control, corners, structured, wide_recurrence
+from graphcert.generate.graph_generator import COMMON_OPERATORS
 from graphcert.interface.cases import GraphCase
 from graphcert.ops.registry import FOREIGN, OPERATORS
 from graphcert.tensors.draw import Draw
@@ -34,6 +38,13 @@ def old_node(draw: Draw, name: str, opset: int) -> GraphCase:
 
 def old_graph(draw: Draw, opset: int) -> GraphCase:
     return first_found(draw, lambda seeded: structured.old_graph(seeded, opset))
+
+
+def changed_operators(draw: Draw, opset: int) -> Iterator[GraphCase]:
+    """Yield pairs with each common operator that has since changed its form, which a converter must thus rewrite."""
+    for operator in (OPERATORS[name] for name in COMMON_OPERATORS * 2 if OPERATORS[name].earlier):
+        pair = partial(compositions.pair, first=OPERATORS["Add"], second=operator)
+        yield first_found(draw, partial(structured.old_graph, opset=opset, inner=pair))
 
 
 def foreign_node(draw: Draw, name: str, type_: ElementType) -> GraphCase:
