@@ -1,6 +1,7 @@
 """The operators, element types and sizes that a backend says it has."""
 
 from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 
 from onnx import GraphProto, ModelProto, TensorProto, defs, shape_inference
 
@@ -9,6 +10,7 @@ from graphcert.interface.containers import nestings
 from graphcert.interface.description import Description, declares
 from graphcert.interface.errors import BeyondLimit, SetupError, Undeclared, unknown
 from graphcert.interface.extent import Extent, exceeded, extent_of, in_words
+from graphcert.interface.toml_file import TomlFile
 from graphcert.ops.functions import inlined
 from graphcert.ops.graph import nested_nodes, op_name, subgraphs
 from graphcert.ops.operands import all_operand_names, named_operands
@@ -20,19 +22,19 @@ _TYPE_NAMES = {type_.code: type_.name for type_ in (*ALL_TYPES, FLOAT8_E8M0)}
 class Repertoire:
     """What a backend declares that it takes. It is never given anything else.
 
-    Raises `SetupError` for a name that is misspelt.
+    Raises `SetupError` for a name that is misspelt, with its line if it stands in the `profile`.
     """
 
-    def __init__(self, description: Description) -> None:
+    def __init__(self, description: Description, profile: Path | None = None) -> None:
         self._types, self._ops = description.element_types, description.op_types
         self._limits = description.size_limits
         self._containers, self._domains = description.containers, description.domains
         self._is_static, self._constants = description.static_shapes, description.constant_operands
-        _require_known("operand", self._constants, all_operand_names() if self._constants else ())
-        _require_known("element type", self._types, _TYPE_NAMES.values())
+        _require_known("operand", self._constants, all_operand_names() if self._constants else (), profile)
+        _require_known("element type", self._types, _TYPE_NAMES.values(), profile)
         if self._ops:
             own = [name for name in self._ops if "." not in name]
-            _require_known("operator", own, {schema.name for schema in defs.get_all_schemas_with_history()})
+            _require_known("operator", own, {schema.name for schema in defs.get_all_schemas_with_history()}, profile)
 
     def has_type(self, type_: ElementType) -> bool:
         return declares(self._types, type_.name)
@@ -80,10 +82,13 @@ class Repertoire:
                 raise Undeclared(f"the backend declares that {operand} must be constant")
 
 
-def _require_known(what: str, declared: Sequence[str] | None, known: Collection[str]) -> None:
-    for name in (each.removeprefix("-") for each in declared or ()):
-        if name not in known:
-            raise SetupError(unknown(what, name, known))
+def _require_known(what: str, declared: Sequence[str] | None, known: Collection[str], profile: Path | None) -> None:
+    for typed in declared or ():
+        if (name := typed.removeprefix("-")) not in known:
+            file = TomlFile(profile) if profile else None
+            keys = [key for key, x in file.data.items() if isinstance(x, list) and typed in x] if file else []
+            place = f"{file.place_of_item(keys[0], typed)}: " if file and keys else ""
+            raise SetupError(place + unknown(what, name, known))
 
 
 def _extent(model: ModelProto, runs: Sequence[Arrays]) -> Extent:

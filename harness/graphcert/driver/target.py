@@ -68,7 +68,7 @@ class Target:
     @classmethod
     def on(cls, source: Source) -> Self:
         try:
-            repertoire = Repertoire(source.description)
+            repertoire = Repertoire(source.description, source.spec.profile)
         except SetupError:
             source.close()
             raise

@@ -25,7 +25,7 @@ _DESCRIBED: dict[str, tuple[Any, str]] = {
 
 def read_profile(path: Path) -> dict[str, Any]:
     """Read what a profile declares. Raises `SetupError` with the line of the first mistake."""
-    file, declared = TomlFile(path.expanduser()), dict[str, Any]()
+    file, declared = TomlFile(path), dict[str, Any]()
     for typed, value in file.data.items():
         if (key := typed.replace("-", "_")) in declared:
             raise SetupError(f"{file.place(key=typed)}: {key} is given twice")

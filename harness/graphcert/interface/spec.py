@@ -54,6 +54,7 @@ class Spec:
     memory_limit: float | None  # in MiB
     self_check: bool
     declared: Mapping[str, Any]  # in place of these fields of the backend's own description
+    profile: Path | None  # which gave some of those
 
 
 def split_options(text: str, what: str) -> tuple[str, dict[str, str]]:
@@ -77,7 +78,8 @@ def parse_spec(text: str) -> Spec:
         raise SetupError(f"backend {text!r}: a result folder does not show the value of {hidden[0]}; put it in")
     common = {key: options.pop(key) for key in COMMON_OPTIONS if key in options}
     own = ",".join(f"{key}={value}" for key, value in options.items())
-    profile = read_profile(Path(common["profile"])) if "profile" in common else {}
+    profile = Path(common["profile"]).expanduser() if "profile" in common else None
+    declared = read_profile(profile) if profile else {}
     spec = Spec(
         text=text.strip(),
         name=name,
@@ -91,7 +93,8 @@ def parse_spec(text: str) -> Spec:
         lease_wait=_amount("lease_wait", common.get("lease_wait", "600"), "seconds"),
         memory_limit=_amount("memory_limit", common["memory_limit"], "MiB") if "memory_limit" in common else None,
         self_check=parse_flag("self_check", common.get("self_check", "true")),
-        declared=profile | {key: _declared(key, common[key]) for key in _DECLARED if key in common},
+        declared=declared | {key: _declared(key, common[key]) for key in _DECLARED if key in common},
+        profile=profile,
     )
     if spec.ssh_config and not spec.ssh:
         raise SetupError(f"backend {text!r}: ssh_config= needs ssh=")

@@ -73,6 +73,8 @@ class Bounder:
                 self._layer(layer, known)
             else:
                 self._diagnosing(node, known)
+                if layers and any(known[name].is_requantized for name in node.inputs if name):
+                    known |= {name: replace(known[name], is_requantized=True) for name in node.outputs if name}
             for name in spent and set(spent) - kept:
                 del known[name]
         return known
@@ -83,7 +85,7 @@ class Bounder:
         operands = {x: as_given(known[x]) for node in layer.nodes for x in node.inputs if x and x not in made}
         bounds = Bounder(for_integers(self.numerics), deviation=self.deviation, in_layer=True).graph(layer, operands)
         if bounds[result].type.is_integer and bounds[result].type.bits == 8:
-            known[result] = self.refine(result, bounds[result])
+            known[result] = self.refine(result, replace(bounds[result], is_requantized=True))
         else:
             self._diagnosing(layer.nodes[-1], known)
 

@@ -1,10 +1,11 @@
 """Finding what a backend takes: its operators and types, dynamic shapes, and operands that are not constant."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import product
-from typing import Any
+from functools import partial
+from itertools import islice, product
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -26,16 +27,24 @@ from graphcert.tensors.draw import Draw
 
 _TRIED_TYPES = (t.FLOAT32, t.FLOAT16, t.INT32, t.UINT8, t.INT8, t.BOOL, t.INT64)
 _MOST_TYPES, _DRAWS = 3, 5
+_Draw: TypeAlias = Callable[[Operator, t.ElementType, int], GraphCase | None]
 
 
 def coverage(backend: Target) -> Iterator[tuple[str, Any, str]]:
     """Yield each key of a profile that the backend needs, with its value and the evidence for that."""
     description, seen = backend.description, set[t.ElementType]()
-    found = {name: _constant_operands(backend, operator, seen) for name, operator in sorted(OPERATORS.items())}
+    relu = Builder(min(description.opset, DEFAULT_OPSET)).input("x", np.ones(4, np.float32)).op("Relu")
+    draw = partial(_drawn, highest_opset=description.opset, has_relu=bool(_is_taken(backend, graph_case(relu))))
+    found = {name: _constant_operands(backend, operator, draw, seen) for name, operator in sorted(OPERATORS.items())}
+    taken = [OPERATORS[name] for name, operands in found.items() if operands is not None]
+    for type_ in t.TYPES:
+        cases = islice(filter(None, (draw(operator, type_, 0) for operator in taken)), _DRAWS)
+        if type_ in seen or backend.has_type(type_) or any(_is_taken(backend, case) for case in cases):
+            seen.add(type_)
     if quantized := {type_ for type_ in (t.INT8, t.UINT8) if _is_taken(backend, _quantized_layer(backend, type_))}:
         # Neither need be taken by itself.
         found |= {name: found[name] or set() for name in ("QuantizeLinear", "DequantizeLinear")}
-    lacking = [f"-{each}" for each in t.TYPES if each not in seen | quantized and not backend.has_type(each)]
+    lacking = [f"-{each}" for each in t.TYPES if each not in seen | quantized]
     if lacking and description.element_types is None:
         yield "element_types", lacking, "No node that takes or gives one of these was accepted"
     if (lacking := [f"-{name}" for name, operands in found.items() if operands is None]) and not description.op_types:
@@ -80,26 +89,28 @@ class _Constants(Site):
         return super().place(array, fed=not self.builder.inputs)
 
 
-def _constant_operands(backend: Target, operator: Operator, seen: set[t.ElementType]) -> set[str] | None:
+def _constant_operands(backend: Target, operator: Operator, draw: _Draw, seen: set[t.ElementType]) -> set[str] | None:
     """Find the operands that are taken only as constants. None means that no node of the operator was taken.
 
     The types of the inputs and outputs that were taken are added to `seen`.
     """
     needs, is_refused = dict[str, bool](), False
     opset = min(backend.description.opset, max(DEFAULT_OPSET, operator.since))
-    types = [each for each in _TRIED_TYPES if operator.types(opset, (each,)) and backend.has_type(each)]
+    types = [each for each in _TRIED_TYPES if operator.types(opset, (each,))]
+    types = [each for each in types if backend.has_type(each)] or types
     names, was_taken = operand_names(operator.name, opset), False
     for type_, seed in product(types[:_MOST_TYPES], range(_DRAWS)):
         if was_taken and (type_ is not types[0] or len(needs) >= len(names) - 1):
             break
-        if (case := _drawn(operator, type_, opset, seed)) is None:
+        if (case := draw(operator, type_, seed)) is None:
             continue
         if (is_taken := _is_taken(backend, case)) is False:
             is_refused = True
             continue
         was_taken, graph = True, bounds_of(case).graph
+        own = next(node for node in reversed(graph.nodes) if node.op == operator.name)
         seen.update(each.type for each in (*graph.inputs.values(), *graph.outputs.values()))
-        for name, tensor in zip(names, graph.nodes[-2].inputs, strict=False) if is_taken else ():
+        for name, tensor in zip(names, own.inputs, strict=False) if is_taken else ():
             if tensor in graph.constants and name not in needs:
                 constants = {key: x for key, x in graph.constants.items() if key != tensor}
                 inputs = {**graph.inputs, tensor: TensorType.of(fed := graph.constants[tensor])}
@@ -109,7 +120,10 @@ def _constant_operands(backend: Target, operator: Operator, seen: set[t.ElementT
     return None if is_refused and not was_taken else {name for name, is_needed in needs.items() if is_needed}
 
 
-def _drawn(operator: Operator, type_: t.ElementType, opset: int, seed: int) -> GraphCase | None:
+def _drawn(operator: Operator, type_: t.ElementType, seed: int, highest_opset: int, has_relu: bool) -> GraphCase | None:
+    opset = min(highest_opset, max(DEFAULT_OPSET, operator.since))
+    if not operator.types(opset, (type_,)):
+        return None
     site = _Constants(Draw.seeded(f"{operator.name}/{seed}", opset) if seed else Draw.simplest(opset), Builder(opset))
     site.known_types = _TRIED_TYPES
     with contextlib.suppress(CannotJudge, InvalidGraph):
@@ -117,6 +131,6 @@ def _drawn(operator: Operator, type_: t.ElementType, opset: int, seed: int) -> G
             own = site.builder.nodes[-1]
             is_fed = not site.builder.inputs.keys().isdisjoint(own.inputs)  # or the host would fold it
             # With other work beside it, a node counts as taken even where the compiler removes it.
-            beside = site.builder.input("beside", np.ones(4, np.float32)).op("Relu")
-            return graph_case(beside, *results) if is_fed and own.op == operator.name else None
+            beside = [site.builder.input("beside", np.ones(4, np.float32)).op("Relu")] if has_relu else []
+            return graph_case(*beside, *results) if is_fed and own.op == operator.name else None
     return None

@@ -53,7 +53,8 @@ def function_error(bench: Bench, op: str) -> FunctionError | None:
     pairs = sorted(product(_STANDARD, repeat=2), key=lambda pair: (max(pair), sum(pair), pair))
     fitting = next(((a, r) for a, r in pairs if (_MARGIN * excess <= a + r * size).all()), None)
     worst = int(np.argmax(shares[~is_gross]))
-    evidence = f"{op} is {excess[worst]:.2g} off at {x[~is_gross][worst]:.6g}, beside its rounding"
+    evidence = f"{op}({x[~is_gross][worst]:.6g}) is {true[~is_gross][worst]:.4g}"
+    evidence += f", and was missed by {excess[worst]:.2g} more than a rounding"
     if fitting is None:
         return FunctionError({}, gross=gross or evidence)
     declared = {kind: size for kind, size in zip(("absolute", "relative"), fitting, strict=True) if size}

@@ -157,10 +157,10 @@ def requantization(bench: Bench) -> Observations:
     """Measure the distance of quantised layers from their real values. Floats that round well need no declaration."""
     is_narrow, scale = bench.working(FLOAT32) is not FLOAT32, SCALES["requantization"]
     for what, distance, is_integer in distances(bench):
-        if not is_integer if is_narrow else distance < 0.501:
-            yield what, None
-        elif distance > scale.floor:
+        if distance > scale.floor and (is_integer or not is_narrow):
             yield what, Beyond(f"is {distance:.3g} steps from the real value")
+        elif not is_integer or (distance < 0.501 and not is_narrow):
+            yield what, None
         else:
             allowed = (each for each in scale.values[2:] if each >= min(distance + 0.01, scale.floor))
             yield f"{what}, {distance:.3f} steps off", next(allowed)

@@ -1,10 +1,12 @@
 """`graphcert probe` measures each field, and messages name the declaration that would change a verdict."""
 
 import json
+import tomllib
+from pathlib import Path
 
 import pytest
 
-from harnessing import examine, in_process, local
+from harnessing import examine, in_process, local, not_passed
 
 
 def habit(name):
@@ -52,14 +54,16 @@ def test_the_declaration_is_printed_and_what_none_allows_is_said():
         in in_process("probe", "--backend", habit("tf32")).out
     )
     out = in_process(
-        "probe", "--backend", local("Narrow", "legal_backends", working="float16", op="Add", factor=1.1)
+        "probe",
+        "--backend",
+        local("Narrow", "legal_backends", working="float16", op="Add", factor=1.1, op_types="Add+Mul"),
     ).out
     assert "No declaration allows this: Add in float32 loses more bits" in out
 
 
 @pytest.mark.parametrize("working", ["tf32", "float16", "bfloat16"])
 def test_the_working_precision_is_measured(working):
-    fields = probed(local("Narrow", "legal_backends", working=working, declares="float32", isolate="false"))[1]
+    fields = probed(local("Narrow", "legal_backends", working=working, declares="float32", op_types="Add+Mul"))[1]
     assert [(fields[name]["value"], fields[name]["agreement"]) for name in ("float32_in", "float64_in")] == [
         (working, "not kept"),
         ("float32", "agrees"),
@@ -88,3 +92,29 @@ def test_a_message_names_the_declaration(name, requirement, declaration):
 def test_none_is_named_for_a_plain_error():
     (result,) = examine("simulator:fault=tail-not-written,isolate=false", "op.MatMul[float32]", reduce=True).values()
     assert (result.verdict, "Numerics" in result.message) == ("fail", False)
+
+
+NPU = "float32_in=float16,finite_only=true,integer_bits=32,table_error=0.004,requantization=double"
+FEW = "op_types=Add+Mul+MatMul+Conv+Exp+Tanh+Cast+QLinearMatMul+QuantizeLinear+DequantizeLinear,isolate=false"
+
+
+def test_a_device_passes_under_the_profile_that_was_written_for_it_and_not_without():
+    spec = f"simulator:{NPU},declares=false,{FEW}"
+    assert in_process("probe", "--backend", spec, "--write", "npu.toml").status == 0
+    written = tomllib.loads(text := Path("npu.toml").read_text())
+    names = "float32_in", "finite_only", "integer_bits", "requantization"
+    assert [written[name] for name in names] == ["float16", True, 32, 1]
+    assert written["functions"]["Exp"] == {"relative": 0.005}
+    assert "# Exp(" in text
+    assert not {"-float16", "-int64"} & set(written.get("element_types", ()))
+    rules = "op.Add[int64]", "op.Exp[float32]", "op.Mul[float32]", "op.QLinearMatMul[int8]"
+    assert not_passed(examine(f"{spec},profile=npu.toml", *rules)) == {}
+    assert len(not_passed(examine(spec, *rules))) == len(rules)
+    assert in_process("probe", "--backend", spec, "--write", "npu.toml").status == 2
+
+
+def test_a_gross_error_is_never_written_as_a_declaration():
+    done = in_process("probe", "--backend", f"simulator:table_error=0.05,declares=false,{FEW}", "--write", "npu.toml")
+    text = Path("npu.toml").read_text()
+    assert (done.status, tomllib.loads(text).get("functions", {})) == (1, {})
+    assert "# No declaration allows this: Exp gives" in text
