@@ -38,7 +38,7 @@ _TENSORRT = ("tensorrt", "nvtensorrtrtx")
 _TRANSFORMING = ("cuda", *_TENSORRT, "rocm", "migraphx")
 _NO_FALLBACK = "session.disable_cpu_ep_fallback"
 _TELLS_PLACES = hasattr(ort.InferenceSession, "get_provider_graph_assignment_info")
-_GENERAL_ERRORS = (errors.Fail, errors.InvalidArgument, errors.InvalidGraph, errors.RuntimeException)
+_GENERAL_ERRORS = (errors.Fail, errors.EPFail, errors.InvalidArgument, errors.InvalidGraph, errors.RuntimeException)
 # Most kernels turn down a type, a rank or an attribute with a general error, which only its text tells apart.
 _REFUSALS = (
     "not a registered function/op",

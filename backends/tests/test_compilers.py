@@ -216,3 +216,20 @@ def test_a_pass_that_fires_no_longer_does_once_it_is_disabled(name):
 def test_it_still_computes_without_any_of_its_passes(backend):
     case = GraphCase(model("(float[2] x) => (float[2] y) { n = Neg(x)  y = Mul(n, x) }"), {"x": np.float32([1, 2])})
     assert check(backend.without(backend.passes), case).decided
+
+
+@needs("onnxruntime_qnn")
+@pytest.mark.parametrize("spec", ["qnn", "onnxruntime:plugin=onnxruntime-qnn,provider_options=backend_type=htp"])
+def test_a_plugin_provider_does_its_own_work_or_refuses(spec):
+    with started(spec) as backend:
+        assert backend.run(model("(float[2] x) => (float[2] y) { y = Add(x, x) }"), {"x": np.float32([0, 3])})[
+            "y"
+        ].tolist() == pytest.approx([0, 6])
+        with pytest.raises(Unsupported):
+            backend.run(model("(float[1, 1] x) => (float y) { y = Det(x) }"), {"x": np.float32([[3]])})
+
+
+@pytest.mark.parametrize("plugin", ["json", "no_such_package", sys.executable])
+def test_what_is_no_plugin_is_a_setup_error(plugin):
+    with pytest.raises(SetupError, match=r"plugin|no_such_package|cannot load"):
+        started(f"onnxruntime:plugin={plugin}")

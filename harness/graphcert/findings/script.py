@@ -124,8 +124,10 @@ def _assertions(model: onnx.ModelProto, right: Arrays, failure: Failure) -> Iter
     kind = "int" if "int" in form[0] or form[0] == "bool" else "np.float64" if form[0] == "float64" else "np.float32"
     for element in details.get("elements", [])[:_SHOWN_ELEMENTS]:
         lo, hi, seen = (f"{kind}({_number(element[key])})" for key in ("lo", "hi", "actual"))
+        if slack := element.get("slack"):
+            lo, hi = f"{lo} - {slack}", f"{hi} + {slack}"
         test = "np.isnan(x)" if element["lo"] == "nan" else f"x == {lo}" if lo == hi else f"{lo} <= x <= {hi}"
-        test += f" and x != {seen}" * element["expected"].startswith("one of")
-        test += " or np.isnan(x)" * element["expected"].endswith(", or nan")
+        test += f" and x != {seen}" * element.get("is_choice", False)
+        test += " or np.isnan(x)" * element.get("may_be_nan", False)
         yield f"x = {kind}(y[{', '.join(map(str, element['index'])) or '()'}])"
         yield f'assert {test}, f"{{x}} must be {element["expected"]}"'

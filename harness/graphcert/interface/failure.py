@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Mapping
 from enum import StrEnum
 from types import MappingProxyType
-from typing import Self, TypedDict, Unpack, cast
+from typing import NotRequired, Self, TypedDict, Unpack, cast
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.cases import GraphCase
@@ -37,7 +37,11 @@ _MEASURED = (Cause.WRONG_VALUE, Cause.WRONG_SHAPE, Cause.UNSTABLE)
 
 
 class WrongElement(TypedDict):
-    """One element outside its bounds. The values are text, as they are to be shown."""
+    """One element outside its bounds. The values are text, as they are to be shown.
+
+    Not all values from `lo` to `hi` will do if it `is_choice`. Either may be missed by `slack`, which is the last bit
+    of a value that comes back from a narrower working type.
+    """
 
     index: list[int]
     actual: str
@@ -45,6 +49,9 @@ class WrongElement(TypedDict):
     hi: str
     expected: str
     error: float
+    is_choice: NotRequired[bool]
+    may_be_nan: NotRequired[bool]
+    slack: NotRequired[float]
 
 
 class Picture(TypedDict):

@@ -12,7 +12,7 @@ from graphcert.ops.blocks import Index
 from graphcert.oracle.error_size import are_about_as_large, counts_steps, element_errors
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.masks import some
-from graphcert.tensors.rounding import as_float64
+from graphcert.tensors.rounding import as_float64, last_bit
 from graphcert.tensors.types import FLOAT64, ElementType
 
 _LISTED_ELEMENTS = 8
@@ -108,8 +108,12 @@ def _element(
     expected = " or ".join(
         low if low == high else f"from {low} to {high}" for low, high in list(ends)[:_LISTED_ELEMENTS]
     )
+    element = WrongElement(index=list(index), actual=text(actual), lo=lo, hi=hi, expected=expected, error=error)
     if any(option.lo[index] <= actual[index].astype(option.lo.dtype) <= option.hi[index] for option in options):
-        expected = f"one of the values {expected} that the operator can give"
+        element |= {"expected": f"one of the values {expected} that the operator can give", "is_choice": True}
     if bounds.nan[index] and not bounds.only_nan[index]:
-        expected += ", or nan"
-    return {"index": list(index), "actual": text(actual), "lo": lo, "hi": hi, "expected": expected, "error": error}
+        element |= {"expected": element["expected"] + ", or nan", "may_be_nan": True}
+    if bounds.type is not bounds.type.stored:
+        size = np.maximum(np.abs(bounds.lo[index]), np.abs(bounds.hi[index]))
+        element |= {"slack": float(last_bit(size, bounds.type))} if np.isfinite(size) else {}
+    return element

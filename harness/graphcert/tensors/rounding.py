@@ -59,8 +59,12 @@ round_to = np.errstate(all="ignore")(round_to_unguarded)
 def without_last_bit(x: Array, type_: ElementType) -> Array:
     """Undo an error in the last bit of the stored type, which the way back from a narrower working type may cost."""
     nearest = round_to_unguarded(x, type_)
-    size = np.maximum(np.abs(x), type_.smallest_normal)  # a subnormal number has that one's exponent
-    return np.where(np.abs(x - nearest) <= spacing(size, type_.stored), nearest, x)
+    return np.where(np.abs(x - nearest) <= last_bit(x, type_), nearest, x)
+
+
+def last_bit(x: Array, type_: ElementType) -> Array:
+    """Return one ULP of the stored type, where a subnormal of the working type counts as its least normal number."""
+    return spacing(np.asarray(np.maximum(np.abs(x), type_.smallest_normal)), type_.stored)
 
 
 def round_to_scale(values: Array, mode: str, saturate: bool) -> Array:

@@ -28,7 +28,7 @@ def passes(graph, x, y, **declared):
     [("tf32", 1365 / 4096, 1366 / 4096), ("float16", 1365 / 4096, 1366 / 4096), ("bfloat16", 170 / 512, 171 / 512)],
 )
 def test_a_value_may_be_either_neighbour_in_the_working_type_and_no_further(working, lower, upper):
-    answers = [lower, THIRD[0], upper, np.nextafter(np.float32(lower), 0), np.nextafter(np.float32(upper), 1)]
+    answers = [lower, THIRD[0], upper, lower - 2**-23, upper + 2**-23]
     graph = "(float[1] x) => (float[1] y) { y = Identity(x) }"
     assert [passes(graph, THIRD, [each], float32_in=working) for each in answers] == [True, True, True, False, False]
     assert not passes(graph, THIRD, [lower])

@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 import pytest
 
 from folder_runner import run_folder
+from graphcert import Description
 from graphcert.interface.cases import TrainingCase
 from graphcert.interface.registry import Registry
 from graphcert.results.records import BackendRecord, Result, UsedWaiver, digest_of, rule_id
@@ -249,7 +250,7 @@ def test_the_int8_claim_for_inference_needs_no_float16_and_the_old_name_is_as_st
     assert not any(each.uses_programs for each in members)
     with started("reference:element_types=-float16,isolate=false") as backend:
         for each in members:
-            for case in [next(each.scheduled(0, 21, "smoke", {}))] if each.is_large else each.pinned(21):
+            for case in [next(each.scheduled(0, 21, "smoke", Description()))] if each.is_large else each.pinned(21):
                 backend.repertoire.require(case.model)
 
 
