@@ -24,6 +24,7 @@ from graphcert.ops.graph import Graph, Node, walk
 from graphcert.ops.registry import has_draws, has_trait, operator_for
 from graphcert.ops.traits import Trait
 from graphcert.oracle.bounds import Bounder, Deviation
+from graphcert.oracle.declared import quantized_layers
 from graphcert.oracle.distance import rms
 from graphcert.oracle.large import is_splittable, require_room_for
 from graphcert.tensors.interval import Interval
@@ -51,6 +52,7 @@ class Perturber:
         self._observed = overlaid(self._given, observed)
         self._bounder = Bounder(numerics, deviation=Deviation.ACCURATE)
         self._generator = generator or np.random.default_rng(0)
+        self._layer_results = set(quantized_layers(graph) if numerics.requantization else ())
         self.gaps: dict[str, str] = {}  # why a tensor has no ensemble
 
     def ensembles(self, wanted: Collection[str], restarts: Arrays | None = None) -> Iterator[tuple[str, Ensemble]]:
@@ -105,6 +107,8 @@ class Perturber:
                     for name, x in zip(node.outputs, Evaluator().node(node, stored), strict=False)
                     if name
                 }
+        if node.op == "QuantizeLinear" and node.outputs[0] in self._layer_results:
+            operands = operands | {node.inputs[0]: self._requantized(*(operands[name] for name in node.inputs[:2]))}
         if rounded := self._in_blocks(node, operands):
             return rounded
         local = self._bounder.node(node, {name: each.point() for name, each in operands.items()})
@@ -128,12 +132,16 @@ class Perturber:
             if jumps or _is_discrete(bounds.type):
                 result = self._jumped(node, name, operands, result, bounds)
             else:
-                result = self._rounded(
-                    result, bounds, has_draws(node.op), self._observed_error(node, name, bounds.shape)
-                )
+                uses_bounds = has_draws(node.op) or node.op in self._bounder.numerics.functions
+                result = self._rounded(result, bounds, uses_bounds, self._observed_error(node, name, bounds.shape))
             is_still = all(np.array_equal(each, result.centre, equal_nan=bounds.type.is_float) for each in result.runs)
             results[name] = replace(result, runs=[]) if is_still else result
         return results
+
+    def _requantized(self, x: Ensemble, scale: Ensemble) -> Ensemble:
+        """Push the real value of a quantised layer by what its declaration allows beyond rounding to nearest."""
+        reach = ((self._bounder.numerics.requantization or 0.5) - 0.5) * np.abs(as_float64(scale.centre)).max(initial=0)
+        return replace(x, runs=[x.run(number) + self._signs(x.centre) * reach for number in range(_RUNS)])
 
     def _in_blocks(self, node: Node, operands: dict[str, Ensemble]) -> dict[str, Ensemble] | None:
         """Perturb a large node with one result in blocks, but not a jump, which is counted over a whole tensor."""
@@ -181,9 +189,9 @@ class Perturber:
         right = _evaluated(node, known)[name]
         return _finite_or_zero(as_float64(known[name]) - right)
 
-    def _rounded(self, result: Ensemble, bounds: Interval, is_random: bool, seen: Array) -> Ensemble:
+    def _rounded(self, result: Ensemble, bounds: Interval, uses_bounds: bool, seen: Array) -> Ensemble:
         centre, type_ = as_float64(result.centre), bounds.type
-        bias, noise = _rounding_errors(centre, bounds, is_random)
+        bias, noise = _rounding_errors(centre, bounds, uses_bounds)
         errors = [bias, *(self._signs(centre) * noise for _ in range(_RUNS - 1))]
         errors[-1] = errors[-1] + seen
         runs = [np.asarray(run + error) for run, error in zip(result.runs, errors, strict=True)]
@@ -243,12 +251,15 @@ def _is_discrete(type_: ElementType) -> bool:
     return not type_.is_float or type_.bits <= 8
 
 
-def _rounding_errors(centre: Array, bounds: Interval, is_random: bool) -> tuple[Array, Array]:
-    """Estimate the size of the rounding errors if all go one way, and if each goes either way."""
+def _rounding_errors(centre: Array, bounds: Interval, uses_bounds: bool) -> tuple[Array, Array]:
+    """Estimate the size of the rounding errors if all go one way, and if each goes either way.
+
+    A random node, or a function with a declared error, `uses_bounds` to their ends.
+    """
     size, type_, expression = np.abs(_finite_or_zero(centre)), bounds.type, bounds.expression
     reach = np.where(np.isfinite(centre), np.maximum(centre - bounds.lo, bounds.hi - centre), 0)
     bias = noise = reach = np.asarray(np.fmax(reach, 0))
-    if is_random:
+    if uses_bounds:
         return bias, noise
     likely_bias = likely_noise = type_.epsilon * (size + rms(size))
     if expression and expression.terms > _SHORT_SUM:

@@ -23,5 +23,5 @@ def test_double_rounding_passes_only_if_it_is_declared():
 
 
 def test_a_layer_that_truncates_is_named():
-    done = status("fault=requantization-truncates")
+    done = status("requantization=double,fault=requantization-truncates")
     assert (done.status, "MatMul" in done.out) == (1, True)

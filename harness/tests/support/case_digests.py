@@ -4,6 +4,7 @@ import json
 import sys
 from itertools import chain, islice
 
+from graphcert import Description
 from graphcert.interface.codec import digest
 from graphcert.suite.catalog import select
 from graphcert.tensors.draw import Scope
@@ -14,7 +15,7 @@ def digest_of(requirement, seed=0):
     """Digest the cases of `ci`, or those of `smoke` if they are large. Their models and values count in full."""
     opset = requirement.newest_opset
     if requirement.is_large:
-        cases = requirement.scheduled(seed, opset, "smoke", {})
+        cases = requirement.scheduled(seed, opset, "smoke", Description())
     else:
         generated = islice(requirement.generated(seed, Scope(opset)), requirement.count("ci") + 1)
         cases = chain(requirement.pinned(opset), generated, requirement.option_cases(opset))
