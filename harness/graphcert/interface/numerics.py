@@ -43,7 +43,7 @@ def _scaled(default: T, *levels: Any, rarity: int = 0, wording: str = "", **ends
 
 
 _ROUNDINGS = ("nearest-even", "toward-zero"), "either"
-_STEPS = 0.5, 0.55, 0.625, 0.75, 1, 1.25, 1.5, 2, 3
+_STEPS = 0.5, 0.55, 0.625, 0.75, 0.8, 1, 1.25, 1.5, 2, 3
 
 FUNCTIONS = (
     *("Exp", "Log", "Sqrt", "Reciprocal", "Pow", "Tanh", "Sigmoid", "Erf", "Softmax", "LogSoftmax"),

@@ -103,7 +103,7 @@ def test_a_device_passes_under_the_profile_that_was_written_for_it_and_not_witho
     assert in_process("probe", "--backend", spec, "--write", "npu.toml").status == 0
     written = tomllib.loads(text := Path("npu.toml").read_text())
     names = "float32_in", "finite_only", "integer_bits", "requantization"
-    assert [written[name] for name in names] == ["float16", True, 32, 1]
+    assert [written[name] for name in names] == ["float16", True, 32, 0.8]
     assert written["functions"]["Exp"] == {"relative": 0.005}
     assert "# Exp(" in text
     assert not {"-float16", "-int64"} & set(written.get("element_types", ()))
