@@ -46,6 +46,7 @@ _REFUSALS = (
     "fallback to CPU EP has been explicitly disabled",
     r"(?i:unsupported|(does )?not (currently |yet )?support(ed)?|only supports?|only .* is supported)",
     r"Type Error: Type '\S+' of input parameter .* is invalid",  # in the function that stands in for a missing kernel
+    r"Provider type for \w+ node with name .* is not set",  # beside a plugin, where no provider has a kernel
     r"LRN<T>::.* was false",
     "DeformConvValidateAndParse Input X must be 4D",
 )
@@ -88,6 +89,7 @@ def build(model):
     options.graph_optimization_level = ort.GraphOptimizationLevel.{level}
     options.intra_op_num_threads = {threads}{entries}{plugin}
     session = ort.InferenceSession(model.SerializeToString(), options{provider}{disabled})
+    session.disable_fallback()
     return lambda inputs: {run}
 """
 

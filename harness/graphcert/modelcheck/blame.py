@@ -54,9 +54,12 @@ def judge_nodes(trial: Trial, graph: Graph, observed: Arrays) -> Coverage:
 def cut(
     trial: Trial, node: Node, values: Arrays, count: int, rule: StrictRule | None = None
 ) -> Counterexample[GraphCase] | None:
-    """The node and those before it, `count` in all, if they fail as a model of their own."""
+    """The node and those before it, `count` in all, if they fail as a model of their own. A layer counts as one."""
+    graph = trial.graph
+    if count == 1 and (layer := trial.layers.get(node.outputs[0])):
+        graph, count = replace(graph, nodes=layer.nodes), len(layer.nodes)
     with contextlib.suppress(Unsupported, CannotJudge, InvalidGraph):
-        case = piece(trial.graph, values, filter(None, node.outputs), count)
+        case = piece(graph, values, filter(None, node.outputs), count)
         return Counterexample.of(trial.backend, check_stability if rule else check_graph, case)
     return None
 
