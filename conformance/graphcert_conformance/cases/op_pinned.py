@@ -98,19 +98,24 @@ def pinned(draw: Draw, operator: Operator, type_: ElementType) -> Iterator[Graph
 
 
 def _with_many_roundings(draw: Draw, op: str, type_: ElementType) -> GraphCase:
-    """Make a node with enough rounded results to show a bias in a declared working type or requantisation."""
-    builder, rng = Builder(opsets_for(draw, OPERATORS[op], type_)[0]), draw.rng()
+    """Make a node with enough rounded results to show a bias in a declared working type or requantisation.
+
+    They are spread over several small runs, so that a declared size limit does not keep the case from the device.
+    """
+    builder, rng, cube = Builder(opsets_for(draw, OPERATORS[op], type_)[0]), draw.rng(), (8, 8, 8)
     if op == "Mul":
         # Each working type holds a third of these operands, and rounds their products.
-        sizes = [rng.integers(2**bits, 2 ** (bits + 1), (2, 4096)) / 2**bits for bits in (7, 10, 23)]
-        a, b = (np.hstack(sizes) * rng.choice([-1, 1], (2, 3 * 4096))).astype(type_.dtype)
-        return graph_case((builder.input("a", a) * builder.input("b", b)).named("y"))
-    shapes = ((1, 8, 8, 8), (48, 8, 1, 1)) if op == "QLinearConv" else ((64, 8), (8, 48))
-    x, w = (rng.integers(type_.lowest, type_.highest + 1, shape).astype(type_.dtype) for shape in shapes)
+        sizes = [rng.integers(2**bits, 2 ** (bits + 1), (6, 2, *cube)) / 2**bits for bits in (7, 10, 23)]
+        pairs = (np.concatenate(sizes) * rng.choice([-1, 1], (18, 2, *cube))).astype(type_.dtype)
+        case = graph_case((builder.input("a", pairs[0, 0]) * builder.input("b", pairs[0, 1])).named("y"))
+        return replace(case, later=[{"a": a, "b": b} for a, b in pairs[1:]])
+    shapes = ((6, 1, *cube), (8, 8, 1, 1)) if op == "QLinearConv" else ((6, *cube), (8, 8))
+    (x, *later), w = (rng.integers(type_.lowest, type_.highest + 1, shape).astype(type_.dtype) for shape in shapes)
     zero = builder.constant(np.array((type_.lowest + type_.highest + 1) // 2, type_.dtype))
     first, second, result = (builder.constant(np.array(each, np.float32)) for each in (0.0173, 0.0291, 0.197))
     operands = first, zero, builder.constant(w), second, zero, result, zero
-    return graph_case(builder.input("x", x).op(op, *operands).named("y"))
+    case = graph_case(builder.input("x", x).op(op, *operands).named("y"))
+    return replace(case, later=[{"x": each} for each in later])
 
 
 def _every_edge(draw: Draw, opset: int, narrow: ElementType) -> Iterator[GraphCase]:

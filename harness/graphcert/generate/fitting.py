@@ -112,7 +112,8 @@ def _held(array: Array, numerics: Numerics, rounds: bool) -> Array:
     if not stored.is_float or stored.bits <= 8:
         return array
     working, given = as_computed(stored, numerics), as_float64(array)
-    values = np.where(np.isfinite(given), given, 1.5) if numerics.finite_only else given
+    top = working.highest * 0.75  # in the place of infinity, it shows a range that ends early
+    values = np.nan_to_num(given, nan=1.5, posinf=top, neginf=-top) if numerics.finite_only else given
     if working is not stored:
         # The ends of the stored range go to the ends of the working one.
         fraction, exponent = np.frexp(values)

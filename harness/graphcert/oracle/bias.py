@@ -1,6 +1,7 @@
 """A limit on the mean error. Bounds allow either neighbour of a value, and so cannot tell rounding from truncation."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -30,20 +31,33 @@ class _Rounded(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def judge_bias(graph: Graph, inputs: Arrays, outputs: Arrays, numerics: Numerics) -> None:
-    """Raise `Failure` if a declared working type or requantisation truncates. The outputs have met their bounds."""
-    given = {**graph.constants, **inputs}
-    for name, true, actual in (*_floats(graph, given, outputs, numerics), *_layers(graph, given, outputs, numerics)):
-        is_known = np.isfinite(true - actual) & (true != np.rint(true))
-        true, first = np.unique(true[is_known], return_index=True)
-        # On values that crowd at one place between their neighbours, any rounding has a bias.
-        if true.size < _LEAST_VALUES or np.histogram(np.mod(true, 1), 4, (0, 1))[0].min() < true.size / 8:
-            continue
-        errors = actual[is_known][first] - true
-        biases = {"down": -errors.mean(), "up": errors.mean(), "towards zero": -(errors * np.sign(true)).mean()}
-        if biases[way := max(biases, key=biases.__getitem__)] > _MOST_BIAS:
-            summary = f"{name} is rounded {way}, by {biases[way]:.2f} of a step on average, and not to nearest"
-            raise Failure(Cause.WRONG_VALUE, summary, tensor=name, rule="rounding has no bias")
+def judge_bias(graph: Graph, runs: Sequence[Arrays], answers: Sequence[Arrays], numerics: Numerics) -> None:
+    """Raise `Failure` if a declared working type or requantisation truncates. The answers have met their bounds."""
+    tensors = defaultdict[str, list[_Rounded]](list)
+    for inputs, outputs in zip(runs, answers, strict=True):
+        given = {**graph.constants, **inputs}
+        if sum(each.size for each in outputs.values()) * len(runs) >= _LEAST_VALUES:
+            for each in (*_floats(graph, given, outputs, numerics), *_layers(graph, given, outputs, numerics)):
+                tensors[each.name].append(each)
+    for name, parts in tensors.items():
+        true = np.concatenate([part.true.ravel() for part in parts])
+        if bias := bias_of(true, np.concatenate([part.actual.ravel() for part in parts])):
+            raise Failure(Cause.WRONG_VALUE, f"{name} {bias}", tensor=name, rule="rounding has no bias")
+
+
+def bias_of(true: Array, actual: Array) -> str | None:
+    """Put into words how values, in steps, are rounded, if it is clear that they are not rounded to nearest."""
+    is_known = np.isfinite(true - actual) & (true != np.rint(true))
+    true, first = np.unique(true[is_known], return_index=True)
+    # On values that crowd at one place between their neighbours, any rounding has a bias.
+    if true.size < _LEAST_VALUES or np.histogram(np.mod(true, 1), 4, (0, 1))[0].min() < true.size / 8:
+        return None
+    errors = actual[is_known][first] - true
+    up, outwards = errors.mean(), (errors * np.sign(true)).mean()
+    biases = {"down": -up, "up": up, "towards zero": -outwards, "away from zero": outwards}
+    way = max(biases, key=biases.__getitem__)
+    words = f"is rounded {way}, by {biases[way]:.2f} of a step on average, and not to nearest"
+    return words if biases[way] > _MOST_BIAS else None
 
 
 def _floats(graph: Graph, given: Arrays, outputs: Arrays, numerics: Numerics) -> Iterator[_Rounded]:
@@ -51,7 +65,7 @@ def _floats(graph: Graph, given: Arrays, outputs: Arrays, numerics: Numerics) ->
     for node in (x for x in graph.nodes if x.op in _ROUND_ONCE and x.outputs[0] in outputs and {*x.inputs} <= {*given}):
         actual = outputs[name := node.outputs[0]]
         working, operands = as_computed(type_of(actual), numerics), [as_float64(given[x]) for x in node.inputs]
-        if working is not working.stored and actual.size >= _LEAST_VALUES:
+        if working is not working.stored:
             (true,) = Evaluator(FLOAT64).node(node, operands)
             is_held = np.logical_and(*(round_to(x, working) == x for x in operands))
             is_normal = (np.abs(true) >= working.smallest_normal) & (np.abs(true) < working.highest)
@@ -64,7 +78,7 @@ def _layers(graph: Graph, given: Arrays, outputs: Arrays, numerics: Numerics) ->
     for name, layer in quantized_layers(graph).items() if numerics.requantization else ():
         made = {each for node in layer.nodes for each in node.outputs}
         operands = {each for node in layer.nodes for each in node.inputs if each} - made
-        if name not in outputs or outputs[name].size < _LEAST_VALUES or not operands <= given.keys():
+        if name not in outputs or not operands <= given.keys():
             continue
         builder, type_ = Builder(graph.opset, made), type_of(outputs[name])
         for each in sorted(operands):

@@ -10,6 +10,7 @@ import numpy as np
 
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.numerics import Numerics
+from graphcert.interface.thresholds import FINE
 from graphcert.ops.builder import Builder
 from graphcert.ops.graph import Graph, Node, walk
 from graphcert.ops.operator import Operator, several
@@ -67,14 +68,15 @@ class Bounder:
         given.update(inputs)
         known = {name: self._admit(name, bounds) for name, bounds in given.items()}
         layers = quantized_layers(graph) if self.numerics.requantization and not self.in_layer else {}
+        may_be_coarse = bool(layers or self.numerics.functions)
         kept = {"", *graph.outputs, *(name for each in layers.values() for node in each.nodes for name in node.inputs)}
         for node, spent in ((x, ()) for x in graph.nodes) if keeps_all else (each[1:] for each in walk(graph)):
             if layer := layers.get(node.outputs[0]):
                 self._layer(layer, known)
             else:
                 self._diagnosing(node, known)
-                if layers and any(known[name].is_requantized for name in node.inputs if name):
-                    known |= {name: replace(known[name], is_requantized=True) for name in node.outputs if name}
+                if may_be_coarse and any(known[name].is_declared_coarse for name in node.inputs if name):
+                    known |= {name: replace(known[name], is_declared_coarse=True) for name in node.outputs if name}
             for name in spent and set(spent) - kept:
                 del known[name]
         return known
@@ -85,7 +87,7 @@ class Bounder:
         operands = {x: as_given(known[x]) for node in layer.nodes for x in node.inputs if x and x not in made}
         bounds = Bounder(for_integers(self.numerics), deviation=self.deviation, in_layer=True).graph(layer, operands)
         if bounds[result].type.is_integer and bounds[result].type.bits == 8:
-            known[result] = self.refine(result, replace(bounds[result], is_requantized=True))
+            known[result] = self.refine(result, replace(bounds[result], is_declared_coarse=True))
         else:
             self._diagnosing(layer.nodes[-1], known)
 
@@ -129,7 +131,8 @@ class Bounder:
         if error is None or not results[0].type.is_float or results[0].type is FLOAT64:
             return results
         wide = {name: in_float64(known[name]) for name in node.inputs if name}
-        return [within_error(results[0], Bounder(Numerics())._by_rule(operator, node, wide)[0], error)]
+        bounds = within_error(results[0], Bounder(Numerics())._by_rule(operator, node, wide)[0], error)
+        return [replace(bounds, is_declared_coarse=sum(error.values()) > FINE / 16)]
 
     def _by_rule(self, operator: Operator, node: Node, known: Mapping[str, Interval]) -> Sequence[Interval]:
         if operator.bound is None:

@@ -33,12 +33,12 @@ def judge_case(
                 continue
             try:
                 shown = _judge_run(bounds, first, outputs, numerics, strict_casts, deviation)
-                if numerics.narrows or numerics.requantization:
-                    judge_bias(bounds.graph, bounds.runs[run], outputs, numerics)
             except Failure as failure:
                 log.add(failure.amended(run=run) if case.later else failure)
             else:
                 evidence += shown.as_run() if case.later and first == run else shown
+    if numerics.narrows or numerics.requantization:
+        judge_bias(bounds.graph, bounds.runs, answers, numerics)
     return evidence
 
 

@@ -77,7 +77,7 @@ class Evidence:
         inner = bounds.representable()
         defined = ~inner.undefined
         tight = exact = inner.is_point & defined
-        if bounds.is_requantized and inner.type.bits == 8 and inner.type.is_integer and not every(exact):
+        if bounds.is_declared_coarse and inner.type.bits == 8 and inner.type.is_integer and not every(exact):
             lo, hi = as_float64(inner.lo), as_float64(inner.hi)
             middle = np.mean(lo + hi) / 2  # which stands for the zero point
             tight = exact | (
@@ -87,7 +87,7 @@ class Evidence:
             # The least that each value can be, so that a loose bound cannot raise its own yardstick.
             least = np.maximum(np.maximum(inner.lo, -inner.hi), 0.0)
             typical = rms(least[np.isfinite(least)]) if len(sizes) == 1 else _rms_of_each(least, sizes)
-            limit = typical * (NEAR if inner.type.is_coarse or bounds.is_requantized else FINE)
+            limit = typical * (NEAR if inner.type.is_coarse or bounds.is_declared_coarse else FINE)
             is_narrow = inner.hi - inner.lo < limit
             if not every(is_narrow):  # the largest value and infinity are neighbours
                 is_narrow |= (inner.lo >= inner.type.stored.highest) | (inner.hi <= inner.type.stored.lowest)

@@ -19,6 +19,7 @@ from graphcert.tensors.types import FLOAT16, FLOAT32, FLOAT64, ElementType
 _STANDARD = (0, 1e-6, 1e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 7.5e-3)
 _MARGIN = 1.25  # for the operands between those that were tried
 _POINTS = 4096
+_RELATIVE_ONLY = ("Reciprocal", "Sqrt", "Pow")  # an absolute error would excuse a zero for any small result
 
 
 class FunctionError(NamedTuple):
@@ -51,6 +52,7 @@ def function_error(bench: Bench, op: str) -> FunctionError | None:
         return FunctionError({}, gross=gross)
     excess, size = excess[~is_gross], np.abs(true[~is_gross])
     pairs = sorted(product(_STANDARD, repeat=2), key=lambda pair: (max(pair), sum(pair), pair))
+    pairs = [pair for pair in pairs if not (pair[0] and op in _RELATIVE_ONLY)]
     fitting = next(((a, r) for a, r in pairs if (_MARGIN * excess <= a + r * size).all()), None)
     worst = int(np.argmax(shares[~is_gross]))
     evidence = f"{op}({x[~is_gross][worst]:.6g}) is {true[~is_gross][worst]:.4g}"

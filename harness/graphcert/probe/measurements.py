@@ -156,8 +156,10 @@ def integer_bits(bench: Bench) -> Observations:
 def requantization(bench: Bench) -> Observations:
     """Measure the distance of quantised layers from their real values. Floats that round well need no declaration."""
     is_narrow, scale = bench.working(FLOAT32) is not FLOAT32, SCALES["requantization"]
-    for what, distance, is_integer in distances(bench):
-        if distance > scale.floor and (is_integer or not is_narrow):
+    for what, distance, is_integer, bias in distances(bench):
+        if bias:
+            yield what, Beyond(bias)
+        elif distance > scale.floor and (is_integer or not is_narrow):
             yield what, Beyond(f"is {distance:.3g} steps from the real value")
         elif not is_integer or (distance < 0.501 and not is_narrow):
             yield what, None

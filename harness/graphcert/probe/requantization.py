@@ -8,6 +8,7 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.ops.builder import Tensor
+from graphcert.oracle.bias import bias_of
 from graphcert.probe.bench import Bench
 from graphcert.tensors.types import UINT8
 
@@ -17,8 +18,8 @@ _ROWS, _LENGTH = 64, 16
 _FACTORS = {0.3712: 3, 0.0873: 8, 0.0011: 100}  # each with the largest operand that suits it
 
 
-def distances(bench: Bench) -> Iterator[tuple[str, float, bool]]:
-    """Yield for each kind of layer its greatest distance in steps, and whether it works in integers.
+def distances(bench: Bench) -> Iterator[tuple[str, float, bool, str | None]]:
+    """Yield for each kind of layer its greatest distance in steps, whether it works in integers, and any bias.
 
     It does if it also keeps a small result after large terms have cancelled, which a 16-bit float does not.
     """
@@ -32,13 +33,16 @@ def distances(bench: Bench) -> Iterator[tuple[str, float, bool]]:
     cancelling = 0.1, np.hstack([large, large + rng.integers(-1, 2, large.shape)]), weights
     for op, is_fused in product(("MatMul", "Conv"), (True, False)):
         what = f"QLinear{op}" if is_fused else f"{op} between DQ and Q"
-        found = [_distance(bench, what, op, is_fused, *each) for each in (*drawn, cancelling)]
-        if measured := [each for each in found[:-1] if each is not None]:
-            yield what, max(measured), found[-1] is not None and found[-1] < max(measured) + 0.25
+        *found, cancelled = (_steps(bench, what, op, is_fused, *each) for each in (*drawn, cancelling))
+        if measured := [each for each in found if each is not None]:
+            real, actual = np.hstack(measured)
+            distance = float(np.abs(actual - real).max())
+            is_integer = cancelled is not None and np.abs(np.diff(cancelled, axis=0)).max() < distance + 0.25
+            yield what, distance, bool(is_integer), bias_of(real, actual)
 
 
-def _distance(bench: Bench, what: str, op: str, is_fused: bool, factor: float, a: Array, b: Array) -> float | None:
-    """Measure one product of `a` and the transpose of `b`, as a MatMul or as a Conv with a 1x1 kernel."""
+def _steps(bench: Bench, what: str, op: str, is_fused: bool, factor: float, a: Array, b: Array) -> Array | None:
+    """Run a product of `a` and the transpose of `b` as a MatMul or a 1x1 Conv, and stack its real and actual values."""
     scales = np.array([0.0173, 0.0291, 0.0173 * 0.0291 / factor], np.float32)
     data, weights = (a.T[None, :, :, None], b[:, :, None, None]) if op == "Conv" else (a, b.T)
     attributes: dict[str, Any] = {"kernel_shape": [1, 1]} if op == "Conv" else {}
@@ -54,4 +58,4 @@ def _distance(bench: Bench, what: str, op: str, is_fused: bool, factor: float, a
     if (y := bench.run(what, UINT8, layer, data + _ZERO)) is None:
         return None
     real = np.clip(a @ b.T * (float(scales[0]) * float(scales[1]) / float(scales[2])) + _ZERO, 0, UINT8.highest)
-    return float(np.abs((y[0, :, :, 0].T if op == "Conv" else y) - real).max())
+    return np.stack([real.ravel() - _ZERO, (y[0, :, :, 0].T if op == "Conv" else y).ravel() - _ZERO])

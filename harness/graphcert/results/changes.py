@@ -100,7 +100,7 @@ def _of_declarations(label: str, old: BackendRecord, new: BackendRecord) -> Iter
     needs = ({*each.constant_operands, *["static_shapes"] * each.static_shapes} for each in (new, old))
     if added := sorted(next(needs) - next(needs)):
         yield Change(Kind.LOST, label, " ".join(added), "free", "fixed")
-    if new.opset < old.opset and any(claim.follows_declaration for claim in old.claims):
+    if new.opset < old.opset:
         yield Change(Kind.LOST, label, "opset", str(old.opset), str(new.opset))
     for measure, limit in new.size_limits.items():
         if limit < old.size_limits.get(measure, math.inf):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from graphcert.interface.description import Feature
+from graphcert.interface.description import Description, Feature
 from graphcert.interface.extent import greatest, in_words
 from graphcert.interface.numerics import beyond_floors, concessions
 from graphcert.results.records import (
@@ -121,6 +121,7 @@ def _claim_status(run: BackendRecord, claim: Claimed) -> ClaimStatus:
     elif claim.rules > 2 and (beyond := beyond_floors(run.numerics)):
         objection = f"it declares more error than any standard allows: {listed(beyond)}"
     needs = [*["static shapes"] * run.static_shapes, *(f"constant {name}" for name in run.constant_operands)]
+    old_opset = [f"opsets up to {run.opset}"] * (run.opset < Description().opset)
     return ClaimStatus(
         name=claim.name,
         version=claim.version,
@@ -132,7 +133,9 @@ def _claim_status(run: BackendRecord, claim: Claimed) -> ClaimStatus:
         objection=objection,
         size_limits=run.size_limits,
         largest=greatest(result.largest for result in results),
-        concessions=[*concessions(run.numerics), *[listed(needs, 4)] * bool(needs)] if claim.rules > 2 else [],
+        concessions=[*concessions(run.numerics), *[listed(needs, 4)] * bool(needs), *old_opset]
+        if claim.rules > 2
+        else [],
         members=members,
         scope=scope_of(run, claim, results) if claim.follows_declaration else None,
         author=claim.author,

@@ -173,7 +173,8 @@ class Examination:
                 return
             self._require_support()
         wanted, limit = counts.models + generated, _ATTEMPTS_PER_CASE * (count + 2)
-        for attempts in range(1, _PATIENCE * limit + 1):
+        patience = 2 if self._backend.numerics.narrows else _PATIENCE  # there, loose bounds are seldom bad luck
+        for attempts in range(1, patience * limit + 1):
             if not self._try_from(stream, stream.pinned + attempts - 1, expected):
                 return
             if self._undeclared and isinstance(self._undeclared[-1], NotExported):

@@ -57,7 +57,7 @@ class Interval:
     the node `admits`. Later nodes build on the ends alone.
 
     The `type` has the precision that is computed in. An operand that was rounded to it keeps its value `as_given`.
-    A tensor `is_requantized` from a layer on whose result a declaration allows some steps of error.
+    A tensor `is_declared_coarse` from a quantised layer or a function on which a declaration allows a coarse error.
 
     For a sequence or an optional, `lo` and `hi` both hold the intervals of its `items`.
     """
@@ -71,7 +71,7 @@ class Interval:
     options: "Sequence[Interval]" = ()
     admits: Callable[[Array], Array] | None = None
     as_given: Array | None = None
-    is_requantized: bool = False
+    is_declared_coarse: bool = False
     # What has been worked out from the bounds, and is asked for again and again. A changed copy starts without.
     operand: Expression | None = field(default=None, init=False, repr=False)
     counts: tuple[int, int, int] | None = field(default=None, init=False, repr=False)

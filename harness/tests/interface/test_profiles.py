@@ -108,3 +108,9 @@ def test_a_run_says_once_which_declaration_would_explain_its_failures():
     spec = local("Narrow", "legal_backends", working="float16", declares="float32")
     done = command("run", "--backend", spec, "--only", "op.Add[float32", "--only", "op.Relu[float32")
     assert done.out.count("2 of the 2 failures") == 1
+
+
+def test_a_lower_opset_shows_in_the_claim_and_in_diff():
+    claimed("")
+    assert "opsets up to 13" in claimed("opset = 13", "lower").out
+    assert in_process("diff", "out", "lower").status == 1

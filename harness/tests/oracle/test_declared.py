@@ -1,11 +1,14 @@
 """A device is held to what its profile declares, and as tightly as that allows."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from graphcert import Numerics
+from graphcert.oracle.bias import bias_of
 from graphcert.testing import Failure, judge
-from harnessing import model
+from harnessing import examine, model, not_passed
 
 X = np.linspace(-4, 4, 33, dtype=np.float32)
 LAYER = """(uint8[N, 1] x) => (uint8[N, 1] y{outputs})
@@ -85,3 +88,31 @@ def test_the_way_back_from_the_working_type_may_cost_the_last_bit_only(x, last_b
     answers = [{"y": np.float32([x + bits * last_bit])} for bits in (1, 4)]
     assert [passes(graph, inputs, y, float32_in="float16") for y in answers] == [True, False]
     assert not passes(graph, inputs, answers[0])
+
+
+@pytest.mark.parametrize(
+    ("options", "requirement"),
+    [
+        ("float32_in=bfloat16,fault=working-type-truncates", "op.Mul[float32]"),
+        ("requantization=double,fault=requantization-truncates", "op.QLinearMatMul[uint8]"),
+    ],
+)
+def test_a_size_limit_does_not_hide_truncation(options, requirement):
+    Path("npu.toml").write_text("requantization = 1.5\nsize_limits = { axis = 8, elements = 512 }")
+    (result,) = examine(f"simulator:{options},profile=npu.toml,isolate=false", requirement).values()
+    assert (result.verdict, "not to nearest" in result.message) == ("fail", True)
+
+
+@pytest.mark.parametrize(
+    ("rounding", "way"),
+    [(np.floor, "down"), (np.trunc, "towards zero"), (lambda x: np.sign(x) * np.ceil(abs(x)), "away from zero")],
+)
+def test_each_directed_rounding_is_a_bias(rounding, way):
+    true = np.random.default_rng(0).uniform(-100, 100, 2048)
+    assert (way in bias_of(true, rounding(true)), bias_of(true, np.rint(true))) == (True, None)
+
+
+def test_a_function_that_is_declared_within_the_floor_is_still_decided():
+    Path("npu.toml").write_text("[functions]\nTanh.absolute = 1e-3\nSigmoid.absolute = 5e-3\nSoftmax.absolute = 1e-3")
+    rules = [f"op.{name}[float32]" for name in ("Tanh", "Sigmoid", "Softmax")]
+    assert not_passed(examine("reference:profile=npu.toml,isolate=false", *rules)) == {}

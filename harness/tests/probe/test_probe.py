@@ -118,3 +118,8 @@ def test_a_gross_error_is_never_written_as_a_declaration():
     text = Path("npu.toml").read_text()
     assert (done.status, tomllib.loads(text).get("functions", {})) == (1, {})
     assert "# No declaration allows this: Exp gives" in text
+
+
+def test_truncation_is_never_written_as_a_declaration():
+    status, fields = probed("simulator:requantization=single,fault=requantization-truncates,isolate=false")
+    assert (status, "is rounded down" in fields["requantization"]["undeclarable"][0]) == (1, True)
