@@ -53,7 +53,7 @@ class IntegersHave24Bits(ArithmeticUnit):
         return [results[0].astype(np.float32).astype(np.int64)] if is_wrong else results
 
 
-@fault("op.Mul[float16", "op.Relu[float16", on="finite_only=true")
+@fault("op.Add[float16", "op.Mul[float16", on="finite_only=true")
 class FiniteRangeEndsEarly(ArithmeticUnit):
     """A device without infinities holds float16 only up to a quarter of its range."""
 
