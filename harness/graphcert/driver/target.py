@@ -90,6 +90,8 @@ class Target:
     def features(self) -> frozenset[Feature]:
         is_native = self.program_route == "native"
         features = frozenset(self.description.features | {Feature.SESSIONS} if is_native else lowered.FEATURES)
+        if not is_native and self.numerics.float32_in != "float32":
+            features -= {Feature.STOCHASTIC_ROUNDING}  # which a lowered step works out in float32
         # Backing off waits for an overflow, which never comes where float16 saturates.
         return features - {Feature.BACKOFF_SCALING} if self.numerics.saturates_float16 else features
 

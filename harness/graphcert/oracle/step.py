@@ -102,7 +102,9 @@ def successors(
         if finite:
             after = _applied(program, optimizer, numerics, state, {w: _finite(g) for w, g in gradients.items()})
         else:
-            after = replace(state, skipped=True)
+            # The state still passes through the device, and so through any narrower working type.
+            held = {name: as_declared(x, numerics) if numerics.narrows else x for name, x in state.shared.items()}
+            after = replace(state, shared=held, skipped=True)
         factors, count = next_factors(program.scaling, optimizer.loss_scale.value, factor, counter, finite, tracked)
         for value in factors:
             scaling = points({names.FACTOR: np.array(value, np.float32), names.COUNTER: np.array(count, np.int64)})

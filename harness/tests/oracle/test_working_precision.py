@@ -66,3 +66,11 @@ def test_a_device_is_held_to_the_precision_that_it_declares():
     assert not_passed(examine(narrow("float16"), *REQUIREMENTS[:3])) == {}
     for spec in (narrow("bfloat16", declares="tf32"), narrow("float16", op="Add", factor=1.004)):
         assert examine(spec, REQUIREMENTS[0])[REQUIREMENTS[0]].verdict == "fail"
+
+
+def test_a_skipped_step_of_lowered_training_may_round_the_state_to_the_working_type():
+    assert not_passed(examine(narrow("tf32"), "loss-scaling.backoff")) == {}
+
+
+def test_lowered_stochastic_rounding_is_not_asked_of_a_device_without_float32():
+    assert examine(narrow("float16"), "rng.rounding-law")["rng.rounding-law"].verdict == "unsupported"
