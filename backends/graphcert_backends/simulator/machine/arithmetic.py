@@ -56,7 +56,8 @@ class ArithmeticUnit:
         """Give a tensor the values that the registers hold of it."""
         stored, working = types.type_of(values), self.hardware.working
         if stored.is_integer and stored.bits > working.integer_bits:
-            return values.astype(np.int32 if stored.lowest else np.uint32).astype(values.dtype)
+            limits = np.iinfo(np.int32 if stored.lowest else np.uint32)  # clipping keeps the open end of a Slice
+            return np.asarray(np.clip(values, limits.min, limits.max), values.dtype)
         if stored not in types.FLOATS:
             return values
         type_ = types.as_computed(stored, working)
