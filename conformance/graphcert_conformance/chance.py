@@ -11,6 +11,7 @@ from graphcert.interface import names
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.cases import Run
 from graphcert.interface.failure import Cause, Failure
+from graphcert.interface.numerics import Numerics
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.families.multinomial import class_chances
 from graphcert.ops.graph import Graph, Node
@@ -25,7 +26,7 @@ from graphcert.oracle.semantics import (
 from graphcert.oracle.statistics import RISK, require_distribution, require_independent, require_rate
 from graphcert.oracle.transcript import Transcript
 from graphcert.tensors.rounding import as_float64, round_to, spacing
-from graphcert.tensors.types import FLOAT64, type_of
+from graphcert.tensors.types import FLOAT64, as_computed, type_of
 
 # With fewer draws than this, a check on rates or independence would notice too little to count.
 ENOUGH_DRAWS = 4096
@@ -171,7 +172,7 @@ def _returned_random_nodes(graph: Graph, inputs: Arrays) -> list[Node]:
     return [node for node in (*random, *training_dropouts(graph, inputs)) if node.outputs[-1] in graph.outputs]
 
 
-def require_distributions(graph: Graph, inputs: Arrays, outputs: Arrays) -> Evidence:
+def require_distributions(graph: Graph, inputs: Arrays, outputs: Arrays, numerics: Numerics) -> Evidence:
     evidence = Evidence()
     for node in _returned_random_nodes(graph, inputs):
         samples = outputs[node.outputs[-1]]
@@ -179,7 +180,7 @@ def require_distributions(graph: Graph, inputs: Arrays, outputs: Arrays) -> Evid
             values = as_float64(samples)
             # A draw may be made in the result's type, then scaled and shifted in it.
             reach = max(abs(node.get(key, 1.0)) for key in ("low", "high", "mean", "scale"))
-            resolution = 2 * spacing(np.maximum(np.abs(values), reach), type_of(samples))
+            resolution = 2 * spacing(np.maximum(np.abs(values), reach), as_computed(type_of(samples), numerics))
             evidence += require_distribution(node.outputs[0], values, partial(_cumulative, node), resolution)
         else:
             evidence += require_rates(

@@ -251,7 +251,7 @@ def _judged_run(backend: Target, case: GraphCase) -> tuple[Graph, dict[str, Arra
 def test_random_node(backend: Target, case: GraphCase) -> Evidence:
     """A random node has its stated distribution, and every user of its result sees the same draw."""
     graph, outputs = _judged_run(backend, case)
-    return chance.require_distributions(graph, case.inputs, outputs)
+    return chance.require_distributions(graph, case.inputs, outputs, backend.numerics)
 
 
 @requirement("rng.independent-nodes", over=cases.RANDOM_NODES, cases=cases.twin_nodes, smoke=_COMMON_NODES, share=0.5)

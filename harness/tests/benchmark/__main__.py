@@ -46,10 +46,10 @@ def hunt():
         hunter, generator = Hunter(backend, 0, time.monotonic() + 3600), free_graphs(5, 5)
         attempt = hunter.attempt
 
-        def recorded(case, *others):
+        def recorded(case, *others, **named):
             if len(case.model.graph.node) == 5:  # and not what is left of one after a failure
                 tried[id(case)] = case
-            return attempt(case, *others)
+            return attempt(case, *others, **named)
 
         hunter.attempt = recorded
         for turn in range(20):

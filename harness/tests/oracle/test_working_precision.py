@@ -74,3 +74,8 @@ def test_a_skipped_step_of_lowered_training_may_round_the_state_to_the_working_t
 
 def test_lowered_stochastic_rounding_is_not_asked_of_a_device_without_float32():
     assert examine(narrow("float16"), "rng.rounding-law")["rng.rounding-law"].verdict == "unsupported"
+
+
+def test_random_draws_may_be_rounded_to_the_working_type():
+    spec = "simulator:float32_in=bfloat16,isolate=false"
+    assert not_passed(examine(spec, "rng.random-node[RandomUniform]", effort="ci")) == {}
