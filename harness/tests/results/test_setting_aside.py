@@ -346,5 +346,6 @@ def test_each_shipped_waiver_has_limits():
     )
     unlimited = {each.requirements[0]: each for each in failures if each.used_for(list(each.signatures)).is_unlimited}
     # A race and stale memory have errors of no fixed size.
-    assert list(unlimited) == ["large.contention[ScatterND-float32]", "graph.control[loop]"]
+    stale = ["graph.near-miss[padded-window]", "graph.control[loop]"]
+    assert list(unlimited) == ["large.contention[ScatterND-float32]", *stale]
     assert all(each.limits.stated() for each in unlimited.values())
