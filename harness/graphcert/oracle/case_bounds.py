@@ -56,7 +56,7 @@ class CaseBounds:
 
     @cached_property
     def first_runs(self) -> list[int]:
-        """For each run, the first one that has the same inputs."""
+        """List for each run of the case the number of the earliest run that has the same inputs."""
         if len(self.runs) == 1:
             return [0]
         distinct = {id(inputs): inputs for inputs in self.runs}  # a large case holds one set many times

@@ -97,8 +97,8 @@ def _of_declarations(label: str, old: BackendRecord, new: BackendRecord) -> Iter
         named = ["any other", *(each.removeprefix("-") for each in (*(was or ()), *(now or ())))]
         if any(declares(was, each) and not declares(now, each) for each in named):
             yield Change(Kind.LOST, label, field, " ".join(was or ["all"]), " ".join(now))
-    needs = ({*each.constant_operands, *["static_shapes"] * each.static_shapes} for each in (new, old))
-    if added := sorted(next(needs) - next(needs)):
+    was_fixed, is_fixed = ({*each.constant_operands, *["static_shapes"] * each.static_shapes} for each in (old, new))
+    if added := sorted(is_fixed - was_fixed):
         yield Change(Kind.LOST, label, " ".join(added), "free", "fixed")
     if new.opset < old.opset:
         yield Change(Kind.LOST, label, "opset", str(old.opset), str(new.opset))

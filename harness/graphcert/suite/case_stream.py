@@ -35,7 +35,7 @@ class CaseStream:
     def __init__(self, requirement: Requirement, seed: int, scope: Scope, device: Description) -> None:
         self._requirement, self._scope, self._device = requirement, scope, device
         self._asked: dict[ElementType, bool] = {}
-        self._queued = [QueuedCase.of(fitted(case, self._device)) for case in requirement.pinned(scope.opset)]
+        self._queued = [self._fitted(case) for case in requirement.pinned(scope.opset)]
         self.pinned = len(self._queued)
         self._rest: Iterator[Case] = requirement.generated(seed, scope._replace(has_type=self._has_type))
         self._error: Exception | None = None
@@ -58,18 +58,21 @@ class CaseStream:
     def ahead(self, position: int, count: int) -> list[QueuedCase]:
         try:
             while len(self._queued) < position + count and (case := next(self._rest, None)):
-                self._queued.append(QueuedCase.of(fitted(case, self._device)))
+                self._queued.append(self._fitted(case))
         except Exception as error:
             self._error = error
         return self._queued[position : position + count]
 
     @cached_property
     def options(self) -> list[QueuedCase]:
-        return [QueuedCase.of(fitted(case, self._device)) for case in self._requirement.option_cases(self._scope.opset)]
+        return [self._fitted(case) for case in self._requirement.option_cases(self._scope.opset)]
 
     @property
     def is_broken(self) -> bool:
         return self._error is not None
+
+    def _fitted(self, case: Case) -> QueuedCase:
+        return QueuedCase.of(fitted(case, self._device))
 
     def _has_type(self, type_: ElementType) -> bool:
         self._asked[type_] = self._scope.has_type(type_)
