@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import count, product
+from itertools import count
 from typing import TypeVar
 
 import numpy as np
@@ -13,13 +13,12 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.cases import GraphCase
 from graphcert.ops.builder import Builder
 from graphcert.ops.operator import Operator
-from graphcert.ops.registry import OPERATORS
 from graphcert.ops.traits import Trait
 from graphcert.oracle.evidence import Evidence
 from graphcert.tensors import values
 from graphcert.tensors.domains import Style
 from graphcert.tensors.draw import Draw
-from graphcert.tensors.types import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT8, NARROW, UINT8, ElementType
+from graphcert.tensors.types import BFLOAT16, FLOAT16, FLOAT32, NARROW, ElementType
 from graphcert_conformance.cases.op import (
     ATTEMPTS,
     FEW_ELEMENTS,
@@ -27,10 +26,10 @@ from graphcert_conformance.cases.op import (
     evidence_of,
     opsets_for,
 )
+from graphcert_conformance.cases.op_roundings import with_many_roundings
 
 T = TypeVar("T")
 _LONG_SUM = 4096
-_MANY_ROUNDINGS = {("Mul", FLOAT32), ("Mul", FLOAT64), *product(("QLinearConv", "QLinearMatMul"), (INT8, UINT8))}
 
 
 class _SimpleDraw(Draw):
@@ -93,29 +92,7 @@ def pinned(draw: Draw, operator: Operator, type_: ElementType) -> Iterator[Graph
             yield GraphCase(replace(graph, constants=constants).to_model(), inputs)
     if operator.name == "Cast" and type_ in NARROW:
         yield from _every_edge(draw, opsets_for(draw, operator, type_)[0], type_)
-    if (operator.name, type_) in _MANY_ROUNDINGS:
-        yield _with_many_roundings(draw, operator.name, type_)
-
-
-def _with_many_roundings(draw: Draw, op: str, type_: ElementType) -> GraphCase:
-    """Make a node with enough rounded results to show a bias in a declared working type or requantisation.
-
-    They are spread over several small runs, so that a declared size limit does not keep the case from the device.
-    """
-    builder, rng, cube = Builder(opsets_for(draw, OPERATORS[op], type_)[0]), draw.rng(), (8, 8, 8)
-    if op == "Mul":
-        # Each working type holds a third of these operands, and rounds their products.
-        sizes = [rng.integers(2**bits, 2 ** (bits + 1), (6, 2, *cube)) / 2**bits for bits in (7, 10, 23)]
-        pairs = (np.concatenate(sizes) * rng.choice([-1, 1], (18, 2, *cube))).astype(type_.dtype)
-        case = graph_case((builder.input("a", pairs[0, 0]) * builder.input("b", pairs[0, 1])).named("y"))
-        return replace(case, later=[{"a": a, "b": b} for a, b in pairs[1:]])
-    shapes = ((6, 1, *cube), (8, 8, 1, 1)) if op == "QLinearConv" else ((6, *cube), (8, 8))
-    (x, *later), w = (rng.integers(type_.lowest, type_.highest + 1, shape).astype(type_.dtype) for shape in shapes)
-    zero = builder.constant(np.array((type_.lowest + type_.highest + 1) // 2, type_.dtype))
-    first, second, result = (builder.constant(np.array(each, np.float32)) for each in (0.0173, 0.0291, 0.197))
-    operands = first, zero, builder.constant(w), second, zero, result, zero
-    case = graph_case(builder.input("x", x).op(op, *operands).named("y"))
-    return replace(case, later=[{"x": each} for each in later])
+    yield from with_many_roundings(draw, operator, type_)
 
 
 def _every_edge(draw: Draw, opset: int, narrow: ElementType) -> Iterator[GraphCase]:

@@ -321,13 +321,14 @@ def merge(folders: tuple[Path, ...], out: Path) -> int:
 @click.option("--effort", metavar="smoke|ci|certify", default="ci", show_default=True, help="How many cases to try.")
 @click.option("--seed", type=int, metavar="N", default=0, show_default=True, help="The seed of all generated cases.")
 @click.option("--mechanical", is_flag=True, help="Try the faults made from ONNX's schemas, and not the others.")
+@click.option("--on", "options", metavar="KEY=VALUE,...", default="", help="Further options for each faulty backend.")
 @click.option("--list", "only_list", is_flag=True, help="Only name the faults.")
 @_json
-def faults(names: tuple[str, ...], effort: str, seed: int, mechanical: bool, only_list: bool, as_json: bool) -> int:
+def faults(names: tuple[str, ...], **given: Any) -> int:
     """Show which requirements catch the simulator's planted faults."""
     from graphcert.cli.faults import try_faults
 
-    return try_faults(names, effort, seed, mechanical, only_list, as_json)
+    return try_faults(names, **given)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from rich.text import Text
@@ -17,13 +17,16 @@ from graphcert.suite.planted import FaultResult, FaultTester
 from graphcert.suite.settings import load_settings
 
 
-def try_faults(names: Sequence[str], effort: str, seed: int, mechanical: bool, only_list: bool, as_json: bool) -> int:
+def try_faults(
+    names: Sequence[str], effort: str, seed: int, mechanical: bool, options: str, only_list: bool, as_json: bool
+) -> int:
     registry, console = Registry(), new_console()
     settings = load_settings({"effort": effort, "seed": seed}, Path.cwd())
     planted = {fault.name: fault for fault in registry.faults()}
     if strays := [name for name in names if name not in planted]:
         raise SetupError(unknown("fault", strays[0], planted, "`graphcert faults --list` names them"))
     faults = [planted[name] for name in names] or [each for each in planted.values() if bool(each.kind) == mechanical]
+    faults = [replace(fault, spec=f"{fault.spec},{options}") for fault in faults] if options else faults
     width = max((len(fault.name) for fault in faults), default=0)
     if only_list:
         lines = (f"{fault.name:{width}}  {clipped(fault.summary)}" for fault in faults)
@@ -38,7 +41,7 @@ def try_faults(names: Sequence[str], effort: str, seed: int, mechanical: bool, o
             console.print(Text(f"{fault.name:{width}}  ") + _cell(tried[-1]), soft_wrap=True)
     rules = dict.fromkeys(rule_id(requirement.id) for requirement in requirements)
     failed = {rule_id(result.id) for each in tried for result in each.failures}
-    untested = [] if names or mechanical else [rule for rule in rules if rule not in failed]
+    untested = [] if names or mechanical or options else [rule for rule in rules if rule not in failed]
     if as_json:
         caught_by = {each.fault.name: {result.id: result.cause for result in each.failures} for each in tried}
         survived = [each.fault.name for each in tried if not each.failures]

@@ -23,7 +23,7 @@ from graphcert.tensors.types import INT64, UINT64, as_computed, type_of
 
 C = TypeVar("C", bound=Case)
 
-_FULL_WIDTH = 4  # one case in so many keeps all the digits of its operands, to show that those are only rounded
+_FULL_WIDTH = 4  # one run in so many keeps all the digits of its operands, to show that those are only rounded
 
 
 def fitting_terms(description: Description) -> list[object]:
@@ -77,12 +77,13 @@ def _with_held_values(case: GraphCase, numerics: Numerics) -> GraphCase:
         return case
     graph, constants = bounds_of(case).graph, initializers(case.model)
     settings = {x for node in graph.all_nodes() if has_trait(node.op, Trait.TAKES_SETTINGS) for x in node.inputs[1:]}
-    rounds = bounds_of(case).is_large or int(digest(case)[:4], 16) % _FULL_WIDTH != 0
+    start = None if bounds_of(case).is_large else int(digest(case)[:4], 16)
 
-    def held(arrays: Arrays) -> dict[str, Array]:
+    def held(arrays: Arrays, run: int) -> dict[str, Array]:
+        rounds = start is None or (start + run) % _FULL_WIDTH != 0
         return {name: x if name in settings else _held(x, numerics, rounds) for name, x in arrays.items()}
 
-    new, runs = held(constants), list(map(held, case.runs))
+    new, runs = held(constants, 0), list(map(held, case.runs, bounds_of(case).first_runs))
     pairs = zip((constants, *case.runs), (new, *runs), strict=True)
     if all(old[name] is arrays[name] for old, arrays in pairs for name in old):
         return case

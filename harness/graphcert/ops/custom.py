@@ -14,13 +14,13 @@ from graphcert.interface.registry import Registry
 from graphcert.ops.builder import Tensor
 from graphcert.ops.composite import composite
 from graphcert.ops.functions import as_called, inlined
-from graphcert.ops.graph import Graph, Node, TensorType, declared, read_node, versions_of
+from graphcert.ops.graph import ANY_TENSOR, Graph, Node, TensorType, declared, read_node, versions_of
 from graphcert.ops.operator import Operator
 from graphcert.ops.registry import register
 from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject
 from graphcert.ops.traits import Trait
-from graphcert.tensors.types import UNTYPED, type_named
+from graphcert.tensors.types import type_named
 
 Types = Sequence[TypeProto | None]
 _installed: dict[str, CustomOperator] = {}
@@ -34,7 +34,7 @@ def by_function(name: str, body: Callable[[Node, NodeProto, Types], FunctionProt
         if any(node.operands[len(function.input) :]) or any(node.outputs[len(function.output) :]):
             raise CannotJudge(f"the body of {node.op} has fewer inputs or outputs than this node")
         versions = {"": node.opset} | versions_of(function.opset_import)
-        outputs = dict.fromkeys(filter(None, compress(function.output, node.outputs)), TensorType(UNTYPED, None))
+        outputs = dict.fromkeys(filter(None, compress(function.output, node.outputs)), ANY_TENSOR)
         graph = Graph({}, {}, tuple(read_node(each, versions) for each in function.node), outputs).pruned()
         scope = dict.fromkeys(function.input) | dict(zip(function.input, tensors, strict=False))
         builder = next(filter(None, tensors)).builder

@@ -43,6 +43,9 @@ class TensorType(NamedTuple):
         return np.zeros(shape, self.type.dtype)
 
 
+ANY_TENSOR = TensorType(UNTYPED, None)
+
+
 @dataclass(frozen=True)
 class Node:
     """One operator with its attributes, on tensors that go by name.
@@ -225,7 +228,7 @@ def declared_type(value: ValueInfoProto, may_be_untyped: bool = False) -> Tensor
         inner = getattr(inner, kind).elem_type
     tensor = inner.tensor_type
     if may_be_untyped and kind in (None, "tensor_type") and not tensor.elem_type:
-        return TensorType(UNTYPED, None)
+        return ANY_TENSOR
     if kind != "tensor_type":
         raise CannotJudge(f"{value.name} is no tensor, nor a sequence or an optional of those")
     type_ = type_coded(tensor.elem_type) if value.type.HasField(kind) else type_nested(Nesting.declared(value.type))

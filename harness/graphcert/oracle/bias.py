@@ -1,7 +1,7 @@
 """A limit on the mean error. Bounds allow either neighbour of a value, and so cannot tell rounding from truncation."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,30 +19,37 @@ from graphcert.tensors.types import FLOAT64, as_computed, type_of
 # In steps. Truncation has a mean error of 1/2, and rounding twice at most 1/4. So many errors of a stochastic rounding
 # pass the limit by chance far less than once in 10^9 times, by Hoeffding's inequality.
 _MOST_BIAS, _LEAST_VALUES = 3 / 8, 1024
-_ROUND_ONCE = ("Add", "Sub", "Mul")
+_ROUND_ONCE, _PRODUCTS = ("Add", "Sub", "Mul"), ("MatMul", "Gemm", "Conv")
 
 
 class _Rounded(NamedTuple):
-    """The `true` and the `actual` values of a tensor, in steps of its type. NaN marks those that say nothing."""
+    """The `true` and the `actual` values of a tensor, in steps of its type. NaN marks those that say nothing.
+
+    If `is_operand`, the tensor is a multiple of an operand, and shows how that was rounded.
+    """
 
     name: str
     true: Array
     actual: Array
+    is_operand: bool = False
 
 
 @np.errstate(all="ignore")
 def judge_bias(graph: Graph, runs: Sequence[Arrays], answers: Sequence[Arrays], numerics: Numerics) -> None:
     """Raise `Failure` if a declared working type or requantisation truncates. The answers have met their bounds."""
-    tensors = defaultdict[str, list[_Rounded]](list)
+    if sum(each.size for outputs in answers for each in outputs.values()) < _LEAST_VALUES:
+        return
+    tensors = defaultdict[tuple[str, bool], list[_Rounded]](list)
+    layers = quantized_layers(graph) if numerics.requantization else {}
     for inputs, outputs in zip(runs, answers, strict=True):
         given = {**graph.constants, **inputs}
-        if sum(each.size for each in outputs.values()) * len(runs) >= _LEAST_VALUES:
-            for each in (*_floats(graph, given, outputs, numerics), *_layers(graph, given, outputs, numerics)):
-                tensors[each.name].append(each)
-    for name, parts in tensors.items():
+        for each in (*_floats(graph, given, outputs, numerics), *_layers(layers, given, outputs)):
+            tensors[each.name, each.is_operand].append(each)
+    for (name, is_operand), parts in tensors.items():
         true = np.concatenate([part.true.ravel() for part in parts])
         if bias := bias_of(true, np.concatenate([part.actual.ravel() for part in parts])):
-            raise Failure(Cause.WRONG_VALUE, f"{name} {bias}", tensor=name, rule="rounding has no bias")
+            message = f"{'an operand of ' * is_operand}{name} {bias}"
+            raise Failure(Cause.WRONG_VALUE, message, tensor=name, rule="rounding has no bias")
 
 
 def bias_of(true: Array, actual: Array) -> str | None:
@@ -61,27 +68,39 @@ def bias_of(true: Array, actual: Array) -> str | None:
 
 
 def _floats(graph: Graph, given: Arrays, outputs: Arrays, numerics: Numerics) -> Iterator[_Rounded]:
-    """Yield the result of each node that rounds once, from given operands which the working type holds."""
-    for node in (x for x in graph.nodes if x.op in _ROUND_ONCE and x.outputs[0] in outputs and {*x.inputs} <= {*given}):
-        actual = outputs[name := node.outputs[0]]
-        working, operands = as_computed(type_of(actual), numerics), [as_float64(given[x]) for x in node.inputs]
-        if working is not working.stored:
-            (true,) = Evaluator(FLOAT64).node(node, operands)
-            is_held = np.logical_and(*(round_to(x, working) == x for x in operands))
-            is_normal = (np.abs(true) >= working.smallest_normal) & (np.abs(true) < working.highest)
-            step = np.where(is_held & is_normal, spacing(true, working), np.nan)
-            yield _Rounded(name, true / step, as_float64(actual) / step)
-
-
-def _layers(graph: Graph, given: Arrays, outputs: Arrays, numerics: Numerics) -> Iterator[_Rounded]:
-    """Yield the result of each quantised layer on given operands, if it has one scale."""
-    for name, layer in quantized_layers(graph).items() if numerics.requantization else ():
-        made = {each for node in layer.nodes for each in node.outputs}
-        operands = {each for node in layer.nodes for each in node.inputs if each} - made
-        if name not in outputs or not operands <= given.keys():
+    """Yield the results of nodes on given operands, where they take one rounding to the working type."""
+    for node in graph.nodes:
+        name = node.outputs[0]
+        if not (node.op in (*_ROUND_ONCE, *_PRODUCTS) and name in outputs and {*node.inputs} <= {*given}):
             continue
-        builder, type_ = Builder(graph.opset, made), type_of(outputs[name])
-        for each in sorted(operands):
+        working = as_computed(type_of(outputs[name]), numerics)
+        is_shortened = (numerics.product_bits or 64) < working.precision or numerics.transform_convolution
+        if working is working.stored or (node.op in _PRODUCTS and is_shortened):
+            continue
+        operands = [as_float64(given[x]) for x in node.inputs]
+        held = [round_to(x, working) == x for x in operands]
+        (true,) = Evaluator(FLOAT64).node(node, operands)
+        if node.op in _PRODUCTS:  # a longer sum may rightly lose its small terms
+            (terms,) = Evaluator(FLOAT64).node(node, [as_float64(x != 0) for x in operands])
+            places = {False: (terms == 1) & all(each.all() for each in held)}
+        else:
+            places = {False: held[0] & held[1]}
+        if node.op == "Mul" and numerics.cast_rounding == "nearest-even":
+            places[True] = ~held[0] & (np.abs(np.frexp(operands[1])[0]) == 0.5)
+        is_normal = (np.abs(true) >= working.smallest_normal) & (np.abs(true) < working.highest)
+        for is_operand, is_shown in places.items():
+            step = np.where(is_shown & is_normal, spacing(true, working), np.nan)
+            yield _Rounded(name, true / step, as_float64(outputs[name]) / step, is_operand)
+
+
+def _layers(layers: Mapping[str, Graph], given: Arrays, outputs: Arrays) -> Iterator[_Rounded]:
+    """Yield the result of each quantised layer on given operands, if it has one scale."""
+    for name, layer in layers.items():
+        if name not in outputs or not layer.inputs.keys() <= given.keys():
+            continue
+        made = {each for node in layer.nodes for each in node.outputs}
+        builder, type_ = Builder(layer.opset, made), type_of(outputs[name])
+        for each in layer.inputs:
             builder.input(each, given[each])
         for node in layer.nodes:
             builder.add_plainly(node)

@@ -83,8 +83,7 @@ class Bounder:
 
     def _layer(self, layer: Graph, known: dict[str, Interval]) -> None:
         """Bound a quantised layer as one, by its distance from the real value."""
-        made, result = {name for node in layer.nodes for name in node.outputs}, layer.nodes[-1].outputs[0]
-        operands = {x: as_given(known[x]) for node in layer.nodes for x in node.inputs if x and x not in made}
+        operands, result = {name: as_given(known[name]) for name in layer.inputs}, layer.nodes[-1].outputs[0]
         bounds = Bounder(for_integers(self.numerics), deviation=self.deviation, in_layer=True).graph(layer, operands)
         if bounds[result].type.is_integer and bounds[result].type.bits == 8:
             known[result] = self.refine(result, replace(bounds[result], is_declared_coarse=True))

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphcert.interface.arrays import Array
 from graphcert.interface.numerics import Numerics
-from graphcert.ops.graph import Graph, Node, needed_for
+from graphcert.ops.graph import ANY_TENSOR, Graph, Node, needed_for
 from graphcert.tensors.conversion import widened
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.rounding import round_to
@@ -67,7 +67,9 @@ def quantized_layers(graph: Graph) -> dict[str, Graph]:
         if inner is not None:
             own = {id(each) for each in (*inner, node)}
             nodes = needed_for((each for each in graph.nodes if id(each) in own), node.outputs[:1])[0]
-            layers[node.outputs[0]] = Graph({}, {}, tuple(nodes), {}, graph.opset)
+            made = {name for each in nodes for name in each.outputs}
+            operands = (name for each in nodes for name in each.inputs if name and name not in made)
+            layers[node.outputs[0]] = Graph(dict.fromkeys(operands, ANY_TENSOR), {}, tuple(nodes), {}, graph.opset)
     return layers
 
 

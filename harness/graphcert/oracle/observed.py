@@ -11,16 +11,14 @@ from graphcert.interface.containers import nesting_of
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.interface.failure import Cause, Failure
 from graphcert.ops.blocks import Block, Blocks
-from graphcert.ops.graph import Graph, Node, TensorType, walk
+from graphcert.ops.graph import ANY_TENSOR, Graph, Node, walk
 from graphcert.oracle.bounds import Bounder, around_observed
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import judge_tensor
 from graphcert.oracle.large import Part, is_splittable, judge_parts, require_room_for
 from graphcert.oracle.recomputing import REACH, by_any_formula, may_recompute, steps_through
 from graphcert.tensors.interval import Interval
-from graphcert.tensors.types import UNTYPED, type_of
-
-_ANY = TensorType(UNTYPED, None)
+from graphcert.tensors.types import type_of
 
 
 class Leeway(IntEnum):
@@ -185,7 +183,10 @@ class ObservedJudge:
                 yield block
             return
         made = {name for node in nodes for name in node.outputs}
-        inputs, outputs = dict.fromkeys((x for x in names if x not in made), _ANY), dict.fromkeys(wanted, _ANY)
+        inputs, outputs = (
+            dict.fromkeys((x for x in names if x not in made), ANY_TENSOR),
+            dict.fromkeys(wanted, ANY_TENSOR),
+        )
         yield Block(Graph(inputs, {}, tuple(nodes), outputs), {name: {} for name in names}, 0)
 
     def _operand(self, name: str, block: Block, leeway: Leeway) -> Interval:

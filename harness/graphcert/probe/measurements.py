@@ -14,9 +14,10 @@ import numpy as np
 from graphcert.interface.arrays import Array
 from graphcert.interface.numerics import SCALES
 from graphcert.ops.builder import Tensor
+from graphcert.oracle.bias import bias_of
 from graphcert.probe.bench import Bench
 from graphcert.probe.requantization import distances
-from graphcert.tensors.rounding import round_to, without_last_bit
+from graphcert.tensors.rounding import round_to, spacing, without_last_bit
 from graphcert.tensors.types import (
     BFLOAT16,
     FLOAT16,
@@ -67,6 +68,20 @@ def cast_rounding(bench: Bench) -> Observations:
             round_to(values, target, "up"),
         )
         yield from ((what, _rounding(y, *ends)) for what, y in _cast(bench, source, target, values))
+    for type_ in (each for each in (FLOAT32, FLOAT64) if bench.working(each) is not each):
+        x, what = _with_all_digits(type_), f"the operands of Mul in {type_}"
+        if (y := bench.run(what, type_, Tensor.__mul__, x, np.ones(x.shape))) is not None:
+            yield what, "either" if _bias(x, y, bench.working(type_)) else "nearest-even"
+
+
+def _with_all_digits(type_: ElementType) -> Array:
+    rng = np.random.default_rng(0)
+    return round_to(rng.uniform(1, 2, (128, 32)) * rng.choice([-1, 1], (128, 32)), type_)
+
+
+def _bias(true: Array, actual: Array, type_: ElementType) -> str | None:
+    step = spacing(true, type_)
+    return bias_of((true / step).ravel(), (actual / step).ravel())
 
 
 def float_to_int(bench: Bench) -> Observations:
@@ -113,8 +128,21 @@ def _working_type(bench: Bench, type_: ElementType, known: Sequence[ElementType]
     x = np.append(1 + 2.0 ** -np.arange(1, type_.precision), [2.0**15, 2.0**100])
     for name, node in (("Add", Tensor.__add__), ("Mul", Tensor.__mul__)):
         if (y := bench.run(what := f"{name} in {type_}", type_, node, x, np.full(x.shape, name == "Mul"))) is not None:
-            fitting = (each for each in known if _is_rounding(x, y, computed_in(type_, each)))
-            yield what, next((each.name for each in fitting), Beyond("loses more bits than any working type does"))
+            found = next((each for each in known if _is_rounding(x, y, computed_in(type_, each))), None)
+            yield what, found.name if found else Beyond("loses more bits than any working type does")
+            if name == "Mul" and found and found is not type_:
+                yield from _biases(bench, type_, found)
+
+
+def _biases(bench: Bench, type_: ElementType, working: ElementType) -> Observations:
+    """Yield the products whose results are not rounded to the nearest value of the working type."""
+    # A matrix unit may keep no more of its operands than bfloat16 has.
+    x = round_to(_with_all_digits(type_), FLOAT32 if working is FLOAT32 else BFLOAT16)
+    factors = np.arange(131, 195, 2) / 128
+    alone = f"Mul in {type_}", bench.run(f"Mul in {type_}", type_, Tensor.__mul__, x, factors)
+    for what, y in (alone, *bench.products(type_, x, np.diag(factors))):
+        if y is not None and (bias := _bias(x * factors, y, working)):
+            yield what, Beyond(bias)
 
 
 def _is_rounding(x: Array, y: Array, type_: ElementType) -> bool:
@@ -148,9 +176,10 @@ def finite_only(bench: Bench) -> Observations:
 
 
 def integer_bits(bench: Bench) -> Observations:
-    x = np.repeat([1, 2**40 + 1], 17)
-    if (y := bench.run("Add in int64", INT64, Tensor.__add__, x, x)) is not None:
-        yield "Add in int64", Beyond("is wrong on small numbers") if y[0] != 2 else 64 if (y == 2 * x).all() else 32
+    x = np.repeat([1, 2**30 - 1, 2**40 + 1], 11)
+    if (y := bench.run(what := "Add in int64", INT64, Tensor.__add__, x, x)) is not None:
+        is_right = y == 2 * x
+        yield what, 64 if is_right.all() else 32 if is_right[x < 2**31].all() else Beyond("is wrong within 32 bits")
 
 
 def requantization(bench: Bench) -> Observations:

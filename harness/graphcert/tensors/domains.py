@@ -126,7 +126,7 @@ MODERATE = Domain(-(2**14), 2**14, nan=False)  # factors that overflow float32 i
 NONZERO = Domain(nonzero=True)
 POSITIVE = Domain(low=2.0**-6, high=2.0**6, nan=False)
 PROBABILITIES = Domain(low=0, high=1, nan=False)
-ADDENDS = Domain(terms=4)
+ADDENDS = Domain(terms=2)
 FACTORS = Domain(factors=2)
 SUMMED = Domain(terms=2**12)
 CONTRACTED = Domain(terms=2**12, factors=2)

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from harnessing import examine, in_process, local, not_passed
+from graphcert.probe.survey import Survey
+from harnessing import examine, in_process, local, not_passed, started
 
 
 def habit(name):
@@ -120,6 +121,19 @@ def test_a_gross_error_is_never_written_as_a_declaration():
     assert "# No declaration allows this: Exp gives" in text
 
 
-def test_truncation_is_never_written_as_a_declaration():
-    status, fields = probed("simulator:requantization=single,fault=requantization-truncates,isolate=false")
-    assert (status, "is rounded down" in fields["requantization"]["undeclarable"][0]) == (1, True)
+@pytest.mark.parametrize(
+    ("options", "field", "words"),
+    [
+        ("requantization=single,fault=requantization-truncates", "requantization", "is rounded down"),
+        ("float32_in=float16,fault=matrix-unit-truncates", "float32_in", "MatMul in float32 is rounded towards zero"),
+        ("integer_bits=32,fault=integers-have24-bits", "integer_bits", "is wrong within 32 bits"),
+    ],
+)
+def test_truncation_is_never_written_as_a_declaration(options, field, words):
+    with started(f"simulator:{options},isolate=false") as backend:
+        assert words in Survey(backend).of(field).undeclarable[0]
+
+
+def test_operands_that_are_truncated_show_in_the_rounding_of_casts():
+    with started("simulator:float32_in=float16,fault=operands-are-truncated,isolate=false") as backend:
+        assert Survey(backend).of("cast_rounding").value == "either"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphcert.toolkit import Array, Node, round_to, types
+from graphcert.toolkit import Array, Evaluator, Node, round_to, types
 from graphcert_backends.simulator.faults.planting import fault
 from graphcert_backends.simulator.machine.arithmetic import ArithmeticUnit, Bits
 
@@ -24,6 +24,31 @@ class WorkingTypeTruncates(ArithmeticUnit):
 
     def round_to_working(self, values: Array, type_: types.ElementType) -> Array:
         return round_to(values, type_, "toward-zero")
+
+
+@fault("op.MatMul[float32", "op.Conv[float32", on="float32_in=float16")
+class MatrixUnitTruncates(ArithmeticUnit):
+    """The results of matrix products and convolutions are cut to the working type, and all else is rounded."""
+
+    def execute(self, node: Node, inputs: Sequence[Array | None], draws: Bits, roundings: Bits | None) -> list[Array]:
+        results = super().execute(node, inputs, draws, roundings)
+        if node.op not in ("MatMul", "Conv") or results[0].dtype != np.float32:
+            return results
+        (true,) = Evaluator(types.FLOAT64).node(node, [x if x is None else self.narrowed(x) for x in inputs])
+        return [round_to(true.astype(np.float64), types.FLOAT16, "toward-zero").astype(np.float32)]
+
+
+@fault("op.Mul[float32", on="float32_in=float16")
+class OperandsAreTruncated(ArithmeticUnit):
+    """Operands are cut to the working type, though the device declares that its casts round to nearest."""
+
+    def execute(self, node: Node, inputs: Sequence[Array | None], draws: Bits, roundings: Bits | None) -> list[Array]:
+        def cut(x: Array | None) -> Array | None:
+            if x is None or x.dtype != np.float32:
+                return x
+            return round_to(x.astype(np.float64), types.FLOAT16, "toward-zero").astype(x.dtype)
+
+        return super().execute(node, list(map(cut, inputs)), draws, roundings)
 
 
 @fault("op.Sigmoid[float32", "op.Exp[float32", on="table_error=0.001")
