@@ -29,6 +29,7 @@ def test_overflow(backend: Target, case: GraphCase) -> Evidence:
     over=product(_NORMS, [FLOAT32]),
     smoke={"LayerNormalization-float32"},
     cases=cases.large_mean,
+    unless=lambda numerics: None if numerics.float32_in == "float32" else "it needs all the digits of float32",
     share=0.25,
 )
 def test_variance(backend: Target, case: GraphCase) -> Evidence:

@@ -78,6 +78,8 @@ def _floats(graph: Graph, given: Arrays, outputs: Arrays, numerics: Numerics) ->
         if working is working.stored or (node.op in _PRODUCTS and is_shortened):
             continue
         operands = [as_float64(given[x]) for x in node.inputs]
+        # A subnormal operand may be flushed, and has few digits.
+        operands = [np.where((np.abs(x) < working.smallest_normal) & (x != 0), np.nan, x) for x in operands]
         held = [round_to(x, working) == x for x in operands]
         (true,) = Evaluator(FLOAT64).node(node, operands)
         if node.op in _PRODUCTS:  # a longer sum may rightly lose its small terms

@@ -90,7 +90,7 @@ class Evidence:
             limit = typical * (NEAR if inner.type.is_coarse or bounds.is_declared_coarse else FINE)
             is_narrow = inner.hi - inner.lo < limit
             if not every(is_narrow):  # the largest value and infinity are neighbours
-                is_narrow |= (inner.lo >= inner.type.stored.highest) | (inner.hi <= inner.type.stored.lowest)
+                is_narrow |= (inner.lo >= inner.type.highest) | (inner.hi <= inner.type.lowest)
             tight = exact | (is_narrow & ~inner.nan)
         return cls(int(count(defined)), int(count(tight)), int(count(exact)))
 

@@ -112,6 +112,10 @@ def test_each_directed_rounding_is_a_bias(rounding, way):
     assert (way in bias_of(true, rounding(true)), bias_of(true, np.rint(true))) == (True, None)
 
 
+def test_a_flushed_operand_is_no_bias():
+    assert not_passed(examine("simulator:float32_in=float16,flush=true,isolate=false", "op.Mul[float32]", effort="ci")) == {}
+
+
 def test_a_function_that_is_declared_within_the_floor_is_still_decided():
     Path("npu.toml").write_text("[functions]\nTanh.absolute = 1e-3\nSigmoid.absolute = 5e-3\nSoftmax.absolute = 1e-3")
     rules = [f"op.{name}[float32]" for name in ("Tanh", "Sigmoid", "Softmax")]
