@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from graphcert import Unsupported
-from graphcert.generate import compositions
+from graphcert.generate import architectures, compositions
 from graphcert.generate.graph_generator import COMMON_OPERATORS
 from graphcert.generate.validation import ValidGraph
 from graphcert.ops.graph import DEFAULT_OPSET
@@ -46,6 +46,12 @@ def pair(draw: Draw, name: str) -> GraphCase:
 
 def free_form(draw: Draw, size: str) -> GraphCase:
     return first_found(draw, lambda seeded: compositions.free_graph(seeded, *SIZES[size]))
+
+
+def network(draw: Draw, architecture: str, form: str) -> GraphCase:
+    return first_found(
+        draw, lambda seeded: architectures.network(seeded, architecture, form, seeded.choice((0, 0, 1, 2)))
+    )
 
 
 def first_found(draw: Draw, attempt: Callable[[Draw], ValidGraph | None]) -> GraphCase:

@@ -6,6 +6,7 @@ from typing import TypeVar, cast
 
 import numpy as np
 
+from graphcert.generate.cuts import cut_case
 from graphcert.interface.arrays import Array, Arrays, initializers, to_tensor, with_initializers
 from graphcert.interface.cases import Case, GraphCase
 from graphcert.interface.codec import digest
@@ -18,6 +19,9 @@ from graphcert.ops.operands import named_operands
 from graphcert.ops.registry import has_trait, operator_for
 from graphcert.ops.traits import Trait
 from graphcert.oracle.case_bounds import bounds_of
+from graphcert.oracle.judge import allowing_double_rounding
+from graphcert.oracle.large import LARGE
+from graphcert.oracle.restarts import is_deep
 from graphcert.tensors.rounding import as_float64, round_to
 from graphcert.tensors.types import INT64, UINT64, as_computed, type_of
 
@@ -29,9 +33,12 @@ _FULL_WIDTH = 4  # one run in so many keeps all the digits of its operands, to s
 def fitting_terms(description: Description) -> list[object]:
     """Give all of a description that `fitted` depends on, which is nothing if it changes no case."""
     numerics = description.numerics
-    held = numerics.float32_in, numerics.float64_in, numerics.finite_only, numerics.integer_bits
     needs = description.static_shapes, description.constant_operands
-    return [*held, *needs] if numerics.narrows or any(needs) else []
+    return [numerics, *needs] if _is_imprecise(numerics) or any(needs) else []
+
+
+def _is_imprecise(numerics: Numerics) -> bool:
+    return bool(numerics.narrows or numerics.requantization or numerics.functions or numerics.product_bits)
 
 
 def fitted(case: C, description: Description) -> C:
@@ -39,9 +46,18 @@ def fitted(case: C, description: Description) -> C:
     if not (isinstance(case, GraphCase) and fitting_terms(description)):
         return case
     try:
-        return cast(C, _with_held_values(as_taken(case, description), description.numerics))
+        held = _with_held_values(as_taken(case, description), description.numerics)
+        return cast(C, _with_more_cuts(held, description.numerics))
     except (CannotJudge, InvalidGraph):
         return case
+
+
+def _with_more_cuts(case: GraphCase, numerics: Numerics) -> GraphCase:
+    """Have a deep graph return the further tensors that keep its bounds tight under the device's own numerics."""
+    graph = bounds_of(case).graph
+    if not (_is_imprecise(numerics) and is_deep(graph) and bounds_of(case).elements <= LARGE):
+        return case
+    return cut_case(case, graph, Evaluator().tensors(graph, case.inputs), allowing_double_rounding(numerics))
 
 
 def as_taken(case: GraphCase, description: Description) -> GraphCase:

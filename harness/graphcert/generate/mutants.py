@@ -11,7 +11,7 @@ from graphcert.generate.compositions import first_fit, listed, valid_graph
 from graphcert.generate.draft import Draft
 from graphcert.generate.graph_generator import COMMON_OPERATORS, GraphGenerator
 from graphcert.generate.idioms import HUNTED_IDIOMS, IDIOMS, Idiom
-from graphcert.generate.near_misses import EDITS, near_miss
+from graphcert.generate.near_misses import EDITS, near_miss, open_batch_and_length
 from graphcert.generate.structured import in_old_text
 from graphcert.generate.validation import ValidGraph
 from graphcert.interface.arrays import Array
@@ -100,7 +100,7 @@ def _idiom(draw: Draw, name: str) -> ValidGraph:
         draw.opset = min(draw.opset, _FUSED_OPSET)
     graph = valid_graph(listed(HUNTED_IDIOMS[name](GraphGenerator(draw, t.FLOAT32 if draw.boolean(0.7) else None))))
     graph = with_defaults_written(graph) if draw.boolean(0.35) else graph
-    return near_miss(draw, graph, [_open_batch_and_length]) if draw.boolean(0.15 if name in IDIOMS else 0.6) else graph
+    return near_miss(draw, graph, [open_batch_and_length]) if draw.boolean(0.15 if name in IDIOMS else 0.6) else graph
 
 
 def _any_idiom(draw: Draw) -> Idiom:
@@ -184,14 +184,6 @@ def _other_type(draft: Draft) -> None:
         )
 
 
-def _open_batch_and_length(draft: Draft) -> None:
-    """Make the batch and length axes symbolic, as in most exported models.
-    Rewrites that need every length then do not apply, and others have their turn."""
-    for name, (type_, shape) in draft.inputs.items():
-        count = 2 if len(shape or ()) > 2 or not type_.is_float else 1
-        draft.inputs[name] = TensorType(type_, tuple("n" if axis < count else n for axis, n in enumerate(shape or ())))
-
-
 def _other_opset(draft: Draft) -> None:
     """Move the graph to another opset, since compilers match each rewrite to some versions of an operator."""
     opset = draft.pick(each for each in _OPSETS if each <= draft.draw.opset and each != draft.graph.opset)
@@ -207,5 +199,5 @@ _ALL_EDITS = (
     *[_node_between] * 2,
     *[_other_type] * 3,
     _other_opset,
-    _open_batch_and_length,
+    open_batch_and_length,
 )

@@ -167,6 +167,14 @@ def _symbolic_lengths(draft: Draft) -> None:
         draft.inputs[name] = TensorType(type_, tuple(sizes))
 
 
+def open_batch_and_length(draft: Draft) -> None:
+    """Make the batch and length axes symbolic, as in most exported models.
+    Rewrites that need every length then do not apply, and others have their turn."""
+    for name, (type_, shape) in draft.inputs.items():
+        count = 2 if len(shape or ()) > 2 or not type_.is_float else 1
+        draft.inputs[name] = TensorType(type_, tuple("n" if axis < count else n for axis, n in enumerate(shape or ())))
+
+
 def _swapped_operands(draft: Draft) -> None:
     index = draft.pick(
         index for index, node in enumerate(draft.nodes) if has_trait(node.op, ANY_SHAPES) and node.inputs[1:]

@@ -27,7 +27,7 @@ from graphcert.ops.functions import inlined
 from graphcert.ops.graph import Graph, Node, declared_type, nodes_with_functions
 from graphcert.ops.registry import has_trait
 from graphcert.ops.traits import Trait
-from graphcert.oracle.declared import quantized_layers
+from graphcert.oracle.declared import inside_layers, quantized_layers
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import allowing_double_rounding
 from graphcert.results.records import Outcome, Result, Verdict
@@ -119,11 +119,7 @@ class Trial:
 
     @cached_property
     def inside_layers(self) -> set[str]:
-        """The tensors that only those layers read. To return one would take its layer apart."""
-        nodes = {id(node): node for layer in self.layers.values() for node in layer.nodes}
-        read_elsewhere = {name for node in self.graph.nodes if id(node) not in nodes for name in node.inputs}
-        made = {name for node in nodes.values() for name in node.outputs}
-        return made - read_elsewhere - self.layers.keys() - self.graph.outputs.keys()
+        return inside_layers(self.graph, self.layers)
 
     def label(self, node: Node) -> str:
         """Name a node, and before it the main one of any layer that it ends."""

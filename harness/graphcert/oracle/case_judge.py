@@ -12,8 +12,10 @@ from graphcert.interface.numerics import Numerics
 from graphcert.oracle.bias import judge_bias
 from graphcert.oracle.bounds import Deviation
 from graphcert.oracle.case_bounds import CaseBounds, bounds_of
-from graphcert.oracle.evidence import Evidence
+from graphcert.oracle.evidence import Evidence, best_decided
 from graphcert.oracle.judge import allowing_double_rounding, judge_graph, random_results
+from graphcert.oracle.large import LARGE
+from graphcert.oracle.restarts import has_restarts, is_deep, judge_with_restarts
 
 Judge: TypeAlias = Callable[[GraphCase, Answers, Numerics], Evidence]
 
@@ -45,7 +47,14 @@ def judge_case(
 def _judge_run(
     bounds: CaseBounds, run: int, outputs: Arrays, numerics: Numerics, strict_casts: bool, deviation: Deviation
 ) -> Evidence:
+    graph, inputs = bounds.graph, bounds.runs[run]
+    can_restart = not strict_casts and bounds.elements <= LARGE and has_restarts(graph)
+    restarted = partial(judge_with_restarts, graph, inputs, outputs, numerics, deviation)
+    if can_restart and is_deep(graph) and (evidence := restarted()):
+        return evidence
     if large := bounds.large_run(numerics, run):
         return large.judge(outputs, strict_casts, deviation)
-    known = None if random_results(bounds.graph) else partial(bounds.of_run, numerics, run, strict_casts)
-    return judge_graph(bounds.graph, bounds.runs[run], outputs, numerics, strict_casts, known, deviation)
+    known = None if random_results(graph) else partial(bounds.of_run, numerics, run, strict_casts)
+    evidence = judge_graph(graph, inputs, outputs, numerics, strict_casts, known, deviation)
+    is_loose = 10 * evidence.decided < 9 * evidence.elements
+    return best_decided(evidence, restarted() or evidence) if can_restart and is_loose else evidence

@@ -73,6 +73,14 @@ def quantized_layers(graph: Graph) -> dict[str, Graph]:
     return layers
 
 
+def inside_layers(graph: Graph, layers: Mapping[str, Graph]) -> set[str]:
+    """Find the tensors that only these layers read. To return one would take its layer apart."""
+    nodes = {id(node): node for layer in layers.values() for node in layer.nodes}
+    read_elsewhere = {name for node in graph.nodes if id(node) not in nodes for name in node.inputs}
+    made = {name for node in nodes.values() for name in node.outputs}
+    return made - read_elsewhere - layers.keys() - graph.outputs.keys()
+
+
 def for_integers(numerics: Numerics) -> Numerics:
     """Give the numerics inside a quantised layer: its real value, whatever the device does to floats."""
     return Numerics(accumulator="float64", casts_via_float32=True, requantization=numerics.requantization)

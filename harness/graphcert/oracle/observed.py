@@ -117,6 +117,8 @@ class ObservedJudge:
                 maker, rest = self.graph.nodes[position := self._makers[operand]], left[at]
                 if operand in self.observed:
                     rest = rest - steps_through(maker) if may_recompute(maker, type_of(self.observed[operand])) else -1
+                elif 0 < rest < REACH:  # behind an observed tensor, the nodes up to the next one count too
+                    rest = max(rest - steps_through(maker), 0)
                 is_known = operand in self._held and leeway is not Leeway.RECOMPUTED
                 if rest > left.get(position, -1) and not (is_known or position in self._coverage.unjudged):
                     left[position] = rest

@@ -113,7 +113,10 @@ def test_each_directed_rounding_is_a_bias(rounding, way):
 
 
 def test_a_flushed_operand_is_no_bias():
-    assert not_passed(examine("simulator:float32_in=float16,flush=true,isolate=false", "op.Mul[float32]", effort="ci")) == {}
+    assert (
+        not_passed(examine("simulator:float32_in=float16,flush=true,isolate=false", "op.Mul[float32]", effort="ci"))
+        == {}
+    )
 
 
 def test_a_function_that_is_declared_within_the_floor_is_still_decided():

@@ -1,0 +1,140 @@
+"""Quantising any graph of float32, in the ways that quantisers do."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from graphcert.generate.compositions import valid_graph
+from graphcert.generate.validation import ValidGraph
+from graphcert.interface.arrays import Array
+from graphcert.interface.errors import InvalidGraph
+from graphcert.ops.builder import Builder, Tensor
+from graphcert.ops.graph import Node
+from graphcert.tensors.draw import Draw
+from graphcert.tensors.types import FLOAT32, INT8, UINT8
+
+_PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+_KEEP_SCALE = ("MaxPool", "Reshape", "Transpose", "Flatten", "Slice", "Split", "Resize")
+_RESCALE = (
+    "Add",
+    "Mul",
+    "Concat",
+    "AveragePool",
+    "GlobalAveragePool",
+    "Sigmoid",
+    "LeakyRelu",
+    "Softmax",
+    "Relu",
+    "Clip",
+)
+_LARGEST = 2.0**12  # beyond it a tensor holds a mask, which a quantiser is told to leave alone
+
+
+def quantized(draw: Draw, original: ValidGraph) -> ValidGraph:
+    """Quantise weights and activations, or weights and each product's input on the fly, or weights alone."""
+    quantizer = _Quantizer(draw, original)
+    has_matrices = any(node.op == "MatMul" for node in original.graph.nodes)
+    add = draw.choice(
+        (*[quantizer.statically] * 4, quantizer.weights_only, *[quantizer.dynamically] * 2 * has_matrices)
+    )
+    for node in original.graph.nodes:
+        add(node)
+    graph = valid_graph([quantizer.read(name) for name in original.graph.outputs])
+    if not any("uantize" in node.op for node in graph.graph.nodes):
+        raise InvalidGraph("nothing in the graph can be quantised")
+    return graph
+
+
+class _Quantizer:
+    """A copy of a graph that is being made node by node. Its scales are calibrated on the graph's own inputs."""
+
+    def __init__(self, draw: Draw, original: ValidGraph) -> None:
+        self._draw, self._graph = draw, original.graph
+        self._builder = Builder.around(original.graph, original.values)
+        self._type, self._is_per_channel = draw.choice((UINT8, INT8)), draw.boolean() and original.graph.opset >= 13
+        self._slack = draw.choice((1, 0.83, 0.71))  # with scales that are powers of two, results are exact
+        self._quantizes = {*_PRODUCTS, *draw.subset((*_KEEP_SCALE, *_RESCALE), 0.85)}
+        self._rounded: dict[str, Tensor] = {}  # what stands for a tensor after its pair
+        self._grids: dict[str, tuple[Array, Array]] = {}
+        self._on_the_fly: dict[str, list[Tensor]] = {}
+
+    def read(self, name: str) -> Tensor:
+        return self._rounded.get(name) or self._builder[name]
+
+    def statically(self, node: Node) -> None:
+        data = [name for name in node.inputs if name and self._builder[name].type is FLOAT32]
+        data = data[:1] if node.op in (*_KEEP_SCALE, "Clip") else data
+        is_moderate = all(np.abs(self._builder[name].example).max(initial=0) < _LARGEST for name in data)
+        if not (node.op in self._quantizes and data and is_moderate):
+            self._add(node, {})
+            return
+        operands = {name: self._weights(node) for name in data[1:2] if self._has_weights(node)}
+        operands |= {name: self._paired(name) for name in data[: 1 if operands else None]}
+        if self._has_weights(node) and data[2:]:
+            operands[data[2]] = self._bias(data[2], self._grids[data[0]][0] * self._grids[data[1]][0])
+        for y in self._add(node, operands):
+            readers = [each.op for each in self._graph.nodes if y.name in each.inputs]
+            if node.op in _KEEP_SCALE:
+                self._paired(y.name, self._grids[data[0]])
+            elif not (readers in (["Relu"], ["Clip"]) and readers[0] in self._quantizes):
+                self._paired(y.name)
+
+    def weights_only(self, node: Node) -> None:
+        self._add(node, {node.inputs[1]: self._weights(node)} if self._has_weights(node) else {})
+
+    def dynamically(self, node: Node) -> None:
+        if (
+            node.op == "Gather"
+            and (table := self._graph.constants.get(node.inputs[0], np.zeros(0))).dtype == np.float32
+        ):
+            steps, scale = self._in_steps(table, None)
+            rows = self._builder.op("Gather", steps, self.read(node.inputs[1]), **node.attributes)
+            self._rounded[node.outputs[0]] = rows.op("DequantizeLinear", scale, np.zeros((), np.int8))
+            self._add(node, {})
+        elif node.op == "MatMul" and self._has_weights(node):
+            if (name := node.inputs[0]) not in self._on_the_fly:
+                self._on_the_fly[name] = self._builder.op_with_outputs(3, "DynamicQuantizeLinear", self.read(name))
+            x, x_scale, zero = self._on_the_fly[name]
+            steps, scale = self._in_steps(self._graph.constants[node.inputs[1]], 1 if self._is_per_channel else None)
+            product = x.op("MatMulInteger", steps, zero, np.zeros(scale.shape, np.int8))
+            self._builder.name(product.cast(FLOAT32) * (x_scale * scale), node.outputs[0])
+        else:
+            self._add(node, {})
+
+    def _add(self, node: Node, operands: dict[str, Tensor]) -> list[Tensor]:
+        names = (name and (operands.get(name) or self.read(name)).name for name in node.inputs)
+        return self._builder.add(replace(node, inputs=tuple(names)))
+
+    def _has_weights(self, node: Node) -> bool:
+        return node.op in _PRODUCTS and np.ndim(self._graph.constants.get(node.inputs[1], 0)) > 1
+
+    def _scale(self, reach: Array) -> Array:
+        # A power of two does not depend on the last bits of the reach, which differ between processors.
+        return np.asarray(np.exp2(np.ceil(np.log2(np.maximum(reach, 2.0**-6) / 127))) / self._slack, np.float32)
+
+    def _paired(self, name: str, grid: tuple[Array, Array] | None = None) -> Tensor:
+        if name not in self._rounded:
+            x = self._builder[name]
+            is_signed, reach = bool((x.example < -(2.0**-6)).any()), np.abs(x.example).max(initial=0)
+            zero = self._type.lowest + (128 + self._draw.integer(-9, 9) if is_signed else 0)
+            grid = self._grids[name] = grid or (self._scale(reach / (2 - is_signed)), np.array(zero, self._type.dtype))
+            self._rounded[name] = x.op("QuantizeLinear", *grid).op("DequantizeLinear", *grid)
+        return self._rounded[name]
+
+    def _in_steps(self, weights: Array, axis: int | None) -> tuple[Array, Array]:
+        others = tuple(each for each in range(weights.ndim) if each != axis)
+        # With seven bits, as quantisers offer, no kernel's pair of products can overflow 16 bits.
+        scale = self._scale(2 * np.abs(weights).max(others, keepdims=True))
+        return np.rint(weights / scale).astype(np.int8), scale.reshape(() if axis is None else -1)
+
+    def _weights(self, node: Node) -> Tensor:
+        weights = self._graph.constants[node.inputs[1]]
+        axis = 0 if node.op == "Conv" or node.get("transB") else weights.ndim - 1 if node.op == "MatMul" else 1
+        steps, scale = self._in_steps(weights, axis if self._is_per_channel else None)
+        self._grids[node.inputs[1]] = grid = scale, np.zeros(scale.shape, np.int8)
+        return self._builder.op("DequantizeLinear", steps, *grid, **({"axis": axis} if scale.ndim else {}))
+
+    def _bias(self, name: str, scale: Array) -> Tensor:
+        steps, scale = np.rint(self._builder[name].example / scale).astype(np.int32), np.asarray(scale)
+        zero, axis = np.zeros(scale.shape, np.int32), {"axis": 0} if scale.ndim else {}
+        return self._builder.op("DequantizeLinear", steps, scale, zero, **axis)
