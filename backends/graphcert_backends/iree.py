@@ -107,11 +107,22 @@ class Iree(Switchable):
         )
 
     def compile(self, model: onnx.ModelProto) -> Compiled:
+        return self._runner(self._compiled(model), model)
+
+    def save(self, model: onnx.ModelProto, folder: Path) -> None:
+        (folder / "model.vmfb").write_bytes(self._compiled(model))
+
+    def load(self, folder: Path, interface: onnx.ModelProto) -> Compiled:
+        return self._runner((folder / "model.vmfb").read_bytes(), interface)
+
+    def _compiled(self, model: onnx.ModelProto) -> bytes:
         with refusals(*_REFUSALS):
             text = _imported(model)
             if self._dumps:
                 (self._dumps / "imported.mlir").write_bytes(text)
-            binary = self._binary(text)
+            return self._binary(text)
+
+    def _runner(self, binary: bytes, model: onnx.ModelProto) -> Compiled:
         module = runtime.VmModule.copy_buffer(self._config.vm_instance, binary)
         main = runtime.load_vm_module(module, self._config)["main"]
         fed, types = fed_names(model), output_types(model)

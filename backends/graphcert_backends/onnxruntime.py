@@ -32,6 +32,7 @@ _LEVELS = {
     "extended": ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
     "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
 }
+_SAVED = "optimized.onnx"
 _CPU = "CPUExecutionProvider"
 _TENSORRT = ("tensorrt", "nvtensorrtrtx")
 # Their libraries may convolve by Winograd's algorithm or an FFT.
@@ -182,6 +183,27 @@ class OnnxRuntime(Switchable):
     def compile(self, model: onnx.ModelProto, fired: set[str] | None = None) -> Compiled:
         with _typed_refusals():
             session = self._session(model, self.disabled) if fired is None else self._watched_session(model, fired)
+        return self._runner(session, model)
+
+    def save(self, model: onnx.ModelProto, folder: Path) -> None:
+        """Save the optimised model, which onnxruntime calls its offline mode."""
+        if self._provider != _CPU:
+            raise Unsupported("only the CPU provider's models are saved")
+        self._options.optimized_model_filepath = str(folder / _SAVED)
+        try:
+            with _typed_refusals():
+                self._session(model, self.disabled)
+        finally:
+            self._options.optimized_model_filepath = ""
+
+    def load(self, folder: Path, interface: onnx.ModelProto) -> Compiled:
+        level, self._options.graph_optimization_level = self._options.graph_optimization_level, _LEVELS["off"]
+        try:
+            return self._runner(self._session(onnx.load(folder / _SAVED)), interface)
+        finally:
+            self._options.graph_optimization_level = level
+
+    def _runner(self, session: Any, model: onnx.ModelProto) -> Compiled:
         names = [output.name for output in session.get_outputs()]
         typed = (*model.graph.input, *model.graph.output)
         has_numpy_types = _has_numpy_types(model)

@@ -119,16 +119,28 @@ class OpenVino(Switchable):
 
     def compile(self, model: onnx.ModelProto, fired: set[str] | None = None) -> Compiled:
         """Compile the model. The kinds of kernel that come out tell which passes have `fired`."""
-        with refusals(*_REFUSALS):
-            compiled = self._core.compile_model(
-                self._core.read_model(model.SerializeToString()), self._device, self._settings()
-            )
+        compiled = self._compiled(model)
         # An NPU's program is one opaque block.
         kernels = [] if self._on_npu else list(map(_kernel, compiled.get_runtime_model().get_ordered_ops()))
         if fired is not None:
             fired.update(filter(None, map(_pass_behind, kernels)))
         if self._dumps:
             (self._dumps / "kernels.txt").write_text("\n".join(map(" ".join, kernels)))
+        return self._runner(compiled, model)
+
+    def save(self, model: onnx.ModelProto, folder: Path) -> None:
+        (folder / "model.blob").write_bytes(self._compiled(model).export_model().getvalue())
+
+    def load(self, folder: Path, interface: onnx.ModelProto) -> Compiled:
+        blob = (folder / "model.blob").read_bytes()
+        return self._runner(self._core.import_model(blob, self._device, self._settings()), interface)
+
+    def _compiled(self, model: onnx.ModelProto) -> Any:
+        with refusals(*_REFUSALS):
+            read = self._core.read_model(model.SerializeToString())
+            return self._core.compile_model(read, self._device, self._settings())
+
+    def _runner(self, compiled: Any, model: onnx.ModelProto) -> Compiled:
         request = compiled.create_infer_request()
         # By position, since an input that is also an output may be renamed.
         fed, names = fed_names(model), output_names(model)

@@ -1,6 +1,7 @@
 """Apache TVM, through the ONNX frontend of Relax."""
 
 import os
+import shutil
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -130,8 +131,20 @@ class Tvm(Switchable):
         )
 
     def compile(self, model: onnx.ModelProto, fired: set[str] | None = None) -> Compiled:
-        fed, names = fed_names(model), output_names(model)
-        if any(node.op_type == "Pad" and set(fed).intersection(node.input[2:3]) for node in model.graph.node):
+        return self._runner(self._compiled(model, fired), model)
+
+    def save(self, model: onnx.ModelProto, folder: Path) -> None:
+        if not any(map(shutil.which, ("g++", "gcc", "clang++", "clang", "c++", "cc"))):
+            raise Unsupported("TVM needs a C++ compiler to link a saved model")
+        self._compiled(model).export_library(str(folder / "model.so"))
+
+    def load(self, folder: Path, interface: onnx.ModelProto) -> Compiled:
+        return self._runner(tvm.runtime.load_module(str(folder / "model.so")), interface)
+
+    def _compiled(self, model: onnx.ModelProto, fired: set[str] | None = None) -> Any:
+        if any(
+            node.op_type == "Pad" and set(fed_names(model)).intersection(node.input[2:3]) for node in model.graph.node
+        ):
             raise Unsupported("TVM takes the value of Pad only as a constant")
         instruments = [_Instrument(self.disabled, fired)] if self.disabled or fired is not None else []
         with refusals(*_REFUSALS), warnings.catch_warnings(), tvm.transform.PassContext(instruments=instruments):
@@ -141,9 +154,12 @@ class Tvm(Switchable):
                 module = relax.transform.DecomposeOpsForInference()(module)
             if self._dumps:
                 (self._dumps / "relax.txt").write_text(module.script())
-            machine = relax.VirtualMachine(
-                tvm.compile(module, self._target, relax_pipeline=self._pipeline), self._device
-            )
+            return tvm.compile(module, self._target, relax_pipeline=self._pipeline)
+
+    def _runner(self, executable: Any, model: onnx.ModelProto) -> Compiled:
+        fed, names = fed_names(model), output_names(model)
+        with refusals(*_REFUSALS):
+            machine = relax.VirtualMachine(executable, self._device)
 
         def run(inputs: Arrays) -> Arrays:
             results = machine["main"](*(_to_tensor(inputs[name], self._device) for name in fed))

@@ -1,18 +1,20 @@
 """A model of a conforming training accelerator: a compiler of named passes, and a machine that runs its output."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import onnx
 
 import graphcert
 from graphcert import Description, Feature, Numerics, Program, SetupError
-from graphcert.toolkit import Array, Arrays, unknown
+from graphcert.toolkit import unknown
 from graphcert_backends.simulator.design import Design
 from graphcert_backends.simulator.hardware import Hardware
 from graphcert_backends.simulator.machine.arithmetic import TABLES
+from graphcert_backends.simulator.runtime import Compiled
 from graphcert_backends.simulator.session import SimulatorSession
 
 _STEPS = {"float": None, "single": 0.55, "double": 0.75}
@@ -51,6 +53,7 @@ class Simulator:
         self._numerics = self._numerics if declares else Numerics()
         self._hardware = Hardware(devices, memory << 20, saturate, flush, threads, working, table_error, requantization)
         self._whole = self._design = _with_fault(fault) if fault else Design()
+        self._runtime = self._design.runtime()
 
     def describe(self) -> Description:
         hardware = self._hardware
@@ -80,7 +83,16 @@ class Simulator:
     def open(self, program: Program) -> SimulatorSession:
         return self._design.open(program, self._hardware)
 
-    def compile(self, model: onnx.ModelProto, fired: set[str] | None = None) -> Callable[[Arrays], dict[str, Array]]:
+    def compile(self, model: onnx.ModelProto, fired: set[str] | None = None) -> Compiled:
+        return self._runtime.compile(model, partial(self._compiled, fired=fired))
+
+    def save(self, model: onnx.ModelProto, folder: Path) -> None:
+        self._runtime.save(model, folder)
+
+    def load(self, folder: Path, interface: onnx.ModelProto) -> Compiled:
+        return self._runtime.load(folder, self._compiled)
+
+    def _compiled(self, model: onnx.ModelProto, fired: set[str] | None = None) -> Compiled:
         return self._design.plain_model(model, partial(self._design.open, hardware=self._hardware, fired=fired)).run
 
 

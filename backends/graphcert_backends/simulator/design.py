@@ -28,6 +28,7 @@ from graphcert_backends.simulator.passes import (
 )
 from graphcert_backends.simulator.passes.float8 import Products
 from graphcert_backends.simulator.plain_model import PlainModel
+from graphcert_backends.simulator.runtime import Runtime
 from graphcert_backends.simulator.session import SimulatorSession
 
 Pass = Callable[[Module], None]
@@ -63,6 +64,7 @@ class Design:
     machine: type[Machine] = Machine
     session: type[SimulatorSession] = SimulatorSession
     plain_model: type[PlainModel] = PlainModel
+    runtime: type[Runtime] = Runtime
 
     @property
     def optional_passes(self) -> list[str]:

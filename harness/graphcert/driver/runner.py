@@ -151,7 +151,7 @@ class Runner(Source):
         is_watched = config.fired is not None and "fired" in self.capabilities
         keeps = config.keeps_models or len(first) < len(runs)
         answers, number, fired = self._connection.call(
-            "compile", "compile_and_execute", model, first, is_watched, keeps
+            "compile", "compile_and_execute", model, first, is_watched, keeps, str(config.manner)
         )
         if number is not None:
             self._compiled[model.SerializeToString()] = number

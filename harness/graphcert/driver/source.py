@@ -9,7 +9,7 @@ from typing import TypeVar
 from onnx import ModelProto
 
 from graphcert.interface.arrays import Array, Arrays
-from graphcert.interface.backend import Session
+from graphcert.interface.backend import Manner, Session
 from graphcert.interface.cases import Answers
 from graphcert.interface.description import Description
 from graphcert.interface.program import Program
@@ -32,6 +32,7 @@ class Config:
     without: tuple[str, ...] = ()
     fired: set[str] | None = None
     keeps_models: bool = False
+    manner: Manner = Manner.PLAIN
 
 
 class Source(ABC):

@@ -15,7 +15,7 @@ from graphcert.driver.runner import Runner
 from graphcert.driver.source import Config, Source
 from graphcert.generate.graphs import graph_case
 from graphcert.interface.arrays import Array, Arrays
-from graphcert.interface.backend import Session
+from graphcert.interface.backend import Manner, Session
 from graphcert.interface.cases import Answers, GraphCase
 from graphcert.interface.codec import encode
 from graphcert.interface.containers import all_from_user
@@ -128,6 +128,14 @@ class Target:
     def watching(self, fired: set[str]) -> Self:
         """Add to `fired` the passes that change the models which are compiled."""
         return replace(self.afresh(), config=replace(self.config, fired=fired))
+
+    def calling(self, manner: Manner) -> Self:
+        """Have the worker call compiled models in this manner. Raises `Unsupported` if no model lives in a worker."""
+        capabilities = self.source.capabilities
+        if not self.source.is_live or "compile" not in capabilities or "all runs" in capabilities:
+            raise Unsupported("it needs compiled models that stay alive in the backend's own process")
+        # What it refuses to save says nothing about what it compiles.
+        return replace(self.afresh(), config=replace(self.config, manner=manner), _refusals=Refusals())
 
     def answering(self, case: GraphCase, answers: Answers | None = None) -> Self:
         """Give these answers to the case each time that it is asked, or else those of the first time that it runs."""

@@ -16,6 +16,7 @@ from graphcert.interface.failure import Failure
 from graphcert.interface.numerics import FUNCTION_FLOOR, FUNCTIONS, SCALES, Numerics, is_looser
 from graphcert.ops.graph import nested_nodes
 from graphcert.oracle.evidence import Evidence
+from graphcert.oracle.restarts import is_deep
 from graphcert.probe.survey import Survey
 from graphcert.tensors.types import FLOAT16, FLOAT32, FLOAT64, INT64, UINT64
 
@@ -38,8 +39,12 @@ def excusing_declaration(reduced: Counterexample[Any], original: Counterexample[
     backend, numerics = reduced.backend, reduced.backend.numerics
     outcomes = [_rechecking(backend, each.check, each.case) for each in (reduced, original)]
 
-    def passes(changes: Changes) -> bool:
-        return all(outcome(changes) is not None for outcome in outcomes[: 1 + (original.case is not reduced.case)])
+    # A deep graph takes long to judge, so it only confirms what is found.
+    is_slow = isinstance(original.case, GraphCase) and is_deep(original.case.model.graph.node)
+
+    def passes(changes: Changes, is_final: bool = False) -> bool:
+        has_original = original.case is not reduced.case and (is_final or not is_slow)
+        return all(outcome(changes) is not None for outcome in outcomes[: 1 + has_original])
 
     fields = _fields_for(reduced.case, reduced.failure)
     # Saturation rules out infinities that the other fields allow, so it is tried apart.
@@ -50,7 +55,7 @@ def excusing_declaration(reduced: Counterexample[Any], original: Counterexample[
             unproven = {key for key, value in found.items() if not is_looser(key, getattr(numerics, key), value)}
             if not unproven:
                 # The failure may also have come from an estimate, or by chance.
-                return found if passes(found) and not passes({}) else {}
+                return found if passes(found, is_final=True) and not passes({}) else {}
             left = {key: value for key, value in left.items() if key not in unproven}
     return {}
 

@@ -102,6 +102,9 @@ def _number(value: object) -> str:
 
 def _assertions(model: onnx.ModelProto, right: Arrays, failure: Failure) -> Iterator[str]:
     details, places = failure.details, dict[str, str]()
+    if circumstance := details.get("circumstance"):
+        yield f"raise SystemExit({f'It goes wrong {circumstance}. Only `graphcert check` on the finding does that.'!r})"
+        return
     for position, name in enumerate(value.name for value in model.graph.output):
         if name in right:
             value, place = to_user(right[name]), f"outputs[{position}]"

@@ -55,7 +55,7 @@ def fitted(case: C, description: Description) -> C:
 def _with_more_cuts(case: GraphCase, numerics: Numerics) -> GraphCase:
     """Have a deep graph return the further tensors that keep its bounds tight under the device's own numerics."""
     graph = bounds_of(case).graph
-    if not (_is_imprecise(numerics) and is_deep(graph) and bounds_of(case).elements <= LARGE):
+    if not (_is_imprecise(numerics) and is_deep(graph.nodes) and bounds_of(case).elements <= LARGE):
         return case
     return cut_case(case, graph, Evaluator().tensors(graph, case.inputs), allowing_double_rounding(numerics))
 

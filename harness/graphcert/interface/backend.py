@@ -1,6 +1,7 @@
 """The two levels at which a backend can be written."""
 
 from collections.abc import Callable
+from enum import StrEnum
 from typing import Any, Protocol, TypeAlias
 
 from onnx import ModelProto
@@ -9,6 +10,15 @@ from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.optimizer import Optimizer
 
 Compiled: TypeAlias = Callable[[dict[str, Array]], Arrays]
+
+
+class Manner(StrEnum):
+    """How the worker calls a compiled model. `isolation/manners.py` describes each."""
+
+    PLAIN = "plain"
+    RELOADED = "reloaded"
+    REFILLING_INPUTS = "refilling inputs"
+    KEEPING_RESULTS = "keeping results"
 
 
 class Session(Protocol):

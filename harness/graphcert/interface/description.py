@@ -51,7 +51,8 @@ class Description:
     `containers` has `sequence` or `optional` if a model's inputs and outputs may be those, and `domains` the
     operator sets that it has beside ONNX's default one. `public_options` names the adapter's options whose values
     may stand in a result folder. A device may need `static_shapes`, and its `constant_operands`, such as `Conv.W`,
-    known when it compiles. What a `profile` file declares takes the place of these fields.
+    known when it compiles. It `reuses_results` if a run may overwrite the arrays that an earlier one returned.
+    What a `profile` file declares takes the place of these fields.
     """
 
     version: str = "unknown"
@@ -70,6 +71,7 @@ class Description:
     public_options: Sequence[str] = ()
     static_shapes: bool = False
     constant_operands: Sequence[str] = ()
+    reuses_results: bool = False
     profile: str = ""
 
     def __post_init__(self) -> None:

@@ -98,6 +98,7 @@ class Details(Place, total=False):
     trajectory: dict[str, list[float]]  # the loss and the first wrong element, step by step
     map: WrongMap
     notes: list[str]  # what reduction and further trials have shown
+    circumstance: str  # that it needs beside its case, such as other models
     stage: str  # the call to the backend
     exception: str  # the type of one that the backend raised
     traceback: str

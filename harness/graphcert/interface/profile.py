@@ -19,7 +19,7 @@ _DESCRIBED: dict[str, tuple[Any, str]] = {
     **dict.fromkeys(("element_types", "op_types", "containers", "domains", "constant_operands"), _NAMES),
     "opset": (int, "a whole number"),
     "size_limits": (dict[str, int], "a table of whole numbers"),
-    "static_shapes": (bool, "true or false"),
+    **dict.fromkeys(("static_shapes", "reuses_results"), (bool, "true or false")),
 }
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from onnx import ModelProto
 
 from graphcert.interface.arrays import Array, are_identical, name_of
+from graphcert.interface.backend import Manner
 from graphcert.interface.codec import unpack
 from graphcert.interface.containers import SEQUENCE, Nesting, from_user, itemized, items, nesting_of, nestings, to_user
 from graphcert.interface.description import Description
@@ -19,14 +20,20 @@ from graphcert.interface.failure import Cause, Failure
 from graphcert.interface.profile import declaring, read_profile
 from graphcert.interface.program import Program
 from graphcert.isolation.loading import build_backend, loading_source
+from graphcert.isolation.manners import Function, keeping_results, refilling_inputs, reloaded
 from graphcert.isolation.replies import reply_of
 
 _BATCH_SECONDS = 0.02
+_WRAPPERS: dict[str, Callable[[Function], Function]] = {
+    Manner.REFILLING_INPUTS: refilling_inputs,
+    Manner.KEEPING_RESULTS: keeping_results,
+}
 
 
 class _Compiled(NamedTuple):
-    function: Callable[[dict[str, Any]], Any]
+    function: Function
     containers: Mapping[str, Nesting]
+    folder: object  # that it was loaded from, and that is removed with it
 
 
 class Service:
@@ -113,13 +120,16 @@ class Service:
         return number
 
     def _compile_and_execute(
-        self, model: ModelProto, runs: list[dict[str, Array]], is_watched: bool, keeps: bool
+        self, model: ModelProto, runs: list[dict[str, Array]], is_watched: bool, keeps: bool, manner: str
     ) -> tuple[list[dict[str, Array]], int | None, list[str]]:
         """Compile and run. Return the first answers, the model's number if still needed, and the passes that fired."""
         containers = nestings(model.graph.output)  # first, since the backend may change the model
         fired: set[str] = set()
-        function = self._backend.compile(model, fired=fired) if is_watched else self._backend.compile(model)
-        self._latest = _Compiled(function, containers)
+        if manner == Manner.RELOADED:
+            function, folder = reloaded(self._backend, model)
+        else:
+            function, folder = self._backend.compile(model, **{"fired": fired} if is_watched else {}), None
+        self._latest = _Compiled(_WRAPPERS.get(manner, lambda plain: plain)(function), containers, folder)
         self._enter("run")
         answers = _first_answers(self._latest, runs)
         number = self._hold(self._latest) if keeps or len(answers) < len(runs) else None
@@ -173,7 +183,7 @@ def _first_answers(compiled: _Compiled, runs: list[dict[str, Array]]) -> list[di
 
 
 def _checked_call(
-    function: Callable[[dict[str, Any]], Any], inputs: dict[str, Array], containers: Mapping[str, Nesting] | None = None
+    function: Function, inputs: dict[str, Array], containers: Mapping[str, Nesting] | None = None
 ) -> dict[str, Array]:
     """Call a compiled model, and check that it keeps its inputs and returns arrays by name.
 

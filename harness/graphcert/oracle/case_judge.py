@@ -50,7 +50,7 @@ def _judge_run(
     graph, inputs = bounds.graph, bounds.runs[run]
     can_restart = not strict_casts and bounds.elements <= LARGE and has_restarts(graph)
     restarted = partial(judge_with_restarts, graph, inputs, outputs, numerics, deviation)
-    if can_restart and is_deep(graph) and (evidence := restarted()):
+    if can_restart and is_deep(graph.nodes) and (evidence := restarted()):
         return evidence
     if large := bounds.large_run(numerics, run):
         return large.judge(outputs, strict_casts, deviation)

@@ -1,5 +1,7 @@
 """Judging a case whose bounds start afresh from each inner tensor that it returns."""
 
+from collections.abc import Sized
+
 from graphcert.interface.arrays import Arrays
 from graphcert.interface.numerics import Numerics
 from graphcert.ops.graph import Graph
@@ -15,9 +17,9 @@ from graphcert.tensors.form import require_names
 _SHALLOW = 40
 
 
-def is_deep(graph: Graph) -> bool:
+def is_deep(nodes: Sized) -> bool:
     """Tell whether a graph has so many nodes that bounds from its inputs to its outputs are seldom tight."""
-    return len(graph.nodes) > _SHALLOW
+    return len(nodes) > _SHALLOW
 
 
 def has_restarts(graph: Graph) -> bool:

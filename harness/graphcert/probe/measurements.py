@@ -16,7 +16,7 @@ from graphcert.interface.numerics import SCALES
 from graphcert.ops.builder import Tensor
 from graphcert.oracle.bias import bias_of
 from graphcert.probe.bench import Bench
-from graphcert.probe.requantization import distances
+from graphcert.probe.requantization import NOT_TO_EVEN, distances
 from graphcert.tensors.rounding import round_to, spacing, without_last_bit
 from graphcert.tensors.types import (
     BFLOAT16,
@@ -190,7 +190,7 @@ def requantization(bench: Bench) -> Observations:
             yield what, Beyond(bias)
         elif distance > scale.floor and (is_integer or not is_narrow):
             yield what, Beyond(f"is {distance:.3g} steps from the real value")
-        elif not is_integer or (distance < 0.501 and not is_narrow):
+        elif not is_integer or (distance < NOT_TO_EVEN and not is_narrow):
             yield what, None
         else:
             allowed = (each for each in scale.values[2:] if each >= min(distance + 0.01, scale.floor))

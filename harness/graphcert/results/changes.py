@@ -100,6 +100,8 @@ def _of_declarations(label: str, old: BackendRecord, new: BackendRecord) -> Iter
     was_fixed, is_fixed = ({*each.constant_operands, *["static_shapes"] * each.static_shapes} for each in (old, new))
     if added := sorted(is_fixed - was_fixed):
         yield Change(Kind.LOST, label, " ".join(added), "free", "fixed")
+    if new.reuses_results and not old.reuses_results:
+        yield Change(Kind.LOST, label, "results", "kept", "reused")
     if new.opset < old.opset:
         yield Change(Kind.LOST, label, "opset", str(old.opset), str(new.opset))
     for measure, limit in new.size_limits.items():

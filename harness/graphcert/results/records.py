@@ -206,6 +206,7 @@ class BackendRecord:
     domains: list[str] = field(default_factory=list)
     static_shapes: bool = False
     constant_operands: list[str] = field(default_factory=list)
+    reuses_results: bool = False
     against: dict[str, Any] | None = None
     results: list[Result] = field(default_factory=list)
     lapsed_waivers: list[LapsedWaiver] = field(default_factory=list)

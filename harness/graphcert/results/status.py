@@ -121,6 +121,7 @@ def _claim_status(run: BackendRecord, claim: Claimed) -> ClaimStatus:
     elif claim.rules > 2 and (beyond := beyond_floors(run.numerics)):
         objection = f"it declares more error than any standard allows: {listed(beyond)}"
     needs = [*["static shapes"] * run.static_shapes, *(f"constant {name}" for name in run.constant_operands)]
+    needs += ["reused results"] * run.reuses_results
     old_opset = [f"opsets up to {run.opset}"] * (0 < run.opset < Description().opset)  # 0 if none was recorded
     return ClaimStatus(
         name=claim.name,

@@ -134,6 +134,12 @@ def test_truncation_is_never_written_as_a_declaration(options, field, words):
         assert words in Survey(backend).of(field).undeclarable[0]
 
 
+@pytest.mark.parametrize(("requantization", "declared"), [("float", None), ("single", 0.55)])
+def test_ties_that_do_not_go_to_even_need_a_declaration(requantization, declared):
+    with started(f"simulator:requantization={requantization},declares=false,isolate=false") as backend:
+        assert Survey(backend).of("requantization").value == declared
+
+
 def test_operands_that_are_truncated_show_in_the_rounding_of_casts():
     with started("simulator:float32_in=float16,fault=operands-are-truncated,isolate=false") as backend:
         assert Survey(backend).of("cast_rounding").value == "either"

@@ -15,6 +15,7 @@ from graphcert_backends.simulator.faults import (  # noqa: F401  (importing them
     randomness,
     replication,
     rewrites,
+    runtimes,
     sizes,
     structure,
 )

@@ -11,6 +11,7 @@ from graphcert.generate.near_misses import near_miss, open_batch_and_length
 from graphcert.generate.validation import GENERATOR_NUMERICS, ValidGraph
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.ops.builder import Tensor
+from graphcert.oracle.case_bounds import bounds_of
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import FLOAT16, FLOAT32
 
@@ -22,6 +23,7 @@ ARCHITECTURES: dict[str, Callable[[Layers], Tensor | Sequence[Tensor]]] = {
     )
 }
 FORMS = ("float32", "float16", "quantized")
+_MOST_NODES, _MOST_ELEMENTS = 360, 100_000
 
 
 def network(draw: Draw, architecture: str, form: str, edits: int = 0) -> ValidGraph | None:
@@ -30,6 +32,8 @@ def network(draw: Draw, architecture: str, form: str, edits: int = 0) -> ValidGr
     try:
         graph = valid_graph(listed(ARCHITECTURES[architecture](g)))
         graph = quantizing.quantized(draw, graph) if form == "quantized" else graph
+        if len(graph.graph.nodes) > _MOST_NODES or bounds_of(graph.case).elements > _MOST_ELEMENTS:
+            return None
         graph = near_miss(draw, graph, [open_batch_and_length]) if g.is_dynamic and draw.boolean(0.7) else graph
         for _ in range(edits):
             graph = near_miss(draw, graph)

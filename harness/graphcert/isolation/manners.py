@@ -1,0 +1,63 @@
+"""The ways in which an application may call a compiled model, beside the plain one. The worker calls it so."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeAlias
+
+import numpy as np
+from onnx import ModelProto
+
+from graphcert.interface.arrays import Array, are_identical
+from graphcert.interface.errors import Unsupported
+from graphcert.interface.failure import Cause, Failure
+
+Function: TypeAlias = Callable[[dict[str, Any]], Any]
+
+
+def reloaded(backend: Any, model: ModelProto) -> tuple[Function, TemporaryDirectory[str]]:
+    """Save a model, move its folder, and load it from there. The folder lasts as long as the second result."""
+    if not all(hasattr(backend, method) for method in ("save", "load")):
+        raise Unsupported("the adapter has no `save` and `load` methods")
+    interface, home = deepcopy(model), TemporaryDirectory(prefix="graphcert-")
+    weights = {tensor.name for tensor in model.graph.initializer}
+    for field in ("node", "initializer", "value_info", "input"):
+        interface.graph.ClearField(field)
+    interface.graph.input.extend(value for value in model.graph.input if value.name not in weights)
+    interface.ClearField("functions")
+    (folder := Path(home.name, "saved")).mkdir()
+    backend.save(model, folder)
+    return backend.load(folder.rename(folder.with_name("moved")), interface), home
+
+
+def refilling_inputs(function: Function) -> Function:
+    """Pass the same arrays in every run, filled with that run's values."""
+    buffers: dict[str, Array] = {}
+
+    def run(inputs: dict[str, Any]) -> Any:
+        for name, array in inputs.items():
+            if isinstance(array, np.ndarray) and name in buffers and buffers[name].shape == array.shape:
+                buffers[name][...] = array
+            else:
+                buffers[name] = array.copy() if isinstance(array, np.ndarray) else array
+        return function(dict(buffers))
+
+    return run
+
+
+def keeping_results(function: Function) -> Function:
+    """Hold on to every result as it was returned, and raise `Failure` when a later run changes one."""
+    kept: list[tuple[str, Any, Array]] = []
+
+    def run(inputs: dict[str, Any]) -> Any:
+        outputs = function(inputs)
+        for name, result, copy in kept:
+            if not are_identical(np.asarray(result), copy):
+                message = f"a later run has overwritten {name}; return a copy, or declare reuses_results"
+                raise Failure(Cause.WRONG_VALUE, message, circumstance="while an earlier result is kept")
+        results = outputs.items() if isinstance(outputs, dict) else ()
+        kept.extend((name, each, np.array(each)) for name, each in results if hasattr(each, "shape"))
+        return outputs
+
+    return run
