@@ -33,6 +33,10 @@ _LEVELS = {
     "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
 }
 _SAVED = "optimized.onnx"
+_WEIGHTS_APART = {  # in a saved model, as a large one needs
+    "session.optimized_model_external_initializers_file_name": "weights.bin",
+    "session.optimized_model_external_initializers_min_size_in_bytes": "0",
+}
 _CPU = "CPUExecutionProvider"
 _TENSORRT = ("tensorrt", "nvtensorrtrtx")
 # Their libraries may convolve by Winograd's algorithm or an FFT.
@@ -139,6 +143,7 @@ class OnnxRuntime(Switchable):
         if short == "openvino":
             self._choose_openvino_device()
         entries = {"session.intra_op.allow_spinning": "0"} | self._config  # or idle threads burn time
+        entries = _WEIGHTS_APART | entries
         if self._provider != _CPU and _TELLS_PLACES:
             entries["session.record_ep_graph_assignment_info"] = "1"
         for key, value in entries.items():

@@ -3,6 +3,7 @@
 from graphcert.driver.checks import check_graph
 from graphcert.driver.target import Target
 from graphcert.generate.idioms import IDIOMS
+from graphcert.generate.situations import SITUATIONS
 from graphcert.suite.requirement import requirement
 from graphcert.testing import Evidence, GraphCase
 from graphcert_conformance.cases import graph as cases
@@ -35,6 +36,32 @@ def test_near_miss(backend: Target, case: GraphCase) -> Evidence:
 @requirement("graph.pair", over=cases.PAIRED, cases=cases.pair, smoke={"Add", "Transpose", "MatMul"}, share=0.5)
 def test_pair(backend: Target, case: GraphCase) -> Evidence:
     """An operator keeps its meaning directly before or after any other."""
+    return check_graph(backend, case)
+
+
+@requirement(
+    "graph.situation",
+    over=SITUATIONS,
+    cases=cases.situation,
+    options=cases.situation_everywhere,
+    smoke={"read-later", "weight-shared"},
+)
+def test_situation(backend: Target, case: GraphCase) -> Evidence:
+    """A node keeps its meaning whoever else reads its tensors, and however they are laid out, named or kept alive."""
+    return check_graph(backend, case)
+
+
+@requirement(
+    "graph.between-pairs",
+    over=cases.QUANTIZABLE,
+    cases=cases.between_pairs,
+    options=cases.quantized_options,
+    smoke={"Conv"},
+    share=0.25,
+    starts_simplest=False,
+)
+def test_between_pairs(backend: Target, case: GraphCase) -> Evidence:
+    """An operator between DequantizeLinear and QuantizeLinear keeps all its options, with scales on any axis."""
     return check_graph(backend, case)
 
 

@@ -62,7 +62,7 @@ def test_refilled(backend: Target, case: GraphCase) -> Evidence:
         return evidence + check_graph(refilling, case)
 
 
-@requirement("runtime.results", cases=cases.several_runs, share=0.25)
+@requirement("runtime.results", cases=cases.several_runs, options=cases.returning_an_input, share=0.25)
 def test_results(backend: Target, case: GraphCase) -> Evidence:
     """A result stays as it is through later runs, unless the backend declares that it reuses its results."""
     return check_graph(

@@ -1,17 +1,21 @@
 """Cases for the `graph` family. Each has a seed of its own, so that its failed attempts do not shift the next."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain, product
 
 from graphcert import Unsupported
-from graphcert.generate import architectures, compositions
+from graphcert.generate import architectures, compositions, quantizing
 from graphcert.generate.graph_generator import COMMON_OPERATORS
-from graphcert.generate.validation import ValidGraph
+from graphcert.generate.idioms import HUNTED_IDIOMS
+from graphcert.generate.validation import ValidGraph, validated
 from graphcert.ops.graph import DEFAULT_OPSET
-from graphcert.ops.registry import OPERATORS
+from graphcert.ops.registry import OPERATORS, has_trait
 from graphcert.ops.traits import Trait
 from graphcert.tensors.draw import Draw
+from graphcert.tensors.types import FLOAT32
 from graphcert.testing import CannotJudge, GraphCase
+from graphcert_conformance.cases import op_options
 
 SIZES = {"small": (2, 5), "medium": (6, 14), "large": (15, 30)}
 # Nothing can be rewritten through an operator that has no operand, or whose result is not known beforehand.
@@ -22,6 +26,9 @@ PAIRED = [
     and (operator.subject.position is not None or Trait.UNROLLS in operator.traits)
     and not operator.random
 ]
+
+QUANTIZABLE = [name for name in PAIRED if quantizing.is_quantizable(OPERATORS[name])]
+SITUATED = (*COMMON_OPERATORS, "ConvTranspose", "InstanceNormalization", "Resize", "GlobalAveragePool", "ScatterND")
 
 _ATTEMPTS = 60
 
@@ -48,6 +55,40 @@ def free_form(draw: Draw, size: str) -> GraphCase:
     return first_found(draw, lambda seeded: compositions.free_graph(seeded, *SIZES[size]))
 
 
+def situation(draw: Draw, name: str) -> GraphCase:
+    return first_found(draw, lambda x: compositions.idiom_in_situation(x, name, x.choice(list(HUNTED_IDIOMS))))
+
+
+def situation_everywhere(draw: Draw, name: str) -> Iterator[GraphCase]:
+    """Yield the situation beside each common operator and in each idiom, where it can come about."""
+    graphs = chain(
+        (compositions.node_in_situation(_own(draw), name, OPERATORS[op]) for op in SITUATED),
+        (compositions.idiom_in_situation(_own(draw), name, idiom) for idiom in HUNTED_IDIOMS),
+    )
+    return (graph.case for graph in graphs if graph)
+
+
+def between_pairs(draw: Draw, op: str) -> GraphCase:
+    return first_found(draw, lambda seeded: quantizing.node_between_pairs(seeded, OPERATORS[op]))
+
+
+def quantized_options(draw: Draw, op: str) -> Iterator[GraphCase]:
+    """Yield a common operator with scales on each axis of each operand and result, and with each pair of options."""
+    if op not in SITUATED:
+        return
+    operator, has_two = OPERATORS[op], has_trait(op, Trait.BROADCASTS | Trait.SUMS_PRODUCTS) or op == "Concat"
+    axes = product((0, -1, 1)[: 2 + has_two], range(4))
+    graphs = [quantizing.node_between_pairs(_own(draw), operator, each) for each in axes]
+    if has_trait(op, Trait.SUMS_PRODUCTS) or "Pool" in op:
+        nodes = op_options.in_pairs(draw, operator, FLOAT32)
+        graphs += [quantizing.between_pairs(_own(draw), partial(validated, *each)) for each in nodes]
+    yield from (graph.case for graph in graphs if graph)
+
+
+def _own(draw: Draw) -> Draw:
+    return Draw.seeded(draw.integer(0, 2**32 - 1), draw.opset)
+
+
 def network(draw: Draw, architecture: str, form: str) -> GraphCase:
     return first_found(
         draw, lambda seeded: architectures.network(seeded, architecture, form, seeded.choice((0, 0, 1, 2)))
@@ -55,7 +96,7 @@ def network(draw: Draw, architecture: str, form: str) -> GraphCase:
 
 
 def first_found(draw: Draw, attempt: Callable[[Draw], ValidGraph | None]) -> GraphCase:
-    seeded = Draw.seeded(draw.integer(0, 2**32 - 1), draw.opset)
+    seeded = _own(draw)
     for _ in range(_ATTEMPTS):
         if graph := attempt(seeded):
             return graph.case

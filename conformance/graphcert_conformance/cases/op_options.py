@@ -3,19 +3,21 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self, TypeVar
 
 from graphcert import Numerics
+from graphcert.generate.option_pairs import Drawn, covering, has_option_pairs
 from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.containers import are_all_identical
 from graphcert.interface.errors import CannotJudge, InvalidGraph
+from graphcert.ops import schema
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph
 from graphcert.ops.mutations import MisreadValue, Mutation, mutations
 from graphcert.ops.operator import Operator
-from graphcert.ops.traits import LAYER
+from graphcert.ops.traits import LAYER, Trait
 from graphcert.oracle.case_bounds import bounds_of, case_of
 from graphcert.oracle.case_judge import judge_case
 from graphcert.oracle.evidence import shown_by
@@ -31,6 +33,7 @@ T = TypeVar("T")
 _NUMERICS = allowing_double_rounding(Numerics())
 _STYLES = (Style.ORDINARY, Style.ORDINARY, Style.EXACT, Style.SPECIAL)
 _PATIENCE = 150  # draws in a row that show nothing new
+_PAIRS_PATIENCE = 60
 
 
 class Shown(IntEnum):
@@ -96,6 +99,31 @@ def option_cases(draw: Draw, operator: Operator, type_: ElementType) -> Iterator
     yield from known
     if not operator.traits & LAYER or type_ is main_type(operator):
         yield from _drawn(draw, operator, type_, opsets, known)
+    if type_ is main_type(operator):
+        yield from (_candidate(each).case for each in in_pairs(draw, operator, type_))
+
+
+def in_pairs(draw: Draw, operator: Operator, type_: ElementType) -> Iterator[Drawn]:
+    """Yield nodes with every pair of options, in the usual opset and in a later one that has more options."""
+    usual, *others = opsets_for(draw, operator, type_)
+    newest = max(usual, *others)
+    is_richer = len(schema.attributes(operator.name, newest)) > len(schema.attributes(operator.name, usual))
+
+    def drawn(opset: int) -> Drawn | None:
+        site = SingleNode(draw, opset, draw.choice(_STYLES[:3]), type_)
+        graph = site.graph(operator)
+        is_plain = graph and graph.nodes[-1].op == operator.name
+        return (graph, {name: x.example for name, x in site.builder.tensors.items()}) if graph and is_plain else None
+
+    for opset in (usual, newest)[: 1 + is_richer]:
+        if has_option_pairs(operator.name, opset) and Trait.UNROLLS not in operator.traits and not operator.random:
+            patience = _PAIRS_PATIENCE // 6 if operator.traits & LAYER else _PAIRS_PATIENCE
+            yield from covering(partial(drawn, opset), lambda each: _candidate(each).is_tight, patience)
+
+
+def _candidate(drawn: Drawn) -> _Candidate:
+    graph, values = drawn
+    return _Candidate(graph, *({name: values[name] for name in names} for names in (graph.inputs, graph.outputs)))
 
 
 def _drawn(

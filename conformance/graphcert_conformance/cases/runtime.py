@@ -1,5 +1,6 @@
 """Cases for the `runtime` family: plain layers with several runs, and the models that are compiled beside them."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import TypeVar
 
@@ -46,6 +47,13 @@ def several_runs(draw: Draw, *parameters: str) -> GraphCase:
     case, rng = _layers(draw).case, draw.rng()
     later = [{name: rng.permutation(x.ravel()).reshape(x.shape) for name, x in case.inputs.items()} for _ in range(2)]
     return replace(case, later=later)
+
+
+def returning_an_input(draw: Draw) -> Iterator[GraphCase]:
+    """Yield a model with an input among its outputs, whose array the caller does not keep."""
+    case = several_runs(draw)
+    case.model.graph.output.append(case.model.graph.input[0])
+    yield GraphCase(case.model, case.inputs, case.later)
 
 
 def other_shapes(draw: Draw) -> GraphCase:

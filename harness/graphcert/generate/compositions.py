@@ -9,9 +9,10 @@ import numpy as np
 
 from graphcert.generate.attributes import with_defaults_written
 from graphcert.generate.graph_generator import COMMON_OPERATORS, TIGHT_SHARE, GraphGenerator
-from graphcert.generate.idioms import IDIOMS
+from graphcert.generate.idioms import HUNTED_IDIOMS, IDIOMS
 from graphcert.generate.idioms.layout import shape_of
 from graphcert.generate.near_misses import near_miss
+from graphcert.generate.situations import SITUATIONS, situated
 from graphcert.generate.validation import GENERATOR_NUMERICS, ValidGraph, validated
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.ops import schema
@@ -78,6 +79,34 @@ def idiom(draw: Draw, name: str, misses: int, tight_share: float = TIGHT_SHARE) 
         return graph
 
     return first_fit(attempt, 12, tight_share)
+
+
+def node_in_situation(draw: Draw, name: str, operator: Operator) -> ValidGraph | None:
+    """Draw a node of this operator in a situation."""
+    return first_fit(lambda: situated(draw, usual_node(draw, operator), name, operator.name), 10)
+
+
+def idiom_in_situation(draw: Draw, name: str, idiom: str) -> ValidGraph | None:
+    """Draw an idiom with one of its nodes in a situation. Now and then a second one meets it there."""
+
+    def attempt() -> ValidGraph:
+        graph = valid_graph(listed(HUNTED_IDIOMS[idiom](GraphGenerator(draw, FLOAT32))))
+        op = draw.choice(graph.graph.nodes).op
+        graph = with_defaults_written(graph) if draw.boolean(0.35) else graph
+        graph = situated(draw, graph, draw.choice(list(SITUATIONS)), op) if draw.boolean(0.3) else graph
+        return situated(draw, graph, name, op)
+
+    return first_fit(attempt, 6)
+
+
+def usual_node(draw: Draw, operator: Operator) -> ValidGraph:
+    """Draw a node on a tensor of several axes, in float32 if the operator has that."""
+    g = GraphGenerator(draw, FLOAT32)
+    types = operator.types(g.opset, g.known_types) or [FLOAT32]
+    rank = draw.choice([each for each in (4, 4, 3, 2) if each in operator.subject.ranks] or [0])
+    shape = g.shape(rank, rank) if rank and operator.subject.shape is None else None
+    x = g.subject(operator, FLOAT32 if FLOAT32 in types else draw.choice(types), shape)
+    return valid_graph((g.apply(operator, x) if g.accepts(operator, x) else None) or [])
 
 
 def free_graph(draw: Draw, least: int = 2, most: int = MOST_NODES) -> ValidGraph | None:

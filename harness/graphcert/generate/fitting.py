@@ -34,11 +34,7 @@ def fitting_terms(description: Description) -> list[object]:
     """Give all of a description that `fitted` depends on, which is nothing if it changes no case."""
     numerics = description.numerics
     needs = description.static_shapes, description.constant_operands
-    return [numerics, *needs] if _is_imprecise(numerics) or any(needs) else []
-
-
-def _is_imprecise(numerics: Numerics) -> bool:
-    return bool(numerics.narrows or numerics.requantization or numerics.functions or numerics.product_bits)
+    return [numerics, *needs] if numerics.is_imprecise or any(needs) else []
 
 
 def fitted(case: C, description: Description) -> C:
@@ -55,7 +51,7 @@ def fitted(case: C, description: Description) -> C:
 def _with_more_cuts(case: GraphCase, numerics: Numerics) -> GraphCase:
     """Have a deep graph return the further tensors that keep its bounds tight under the device's own numerics."""
     graph = bounds_of(case).graph
-    if not (_is_imprecise(numerics) and is_deep(graph.nodes) and bounds_of(case).elements <= LARGE):
+    if not (numerics.is_imprecise and is_deep(graph.nodes) and bounds_of(case).elements <= LARGE):
         return case
     return cut_case(case, graph, Evaluator().tensors(graph, case.inputs), allowing_double_rounding(numerics))
 

@@ -12,6 +12,7 @@ from graphcert.generate.draft import Draft
 from graphcert.generate.graph_generator import COMMON_OPERATORS, GraphGenerator
 from graphcert.generate.idioms import HUNTED_IDIOMS, IDIOMS, Idiom
 from graphcert.generate.near_misses import EDITS, near_miss, open_batch_and_length
+from graphcert.generate.situations import any_situation
 from graphcert.generate.structured import in_old_text
 from graphcert.generate.validation import ValidGraph
 from graphcert.interface.arrays import Array
@@ -195,6 +196,7 @@ def _other_opset(draft: Draft) -> None:
 
 _ALL_EDITS = (
     *EDITS,
+    *[any_situation] * 8,
     *[_redrawn_node] * 4,
     *[_node_between] * 2,
     *[_other_type] * 3,

@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from graphcert.generate.attributes import FACTORS, FLAGS, any_axes, with_other_attribute
 from graphcert.generate.draft import Draft
 from graphcert.generate.graph_generator import FOLDABLE_NUMBERS, filled
+from graphcert.generate.situations import Spot, removable_node
 from graphcert.generate.validation import ValidGraph
-from graphcert.interface.arrays import Array
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.ops import schema
 from graphcert.ops.builder import int64s
@@ -215,17 +214,8 @@ def _extra_consumer(draft: Draft) -> None:
 
 
 def _no_op_between(draft: Draft) -> None:
-    index, position, name = draft.pick(draft.uses(lambda node, position, name: name not in draft.constants))
-    x = draft.values[name]
-    no_ops: list[tuple[str, list[Array], dict[str, Any]]] = [
-        *(("Identity", [], {}), ("Dropout", [], {}), ("Cast", [], {"to": type_of(x).code})),
-        *(("Mul", [np.ones((), x.dtype)], {}), ("Add", [np.zeros((), x.dtype)], {})),
-        *(("Reshape", [int64s(x.shape)], {}), ("Expand", [int64s(x.shape)], {})),
-        ("Transpose", [], {"perm": list(range(x.ndim))}),
-    ]
-    op, operands, attributes = draft.pick(no_ops)
-    between = draft.insert(index, op, name, *map(draft.constant, operands), **attributes)
-    draft.rewire(index + 1, position, between)
+    index, position, _ = draft.pick(draft.uses(lambda node, position, name: name not in draft.constants))
+    removable_node(Spot(draft, index, position))
 
 
 EDITS: Sequence[Callable[[Draft], None]] = (

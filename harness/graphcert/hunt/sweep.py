@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from itertools import count, permutations, product
 
 from graphcert.driver.repertoire import Repertoire
-from graphcert.generate import compositions, corners, mutants, structured
+from graphcert.generate import architectures, compositions, corners, mutants, quantizing, structured
 from graphcert.generate.graph_generator import COMMON_OPERATORS, TIGHT_SHARE
 from graphcert.generate.idioms import HUNTED_IDIOMS, IDIOMS
+from graphcert.generate.situations import SITUATIONS
 from graphcert.generate.validation import ValidGraph
 from graphcert.hunt import extremes
 from graphcert.interface.containers import OPTIONAL, SEQUENCE
@@ -21,10 +22,11 @@ from graphcert.ops.traits import LAYER
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import FLOAT32, ElementType
 
-# Of every 33 cases. Most bugs are in rewrites, and a large graph costs as much as ten small ones.
+# Of every 38 cases. Most bugs are in rewrites, and a large graph costs as much as ten small ones.
 _ROUND = (*["idiom", "node"] * 7, "idiom", "idiom", "common pair", "common pair", "pair", "graph")
 _ROUND += ("masked", "conversion", "masked", "conversion", "masked")
 _ROUND += ("layer", "wrapped", "layer", "corner", "layer", "old opset", "layer", "domain")
+_ROUND += ("situation", "quantized", "situation", "situation", "network")
 _STEERED_ROUND = (*_ROUND, *["stacked", "stacked", "chained"] * 3)
 _EQUIVALENTS = 7
 
@@ -114,6 +116,15 @@ def _generators(opset: int, declared: Repertoire) -> Iterator[tuple[str, Sequenc
     )
     conversions = permutations(filter(declared.has_type, extremes.CONVERTED_TYPES) if "Cast" in names else (), 2)
     yield "conversion", [_generator(f"{a} to {b}", extremes.conversion, a, b) for a, b in conversions]
+    situated = product(SITUATIONS, HUNTED_IDIOMS)
+    yield (
+        "situation",
+        [replace(_generator(f"{a} in {b}", compositions.idiom_in_situation, a, b), groups=(a,)) for a, b in situated],
+    )
+    quantized = filter(quantizing.is_quantizable, common if declared.has_op("QuantizeLinear") else ())
+    yield "quantized", [_generator(f"quantized {each.name}", _between_pairs, each) for each in quantized]
+    networks = product(architectures.ARCHITECTURES, architectures.FORMS)
+    yield "network", [_generator(f"{name} in {form}", _network, name, form) for name, form in networks]
     yield "graph", [free_graphs(2, most) for most in (5, 12, 30)]
     yield from _structured_generators(opset, declared, [OPERATORS[name] for name in names if has_trait(name, LAYER)])
     blocks = [name for name in HUNTED_IDIOMS if name not in IDIOMS]  # few of their variants reach a fusion
@@ -174,6 +185,16 @@ def free_graphs(least: int, most: int) -> CaseGenerator:
 def _node(draw: Draw, operator: Operator, type_: ElementType) -> ValidGraph | None:
     """Draw one node, with loose bounds if need be: some are seldom tight in 16 bits, and gross errors still show."""
     return compositions.single_node(draw, operator, type_) or compositions.single_node(draw, operator, type_, 0)
+
+
+def _between_pairs(draw: Draw, operator: Operator) -> ValidGraph | None:
+    per_axis = draw.integer(-1, 1), draw.integer(0, 3)
+    graph = quantizing.node_between_pairs(draw, operator, per_axis) if draw.boolean() else None
+    return graph or quantizing.node_between_pairs(draw, operator)
+
+
+def _network(draw: Draw, name: str, form: str) -> ValidGraph | None:
+    return architectures.network(draw, name, form, edits=draw.integer(0, 3))
 
 
 def _idiom(name: str) -> CaseGenerator:

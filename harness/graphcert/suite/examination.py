@@ -173,7 +173,7 @@ class Examination:
                 return
             self._require_support()
         wanted, limit = counts.models + generated, _ATTEMPTS_PER_CASE * (count + 2)
-        patience = 2 if self._backend.numerics.narrows else _PATIENCE  # there, loose bounds are seldom bad luck
+        patience = 2 if self._backend.numerics.is_imprecise else _PATIENCE  # there, loose bounds are seldom bad luck
         for attempts in range(1, patience * limit + 1):
             if not self._try_from(stream, stream.pinned + attempts - 1, expected):
                 return

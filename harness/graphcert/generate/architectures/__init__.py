@@ -7,7 +7,8 @@ from graphcert.generate.architectures import audio, transformers, vision
 from graphcert.generate.architectures.layers import Layers
 from graphcert.generate.compositions import listed, valid_graph
 from graphcert.generate.cuts import with_cuts
-from graphcert.generate.near_misses import near_miss, open_batch_and_length
+from graphcert.generate.near_misses import EDITS, near_miss, open_batch_and_length
+from graphcert.generate.situations import any_situation
 from graphcert.generate.validation import GENERATOR_NUMERICS, ValidGraph
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.ops.builder import Tensor
@@ -36,7 +37,7 @@ def network(draw: Draw, architecture: str, form: str, edits: int = 0) -> ValidGr
             return None
         graph = near_miss(draw, graph, [open_batch_and_length]) if g.is_dynamic and draw.boolean(0.7) else graph
         for _ in range(edits):
-            graph = near_miss(draw, graph)
+            graph = near_miss(draw, graph, draw.choice((EDITS, [any_situation])))
         return with_cuts(graph, GENERATOR_NUMERICS, draw.choice((1, 0.5, 0.25, 2)))
     except (CannotJudge, InvalidGraph):
         return None

@@ -150,7 +150,7 @@ def _reversed_sequences(node: Node, x: Array, lengths: Array) -> Array:
 
 def _draw_reversed_sequences(site: Site) -> list[Tensor]:
     batch = site.draw.choice((1, 0))
-    lengths = site.given(site.rng().integers(1, site.x.shape[1 - batch] + 1, site.x.shape[batch]))
+    lengths = site.given(site.rng().integers(0, site.x.shape[1 - batch] + 1, site.x.shape[batch]))
     if batch and site.draw.boolean():
         return site.node(site.x, lengths)
     return site.node(site.x, lengths, batch_axis=batch, time_axis=1 - batch)

@@ -199,7 +199,7 @@ def _draw(site: Site) -> list[Tensor] | None:
     if steps > 5:
         return None
     state = (batch, directions, size) if layout else (directions, batch, size)
-    lengths = site.given(site.rng().integers(1, steps + 1, batch, np.int32)) if draw.boolean(0.35) else None
+    lengths = site.given(site.rng().integers(0, steps + 1, batch, np.int32)) if draw.boolean(0.35) else None
     peepholes = site.like((directions, 3 * size), _WEIGHTS) if site.has("P") and draw.boolean(0.3) else None
     return site.node(
         site.x,
