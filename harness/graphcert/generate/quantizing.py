@@ -72,7 +72,7 @@ def between_pairs(
         *earlier, node = draft.nodes
         if per_axis and per_axis[0] >= len(node.inputs):
             raise InvalidGraph("the node has no such operand")
-        for name in sorted(draft.inputs.keys() & node.inputs[1:] - {node.inputs[0]}) if draw.boolean(0.7) else ():
+        for name in sorted(draft.inputs.keys() & set(node.inputs[1:]) - {node.inputs[0]}) if draw.boolean(0.7) else ():
             del draft.inputs[name]
             draft.constants.add(name)
         quantizer = _Quantizer(draw, draft.finished(), node, per_axis)
