@@ -4,7 +4,8 @@ Only `declared` is a rule and not a list.
 """
 
 from collections.abc import Iterable, Iterator
-from itertools import product
+from dataclasses import replace
+from itertools import combinations, product
 
 from graphcert.interface.hooks import Claim
 
@@ -173,11 +174,11 @@ _INT8_2 = (
     *_large((*_QUANTIZED, "Cast"), *_BYTES),
     *_ids("large.qdq", ("MatMul", "weights", "Conv", "Add"), _BYTES),
 )
-_INT8_INFERENCE = tuple(each for each in _INT8_2 if "float16" not in each and not each.startswith("cast.stream"))
 # No `graph.containers`, `opset` or `domain`, since a list of operators and a highest opset say nothing about those.
 _DECLARED = (
     *("op.", "cast.", "large.", "microscaling.pair", "rng.random-node", "rng.independent-nodes"),
     *_rules("graph", "idiom", "near-miss", "pair", "free-form", "wrapped", "control", "recurrent", "corner"),
+    *("graph.situation", "graph.between-pairs", "network."),
 )
 
 _SCHEMES = ("master", "plain", "stochastic", "kahan")
@@ -202,7 +203,7 @@ _CONTROL_FLOW = (
 )
 _RECURRENT = (*_operators(("RNN", "GRU", "LSTM"), "float32"), *_ids("graph.recurrent", ("RNN", "GRU", "LSTM")))
 
-CLAIMS = (
+_FIRST_VERSIONS = (
     Claim("core", 1, "The common operators in float32, integer shape arithmetic, and usual rewrites", _CORE),
     Claim("core", 2, "core@1, and the same at real sizes, in whole blocks and over many runs", _CORE_2, is_strict=True),
     Claim("float16", 1, "Arithmetic, layers and casts in float16", _FLOAT16),
@@ -215,7 +216,6 @@ CLAIMS = (
         _INT8_2,
         is_strict=True,
     ),
-    Claim("int8-inference", 1, "int8@2 without float16, and in plain graphs alone", _INT8_INFERENCE, is_strict=True),
     Claim(
         "declared",
         1,
@@ -242,4 +242,250 @@ CLAIMS = (
     Claim("sessions", 1, "Resuming from a checkpoint, and refusing what the semantics forbid", _SESSIONS, native=True),
     Claim("rng", 1, "Seeds, generator state, dropout and stochastic rounding", _RNG, native=True),
     Claim("pipelining", 1, "Stages, stashes and recomputation", _PIPELINING, native=True),
+)
+
+
+def _next(name: str, summary: str, required: Iterable[str], conditional: Iterable[str]) -> Claim:
+    """Make the version after the last one above, with further members that are `required` or `conditional`."""
+    last = [each for each in _FIRST_VERSIONS if each.name == name][-1]
+    needed = dict.fromkeys((*last.requirements, *required))
+    further = tuple(each for each in dict.fromkeys(conditional) if each not in needed)
+    members = *needed, *further
+    return Claim(
+        name, last.version + 1, f"{name}@{last.version}, {summary}", members, last.native, True, False, further
+    )
+
+
+_CONVOLUTIONAL = ("residual", "dense-skip", "branching")
+_NETWORKS = (*_CONVOLUTIONAL, "u-shaped", "detector", "encoder", "decoder", "vision-transformer", "audio")
+_SITUATIONS = (
+    *("read-earlier", "read-later", "result-read-twice", "weight-shared", "weight-read-otherwise", "view-of-live-base"),
+    *("view-outlives-base", "transposed", "between-convolutions", "twin-by-attribute", "twin-by-weight"),
+    *("special-weights", "removable-node", "names-out-of-order"),
+)
+_FURTHER_IDIOMS = (
+    *("common-factor", "cancellation", "inverse-functions", "powers", "selection", "logic", "shifted-comparison"),
+    *("reduction-chain", "scaled-reduction", "cast-chain", "cast-around", "dropout", "residual-norm", "embedding"),
+    *("group-norm", "unit-length", "masked-softmax", "gelu-tanh", "plain-activation", "batch-norm-affine", "rotary"),
+    *("repeated-move", "reshapes-around", "shuffle", "split-and-join", "needless-broadcast", "idle-move"),
+    *("gemm-neighbours", "several-products", "affine-conv", "conv-stack", "pool-neighbours"),
+)
+_CORE_OPERATORS = (*_ARITHMETIC, *_FLOAT32_ONLY, *_MOVES)
+_RUNTIME = (*_rules("runtime", "alive", "refilled", "results"), *_ids("runtime.recompiled", ("all", "one")))
+_FURTHER_RUNTIME = ("runtime.reshaped", *_ids("runtime.reloaded", ("idiom", "body", "network")))
+_ATTENTION = (
+    *(
+        each
+        for rule in ("idiom", "near-miss")
+        for each in _ids(f"graph.{rule}", ("attention", "masked-softmax", "rotary"))
+    ),
+    *_ids("network.whole", ("encoder", "decoder", "vision-transformer"), ["float32"]),
+    "large.block[transformer-float32]",
+)
+
+
+def _attention_operators(type_: str) -> Iterator[str]:
+    yield from _operators(("Attention", "RotaryEmbedding", "RMSNormalization", "Gelu"), type_)
+    yield from _large(["Attention"], type_)
+
+
+_FEATURES = (
+    *("dropout", "rounding", "histogram", "backoff", "accumulation", "replicas", "pipelining", "recomputation"),
+    "clipping",
+)
+_PRECISIONS = ("float32", "float16", "master", "bfloat16", "bfloat16-master", "kahan", "float8", "microscaling")
+_ONLY_IN = {"histogram": _HALF, "rounding": (*_HALF, "bfloat16", "bfloat16-master")}
+_TOGETHER = (
+    *("dropout-rounding-histogram-accumulation", "dropout-rounding-replicas-pipelining"),
+    *("dropout-rounding-recomputation-clipping", "dropout-histogram-replicas-recomputation"),
+    *("dropout-histogram-pipelining-clipping", "dropout-accumulation-replicas-clipping"),
+    *("dropout-accumulation-pipelining-recomputation", "rounding-histogram-replicas-clipping"),
+    *("rounding-histogram-pipelining-recomputation", "rounding-accumulation-replicas-recomputation"),
+    *("rounding-accumulation-pipelining-clipping", "histogram-accumulation-replicas-pipelining"),
+    *("histogram-accumulation-recomputation-clipping", "replicas-pipelining-recomputation-clipping"),
+)
+_DIFFERENTIATED = (
+    *("LayerNormalization", "RMSNormalization", "GroupNormalization", "InstanceNormalization", "BatchNormalization"),
+    *("LpNormalization", "Gelu", "Erf", "Softplus", "HardSwish", "LeakyRelu", "Clip", "Sin", "Cos", "Reciprocal"),
+    *("Split", "Concat", "Slice", "Tile", "Trilu", "Gather", "GatherElements", "GatherND", "MatMul", "Gemm", "Conv"),
+    *("Einsum", "Attention", "RotaryEmbedding", "Softmax", "LogSoftmax", "MaxPool", "AveragePool", "LpPool"),
+    *("GlobalAveragePool", "GlobalMaxPool", "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"),
+)
+_RANDOM_LIKE = ("RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike")
+_COUNTS = tuple(str(2**bits - 3) for bits in (8, 15, 16, 24, 31, 32))
+_FRESH = tuple(
+    _ids(
+        "history.fresh",
+        ("dropout", "float16", "bfloat16"),
+        ("alone", "accumulation", "replicas", "pipelining", "recomputation", "long"),
+    )
+)
+
+
+def _histories(*subjects: str) -> Iterator[str]:
+    """Yield the histories that have one of these features or precisions."""
+    pairs = [pair for pair in combinations(_FEATURES, 2) if pair != ("histogram", "backoff")]
+    pairs += [(x, precision) for x in _FEATURES for precision in _ONLY_IN.get(x, _PRECISIONS)]
+    yield from (f"history.transitions[{a}-{b}]" for a, b in pairs if {a, b} & {*subjects})
+    for features in (each.split("-") for each in _TOGETHER):
+        precisions = {each for each in _PRECISIONS if all(each in _ONLY_IN.get(x, [each]) for x in features)}
+        yield from [f"history.together[{'-'.join(features)}]"] * bool({*features, *precisions} & {*subjects})
+
+
+_INT8_3 = _next(
+    "int8",
+    "each common operator between quantise pairs, and quantised networks",
+    (
+        *_ids("graph.between-pairs", ("Conv", "Gemm", "MatMul", "Add")),
+        *_ids("network.whole", _CONVOLUTIONAL, ["quantized"]),
+    ),
+    (
+        *_ids("graph.between-pairs", (x for x in _CORE_OPERATORS if x not in ("Where", "Shape"))),
+        *_ids("network.whole", _NETWORKS, ["quantized"]),
+        *_ids("cast.byte-arithmetic", _BYTES),
+        *(
+            "graph.idiom[spelled-quantization]",
+            "graph.near-miss[spelled-quantization]",
+            "graph.corner[typed-zero-point]",
+        ),
+    ),
+)
+
+CLAIMS = (
+    *_FIRST_VERSIONS,
+    _next(
+        "core",
+        "whole networks, and the situations of a node in a graph",
+        (*_ids("graph.situation", _SITUATIONS), *_ids("network.whole", _CONVOLUTIONAL, ["float32"])),
+        (
+            *_ids("network.whole", _NETWORKS, ["float32"]),
+            *_ids("graph.situation", ("other-widths", "shape-from-data")),
+            *(each for rule in ("idiom", "near-miss") for each in _ids(f"graph.{rule}", _FURTHER_IDIOMS)),
+            *_ids("graph.pair", _CORE_OPERATORS),
+            *_ids("graph.corner", ("large-window", "omitted-outputs", "empty-inputs")),
+            *_ids("cast.chain", ("integer", "float", "bool", "any")),
+            *_ids("large.contention", ("ScatterND", "ScatterElements", "ConvTranspose"), ["float32"]),
+            *(*_operators(["Div"], "int32", "int64"), "graph.free-form[large]"),
+            *(*_attention_operators("float32"), *_RUNTIME, *_FURTHER_RUNTIME),
+        ),
+    ),
+    _next(
+        "float16",
+        "and whole networks",
+        _ids("network.whole", _CONVOLUTIONAL, ["float16"]),
+        (*_ids("network.whole", _NETWORKS, ["float16"]), "graph.situation[widened]", *_attention_operators("float16")),
+    ),
+    _INT8_3,
+    replace(
+        _INT8_3,
+        name="int8-inference",
+        version=1,
+        summary="int8@3 without float16, and in plain graphs alone",
+        requirements=tuple(x for x in _INT8_3.requirements if "float16" not in x and not x.startswith("cast.stream")),
+    ),
+    Claim(
+        "attention",
+        1,
+        "Attention as exporters write it, in encoders, decoders and vision transformers, and as ONNX's own operators",
+        (*_ATTENTION, *_attention_operators("float32")),
+        is_strict=True,
+        conditional=tuple(_attention_operators("float32")),
+    ),
+    Claim(
+        "runtime",
+        1,
+        "Models that are alive together, compiled again, saved and loaded, and results that last",
+        (*_RUNTIME, *_FURTHER_RUNTIME),
+        is_strict=True,
+        conditional=_FURTHER_RUNTIME,
+    ),
+    _next(
+        "control-flow",
+        "and any graph inside a body or a function",
+        (*_ids("graph.wrapped", ("then", "else", "loop", "scan", "function", "nested-function", "nested")),),
+        ("graph.situation[kept-by-subgraph]", *_ids("graph.containers", ("sequence", "optional", "optional-sequence"))),
+    ),
+    _next(
+        "training",
+        "the gradients of operators, dozens of weights, tied ones, and long histories",
+        (*_ids("history.many-weights", ("plain", "overrides")), "history.tied[float32]"),
+        (
+            *_ids("gradient.operator", _DIFFERENTIATED, ["float32"]),
+            *(
+                "gradient.transformer[float32]",
+                "gradient.inputs",
+                "history.accumulation[float32]",
+                "history.wide[float32]",
+            ),
+            *(f"mixed-mode.{rule}[float32-outlined]" for rule in ("constancy", "overrides")),
+            *_ids("mixed-mode.update", _CLASSES, ["outlined"]),
+            *_histories("float32"),
+        ),
+    ),
+    _next(
+        "mixed-precision",
+        "and the same through long histories and with every other feature",
+        (*_ids("history.long", _POLICIES), *_ids("history.large-counters", _POLICIES, _COUNTS), "history.tied[master]"),
+        (
+            *_ids("gradient.operator", _DIFFERENTIATED, ["float16"]),
+            *("gradient.transformer[master]", "history.accumulation[master]", "history.wide[master]"),
+            *(each for rule in ("constancy", "overrides") for each in _ids(f"mixed-mode.{rule}", _HALF, ["outlined"])),
+            *_histories(*_HALF, *_POLICIES),
+        ),
+    ),
+    _next(
+        "bfloat16",
+        "and the same through every event and with every other feature",
+        ["history.tied[bfloat16]"],
+        (
+            "clipping.norm[bfloat16]",
+            *_histories("bfloat16", "bfloat16-master", "kahan"),
+            *(x for x in _FRESH if "bfloat16" in x),
+        ),
+    ),
+    _next(
+        "float8",
+        "long amax histories, tied and batched products, and every other feature",
+        (*_ids("history.amax", ("16", "100", "1024")), "history.tied[float8]"),
+        ("float8.delayed[recomputation]", "history.long[float8]", *_histories("float8")),
+    ),
+    _next(
+        "microscaling",
+        "tied and batched products, and every other feature",
+        ["history.tied[microscaling]"],
+        _histories("microscaling"),
+    ),
+    _next(
+        "clipping",
+        "over dozens of weights, and with every other feature",
+        ["history.many-weights[clipping]"],
+        (*_ids("clipping.norm", ("master", "bfloat16")), "history.wide[clipping]", *_histories("clipping")),
+    ),
+    _next(
+        "replication",
+        "on up to 8 replicas, and with every other feature",
+        (),
+        (
+            *_ids("history.replicas", "45678"),
+            *_ids("history.accumulation", ("float32", "master")),
+            *_ids("replication.independence", ("dropout", "rounding")),
+            *_rules("replication", "identical-weights", "resume"),
+            *_histories("replicas", "accumulation"),
+        ),
+    ),
+    _next(
+        "rng",
+        "random nodes, and draws that stay fresh through every event",
+        (),
+        (
+            *_FRESH,
+            *(
+                each
+                for rule in ("random-node", "independent-nodes", "node-seed")
+                for each in _ids(f"rng.{rule}", (*_RANDOM_LIKE, "Bernoulli", "Dropout", "Multinomial"))
+            ),
+            *_histories("dropout", "rounding"),
+        ),
+    ),
+    _next("pipelining", "and the same with every other feature", (), _histories("pipelining", "recomputation")),
 )

@@ -13,6 +13,7 @@ from graphcert.suite import requirement as requirements
 from graphcert.testing import Evidence, Reseed, TrainingCase
 from graphcert_conformance import chance
 from graphcert_conformance.cases import history as cases
+from graphcert_conformance.cases import practice
 
 requirement = partial(requirements.requirement, share=1 / 16, starts_simplest=False)  # one case at `ci`
 
@@ -72,3 +73,45 @@ def test_fresh(backend: Target, case: TrainingCase) -> Evidence:
     judge_session(backend, transcript)
     streams = [*chance.mask_events(transcript), *chance.rounding_events(transcript)]
     return chance.require_fresh(streams) + chance.require_rates(streams, "draws keep their rate")
+
+
+@requirement(
+    "history.together",
+    over=practice.QUADRUPLES,
+    smoke=(),
+    cases=practice.with_features,
+    options=practice.in_each_precision,
+)
+def test_together(backend: Target, case: TrainingCase) -> Evidence:
+    """Any three features work together, and any two of them in each precision, through each kind of event."""
+    return check_training(backend, case)
+
+
+@requirement("history.replicas", over=range(4, 9), smoke=(), cases=practice.many_replicas)
+def test_replicas(backend: Target, case: TrainingCase) -> Evidence:
+    """Each of up to 8 replicas counts, also of an odd number, and an overflow on any one skips the step."""
+    return check_training(backend, case)
+
+
+@requirement("history.amax", over=(16, 100, 1024), smoke=(), cases=practice.long_amax_history)
+def test_amax(backend: Target, case: TrainingCase) -> Evidence:
+    """A delayed scale follows the peak of the whole of a long history, until that drops out."""
+    return check_training(backend, case)
+
+
+@requirement("history.many-weights", over=("plain", "overrides", "clipping"), smoke=(), cases=practice.many_weights)
+def test_many_weights(backend: Target, case: TrainingCase) -> Evidence:
+    """Each of dozens of weights gets its own update and overrides, and counts towards the norm of its group."""
+    return check_training(backend, case)
+
+
+@requirement(
+    "history.tied",
+    over=("float32", "master", "bfloat16", "float8", "microscaling"),
+    smoke=(),
+    cases=practice.tied_and_batched,
+    share=1 / 8,
+)
+def test_tied(backend: Target, case: TrainingCase) -> Evidence:
+    """A weight that embeds tokens and also scores them gets both gradients, through batched products."""
+    return check_training(backend, case)

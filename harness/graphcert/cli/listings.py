@@ -98,7 +98,7 @@ def list_claims(as_json: bool) -> int:
             "native" if claim.native else "any",
             claim.summary,
         )
-        for claim in registry.claims()
+        for claim in sorted(registry.claims(), key=lambda each: (each.name, each.version))
     )
     _print_table(("claim", "requirements", "route", ""), rows)
     return _warn(registry)

@@ -30,14 +30,16 @@ def export_cases(given: Mapping[str, Any], out: Path) -> int:
     manifest, warnings = exchange.export(out, requirements), exchange.certification.warnings
     skipped = set(exchange.certification.plan.skipped)
     for claim in exchange.certification.plan.claims:
-        if needed := [name for name in claim.requirements if name in exchange.left_out]:
+        if needed := [
+            name for name in claim.requirements if name in exchange.left_out and name not in claim.conditional
+        ]:
             warnings.append(f"claim {claim.title} cannot hold without a link: it has {listed(needed)}")
         if lost := [name for name in claim.requirements if name in skipped]:
             warnings.append(f"claim {claim.title} will be incomplete, since this skips {listed(lost)}")
     warn(warnings)
     lines = [f"{len(manifest.entries)} cases of {len(manifest.cases)} requirements are in {out / CASES_FOLDER}."]
     if exchange.left_out:
-        lines.append(f"{len(exchange.left_out)} requirements train step by step, and will count as unsupported.")
+        lines.append(f"{len(exchange.left_out)} requirements need a link to the device, and will count as unsupported.")
     if skipped:
         lines.append(f"{len(skipped)} requirements are skipped, and the results will say so.")
     lines.append(f"Run each case on the device, and then: graphcert judge {shlex.quote(str(out))}")

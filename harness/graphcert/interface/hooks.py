@@ -67,6 +67,7 @@ class Claim:
 
     A `native` one is about the backend's own sessions. One that `is_strict` needs a waiver for each refusal.
     One that `follows_declaration` has prefixes for ids, and takes what a backend declares of their plain graphs.
+    The `conditional` ones among its requirements need more than the claim is about. They count where they are decided.
     """
 
     name: str
@@ -76,6 +77,7 @@ class Claim:
     native: bool = False
     is_strict: bool = False
     follows_declaration: bool = False
+    conditional: tuple[str, ...] = ()
 
 
 @hookspec

@@ -14,7 +14,7 @@ _FIRST_FORMATS = {
     **dict.fromkeys(("element_types", "op_types", "refused_cases", "refusals", "is_blanket"), 2),
     **dict.fromkeys(("size_limits", "largest", "containers", "domains"), 2),
     **dict.fromkeys(("configuration", "limits", "lowered_features", "skipped"), 3),
-    **dict.fromkeys(("members", "author", "summary", "scope"), 3),
+    **dict.fromkeys(("members", "untested", "author", "summary", "scope"), 3),
     **dict.fromkeys(("static_shapes", "constant_operands", "reuses_results", "concessions"), 3),
 }
 

@@ -168,6 +168,7 @@ class Claimed:
     follows_declaration: bool = False
     author: str = ""
     summary: str = ""
+    conditional: list[str] = field(default_factory=list)  # requirements that count only where they are decided
 
     @property
     def title(self) -> str:

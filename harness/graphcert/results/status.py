@@ -1,5 +1,6 @@
 """What results add up to: whether each claim holds, and the exit status."""
 
+from collections import Counter
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -21,6 +22,7 @@ from graphcert.results.records import (
 from graphcert.results.scope import Scope, scope_of
 from graphcert.results.text import listed
 
+_UNTESTED = (Verdict.UNSUPPORTED, Verdict.UNDECIDED)
 _OPEN = ("not run", "skipped", Verdict.ERROR)
 
 
@@ -50,6 +52,7 @@ class ClaimStatus:
     largest: dict[str, int]  # the sizes that were tried
     concessions: list[str]  # what the backend declares that it does otherwise than ONNX says
     members: list[str]
+    untested: dict[str, str]  # the conditional requirements that were unsupported or undecided, and are no members
     scope: Scope | None
     author: str
     summary: str
@@ -79,6 +82,8 @@ class ClaimStatus:
             stated = [f"{words} {in_words(extent)}" for words, extent in sizes.items() if extent]
             stated += [f"declares {', '.join(self.concessions)}"] * bool(self.concessions)
             counted = [f"{self.requirements} requirements{waived}", " and ".join(self.routes)]
+            left_out = sorted(Counter(self.untested.values()).items())
+            counted += [f"without {' and '.join(f'{n} {verdict}' for verdict, n in left_out)}"] * bool(left_out)
             return "; ".join([*(self.scope.clauses() if self.scope else ()), *counted, *stated])
         unmet = [f"{name} ({verdict})" for name, verdict in self.unmet.items()]
         return self.objection or listed(unmet)
@@ -94,7 +99,9 @@ def all_claim_statuses(results: Results) -> list[ClaimStatus]:
 
 def _claim_status(run: BackendRecord, claim: Claimed) -> ClaimStatus:
     outside = {result.id for result in run.results if result.is_undeclared and claim.follows_declaration}
-    members = [name for name in claim.requirements if name not in outside]
+    conditional = set(claim.conditional)
+    untested = {x.id: str(x.verdict) for x in run.results if x.id in conditional and x.verdict in _UNTESTED}
+    members = [name for name in claim.requirements if name not in outside and name not in untested]
     wanted, skipped = set(members), set(run.skipped)
     results = [result for result in run.results if result.id in wanted]
     verdicts = {name: "skipped" if name in skipped else "not run" for name in members}
@@ -138,6 +145,7 @@ def _claim_status(run: BackendRecord, claim: Claimed) -> ClaimStatus:
         if claim.rules > 2
         else [],
         members=members,
+        untested=untested,
         scope=scope_of(run, claim, results) if claim.follows_declaration else None,
         author=claim.author,
         summary=claim.summary,

@@ -52,6 +52,8 @@ def _of_run(run: BackendRecord, results: Results, claims: Mapping[str, Claimed])
             yield f"no installed plugin defines claim {claim.title}"
         elif differing := sorted(set(defined.requirements) ^ set(claim.requirements)):
             yield f"claim {claim.title} differs from its definition in {differing[0]}"
+        elif set(claim.conditional) != set(defined.conditional):
+            yield f"claim {claim.title} differs from its definition in which of its members are conditional"
         elif (claim.is_strict, claim.follows_declaration) != (defined.is_strict, defined.follows_declaration):
             yield f"claim {claim.title} differs from its definition in what it makes of refusals"
 

@@ -45,6 +45,7 @@ def resolved(claim: Claim, installed: Iterable[Requirement]) -> Claimed:
         rules=FORMAT,
         is_strict=claim.is_strict,
         follows_declaration=claim.follows_declaration,
+        conditional=list(claim.conditional),
     )
 
 
@@ -96,6 +97,7 @@ def _read(file: TomlFile, built_in: Sequence[Claim], installed: Collection[Requi
     claims = each_of("claims", included)
     matches = each_of("requirements", lambda prefix: select(installed, [prefix], "ci"))
     members = {*(x for claim in claims for x in claim.requirements), *(x.id for match in matches for x in match)}
+    needed = {x.id for match in matches for x in match}.union(*({*x.requirements} - {*x.conditional} for x in claims))
     if not members:
         raise SetupError(f"{file.name}: this claim has no members; list its requirements, or the claims it includes")
     return Claimed(
@@ -107,4 +109,5 @@ def _read(file: TomlFile, built_in: Sequence[Claim], installed: Collection[Requi
         is_strict=True,
         author=text("author", 80),
         summary=text("summary", 400),
+        conditional=sorted(members - needed),
     )

@@ -49,9 +49,8 @@ def result(data, name=BROKEN):
 def test_released_claims_name_real_requirements_and_never_change():
     claims = [claim for claim in Registry().claims() if not claim.follows_declaration]
     assert {name for claim in claims for name in claim.requirements} <= set(catalog())
-    assert [
-        c.name for c in claims if not c.native and any("sessions" in catalog()[r].needs for r in c.requirements)
-    ] == []
+    required = {c.name: {*c.requirements} - {*c.conditional} for c in claims if not c.native}
+    assert [name for name, ids in required.items() if any("sessions" in catalog()[r].needs for r in ids)] == []
     released = [c for c in claims if c.version == 1 and not c.is_strict]
     assert digest_of([(c.name, c.native, sorted(c.requirements)) for c in released])[:12] == "58ec2c465d3c"
 
@@ -79,6 +78,23 @@ def test_a_claim_holds_only_if_every_member_is_met(verdicts, changes, state, sta
         state,
         status,
     )
+
+
+@pytest.mark.parametrize(
+    ("verdict", "state", "words"),
+    [
+        ("unsupported", "holds", "without 1 unsupported"),
+        ("undecided", "holds", "1 undecided"),
+        ("fail", "fails", "b (fail)"),
+    ],
+)
+def test_a_conditional_member_counts_only_where_it_is_decided_and_is_never_hidden(verdict, state, words):
+    results = [Result(id="a", verdict="pass", route="direct"), Result(id="b", verdict=verdict, route="direct")]
+    claim = Claimed(name="core", version=3, native=False, requirements=["a", "b"], conditional=["b"])
+    (status,) = claim_statuses(
+        BackendRecord(backend="npu", kind="hardware", version="1", claims=[claim], results=results)
+    )
+    assert (status.state, words in status.explanation) == (state, True)
 
 
 def test_the_certificate_states_its_terms(runs):

@@ -2,6 +2,7 @@
 
 from graphcert_backends.simulator.faults import (  # noqa: F401  (importing them plants their faults)
     casts,
+    counts,
     gradients,
     histories,
     kernels,

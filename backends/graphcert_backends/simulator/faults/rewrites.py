@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from graphcert.toolkit import operator_named
-from graphcert_backends.simulator.faults.planting import fault, operand_before, passing_on, rewrite
+from graphcert_backends.simulator.faults.planting import fault, operand_before, passing_on, reading, rewrite
 from graphcert_backends.simulator.module import Module, Op
 
 
@@ -64,3 +64,56 @@ def epilogue_ignored(module: Module) -> None:
         return passing_on(op, op.reads[0]) if maker and not maker.is_instruction else op
 
     rewrite(module, fused)
+
+
+@fault("graph.situation[read-earlier", after="legality")
+def activation_overwrites_live_operand(module: Module) -> None:
+    """A Relu or an Abs works in place, though a later node still reads its operand."""
+    for index, op in enumerate(module.ops):
+        maker = module.producer(op.reads[0]) if op.node.op in ("Relu", "Abs") else None
+        if maker and not maker.is_instruction:
+            names = {op.reads[0]: op.writes[0]}
+            module.ops[index + 1 :] = [
+                reading(x, *(names.get(n, n) for n in x.node.inputs)) for x in module.ops[index + 1 :]
+            ]
+
+
+@fault("graph.between-pairs[Conv", after="legality")
+def scales_taken_for_output_channels(module: Module) -> None:
+    """The scales of a quantised convolution's weights are applied along the first axis, whichever they are for."""
+    weights = {op.reads[1] for op in module.ops if op.node.op == "Conv"}
+
+    def along_first(op: Op) -> Op:
+        is_fused = op.node.op == "DequantizeLinear" and op.writes[0] in weights
+        return replace(op, node=replace(op.node, attributes={**op.node.attributes, "axis": 0})) if is_fused else op
+
+    rewrite(module, along_first)
+
+
+@fault("network.whole", after="legality")
+def long_skip_loses_its_buffer(module: Module) -> None:
+    """Lifetimes are worked out over 40 operators, so a tensor that is read later has been overwritten by its like."""
+    made = {name: index for index, op in enumerate(module.ops) if not op.is_instruction for name in op.writes}
+
+    def stale(name: str, index: int) -> str:
+        if index - made.get(name, index) <= 40 or not module[name].type.is_float:
+            return name
+        form = module[name].type, module[name].shape
+        return next(x for x, at in reversed(made.items()) if at < index and (module[x].type, module[x].shape) == form)
+
+    module.ops = [reading(op, *(stale(name, index) for name in op.node.inputs)) for index, op in enumerate(module.ops)]
+
+
+@fault("op.AveragePool[float32", after="legality")
+def dilated_pool_never_counts_padding(module: Module) -> None:
+    """The kernel for dilated windows leaves the padding out of the divisor, whatever the node says."""
+
+    def uncounted(op: Op) -> Op:
+        is_dilated = op.node.op == "AveragePool" and max(op.node.get("dilations", [1])) > 1
+        return (
+            replace(op, node=replace(op.node, attributes={**op.node.attributes, "count_include_pad": 0}))
+            if is_dilated
+            else op
+        )
+
+    rewrite(module, uncounted)
