@@ -11,6 +11,7 @@ from harnessing import catalog
 
 NEWEST = {claim.name: claim for claim in sorted(Registry().claims(), key=lambda each: each.version)}
 TRAINS = r"(history|clipping|mixed-mode|loss-scaling|gradient)\.\S*"
+HALF = r"((?<!b)float16|(?<!bfloat16-)master|backoff|histogram)"
 SUBJECTS = {
     "core": r"runtime\.|network\.\S*float32|graph\.situation\[(?!kept|widened)|graph\.free-form|cast\.chain",
     "float16": r"network\.\S*float16|graph\.situation\[widened",
@@ -19,7 +20,7 @@ SUBJECTS = {
     "runtime": r"runtime\.",
     "control-flow": r"graph\.(control|wrapped|containers)|graph\.situation\[kept",
     "training": rf"{TRAINS}float32|gradient\.inputs|history\.many-weights\[(plain|overrides)",
-    "mixed-precision": r"loss-scaling\.(?!\S*float32)|history\.(?!fresh)\S*((?<!b)float16|(?<!bfloat16-)master|backoff|histogram)",
+    "mixed-precision": rf"loss-scaling\.(?!\S*float32)|history\.(?!fresh)\S*{HALF}",
     "bfloat16": rf"bfloat16\.|{TRAINS}(bfloat16|kahan)",
     "float8": rf"float8\.|history\.amax|{TRAINS}float8",
     "microscaling": rf"microscaling\.|{TRAINS}microscaling",
@@ -56,4 +57,4 @@ def test_each_planted_fault_is_caught_by_a_member_of_a_claim():
 
 def test_no_version_changes_its_members():
     claims = sorted((x.name, x.version, sorted(x.requirements), sorted(x.conditional)) for x in Registry().claims())
-    assert digest_of(claims)[:12] == "X"
+    assert digest_of(claims)[:12] == "e1d49b7ae07f"

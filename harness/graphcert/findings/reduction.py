@@ -20,8 +20,9 @@ from graphcert.ops.graph import TensorType
 from graphcert.oracle.case_bounds import bounds_of
 from graphcert.oracle.error_size import are_about_as_large
 from graphcert.oracle.judge import allowing_double_rounding, judge_graph
+from graphcert.oracle.restarts import is_deep
 from graphcert.reduce.reduction import lost_nodes, reduce_case
-from graphcert.reduce.smaller_graphs import case_without
+from graphcert.reduce.smaller_graphs import case_without, stretches_to
 
 # The share of the calls that one failing call uses. A crash costs a restart, and a timeout the whole limit.
 _SHARES = {Cause.CRASH: 1 / 8, Cause.TIMEOUT: 1, Cause.UNSTABLE: 1}
@@ -98,9 +99,24 @@ class Reduction(Generic[C]):
             self.sizing.note_cut(cast(GraphCase, self.current.case), cast(GraphCase, self._reduced(keeps_values=True)))
         if not self.sizing.is_large:
             self._has_arrived = is_known()
+            self._cut_to_wrong_tensor()
             self._reduced(keeps_values=False)
             if self._blames_one_node():
                 self._reduced(keeps_values=False)
+
+    def _cut_to_wrong_tensor(self) -> None:
+        """Try the last nodes before the wrong tensor of a deep graph, on the backend's own values where it has them."""
+        case, backend, tensor = self.current.case, self.current.backend, self.current.failure.details.get("tensor", "")
+        if not (
+            isinstance(case, GraphCase) and is_deep(case.model.graph.node) and self.current.failure.is_measured_value
+        ):
+            return
+        with contextlib.suppress(Failure, Unsupported, CannotJudge, InvalidGraph):
+            graph = bounds_of(case).graph
+            values = Evaluator().tensors(graph, case.inputs) | dict(backend.attempt(lambda: backend.answers(case))[0])
+            for stretch in stretches_to(graph, values, tensor) if tensor in graph.outputs else ():
+                if not self._may_go_on() or self._step(stretch):
+                    return
 
     def _may_go_on(self) -> bool:
         if self._has_arrived or self._left <= 0:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -81,6 +82,7 @@ def inside_layers(graph: Graph, layers: Mapping[str, Graph]) -> set[str]:
     return made - read_elsewhere - layers.keys() - graph.outputs.keys()
 
 
+@cache
 def for_integers(numerics: Numerics) -> Numerics:
     """Give the numerics inside a quantised layer: its real value, whatever the device does to floats."""
     return Numerics(accumulator="float64", casts_via_float32=True, requantization=numerics.requantization)

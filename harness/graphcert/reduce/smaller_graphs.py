@@ -15,11 +15,12 @@ from graphcert.interface.cases import GraphCase
 from graphcert.interface.containers import itemized, nesting_of
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.ops.evaluate import Evaluator
-from graphcert.ops.graph import Graph, Node, TensorType, nested_nodes, nodes_with_functions, subgraphs
+from graphcert.ops.graph import Graph, Node, TensorType, needed_for, nested_nodes, nodes_with_functions, subgraphs
 from graphcert.ops.registry import has_trait
 from graphcert.ops.traits import Trait
 from graphcert.oracle.case_bounds import bounds_of, knowing
 from graphcert.oracle.large import LARGE
+from graphcert.oracle.restarts import is_deep
 from graphcert.reduce.smaller_bodies import simpler_bodies
 from graphcert.tensors.rounding import as_float64, store
 from graphcert.tensors.types import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, type_of
@@ -29,6 +30,8 @@ Edit: TypeAlias = tuple[Graph, Arrays]
 
 STAND_IN = "Neg"
 _SHORT_AXIS = 64
+_STRETCHES = 6, 16, 40, 100
+_NO_NODE = Node(STAND_IN, (), ())
 _OTHER_FLOATS = (FLOAT16, BFLOAT16, FLOAT64)
 
 
@@ -73,7 +76,8 @@ def variants(case: GraphCase, keeps_values: bool = False) -> Iterator[Callable[[
             variant = validated(*edit, before=whole.values)
             if whole.is_in_its_text and not variant.is_in_its_text:
                 return None
-            return variant.case if variant.is_defined or not whole.is_defined else None
+            # Bounding a deep graph twice is slow, and only nodes are taken out of one.
+            return variant.case if is_deep(variant.graph.nodes) or variant.is_defined or not whole.is_defined else None
         except (CannotJudge, InvalidGraph):
             return None
 
@@ -137,6 +141,18 @@ def case_without(graph: Graph, values: Arrays, gone: Collection[Node]) -> GraphC
         return None
 
 
+def stretches_to(graph: Graph, values: Arrays, tensor: str) -> Iterator[GraphCase]:
+    """Yield ever longer stretches of the nodes that lead to a tensor, fed from `values`."""
+    needed = needed_for(graph.nodes, [tensor])[0]
+    for count in (each for each in _STRETCHES if each < len(graph.nodes)):
+        kept = needed[-count:]
+        returned = {name: x for name, x in graph.outputs.items() if any(name in node.outputs for node in kept)}
+        if case := case_without(
+            replace(graph, nodes=tuple(needed), outputs=returned), values, needed[:-count] or [_NO_NODE]
+        ):
+            yield case
+
+
 def bypasses(graph: Graph, values: Arrays) -> Iterator[Graph]:
     """Yield the graph with one node taken out, and its users reading an operand of the same type and shape."""
     for node in reversed(graph.nodes):
@@ -156,20 +172,27 @@ def cut(array: Array, length: int, kept: slice, first_axis: int = 0) -> Array:
 
 def _fewer_nodes(graph: Graph, values: Arrays) -> Iterator[Edit]:
     outputs, nodes = graph.outputs, graph.nodes
+    if is_deep(nodes):  # whose outputs keep its bounds tight, so they go last
+        yield from _without_runs(graph, values, least=len(nodes) // 16)
     for name in outputs if len(outputs) > 1 else ():
         yield replace(graph, outputs={name: outputs[name]}), values
     for name in outputs if len(outputs) > 2 else ():
         yield replace(graph, outputs={other: each for other, each in outputs.items() if other != name}), values
-    run = len(nodes) // 2
-    while run:
-        for start in reversed(range(0, len(nodes), run)):
-            yield without(graph, values, nodes[start : start + run]), values
-        run //= 2
+    yield from _without_runs(graph, values, least=1)
     yield from ((bypassed, values) for bypassed in bypasses(graph, values))
     for node in nodes[:-1]:
         yield without(graph, values, [node], as_constants=True), values
         if node.outputs[0] and not nesting_of(values[node.outputs[0]]):
             yield replace(graph, outputs={node.outputs[0]: TensorType.of(values[node.outputs[0]])}), values
+
+
+def _without_runs(graph: Graph, values: Arrays, least: int) -> Iterator[Edit]:
+    """Yield the graph without each half of its nodes, then without each quarter, and so on."""
+    run = len(graph.nodes) // 2
+    while run >= least:
+        for start in reversed(range(0, len(graph.nodes), run)):
+            yield without(graph, values, graph.nodes[start : start + run]), values
+        run //= 2
 
 
 def _fewer_options(graph: Graph, values: Arrays) -> Iterator[Edit]:

@@ -18,6 +18,8 @@ from graphcert.tensors.rounding import (
 )
 from graphcert.tensors.types import BOOL, FLOAT8_E8M0, FLOAT32, FLOAT64, ElementType
 
+_EITHER_WAY = Numerics(cast_rounding="either")
+
 
 def convert(x: Interval, target: ElementType, numerics: Numerics) -> Interval:
     """Bound a Cast. The bounds of a narrowing one reach back to its operand, as a compiler may keep extra precision."""
@@ -35,7 +37,7 @@ def convert(x: Interval, target: ElementType, numerics: Numerics) -> Interval:
 
 def converted_either_way(x: Interval, target: ElementType) -> Interval:
     """Bound a conversion inside an operator, to which a backend's declaration about Cast does not apply."""
-    return convert(x, target, Numerics(cast_rounding="either"))
+    return convert(x, target, _EITHER_WAY)
 
 
 def narrowed(
@@ -60,7 +62,7 @@ def narrowed(
 
 def as_scale(x: Interval, mode: str, saturate: bool) -> Interval:
     """Bound a Cast to float8e8m0. ONNX's table covers out-of-range values only in two combinations of attributes."""
-    wide = x if x.type.is_float else convert(x, FLOAT64, Numerics(cast_rounding="either"))
+    wide = x if x.type.is_float else converted_either_way(x, FLOAT64)
     lo, hi = (round_to_scale(end, mode, saturate) for end in (wide.lo, wide.hi))
     is_beyond = (wide.lo < FLOAT8_E8M0.lowest) | (wide.hi > FLOAT8_E8M0.highest)
     is_tabled = (mode, bool(saturate)) in (("up", True), ("nearest", False))
