@@ -5,7 +5,7 @@ import inspect
 import os
 import re
 import tempfile
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
@@ -150,6 +150,7 @@ class OnnxRuntime(Switchable):
             self._options.add_session_config_entry(key, value)
         if plugin:
             self._options.add_provider_for_devices(self._plugin_devices, self._provider_options)
+        self._left_to_cpu = deque[bytes](maxlen=256)  # the last models of which the provider took too little
         self._opset = self._highest_opset()
 
     def _choose_openvino_device(self) -> None:
@@ -226,7 +227,7 @@ class OnnxRuntime(Switchable):
 
     def reproducer(self, model: onnx.ModelProto, inputs: Arrays) -> str:
         converted = "session.run_with_ort_values(None, {name: _to_ort(x) for name, x in inputs.items()})"
-        is_plain = _has_numpy_types(model)
+        is_plain, config = _has_numpy_types(model), self._config | self._against_fallback(model)
         tf32 = os.environ.get("NVIDIA_TF32_OVERRIDE") if self._short in _TENSORRT else None
         settings = self._source_of("provider_options", self._provider_options)
         provider = f"({self._provider!r}, {settings})" if self._provider_options else repr(self._provider)
@@ -236,7 +237,7 @@ class OnnxRuntime(Switchable):
             environment=f'\nimport os\n\nos.environ["NVIDIA_TF32_OVERRIDE"] = {tf32!r}' if tf32 else "",
             level=self._options.graph_optimization_level.name,
             threads=self._options.intra_op_num_threads,
-            entries=_ENTRIES.format(self._source_of("config", self._config)) if self._config else "",
+            entries=_ENTRIES.format(self._source_of("config", config)) if config else "",
             plugin=_PLUGIN.format(name=self._provider, library=library, settings=settings) if self._plugin else "",
             provider="" if self._plugin else f", [{provider}]",
             disabled=f", disabled_optimizers={self.disabled!r}" if self.disabled else "",
@@ -246,6 +247,10 @@ class OnnxRuntime(Switchable):
             return source
         helpers = "\n\n".join(map(inspect.getsource, (_to_ort, _from_ort))).replace("Unsupported", "RuntimeError")
         return f"import ctypes\nfrom typing import Any\n{source}\n\n{helpers}"
+
+    def _against_fallback(self, model: onnx.ModelProto) -> dict[str, str]:
+        """Give the setting without which a script would pass on the CPU, if the provider leaves nodes there."""
+        return {_NO_FALLBACK: "1"} if model.SerializeToString() in self._left_to_cpu else {}
 
     def _source_of(self, option: str, settings: dict[str, str]) -> str:
         """Write settings for a script. Those that the user typed may hold keys, so the script asks for them."""
@@ -309,7 +314,9 @@ class OnnxRuntime(Switchable):
         if self._provider not in session.get_providers():
             raise SetupError(f"{self._provider} did not start, and onnxruntime fell back to the CPU")
         if self._provider != _CPU:
+            self._left_to_cpu.append(model.SerializeToString())
             self._require_own_work(model, session)
+            self._left_to_cpu.pop()
         return session
 
     def _require_own_work(self, model: onnx.ModelProto, session: Any) -> None:

@@ -2,6 +2,7 @@
 
 from graphcert.driver.checks import check_graph
 from graphcert.driver.target import Target
+from graphcert.generate.chains import MERGED
 from graphcert.generate.idioms import IDIOMS
 from graphcert.generate.situations import SITUATIONS
 from graphcert.suite.requirement import requirement
@@ -30,6 +31,26 @@ def test_idiom(backend: Target, case: GraphCase) -> Evidence:
 )
 def test_near_miss(backend: Target, case: GraphCase) -> Evidence:
     """A graph that differs from an idiom in an attribute, constant, rank, type or use is not taken for that idiom."""
+    return check_graph(backend, case)
+
+
+@requirement(
+    "graph.every-miss",
+    over=IDIOMS,
+    cases=cases.one_miss,
+    options=cases.every_miss,
+    smoke=(),
+    share=1 / 16,
+    starts_simplest=False,
+)
+def test_every_miss(backend: Target, case: GraphCase) -> Evidence:
+    """An idiom stays right with each of its constants fed or changed, each tensor read again, and each length open."""
+    return check_graph(backend, case)
+
+
+@requirement("graph.chain", over=MERGED, cases=cases.chain, options=cases.every_chain, smoke={"Reshape"}, share=0.5)
+def test_chain(backend: Target, case: GraphCase) -> Evidence:
+    """An operator that compilers merge keeps its meaning before each other such one, also through a view."""
     return check_graph(backend, case)
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import chain, product
+from itertools import product
 
 from graphcert import Unsupported
-from graphcert.generate import architectures, compositions, quantizing
+from graphcert.generate import architectures, chains, compositions, quantizing
 from graphcert.generate.graph_generator import COMMON_OPERATORS
 from graphcert.generate.idioms import HUNTED_IDIOMS
 from graphcert.generate.validation import ValidGraph, validated
@@ -30,7 +30,7 @@ PAIRED = [
 QUANTIZABLE = [name for name in PAIRED if quantizing.is_quantizable(OPERATORS[name])]
 SITUATED = (*COMMON_OPERATORS, "ConvTranspose", "InstanceNormalization", "Resize", "GlobalAveragePool", "ScatterND")
 
-_ATTEMPTS = 60
+_ATTEMPTS, _MISSES = 60, 32
 
 
 def idiom(draw: Draw, name: str) -> GraphCase:
@@ -61,11 +61,48 @@ def situation(draw: Draw, name: str) -> GraphCase:
 
 def situation_everywhere(draw: Draw, name: str) -> Iterator[GraphCase]:
     """Yield the situation beside each common operator and in each idiom, where it can come about."""
-    graphs = chain(
-        (compositions.node_in_situation(_own(draw), name, OPERATORS[op]) for op in SITUATED),
-        (compositions.idiom_in_situation(_own(draw), name, idiom) for idiom in HUNTED_IDIOMS),
-    )
+    graphs = [compositions.node_in_situation(_own(draw), name, OPERATORS[op]) for op in SITUATED]
+    graphs += [compositions.idiom_in_situation(_own(draw), name, idiom) for idiom in HUNTED_IDIOMS]
     return (graph.case for graph in graphs if graph)
+
+
+def one_miss(draw: Draw, name: str) -> GraphCase:
+    def attempt(seeded: Draw) -> ValidGraph | None:
+        makers = chains.each_miss(seeded, graph) if (graph := compositions.idiom(seeded, name, 0)) else []
+        return seeded.choice(makers)() if makers else None
+
+    return first_found(draw, attempt)
+
+
+def every_miss(draw: Draw, name: str) -> Iterator[GraphCase]:
+    """Yield each single miss of a few variants of an idiom, the smallest having the most."""
+    left = _MISSES
+    for _ in range(_MISSES // 4):
+        if left > 0 and (graph := compositions.idiom(seeded := _own(draw), name, 0)):
+            makers = seeded.shuffled(chains.each_miss(seeded, graph))[: _MISSES // 2]
+            yield from (each.case for make in makers if (each := make()))
+            left -= len(makers)
+
+
+def chain(draw: Draw, op: str) -> GraphCase:
+    return first_found(
+        draw, lambda x: chains.chain(x, [op, *(x.choice(chains.MERGED) for _ in range(x.integer(2, 3)))])
+    )
+
+
+def every_chain(draw: Draw, first: str) -> Iterator[GraphCase]:
+    """Yield the operator before each other, directly and through a view, and each time with a miss or two.
+
+    Twice the same operator, or two views around one, is what compilers merge most.
+    """
+    for second in chains.MERGED:
+        seeded, is_likely = _own(draw), second == first
+        view = seeded.choice(chains.VIEWS[:3] if second == "Transpose" else ["Reshape"])
+        forms = [(first, second), (first, view, second)] * (4 if is_likely else 1)
+        for ops in (*forms, *[(first, second, first)] * (first in chains.VIEWS)):
+            if graph := chains.chain(seeded, ops):
+                misses = seeded.shuffled(chains.each_miss(seeded, graph))[: 5 if is_likely else 2]
+                yield from (each.case for each in (graph, *(make() for make in misses)) if each)
 
 
 def between_pairs(draw: Draw, op: str) -> GraphCase:

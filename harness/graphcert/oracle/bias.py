@@ -75,7 +75,8 @@ def _floats(graph: Graph, given: Arrays, outputs: Arrays, numerics: Numerics) ->
             continue
         working = as_computed(type_of(outputs[name]), numerics)
         is_shortened = (numerics.product_bits or 64) < working.precision or numerics.transform_convolution
-        if working is working.stored or (node.op in _PRODUCTS and is_shortened):
+        is_scaled = (node.get("alpha", 1), node.get("beta", 1)) != (1, 1)
+        if working is working.stored or (node.op in _PRODUCTS and (is_shortened or is_scaled)):
             continue
         operands = [as_float64(given[x]) for x in node.inputs]
         # A subnormal operand may be flushed, and has few digits.

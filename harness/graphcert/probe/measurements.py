@@ -225,6 +225,8 @@ def flushes_subnormals(bench: Bench) -> Observations:
             for constant in (False, True):
                 y = bench.run(f"Mul in {type_}", type_, Tensor.__mul__, each(a), each(b), constant=constant)
                 yield from [] if y is None else [(f"Mul in {type_}", not y.all())]
+        if (y := bench.run(what := f"Div in {type_}", type_, Tensor.__truediv__, each(1), each(2 / least))) is not None:
+            yield what, not y.all()
         for what, y in bench.products(type_, np.eye(24) * 8, np.eye(24) * least / 4):
             yield what, not np.diag(y).all()
         for what, y in _cast(bench, FLOAT32, type_, each(least / 4)) if type_ is not FLOAT32 else ():

@@ -208,8 +208,9 @@ class Interval:
     def contains(self, array: Array) -> Array:
         values = as_float64(array) if self.type.is_float else array
         inside = (self.lo <= values) & (values <= self.hi)
-        if self.type is not self.type.stored and not every(inside):
-            values = np.where(inside, values, without_last_bit(values, self.type))
+        if self.type is not self.type.stored and (self.admits or not every(inside)):
+            is_right = inside & self.admits(values) if self.admits else inside
+            values = np.where(is_right, values, without_last_bit(values, self.type))
             array, inside = values.astype(array.dtype), (self.lo <= values) & (values <= self.hi)
         if self.options:
             inside = inside & reduce(np.logical_or, (option.contains(array) for option in self.options))

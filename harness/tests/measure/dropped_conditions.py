@@ -9,6 +9,7 @@ import builtins
 import contextlib
 import logging
 import re
+import signal
 import sys
 from collections import defaultdict
 from importlib.machinery import SourceFileLoader
@@ -116,14 +117,21 @@ def verdict(backend, place, reached):
         :: len(reached) // MOST_TRIED + 1
     ]:
         dropped[:] = [place]
+        signal.setitimer(signal.ITIMER_VIRTUAL, 5)
         found = Counterexample.of(backend, check_graph, case)
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         dropped.clear()
         if found and not Counterexample.of(backend, check_graph, case):
             return f"caught by {name} ({found.failure.cause})"
     return f"survived {len(reached)} cases" if reached else "not reached"
 
 
+def give_up(*_):
+    raise TimeoutError("the mutant rewrites without end")
+
+
 def measure(name, all_cases):
+    signal.signal(signal.SIGVTALRM, give_up)
     logging.disable()
     instrument(name)
     with started(f"{name}:isolate=false") as backend:

@@ -90,6 +90,12 @@ def test_the_way_back_from_the_working_type_may_cost_the_last_bit_only(x, last_b
     assert not passes(graph, inputs, answers[0])
 
 
+def test_a_whole_number_may_lose_its_last_bit_too():
+    graph, inputs = "(float[1] x) => (float[1] y) { y = Ceil(x) }", {"x": np.float32([4072.5])}
+    answers = [{"y": np.float32([y])} for y in (4072.0002, 4072.5)]
+    assert [passes(graph, inputs, y, float32_in="float16") for y in answers] == [True, False]
+
+
 @pytest.mark.parametrize(
     ("options", "requirement"),
     [
