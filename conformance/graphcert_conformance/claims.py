@@ -178,7 +178,7 @@ _INT8_2 = (
 _DECLARED = (
     *("op.", "cast.", "large.", "microscaling.pair", "rng.random-node", "rng.independent-nodes"),
     *_rules("graph", "idiom", "near-miss", "pair", "free-form", "wrapped", "control", "recurrent", "corner"),
-    *("graph.situation", "graph.between-pairs", "network."),
+    *("graph.situation", "graph.between-pairs", "graph.chain", "graph.every-miss", "network."),
 )
 
 _SCHEMES = ("master", "plain", "stochastic", "kahan")
@@ -270,13 +270,22 @@ _FURTHER_IDIOMS = (
     *("repeated-move", "reshapes-around", "shuffle", "split-and-join", "needless-broadcast", "idle-move"),
     *("gemm-neighbours", "several-products", "affine-conv", "conv-stack", "pool-neighbours"),
 )
+_EXPORTED_IDIOMS = (
+    *("summed-gemm", "encoder-attention", "encoder-start", "feed-forward", "focus", "ranged-gather", "halves"),
+    *("flattened-dense", "assigned-rows", "clamp", "restored-axes", "reshaped-like", "regrouped-axes", "padded-apart"),
+)
+_MERGED = (
+    *("Reshape", "Squeeze", "Unsqueeze", "Transpose", "Flatten", "Slice", "Concat", "Gather", "Expand", "Pad", "Cast"),
+    *("ReduceSum", "Add", "Mul", "Relu", "Clip", "Min", "Max", "MatMul", "Gemm", "Conv", "ConvTranspose"),
+    "BatchNormalization",
+)
 _CORE_OPERATORS = (*_ARITHMETIC, *_FLOAT32_ONLY, *_MOVES)
 _RUNTIME = (*_rules("runtime", "alive", "refilled", "results"), *_ids("runtime.recompiled", ("all", "one")))
 _FURTHER_RUNTIME = ("runtime.reshaped", *_ids("runtime.reloaded", ("idiom", "body", "network")))
 _ATTENTION = (
     *(
         each
-        for rule in ("idiom", "near-miss")
+        for rule in ("idiom", "near-miss", "every-miss")
         for each in _ids(f"graph.{rule}", ("attention", "masked-softmax", "rotary"))
     ),
     *_ids("network.whole", ("encoder", "decoder", "vision-transformer"), ["float32"]),
@@ -343,6 +352,7 @@ _INT8_3 = _next(
         *_ids("graph.between-pairs", (x for x in _CORE_OPERATORS if x not in ("Where", "Shape"))),
         *_ids("network.whole", _NETWORKS, ["quantized"]),
         *_ids("cast.byte-arithmetic", _BYTES),
+        *_ids("graph.every-miss", (*_QUANTIZED_IDIOMS, "spelled-quantization", "half-quantized")),
         *(
             "graph.idiom[spelled-quantization]",
             "graph.near-miss[spelled-quantization]",
@@ -362,6 +372,8 @@ CLAIMS = (
             *_ids("graph.situation", ("other-widths", "shape-from-data")),
             *(each for rule in ("idiom", "near-miss") for each in _ids(f"graph.{rule}", _FURTHER_IDIOMS)),
             *_ids("graph.pair", _CORE_OPERATORS),
+            *_ids("graph.chain", _MERGED),
+            *_ids("graph.every-miss", (*_IDIOMS, *_FURTHER_IDIOMS, *_EXPORTED_IDIOMS)),
             *_ids("graph.corner", ("large-window", "omitted-outputs", "empty-inputs")),
             *_ids("cast.chain", ("integer", "float", "bool", "any")),
             *_ids("large.contention", ("ScatterND", "ScatterElements", "ConvTranspose"), ["float32"]),

@@ -3,7 +3,7 @@
 from graphcert.driver.checks import check_graph
 from graphcert.driver.target import Target
 from graphcert.generate.chains import MERGED
-from graphcert.generate.idioms import IDIOMS
+from graphcert.generate.idioms import HUNTED_IDIOMS, IDIOMS
 from graphcert.generate.situations import SITUATIONS
 from graphcert.suite.requirement import requirement
 from graphcert.testing import Evidence, GraphCase
@@ -36,7 +36,7 @@ def test_near_miss(backend: Target, case: GraphCase) -> Evidence:
 
 @requirement(
     "graph.every-miss",
-    over=IDIOMS,
+    over=HUNTED_IDIOMS,
     cases=cases.one_miss,
     options=cases.every_miss,
     smoke=(),

@@ -13,9 +13,9 @@ NEWEST = {claim.name: claim for claim in sorted(Registry().claims(), key=lambda 
 TRAINS = r"(history|clipping|mixed-mode|loss-scaling|gradient)\.\S*"
 HALF = r"((?<!b)float16|(?<!bfloat16-)master|backoff|histogram)"
 SUBJECTS = {
-    "core": r"runtime\.|network\.\S*float32|graph\.situation\[(?!kept|widened)|graph\.free-form|cast\.chain",
+    "core": r"runtime\.|network\.\S*float32|graph\.situation\[(?!kept|widened)|graph\.(free-form|chain)|cast\.chain",
     "float16": r"network\.\S*float16|graph\.situation\[widened",
-    "int8": r"network\.\S*quantized|graph\.(idiom|near-miss)\[\S*(quantiz|integer)|graph\.between-pairs\[(Conv|Gemm)\]",
+    "int8": r"network\.\S*quantized|graph\.(idiom|\w+-miss)\[\S*(quantiz|integer)|graph\.between-pairs\[(Conv|Gemm)\]",
     "attention": r"\w+\.Attention\[float32|graph\.\S*\[(attention|rotary)|network\.\S*(coder|transformer)-float32",
     "runtime": r"runtime\.",
     "control-flow": r"graph\.(control|wrapped|containers)|graph\.situation\[kept",
@@ -57,4 +57,4 @@ def test_each_planted_fault_is_caught_by_a_member_of_a_claim():
 
 def test_no_version_changes_its_members():
     claims = sorted((x.name, x.version, sorted(x.requirements), sorted(x.conditional)) for x in Registry().claims())
-    assert digest_of(claims)[:12] == "e1d49b7ae07f"
+    assert digest_of(claims)[:12] == "07728a2bcf56"

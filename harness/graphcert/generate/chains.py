@@ -9,18 +9,18 @@ from graphcert.generate.attributes import FACTORS, FLAGS, with_other_attribute
 from graphcert.generate.compositions import first_fit, valid_graph
 from graphcert.generate.draft import Draft
 from graphcert.generate.graph_generator import GraphGenerator
-from graphcert.generate.situations import Spot, shape_from_data
+from graphcert.generate.situations import Spot, shape_from_data, weight_shared
 from graphcert.generate.validation import ValidGraph
 from graphcert.interface.arrays import Array
 from graphcert.interface.errors import InvalidGraph
 from graphcert.ops import schema
-from graphcert.ops.builder import Tensor
+from graphcert.ops.builder import Tensor, int64s
 from graphcert.ops.graph import TensorType
 from graphcert.ops.registry import has_trait
 from graphcert.ops.traits import Trait
 from graphcert.tensors.domains import ANY, Domain
 from graphcert.tensors.draw import Draw
-from graphcert.tensors.types import FLOAT32, ElementType
+from graphcert.tensors.types import FLOAT32, INT64, ElementType
 
 VIEWS = ("Reshape", "Squeeze", "Unsqueeze", "Transpose", "Flatten")
 MERGED = (
@@ -88,8 +88,11 @@ def _edits(original: ValidGraph) -> Iterator[Callable[[Draft], None]]:
         for position, name in enumerate(node.inputs):
             if name in graph.constants and (has_trait(node.op, Trait.BROADCASTS) or (position and node.op in _NUDGED)):
                 yield partial(_with_other_constant, index, position)
-            elif name in graph.inputs and not position:
-                yield partial(_with_unknown_shape, index)
+            elif name in graph.inputs:
+                yield partial(_with_unknown_shape, index, position)
+                yield partial(_with_unknown_rank, index, position)
+        if any(name in graph.constants and original.values[name].ndim > 1 for name in node.inputs):
+            yield partial(_with_shared_weight, index)
 
 
 def _fed(name: str, draft: Draft) -> None:
@@ -103,8 +106,20 @@ def _with_open_length(name: str, draft: Draft) -> None:
     draft.inputs[name] = TensorType(type_, tuple("n" if at == opened else n for at, n in enumerate(shape or ())))
 
 
-def _with_unknown_shape(index: int, draft: Draft) -> None:
-    shape_from_data(Spot(draft, index, 0))
+def _with_unknown_shape(index: int, position: int, draft: Draft) -> None:
+    shape_from_data(Spot(draft, index, position))
+
+
+def _with_unknown_rank(index: int, position: int, draft: Draft) -> None:
+    """Reshape an operand to its own shape, which is fed as a list of open length."""
+    spot = Spot(draft, index, position)
+    lengths = spot.fed(int64s(spot.x.shape))
+    draft.inputs[lengths] = TensorType(INT64, ("rank",))
+    spot.read(spot.before("Reshape", spot.node.inputs[position], lengths))
+
+
+def _with_shared_weight(index: int, draft: Draft) -> None:
+    weight_shared(Spot(draft, index, 0))
 
 
 def _read_again(name: str, draft: Draft) -> None:

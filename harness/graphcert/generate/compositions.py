@@ -72,7 +72,7 @@ def idiom(draw: Draw, name: str, misses: int, tight_share: float = TIGHT_SHARE) 
 
     def attempt() -> ValidGraph:
         g = GraphGenerator(draw, None if misses else FLOAT32)
-        graph = valid_graph(listed(IDIOMS[name](g)))
+        graph = valid_graph(listed(HUNTED_IDIOMS[name](g)))
         graph = with_defaults_written(graph) if draw.boolean(0.35) else graph
         for _ in range(misses - (g.type is not FLOAT32 and draw.boolean())):
             graph = near_miss(draw, graph)

@@ -66,6 +66,29 @@ def epilogue_ignored(module: Module) -> None:
     rewrite(module, fused)
 
 
+@fault("graph.chain[Slice", after="legality")
+def second_slice_replaces_first(module: Module) -> None:
+    """Two slices in a row are merged into one, which keeps only the ranges of the second."""
+
+    def merged(op: Op) -> Op:
+        source = operand_before(module, op, "Slice", "Slice")
+        return reading(op, source, *op.node.inputs[1:]) if source else op
+
+    rewrite(module, merged)
+
+
+@fault("graph.every-miss[scaled-product", after="legality")
+def fed_factor_taken_for_one(module: Module) -> None:
+    """A scalar factor is folded into the product beside it, and counts as 1 where it is fed and not a constant."""
+
+    def folded(op: Op) -> Op:
+        maker = module.producer(op.reads[0]) if op.node.op in ("Mul", "Div") and not op.is_instruction else None
+        is_fed = maker and op.reads[1] in module.builder.inputs and not module[op.reads[1]].shape
+        return passing_on(op, op.reads[0]) if maker and is_fed and maker.node.op == "MatMul" else op
+
+    rewrite(module, folded)
+
+
 @fault("graph.situation[read-earlier", after="legality")
 def activation_overwrites_live_operand(module: Module) -> None:
     """A Relu or an Abs works in place, though a later node still reads its operand."""

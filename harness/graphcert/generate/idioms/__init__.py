@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from graphcert.generate.graph_generator import GraphGenerator
-from graphcert.generate.idioms import algebra, exported, layers, layout, products, quantized
+from graphcert.generate.idioms import algebra, exported, layers, layout, lowered, products, quantized
 from graphcert.ops.builder import Tensor
 
 Idiom: TypeAlias = Callable[[GraphGenerator], Tensor | Sequence[Tensor]]
@@ -24,4 +24,4 @@ def _by_name(*families: Sequence[Idiom]) -> dict[str, Idiom]:
 
 
 IDIOMS = _by_name(*_FAMILIES)  # each has requirements of its own
-HUNTED_IDIOMS = IDIOMS | _by_name(exported.IDIOMS)
+HUNTED_IDIOMS = IDIOMS | _by_name(exported.IDIOMS, lowered.IDIOMS)
