@@ -43,6 +43,13 @@ def test_casts_and_lowered_training_pass(backend):
     assert [results[name].route for name in only] == ["direct", "lowered"]
 
 
+def test_results_last_and_a_saved_model_is_right_where_it_can_be_saved(backend):
+    kept, saved = (catalog()[name] for name in ("runtime.results", "runtime.reloaded[idiom]"))
+    assert examination(kept, backend, "smoke", 0, reduce=False).run().result.verdict == "pass"
+    result = examination(saved, backend, "smoke", 0, reduce=False).run().result
+    assert result.verdict == "pass" or "no `save` and `load`" in result.message
+
+
 def test_an_operator_that_it_lacks_is_unsupported(backend):
     lacking = model("(float[2] x) => (float[2] y) { y = Neg(x) }")
     lacking.graph.node[0].domain, lacking.graph.node[0].op_type = "com.microsoft", "Unheard"

@@ -86,10 +86,11 @@ def _is_wide(bounds: Interval, values: Array, patience: float) -> bool:
     if not bounds.type.is_float:
         return bool(np.mean(bounds.lo != bounds.hi) > _LOOSE_SHARE)
     sizes = np.abs(values.astype(np.float64))
-    # Not the RMS, which the huge numbers of a mask would set.
-    typical = np.median(sizes[sizes > 0]) if some(sizes > 0) else 0
+    # What a mask has made huge may be infinite too. A softmax makes 0 of either, so that is no reason to part them.
+    is_kept = sizes < bounds.type.highest / 4
+    typical = np.median(usual) if (usual := sizes[is_kept & (sizes > 0)]).size else 0
     limit = NEAR / 4 * max(patience, 0.5) if bounds.type.is_coarse else FINE / 8 * patience
-    return bool(np.mean(bounds.hi - bounds.lo > limit * np.maximum(sizes, typical)) > _LOOSE_SHARE)
+    return bool(np.mean(is_kept & (bounds.hi - bounds.lo > limit * np.maximum(sizes, typical))) > _LOOSE_SHARE)
 
 
 def _borders(graph: Graph, values: Arrays) -> set[str]:

@@ -125,6 +125,6 @@ def test_a_mutant_keeps_to_what_its_old_opset_defines():
     text = "(float[2] x, float[2] z) => (float[2] y) { t = Neg(x)  y = Min(t, z) }"
     original = validated(Graph.from_model(model(text, 7)), {"x": np.float32([1, 2]), "z": np.float32([3, -4])})
     edited = list(filter(None, (mutants.mutant(Draw.seeded(seed, 21), original) for seed in range(40))))
-    minima = [(each, node) for each in edited for node in each.graph.nodes if node.op == "Min"]
+    minima = [(each, node) for each in edited for node in each.graph.nodes if (node.op, node.opset) == ("Min", 7)]
     assert minima
     assert all(len({each.values[name].shape for name in node.inputs}) == 1 for each, node in minima)
