@@ -1,10 +1,12 @@
 import os
 import signal
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 
 from graphcert.hunt import hunter, large, leader, triage
+from graphcert.ops.registry import OPERATORS
 from lab import SSHD, running_lab
 
 # A shell starts a background job with Ctrl-C ignored, and the commands that tests interrupt would inherit that.
@@ -17,6 +19,13 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 def _in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("GRAPHCERT_LEASES", str(tmp_path / "leases"))
+
+
+@pytest.fixture
+def operators():
+    """The registry, which is put back afterwards in its order too, since a seed's cases depend on that."""
+    with patch.dict(OPERATORS):
+        yield OPERATORS
 
 
 @pytest.fixture

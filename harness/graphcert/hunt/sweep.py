@@ -89,7 +89,7 @@ def is_chosen(kind: str, name: str, only: Sequence[str]) -> bool:
         *name.lower().split(),
         *re.findall(r"[\w.]+", name.lower()),
     }
-    return any(each.lower() in words for each in only)
+    return any(each.lower() in words - {"from"} for each in only)  # which stands for the user's models alone
 
 
 def _generators(opset: int, declared: Repertoire) -> Iterator[tuple[str, Sequence[CaseGenerator]]]:

@@ -68,7 +68,7 @@ class Bounder:
         given.update(inputs)
         known = {name: self._admit(name, bounds) for name, bounds in given.items()}
         layers = quantized_layers(graph) if self.numerics.requantization and not self.in_layer else {}
-        may_be_coarse = bool(layers or self.numerics.functions)
+        may_be_coarse = bool(layers or self.numerics.functions or self.numerics.narrows)
         kept = {"", *graph.outputs, *(name for each in layers.values() for node in each.nodes for name in node.inputs)}
         for node, spent in ((x, ()) for x in graph.nodes) if keeps_all else (each[1:] for each in walk(graph)):
             if layer := layers.get(node.outputs[0]):
@@ -126,6 +126,9 @@ class Bounder:
 
     def _by(self, operator: Operator, node: Node, known: Mapping[str, Interval]) -> Sequence[Interval]:
         results = self._by_rule(operator, node, known)
+        if self.numerics.narrows and node.op in ("QuantizeLinear", "DynamicQuantizeLinear"):
+            # Steps are decided as closely as the floats that they stand for.
+            return [replace(each, is_declared_coarse=known[node.inputs[0]].type.is_coarse) for each in results]
         error = self.numerics.functions.get(node.op)
         if error is None or not results[0].type.is_float or results[0].type is FLOAT64:
             return results

@@ -57,7 +57,7 @@ class Interval:
     the node `admits`. Later nodes build on the ends alone.
 
     The `type` has the precision that is computed in. An operand that was rounded to it keeps its value `as_given`.
-    A tensor `is_declared_coarse` from a quantised layer or a function on which a declaration allows a coarse error.
+    A tensor `is_declared_coarse` from a quantisation or a function on which a declaration allows a coarse error.
 
     For a sequence or an optional, `lo` and `hi` both hold the intervals of its `items`.
     """

@@ -101,10 +101,8 @@ def test_inputs_that_do_not_fit_are_not_the_backends_fault():
 
 
 @pytest.mark.parametrize(("expected", "status"), [(np.float32([1]), 0), (np.float32([1.5]), 1), (None, 3)])
-def test_without_a_rule_the_stored_outputs_decide(expected, status, monkeypatch):
-    from graphcert.ops.registry import OPERATORS
-
-    monkeypatch.delitem(OPERATORS, "Exp")
+def test_without_a_rule_the_stored_outputs_decide(expected, status, operators):
+    del operators["Exp"]
     folder = data_folder("(float[1] x) => (float[1] y) { y = Exp(x) }", np.float32([0]), expected)
     assert in_process("check", folder, "--backend", "onnx-reference:isolate=false").status == status
 

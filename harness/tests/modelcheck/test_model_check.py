@@ -15,7 +15,6 @@ from graphcert.generate.graphs import named_model
 from graphcert.interface.arrays import to_tensor
 from graphcert.ops.builder import Builder
 from graphcert.ops.graph import Graph, TensorType
-from graphcert.ops.registry import OPERATORS
 from graphcert.tensors.types import FLOAT32, INT64
 from harnessing import in_process, local, model
 
@@ -96,8 +95,8 @@ def test_such_an_error_is_found_in_the_outputs_and_its_node_named(deep):
     assert results["check.end-to-end"]["message"].startswith("the wrong node is MatMul 'MatMul_10'")
 
 
-def test_nodes_without_a_rule_are_listed_and_the_others_judged(deep, monkeypatch):
-    monkeypatch.delitem(OPERATORS, "Tanh")
+def test_nodes_without_a_rule_are_listed_and_the_others_judged(deep, operators):
+    del operators["Tanh"]
     done, results = check(deep, "onnx-reference:isolate=false", "--dim", "length=2")
     assert results["check.nodes"]["message"] == "97 of 109 nodes were judged"
     assert [results[f"check.{name}"]["verdict"] for name in ("unjudged-nodes", "end-to-end")] == ["undecided"] * 2

@@ -79,3 +79,13 @@ def test_lowered_stochastic_rounding_is_not_asked_of_a_device_without_float32():
 def test_random_draws_may_be_rounded_to_the_working_type():
     spec = "simulator:float32_in=bfloat16,isolate=false"
     assert not_passed(examine(spec, "rng.random-node[RandomUniform]", effort="ci")) == {}
+
+
+def test_steps_from_a_16_bit_working_type_are_decided_and_a_few_steps_off_fail():
+    text = "(float[200] x) => (uint8[200] y) <float s = {0.0137}, uint8 z = {128}> { y = QuantizeLinear(x, s, z) }"
+    x, numerics = np.linspace(-1.7, 1.7, 200, dtype=np.float32), Numerics(float32_in="bfloat16")
+    right = (np.rint(x / np.float32(0.0137)) + 128).astype(np.uint8)
+    evidence = judge(model(text), {"x": x}, {"y": right}, numerics)
+    assert evidence.exact < evidence.decided == evidence.elements
+    with pytest.raises(Failure):
+        judge(model(text), {"x": x}, {"y": right - 2}, numerics)
