@@ -192,7 +192,7 @@ class OnnxRuntime(Switchable):
         return self._runner(session, model)
 
     def save(self, model: onnx.ModelProto, folder: Path) -> None:
-        """Save the optimised model, which onnxruntime calls its offline mode."""
+        """Save the optimised model, which onnxruntime calls its offline mode, with its weights apart as if large."""
         if self._provider != _CPU:
             raise Unsupported("only the CPU provider's models are saved")
         self._options.optimized_model_filepath = str(folder / _SAVED)

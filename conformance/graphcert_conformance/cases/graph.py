@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import product
+from itertools import permutations, product
 
 from graphcert import Unsupported
 from graphcert.generate import architectures, chains, compositions, quantizing
@@ -13,7 +13,7 @@ from graphcert.ops.graph import DEFAULT_OPSET
 from graphcert.ops.registry import OPERATORS, has_trait
 from graphcert.ops.traits import Trait
 from graphcert.tensors.draw import Draw
-from graphcert.tensors.types import FLOAT32
+from graphcert.tensors.types import FLOAT16, FLOAT32
 from graphcert.testing import CannotJudge, GraphCase
 from graphcert_conformance.cases import op_options
 
@@ -93,7 +93,8 @@ def chain(draw: Draw, op: str) -> GraphCase:
 def every_chain(draw: Draw, first: str) -> Iterator[GraphCase]:
     """Yield the operator before each other, directly and through a view, and each time with a miss or two.
 
-    Twice the same operator, or two views around one, is what compilers merge most.
+    Twice the same operator, or two views around one, is what compilers merge most. A Transpose is folded into its
+    reader by rules for single orders, also across a Cast, so it comes in each order of three axes.
     """
     for second in chains.MERGED:
         seeded, is_likely = _own(draw), second == first
@@ -103,6 +104,8 @@ def every_chain(draw: Draw, first: str) -> Iterator[GraphCase]:
             if graph := chains.chain(seeded, ops):
                 misses = seeded.shuffled(chains.each_miss(seeded, graph))[: 5 if is_likely else 2]
                 yield from (each.case for each in (graph, *(make() for make in misses)) if each)
+        orders = product(list(permutations(range(3)))[1:], (FLOAT32, FLOAT16)) if first == "Transpose" else ()
+        yield from (x.case for order, type_ in orders if (x := chains.after_transpose(seeded, order, second, type_)))
 
 
 def between_pairs(draw: Draw, op: str) -> GraphCase:
@@ -116,6 +119,13 @@ def quantized_options(draw: Draw, op: str) -> Iterator[GraphCase]:
     operator, has_two = OPERATORS[op], has_trait(op, Trait.BROADCASTS | Trait.SUMS_PRODUCTS) or op == "Concat"
     axes = product((0, -1, 1)[: 2 + has_two], range(4))
     graphs = [quantizing.node_between_pairs(_own(draw), operator, each) for each in axes]
+    for axis in (0, 1) * 3 * (op in quantizing.PRODUCTS):
+        seeded = _own(draw)
+        # Products have the most fused kernels, and each takes only some sets of options.
+        graphs += [quantizing.node_between_pairs(seeded, operator) for _ in range(8)]
+        graphs.append(
+            quantizing.between_pairs(seeded, partial(quantizing.with_square_weights, seeded, operator), (1, axis))
+        )
     if has_trait(op, Trait.SUMS_PRODUCTS) or "Pool" in op:
         nodes = op_options.in_pairs(draw, operator, FLOAT32)
         graphs += [quantizing.between_pairs(_own(draw), partial(validated, *each)) for each in nodes]

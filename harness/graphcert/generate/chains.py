@@ -66,6 +66,17 @@ def chain(draw: Draw, ops: Sequence[str]) -> ValidGraph | None:
     return first_fit(attempt, 4)
 
 
+def after_transpose(draw: Draw, order: Sequence[int], op: str, source: ElementType) -> ValidGraph | None:
+    """Draw a node in float32 on a tensor that is transposed in this order, and widened if it is of another type."""
+
+    def attempt() -> ValidGraph:
+        g = _WithWeights(draw, FLOAT32)
+        y = g.fresh(source, g.shape(len(order), len(order)), ANY, fed=True).transpose(*order)
+        return valid_graph([g.one_of(y if source is FLOAT32 else y.cast(FLOAT32), op)])
+
+    return first_fit(attempt, 4)
+
+
 def each_miss(draw: Draw, original: ValidGraph) -> list[Callable[[], ValidGraph | None]]:
     """List a maker for each graph that differs from this one in one thing that a rewrite may ask about."""
 

@@ -19,7 +19,7 @@ from graphcert.ops.traits import LAYER, Trait
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import FLOAT32, INT8, UINT8
 
-_PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _KEEP_SCALE = ("MaxPool", "Reshape", "Transpose", "Flatten", "Slice", "Split", "Resize")
 _RESCALE = (
     "Add",
@@ -57,6 +57,16 @@ def is_quantizable(operator: Operator) -> bool:
 
 def node_between_pairs(draw: Draw, operator: Operator, per_axis: tuple[int, int] | None = None) -> ValidGraph | None:
     return between_pairs(draw, partial(usual_node, draw, operator), per_axis)
+
+
+def with_square_weights(draw: Draw, operator: Operator) -> ValidGraph:
+    """Draw a product whose weights have as many inputs as outputs, so that scales for the one also fit the other."""
+    for _ in range(20):
+        graph = usual_node(draw, operator)
+        shape = graph.values[graph.graph.nodes[-1].inputs[1]].shape
+        if len(shape) > 1 and shape[0] == shape[1] > 1:
+            return graph
+    raise InvalidGraph("no weights were square")
 
 
 def between_pairs(
@@ -101,7 +111,7 @@ class _Quantizer:
         self._builder = Builder.around(original.graph, original.values)
         self._type, self._is_per_channel = draw.choice((UINT8, INT8)), draw.boolean() and original.graph.opset >= 13
         self._slack = draw.choice((1, 0.83, 0.71))  # with scales that are powers of two, results are exact
-        self._quantizes = {*_PRODUCTS, *draw.subset((*_KEEP_SCALE, *_RESCALE), 0.85)}
+        self._quantizes = {*PRODUCTS, *draw.subset((*_KEEP_SCALE, *_RESCALE), 0.85)}
         self._quantizes = {only.op} if only else self._quantizes
         self._axes = {(*only.inputs, only.outputs[0])[per_axis[0]]: per_axis[1]} if only and per_axis else {}
         self._rounded: dict[str, Tensor] = {}  # what stands for a tensor after its pair
@@ -117,7 +127,7 @@ class _Quantizer:
 
     def statically(self, node: Node) -> None:
         data = [name for name in node.inputs if name and self._builder[name].type is FLOAT32]
-        data = data if node.op in (*_PRODUCTS, "Concat") or has_trait(node.op, Trait.BROADCASTS) else data[:1]
+        data = data if node.op in (*PRODUCTS, "Concat") or has_trait(node.op, Trait.BROADCASTS) else data[:1]
         data = data[:1] if node.op == "Clip" else data
         is_moderate = all(np.abs(self._builder[name].example).max(initial=0) < _LARGEST for name in data)
         if not (node.op in self._quantizes and data and is_moderate):
@@ -163,7 +173,7 @@ class _Quantizer:
         return self._builder.add(replace(node, inputs=tuple(names)))
 
     def _has_weights(self, node: Node) -> bool:
-        return node.op in _PRODUCTS and np.ndim(self._graph.constants.get(node.inputs[1], 0)) > 1
+        return node.op in PRODUCTS and np.ndim(self._graph.constants.get(node.inputs[1], 0)) > 1
 
     def _scale(self, reach: Array) -> Array:
         # A power of two does not depend on the last bits of the reach, which differ between processors.

@@ -347,5 +347,9 @@ def test_each_shipped_waiver_has_limits():
     )
     unlimited = [each for each in failures if each.used_for(list(each.signatures)).is_unlimited]
     # A race and stale memory have errors of no fixed size.
-    assert [each.reason for each in unlimited if not re.search("without a lock|what was in memory|carried value", each.reason)] == []
+    assert [
+        each.reason
+        for each in unlimited
+        if not re.search("without a lock|what was in memory|carried value", each.reason)
+    ] == []
     assert all(each.limits.stated() for each in unlimited)
