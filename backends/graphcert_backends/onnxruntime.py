@@ -6,7 +6,7 @@ import os
 import re
 import tempfile
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from importlib import import_module
@@ -191,10 +191,13 @@ class OnnxRuntime(Switchable):
             session = self._session(model, self.disabled) if fired is None else self._watched_session(model, fired)
         return self._runner(session, model)
 
-    def save(self, model: onnx.ModelProto, folder: Path) -> None:
+    @property
+    def save(self) -> Callable[[onnx.ModelProto, Path], None] | None:
+        """The method that saves, which only the CPU provider has."""
+        return self._save if self._provider == _CPU else None
+
+    def _save(self, model: onnx.ModelProto, folder: Path) -> None:
         """Save the optimised model, which onnxruntime calls its offline mode, with its weights apart as if large."""
-        if self._provider != _CPU:
-            raise Unsupported("only the CPU provider's models are saved")
         self._options.optimized_model_filepath = str(folder / _SAVED)
         try:
             with _typed_refusals():

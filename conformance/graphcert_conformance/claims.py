@@ -273,6 +273,7 @@ _FURTHER_IDIOMS = (
 _EXPORTED_IDIOMS = (
     *("summed-gemm", "encoder-attention", "encoder-start", "feed-forward", "focus", "ranged-gather", "halves"),
     *("flattened-dense", "assigned-rows", "clamp", "restored-axes", "reshaped-like", "regrouped-axes", "padded-apart"),
+    "lookalikes",
 )
 _MERGED = (
     *("Reshape", "Squeeze", "Unsqueeze", "Transpose", "Flatten", "Slice", "Concat", "Gather", "Expand", "Pad", "Cast"),
@@ -280,8 +281,18 @@ _MERGED = (
     "BatchNormalization",
 )
 _CORE_OPERATORS = (*_ARITHMETIC, *_FLOAT32_ONLY, *_MOVES)
-_RUNTIME = (*_rules("runtime", "alive", "refilled", "results"), *_ids("runtime.recompiled", ("all", "one")))
-_FURTHER_RUNTIME = ("runtime.reshaped", *_ids("runtime.reloaded", ("idiom", "body", "network")))
+_RUNTIME = (
+    *_rules("runtime", "alive", "refilled", "results"),
+    *_ids("runtime.recompiled", ("all", "one", "constant-node")),
+    *_ids("runtime.constants", ("Add", "Mul")),
+)
+_FURTHER_RUNTIME = (
+    *_ids("runtime.recompiled", ("attribute", "body")),
+    *_ids("runtime.constants", ("ScatterND", "ScatterElements")),
+    *_ids("runtime.reshaped", ("both", "each")),
+    *_ids("runtime.reloaded", ("idiom", "body", "network", "reshaped", "alive")),
+    "runtime.restarted",
+)
 _ATTENTION = (
     *(
         each
@@ -346,7 +357,7 @@ _INT8_3 = _next(
     "each common operator between quantise pairs, and quantised networks",
     (
         *_ids("graph.between-pairs", ("Conv", "Gemm", "MatMul", "Add")),
-        *_ids("network.whole", _CONVOLUTIONAL, ["quantized"]),
+        "network.whole[residual-quantized]",
     ),
     (
         *_ids("graph.between-pairs", (x for x in _CORE_OPERATORS if x not in ("Where", "Shape"))),
@@ -414,7 +425,10 @@ CLAIMS = (
     _next(
         "control-flow",
         "and any graph inside a body or a function",
-        (*_ids("graph.wrapped", ("then", "else", "loop", "scan", "function", "nested-function", "nested")),),
+        (
+            *_ids("graph.wrapped", ("then", "else", "loop", "scan", "function", "nested-function", "nested")),
+            *_ids("graph.control", ("twins", "shifting-loop", "shifting-scan")),
+        ),
         ("graph.situation[kept-by-subgraph]", *_ids("graph.containers", ("sequence", "optional", "optional-sequence"))),
     ),
     _next(

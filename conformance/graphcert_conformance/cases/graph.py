@@ -15,7 +15,7 @@ from graphcert.ops.traits import Trait
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import FLOAT16, FLOAT32
 from graphcert.testing import CannotJudge, GraphCase
-from graphcert_conformance.cases import op_options
+from graphcert_conformance.cases import op_options, op_roundings
 
 SIZES = {"small": (2, 5), "medium": (6, 14), "large": (15, 30)}
 # Nothing can be rewritten through an operator that has no operand, or whose result is not known beforehand.
@@ -80,7 +80,7 @@ def every_miss(draw: Draw, name: str) -> Iterator[GraphCase]:
     for _ in range(_MISSES // 4):
         if left > 0 and (graph := compositions.idiom(seeded := _own(draw), name, 0)):
             makers = seeded.shuffled(chains.each_miss(seeded, graph))[: _MISSES // 2]
-            yield from (each.case for make in makers if (each := make()))
+            yield from (each.case for each in (graph, *(make() for make in makers)) if each)
             left -= len(makers)
 
 
@@ -126,7 +126,9 @@ def quantized_options(draw: Draw, op: str) -> Iterator[GraphCase]:
         graphs.append(
             quantizing.between_pairs(seeded, partial(quantizing.with_square_weights, seeded, operator), (1, axis))
         )
-    if has_trait(op, Trait.SUMS_PRODUCTS) or "Pool" in op:
+    graphs += [quantizing.twins_between_pairs(_own(draw), operator) for _ in range(3)]
+    yield from op_roundings.layer_with_many_roundings(draw, op)
+    if has_trait(op, Trait.SUMS_PRODUCTS) or "Pool" in op or op == "Pad":
         nodes = op_options.in_pairs(draw, operator, FLOAT32)
         graphs += [quantizing.between_pairs(_own(draw), partial(validated, *each)) for each in nodes]
     yield from (graph.case for graph in graphs if graph)

@@ -69,3 +69,17 @@ def _quantized(builder: Builder, rng: Generator, op: str, type_: ElementType) ->
     return replace(
         graph_case(builder.input("x", x).op(op, *operands).named("y")), later=[{"x": each} for each in later]
     )
+
+
+def layer_with_many_roundings(draw: Draw, op: str) -> Iterator[GraphCase]:
+    """Yield such a case for a node of two operands between quantise pairs, if the operator has one."""
+    if not (scale := {"Add": 0.0311, "Sub": 0.0311, "Mul": 0.0397, "MatMul": 0.197}.get(op)):
+        return
+    builder, zero = Builder(draw.opset), np.array(128, np.uint8)
+    first, *later = ({name: draw.rng().integers(0, 256, _CUBE).astype(np.uint8) for name in "ab"} for _ in range(_RUNS))
+    a, b = (
+        builder.input(name, first[name]).op("DequantizeLinear", np.array(each, np.float32), zero)
+        for name, each in (("a", 0.0173), ("b", 0.0291))
+    )
+    y = a.op(op, b).op("QuantizeLinear", np.array(scale, np.float32), zero)
+    yield replace(graph_case(y.named("y")), later=later)

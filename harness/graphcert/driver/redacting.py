@@ -18,7 +18,7 @@ class RedactingLink:
     def __init__(self, link: Link, view: PublicView) -> None:
         self.link, self._redacted = link, view.redacted
         self.capabilities, self.passes = link.capabilities, link.passes
-        self.lease, self.tidy, self.close = link.lease, link.tidy, link.close
+        self.lease, self.tidy, self.renew, self.close = link.lease, link.tidy, link.renew, link.close
 
     @property
     def generation(self) -> int:

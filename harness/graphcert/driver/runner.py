@@ -11,7 +11,7 @@ from graphcert.driver.redacting import RedactingLink
 from graphcert.driver.sessions import RemoteSession, closed_by
 from graphcert.driver.source import Config, RunModel, Source
 from graphcert.interface.arrays import Arrays
-from graphcert.interface.backend import Session
+from graphcert.interface.backend import Manner, Session
 from graphcert.interface.cases import Answers
 from graphcert.interface.errors import ConnectionLost, SessionError, SetupError, Unavailable
 from graphcert.interface.failure import Cause, Failure
@@ -147,11 +147,15 @@ class Runner(Source):
     ) -> tuple[list[Arrays], int | None]:
         """Return the answers to the first runs, and the model's number if the worker still has it."""
         self._disable(config.without)
+        archive = self._connection.call("save", "save", model) if config.manner.saves else None
+        if config.manner is Manner.LOADED_BY_NEW_WORKER:
+            self._connection.renew()
+            self._disable(config.without)
         first = self._batch(runs)
         is_watched = config.fired is not None and "fired" in self.capabilities
         keeps = config.keeps_models or len(first) < len(runs)
         answers, number, fired = self._connection.call(
-            "compile", "compile_and_execute", model, first, is_watched, keeps, str(config.manner)
+            "compile", "compile_and_execute", model, first, is_watched, keeps, str(config.manner), archive
         )
         if number is not None:
             self._compiled[model.SerializeToString()] = number

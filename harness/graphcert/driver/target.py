@@ -20,7 +20,7 @@ from graphcert.interface.cases import Answers, GraphCase
 from graphcert.interface.codec import encode
 from graphcert.interface.containers import all_from_user
 from graphcert.interface.description import Description, Feature
-from graphcert.interface.errors import SessionError, SetupError, Unsupported
+from graphcert.interface.errors import SessionError, SetupError, Undeclared, Unsupported
 from graphcert.interface.failure import Failure
 from graphcert.interface.hooks import Registration
 from graphcert.interface.numerics import Numerics
@@ -130,10 +130,12 @@ class Target:
         return replace(self.afresh(), config=replace(self.config, fired=fired))
 
     def calling(self, manner: Manner) -> Self:
-        """Have the worker call compiled models in this manner. Raises `Unsupported` if no model lives in a worker."""
+        """Have the worker call compiled models in this manner. Raises `Undeclared` if the adapter cannot be."""
         capabilities = self.source.capabilities
         if not self.source.is_live or "compile" not in capabilities or "all runs" in capabilities:
-            raise Unsupported("it needs compiled models that stay alive in the backend's own process")
+            raise Undeclared("it needs compiled models that stay alive in the backend's own process")
+        if manner.saves and "save" not in capabilities:
+            raise Undeclared("the adapter has no `save` and `load` methods")
         # What it refuses to save says nothing about what it compiles.
         return replace(self.afresh(), config=replace(self.config, manner=manner), _refusals=Refusals())
 
@@ -209,7 +211,7 @@ class Target:
     def require(self, features: frozenset[Feature]) -> None:
         if missing := ", ".join(sorted(features - self.features)):
             why = "the backend does not declare" if self.program_route == "native" else "the lowered route has no"
-            raise Unsupported(f"{why} {missing}")
+            raise Undeclared(f"{why} {missing}")
 
     def close(self) -> None:
         self.source.close()

@@ -12,12 +12,12 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.cases import GraphCase
 from graphcert.ops.builder import Builder, Tensor
 from graphcert.ops.custom import read_model
-from graphcert.ops.graph import DEFAULT_OPSET
+from graphcert.ops.graph import DEFAULT_OPSET, Graph
 from graphcert.tensors.domains import SUMMED, Style
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import FLOAT32
 
-KINDS = (*WRAPPINGS, "calls", "long-loop", "long-scan")
+KINDS = (*WRAPPINGS, "calls", "long-loop", "long-scan", "twins", "shifting-loop", "shifting-scan")
 _MANY_TRIPS = (17, 33, 70, 260)  # past the counts at which a compiler stops unrolling, or a narrow counter wraps
 _FACTORS = (0.5, 2.0, -3.0, 0.25)
 # The caller uses the function's own names too, which inlining must keep apart.
@@ -33,7 +33,9 @@ F <alpha: float = {alpha}, axis: int = {axis}> (x0, x1) => (y1) {{
 
 
 def controlled(draw: Draw, kind: str) -> ValidGraph | None:
-    if make := {"calls": _calls, "long-loop": _long_loop, "long-scan": _long_scan}.get(kind):
+    if kind.startswith("shifting"):
+        return first_fit(lambda: _shifting(draw, is_scan=kind.endswith("scan")), 3)
+    if make := {"calls": _calls, "long-loop": _long_loop, "long-scan": _long_scan, "twins": _twins}.get(kind):
         return first_fit(lambda: make(draw), 3)
     graph = in_wrapping(draw, kind, _layers)
     return graph and _steered_again(draw, graph)
@@ -76,6 +78,46 @@ def _long_scan(draw: Draw) -> ValidGraph:
     return valid_graph(
         x.builder.op_with_outputs(2, "Scan", x, rows, body=inner.subgraph([total + row, total]), **settings)
     )
+
+
+def _shifting(draw: Draw, is_scan: bool) -> ValidGraph:
+    """Build a body that hands its carried values on to each other's places, so that none may be overwritten early."""
+    x, trips, count = _start(draw), draw.integer(2, 5), draw.integer(2, 3)
+    outer, inner = x.builder, x.builder.inner()
+    steering = [inner.input(inner.fresh_name(), each) for each in (np.array(0), np.array(True)) if not is_scan]
+    carried = [inner.input(inner.fresh_name(), x.example) for _ in range(count)]
+    step = inner.input(inner.fresh_name(), x.example) if is_scan else carried[0]
+    shift = draw.integer(1, count - 1)
+    results = [*carried[shift:], *carried[:shift]]
+    if is_scan or draw.boolean(0.7):
+        results[draw.integer(0, count - 1)] = step + carried[-1]
+    body = inner.subgraph([*steering[1:], *results])
+    starts = [x, *(outer.input(f"x{at}", _values(draw, *x.shape)) for at in range(1, count))]
+    if is_scan:
+        rows = outer.input("rows", _values(draw, trips, *x.shape))
+        return valid_graph(outer.op_with_outputs(count, "Scan", *starts, rows, body=body, num_scan_inputs=1))
+    return valid_graph(outer.op_with_outputs(count, "Loop", np.array(trips), np.array(True), *starts, body=body))
+
+
+def _twins(draw: Draw) -> ValidGraph:
+    """Build two Ifs or two Loops on the same operands, which differ only inside their bodies."""
+    x, is_loop, is_by_operator = _start(draw), draw.boolean(), draw.boolean()
+    outer, goes_on = x.builder, x.builder.input("c", np.array(True))
+    trips, weights = outer.constant(np.array(2)), _values(draw, *x.shape)
+
+    def body(twin: int) -> Graph:
+        inner = outer.inner()
+        taken = [inner.input(inner.fresh_name(), each.example) for each in (trips, goes_on, x) if is_loop]
+        y = taken[2] if is_loop else inner.capture(x)
+        y = y.op(("Add", "Sub")[twin], weights) if is_by_operator else y + (weights + twin)
+        return inner.subgraph([*taken[1:2], y])
+
+    def node(twin: int) -> Tensor:
+        if is_loop:
+            return outer.op("Loop", trips, goes_on, x, body=body(twin))
+        return outer.op("If", goes_on, then_branch=body(twin), else_branch=body(1 - twin))
+
+    return valid_graph([node(0), node(1)])
 
 
 def _layers(draw: Draw) -> ValidGraph:

@@ -8,19 +8,23 @@ import numpy as np
 
 from graphcert.generate.compositions import first_fit, usual_node, valid_graph
 from graphcert.generate.draft import Draft
+from graphcert.generate.situations import situated
 from graphcert.generate.validation import ValidGraph
 from graphcert.interface.arrays import Array
 from graphcert.interface.errors import InvalidGraph
+from graphcert.interface.numerics import Numerics
 from graphcert.ops.builder import Builder, Tensor
 from graphcert.ops.graph import DEFAULT_OPSET, Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.registry import has_trait
 from graphcert.ops.traits import LAYER, Trait
+from graphcert.oracle.case_bounds import bounds_of
+from graphcert.oracle.evidence import shown_by
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import FLOAT32, INT8, UINT8
 
 PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
-_KEEP_SCALE = ("MaxPool", "Reshape", "Transpose", "Flatten", "Slice", "Split", "Resize")
+_KEEP_SCALE = ("MaxPool", "Reshape", "Transpose", "Flatten", "Slice", "Split", "Resize", "Pad")
 _RESCALE = (
     "Add",
     "Mul",
@@ -33,6 +37,7 @@ _RESCALE = (
     "Relu",
     "Clip",
 )
+_ONE_STEP_OFF = Numerics(requantization=1.0)
 _LARGEST = 2.0**12  # beyond it a tensor holds a mask, which a quantiser is told to leave alone
 
 
@@ -57,6 +62,19 @@ def is_quantizable(operator: Operator) -> bool:
 
 def node_between_pairs(draw: Draw, operator: Operator, per_axis: tuple[int, int] | None = None) -> ValidGraph | None:
     return between_pairs(draw, partial(usual_node, draw, operator), per_axis)
+
+
+def twins_between_pairs(draw: Draw, operator: Operator) -> ValidGraph | None:
+    """Draw two nodes that differ in an attribute, on one operand and with the same scales for their results."""
+
+    def attempt() -> ValidGraph:
+        twins = situated(draw, usual_node(draw, operator), "twin-by-attribute", operator.name)
+        quantizer = _Quantizer(draw, twins, next(node for node in twins.graph.nodes if node.op == operator.name))
+        for node in twins.graph.nodes:
+            quantizer.statically(node)
+        return _with_pairs([quantizer.read(name) for name in twins.graph.outputs])
+
+    return first_fit(attempt, 5, tight_share=0.6)
 
 
 def with_square_weights(draw: Draw, operator: Operator) -> ValidGraph:
@@ -89,7 +107,12 @@ def between_pairs(
         for each in earlier:
             quantizer.plainly(each)
         quantizer.statically(node)
-        return _with_pairs([quantizer.read(name, in_steps=draw.boolean()) for name in draft.outputs])
+        graph = _with_pairs([quantizer.read(name, in_steps=draw.boolean()) for name in draft.outputs])
+        # One large result that spans few steps would leave a whole requirement undecided on an integer device.
+        shown = shown_by(bounds_of(graph.case).of_run(_ONE_STEP_OFF, 0), graph.graph.outputs)
+        if shown.elements - shown.decided > max(shown.decided, 64):
+            raise InvalidGraph("the result spans too few steps")
+        return graph
 
     return first_fit(attempt, 5, tight_share=0.6)
 

@@ -17,8 +17,13 @@ class Manner(StrEnum):
 
     PLAIN = "plain"
     RELOADED = "reloaded"
+    LOADED_BY_NEW_WORKER = "loaded by a new worker"
     REFILLING_INPUTS = "refilling inputs"
     KEEPING_RESULTS = "keeping results"
+
+    @property
+    def saves(self) -> bool:
+        return self in (Manner.RELOADED, Manner.LOADED_BY_NEW_WORKER)
 
 
 class Session(Protocol):

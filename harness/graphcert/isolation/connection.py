@@ -43,6 +43,9 @@ class Link(Protocol):
     def tidy(self) -> None:
         """Tidy up between cases: forget the last one's traces, and replace a worker whose memory has grown."""
 
+    def renew(self) -> None:
+        """End the worker, so that the next call starts a new one."""
+
     def close(self) -> None: ...
 
 
@@ -110,6 +113,9 @@ class Connection:
             self._channel.take_output()
             if self._channel.is_worn_out():
                 self._stop()
+
+    def renew(self) -> None:
+        self._stop()
 
     def close(self) -> None:
         self._stop()

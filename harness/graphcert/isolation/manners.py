@@ -1,5 +1,8 @@
 """The ways in which an application may call a compiled model, beside the plain one. The worker calls it so."""
 
+import io
+import shutil
+import tarfile
 from collections.abc import Callable
 from copy import deepcopy
 from pathlib import Path
@@ -10,25 +13,31 @@ import numpy as np
 from onnx import ModelProto
 
 from graphcert.interface.arrays import Array, are_identical
-from graphcert.interface.errors import Unsupported
 from graphcert.interface.failure import Cause, Failure
 
 Function: TypeAlias = Callable[[dict[str, Any]], Any]
 
 
-def reloaded(backend: Any, model: ModelProto) -> tuple[Function, TemporaryDirectory[str]]:
-    """Save a model, move its folder, and load it from there. The folder lasts as long as the second result."""
-    if not all(hasattr(backend, method) for method in ("save", "load")):
-        raise Unsupported("the adapter has no `save` and `load` methods")
+def saved(backend: Any, model: ModelProto) -> bytes:
+    """Have a model saved, and return its folder as an archive, so that another worker can load it."""
+    with TemporaryDirectory(prefix="graphcert-") as home:
+        (folder := Path(home, "saved")).mkdir()
+        backend.save(model, folder)
+        return Path(shutil.make_archive(str(folder), "tar", folder)).read_bytes()
+
+
+def loaded(backend: Any, model: ModelProto, archive: bytes) -> tuple[Function, TemporaryDirectory[str]]:
+    """Load a saved model from a new folder, which lasts as long as the second result."""
     interface, home = deepcopy(model), TemporaryDirectory(prefix="graphcert-")
     weights = {tensor.name for tensor in model.graph.initializer}
     for field in ("node", "initializer", "value_info", "input"):
         interface.graph.ClearField(field)
     interface.graph.input.extend(value for value in model.graph.input if value.name not in weights)
     interface.ClearField("functions")
-    (folder := Path(home.name, "saved")).mkdir()
-    backend.save(model, folder)
-    return backend.load(folder.rename(folder.with_name("moved")), interface), home
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extraction_filter = getattr(tarfile, "tar_filter", None)  # which Python before 3.11.4 lacks
+        files.extractall(home.name)
+    return backend.load(Path(home.name), interface), home
 
 
 def refilling_inputs(function: Function) -> Function:

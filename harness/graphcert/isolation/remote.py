@@ -71,6 +71,10 @@ class RemoteConnection:
         if self._wire:
             self._ask("tidy")
 
+    def renew(self) -> None:
+        if self._wire:
+            self._ask("renew")
+
     def close(self) -> None:
         if self._wire:
             wire, self._wire = self._wire, None

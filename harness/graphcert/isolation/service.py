@@ -20,7 +20,7 @@ from graphcert.interface.failure import Cause, Failure
 from graphcert.interface.profile import declaring, read_profile
 from graphcert.interface.program import Program
 from graphcert.isolation.loading import build_backend, loading_source
-from graphcert.isolation.manners import Function, keeping_results, refilling_inputs, reloaded
+from graphcert.isolation.manners import Function, keeping_results, loaded, refilling_inputs, saved
 from graphcert.isolation.replies import reply_of
 
 _BATCH_SECONDS = 0.02
@@ -79,6 +79,7 @@ class Service:
         if len(description.devices) > 1 and "use" not in capabilities:
             raise SetupError("it lists several devices, so it needs a `use` method to be told which are leased to it")
         self._public_options = description.public_options
+        capabilities += ["save"] * all(callable(getattr(self._backend, method, None)) for method in ("save", "load"))
         capabilities += ["threads"] * self._built.takes_threads
         capabilities += ["all runs"] * hasattr(self._backend, "needs_all_runs_at_once")  # only our own adapters
         if "compile" in capabilities and "fired" in inspect.signature(self._backend.compile).parameters:
@@ -119,14 +120,23 @@ class Service:
         self._held[number] = item
         return number
 
+    def _save(self, model: ModelProto) -> bytes:
+        return saved(self._backend, model)
+
     def _compile_and_execute(
-        self, model: ModelProto, runs: list[dict[str, Array]], is_watched: bool, keeps: bool, manner: str
+        self,
+        model: ModelProto,
+        runs: list[dict[str, Array]],
+        is_watched: bool,
+        keeps: bool,
+        manner: str,
+        archive: bytes | None,
     ) -> tuple[list[dict[str, Array]], int | None, list[str]]:
         """Compile and run. Return the first answers, the model's number if still needed, and the passes that fired."""
         containers = nestings(model.graph.output)  # first, since the backend may change the model
         fired: set[str] = set()
-        if manner == Manner.RELOADED:
-            function, folder = reloaded(self._backend, model)
+        if archive is not None:
+            function, folder = loaded(self._backend, model, archive)
         else:
             function, folder = self._backend.compile(model, **{"fired": fired} if is_watched else {}), None
         self._latest = _Compiled(_WRAPPERS.get(manner, lambda plain: plain)(function), containers, folder)

@@ -99,7 +99,8 @@ def all_claim_statuses(results: Results) -> list[ClaimStatus]:
 
 def _claim_status(run: BackendRecord, claim: Claimed) -> ClaimStatus:
     outside = {result.id for result in run.results if result.is_undeclared and claim.follows_declaration}
-    conditional = set(claim.conditional)
+    # A backend must not shed a member by refusing its cases.
+    conditional = set(claim.conditional) - {result.id for result in run.results if result.unwaived_refusals}
     untested = {x.id: str(x.verdict) for x in run.results if x.id in conditional and x.verdict in _UNTESTED}
     members = [name for name in claim.requirements if name not in outside and name not in untested]
     wanted, skipped = set(members), set(run.skipped)

@@ -1,5 +1,6 @@
 """Faults of a runtime, which show only between models or between runs."""
 
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -44,7 +45,7 @@ class CacheKeyHasFirstWeights(Runtime):
         return self._cache.setdefault(key, compiler(model))
 
 
-@fault("runtime.reshaped")
+@fault("runtime.reshaped[both")
 class PlanKeptForEqualSizes(PlainModel):
     """The shapes of the last run are kept for inputs that have as many elements."""
 
@@ -95,3 +96,41 @@ class SavedWeightsLoseDigits(Runtime):
                 short = onnx.numpy_helper.to_array(tensor).astype(np.float16).astype(np.float32)
             tensor.CopyFrom(onnx.numpy_helper.from_array(short, tensor.name))
         super().save(model, folder)
+
+
+@fault("runtime.restarted")
+class SavedModelPointsIntoProcess(Runtime):
+    """A saved model has only a handle for its weights, which stay with the process that saved it."""
+
+    def __init__(self) -> None:
+        self._weights: list[list[onnx.TensorProto]] = []
+
+    def save(self, model: onnx.ModelProto, folder: Path) -> None:
+        model.doc_string = str(len(self._weights))
+        self._weights.append(deepcopy(list(model.graph.initializer)))
+        for tensor in (each for each in model.graph.initializer if each.data_type == onnx.TensorProto.FLOAT):
+            tensor.CopyFrom(onnx.numpy_helper.from_array(np.zeros(tensor.dims, np.float32), tensor.name))
+        super().save(model, folder)
+
+    def load(self, folder: Path, compiler: Compiler) -> Compiled:
+        model = onnx.load(folder / "model.onnx")
+        for weights in self._weights[int(model.doc_string) :][:1]:
+            model.graph.ClearField("initializer")
+            model.graph.initializer.extend(weights)
+        return compiler(model)
+
+
+@fault("runtime.constants[Scatter")
+class ScatterWritesIntoConstant(Runtime):
+    """A scatter works in place even on a constant, so each run starts from the result of the last."""
+
+    def compile(self, model: onnx.ModelProto, compiler: Compiler) -> Compiled:
+        scatters = {node.input[0]: node.output[0] for node in model.graph.node if node.op_type.startswith("Scatter")}
+
+        def run(inputs: Arrays) -> dict[str, Array]:
+            outputs = dict(compiler(model)(inputs))
+            for tensor in (each for each in model.graph.initializer if scatters.get(each.name) in outputs):
+                tensor.CopyFrom(onnx.numpy_helper.from_array(outputs[scatters[tensor.name]], tensor.name))
+            return outputs
+
+        return run

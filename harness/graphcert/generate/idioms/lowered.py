@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from graphcert.generate.graph_generator import GraphGenerator
+from graphcert.generate.graph_generator import GraphGenerator, filled
 from graphcert.generate.idioms.products import image
 from graphcert.ops.builder import Tensor, int64s
 
@@ -90,7 +90,7 @@ def regrouped_axes(g: GraphGenerator) -> Tensor:
 
 
 def padded_apart(g: GraphGenerator) -> Tensor:
-    """Pad in a node of its own, channels too now and then, before a convolution that may pad by itself as well."""
+    """Pad in a node of its own, channels too now and then, before a window that may pad by itself as well."""
     x = image(g)
     axes = list(range(2 - g.draw.boolean(0.25), len(x.shape)))
     pads = np.array([[g.draw.integer(0, 2) * (axis in axes) for axis in range(len(x.shape))] for _ in range(2)])
@@ -99,7 +99,23 @@ def padded_apart(g: GraphGenerator) -> Tensor:
     kernel = [g.draw.integer(1, 3) for _ in x.shape[2:]]
     auto_pad = g.draw.choice(("NOTSET", "NOTSET", "SAME_UPPER", "VALID"))
     own = {"pads": [g.draw.integer(0, 1)] * 2 * len(kernel)} if auto_pad == "NOTSET" else {}
+    if g.draw.boolean(0.4):
+        pads, counts = np.array(2 * kernel) // 2, g.draw.boolean(0.3)
+        return y.op("AveragePool", kernel_shape=kernel, pads=pads.tolist(), count_include_pad=int(counts))
     return y.op("Conv", g.weight((g.size(), y.shape[1], *kernel)), kernel_shape=kernel, auto_pad=auto_pad, **own)
 
 
-IDIOMS = halves, flattened_dense, assigned_rows, clamp, restored_axes, reshaped_like, regrouped_axes, padded_apart
+def lookalikes(g: GraphGenerator) -> list[Tensor]:
+    """Build tensors that are almost one: fills of one shape with two numbers, or one vector as a row and a column."""
+    size = g.size() + 1
+    x, vector = g.fed((size, size)), g.weight([size]).example
+    if g.draw.boolean():
+        return [x + g.place(vector.reshape(shape), fed=False) for shape in ((size, 1), (1, size))]
+    shape = x.op("Shape")
+    return [x + shape.op("ConstantOfShape", value=filled([1], number, g.type)) for number in (0, 1)]
+
+
+IDIOMS = (
+    *(halves, flattened_dense, assigned_rows, clamp, restored_axes),
+    *(reshaped_like, regrouped_axes, padded_apart, lookalikes),
+)
