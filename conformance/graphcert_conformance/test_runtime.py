@@ -30,9 +30,9 @@ def _among_others(backend: Target, case: GraphCase) -> Evidence:
     copy.model.doc_string += "a copy"
     for inputs in (case.inputs, *case.runs):
         answers.append(backend.run(case.model, inputs))
+        backend.answers(copy)
         for other in others:
             backend.run(other.model, inputs)
-        backend.answers(copy)
     return judge_case(case, answers[1:], backend.numerics).non_vacuous_if(bool(others))
 
 

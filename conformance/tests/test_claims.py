@@ -57,4 +57,4 @@ def test_each_planted_fault_is_caught_by_a_member_of_a_claim():
 
 def test_no_version_changes_its_members():
     claims = sorted((x.name, x.version, sorted(x.requirements), sorted(x.conditional)) for x in Registry().claims())
-    assert digest_of(claims)[:12] == "07728a2bcf56"
+    assert digest_of(claims)[:12] == "d81c91dcab91"

@@ -13,6 +13,8 @@ from harnessing import examine, local
         ("Reusing", {}, "runtime.alive", "pass", ""),
         ("Reusing", {}, "runtime.reloaded[idiom]", "unsupported", "no `save` and `load`"),
         ("Saving", {}, "runtime.reloaded[idiom]", "pass", ""),
+        ("Saving", {}, "runtime.restarted", "pass", ""),
+        ("SlowToUpload", {}, "runtime.refilled", "fail", "filled again"),
         ("SavingPaths", {}, "runtime.reloaded[idiom]", "fail", "No such file"),
     ],
 )

@@ -75,11 +75,11 @@ def one_miss(draw: Draw, name: str) -> GraphCase:
 
 
 def every_miss(draw: Draw, name: str) -> Iterator[GraphCase]:
-    """Yield each single miss of a few variants of an idiom, the smallest having the most."""
+    """Yield variants of an idiom, and each single miss of the first few."""
     left = _MISSES
     for _ in range(_MISSES // 4):
-        if left > 0 and (graph := compositions.idiom(seeded := _own(draw), name, 0)):
-            makers = seeded.shuffled(chains.each_miss(seeded, graph))[: _MISSES // 2]
+        if graph := compositions.idiom(seeded := _own(draw), name, 0):
+            makers = seeded.shuffled(chains.each_miss(seeded, graph))[: _MISSES // 2 if left > 0 else 0]
             yield from (each.case for each in (graph, *(make() for make in makers)) if each)
             left -= len(makers)
 

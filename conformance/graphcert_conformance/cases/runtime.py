@@ -171,9 +171,11 @@ def _weights(graph: GraphProto) -> Iterator[TensorProto]:
 
 
 def changed(case: GraphCase, change: str) -> GraphCase | None:
-    """Change each float `attribute` of a case, `one` element inside its largest weight, or else all its weights."""
+    """Change each float `attribute`, `one` element of the largest weight, the weights in a `body`, or else all."""
     model = deepcopy(case.model)
-    weights = [] if change == "attribute" else sorted(_weights(model.graph), key=lambda each: math.prod(each.dims))
+    bodies = [each.g for node in model.graph.node for each in node.attribute if each.HasField("g")]
+    scopes = {"attribute": [], "body": bodies}.get(change, [model.graph])
+    weights = sorted((x for graph in scopes for x in _weights(graph)), key=lambda each: math.prod(each.dims))
     for weight in weights[-1:] if change == "one" else weights:
         x = numpy_helper.to_array(weight)
         steps = (change != "one") | (np.arange(x.size) == x.size * 2 // 3)

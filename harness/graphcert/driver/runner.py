@@ -46,12 +46,12 @@ class Runner(Source):
         self._holders = self._sessions = self._leased = 0
         self._is_in_case = False
         # What the worker of this generation has compiled, and which passes it was told to do without.
-        self._generation, self._compiled, self._without = link.generation, dict[bytes, int](), tuple[str, ...]()
+        self._generation, self._compiled, self._without = link.generation, dict[object, int](), tuple[str, ...]()
 
     def answers(self, model: ModelProto, runs: Sequence[Arrays], config: Config) -> Answers:
         with self._holding(1, config):
             self._release(keep=_KEPT_MODELS)
-            number = self._compiled.get(model.SerializeToString()) if self._compiled else None
+            number = self._compiled.get(_key(model, config)) if self._compiled else None
             answers, number = self._compile_and_run(model, runs, config) if number is None else ([], number)
             while len(answers) < len(runs):
                 answers += self._connection.call("run", "execute", number, self._batch(runs[len(answers) :]))
@@ -158,7 +158,7 @@ class Runner(Source):
             "compile", "compile_and_execute", model, first, is_watched, keeps, str(config.manner), archive
         )
         if number is not None:
-            self._compiled[model.SerializeToString()] = number
+            self._compiled[_key(model, config)] = number
         if config.fired is not None:
             config.fired.update(fired)
         return answers, number
@@ -211,3 +211,8 @@ class Runner(Source):
             return runs
         sizes = accumulate(sum(array.nbytes for array in inputs.values()) for inputs in runs[:_BATCH_RUNS])
         return runs[: max(sum(size <= _BATCH_BYTES for size in sizes), 1)]
+
+
+def _key(model: ModelProto, config: Config) -> object:
+    """Tell apart the models that the worker keeps. One that is called in another manner is compiled anew."""
+    return model.SerializeToString(), config.manner

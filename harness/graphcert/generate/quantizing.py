@@ -70,6 +70,7 @@ def twins_between_pairs(draw: Draw, operator: Operator) -> ValidGraph | None:
     def attempt() -> ValidGraph:
         twins = situated(draw, usual_node(draw, operator), "twin-by-attribute", operator.name)
         quantizer = _Quantizer(draw, twins, next(node for node in twins.graph.nodes if node.op == operator.name))
+        quantizer.keep_scale = (operator.name,)
         for node in twins.graph.nodes:
             quantizer.statically(node)
         return _with_pairs([quantizer.read(name) for name in twins.graph.outputs])
@@ -137,6 +138,7 @@ class _Quantizer:
         self._quantizes = {*PRODUCTS, *draw.subset((*_KEEP_SCALE, *_RESCALE), 0.85)}
         self._quantizes = {only.op} if only else self._quantizes
         self._axes = {(*only.inputs, only.outputs[0])[per_axis[0]]: per_axis[1]} if only and per_axis else {}
+        self.keep_scale: Sequence[str] = _KEEP_SCALE  # the operators whose results have the steps of their operand
         self._rounded: dict[str, Tensor] = {}  # what stands for a tensor after its pair
         self._steps: dict[str, Tensor] = {}
         self._grids: dict[str, tuple[Array, Array]] = {}
@@ -164,7 +166,9 @@ class _Quantizer:
             readers = [each.op for each in self._graph.nodes if y.name in each.inputs]
             if y.type is not FLOAT32 or not np.abs(y.example).max(initial=0) < _LARGEST:
                 continue
-            if node.op in _KEEP_SCALE or (has_trait(node.op, Trait.PICKS | Trait.MOVES) and self._draw.boolean(0.7)):
+            if node.op in self.keep_scale or (
+                has_trait(node.op, Trait.PICKS | Trait.MOVES) and self._draw.boolean(0.7)
+            ):
                 self._paired(y.name, self._grids[data[0]])
             elif not (readers in (["Relu"], ["Clip"]) and readers[0] in self._quantizes):
                 self._paired(y.name)

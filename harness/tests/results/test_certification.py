@@ -97,6 +97,13 @@ def test_a_conditional_member_counts_only_where_it_is_decided_and_is_never_hidde
     assert (status.state, words in status.explanation) == (state, True)
 
 
+def test_a_backend_cannot_shed_a_conditional_member_by_refusing_it():
+    refused = Result(id="b", verdict="unsupported", route="direct", unsupported_cases=1, refusal_signatures=["no"])
+    claim = Claimed(name="core", version=3, native=False, requirements=["b"], conditional=["b"], is_strict=True)
+    run = BackendRecord(backend="npu", kind="hardware", version="1", claims=[claim], results=[refused])
+    assert [(each.state, each.unmet) for each in claim_statuses(run)] == [("fails", {"b": "unsupported"})]
+
+
 def test_the_certificate_states_its_terms(runs):
     certificate = json.loads((runs / "earned/certificate.json").read_text())
     (run,) = certificate["runs"]

@@ -1,5 +1,7 @@
 """Backends that compute rightly, but keep or save things in ways of their own."""
 
+import time
+
 import numpy as np
 import onnx
 
@@ -42,3 +44,16 @@ class SavingPaths(Saving):
 
     def load(self, folder, interface):
         return super().load(type(folder)((folder / "index").read_text()), interface)
+
+
+class SlowToUpload(Plain):
+    """It skips an array that it has seen, and is so slow that the worker keeps its models between messages."""
+
+    def compile(self, model):
+        run, known = super().compile(model), {}
+
+        def slowly(inputs):
+            time.sleep(0.025)
+            return run({name: known.setdefault(id(x), (x, x.copy()))[1] for name, x in inputs.items()})
+
+        return slowly

@@ -99,9 +99,9 @@ def padded_apart(g: GraphGenerator) -> Tensor:
     kernel = [g.draw.integer(1, 3) for _ in x.shape[2:]]
     auto_pad = g.draw.choice(("NOTSET", "NOTSET", "SAME_UPPER", "VALID"))
     own = {"pads": [g.draw.integer(0, 1)] * 2 * len(kernel)} if auto_pad == "NOTSET" else {}
-    if g.draw.boolean(0.4):
-        pads, counts = np.array(2 * kernel) // 2, g.draw.boolean(0.3)
-        return y.op("AveragePool", kernel_shape=kernel, pads=pads.tolist(), count_include_pad=int(counts))
+    if g.draw.boolean():  # with a window that is wider than both paddings together
+        window = {"kernel_shape": [4] * len(kernel), "pads": [1] * 2 * len(kernel)}
+        return y.op("AveragePool", **window, count_include_pad=int(g.draw.boolean(0.25)))
     return y.op("Conv", g.weight((g.size(), y.shape[1], *kernel)), kernel_shape=kernel, auto_pad=auto_pad, **own)
 
 
