@@ -48,6 +48,12 @@ def test_every_miss(backend: Target, case: GraphCase) -> Evidence:
     return check_graph(backend, case)
 
 
+@requirement("graph.unknown-rank", cases=cases.unknown_rank, options=cases.every_unknown_rank, smoke=(), share=0.25)
+def test_unknown_rank(backend: Target, case: GraphCase) -> Evidence:
+    """An idiom stays right when an operand's rank is unknown. Many compilers need ranks, so this is in no claim."""
+    return check_graph(backend, case)
+
+
 @requirement("graph.chain", over=MERGED, cases=cases.chain, options=cases.every_chain, smoke={"Reshape"}, share=0.5)
 def test_chain(backend: Target, case: GraphCase) -> Evidence:
     """An operator that compilers merge keeps its meaning before each other such one, also through a view."""

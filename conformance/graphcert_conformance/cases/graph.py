@@ -84,6 +84,19 @@ def every_miss(draw: Draw, name: str) -> Iterator[GraphCase]:
             left -= len(makers)
 
 
+def unknown_rank(draw: Draw) -> GraphCase:
+    return first_found(draw, lambda x: next(_with_unknown_ranks(x, x.choice(list(HUNTED_IDIOMS))), None))
+
+
+def every_unknown_rank(draw: Draw) -> Iterator[GraphCase]:
+    return (graph.case for name in [*HUNTED_IDIOMS] * 3 for graph in _with_unknown_ranks(_own(draw), name))
+
+
+def _with_unknown_ranks(draw: Draw, idiom: str) -> Iterator[ValidGraph]:
+    graph = compositions.idiom(draw, idiom, 0)
+    return filter(None, chains.each_unknown_rank(draw, graph) if graph else ())
+
+
 def chain(draw: Draw, op: str) -> GraphCase:
     return first_found(
         draw, lambda x: chains.chain(x, [op, *(x.choice(chains.MERGED) for _ in range(x.integer(2, 3)))])

@@ -79,12 +79,21 @@ def after_transpose(draw: Draw, order: Sequence[int], op: str, source: ElementTy
 
 def each_miss(draw: Draw, original: ValidGraph) -> list[Callable[[], ValidGraph | None]]:
     """List a maker for each graph that differs from this one in one thing that a rewrite may ask about."""
+    return [partial(_edited, draw, original, edit) for edit in _edits(original)]
 
-    def edited(edit: Callable[[Draft], None]) -> ValidGraph:
+
+def each_unknown_rank(draw: Draw, original: ValidGraph) -> Iterator[ValidGraph | None]:
+    """Yield the graph once for each operand that is fed, with the rank of that operand unknown until it runs."""
+    uses = Draft(draw, original).uses(lambda node, position, name: name in original.graph.inputs)
+    return (_edited(draw, original, partial(_with_unknown_rank, index, position)) for index, position, _ in uses)
+
+
+def _edited(draw: Draw, original: ValidGraph, edit: Callable[[Draft], None]) -> ValidGraph | None:
+    def attempt() -> ValidGraph:
         edit(draft := Draft(draw, original))
         return draft.finished()
 
-    return [partial(first_fit, partial(edited, edit), 2) for edit in _edits(original)]
+    return first_fit(attempt, 2)
 
 
 def _edits(original: ValidGraph) -> Iterator[Callable[[Draft], None]]:
@@ -101,7 +110,6 @@ def _edits(original: ValidGraph) -> Iterator[Callable[[Draft], None]]:
                 yield partial(_with_other_constant, index, position)
             elif name in graph.inputs:
                 yield partial(_with_unknown_shape, index, position)
-                yield partial(_with_unknown_rank, index, position)
         if any(name in graph.constants and original.values[name].ndim > 1 for name in node.inputs):
             yield partial(_with_shared_weight, index)
 

@@ -55,7 +55,7 @@ def twins_merged_despite_attributes(module: Module) -> None:
     rewrite(module, merged)
 
 
-@fault("graph.pair[Neg", "graph.free-form", after="legality")
+@fault("graph.pair[Neg", "graph.free-form", "graph.unknown-rank", after="legality")
 def epilogue_ignored(module: Module) -> None:
     """A sign change or a Relu is fused into the node before it, whose kernel has no epilogue."""
 
