@@ -1,6 +1,7 @@
 """Elementwise arithmetic on intervals. Call it with NumPy's floating-point warnings off."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce
 from operator import itemgetter
 
@@ -158,7 +159,15 @@ def stepwise(function: Callable[[Array], Array], a: Interval) -> Interval:
 
 def extreme(pick: Callable[[Array, Array], Array], a: Interval, b: Interval) -> Interval:
     """Bound `np.maximum` or `np.minimum`. A NaN operand gives an undefined result, since ONNX does not specify it."""
-    return Interval.between(a.type, pick(a.lo, b.lo), pick(a.hi, b.hi), False, any_undefined(a, b) | a.nan | b.nan)
+    bounds = Interval.between(a.type, pick(a.lo, b.lo), pick(a.hi, b.hi), False, any_undefined(a, b) | a.nan | b.nan)
+    for x in (a, b):
+        # A factor may be moved through a clamp into both terms of an exact sum, as a fused HardSigmoid does.
+        if (total := x.expression) and (total.terms, total.depth) == (2, 0) and every(bounds.is_point & x.is_point):
+            own, passes = bounds.as_expression(), (bounds.lo == x.lo) & np.isfinite(x.lo)
+            magnitude = np.where(passes, total.magnitude, own.magnitude)
+            quantum = np.where(passes, total.quantum, own.quantum)
+            return replace(bounds, expression=Expression(own.lo, own.hi, magnitude, quantum, 0, 2))
+    return bounds
 
 
 def less(a: Interval, b: Interval, or_equal: bool = False) -> Interval:

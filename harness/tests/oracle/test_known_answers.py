@@ -7,6 +7,7 @@ from graphcert import Numerics
 from graphcert.interface.failure import Failure
 from graphcert.ops.graph import Graph
 from graphcert.oracle.judge import judge_graph
+from graphcert.testing import judge
 from harnessing import model
 
 INF, NAN = np.inf, np.nan
@@ -88,3 +89,14 @@ def test_the_right_answer_passes_and_the_wrong_one_fails(name):
     assert judged(right).elements == np.size(right)
     with pytest.raises(Failure):
         judged(wrong)
+
+
+@pytest.mark.parametrize("clamp", ["r = Relu(t)  c = Min(r, six)", "c = Clip(t, zero, six)"])
+def test_a_spelled_out_hard_sigmoid_may_be_fused_but_not_be_wrong(clamp):
+    numbers = "float three = {3}, float zero = {0}, float six = {6}, float sixth = {0.16666667}"
+    spelled = model(f"(float[33] x) => (float[33] y) <{numbers}> {{ t = Add(x, three)  {clamp}  y = Mul(c, sixth) }}")
+    x = np.arange(-16, 17, dtype=np.float32) / 4
+    fused = np.clip(x * np.float32(1 / 6) + np.float32(0.5), 0, 1)
+    assert judge(spelled, {"x": x}, {"y": fused}).decided == x.size
+    with pytest.raises(Failure):
+        judge(spelled, {"x": x}, {"y": fused * np.float32(1.00001)})
