@@ -170,7 +170,7 @@ def open_batch_and_length(draft: Draft) -> None:
     """Make the batch and length axes symbolic, as in most exported models.
     Rewrites that need every length then do not apply, and others have their turn."""
     for name, (type_, shape) in draft.inputs.items():
-        count = 2 if len(shape or ()) > 2 or not type_.is_float else 1
+        count = 2 if len(shape or ()) == 3 or not type_.is_float else 1  # never the channels of an image
         draft.inputs[name] = TensorType(type_, tuple("n" if axis < count else n for axis, n in enumerate(shape or ())))
 
 
