@@ -27,7 +27,8 @@ _ROUND = (*["idiom", "node"] * 7, "idiom", "idiom", "common pair", "common pair"
 _ROUND += ("masked", "conversion", "masked", "conversion", "masked")
 _ROUND += ("layer", "wrapped", "layer", "corner", "layer", "old opset", "layer", "domain")
 _ROUND += ("situation", "quantized", "situation", "situation", "network")
-_STEERED_ROUND = (*_ROUND, *["stacked", "stacked", "chained"] * 3)
+_STEERED_ROUND = (*_ROUND, *["stacked", "chained"] * 4, "chained")
+_ROUNDS_APART = {"network": 7}  # one costs as much as a whole round of the others, and finds little that they miss
 _EQUIVALENTS = 7
 
 
@@ -71,7 +72,10 @@ def sweep(
     orders = {kind: rng.permutation(len(listed)) for kind, listed in generators.items()}
     for turn in count(job, jobs) if generators else ():
         for slot, kind in ((slot, kind) for slot, kind in enumerate(round_) if kind in generators):
-            position = (turn * round_.count(kind) + round_[:slot].count(kind)) % len(generators[kind])
+            own_turn, waits = divmod(turn, _ROUNDS_APART.get(kind, 1))
+            if waits:
+                continue
+            position = (own_turn * round_.count(kind) + round_[:slot].count(kind)) % len(generators[kind])
             yield (
                 replace(generators[kind][orders[kind][position]], turn=turn, kind=kind),
                 Draw.seeded(f"{seed}/{turn}/{slot}", opset),

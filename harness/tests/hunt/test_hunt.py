@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +20,7 @@ from graphcert.generate.graph_generator import COMMON_OPERATORS
 from graphcert.generate.idioms import IDIOMS
 from graphcert.generate.validation import validated
 from graphcert.hunt.hunter import Hunter
-from graphcert.hunt.sweep import _ROUND, sweep
+from graphcert.hunt.sweep import sweep
 from graphcert.interface.codec import digest
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.interface.failure import Failure
@@ -90,12 +90,11 @@ def test_free_graphs_share_values_and_return_intermediates():
 
 
 def test_jobs_share_one_sweep_that_reaches_every_idiom_before_it_repeats_one():
-    def names(count, *share):
-        return [generator.name for generator, _ in islice(sweep(3, 21, *share), count)]
+    def names(*share):
+        return [generator.name for generator, _ in takewhile(lambda each: each[0].turn < 8, sweep(3, 21, *share))]
 
-    share = 4 * (len(_ROUND) - 1)  # whole rounds, which have no other domain unless one is declared
-    whole = names(2 * share)
-    assert sorted(whole) == sorted(names(share, 0, 2) + names(share, 1, 2))
+    whole = names()
+    assert sorted(whole) == sorted(names(0, 2) + names(1, 2))
     assert sorted([name for name in whole if name in IDIOMS][: len(IDIOMS)]) == sorted(IDIOMS)
 
 
