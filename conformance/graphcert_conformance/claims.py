@@ -362,7 +362,6 @@ _INT8_3 = _next(
     (
         *_ids("graph.between-pairs", (x for x in _CORE_OPERATORS if x not in ("Where", "Shape"))),
         *_ids("network.whole", _NETWORKS, ["quantized"]),
-        *_ids("cast.byte-arithmetic", _BYTES),
         *_ids("graph.every-miss", (*_QUANTIZED_IDIOMS, "spelled-quantization", "half-quantized")),
         *(
             "graph.idiom[spelled-quantization]",

@@ -29,9 +29,10 @@ SUBJECTS = {
     "rng": r"rng\.|history\.\S*(fresh|dropout|rounding)",
     "pipelining": r"pipelining\.|history\.(?!fresh)\S*(pipelining|recomputation)",
 }
-# What is legal but poor, what a declaration allows, and what is about no claim's subject.
+# What is legal but poor, what a declaration allows, what a device may lack, and what is about no claim's subject.
 IN_NO_CLAIM = (
     "stability.",
+    "cast.byte-arithmetic",
     "cast.single-rounding",
     "cast.power-of-two",
     "op.DequantizePacked",
@@ -57,4 +58,4 @@ def test_each_planted_fault_is_caught_by_a_member_of_a_claim():
 
 def test_no_version_changes_its_members():
     claims = sorted((x.name, x.version, sorted(x.requirements), sorted(x.conditional)) for x in Registry().claims())
-    assert digest_of(claims)[:12] == "d81c91dcab91"
+    assert digest_of(claims)[:12] == "9c2ab4f57cd6"

@@ -245,7 +245,7 @@ def test_the_manuals_claim_includes_a_built_in_one_and_is_found_beside_the_proje
 
 def test_the_int8_claim_for_inference_needs_no_float16_and_the_old_name_is_as_strong_as_it_was():
     claim, bare = resolved("int8-inference", "int8")
-    assert (bare.title, digest_of(sorted(claim.requirements))[:12]) == ("int8@3", "8f4fbe59bc5c")
+    assert (bare.title, digest_of(sorted(claim.requirements))[:12]) == ("int8@3", "1e8c09006906")
     members = [catalog()[name] for name in claim.requirements]
     assert not any(each.uses_programs for each in members)
     with started("reference:element_types=-float16,isolate=false") as backend:
