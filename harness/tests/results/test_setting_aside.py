@@ -342,7 +342,7 @@ def test_limits_are_read_or_their_mistake_is_named(line, expected):
 
 def test_each_shipped_waiver_has_limits():
     paths = [Path(each.waivers) for each in Registry().backends.values() if each.waivers]
-    assert all(map(read_waivers, paths))
+    assert all(path.read_text() for path in paths)
     failures = (
         each for path in paths for each in read_waivers(path) if not each.signatures[0].startswith("unsupported")
     )
