@@ -17,11 +17,13 @@ from harnessing import catalog, model
 from lab import running_lab
 from pages import PAGES, ROOT, blocks
 
-# What `.ci/run` does itself, the blocks that other tests run word for word, and a download of half a gigabyte.
-ELSEWHERE = r"export_models|pip install|pytest -n auto|tox -e|\.ci/run|pytest --graphcert-backend onnxruntime$"
+# What `.ci/run` does itself, the blocks that other tests run word for word, and what downloads models.
+ELSEWHERE = r"export_(models|architectures)|patterns\.py|pip install|pytest -n auto|tox -e|\.ci/run"
+ELSEWHERE += r"|pytest --graphcert-backend onnxruntime$"
 SHORTER = {
     "--seconds 600": "--seconds 2",
     "false_alarms.py 50000": "false_alarms.py 50",
+    "onnxscript graph op": "onnxscript 'graph.every-miss[clamp]'",
     "models/resnet18-qdq.onnx": "model.onnx",
     " 0 19 ": " 0 0 ",
     "tests/benchmark": "tests/benchmark hunt",
