@@ -119,7 +119,7 @@ def test_a_wrapped_graph_keeps_its_bounds(kind):
 
 def test_onnxruntime_agrees_on_repeated_calls_long_loops_and_wide_layers():
     results = examine("onnxruntime", "graph.control", "graph.recurrent", effort="smoke")
-    assert (len(results), not_passed(results)) == (13, {})
+    assert (len(results), not_passed(results)) == (16, {})
 
 
 def test_onnxruntime_and_onnxs_evaluator_agree_with_the_bodies_of_other_domains():
