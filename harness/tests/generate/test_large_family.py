@@ -185,7 +185,7 @@ def test_a_bad_limit_is_named(text, cause):
 
 
 @pytest.mark.thorough
-def test_the_simulator_holds_every_second_version():
+def test_the_simulator_holds_the_newest_versions():
     done = command("run", "--claim", "core", "--claim", "float16", "--claim", "int8")
-    assert (done.status, len(re.findall(r"@2 on simulator: holds: .*tried up to", done.out))) == (0, 3)
+    assert (done.status, len(re.findall(r"@3 on simulator: holds: .*tried up to", done.out))) == (0, 3)
     assert in_process("verify", "graphcert-results").status == 0
