@@ -140,8 +140,9 @@ def weight_shared(spot: Spot) -> None:
     inputs = list(spot.node.inputs)
     if position != spot.position:
         # The last bits of a computed operand differ between processors, and a seed's cases must not.
+        # So it is rounded, at points that round numbers keep clear of.
         is_computed = not spot.draft.is_given(spot.operand) and t.type_of(spot.x).is_float
-        values = store(np.rint(as_float64(spot.x) * 4) / 4, t.type_of(spot.x)) if is_computed else spot.x
+        values = store(np.floor(as_float64(spot.x) * 4 + 0.37) / 4, t.type_of(spot.x)) if is_computed else spot.x
         inputs[spot.position] = spot.fed(np.roll(values, 1))
     sibling, draw = spot.sibling(replace(spot.node, inputs=tuple(inputs))), spot.draft.draw
     per_channel = [size if axis == 1 else 1 for axis, size in enumerate(spot.y.shape)][1:]
