@@ -317,9 +317,11 @@ class OnnxRuntime(Switchable):
         if self._provider not in session.get_providers():
             raise SetupError(f"{self._provider} did not start, and onnxruntime fell back to the CPU")
         if self._provider != _CPU:
-            self._left_to_cpu.append(model.SerializeToString())
-            self._require_own_work(model, session)
-            self._left_to_cpu.pop()
+            try:
+                self._require_own_work(model, session)
+            except Unsupported:
+                self._left_to_cpu.append(model.SerializeToString())
+                raise
         return session
 
     def _require_own_work(self, model: onnx.ModelProto, session: Any) -> None:

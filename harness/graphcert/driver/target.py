@@ -130,7 +130,7 @@ class Target:
         return replace(self.afresh(), config=replace(self.config, fired=fired))
 
     def calling(self, manner: Manner) -> Self:
-        """Have the worker call compiled models in this manner. Raises `Undeclared` if the adapter cannot be."""
+        """Have the worker call compiled models in this manner. Raises `Undeclared` if the adapter lacks the means."""
         capabilities = self.source.capabilities
         if not self.source.is_live or "compile" not in capabilities or "all runs" in capabilities:
             raise Undeclared("it needs compiled models that stay alive in the backend's own process")

@@ -9,7 +9,7 @@ from graphcert.generate.attributes import FACTORS, FLAGS, with_other_attribute
 from graphcert.generate.compositions import first_fit, valid_graph
 from graphcert.generate.draft import Draft
 from graphcert.generate.graph_generator import GraphGenerator
-from graphcert.generate.situations import Spot, shape_from_data, weight_shared
+from graphcert.generate.situations import Spot, per_channel, shape_from_data, weight_shared
 from graphcert.generate.validation import ValidGraph
 from graphcert.interface.arrays import Array
 from graphcert.interface.errors import InvalidGraph
@@ -41,8 +41,7 @@ class _WithWeights(GraphGenerator):
         return self.place(array, fed=False)
 
     def compatible(self, shape: Sequence[int]) -> tuple[int, ...]:
-        per_channel = tuple(size if axis == 1 else 1 for axis, size in enumerate(shape))[1:]
-        return self.draw.choice(((), tuple(shape[-1:]), per_channel, super().compatible(shape)))
+        return self.draw.choice(((), tuple(shape[-1:]), per_channel(shape), super().compatible(shape)))
 
 
 def chain(draw: Draw, ops: Sequence[str]) -> ValidGraph | None:

@@ -182,6 +182,12 @@ class GraphGenerator(Site):
     def commuted(self, op: str, a: Tensor, b: Tensor) -> Tensor:
         return b.op(op, a) if self.draw.boolean() else a.op(op, b)
 
+    def split(self, x: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
+        """Split a tensor into parts whose sizes are an attribute in old opsets, and an input in new ones."""
+        if schema.has_attribute("Split", self.opset, "split"):
+            return self.builder.op_with_outputs(len(sizes), "Split", x, axis=axis, split=list(sizes))
+        return self.builder.op_with_outputs(len(sizes), "Split", x, int64s(sizes), axis=axis)
+
     def with_axes(self, op: str, x: Tensor, axes: Sequence[int], **attributes: Any) -> Tensor:
         """Apply an operator whose axes are an attribute in old opsets, and an input in new ones."""
         if schema.has_attribute(op, self.opset, "axes"):

@@ -111,6 +111,11 @@ class Spot:
 Situation: TypeAlias = Callable[[Spot], None]
 
 
+def per_channel(shape: Sequence[int]) -> tuple[int, ...]:
+    """Give the shape of an operand that has one value for each channel of a tensor of this shape."""
+    return tuple(size if axis == 1 else 1 for axis, size in enumerate(shape))[1:]
+
+
 def _like(spot: Spot, array: Array, shape: Sequence[int] | None = None) -> Array:
     return ANY.values(spot.draft.draw.rng(), t.type_of(array), array.shape if shape is None else shape, Style.EXACT)
 
@@ -127,8 +132,9 @@ def read_later(spot: Spot) -> None:
 def result_read_twice(spot: Spot) -> None:
     """Give the result a reader that may be fused with the node, and a second reader or a place among the outputs."""
     op = spot.draft.pick(("Relu", "Add", "Mul"))
-    per_channel = [size if axis == 1 else 1 for axis, size in enumerate(spot.y.shape)][1:]
-    spot.after(op, *[_like(spot, spot.y, spot.draft.pick((per_channel, spot.y.shape[-1:], ())))][: op != "Relu"])
+    spot.after(
+        op, *[_like(spot, spot.y, spot.draft.pick((per_channel(spot.y.shape), spot.y.shape[-1:], ())))][: op != "Relu"]
+    )
     spot.returned(spot.at_the_end("Neg", spot.result) if spot.draft.draw.boolean() else spot.result)
 
 
@@ -145,8 +151,7 @@ def weight_shared(spot: Spot) -> None:
         values = store(np.floor(as_float64(spot.x) * 4 + 0.37) / 4, t.type_of(spot.x)) if is_computed else spot.x
         inputs[spot.position] = spot.fed(np.roll(values, 1))
     sibling, draw = spot.sibling(replace(spot.node, inputs=tuple(inputs))), spot.draft.draw
-    per_channel = [size if axis == 1 else 1 for axis, size in enumerate(spot.y.shape)][1:]
-    factor = store(draw.rng().choice([2.0, -1, 4], draw.choice((per_channel, ()))), t.type_of(spot.y))
+    factor = store(draw.rng().choice([2.0, -1, 4], draw.choice((per_channel(spot.y.shape), ()))), t.type_of(spot.y))
     spot.returned(spot.at_the_end(draw.choice(("Mul", "Mul", "Add")), sibling, factor))
     if draw.boolean():
         spot.after("Mul", np.asarray(-factor))

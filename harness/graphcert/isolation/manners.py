@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from onnx import ModelProto
 
-from graphcert.interface.arrays import Array, are_identical
+from graphcert.interface.arrays import Array, are_identical, fed_inputs
 from graphcert.interface.failure import Cause, Failure
 
 Function: TypeAlias = Callable[[dict[str, Any]], Any]
@@ -29,10 +29,10 @@ def saved(backend: Any, model: ModelProto) -> bytes:
 def loaded(backend: Any, model: ModelProto, archive: bytes) -> tuple[Function, TemporaryDirectory[str]]:
     """Load a saved model from a new folder, which lasts as long as the second result."""
     interface, home = deepcopy(model), TemporaryDirectory(prefix="graphcert-")
-    weights = {tensor.name for tensor in model.graph.initializer}
+    fed = fed_inputs(model)
     for field in ("node", "initializer", "value_info", "input"):
         interface.graph.ClearField(field)
-    interface.graph.input.extend(value for value in model.graph.input if value.name not in weights)
+    interface.graph.input.extend(value for value in model.graph.input if value.name in fed)
     interface.ClearField("functions")
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extraction_filter = getattr(tarfile, "tar_filter", None)  # which Python before 3.11.4 lacks

@@ -57,4 +57,6 @@ def _judge_run(
     known = None if random_results(graph) else partial(bounds.of_run, numerics, run, strict_casts)
     evidence = judge_graph(graph, inputs, outputs, numerics, strict_casts, known, deviation)
     is_loose = 10 * evidence.decided < 9 * evidence.elements
-    return best_decided(evidence, restarted() or evidence) if can_restart and is_loose else evidence
+    if can_restart and is_loose and not is_deep(graph.nodes):  # a deep one was tried above
+        return best_decided(evidence, restarted() or evidence)
+    return evidence

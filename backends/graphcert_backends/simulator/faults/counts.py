@@ -39,7 +39,7 @@ class NormOfFirstLaunch(Decomposition):
 
 @fault("history.tied", after="gradients")
 def tied_gradient_overwritten(module: Module) -> None:
-    """Of the two gradients of a table that is gathered from and also transposed, one is written over the other."""
+    """A weight that is read by both a Gather and a Transpose gets only one of its two gradients."""
     gathered, transposed = ({n.inputs[0] for n in module.graph.nodes if n.op == op} for op in ("Gather", "Transpose"))
     shapes = {module[name].shape for name in gathered & transposed}
 
@@ -52,7 +52,7 @@ def tied_gradient_overwritten(module: Module) -> None:
 
 @fault("history.together")
 class ClippedMeanForgetsMicroBatches(Decomposition):
-    """With replicas, accumulation and clipping all on, the norm is taken before the gradients are divided."""
+    """Clipping on two replicas uses a gradient norm that is too large by the number of micro-batches."""
 
     def norm(self, gradients: list[Tensor]) -> Tensor:
         is_wrong = self.program.replicas == 2 and self.program.accumulation > 1

@@ -1,6 +1,6 @@
 """Stacks on sound: the front end of a recogniser, a gated flow, and a vocoder."""
 
-from graphcert.generate.architectures.layers import Layers
+from graphcert.generate.architectures.layers import Layers, leaky
 from graphcert.generate.architectures.transformers import Transformer
 from graphcert.ops.builder import Tensor
 
@@ -42,9 +42,6 @@ def _flow(g: Layers) -> Tensor:
 
 
 def _vocoder(g: Layers) -> Tensor:
-    def leaky(x: Tensor) -> Tensor:
-        return x.op("LeakyRelu", alpha=0.125)
-
     x = g.data(g.batch, g.width(), g.draw.integer(3, 6))
     x = g.conv(g.pad(x, 2, 2, mode="reflect"), g.width(), 5, pad=0) if g.draw.boolean(0.3) else g.conv(x, g.width(), 5)
     for _ in range(g.draw.integer(1, 2)):

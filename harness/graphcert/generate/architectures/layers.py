@@ -25,7 +25,7 @@ class Layers(Tracer):
         self.batch = draw.choice((1, 2))
         self.has_biases, self._is_gemm = draw.boolean(0.75), draw.boolean(0.25)
         self.image_norm = draw.choice((*[self._folded] * 4, self.batch_norm, self._per_channel, self.group_norm))
-        self.activation = draw.choice((*[_relu] * 5, _relu6, silu, silu, self._hard_swish, self.gelu, self._leaky))
+        self.activation = draw.choice((*[_relu] * 5, _relu6, silu, silu, self._hard_swish, self.gelu, leaky))
 
     def width(self) -> int:
         return self.draw.choice(_WIDTHS)
@@ -133,9 +133,6 @@ class Layers(Tracer):
     def _hard_swish(self, x: Tensor) -> Tensor:
         return x.op("HardSwish") if self.opset >= 14 else x * hard_sigmoid(x)
 
-    def _leaky(self, x: Tensor) -> Tensor:
-        return x.op("LeakyRelu", alpha=0.125)
-
 
 Block = Callable[[Layers, Tensor], Tensor]
 
@@ -146,6 +143,10 @@ def _relu(x: Tensor) -> Tensor:
 
 def _relu6(x: Tensor) -> Tensor:
     return x.op("Clip", 0, 6)
+
+
+def leaky(x: Tensor) -> Tensor:
+    return x.op("LeakyRelu", alpha=0.125)
 
 
 def silu(x: Tensor) -> Tensor:

@@ -6,7 +6,6 @@ from typing import TypeAlias
 import numpy as np
 
 from graphcert.generate.graph_generator import GraphGenerator
-from graphcert.ops import schema
 from graphcert.ops.builder import Builder, Tensor, int64s
 from graphcert.tensors.domains import Style
 from graphcert.tensors.draw import Draw
@@ -71,11 +70,6 @@ class Tracer(GraphGenerator):
 
     def slice(self, x: Tensor, axis: int, start: Length, end: Length = END, step: int = 1) -> Tensor:
         return x.op("Slice", self.vector(start), self.vector(end), int64s([axis]), int64s([step]))
-
-    def split(self, x: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
-        if schema.has_attribute("Split", self.opset, "split"):
-            return self.builder.op_with_outputs(len(sizes), "Split", x, axis=axis, split=list(sizes))
-        return self.builder.op_with_outputs(len(sizes), "Split", x, int64s(sizes), axis=axis)
 
     def cat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
         return self.builder.op("Concat", *parts, axis=axis)

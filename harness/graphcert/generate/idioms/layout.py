@@ -5,7 +5,6 @@ from itertools import pairwise
 import numpy as np
 
 from graphcert.generate.graph_generator import GraphGenerator
-from graphcert.ops import schema
 from graphcert.ops.builder import Tensor, int64s
 
 _RESHAPES = ("Reshape", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
@@ -66,11 +65,7 @@ def split_and_join(g: GraphGenerator) -> list[Tensor]:
     borders = [0, *g.draw.subset(range(1, length), 0.7), length]
     how = g.draw.choice(("Split", "Slice", "Gather"))
     if how == "Split":
-        sizes = np.diff(borders).tolist()
-        if schema.has_attribute("Split", g.opset, "split"):
-            pieces = g.builder.op_with_outputs(len(sizes), "Split", x, axis=axis, split=sizes)
-        else:
-            pieces = g.builder.op_with_outputs(len(sizes), "Split", x, int64s(sizes), axis=axis)
+        pieces = g.split(x, axis, np.diff(borders).tolist())
     elif how == "Slice":
         pieces = [x.op("Slice", int64s([start]), int64s([end]), int64s([axis])) for start, end in pairwise(borders)]
     else:
