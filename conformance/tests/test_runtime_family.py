@@ -10,6 +10,7 @@ from harnessing import examine, local
     [
         ("Reusing", {}, "runtime.results", "fail", "declare reuses_results"),
         ("Reusing", {"declares": "true"}, "runtime.results", "pass", ""),
+        ("ReusingReadOnly", {}, "runtime.results", "fail", "declare reuses_results"),
         ("Reusing", {}, "runtime.alive", "pass", ""),
         ("Reusing", {}, "runtime.reloaded[idiom]", "unsupported", "no `save` and `load`"),
         ("Saving", {}, "runtime.reloaded[idiom]", "pass", ""),

@@ -3,7 +3,7 @@
 import io
 import shutil
 import tarfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -65,7 +65,7 @@ def keeping_results(function: Function) -> Function:
             if not are_identical(np.asarray(result), copy):
                 message = f"a later run has overwritten {name}; return a copy, or declare reuses_results"
                 raise Failure(Cause.WRONG_VALUE, message, circumstance="while an earlier result is kept")
-        results = outputs.items() if isinstance(outputs, dict) else ()
+        results = outputs.items() if isinstance(outputs, Mapping) else ()
         kept.extend((name, each, np.array(each)) for name, each in results if hasattr(each, "shape"))
         return outputs
 

@@ -1,6 +1,7 @@
 """Backends that compute rightly, but keep or save things in ways of their own."""
 
 import time
+from types import MappingProxyType
 
 import numpy as np
 import onnx
@@ -25,6 +26,12 @@ class Reusing(Plain):
             return dict(buffers)
 
         return into_buffers
+
+
+class ReusingReadOnly(Reusing):
+    def compile(self, model):
+        run = super().compile(model)
+        return lambda inputs: MappingProxyType(run(inputs))
 
 
 class Saving(Plain):
