@@ -146,7 +146,8 @@ class Triage:
         self._reduced[key] = times + 1, errors | larger
         is_new = len(self._known) > before
         culprits = {name for node in reduced.model.graph.node for name in node.output}
-        rest = case_without(graph, values, [node for node in graph.nodes if culprits.intersection(node.outputs)])
+        gone = [node for node in graph.nodes if culprits.intersection(node.outputs)]
+        rest = case_without(graph, values, gone) if gone else None
         is_rest_useful = (
             rest is not None
             and time.monotonic() < self.deadline

@@ -31,7 +31,6 @@ Edit: TypeAlias = tuple[Graph, Arrays]
 STAND_IN = "Neg"
 _SHORT_AXIS = 64
 _STRETCHES = 6, 16, 40, 100
-_NO_NODE = Node(STAND_IN, (), ())
 _OTHER_FLOATS = (FLOAT16, BFLOAT16, FLOAT64)
 
 
@@ -136,7 +135,7 @@ def without(graph: Graph, values: Arrays, gone: Collection[Node], as_constants: 
 def case_without(graph: Graph, values: Arrays, gone: Collection[Node]) -> GraphCase | None:
     """Make a case of what is left of the graph without these nodes, if that is valid."""
     try:
-        return validated(without(graph, values, gone), values).case if gone else None
+        return validated(without(graph, values, gone), values).case
     except (CannotJudge, InvalidGraph):
         return None
 
@@ -147,9 +146,7 @@ def stretches_to(graph: Graph, values: Arrays, tensor: str) -> Iterator[GraphCas
     for count in (each for each in _STRETCHES if each < len(graph.nodes)):
         kept = needed[-count:]
         returned = {name: x for name, x in graph.outputs.items() if any(name in node.outputs for node in kept)}
-        if case := case_without(
-            replace(graph, nodes=tuple(needed), outputs=returned), values, needed[:-count] or [_NO_NODE]
-        ):
+        if case := case_without(replace(graph, nodes=tuple(needed), outputs=returned), values, needed[:-count]):
             yield case
 
 
