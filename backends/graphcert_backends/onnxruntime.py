@@ -191,6 +191,11 @@ class OnnxRuntime(Switchable):
             session = self._session(model, self.disabled) if fired is None else self._watched_session(model, fired)
         return self._runner(session, model)
 
+    def compile_file(self, path: Path) -> Compiled:
+        model = onnx.load(path, load_external_data=False)
+        with _typed_refusals():
+            return self._runner(self._session(model, self.disabled, path=path), model)
+
     @property
     def save(self) -> Callable[[onnx.ModelProto, Path], None] | None:
         """The method that saves, which only the CPU provider has."""
@@ -304,11 +309,13 @@ class OnnxRuntime(Switchable):
     def _log(self) -> IO[bytes]:
         return tempfile.TemporaryFile(buffering=0)
 
-    def _session(self, model: onnx.ModelProto, disabled: Iterable[str] = (), is_logged: bool = False) -> Any:
+    def _session(
+        self, model: onnx.ModelProto, disabled: Iterable[str] = (), is_logged: bool = False, path: Path | None = None
+    ) -> Any:
         logs_places = self._provider != _CPU and not _TELLS_PLACES
         with self._logging(0 if logs_places else 1) if is_logged or logs_places else nullcontext():
             session = _Session(
-                model.SerializeToString(),
+                str(path) if path else model.SerializeToString(),
                 self._options,
                 # A plugin is in the options already. Naming it again would leave every node on the CPU.
                 *(() if self._plugin else ([self._provider], [self._provider_options])),

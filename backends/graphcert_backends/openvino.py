@@ -112,6 +112,7 @@ class OpenVino(Switchable):
             opset=self._opset,
             devices=openvino_lease_names(self._device),
             numerics=on_cpu if is_plain else Numerics(),
+            domains=("com.microsoft",),
         )
 
     def passes(self) -> list[str]:
@@ -128,6 +129,9 @@ class OpenVino(Switchable):
             (self._dumps / "kernels.txt").write_text("\n".join(map(" ".join, kernels)))
         return self._runner(compiled, model)
 
+    def compile_file(self, path: Path) -> Compiled:
+        return self._runner(self._compiled(path), onnx.load(path, load_external_data=False))
+
     def save(self, model: onnx.ModelProto, folder: Path) -> None:
         (folder / "model.blob").write_bytes(self._compiled(model).export_model().getvalue())
 
@@ -135,9 +139,9 @@ class OpenVino(Switchable):
         blob = (folder / "model.blob").read_bytes()
         return self._runner(self._core.import_model(blob, self._device, self._settings()), interface)
 
-    def _compiled(self, model: onnx.ModelProto) -> Any:
+    def _compiled(self, model: onnx.ModelProto | Path) -> Any:
         with refusals(*_REFUSALS):
-            read = self._core.read_model(model.SerializeToString())
+            read = self._core.read_model(model if isinstance(model, Path) else model.SerializeToString())
             return self._core.compile_model(read, self._device, self._settings())
 
     def _runner(self, compiled: Any, model: onnx.ModelProto) -> Compiled:

@@ -1,11 +1,11 @@
 """Graphs inside bodies and functions, containers at a model's edge, old opsets, rare corners and other domains."""
 
-from graphcert.driver.checks import check_graph
+from graphcert.driver.checks import check_graph, check_stability
 from graphcert.driver.target import Target
 from graphcert.generate import control, corners, structured
 from graphcert.interface.errors import Undeclared, Unsupported
 from graphcert.ops import schema
-from graphcert.ops.custom import load_plugins
+from graphcert.ops.custom import load_plugins, read_model
 from graphcert.ops.registry import FOREIGN, OPERATORS
 from graphcert.suite.requirement import requirement
 from graphcert.testing import Evidence, GraphCase
@@ -82,7 +82,9 @@ def test_old_graph(backend: Target, case: GraphCase) -> Evidence:
 )
 def test_foreign(backend: Target, case: GraphCase) -> Evidence:
     """An operator outside the default domain computes what its function body does."""
-    for node in case.model.graph.node:
+    nodes = read_model(case.model).nodes
+    for node in nodes:
         if not backend.repertoire.has_domain(node.domain):
             raise Unsupported(f"the backend does not declare the domain {node.domain}")
-    return check_graph(backend, case)
+    # Worst-case bounds would hide a wrong scale in a node that may round its operand, where an estimate does not.
+    return (check_stability if any(node.get("accuracy_level") for node in nodes) else check_graph)(backend, case)

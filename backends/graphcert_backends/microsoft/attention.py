@@ -54,12 +54,15 @@ def _masked(b: Body, scores: str, batch: int, keys: int, filter_: float) -> str:
 
 def _causal(b: Body, scores: str, queries: int, keys: int) -> str:
     is_seen = b.op("LessOrEqual", b.counting(0, keys), b.reshaped(b.counting(keys - queries, keys), -1, 1))
-    return b.op("Where", is_seen, scores, b.op("Div", b.number(-1, scores), b.number(0, scores)))
+    return b.masked(is_seen, scores)
 
 
 def _attended(b: Body, scores: str, value: str) -> str:
-    by_head = b.op("MatMul", b.op("Softmax", scores), value)
-    return b.reshaped(b.op("Transpose", by_head, perm=[0, 2, 1, 3]), 0, 0, -1)
+    return _heads_joined(b, b.op("MatMul", b.op("Softmax", scores), value))
+
+
+def _heads_joined(b: Body, x: str) -> str:
+    return b.reshaped(b.op("Transpose", x, perm=[0, 2, 1, 3]), 0, 0, -1)
 
 
 def _attention(b: Body) -> None:
@@ -80,7 +83,7 @@ def _attention(b: Body) -> None:
         _by_head(b, each, heads) for each in _parts(b, b.plus(b.op("MatMul", "x", "weights"), "bias"), widths)
     )
     if "past" in b.shapes:
-        earlier = (b.op("Gather", "past", b.op("Constant", value_int=at)) for at in (0, 1))
+        earlier = (b.at("past", at) for at in (0, 1))
         pair = [b.op("Concat", old, new, axis=2) for old, new in zip(earlier, pair, strict=True)]
     b.op("Concat", *(b.op("Unsqueeze", each, b.ints(0)) for each in pair), out="present", axis=0)
     scores = b.plus(_scores(b, query, pair[0], scale or size**-0.5), "added")
@@ -130,7 +133,7 @@ def _multi_head(b: Body) -> None:
 
 
 def _lengths(b: Body, batch: int, queries: int, past: int, positions: int) -> tuple[str, str]:
-    """Check GroupQueryAttention's lengths. Returns the total, and whether every sequence fills the whole cache."""
+    """Check GroupQueryAttention's lengths. Return the total, and the place of each sequence's last token."""
     b.require("seqlens_k", [batch], [batch, 1])
     b.require("total_sequence_length", [], [1])
     longest = queries if batch > 1 and queries > 1 else past + queries  # only a single prompt can be continued
@@ -144,11 +147,12 @@ def _lengths(b: Body, batch: int, queries: int, past: int, positions: int) -> tu
     least = b.op("Where", is_first, b.number(0, total), b.number(queries - 1, total))
     most = b.op("Sub", total, b.number(1, total))
     last = b.within("seqlens_k", least, most, "below total_sequence_length, and take in the new tokens")
-    return total, b.op("Equal", b.op("ReduceMin", last, keepdims=0), b.number(past + queries - 1, last))
+    total, last = (b.op("Cast", each, to=TensorProto.INT64) for each in (total, last))
+    return b.reshaped(total, 1), b.reshaped(last, batch, 1)
 
 
 def _group_query(b: Body) -> None:
-    heads, shared, scale, cap, rotates, interleaved, window, smooth, is_causal = b.attributes(
+    heads, shared, scale, cap, rotates, interleaved, window, smooth, is_causal, epsilon, *cached = b.attributes(
         num_heads=...,
         kv_num_heads=...,
         scale=0.0,
@@ -158,9 +162,13 @@ def _group_query(b: Body) -> None:
         local_window_size=-1,
         smooth_softmax=-1,
         causal=1,
+        qk_norm_epsilon=1e-6,
+        k_quant_type=b"NONE",
+        v_quant_type=b"NONE",
     )
-    if window != -1 or smooth > 0 or not is_causal:
-        raise Unsupported("it has a local window or a smooth softmax, or is not causal")
+    if set(cached) != {b"NONE"} or not window or (cap and "added" in b.shapes):
+        raise Unsupported("it has a quantised cache, a window of 0, or both a cap and a bias, whose order is open")
+    require(is_causal or window < 0, "a window needs causal attention")
     (batch, queries, width), past = _queries(b, "query"), b.shape("past_key", 4)[2]
     size, counts = _head_size(width, heads if "key" in b.shapes else heads + 2 * shared), (heads, shared, shared)
     require(0 < shared <= heads and heads % shared == 0, "num_heads must be a multiple of kv_num_heads")
@@ -174,26 +182,57 @@ def _group_query(b: Body) -> None:
         require(size % 16 == 0, "the size of a head that is rotated must be a multiple of 16")
         require(angles in range(8, size // 2 + 1, 8), "cosines must cover a multiple of 8, up to half of a head")
         b.require("sines", [positions, angles])
-    total, is_full = _lengths(b, batch, queries, past, positions)
+    b.require("places", [batch, queries])
+    b.require("sinks", [heads])
+    b.require("query_gain key_gain", [size])
+    b.require_together("query_gain", "key_gain")
+    total, last = _lengths(b, batch, queries, past, positions)
+    earlier = b.op("Max", b.op("Sub", last, b.ints(queries - 1)), b.ints(0))  # the tokens in each sequence's cache
+    places = b.op("Add", earlier, b.counting(0, queries))
     operands = ["query", "key", "value"] if "key" in b.shapes else _parts(b, "query", [n * size for n in counts])
     query, key, value = (_by_head(b, each, n) for each, n in zip(operands, counts, strict=True))
+    if "query_gain" in b.shapes:
+        query = b.op("RMSNormalization", query, "query_gain", epsilon=epsilon)
+        key = b.op("RMSNormalization", key, "key_gain", epsilon=epsilon)
     if rotates:
-        # Only a cache with room to spare can be longer than the table.
-        places = b.op("Min", b.counting(past, past + queries), b.ints(positions - 1))
-        places = b.op("Expand", places, b.ints(batch, queries))
+        turns = _given_places(b, queries, total, positions) if "places" in b.shapes else places
         turned = {"interleaved": interleaved, "rotary_embedding_dim": 2 * angles}
-        query, key = (b.op("RotaryEmbedding", each, "cosines", "sines", places, **turned) for each in (query, key))
-    pair, groups = _with_past(b, key, value), b.ints(*(head // (heads // shared) for head in range(heads)))
-    key, value = (b.op("Gather", each, groups, axis=1) for each in pair)
-    scores = _scores(b, query, key, scale or size**-0.5)
+        query, key = (b.op("RotaryEmbedding", each, "cosines", "sines", turns, **turned) for each in (query, key))
+    # The new tokens follow the earlier ones of their own sequence. What lies after them is left open.
+    start, step = (b.op("Constant", value_int=each) for each in (0, 1))
+    rows = b.op("Range", start, b.at(b.op("Max", total, b.ints(past)), 0), step)
+    new = b.op("Min", b.op("Add", b.op("Sub", rows, earlier), b.ints(past)), b.ints(past + queries - 1))
+    sources = b.reshaped(b.op("Where", b.op("Less", rows, earlier), rows, new), batch, -1, 1)
+    is_filled, caches = b.reshaped(b.op("LessOrEqual", rows, last), batch, 1, -1, 1), []
+    for name, joined in zip(("key", "value"), _with_past(b, key, value), strict=True):
+        by_token = b.op("GatherND", b.op("Transpose", joined, perm=[0, 2, 1, 3]), sources, batch_dims=1)
+        b.only_where(is_filled, cache := b.op("Transpose", by_token, perm=[0, 2, 1, 3]), out=f"present_{name}")
+        used = b.op("Slice", cache, b.ints(0), total, b.ints(2))
+        caches.append(b.op("Gather", used, b.ints(*(head // (heads // shared) for head in range(heads))), axis=1))
+    scores = _scores(b, query, caches[0], scale or size**-0.5)
     if cap:
         scores = b.op("Mul", b.op("Tanh", b.op("Div", scores, b.number(cap, scores))), b.number(cap, scores))
-    # Padded sequences and a cache with room to spare leave parts unspecified. Dividing by zero makes all undefined.
-    guard = b.op("CastLike", b.op("Div", b.number(0, total), b.op("Cast", is_full, to=TensorProto.INT32)), "query")
-    b.op("Add", _attended(b, _causal(b, scores, queries, past + queries), value), guard, out="y")
-    length = b.op("Max", b.op("Cast", b.reshaped(total, 1), to=TensorProto.INT64), b.ints(past))
-    for name, cache in zip(("key", "value"), pair, strict=True):
-        b.op("Add", b.op("Slice", cache, b.ints(0), length, b.ints(2)), guard, out=f"present_{name}")
+    keys, own = b.op("Slice", rows, b.ints(0), total), b.reshaped(places, batch, 1, queries, 1)
+    is_seen = b.op("LessOrEqual", keys, own if is_causal else b.reshaped(last, batch, 1, 1, 1))
+    if window > 0:  # which counts the query's own token
+        is_seen = b.op("And", is_seen, b.op("Greater", keys, b.op("Sub", own, b.ints(window))))
+    if "added" in b.shapes:
+        b.require("added", *product((batch, 1), (heads, 1), [queries], b.shapes["added"][-1:]))
+        scores = b.op("Add", scores, b.op("Reshape", "added", b.op("Concat", b.ints(0, 0, 0), total, axis=0)))
+    scores = b.masked(is_seen, scores)
+    if "sinks" in b.shapes or smooth > 0:  # a further key, which has no value
+        sinks = b.reshaped("sinks", heads, 1, 1) if "sinks" in b.shapes else b.number(0, scores)
+        scores = b.op("Concat", scores, b.op("Expand", sinks, b.ints(batch, heads, queries, 1)), axis=3)
+    shares = b.op("Slice", b.op("Softmax", scores), b.ints(0), total, b.ints(3))
+    is_token = b.reshaped(b.op("LessOrEqual", places, last), batch, queries, 1)
+    b.only_where(is_token, _heads_joined(b, b.op("MatMul", shares, caches[1])), out="y")
+
+
+def _given_places(b: Body, queries: int, total: str, positions: int) -> str:
+    """Return the positions by which tokens are rotated. A first prompt counts on from the very first of them."""
+    given = b.within("places", 0, positions - 1)
+    counted = b.op("Add", b.at(b.at(given, 0), 0), b.counting(0, queries))
+    return b.op("Where", b.op("Equal", total, b.ints(queries)), counted, given)
 
 
 def _sizes(c: Choices) -> tuple[int, int, int, int]:
@@ -232,15 +271,28 @@ def _draw_multi_head(c: Choices) -> Example:
 
 
 def _draw_group_query(c: Choices) -> Example:
-    (batch, queries, heads, _), past, size, rotates = _sizes(c), c.one(0, 3), 16, c.one(None, 1)
+    (batch, queries, heads, _), past, rotates = _sizes(c), c.one(0, 3, 3, 7), c.one(None, 1, 1)
     queries, shared = 1 if past and batch > 1 else queries, c.one(1, heads, max(heads // 2, 1))
-    operands = [c.floats(batch, queries, count * size) for count in (heads, shared, shared)]
+    size, total = c.one(16, 16, 32, 64) if rotates else c.one(8, 16, 24), past + queries
+    room = c.one(past, past, total, total + 3)  # a cache that grows, or one that has its full length from the start
+    lengths = np.full(batch, total, np.int32)
+    lengths[1:] -= c.one(0, c.rng.integers(past or queries))  # a shorter sequence, or a padded prompt
+    operands = [c.floats(batch, queries, count * size, scale=0.5) for count in (heads, shared, shared)]
     arrays = c.one(operands, [np.concatenate(operands, 2), None, None])
-    arrays += [c.floats(batch, shared, past, size) if past else None for _ in range(2)]
-    arrays += [np.full(batch, past + queries - 1, np.int32), np.array(past + queries, np.int32)]
-    half = c.floats(8, size // 2)  # the tangents of half the angles, as NumPy's sine differs between processors
-    arrays += [each / (1 + half * half) for each in (1 - half * half, 2 * half) if rotates]
-    attributes = {"scale": c.one(None, 0.5), "softcap": c.one(None, 2.0), "rotary_interleaved": rotates and c.one(0, 1)}
+    arrays += [c.floats(batch, shared, room, size, scale=0.5) for _ in range(2)] if room or c.one(0, 1) else [None] * 2
+    arrays += [lengths - 1, np.array(total, np.int32)]
+    arrays += c.angles(16, c.one(size // 2, size // 2, 8)) if rotates else [None, None]
+    extra = c.one(*[""] * 6, "places", "added", "sinks", "smooth")
+    arrays.append(np.tile(np.arange(past, total) + 2, (batch, 1)) if extra == "places" and rotates else None)
+    arrays.append(c.floats(c.one(batch, 1), c.one(heads, 1), queries, total) if extra == "added" else None)
+    arrays.append(c.floats(heads) if extra == "sinks" else None)
+    attributes = {
+        "scale": c.one(None, 0.5),
+        "softcap": None if extra == "added" else c.one(None, None, 0.0, 2.0),
+        "rotary_interleaved": rotates and c.one(0, 1),
+        "local_window_size": c.one(None, -1, 1, 2, 3, total),
+        "smooth_softmax": 1 if extra == "smooth" else None,
+    }
     return example(arrays, ["y", "key", "value"], num_heads=heads, kv_num_heads=shared, do_rotary=rotates, **attributes)
 
 
@@ -257,7 +309,8 @@ OPERATORS = [
     ),
     operator(
         "GroupQueryAttention",
-        "query key? value? past_key? past_value? seqlens_k:int32 total_sequence_length:int32 cosines? sines?",
+        "query key? value? past_key? past_value? seqlens_k:int32 total_sequence_length:int32 cosines? sines?"
+        " places?:int64 added? sinks? key_scale? value_scale? query_gain? key_gain?",
         _CACHED,
         _group_query,
         _draw_group_query,

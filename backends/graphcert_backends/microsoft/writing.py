@@ -76,14 +76,26 @@ class Body:
         self._labels[checked] = f"{name} must be {meaning or f'from {low} to {high}'}"
         return checked
 
-    def either(self, one: str, other: str, out: str) -> None:
-        """Give an output for which the schema allows two values. The bounds of a random choice take in both."""
+    def either(self, one: str, other: str, out: str = "") -> str:
+        """Give a tensor for which the schema allows two values. The bounds of a random choice take in both."""
         chance = self.op("Constant", value_float=0.5)
-        self.op("Where", self.op("Bernoulli", chance, dtype=TensorProto.BOOL), one, other, out=out)
+        return self.op("Where", self.op("Bernoulli", chance, dtype=TensorProto.BOOL), one, other, out=out)
 
-    def without(self, *names: str) -> None:
-        for name in (each for each in names if each in self.shapes or each in self.wanted):
-            raise Unsupported(f"it has {name}")
+    def only_where(self, is_specified: str, x: str, out: str = "") -> str:
+        """Pass on a tensor of which the schema leaves a part open. Dividing by zero makes that part undefined."""
+        divisor = self.op("Cast", is_specified, to=TensorProto.INT32)
+        nothing = self.op("CastLike", self.op("Div", self.number(0, divisor), divisor), x)
+        return self.op("Where", is_specified, x, nothing, out=out)
+
+    def masked(self, is_seen: str, scores: str) -> str:
+        return self.op("Where", is_seen, scores, self.number(-np.inf, scores))
+
+    def codes(self, packed: str, bits: int, like: str, *leading: int) -> str:
+        """Unpack the codes along the axis after the `leading` ones, taking those of each byte from its low bits up."""
+        shifts = self.op("Cast", self.ints(*range(0, 8, bits)), to=TensorProto.UINT8)
+        shifted = self.op("BitShift", self.reshaped(packed, *leading, -1, 1), shifts, direction="RIGHT")
+        codes = self.op("BitwiseAnd", shifted, self.number(2**bits - 1, packed))
+        return self.reshaped(self.op("CastLike", codes, like), *leading, -1)
 
     def op(self, op: str, *inputs: str, out: str = "", **attributes: Any) -> str:
         """Add a node, and return the name of its result."""
@@ -107,11 +119,14 @@ class Body:
     def part(self, x: str, axis: int, start: int, end: int) -> str:
         return self.op("Slice", x, self.ints(start), self.ints(end), self.ints(axis))
 
+    def at(self, x: str, index: int) -> str:
+        return self.op("Gather", x, self.op("Constant", value_int=index))
+
     def counting(self, start: int, end: int) -> str:
         return self.op("Range", *(self.op("Constant", value_int=each) for each in (start, end, 1)))
 
     def function(self) -> FunctionProto:
-        header = f'<domain: "{DOMAIN}", opset_import: ["" : 23]>'
+        header = f'<domain: "{DOMAIN}", opset_import: ["" : 23, "{DOMAIN}" : 1]>'
         signature = f"body ({', '.join(self._inputs)}) => ({', '.join(self._outputs)})"
         function = parser.parse_function("\n".join([header, signature, "{", *self._lines, "}"]))
         for node in function.node:
@@ -140,6 +155,14 @@ class Choices:
     def floats(self, *shape: int, scale: float = 1.0) -> Any:
         return (scale * self.rng.standard_normal(shape)).astype(self._dtype)
 
+    def codes(self, *shape: int) -> Any:
+        return self.rng.integers(0, 256, shape, np.uint8)
+
+    def angles(self, *shape: int) -> list[Any]:
+        """Draw cosines and sines from the tangents of half the angles, as NumPy's sine differs between processors."""
+        half = self.rng.standard_normal(shape)
+        return [(each / (1 + half * half)).astype(self._dtype) for each in (1 - half * half, 2 * half)]
+
     def perhaps(self, *shape: int) -> Any:
         return self.one(None, self.floats(*shape))
 
@@ -164,4 +187,6 @@ def operator(
         written.require_types(floats)  # last, since an attribute that has no rule may allow further types
         return written.function()
 
-    return CustomOperator(DOMAIN, name, body, examples=lambda rng, dtype: draw(Choices(rng, dtype)))
+    return CustomOperator(
+        DOMAIN, name, body, examples=lambda rng, dtype: draw(Choices(rng, dtype)), dtypes=("float32", "float16")
+    )

@@ -131,6 +131,10 @@ def hunt(
     "--inputs", multiple=True, metavar="[NAME=]FILE", help="A model's inputs: .npz, .npy, .pb or a folder. Repeatable."
 )
 @click.option("--dim", multiple=True, metavar="NAME=N", help="The length of a symbolic dimension. Repeatable.")
+@click.option("--nodes", metavar="FIRST..LAST", help="Only this range of nodes, by their names or numbers.")
+@click.option(
+    "--dumps", type=_path, metavar="DIR", help="Judge the tensors that a debugger has dumped, and run nothing."
+)
 @click.option("--seed", type=int, metavar="N", help="The seed of generated inputs. [default: 0]")
 @_out
 @_against
@@ -147,11 +151,18 @@ def hunt(
 @click.option("--weights", multiple=True, metavar="PATTERN", help="With --train: what is trained. Repeatable.")
 @click.option("--optimizer", metavar="NAME[:key=value]", help="With --train. [default: sgd:lr=0.001,mm=0.9]")
 @click.option("--precision", metavar="NAME", help="With --train: master, bfloat16, float8 and so on. [default: given]")
-@click.option("--steps", type=click.IntRange(1, 10_000), metavar="N", help="With --train. [default: 2]")
+@click.option(
+    "--steps",
+    type=click.IntRange(0, 10_000),
+    metavar="N",
+    help="Of a decoder after its prompt, or of --train. [default: 2]",
+)
 def check(
     path: Path,
     inputs: tuple[str, ...],
     dim: tuple[str, ...],
+    nodes: str | None,
+    dumps: Path | None,
     rtol: float,
     atol: float,
     accept_undecided: bool,
@@ -159,18 +170,24 @@ def check(
     **given: Any,
 ) -> int:
     """Judge a model, a folder in ONNX's test-data layout or a folder of those, or replay a finding."""
-    from graphcert.cli.check import check_path
+    from graphcert.cli.check import check_path, showing_progress
     from graphcert.modelcheck.references import Tolerance
+    from graphcert.modelcheck.subjects import Reading
     from graphcert.models.trainable import Training
 
-    options = {key: given.pop(key) for key in ("loss", "weights", "optimizer", "precision", "steps")}
+    steps, options = given.pop("steps"), {key: given.pop(key) for key in ("loss", "weights", "optimizer", "precision")}
     options = {key: value for key, value in options.items() if value not in (None, ())}
     if options and not train:
         raise SetupError(f"--{next(iter(options))} needs --train")
-    if train and given["against"]:
-        raise SetupError("--train cannot be combined with --against")
-    training = Training(**options) if train else None
-    return check_path(path, given, inputs, dim, Tolerance(rtol, atol), accept_undecided, training)
+    chosen = {"train": train, "dumps": dumps, "against": given["against"], "nodes": nodes is not None}
+    if (modes := [f"--{key}" for key, value in chosen.items() if value])[1:] and (train or dumps):
+        raise SetupError(f"{modes[0]} cannot be combined with {modes[1]}")
+    if train and steps == 0:
+        raise SetupError("--train needs at least one step")
+    training = Training(**options, **{"steps": steps} if steps else {}) if train else None
+    reading = Reading(inputs, dim, nodes, train)
+    with showing_progress():
+        return check_path(path, given, reading, Tolerance(rtol, atol), accept_undecided, training, steps, dumps)
 
 
 @cli.command()

@@ -1,5 +1,7 @@
 """`graphcert check`."""
 
+import contextlib
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,14 +14,18 @@ from graphcert.cli.output import conclude, new_console
 from graphcert.driver.target import Target
 from graphcert.findings.investigation import Inquiry
 from graphcert.findings.reduction import Budget
-from graphcert.interface.errors import SetupError
+from graphcert.interface.errors import SetupError, Unavailable
+from graphcert.interface.progress import LISTENER
 from graphcert.interface.publishing import without_paths
 from graphcert.interface.registry import Registry
+from graphcert.interface.weights import fits_one_message
+from graphcert.modelcheck.cost import estimate
+from graphcert.modelcheck.dumps import dumped_outcomes
 from graphcert.modelcheck.references import Tolerance
 from graphcert.modelcheck.replay import Replay, named
-from graphcert.modelcheck.subjects import CheckInput, subjects
+from graphcert.modelcheck.subjects import CheckInput, Reading, subjects
 from graphcert.modelcheck.training import TrainingCheck
-from graphcert.modelcheck.trial import verdict
+from graphcert.modelcheck.trial import Trial, verdict
 from graphcert.models.trainable import Training, training_case
 from graphcert.results.files import FINDINGS_FOLDER, RESULTS_FILE
 from graphcert.results.records import OUTPUTS, SKIPPED, ExitStatus, Outcome, Result, Verdict, rule_id
@@ -29,17 +35,20 @@ from graphcert.suite.certification import Certification
 from graphcert.suite.settings import load_settings
 
 _SHOWN_LINES = 12
+_STEPS = 2  # of a decoder, after its prompt
+_MOST_SILENT_SECONDS = 10
 _BUDGET = Budget(calls=150, seconds=30)  # for each reproducer
 
 
 def check_path(
     path: Path,
     given: Mapping[str, Any],
-    inputs: Sequence[str],
-    dims: Sequence[str],
+    reading: Reading,
     tolerance: Tolerance,
     accepts_undecided: bool,
     training: Training | None,
+    steps: int | None,
+    dumps: Path | None,
 ) -> int:
     settings, registry = load_settings(given, Path.cwd()), Registry()
     # By default beside the run, so that replaying one of its findings does not move it aside.
@@ -52,8 +61,10 @@ def check_path(
     settings = replace(settings.without_suite(), out=str(out), **waiving)
     # Without the self-check, since a finding may be of the very mistake that it looks for.
     certification = Certification(settings, registry, start=Target.start)
-    readers = subjects(path, lambda: certification.catalog, inputs, dims, settings.seed)
     console, complete = new_console(), False
+    readers = subjects(path, lambda: certification.catalog, reading, settings.seed)
+    if dumps and ("" not in readers or len(sets := readers[""]().sets) != 1 or sets[0].is_made_up):
+        raise SetupError("--dumps takes one model, with all the inputs of the dumped run; give them with --inputs")
     if training:
         if "" not in readers or (subject := readers[""]()).is_finding:
             raise SetupError(f"--train takes one model, and {path} is a finding or a folder of several")
@@ -64,11 +75,20 @@ def check_path(
 
     def outcomes(backend: Target, read: Callable[[], CheckInput]) -> Iterator[Outcome]:
         try:
-            subject = read()
-        except SetupError as error:  # one bad folder among many
+            yield from checks(backend, read())
+        except SetupError as error:
+            if "" in readers or isinstance(error, Unavailable):
+                raise
+            # One bad folder among many.
             yield verdict(SKIPPED, Verdict.UNDECIDED, without_paths(str(error).replace(f"{path}/", "")))
-            return
-        _note(console, [note for each in subject.sets for note in each.notes])
+
+    def checks(backend: Target, subject: CheckInput) -> Iterator[Outcome]:
+        _note(console, [note for each in subject.sets for note in (*each.objections, *each.notes)])
+        is_decoder = bool(subject.sets and subject.sets[0].decoder)
+        if steps and not (training or is_decoder) and "" in readers:
+            raise SetupError("--steps needs --train, or a decoder without data sets whose past has a symbolic length")
+        further = 0 if not is_decoder else _STEPS * subject.sets[0].is_made_up if steps is None else steps
+        _note(console, [] if dumps else estimate(subject.sets, further))
         record, comparison = certification.describe(backend), certification.comparisons.get(backend.name)
         inquiry = Inquiry(
             record=record,
@@ -80,10 +100,15 @@ def check_path(
         )
         if training:
             checked = TrainingCheck(backend.for_large_cases(threads=1), trained).outcomes(inquiry)
+        elif dumps:
+            first = subject.sets[0]
+            checked = dumped_outcomes(Trial(backend, first.case, inquiry, None, known=first.values), dumps)
         else:
+            if subject.sets and not fits_one_message(subject.sets[0].case.model):
+                backend = backend.for_large_cases(threads=1)
             backend = replace(backend.for_large_cases() if subject.is_large else backend, tries_any_opset=True)
             own = subject.tolerance if subject.tolerance and tolerance == Tolerance() else tolerance
-            checked = Replay(subject, backend, inquiry, comparison, own).outcomes()
+            checked = Replay(subject, backend, inquiry, comparison, own, further).outcomes()
         results = []
         for outcome in checked:
             results.append(outcome.result)
@@ -115,6 +140,24 @@ def check_path(
     finally:
         certification.finish(complete)
     return conclude(console, certification, accepts_undecided) if certification.folder else ExitStatus.INCONCLUSIVE
+
+
+@contextlib.contextmanager
+def showing_progress() -> Iterator[None]:
+    """Print where a pass over the model is, whenever that has not been said for a while."""
+    console, last = new_console(), time.monotonic()
+
+    def show(work: str, done: int, total: int) -> None:
+        nonlocal last
+        if time.monotonic() > last + _MOST_SILENT_SECONDS:
+            console.print(Text(f"{work}: {done:,} of {total:,}", "dim"))
+            last = time.monotonic()
+
+    token = LISTENER.set(show)
+    try:
+        yield
+    finally:
+        LISTENER.reset(token)
 
 
 def _note(console: Console, notes: Sequence[str]) -> None:

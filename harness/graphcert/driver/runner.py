@@ -20,6 +20,7 @@ from graphcert.interface.profile import declaring
 from graphcert.interface.program import Program
 from graphcert.interface.publishing import PublicView
 from graphcert.interface.spec import Spec
+from graphcert.interface.weights import ModelFolder, fits_one_message, mapped_bytes, with_weights
 from graphcert.isolation.connection import Connection, Link
 from graphcert.isolation.remote import RemoteConnection
 from graphcert.lowering.session import LoweredSession
@@ -45,6 +46,7 @@ class Runner(Source):
         self.notes += [link.note] if isinstance(link, RemoteConnection) and link.note else []
         self._holders = self._sessions = self._leased = 0
         self._is_in_case = False
+        self._models: ModelFolder | None = None
         # What the worker of this generation has compiled, and which passes it was told to do without.
         self._generation, self._compiled, self._without = link.generation, dict[object, int](), tuple[str, ...]()
 
@@ -111,7 +113,7 @@ class Runner(Source):
     def reproducer(self, model: ModelProto, inputs: Arrays, config: Config) -> str:
         with self._holding(1, config):
             self._disable(config.without)
-            source: str = self._connection.call("reproducer", "reproducer", model, inputs)
+            source: str = self._connection.call("reproducer", "reproducer", with_weights(model), inputs)
         # One that asks for its private options holds none, and their words may well occur in its code.
         return source if "private_option(" in source else self.public.redacted(source)
 
@@ -127,6 +129,18 @@ class Runner(Source):
 
     def close(self) -> None:
         self._connection.close()
+        if self._models:
+            self._models.close()
+
+    def _handed(self, model: ModelProto) -> ModelProto | str:
+        """Give a worker on this host the path of a model with mapped weights, and any other the model itself."""
+        if self._running.ssh or not mapped_bytes(model):
+            return with_weights(model)
+        try:
+            self._models = self._models or ModelFolder()
+            return str(self._models.write(model))
+        except OSError as error:
+            raise Unavailable(f"the weights cannot be copied for it: {error.strerror}; set TMPDIR") from error
 
     def _connect(self, spec: Spec) -> Link:
         return RemoteConnection(spec, self._registration) if spec.ssh else Connection(spec, self._registration)
@@ -152,10 +166,10 @@ class Runner(Source):
             self._connection.renew()
             self._disable(config.without)
         first = self._batch(runs)
-        is_watched = config.fired is not None and "fired" in self.capabilities
+        is_watched = config.fired is not None and "fired" in self.capabilities and fits_one_message(model)
         keeps = config.keeps_models or len(first) < len(runs)
         answers, number, fired = self._connection.call(
-            "compile", "compile_and_execute", model, first, is_watched, keeps, str(config.manner), archive
+            "compile", "compile_and_execute", self._handed(model), first, is_watched, keeps, str(config.manner), archive
         )
         if number is not None:
             self._compiled[_key(model, config)] = number

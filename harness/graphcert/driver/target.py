@@ -27,6 +27,7 @@ from graphcert.interface.numerics import Numerics
 from graphcert.interface.program import Observe, Program
 from graphcert.interface.publishing import PublicView
 from graphcert.interface.spec import Spec
+from graphcert.interface.weights import fits_one_message, is_heavy, with_weights
 from graphcert.lowering import session as lowered
 from graphcert.ops.builder import Builder
 from graphcert.ops.graph import DEFAULT_OPSET
@@ -153,6 +154,8 @@ class Target:
             return self._answered[1]()
         model, runs = case.model, [all_from_user(inputs, case.model.graph.input) for inputs in case.runs]
         self.repertoire.require(model, runs)
+        if not fits_one_message(model) and (self.spec.ssh or "compile_file" not in self.source.capabilities):
+            raise Undeclared("weights of over 2 GB need an adapter with a `compile_file` method, on this host")
         try:
             self._require_opset(model)
         except Unsupported as refusal:
@@ -165,6 +168,8 @@ class Target:
         try:
             return self.execute(model, runs)
         except Unsupported as refusal:
+            if is_heavy(model):  # whose tensors would all be held at once
+                raise
             raise self._refusals.explain(self.execute, model, runs[0], refusal) from None
 
     def execute(self, model: ModelProto, runs: Sequence[Arrays]) -> Answers:
@@ -241,7 +246,7 @@ class Target:
                 )
 
     def _execute_in_session(self, model: ModelProto, inputs: Arrays) -> dict[str, Array]:
-        program = Program(model, observe={value.name: Observe("final") for value in model.graph.output})
+        program = Program(with_weights(model), observe={value.name: Observe("final") for value in model.graph.output})
         with self.open(program) as session:
             session.prepare()
             outputs = session.run({name: values[None, None, None] for name, values in inputs.items()})

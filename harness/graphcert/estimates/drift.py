@@ -4,12 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from graphcert.estimates.ensemble import percent
+from graphcert.estimates.scaling import DEVIATIONS, require_right_scale
 from graphcert.interface import names
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.cases import Answers, GraphCase
 from graphcert.interface.failure import Cause, Failure
 from graphcert.interface.numerics import Numerics
-from graphcert.interface.thresholds import FINE, MOST_DRIFT, NEAR
+from graphcert.interface.thresholds import FINE, GROSS, MOST_DRIFT, NEAR, SLIGHT
+from graphcert.models.unrolling import as_graph
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node
 from graphcert.ops.registry import operator_for
@@ -29,6 +32,7 @@ from graphcert.tensors.types import FLOAT64, type_of
 SUMS = ("ReduceSum", "ReduceMean", "GlobalAveragePool")
 _NOISE = 64  # roundings of its operands, below which a gradient that cancels to nothing is only noise
 _NUDGED_RUNS, _MARGIN = 3, 8
+_SAMPLE = 1000
 _LARGEST_OPERAND = 1e15  # beyond it, no implementation keeps a square from overflowing
 
 
@@ -59,11 +63,27 @@ def _judge_last_node(graph: Graph, inputs: Arrays, outputs: Arrays, bounds: Inte
 def estimate_node(numerics: Numerics, piece: Piece) -> Decided:
     """Decide the result of a node whose operands were observed. Raises `Failure` if it has drifted."""
     node, shown = piece.graph.nodes[-1], piece.shown
+    if piece.bounds.deviation is not None and len(piece.graph.nodes) == 1:
+        return Decided(max(shown.decided, _judge_noise(piece, piece.bounds.deviation)), is_estimate=True)
     if piece.bounds.type.is_float and not _is_wide(piece.bounds, _most_drift(node, piece.bounds)):
         return Decided(shown.elements)
     if not (piece.bounds.type.is_float and piece.values.keys() >= set(filter(None, node.inputs))):
         return Decided(shown.decided)
     return Decided(max(shown.decided, _judge_drift(piece, numerics)), is_estimate=True)
+
+
+@np.errstate(all="ignore")
+def error_and_allowance(piece: Piece) -> tuple[float, float] | None:
+    """Measure on a sample how far a float result is from the middle of its bounds, and how far it may be."""
+    bounds, actual = piece.bounds, piece.values[piece.name]
+    if not (bounds.type.is_float and actual.size and (actual.shape, actual.dtype) == (bounds.shape, bounds.type.dtype)):
+        return None
+    sample = np.linspace(0, actual.size - 1, min(actual.size, _SAMPLE)).astype(int)
+    lo, hi, actual = (as_float64(each.flat[sample]) for each in (bounds.lo, bounds.hi, actual))
+    middle, allowed = (lo + hi) / 2, (hi - lo) / 2 if bounds.deviation is None else 2.5 * bounds.deviation.flat[sample]
+    counts = np.isfinite(middle + actual + allowed)
+    size = rms(middle[counts])
+    return (rms((actual - middle)[counts]) / size, rms(allowed[counts]) / size) if size else None
 
 
 def estimate_in_training(piece: Piece) -> Decided:
@@ -81,6 +101,23 @@ def estimate_in_training(piece: Piece) -> Decided:
     noise = _NOISE * piece.bounds.type.epsilon * max(terms, default=0)
     is_near = rms(as_float64(actual) - right) <= NEAR * rms(right) + noise
     return Decided(shown.elements if is_near else shown.decided, is_estimate=True)
+
+
+@np.errstate(all="ignore")
+def _judge_noise(piece: Piece, deviation: Array) -> int:
+    """Hold a result to the noise that rounding an operand gives it, and count what that decides."""
+    name, bounds = piece.name, piece.bounds
+    counts = np.isfinite(bounds.hi - bounds.lo) & np.isfinite(deviation) & ~bounds.nan
+    right, actual, deviation = (each[counts] for each in ((bounds.lo + bounds.hi) / 2, piece.values[name], deviation))
+    error, allowed = as_float64(actual) - right, DEVIATIONS * deviation + SLIGHT * np.abs(right)
+    require_right_scale(name, error, right, deviation)
+    # An operand that is truncated has twice the noise of one that is rounded to nearest.
+    if (np.abs(error) > allowed).any() or rms(error / deviation) > 2.5 + DEVIATIONS / np.sqrt(error.size):
+        off, usual = (percent(rms(each) / (rms(right) or 1)) for each in (error, deviation))
+        summary = f"{name} is off by {off} of its RMS, and by up to {np.max(np.abs(error) / deviation):.0f} standard"
+        summary += f" deviations, where rounding its operand explains about {usual}"
+        raise Failure(Cause.WRONG_VALUE, summary, tensor=name, errors={"gross": largest_error(actual, right)})
+    return int(np.count_nonzero(allowed < GROSS * np.maximum(rms(right), np.abs(right))))
 
 
 def _most_drift(node: Node, bounds: Interval) -> float:
@@ -112,10 +149,10 @@ def _judge_drift(piece: Piece, numerics: Numerics) -> int:
     ):
         return 0
 
+    graph = as_graph(node, operands)
+
     def result(values: Arrays) -> Array:
-        given = {**operands, **values}
-        evaluator = Evaluator(FLOAT64, lambda x, _: as_float64(x))
-        return as_float64(evaluator.node(node, [given.get(key) for key in node.inputs])[node.outputs.index(name)])
+        return as_float64(Evaluator(FLOAT64, lambda x, _: as_float64(x)).outputs(graph, {**operands, **values})[name])
 
     generator, type_ = np.random.default_rng(0), bounds.type
     step = max(type_.epsilon, 2.0 ** (1 - (numerics.product_bits or 53)))

@@ -76,6 +76,12 @@ class Ensemble:
             widest = np.asarray(np.maximum(widest, self._drift(run)))
         return widest
 
+    @property
+    def deviation(self) -> Array:
+        """A generous estimate of the standard deviation of each element's error."""
+        moved = self._widest[np.isfinite(self._widest) & (self._widest > 0)]
+        return np.maximum(self._widest, np.median(moved)) if moved.size else self._widest
+
     def is_lost(self) -> Array:
         """Mask the elements at which some run overflowed or was undefined."""
         return np.asarray(~np.isfinite(self._widest))

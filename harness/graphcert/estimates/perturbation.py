@@ -6,7 +6,7 @@ proof, so it is given a wide margin.
 """
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +15,7 @@ from graphcert.estimates.ensemble import Ensemble
 from graphcert.interface.arrays import Array, Arrays, overlaid, shape_and_type
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.interface.numerics import Numerics
+from graphcert.interface.progress import counted
 from graphcert.interface.room import require_room
 from graphcert.models.cutting import label
 from graphcert.models.unrolling import spelled_out
@@ -59,9 +60,12 @@ class Perturber:
         """Yield the ensemble of each wanted tensor that has one. The runs go on from each value in `restarts`."""
         live: dict[str, Ensemble] = {}
         yield from ((name, Ensemble.of(self._given[name])) for name in wanted if name in self._given)
-        for _, node, spent in walk(self._graph):
+        nodes, read = self._needed(wanted, restarts or {})
+        for at, node, spent in counted("estimating rounding errors", walk(self._graph), len(self._graph.nodes)):
             names = [name for name in node.inputs if name]
-            if lost := [name for name in names if name not in live and name not in self._given]:
+            if at not in nodes:
+                pass
+            elif lost := [name for name in names if name not in live and name not in self._given]:
                 self.gaps |= dict.fromkeys(node.outputs, self.gaps[lost[0]])
             else:
                 try:
@@ -71,9 +75,23 @@ class Perturber:
                 except (CannotJudge, InvalidGraph) as gap:
                     self.gaps |= dict.fromkeys(node.outputs, f"at {label(node)}, {gap}")
             yield from ((name, live[name]) for name in node.outputs if name in wanted and name in live)
-            live |= {name: self._around(restarts[name]) for name in node.outputs if restarts and name in restarts}
+            live |= {
+                name: self._around(restarts[name])
+                for name in node.outputs
+                if restarts and name in restarts and name in read
+            }
             for name in spent:
                 live.pop(name, None)
+
+    def _needed(self, wanted: Collection[str], restarts: Arrays) -> tuple[set[int], set[str]]:
+        """Find the positions of the nodes that lead from restarts to the wanted tensors, and the tensors they read."""
+        nodes, made, read = set[int](), set(wanted), set[str]()
+        for at, node in reversed(list(enumerate(self._graph.nodes))):
+            if not made.isdisjoint(filter(None, node.outputs)):
+                nodes.add(at)
+                read.update(node.inputs)
+                made.update(name for name in node.inputs if name not in restarts)
+        return nodes, read
 
     @np.errstate(all="ignore")
     def _around(self, observed: Array) -> Ensemble:
@@ -121,8 +139,16 @@ class Perturber:
                 node, {name: each.stored(number) if stores else each.run(number) for name, each in operands.items()}
             )
 
-        centres, drifts = run(None), any(each.runs for each in operands.values())
-        others = [run(number) if drifts else centres for number in range(_RUNS)]
+        drifting = [name for name, each in operands.items() if each.runs]
+        if (
+            drifting and drifting == [node.inputs[0]] and _takes_further_rows(node, operands)
+        ):  # so that the weights are read once
+            first, weights = operands[drifting[0]], {name: each.centre for name, each in operands.items()}
+            ((name, stack),) = _evaluated(node, weights | {drifting[0]: np.stack([first.centre, *first.runs])}).items()
+            centres, *others = ({name: each} for each in stack)
+        else:
+            centres = run(None)
+            others = [run(number) if drifting else centres for number in range(_RUNS)]
         results, is_noisy = {}, any(each.is_noisy for each in operands.values())
         for name, bounds in local.items():
             runs = [np.asarray(other[name]) for other in others]
@@ -238,6 +264,11 @@ def require_room_to_perturb(graph: Graph, values: Arrays) -> None:
             live.pop(name, None)
 
 
+def _takes_further_rows(node: Node, operands: Mapping[str, Ensemble]) -> bool:
+    is_plain = node.op == "MatMul" and operands[node.inputs[1]].centre.ndim == 2 and node.inputs[0] != node.inputs[1]
+    return (is_plain or node.op == "com.microsoft.MatMulNBits") and not _is_discrete(operands[node.inputs[0]].type)
+
+
 def without_observed_errors(ensemble: Ensemble) -> Ensemble:
     return replace(ensemble, runs=ensemble.runs[:-1])
 
@@ -256,6 +287,8 @@ def _rounding_errors(centre: Array, bounds: Interval, uses_bounds: bool) -> tupl
 
     A random node, or a function with a declared error, `uses_bounds` to their ends.
     """
+    if bounds.deviation is not None:  # each run moves an element that far, where a real error is at times far larger
+        return bounds.deviation, 1.5 * bounds.deviation
     size, type_, expression = np.abs(_finite_or_zero(centre)), bounds.type, bounds.expression
     reach = np.where(np.isfinite(centre), np.maximum(centre - bounds.lo, bounds.hi - centre), 0)
     bias = noise = reach = np.asarray(np.fmax(reach, 0))

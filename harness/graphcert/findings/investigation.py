@@ -21,6 +21,7 @@ from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import Unsupported
 from graphcert.interface.failure import Cause, Details, Failure
 from graphcert.interface.thresholds import SLIGHT
+from graphcert.interface.weights import is_heavy
 from graphcert.oracle.error_size import is_far_worse
 from graphcert.results.records import BackendRecord, Occurrence, Outcome, Result, UsedWaiver, Verdict
 from graphcert.results.waivers import Waiver, for_hunt, joined
@@ -93,11 +94,15 @@ class Investigation(Generic[C]):
                 return
             if piece := next((each for each in pieces if are_proven or self.reduction.is_alike(each.failure)), None):
                 self.reduction = Reduction(piece, None if are_proven else self.reduction.severity)
-            if not self.reduced.is_fixed:
+            if not (self.reduced.is_fixed or self._is_heavy):
                 self.reduction.run(self._inquiry.budget, lambda: is_known(self))
         except BaseException:
             self.may_run = False
             raise
+
+    @property
+    def _is_heavy(self) -> bool:
+        return isinstance(case := self.reduced.case, GraphCase) and is_heavy(case.model)
 
     def withdraw(self) -> None:
         """Take back the provisional record."""
@@ -187,7 +192,7 @@ class Investigation(Generic[C]):
     def diagnosis(self) -> Diagnosis:
         reduced, cause = self.reduced, self.reduced.failure.cause
         plain = Diagnosis(reduced.case, reduced.failure, self.fingerprint)
-        if not (self.may_run and self._inquiry.explains):
+        if not (self.may_run and self._inquiry.explains) or self._is_heavy:
             return plain
         if self._needs_threads():
             return replace(plain, threads=reduced.backend.threads)
@@ -300,7 +305,7 @@ class Investigation(Generic[C]):
     def _reproducer(self) -> str:
         backend, plain = self.reduced.backend, plain_case(self.reduced.case, self.reduced.failure)
         with contextlib.suppress(Failure, Unsupported):  # the finding is worth more than its script
-            if self.may_run and self._inquiry.explains and plain:
+            if self.may_run and self._inquiry.explains and plain and not self._is_heavy:
                 return backend.attempt(lambda: backend.source.reproducer(plain.model, plain.inputs, backend.config))
         return ""
 

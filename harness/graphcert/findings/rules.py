@@ -10,7 +10,8 @@ from graphcert.interface.cases import Answers, GraphCase
 from graphcert.interface.errors import CannotJudge
 from graphcert.interface.failure import Failure
 from graphcert.interface.numerics import Numerics
-from graphcert.ops.registry import OPERATORS
+from graphcert.ops.graph import op_name
+from graphcert.ops.registry import FOREIGN, OPERATORS
 from graphcert.ops.traits import Trait
 from graphcert.oracle.case_judge import Judge, judge_case
 from graphcert.oracle.evidence import Evidence
@@ -52,7 +53,7 @@ def _has_casts(case: GraphCase) -> bool:
 
 def _has_weakness(weakness: str, case: GraphCase) -> bool:
     nodes = case.model.graph.node
-    known = [OPERATORS[node.op_type] for node in nodes if node.op_type in OPERATORS]
+    known = [record for name in map(op_name, nodes) if (record := OPERATORS.get(name) or FOREIGN.get(name))]
     sums = Trait.ACCUMULATES | Trait.SUMS_PRODUCTS
     return any(
         each.poor_readings or (len(nodes) == 1 and (each.traits & sums or each.name in SUMS))
@@ -67,6 +68,7 @@ _WEAKNESSES = {
     "long-sum": "A long sum does not drift from its exact value.",
     "ties": "A coordinate that lies exactly on a pixel, or halfway between two, is rounded as the node says.",
     "fourier": "A long Fourier transform keeps its digits.",
+    "rounded-operand": "A product that may round its first operand is off by no more than that explains.",
 }
 STABILITY = {
     name: StrictRule(f"stability.{name}", statement, partial(_has_weakness, name), judge_stability)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
 
@@ -19,6 +19,7 @@ from graphcert.interface.codec import Blob, digest, encode
 from graphcert.interface.errors import CannotJudge
 from graphcert.interface.failure import Failure
 from graphcert.interface.numerics import Numerics
+from graphcert.interface.weights import is_heavy, mapped_bytes, with_weights
 from graphcert.models.answers import case_files
 from graphcert.models.testdata import MODEL_FILE, layout_files
 from graphcert.ops.graph import Graph
@@ -81,7 +82,8 @@ def plain_case(case: Case, failure: Failure) -> GraphCase | None:
 
 def finding_files(finding: Finding, backend: dict[str, Any], numerics: Numerics) -> tuple[str, dict[str, bytes]]:
     """Give the finding's path in a result folder, and its files. `backend` is the record of the one that failed."""
-    files = _as_found(finding, backend) if finding.is_provisional else _reduced(finding, backend, numerics)
+    is_as_found = finding.is_provisional or is_heavy(_model_of(finding.case))
+    files = _as_found(finding, backend) if is_as_found else _reduced(finding, backend, numerics)
     words = slug(f"{backend['backend'][:32]}-{finding.requirement}")
     identity = digest([backend["backend"], finding.requirement, finding.case, finding.signatures])
     return f"findings/{words[:100]}-{identity[:6]}{'-unreduced' * finding.is_provisional}", files
@@ -97,7 +99,13 @@ def _reduced(finding: Finding, backend: dict[str, Any], numerics: Numerics) -> d
         files |= {f"{ORIGINAL_FOLDER}/{name}": data for name, data in _as_found(finding.original, backend).items()}
     source, record = None, _described(finding, backend, files)
     if finding.reproducer and (plain := plain_case(case, failure)):
-        source = script(plain, right, failure, finding.reproducer, "" if plain is case else "step/")
+        source = script(
+            replace(plain, model=with_weights(plain.model)),
+            right,
+            failure,
+            finding.reproducer,
+            "" if plain is case else "step/",
+        )
         source = f"# {USERS_MODEL}\n" * finding.holds_users_model + source
         files[SCRIPT_FILE] = source.encode(errors="backslashreplace")
     files[BUG_REPORT_FILE] = bug_report(record, finding.headline(), graph_text(shown.model), source).encode()
@@ -106,7 +114,7 @@ def _reduced(finding: Finding, backend: dict[str, Any], numerics: Numerics) -> d
 
 def _as_found(finding: Finding, backend: dict[str, Any]) -> dict[str, bytes]:
     """Write the case without a right answer, which takes time, and leave it out if it is beyond the size limit."""
-    sizes: list[int] = []
+    sizes = [mapped_bytes(_model_of(finding.case))]
     encode(finding.case, lambda x: sizes.append(x.ByteSize() if isinstance(x, ModelProto) else np.asarray(x).nbytes))
     if sum(sizes) > _MOST_ORIGINAL_BYTES:
         record = _record(finding, backend)
@@ -153,6 +161,10 @@ def _record(finding: Finding, backend: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _model_of(case: Case) -> ModelProto:
+    return case.model if isinstance(case, GraphCase) else case.program.model
+
+
 def _shown(finding: Finding) -> GraphCase:
     return _marked(finding.case if isinstance(finding.case, GraphCase) else _first_micro_batch(finding.case), finding)
 
@@ -162,7 +174,7 @@ def _marked(case: GraphCase, finding: Finding) -> GraphCase:
     if not finding.holds_users_model:
         return case
     model = ModelProto()
-    model.CopyFrom(case.model)
+    model.CopyFrom(with_weights(case.model))
     model.doc_string = USERS_MODEL
     return GraphCase(model, case.inputs, case.later)
 

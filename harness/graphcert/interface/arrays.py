@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from onnx import ModelProto, SparseTensorProto, TensorProto, numpy_helper
 
 from graphcert.interface.errors import InvalidGraph
+from graphcert.interface.weights import weight_of
 
 Array: TypeAlias = NDArray[Any]
 Arrays: TypeAlias = Mapping[str, Array]
@@ -46,6 +47,8 @@ def are_identical(first: Array, second: Array) -> bool:
 
 
 def to_array(tensor: TensorProto) -> Array:
+    if weight := weight_of(tensor):
+        return weight.array
     array = numpy_helper.to_array(tensor)
     if tensor.data_type != TensorProto.BFLOAT16:
         return array

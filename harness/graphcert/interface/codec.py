@@ -5,6 +5,7 @@ import hashlib
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Set
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +15,7 @@ from graphcert.interface.arrays import Array, dtype_named, name_of
 from graphcert.interface.cases import Checkpoint, GraphCase, Reload, Reseed, Run, TrainingCase, Update
 from graphcert.interface.containers import Nesting, items, nesting_of
 from graphcert.interface.description import Description
+from graphcert.interface.mapped import mapped
 from graphcert.interface.numerics import Numerics
 from graphcert.interface.optimizer import Hyperparameter, Optimizer
 from graphcert.interface.precision import ClipNorm, Float8Scaling, Microscaling
@@ -31,6 +33,8 @@ _CLASSES: dict[str, type] = {
 }
 _TAG = "$"
 _WORTH_A_VIEW = 4096  # elements
+_WORTH_A_FILE = 2**25  # bytes
+_IN_THE_FILE = b"="  # starts a message whose bytes are there
 _AS_THEY_ARE = frozenset({str, int, bool, type(None)})
 _BLOBS = (np.ndarray, ModelProto, bytes)
 
@@ -92,12 +96,15 @@ def decode(data: Any, get: Callable[[Any], Blob]) -> Any:
     return _CLASSES[tag](**fields)
 
 
-def _pieces(value: Any) -> list[bytes | memoryview]:
+def _pieces(value: Any, alignment: int = 1) -> list[bytes | memoryview]:
     pieces: list[bytes | memoryview] = []
     size = 0
 
     def put(blob: Blob) -> list[Any]:
         nonlocal size
+        if size % alignment and isinstance(blob, np.ndarray) and blob.size >= _WORTH_A_VIEW:
+            pieces.append(bytes(-size % alignment))
+            size += len(pieces[-1])
         if isinstance(blob, np.ndarray):
             native = blob if blob.dtype.isnative else blob.astype(blob.dtype.newbyteorder("="))
             pieces.append(native.tobytes() if blob.size < _WORTH_A_VIEW else native.ravel().view(np.uint8).data)
@@ -112,14 +119,29 @@ def _pieces(value: Any) -> list[bytes | memoryview]:
     return [header, *pieces]
 
 
-def pack(value: Any) -> bytes:
-    """Serialise `value` as one line of JSON, followed by the bytes that the line refers to."""
-    return b"".join(_pieces(value))
+def pack(value: Any, file: Path | None = None) -> bytes:
+    """Serialise `value` as one line of JSON, followed by the bytes that the line refers to.
+
+    Many bytes go into the `file` instead, if there is one and it has room. Its reader then maps them.
+    """
+    header, *payload = _pieces(value, 64 if file else 1)
+    if file and sum(map(len, payload)) >= _WORTH_A_FILE:
+        try:
+            with file.open("wb") as written:
+                written.writelines(payload)
+            return _IN_THE_FILE + header
+        except OSError:
+            file.unlink(missing_ok=True)
+    return b"".join([header, *payload])
 
 
-def unpack(message: bytes | bytearray) -> Any:
+def unpack(message: bytes | bytearray, file: Path | None = None) -> Any:
     header = message[: message.index(b"\n")]
-    payload = memoryview(message)[len(header) + 1 :]
+    payload: memoryview | Array = memoryview(message)[len(header) + 1 :]
+    if is_in_file := file and header.startswith(_IN_THE_FILE):
+        with file.open("r+b") as written:
+            header, payload = header[1:], mapped(written)
+        file.unlink()
 
     def get(reference: list[Any]) -> Blob:
         start, end, kind, shape = reference
@@ -127,7 +149,8 @@ def unpack(message: bytes | bytearray) -> Any:
             return bytes(payload[start:end])
         if kind == "model":
             return ModelProto.FromString(bytes(payload[start:end]))
-        return np.frombuffer(payload[start:end], dtype_named(kind)).reshape(shape).copy()
+        array = np.frombuffer(payload[start:end], dtype_named(kind)).reshape(shape)
+        return array if is_in_file and array.size >= _WORTH_A_VIEW else array.copy()
 
     return decode(json.loads(header.decode()), get)
 

@@ -3,6 +3,8 @@
 import os
 import re
 import resource
+import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,6 +18,13 @@ def require_room(count: float, what: str) -> None:
     """Raise `SetupError` unless there is room for `count` bytes. `what` names the work in the message."""
     if count > _ALWAYS_THERE and count > (room := _room()):
         raise SetupError(f"{what} would take about {count / 1e9:.1f} GB, and there is room for {room / 1e9:.1f} GB")
+
+
+def require_disk(count: float, what: str) -> None:
+    """Raise `SetupError` unless the folder for temporary files has room for `count` bytes."""
+    if count > _ALWAYS_THERE and count > (free := shutil.disk_usage(tempfile.gettempdir()).free):
+        need = f"{what} would take about {count / 1e9:.1f} GB of temporary files"
+        raise SetupError(f"{need}, and there is room for {free / 1e9:.1f} GB; set TMPDIR to a larger disk")
 
 
 def usable_memory() -> int:

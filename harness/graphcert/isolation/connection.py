@@ -55,7 +55,9 @@ class Connection:
     def __init__(self, spec: Spec, registration: Registration) -> None:
         self._spec, self._registration = spec, registration
         self._channel: Supervisor | InProcess | None = None
-        self._dumps = Path(tempfile.mkdtemp(prefix="graphcert-"))
+        self._folder = Path(tempfile.mkdtemp(prefix="graphcert-"))
+        self._dumps, self._bulk = self._folder / "dumps", self._folder / "message"
+        self._dumps.mkdir()
         self._lease = Lease((), 0)
         self._announced: list[str] = []  # the devices that this worker was told to use
         self.generation = 0
@@ -120,7 +122,7 @@ class Connection:
     def close(self) -> None:
         self._stop()
         self._lease.end(clean=False)
-        shutil.rmtree(self._dumps, ignore_errors=True)
+        shutil.rmtree(self._folder, ignore_errors=True)
 
     def _announce(self) -> None:
         self._restart()
@@ -144,9 +146,9 @@ class Connection:
 
     def _exchange(self, request: tuple[Any, ...], seconds: float) -> dict[str, Any]:
         assert self._channel is not None
-        message = pack(request)
+        message = pack(request, self._bulk)
         try:
-            reply: dict[str, Any] = unpack(self._channel.exchange(message, seconds))
+            reply: dict[str, Any] = unpack(self._channel.exchange(message, seconds), self._bulk)
         except Failure as failure:
             output = self._channel.take_output()
             self._stop()
@@ -178,7 +180,14 @@ class Connection:
         spec, registration = self._spec, self._registration
         try:
             self._channel = Supervisor(spec.python, spec.memory_limit) if spec.isolate else InProcess()
-            request = ("start", registration.factory, spec.options, registration.install, str(self._dumps))
+            request = (
+                "start",
+                registration.factory,
+                spec.options,
+                registration.install,
+                str(self._dumps),
+                str(self._bulk),
+            )
             reply = self._exchange(request, max(spec.timeout, LEAST_START_SECONDS))
         except Failure as failure:
             last_words = failure.details["output"].strip().splitlines()[-1:]

@@ -2,6 +2,7 @@
 
 import traceback
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from graphcert.interface.codec import pack
@@ -11,11 +12,11 @@ from graphcert.interface.failure import Cause, Details, Failure
 _MOST_CHARACTERS = 16_384
 
 
-def reply_of(call: Callable[[], Any], **extras: Callable[[], Any]) -> bytes:
+def reply_of(call: Callable[[], Any], file: Path | None = None, **extras: Callable[[], Any]) -> bytes:
     """Make a call and pack its outcome. `extras` are worked out after the call, and go along with any outcome."""
 
     def packed(**reply: Any) -> bytes:
-        return pack(reply | {key: extra() for key, extra in extras.items()})
+        return pack(reply | {key: extra() for key, extra in extras.items()}, file)
 
     try:
         return packed(value=call())

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import onnx
 from onnx import ModelProto
 
 from graphcert.interface.arrays import Array, are_identical, name_of
@@ -48,11 +49,12 @@ class Service:
         self._latest: _Compiled | None = None
         self._held: dict[int, Any] = {}
         self._numbers = count()
+        self._bulk: Path | None = None  # the file through which large messages go
 
     def answer(self, request: bytes) -> bytes:
-        method, *arguments = unpack(request)
+        method, *arguments = unpack(request, self._bulk)
         self._enter("")
-        reply = reply_of(lambda: getattr(self, f"_{method}")(*arguments), stage=lambda: self._stage)
+        reply = reply_of(lambda: getattr(self, f"_{method}")(*arguments), self._bulk, stage=lambda: self._stage)
         if self._latest:
             self._announce("release")
             self._latest = None
@@ -63,7 +65,10 @@ class Service:
         self._stage = stage
         self._announce(stage)
 
-    def _start(self, factory: str, options: Mapping[str, str], install: str, dump_folder: str) -> dict[str, Any]:
+    def _start(
+        self, factory: str, options: Mapping[str, str], install: str, dump_folder: str, bulk: str
+    ) -> dict[str, Any]:
+        self._bulk = Path(bulk)
         try:
             self._built = build_backend(factory, options, Path(dump_folder))
         except ImportError as error:
@@ -80,6 +85,7 @@ class Service:
             raise SetupError("it lists several devices, so it needs a `use` method to be told which are leased to it")
         self._public_options = description.public_options
         capabilities += ["save"] * all(callable(getattr(self._backend, method, None)) for method in ("save", "load"))
+        capabilities += ["compile_file"] * _takes_files(self._backend)
         capabilities += ["threads"] * self._built.takes_threads
         capabilities += ["all runs"] * hasattr(self._backend, "needs_all_runs_at_once")  # only our own adapters
         if "compile" in capabilities and "fired" in inspect.signature(self._backend.compile).parameters:
@@ -125,7 +131,7 @@ class Service:
 
     def _compile_and_execute(
         self,
-        model: ModelProto,
+        given: ModelProto | str,
         runs: list[dict[str, Array]],
         is_watched: bool,
         keeps: bool,
@@ -133,10 +139,14 @@ class Service:
         archive: bytes | None,
     ) -> tuple[list[dict[str, Array]], int | None, list[str]]:
         """Compile and run. Return the first answers, the model's number if still needed, and the passes that fired."""
+        is_by_path = isinstance(given, str) and _takes_files(self._backend) and not is_watched
+        model = onnx.load(given, load_external_data=not is_by_path) if isinstance(given, str) else given
         containers = nestings(model.graph.output)  # first, since the backend may change the model
         fired: set[str] = set()
         if archive is not None:
             function, folder = loaded(self._backend, model, archive)
+        elif is_by_path:
+            function, folder = self._backend.compile_file(Path(str(given))), None
         else:
             function, folder = self._backend.compile(model, **{"fired": fired} if is_watched else {}), None
         self._latest = _Compiled(_WRAPPERS.get(manner, lambda plain: plain)(function), containers, folder)
@@ -178,6 +188,12 @@ _RESULTS: dict[str, Any] = {
     "get_generator_state": bytes,
     "provenance": list,
 }
+
+
+def _takes_files(backend: Any) -> bool:
+    """Tell whether an adapter has `compile_file`. One that it inherits would go round a `compile` of its own."""
+    owners = (vars(each) for each in type(backend).__mro__ if vars(each).keys() & {"compile", "compile_file"})
+    return "compile_file" in next(owners, ())
 
 
 def _first_answers(compiled: _Compiled, runs: list[dict[str, Array]]) -> list[dict[str, Array]]:

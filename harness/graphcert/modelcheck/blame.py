@@ -8,7 +8,7 @@ from functools import partial
 
 from graphcert.driver.checks import check_graph, check_stability
 from graphcert.driver.target import Target
-from graphcert.estimates.drift import estimate_node
+from graphcert.estimates.drift import error_and_allowance, estimate_node
 from graphcert.findings.counterexample import Counterexample
 from graphcert.findings.rules import ALLOWED, STABILITY, StrictRule
 from graphcert.interface.arrays import Arrays, overlaid
@@ -16,6 +16,7 @@ from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import CannotJudge, InvalidGraph, Unsupported
 from graphcert.interface.failure import Failure
 from graphcert.modelcheck.trial import MOST_RETURNED, Trial, saying
+from graphcert.models.blockwise import is_plain_result
 from graphcert.models.cutting import observing, piece
 from graphcert.ops.graph import Graph, Node, needed_for
 from graphcert.ops.registry import operator_named
@@ -29,19 +30,27 @@ _PIECE_NODES = (1, 4, 16, 48)
 _FOLLOWERS = 3  # of a node that is wrong only when fused
 _REPRODUCERS = 3
 _LISTED_NODES = 100
+_WORTH_A_TRY = 2**14  # elements
 
 
-def judge_nodes(trial: Trial, graph: Graph, observed: Arrays) -> Coverage:
+def judge_nodes(trial: Trial, graph: Graph, observed: Arrays, may_run: bool = True) -> Coverage:
     """Judge each node of the trial's graph, or of a part of it, from the tensors that the backend has returned."""
     given, values = {**graph.constants, **trial.case.inputs}, overlaid(observed, trial.values)
 
     def fails_alone(node: Node) -> bool:
-        return bool(cut(trial, node, values, 1))
+        return may_run and bool(cut(trial, node, values, 1))
+
+    def is_plainly_right(node: Node) -> bool:
+        """Spare a node with many elements its bounds, where its operands were returned and its result is our own."""
+        names = [name for name in (*node.inputs, *node.outputs) if name]
+        is_known = all(name in observed or name in given for name in names) and not trial.layers
+        return is_known and values[names[-1]].size >= _WORTH_A_TRY and is_plain_result(node, overlaid(observed, given))
 
     def judged(deviation: Deviation) -> Coverage:
         bounder, estimate = Bounder(trial.numerics, deviation=deviation), partial(estimate_node, trial.numerics)
         inside = trial.inside_layers - observed.keys()
-        return ObservedJudge(graph, given, observed, bounder, estimate, {}, fails_alone, inside).coverage()
+        extras = fails_alone, inside, is_plainly_right, error_and_allowance
+        return ObservedJudge(graph, given, observed, bounder, estimate, {}, *extras).coverage()
 
     coverage = judged(Deviation.ACCURATE)
     if coverage.wrong and has_readings(graph.nodes, Deviation.LEGAL):

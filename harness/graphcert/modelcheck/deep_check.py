@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from typing import Literal, NamedTuple
 
@@ -14,21 +14,23 @@ from graphcert.findings.rules import STABILITY
 from graphcert.interface.arrays import Array, Arrays, overlaid
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.containers import nesting_of
-from graphcert.interface.errors import Unsupported
+from graphcert.interface.errors import SetupError, Unsupported
 from graphcert.interface.failure import Cause, Failure
-from graphcert.interface.thresholds import MOST_DRIFT, NEAR, SLIGHT
+from graphcert.interface.thresholds import FINE, MOST_DRIFT, NEAR, SLIGHT
 from graphcert.modelcheck import blame
+from graphcert.modelcheck.node_reports import passed, with_layers
+from graphcert.modelcheck.pairs import PAIRS, PairCheck
 from graphcert.modelcheck.trial import MOST_RETURNED, Trial, judged, verdict
-from graphcert.models.cutting import crossing, label
+from graphcert.models.cutting import crossing
 from graphcert.models.store import TensorStore
-from graphcert.ops.graph import needed_for
 from graphcert.oracle.distance import Distance, is_mostly_nan, random_tensors
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.observed import Coverage
 from graphcert.results.records import FAILED, Outcome, Verdict
-from graphcert.results.text import listed
+from graphcert.tensors.types import type_of
 
 _SEGMENT_NODES = 24
+_LOCAL = FINE / 16  # up to which an inner tensor agrees, since a segment alone would be held about as tightly
 
 
 class Doubt(NamedTuple):
@@ -48,14 +50,14 @@ class DeepCheck:
         self._trial, self._graph = trial, trial.graph
         self._observed: Arrays = {}  # every tensor, from the run that was judged node by node
         self._loose_nodes: set[int] = set()  # the nodes in which that run could hide a gross error
+        self._is_noisy = False  # whether any node may round its operand
         self._tolerance = 0.0
         self.has_failed = False
         self.open: dict[str, Doubt] = {}  # the outputs that are not decided
 
     def outcomes(self) -> Iterator[Outcome]:
         """Run the checks up to the first that fails, since the later ones would only repeat it."""
-        require_room_to_perturb(self._graph, self._trial.values)
-        for check in (self._nodes, self._end_to_end, self._segments):
+        for check in (self._nodes, self._pairs, self._end_to_end, self._segments):
             outcomes = check()
             yield from outcomes
             self.has_failed = any(outcome.result.verdict in FAILED for outcome in outcomes)
@@ -74,8 +76,7 @@ class DeepCheck:
         return []
 
     def _nodes(self) -> list[Outcome]:
-        name, nodes = "check.nodes", self._graph.nodes
-        observed = TensorStore()
+        name, observed = "check.nodes", TensorStore()
         for case in self._trial.stretches(observed):
             if isinstance(returned := self._run(name, case), Outcome):
                 return [returned]
@@ -84,22 +85,61 @@ class DeepCheck:
         if failures:
             return failures
         self._observed, self._loose_nodes = observed, {*coverage.unjudged, *coverage.loose}
-        note = f"{len(nodes) - len(coverage.unjudged)} of {len(nodes)} nodes were judged"
-        if self._trial.has_bodies:
-            note += ", which are those that its branches and loops run on these inputs"
-        if coverage.estimated:
-            note += f", {len(coverage.estimated)} also by an estimate that shows errors of {percent(MOST_DRIFT)}"
-        if coverage.loose:
-            note += f"; these have loose bounds: {listed([label(nodes[at]) for at in coverage.loose], 10)}"
-        outcomes = [judged(name, coverage.evidence, note)]
-        if gaps := [f"{label(nodes[position])}: {reason}" for position, reason in coverage.unjudged.items()]:
-            lines = [*gaps[:200], f"and {len(gaps) - 200} more"] if gaps[200:] else gaps
-            outcomes.append(verdict("check.unjudged-nodes", Verdict.UNDECIDED, "\n".join(lines)))
-        return outcomes
+        self._is_noisy = bool(coverage.noisy)
+        return passed(name, self._trial, self._graph, coverage, observed)
+
+    def _pairs(self) -> list[Outcome]:
+        """Look closely at what fusion changes, if it changes anything in a model whose noise would hide that."""
+        trial = self._trial
+        is_known = self._observed.keys() >= set(trial.tensors) and not any(map(nesting_of, self._observed.values()))
+        if not (self._is_noisy and is_known) or all(
+            self._agrees(*each, _LOCAL) is not None for each in trial.outputs.items()
+        ):
+            return []
+        pairs = PairCheck(trial, self._observed)
+        return [pairs.outcome(partial(self._run, PAIRS))]
+
+    def _agrees(self, name: str, actual: Array, most: float) -> float | None:
+        """Return how near a tensor is to the run that was judged node by node, if perturbed runs could add nothing.
+
+        That run and our own evaluation are both legal, so a tolerance would be wider than their distance. The tensor
+        may be twice as far from the first, if that is within `most` and no node on the way has gone unjudged.
+        """
+        observed, own = self._observed.get(name), self._trial.values.get(name)
+        if observed is None or own is None or nesting_of(observed) or name in self._random or name in self._doubtful:
+            return None
+        if not (actual.dtype == observed.dtype and actual.shape == own.shape == observed.shape) or is_mostly_nan(
+            observed
+        ):
+            return None
+        legal, type_ = Distance.between(own, observed).share, type_of(observed)
+        allowed = min(2 * legal + 2 * (type_.epsilon if type_.is_float else 0), most)
+        distance = Distance.between(actual, observed)
+        return distance.share if legal < MOST_DRIFT and distance.is_within(allowed) else None
+
+    @cached_property
+    def _random(self) -> set[str]:
+        return random_tensors(self._graph)
+
+    @cached_property
+    def _doubtful(self) -> set[str]:
+        """The tensors that depend on a node in which the judged run could hide a gross error."""
+        found = set[str]()
+        for position, node in enumerate(self._graph.nodes):
+            if position in self._loose_nodes or not found.isdisjoint(node.inputs):
+                found.update(filter(None, node.outputs))
+        return found
 
     def _end_to_end(self) -> list[Outcome]:
         name, trial, outputs = "check.end-to-end", self._trial, self._graph.outputs
-        perturbed = dict(self._perturber.ensembles(outputs))
+        near = {key: share for key in outputs if (share := self._agrees(key, trial.outputs[key], NEAR)) is not None}
+        if len(near) == len(outputs):
+            self._tolerance, size = max(near.values(), default=0), sum(max(x.size, 1) for x in trial.outputs.values())
+            how = f"are within {percent(self._tolerance)} of" if self._tolerance else "have the same bits as"
+            return [
+                judged(name, Evidence(size, size), f"the outputs {how} those of the run that was judged node by node")
+            ]
+        perturbed = dict(self._ensembles(outputs))
         # Our own plain evaluation is a legal one, and so is the run that was judged node by node.
         ensembles = {
             key: _beside(each, trial.values.get(key), self._observed.get(key)) for key, each in perturbed.items()
@@ -155,10 +195,7 @@ class DeepCheck:
 
     def _from_observed(self, name: str) -> Distance | None:
         """Measure an output's distance from the observed run, if no gross error could hide in any of its nodes."""
-        needed = {id(node) for node in needed_for(self._graph.nodes, [name])[0]}
-        if name not in self._observed or nesting_of(self._observed[name]) or name in random_tensors(self._graph):
-            return None
-        if any(id(self._graph.nodes[position]) in needed for position in self._loose_nodes):
+        if name not in self._observed or nesting_of(self._observed[name]) or name in {*self._random, *self._doubtful}:
             return None
         ours, theirs = self._trial.outputs[name], self._observed[name]
         return None if is_mostly_nan(theirs) or ours.shape != theirs.shape else Distance.between(ours, theirs)
@@ -170,7 +207,10 @@ class DeepCheck:
         """
         name, count = "check.segments", len(self._graph.nodes)
         length = _SEGMENT_NODES
-        while self._trial.elements(crossing(self._graph, range(length // 2, count, length))) > 2 * MOST_RETURNED:
+        while (
+            length < 2 * count
+            and self._trial.elements(crossing(self._graph, range(length // 2, count, length))) > 2 * MOST_RETURNED
+        ):
             length *= 2
         starts = (length, length // 2)[: 1 if self._tolerance < SLIGHT else 2]
         evidence, tolerances = Evidence(), []
@@ -179,19 +219,29 @@ class DeepCheck:
             observed = self._run(name, case)
             if isinstance(observed, Outcome):
                 return [observed]
-            for key, ensemble in self._perturber.ensembles(observed, restarts=observed):
+            wanted = [key for key, actual in observed.items() if self._agrees(key, actual, _LOCAL) is None]
+            size = sum(actual.size for key, actual in observed.items() if key not in wanted)
+            evidence += Evidence(size, size)
+            for key, ensemble in self._ensembles(wanted, restarts=observed):
                 try:
                     evidence += ensemble.judge(key, observed[key])
                 except Failure as failure:
                     # What is returned after it changes with a cure, so only the first wrong tensor can tell.
                     return [self._hidden(name, case, failure, {key: ensemble})]
                 tolerances += [ensemble.tolerance] if ensemble.is_decisive and ensemble.runs else []
-        typical = percent(float(np.median(tolerances or [0])))
-        return (
-            [judged(name, evidence, f"by estimates, typically of {typical} of a tensor's RMS")]
-            if evidence.elements
-            else []
-        )
+        note = f"by estimates, typically of {percent(float(np.median(tolerances or [0])))} of a tensor's RMS"
+        note = note if tolerances else "they agree with the run that was judged node by node"
+        return [judged(name, evidence, note)] if evidence.elements else []
+
+    def _ensembles(self, wanted: Collection[str], restarts: Arrays | None = None) -> Iterable[tuple[str, Ensemble]]:
+        """Perturb the model, unless it is too large for that, which leaves its tensors to the judged run."""
+        try:
+            if wanted:
+                require_room_to_perturb(self._graph, self._trial.values)
+        except SetupError as lack:
+            self._perturber.gaps |= dict.fromkeys(wanted, str(lack))
+            return ()
+        return self._perturber.ensembles(wanted, restarts) if wanted else ()
 
     @cached_property
     def _perturber(self) -> Perturber:
@@ -216,7 +266,8 @@ class DeepCheck:
             return coverage, []
         case = trial.case if trial.needs_several_runs else trial.observing(trial.tensors)
         failures = [blame.wrong_nodes(trial, name, coverage.wrong, values, case)] if coverage.wrong else []
-        return coverage, failures + blame.poor_nodes(trial, coverage.poor, values, case)
+        failures += blame.poor_nodes(trial, coverage.poor, values, case)
+        return coverage, [*(with_layers(each, self._graph, coverage) for each in failures[:1]), *failures[1:]]
 
     def _hidden(self, name: str, case: GraphCase, failure: Failure, ensembles: Mapping[str, Ensemble]) -> Outcome:
         failure = failure.amended(summary=f"{failure.summary}, by an estimate")

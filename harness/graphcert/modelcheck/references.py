@@ -144,7 +144,7 @@ def with_other(trial: Trial, comparison: Comparison, doubted: Collection[str], u
     except Failure as failure:
         found = trial.shown_by(distance, trial.sequence, failure)
         outcome = trial.investigated(name, found, f"The outputs agree with those of {golden}.")
-        return Agreement(saying(outcome, outcome.result.message, *lines))
+        return Agreement(saying(outcome, *lines[:2], outcome.result.message, *lines[2:]))
     close = [key for key in compared if is_close(trial.outputs[key], theirs[key])]
     # A backend agrees with itself, right or wrong.
     is_other = not _are_one(trial.backend, other)
@@ -154,7 +154,7 @@ def with_other(trial: Trial, comparison: Comparison, doubted: Collection[str], u
         message = f"{listed(far)} is too far from {golden}'s for that to decide it"
         outcome = Outcome(replace(outcome.result, verdict=Verdict.UNDECIDED, decided=0, message=message))
     summary = [f"output {key}: {Distance.between(trial.outputs[key], theirs[key])}" for key in compared]
-    return Agreement(saying(outcome, outcome.result.message, *summary, *lines), decided)
+    return Agreement(saying(outcome, outcome.result.message, *lines[:2], *summary, *lines[2:]), decided)
 
 
 def _are_one(first: Target, second: Target) -> bool:

@@ -1,7 +1,6 @@
 """What `graphcert check` does with a model, a test-data folder or a finding."""
 
 import contextlib
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -20,17 +19,18 @@ from graphcert.findings.rules import ALLOWED, STRICT_RULES
 from graphcert.generate.fitting import as_taken
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.description import Description
-from graphcert.interface.errors import CannotJudge, InvalidGraph, Unsupported
+from graphcert.interface.errors import CannotJudge, InvalidGraph, SetupError, Unsupported
 from graphcert.interface.failure import WRONG_ANSWERS, Cause, Failure
+from graphcert.modelcheck.decoding import Decoded, decoded
 from graphcert.modelcheck.deep_check import DeepCheck, Doubt
 from graphcert.modelcheck.references import Agreement, Tolerance, with_other, with_stored
 from graphcert.modelcheck.subjects import CheckInput
 from graphcert.modelcheck.trial import Trial, saying, verdict
 from graphcert.models.cutting import label
-from graphcert.models.limits import all_tensors
+from graphcert.models.decoders import cache_outputs
 from graphcert.models.testdata import MODEL_FILE, DataSet
-from graphcert.models.values import plain_steps
-from graphcert.ops.graph import Graph, nested_nodes
+from graphcert.models.weight_files import MOST_HELD, weight_count
+from graphcert.ops.graph import OBJECTION, Graph, nested_nodes
 from graphcert.ops.validity import require_valid
 from graphcert.oracle.case_bounds import bounds_of
 from graphcert.oracle.evidence import Evidence
@@ -39,29 +39,30 @@ from graphcert.results.text import listed
 from graphcert.suite.examination import Examination, Terms
 from graphcert.suite.requirement import Requirement, for_given_cases
 
-# Beyond these, bounds carried through the whole graph cost much and say nothing.
-_MOST_NODES, _MOST_WEIGHTS = 100, 4_000_000
+_MOST_NODES = 100  # beyond which bounds carried through the whole graph cost much and say nothing
 _TIGHT_ENOUGH = 0.9
 
 
 @dataclass
 class Replay:
-    """One subject on one backend."""
+    """One subject on one backend. A decoder whose cache we generate gets `steps` further tokens."""
 
     subject: CheckInput
     backend: Target
     inquiry: Inquiry
     comparison: Comparison | None
     tolerance: Tolerance
+    steps: int = 0
 
     def __post_init__(self) -> None:
         """Fix the model's shapes for a device that needs that, if all its data sets have the same."""
+        self._decoded: Decoded | None = None
         if (sets := self.subject.sets) and self.backend.description.static_shapes:
             with contextlib.suppress(CannotJudge, InvalidGraph):
                 first, *later = (each.case.inputs for each in sets)
                 fixed = as_taken(GraphCase(sets[0].case.model, first, later), Description(static_shapes=True))
                 if len(fixed.runs) == len(sets):
-                    sets = [replace(each, case=GraphCase(fixed.model, each.case.inputs)) for each in sets]
+                    sets = [replace(each, case=GraphCase(fixed.model, each.case.inputs), decoder=None) for each in sets]
                     self.subject = replace(self.subject, sets=sets)
 
     def outcomes(self) -> Iterator[Outcome]:
@@ -75,11 +76,17 @@ class Replay:
                 subject.requirement or for_given_cases("check.given", ALLOWED, check_case), self.comparison
             )
             return
-        first = subject.sets[0].case
+        first, prompt = subject.sets[0].case, subject.sets[0]
+        if prompt.decoder and self.steps:
+            self._decoded = decoded(self.backend, prompt, prompt.decoder, self.steps, self.inquiry.seed)
+            self.subject = replace(subject, sets=self._decoded.sets)
+            yield from [verdict(SKIPPED, Verdict.UNDECIDED, self._decoded.ending)] * bool(self._decoded.ending)
         if rejection := self._rejection_of_made_up_inputs():
             yield verdict(SKIPPED, Verdict.UNDECIDED, rejection)
             return
-        if _is_small(first.model):
+        if _is_small(first.model) and not (
+            self._is_vast or any(node.doc_string.startswith(OBJECTION) for node in first.model.graph.node)
+        ):
             whole = self._examined(for_given_cases("check.given", ALLOWED, check_case))
             if whole.result.verdict in FAILED and not subject.is_finding:
                 yield from self._with_every_wrong_node(whole)
@@ -98,14 +105,22 @@ class Replay:
             yield from self._of_sets(is_judged=bool(whole and whole.result.verdict == Verdict.PASS))
 
     def _rejection_of_made_up_inputs(self) -> str:
-        """Say why the backend rejects inputs that we generated and cannot show to be valid. That is no failure."""
-        trial = self._trials[0]
+        """Say why the backend rejects inputs that we generated and cannot show to be valid. That is no failure.
+
+        Nor is it one to reject a model to which ONNX's checker objects, for which this raises `SetupError`.
+        """
+        trial, first = self._trials[0], self.subject.sets[0]
         try:
-            if self.subject.sets[0].is_made_up:
+            if first.is_made_up or first.objections:
                 trial.run(self._answered, self._sequence)
-        except Unsupported:
-            pass
-        except Failure as failure:
+        except (Unsupported, Failure) as failure:
+            if first.objections and (isinstance(failure, Unsupported) or failure.cause not in WRONG_ANSWERS):
+                said = failure.summary if isinstance(failure, Failure) else failure
+                raise SetupError(
+                    f"it is not a valid ONNX model. {first.objections[0]}. The backend does not take it either: {said}"
+                ) from None
+            if isinstance(failure, Unsupported):
+                return ""
             if failure.cause not in WRONG_ANSWERS and failure.details.get("stage") == "run" and not _are_valid(trial):
                 advice = "The inputs were generated, and may not suit the model; give some with --inputs or --dim."
                 return f"{failure.summary}\n{advice}"
@@ -125,7 +140,7 @@ class Replay:
         """The trials, one for each data set."""
         runs = [data.case.inputs for data in self.subject.sets]
         return [
-            Trial(self.backend, data.case, self.inquiry, self.comparison, runs[:position])
+            Trial(self.backend, data.case, self.inquiry, self.comparison, runs[:position], known=data.values)
             for position, data in enumerate(self.subject.sets)
         ]
 
@@ -137,7 +152,8 @@ class Replay:
     @cached_property
     def _answered(self) -> Target:
         """The backend, which runs the model as its user does only once, for all the checks of that run."""
-        return self.backend.answering(self._sequence)
+        answers = self._decoded.answers if self._decoded else []
+        return self.backend.answering(self._sequence, answers if len(answers) == len(self._trials) else None)
 
     @property
     def _is_vast(self) -> bool:
@@ -169,8 +185,12 @@ class Replay:
             return
         for data, trial, answer in zip(sets, self._trials, answers, strict=True):
             # A copy, so that one data set's tensors are gone before the next one's are made.
+            has_failed = False
             for outcome in self._of_set(data, replace(trial, answer=answer), is_judged):
+                has_failed |= outcome.result.verdict in FAILED
                 yield named(outcome, data.name if len(sets) > 1 else "")
+            if has_failed and self._decoded:  # later steps would repeat it
+                return
 
     def _of_set(self, data: DataSet, trial: Trial, is_judged: bool) -> Iterator[Outcome]:
         doubts, has_failed = dict[str, Doubt](), False
@@ -215,7 +235,8 @@ class Replay:
             for _, each in bounds_of(self._sequence).of_output(trial.numerics, name, len(trial.earlier)):
                 nans += 0 if self.subject.is_finding or not each.type.is_float else int(np.count_nonzero(each.only_nan))
                 shown += Evidence.of(each)
-            if shown.decided < _TIGHT_ENOUGH * shown.elements or 2 * (shown.decided - nans) < trial.outputs[name].size:
+            size = max(shown.elements, 1) if name in cache_outputs(trial.graph) else trial.outputs[name].size
+            if shown.decided < _TIGHT_ENOUGH * shown.elements or 2 * (shown.decided - nans) < size:
                 return False
         return True
 
@@ -223,10 +244,10 @@ class Replay:
 def _are_valid(trial: Trial) -> bool:
     """Tell whether our own evaluation reaches every node, and finds no operand that the node does not take."""
     try:
-        for node, operands, results in plain_steps(trial.graph, trial.case.inputs):
-            if not results:
+        for node in trial.graph.nodes:
+            if not all(name in trial.values for name in node.outputs if name):
                 return False
-            require_valid(node, operands)
+            require_valid(node, [trial.values.get(name) for name in node.inputs])
     except (CannotJudge, InvalidGraph):
         return False
     return True
@@ -254,8 +275,7 @@ def named(outcome: Outcome, part: str) -> Outcome:
 
 
 def _is_small(model: ModelProto) -> bool:
-    weights = sum(math.prod(tensor.dims) for tensor in all_tensors(model))
-    return sum(1 for _ in nested_nodes(model.graph.node)) <= _MOST_NODES and weights <= _MOST_WEIGHTS
+    return sum(1 for _ in nested_nodes(model.graph.node)) <= _MOST_NODES and weight_count(model) <= MOST_HELD
 
 
 def _with_culprits(outcome: Outcome) -> Outcome:

@@ -17,8 +17,9 @@ from graphcert.modelcheck.references import AGAINST, STORED, Tolerance
 from graphcert.modelcheck.training import TRAINING
 from graphcert.models.cutting import with_late_weights
 from graphcert.models.inputs import data_set
+from graphcert.models.ranges import in_range
 from graphcert.models.testdata import MODEL_FILE, DataSet, data_set_folders, is_model_file, read_data_sets
-from graphcert.models.values import plain_shapes_and_types
+from graphcert.models.values import plain_values
 from graphcert.ops.functions import inlined
 from graphcert.ops.graph import Graph
 from graphcert.results.files import FINDING_FILE, RESULTS_FILE
@@ -45,16 +46,24 @@ class CheckInput:
     needs_limit: bool = False  # on that distance
 
 
-def subjects(
-    path: Path, catalog: Catalog, inputs: Sequence[str], dims: Sequence[str], seed: int
-) -> dict[str, Callable[[], CheckInput]]:
+@dataclass(frozen=True)
+class Reading:
+    """What the user has said of a model: its inputs and lengths, a range of its nodes, and whether it is trained."""
+
+    inputs: Sequence[str] = ()
+    dims: Sequence[str] = ()
+    nodes: str | None = None
+    is_trained: bool = False
+
+
+def subjects(path: Path, catalog: Catalog, reading: Reading, seed: int) -> dict[str, Callable[[], CheckInput]]:
     """Find all that lies under a path, by its place there. A path that is one subject gives one without a name.
 
     That one is read at once, so that a bad one is reported early.
     """
     if not path.exists():
         raise SetupError(f"there is no {path}")
-    read = partial(_subject, catalog=catalog, inputs=inputs, dims=dims, seed=seed)
+    read = partial(_subject, catalog=catalog, reading=reading, seed=seed)
     if path.is_dir() and (inside := sorted(path.glob(f"findings/*/{FINDING_FILE}"))) and not _models_in(path):
         raise SetupError(
             f"{path} is not a finding or a test-data folder: it has no {MODEL_FILE}; did you mean {inside[0].parent}?"
@@ -114,10 +123,10 @@ def _is_model(path: Path) -> bool:
     return is_model_file(path)
 
 
-def _subject(model: Path, catalog: Catalog, inputs: Sequence[str], dims: Sequence[str], seed: int) -> CheckInput:
+def _subject(model: Path, catalog: Catalog, reading: Reading, seed: int) -> CheckInput:
     """Read a model with its data sets, or a finding. With `inputs` or `dims`, only the model is read."""
-    folder, is_bare = model.parent, bool(inputs or dims)
-    if model.name == MODEL_FILE and (folder / FINDING_FILE).exists() and not is_bare:
+    folder, is_bare = model.parent, bool(reading.inputs or reading.dims)
+    if model.name == MODEL_FILE and (folder / FINDING_FILE).exists() and not is_bare and reading.nodes is None:
         record, case = read_finding(folder)
         if (name := record["requirement"]) not in catalog() and not is_built_in(name):
             raise SetupError(f"{folder} is a finding of {name}, which no installed plugin defines")
@@ -128,9 +137,9 @@ def _subject(model: Path, catalog: Catalog, inputs: Sequence[str], dims: Sequenc
         requirement = TRAINING if name.startswith(TRAINING.id) and not sets else catalog().get(name)
         is_users_model = bool(record.get("holds_users_model", name.startswith("check.")))
         needs_limit = isinstance(details := record.get("details"), dict) and "ulp" in details
-        finding = CheckInput(
+        return CheckInput(
             [case],
-            sets,
+            _evaluated(sets),
             is_finding=True,
             requirement=requirement,
             is_large=rule_id(name) == LARGE_FINDING,
@@ -139,15 +148,16 @@ def _subject(model: Path, catalog: Catalog, inputs: Sequence[str], dims: Sequenc
             needs_other=needs_limit or name == AGAINST,
             needs_limit=needs_limit,
         )
-        return _evaluated(finding)
     stored = data_set_folders(folder)
     if not stored or is_bare:
-        generated = data_set(model, inputs, dims, seed)
-        return CheckInput([generated.case], [generated])
-    if model.name != MODEL_FILE and len(_models_in(folder)) > 1:
+        sets = [data_set(model, reading.inputs, reading.dims, seed, not reading.is_trained)]
+    elif model.name != MODEL_FILE and len(_models_in(folder)) > 1:
         raise SetupError(f"{folder} has several models; to use its data for this one, add --inputs {stored[0]}")
-    sets = read_data_sets(model)
-    return _evaluated(CheckInput([each.case for each in sets], sets))
+    else:
+        sets = _evaluated(read_data_sets(model, not reading.is_trained))
+    if reading.nodes is not None:
+        sets = [in_range(sets[0], reading.nodes)]
+    return CheckInput([each.case for each in sets], sets)
 
 
 def _tolerance(record: Mapping[str, Any]) -> Tolerance | None:
@@ -156,9 +166,11 @@ def _tolerance(record: Mapping[str, Any]) -> Tolerance | None:
     return None
 
 
-def _evaluated(subject: CheckInput) -> CheckInput:
-    """Evaluate the subject's shapes, so that a backend is not blamed for inputs that the model cannot take."""
-    for each in subject.sets:
+def _evaluated(sets: Sequence[DataSet]) -> list[DataSet]:
+    """Evaluate the model, so that a backend is not blamed for inputs that it cannot take. The first values are kept."""
+    done = list(sets)
+    for at, each in enumerate(sets):
         with contextlib.suppress(CannotJudge):
-            plain_shapes_and_types(with_late_weights(Graph.from_model(inlined(each.case.model))), each.case.inputs)
-    return subject
+            values = plain_values(with_late_weights(Graph.from_model(inlined(each.case.model))), each.case.inputs)
+            done[at] = each if at else replace(each, values=values)
+    return done

@@ -14,14 +14,22 @@ from graphcert.findings.investigation import Inquiry, Investigation
 from graphcert.findings.rules import ALLOWED
 from graphcert.interface.arrays import Array, Arrays, overlaid, shape_and_type
 from graphcert.interface.cases import Answers, GraphCase
-from graphcert.interface.containers import nesting_of
 from graphcert.interface.errors import CannotJudge
 from graphcert.interface.failure import Cause, Failure
 from graphcert.interface.numerics import Numerics
-from graphcert.models.cutting import label, observing, stretch_case, stretches, with_late_weights
+from graphcert.interface.progress import counted
+from graphcert.models.cutting import (
+    label,
+    observing,
+    referring_model,
+    size_of,
+    stretch_case,
+    stretches,
+    with_late_weights,
+)
 from graphcert.models.store import TensorStore
 from graphcert.models.unrolling import unrolled
-from graphcert.models.values import plain_results, plain_shapes_and_types
+from graphcert.models.values import plain_values
 from graphcert.ops.custom import read_model
 from graphcert.ops.functions import inlined
 from graphcert.ops.graph import Graph, Node, declared_type, nodes_with_functions
@@ -38,7 +46,10 @@ MOST_RETURNED = 2**25  # elements, from one run
 
 @dataclass
 class Trial:
-    """A case on a backend, whose compiled model has run on the `earlier` inputs before. `answer` is what it gave."""
+    """A case on a backend, whose compiled model has run on the `earlier` inputs before. `answer` is what it gave.
+
+    Our own values of its tensors may already be `known`.
+    """
 
     backend: Target
     case: GraphCase
@@ -46,6 +57,7 @@ class Trial:
     comparison: Comparison | None
     earlier: Sequence[Arrays] = ()
     answer: Arrays | None = None
+    known: Arrays | None = None
 
     @cached_property
     def sequence(self) -> GraphCase:
@@ -59,7 +71,7 @@ class Trial:
         model = inlined(self.case.model)
         if not self.has_bodies:
             return model
-        plain = self.graph.to_model()
+        plain = referring_model(self.graph)
         plain.ir_version = max(plain.ir_version, model.ir_version)
         return plain
 
@@ -75,29 +87,21 @@ class Trial:
     @cached_property
     def values(self) -> Arrays:
         """The value of every tensor that we can compute."""
-        store = TensorStore({**self.graph.constants, **self.case.inputs})
-        store.add(plain_results(self.graph, self.case.inputs))
-        return store
+        return plain_values(self.graph, self.case.inputs) if self.known is None or self.has_bodies else self.known
 
     @cached_property
     def shapes_and_types(self) -> dict[str, Array]:
         """The shape and type of each result that we can compute."""
-        if "values" not in vars(self):
-            return plain_shapes_and_types(self.graph, self.case.inputs)
         return {name: shape_and_type(self.values[name]) for name in self.tensors if name in self.values}
 
     def elements(self, names: Iterable[str]) -> int:
-        return sum(self.shapes_and_types[name].size for name in names if name in self.shapes_and_types)
+        return sum(size_of(name, self.shapes_and_types) for name in names)
 
     @property
     def needs_several_runs(self) -> bool:
-        """Tell whether it must run in stretches: its tensors are all known, and too many to hold at once."""
-        is_plain = not any(map(nesting_of, self.shapes_and_types.values()))
-        return (
-            is_plain
-            and self.elements(self.shapes_and_types) > MOST_RETURNED
-            and self.shapes_and_types.keys() >= set(self.tensors)
-        )
+        """Tell whether it must run in stretches, since it has only tensors, and too many to hold at once."""
+        has_containers = any(has_trait(node.op, Trait.CONTAINS) for node in self.graph.nodes)
+        return not has_containers and self.elements(self.tensors) > MOST_RETURNED
 
     @cached_property
     def outputs(self) -> dict[str, Array]:
@@ -136,8 +140,10 @@ class Trial:
         if not self.needs_several_runs:
             yield self.observing(self.tensors)
             return
-        for nodes in stretches(self.graph, self.shapes_and_types, MOST_RETURNED // 2):
-            yield stretch_case(self.graph, nodes, overlaid(observed, self.values), self.shapes_and_types)
+        parts = list(stretches(self.graph, self.shapes_and_types, MOST_RETURNED // 2))
+        for nodes in counted("running it in stretches", parts, len(parts)):
+            made = [name for node in nodes for name in node.outputs if name]
+            yield stretch_case(self.graph, nodes, overlaid(observed, self.values), made)
 
     def every_tensor(self, backend: Target) -> Arrays:
         """Return every tensor as a backend computes it."""

@@ -11,10 +11,14 @@ from onnx import ModelProto, helper
 from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.containers import nesting_of
+from graphcert.interface.errors import CannotJudge
+from graphcert.interface.weights import weights_by_array
 from graphcert.ops.graph import Graph, Node, TensorType, needed_for
 from graphcert.ops.registry import OPERATORS, has_draws
+from graphcert.tensors.types import type_of
 
 _LARGEST_LITERAL = 2**16
+_GUESSED_SIZE = 2**18
 
 
 def label(node: Node) -> str:
@@ -40,14 +44,14 @@ def observing(model: ModelProto, names: Iterable[str], values: Arrays) -> ModelP
     return copy
 
 
-def _folded(graph: Graph) -> dict[str, Node]:
+def folded(graph: Graph) -> dict[str, Node]:
     """Return the tensors that are computed from constants alone, with their nodes."""
-    folded: dict[str, Node] = {}
+    found: dict[str, Node] = {}
     for node in graph.nodes:
         is_known = node.op in OPERATORS and not has_draws(node.op)
-        if is_known and all(name in graph.constants or name in folded for name in node.inputs if name):
-            folded |= dict.fromkeys(filter(None, node.outputs), node)
-    return folded
+        if is_known and all(name in graph.constants or name in found for name in node.inputs if name):
+            found |= dict.fromkeys(filter(None, node.outputs), node)
+    return found
 
 
 def with_late_weights(graph: Graph) -> Graph:
@@ -64,27 +68,27 @@ def with_late_weights(graph: Graph) -> Graph:
     }
     nodes = tuple(node for node in graph.nodes if literals.keys().isdisjoint(node.outputs))
     graph = replace(graph, nodes=nodes, constants={**graph.constants, **literals})
-    folded, placed = _folded(graph), dict[int, Node]()
+    weights, placed = folded(graph), dict[int, Node]()
     order = {id(node): position for position, node in enumerate(graph.nodes)}
-    for node in (node for node in graph.nodes if not folded.keys() & set(node.outputs)):
+    for node in (node for node in graph.nodes if not weights.keys() & set(node.outputs)):
         needed, open_names = dict[int, Node](), list(node.inputs)
         while open_names:
-            if (maker := folded.get(open_names.pop())) and id(maker) not in placed and id(maker) not in needed:
+            if (maker := weights.get(open_names.pop())) and id(maker) not in placed and id(maker) not in needed:
                 needed[id(maker)] = maker
                 open_names += maker.inputs
         placed |= {key: needed[key] for key in sorted(needed, key=order.__getitem__)} | {id(node): node}
-    return replace(graph, nodes=tuple((placed | {id(node): node for node in folded.values()}).values()))
+    return replace(graph, nodes=tuple((placed | {id(node): node for node in weights.values()}).values()))
 
 
 def crossing(graph: Graph, borders: Iterable[int]) -> list[str]:
     """List the tensors made before one of these positions and read from it on. Weights are left to be fused."""
     last_read = {name: position for position, node in enumerate(graph.nodes) for name in node.inputs}
-    folded, cuts = _folded(graph), list(borders)
+    weights, cuts = folded(graph), list(borders)
     return [
         name
         for position, node in enumerate(graph.nodes)
         for name in node.outputs
-        if name and name not in folded and any(position < cut <= last_read.get(name, 0) for cut in cuts)
+        if name and name not in weights and any(position < cut <= last_read.get(name, 0) for cut in cuts)
     ]
 
 
@@ -103,11 +107,16 @@ def piece(graph: Graph, values: Arrays, outputs: Iterable[str], most_nodes: int 
     return GraphCase(cut.to_model(), fed)
 
 
-def stretches(graph: Graph, shapes_and_types: Arrays, most: int) -> Iterator[list[Node]]:
+def size_of(name: str, values: Arrays) -> int:
+    """Return a tensor's number of elements, or a guess at it if we cannot compute the tensor."""
+    return values[name].size if name in values else _GUESSED_SIZE
+
+
+def stretches(graph: Graph, values: Arrays, most: int) -> Iterator[list[Node]]:
     """Split the nodes, in order, into runs whose results have at most `most` elements, or that have one node."""
     nodes, count = list[Node](), 0
     for node in graph.nodes:
-        size = sum(shapes_and_types[name].size for name in node.outputs if name)
+        size = sum(size_of(name, values) for name in node.outputs if name)
         if nodes and count + size > most:
             yield nodes
             nodes, count = [], 0
@@ -116,11 +125,23 @@ def stretches(graph: Graph, shapes_and_types: Arrays, most: int) -> Iterator[lis
     yield nodes
 
 
-def stretch_case(graph: Graph, nodes: Sequence[Node], values: Arrays, shapes_and_types: Arrays) -> GraphCase:
-    """Make a case that returns all results of these nodes. Shapes and such are constants, as many compilers need."""
-    made = {name: TensorType.of(shapes_and_types[name]) for node in nodes for name in node.outputs if name}
+def stretch_case(graph: Graph, nodes: Sequence[Node], values: Arrays, returned: Iterable[str]) -> GraphCase:
+    """Make a case of these nodes that returns these tensors. Shapes and such are constants, as compilers need."""
+    made = {name for node in nodes for name in node.outputs}
+    if missing := [name for node in nodes for name in node.inputs if name and name not in made and name not in values]:
+        raise CannotJudge(f"the value of {missing[0]} is not known")
     read = {name: values[name] for node in nodes for name in node.inputs if name and name not in made}
     constants = {name: x for name, x in read.items() if name in graph.constants or (x.ndim < 2 and x.size <= 8)}
     fed = {name: x for name, x in read.items() if name not in constants}
     inputs = {name: TensorType.of(x) for name, x in fed.items()}
-    return GraphCase(Graph(inputs, constants, tuple(nodes), made, graph.opset).to_model(), fed)
+    model = referring_model(Graph(inputs, constants, tuple(nodes), {}, graph.opset))
+    return GraphCase(observing(model, returned, values), fed)
+
+
+def referring_model(graph: Graph) -> ModelProto:
+    """Make the model of a graph, in which weights that are mapped from their files stay there."""
+    known = weights_by_array()
+    model = replace(graph, constants={name: x for name, x in graph.constants.items() if id(x) not in known}).to_model()
+    for name, x in ((name, x) for name, x in graph.constants.items() if id(x) in known):
+        known[id(x)].refer(model.graph.initializer.add(name=name, data_type=type_of(x).code, dims=x.shape))
+    return model

@@ -23,7 +23,7 @@ def read_input_files(files: Sequence[str], names: Sequence[str], optional: Seque
         label, equals, rest = text.partition("=")
         label, path = (label, Path(rest)) if equals and not Path(text).exists() else ("", Path(text))
         path = path.expanduser()
-        arrays = read_inputs(path, names, optional) if path.is_dir() else _read(path)
+        arrays = read_inputs(path, names, optional) if path.is_dir() else read_arrays(path)
         if label and len(arrays) != 1:
             raise SetupError(f"{path} holds {len(arrays)} arrays, so it cannot stand for {label} alone")
         for stored in sorted(arrays, key=lambda stored: _number("arr", stored) or 0):
@@ -72,7 +72,8 @@ def _are_alike(first: str, second: str) -> bool:
     return a in b or b in a
 
 
-def _read(path: Path) -> dict[str, Array]:
+def read_arrays(path: Path) -> dict[str, Array]:
+    """Read the arrays in a file by their names. One that the file does not name has the empty name."""
     if path.suffix.lower() == ".pb":
         return dict([read_tensor(path)])
     if path.suffix.lower() not in (".npy", ".npz"):

@@ -15,13 +15,14 @@ from graphcert.interface.containers import SEQUENCE, tensors_in
 from graphcert.interface.errors import CannotJudge, SetupError
 from graphcert.interface.room import require_room
 from graphcert.models.cutting import with_late_weights
+from graphcert.models.decoders import Decoder, agreeing_lengths, is_mask, length_inputs, reads_lengths
 from graphcert.models.input_files import read_input_files
 from graphcert.models.integers import filled, is_constant, with_varied_integers
 from graphcert.models.lengths import suitable_lengths, with_named_lengths
-from graphcert.models.limits import MOST_JUDGED
+from graphcert.models.limits import MOST_AT_ONCE
 from graphcert.models.rehearsal import Rehearsal, is_whole
 from graphcert.models.repairs import declare_inputs, declare_outputs, lacks_shape
-from graphcert.models.testdata import DataSet, read_repaired_model, require_fitting_inputs, require_valid_file
+from graphcert.models.testdata import DataSet, objections_to, read_repaired_model, require_fitting_inputs
 from graphcert.models.values import Unsuitable
 from graphcert.ops.functions import inlined
 from graphcert.ops.graph import Graph, TensorType, needed_for
@@ -39,22 +40,29 @@ _FLOATS: dict[str, _Floats] = {
 }
 
 
-def data_set(path: Path, files: Sequence[str], dims: Sequence[str], seed: int) -> DataSet:
+def data_set(path: Path, files: Sequence[str], dims: Sequence[str], seed: int, for_check: bool = False) -> DataSet:
     """Read a model, and give it inputs from `files` (FILE or NAME=FILE) or generated ones.
 
     `dims` are NAME=N. Raises `SetupError` for whatever does not fit.
     """
-    model, notes = read_repaired_model(path)
+    model, notes, weights = read_repaired_model(path, for_check)
     names = fed_inputs(model)
     given = read_input_files(files, names, [value.name for value in model.graph.input if value.name not in names])
     if given:
         notes += declare_inputs(model, given)
     notes += _guess_shapes(model, path)
-    require_valid_file(model, path)
+    objections = objections_to(model, path, for_check)
     try:
         graph = with_named_lengths(with_late_weights(Graph.from_model(inlined(model))))
     except CannotJudge as gap:
         raise SetupError(f"{path} cannot be checked: {gap}") from gap
+    if decoder := Decoder.of(graph):
+        graph, dims = decoder.with_total_length(dims)
+    # These follow from the lengths, and no other values would agree with those.
+    settled = length_inputs(graph) | {
+        name for name in graph.inputs if reads_lengths(graph) and is_mask(name) and decoder
+    }
+    switches = {name for name in graph.inputs if decoder and "use_cache" in name} - given.keys()
 
     def rehearse(lengths: Mapping[str, int], kind: str = _NORMAL) -> Rehearsal:
         floats = partial(_FLOATS[kind], np.random.default_rng(seed))
@@ -62,11 +70,20 @@ def data_set(path: Path, files: Sequence[str], dims: Sequence[str], seed: int) -
             name: given[name] if name in given else _generated(name, declared, lengths, floats)
             for name, declared in graph.inputs.items()
         }
+        inputs |= {name: filled(inputs[name], bool(decoder and lengths[decoder.past])) for name in switches}
         require_fitting_inputs(GraphCase(model, inputs), path)
-        integers = [name for name, x in inputs.items() if name not in given and is_whole(x)]
-        return _with_ones_or_zeros(graph, inputs, integers)
+        integers = [name for name, x in inputs.items() if name not in {*given, *settled, *switches} and is_whole(x)]
+        try:
+            return _with_ones_or_zeros(graph, inputs, integers)
+        except Unsuitable as refusal:
+            agreeing = agreeing_lengths(
+                refusal.node, refusal.shapes, graph, {x: inputs[x] for x in settled - given.keys()}
+            )
+            if not agreeing:
+                raise
+        return _with_ones_or_zeros(graph, inputs | agreeing, integers)
 
-    lengths, run, changes = suitable_lengths(graph, given, dims, rehearse)
+    lengths, run, changes = suitable_lengths(graph, given, dims, decoder.usual_lengths if decoder else {}, rehearse)
     best, made_up = _NORMAL, graph.inputs.keys() - given.keys()
     for kind in list(_FLOATS)[1:] if made_up - set(run.integers) else ():
         if run.finite_share < 1 and (other := rehearse(lengths, kind)).finite_share > run.finite_share:
@@ -79,7 +96,8 @@ def data_set(path: Path, files: Sequence[str], dims: Sequence[str], seed: int) -
         raise SetupError(f"{run.objection}; give real values with --inputs, since those are generated")
     constant = [name for name in run.integers if is_constant(run.inputs[name])]
     changes += [f"the generated {name} is constant, which can hide errors; give it with --inputs" for name in constant]
-    return DataSet("", GraphCase(model, run.inputs), {}, notes + changes, constant, is_made_up=bool(made_up))
+    case, values = GraphCase(model, run.inputs), run.values if run.is_current else None
+    return DataSet("", case, {}, notes + changes, constant, bool(made_up), objections, weights, values, decoder)
 
 
 def _with_ones_or_zeros(graph: Graph, inputs: Arrays, integers: list[str]) -> Rehearsal:
@@ -123,7 +141,7 @@ def _generated(
             _generated(name, inner, lengths, floats) for _ in range(1 + (nesting.kinds[0] == SEQUENCE))
         )
     shape = tuple(lengths[size] if isinstance(size, str) else size or 0 for size in sizes or ())
-    if np.prod(shape, dtype=float) > MOST_JUDGED:
+    if np.prod(shape, dtype=float) > MOST_AT_ONCE:
         raise SetupError(f"input {name} would have shape {list(shape)}, which is too large to generate")
     require_room(24 * np.prod(shape, dtype=float), f"input {name} of shape {list(shape)}")
     return store(np.asarray(floats(shape)), type_) if type_.is_float else np.ones(shape, type_.dtype)

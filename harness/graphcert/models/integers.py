@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -13,12 +12,12 @@ from numpy.random import Generator
 from graphcert.interface.arrays import Array
 from graphcert.interface.containers import items, nesting_of, tensors_in
 from graphcert.interface.errors import SetupError
+from graphcert.models.decoders import POSITIONS, is_mask
 from graphcert.models.rehearsal import Rehearsal
-from graphcert.models.substitution import REFUSALS, is_as_good, is_in_range, is_mask, substituted
+from graphcert.models.substitution import REFUSALS, is_as_good, is_in_range, substituted
 from graphcert.ops.graph import Node
 from graphcert.tensors.types import BOOL, type_of
 
-_POSITIONS = re.compile(r"position|(?<![a-z])pos(?![a-z])", re.IGNORECASE)
 _LARGEST_DATUM = 9  # whose exponential is still finite in float16
 _MOST_COUNTS = 4  # an input with no more elements is likely to hold lengths or counts, which are best kept positive
 _RISING = [2 * 16**power for power in range(7)]  # in steps, since a value that sets a length must never be huge
@@ -84,7 +83,7 @@ class _Input:
             if self.length > 1:
                 yield counting < self.size - max(self.length // 4, 1)  # the end of the last row, as padding does
             return
-        if _POSITIONS.search(self.name) and past + self.size <= self.type.highest:
+        if POSITIONS.search(self.name) and past + self.size <= self.type.highest:
             row, column = np.divmod(counting, self.length)
             yield from (abs(past - row) + column, column)  # rows differ, as they do after padding on the left
         if (tops := self._highest_indices()) is not None:

@@ -27,14 +27,21 @@ def with_named_lengths(graph: Graph) -> Graph:
 
 
 def suitable_lengths(
-    graph: Graph, given: Mapping[str, Array], dims: Sequence[str], rehearse: Callable[[Mapping[str, int]], Rehearsal]
+    graph: Graph,
+    given: Mapping[str, Array],
+    dims: Sequence[str],
+    usual: Mapping[str, int],
+    rehearse: Callable[[Mapping[str, int]], Rehearsal],
 ) -> tuple[dict[str, int], Rehearsal, list[str]]:
-    """Return the length of each dimension, the rehearsal on those, and notes. Raises `SetupError` if none suit."""
-    defaults, chosen = _lengths(graph, given, dims)
+    """Return the length of each dimension, the rehearsal on those, and notes. Raises `SetupError` if none suit.
+
+    Some dimensions may have a `usual` length, which is tried first.
+    """
+    defaults, chosen = _lengths(graph, given, dims, usual)
     order = {id(node): position for position, node in enumerate(graph.nodes)}
 
     def attempt(changes: Mapping[str, int]) -> tuple[dict[str, int], Rehearsal | Unsuitable]:
-        lengths, _ = _lengths(graph, given, [*dims, *(f"{name}={n}" for name, n in changes.items())])
+        lengths, _ = _lengths(graph, given, [*dims, *(f"{name}={n}" for name, n in changes.items())], usual)
         try:
             run = rehearse(lengths)
         except Unsuitable as refusal:
@@ -80,8 +87,10 @@ def _suspects(graph: Graph, refusal: Unsuitable, chosen: Sequence[str]) -> list[
 def _other_lengths(
     refusal: Unsuitable, groups: Sequence[tuple[str, ...]], lengths: Mapping[str, int]
 ) -> Iterator[dict[str, int]]:
-    """Yield changes to try, first to the lengths that the node meets in its other operands."""
-    met = [n for shape in refusal.shapes for n in shape if isinstance(n, int) and n > 1 and n not in lengths.values()]
+    """Yield changes to try, first to the lengths that the node asks for or meets in its other operands."""
+    asked = [int(n) for wanted in re.findall(r", not \[([\d, ]+)\]", str(refusal)) for n in re.findall(r"\d+", wanted)]
+    others = [n for shape in refusal.shapes for n in shape if isinstance(n, int) and n not in lengths.values()]
+    met = [n for n in (*reversed(asked), *others) if n > 1]
     for n, group in product(dict.fromkeys([*met, *_USUAL_LENGTHS, _OTHER_LENGTH, _LEADING_LENGTH]), groups):
         if all(lengths[name] != n for name in group):
             yield dict.fromkeys(group, n)
@@ -92,7 +101,9 @@ def _terms(symbol: str) -> list[str]:
     return [term.strip() for term in symbol.split("+")]
 
 
-def _lengths(graph: Graph, given: Mapping[str, Array], dims: Sequence[str]) -> tuple[dict[str, int], list[str]]:
+def _lengths(
+    graph: Graph, given: Mapping[str, Array], dims: Sequence[str], usual: Mapping[str, int]
+) -> tuple[dict[str, int], list[str]]:
     """Return the length of every dimension of the inputs, and the names of those that got a default."""
     axes = [
         (size, axis)
@@ -125,7 +136,7 @@ def _lengths(graph: Graph, given: Mapping[str, Array], dims: Sequence[str]) -> t
         for term in unset:
             rest = lengths.get(size, 0) - sum(lengths.get(each, 0) for each in terms)
             share = max(rest, 0) // len(unset[unset.index(term) :])
-            lengths[term] = share if size in lengths else _OTHER_LENGTH if axis else _LEADING_LENGTH
+            lengths[term] = share if size in lengths else usual.get(term, _OTHER_LENGTH if axis else _LEADING_LENGTH)
         if lengths.setdefault(size, total := sum(lengths[term] for term in terms)) != total:
             raise SetupError(f"dimension {size} cannot be both {lengths[size]} and {total}")
     return lengths, chosen

@@ -1,21 +1,24 @@
 """An interpreter that holds a user's model to the limits, also inside its branches, loops and functions."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from graphcert.interface.arrays import Array
-from graphcert.interface.errors import SetupError
+from graphcert.interface.errors import InvalidGraph, SetupError
+from graphcert.interface.mapped import is_mapped
 from graphcert.models import limits
+from graphcert.models.blockwise import VIEWS, blocks_of, in_blocks, wants_blocks
 from graphcert.models.cutting import label
 from graphcert.ops.builder import Builder, Tensor
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Node, needed_for
 from graphcert.ops.operator import several
-from graphcert.ops.registry import has_draws, operator_for
+from graphcert.ops.registry import OPERATORS, has_draws, has_trait, operator_for
 from graphcert.ops.traits import Trait
+from graphcert.oracle.large import result_forms
 
 Operands = Sequence[Array | None]
 
@@ -29,8 +32,14 @@ class LimitedEvaluator(Evaluator):
     inspect: Callable[[Node, Operands], None] = lambda node, operands: None  # sees each node that ran, at any depth
 
     def node(self, node: Node, inputs: Operands) -> list[Array]:
-        limits.require_modest_results(node, inputs, self.held)
-        results = super().node(node, inputs)
+        forms = _forms(node, inputs)
+        is_refused = any(x.size > limits.MOST_JUDGED for x in forms.values())
+        blocks = blocks_of(node, inputs, forms) if wants_blocks(node, inputs, forms) and not is_refused else []
+        is_view = node.op in VIEWS and inputs[0] is not None and is_mapped(inputs[0]) and not blocks
+        limits.require_modest_results(
+            node, forms, self.held, blocks[0].peak if blocks else limits.MOST_JUDGED * (not is_view)
+        )
+        results = in_blocks(node, inputs, forms, blocks) if blocks else super().node(node, inputs)
         self.inspect(node, inputs)
         return results
 
@@ -92,6 +101,23 @@ class LimitedEvaluator(Evaluator):
         return trip
 
 
+def _forms(node: Node, operands: Operands) -> dict[str, Array]:
+    if has_trait(node.op, Trait.UNROLLS):
+        return {}  # the nodes that run inside it are checked one by one
+    if has_trait(node.op, Trait.ELEMENTWISE | Trait.BROADCASTS) and all(x is None or not x.ndim for x in operands):
+        return {}  # inference would take most of the time of a loop's counting
+    if node.objection or (node.op not in OPERATORS and not node.domain):
+        operator_for(node)  # which says that there is no rule
+    try:
+        return result_forms(node, operands)
+    except InvalidGraph:
+        return {}  # evaluating the node says what is wrong with it
+
+
+def held_elements(arrays: Iterable[Array]) -> int:
+    return sum(x.size for x in arrays if not is_mapped(x))
+
+
 class _Body(Builder):
     """A builder for a node's body. It keeps the tensors of all trips, so all count as held until the node is done."""
 
@@ -104,5 +130,5 @@ class _Body(Builder):
     def add(self, node: Node) -> list[Tensor]:
         results = super().add(node)
         first = self[node.inputs[0]].example if any(node.inputs[:1]) else ()
-        self._evaluator.held += sum(x.example.size for x in results if not np.may_share_memory(x.example, first))
+        self._evaluator.held += held_elements(x.example for x in results if not np.may_share_memory(x.example, first))
         return results

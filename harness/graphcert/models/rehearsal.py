@@ -5,6 +5,7 @@ import numpy as np
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.containers import nesting_of, tensors_in
 from graphcert.interface.errors import InvalidGraph
+from graphcert.interface.mapped import in_parts
 from graphcert.models.store import TensorStore
 from graphcert.models.values import Unsuitable, plain_steps
 from graphcert.ops.graph import Graph, Node
@@ -27,15 +28,18 @@ class Rehearsal:
         self.carriers = set(integers)  # and the integers and booleans that are computed from their values
         self.readers: list[Node] = []  # of the carriers
         self._store = TensorStore({**graph.constants, **inputs})
-        self.values: Arrays = self._store  # with the operands and results of the readers
+        self.values: Arrays = self._store  # of all tensors. Where an input has since been replaced, floats are stale.
+        self.is_current = True
         for node, operands, results in plain_steps(graph, inputs):
             if results:
+                self._store.add(results.items())
                 self._note_results(node, operands, results)
             if not self.carriers.isdisjoint(node.inputs) and node.op not in ("Shape", "Size"):
                 self._note_reader(node, operands, results)
 
     def _note_results(self, node: Node, operands: list[Array | None], results: Arrays) -> None:
-        if not operator_for(node).admits(node, operands):
+        is_real_signal = node.op == "STFT" and operands[0] is not None and operands[0].ndim == 2  # which runtimes take
+        if not (is_real_signal or operator_for(node).admits(node, operands)):
             self.doubted.add(node.outputs)
             try:  # some constraints ask more than runtimes do, so only ONNX's own objection is taken for certain
                 inferred_results(node, operands)
@@ -50,12 +54,13 @@ class Rehearsal:
                     reason = f"{name} would have shape {list(x.shape)}, and the model declares {list(declared)}"
                     self.objection = Unsuitable(node, [declared], reason)
                 if x.size:
-                    self.finite_share = min(self.finite_share, np.count_nonzero(np.isfinite(x)) / x.size)
+                    self.finite_share = min(
+                        self.finite_share, sum(np.count_nonzero(np.isfinite(*each)) for each in in_parts(x)) / x.size
+                    )
 
     def _note_reader(self, node: Node, operands: list[Array | None], results: Arrays) -> None:
         self.readers.append(node)
         known = {name: x for name, x in zip(node.inputs, operands, strict=True) if x is not None}
-        self._store.add((name, x) for name, x in {**known, **results}.items() if name not in self.values)
         # Bytes that come with a scale stand for real numbers, and would lead through all of a quantised model.
         has_scale = not all(map(is_whole, known.values()))
         self.carriers.update(

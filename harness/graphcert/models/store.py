@@ -9,8 +9,10 @@ from typing import IO
 import numpy as np
 
 from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.mapped import is_mapped
+from graphcert.interface.room import require_disk
 
-_MOST_HELD, _LEAST_WRITTEN = 2**26, 2**16  # bytes
+_MOST_HELD, _LEAST_WRITTEN, _SPARE = 2**26, 2**16, 2**29  # bytes
 
 
 class TensorStore(Mapping[str, Array]):
@@ -28,10 +30,14 @@ class TensorStore(Mapping[str, Array]):
 
     def add(self, tensors: Iterable[tuple[str, Array]]) -> None:
         for name, array in tensors:
+            if is_mapped(array):
+                self._entries[name] = array
+                continue
             if array.nbytes < _LEAST_WRITTEN or array.dtype.hasobject or self._held + array.nbytes <= _MOST_HELD:
                 self._entries[name], self._held = array, self._held + array.nbytes
                 continue
             offset = self._file.seek(-(-self._file.seek(0, 2) // 64) * 64)
+            require_disk(array.nbytes + min(offset, _SPARE), "keeping further tensors")
             self._file.write(array.ravel().view(np.uint8).data)
             self._file.flush()
             self._entries[name] = offset, np.broadcast_to(np.zeros((), array.dtype), array.shape)

@@ -8,6 +8,7 @@ import numpy as np
 from graphcert.interface.arrays import Array, overlaid
 from graphcert.interface.containers import are_all_identical, nesting_of
 from graphcert.interface.errors import CannotJudge, InvalidGraph, SetupError
+from graphcert.models.decoders import is_mask
 from graphcert.models.limited import LimitedEvaluator, Operands
 from graphcert.models.rehearsal import Rehearsal, is_whole
 from graphcert.ops.graph import Node
@@ -37,6 +38,7 @@ def substituted(run: Rehearsal, name: str, value: Array, is_thorough: bool) -> R
     if carriers is not None and not is_thorough:
         other = copy(run)
         other.inputs, other.values = run.inputs | {name: value}, overlaid(carriers, run.values)
+        other.is_current = False
         return other
     other = Rehearsal(run.graph, run.inputs | {name: value}, run.integers)
     if not is_as_good(other, run):
@@ -59,10 +61,6 @@ def is_as_good(new: Rehearsal, old: Rehearsal) -> bool:
         and all(new.sizes.get(name) for name, size in old.sizes.items() if size)
         and sum(new.sizes.values()) <= 16 * sum(old.sizes.values()) + 2**16
     )
-
-
-def is_mask(name: str) -> bool:
-    return "mask" in name.lower()
 
 
 def _is_switch(name: str, x: Array) -> bool:

@@ -16,7 +16,6 @@ from onnx import (
     OptionalProto,
     SequenceProto,
     TensorProto,
-    external_data_helper,
     numpy_helper,
     serialization,
 )
@@ -25,8 +24,12 @@ from graphcert.interface.arrays import Array, Arrays, fed_inputs, to_array, to_t
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.containers import SEQUENCE, Nesting, from_user, items, nesting_of, nestings, tensors_in
 from graphcert.interface.errors import CannotJudge, SetupError, one_line
-from graphcert.models.limits import all_tensors, require_few_bytes, require_modest_model
+from graphcert.interface.weights import Weight
+from graphcert.models.decoders import Decoder
+from graphcert.models.limits import require_few_bytes, require_modest_model
+from graphcert.models.objections import checked
 from graphcert.models.repairs import declare_inputs, lacks_shape, repair
+from graphcert.models.weight_files import MOST_HELD, load_weights, map_weights, weight_count
 from graphcert.ops.graph import Graph
 from graphcert.ops.validity import ONNX_ERRORS
 from graphcert.tensors.types import type_coded
@@ -45,6 +48,10 @@ class DataSet:
     notes: Sequence[str] = ()  # on what was repaired or chosen in reading it
     constant_inputs: Sequence[str] = ()  # generated integers and booleans that do not vary, and so may hide errors
     is_made_up: bool = False  # whether the values or lengths of any input were generated
+    objections: Sequence[str] = ()  # of ONNX's checker, to single nodes
+    weights: Sequence[Weight] = ()  # to which the model refers
+    values: Arrays | None = None  # of its tensors, if our own evaluation is at hand
+    decoder: Decoder | None = None  # if the model is one, and its cache was generated
 
 
 def layout_files(case: GraphCase, outputs: Arrays, number: int = 0) -> dict[str, bytes]:
@@ -101,42 +108,41 @@ def read_bytes(path: Path) -> bytes:
 
 
 def load_model(path: Path) -> ModelProto:
-    model, _ = read_repaired_model(path)
-    require_valid_file(model, path)
+    model, _, _ = read_repaired_model(path, maps=False)
+    objections_to(model, path, is_lenient=False)
     return model
 
 
-def read_repaired_model(path: Path) -> tuple[ModelProto, list[str]]:
-    """Read and repair a model, with a note on each fix. It is not yet checked, since its inputs may lack shapes."""
+def read_repaired_model(path: Path, maps: bool) -> tuple[ModelProto, list[str], list[Weight]]:
+    """Read and repair a model, with a note on each fix. It is not yet checked, since its inputs may lack shapes.
+
+    If it `maps`, one with many weights only refers to them, and is of use for as long as the last result lives.
+    """
     try:
         with warnings.catch_warnings(action="ignore"):  # that the text format is experimental
             model = onnx.load_model_from_string(read_bytes(path), _format(path))
-        require_modest_model(model, path)
+        require_modest_model(model, path, maps := maps and weight_count(model) > MOST_HELD)
         opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
         if opset > (newest := onnx.defs.onnx_opset_version()):
             raise SetupError(f"{path} has opset {opset}, and onnx {onnx.__version__} ends at {newest}; upgrade onnx")
-        _load_external_data(model, path)
-        return model, list(repair(model))
+        weights = map_weights(model, path) if maps else []
+        if maps:
+            model = ModelProto.FromString(model.SerializeToString())  # since protobuf frees only a whole message
+        else:
+            load_weights(model, path)
+        return model, list(repair(model)), weights
     except _UNREADABLE as error:
         raise SetupError(f"{path} is not an ONNX model, or is cut short") from error
     except (*ONNX_ERRORS, OSError, ValueError) as error:
         raise SetupError(f"{path} is not a valid ONNX model: {one_line(error)}") from error
 
 
-def require_valid_file(model: ModelProto, path: Path) -> None:
-    """Run ONNX's checker, but hide outputs without a shape from it: it wants one on each, where no runtime does."""
-    declared = onnx.GraphProto(output=model.graph.output).output
-    made = {name for node in model.graph.node for name in node.output}
+def objections_to(model: ModelProto, path: Path, is_lenient: bool) -> list[str]:
+    """Raise `SetupError` unless ONNX's checker takes a model. If it `is_lenient`, list the faulty nodes."""
     try:
-        for value in declared:
-            if lacks_shape(value) and value.name in made:
-                model.graph.output.remove(value)
-        onnx.checker.check_model(model, full_check=True)
+        return checked(model, is_lenient)
     except (*ONNX_ERRORS, ValueError) as error:
         raise SetupError(f"{path} is not a valid ONNX model: {one_line(error)}") from error
-    finally:
-        del model.graph.output[:]
-        model.graph.output.extend(declared)
 
 
 def is_model_file(path: Path) -> bool:
@@ -145,22 +151,6 @@ def is_model_file(path: Path) -> bool:
 
 def _format(path: Path) -> str:
     return serialization.registry.get_format_from_file_extension(path.suffix.lower()) or "protobuf"
-
-
-def _load_external_data(model: ModelProto, path: Path) -> None:
-    """Load a model's external data into it.
-
-    A linked model may have linked data, if both lead into one folder, as in a Hugging Face snapshot.
-    """
-    for tensor in filter(external_data_helper.uses_external_data, all_tensors(model)):
-        folder = path.parent
-        for entry in (entry for entry in tensor.external_data if entry.key == "location"):
-            link = folder / entry.value
-            if path.is_symlink() and link.is_symlink() and link.resolve().parent == path.resolve().parent:
-                folder, entry.value = link.resolve().parent, link.resolve().name
-        external_data_helper.load_external_data_for_tensor(tensor, str(folder))
-        tensor.data_location = TensorProto.DEFAULT
-        del tensor.external_data[:]
 
 
 def read_tensor(path: Path) -> tuple[str, Array]:
@@ -173,9 +163,9 @@ def read_tensor(path: Path) -> tuple[str, Array]:
         raise SetupError(f"{path} is not an ONNX tensor: {one_line(error)}") from error
 
 
-def read_data_sets(path: Path) -> list[DataSet]:
+def read_data_sets(path: Path, maps: bool = False) -> list[DataSet]:
     """Read a model and the data sets beside its file."""
-    (model, notes), folder = read_repaired_model(path), path.parent
+    (model, notes, weights), folder = read_repaired_model(path, maps), path.parent
     inputs, outputs = fed_inputs(model), [value.name for value in model.graph.output]
     containers = nestings((*model.graph.input, *model.graph.output))
     read = partial(_read_tensors, containers=containers, weights=[tensor.name for tensor in model.graph.initializer])
@@ -188,10 +178,10 @@ def read_data_sets(path: Path) -> list[DataSet]:
     sets = sets or [DataSet("no inputs", GraphCase(model, {}), {})]
     if any(map(lacks_shape, model.graph.input)):
         notes += declare_inputs(model, sets[0].case.inputs)
-    require_valid_file(model, path)
+    objections = objections_to(model, path, is_lenient=True)
     for each in sets:
         require_fitting_inputs(each.case, folder / each.name)
-    return [replace(each, notes=notes) for each in sets]
+    return [replace(each, notes=notes, objections=objections, weights=weights) for each in sets]
 
 
 def data_set_folders(folder: Path) -> list[Path]:

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from graphcert.interface.arrays import Array, Arrays, shape_and_type
+from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.errors import CannotJudge, InvalidGraph, SetupError
+from graphcert.interface.progress import counted
 from graphcert.models.cutting import label
-from graphcert.models.limited import LimitedEvaluator
+from graphcert.models.limited import LimitedEvaluator, held_elements
+from graphcert.models.store import TensorStore
 from graphcert.ops.graph import Graph, Node, walk
 from graphcert.ops.registry import has_trait
 from graphcert.ops.traits import Trait
@@ -23,7 +25,7 @@ def plain_steps(graph: Graph, inputs: Arrays) -> Iterator[tuple[Node, list[Array
     """Yield each node with its operands and its results. It has no results if we cannot compute them."""
     given, evaluator = {**graph.constants, **inputs}, LimitedEvaluator()
     values = dict(given)
-    for _, node, spent in walk(graph):
+    for _, node, spent in counted("evaluating the model", walk(graph), len(graph.nodes)):
         operands, results = [values.get(name) for name in node.inputs], {}
         try:
             if not all(name in values for name in node.inputs if name):
@@ -37,12 +39,12 @@ def plain_steps(graph: Graph, inputs: Arrays) -> Iterator[tuple[Node, list[Array
             pass
         except InvalidGraph as error:
             raise Unsuitable(node, [x.shape for x in operands if x is not None], error) from error
-        evaluator.held += sum(result.size for result in results.values())
+        evaluator.held += held_elements(results.values())
         values |= results
         yield node, operands, results
         for name in spent:
             if name in values and name not in given and name not in graph.outputs:
-                evaluator.held -= values.pop(name).size
+                evaluator.held -= held_elements([values.pop(name)])
 
 
 def plain_results(graph: Graph, inputs: Arrays) -> Iterator[tuple[str, Array]]:
@@ -51,6 +53,8 @@ def plain_results(graph: Graph, inputs: Arrays) -> Iterator[tuple[str, Array]]:
         yield from results.items()
 
 
-def plain_shapes_and_types(graph: Graph, inputs: Arrays) -> dict[str, Array]:
-    """Return the shape and type of each tensor that we can compute."""
-    return {name: shape_and_type(array) for name, array in plain_results(graph, inputs)}
+def plain_values(graph: Graph, inputs: Arrays) -> TensorStore:
+    """Return the value of every tensor that is given or that we can compute."""
+    store = TensorStore({**graph.constants, **inputs})
+    store.add(plain_results(graph, inputs))
+    return store

@@ -51,13 +51,17 @@ class Blocks:
         self._alignments = [self._alignment(node) for node in nodes]
         self._shape = shapes_and_types[wanted[0]].shape
 
-    def split(self, least: int = _QUICK) -> Iterator[Block]:
-        """Yield the blocks. Work that has at most `least` elements at every node stays in one block."""
+    def split(self, least: int = _QUICK, finest: int = _QUICK) -> Iterator[Block]:
+        """Yield the blocks. Work that has at most `least` elements at every node stays in one block.
+
+        No block is halved below `finest` elements. Packed weights need no small ones, as their rule works in parts.
+        """
+        finest = AFFORDABLE if any(node.domain for node in self._nodes) else finest
         lengths, whole = dict[int, int](), self._needs({})
         needs, count = whole, 1
         shapes = [self._shapes_and_types[name].shape for name in self._wanted]
         axes = [axis for axis in range(min(map(len, shapes))) if len({shape[axis] for shape in shapes}) == 1]
-        while whole.peak > least and needs.peak > _QUICK:
+        while whole.peak > least and needs.peak > finest:
             halved = [lengths | {axis: -(-(lengths.get(axis) or self._shape[axis]) // 2)} for axis in axes]
             options = [(self._needs({axis: range(n) for axis, n in each.items()}), each) for each in halved]
             worthwhile = [each for each in options if _is_gain(needs, each[0], 2 * count * each[0].work / whole.work)]

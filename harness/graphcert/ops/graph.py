@@ -23,6 +23,9 @@ from graphcert.interface.errors import CannotJudge
 from graphcert.tensors.types import UNTYPED, ElementType, type_coded, type_nested, type_of
 
 DEFAULT_OPSET = 21  # the newest that every compiler we know accepts
+# Operators of another domain that their runtime has put into the default one.
+STRAYS = {"SimplifiedLayerNormalization": "com.microsoft"}
+OBJECTION = "ONNX's checker objects: "  # how the doc_string of a node starts that we therefore do not judge
 
 
 class TensorType(NamedTuple):
@@ -67,13 +70,14 @@ class Node:
     is_read: bool = field(default=False, compare=False)
     captures: tuple[str, ...] = ()
     domain_version: int = 1
+    objection: str = ""
 
     def get(self, attribute: str, default: Any = None) -> Any:
         return self.attributes.get(attribute, default)
 
     def renamed(self, names: Mapping[str, str]) -> Self:
         inputs, outputs = (tuple(names.get(name, name) for name in side) for side in (self.inputs, self.outputs))
-        rest = self.opset, self.name, self.origin, self.is_read, self.captures, self.domain_version
+        rest = self.opset, self.name, self.origin, self.is_read, self.captures, self.domain_version, self.objection
         return type(self)(self.op, inputs, outputs, self.attributes, *rest)
 
     @property
@@ -101,8 +105,10 @@ class Node:
         domain, _, op = self.op.rpartition(".")
         operands = self.operands if self.captures else self.inputs
         proto = graph.node.add(op_type=op, input=operands, output=self.outputs, name=self.name or None)
-        if domain:
+        if domain and domain != STRAYS.get(op):
             proto.domain = domain
+        if self.objection:
+            proto.doc_string = self.objection
         for name, value in sorted(self.attributes.items()):
             empty = isinstance(value, list | tuple) and not value
             if isinstance(value, Graph):
@@ -237,14 +243,16 @@ def declared_type(value: ValueInfoProto, may_be_untyped: bool = False) -> Tensor
 
 
 def op_name(node: NodeProto) -> str:
-    return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+    domain = STRAYS.get(node.op_type) if node.domain in ("", "ai.onnx") else node.domain
+    return f"{domain}.{node.op_type}" if domain else node.op_type
 
 
 def read_node(node: NodeProto, versions: Mapping[str, int]) -> Node:
     attributes = {attribute.name: _attribute(attribute, versions) for attribute in node.attribute}
     opset, version = versions.get("", DEFAULT_OPSET), versions.get(node.domain, 1) if node.domain else 1
     names = tuple(node.input), tuple(node.output)
-    return Node(op_name(node), *names, attributes, opset, node.name, is_read=True, domain_version=version).capturing()
+    objection = node.doc_string if node.doc_string.startswith(OBJECTION) else ""
+    return Node(op_name(node), *names, attributes, opset, node.name, "", True, (), version, objection).capturing()
 
 
 def _attribute(attribute: AttributeProto, versions: Mapping[str, int]) -> Any:

@@ -38,6 +38,8 @@ class Operator:
     exact, aligned
         Rules from `exactness` and `alignment`, which make large tensors quick to judge, and in little memory. An
         expansion gives the first, and being elementwise the second. Leaving them out is always safe.
+    shape(node, *arrays)
+        That of its one result, which has the type of the first operand. It is for operators that ONNX does not know.
     constraint(node, *arrays)
         Whether the node meets what ONNX's text asks of it, as far as ONNX's checker does not see to that.
     draw(site)
@@ -59,6 +61,7 @@ class Operator:
     gradient: Callable[..., Sequence[Any]] | None = None
     exact: Callable[..., Terms | bool] | None = None
     aligned: Callable[..., Sequence[Sequence[int | None]]] | None = None
+    shape: Callable[..., tuple[int, ...]] | None = None
     draw: Callable[[Any], Any] | None = None
     subject: Subject = _ANY_SUBJECT
     rounds: bool = False

@@ -33,6 +33,8 @@ def has_draws(op: str) -> bool:
 
 def operator_for(node: Node) -> Operator:
     """Return a node's record. Raise `CannotJudge` if there is no rule for its very version, with these attributes."""
+    if node.objection:
+        raise CannotJudge(node.objection)
     operator = operator_named(node.op)
     if node.is_read and node.op in _registered:
         if operator.earlier and node.opset < operator.since:

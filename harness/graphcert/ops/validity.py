@@ -5,6 +5,7 @@ raises, ONNX and the record's constraint are asked about the node, and only thei
 """
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import replace
 
 import onnx
@@ -15,8 +16,8 @@ from graphcert.interface.containers import nesting_of
 from graphcert.interface.errors import CannotJudge, InvalidGraph, one_line
 from graphcert.interface.failure import Failure
 from graphcert.ops import schema
-from graphcert.ops.graph import Node, TensorType, declared
-from graphcert.ops.registry import OPERATORS, operator_for
+from graphcert.ops.graph import STRAYS, Node, TensorType, declared, nested_nodes
+from graphcert.ops.registry import FOREIGN, OPERATORS, operator_for
 from graphcert.ops.traits import Trait
 
 ONNX_ERRORS = (onnx.defs.SchemaError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
@@ -24,6 +25,10 @@ _LONGEST_SETTING = 128  # an operand that sets a shape has at most two numbers f
 
 
 def require_valid_model(model: onnx.ModelProto) -> None:
+    if len(model.opset_import) > 1:
+        model = deepcopy(model)
+        for node in (node for node in nested_nodes(model.graph.node) if not node.domain):
+            node.domain = STRAYS.get(node.op_type, "")
     try:
         onnx.checker.check_model(model, full_check=True)
     except ONNX_ERRORS as error:
@@ -34,7 +39,10 @@ def inferred_results(node: Node, operands: Sequence[Array | None]) -> dict[str, 
     """Return the types and shapes that ONNX gives a node's results. Raises `InvalidGraph` if it objects to the node."""
     given = {name: array for name, array in zip(node.inputs, operands, strict=True) if array is not None}
     if node.domain:
-        return {}  # its body is all that there is to ask
+        if not ((operator := FOREIGN.get(node.op)) and operator.shape and operands[0] is not None):
+            return {}  # its body is all that there is to ask
+        result = TensorType.of(operands[0])._replace(shape=operator.shape(node, *operands))
+        return {node.outputs[0]: declared("", result).type}
     types = {name: declared(name, TensorType.of(array)).type for name, array in given.items()}
     settings = {name: to_tensor(x) for name, x in given.items() if x.size <= _LONGEST_SETTING and not nesting_of(x)}
     try:

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
-from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.arrays import Array, Arrays, are_identical
 from graphcert.interface.failure import Cause, Failure, FailureLog, Place
+from graphcert.interface.mapped import in_parts
 from graphcert.interface.thresholds import FINE, NEAR
 from graphcert.ops.graph import Graph, Node
 from graphcert.ops.registry import has_draws, operator_named
@@ -17,6 +18,7 @@ from graphcert.tensors.rounding import as_float64
 from graphcert.tensors.types import type_of
 
 _CLOSE_ROUNDINGS = 16
+_MOST_UNEVEN = 16
 
 
 def ulp_distance(first: Array, second: Array) -> Array:
@@ -62,23 +64,40 @@ class Distance:
     ulp: int
     share: float
     cosine: float
+    peak: float = 0.0  # the largest difference, likewise
 
     @classmethod
     @np.errstate(all="ignore")
     def between(cls, ours: Array, theirs: Array) -> "Distance":
-        if ours.tobytes() == theirs.tobytes():
+        if all(are_identical(*each) for each in in_parts(ours, theirs)):
             return cls(0, 0.0, 1.0)
-        a, b = as_float64(ours), as_float64(theirs)
-        is_alike = (a == b) | (np.isnan(a) & np.isnan(b))
-        error = rms(np.where(is_alike, 0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf)))
-        a, b = (np.where(np.isfinite(a) & np.isfinite(b), x, 0) for x in (a, b))
-        cosine = float(np.mean(a / rms(a) * (b / rms(b)))) if a.any() and b.any() else float(not error)
-        share = error and float(np.divide(error, scale_of(theirs)))
-        return cls(int(np.max(ulp_distance(ours, theirs))), share, cosine)
+        ulps, *columns = zip(*(_measured(*each) for each in in_parts(ours, theirs)), strict=True)
+        counts, peaks, cosines, *sizes = map(np.array, columns)
+        weights = counts / counts.mean()
+        error, scale, a, b = (rms(each * np.sqrt(weights)) for each in sizes)
+        cosine = float(np.mean(weights * cosines * (sizes[2] / a) * (sizes[3] / b))) if a and b else float(not error)
+        share, peak = (each and float(np.divide(each, scale)) for each in (error, float(peaks.max())))
+        return cls(max(ulps), share, cosine, peak)
+
+    def is_within(self, share: float) -> bool:
+        """Tell whether the difference is within this share, and is spread over the tensor as that of rounding is."""
+        return self.share <= share and self.peak <= _MOST_UNEVEN * share
 
     def __str__(self) -> str:
         sqnr = -20 * math.log10(self.share) if self.share else math.inf
         return f"{self.ulp:,} ULP, SQNR {sqnr:.1f} dB, cosine {self.cosine:.6f}"
+
+
+def _measured(ours: Array, theirs: Array) -> tuple[Any, ...]:
+    """Measure one part of a distance: its ULP, its size, its peak, its cosine, and then four root mean squares."""
+    a, b = as_float64(ours), as_float64(theirs)
+    is_alike = (a == b) | (np.isnan(a) & np.isnan(b))
+    error = np.where(is_alike, 0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf))
+    a, b = (np.where(np.isfinite(a) & np.isfinite(b), x, 0) for x in (a, b))
+    size_a, size_b = rms(a), rms(b)
+    cosine = np.mean(a / size_a * (b / size_b)) if size_a and size_b else 0
+    ulp = int(np.max(ulp_distance(ours, theirs)))
+    return ulp, a.size, error.max(), cosine, rms(error), scale_of(theirs), size_a, size_b
 
 
 @np.errstate(all="ignore")
@@ -150,4 +169,4 @@ def _distance(name: str, ours: Array, theirs: Array, undefined: Callable[[str], 
 
 def is_mostly_nan(reference: Array) -> bool:
     """Tell whether most elements are NaN. To agree with such a tensor shows nothing."""
-    return 2 * int(np.count_nonzero(np.isnan(as_float64(reference)))) > reference.size
+    return 2 * sum(int(np.count_nonzero(np.isnan(as_float64(*each)))) for each in in_parts(reference)) > reference.size

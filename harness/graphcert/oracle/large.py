@@ -1,17 +1,21 @@
 """Judging large tensors: by equality where they are exact, and otherwise block by block."""
 
-from collections.abc import Callable, Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+from onnx import helper
+
 from graphcert.interface.arrays import Array, Arrays, are_identical
-from graphcert.interface.errors import InvalidGraph
+from graphcert.interface.errors import InvalidGraph, SetupError
 from graphcert.interface.failure import Failure, FailureLog
 from graphcert.interface.numerics import Numerics
 from graphcert.interface.room import require_room
 from graphcert.ops.blocks import AFFORDABLE, Block, Blocks, Index
 from graphcert.ops.graph import Graph, Node, needed_for
-from graphcert.ops.registry import OPERATORS, has_draws
+from graphcert.ops.registry import FOREIGN, OPERATORS, has_draws
 from graphcert.ops.validity import inferred_results
 from graphcert.oracle.bounds import Deviation
 from graphcert.oracle.evidence import Evidence
@@ -99,18 +103,34 @@ def judge_parts(tensors: Arrays, parts: Iterable[Part]) -> Evidence:
     return evidence
 
 
+def result_forms(node: Node, operands: Sequence[Array | None]) -> dict[str, Array]:
+    """Return stand-ins for a node's results, if its operands' shapes and settings give all their shapes and types."""
+    forms = {}
+    for name, result in inferred_results(node, operands).items():
+        tensor = result.tensor_type
+        if not (tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in tensor.shape.dim)):
+            return {}
+        shape = [max(dim.dim_value, 0) for dim in tensor.shape.dim]
+        if math.prod(shape) > 2**59:  # which NumPy could not even describe
+            raise SetupError(f"a {node.op} would have shape {shape}, which is beyond every limit")
+        forms[name] = np.broadcast_to(np.zeros((), helper.tensor_dtype_to_np_dtype(tensor.elem_type)), shape)
+    return (
+        {name: forms[name] for name in node.outputs if name} if forms.keys() >= set(filter(None, node.outputs)) else {}
+    )
+
+
 def is_splittable(node: Node, tensors: Arrays) -> bool:
     """Tell whether a node is large, and can be judged in blocks. `tensors` has its operands and results."""
     names = [name for name in (*node.inputs, *node.outputs) if name]
-    if sum(tensors[name].size for name in names) <= AFFORDABLE or node.op not in OPERATORS or has_draws(node.op):
+    has_rule = (node.op in OPERATORS or node.op in FOREIGN) and not node.objection
+    if sum(tensors[name].size for name in names) <= AFFORDABLE or not has_rule or has_draws(node.op):
         return False
     try:
         # The operands give the shapes, since a backend's results may have any.
-        inferred = inferred_results(node, [tensors[name] if name else None for name in node.inputs]).values()
+        forms = result_forms(node, [tensors[name] if name else None for name in node.inputs])
     except InvalidGraph:
         return False
-    shapes = [tuple(dim.dim_value for dim in each.tensor_type.shape.dim) for each in inferred]
-    return shapes == [tensors[name].shape for name in node.outputs if name]
+    return bool(forms) and all(x.shape == tensors[name].shape for name, x in forms.items())
 
 
 def require_room_for(block: Block, name: str) -> None:

@@ -10,6 +10,7 @@ from graphcert.interface.arrays import Arrays, overlaid, shape_and_type
 from graphcert.interface.containers import nesting_of
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.interface.failure import Cause, Failure
+from graphcert.interface.progress import counted
 from graphcert.ops.blocks import Block, Blocks
 from graphcert.ops.graph import ANY_TENSOR, Graph, Node, walk
 from graphcert.oracle.bounds import Bounder, around_observed
@@ -54,7 +55,8 @@ class Coverage:
     """A record of how a graph was judged, in which nodes go by their positions.
 
     The `poor` are legal but far from the float64 result. The `estimated` have bounds that could hide a gross error, and
-    were held to that result instead. In the `loose` a gross error could still hide.
+    were held to that result instead. In the `loose` a gross error could still hide. The `noisy` may round an operand.
+    `errors` has the error of a sample of each node's floats, and what is allowed, both as shares of their RMS.
     """
 
     evidence: Evidence = field(default_factory=Evidence)
@@ -63,6 +65,8 @@ class Coverage:
     unjudged: dict[int, str] = field(default_factory=dict)
     estimated: set[int] = field(default_factory=set)
     loose: list[int] = field(default_factory=list)
+    noisy: set[int] = field(default_factory=set)
+    errors: dict[int, tuple[float, float]] = field(default_factory=dict)
 
 
 @dataclass
@@ -82,6 +86,8 @@ class ObservedJudge:
     shapes_and_types: Arrays = field(default_factory=dict)
     fails_alone: Callable[[Node], bool] = lambda node: False
     inside_layers: Collection[str] = ()  # tensors that are bounded only with the quantised layers that read them
+    is_plainly_right: Callable[[Node], bool] = lambda node: False  # a quicker way than bounds, for some nodes
+    measure: Callable[[Piece], tuple[float, float] | None] = lambda piece: None  # for the `errors`
 
     def __post_init__(self) -> None:
         self._values, self._coverage = overlaid(self.given, self.observed), Coverage()
@@ -91,7 +97,7 @@ class ObservedJudge:
     def coverage(self, goes_on: bool = True) -> Coverage:
         """Judge the nodes in order. Unless it `goes_on`, the first wrong one is the last."""
         coverage = self._coverage
-        for position, node, spent in walk(self.graph):
+        for position, node, spent in counted("judging each node", walk(self.graph), len(self.graph.nodes)):
             try:
                 is_lazy = self.shapes_and_types or node.outputs[0] in self.inside_layers
                 if not is_lazy or any(name in self.observed for name in node.outputs):
@@ -136,6 +142,8 @@ class ObservedJudge:
         """Judge a node with ever more leeway. The least shows the most, and only the most can fail it."""
         node = self.graph.nodes[position]
         wanted = [name for name in node.outputs if name and (name in self.observed or not self.shapes_and_types)]
+        if self.is_plainly_right(node):
+            return Evidence.checked(sum(self.observed[name].size for name in wanted))
 
         def parts(leeway: Leeway) -> Iterator[Part]:
             for block, bounds in self.bounds(wanted, leeway):
@@ -154,11 +162,10 @@ class ObservedJudge:
 
     def _judge_block(self, position: int, block: Block, results: dict[str, Interval]) -> Evidence:
         values = block.take(self._values, filter(self._values.__contains__, block.regions)) | {**block.graph.constants}
-        pieces = [
-            Piece(block.graph, values, name, bounds, judge_tensor(name, values[name], bounds))
-            for name, bounds in results.items()
-            if name in self.observed
-        ]
+        seen = [Piece(block.graph, values, name, x, Evidence()) for name, x in results.items() if name in self.observed]
+        if seen and position not in self._coverage.errors and (measured := self.measure(seen[0])):
+            self._coverage.errors[position] = measured
+        pieces = [each._replace(shown=judge_tensor(each.name, values[each.name], each.bounds)) for each in seen]
         for name, bounds in results.items():
             if not block.regions[name]:
                 self._held[name] = around_observed(values[name], bounds) if name in self.observed else bounds
@@ -168,6 +175,7 @@ class ObservedJudge:
         if piece.bounds.undefined.size and piece.bounds.undefined.all():
             self._coverage.unjudged[position] = "ONNX does not define its result for these inputs"
             return piece.shown
+        self._coverage.noisy.update([position] * (piece.bounds.deviation is not None))
         try:
             decided = self.estimate(piece)
         except Failure as failure:

@@ -119,6 +119,7 @@ class Result:
     priority: int | None = None  # from 1, for a silent wrong value in a common type
     fired: dict[str, int] = field(default_factory=dict)  # in a hunt: how many graphs each pass has changed
     waivers: list[UsedWaiver] = field(default_factory=list)
+    layers: list[tuple[str, float, float]] = field(default_factory=list)  # each node's error, and what is allowed
     is_provisional: bool = False  # a failure as it was found, whose reduction has not ended
     holds_users_model: bool = False  # whether its message or findings have pieces of a model that the user gave
     message: str = ""

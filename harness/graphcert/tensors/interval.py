@@ -58,6 +58,7 @@ class Interval:
 
     The `type` has the precision that is computed in. An operand that was rounded to it keeps its value `as_given`.
     A tensor `is_declared_coarse` from a quantisation or a function on which a declaration allows a coarse error.
+    Where a node may round an operand coarsely, `deviation` estimates the standard deviation of its error.
 
     For a sequence or an optional, `lo` and `hi` both hold the intervals of its `items`.
     """
@@ -72,6 +73,7 @@ class Interval:
     admits: Callable[[Array], Array] | None = None
     as_given: Array | None = None
     is_declared_coarse: bool = False
+    deviation: Array | None = None
     # What has been worked out from the bounds, and is asked for again and again. A changed copy starts without.
     operand: Expression | None = field(default=None, init=False, repr=False)
     counts: tuple[int, int, int] | None = field(default=None, init=False, repr=False)

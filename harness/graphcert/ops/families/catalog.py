@@ -21,6 +21,7 @@ from graphcert.ops.families import (
     normalization,
     ordering,
     packed_blocks,
+    packed_products,
     pooling,
     preview_optimizers,
     products,
@@ -49,6 +50,6 @@ FAMILIES = (
     *(grid_sample, indexing, layout, logic, losses, movement, multinomial, normalization, ordering, packed_blocks),
     *(pooling, preview_optimizers, products, quantization, quantized, random, recurrent, reductions, regions, resize),
     *(scans, scattering, selection, sequences, shapes, softmax, spectra, standardization, steps, transcendental),
-    transposed,
+    *(transposed, packed_products),
 )
 RECORDS = [earlier.with_earlier(operator) for family in FAMILIES for operator in family.OPERATORS]

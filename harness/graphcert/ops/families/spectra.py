@@ -98,6 +98,7 @@ def _short_time(
     node: Node, signal: Tensor, step: Tensor, window: Tensor | None = None, length: Tensor | None = None
 ) -> Tensor:
     known = signal.builder.assume
+    signal = signal.unsqueeze(2) if len(signal.shape) == 2 else signal  # as PyTorch exports a real one
     places = _frames(signal.example, known(step), window.example if window else None, known(length) if length else None)
     frames = signal.op("Gather", places, axis=1)
     return (frames * window.unsqueeze(1) if window else frames).op("DFT", axis=2, onesided=node.get("onesided", 1))
