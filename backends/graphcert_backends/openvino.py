@@ -34,6 +34,7 @@ _REFUSALS = (
     "[Ii]nput element type must be",
     "Unknown activation function",
     "No nested TensorIterator",
+    "limitation: accepting only a constant|GatherBlockQuantized: .* must ",
 )
 _PRECISIONS = ("f32", "f16", "bf16")
 # The types that NumPy lacks, which cross as bytes.

@@ -352,6 +352,28 @@ def _histories(*subjects: str) -> Iterator[str]:
         yield from [f"history.together[{'-'.join(features)}]"] * bool({*features, *precisions} & {*subjects})
 
 
+def _microsoft(names: Iterable[str], *types: str) -> Iterator[str]:
+    return _ids("domain.operator", (f"com.microsoft.{name}" for name in names), types)
+
+
+_DECODER_OPERATORS = (
+    *("MatMulNBits", "GatherBlockQuantized", "GroupQueryAttention", "RotaryEmbedding"),
+    *("SimplifiedLayerNormalization", "SkipSimplifiedLayerNormalization"),
+)
+_LANGUAGE_MODELS = (
+    *_microsoft(_DECODER_OPERATORS, "float32"),
+    *_operators(("Add", "Mul", "Sigmoid", "MatMul", "Gather"), "float32"),
+    "graph.idiom[gated-activation]",
+)
+_FURTHER_LANGUAGE_MODELS = (
+    *_microsoft(_DECODER_OPERATORS, "float16"),
+    *_microsoft(("SkipLayerNormalization", "MultiHeadAttention", "MoE", "QMoE"), "float32", "float16"),
+    *_microsoft(("Gelu", "FastGelu", "QuickGelu"), "float32", "float16"),
+    *_ids("network.whole", ["decoder"], ("float32", "float16")),
+    *_ids("runtime.reshaped", ("both", "each")),
+    *_large(["MatMul"], "float32", "float16"),
+)
+
 _INT8_3 = _next(
     "int8",
     "each common operator between quantise pairs, and quantised networks",
@@ -412,6 +434,14 @@ CLAIMS = (
         (*_ATTENTION, *_attention_operators("float32")),
         is_strict=True,
         conditional=tuple(_attention_operators("float32")),
+    ),
+    Claim(
+        "language-models",
+        1,
+        "The operators of int4 decoders as onnxruntime-genai builds them, with windows and caches",
+        (*_LANGUAGE_MODELS, *_FURTHER_LANGUAGE_MODELS),
+        is_strict=True,
+        conditional=_FURTHER_LANGUAGE_MODELS,
     ),
     Claim(
         "runtime",

@@ -1,12 +1,14 @@
 """Graphs inside bodies and functions, containers at a model's edge, old opsets, rare corners and other domains."""
 
-from graphcert.driver.checks import check_graph, check_stability
+from graphcert.driver.checks import check_graph
 from graphcert.driver.target import Target
+from graphcert.estimates.drift import judge_stability
 from graphcert.generate import control, corners, structured
 from graphcert.interface.errors import Undeclared, Unsupported
 from graphcert.ops import schema
 from graphcert.ops.custom import load_plugins, read_model
 from graphcert.ops.registry import FOREIGN, OPERATORS
+from graphcert.oracle.bounds import Deviation
 from graphcert.suite.requirement import requirement
 from graphcert.testing import Evidence, GraphCase
 from graphcert_conformance.cases import structure as cases
@@ -82,9 +84,8 @@ def test_old_graph(backend: Target, case: GraphCase) -> Evidence:
 )
 def test_foreign(backend: Target, case: GraphCase) -> Evidence:
     """An operator outside the default domain computes what its function body does."""
-    nodes = read_model(case.model).nodes
-    for node in nodes:
+    for node in read_model(case.model).nodes:
         if not backend.repertoire.has_domain(node.domain):
             raise Unsupported(f"the backend does not declare the domain {node.domain}")
-    # Worst-case bounds would hide a wrong scale in a node that may round its operand, where an estimate does not.
-    return (check_stability if any(node.get("accuracy_level") for node in nodes) else check_graph)(backend, case)
+    # Worst-case bounds on a long formula, or on a rounded operand, would hide errors that an estimate shows.
+    return judge_stability(case, backend.answers(case), backend.numerics, Deviation.LEGAL)

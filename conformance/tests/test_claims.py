@@ -17,6 +17,7 @@ SUBJECTS = {
     "float16": r"network\.\S*float16|graph\.situation\[widened",
     "int8": r"network\.\S*quantized|graph\.(idiom|\w+-miss)\[\S*(quantiz|integer)|graph\.between-pairs\[(Conv|Gemm)\]",
     "attention": r"\w+\.Attention\[float32|graph\.\S*\[(attention|rotary)|network\.\S*(coder|transformer)-float32",
+    "language-models": r"domain\.\S*\.(MatMulNBits|GroupQuery|GatherBlock|Rotary|\w*Simplified|Q?MoE)",
     "runtime": r"runtime\.",
     "control-flow": r"graph\.(control|wrapped|containers)|graph\.situation\[kept",
     "training": rf"{TRAINS}float32|gradient\.inputs|history\.many-weights\[(plain|overrides)",
@@ -38,7 +39,7 @@ IN_NO_CLAIM = (
     "op.DequantizePacked",
     "provenance.",
     "opset.",
-    "domain.",
+    "domain.operator[com.microsoft.FusedMatMul",
 )
 
 
@@ -58,4 +59,4 @@ def test_each_planted_fault_is_caught_by_a_member_of_a_claim():
 
 def test_no_version_changes_its_members():
     claims = sorted((x.name, x.version, sorted(x.requirements), sorted(x.conditional)) for x in Registry().claims())
-    assert digest_of(claims)[:12] == "9c2ab4f57cd6"
+    assert digest_of(claims)[:12] == "faff9a57fcdf"

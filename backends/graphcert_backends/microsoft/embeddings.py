@@ -152,5 +152,6 @@ OPERATORS = [
         "y",
         _quantized_rows,
         _draw_quantized_rows,
+        constants=(0, 2, 3),
     ),
 ]

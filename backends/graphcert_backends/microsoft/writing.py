@@ -180,6 +180,7 @@ def operator(
     write: Callable[[Body], object],
     draw: Callable[[Choices], Example],
     floats: str = FLOATS,
+    constants: Sequence[int] = (),
 ) -> CustomOperator:
     def body(node: NodeProto, types: Sequence[TypeProto | None]) -> FunctionProto:
         written = Body(node, types, inputs, outputs)
@@ -188,5 +189,10 @@ def operator(
         return written.function()
 
     return CustomOperator(
-        DOMAIN, name, body, examples=lambda rng, dtype: draw(Choices(rng, dtype)), dtypes=("float32", "float16")
+        DOMAIN,
+        name,
+        body,
+        examples=lambda rng, dtype: draw(Choices(rng, dtype)),
+        dtypes=("float32", "float16"),
+        constants=constants,
     )

@@ -54,17 +54,17 @@ def refused_together(refusal: Unsupported) -> Failure:
 
 
 def _with_open_lengths(model: ModelProto) -> dict[str, TensorType]:
-    """The tensors that the model's symbolic dimensions reach. Those may be all that the backend objects to."""
+    """The tensors whose lengths depend on symbols or on data. Those may be all that the backend objects to."""
 
     def open_among(values: Iterable[ValueInfoProto]) -> dict[str, TensorType]:
-        tensor_types = {value.name: declared_type(value) for value in values}
+        tensor_types = {value.name: declared_type(value, may_be_untyped=True) for value in values}
         return {
-            name: each for name, each in tensor_types.items() if not all(isinstance(n, int) for n in each.shape or ())
+            name: each
+            for name, each in tensor_types.items()
+            if each.shape is None or not all(isinstance(n, int) for n in each.shape)
         }
 
-    if not open_among(model.graph.input):
-        return {}
-    inferred = shape_inference.infer_shapes(model).graph
+    inferred = shape_inference.infer_shapes(model, data_prop=True).graph
     return open_among([*inferred.input, *inferred.value_info, *inferred.output])
 
 
@@ -73,7 +73,8 @@ def _single_nodes(model: ModelProto, inputs: Arrays) -> Iterator[GraphCase]:
     values, symbolic = Evaluator().tensors(graph, inputs), _with_open_lengths(model)
 
     def tensor_type(name: str) -> TensorType:
-        return symbolic.get(name) or TensorType.of(values[name])
+        own = TensorType.of(values[name])
+        return own._replace(shape=symbolic[name].shape or (None,) * values[name].ndim) if name in symbolic else own
 
     for node in graph.nodes:
         # Names by position, so that equal nodes give equal models.

@@ -36,9 +36,11 @@ _SAMPLE = 1000
 _LARGEST_OPERAND = 1e15  # beyond it, no implementation keeps a square from overflowing
 
 
-def judge_stability(case: GraphCase, answers: Answers, numerics: Numerics) -> Evidence:
-    """Judge a case like `judge_case`, but allow no numerically poor formula, and no drift of a single node."""
-    evidence = judge_case(case, answers, numerics, deviation=Deviation.ACCURATE)
+def judge_stability(
+    case: GraphCase, answers: Answers, numerics: Numerics, deviation: Deviation = Deviation.ACCURATE
+) -> Evidence:
+    """Judge a case like `judge_case`, but allow no drift of a single node, and by default no poor formula."""
+    evidence = judge_case(case, answers, numerics, deviation=deviation)
     bounds, numerics = bounds_of(case), allowing_double_rounding(numerics)
     graph, estimated = bounds.graph, Evidence()
     if len(graph.nodes) != 1 or (name := graph.nodes[0].outputs[0]) not in graph.outputs:

@@ -58,22 +58,19 @@ class Perturber:
 
     def ensembles(self, wanted: Collection[str], restarts: Arrays | None = None) -> Iterator[tuple[str, Ensemble]]:
         """Yield the ensemble of each wanted tensor that has one. The runs go on from each value in `restarts`."""
-        live: dict[str, Ensemble] = {}
+        live, self.gaps = dict[str, Ensemble](), {}
         yield from ((name, Ensemble.of(self._given[name])) for name in wanted if name in self._given)
         nodes, read = self._needed(wanted, restarts or {})
         for at, node, spent in counted("estimating rounding errors", walk(self._graph), len(self._graph.nodes)):
             names = [name for name in node.inputs if name]
-            if at not in nodes:
-                pass
-            elif lost := [name for name in names if name not in live and name not in self._given]:
-                self.gaps |= dict.fromkeys(node.outputs, self.gaps[lost[0]])
-            else:
+            if at in nodes:
                 try:
                     live |= self._results(
                         node, {name: live.get(name) or Ensemble.of(self._given[name]) for name in names}
                     )
                 except (CannotJudge, InvalidGraph) as gap:
-                    self.gaps |= dict.fromkeys(node.outputs, f"at {label(node)}, {gap}")
+                    self._lose(at, f"at {label(node)}, {gap}", restarts or {})
+                    nodes &= self._needed([name for name in wanted if name not in self.gaps], restarts or {})[0]
             yield from ((name, live[name]) for name in node.outputs if name in wanted and name in live)
             live |= {
                 name: self._around(restarts[name])
@@ -82,6 +79,15 @@ class Perturber:
             }
             for name in spent:
                 live.pop(name, None)
+
+    def _lose(self, position: int, reason: str, restarts: Arrays) -> None:
+        """Record why a node's results have no ensemble, nor any tensor that is computed from them."""
+        first, *later = self._graph.nodes[position:]
+        lost = set(filter(None, first.outputs))
+        for node in later:
+            if any(name in lost and name not in restarts for name in node.inputs):
+                lost.update(filter(None, node.outputs))
+        self.gaps |= dict.fromkeys(lost, reason)
 
     def _needed(self, wanted: Collection[str], restarts: Arrays) -> tuple[set[int], set[str]]:
         """Find the positions of the nodes that lead from restarts to the wanted tensors, and the tensors they read."""
@@ -114,6 +120,8 @@ class Perturber:
         types = [operands[name].type if name else None for name in node.inputs]
         if has_trait(node.op, Trait.CONTAINS | Trait.UNROLLS) or any(each and each.nesting for each in types):
             raise CannotJudge("no estimate is carried through a container, or through a way that depends on rounding")
+        if node.op in ("Shape", "Size"):  # which no value changes, not even an undefined one
+            return {node.outputs[0]: Ensemble.of(*Evaluator().node(node, [operands[node.inputs[0]].shape_and_type()]))}
         is_long = has_trait(node.op, Trait.HAS_BODY | Trait.MANY_STEPS)
         if operator.bound is None and (is_long or any(map(_is_discrete, operator.result_types(node, types)))):
             return self._spelled_out(node, operands)

@@ -77,7 +77,11 @@ def foreign_node(draw: Draw, operator: Operator, type_: ElementType) -> ValidGra
         except (CannotJudge, InvalidGraph) as objection:
             raise RuntimeError(f"{operator.name} does not take its own example: {objection}") from objection
 
-    return first_fit(attempt, 6, tight_share=0.5)
+    # A part may rightly be left open, as the spare room of a cache is, and an estimate may decide what bounds do not.
+    for _ in range(5):
+        if 2 * (graph := attempt()).evidence.decided >= graph.evidence.elements > 0 or draw.boolean():
+            break
+    return graph if graph.evidence.elements else None
 
 
 def _sequence_results(draw: Draw, sequence: Tensor, x: Tensor) -> list[Tensor]:

@@ -21,6 +21,8 @@ class CustomOperator:
     examples
         Draws a node and a value for each of its inputs, in one of the `dtypes`. Without it the operator is judged
         wherever it occurs, but never generated.
+    constants
+        The positions of the inputs that must be initializers.
     """
 
     domain: str
@@ -29,6 +31,7 @@ class CustomOperator:
     version: int = 1
     examples: "Callable[[Generator, dtype[Any]], tuple[NodeProto, Sequence[Any]]] | None" = None
     dtypes: Sequence[str] = ("float32",)
+    constants: Sequence[int] = ()
 
     def __post_init__(self) -> None:
         if self.domain in ("", "ai.onnx"):

@@ -23,6 +23,7 @@ from graphcert.modelcheck.pairs import PAIRS, PairCheck
 from graphcert.modelcheck.trial import MOST_RETURNED, Trial, judged, verdict
 from graphcert.models.cutting import crossing
 from graphcert.models.store import TensorStore
+from graphcert.models.values import Unsuitable, plain_steps
 from graphcert.oracle.distance import Distance, is_mostly_nan, random_tensors
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.observed import Coverage
@@ -30,7 +31,7 @@ from graphcert.results.records import FAILED, Outcome, Verdict
 from graphcert.tensors.types import type_of
 
 _SEGMENT_NODES = 24
-_LOCAL = FINE / 16  # up to which an inner tensor agrees, since a segment alone would be held about as tightly
+_LOCAL = FINE / 64  # up to which an inner tensor agrees, since a segment alone would be held about as tightly
 
 
 class Doubt(NamedTuple):
@@ -219,7 +220,7 @@ class DeepCheck:
             observed = self._run(name, case)
             if isinstance(observed, Outcome):
                 return [observed]
-            wanted = [key for key, actual in observed.items() if self._agrees(key, actual, _LOCAL) is None]
+            wanted = self._departing(observed)
             size = sum(actual.size for key, actual in observed.items() if key not in wanted)
             evidence += Evidence(size, size)
             for key, ensemble in self._ensembles(wanted, restarts=observed):
@@ -230,8 +231,23 @@ class DeepCheck:
                     return [self._hidden(name, case, failure, {key: ensemble})]
                 tolerances += [ensemble.tolerance] if ensemble.is_decisive and ensemble.runs else []
         note = f"by estimates, typically of {percent(float(np.median(tolerances or [0])))} of a tensor's RMS"
-        note = note if tolerances else "they agree with the run that was judged node by node"
+        note = note if tolerances else f"each is within {percent(_LOCAL)} of the judged run, or of our own evaluation"
         return [judged(name, evidence, note)] if evidence.elements else []
+
+    def _departing(self, returned: Arrays) -> list[str]:
+        """List the tensors that are neither as in the judged run, nor as we compute them from the ones before."""
+        left = {key: x for key, x in returned.items() if self._agrees(key, x, _LOCAL) is None}
+        with contextlib.suppress(Unsuitable):
+            for _, _, results in plain_steps(self._graph, self._trial.case.inputs, returned) if left else ():
+                for key, own in results.items():
+                    is_alike = key in left and (own.dtype, own.shape) == (left[key].dtype, left[key].shape)
+                    if (
+                        is_alike
+                        and not (nesting_of(own) or is_mostly_nan(own))
+                        and Distance.between(left[key], own).is_within(_LOCAL)
+                    ):
+                        del left[key]
+        return list(left)
 
     def _ensembles(self, wanted: Collection[str], restarts: Arrays | None = None) -> Iterable[tuple[str, Ensemble]]:
         """Perturb the model, unless it is too large for that, which leaves its tensors to the judged run."""

@@ -51,7 +51,7 @@ class PairCheck:
                 for node in counted("judging pairs of nodes", nodes, len(nodes)):
                     before = [self._makers[name] for name in node.inputs if name in hidden and name in made]
                     names = [name for name in node.outputs if name in returned]
-                    if not (before and names):
+                    if not (names and (before or not hidden.isdisjoint(node.outputs))):
                         continue
                     pair = [*{id(each): each for each in before}.values(), node]
                     try:
@@ -113,8 +113,9 @@ class PairCheck:
             return not Counterexample.of(trial.backend, lambda *both: judge(trial.run(*both)), self._case(pair, others))
 
         culprit = next(filter(is_cured_by, pair[:-1]), pair[-1]) if len(pair) > 2 else pair[0]
+        others = f", or {trial.label(pair[-1])} when fused with it" * (culprit is not pair[-1])
         outcome = trial.investigated(PAIRS, trial.shown_by(judge, case, failure))
-        first = f"the wrong node is {trial.label(culprit)}, or {trial.label(pair[-1])} when fused with it"
+        first = f"the wrong node is {trial.label(culprit)}{others or ', when it is fused'}"
         return saying(outcome, f"{first}: {failure.summary}, by an estimate", *outcome.result.message.splitlines()[1:])
 
 

@@ -21,8 +21,13 @@ class Unsuitable(SetupError):
         self.node, self.shapes = node, shapes
 
 
-def plain_steps(graph: Graph, inputs: Arrays) -> Iterator[tuple[Node, list[Array | None], dict[str, Array]]]:
-    """Yield each node with its operands and its results. It has no results if we cannot compute them."""
+def plain_steps(
+    graph: Graph, inputs: Arrays, restarts: Arrays | None = None
+) -> Iterator[tuple[Node, list[Array | None], dict[str, Array]]]:
+    """Yield each node with its operands and its results, which it lacks if we cannot compute them.
+
+    Later nodes read a tensor from `restarts`, if it is there.
+    """
     given, evaluator = {**graph.constants, **inputs}, LimitedEvaluator()
     values = dict(given)
     for _, node, spent in counted("evaluating the model", walk(graph), len(graph.nodes)):
@@ -39,8 +44,9 @@ def plain_steps(graph: Graph, inputs: Arrays) -> Iterator[tuple[Node, list[Array
             pass
         except InvalidGraph as error:
             raise Unsuitable(node, [x.shape for x in operands if x is not None], error) from error
-        evaluator.held += held_elements(results.values())
-        values |= results
+        kept = results | {name: restarts[name] for name in node.outputs if restarts and name in restarts}
+        evaluator.held += held_elements(kept.values())
+        values |= kept
         yield node, operands, results
         for name in spent:
             if name in values and name not in given and name not in graph.outputs:

@@ -114,8 +114,12 @@ def _body(custom: CustomOperator, node: Node, proto: NodeProto, types: Types) ->
 def _draw(custom: CustomOperator, site: Site) -> list[Tensor]:
     assert custom.examples
     proto, arrays = custom.examples(site.rng(), site.x.type.dtype)
+    first = min(set(range(len(arrays) + 1)) - set(custom.constants))  # which is always fed
     given = [
-        None if array is None else site.place(array, not at or site.draw.boolean()) for at, array in enumerate(arrays)
+        None
+        if array is None
+        else site.place(array, at not in custom.constants and (at == first or site.draw.boolean()))
+        for at, array in enumerate(arrays)
     ]
     inputs = tuple(x.name if x else "" for x in given)
     outputs = tuple(name and site.builder.fresh_name() for name in proto.output)

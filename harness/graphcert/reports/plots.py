@@ -1,10 +1,11 @@
-"""The geometry of the small pictures in a finding."""
+"""The geometry of the small pictures in a report."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-WIDTH, HEIGHT = 360, 170
+WIDTH, HEIGHT, LAYERS_WIDTH = 360, 170, 960
+_MOST_LAYERS = 450
 _LEFT, _RIGHT, _TOP, _BOTTOM = 108, 18, 14, 26
 
 
@@ -72,3 +73,36 @@ def plot(title: str, values: Sequence[float], bound: tuple[float, float] | None 
         last_x=x(len(values) - 1),
         last_value="" if math.isfinite(values[-1]) else str(values[-1]),
     )
+
+
+@dataclass(frozen=True)
+class LayerPlot:
+    """The error of each node of a model and what is allowed, on a scale of powers of ten, laid out for drawing.
+
+    Each of the `nodes` has its place from the left, the heights of the two, and its description.
+    """
+
+    nodes: list[tuple[float, float, float, str]]
+    levels: list[tuple[float, str]]
+
+
+def layer_plot(layers: Sequence[tuple[str, float, float]]) -> LayerPlot | None:
+    """Lay out at most as many nodes as there is room for. Of neighbours, the nearest to its limit stands for all."""
+    shares = [x for _, *pair in layers for x in pair if 0 < x < math.inf]
+    if not shares:
+        return None
+    low, high = math.floor(math.log10(min(shares))), math.floor(math.log10(max(shares))) + 1
+    step = math.ceil(len(layers) / _MOST_LAYERS)
+    groups = (layers[at : at + step] for at in range(0, len(layers), step))
+    shown = [max(group, key=lambda each: each[1] / (each[2] or 10.0**low)) for group in groups]
+
+    def y(share: float) -> float:
+        power = min(math.log10(share), high) if share > 0 else low
+        return round(_TOP + (HEIGHT - _TOP - _BOTTOM) * (high - power) / (high - low), 1)
+
+    left, room = _LEFT / 2, LAYERS_WIDTH - _LEFT / 2 - _RIGHT
+    nodes = [
+        (round(left + room * (at + 0.5) / len(shown), 1), y(error), y(most), f"{name}: {error:.2g}, of {most:.2g}")
+        for at, (name, error, most) in enumerate(shown)
+    ]
+    return LayerPlot(nodes, [(y(10.0**n), f"1e{n}") for n in range(low, high + 1, math.ceil((high - low) / 6))])

@@ -49,6 +49,9 @@ def whisper(path):
 
 def dinov2(path):
     model = transformers.AutoModel.from_pretrained("facebook/dinov2-small")
+    # Traced, this becomes a cubic Resize that onnxruntime's optimiser breaks.
+    places = model.embeddings.interpolate_pos_encoding(torch.zeros(1, 257, 384), 224, 224).detach()
+    model.embeddings.interpolate_pos_encoding = lambda *arguments: places
     export(path, model, {"pixel_values": torch.zeros(1, 3, 224, 224)})
     onnx.save(convert_float_to_float16(onnx.load(path)), path)
 

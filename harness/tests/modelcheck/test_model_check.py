@@ -100,7 +100,7 @@ def test_nodes_without_a_rule_are_listed_and_the_others_judged(deep, operators):
     done, results = check(deep, "onnx-reference:isolate=false", "--dim", "length=2")
     assert results["check.nodes"]["message"] == "97 of 109 nodes were judged"
     assert [results[f"check.{name}"]["verdict"] for name in ("unjudged-nodes", "end-to-end")] == ["undecided"] * 2
-    assert "Tanh 'Tanh_5': there is no rule for operator Tanh" in done.out
+    assert "and 7 more: there is no rule for operator Tanh" in done.out
     assert (done.status, "What would decide it: stored outputs" in results["check.outputs"]["message"]) == (3, True)
     accepted = check(deep, "onnx-reference:isolate=false", "--dim", "length=2", "--accept-undecided")[0]
     assert (accepted.status, "inconclusive" in accepted.out) == (0, False)

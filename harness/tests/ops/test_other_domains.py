@@ -28,7 +28,10 @@ def onnxruntime():
 
 
 QUICK = [(name, [1]) for name in ("GroupQueryAttention", "MatMulNBits", "FusedMatMul", "BiasGelu")]
-THOROUGH = [pytest.param(each.name, range(1, 7), marks=pytest.mark.thorough) for each in OPERATORS]
+THOROUGH = [
+    pytest.param(name, range(1, 7), marks=pytest.mark.thorough)
+    for name in ("MatMulNBits", *(x.name for x in OPERATORS))
+]
 
 
 @pytest.mark.parametrize(("name", "seeds"), QUICK + THOROUGH)
@@ -203,7 +206,7 @@ def test_a_wrong_sum_of_a_skip_normalization_fails():
     results = examine(
         "local:factory=adapter.py:WrongSum,isolate=false", "domain.operator[com.microsoft.Skip", effort="ci"
     )
-    assert [each.verdict for each in results.values()] == ["fail", "fail"]
+    assert [each.verdict for each in results.values()] == ["fail"] * 4
 
 
 @pytest.mark.parametrize("flaw", ["invalid", "without a rule"])

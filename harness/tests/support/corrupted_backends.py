@@ -103,3 +103,54 @@ class Bodies(OnnxRuntime):
         except (RuntimeError, onnx.checker.ValidationError) as error:
             raise Unsupported(error) from error
         return super().compile(expanded)
+
+
+class WrongDecoder(OnnxRuntime):
+    """One node of an int4 decoder has a fault; if `hidden`, only while its first result is not returned.
+
+    `gain` makes its result 2% too large. An attention may also rotate by the next `position`, have a `mask` that shows
+    each of 16 tokens the next, or a `window` that hides the first from the last, or give one `head` a scale that is
+    1.5 times too large.
+    """
+
+    def __init__(self, node: str, fault: str, hidden: bool = False):
+        super().__init__()
+        self.node, self.fault, self.hidden = node, fault, hidden
+
+    def compile(self, model):
+        returned, nodes = {value.name for value in model.graph.output}, []
+
+        def step(op, x, *constants):
+            names = [f"fault{len(model.graph.initializer) + at}" for at in range(len(constants))]
+            model.graph.initializer.extend(map(onnx.numpy_helper.from_array, constants, names))
+            return helper.make_node(op, [x, *names], [f"{x}/{names[0]}"])
+
+        for node in onnx.GraphProto(node=model.graph.node).node:
+            before, after = [], []
+            if node.name != self.node or (self.hidden and node.output[0] in returned):
+                pass
+            elif self.fault == "gain":
+                after = [step("Mul", f"{node.output[0]}/right", np.float32(1.02))]
+                after[0].output[0], node.output[0] = node.output[0], after[0].input[0]
+            elif self.fault == "position":
+                before = [step("Slice", table, np.array([1]), np.array([2**20])) for table in node.input[7:9]]
+                node.input[7:9] = [each.output[0] for each in before]
+            elif self.fault == "mask":
+                model.graph.initializer.append(
+                    onnx.numpy_helper.from_array(np.triu(np.full((1, 1, 16, 16), -1e9, "f"), 2), "ahead")
+                )
+                node.input[9:] = ["", "ahead"]
+                node.attribute.append(helper.make_attribute("causal", 0))
+            elif self.fault == "window":
+                kept = onnx.NodeProto(attribute=[each for each in node.attribute if each.name != "local_window_size"])
+                del node.attribute[:]
+                node.attribute.extend([*kept.attribute, helper.make_attribute("local_window_size", 15)])
+            else:
+                heads, shared = (helper.get_node_attr_value(node, name) for name in ("num_heads", "kv_num_heads"))
+                size = 2 * next(each for each in model.graph.initializer if each.name == node.input[7]).dims[1]
+                before = [step("Mul", node.input[0], np.float32([1.5, *[1] * (heads + 2 * shared - 1)]).repeat(size))]
+                node.input[0] = before[0].output[0]
+            nodes += [*before, node, *after]
+        del model.graph.node[:]
+        model.graph.node.extend(nodes)
+        return super().compile(model)

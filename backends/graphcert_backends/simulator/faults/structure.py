@@ -138,3 +138,25 @@ def foreign_factors_ignored(module: Module) -> None:
         return replace(node, attributes=kept) if node.domain else node
 
     import_edited(module, stripped)
+
+
+@fault("domain.operator[com.microsoft.GroupQueryAttention", instead_of="import")
+def window_one_key_too_long(module: Module) -> None:
+    """The local window of GroupQueryAttention does not count the query's own token."""
+
+    def widened(node: Node) -> Node:
+        size = node.get("local_window_size", -1)
+        return replace(node, attributes={**node.attributes, "local_window_size": size + 1}) if size > 0 else node
+
+    import_edited(module, widened)
+
+
+@fault("domain.operator[com.microsoft.MatMulNBits", instead_of="import")
+def packed_zero_points_ignored(module: Module) -> None:
+    """MatMulNBits takes the middle of its range for every zero point."""
+
+    def symmetric(node: Node) -> Node:
+        is_affected = node.op.endswith("MatMulNBits") and node.inputs[3:]
+        return replace(node, inputs=(*node.inputs[:3], "", *node.inputs[4:])) if is_affected else node
+
+    import_edited(module, symmetric)

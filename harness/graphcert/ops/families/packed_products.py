@@ -80,12 +80,15 @@ def _require(condition: object, rule: str) -> None:
         raise InvalidGraph(f"MatMulNBits is invalid: {rule}")
 
 
-def _columns(node: Node, a: Array, b: Array, scales: Array, *optional: Array | None) -> int:
+def _columns(node: Node, *operands: Any) -> int:
     """Check the shapes, and return the number of columns. A block of a node has fewer than its `N`."""
     if unknown := [name for name, value in node.attributes.items() if name not in _ATTRIBUTES and value]:
         raise CannotJudge(f"there is no rule for {node.op} with {unknown[0]}")
     _require(node.attributes.keys() >= {"K", "N", "block_size"}, "it lacks K, N or block_size")
-    (zeros, groups, bias, *_), bits, size = (*optional, None, None, None), node.get("bits", 4), node.get("block_size")
+    padded: list[Any] = [*operands, *[None] * 6]
+    a, b, scales, zeros, groups, bias = padded[:6]
+    _require(len(operands) <= 6 and all(x is not None for x in (a, b, scales)), "it takes A, B, scales and three more")
+    bits, size = node.get("bits", 4), node.get("block_size")
     _require(bits in (2, 4, 8), "bits must be 2, 4 or 8")
     _require(size >= 16 and size.bit_count() == 1, "block_size must be a power of two, at least 16")
     _require(node.get("accuracy_level", 0) in range(5), "accuracy_level must be from 0 to 4")
@@ -104,14 +107,14 @@ def _columns(node: Node, a: Array, b: Array, scales: Array, *optional: Array | N
     for name, (x, shapes) in wanted.items():
         if x is not None:
             _require(x.shape in shapes, f"{name} has shape {list(x.shape)}, not {list(shapes[0])}")
-    return columns
+    return int(columns)
 
 
-def _fits(node: Node, a: Array, b: Array, scales: Array, *optional: Array | None) -> bool:
+def _fits(node: Node, a: Array, *others: Array | None) -> bool:
     types = [(a.dtype,), (np.uint8,), (a.dtype,), (a.dtype, np.uint8), (np.int32,), (a.dtype,)]
-    has_types = all(x is None or x.dtype in own for x, own in zip((a, b, scales, *optional), types, strict=False))
+    has_types = all(x is None or x.dtype in own for x, own in zip((a, *others), types, strict=False))
     is_float = type_of(a) in (FLOAT32, FLOAT16, BFLOAT16)
-    return _columns(node, a, b, scales, *optional) == node.get("N") and has_types and is_float
+    return _columns(node, a, *others) == node.get("N") and has_types and is_float
 
 
 def _values(node: Node, a: Array, b: Array, scales: Array, *optional: Array | None) -> Array:
@@ -220,12 +223,11 @@ def _draw(site: Site) -> Sequence[Tensor]:
     columns, blocks = draw.choice((1, 4, 9, 16, 33, 128)), math.ceil(depth / size)
     scales = store(rng.standard_normal((columns, blocks)) * 2.0**-bits, type_)
     packed_zeros = rng.integers(0, 256, (columns, math.ceil(blocks * bits / 8)), np.uint8)
-    zeros = draw.choice(
-        (None, packed_zeros, None, packed_zeros, store(rng.integers(0, 2 << bits, scales.shape) / 2, type_))
-    )
-    groups = rng.permutation(depth).astype(np.int32) // size if draw.boolean(0.1) else None
+    # Kernels have zero points that are floats for 4 bits. No node gets `g_idx`, which the schema has deprecated.
+    halves = store(rng.integers(0, 2 << bits, scales.shape) / 2, type_)
+    zeros = draw.choice((None, packed_zeros, None, packed_zeros, halves if bits == 4 else None))
     bias = store(rng.standard_normal(columns), type_) if draw.boolean(0.4) else None
-    weights = rng.integers(0, 256, (columns, blocks, size * bits // 8), np.uint8), scales, zeros, groups, bias
+    weights = rng.integers(0, 256, (columns, blocks, size * bits // 8), np.uint8), scales, zeros, None, bias
     a = store(rng.standard_normal((*draw.choice(((1,), (3,), (2, 2), (1, 1), (1, 17))), depth)), type_)
     is_fed = draw.boolean(0.15)
     operands = site.place(a, True), *(None if x is None else site.place(x, is_fed) for x in weights)
