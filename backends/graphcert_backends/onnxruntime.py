@@ -379,7 +379,7 @@ def _plugin_devices(plugin: str, provider: str) -> list[Any]:
 
 
 def _has_numpy_types(model: onnx.ModelProto) -> bool:
-    typed = (*model.graph.input, *model.graph.output)
+    typed = (value for value in (*model.graph.input, *model.graph.output) if value.HasField("type"))
     return all(0 < _element_type(value.type) < onnx.TensorProto.BFLOAT16 for value in typed)
 
 

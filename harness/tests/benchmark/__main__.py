@@ -16,6 +16,7 @@ sys.path.append(str(Path(__file__).parents[1] / "support"))
 
 import onnx
 
+import customers
 import releases
 import rivals
 from graphcert.hunt.hunter import Hunter
@@ -175,7 +176,21 @@ def memory():
 AGAINST_RELEASE = releases.step, releases.smoke, releases.ci, releases.models
 PARTS = {
     part.__name__: part
-    for part in (start, op, hunt, *AGAINST_RELEASE, slow, sharing, jobs, cores, large, check, scaling, memory)
+    for part in (
+        start,
+        op,
+        hunt,
+        *AGAINST_RELEASE,
+        slow,
+        sharing,
+        jobs,
+        cores,
+        large,
+        check,
+        *customers.PARTS,
+        scaling,
+        memory,
+    )
 }
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Which nodes of com.microsoft are valid, and results of which a schema leaves a part open."""
 
+import contextlib
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 
 from graphcert.generate import structured
 from graphcert.generate.validation import validated
-from graphcert.interface.errors import InvalidGraph
+from graphcert.interface.errors import InvalidGraph, Unsupported
 from graphcert.ops import custom
 from graphcert.ops.registry import FOREIGN
 from graphcert.reduce.smaller_graphs import size_of, variants
@@ -148,8 +149,13 @@ def test_a_node_that_onnxruntime_forbids_is_invalid(make, change, reason):
         validated(*make(**change))
 
 
-def test_a_cache_with_room_to_spare_is_valid_even_beyond_the_table_of_angles():
-    assert not validated(*group_query(last=1, total=2, table=(2, 8))).is_defined
+def test_only_the_spare_room_of_a_cache_is_left_open():
+    case = validated(*group_query(last=1, total=2, table=(2, 8), outputs="o, k, y")).case
+    cache = ones(1, 1, 3, 16)
+    cache[:, :, 2] = np.nan
+    assert judge(case.model, case.inputs, {"y": cache}).decided == 32
+    with pytest.raises(Failure):
+        judge(case.model, case.inputs, {"y": cache[:, :, ::-1]})
 
 
 @pytest.mark.parametrize("shape", [(0, 0, 0), (2, 0, 8), (0, 1, 8)])
@@ -222,3 +228,33 @@ def test_an_operator_that_does_not_take_some_of_its_own_examples_is_an_error(onn
     monkeypatch.setitem(FOREIGN, name, record)
     result = examination(catalog()[f"domain.operator[{name}-float32]"], onnxruntime, "ci", seed=0).run().result
     assert (result.verdict, "does not take its own example" in result.message) == ("error", True)
+
+
+def test_onnxruntime_agrees_with_the_rule_for_qmoe_where_the_shares_are_normalised(onnxruntime):
+    decided = 0
+    for seed in range(24):
+        drawn = structured.foreign_node(Draw.seeded(seed, 21), FOREIGN["com.microsoft.QMoE"], FLOAT32)
+        with contextlib.suppress(Unsupported):
+            if drawn.graph.nodes[0].get("normalize_routing_weights"):
+                decided += bool(check(onnxruntime, drawn.case).decided)
+    assert decided >= 5
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_product_of_packed_weights_is_that_of_the_weights_unpacked_whole(seed):
+    drawn = structured.foreign_node(Draw.seeded(seed, 21), FOREIGN["com.microsoft.MatMulNBits"], FLOAT32)
+    (product,) = drawn.graph.nodes
+    a, packed, scales, zeros, _, bias = (drawn.values.get(name) for name in (*product.inputs, "", "", "")[:6])
+    bits, size = product.get("bits"), product.get("block_size")
+
+    def codes(x):
+        return np.unpackbits(x, -1, bitorder="little").reshape(len(x), -1, bits) @ 2 ** np.arange(bits)
+
+    zeros = (
+        2 ** (bits - 1) if zeros is None else codes(zeros)[:, : scales.shape[1]] if zeros.dtype == np.uint8 else zeros
+    )
+    weights = (codes(packed) - np.broadcast_to(zeros, scales.shape).repeat(size, 1)) * scales.repeat(size, 1)
+    y = np.float32(a @ weights[:, : a.shape[-1]].T + (0 if bias is None else bias))
+    judge(drawn.case.model, drawn.case.inputs, {product.outputs[0]: y})
+    with pytest.raises(Failure):
+        judge(drawn.case.model, drawn.case.inputs, {product.outputs[0]: -y})

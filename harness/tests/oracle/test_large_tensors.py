@@ -40,7 +40,7 @@ def small_cases():
 
 def test_what_is_called_exact_has_one_value_by_intervals_and_blocks_give_the_same_bounds(monkeypatch):
     monkeypatch.setattr("graphcert.ops.blocks._QUICK", 24)
-    monkeypatch.setattr("graphcert.ops.blocks.Blocks.split.__defaults__", (24,))
+    monkeypatch.setattr("graphcert.ops.blocks.Blocks.split.__defaults__", (24, 24))
     exact = parts = 0
     for number, case in enumerate(small_cases()):
         numerics, split = NUMERICS[number % 2], GraphCase(case.model, case.inputs)
@@ -145,7 +145,9 @@ def test_a_wrong_node_is_named_when_the_model_runs_in_stretches():
 
 def test_what_would_not_fit_is_refused_with_the_cause(monkeypatch):
     monkeypatch.setattr("graphcert.interface.room._room", lambda: 3e8)
-    onnx.save(model("(float[8000, 1] a, float[8000] b) => (float[8000, 8000] y) { y = Add(a, b) }"), "net.onnx")
+    onnx.save(
+        model("(float[1, 1] a) => (float[8000, 8000] y) <int64[2] n = {8000, 8000}> { y = Tile(a, n) }"), "net.onnx"
+    )
     done = in_process("check", "net.onnx", "--backend", "reference")
     assert (done.status, "of shape [8000, 8000] would take about 1.5 GB, and there is room for 0.3" in done.err) == (
         2,
