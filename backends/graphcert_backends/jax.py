@@ -16,10 +16,11 @@ import onnx
 from graphcert import Description, Feature, Numerics, Program, SetupError
 from graphcert_backends._adapting import Arrays, Compiled, Switchable, fed_names
 from graphcert_backends._devices import lease_names
-from graphcert_backends.frameworks.graph import OPSETS, Graph
+from graphcert_backends.frameworks.graph import OPSETS, Graph, for_each_shape
 from graphcert_backends.frameworks.jax_kernels import JaxKernels
 from graphcert_backends.frameworks.jax_session import JaxSession
 from graphcert_backends.frameworks.kernels import Tensor
+from graphcert_backends.frameworks.operators import CONSTANT_OPERANDS
 from graphcert_backends.frameworks.session import FEATURES, LastCompiled
 
 _CPU_DEVICES = 4
@@ -94,6 +95,7 @@ class Jax(Switchable):
             opset=OPSETS[-1],
             features=FEATURES | extras | ({Feature.REPLICATION} if len(self._devices) > 1 else set()),
             numerics=numerics,
+            constant_operands=CONSTANT_OPERANDS,
             devices=list(self._named),
         )
 
@@ -102,14 +104,16 @@ class Jax(Switchable):
         self._last = LastCompiled()
 
     def compile(self, model: onnx.ModelProto, fired: set[str] | None = None) -> Compiled:
-        graph = Graph(model)
-        runs, jitted, compiled = count(graph.seed), self._jitted(graph), dict[object, Any]()
+        return for_each_shape(model, lambda graph: self._runner(graph, fired))
+
+    def _runner(self, graph: Graph, fired: set[str] | None) -> Compiled:
+        runs, compiled = count(graph.seed), None
 
         def run(inputs: Arrays) -> Arrays:
-            seed, shapes = next(runs), frozenset((name, array.shape) for name, array in inputs.items())
-            if shapes not in compiled:
-                compiled[shapes] = self._compiled(jitted.lower(inputs, seed), fired)
-            return dict(zip(graph.outputs, map(np.asarray, compiled[shapes](inputs, seed)), strict=True))
+            nonlocal compiled
+            seed = next(runs)
+            compiled = compiled or self._compiled(self._jitted(graph).lower(inputs, seed), fired)
+            return dict(zip(graph.outputs, map(np.asarray, compiled(inputs, seed)), strict=True))
 
         return run
 
@@ -117,7 +121,7 @@ class Jax(Switchable):
         return JaxSession(program, self._devices, self._last, self._options())
 
     def reproducer(self, model: onnx.ModelProto, inputs: Arrays) -> str:
-        graph, names = Graph(model), fed_names(model)
+        graph, names = Graph(model, shapes={name: x.shape for name, x in inputs.items()}), fed_names(model)
         jitted = self._jitted(graph)
         by_position = jax.jit(lambda *xs: jitted(dict(zip(names, xs, strict=True)), graph.seed), keep_unused=True)
         program = by_position.lower(*(inputs[name] for name in names)).as_text()

@@ -20,8 +20,9 @@ os.environ.update(PYTORCH_ENABLE_MPS_FALLBACK="0", PYTORCH_ENABLE_XPU_FALLBACK="
 import torch
 
 from graphcert_backends.frameworks import inductor_passes
-from graphcert_backends.frameworks.graph import OPSETS, Graph
+from graphcert_backends.frameworks.graph import OPSETS, Graph, for_each_shape
 from graphcert_backends.frameworks.kernels import Tensor
+from graphcert_backends.frameworks.operators import CONSTANT_OPERANDS
 from graphcert_backends.frameworks.session import FEATURES, LastCompiled
 from graphcert_backends.frameworks.torch_kernels import TorchKernels, to_numpy
 from graphcert_backends.frameworks.torch_session import TorchSession
@@ -92,6 +93,7 @@ class Torch(Switchable):
             opset=OPSETS[-1],
             features=features,
             numerics=numerics,
+            constant_operands=CONSTANT_OPERANDS,
             devices=devices,
         )
 
@@ -103,7 +105,10 @@ class Torch(Switchable):
         self._last = LastCompiled()
 
     def compile(self, model: onnx.ModelProto, fired: set[str] | None = None) -> Compiled:
-        graph, kernels = Graph(model), self._kernels
+        return for_each_shape(model, lambda graph: self._runner(graph, fired))
+
+    def _runner(self, graph: Graph, fired: set[str] | None) -> Compiled:
+        kernels = self._kernels
         seed, function = graph.seed, self._compiled(self._function(graph), fired)
 
         def run(inputs: Arrays) -> Arrays:
@@ -121,7 +126,7 @@ class Torch(Switchable):
         """Return a script for the model, or None if NumPy lacks a type or the trace holds tensors of its own."""
         from torch.fx.experimental.proxy_tensor import make_fx
 
-        graph = Graph(model)
+        graph = Graph(model, shapes={name: x.shape for name, x in inputs.items()})
         given = {name: inputs[name] for name in fed_names(model)} | graph.constants
         if any(dtype.isbuiltin != 1 for dtype in (*(x.dtype for x in given.values()), *output_types(model).values())):
             return None

@@ -4,7 +4,6 @@ import re
 import runpy
 from dataclasses import replace
 from importlib.util import find_spec
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -128,8 +127,7 @@ def every_gradient_rule():
 
 
 def test_our_gradient_rules_agree_with_its_autodiff(framework, monkeypatch):
-    wider = Path(__file__).with_name("wider_frameworks.py")
-    with started(f"local:factory={wider}:load,framework={framework}") as target:
+    with started(framework) as target:
         transcript = play(target, every_gradient_rule())
         wrong = replace(OPERATORS["Exp"], gradient=lambda node, dy, y, x: [dy * y * (1 + 1e-9)])
         monkeypatch.setitem(OPERATORS, "Exp", wrong)

@@ -2,16 +2,18 @@
 
 import zlib
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from functools import cache
 
 import onnx
+from onnx.inliner import inline_local_functions
 
 from graphcert import Unsupported
-from graphcert_backends.frameworks.kernels import Array, Kernels, Tensor
-from graphcert_backends.frameworks.operators import OPERATORS, SETTINGS, TYPES, Node
+from graphcert_backends._adapting import Compiled
+from graphcert_backends.frameworks.kernels import Kernels, Shape, Tensor
+from graphcert_backends.frameworks.operators import OPERATORS
+from graphcert_backends.frameworks.translation import DOMAINS, Translation
 
 OPSETS = range(7, 24)
-_DOMAINS = ("", "ai.onnx")
 # By their results, the MatMul nodes that are quantised, each with what multiplies two float32 matrices for it.
 Products = Mapping[str, Callable[[Tensor, Tensor], Tensor]]
 _NONE: Products = {}
@@ -21,21 +23,18 @@ class Graph:
     """A model in the form that the frameworks evaluate.
 
     Raises `Unsupported` for an operator or a type outside the table. `variable` initializers are given later.
+    `shapes` has those of the inputs whose lengths the model leaves open.
     """
 
-    def __init__(self, model: onnx.ModelProto, variable: Collection[str] = ()) -> None:
-        graph = model.graph
-        opset = next((entry.version for entry in model.opset_import if entry.domain in _DOMAINS), OPSETS[-1])
+    def __init__(
+        self, model: onnx.ModelProto, variable: Collection[str] = (), shapes: Mapping[str, Shape] | None = None
+    ) -> None:
+        graph = (_inlined(model) if model.functions else model).graph
+        opset = next((entry.version for entry in model.opset_import if entry.domain in DOMAINS), OPSETS[-1])
         if opset not in OPSETS:
             raise Unsupported(f"opset {opset} is not implemented")
-        for value in graph.input:
-            _require_type(value.type.tensor_type.elem_type)
-        for tensor in graph.initializer:
-            _require_type(tensor.data_type)
-        self.constants = {t.name: onnx.numpy_helper.to_array(t) for t in graph.initializer if t.name not in variable}
-        fed = {value.name for value in graph.input}
-        fixed = {name: array for name, array in self.constants.items() if name not in fed}
-        self.nodes = [_node(node, opset, fixed) for node in graph.node]
+        translation = Translation(graph, opset, variable, shapes or {})
+        self.constants, self.nodes = translation.constants, translation.nodes
         self.outputs = [value.name for value in graph.output]
         # Inductor has one generator for a whole graph, so the nodes' seeds decide where that starts.
         seeds = [node.get("seed") for node in self.nodes if node.get("seed") is not None]
@@ -59,26 +58,16 @@ class Graph:
         return values
 
 
-def _require_type(code: int) -> None:
-    if code not in TYPES:
-        raise Unsupported(f"type {onnx.TensorProto.DataType.Name(code).lower()} is not implemented")
+def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+    if any(function.attribute_proto for function in model.functions):
+        raise Unsupported("ONNX's inliner loses the defaults of a function's attributes")
+    return inline_local_functions(model)
 
 
-def _node(node: onnx.NodeProto, opset: int, constants: Mapping[str, Array]) -> Node:
-    if node.domain not in _DOMAINS or node.op_type not in OPERATORS:
-        raise Unsupported(f"operator {node.op_type} is not among the training suite's")
-    attributes: dict[str, Any] = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
-    for key in ("to", "dtype", "output_dtype"):
-        if attributes.get(key):
-            _require_type(attributes[key])
-    inputs = list(node.input)
-    if node.op_type in SETTINGS:
-        settings = {key: name for key, name in zip(SETTINGS[node.op_type], inputs[1:], strict=False) if name}
-        if not constants.get(settings.get("training_mode", ""), False):
-            settings.pop("ratio", None)  # outside training it has no effect
-        for key, name in settings.items():
-            if name not in constants:
-                raise Unsupported(f"the {key} of {node.op_type} must be a constant")
-            attributes[key] = constants[name].tolist()
-        inputs = inputs[:1]
-    return Node(node.op_type, inputs, list(node.output), attributes, opset)
+def for_each_shape(model: onnx.ModelProto, build: Callable[[Graph], Compiled]) -> Compiled:
+    """Build a function for each set of input shapes when it is first needed, and at once if the model fixes them."""
+    built = cache(lambda shapes: build(Graph(model, shapes=dict(shapes))))
+    declared = {value.name: value.type.tensor_type.shape.dim for value in model.graph.input}
+    if all(dim.HasField("dim_value") for dims in declared.values() for dim in dims):
+        return built(())
+    return lambda inputs: built(tuple((name, x.shape) for name, x in inputs.items()))(inputs)

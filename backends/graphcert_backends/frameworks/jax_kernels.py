@@ -1,22 +1,36 @@
 """JAX's functions behind the table of operators."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from graphcert_backends.frameworks.kernels import Shape, Tensor
+from graphcert import Unsupported
+from graphcert_backends.frameworks.kernels import Pads, Shape, Tensor
 
 # JAX's own slope at 0 is 1.
 _absolute = jax.custom_jvp(jnp.abs)
 _absolute.defjvps(lambda dx, y, x: dx * jnp.sign(x))
 
 
+def _pooled(x: Tensor, start: Any, step: Any, *window: Shape) -> Tensor:
+    kernel, strides, dilations = ((1, 1, *each) for each in window)
+    return jax.lax.reduce_window(x, start, step, kernel, strides, "VALID", window_dilation=dilations)
+
+
+def _standardized(x: Tensor, axes: tuple[int, ...], epsilon: float) -> Tensor:
+    wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+    return jax.nn.standardize(wide, axes, epsilon=epsilon, algorithm="stable").astype(x.dtype)
+
+
 class JaxKernels:
     """The kernels in JAX, for one trace. Each random node splits a key of its own off `key`."""
 
     xp: Any = jnp
+    nn: Any = jax.nn
 
     def __init__(self, key: Tensor) -> None:
         self._key = key
@@ -37,21 +51,81 @@ class JaxKernels:
     def absolute(self, x: Tensor) -> Tensor:
         return _absolute(x)
 
-    def relu(self, x: Tensor) -> Tensor:
-        return jax.nn.relu(x)
+    def erf(self, x: Tensor) -> Tensor:
+        return jax.lax.erf(x)
 
-    def sigmoid(self, x: Tensor) -> Tensor:
-        return jax.nn.sigmoid(x)
+    def gelu(self, x: Tensor, is_approximate: bool) -> Tensor:
+        return jax.nn.gelu(x, is_approximate)
 
-    def softmax(self, x: Tensor, axis: int) -> Tensor:
-        return jax.nn.softmax(x, axis)
+    def hard_swish(self, x: Tensor) -> Tensor:
+        return jax.nn.hard_swish(x)
+
+    def log_sum_exp(self, x: Tensor, axes: Shape) -> Tensor:
+        return jax.nn.logsumexp(x, axes)
+
+    def full(self, shape: Shape, value: float, dtype: Any) -> Tensor:
+        return jnp.full(shape, value, dtype)
+
+    def numbers(self, values: Sequence[float], dtype: Any) -> Tensor:
+        return jnp.array(values, dtype)
+
+    def indices(self, values: Sequence[int]) -> Tensor:
+        return jnp.array(list(values), jnp.int64)
+
+    def permute(self, x: Tensor, order: Shape) -> Tensor:
+        return jnp.transpose(x, list(order))
+
+    def pad(self, x: Tensor, pads: Pads, value: float) -> Tensor:
+        return jax.lax.pad(x, jnp.array(value, x.dtype), [(*pair, 0) for pair in pads]) if any(map(any, pads)) else x
+
+    def take(self, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+        return jnp.take(x, indices, axis)
+
+    def gather(self, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+        return jnp.take_along_axis(x, indices, axis)
+
+    def scatter(self, x: Tensor, places: tuple[Tensor, ...], updates: Tensor, adds: bool) -> Tensor:
+        return x.at[places].add(updates) if adds else x.at[places].set(updates)
+
+    def conv_transpose(self, x: Tensor, w: Tensor, strides: Shape, dilations: Shape, groups: int) -> Tensor:
+        (inputs, outputs, *kernel), spatial = w.shape, range(2, w.ndim)
+        by_group = jnp.flip(w, spatial).reshape(groups, inputs // groups, outputs, *kernel).swapaxes(1, 2)
+        w = by_group.reshape(groups * outputs, inputs // groups, *kernel)
+        pads = [((n - 1) * dilation,) * 2 for n, dilation in zip(kernel, dilations, strict=True)]
+        return jax.lax.conv_general_dilated(x, w, [1] * len(pads), pads, strides, dilations, None, groups)
+
+    def max_pool(self, x: Tensor, kernel: Shape, strides: Shape, dilations: Shape) -> Tensor:
+        least = -jnp.inf if self.is_float(x) else np.array(jnp.iinfo(x.dtype).min, x.dtype)
+        return _pooled(x, least, jax.lax.max, kernel, strides, dilations)
+
+    def average_pool(self, x: Tensor, kernel: Shape, strides: Shape, divisor: int) -> Tensor:
+        return _pooled(x, 0.0, jax.lax.add, kernel, strides, [1] * len(kernel)) / divisor
+
+    def layer_norm(self, x: Tensor, axes: int, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor:
+        y = _standardized(x, tuple(range(-axes, 0)), epsilon) * scale
+        return y if bias is None else y + bias
+
+    def rms_norm(self, x: Tensor, axes: int, scale: Tensor, epsilon: float) -> Tensor:
+        wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+        return (wide * jax.lax.rsqrt(jnp.mean(wide * wide, range(-axes, 0), keepdims=True) + epsilon)).astype(
+            x.dtype
+        ) * scale
+
+    def group_norm(self, x: Tensor, groups: int, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor:
+        y = _standardized(x.reshape(x.shape[0], groups, math.prod(x.shape[1:]) // groups), (2,), epsilon)
+        scale, bias = (jnp.expand_dims(each, range(1, x.ndim - 1)) for each in (scale, bias))
+        return y.reshape(x.shape) * scale + bias
+
+    def attention(self, query: Tensor, key: Tensor, value: Tensor, is_causal: bool, scale: float | None) -> Tensor:
+        if query.dtype == jnp.float64:
+            raise Unsupported("JAX's attention takes its softmax in float32")
+        by_position = [each.swapaxes(1, 2) for each in (query, key, value)]
+        return jax.nn.dot_product_attention(*by_position, scale=scale, is_causal=is_causal).swapaxes(1, 2)
 
     def gemm(self, a: Tensor, b: Tensor, c: Tensor, alpha: float, beta: float) -> Tensor:
         return alpha * (a @ b) + beta * c
 
-    def conv(
-        self, x: Tensor, w: Tensor, strides: Shape, pads: Sequence[tuple[int, int]], dilations: Shape, groups: int
-    ) -> Tensor:
+    def conv(self, x: Tensor, w: Tensor, strides: Shape, pads: Pads, dilations: Shape, groups: int) -> Tensor:
         return jax.lax.conv_general_dilated(x, w, strides, pads, rhs_dilation=dilations, feature_group_count=groups)
 
     def batch_norm(self, x: Tensor, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor:

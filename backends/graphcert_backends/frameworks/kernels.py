@@ -8,15 +8,18 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 Tensor: TypeAlias = Any  # the framework's own array
 Shape: TypeAlias = Sequence[int]
+Pads: TypeAlias = Sequence[tuple[int, int]]  # before and after each axis
 
 
 class Kernels(Protocol):
     """What a framework must offer to the operators.
 
-    `xp` has the functions that both frameworks spell as NumPy does. The methods are the rest.
+    `xp` has the functions that both frameworks spell as NumPy does, and `nn` the activations that they spell alike.
+    The methods are the rest.
     """
 
     xp: Any
+    nn: Any
 
     def is_float(self, x: Tensor) -> bool: ...
 
@@ -27,17 +30,52 @@ class Kernels(Protocol):
     def absolute(self, x: Tensor) -> Tensor:
         """Return the absolute value, with a gradient of 0 at 0."""
 
-    def relu(self, x: Tensor) -> Tensor: ...
+    def erf(self, x: Tensor) -> Tensor: ...
 
-    def sigmoid(self, x: Tensor) -> Tensor: ...
+    def gelu(self, x: Tensor, is_approximate: bool) -> Tensor: ...
 
-    def softmax(self, x: Tensor, axis: int) -> Tensor: ...
+    def hard_swish(self, x: Tensor) -> Tensor: ...
+
+    def log_sum_exp(self, x: Tensor, axes: Shape) -> Tensor: ...
+
+    def full(self, shape: Shape, value: float, dtype: Any) -> Tensor: ...
+
+    def numbers(self, values: Sequence[float], dtype: Any) -> Tensor: ...
+
+    def indices(self, values: Sequence[int]) -> Tensor: ...
+
+    def permute(self, x: Tensor, order: Shape) -> Tensor: ...
+
+    def pad(self, x: Tensor, pads: Pads, value: float) -> Tensor: ...
+
+    def take(self, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+        """Replace an axis by those of the indices, none of which is negative."""
+
+    def gather(self, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+        """Pick one element along an axis for each index, in tensors that are alike on the other axes."""
+
+    def scatter(self, x: Tensor, places: tuple[Tensor, ...], updates: Tensor, adds: bool) -> Tensor: ...
+
+    def conv_transpose(self, x: Tensor, w: Tensor, strides: Shape, dilations: Shape, groups: int) -> Tensor:
+        """Return the whole result, of which no border is cut."""
+
+    def max_pool(self, x: Tensor, kernel: Shape, strides: Shape, dilations: Shape) -> Tensor: ...
+
+    def average_pool(self, x: Tensor, kernel: Shape, strides: Shape, divisor: int) -> Tensor: ...
+
+    def layer_norm(self, x: Tensor, axes: int, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor:
+        """Normalise so many of the last `axes`. The bias may be None."""
+
+    def rms_norm(self, x: Tensor, axes: int, scale: Tensor, epsilon: float) -> Tensor: ...
+
+    def group_norm(self, x: Tensor, groups: int, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor: ...
+
+    def attention(self, query: Tensor, key: Tensor, value: Tensor, is_causal: bool, scale: float | None) -> Tensor:
+        """Attend in tensors of the shape [batch, head, position, feature]."""
 
     def gemm(self, a: Tensor, b: Tensor, c: Tensor, alpha: float, beta: float) -> Tensor: ...
 
-    def conv(
-        self, x: Tensor, w: Tensor, strides: Shape, pads: Sequence[tuple[int, int]], dilations: Shape, groups: int
-    ) -> Tensor: ...
+    def conv(self, x: Tensor, w: Tensor, strides: Shape, pads: Pads, dilations: Shape, groups: int) -> Tensor: ...
 
     def batch_norm(self, x: Tensor, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor:
         """Normalise `x` by its own statistics."""

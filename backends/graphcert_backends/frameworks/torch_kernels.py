@@ -1,5 +1,6 @@
 """PyTorch's functions behind the table of operators, and its tensors to and from NumPy's."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,9 +10,14 @@ import torch
 from torch.nn import functional
 
 from graphcert import Unsupported
-from graphcert_backends.frameworks.kernels import Array, Shape, Tensor
+from graphcert_backends.frameworks.kernels import Array, Pads, Shape, Tensor
 
-_CONVOLUTIONS = {1: functional.conv1d, 2: functional.conv2d, 3: functional.conv3d}
+
+def _spatial(name: str, x: Tensor, *weights: Tensor) -> Any:
+    """Find torch's convolution or pool for as many spatial axes as `x` has."""
+    if x.ndim not in (3, 4, 5) or 0 in x.shape[1:] or any(0 in each.shape for each in weights):
+        raise Unsupported("torch's windows have one to three axes, and only the batch may be empty")
+    return getattr(functional, f"{name}{x.ndim - 2}d")
 
 
 def to_numpy(tensor: Tensor) -> Array:
@@ -28,6 +34,7 @@ class TorchKernels:
     """
 
     xp: Any = torch
+    nn: Any = functional
 
     def __init__(self, device: Any) -> None:
         self.device = device
@@ -58,28 +65,88 @@ class TorchKernels:
     def absolute(self, x: Tensor) -> Tensor:
         return torch.abs(x)
 
-    def relu(self, x: Tensor) -> Tensor:
-        return torch.relu(x)
+    def erf(self, x: Tensor) -> Tensor:
+        return torch.erf(x)
 
-    def sigmoid(self, x: Tensor) -> Tensor:
-        return torch.sigmoid(x)
+    def gelu(self, x: Tensor, is_approximate: bool) -> Tensor:
+        return functional.gelu(x, approximate="tanh" if is_approximate else "none")
 
-    def softmax(self, x: Tensor, axis: int) -> Tensor:
-        return torch.softmax(x, axis)
+    def hard_swish(self, x: Tensor) -> Tensor:
+        return functional.hardswish(x)
+
+    def log_sum_exp(self, x: Tensor, axes: Shape) -> Tensor:
+        return torch.logsumexp(x, axes)
+
+    def full(self, shape: Shape, value: float, dtype: Any) -> Tensor:
+        return torch.full(tuple(shape), value, dtype=dtype, device=self.device)
+
+    def numbers(self, values: Sequence[float], dtype: Any) -> Tensor:
+        return torch.tensor(values, dtype=dtype, device=self.device)
+
+    def indices(self, values: Sequence[int]) -> Tensor:
+        return self.numbers(list(values), torch.int64)
+
+    def permute(self, x: Tensor, order: Shape) -> Tensor:
+        return x.permute(list(order))
+
+    def pad(self, x: Tensor, pads: Pads, value: float) -> Tensor:
+        return (
+            functional.pad(x, [side for pair in reversed(pads) for side in pair], value=value)
+            if any(map(any, pads))
+            else x
+        )
+
+    def take(self, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+        return x.index_select(axis, indices.reshape(-1)).reshape(
+            (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+        )
+
+    def gather(self, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+        return torch.gather(x, axis, indices)
+
+    def scatter(self, x: Tensor, places: tuple[Tensor, ...], updates: Tensor, adds: bool) -> Tensor:
+        return x.index_put(places, updates, accumulate=adds)
+
+    def conv_transpose(self, x: Tensor, w: Tensor, strides: Shape, dilations: Shape, groups: int) -> Tensor:
+        return _spatial("conv_transpose", x, w)(x, w, None, strides, 0, 0, groups, dilations)
+
+    def max_pool(self, x: Tensor, kernel: Shape, strides: Shape, dilations: Shape) -> Tensor:
+        return _spatial("max_pool", x)(x, kernel, strides, 0, dilations)
+
+    def average_pool(self, x: Tensor, kernel: Shape, strides: Shape, divisor: int) -> Tensor:
+        if x.ndim == 3:  # whose own pool takes no divisor
+            return self.average_pool(x[:, :, None], [1, *kernel], [1, *strides], divisor)[:, :, 0]
+        return _spatial("avg_pool", x)(
+            x, kernel, strides, divisor_override=None if divisor == math.prod(kernel) else divisor
+        )
+
+    def layer_norm(self, x: Tensor, axes: int, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor:
+        return functional.layer_norm(x, x.shape[-axes:], scale, bias, epsilon)
+
+    def rms_norm(self, x: Tensor, axes: int, scale: Tensor, epsilon: float) -> Tensor:
+        return functional.rms_norm(x, x.shape[-axes:], scale, epsilon)
+
+    def group_norm(self, x: Tensor, groups: int, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor:
+        if x.numel() <= groups:
+            raise Unsupported("torch does not normalise a single value")
+        return functional.group_norm(x, groups, scale, bias, epsilon)
+
+    def attention(self, query: Tensor, key: Tensor, value: Tensor, is_causal: bool, scale: float | None) -> Tensor:
+        is_grouped = query.shape[1] != key.shape[1]
+        return functional.scaled_dot_product_attention(
+            query, key, value, is_causal=is_causal, scale=scale, enable_gqa=is_grouped
+        )
 
     def gemm(self, a: Tensor, b: Tensor, c: Tensor, alpha: float, beta: float) -> Tensor:
         return torch.addmm(c, a, b, alpha=alpha, beta=beta)
 
-    def conv(
-        self, x: Tensor, w: Tensor, strides: Shape, pads: Sequence[tuple[int, int]], dilations: Shape, groups: int
-    ) -> Tensor:
-        if len(pads) not in _CONVOLUTIONS or 0 in (*x.shape[1:], *w.shape):
-            raise Unsupported("torch convolves along one to three axes, and only the batch may be empty")
+    def conv(self, x: Tensor, w: Tensor, strides: Shape, pads: Pads, dilations: Shape, groups: int) -> Tensor:
+        convolve = _spatial("conv", x, w)
         # Its own padding is the same on both sides.
         even = [min(pair) for pair in pads]
         if any(before != after for before, after in pads):
             x = functional.pad(x, [side - min(pair) for pair in reversed(pads) for side in pair])
-        return _CONVOLUTIONS[len(pads)](x, w, None, strides, even, dilations, groups)
+        return convolve(x, w, None, strides, even, dilations, groups)
 
     def batch_norm(self, x: Tensor, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor:
         if x.numel() == x.shape[1]:

@@ -1,0 +1,92 @@
+"""Quantisation, and products of integers."""
+
+import math
+
+from graphcert import Unsupported
+from graphcert_backends.frameworks.kernels import Kernels, Tensor
+from graphcert_backends.frameworks.nodes import Node, Table, along, dtype_coded, widened
+from graphcert_backends.frameworks.windows import convolved
+
+
+def _spread(k: Kernels, node: Node, x: Tensor, parameter: Tensor) -> Tensor:
+    """Return a scale or a zero point in float32, for the whole tensor or along an axis."""
+    if node.get("block_size"):
+        raise Unsupported("quantisation by blocks is not implemented")
+    parameter = k.cast(parameter, k.xp.float32)
+    return parameter.reshape(()) if math.prod(parameter.shape) == 1 else along(node.get("axis", 1), x, parameter)
+
+
+def _quantize(k: Kernels, node: Node, x: Tensor, scale: Tensor, zero: Tensor = None) -> Tensor:
+    if node.get("precision"):
+        raise Unsupported("the precision of QuantizeLinear is not implemented")
+    dtype = dtype_coded(k, node.get("output_dtype"), k.xp.uint8) if zero is None else zero.dtype
+    steps = k.xp.round(widened(k, x) / _spread(k, node, x, scale))
+    steps = steps if zero is None else steps + _spread(k, node, x, zero)
+    return k.cast(k.xp.clip(steps, k.xp.iinfo(dtype).min, k.xp.iinfo(dtype).max), dtype)
+
+
+def _dequantize(k: Kernels, node: Node, x: Tensor, scale: Tensor, zero: Tensor = None) -> Tensor:
+    steps = widened(k, x) if zero is None else widened(k, x) - _spread(k, node, x, zero)
+    return k.cast(steps * _spread(k, node, x, scale), dtype_coded(k, node.get("output_dtype"), scale.dtype))
+
+
+def _steps(k: Kernels, x: Tensor, zero: Tensor, axis: int) -> Tensor:
+    """Take the zero point off, in int32. A vector of them lies along the axis."""
+    x = k.cast(x, k.xp.int32)
+    return x if zero is None else x - _laid(k.cast(zero, k.xp.int32), x, axis)
+
+
+def _laid(parameter: Tensor, x: Tensor, axis: int) -> Tensor:
+    if math.prod(parameter.shape) == 1:
+        return parameter.reshape(())
+    return along(axis, x, parameter) if parameter.ndim == 1 else parameter
+
+
+def _integer_product(
+    k: Kernels, node: Node, a: Tensor, b: Tensor, a_zero: Tensor = None, b_zero: Tensor = None
+) -> Tensor:
+    return _steps(k, a, a_zero, -2) @ _steps(k, b, b_zero, -1)
+
+
+def _integer_conv(k: Kernels, node: Node, x: Tensor, w: Tensor, x_zero: Tensor = None, w_zero: Tensor = None) -> Tensor:
+    """Convolve in float64, which holds every sum, since torch has few convolutions of integers."""
+    x, w = (k.cast(_steps(k, *each, 0), k.xp.float64) for each in ((x, x_zero), (w, w_zero)))
+    return k.cast(convolved(k, node, x, w), k.xp.int32)
+
+
+def _requantized(
+    k: Kernels,
+    node: Node,
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    scale: Tensor,
+    zero: Tensor,
+    bias: Tensor = None,
+) -> Tensor:
+    is_conv = node.op == "QLinearConv"
+    sums = (_integer_conv if is_conv else _integer_product)(k, node, a, b, a_zero, b_zero)
+    if (math.prod(scale.shape) > 1 and not is_conv) or (
+        sums.ndim < 2 and math.prod((*a_scale.shape, *b_scale.shape)) > 1
+    ):
+        raise Unsupported("these scales along an axis are not implemented")
+    sums = sums if bias is None else sums + along(1, sums, bias)
+    first, second, last = (
+        _laid(widened(k, each), sums, axis)
+        for each, axis in ((a_scale, -2), (b_scale, 1 if is_conv else -1), (scale, 1))
+    )
+    steps = k.xp.round(widened(k, sums) * (first * second / last)) + _laid(widened(k, zero), sums, 1)
+    return k.cast(k.xp.clip(steps, k.xp.iinfo(zero.dtype).min, k.xp.iinfo(zero.dtype).max), zero.dtype)
+
+
+OPERATORS: Table = {
+    "ConvInteger": _integer_conv,
+    "DequantizeLinear": _dequantize,
+    "MatMulInteger": _integer_product,
+    "QLinearConv": _requantized,
+    "QLinearMatMul": _requantized,
+    "QuantizeLinear": _quantize,
+}
