@@ -137,7 +137,10 @@ def _lengths(b: Body, batch: int, queries: int, past: int, positions: int) -> tu
     b.require("seqlens_k", [batch], [batch, 1])
     b.require("total_sequence_length", [], [1])
     longest = queries if batch > 1 and queries > 1 else past + queries  # only a single prompt can be continued
-    total = b.within("total_sequence_length", queries, min(longest, positions or longest))
+    why = "cosines has no more rows" if 0 < positions < longest else "only a single sequence goes on by several tokens"
+    most = min(longest, positions or longest)
+    meaning = f"at most {most}, since {why}, and take in the {queries} new tokens" * (most < past + queries)
+    total = b.within("total_sequence_length", queries, most, meaning)
     # The cache either grows by all the new tokens, or has room for them.
     grows = b.op("Equal", total, b.number(past + queries, total))
     room = b.op("Where", grows, total, b.number(past, total))
@@ -145,8 +148,8 @@ def _lengths(b: Body, batch: int, queries: int, past: int, positions: int) -> tu
     # Only a first prompt may be padded.
     is_first = b.op("Equal", total, b.number(queries, total))
     least = b.op("Where", is_first, b.number(0, total), b.number(queries - 1, total))
-    most = b.op("Sub", total, b.number(1, total))
-    last = b.within("seqlens_k", least, most, "below total_sequence_length, and take in the new tokens")
+    final = b.op("Sub", total, b.number(1, total))
+    last = b.within("seqlens_k", least, final, "below total_sequence_length, and take in the new tokens")
     total, last = (b.op("Cast", each, to=TensorProto.INT64) for each in (total, last))
     return b.reshaped(total, 1), b.reshaped(last, batch, 1)
 
@@ -273,7 +276,15 @@ def _draw_multi_head(c: Choices) -> Example:
 def _draw_group_query(c: Choices) -> Example:
     (batch, queries, heads, _), past, rotates = _sizes(c), c.one(0, 3, 3, 7), c.one(None, 1, 1)
     queries, shared = 1 if past and batch > 1 else queries, c.one(1, heads, max(heads // 2, 1))
-    size, total = c.one(16, 16, 32, 64) if rotates else c.one(8, 16, 24), past + queries
+    size, cap = c.one(16, 16, 32, 64) if rotates else c.one(8, 16, 24), c.one(None, None, 0.0, 2.0, 50.0)
+    match c.long("heads", "past", "prompt"):
+        case "heads":
+            (heads, shared), size = c.one((7, 1), (16, 2)), c.one(80, 128, 256)
+        case "past":
+            heads, shared, queries, past, size = 2, 1, 1, 300, 16
+        case "prompt":
+            heads, shared, queries, past, size = 1, 1, 70, 0, 16
+    total = past + queries
     room = c.one(past, past, total, total + 3)  # a cache that grows, or one that has its full length from the start
     lengths = np.full(batch, total, np.int32)
     lengths[1:] -= c.one(0, c.rng.integers(past or queries))  # a shorter sequence, or a padded prompt
@@ -281,14 +292,14 @@ def _draw_group_query(c: Choices) -> Example:
     arrays = c.one(operands, [np.concatenate(operands, 2), None, None])
     arrays += [c.floats(batch, shared, room, size, scale=0.5) for _ in range(2)] if room or c.one(0, 1) else [None] * 2
     arrays += [lengths - 1, np.array(total, np.int32)]
-    arrays += c.angles(16, c.one(size // 2, size // 2, 8)) if rotates else [None, None]
+    arrays += c.angles(total + 5, c.one(size // 2, size // 2, 8)) if rotates else [None, None]
     extra = c.one(*[""] * 6, "places", "added", "sinks", "smooth")
     arrays.append(np.tile(np.arange(past, total) + 2, (batch, 1)) if extra == "places" and rotates else None)
     arrays.append(c.floats(c.one(batch, 1), c.one(heads, 1), queries, total) if extra == "added" else None)
     arrays.append(c.floats(heads) if extra == "sinks" else None)
     attributes = {
-        "scale": c.one(None, 0.5),
-        "softcap": None if extra == "added" else c.one(None, None, 0.0, 2.0),
+        "scale": 16.0 if cap == 50 else c.one(None, 0.5),  # or no score would come near the cap
+        "softcap": None if extra == "added" else cap,
         "rotary_interleaved": rotates and c.one(0, 1),
         "local_window_size": c.one(None, -1, 1, 2, 3, total),
         "smooth_softmax": 1 if extra == "smooth" else None,

@@ -80,9 +80,10 @@ def _draw_rotary(c: Choices) -> Example:
     batch, heads, length, size = c.one(1, 2), c.one(1, 2, 3), c.one(1, 3, 4), c.one(4, 8, 16, 20, 64)
     turned = c.one(None, None, size, size // 2)
     x = c.floats(*c.one((batch, length, heads * size), (batch, heads, length, size)))
-    places = c.one(c.rng.integers(0, 9, (batch, length)), c.rng.integers(0, 10 - length, 1))
+    count = 4100 if c.long("table") else 9
+    places = c.one(c.rng.integers(0, count, (batch, length)), c.rng.integers(0, count + 1 - length, 1))
     attributes = {"num_heads": turned and heads, "rotary_embedding_dim": turned, "interleaved": c.one(None, 0, 1)}
-    return example([x, places, *c.angles(9, (turned or size) // 2)], **attributes)
+    return example([x, places, *c.angles(count, (turned or size) // 2)], **attributes)
 
 
 def _quantized_rows(b: Body) -> None:
@@ -127,6 +128,8 @@ def _draw_quantized_rows(c: Choices) -> Example:
     bits = c.one(4, 4, 8, 2) if dtype is np.uint8 else 4
     in_a_byte, gathered, blocked = (8 // bits, 0, 1) if dtype is np.uint8 else (1, c.one(0, 0, 1), c.one(1, 1, 0))
     shape = [c.one(5, 8), size * c.one(1, 2, 3, 5) - c.one(0, 0, 8)][:: 1 if blocked else -1]
+    if c.long("table"):
+        shape, size = [1100, 16] if blocked else [16, 1100], 16
     blocks = [math.ceil(n / size) if axis == blocked else n for axis, n in enumerate(shape)]
     table, zeros = (c.codes(rows, math.ceil(count / in_a_byte)).astype(dtype) for rows, count in (shape, blocks))
     ids = c.rng.integers(

@@ -123,6 +123,7 @@ def _quantized(b: Body) -> None:
 
 def _draw(is_quantized: bool, c: Choices) -> Example:
     experts, tokens, bits, size = c.one(2, 4, 3), c.one((1,), (3,), (1, 5), (2, 2)), c.one(4, 4, 8), c.one(None, 16, 32)
+    experts, chosen = (c.one(12, 33), c.one(4, 8)) if c.long("experts") else (experts, c.one(1, 2, 2))
     width, inner = (c.one(1, 1, 2) * (size or 16) if is_quantized else c.one(2, 4, 8) for _ in range(2))
     kind = c.one("swiglu", "swiglu", "swiglu", "silu", "relu", "gelu", "identity")
     fusion, has_bias, has_zeros = c.one(1, 1, 1, 2, 0) if kind == "swiglu" else None, c.one(True, False), c.one(0, 0, 1)
@@ -138,7 +139,7 @@ def _draw(is_quantized: bool, c: Choices) -> Example:
         else:
             layers.append(c.floats(experts, columns, depth, scale=0.5))
         layers.append(c.floats(experts, columns) if has_bias else None)
-    attributes = {"k": c.one(1, 2, 2), "normalize_routing_weights": c.one(1, 1, 0), "swiglu_fusion": fusion}
+    attributes = {"k": chosen, "normalize_routing_weights": c.one(1, 1, 0), "swiglu_fusion": fusion}
     if kind == "swiglu":
         attributes |= {"activation_alpha": c.one(1.0, 1.702), "activation_beta": c.one(0.0, 1.0)}
         attributes["swiglu_limit"] = c.one(None, 1.0, 7.0)

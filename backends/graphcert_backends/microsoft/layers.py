@@ -27,7 +27,7 @@ def _quick_gelu(b: Body) -> None:
 
 
 def _rows(c: Choices) -> tuple[int, ...]:
-    return c.one(1, 2), c.one(1, 3, 4), c.one(4, 8, 7, 16, 33)
+    return c.one(1, 2), c.one(1, 3, 4), c.one(576, 4100) if c.long("width") else c.one(4, 8, 7, 16, 33)
 
 
 def _draw_biased(is_optional: bool, c: Choices) -> Example:

@@ -152,6 +152,10 @@ class Choices:
     def one(self, *options: Any) -> Any:
         return options[self.rng.integers(len(options))]
 
+    def long(self, *names: str) -> str:
+        """Choose which of these lengths is as in a real model, if any. Bounds on several would cost much."""
+        return str(self.one(*names, *[""] * 4))
+
     def floats(self, *shape: int, scale: float = 1.0) -> Any:
         return (scale * self.rng.standard_normal(shape)).astype(self._dtype)
 

@@ -220,7 +220,10 @@ def _draw(site: Site) -> Sequence[Tensor]:
     depth = draw.choice(
         (16, 32, 24) if type_.is_coarse and draw.boolean(0.6) else (size, 2 * size, 3 * size, size + 8, 128)
     )
-    columns, blocks = draw.choice((1, 4, 9, 16, 33, 128)), math.ceil(depth / size)
+    columns, rows = draw.choice((1, 4, 9, 16, 33, 128)), draw.choice(((1,), (3,), (2, 2), (1, 1), (1, 17)))
+    if draw.boolean(0.15):  # one length as in a real model, which kernels cut into tiles
+        rows, depth, columns = draw.choice((((1, 130), 32, 4), ((1,), 2048 + size, 4), ((1,), 32, 1030)))
+    blocks = math.ceil(depth / size)
     scales = store(rng.standard_normal((columns, blocks)) * 2.0**-bits, type_)
     packed_zeros = rng.integers(0, 256, (columns, math.ceil(blocks * bits / 8)), np.uint8)
     # Kernels have zero points that are floats for 4 bits. No node gets `g_idx`, which the schema has deprecated.
@@ -228,7 +231,7 @@ def _draw(site: Site) -> Sequence[Tensor]:
     zeros = draw.choice((None, packed_zeros, None, packed_zeros, halves if bits == 4 else None))
     bias = store(rng.standard_normal(columns), type_) if draw.boolean(0.4) else None
     weights = rng.integers(0, 256, (columns, blocks, size * bits // 8), np.uint8), scales, zeros, None, bias
-    a = store(rng.standard_normal((*draw.choice(((1,), (3,), (2, 2), (1, 1), (1, 17))), depth)), type_)
+    a = store(rng.standard_normal((*rows, depth)), type_)
     is_fed = draw.boolean(0.15)
     operands = site.place(a, True), *(None if x is None else site.place(x, is_fed) for x in weights)
     settings = {"K": depth, "N": columns, "bits": bits, "block_size": size, "accuracy_level": level}
