@@ -86,9 +86,10 @@ def check_path(
         _note(console, [note for each in subject.sets for note in (*each.objections, *each.notes)])
         is_decoder = bool(subject.sets and subject.sets[0].decoder)
         if steps and not (training or is_decoder) and "" in readers:
-            raise SetupError("--steps needs --train, or a decoder without data sets whose past has a symbolic length")
+            needs = "--train, or a decoder without data sets whose past has a symbolic length"
+            raise SetupError(f"--steps needs {needs if reading.nodes is None else 'the whole model, without --nodes'}")
         further = 0 if not is_decoder else _STEPS * subject.sets[0].is_made_up if steps is None else steps
-        _note(console, [] if dumps else estimate(subject.sets, further))
+        _note(console, [] if dumps else estimate(subject.sets, further and further + 2))
         record, comparison = certification.describe(backend), certification.comparisons.get(backend.name)
         inquiry = Inquiry(
             record=record,

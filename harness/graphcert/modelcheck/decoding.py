@@ -14,6 +14,8 @@ from graphcert.models.decoders import Decoder
 from graphcert.models.testdata import DataSet
 from graphcert.models.values import Unsuitable, plain_values
 
+_CHUNK = 3  # tokens at once on a past, as in speculative decoding
+
 
 @dataclass
 class Decoded:
@@ -25,24 +27,45 @@ class Decoded:
 
 
 def decoded(backend: Target, prompt: DataSet, decoder: Decoder, steps: int, seed: int) -> Decoded:
-    """Run a prompt and further steps. One that fails is the last, and gets no answer: judging it says why."""
-    model = prompt.case.model
+    """Run a prompt and further steps, then a second prompt, and then go on from the first prompt's cache again.
+
+    A run that fails is the last, and gets no answer: judging it says why.
+    """
+    model, first = prompt.case.model, prompt.case.inputs
 
     def run() -> Decoded:
         done, rng = Decoded([replace(prompt, name="prompt")]), np.random.default_rng([seed, 2])
-        with contextlib.suppress(Failure, Unsupported):
-            for step in range(1, steps + 2):
-                done.answers.append(outputs := backend.run(model, inputs := done.sets[-1].case.inputs))
-                if step > steps or not outputs.keys() >= set(decoder.caches.values()):
-                    break
-                inputs = decoder.next_inputs(prompt.case.inputs, inputs, outputs, rng)
+
+        def add(name: str, *choices: Arrays) -> bool:
+            """Run the first of these inputs that suit the model, and tell whether any did."""
+            for inputs in choices:
                 try:
                     values = plain_values(decoder.graph, inputs)
                 except Unsuitable as refusal:
-                    done.ending = f"step {step} was not run, since {refusal}"
+                    reason = str(refusal)
+                    continue
+                try:
+                    done.sets.append(DataSet(name, GraphCase(model, inputs), {}, is_made_up=True, values=values))
+                    done.answers.append(backend.run(model, inputs))
+                    return True
+                except Unsupported as refusal:
+                    del done.sets[-1]
+                    reason = f"the backend refused it: {refusal}"
                     break
-                case = GraphCase(model, inputs)
-                done.sets.append(DataSet(f"step {step}", case, {}, is_made_up=True, values=values))
+            done.ending = f"{name} was not run, since {reason}"
+            return False
+
+        with contextlib.suppress(Failure, Unsupported):
+            done.answers.append(backend.run(model, first))
+            for step in range(1, steps + 1):
+                if not done.answers[-1].keys() >= set(decoder.caches.values()):
+                    return done
+                if not add(
+                    f"step {step}", decoder.next_inputs(first, done.sets[-1].case.inputs, done.answers[-1], rng)
+                ):
+                    return done
+            if add("second prompt", decoder.with_other_tokens(first, rng)):
+                add("resumed", *(decoder.next_inputs(first, first, done.answers[0], rng, n) for n in (_CHUNK, 1)))
         return done
 
     return backend.attempt(run)

@@ -139,9 +139,10 @@ class Replay:
     def _trials(self) -> list[Trial]:
         """The trials, one for each data set."""
         runs = [data.case.inputs for data in self.subject.sets]
+        trial, later_steps = partial(Trial, self.backend), range(2, self.steps + 1) if self._decoded else ()
         return [
-            Trial(self.backend, data.case, self.inquiry, self.comparison, runs[:position], known=data.values)
-            for position, data in enumerate(self.subject.sets)
+            trial(x.case, self.inquiry, self.comparison, runs[:at], known=x.values, follows_on=at in later_steps)
+            for at, x in enumerate(self.subject.sets)
         ]
 
     @property

@@ -48,7 +48,8 @@ MOST_RETURNED = 2**25  # elements, from one run
 class Trial:
     """A case on a backend, whose compiled model has run on the `earlier` inputs before. `answer` is what it gave.
 
-    Our own values of its tensors may already be `known`.
+    Our own values of its tensors may already be `known`. If it `follows_on`, as a decoder's step does on another, the
+    models that return inner tensors run on the last earlier inputs first, so that stale state shows at its node.
     """
 
     backend: Target
@@ -58,6 +59,7 @@ class Trial:
     earlier: Sequence[Arrays] = ()
     answer: Arrays | None = None
     known: Arrays | None = None
+    follows_on: bool = False
 
     @cached_property
     def sequence(self) -> GraphCase:
@@ -133,7 +135,8 @@ class Trial:
 
     def observing(self, names: Iterable[str]) -> GraphCase:
         returned = (name for name in names if name not in self.inside_layers)
-        return GraphCase(observing(self.model, returned, self.values), self.case.inputs)
+        first, *later = *(self.earlier[-1:] if self.follows_on and not self.has_bodies else ()), self.case.inputs
+        return GraphCase(observing(self.model, returned, self.values), first, later)
 
     def stretches(self, observed: Arrays) -> Iterator[GraphCase]:
         """Models that together return every tensor. Each is fed from what has been `observed` when it is asked for."""

@@ -16,6 +16,7 @@ from graphcert.tensors.types import type_of
 GROUP_QUERY = "com.microsoft.GroupQueryAttention"
 POSITIONS = re.compile(r"position|(?<![a-z])pos(?![a-z])", re.IGNORECASE)
 _PROMPT = 16  # tokens
+_PASTS = {GROUP_QUERY: 3, "Attention": 4, "com.microsoft.MultiHeadAttention": 6}  # the first such operand
 
 
 def is_mask(name: str) -> bool:
@@ -24,6 +25,26 @@ def is_mask(name: str) -> bool:
 
 def _stem(name: str) -> str:
     return re.sub(r"(past|present)(_key_values)?|[\W_]", "", name.lower())
+
+
+def _attended_caches(graph: Graph) -> dict[str, str]:
+    """Find the inputs that an attention takes as its past, each with the output that follows it."""
+    return {
+        past: present
+        for node in graph.nodes
+        if node.op in _PASTS
+        for past, present in zip(node.inputs[_PASTS[node.op] :], node.outputs[1:3], strict=False)
+        if past in graph.inputs and present in graph.outputs
+    }
+
+
+def unreached(graph: Graph, decoder: "Decoder | None", lengths: Mapping[str, int]) -> list[str]:
+    """Name what a model with a cache does in use, and is not likely to do on inputs of these lengths."""
+    if not decoder:
+        return ["no decode step is run, since the cache has a fixed length"] * bool(_attended_caches(graph))
+    window = max((node.get("local_window_size", 0) for node in graph.nodes if node.op == GROUP_QUERY), default=0)
+    advice = f"the prompt does not fill the attention's window; for that, add --dim {decoder.past}={window}"
+    return [advice] * (window > lengths[decoder.past] + lengths.get(str(decoder.new), 0))
 
 
 @dataclass(frozen=True)
@@ -46,9 +67,7 @@ class Decoder:
         caches = {
             name: presents[_stem(name)] for name in graph.inputs if "past" in name.lower() and _stem(name) in presents
         }
-        for node in (node for node in graph.nodes if node.op == GROUP_QUERY):
-            pairs = zip(node.inputs[3:5], node.outputs[1:3], strict=False)
-            caches |= {past: present for past, present in pairs if past in graph.inputs and present in graph.outputs}
+        caches |= _attended_caches(graph)
         shapes = {name: each.shape or () for name, each in graph.inputs.items()}
         others = [name for name, shape in shapes.items() if name not in caches and len(shape) > 1 and not is_mask(name)]
         others.sort(key=lambda name: ("encoder" in name, not re.search("input_ids|embeds|tokens", name)))
@@ -83,10 +102,13 @@ class Decoder:
         pairs = (text.rpartition("=") for text in dims)
         return replace(self.graph, inputs=inputs), [(total if x in old else x) + sign + n for x, sign, n in pairs]
 
-    def next_inputs(self, prompt: Arrays, inputs: Arrays, outputs: Arrays, rng: Generator) -> dict[str, Array]:
-        """Make the inputs for one more token, after a run on these `inputs` has given these `outputs`."""
+    def with_other_tokens(self, prompt: Arrays, rng: Generator) -> dict[str, Array]:
+        return {**prompt, self.tokens: _like(prompt[self.tokens], prompt[self.tokens].shape, rng)}
+
+    def next_inputs(self, prompt: Arrays, inputs: Arrays, outputs: Arrays, rng: Generator, count: int = 1) -> Arrays:
+        """Make the inputs for `count` more tokens, after a run on these `inputs` has given these `outputs`."""
         following, counts = dict(inputs), length_inputs(self.graph)
-        count = self.new if isinstance(self.new, int) else 1
+        count = self.new if isinstance(self.new, int) else count
         for name, x in inputs.items():
             shape = self.graph.inputs[name].shape or ()
             axis = (

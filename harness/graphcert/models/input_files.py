@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from graphcert.interface.arrays import Array
-from graphcert.interface.errors import SetupError, one_line, unknown
+from graphcert.interface.errors import SetupError, unknown
 from graphcert.models.limits import require_few_bytes
 from graphcert.models.testdata import read_inputs, read_tensor
 
@@ -90,7 +90,7 @@ def read_arrays(path: Path) -> dict[str, Array]:
     except SetupError:
         raise
     except Exception as error:  # NumPy passes on whatever its parser of headers, zipfile or zlib raises
-        raise SetupError(f"{path} is not a NumPy file of plain arrays: {one_line(error)}") from error
+        raise SetupError(f"{path} is not a NumPy file of plain arrays") from error
     if not all(isinstance(array, np.ndarray) for array in arrays.values()):
         raise SetupError(f"{path} is not a NumPy file of plain arrays")
     return {name: array.astype(array.dtype.newbyteorder("="), copy=False) for name, array in arrays.items()}

@@ -15,7 +15,7 @@ from graphcert.interface.containers import SEQUENCE, tensors_in
 from graphcert.interface.errors import CannotJudge, SetupError
 from graphcert.interface.room import require_room
 from graphcert.models.cutting import with_late_weights
-from graphcert.models.decoders import Decoder, agreeing_lengths, is_mask, length_inputs, reads_lengths
+from graphcert.models.decoders import Decoder, agreeing_lengths, is_mask, length_inputs, reads_lengths, unreached
 from graphcert.models.input_files import read_input_files
 from graphcert.models.integers import filled, is_constant, with_varied_integers
 from graphcert.models.lengths import suitable_lengths, with_named_lengths
@@ -96,6 +96,7 @@ def data_set(path: Path, files: Sequence[str], dims: Sequence[str], seed: int, f
         raise SetupError(f"{run.objection}; give real values with --inputs, since those are generated")
     constant = [name for name in run.integers if is_constant(run.inputs[name])]
     changes += [f"the generated {name} is constant, which can hide errors; give it with --inputs" for name in constant]
+    changes += unreached(graph, decoder, lengths) if made_up else []
     case, values = GraphCase(model, run.inputs), run.values if run.is_current else None
     return DataSet("", case, {}, notes + changes, constant, bool(made_up), objections, weights, values, decoder)
 

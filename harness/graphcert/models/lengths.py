@@ -66,7 +66,8 @@ def suitable_lengths(
                     break
         else:
             ours = ", ".join(f"{name}={lengths[name]}" for name, *others in groups if not others)
-            raise SetupError(f"{refusal}. We chose {ours}; give lengths that suit with --dim NAME=N, or use --inputs")
+            advice = "if the node is valid, give lengths that suit with --dim NAME=N, or use --inputs"
+            raise SetupError(f"{refusal}. We chose {ours}; {advice}")
     assert isinstance(outcome, Rehearsal)
     notes = [f"{name} is {n}, since {defaults[name]} does not suit the model" for name, n in changes.items()]
     return lengths, outcome, notes

@@ -52,4 +52,5 @@ def in_range(data: DataSet, text: str) -> DataSet:
     except CannotJudge as gap:
         raise SetupError(f"--nodes {text} cannot be cut out: {gap}, since a node before it has no rule") from gap
     note = f"only nodes {start} to {end} of {len(graph.nodes)} are checked, on operands that we computed"
+    note += ", and in no decode step" * bool(data.decoder)
     return replace(data, case=case, outputs={}, notes=[*data.notes, note], values=None, decoder=None)

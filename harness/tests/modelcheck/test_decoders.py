@@ -27,7 +27,7 @@ def checked(path, backend, *options):
 def test_a_right_backend_passes_the_prompt_and_each_step_with_every_node_judged(decoder):
     status, results = checked(decoder, "onnxruntime", "--steps", 2)
     assert status == 0
-    for step in ("prompt", "step 1", "step 2"):
+    for step in ("prompt", "step 1", "step 2", "second prompt", "resumed"):
         assert results[f"check.nodes[{step}]"]["message"].startswith("31 of 31 nodes were judged")
 
 
@@ -79,6 +79,28 @@ def test_state_that_is_left_from_an_earlier_step_fails_by_default(decoder):
     Path("adapter.py").write_text(STALE)
     assert checked(decoder, "local:factory=adapter.py:Stale", "--steps", 1)[0] == 0
     assert checked(decoder, "local:factory=adapter.py:Stale")[0] == 1
+
+
+OWN_CACHE = """
+from graphcert_backends.onnxruntime import OnnxRuntime
+
+class OwnCache(OnnxRuntime):
+    def compile(self, model):
+        run, kept = super().compile(model), {}
+
+        def on_its_own_cache(inputs):
+            outputs = run({name: kept.get((name, x.shape), x) for name, x in inputs.items()})
+            kept.update({(name.replace("present", "past_key_values"), x.shape): x for name, x in outputs.items()})
+            return outputs
+
+        return on_its_own_cache
+"""
+
+
+def test_a_backend_that_goes_on_from_the_wrong_conversation_fails(decoder):
+    Path("adapter.py").write_text(OWN_CACHE)
+    assert checked(decoder, "local:factory=adapter.py:OwnCache", "--steps", 0)[0] == 0
+    assert checked(decoder, "local:factory=adapter.py:OwnCache", "--steps", 1)[0] == 1
 
 
 def test_a_step_beyond_the_models_positions_is_not_blamed_on_the_backend(decoder):
