@@ -50,7 +50,7 @@ def customers():
 
 
 def polygraphy():
-    """It compares every tensor of two runs of onnxruntime, of which one is not optimised, on one prompt."""
+    """It compares every tensor of two runs of onnxruntime, on one prompt."""
     caches = [f"past_key_values.{at}.{kind}:[1,3,0,64]" for at in range(30) for kind in ("key", "value")]
     prompt = ["--input-shapes", "input_ids:[1,16]", "attention_mask:[1,16]", *caches, "--val-range", "[1,1]"]
     for name, options, shapes in (("smollm", "--steps 0", prompt), ("whisper", "", []), ("dinov2", "", [])):
