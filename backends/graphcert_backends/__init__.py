@@ -38,12 +38,19 @@ def graphcert_backends() -> list[Registration]:
         _compiler("openvino", "OpenVino", "Options: device, precision, opset, threads."),
         _compiler("tvm", "Tvm", "Options: target, index, fuse, opset, threads.", "apache-tvm"),
         _compiler(
-            "iree", "Iree", "Options: device, cpu, flags, opset, threads.", "iree-base-compiler iree-base-runtime"
+            "iree",
+            "Iree",
+            "Options: device, cpu, flags, opset, threads, input.",
+            "iree-base-compiler iree-base-runtime",
         ),
         _compiler("tract", "Tract", "Options: runtime, opset."),
         _compiler("tinygrad", "Tinygrad", "Options: device, opset, threads."),
-        _compiler("jax", "Jax", "XLA, with native sessions. Options: device.", "jax optax"),
-        _compiler("torch", "Torch", "Native sessions. Options: mode (eager or inductor), device, threads."),
+        _compiler("jax", "Jax", "XLA, with native sessions. Options: device, plugin.", "jax optax"),
+        _compiler("torch", "Torch", "Native sessions. Options: backend, device, package, threads."),
+        _compiler("executorch", "ExecuTorch", "Through torch.export. Options: partitioner."),
+        _compiler(
+            "litert", "LiteRt", "Through StableHLO. Options: xnnpack, threads.", "ai-edge-litert litert-converter jax"
+        ),
         _compiler("onnxscript", "OnnxScript", "An ONNX-to-ONNX optimiser. Options: opset."),
         _compiler("onnxslim", "OnnxSlim", "An ONNX-to-ONNX optimiser. Options: opset.", "onnxslim onnxruntime"),
         _compiler("onnxoptimizer", "OnnxOptimizer", "An ONNX-to-ONNX optimiser. Options: opset."),
@@ -58,7 +65,7 @@ def graphcert_backends() -> list[Registration]:
             "command",
             "hardware",
             "graphcert_backends.command:Command",
-            summary="A program in any language. Options: run, serve, version, device, opset, and numerics.",
+            summary="A program in any language. Options: run, serve, input, version, device, opset, and numerics.",
         ),
         Registration(
             "onnx-reference",

@@ -62,6 +62,7 @@ class Command:
         version: str = "unknown",
         device: str = "unknown",
         opset: int = 21,
+        input: str = "onnx",
         **numerics: str,
     ) -> None:
         try:
@@ -70,11 +71,19 @@ class Command:
             raise SetupError(f"run= cannot be split into words: {error}") from None
         if not (self._words and shutil.which(self._words[0])):
             raise SetupError(f"run= names no program that can be started: {run!r}")
-        public = ("serve", "version", "device", "opset", *numerics)
+        if input not in ("onnx", "stablehlo"):
+            raise SetupError(f"unknown input {input!r}; choose onnx or stablehlo")
+        public = ("serve", "version", "device", "opset", "input", *numerics)
         self._description = Description(
             version=version, device=device, opset=opset, numerics=declared_numerics(numerics), public_options=public
         )
-        self._serves = serve
+        self._serves, self._translate = serve, None
+        if input == "stablehlo":
+            from graphcert_backends import stablehlo  # only here, since it needs JAX
+
+            self._translate, self.compile_baseline = stablehlo.stablehlo_of, stablehlo.on_the_cpu
+            constants = stablehlo.StableHloBackend().describe().constant_operands
+            self._description = dataclasses.replace(self._description, static_shapes=True, constant_operands=constants)
         self._server: subprocess.Popen[bytes] | None = None
         self._log = TemporaryFile(buffering=0)  # noqa: SIM115  (it lasts as long as the worker)
         try_out(self.compile, run, opset, may_refuse=True)  # a chip may have no floats
@@ -86,12 +95,17 @@ class Command:
         return _Model(self, model)
 
     def reproducer(self, model: onnx.ModelProto, inputs: Arrays) -> str:
-        return _SCRIPT.format(run=private_source("run"), call=_SERVED if self._serves else _STARTED)
+        call = _SERVED if self._serves else _STARTED
+        if self._translate:
+            call = f"Path(folder, 'model.mlir').write_text({self._translate(model, inputs)!r})\n{' ' * 12}{call}"
+        return _SCRIPT.format(run=private_source("run"), call=call)
 
     def answer(self, case: GraphCase) -> list[Arrays]:
         with TemporaryDirectory(prefix="graphcert-") as name:
             folder = Path(name)
             write_case(folder, case)
+            if self._translate:
+                (folder / "model.mlir").write_text(self._translate(case.model, case.inputs))
             self._log.truncate(self._log.seek(0))
             status = self._served(folder) if self._serves else self._started(folder)
             self._log.seek(max(self._log.seek(0, os.SEEK_END) - KEPT_OUTPUT, 0))

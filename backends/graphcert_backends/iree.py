@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx
@@ -23,6 +23,9 @@ from graphcert_backends._adapting import (
     try_out,
 )
 from graphcert_backends._devices import lease_names
+
+if TYPE_CHECKING:  # since only that input needs JAX
+    from graphcert_backends.stablehlo import Positional, StableHloBackend
 
 _REFUSALS = (
     r"failed to legalize operation 'torch\.",
@@ -65,6 +68,23 @@ def build(model):
 """
 
 
+_STABLEHLO_SCRIPT = """
+from iree import compiler, runtime
+
+
+def compile_stablehlo(text):
+    binary = compiler.compile_str(text, extra_args={flags!r})
+    config = runtime.Config(device=runtime.get_device({device!r}))
+    main = runtime.load_vm_module(runtime.VmModule.copy_buffer(config.vm_instance, binary), config)["main"]
+
+    def run(*inputs):
+        results = main(*inputs)
+        return [each.to_host() for each in (results if isinstance(results, (list, tuple)) else [results])]
+
+    return run
+"""
+
+
 class Iree(Switchable):
     PASSES = _SWITCHES
 
@@ -75,8 +95,11 @@ class Iree(Switchable):
         flags: str = "",
         opset: int = 21,
         threads: int = 1,
+        input: str = "onnx",
         dump_folder: Path | None = None,
     ) -> None:
+        if input not in ("onnx", "stablehlo"):
+            raise SetupError(f"unknown input {input!r}; choose onnx or stablehlo")
         if thread_count(threads) > 1 and device.startswith("local-"):
             device = "local-task"
             runtime.flags.parse_flags(f"--task_topology_group_count={threads}")
@@ -91,13 +114,27 @@ class Iree(Switchable):
         self._flags = [*target.split(), *flags.split()]
         self._name = f"{device} (llvm-cpu, {cpu})" if self._on_cpu else device
         self._opset, self._dumps, self._device = opset, dump_folder, device
+        self._route = self._through_stablehlo() if input == "stablehlo" else None
         try_out(self.compile, device)
+
+    def _through_stablehlo(self) -> "StableHloBackend":
+        from graphcert_backends.stablehlo import StableHloBackend
+
+        def compile_stablehlo(text: str) -> "Positional":
+            with refusals(*_REFUSALS):
+                return self._main(self._binary(text.encode()))
+
+        route = StableHloBackend(self._dumps)
+        vars(route)["compile_stablehlo"] = compile_stablehlo
+        vars(self).update(compile_baseline=route.compile_baseline, save=None)  # a module is made for each shape
+        return route
 
     def describe(self) -> Description:
         numerics = Numerics(flushes_subnormals=True, casts_via_float32=self._on_cpu, repeatable=self._on_cpu)
         return Description(
-            version=version("iree-base-compiler"),
-            public_options=("device", "cpu", "flags", "opset"),
+            version=version("iree-base-compiler") + "+stablehlo" * bool(self._route),
+            public_options=("device", "cpu", "flags", "opset", "input"),
+            constant_operands=self._route.describe().constant_operands if self._route else (),
             device=self._name,
             opset=self._opset,
             numerics=numerics,
@@ -107,7 +144,7 @@ class Iree(Switchable):
         )
 
     def compile(self, model: onnx.ModelProto) -> Compiled:
-        return self._runner(self._compiled(model), model)
+        return _signed(self._route.compile(model), model) if self._route else self._runner(self._compiled(model), model)
 
     def save(self, model: onnx.ModelProto, folder: Path) -> None:
         (folder / "model.vmfb").write_bytes(self._compiled(model))
@@ -123,18 +160,24 @@ class Iree(Switchable):
             return self._binary(text)
 
     def _runner(self, binary: bytes, model: onnx.ModelProto) -> Compiled:
+        main, fed, names = self._main(binary), fed_names(model), list(output_types(model))
+        return _signed(lambda inputs: dict(zip(names, main(*map(inputs.get, fed)), strict=True)), model)
+
+    def _main(self, binary: bytes) -> "Positional":
         module = runtime.VmModule.copy_buffer(self._config.vm_instance, binary)
         main = runtime.load_vm_module(module, self._config)["main"]
-        fed, types = fed_names(model), output_types(model)
 
-        def run(inputs: Arrays) -> Arrays:
-            results = main(*(runtime.asdevicearray(self._config.device, inputs[name]) for name in fed))
-            pairs = zip(types.items(), [results] if len(types) == 1 else results, strict=True)
-            return {name: _to_array(result, dtype) for (name, dtype), result in pairs}
+        def run(*arrays: Any) -> list[Any]:
+            results = main(*(runtime.asdevicearray(self._config.device, each) for each in arrays))
+            return [np.array(each.to_host()) for each in (results if isinstance(results, list | tuple) else [results])]
 
         return run
 
-    def reproducer(self, model: onnx.ModelProto, inputs: Arrays) -> str:
+    def reproducer(self, model: onnx.ModelProto, inputs: Arrays) -> str | None:
+        if self._route:
+            flags = self._flags_for(b"f64>" * any(x.dtype == np.float64 for x in inputs.values()))
+            self._route.script = _STABLEHLO_SCRIPT.format(flags=flags, device=self._device)
+            return self._route.reproducer(model, inputs)
         unsigned = [position for position, dtype in enumerate(output_types(model).values()) if dtype.kind == "u"]
         return _SCRIPT.format(flags=self._flags_for(_imported(model)), device=self._device, unsigned=unsigned)
 
@@ -173,7 +216,13 @@ def _imported(model: onnx.ModelProto) -> bytes:
     return str(module.get_asm()).encode()
 
 
-def _to_array(result: Any, declared: np.dtype[Any]) -> Any:
-    array = np.array(result.to_host())
-    # Its integers have no sign, and come back as signed ones.
-    return array.view(declared) if declared.kind == "u" and array.dtype == f"i{declared.itemsize}" else array
+def _signed(run: Compiled, model: onnx.ModelProto) -> Compiled:
+    """Give integers their declared sign. IREE's have none, and come back as signed ones."""
+    unsigned = {name: dtype for name, dtype in output_types(model).items() if dtype.kind == "u"}
+
+    def signed(name: str, array: Any) -> Any:
+        return (
+            array.view(unsigned[name]) if name in unsigned and array.dtype == f"i{unsigned[name].itemsize}" else array
+        )
+
+    return lambda inputs: {name: signed(name, array) for name, array in run(inputs).items()}

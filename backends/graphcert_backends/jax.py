@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 
 from graphcert import Description, Feature, Numerics, Program, SetupError
-from graphcert_backends._adapting import Arrays, Compiled, Switchable, fed_names
+from graphcert_backends._adapting import Arrays, Compiled, Switchable, briefly, fed_names
 from graphcert_backends._devices import lease_names
 from graphcert_backends.frameworks.graph import OPSETS, Graph, for_each_shape
 from graphcert_backends.frameworks.jax_kernels import JaxKernels
@@ -22,6 +22,7 @@ from graphcert_backends.frameworks.jax_session import JaxSession
 from graphcert_backends.frameworks.kernels import Tensor
 from graphcert_backends.frameworks.operators import CONSTANT_OPERANDS
 from graphcert_backends.frameworks.session import FEATURES, LastCompiled
+from graphcert_backends.stablehlo import on_the_cpu
 
 _CPU_DEVICES = 4
 _SCRIPT = """
@@ -48,7 +49,8 @@ def build(model):
 class Jax(Switchable):
     """The adapter for XLA, through JAX.
 
-    `device` is a platform, such as `cpu`, `cuda` or `tpu`. Replicas go on its devices in turn.
+    `device` is a platform, such as `cpu`, `cuda` or `tpu`. Replicas go on its devices in turn. `plugin` is the
+    library of a PJRT plugin that no installed package registers, and `device` then its name.
     """
 
     # XLA's other passes expand or lay out what its code generators cannot take as it is.
@@ -59,7 +61,9 @@ class Jax(Switchable):
         *("dot-library-rewriter", "fusion"),
     )
 
-    def __init__(self, device: str = "cpu") -> None:
+    def __init__(self, device: str = "cpu", plugin: str = "") -> None:
+        if plugin:
+            _register(device, plugin)
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or each worker takes 75% of a GPU's memory
         jax.config.update("jax_enable_x64", True)  # or 64-bit types are silently narrowed
         jax.config.update("jax_default_matmul_precision", "highest")  # or accelerators round the operands
@@ -70,6 +74,8 @@ class Jax(Switchable):
             raise SetupError(f"jax has no device {device!r}: {' '.join(str(error).split())}") from None
         self._last = LastCompiled()
         kind = self._devices[0].platform
+        if kind != "cpu":  # or the backend would be its own baseline
+            self.compile_baseline = on_the_cpu
         if kind == "gpu":
             kind = "rocm" if "rocm" in self._devices[0].client.platform_version.lower() else "cuda"
         names = lease_names(kind, *(each.local_hardware_id for each in self._devices))
@@ -149,3 +155,14 @@ class Jax(Switchable):
 
     def _options(self) -> dict[str, str]:
         return {"xla_disable_hlo_passes": ",".join(self.disabled)} if self.disabled else {}
+
+
+def _register(name: str, library: str) -> None:
+    from jax._src import xla_bridge
+
+    if name == "cpu" or not Path(library).is_file():
+        raise SetupError("plugin= needs the file of a PJRT library, and device= with a name for its platform")
+    try:
+        xla_bridge.register_plugin(name, library_path=library)
+    except RuntimeError as error:
+        raise SetupError(f"{library} is no PJRT plugin: {briefly(error)}") from error

@@ -1,17 +1,19 @@
 """PyTorch, eager or compiled by inductor."""
 
 import os
+import pkgutil
 import re
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
 import onnx
 
-from graphcert import Description, Feature, Numerics, Program, SetupError, Unsupported
-from graphcert_backends._adapting import Arrays, Compiled, Switchable, fed_names, output_types, thread_count
+from graphcert import Description, Feature, Numerics, Program, SetupError
+from graphcert_backends._adapting import Arrays, Compiled, Switchable, thread_count
 from graphcert_backends._devices import lease_names
 
 # Read at import. With either, an operator that the device lacks would run on the CPU.
@@ -24,30 +26,22 @@ from graphcert_backends.frameworks.graph import OPSETS, Graph, for_each_shape
 from graphcert_backends.frameworks.kernels import Tensor
 from graphcert_backends.frameworks.operators import CONSTANT_OPERANDS
 from graphcert_backends.frameworks.session import FEATURES, LastCompiled
-from graphcert_backends.frameworks.torch_kernels import TorchKernels, to_numpy
+from graphcert_backends.frameworks.torch_kernels import TorchKernels, missing_kernels, to_numpy
 from graphcert_backends.frameworks.torch_session import TorchSession
+from graphcert_backends.frameworks.torch_source import traced_source
+from graphcert_backends.torch_export import on_the_cpu
 
 _MODES = ("eager", "inductor")
 _LOW_PRECISION = {Feature.FLOAT8, Feature.MICROSCALING, Feature.COMPENSATION}
-_MISSING_KERNEL = re.compile(r"not implemented for '\w+'|not currently implemented for the \w+ device")
 _SCRIPT = """
-from math import inf, nan
-
-import torch
-from torch import device
-
-
-# The model below, as torch's own operators. It takes the inputs, and then the constants.
-{code}
-
+{imports}{traced}
 
 def build(model):
     function = {function}
-    constants = [onnx.numpy_helper.to_array(each) for each in model.graph.initializer]
 
     def run(inputs):
-        tensors = [torch.tensor(x, device={device!r}) for x in (*inputs.values(), *constants)]
-        return [each.cpu().numpy() for each in function(*tensors)]
+        tensors = [torch.tensor(x, device={device!r}) for x in inputs.values()]
+        return [each.cpu().numpy() for each in function(*tensors, *CONSTANTS)]
 
     return run
 """
@@ -56,15 +50,26 @@ def build(model):
 class Torch(Switchable):
     """The adapter for PyTorch, eager or compiled.
 
-    `device` is in torch's own form, such as `cpu`, `cuda` or `cuda:1`.
+    `device` is in torch's own form, such as `cpu`, `cuda` or `cuda:1`. `backend` is one of `torch.compile`, by its name
+    or as `module:name`, and `package` is imported first, for a device or a backend that it registers.
     """
 
-    def __init__(self, mode: str = "eager", device: str = "cpu", threads: int = 1) -> None:
+    def __init__(
+        self, mode: str = "eager", device: str = "cpu", threads: int = 1, backend: str = "", package: str = ""
+    ) -> None:
         if mode not in _MODES:
             raise SetupError(f"unknown mode {mode!r}; choose from {', '.join(_MODES)}")
-        self._mode, self._kernels, self._last = mode, TorchKernels(_present(device)), LastCompiled()
-        if mode == "inductor":
-            _require_compiler(self._kernels.device)
+        if backend and mode != "eager":
+            raise SetupError(f"mode={mode} is backend={mode}, so give only one of the two")
+        if package:
+            import_module(package)
+        self._backend, self._package = backend or mode * (mode != "eager"), package
+        self._compiler = _compiler_named(self._backend) if self._backend else None
+        self._kernels, self._last = TorchKernels(_present(device)), LastCompiled()
+        if self._backend:
+            _require_compiler(self._kernels.device, self._backend)
+        if self._backend or self._kernels.device.type != "cpu":  # or the backend would be its own baseline
+            self.compile_baseline = on_the_cpu
         torch.set_num_threads(thread_count(threads))
         torch.backends.cudnn.allow_tf32 = False  # or float32 convolutions round their operands
 
@@ -79,17 +84,17 @@ class Torch(Switchable):
             transform_convolution=not on_cpu,
             repeatable=on_cpu,
         )
-        # The mode is part of the version, so that a waiver can be for inductor alone.
+        # The backend is part of the version, so that a waiver can be for inductor alone.
         version = torch.__version__
-        if self._mode != "eager":
-            version += ("." if "+" in version else "+") + self._mode
-        has_extras = self._mode == "eager" and all(map(find_spec, ("torchao", "optimi")))
+        if self._backend:
+            version += ("." if "+" in version else "+") + ".".join(re.findall("[A-Za-z0-9]+", self._backend))
+        has_extras = not self._backend and all(map(find_spec, ("torchao", "optimi")))
         features = FEATURES | (_LOW_PRECISION if has_extras else set())
         devices = lease_names("rocm" if device.type == "cuda" and torch.version.hip else device.type, device.index or 0)
         return Description(
             version=version,
             device=name,
-            public_options=("mode", "device"),
+            public_options=("mode", "device", "backend", "package"),
             opset=OPSETS[-1],
             features=features,
             numerics=numerics,
@@ -98,7 +103,7 @@ class Torch(Switchable):
         )
 
     def passes(self) -> list[str]:
-        return list(inductor_passes.PASSES) if self._mode == "inductor" else []
+        return list(inductor_passes.PASSES) if self._backend == "inductor" else []
 
     def disable(self, passes: Sequence[str]) -> None:
         super().disable(passes)
@@ -123,23 +128,18 @@ class Torch(Switchable):
         return TorchSession(program, self._kernels, self._compiled, self._last)
 
     def reproducer(self, model: onnx.ModelProto, inputs: Arrays) -> str | None:
-        """Return a script for the model, or None if NumPy lacks a type or the trace holds tensors of its own."""
-        from torch.fx.experimental.proxy_tensor import make_fx
-
-        graph = Graph(model, shapes={name: x.shape for name, x in inputs.items()})
-        given = {name: inputs[name] for name in fed_names(model)} | graph.constants
-        if any(dtype.isbuiltin != 1 for dtype in (*(x.dtype for x in given.values()), *output_types(model).values())):
+        if not (traced := traced_source(model, inputs, self._kernels)):
             return None
-        function = self._function(graph)
-        traced = make_fx(lambda *xs: function(dict(zip(given, xs, strict=True))))(
-            *map(self._kernels.tensor, given.values())
+        backend = (
+            f"__import__('pkgutil').resolve_name({self._backend!r})" if ":" in self._backend else repr(self._backend)
         )
-        code = traced.code.strip().replace("(self, ", "(", 1)
-        options = inductor_passes.options_without(self.disabled)
-        compiled = f"torch.compile(forward, fullgraph=True, dynamic=False, options={options!r})"
-        settings = {"function": "forward" if self._mode == "eager" else compiled, "device": str(self._kernels.device)}
-        is_plain = "self" not in code and len(graph.constants) == len(model.graph.initializer)
-        return _SCRIPT.format(code=code, **settings) if is_plain else None
+        function = f"torch.compile(forward, backend={backend}, **{self._settings()!r})" if self._backend else "forward"
+        imports = f"import {self._package}\n" * bool(self._package)
+        return _SCRIPT.format(imports=imports, traced=traced, function=function, device=str(self._kernels.device))
+
+    def _settings(self) -> dict[str, Any]:
+        options = {"options": inductor_passes.options_without(self.disabled)} if self._backend == "inductor" else {}
+        return {"fullgraph": True, "dynamic": False, **options}
 
     def _function(self, graph: Graph) -> Callable[[dict[str, Tensor]], list[Tensor]]:
         kernels = self._kernels
@@ -152,14 +152,10 @@ class Torch(Switchable):
 
     def _compiled(self, function: Callable[..., Any], fired: set[str] | None = None) -> Callable[..., Any]:
         def eager(*arguments: Any) -> Any:
-            try:
+            with missing_kernels():
                 return function(*arguments)
-            except RuntimeError as error:
-                if _MISSING_KERNEL.search(str(error)):
-                    raise Unsupported(error) from error
-                raise
 
-        if self._mode == "eager":
+        if not self._backend:
             return eager
         compiled = None
 
@@ -170,17 +166,28 @@ class Torch(Switchable):
             eager(*arguments)  # for its refusals, which dynamo would bury in errors of its own
             # All graphs share our code, and after eight versions of that dynamo would give up.
             torch.compiler.reset()
-            options = inductor_passes.options_without(self.disabled)
-            compiled = torch.compile(function, backend="inductor", fullgraph=True, dynamic=False, options=options)
-            with nullcontext() if fired is None else inductor_passes.watching(fired):
+            compiled = torch.compile(function, backend=self._compiler, **self._settings())
+            with nullcontext() if fired is None or not self.passes() else inductor_passes.watching(fired):
                 return compiled(*arguments)
 
         return run
 
 
-def _require_compiler(device: Any) -> None:
+def _compiler_named(name: str) -> Any:
+    known = torch.compiler.list_backends(exclude_tags=())
+    if name in known:
+        return name
+    try:
+        return pkgutil.resolve_name(name if ":" in name else "")
+    except (AttributeError, ValueError):
+        raise SetupError(
+            f"torch.compile has no backend {name!r}; give module:name, or one of {', '.join(known)}"
+        ) from None
+
+
+def _require_compiler(device: Any, backend: str) -> None:
     compiler = os.environ.get("CXX", "g++")
-    if device.type == "cpu" and not shutil.which(compiler):
+    if (device.type, backend) == ("cpu", "inductor") and not shutil.which(compiler):
         raise SetupError(f"inductor needs a C++ compiler, and there is no {compiler}; name one in CXX")
     probe = torch.compile(lambda x: x + torch.compiler.is_compiling(), backend="eager")
     if not probe(torch.zeros(())):

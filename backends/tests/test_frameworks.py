@@ -75,10 +75,10 @@ def test_requirements_pass_on_the_native_route(framework, backend):
 
 
 def test_an_operator_outside_the_table_is_unsupported(backend):
-    cosine = model("(float[2] x) => (float[2] y) { y = Cos(x) }")
-    with pytest.raises(Unsupported, match="Cos"):
-        check(backend, GraphCase(cosine, {"x": np.float32([1, 2])}))
-    with backend.open(Program(cosine)) as session, pytest.raises(Unsupported, match="Cos"):
+    determinant = model("(float[1,1] x) => (float y) { y = Det(x) }")
+    with pytest.raises(Unsupported, match="Det"):
+        check(backend, GraphCase(determinant, {"x": np.float32([[2]])}))
+    with backend.open(Program(determinant)) as session, pytest.raises(Unsupported, match="Det"):
         session.prepare()
 
 

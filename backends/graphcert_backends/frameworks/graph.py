@@ -1,8 +1,9 @@
 """An ONNX model as a function that a framework can trace and differentiate."""
 
 import zlib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
+from typing import Any
 
 import onnx
 from onnx.inliner import inline_local_functions
@@ -35,10 +36,23 @@ class Graph:
             raise Unsupported(f"opset {opset} is not implemented")
         translation = Translation(graph, opset, variable, shapes or {})
         self.constants, self.nodes = translation.constants, translation.nodes
+        self.inputs = translation.inputs  # each with an example
         self.outputs = [value.name for value in graph.output]
         # Inductor has one generator for a whole graph, so the nodes' seeds decide where that starts.
         seeds = [node.get("seed") for node in self.nodes if node.get("seed") is not None]
         self.seed = zlib.crc32(repr(seeds).encode()) if seeds else 0
+
+    def require_no_draws(self) -> None:
+        """Raise `Unsupported` for a random node, where a program has no generator that goes on from run to run."""
+        if any(
+            node.op.startswith(("Random", "Bernoulli")) or (node.op == "Dropout" and node.get("training_mode"))
+            for node in self.nodes
+        ):
+            raise Unsupported("random nodes are not translated on this route")
+
+    def by_name(self, function: Callable[..., Sequence[Any]]) -> Compiled:
+        """Wrap a function that takes the inputs and gives the outputs by position."""
+        return lambda inputs: dict(zip(self.outputs, function(*map(inputs.get, self.inputs)), strict=True))
 
     def evaluate(
         self, kernels: Kernels, given: Mapping[str, Tensor], taps: Mapping[str, Tensor], products: Products = _NONE

@@ -1,7 +1,9 @@
 """PyTorch's functions behind the table of operators, and its tensors to and from NumPy's."""
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import ml_dtypes
@@ -12,12 +14,27 @@ from torch.nn import functional
 from graphcert import Unsupported
 from graphcert_backends.frameworks.kernels import Array, Pads, Shape, Tensor
 
+_MISSING_KERNEL = re.compile(
+    r"not implemented for '\w+'|not currently implemented for the \w+ device|with arguments from the '\w+' backend"
+)
+
 
 def _spatial(name: str, x: Tensor, *weights: Tensor) -> Any:
     """Find torch's convolution or pool for as many spatial axes as `x` has."""
     if x.ndim not in (3, 4, 5) or 0 in x.shape[1:] or any(0 in each.shape for each in weights):
         raise Unsupported("torch's windows have one to three axes, and only the batch may be empty")
     return getattr(functional, f"{name}{x.ndim - 2}d")
+
+
+@contextmanager
+def missing_kernels() -> Iterator[None]:
+    """Raise `Unsupported` where torch lacks an operator for a type or a device."""
+    try:
+        yield
+    except RuntimeError as error:
+        if _MISSING_KERNEL.search(str(error)):
+            raise Unsupported(error) from error
+        raise
 
 
 def to_numpy(tensor: Tensor) -> Array:

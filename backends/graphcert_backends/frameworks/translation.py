@@ -44,7 +44,8 @@ class Translation:
             )
         for each in self._types.values():
             require_type(each.tensor_type.elem_type)
-        fed = {value.name for value in graph.input}
+        fed, weights = {value.name for value in graph.input}, {x.name for x in graph.initializer}
+        self.inputs = {x.name: self._ones(x.name) for x in graph.input if x.name not in weights}
         self._known: dict[str, Array | None] = {name: x for name, x in self.constants.items() if name not in fed}
         self._makers: dict[str, tuple[NodeProto, int]] = {}
         self._add(graph.node, opset)
@@ -110,6 +111,10 @@ class Translation:
         tensor = self._types.get(name, TypeProto()).tensor_type
         is_known = tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in tensor.shape.dim)
         return [dim.dim_value for dim in tensor.shape.dim] if is_known else None
+
+    def _ones(self, name: str) -> Array:
+        dtype = helper.tensor_dtype_to_np_dtype(self._types[name].tensor_type.elem_type)
+        return np.broadcast_to(np.ones((), dtype), self._shape(name) or ())
 
     def _value(self, name: str) -> Array | None:
         """Work out a tensor that follows from constants and shapes, or give None."""

@@ -242,11 +242,19 @@ def claims(as_json: bool) -> int:
 @cli.command("new-backend")
 @click.argument("name")
 @click.option("--out", type=_path, metavar="DIR", help="The new project's folder. [default: NAME]")
-def new_backend(name: str, out: Path | None) -> int:
+@click.option(
+    "--input",
+    "format_",
+    type=click.Choice(["onnx", "stablehlo", "torch-export"]),
+    default="onnx",
+    show_default=True,
+    help="What your compiler takes.",
+)
+def new_backend(name: str, out: Path | None, format_: str) -> int:
     """Start an installable plugin for your compiler."""
     from graphcert.cli.scaffold import scaffold
 
-    return scaffold(name, out or Path(name))
+    return scaffold(name, out or Path(name), format_)
 
 
 @cli.command()

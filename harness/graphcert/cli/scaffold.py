@@ -22,9 +22,10 @@ _FILES = {
     "adapter.py": "src/{package}/adapter.py",
     "test_adapter.py": "tests/test_adapter.py",
 }
+_NEEDS = {"onnx": "[]", "stablehlo": '["jax"]', "torch-export": '["torch"]'}
 
 
-def scaffold(name: str, folder: Path) -> int:
+def scaffold(name: str, folder: Path, format_: str) -> int:
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9]*(?:[-_][A-Za-z0-9]+)*", name):
         raise SetupError(
             f"a backend's name is letters and digits, in words joined by - or _, as in acme-npu; not {name!r}"
@@ -44,8 +45,9 @@ def scaffold(name: str, folder: Path) -> int:
         for template, target in _FILES.items():
             path = folder / target.format(package=package)
             path.parent.mkdir(parents=True, exist_ok=True)
-            text = templates.get_template(f"{template}.jinja").render(
-                name=name, package=package, version=graphcert.__version__
+            own = f"{format_}.py" if template == "adapter.py" and format_ != "onnx" else template
+            text = templates.get_template(f"{own}.jinja").render(
+                name=name, package=package, version=graphcert.__version__, needs=_NEEDS[format_]
             )
             path.write_text(text, encoding="utf-8")
     except OSError as error:

@@ -169,7 +169,15 @@ class Runner(Source):
         is_watched = config.fired is not None and "fired" in self.capabilities and fits_one_message(model)
         keeps = config.keeps_models or len(first) < len(runs)
         answers, number, fired = self._connection.call(
-            "compile", "compile_and_execute", self._handed(model), first, is_watched, keeps, str(config.manner), archive
+            "compile",
+            "compile_and_execute",
+            self._handed(model),
+            first,
+            is_watched,
+            keeps,
+            str(config.manner),
+            archive,
+            config.is_baseline,
         )
         if number is not None:
             self._compiled[_key(model, config)] = number
@@ -229,4 +237,4 @@ class Runner(Source):
 
 def _key(model: ModelProto, config: Config) -> object:
     """Tell apart the models that the worker keeps. One that is called in another manner is compiled anew."""
-    return model.SerializeToString(), config.manner
+    return model.SerializeToString(), config.manner, config.is_baseline

@@ -26,6 +26,7 @@ class Config:
 
     `spec` has the time limit and the options. `fired` collects the passes that change a model.
     With `keeps_models`, what is compiled is there for the later calls of the same case.
+    If it `is_baseline`, an adapter that translates models runs them in its plain framework, and not in its compiler.
     """
 
     spec: Spec
@@ -33,6 +34,7 @@ class Config:
     fired: set[str] | None = None
     keeps_models: bool = False
     manner: Manner = Manner.PLAIN
+    is_baseline: bool = False
 
 
 class Source(ABC):

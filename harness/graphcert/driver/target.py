@@ -140,6 +140,14 @@ class Target:
         # What it refuses to save says nothing about what it compiles.
         return replace(self.afresh(), config=replace(self.config, manner=manner), _refusals=Refusals())
 
+    def baseline(self) -> Self | None:
+        """Give the plain framework behind an adapter that translates models, held only to what every CPU does."""
+        if "compile_baseline" not in self.source.capabilities:
+            return None
+        loose = Numerics(cast_rounding="either", casts_via_float32=True, flushes_subnormals=True)
+        config, description = replace(self.config, is_baseline=True), replace(self.description, numerics=loose)
+        return replace(self.afresh(), config=config, description=description, _refusals=Refusals())
+
     def answering(self, case: GraphCase, answers: Answers | None = None) -> Self:
         """Give these answers to the case each time that it is asked, or else those of the first time that it runs."""
         return replace(self, _answered=(case, cache(lambda: answers or self.answers(case))))

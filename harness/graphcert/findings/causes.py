@@ -35,8 +35,11 @@ class Diagnosis:
     declaration: Changes = field(default_factory=dict)
     general_cause: str | None = None
     threads: int | None = None
+    is_in_baseline: bool = False
 
     def notes(self) -> Iterator[str]:
+        if self.is_in_baseline:
+            yield "The same translation fails in the plain framework on the CPU, so the bug is its own or graphcert's."
         if self.passes:
             yield f"It goes away without {' and '.join(self.passes)}."
         if self.threads:

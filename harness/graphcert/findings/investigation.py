@@ -194,6 +194,10 @@ class Investigation(Generic[C]):
         plain = Diagnosis(reduced.case, reduced.failure, self.fingerprint)
         if not (self.may_run and self._inquiry.explains) or self._is_heavy:
             return plain
+        is_plain = isinstance(reduced.case, GraphCase) or reduced.backend.program_route == "lowered"
+        baseline = reduced.backend.baseline() if is_plain else None
+        if baseline and (there := reduced.with_backend(baseline)) and there.failure.cause == cause:
+            return replace(plain, is_in_baseline=True)
         if self._needs_threads():
             return replace(plain, threads=reduced.backend.threads)
         if self.reduction.sizing.varies or cause in (Cause.TIMEOUT, Cause.UNSTABLE):

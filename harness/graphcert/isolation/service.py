@@ -80,7 +80,9 @@ class Service:
             raise SetupError(f"`describe` must return a graphcert.Description, not {type(description).__name__}")
         if description.profile:
             description = declaring(description, read_profile(Path(description.profile)) | {"profile": ""})
-        capabilities = [level for level in ("compile", "open", "use", "reset") if hasattr(self._backend, level)]
+        capabilities = [
+            level for level in ("compile", "open", "use", "reset", "compile_baseline") if hasattr(self._backend, level)
+        ]
         if len(description.devices) > 1 and "use" not in capabilities:
             raise SetupError("it lists several devices, so it needs a `use` method to be told which are leased to it")
         self._public_options = description.public_options
@@ -137,13 +139,16 @@ class Service:
         keeps: bool,
         manner: str,
         archive: bytes | None,
+        is_baseline: bool,
     ) -> tuple[list[dict[str, Array]], int | None, list[str]]:
         """Compile and run. Return the first answers, the model's number if still needed, and the passes that fired."""
-        is_by_path = isinstance(given, str) and _takes_files(self._backend) and not is_watched
+        is_by_path = isinstance(given, str) and _takes_files(self._backend) and not (is_watched or is_baseline)
         model = onnx.load(given, load_external_data=not is_by_path) if isinstance(given, str) else given
         containers = nestings(model.graph.output)  # first, since the backend may change the model
         fired: set[str] = set()
-        if archive is not None:
+        if is_baseline:
+            function, folder = self._backend.compile_baseline(model), None
+        elif archive is not None:
             function, folder = loaded(self._backend, model, archive)
         elif is_by_path:
             function, folder = self._backend.compile_file(Path(str(given))), None

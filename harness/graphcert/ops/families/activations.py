@@ -121,7 +121,8 @@ def _softsign_bound(node: Node, numerics: Numerics, x: Interval) -> Interval:
 
 
 def _leaky(x: Tensor, slope: Tensor) -> Tensor:
-    return (x * slope).where(x.op("Less", 0), x.op("Relu"))
+    # A device that flushes may compare a negative subnormal as zero, and then pass it on as it is.
+    return (x * slope).where(x.op("Less", 0), x.op("Max", -x.type.smallest_normal if x.type.is_float else 0))
 
 
 def _hard_sigmoid(node: Node, x: Tensor) -> Tensor:

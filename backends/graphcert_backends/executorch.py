@@ -1,0 +1,64 @@
+"""ExecuTorch, with XNNPACK or another partitioner. What that leaves to the host is never run."""
+
+import os
+import pkgutil
+import sys
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
+from executorch.runtime import Runtime
+
+from graphcert import Description, Numerics, SetupError, Unsupported
+from graphcert_backends._adapting import briefly
+from graphcert_backends.torch_export import Positional, TorchExportBackend
+
+_XNNPACK = "executorch.backends.xnnpack.partition.xnnpack_partitioner:XnnpackPartitioner"
+_SCRIPT = """
+import pkgutil
+
+from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
+from executorch.runtime import Runtime
+
+
+def compile_program(program):
+    partitioner, config = pkgutil.resolve_name({partitioner!r})(), EdgeCompileConfig(_check_ir_validity=False)
+    edge = to_edge_transform_and_lower(program, partitioner=[partitioner], compile_config=config)
+    loaded = Runtime.get().load_program(edge.to_executorch().buffer)
+    return lambda *inputs: [each.clone() for each in loaded.load_method("forward").execute(inputs)]
+"""
+
+
+class ExecuTorch(TorchExportBackend):
+    """`partitioner` is `module:name` of a class or a function that makes one without arguments."""
+
+    def __init__(self, partitioner: str = _XNNPACK, dump_folder: Path | None = None) -> None:
+        super().__init__(dump_folder)
+        os.environ["PATH"] = f"{os.environ.get('PATH', '')}{os.pathsep}{Path(sys.executable).parent}"  # for flatc
+        try:
+            self._make_partitioner = pkgutil.resolve_name(partitioner)
+            self._name = type(self._make_partitioner()).__name__
+        except (ImportError, AttributeError, TypeError, ValueError) as error:
+            raise SetupError(f"partitioner={partitioner} makes no partitioner: {briefly(error)}") from error
+        self._is_xnnpack, self.script = partitioner == _XNNPACK, _SCRIPT.format(partitioner=partitioner)
+
+    def describe(self) -> Description:
+        numerics = Numerics(flushes_subnormals=self._is_xnnpack, casts_via_float32=self._is_xnnpack)
+        own: dict[str, Any] = {"version": version("executorch"), "device": self._name, "numerics": numerics}
+        return replace(super().describe(), **own, public_options=("partitioner",), pack=16, reuse=32)
+
+    def compile_program(self, program: torch.export.ExportedProgram) -> Positional:
+        config = EdgeCompileConfig(_check_ir_validity=False)  # which refuses types that delegates take
+        edge = to_edge_transform_and_lower(program, partitioner=[self._make_partitioner()], compile_config=config)
+        calls = [node.target.__name__ for node in edge.exported_program().graph.nodes if node.op == "call_function"]
+        if left := sorted(set(calls) - {"executorch_call_delegate", "getitem"}):
+            raise Unsupported(f"the partitioner left {', '.join(left)} to the host")
+        if not calls:
+            raise Unsupported("the partitioner was given nothing to compute")
+        loaded = Runtime.get().load_program(buffer := edge.to_executorch().buffer)
+        method = loaded.load_method("forward")
+        # The method holds on to neither its program nor the buffer, and reuses its results.
+        return lambda *inputs, kept=(loaded, buffer): [each.clone() for each in method.execute(inputs)]

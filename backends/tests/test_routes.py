@@ -1,0 +1,125 @@
+"""The routes through StableHLO and `torch.export`. Only workers import the frameworks."""
+
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from graphcert import Unsupported
+from graphcert.testing import GraphCase, check
+from harnessing import in_process, model, started
+
+NEEDS = {"stablehlo": "jax", "torch-export": "torch"}
+PLAIN_FRAMEWORK = "fails in the plain framework"
+# Each subtracts where it should add.
+WRONG_COMPILERS = {
+    "stablehlo": """
+class Wrong(Backend):
+    def compile_stablehlo(self, text):
+        return super().compile_stablehlo(text.replace("stablehlo.add", "stablehlo.subtract"))
+""",
+    "torch-export": """
+class Wrong(Backend):
+    def compile_program(self, program):
+        for node in program.graph.find_nodes(op="call_function", target=torch.ops.aten.add.Tensor):
+            node.target = torch.ops.aten.sub.Tensor
+        return super().compile_program(program)
+""",
+}
+WRONG_TABLE = """
+from graphcert_backends.frameworks.operators import OPERATORS
+
+OPERATORS["Add"] = OPERATORS["Sub"]
+"""
+RUNNER = """
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from adapter import Backend
+
+for line in sys.stdin:
+    main = Backend().compile_stablehlo(Path(line.strip(), "model.mlir").read_text())
+    for data in Path(line.strip()).glob("test_data_set_*"):
+        inputs = [onnx.numpy_helper.to_array(onnx.load_tensor(path)) for path in sorted(data.glob("input_*"))]
+        for at, y in enumerate(main(*inputs)):
+            onnx.save_tensor(onnx.numpy_helper.from_array(np.asarray(y)), data / f"output_{at}.pb")
+    print("done 0", flush=True)
+"""
+
+
+@pytest.fixture(autouse=True)
+def in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def needs(*modules):
+    if not all(map(find_spec, modules)):
+        pytest.skip(f"{modules[0]} is not installed")
+
+
+def write_adapter(format_, more=""):
+    needs(NEEDS[format_])
+    assert in_process("new-backend", "acme", "--input", format_).status == 0
+    text = next(Path("acme").rglob("adapter.py")).read_text()
+    Path("adapter.py").write_text(text + more)
+    return text
+
+
+def checked(backend, text="(float[2] a, float[2] b) => (float[2] y) { y = Add(a, b) }"):
+    onnx.save(model(text), "net.onnx")
+    done = in_process("check", "net.onnx", "--backend", backend, "--out", "out")
+    return done.status, done.results(Path("out"))["runs"][0]["results"][0]["message"]
+
+
+@pytest.mark.parametrize("format_", NEEDS)
+def test_a_new_adapter_is_short_and_passes_and_a_wrong_compiler_behind_it_is_blamed(format_):
+    assert len(write_adapter(format_, WRONG_COMPILERS[format_]).splitlines()) < 30
+    assert checked("local:factory=adapter.py:Backend")[0] == 0
+    status, message = checked("local:factory=adapter.py:Wrong")
+    assert (status, PLAIN_FRAMEWORK in message) == (1, False)
+
+
+@pytest.mark.parametrize("format_", NEEDS)
+def test_a_wrong_translation_is_not_blamed_on_the_compiler(format_):
+    write_adapter(format_, WRONG_TABLE)
+    status, message = checked("local:factory=adapter.py:Backend")
+    assert (status, PLAIN_FRAMEWORK in message) == (1, True)
+
+
+def test_a_command_is_handed_stablehlo():
+    write_adapter("stablehlo")
+    Path("runner.py").write_text(RUNNER)
+    assert checked(f"command:run={sys.executable} runner.py,serve=true,input=stablehlo")[0] == 0
+
+
+def test_a_finding_holds_the_stablehlo_and_a_script_that_fails_alone():
+    needs("litert_converter", "jax")
+    text = "(float[8] x) => (float[8] y) <float k = {-0.7}> { y = Mod <fmod = 1> (x, k) }"
+    assert checked("litert", text)[0] == 1
+    (script,) = Path("out/findings").glob("*/*.py")
+    assert "stablehlo.remainder" in next(script.parent.rglob("model.mlir")).read_text()
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True)
+    assert (done.returncode, "must be" in done.stderr, "import graphcert" in script.read_text()) == (1, True, False)
+
+
+def test_what_a_partitioner_leaves_to_the_host_is_unsupported():
+    needs("executorch")
+    x = {"x": np.float32([0.5, 0.25])}
+    with started("executorch") as backend:
+        check(backend, GraphCase(model("(float[2] x) => (float[2] y) { y = Add(x, x) }"), x))
+        with pytest.raises(Unsupported, match=r"left .*atanh.* to the host"):
+            check(backend, GraphCase(model("(float[2] x) => (float[2] y) { t = Atanh(x)  y = Add(t, t) }"), x))
+
+
+def test_any_backend_of_torch_compile_is_taken_by_name():
+    needs("torch")
+    assert checked("torch:backend=aot_eager")[0] == 0
+    done = in_process("run", "--backend", "torch:backend=nonesuch", "--only", "op.Add")
+    assert (done.status, "has no backend 'nonesuch'" in done.err) == (2, True)
