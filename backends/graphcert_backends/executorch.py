@@ -13,10 +13,12 @@ from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 from executorch.runtime import Runtime
 
 from graphcert import Description, Numerics, SetupError, Unsupported
-from graphcert_backends._adapting import briefly
+from graphcert_backends._adapting import briefly, refusals
 from graphcert_backends.torch_export import Positional, TorchExportBackend
 
 _XNNPACK = "executorch.backends.xnnpack.partition.xnnpack_partitioner:XnnpackPartitioner"
+_REFUSAL = "is not supported for ExecuTorch"
+_XNNPACK_WEIGHTS = "Conv.W", "Conv.B", "ConvTranspose.W", "ConvTranspose.B", "Gemm.B", "Gemm.C", "MatMul.B"
 _SCRIPT = """
 import pkgutil
 
@@ -48,17 +50,20 @@ class ExecuTorch(TorchExportBackend):
     def describe(self) -> Description:
         numerics = Numerics(flushes_subnormals=self._is_xnnpack, casts_via_float32=self._is_xnnpack)
         own: dict[str, Any] = {"version": version("executorch"), "device": self._name, "numerics": numerics}
+        own["constant_operands"] = [*super().describe().constant_operands, *_XNNPACK_WEIGHTS * self._is_xnnpack]
         return replace(super().describe(), **own, public_options=("partitioner",), pack=16, reuse=32)
 
     def compile_program(self, program: torch.export.ExportedProgram) -> Positional:
         config = EdgeCompileConfig(_check_ir_validity=False)  # which refuses types that delegates take
-        edge = to_edge_transform_and_lower(program, partitioner=[self._make_partitioner()], compile_config=config)
+        with refusals(_REFUSAL):
+            edge = to_edge_transform_and_lower(program, partitioner=[self._make_partitioner()], compile_config=config)
         calls = [node.target.__name__ for node in edge.exported_program().graph.nodes if node.op == "call_function"]
         if left := sorted(set(calls) - {"executorch_call_delegate", "getitem"}):
             raise Unsupported(f"the partitioner left {', '.join(left)} to the host")
         if not calls:
             raise Unsupported("the partitioner was given nothing to compute")
-        loaded = Runtime.get().load_program(buffer := edge.to_executorch().buffer)
+        with refusals(_REFUSAL):
+            loaded = Runtime.get().load_program(buffer := edge.to_executorch().buffer)
         method = loaded.load_method("forward")
         # The method holds on to neither its program nor the buffer, and reuses its results.
         return lambda *inputs, kept=(loaded, buffer): [each.clone() for each in method.execute(inputs)]
