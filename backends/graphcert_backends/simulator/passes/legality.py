@@ -8,6 +8,7 @@ from graphcert_backends.simulator.module import Module
 ON_BYTES = {
     *("Cast", "CastLike", "QuantizeLinear", "DequantizeLinear", "Identity", "Shape", "Size"),
     *("MatMulInteger", "ConvInteger", "QLinearMatMul", "QLinearConv"),
+    *(f"com.microsoft.{name}" for name in ("GatherBlockQuantized", "MatMulNBits", "QMoE")),
     *("Concat", "Expand", "Flatten", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"),
 }
 
