@@ -60,7 +60,7 @@ def _rotary(b: Body) -> None:
     batch, length, size = (
         shape[0],
         shape[-2],
-        shape[3] if len(shape) == 4 else shape[2] // heads if turned else 2 * angles,
+        shape[3] if len(shape) == 4 else shape[2] // heads if heads else 2 * angles,
     )
     require(2 * angles <= size and shape[-1] % size == 0 and length <= positions, "cosines do not fit x")
     require(turned or 2 * angles == size, "cosines must cover half of a head")
