@@ -56,7 +56,7 @@ def _rotary(b: Body) -> None:
     heads, turned, interleaved, scale = b.attributes(num_heads=0, rotary_embedding_dim=0, interleaved=0, scale=1.0)
     shape, (positions, angles) = b.shapes["x"], b.shape("cosines", 2)
     require(len(shape) in (3, 4) and angles, "x must have 3 or 4 axes, and cosines cannot be empty")
-    require(heads or not turned or len(shape) == 4, "rotary_embedding_dim needs num_heads")
+    require(heads or not turned, "rotary_embedding_dim needs num_heads")
     batch, length, size = (
         shape[0],
         shape[-2],

@@ -258,5 +258,5 @@ def test_ci_pins_each_compiler_to_the_version_of_its_waivers():
     root = Path(__file__).parents[3]
     pins = (root / ".ci/constraints.txt").read_text()
     for file in (root / "backends/graphcert_backends/waivers").glob("*.toml"):
-        pinned = re.search(rf"{file.stem}\S*==(\d+\.\d+)\.", pins)[1]
+        pinned = re.search(rf"\b{file.stem}\S*==(\d+\.\d+)\.", pins)[1]
         assert all(each.versions[0].startswith(f"{pinned}.") for each in read_waivers(file)), file
