@@ -13,6 +13,7 @@ from graphcert import SetupError, Unsupported
 
 Arrays: TypeAlias = dict[str, Any]
 Compiled: TypeAlias = Callable[[Arrays], Arrays]
+Positional: TypeAlias = Callable[..., Sequence[Any]]  # takes the inputs and gives the outputs by position
 
 
 @contextmanager

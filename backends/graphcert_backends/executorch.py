@@ -13,8 +13,8 @@ from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 from executorch.runtime import Runtime
 
 from graphcert import Description, Numerics, SetupError, Unsupported
-from graphcert_backends._adapting import briefly, refusals
-from graphcert_backends.torch_export import Positional, TorchExportBackend
+from graphcert_backends._adapting import Positional, briefly, refusals
+from graphcert_backends.torch_export import TorchExportBackend
 
 _XNNPACK = "executorch.backends.xnnpack.partition.xnnpack_partitioner:XnnpackPartitioner"
 _REFUSAL = "is not supported for ExecuTorch"

@@ -14,6 +14,7 @@ from graphcert import Description, Numerics, SetupError
 from graphcert_backends._adapting import (
     Arrays,
     Compiled,
+    Positional,
     Switchable,
     briefly,
     fed_names,
@@ -25,7 +26,7 @@ from graphcert_backends._adapting import (
 from graphcert_backends._devices import lease_names
 
 if TYPE_CHECKING:  # since only that input needs JAX
-    from graphcert_backends.stablehlo import Positional, StableHloBackend
+    from graphcert_backends.stablehlo import StableHloBackend
 
 _REFUSALS = (
     r"failed to legalize operation 'torch\.",
@@ -120,7 +121,7 @@ class Iree(Switchable):
     def _through_stablehlo(self) -> "StableHloBackend":
         from graphcert_backends.stablehlo import StableHloBackend
 
-        def compile_stablehlo(text: str) -> "Positional":
+        def compile_stablehlo(text: str) -> Positional:
             with refusals(*_REFUSALS):
                 return self._main(self._binary(text.encode()))
 
@@ -163,7 +164,7 @@ class Iree(Switchable):
         main, fed, names = self._main(binary), fed_names(model), list(output_types(model))
         return _signed(lambda inputs: dict(zip(names, main(*map(inputs.get, fed)), strict=True)), model)
 
-    def _main(self, binary: bytes) -> "Positional":
+    def _main(self, binary: bytes) -> Positional:
         module = runtime.VmModule.copy_buffer(self._config.vm_instance, binary)
         main = runtime.load_vm_module(module, self._config)["main"]
 

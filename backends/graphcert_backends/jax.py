@@ -127,7 +127,7 @@ class Jax(Switchable):
         return JaxSession(program, self._devices, self._last, self._options())
 
     def reproducer(self, model: onnx.ModelProto, inputs: Arrays) -> str:
-        graph, names = Graph(model, shapes={name: x.shape for name, x in inputs.items()}), fed_names(model)
+        graph, names = Graph.for_inputs(model, inputs), fed_names(model)
         jitted = self._jitted(graph)
         by_position = jax.jit(lambda *xs: jitted(dict(zip(names, xs, strict=True)), graph.seed), keep_unused=True)
         program = by_position.lower(*(inputs[name] for name in names)).as_text()

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from graphcert import Description, Numerics
-from graphcert_backends._adapting import refusals, thread_count
-from graphcert_backends.stablehlo import Positional, StableHloBackend
+from graphcert_backends._adapting import Positional, refusals, thread_count
+from graphcert_backends.stablehlo import StableHloBackend
 
 _REFUSALS = (
     r"(?i:unsupported|not supported|not currently supported|does not support|only supports?)",

@@ -1,21 +1,18 @@
 """The base of adapters for compilers that take StableHLO, into which JAX traces each case."""
 
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
-from typing import Any, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import jax
 import numpy as np
 import onnx
 
-from graphcert import Description
-from graphcert_backends._adapting import Arrays, Compiled
-from graphcert_backends.frameworks.graph import OPSETS, Graph, for_each_shape
+from graphcert_backends._adapting import Arrays, Compiled, Positional
+from graphcert_backends.frameworks.graph import Graph, for_each_shape
 from graphcert_backends.frameworks.jax_kernels import JaxKernels
 from graphcert_backends.frameworks.kernels import Tensor
-from graphcert_backends.frameworks.operators import CONSTANT_OPERANDS
+from graphcert_backends.frameworks.route import Route
 
-Positional: TypeAlias = Callable[..., Sequence[Any]]
 _SCRIPT = """
 # The model below, as StableHLO.
 PROGRAM = r'''
@@ -29,24 +26,12 @@ def build(model):
 """
 
 
-class StableHloBackend:
-    """An adapter that needs only `compile_stablehlo`.
-
-    `script` may be Python source that defines a function of that name, for findings to run without graphcert.
-    """
-
-    script = ""
-    dump_folder: Path | None = None
-
-    def __init__(self, dump_folder: Path | None = None) -> None:
-        self.dump_folder = dump_folder
+class StableHloBackend(Route):
+    """An adapter that needs only `compile_stablehlo`."""
 
     def compile_stablehlo(self, text: str) -> Positional:
         """Compile a module, and return its `main`, which takes NumPy arrays by position and returns a list of them."""
         raise TypeError(f"{type(self).__name__} must have a method compile_stablehlo")
-
-    def describe(self) -> Description:
-        return Description(opset=OPSETS[-1], constant_operands=CONSTANT_OPERANDS)
 
     def compile(self, model: onnx.ModelProto) -> Compiled:
         def build(graph: Graph) -> Compiled:
@@ -66,7 +51,7 @@ class StableHloBackend:
 
 def stablehlo_of(model: onnx.ModelProto, inputs: Mapping[str, Any]) -> str:
     """Translate a model for the shapes of these inputs."""
-    return _lowered(Graph(model, shapes={name: x.shape for name, x in inputs.items()}))
+    return _lowered(Graph.for_inputs(model, inputs))
 
 
 def on_the_cpu(model: onnx.ModelProto) -> Compiled:

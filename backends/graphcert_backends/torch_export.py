@@ -1,21 +1,15 @@
 """The base of adapters for compilers that take a program of `torch.export`."""
 
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any, TypeAlias
-
 import onnx
 import torch
 
-from graphcert import Description
-from graphcert_backends._adapting import Arrays, Compiled
-from graphcert_backends.frameworks.graph import OPSETS, Graph, for_each_shape
+from graphcert_backends._adapting import Arrays, Compiled, Positional
+from graphcert_backends.frameworks.graph import Graph, for_each_shape
 from graphcert_backends.frameworks.kernels import Tensor
-from graphcert_backends.frameworks.operators import CONSTANT_OPERANDS
+from graphcert_backends.frameworks.route import Route
 from graphcert_backends.frameworks.torch_kernels import TorchKernels, missing_kernels, to_numpy
 from graphcert_backends.frameworks.torch_source import traced_source
 
-Positional: TypeAlias = Callable[..., Sequence[Any]]
 _KERNELS = TorchKernels(torch.device("cpu"))
 _SCRIPT = """
 {traced}
@@ -67,24 +61,12 @@ def on_the_cpu(model: onnx.ModelProto) -> Compiled:
     return for_each_shape(model, lambda graph: _on_arrays(graph, _Module(graph)))
 
 
-class TorchExportBackend:
-    """An adapter that needs only `compile_program`.
-
-    `script` may be Python source that defines a function of that name, for findings to run without graphcert.
-    """
-
-    script = ""
-    dump_folder: Path | None = None
-
-    def __init__(self, dump_folder: Path | None = None) -> None:
-        self.dump_folder = dump_folder
+class TorchExportBackend(Route):
+    """An adapter that needs only `compile_program`."""
 
     def compile_program(self, program: torch.export.ExportedProgram) -> Positional:
         """Compile a program, and return what takes tensors on the CPU by position and returns a list of them."""
         raise TypeError(f"{type(self).__name__} must have a method compile_program")
-
-    def describe(self) -> Description:
-        return Description(opset=OPSETS[-1], constant_operands=CONSTANT_OPERANDS)
 
     def compile(self, model: onnx.ModelProto) -> Compiled:
         def build(graph: Graph) -> Compiled:

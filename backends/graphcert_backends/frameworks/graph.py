@@ -1,15 +1,15 @@
 """An ONNX model as a function that a framework can trace and differentiate."""
 
 import zlib
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 import onnx
 from onnx.inliner import inline_local_functions
 
 from graphcert import Unsupported
-from graphcert_backends._adapting import Compiled
+from graphcert_backends._adapting import Compiled, Positional
 from graphcert_backends.frameworks.kernels import Kernels, Shape, Tensor
 from graphcert_backends.frameworks.operators import OPERATORS
 from graphcert_backends.frameworks.translation import DOMAINS, Translation
@@ -42,6 +42,10 @@ class Graph:
         seeds = [node.get("seed") for node in self.nodes if node.get("seed") is not None]
         self.seed = zlib.crc32(repr(seeds).encode()) if seeds else 0
 
+    @classmethod
+    def for_inputs(cls, model: onnx.ModelProto, inputs: Mapping[str, Any]) -> Self:
+        return cls(model, shapes={name: x.shape for name, x in inputs.items()})
+
     def require_no_draws(self) -> None:
         """Raise `Unsupported` for a random node, where a program has no generator that goes on from run to run."""
         if any(
@@ -50,7 +54,7 @@ class Graph:
         ):
             raise Unsupported("random nodes are not translated on this route")
 
-    def by_name(self, function: Callable[..., Sequence[Any]]) -> Compiled:
+    def by_name(self, function: Positional) -> Compiled:
         """Wrap a function that takes the inputs and gives the outputs by position."""
         return lambda inputs: dict(zip(self.outputs, function(*map(inputs.get, self.inputs)), strict=True))
 

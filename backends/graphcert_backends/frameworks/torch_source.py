@@ -26,7 +26,7 @@ def traced_source(model: onnx.ModelProto, inputs: Arrays, kernels: TorchKernels)
     """Write source that defines `forward` and `CONSTANTS`, or give None if NumPy lacks a type or those are many."""
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    graph = Graph(model, shapes={name: x.shape for name, x in inputs.items()})
+    graph = Graph.for_inputs(model, inputs)
     given = {name: inputs[name] for name in graph.inputs} | graph.constants
     if any(dtype.isbuiltin != 1 for dtype in (*(x.dtype for x in given.values()), *output_types(model).values())):
         return None
