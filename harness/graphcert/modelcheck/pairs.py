@@ -39,6 +39,7 @@ class PairCheck:
     def __init__(self, trial: Trial, observed: Arrays) -> None:
         self._trial, self._observed, self._values = trial, observed, overlaid(observed, trial.values)
         self._makers = {name: node for node in trial.graph.nodes for name in node.outputs if name}
+        self._weights = folded(trial.graph)
 
     def outcome(self, run: Callable[[GraphCase], Arrays | Outcome]) -> Outcome:
         """Judge all pairs. `run` gives the outputs of a case, or the outcome if it has none."""
@@ -63,7 +64,7 @@ class PairCheck:
     def _turns(self) -> Iterator[set[str]]:
         """Yield sets of tensors to hide, so that each is hidden once, and never with one that it is computed from."""
         graph, turns = self._trial.graph, dict[str, int]()
-        kept = {*folded(graph), *graph.outputs}
+        kept = {*self._weights, *graph.outputs}
         for node in graph.nodes:
             taken = {turns[name] for name in node.inputs if name in turns}
             floats = (x for x in node.outputs if x and x not in kept and type_of(self._values[x]).is_float)
@@ -72,7 +73,7 @@ class PairCheck:
 
     def _case(self, nodes: Sequence[Node], hidden: Collection[str]) -> GraphCase:
         """Make a case in which each node reads only the `hidden` results of others, and is fed the rest."""
-        graph, weights = self._trial.graph, folded(self._trial.graph)
+        graph, weights = self._trial.graph, self._weights
         fed = {x: f"{x}/fed" for node in nodes for x in node.outputs if x and x not in hidden and x not in weights}
         cut = [replace(node, inputs=tuple(fed.get(name, name) for name in node.inputs)) for node in nodes]
         read = {name for node in cut for name in node.inputs}
