@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from graphcert import CustomOperator, Registration, hookimpl
+from graphcert import CustomOperator, Registration, SetupError, hookimpl
 
 if TYPE_CHECKING:
-    from graphcert.toolkit import PlantedFault
+    from graphcert.toolkit import InputFormat, PlantedFault
 
 
 def _compiler(name: str, factory: str, summary: str, packages: str = "") -> Registration:
@@ -93,6 +93,18 @@ def graphcert_operators() -> list[CustomOperator]:
     from graphcert_backends.microsoft import OPERATORS
 
     return OPERATORS
+
+
+@hookimpl
+def graphcert_private_input_format(name: str) -> "InputFormat | None":
+    from graphcert.toolkit import InputFormat
+    from graphcert_backends._adapting import stablehlo_if
+
+    try:
+        module = stablehlo_if(name)
+    except ImportError as error:
+        raise SetupError(f"input={name} needs JAX: {error}; install it with: pip install jax") from error
+    return module and InputFormat(module.FILE_NAME, module.stablehlo_of, module.CONSTANT_OPERANDS)
 
 
 @hookimpl

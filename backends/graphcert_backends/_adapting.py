@@ -4,6 +4,7 @@ import re
 import textwrap
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -25,6 +26,13 @@ def refusals(*patterns: str) -> Iterator[None]:
         if isinstance(error, NotImplementedError) or any(re.search(each, str(error)) for each in patterns):
             raise Unsupported(error) from error
         raise
+
+
+def stablehlo_if(input_: str) -> Any:
+    """Read the option `input`. Return the module for StableHLO, which needs JAX, or None for ONNX."""
+    if input_ not in ("onnx", "stablehlo"):
+        raise SetupError(f"unknown input {input_!r}; choose onnx or stablehlo")
+    return import_module("graphcert_backends.stablehlo") if input_ == "stablehlo" else None
 
 
 def thread_count(threads: int) -> int:

@@ -17,7 +17,7 @@ import onnx
 
 from graphcert import Description, SetupError
 from graphcert.toolkit import KEPT_OUTPUT, GraphCase, answers_in, declared_numerics, private_source, write_case
-from graphcert_backends._adapting import Arrays, try_out
+from graphcert_backends._adapting import Arrays, stablehlo_if, try_out
 
 _SCRIPT = """
 import shlex
@@ -71,18 +71,14 @@ class Command:
             raise SetupError(f"run= cannot be split into words: {error}") from None
         if not (self._words and shutil.which(self._words[0])):
             raise SetupError(f"run= names no program that can be started: {run!r}")
-        if input not in ("onnx", "stablehlo"):
-            raise SetupError(f"unknown input {input!r}; choose onnx or stablehlo")
         public = ("serve", "version", "device", "opset", "input", *numerics)
         self._description = Description(
             version=version, device=device, opset=opset, numerics=declared_numerics(numerics), public_options=public
         )
         self._serves, self._translate = serve, None
-        if input == "stablehlo":
-            from graphcert_backends import stablehlo  # only here, since it needs JAX
-
+        if stablehlo := stablehlo_if(input):
             self._translate, self.compile_baseline = stablehlo.stablehlo_of, stablehlo.on_the_cpu
-            constants = stablehlo.StableHloBackend().describe().constant_operands
+            constants = stablehlo.CONSTANT_OPERANDS
             self._description = dataclasses.replace(self._description, static_shapes=True, constant_operands=constants)
         self._server: subprocess.Popen[bytes] | None = None
         self._log = TemporaryFile(buffering=0)  # noqa: SIM115  (it lasts as long as the worker)

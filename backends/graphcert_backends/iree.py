@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import onnx
@@ -20,13 +20,11 @@ from graphcert_backends._adapting import (
     fed_names,
     output_types,
     refusals,
+    stablehlo_if,
     thread_count,
     try_out,
 )
 from graphcert_backends._devices import lease_names
-
-if TYPE_CHECKING:  # since only that input needs JAX
-    from graphcert_backends.stablehlo import StableHloBackend
 
 _REFUSALS = (
     r"failed to legalize operation 'torch\.",
@@ -99,8 +97,7 @@ class Iree(Switchable):
         input: str = "onnx",
         dump_folder: Path | None = None,
     ) -> None:
-        if input not in ("onnx", "stablehlo"):
-            raise SetupError(f"unknown input {input!r}; choose onnx or stablehlo")
+        self._stablehlo = stablehlo_if(input)
         if thread_count(threads) > 1 and device.startswith("local-"):
             device = "local-task"
             runtime.flags.parse_flags(f"--task_topology_group_count={threads}")
@@ -115,27 +112,16 @@ class Iree(Switchable):
         self._flags = [*target.split(), *flags.split()]
         self._name = f"{device} (llvm-cpu, {cpu})" if self._on_cpu else device
         self._opset, self._dumps, self._device = opset, dump_folder, device
-        self._route = self._through_stablehlo() if input == "stablehlo" else None
+        if self._stablehlo:  # whose modules are made for each shape, so there is none to save
+            vars(self).update(compile_baseline=self._stablehlo.on_the_cpu, save=None)
         try_out(self.compile, device)
-
-    def _through_stablehlo(self) -> "StableHloBackend":
-        from graphcert_backends.stablehlo import StableHloBackend
-
-        def compile_stablehlo(text: str) -> Positional:
-            with refusals(*_REFUSALS):
-                return self._main(self._binary(text.encode()))
-
-        route = StableHloBackend(self._dumps)
-        vars(route)["compile_stablehlo"] = compile_stablehlo
-        vars(self).update(compile_baseline=route.compile_baseline, save=None)  # a module is made for each shape
-        return route
 
     def describe(self) -> Description:
         numerics = Numerics(flushes_subnormals=True, casts_via_float32=self._on_cpu, repeatable=self._on_cpu)
         return Description(
-            version=version("iree-base-compiler") + "+stablehlo" * bool(self._route),
+            version=version("iree-base-compiler") + "+stablehlo" * bool(self._stablehlo),
             public_options=("device", "cpu", "flags", "opset", "input"),
-            constant_operands=self._route.describe().constant_operands if self._route else (),
+            constant_operands=self._stablehlo.CONSTANT_OPERANDS if self._stablehlo else (),
             device=self._name,
             opset=self._opset,
             numerics=numerics,
@@ -145,7 +131,13 @@ class Iree(Switchable):
         )
 
     def compile(self, model: onnx.ModelProto) -> Compiled:
-        return _signed(self._route.compile(model), model) if self._route else self._runner(self._compiled(model), model)
+        if self._stablehlo:
+            return _signed(self._stablehlo.compiled_by(self._from_stablehlo, model, self._dumps), model)
+        return self._runner(self._compiled(model), model)
+
+    def _from_stablehlo(self, text: str) -> Positional:
+        with refusals(*_REFUSALS):
+            return self._main(self._binary(text.encode()))
 
     def save(self, model: onnx.ModelProto, folder: Path) -> None:
         (folder / "model.vmfb").write_bytes(self._compiled(model))
@@ -175,10 +167,10 @@ class Iree(Switchable):
         return run
 
     def reproducer(self, model: onnx.ModelProto, inputs: Arrays) -> str | None:
-        if self._route:
-            flags = self._flags_for(b"f64>" * any(x.dtype == np.float64 for x in inputs.values()))
-            self._route.script = _STABLEHLO_SCRIPT.format(flags=flags, device=self._device)
-            return self._route.reproducer(model, inputs)
+        if self._stablehlo:
+            program = self._stablehlo.stablehlo_of(model, inputs)
+            compiler = _STABLEHLO_SCRIPT.format(flags=self._flags_for(program.encode()), device=self._device)
+            return str(self._stablehlo.script_for(program, compiler))
         unsigned = [position for position, dtype in enumerate(output_types(model).values()) if dtype.kind == "u"]
         return _SCRIPT.format(flags=self._flags_for(_imported(model)), device=self._device, unsigned=unsigned)
 

@@ -32,6 +32,7 @@ def _converted(text: str, has_xnnpack: bool, threads: int) -> Any:
         api.set_signature(module.operation, signature_name="main", input_names=inputs, output_names=outputs)
         merged, config = api.merge_modules([module]), api.ConvertToTFLConfig()
         config.canonicalizing_inf_as_min_max_float, config.enable_x64 = False, True
+        config.strict_qdq_mode = "quant.uniform" in text  # or a quantised layer is computed in floats
         api.run_convert_to_tfl_passes(merged, passmanager.PassManager(), config)
         content = api.export_flatbuffer_to_bytes(merged.operation)
     kernels = OpResolverType.AUTO if has_xnnpack else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
@@ -41,6 +42,8 @@ def _converted(text: str, has_xnnpack: bool, threads: int) -> Any:
 
 
 class LiteRt(StableHloBackend):
+    quantized_types = True
+
     def __init__(self, xnnpack: bool = True, threads: int = 1, dump_folder: Path | None = None) -> None:
         super().__init__(dump_folder)
         self._settings = xnnpack, thread_count(threads)

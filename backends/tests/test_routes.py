@@ -123,3 +123,32 @@ def test_any_backend_of_torch_compile_is_taken_by_name():
     assert checked("torch:backend=aot_eager")[0] == 0
     done = in_process("run", "--backend", "torch:backend=nonesuch", "--only", "op.Add")
     assert (done.status, "has no backend 'nonesuch'" in done.err) == (2, True)
+
+
+def test_an_export_hands_over_stablehlo_and_judges_what_comes_back():
+    write_adapter("stablehlo")
+    selection = "--only", "op.Add[float32]", "--only", "op.Det[float32]"
+    assert in_process("export", "--backend", "npu:input=stablehlo", *selection, "--out", "cases").status == 0
+    folders = "".join(f"{each}\n" for each in Path("cases/cases").iterdir())
+    subprocess.run([sys.executable, "-c", RUNNER], input=folders, text=True, check=True)
+    results = in_process("judge", "cases", "--out", "out").results(Path("out"))["runs"][0]["results"]
+    assert [each["verdict"] for each in results] == ["pass", "unsupported"]
+
+
+@pytest.mark.parametrize(
+    ("backend", "module", "dump", "operator"),
+    [
+        ("litert", "litert_converter", "model.mlir", "!quant.uniform<i8:f32:0, {"),
+        ("executorch", "executorch", "model.txt", "quantized_decomposed.dequantize_per_channel"),
+    ],
+)
+def test_a_quantised_layer_is_in_the_form_that_the_toolchain_knows(backend, module, dump, operator):
+    needs(module)
+    layer = model("""(float[1,2,1,2] x) => (float[1,2,1,2] y)
+        <float s = {0.1}, int8 z = {3}, int8[2,2,1,1] k = {1,2,3,-4}, float[2] ks = {0.5,0.25}, int8[2] kz = {0,0}>
+        { q = QuantizeLinear(x, s, z)  a = DequantizeLinear(q, s, z)  w = DequantizeLinear<axis = 0>(k, ks, kz)
+          c = Conv(a, w)  r = QuantizeLinear(c, s, z)  y = DequantizeLinear(r, s, z) }""")
+    with started(backend) as target, target.case():
+        y = target.run(layer, {"x": np.float32([0.4, 0.8, 0.4, -0.8]).reshape(1, 2, 1, 2)})["y"]
+        assert operator in target.source._connection.traces()[1][dump].decode()
+    np.testing.assert_allclose(y.ravel(), [0.6, -0.4, -0.1, 1.4], rtol=1e-6)

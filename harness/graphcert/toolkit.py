@@ -10,7 +10,7 @@ from graphcert.interface.cases import GraphCase
 from graphcert.interface.containers import all_from_user
 from graphcert.interface.errors import CannotJudge, InvalidGraph, OwnError, unknown
 from graphcert.interface.failure import KEPT_OUTPUT, Cause, Failure
-from graphcert.interface.hooks import PlantedFault
+from graphcert.interface.hooks import InputFormat, PlantedFault
 from graphcert.interface.spec import declared_numerics
 from graphcert.isolation.loading import Elsewhere, import_source, load_object, private_source
 from graphcert.models.answers import answers_in, write_case

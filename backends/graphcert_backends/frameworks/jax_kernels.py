@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from graphcert import Unsupported
-from graphcert_backends.frameworks.kernels import Pads, Shape, Tensor
+from graphcert_backends.frameworks.kernels import Grid, Pads, Shape, Tensor
 
 # JAX's own slope at 0 is 1.
 _absolute = jax.custom_jvp(jnp.abs)
@@ -127,6 +127,12 @@ class JaxKernels:
 
     def conv(self, x: Tensor, w: Tensor, strides: Shape, pads: Pads, dilations: Shape, groups: int) -> Tensor:
         return jax.lax.conv_general_dilated(x, w, strides, pads, rhs_dilation=dilations, feature_group_count=groups)
+
+    def quantize(self, x: Tensor, grid: Grid, scale: Tensor, zero: Tensor) -> Tensor | None:
+        return None
+
+    def dequantize(self, x: Tensor, grid: Grid, scale: Tensor, zero: Tensor, source: Tensor) -> Tensor | None:
+        return None
 
     def batch_norm(self, x: Tensor, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor:
         axes, wide = (0, *range(2, x.ndim)), jnp.promote_types(x.dtype, jnp.float32)

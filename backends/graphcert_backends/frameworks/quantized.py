@@ -2,10 +2,23 @@
 
 import math
 
+import numpy as np
+
 from graphcert import Unsupported
-from graphcert_backends.frameworks.kernels import Kernels, Tensor
+from graphcert_backends.frameworks.kernels import Array, Grid, Kernels, Tensor
 from graphcert_backends.frameworks.nodes import Node, Table, along, dtype_coded, widened
 from graphcert_backends.frameworks.windows import convolved
+
+
+def grid_of(node: Node, type_: str, scale: Array, zero: Array | None = None) -> Grid | None:
+    """Return the grid of a QuantizeLinear or DequantizeLinear, if it is of the plain kind that toolchains have."""
+    is_plain = not (node.get("block_size") or node.get("precision") or node.get("output_dtype"))
+    has_scales = scale.dtype == np.float32 and scale.size and ((scale >= 2.0**-64) & (scale <= 2.0**64)).all()
+    if not (is_plain and has_scales and type_ in ("int8", "uint8", "int32")):
+        return None
+    zeros = np.zeros(scale.shape, int) if zero is None else zero
+    axis = None if scale.size == 1 else node.get("axis", 1)
+    return Grid(tuple(scale.ravel().tolist()), tuple(zeros.ravel().tolist()), axis, type_)
 
 
 def _spread(k: Kernels, node: Node, x: Tensor, parameter: Tensor) -> Tensor:
@@ -19,13 +32,17 @@ def _spread(k: Kernels, node: Node, x: Tensor, parameter: Tensor) -> Tensor:
 def _quantize(k: Kernels, node: Node, x: Tensor, scale: Tensor, zero: Tensor = None) -> Tensor:
     if node.get("precision"):
         raise Unsupported("the precision of QuantizeLinear is not implemented")
+    if (grid := node.get("grid")) and (native := k.quantize(x, grid, scale, zero)) is not None:
+        return native
     dtype = dtype_coded(k, node.get("output_dtype"), k.xp.uint8) if zero is None else zero.dtype
     steps = k.xp.round(widened(k, x) / _spread(k, node, x, scale))
     steps = steps if zero is None else steps + _spread(k, node, x, zero)
     return k.cast(k.xp.clip(steps, k.xp.iinfo(dtype).min, k.xp.iinfo(dtype).max), dtype)
 
 
-def _dequantize(k: Kernels, node: Node, x: Tensor, scale: Tensor, zero: Tensor = None) -> Tensor:
+def _dequantize(k: Kernels, node: Node, x: Tensor, scale: Tensor, zero: Tensor = None, source: Tensor = None) -> Tensor:
+    if (grid := node.get("grid")) and (native := k.dequantize(x, grid, scale, zero, source)) is not None:
+        return native
     steps = widened(k, x) if zero is None else widened(k, x) - _spread(k, node, x, zero)
     return k.cast(steps * _spread(k, node, x, scale), dtype_coded(k, node.get("output_dtype"), scale.dtype))
 

@@ -11,6 +11,7 @@ _MOST_ELEMENTS = 100_000  # of constants that are written out
 _SOURCE = """from math import inf, nan
 
 import torch
+import torch.ao.quantization.fx._decomposed
 from torch import device
 
 

@@ -18,9 +18,11 @@ from graphcert_backends.frameworks.kernels import Array
 from graphcert_backends.frameworks.layers import needs_its_body
 from graphcert_backends.frameworks.nodes import TYPES, Node
 from graphcert_backends.frameworks.operators import FOLDED, OPERATORS, SETTINGS
+from graphcert_backends.frameworks.quantized import grid_of
 from graphcert_backends.frameworks.windows import resize_plan
 
 DOMAINS = ("", "ai.onnx")
+_QUANTIZING = ("QuantizeLinear", "DequantizeLinear")
 
 
 def require_type(code: int) -> None:
@@ -65,8 +67,9 @@ class Translation:
             if node.op in FOLDED:
                 self._fold(node)
             else:
-                self.nodes.append(self._with_settings(node))
+                node = self._with_settings(node)
                 self._infer(proto, schema, opset)
+                self.nodes.append(self._with_grid(node) if node.op in _QUANTIZING else node)
 
     def _fold(self, node: Node) -> None:
         if "sparse_value" in node.attributes:
@@ -97,6 +100,19 @@ class Translation:
                 raise Unsupported("the shape of Resize's operand is not known")
             attributes["plan"] = resize_plan(node, shape)
         return node
+
+    def _with_grid(self, node: Node) -> Node:
+        """Note a constant grid. A node that undoes a quantisation gets what was quantised as a fourth operand."""
+        floats, steps = (node.inputs[0], node.outputs[0])[:: 1 if node.op == "QuantizeLinear" else -1]
+        types = [TYPES.get(self._types.get(name, TypeProto()).tensor_type.elem_type, "") for name in (floats, steps)]
+        parameters = [value for name in node.inputs[1:] if name and (value := self._value(name)) is not None]
+        is_constant = len(parameters) == len(list(filter(None, node.inputs[1:])))
+        if not (is_constant and types[0] == "float32" and (grid := grid_of(node, types[1], *parameters))):
+            return node
+        makers = (each for each in self.nodes if each.outputs[0] == node.inputs[0] and each.op == "QuantizeLinear")
+        source = [each.inputs[0] for each in makers if each.get("grid") == grid and node.op != each.op]
+        inputs = [*node.inputs, ""][:3] + source
+        return replace(node, inputs=inputs, attributes={**node.attributes, "grid": grid})
 
     def _infer(self, proto: NodeProto, schema: Any, opset: int) -> None:
         names = list(filter(None, proto.input))

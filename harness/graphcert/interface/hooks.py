@@ -1,7 +1,7 @@
 """The hooks through which plugins add backends, requirements and operators, and receive results."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -78,6 +78,21 @@ class Claim:
     is_strict: bool = False
     follows_declaration: bool = False
     conditional: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class InputFormat:
+    """A format that an export hands over beside ONNX. `translate` takes a model and inputs, or raises `Unsupported`."""
+
+    file_name: str
+    translate: Callable[[Any, Any], str]
+    constant_operands: Sequence[str]
+
+
+@hookspec(firstresult=True)
+def graphcert_private_input_format(name: str) -> InputFormat | None:
+    """Return the format that the option `input` names, or None for ONNX."""
+    raise NotImplementedError
 
 
 @hookspec

@@ -13,7 +13,7 @@ from graphcert.interface.errors import SetupError, one_line, unknown
 from graphcert.interface.hooks import Claim, PlantedFault, Registration
 
 _PUBLIC_HOOKS = ("graphcert_backends", "graphcert_requirements", "graphcert_operators", "graphcert_results")
-_HOOKS = (*_PUBLIC_HOOKS, "graphcert_private_faults", "graphcert_private_claims")
+_HOOKS = (*_PUBLIC_HOOKS, "graphcert_private_faults", "graphcert_private_claims", "graphcert_private_input_format")
 
 
 class Registry:
@@ -66,6 +66,10 @@ class Registry:
 
     def faults(self) -> list[PlantedFault]:
         return [fault for answer in self._manager.hook.graphcert_private_faults() for fault in answer]
+
+    def input_format(self, name: str) -> hooks.InputFormat | None:
+        found: hooks.InputFormat | None = self._manager.hook.graphcert_private_input_format(name=name)
+        return found
 
     def claims(self) -> list[Claim]:
         return [claim for answer in self._manager.hook.graphcert_private_claims() for claim in answer]

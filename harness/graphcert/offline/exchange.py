@@ -8,6 +8,7 @@ confirms no claim.
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 from graphcert.driver.target import Target
 from graphcert.findings.investigation import Inquiry
@@ -64,7 +65,7 @@ class Exchange:
 
     def export(self, folder: Path, requirements: Iterable[Requirement]) -> Manifest:
         require_empty(folder)
-        manifest, count = self._manifest(), 0
+        manifest, count, format_ = self._manifest(), 0, cast(Offline, self.device.source).format
         for requirement in requirements:
             cases, _ = self._cases_of(requirement)
             words = slug(requirement.id)[:100]
@@ -73,6 +74,8 @@ class Exchange:
                 entry = Entry(f"{CASES_FOLDER}/{count:06}-{words}", digests_of(case))
                 manifest.cases.setdefault(requirement.id, []).append(entry)
                 write_case(folder / entry.folder, case)
+                if format_:
+                    (folder / entry.folder / format_.file_name).write_text(format_.translate(case.model, case.inputs))
         if not count:
             raise SetupError("none of these requirements has a plain-graph case that the device takes")
         write_whole(folder / MANIFEST_FILE, as_json(manifest))

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import NoReturn, TypeVar
 
@@ -13,9 +14,11 @@ from graphcert.interface.cases import Answers, GraphCase
 from graphcert.interface.codec import digest
 from graphcert.interface.description import Description
 from graphcert.interface.errors import NotExported, SetupError
+from graphcert.interface.hooks import InputFormat
 from graphcert.interface.profile import declaring
 from graphcert.interface.program import Program
 from graphcert.interface.publishing import PublicView
+from graphcert.interface.registry import Registry
 from graphcert.interface.spec import Spec, declared_numerics
 from graphcert.models.answers import answers_in
 from graphcert.offline.returned import log_of, status_of
@@ -36,7 +39,8 @@ class Offline(Source):
 
     def __init__(self, spec: Spec, kind: str) -> None:
         super().__init__(spec, kind)
-        self.description = _described(spec)
+        self.format = _input_format(spec.options["input"]) if "input" in spec.options else None
+        self.description = _described(spec, self.format)
         self.public = PublicView(spec, self.description.public_options)
         self.was_asked_to_train = False
         self._asked: list[tuple[ModelProto, list[Arrays]]] = []
@@ -73,6 +77,8 @@ class Offline(Source):
         """Add runs to those that a model has had in this case, and return them all."""
         assert self._runs is not None
         if (key := digest(model)) not in self._runs:
+            if self.format:
+                self.format.translate(model, runs[0])  # so that what it cannot say is unsupported, and not exported
             self._asked.append((model, self._runs.setdefault(key, [])))
         self._runs[key] += runs
         return self._runs[key]
@@ -101,8 +107,13 @@ class Returned(Offline):
         raise NotExported("the case was not exported")
 
 
-def _described(spec: Spec) -> Description:
-    options = dict(spec.options)
+@cache
+def _input_format(name: str) -> InputFormat | None:
+    return Registry().input_format(name)
+
+
+def _described(spec: Spec, format_: InputFormat | None) -> Description:
+    options = {key: value for key, value in spec.options.items() if key != "input"}
     version, device, opset = options.pop("version", "unknown"), options.pop("device", ""), options.pop("opset", "21")
     if not (opset.isdecimal() and 0 < len(opset.lstrip("0")) < 4):
         raise SetupError(f"option opset must be a whole number above 0, not {opset!r}")
@@ -114,5 +125,7 @@ def _described(spec: Spec) -> Description:
         opset=int(opset),
         numerics=declared_numerics(options),
         public_options=list(spec.options),
+        static_shapes=bool(format_),
+        constant_operands=format_.constant_operands if format_ else (),
     )
     return declaring(described, spec.declared)

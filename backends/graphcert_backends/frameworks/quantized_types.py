@@ -1,0 +1,46 @@
+"""Quantised layers in StableHLO's own quantised types. JAX cannot write those, so they replace calls in its text."""
+
+import re
+
+import jax
+
+from graphcert_backends.frameworks.jax_kernels import JaxKernels
+from graphcert_backends.frameworks.kernels import Grid, Tensor
+from graphcert_backends.frameworks.nodes import along
+
+_STORAGE = {"int8": "i8", "uint8": "u8"}
+_CALL = re.compile(r"( *)%(\w+) = stablehlo\.custom_call @grid_(\d+)\((%\w+)\).* -> tensor<(.*)f32>")
+
+
+class QuantizedKernels(JaxKernels):
+    """The kernels of a module that is only written, and never run by JAX."""
+
+    def __init__(self) -> None:
+        super().__init__(None)
+        self._types: list[str] = []
+
+    def dequantize(self, x: Tensor, grid: Grid, scale: Tensor, zero: Tensor, source: Tensor) -> Tensor | None:
+        """Quantise and dequantise, since converters take no cast from integers. A weight is the floats it means."""
+        if grid.type not in _STORAGE:
+            return None
+        if source is None:
+            scales, zeros = (self.numbers(each, self.xp.float32) for each in (grid.scales, grid.zeros))
+            scales, zeros = (each[0] if grid.axis is None else along(grid.axis, x, each) for each in (scales, zeros))
+            source = (x.astype(self.xp.float32) - zeros) * scales
+        steps = ", ".join(f"{scale:.17e}:{zero}" for scale, zero in zip(grid.scales, grid.zeros, strict=True))
+        steps = f", {steps}" if grid.axis is None else f":{grid.axis % x.ndim}, {{{steps}}}"
+        self._types.append(f"!quant.uniform<{_STORAGE[grid.type]}:f32{steps}>")
+        return jax.ffi.ffi_call(f"grid_{len(self._types) - 1}", jax.ShapeDtypeStruct(x.shape, source.dtype))(source)
+
+    def finished(self, text: str) -> str:
+        """Put a `uniform_quantize` and a `uniform_dequantize` in the place of each call that stands for them."""
+
+        def pair(call: re.Match[str]) -> str:
+            indent, result, number, operand, shape = call.groups()
+            floats, steps = f"tensor<{shape}f32>", f"tensor<{shape}{self._types[int(number)]}>"
+            return (
+                f"{indent}%steps_{result} = stablehlo.uniform_quantize {operand} : ({floats}) -> {steps}\n"
+                f"{indent}%{result} = stablehlo.uniform_dequantize %steps_{result} : ({steps}) -> {floats}"
+            )
+
+        return _CALL.sub(pair, text)
