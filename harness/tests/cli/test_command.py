@@ -194,6 +194,7 @@ def test_listing_backends_imports_no_compiler():
     assert not {"numpy", "hypothesis", "graphcert_backends.onnxruntime"} & set(modules)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_a_long_requirement_shows_how_far_it_is(jobs, monkeypatch):
     monkeypatch.setattr(progress, "_MOST_SILENT_SECONDS", 0.2)

@@ -135,6 +135,7 @@ def test_reduction_ends_at_its_limits(seconds, growth, limit, monkeypatch):
     assert (reducing.limit, reducing.current.case is case) == (limit, True)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("arguments", "name"),
     [

@@ -79,6 +79,7 @@ def test_operands_that_are_shortened_only_when_large_are_caught_but_for_those_th
     }
 
 
+@pytest.mark.thorough
 def test_one_lost_term_is_reduced_to_its_edge_and_drawn():
     done = command("run", "--backend", backend("LastTerm"), "--only", MATMUL)
     assert "It is right at K = 512, wrong at 513 (with B = 1, M = 1, N = 1)." in done.out
@@ -92,6 +93,7 @@ def test_one_lost_term_is_reduced_to_its_edge_and_drawn():
     assert ("Axis 0 down, axis 1 across" in page, "right at K = 512" in page) == (True, True)
 
 
+@pytest.mark.thorough
 def test_a_threshold_between_powers_of_two_is_found():
     message = quick("LongAxis", MATMUL, effort="ci", reduce=True)[MATMUL].message
     assert sorted(re.findall(r"wrong at (\d+)", message)) == ["384", "8"]

@@ -48,6 +48,7 @@ def test_lengths_that_an_attention_is_fed_suit_its_cache():
     assert checked("net.onnx", "onnxruntime")[0] == 0
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("hidden", [False, True])
 @pytest.mark.parametrize(
     ("node", "fault"), [("1.up", "gain"), ("1.attention", "position"), ("1.attention", "mask"), ("1.attention", "head")]
@@ -75,6 +76,7 @@ class Stale(OnnxRuntime):
 """
 
 
+@pytest.mark.thorough
 def test_state_that_is_left_from_an_earlier_step_fails_by_default(decoder):
     Path("adapter.py").write_text(STALE)
     assert checked(decoder, "local:factory=adapter.py:Stale", "--steps", 1)[0] == 0

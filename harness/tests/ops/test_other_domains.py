@@ -35,6 +35,7 @@ THOROUGH = [
 ]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("name", "seeds"), QUICK + THOROUGH)
 def test_onnxruntime_takes_every_variant_on_the_way_to_the_smallest(onnxruntime, name, seeds):
     for seed in seeds:

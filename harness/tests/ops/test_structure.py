@@ -122,6 +122,7 @@ def test_onnxruntime_agrees_on_repeated_calls_long_loops_and_wide_layers():
     assert (len(results), not_passed(results)) == (16, {})
 
 
+@pytest.mark.thorough
 def test_onnxruntime_and_onnxs_evaluator_agree_with_the_bodies_of_other_domains():
     # Its QMoE normalises unasked, and a test of its own holds the rest of that operator.
     wrong = not_passed(examine("onnxruntime", "domain.operator[com.microsoft", effort="ci"))
@@ -166,6 +167,7 @@ def test_no_reduced_loop_is_given_what_its_body_does_not_declare():
         assert node.get("body").inputs["old"].shape in ((None,), case.inputs["x"].shape)
 
 
+@pytest.mark.thorough
 def test_only_a_backend_that_declares_containers_gets_them():
     inputs = {"s": [], "x": f32(3)}
     with open_backend("onnxruntime") as declaring:

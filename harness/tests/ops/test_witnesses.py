@@ -117,6 +117,7 @@ def test_every_operator_and_option_has_a_witness_or_is_listed():
     assert [name for name in unwitnessed(OPERATORS) if f"`{name}`" not in listed] == []
 
 
+@pytest.mark.thorough
 def test_a_flipped_kernel_passes_our_own_backends_and_finds_no_witness(monkeypatch):
     right = convolution.correlate
     monkeypatch.setattr(convolution, "correlate", lambda node, x, w: right(node, x, np.flip(w, range(2, w.ndim))))

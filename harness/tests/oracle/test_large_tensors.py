@@ -38,6 +38,7 @@ def small_cases():
             yield drawn.case
 
 
+@pytest.mark.thorough
 def test_what_is_called_exact_has_one_value_by_intervals_and_blocks_give_the_same_bounds(monkeypatch):
     monkeypatch.setattr("graphcert.ops.blocks._QUICK", 24)
     monkeypatch.setattr("graphcert.ops.blocks.Blocks.split.__defaults__", (24, 0))

@@ -110,6 +110,7 @@ def test_each_backend_claims_what_it_declares_and_the_share_shows_everywhere(dec
     assert [name for name, text in pages(declared).items() if "14.2% of ONNX" not in text] == []
 
 
+@pytest.mark.thorough
 def test_shards_workers_and_resuming_give_the_same_claims(declared):
     assert command(*FEW, "--shard", "1/2", "-n", 2, "--out", "one").status == 0
     assert command(*FEW, "--shard", "2/2", "--out", "two").status == 0

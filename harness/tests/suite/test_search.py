@@ -65,6 +65,7 @@ def digests_on_both_processors(*prefixes):
     return [json.loads(run.communicate()[0]) for run in runs]
 
 
+@pytest.mark.thorough
 @on_x86
 def test_a_seed_gives_the_same_cases_on_an_older_processor():
     new, old = digests_on_both_processors(*PRONE_TO_DIFFER)
