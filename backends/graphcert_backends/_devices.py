@@ -1,4 +1,15 @@
-"""Names for leases, under which every adapter means the same physical device."""
+"""Names for leases, under which every adapter means the same physical device.
+
+- NVIDIA: `cuda:GPU-<UUID>`, as the driver reports it, whatever `CUDA_VISIBLE_DEVICES` says. Without `libcuda.so.1`,
+  `cuda:` and the entry of that variable.
+- AMD: `rocm:N`, numbered as before `HIP_VISIBLE_DEVICES` and `ROCR_VISIBLE_DEVICES` apply.
+- Intel: `xpu:N` for a GPU, numbered as before `ZE_AFFINITY_MASK` applies; `npu:N`.
+- Apple: `metal:0`.
+- Any other: The library's word and number, such as `vulkan:0`.
+
+So a GPU has another name through Vulkan or OpenCL than through CUDA. A worker also tries its device once when it
+starts, before it has a lease.
+"""
 
 import ctypes
 import os

@@ -18,6 +18,12 @@ from graphcert_backends._devices import lease_names
 
 
 class OnnxBackend:
+    """The adapter for a `module`, given as `pkg.mod` or `pkg.mod:Class`. Further options are fields of `Numerics`.
+
+    `NotImplementedError`, a unittest skip and a false `is_compatible` mean unsupported. So does a type that NumPy
+    lacks, if the module cannot pass it through an Identity.
+    """
+
     def __init__(self, module: str, device: str = "CPU", opset: int = 21, **numerics: str) -> None:
         """Load the backend from `module`. Any further option is a field of `Numerics`."""
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # many such modules rest on onnxruntime

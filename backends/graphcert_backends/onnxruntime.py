@@ -106,6 +106,26 @@ class _Session(ort.InferenceSession):  # type: ignore[misc]
 
 
 class OnnxRuntime(Switchable):
+    """The adapter for ONNX Runtime and its providers.
+
+    `optimization` is `off`, `basic`, `extended` or `all`. `provider_options` and `config` take `key=value`, with spaces
+    between several. `plugin` loads a provider from its Python package or its library's file, takes its first device,
+    and needs onnxruntime 1.23.
+
+    A pass must be the provider's own work:
+
+    - A case is `unsupported` if the provider leaves a node to the CPU, or gets none because the CPU folded them all.
+      Arithmetic on shapes is allowed, but not on an NPU, nor by a version that cannot tell where each node runs, such
+      as 1.20.
+    - If the provider fails, the case is not tried again on the CPU. Nor may OpenVINO's provider move an NPU's work
+      there, or take `AUTO`, `HETERO` or `MULTI` as its `device_type`.
+    - TF32 is off on CUDA and TensorRT. If `provider_options=use_tf32=1` or `NVIDIA_TF32_OVERRIDE` switches it on, the
+      adapter declares `product_bits=11`.
+    - CUDA, TensorRT, ROCm and MIGraphX declare `transform_convolution`, since they choose their own algorithm.
+
+    Of the built-in providers, only OpenVINO's has been run, on its CPU device.
+    """
+
     def __init__(
         self,
         provider: str = "cpu",

@@ -77,6 +77,19 @@ def build(model):
 
 
 class OpenVino(Switchable):
+    """The adapter for OpenVINO.
+
+    `device` is one of its available devices, such as `GPU.1` or `NPU`. `AUTO` and `HETERO` are refused, since they may
+    fall back to the processor. `precision` is its inference precision hint: `f32` (the default), `f16` (the default on
+    an NPU, which needs a profile) or `bf16`. It runs in its `ACCURACY` mode, or it would quantise the operands of 8-bit
+    weights. Its telemetry package is made unimportable.
+
+    On the processor it declares `flushes_subnormals`, as it clears them out of constants. At `f32` it also declares
+    `accumulator="float32"` and `casts_via_float32`. It narrows float64 and int64, and fails those rules unless a
+    profile declares that. `LowPrecision` and `Snippets` can be disabled, and a finding's `kernels.txt` shows what was
+    fused.
+    """
+
     def __init__(
         self,
         device: str = "CPU",

@@ -95,7 +95,16 @@ class ModelOptimizer(Switchable):
 
 
 class Function(ModelOptimizer):
-    """The adapter for a `function` from a model to a model, given as `file.py:name` or `package.module:name`."""
+    """The adapter for a `function` from a model to a model, given as `file.py:name` or `package.module:name`.
+
+    `version` is by default that of the function's package.
+
+    - A result that computes what the original may not, or declares a shape that it does not have, fails as
+      `wrong-value` or `wrong-shape`.
+    - One that fails ONNX's full checker, or has other inputs, outputs or element types, is `refused`, like an
+      exception.
+    - One with an operator that graphcert cannot evaluate is `unsupported`, like a `NotImplementedError`.
+    """
 
     def __init__(self, function: str, version: str = "", opset: int = 21) -> None:
         super().__init__(opset)

@@ -13,6 +13,12 @@ from graphcert_backends.onnxruntime import OnnxRuntime
 
 
 class Qnn(OnnxRuntime):
+    """The adapter for Qualcomm's NPU. `soc_model` 57 is the SM8650.
+
+    Its profile declares float32 in float16, flushed subnormals, finite values, 32-bit integers, requantisation within
+    0.625 steps, and static shapes.
+    """
+
     def __init__(self, soc_model: int = 57, optimization: str = "all", provider_options: str = "") -> None:
         """Set up the provider. Without a `soc_model`, 57 being the SM8650, the x86 build would compute in float32."""
         self._soc_model = soc_model

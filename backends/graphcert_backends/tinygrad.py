@@ -51,6 +51,12 @@ def build(model):
 
 
 class Tinygrad(Switchable):
+    """The adapter for tinygrad. `device` is a value of its `DEV`, such as `NV` or `CPU:LLVM`.
+
+    It needs `clang`, and has no bfloat16 where clang lacks that, since its emulation of the type is no test of the
+    compiler. On the processor it declares `casts_via_float32`. Nothing is cached on disk.
+    """
+
     PASSES = _SWITCHES
 
     def __init__(self, device: str = "CPU", opset: int = 21, threads: int = 1) -> None:

@@ -43,6 +43,13 @@ def build(model):
 
 
 class Tract:
+    """The adapter for tract. `runtime` is `cpu`, `cuda` or `metal`.
+
+    On a GPU, a case is unsupported if any operator stays on the processor, or if none runs on the GPU. So is a result
+    that is a shape and depends on a symbolic dimension. On the processor it declares `flushes_subnormals`, which its
+    products switch on, and `casts_via_float32`. No pass can be disabled from Python.
+    """
+
     def __init__(self, runtime: str = "cpu", opset: int = 21) -> None:
         try:
             self._runtime = tract.runtime_for_name(runtime)

@@ -85,6 +85,16 @@ class _Instrument:
 
 
 class Tvm(Switchable):
+    """The adapter for TVM.
+
+    `target` is a target's kind or tag, such as `cuda`, and `index` chooses a device of that kind. `fuse` runs the
+    target's own pipeline, which folds and fuses; false is what a bare `tvm.compile` runs.
+
+    The optional passes of Relax and TIR can be disabled. `DecomposeOpsForInference` is skipped for a model with a node
+    in training mode. A Pad whose value is fed is unsupported. It declares `reuse=32`, since a run costs a hundredth of
+    a compile. Packing gains nothing, as its time goes on each kernel. A finding has `relax.txt`.
+    """
+
     # The other passes lower the module, and nothing compiles without them.
     PASSES = (
         *("FoldConstant", "FuseOps", "FuseTIR", "RewriteDataflowReshape", "StaticPlanBlockMemory", "KillAfterLastUse"),

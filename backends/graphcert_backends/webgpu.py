@@ -10,6 +10,13 @@ from graphcert_backends.onnxruntime import OnnxRuntime
 
 
 class WebGpu(OnnxRuntime):
+    """The adapter for WebGPU. `software` accepts a software driver, which never passes for a GPU otherwise.
+
+    Its profile declares flushed subnormals, and looser Asin, Acos and Atan. To use Mesa's software Vulkan driver,
+    install conda-forge's `mesa-lavapipe` and `libvulkan-loader`, set `VK_DRIVER_FILES` to lavapipe's JSON file, and put
+    the loader on the library path, as `.ci/run` does. On a real GPU, measure a profile of your own.
+    """
+
     def __init__(self, software: bool = False, optimization: str = "all", provider_options: str = "") -> None:
         """Set up the provider. It takes a `software` driver only when asked to, so that none passes for a GPU."""
         os.environ["ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"] = str(int(software))

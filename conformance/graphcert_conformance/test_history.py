@@ -1,4 +1,10 @@
-"""Sessions that live long, and in which every event meets every feature."""
+"""Sessions that live long, and in which every event meets every feature.
+
+The events are a run, a run that overflows, an update of the optimizer, a new seed, a checkpoint, and a reload from one.
+`history.transitions` has one requirement for each of the 97 pairs of features that a program can have. In each of its
+cases every event follows every other, itself included. The family walks that circuit and does not run `HistoryMachine`,
+since a random walk would not cover every transition.
+"""
 
 from functools import partial
 from itertools import product

@@ -1,4 +1,18 @@
-"""The sizes of real models, at which kernels tile, split work among threads and reuse buffers."""
+"""The sizes of real models, at which kernels tile, split work among threads and reuse buffers.
+
+A tensor has up to 300,000 elements at `smoke`, 2.4 million at `ci` and 36 million at `certify`. A graph has up to
+1,050, 2,100 and 4,200 nodes, and one model up to 150, 300 and 600 runs. Each call gets five times the usual `timeout`.
+Failures name these sizes:
+
+- B, M, K, N: Batch, rows, the summed axis and columns of a product.
+- B, C, M, H, W: Batch, input and output channels, height and width of an image.
+- A, L, I: The elements before an axis, its length, and the elements after it.
+- heads, Q, T, count: Attention heads, queries, tokens of a prompt, indices.
+
+An edge such as "right at 15, wrong at 16" holds for these values, with the other sizes as stated. A failure that
+changes from run to run gets none. If a failure also shows at sizes up to 8, it is reduced like any other, and its
+signature lacks the word `large`.
+"""
 
 from collections.abc import Callable, Collection
 from typing import Any

@@ -1,4 +1,21 @@
-"""Training in bfloat16, in FP8 and in microscaled blocks, and clipping."""
+"""Training in bfloat16, in FP8 and in microscaled blocks, and clipping.
+
+The `jax` and `torch` backends pass these rules through code that is not ours: optax, Flax's `fp8_ops`, gfloat (MX under
+the floor rule), `torch.optim`, optimi (Kahan's sum), torchao (current FP8, MX and NVFP4) and `clip_grad_norm_`.
+
+torchao raises an FP8 amax to 1e-12, and an NVFP4 block's scale to 2^-6. The semantics follow Transformer Engine, so a
+backend that copies torchao fails on such small values. The `torch` adapter corrects both.
+
+These have no such witness, and rest on the agreement of our own four implementations:
+
+- Stochastic rounding in bfloat16, which is held to its law by statistics instead.
+- `most_recent`, `rotates_on_zero=False` and the reduction of amax over replicas. Transformer Engine has them, but needs
+  a GPU.
+- `power_of_two` under delayed scaling, and the scale of a tensor that is not finite under current scaling, where
+  torchao gives 0.
+- NVFP4 of a tensor of zeros, where torchao gives NaN, and weight decay under compensation, which optimi leaves out of
+  the sum.
+"""
 
 from dataclasses import replace
 from itertools import product

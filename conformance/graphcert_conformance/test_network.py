@@ -1,4 +1,13 @@
-"""Small whole networks, in which many rewrites meet and buffers are used again."""
+"""Small whole networks, in which many rewrites meet and buffers are used again.
+
+A network has up to 360 nodes. It is grown from the blocks of real ones, as exporters write them, with their shape
+arithmetic and with widths on both sides of 8, 16 and 32.
+
+Bounds grow with depth, so a network also returns each inner tensor whose bounds are about to become loose. Later
+tensors are bounded from the values that came back, and the first that does not follow from the ones before it fails. A
+returned tensor ends a fusion, so the cuts go to the borders between blocks first, differ from case to case, and never
+part a quantised layer. An imprecise device gets more cuts.
+"""
 
 from itertools import product
 

@@ -1,4 +1,33 @@
-"""Each operator alone, in every type that its schema allows."""
+"""Each operator alone, in every type that its schema allows.
+
+`op.<OpType>[<type>]` runs single nodes whose main operand has that type. For Cast, CastLike and QuantizeLinear, a type
+of 8 bits or fewer is also that of the result. Random operators are left to the `rng` family, and float8e8m0 to
+`cast.power-of-two`.
+
+A requirement starts with a plain node. If the backend refuses that, it is `unsupported`. Integers of 32 or 64 bits
+always get a plain node on large values too. The other cases vary these:
+
+- Opset: 21 in over half of the cases, and otherwise any version of the operator from 11 to the backend's highest.
+- Node: Attributes, optional inputs and outputs, negative axes, broadcasting.
+- Operands: Each fed or constant, shapes and axes too.
+- Shapes: Ranks 0 to 5, empty axes, and lengths next to 4, 8, ... 256, or 1,031.
+- Values: Exact, ordinary, spread over 18 powers of two, large (a mean up to 8,192, or integers near overflow), or
+  special (subnormals, extremes, infinities, NaN).
+- Runs: The compiled model runs on up to four sets of values. Up to 2 models in 10 have symbolic dimensions, and get
+  another shape and then the first again.
+
+From `ci` on, each operator also gets pinned cases for its options. Between them they use each attribute, each value of
+an attribute that is a word or a switch, and each optional input, in a way that changes the answer. They are sought anew
+for each element type, but only in the main type for a layer as long as LSTM. The few that are written out, such as
+Reshape's `allowzero`, come in one type only, and an attribute that names a type is pinned with one value. Further cases
+have each pair of an operator's options that its generator can combine, where a whole number of 0 counts as an option;
+control flow and random operators have none. A backend may refuse these cases and still support the operator.
+
+Sums and products of floats pass only with both an exact and an inexact case. Bounds on 16-bit and integer results can
+become loose, so a case in which over a third of them would be loose is drawn again, unless they are 12 or fewer: one
+such case in four stays. Long sums in 16 bits are thus tried with few results, or on exact values; sums and matrix
+products always get one of 4,096 positive terms.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial

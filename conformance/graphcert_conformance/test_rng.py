@@ -1,4 +1,12 @@
-"""Seeds and generator state, dropout, stochastic rounding, and random nodes in plain graphs."""
+"""Seeds and generator state, dropout, stochastic rounding, and random nodes in plain graphs.
+
+Each statistical check has a false-alarm chance below 1e-9, by an inequality that holds at any sample size. One case
+notices:
+
+- A rate of a mask, or of rounding up, that is off by 0.04 in 16,384 draws (Hoeffding).
+- A distribution function that is off by 0.03 in 32,768 draws (Dvoretzky-Kiefer-Wolfowitz).
+- 2,048 of 16,384 fair draws that repeat others, at any shift (Azuma).
+"""
 
 from dataclasses import replace
 from functools import partial

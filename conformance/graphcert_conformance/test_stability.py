@@ -1,4 +1,22 @@
-"""Answers that ONNX allows, but that are numerically poor. No claim has these rules."""
+"""Answers that ONNX allows, but that are numerically poor. No claim has these rules.
+
+`check` and `hunt` report them under the same ids, without parameters. Each rule rejects one kind of answer:
+
+- `stability.overflow`: Softplus and ReduceLogSumExp by a plain exponential, which overflows.
+- `stability.variance`: A norm that takes its variance as E[x^2] - E[x]^2, which loses every digit under a large mean;
+  InstanceNormalization with statistics in 16 bits.
+- `stability.rounded-operand`: A MatMulNBits that may round its operand, and is off by more than that noise: by 2.5
+  standard deviations on average, by 7 at one element, or in its scale by over 1/64. Only `check` and `hunt` have this
+  id.
+- `stability.long-sum`: A node whose worst-case bounds are wide, and whose result is off by 1/8 of its root mean square,
+  or by half at one element. For ReduceSum, ReduceMean and GlobalAveragePool in 32 bits or more, by 1/1024.
+- `stability.fourier`: A DFT or STFT that works out its angles in the tensor's type, so that its error grows with the
+  length.
+- `stability.ties`: A Resize to the nearest pixel whose float coordinates miss a tie that the given sizes make exact.
+
+`stability.long-sum` is an estimate. It first excuses 8 times what moving the operands by one ULP does to the float64
+result.
+"""
 
 from itertools import product
 

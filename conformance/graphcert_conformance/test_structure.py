@@ -1,4 +1,10 @@
-"""Graphs inside bodies and functions, containers at a model's edge, old opsets, rare corners and other domains."""
+"""Graphs inside bodies and functions, containers at a model's edge, old opsets, rare corners and other domains.
+
+A node with subgraphs has the bounds of the nodes that run on the inputs at hand. So a graph keeps its bounds inside a
+body, and a failure that does not need the body is reduced to a plain graph. There is no rule for a Loop of over 4,096
+trips, or for a condition or a trip count that depends on rounding. Dropout's mask may hold anything in opsets 10 and
+11.
+"""
 
 from graphcert.driver.checks import check_graph
 from graphcert.driver.target import Target

@@ -100,7 +100,10 @@ def graphs(
 
 
 def training_cases(*, precision: str | None = None, optimizer: str | None = None) -> SearchStrategy[TrainingCase]:
-    """Small networks through runs, checkpoints, reloads and updates. By default, any precision and optimizer."""
+    """Small networks through runs, checkpoints, reloads and updates. By default, any precision and optimizer.
+
+    `precision` is `float32`, `float16`, `master`, `bfloat16` or `bfloat16-master`, and `optimizer` an algorithm.
+    """
     for what, given, known in (("precision", precision, TYPES_BY_PRECISION), ("optimizer", optimizer, ALGORITHMS)):
         if given is not None and given not in known:
             raise ValueError(unknown(what, given, known))
@@ -120,7 +123,7 @@ def _chosen(names: Iterable[str] | None, limits: Limits) -> list[Operator]:
     listed = list(filter(fits, COMMON_OPERATORS) if names is None else names)
     for name in listed:
         if name not in OPERATORS:
-            raise ValueError(unknown("operator", name, OPERATORS, "docs/operators.md lists them"))
+            raise ValueError(unknown("operator", name, OPERATORS, "docs/reference/operators.md lists them"))
         if not fits(name):
             raise ValueError(f"in opset {limits.opset}, {name} takes none of the types {list(limits.types)}")
     if not listed:

@@ -50,7 +50,11 @@ __all__ = [
 
 
 class Backend(Protocol):
-    """The backend under test, as the `graphcert_backend` fixture and a requirement get it."""
+    """The backend under test, as the `graphcert_backend` fixture and a requirement get it.
+
+    A backend that only compiles has the `features` of the lowered route: `training`, `accumulation`, `replication`,
+    both scaling policies, `seed`, `stochastic-rounding`, `input-gradients`, and those of low precision and clipping.
+    """
 
     name: str
     kind: str
@@ -77,7 +81,12 @@ def requirement(
 ) -> Callable[[Callable[[Backend, Any], Evidence]], Callable[..., None]]:
     """Turn a check `(backend, case) -> Evidence`, whose docstring states the rule, into a test with a verdict.
 
-    The check must be sound for any case, since it is also given reduced ones.
+    - Its id is `family.rule`, in letters, digits and hyphens, with a lower-case family.
+    - The function's name starts with `test`, and in a package its module's name with `test_`.
+    - It returns `Evidence`, or raises `Failure`. A plain `assert` that fails gives the verdict `error`.
+    - It must hold for any case, since it is also given reduced ones. For one that it is not meant for, it raises
+      `CannotJudge`.
+    - Its strategy gets Hypothesis's usual edge cases, and the same ones for one seed and one version of Hypothesis.
     """
     if not isinstance(cases, SearchStrategy):
         raise TypeError(f"the cases of {name} must be a Hypothesis strategy")
@@ -109,7 +118,10 @@ def check(backend: Backend, case: Case) -> Evidence:
 
 
 def judge(model: ModelProto, inputs: Arrays, outputs: Arrays, numerics: Numerics | None = None) -> Evidence:
-    """Raise `Failure` unless `outputs`, however they were computed, are acceptable for the model and inputs."""
+    """Raise `Failure` unless `outputs`, however they were computed, are acceptable for the model and inputs.
+
+    Raises `CannotJudge` for an operator without a rule.
+    """
     __tracebackhide__ = True
     case = GraphCase(model, all_from_user(inputs, model.graph.input))
     return judge_case(case, [all_from_user(outputs, model.graph.output)], numerics or Numerics())

@@ -1,4 +1,13 @@
-"""A model of a conforming training accelerator: a compiler of named passes, and a machine that runs its output."""
+"""A model of a conforming training accelerator: a compiler of named passes, and a machine that runs its output.
+
+Each replica has devices of its own, and each device its own memory: reading a tensor that is elsewhere is an error.
+Operators compute in float32 or better, and round each result to its type. 8-bit integers can be streamed, cast,
+quantised, moved, stashed, copied, and multiplied as matrices.
+
+Random bits are a function of the seed or generator state, the micro-batch, the replica and the operator. They do not
+depend on the schedule, so a recomputed operator draws the same ones again, and outlining and recomputation change no
+bit. The update is rounded with bits that all replicas share.
+"""
 
 import inspect
 from collections.abc import Sequence
@@ -21,6 +30,19 @@ _STEPS = {"float": None, "single": 0.55, "double": 0.75}
 
 
 class Simulator:
+    """A simulated training accelerator that keeps all of the training semantics.
+
+    - `devices`: A program needs its highest device number plus one, times its replicas.
+    - `memory`: MiB on each device.
+    - `saturate`: Float16 results stop at 65504. `flush`: Subnormal operands and results count as zero.
+    - `fault`: The name of a planted fault.
+    - `threads`: It changes no result, but for a planted race.
+    - `float32_in`, `float64_in`, `finite_only`, `integer_bits`: It computes as these fields of `Numerics` say.
+    - `table_error`: Exp, Sigmoid, Tanh, Erf and Gelu are read from tables with this error, which is relative for Exp.
+    - `requantization`: With `single` or `double`, quantised products work in integers, and round once or twice.
+    - `declares`: With false it keeps quiet about the three lines above, as a device without a profile does.
+    """
+
     def __init__(
         self,
         devices: int = 16,

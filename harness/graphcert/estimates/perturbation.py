@@ -3,6 +3,15 @@
 The graph is computed in float64, and again several times with every result pushed as far as its own rounding could
 take it. How far those runs drift from the first shows how the graph amplifies errors. That is an estimate and no
 proof, so it is given a wide margin.
+
+There are six such runs. In one the error always goes upwards, in five at random, and one of those adds the errors that
+the backend made in `check.nodes`. A sum in 16 bits is moved as far as adding its terms one by one typically would. The
+runs go on through quantisation and other jumps. Where they seldom cross one by themselves, each jump within reach is
+crossed on purpose.
+
+An answer fails if any element is off by 4 times the largest drift there, or the tensor's median drift (after many
+jumps, its largest). It also fails if its root mean square error is 2.5 times that of the worst run, or up to 10.5 times
+where few elements carry the drift.
 """
 
 import math

@@ -1,4 +1,11 @@
-"""What further trials of a reduced failure have shown, and so which failures go together and which come first."""
+"""What further trials of a reduced failure have shown, and so which failures go together and which come first.
+
+Failures are grouped by the first of these that applies: a general cause that further trials confirm; a refusal's
+message, apart from names and numbers; the passes, and the operators that are left after reduction.
+
+A group is not a signature. Waivers rest on signatures, which say only what went wrong. Groups also use the backend's
+passes, which come and go between its versions.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field

@@ -1,4 +1,24 @@
-"""Making a counterexample small without letting it turn into another bug."""
+"""Making a counterexample small without letting it turn into another bug.
+
+A step of reduction is kept only if the case stays valid and defined, and fails with the same cause, message and
+severity, and an error that is about as large. So a wrong sign never turns into a rounding error. Beyond that:
+
+- A change of type needs an error that is larger than four roundings in either type.
+- Later nodes may enlarge or damp an error. They are still dropped if the backend's own wrong tensor explains what they
+  returned.
+
+Two errors are about as large if they are within a factor of 4. All errors beyond 1/4, or 16 steps, count as alike,
+since their size depends only on the data. A gross error may shrink 16 times with the sizes of a large case, as it does
+in a shorter sum.
+
+A reduction ends after so many calls of the backend or seconds: 40 or 120 at `smoke`; 150 or 600 at `ci`, and at `smoke`
+with waivers; 600 or 1,800 at `certify`; 200 or 120 in a hunt; 150 or 30 in `check`. With waivers, `run` allows four
+times the seconds, so that a slow machine finds the same signature. A crash uses an eighth of the calls, and a timeout
+all. A reduction also ends once the harness has grown by 1 GiB. The finding says if time or memory ended it.
+
+Hypothesis does not shrink a requirement's case. It cannot shrink a tensor's values, and a waiver must be recognised at
+every effort, so one reducer with a fixed order does all of it.
+"""
 
 import contextlib
 import resource

@@ -1,4 +1,23 @@
-"""The files of a finding."""
+"""The files of a finding.
+
+- `README.txt`: The rule, what came back against its bounds, the graph as text, the backend's output.
+- `report.md`, `reproduce.py`: A bug report, and its script.
+- `model.onnx`, `test_data_set_0/`: ONNX's test-data layout, with a right answer. A failure that needs an earlier run
+  has a data set for each.
+- `finding.json`: The finding as data: `format` (1), `graphcert`, `requirement`, `rule`, `cause`, `summary`,
+  `signatures`, `errors`, `types`, `attributes`, `passes`, `title`, `group`, `route`, `seed`, `backend`,
+  `holds_users_model` and `details`; for training also `training`, with the program and its history.
+- `original/`: The case before it was reduced, as a finding of its own, if it takes up to 16 MiB.
+- `history/`: The tensors of that history.
+- `step/`: On the lowered route, the failing step as a plain model in test-data layout.
+- `dumps/`: Whatever the backend wrote into its dump folder.
+
+graphcert never runs anything in a result folder or a finding as code.
+
+A native training session has no script. An optimiser's script runs the result on ONNX's own evaluator, which has bugs
+too. A script cannot judge a random result, or a value that a lowered step does not return, and says so. It reads each
+private option from the environment, as `GRAPHCERT_RUN` for `run=`.
+"""
 
 import json
 from collections.abc import Sequence

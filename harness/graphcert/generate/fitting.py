@@ -1,4 +1,8 @@
-"""Bringing a case inside what a device declares, so that it is neither refused nor undefined there."""
+"""Bringing a case inside what a device declares, so that it is neither refused nor undefined there.
+
+A case is fitted after it is drawn, so no generator knows of devices, a vendor's own included. Under a narrower working
+type, three cases in four have only values that it holds. The others show that operands are rounded, and not corrupted.
+"""
 
 from copy import deepcopy
 from dataclasses import replace

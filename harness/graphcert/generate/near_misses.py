@@ -1,4 +1,15 @@
-"""Small edits that leave a graph looking like an idiom, though the idiom's rewrite may no longer be right for it."""
+"""Small edits that leave a graph looking like an idiom, though the idiom's rewrite may no longer be right for it.
+
+An edit changes one of these:
+
+- An attribute: Another axis, permutation, switch or factor; or the default.
+- A constant: 0, 1, -1 and the like; a number just beside it; one element different; a Constant node.
+- A shape: A one-element operand of higher rank; an axis added, dropped, empty or symbolic.
+- An operand: Swapped with the other; another tensor; fed and not constant, or the reverse; one sign, zeros, infinities.
+- An operator: A sibling, such as Sub for Add.
+- The surroundings: A further consumer or output; a no-op in between.
+- The element type: float16, bfloat16, float64 or an integer.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

@@ -1,4 +1,8 @@
-"""Hypothesis's own source of choices, made repeatable. This is the one module that uses its internals."""
+"""Hypothesis's own source of choices, made repeatable. This is the one module that uses its internals.
+
+It keeps Hypothesis's edge cases, but not the literals that it collects from imported modules, by which one seed would
+give other cases on another install.
+"""
 
 import random
 from typing import Any

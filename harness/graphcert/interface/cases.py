@@ -83,7 +83,10 @@ Event: TypeAlias = Run | Checkpoint | Reload | Reseed | Update
 
 @dataclass(frozen=True)
 class TrainingCase:
-    """A program, and what happens to its session."""
+    """A program, and what happens to its session.
+
+    The `history` is a list of `Run`, `Checkpoint`, `Reload`, `Reseed` and `Update`.
+    """
 
     program: Program
     history: Sequence[Event]

@@ -14,15 +14,20 @@ if TYPE_CHECKING:
 class CustomOperator:
     """An operator outside ONNX's default domain, defined by an ONNX function.
 
-    body
-        The function, or a callable that makes it for a node and the types of its inputs. Those have their shapes, and
-        are None where an input is absent. It raises `ValueError` if the node is invalid, and `Unsupported` if the node
-        is one that it does not describe.
-    examples
-        Draws a node and a value for each of its inputs, in one of the `dtypes`. Without it the operator is judged
-        wherever it occurs, but never generated.
-    constants
-        The positions of the inputs that must be initializers.
+    - `body` is the function, or a callable `body(node, types)` that makes it for a node and the types of its inputs.
+      Those have their shapes, and are None where an input is absent. It raises `ValueError` if the node is invalid, and
+      `Unsupported` if the node is one that it does not describe.
+    - `examples(rng, dtype)` draws a node, and an array or None for each of its inputs, in one of the `dtypes`. Without
+      it the operator is judged wherever it occurs, but never generated. An example that `body` does not take gives the
+      verdict `error`.
+    - `constants` has the positions of the inputs that must be initializers.
+    - A node in another `version` of the domain is not judged.
+
+    The bounds are those of the body, step by step. Where they are loose, a generated node's first result must also be
+    near its float64 value. So write it as the kernel computes, with a Cast where that works in another type. `body`
+    sees no values. To forbid some, let them put the index of a Gather out of range: the node is then invalid, and the
+    message quotes that Gather's name. Forbid all that your kernel does, or a failure may be reduced to a node that no
+    backend should take.
     """
 
     domain: str

@@ -6,7 +6,10 @@ from pathlib import Path
 
 
 class Unsupported(Exception):
-    """A backend does not implement this operator, type or option. The case is counted, and never as a pass."""
+    """A backend does not implement this operator, type or option. The case is counted, and never as a pass.
+
+    It counts as unsupported only if some node of the graph is also refused alone, and otherwise as a failure.
+    """
 
     def __init__(self, reason: object = "", stage: str = "") -> None:
         super().__init__(reason)

@@ -80,13 +80,28 @@ def _checked(name: str, error: object) -> dict[str, float]:
 
 @dataclass(frozen=True, kw_only=True)
 class Numerics:
-    """A backend's declared arithmetic. It sets the bounds, and is recorded with every result."""
+    """A backend's declared arithmetic. It sets the bounds, and is recorded with every result.
 
+    A quantised layer is QLinearConv, QLinearMatMul, or one node between DequantizeLinear and QuantizeLinear with any
+    bias and Relu or Clip after it. None of its inner tensors may be read elsewhere. "On average" means a mean error
+    under 3/8 of a step, over at least 1,024 values: truncation has 1/2, and rounding twice at most 1/4.
+
+    `functions` takes Exp, Log, Sqrt, Reciprocal, Pow, Tanh, Sigmoid, Erf, Softmax, LogSoftmax, Gelu, Elu, Selu, Celu,
+    Softplus, Softsign, Mish, HardSwish, and the trigonometric and hyperbolic ones.
+    """
+
+    # How casts to a float round: "nearest-even", "toward-zero" or "either".
     cast_rounding: str = _scaled("nearest-even", *_ROUNDINGS, rarity=4)
+    # How casts to an integer round, with the same choices.
     float_to_int: str = _scaled("toward-zero", *_ROUNDINGS, rarity=2)
+    # Sums are kept in at least "float32" or "float64", which tightens the bounds.
     accumulator: str = _scaled("same", "float64", "float32", "same", usual="float32", rarity=3)
+    # Subnormal operands and results may count as zero.
     flushes_subnormals: bool = _scaled(False, False, True, usual=False)
+    # Float16 may stop at 65504 instead of becoming infinite.
     saturates_float16: bool = _scaled(False, False, True)
+    # Matrix products and convolutions round their operands to this many significand bits (11 for TF32). No claim holds
+    # under 8, which is bfloat16, the narrowest working type.
     product_bits: int | None = _scaled(
         None,
         None,
@@ -97,15 +112,30 @@ class Numerics:
         rarity=5,
         wording="counts significand bits, from 2 to 53",
     )
+    # Convolutions use Winograd's algorithm or an FFT.
     transform_convolution: bool = _scaled(False, False, True, usual=False, rarity=6)
+    # Float32 is stored as such, but has only the range and precision of "tf32", "float16" or "bfloat16". Add, Sub, Mul,
+    # MatMul, Gemm and Conv must round to nearest on average. So must operands, unless `cast_rounding` says otherwise.
+    # Other results may be rounded either way. Budgets count in the narrower type's ULP, the stored type's last bit is
+    # not judged, and Resize's scales are taken as given.
     float32_in: str = _scaled("float32", "float32", "tf32", ("bfloat16", "float16"), usual="float32", rarity=8)
+    # With "float32", float64 is computed as float32 is.
     float64_in: str = _scaled("float64", "float64", "float32", usual="float64", rarity=7)
+    # There are no infinities or NaN, so an element that may be one is not judged.
     finite_only: bool = _scaled(False, False, True, rarity=9)
+    # With 32, int64 and uint64 are computed in 32 bits, and a value beyond those is not judged.
     integer_bits: int = _scaled(64, 64, 32, rarity=9)
+    # A quantised layer with an 8-bit result works in integers. It rounds to nearest on average, and ends within this
+    # many steps of its real value: 0.5, 0.55, 0.625, 0.75, 0.8, 1, 1.25, 1.5, 2 or 3. No claim holds beyond 1.5, since
     # LiteRT, NNAPI and WebNN allow one step from the rounded value.
     requantization: float | None = _scaled(None, None, *_STEPS, loosest=1.5, floor=1.5, rarity=2)
+    # The error of single functions, as in `{"Exp": {"absolute": 1e-6, "relative": 1e-3}}`. Both are allowed around the
+    # true value, with one rounding, in the place of our budget. It covers that operator alone, and none that is built
+    # on it. No claim holds beyond 2^-7, which Vulkan allows Sin and Cos in float16.
     functions: Mapping[str, Mapping[str, float]] = field(default_factory=FunctionErrors)
+    # A cast to a 16-bit float may round twice.
     casts_via_float32: bool = _scaled(False, False, True, rarity=1)
+    # One program on the same inputs and state repeats bit for bit, and is held to that.
     repeatable: bool = _scaled(False, True, False)
 
     def __post_init__(self) -> None:

@@ -1,4 +1,4 @@
-"""A program's options for clipping and for products in 8 bits or fewer. `docs/low-precision.md` has their semantics."""
+"""A program's options for clipping and for products in 8 bits or fewer. `docs/training.md` has their semantics."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass

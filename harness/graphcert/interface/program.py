@@ -80,22 +80,23 @@ class Program:
 
     model: ModelProto
     _: KW_ONLY
-    observe: Mapping[str, Observe] = field(default_factory=dict)
-    loss: str | None = None
-    weights: Sequence[str] = ()
-    optimizer: Optimizer | None = None
-    steps: int = 1
-    accumulation: int = 1
-    replicas: int = 1
-    reduction: str = "sum"
-    scaling: HistogramScaling | BackoffScaling | None = None
+    observe: Mapping[str, Observe] = field(default_factory=dict)  # the tensors that a run returns, by name
+    loss: str | None = None  # a tensor of one element
+    weights: Sequence[str] = ()  # the trained initializers; with none, an optimizer only gives gradients
+    optimizer: Optimizer | None = None  # without one, the program only infers
+    steps: int = 1  # B, the steps in a run
+    accumulation: int = 1  # A, the micro-batches in a step
+    replicas: int = 1  # R
+    reduction: str = "sum"  # `sum` or `mean` of the gradients of a step
+    scaling: HistogramScaling | BackoffScaling | None = None  # the policy of automatic loss scaling
     stochastic_rounding: bool = False
     outlining: bool = False
     recomputation: bool = False
-    stages: Mapping[str, int] = field(default_factory=dict)
-    devices: Sequence[int] = ()
-    clipping: Sequence[ClipNorm] = field(default=(), metadata=_LATER)
-    compensation: bool = field(default=False, metadata=_LATER)
+    stages: Mapping[str, int] = field(default_factory=dict)  # the pipeline stage of each node, by name
+    devices: Sequence[int] = ()  # the device of each stage
+    clipping: Sequence[ClipNorm] = field(default=(), metadata=_LATER)  # one for each group of weights
+    compensation: bool = field(default=False, metadata=_LATER)  # Kahan's sum, for 16-bit weights
+    # how products with trained matrices are quantised
     quantization: Float8Scaling | Microscaling | None = field(default=None, metadata=_LATER)
 
     def __post_init__(self) -> None:

@@ -1,4 +1,20 @@
-"""What a result folder may say about a backend: no absolute path, and no value of a private option."""
+"""What a result folder may say about a backend: no absolute path, and no value of a private option.
+
+The terminal shows a SPEC as it was typed. In the files:
+
+- The value of an option, unless the adapter lists it in `public_options`: `key=...`, and `<key>` wherever the backend
+  prints or describes the value. Options named `version` and `device` stay in those fields, and a version keeps its
+  leading numbers. A command in `run=` is private, as are `python`, `ssh` and `ssh_config`.
+- Two configurations that differ only in such values: The label ends in a digest such as `#3f9a01c2`, unless you gave
+  one. The run's `configuration` is a digest too.
+- An absolute path: Its last part, as in `.../adapter.py`.
+- A binary dump that holds either: Left out.
+- Pieces of your model, after `check` or `hunt --from`: They are in the findings and in the results' messages. Each
+  result, report, finding, model and named tensor with such pieces says so. Drafted waivers have none.
+
+The digests are slow to compute, but a short value can still be guessed from them. A value of under four characters is
+not searched for in what the backend prints.
+"""
 
 import contextlib
 import hashlib

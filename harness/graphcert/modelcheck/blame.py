@@ -1,4 +1,12 @@
-"""From a wrong tensor to the node that is to blame, and to a small model that shows it."""
+"""From a wrong tensor to the node that is to blame, and to a small model that shows it.
+
+`check.nodes` lists every node that is wrong on its own operands. The first three get a reproducer: the smallest piece
+before the node that fails by itself, reduced further. If no piece of up to 48 nodes does, it is the model as it was
+run.
+
+For an error that vanishes when every tensor is returned, ever more tensors are returned until the answer is right. The
+node whose result does that is named. The fault is in that node, or in one that the compiler fuses with it.
+"""
 
 import contextlib
 from bisect import bisect_left

@@ -1,4 +1,29 @@
-"""Judging a model that is too deep for bounds to stay tight from its inputs to its outputs."""
+"""Judging a model that is too deep for bounds to stay tight from its inputs to its outputs.
+
+- `check.nodes` returns every tensor. It holds each to bounds, from the backend's own operands widened by one ULP. A
+  node that misses them, but is right as a model of its own, may have computed the few tensors before it again, with one
+  long sum among them. Where those could hide an error of 1/8, or less in a plain sum, it is also held to the float64
+  result, under `stability`.
+- `check.end-to-end` returns only the outputs, and holds them to the float64 result, with an estimated tolerance.
+- `check.segments` returns what crosses every 24th node, and does the same for each segment, from the backend's own
+  values at its start. If the outputs' tolerance is over 1/64, it does so once more with other borders.
+- `check.pairs` returns in turn all but some results, with each node fed from the first run. It judges each node
+  together with those that it reads. This runs only if some node rounds its operand, and the outputs differ from those
+  of the first run.
+
+The outputs need no tolerance if they are as near to those of `check.nodes` as two legal runs are to each other: within
+twice the distance between that run and our own evaluation, and within 1/16. Nor does a segment's result that is within
+0.0015% of either.
+
+If only the backend's own errors explain an output that is off by over 1/8, it fails `stability.long-sum`.
+
+An output is decided if its tolerance is under a quarter of its RMS, and at most half of it is NaN or undefined. It is
+also decided if it is within 1/16 of the same output in `check.nodes`, and no node there was unjudged or loose.
+
+If all tensors come to over 2^25 elements, `check.nodes` runs the model in stretches, each fed with the backend's own
+results. The tensors inside a quantised layer are never returned under a declared `requantization`, since that would
+take the layer apart.
+"""
 
 import contextlib
 import math

@@ -1,4 +1,12 @@
-"""Judging the tensors that a vendor's own debugger has dumped, for which nothing is compiled."""
+"""Judging the tensors that a vendor's own debugger has dumped, for which nothing is compiled.
+
+A file is `.npy`, `.npz`, `.pb`, or `.raw` or `.bin` with the bare elements. It goes by the name that it holds, or else
+by its path in the folder, in which any run of punctuation may stand for any other. A tensor must have the model's own
+layout and type, or a type that holds its values exactly.
+
+A node whose operands were all dumped is held to its bounds, in `check.dumped`. Any other tensor is held to an estimate,
+from the last dumped ones before it. A failure names the first wrong one, and has no finding.
+"""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,13 @@
-"""Comparing a model's outputs with those that are stored beside it, or with another backend's."""
+"""Comparing a model's outputs with those that are stored beside it, or with another backend's.
+
+Agreement decides an output only if it is close: each element within a share of its value plus a typical one, which is
+2^-10 for types of 32 bits or more, 2^-6 for float16, and 1/16 for narrower floats. Integers must be equal, or in a
+quantised tensor one step apart. Between close and gross, the output stays undecided. So does one that is mostly NaN, or
+that is compared with the same backend and options. What depends on a random draw never fails here. `check.against`
+gives the distance in ULP, the signal-to-noise ratio (SQNR) and the cosine of each output and each inner tensor, and the
+nodes at which the two backends first part and first differ grossly. The terminal shows the first lines, and
+`results.json` has them all.
+"""
 
 import math
 from collections.abc import Collection

@@ -1,4 +1,12 @@
-"""`graphcert check --train`: the steps of a user's model, in lockstep."""
+"""`graphcert check --train`: the steps of a user's model, in lockstep.
+
+Where the bounds of `check.training` are wide, a tensor is decided only if it is also within 1/16 of the float64 result
+from the same operands.
+
+Since returning a tensor changes what gets compiled, `check.training-fused` runs the first step again for its loss,
+gradients and state alone. That is compared with the judged step, so an error under 1/8 of the RMS passes, and a larger
+one leaves the outputs undecided. An operator without a gradient is named, with status 2.
+"""
 
 from collections.abc import Generator, Iterator
 from contextlib import closing

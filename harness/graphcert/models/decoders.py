@@ -1,4 +1,19 @@
-"""The inputs of a decoder that carries a cache from step to step, which must agree with each other."""
+"""The inputs of a decoder that carries a cache from step to step, which must agree with each other.
+
+A model is a decoder if it returns a cache that it also takes: as operands of an attention, or under names that differ
+only in `past` and `present`. In each step:
+
+- Tokens or embeddings: Drawn from the range of the prompt's.
+- A mask: As long as the past and the new tokens together. With GroupQueryAttention it is all ones, and there is one
+  sequence unless you give `--dim`.
+- Positions, and lengths that GroupQueryAttention is fed: Counted on.
+- `use_cache_branch`: True once there is a past.
+
+To start in the middle, give the past a length, as in `--dim past_sequence_length=512 --dim sequence_length=1`; it is
+then filled with random values. Do that for an attention whose window is longer than the prompt. A step that the model
+or the backend cannot take, such as one beyond its table of positions, is not run, and the status is 3. A cache of a
+fixed length gets no further steps; give those as data sets.
+"""
 
 import re
 from collections.abc import Mapping, Sequence

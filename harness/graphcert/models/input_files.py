@@ -1,4 +1,9 @@
-"""The files in which users keep a model's inputs."""
+"""The files in which users keep a model's inputs.
+
+`--inputs FILE` takes an `.npz`, one `.npy` or `.pb`, or a data set's folder. An array is matched by its name, then by
+its file's, then by order. If the files' names suggest another match than their order, they are refused. `--inputs
+NAME=FILE` gives one array, which may take the place of an initializer that is also an input.
+"""
 
 import re
 from collections.abc import Mapping, Sequence

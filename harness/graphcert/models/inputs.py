@@ -1,4 +1,19 @@
-"""Inputs for a user's model: read from the files that they name, and generated for the rest."""
+"""Inputs for a user's model: read from the files that they name, and generated for the rest.
+
+The data sets beside a model are used unless `--inputs` or `--dim` is given. Their tensors go by the names that they
+hold, if those are exactly the model's, and otherwise by the files' numbers. Other inputs are generated:
+
+- Floats: Standard normal. If that makes an output NaN or infinite, three positive ranges are tried.
+- An integer with `position` or `pos` in its name: Counts along its last axis, from the length of the `past` dimension
+  or from 0.
+- One with `mask` in its name: Ones, with zeros at the end of the last row.
+- Indices into a table, also by way of arithmetic or slices: Cover the table.
+- Bytes, and other booleans: Random.
+- Other integers: From -9 to 9, or a narrower range that the model takes; from 2 to 5 if there are at most four. Failing
+  that, all 1 or all 0, with a note.
+
+If generated values contradict a shape that the model declares, the status is 2. Give those inputs yourself.
+"""
 
 import contextlib
 from collections.abc import Callable, Mapping, Sequence

@@ -1,4 +1,8 @@
-"""The lengths of a model's symbolic dimensions: those that the user gives, and those that we choose."""
+"""The lengths of a model's symbolic dimensions: those that the user gives, and those that we choose.
+
+Without `--dim`, a first axis has length 2 and any other 32. Other usual lengths are tried if those do not fit the
+model. A dimension that is named `a + b` is their sum, and one without a name goes by its input and axis, as in `x:1`.
+"""
 
 import contextlib
 import re

@@ -1,4 +1,27 @@
-"""How large a model from outside may be. Each limit is checked before the memory is taken."""
+"""How large a model from outside may be. Each limit is checked before the memory is taken.
+
+A model or finding is refused with status 2 beyond one of these limits, before the node in question is computed:
+
+- One file, but for external weights; an unpacked `.npz`; the weights for `--train` and `hunt --from`: 2 GB.
+- A tensor: 2^31 elements.
+- A generated input, or a result that cannot be computed in blocks: 2^26 elements.
+- All tensors in memory at one time: 2^28 elements.
+- Subgraphs and functions within each other: 24 deep.
+- Nodes, with functions expanded: 1,000,000.
+- Trips of a Loop, Scan or SequenceMap, times those of the loops around it: 65,536.
+
+The limits hold inside branches, loops and functions too. A model is also refused if a node would take more than half of
+the machine's memory, or of its cgroup's.
+
+Some work does take memory in proportion:
+
+- Reading a file that holds its weights itself: Twice its size, for a moment.
+- A node that is defined by a formula, such as GroupQueryAttention on a long prompt, or MoE: 200 bytes for each element
+  of its largest inner tensor.
+- The six perturbed runs: 170 bytes for each live element. Where that does not fit, an output is decided only by the run
+  that was judged node by node.
+- Comparing with stored outputs, or with another backend: 50 bytes for each element of an output.
+"""
 
 from collections.abc import Iterable
 from functools import cache

@@ -1,4 +1,8 @@
-"""Cutting a range of nodes out of a user's model."""
+"""Cutting a range of nodes out of a user's model.
+
+In `--nodes FIRST..LAST`, each is a node's name, the name of a result, or a position from 0. Either end may be left out.
+graphcert computes what the nodes read of earlier ones.
+"""
 
 from dataclasses import replace
 

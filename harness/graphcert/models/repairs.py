@@ -1,4 +1,16 @@
-"""What runtimes forgive in a model, put right so that ONNX's checker and every backend take it."""
+"""What runtimes forgive in a model, put right so that ONNX's checker and every backend take it.
+
+These are repaired, each with a note, and the backend gets the repaired model:
+
+- A length of -1 or `?` becomes any length.
+- An output with no shape, or with one that its nodes cannot give, gets the shape that ONNX infers.
+- An input with no shape gets the rank of what is fed. With nothing fed, it gets rows for a MatMul that reads it.
+- Nodes are sorted, a graph without a name is named, and a sparse initializer is made dense.
+
+ONNX's checker may object to a node that runtimes take. Such a node is named in a note and not judged, and what follows
+it is judged from the backend's own values. If the backend refuses the model too, the status is 2.
+SimplifiedLayerNormalization, and STFT on a signal of two axes, have rules all the same.
+"""
 
 import math
 from collections.abc import Iterable, Iterator

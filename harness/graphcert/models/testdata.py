@@ -1,4 +1,9 @@
-"""ONNX's test-data layout: `model.onnx`, beside folders of numbered input and output tensors."""
+"""ONNX's test-data layout: `model.onnx`, beside folders of numbered input and output tensors.
+
+A model may be binary, or text in a file that ends in `.onnxtxt`, `.textproto` or `.json`. External data is loaded from
+beside it. That may be a link only if the model is one too, and both lead into one folder, as in a Hugging Face
+snapshot.
+"""
 
 import re
 import warnings

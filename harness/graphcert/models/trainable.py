@@ -1,4 +1,15 @@
-"""Making a training program of a user's model."""
+"""Making a training program of a user's model.
+
+- `--loss` is by default an output that is one float, or else the first of floats. A larger tensor gets a mean squared
+  error from a random target.
+- `--weights` takes names, with `*` for any text. By default they are all float initializers with an axis, except
+  running statistics and settings.
+- `--optimizer` takes an algorithm, its hyperparameters, `decay` and `loss_scale`. With float16 the scale is 128.
+- `--precision master` and `bfloat16-master` cast the operands of products and convolutions; `float16` and `bfloat16`
+  store the weights so too. `float8`, `mxfp8`, `mxfp4` and `nvfp4` quantise products.
+
+The backend gets the model in opset 18 or later, with fixed shapes.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,8 @@
-"""ONNX functions: a model's local ones, and the bodies that define operators."""
+"""ONNX functions: a model's local ones, and the bodies that define operators.
+
+A function is inlined, as control flow is unrolled. So neither needs bounds of its own, and an operator that is defined
+by a function costs only a draw.
+"""
 
 from collections.abc import Iterable
 from copy import deepcopy

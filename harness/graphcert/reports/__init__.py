@@ -1,4 +1,14 @@
-"""A result folder as files for people and for CI systems."""
+"""A result folder as files for people and for CI systems.
+
+- `report.html`: One page that loads nothing. It has claims, findings by cause with their passes, graphs, small
+  constants and wrong elements, the steps up to a training failure, the matrix with filters, operators by type, and the
+  use of the bounds. It shows up to 300 findings, and draws graphs of up to 80 nodes.
+- `junit.xml`: Unsupported, undecided and waived requirements are skipped tests; each claim is a test too.
+- `summary.md`: For a CI job's summary, or a pull request. It ends with a score for each operator.
+- `badge.svg`: For a README.
+
+They go into the result folder, or into `--out DIR`. A file of that name that is not ours is never replaced.
+"""
 
 from pathlib import Path
 

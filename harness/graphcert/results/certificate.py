@@ -1,4 +1,29 @@
-"""The certificate: which claims hold and on what terms, with digests of the results and findings behind it."""
+"""The certificate: which claims hold and on what terms, with digests of the results and findings behind it.
+
+Every run that ends writes `certificate.json`, in the format of its results.
+
+- `seed`, `effort`, `complete`, `started`, `versions`: The terms of the run.
+- `suite`: A digest of the installed requirements' ids and rules.
+- `digest`: A digest of all cases that were tried, whatever their order, process or shard. Reduction is not part of it.
+- `runs`: Each backend with its `configuration`, version, device, `features` and `lowered_features`, the `skipped` ids,
+  declared numerics, types, operators, `size_limits`, `static_shapes`, `constant_operands` and `reuses_results`, and the
+  count and `digest` of its `cases`.
+- A run's `claims`: Each with its `state`, `routes`, number of `requirements`, those that were `waived` or are `unmet`,
+  any other `objection`, and its `size_limits` and the `largest` sizes tried.
+- A claim's `members`, `author`, `summary`: Its ids. Only a custom claim, whose name starts with `custom:`, has the
+  other two.
+- A claim's `untested`: Its conditional members that were `unsupported` or `undecided`, which are not among its
+  `members`.
+- A claim's `scope`: For `declared`: the `operators` with their types, the `opset`, the `share` that its `pairs` are of
+  `all_pairs`, and the `untried` operators.
+- A run's `largest`: Those sizes for each large requirement, with the runs of one model and the threads.
+- A run's `refused_cases`, `refusals`: Their count, and the reasons by requirement.
+- A run's `waivers`: Each that was used, with its reason and limits.
+- `files`: SHA-256 of the data in `results.json`, and of each file of each finding.
+
+Signatures are in `certificate.json.sig`, one after another, in the format of `ssh-keygen -Y sign` with the namespace
+`graphcert`.
+"""
 
 import hashlib
 from dataclasses import asdict

@@ -1,4 +1,25 @@
-"""What has changed from one run to another."""
+"""What has changed from one run to another.
+
+Backends are paired by label, or directly if each run has just one.
+
+These changes give status 1:
+
+- A new failure. With the same seed, effort, suite and library versions, so is one with other signatures or a larger
+  error.
+- A pass that is now waived, or a waived failure whose error has grown.
+- Lost support: a requirement that passed, was waived or failed is now `unsupported` or `undecided`; one that passed or
+  was waived is left out of a complete run; or a type, operator or size is no longer declared.
+- More refused cases in a requirement that passes or is waived. If the runs tried other cases, an unchanged verdict
+  needs a quarter of them more.
+- A claim that held does not, has shrunk, or is no longer made.
+- A declaration that allows an answer which the old one did not.
+
+A requirement that has an `error` or was not reached gives status 3. A fix, gained support and a newly waived failure
+give 0.
+
+On the same cases, an error counts as larger if it has grown by 5%, and a new signature under a waiver counts as worse.
+On other cases the error must be beyond the limit of a drafted waiver.
+"""
 
 import math
 from collections.abc import Iterator

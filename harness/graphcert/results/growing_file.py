@@ -1,4 +1,7 @@
-"""`results.json` during a run: each result is written into blank space, so the file is valid JSON at any moment."""
+"""`results.json` during a run: each result is written into blank space, so the file is valid JSON at any moment.
+
+A journal beside it would be simpler, but a killed run would then leave a file that other tools read as empty.
+"""
 
 import os
 from pathlib import Path

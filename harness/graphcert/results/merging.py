@@ -1,4 +1,11 @@
-"""Joining the results of shards and matrix jobs."""
+"""Joining the results of shards and matrix jobs.
+
+`merge` refuses, with status 2, parts that overlap, that do not verify, or that differ in seed, effort, suite, the
+versions of graphcert, Hypothesis, NumPy and onnx, or in anything about one backend: what it declares, its options, and
+the text of its adapter's file. Only `label`, `lease_wait`, `self_check`, `python`, `ssh` and `ssh_config` may differ.
+`--resume` compares the same. A missing shard leaves the result incomplete. Otherwise its status is that of the whole
+run, and claims are settled.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace

@@ -44,6 +44,27 @@ class Occurrence:
     """One signature of a failure, with all that a waiver can set a limit on.
 
     Only a wrong or unstable value, or a wrong shape, has an `error`. One that `varies` differs between runs.
+
+    A signature has these parts:
+
+    - The cause, such as `wrong-value`.
+    - For a wrong value, its severity: `slight` (within 1/64, or an integer off by one), `gross` or `not finite`.
+    - For a graph, the operators that the reduced case needs. Then, in brackets, their kinds of element, their switches
+      and whether a tensor is empty or not finite, as in `[float, keepdims=0]`.
+    - Also in brackets, what else it needs: operators in subgraphs (`with Add`), an opset before 11 (`old opset`), an
+      earlier run (`later run`), or large tensors or many runs (`large`).
+    - For a program, the rule that was broken, as in `session: the optimizer's update`.
+    - For a refusal or a crash, the end of the message, without names and numbers.
+
+    The `error` is that of the worst element, in the case as it was found. An element's error is:
+
+    - Booleans, and integers of up to 8 bits: Its distance from the nearest right value, in steps.
+    - Other numbers: That distance over the right value, or over 1 if the value is smaller.
+    - An infinity in place of a number of the same sign, or the reverse: 1 over that number, so that an early overflow
+      is a small error.
+    - Any other wrong infinity or NaN: 1.
+    - Random draws: How far their rate, distribution or correlation is off.
+    - A wrong shape: 1 if elements are missing or extra, and 0 if only the axes differ.
     """
 
     signature: str
@@ -82,7 +103,11 @@ class UsedWaiver:
 
 @dataclass(frozen=True, kw_only=True)
 class LapsedWaiver:
-    """A waiver that is stale or has expired."""
+    """A waiver that is stale or has expired.
+
+    It is `stale` if it is for other versions, names no requirement, or all its requirements ran and never failed in
+    that way. At `smoke`, the last may only mean too few cases.
+    """
 
     state: str
     source: str
@@ -96,34 +121,43 @@ class Result:
 
     id: str
     verdict: Verdict
-    cause: str | None = None
-    route: str
-    cases: int = 0
-    exact_cases: int = 0
-    unsupported_cases: int = 0
+    cause: str | None = None  # of a failure, such as `wrong-value` or `crash`
+    route: str  # `direct`, `lowered` or `native`
+    cases: int = 0  # distinct pairs of a model or program and its inputs that were judged and counted
+    exact_cases: int = 0  # those in which every element had one right value
+    unsupported_cases: int = 0  # those that were refused
     declaration: str = ""  # with which the failure would pass, as arguments of `Numerics`
     is_undeclared: bool = False  # the backend refused nothing, but declares too little for a verdict
-    refusals: dict[str, int] = field(default_factory=dict)  # the commonest reasons for those, each with its count
-    refusal_signatures: list[str] = field(default_factory=list)  # of them all
+    refusals: dict[str, int] = field(default_factory=dict)  # the ten commonest reasons for refusals, with their counts
+    refusal_signatures: list[str] = field(default_factory=list)  # of all refusals
     refusal_waivers: list[UsedWaiver] = field(default_factory=list)  # which matter only to strict claims
-    largest: dict[str, int] = field(default_factory=dict)  # by measure, among the large cases that told
-    decided: float = 0.0
-    bound_used: float | None = None  # the farthest that an element came from the middle of its bound, as a share
+    largest: dict[str, int] = field(default_factory=dict)  # the greatest sizes among its large cases
+    decided: float = 0.0  # the share of judged elements with tight bounds
+    # the farthest that an element came from the middle of its bound, where 1 is the edge; null if no bound was wider
+    # than a few ULP
+    bound_used: float | None = None
     ulp: int | None = None  # the greatest distance from the backend that was compared with
     digest: str = ""  # of the cases that were tried
-    findings: list[str] = field(default_factory=list)
-    signatures: list[str] = field(default_factory=list)
-    occurrences: list[Occurrence] = field(default_factory=list)
-    passes: list[str] | None = None  # without which the first finding goes away
+    findings: list[str] = field(default_factory=list)  # their folders
+    signatures: list[str] = field(default_factory=list)  # of its failures
+    occurrences: list[Occurrence] = field(default_factory=list)  # an `Occurrence` for each kind of failure
+    # the fewest without which the first finding goes away; empty if it fails without all passes too; null if the
+    # adapter has none, the case hangs, varies or is refused without them, the original case stays wrong, or the search
+    # took over a minute
+    passes: list[str] | None = None
     group: str = ""  # the same for failures that are taken to have one cause
-    priority: int | None = None  # from 1, for a silent wrong value in a common type
+    # 1 for a silent wrong result in common types and values; 2 for one in a rare type, on an empty or non-finite
+    # tensor, or with a general cause that no declaration covers; 3 for a crash or a hang; 4 for a refusal; 5 for what
+    # is legal under a looser reading of ONNX or another declaration
+    priority: int | None = None
     fired: dict[str, int] = field(default_factory=dict)  # in a hunt: how many graphs each pass has changed
-    waivers: list[UsedWaiver] = field(default_factory=list)
-    layers: list[tuple[str, float, float]] = field(default_factory=list)  # each node's error, and what is allowed
+    waivers: list[UsedWaiver] = field(default_factory=list)  # a `UsedWaiver` for each that covered a failure
+    # in `check`: each node's name, its error and what is allowed, as shares of its root mean square
+    layers: list[tuple[str, float, float]] = field(default_factory=list)
     is_provisional: bool = False  # a failure as it was found, whose reduction has not ended
     holds_users_model: bool = False  # whether its message or findings have pieces of a model that the user gave
-    message: str = ""
-    traceback: str = ""
+    message: str = ""  # the reason for any verdict but `pass`
+    traceback: str = ""  # of an `error`
     seconds: float = 0.0
 
     @property
@@ -185,11 +219,13 @@ class BackendRecord:
     """One backend's part of a run.
 
     `planned` has the ids that were asked for, in all shards together, and `skipped` those that the user took out.
+
+    The fields from `kind` to `reuses_results` say what was tested, and what it declared.
     """
 
-    backend: str
-    spec: str = ""
-    configuration: str = ""  # a digest of what `spec` does not show
+    backend: str  # the label
+    spec: str = ""  # without the values of private options
+    configuration: str = ""  # a digest of the private options, and of any adapter file that the SPEC names
     kind: str
     version: str
     device: str = "unknown"
@@ -197,7 +233,7 @@ class BackendRecord:
     opset: int = 0
     pack: int = 1
     reuse: int = 1
-    isolated: bool = True
+    isolated: bool = True  # whether it ran in a worker
     features: list[str] = field(default_factory=list)  # before format 3, those of the lowered route too
     lowered_features: list[str] = field(default_factory=list)  # which the harness supplies, through plain graphs
     numerics: dict[str, Any] = field(default_factory=dict)
@@ -209,10 +245,10 @@ class BackendRecord:
     static_shapes: bool = False
     constant_operands: list[str] = field(default_factory=list)
     reuses_results: bool = False
-    against: dict[str, Any] | None = None
-    results: list[Result] = field(default_factory=list)
-    lapsed_waivers: list[LapsedWaiver] = field(default_factory=list)
-    claims: list[Claimed] = field(default_factory=list)
+    against: dict[str, Any] | None = None  # the backend that it was compared with
+    results: list[Result] = field(default_factory=list)  # each a `Result`
+    lapsed_waivers: list[LapsedWaiver] = field(default_factory=list)  # each a `LapsedWaiver`
+    claims: list[Claimed] = field(default_factory=list)  # each a `Claimed`
     planned: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
 
@@ -258,18 +294,18 @@ class Results:
 
     format: int = FORMAT
     seed: int
-    effort: str
-    only: list[str] = field(default_factory=list)
+    effort: str  # `smoke`, `ci`, `certify` or `hunt`
+    only: list[str] = field(default_factory=list)  # the selection, as are the next three
     skip: list[str] = field(default_factory=list)
     inference_only: bool = False
     shard: tuple[int, int] | None = None
-    complete: bool = False
-    started: str = ""
-    versions: dict[str, str] = field(default_factory=dict)
+    complete: bool = False  # whether each requirement that was asked for has a result
+    started: str = ""  # the time
+    versions: dict[str, str] = field(default_factory=dict)  # of graphcert, Python and the libraries
     suite: str = ""
     waivers: str = ""
     digest: str = ""
-    runs: list[BackendRecord] = field(default_factory=list)
+    runs: list[BackendRecord] = field(default_factory=list)  # one `BackendRecord` for each backend
 
     def difference(self, other: "Results") -> str | None:
         """Say why the two runs did not draw their cases alike, or return None if they did."""

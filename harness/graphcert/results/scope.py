@@ -1,4 +1,13 @@
-"""How much of ONNX a backend's declaration is. Only what was tried counts, whatever the declaration names."""
+"""How much of ONNX a backend's declaration is. Only what was tried counts, whatever the declaration names.
+
+- A requirement drops out only if the backend refused and failed none of its cases, and `op_types`, `element_types`,
+  `opset`, `size_limits`, `containers` or the numerics leave too few for a verdict. Graphs are drawn without regard to
+  `op_types`, so with a short list few of them fit. The search takes minutes, and what it finds depends on the seed and
+  the effort.
+- The share counts the `op` requirements, one for each operator in each type, among all that the suite has. It is
+  rounded down. A pair counts only if it ran: `Equal` does not without `bool`. An operator in `op_types` that ran in no
+  requirement of its own is named as not tried.
+"""
 
 import re
 from collections.abc import Iterator, Sequence

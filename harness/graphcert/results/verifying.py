@@ -1,4 +1,18 @@
-"""Checking that a result folder is whole, and is what its certificate describes."""
+"""Checking that a result folder is whole, and is what its certificate describes.
+
+`graphcert verify` checks that every requirement that was asked for has one result; that each verdict agrees with its
+cause, counts, findings and waivers; that each built-in claim has the members of its installed definition; and that the
+certificate follows from the files. `declared` grows with the suite, so another suite takes its list of requirements on
+trust, and warns of that.
+
+- Status 0: The folder is intact and complete, and its claims hold. One without claims may still record failures.
+- Status 1: It is rejected, or a claim fails.
+- Status 2: It cannot be read.
+- Status 3: It is intact, but incomplete or a single shard.
+
+A folder of an earlier format is verified by its own rules, with a note. In format 1 any waivers would do for a claim,
+and in format 2 a placeholder for a reason.
+"""
 
 import json
 import sys

@@ -1,4 +1,13 @@
-"""Writing a first waiver file from the failures of a run."""
+"""Writing a first waiver file from the failures of a run.
+
+Each draft is for this version and later ones, and for the backend's label if it was given one or shares its name with
+another of the run.
+
+A draft adds a tenth to the largest error, and rounds that up to 1, 1.5, 2, 3, 5 or 7 times a power of ten. An error
+over 4 depends only on the data, so it is doubled and rounded up to a power of ten. An `unstable` error, and one in the
+statistics of random draws, is doubled first. Any other that varies between runs, as in a race, gets no `max_error`, and
+only its severity bounds it.
+"""
 
 import errno
 import json

@@ -20,7 +20,22 @@ GoesAway: TypeAlias = Callable[[Sequence[str]], bool]  # whether a failing case 
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """How far a waiver goes. `max_error` is one number, or one for each severity. None sets no limit."""
+    """How far a waiver goes. None sets no limit.
+
+    A waiver excuses a failure only if it keeps each limit:
+
+    - `max_error`: Its error is no larger. Give one number, or one for each severity, as in `{ slight = 0.001, gross =
+      0.5, not-finite = 1.5 }`.
+    - `types`: The reduced case has no other element types.
+    - `attributes`: The reduced case needs no other attributes.
+    - `passes`: The case is right without these passes. Whatever is still wrong in the original case without them is a
+      failure of its own.
+
+    The summary, `verify` and the report name each waiver that was used and has no limit: none at all, or no `max_error`
+    for a wrong value. One with none at all also covers a failure whose case can be cut down to its signature with an
+    error of another size. For that, the error must be at most 1/64, or the operators, rule and severity must stay the
+    same.
+    """
 
     max_error: float | Mapping[str, float] | None = None
     types: Sequence[str] | None = None
@@ -51,6 +66,25 @@ class Waiver:
     """One entry of a waiver file.
 
     `source` is the file and line. `expires` is the last day on which it applies, as YYYY-MM-DD.
+
+    The keys of a `[[waiver]]` table are:
+
+    - `requirement`: An id, or a list of them.
+    - `signature`: The failure's signature, or a list of them. It is in the finding's `README.txt`, and in
+      `results.json`.
+    - `versions`: The backend's version as it describes it, a range, or a list of those.
+    - `reason`: What is wrong. It goes on the certificate.
+    - `backend`: Optional. A backend's name or label. Without it, the waiver is for every backend of the run.
+    - `max_error`, `types`, `attributes`, `passes`: Optional, and described under `Limits`.
+    - `link`, `expires`: Optional.
+
+    In an id, a signature or a version, `*` stands for any text. `backend` and `versions` may also stand at the top of
+    the file, for all its waivers.
+
+    A failure with elements that are wrong in two ways has two signatures, and needs both waived. Under a waiver with
+    limits, so does the worst error in a later output, run or training step of the same case, and any wrong value in a
+    plain graph's tensor of a wrong type or shape. After a waived crash or exception, the runs or steps before it are
+    tried again and judged.
     """
 
     source: str

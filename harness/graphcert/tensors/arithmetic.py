@@ -1,4 +1,8 @@
-"""Elementwise arithmetic on intervals. Call it with NumPy's floating-point warnings off."""
+"""Elementwise arithmetic on intervals. Call it with NumPy's floating-point warnings off.
+
+Ordinary floats, which are finite and clear of zero and overflow, take a short way that a test holds to the general
+rules. There is no compiled code, which would be a second oracle to keep right wherever no wheel fits.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace

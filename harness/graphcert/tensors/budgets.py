@@ -1,4 +1,43 @@
-"""Functions that no hardware rounds correctly, each with its error budget. `docs/operators.md` gives the sources."""
+"""Functions that no hardware rounds correctly, each with its error budget.
+
+A budget is in ULP of the result. It may have a floor, which is an absolute error in ULP of 1, and an error in the
+operand. Each is the cost of the usual way to compute the function without a correctly rounded library. Budgets in
+bfloat16 count in float16's ULP, plus one rounding.
+
+- Exp: 3 + 2 abs(x). A power of two after a rounded product with log2(e); as in TOSA and WebGPU.
+- Log: 3, floor 4. Near 1, the result is a difference of rounded terms.
+- Sqrt: 4.5. A reciprocal square root at 2 ULP, then a division.
+- Tanh: 8, floor 4. A ratio of two polynomials, or 1 minus a term with an exponential.
+- Erf: As Tanh, with a floor of 16 in float32 and float64. Abramowitz and Stegun's formula 7.1.28 takes the 16th power
+  of a sum near 1, and so of its rounding.
+- Sigmoid: 7 + 2 abs(x) below zero and 9 above, floor 4. Exp, a sum and a division, or Tanh shifted.
+- Pow, and roots beyond the second: Those of exp(y log x). That is how they are computed.
+- Softmax: 9 + 3 (d + log n), and the sum's. Two exponentials and a division. d is the distance to the row's peak, and n
+  the row's length. A result that is subnormal in float32 may be 0.
+- ReduceLogSumExp, LogSoftmax: 3, floor 7 + 6 log n, and the sum's. The relative error of the sum is the absolute error
+  of its logarithm.
+- Sin, Cos; Tan: 4; 11. Floor 4, operand 2. A polynomial after subtracting a rounded multiple of pi; for Tan, two of
+  them and a division.
+- The inverses of those, and of Sinh, Cosh and Tanh: 8, floor 4, operand 1. A square, a root, and an arctangent or a
+  logarithm.
+- Sinh, Cosh: 5 + 2 abs(x), floor 4. Two exponentials and their sum, which may overflow within a factor 2 of the largest
+  value.
+- Expm1, Log1p: 5, no floor; for Expm1, operand 2. They exist to be accurate near zero.
+- Elu, Celu, Selu: 4, floor 4 times the factor, operand 3. exp(x) - 1, after a division.
+- Softplus: 6, floor 8. The floors of Exp and Log.
+- Softsign: 4. A sum and a division.
+- Gelu, Mish, HardSwish: As in the table of operators. They are x times a factor, whose floor is thus multiplied by x.
+  In float64, Gelu and HardSwish may use float32 constants, as ONNX's definitions do.
+- Resize: Coordinates: 4 ULP of float32. Weights: floor 4, or 32 if cubic. Scales are float32, and a cubic's terms reach
+  8 times its coefficient. At a tie, either neighbour is legal unless the step is a power of two, but see
+  `stability.ties`.
+- DFT, STFT: 2 log2(n) + 8 ULP of the row's norm times 16, or of its absolute sum if that is less; and sqrt(n) ULP of
+  the result. The roundings of an FFT add up like a random walk.
+- Det: 2n^2 + 8 ULP of the product of the columns' norms. Hadamard's inequality covers elimination, cofactors and sums
+  of logarithms.
+- GridSample, and through it RoiAlign and DeformConv: Coordinates: 4 ULP. Weights: as in Resize. A coordinate with few
+  bits is exact, so a tie there has one right side.
+"""
 
 from collections.abc import Callable
 

@@ -1,4 +1,7 @@
-"""The source of choices for generators, which can then run under Hypothesis or from a plain seed."""
+"""The source of choices for generators, which can then run under Hypothesis or from a plain seed.
+
+The suite and `hunt` use the seed: Hypothesis would cost as much as a small case does, and add nothing.
+"""
 
 import random
 from collections.abc import Callable, Iterable, Sequence
