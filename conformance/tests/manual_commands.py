@@ -15,7 +15,7 @@ import pytest
 from graphcert.suite.catalog import select
 from harnessing import catalog, model
 from lab import running_lab
-from pages import PAGES, ROOT, blocks
+from pages import PAGES, ROOT, blocks, example
 
 # What `.ci/run` does itself, the blocks that other tests run word for word, and what downloads models.
 ELSEWHERE = r"export_(models|architectures)|patterns\.py|pip install|pytest -n auto|tox -e|\.ci/run"
@@ -25,20 +25,13 @@ SHORTER = {
     "false_alarms.py 50000": "false_alarms.py 50",
     "onnxscript graph op": "onnxscript 'graph.every-miss[clamp]'",
     "models/resnet18-qdq.onnx": "model.onnx",
-    " 0 19 ": " 0 0 ",
     "tests/benchmark": "tests/benchmark hunt",
-    # The first requirement under each of these is unsupported, which alone would give status 3.
-    "--only domain ": "--only domain.operator[com.microsoft.BiasGelu ",
-    " --only replication --only pipelining": "",
     "harness/": f"{ROOT}/harness/",
     "onnxruntime-web": "--ignore-scripts onnxruntime-web@1.31.1",
 }
 DRAFT = "graphcert run --backend acme --claim int8@1 --write-waivers waivers.toml --out last-release"
-# What a page takes to have happened, each with its status.
-BEFORE = {
-    **dict.fromkeys(("certifying.md", "ci.md"), (f"{DRAFT}; sed -i 's/Not yet explained/Known/' waivers.toml", 0)),
-    "offline.md": ("npm install onnxruntime-web onnx-proto", 0),
-}
+# What a page takes to have happened.
+BEFORE = dict.fromkeys(("certify.md", "run.md"), f"{DRAFT}; sed -i 's/Not yet explained/Known/' waivers.toml")
 MUST_SUCCEED = r"run .*--known-bugs|graphcert (sign|verify|export|judge)|runner\.mjs|^npm|^ssh-keygen"
 NEEDS_A_GPU = "device=GPU"
 EMBEDDING = (
@@ -69,14 +62,14 @@ def shortened(line):
 
 @pytest.fixture
 def desk(tmp_path, monkeypatch):
-    """A folder with the files that the pages take for granted, and the plugin of backends.md."""
+    """A folder with the files that the pages take for granted, and the plugin of connect.md."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    adapter, plugin = blocks("backends.md", "python")
-    ((name, module),) = tomllib.loads(*blocks("backends.md", "toml"))["project"]["entry-points"]["graphcert"].items()
+    adapter, plugin = example("connect.md", "def compile"), example("connect.md", "Registration")
+    ((name, module),) = tomllib.loads(*blocks("connect.md", "toml"))["project"]["entry-points"]["graphcert"].items()
     Path("adapter.py").write_text(adapter)
-    Path("tool.py").write_text(*blocks("optimizers.md", "python"))
+    Path("tool.py").write_text(example("connect.md", "def optimize"))
     shutil.copy(ROOT / "docs/examples/runner.mjs", tmp_path)
     Path(f"{module}.py").write_text(plugin)
     Path("acme-1.dist-info").mkdir()
@@ -97,8 +90,7 @@ def status_of(line):
 @pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.name)
 def test_each_command_reaches_a_verdict(page, desk, tmp_path_factory):
     if page.name in BEFORE:
-        line, status = BEFORE[page.name]
-        assert status_of(shortened(line)) == status
+        assert status_of(shortened(BEFORE[page.name])) == 0
     for line in map(shortened, commands(page)):
         if "findings/NAME" in line:
             line = line.replace("graphcert-results/findings/NAME", str(next(desk.rglob("finding.json")).parent))
@@ -112,5 +104,7 @@ def test_each_command_reaches_a_verdict(page, desk, tmp_path_factory):
 
 
 def test_the_example_of_inductors_bug_prints_what_its_comment_says():
-    done = subprocess.run([sys.executable, "-c", *blocks("frameworks.md", "python")], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", *blocks("bugs/frameworks.md", "python")], capture_output=True, text=True
+    )
     assert re.fullmatch(r"tensor\(\[1\., +inf\]\) tensor\(\[1\.0004e\+00, 1\.0000e\+06\]\)\n", done.stdout), done

@@ -21,17 +21,23 @@ from graphcert.results.records import Results
 from graphcert.results.waiver_file import read_waivers
 from graphcert.suite.settings import load_settings
 from graphcert.tensors.domains import FINITE
-from graphcert_conformance import manual
 from harnessing import command, model, started
-from pages import PAGES, ROOT, blocks
+from pages import PAGES, blocks, example
+from reference_pages import GENERATED, RENEW, current
 
 
-def test_the_list_of_requirements_is_current():
-    stale = (ROOT / "docs/requirements.md").read_text() != "\n".join(manual.page()) + "\n"
-    assert not stale, "run: python -m graphcert_conformance.manual > docs/requirements.md"
+@pytest.mark.parametrize("path", GENERATED, ids=lambda path: path.name)
+def test_a_generated_page_is_current(path):
+    stale = path.read_text() != current(path)
+    assert not stale, f"run: {RENEW}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_pages_that_people_read_stay_short():
+    written = (page for page in PAGES if page not in GENERATED and page.parent.name != "bugs")
+    assert sum(len(page.read_text().split()) for page in written) < 20_000
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: f"{page.parent.name}/{page.name}")
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\(((?!http)[\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
         target = page.parent / file if file else page
@@ -41,14 +47,14 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_example_adapter_passes_its_example_command(tmp_path):
-    (tmp_path / "adapter.py").write_text(blocks("backends.md", "python")[0])
-    done = command(*blocks("backends.md", "sh")[0].split()[1:], cwd=tmp_path)
+    (tmp_path / "adapter.py").write_text(blocks("connect.md", "python")[0])
+    done = command(*blocks("connect.md", "sh")[0].split()[1:], cwd=tmp_path)
     assert (done.status, done.err) == (0, "")
 
 
 def test_the_example_tests_pass(pytester):
-    pytester.makepyfile(**{f"test_{index}": text for index, text in enumerate(blocks("own-tests.md", "python"))})
-    pytester.runpytest_subprocess(*blocks("own-tests.md", "sh")[0].split()[1:]).assert_outcomes(passed=5)
+    pytester.makepyfile(**{f"test_{index}": text for index, text in enumerate(blocks("extending.md", "python")[:3])})
+    pytester.runpytest_subprocess(*blocks("extending.md", "sh")[0].split()[1:]).assert_outcomes(passed=3)
 
 
 def test_the_public_names_and_flags_are_those_of_the_manual():
@@ -64,17 +70,17 @@ def test_the_public_names_and_flags_are_those_of_the_manual():
 
 
 def test_the_example_files_are_read(tmp_path):
-    (tmp_path / "pyproject.toml").write_text(*blocks("running.md", "toml"))
+    (tmp_path / "pyproject.toml").write_text(*blocks("run.md", "toml"))
     assert load_settings({}, tmp_path).effort == "ci"
-    (tmp_path / "waivers.toml").write_text(*blocks("waivers.md", "toml"))
+    (tmp_path / "waivers.toml").write_text(*blocks("failures.md", "toml"))
     assert len(read_waivers(tmp_path / "waivers.toml")) == 1
-    assert msgspec.convert(json.loads(*blocks("formats.md", "json")), Results).runs[0].results[0].verdict == "fail"
+    assert msgspec.convert(json.loads(*blocks("run.md", "json")), Results).runs[0].results[0].verdict == "fail"
 
 
 def test_the_example_device_is_leased(tmp_path, monkeypatch):
     monkeypatch.setenv("GRAPHCERT_LEASES", str(tmp_path))
     monkeypatch.setitem(sys.modules, "sdk", sdk := Mock())
-    adapter, methods = blocks("backends.md", "python")[0], blocks("hardware.md", "python")[0].partition("\n")[2]
+    adapter, methods = blocks("connect.md", "python")[0], example("connect.md", "def use").partition("\n")[2]
     (tmp_path / "adapter.py").write_text(f"import sdk\n{adapter}\n{methods}")
     with started(f"local:factory={tmp_path}/adapter.py:Acme,isolate=false") as backend:
         backend.run(model("(float x) => (float y) { y = Neg(x) }"), {"x": np.float32(1)})
@@ -89,8 +95,19 @@ def test_the_example_program_has_the_state_that_the_page_names():
 
 def test_the_example_operator_computes():
     names = {"composite": composite, "number": number, "Subject": Subject, "FINITE": FINITE}
-    swish = eval(*blocks("operators.md", "python"), names)
+    swish = eval(*blocks("architecture.md", "python"), names)
     assert swish.values(Node("Swish", ("x",), ("y",)), np.float32([0, 40]))[0].tolist() == [0, 40]
+
+
+def test_the_worked_example_has_the_bounds_that_the_page_gives():
+    names, text = {}, example("judging.md", "judge(")
+    with pytest.raises(testing.Failure) as raised:
+        exec(text, names)
+    assert f"# {raised.value.summary}" in text
+    answer = {"y": np.float16([[3.9512]])}
+    testing.judge(names["model"], names["inputs"], answer)
+    with pytest.raises(testing.Failure, match=r"from 3\.9550781 to 3\.9648438"):
+        testing.judge(names["model"], names["inputs"], answer, graphcert.Numerics(accumulator="float32"))
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if page.parent.name == "bugs"], ids=lambda page: page.name)

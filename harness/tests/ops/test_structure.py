@@ -23,7 +23,7 @@ from graphcert.tensors.interval import Interval
 from graphcert.tensors.types import FLOAT32
 from graphcert.testing import Failure, GraphCase, judge, open_backend
 from harnessing import catalog, command, examination, examine, in_process, local, model, not_passed, started
-from pages import blocks
+from pages import example
 
 CAPTURING = """(float[2] x, bool c) => (float[2] y) {
     h = Neg(x)
@@ -242,7 +242,7 @@ class Acme:
 
 
 def test_the_manuals_operator_is_generated_judged_and_reduced(monkeypatch):
-    Path("acme_operators.py").write_text(blocks("structure.md", "python")[1])
+    Path("acme_operators.py").write_text(example("extending.md", "CustomOperator"))
     Path("acme-1.dist-info").mkdir()
     Path("acme-1.dist-info/METADATA").write_text("Metadata-Version: 2.1\nName: acme\nVersion: 1\n")
     Path("acme-1.dist-info/entry_points.txt").write_text("[graphcert]\nacme = acme_operators\n")
@@ -256,7 +256,7 @@ def test_the_manuals_operator_is_generated_judged_and_reduced(monkeypatch):
 
 
 def test_an_operator_that_cannot_be_registered_says_why():
-    Path("example.py").write_text(blocks("structure.md", "python")[1])
+    Path("example.py").write_text(example("extending.md", "CustomOperator"))
     body = runpy.run_path("example.py")["BODY"]
     with pytest.raises(ValueError, match="a domain of its own"):
         CustomOperator("", "Relu", body)

@@ -1,7 +1,28 @@
-"""Our operators, held against what we did not write: ONNX's node tests and evaluator, and onnxruntime."""
+"""Our operators, held against what we did not write: ONNX's node tests and evaluator, and onnxruntime.
+
+These have no witness:
+
+- `LayerNormalization-ignores-stash_type`: No witness computes the statistics in bfloat16.
+- `CastLike-ignores-round_mode`, `CastLike-reads-round_mode-down-as-up`, `CastLike-reads-round_mode-down-as-nearest`,
+  `CastLike-reads-round_mode-nearest-as-up`, `CastLike-reads-round_mode-nearest-as-down`: Both drop the attribute. It
+  shares its code with Cast, which has witnesses.
+- Those that no case can show: `graphcert faults --mechanical` lists them.
+
+These node tests of onnx 1.24 are not accepted:
+
+- Strings, ImageDecoder, `ai.onnx.ml` (39 tests): Not covered.
+- `test_dequantizepacked_` `iq4_nl_float16`, `mxfp4` and `empty` (3): Their formats are not covered.
+- `test_range_*_expanded` on floats (3): Not judged. The trip count depends on rounding.
+- `test_nonmaxsuppression_identical_boxes`: Not judged. The specification orders no equal scores.
+- `test_maxunpool_export_with_output_shape`: Not judged. Its indices count in the shape that the kernel implies, and the
+  specification does not say so.
+- `test_averagepool_2d_ceil_last_window_starts_on_pad`, `test_roialign_aligned_false` and `_true` (3): Their answers are
+  written to four digits.
+- The `_expanded_ver29` tests of Mish, Softplus and Selu (6): The graph computes in float64 and rounds once. The answer
+  was computed in float32, and is a neighbour of the right one.
+"""
 
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,7 +39,7 @@ from graphcert.oracle.judge import allowing_double_rounding, judge_graph
 from harnessing import examine
 from witnesses import stored_answers, unwitnessed
 
-# Cases in which ONNX's stored answer is the less exact side. docs/operators.md explains each.
+# Cases in which ONNX's stored answer is the less exact side. This module's docstring explains each.
 LESS_EXACT = {
     "test_averagepool_2d_ceil_last_window_starts_on_pad",
     "test_mish_expanded_ver29",
@@ -112,9 +133,7 @@ def test_each_accepted_answer_is_rejected_with_one_element_corrupted():
 
 @pytest.mark.thorough
 def test_every_operator_and_option_has_a_witness_or_is_listed():
-    page = (Path(__file__).parents[3] / "docs/operators.md").read_text()
-    listed = page.partition("## Witnesses")[2].partition("\n## ")[0]
-    assert [name for name in unwitnessed(OPERATORS) if f"`{name}`" not in listed] == []
+    assert [name for name in unwitnessed(OPERATORS) if f"`{name}`" not in __doc__] == []
 
 
 def test_a_flipped_kernel_passes_our_own_backends_and_finds_no_witness(monkeypatch):

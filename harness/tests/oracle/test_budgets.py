@@ -1,4 +1,4 @@
-"""Each error budget of docs/operators.md is tight: an error just inside it passes, and one of twice its size fails.
+"""Each error budget of tensors/budgets.py is tight: an error just inside it passes, and one of twice its size fails.
 
 The budgets are written out here from that page, in ULP, and take nothing from the oracle.
 """

@@ -1,4 +1,4 @@
-"""The statistical checks pass fair draws, and catch the effects that docs/numerics.md says they do."""
+"""The statistical checks pass fair draws, and catch the effects that the `rng` family says they do."""
 
 import numpy as np
 import pytest

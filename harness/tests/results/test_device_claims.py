@@ -238,7 +238,7 @@ def test_a_mistyped_claim_is_refused_with_its_line(old, new, message):
 
 def test_the_manuals_claim_includes_a_built_in_one_and_is_found_beside_the_project():
     Path("pyproject.toml").write_text('[tool.graphcert]\nclaim = ["edge.toml", "int8-inference"]')
-    Path("edge.toml").write_text(*blocks("certifying.md", "toml"))
+    Path("edge.toml").write_text(*blocks("certify.md", "toml"))
     ours, built_in = resolved(*load_settings({}, Path("inner").resolve()).claim)
     assert (set(ours.requirements) > set(built_in.requirements), ours.is_strict, ours.native) == (True, True, False)
 

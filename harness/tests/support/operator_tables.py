@@ -1,6 +1,4 @@
-"""The generated part of docs/operators.md. Run this file to bring it up to date."""
-
-from pathlib import Path
+"""The table of operators in docs/reference/operators.md."""
 
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.ops import schema
@@ -13,8 +11,6 @@ from graphcert.tensors.types import ALL_TYPES, FLOAT8S, FLOAT32, FLOATS, INTEGER
 from graphcert_conformance.cases.gradient import around_node
 from graphcert_conformance.cases.op import opsets_with
 
-PAGE = Path(__file__).parents[3] / "docs/operators.md"
-MARKER = "<!-- The rest of this page is generated: python harness/tests/support/operator_tables.py -->\n"
 GROUPS = {"the 13 ordinary": TYPES, "integers": INTEGERS, "floats": FLOATS, "float8s": FLOAT8S}
 
 
@@ -42,7 +38,8 @@ def gradient_of(operator):
 
 
 def coverage():
-    yield f"\n{len(OPERATORS)} operators. An opset is listed if it starts a version of the operator.\n"
+    yield f"{len(OPERATORS)} operators. An opset is listed if it starts a version of the operator."
+    yield "The ordinary types are bool, the eight integers of 8 to 64 bits, float16, bfloat16, float32 and float64.\n"
     yield "| Operator | File | Opsets | Types | Gradient | Budget |\n|---|---|---|---|---|---|"
     homes = {operator.name: family for family in FAMILIES for operator in family.OPERATORS}
     for name, operator in sorted(OPERATORS.items()):
@@ -53,11 +50,3 @@ def coverage():
         )
         cells = name, file, opsets, types_of(operator), gradient_of(operator), str(budget).replace("|x|", "abs(x)")
         yield f"| {' | '.join(cells)} |"
-
-
-def current_page():
-    return PAGE.read_text().partition(MARKER)[0] + MARKER + "\n".join(coverage()) + "\n"
-
-
-if __name__ == "__main__":
-    PAGE.write_text(current_page())

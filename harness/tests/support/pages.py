@@ -11,3 +11,9 @@ def blocks(page, language):
     """`page` is a path, or a name under docs."""
     fenced = re.findall(r"^```(\w*)\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
     return [text for tag, text in fenced if tag == language]
+
+
+def example(page, words, language="python"):
+    """Return the one block of a page that has these words."""
+    (text,) = (text for text in blocks(page, language) if words in text)
+    return text
