@@ -20,7 +20,7 @@ from graphcert.interface.cases import Answers, GraphCase
 from graphcert.interface.codec import encode
 from graphcert.interface.containers import all_from_user
 from graphcert.interface.description import Description, Feature
-from graphcert.interface.errors import SessionError, SetupError, Undeclared, Unsupported
+from graphcert.interface.errors import LacksMeans, SessionError, SetupError, Undeclared, Unsupported
 from graphcert.interface.failure import Failure
 from graphcert.interface.hooks import Registration
 from graphcert.interface.numerics import Numerics
@@ -134,9 +134,9 @@ class Target:
         """Have the worker call compiled models in this manner. Raises `Undeclared` if the adapter lacks the means."""
         capabilities = self.source.capabilities
         if not self.source.is_live or "compile" not in capabilities or "all runs" in capabilities:
-            raise Undeclared("it needs compiled models that stay alive in the backend's own process")
+            raise LacksMeans("it needs compiled models that stay alive in the backend's own process")
         if manner.saves and "save" not in capabilities:
-            raise Undeclared("the adapter has no `save` and `load` methods")
+            raise LacksMeans("the adapter has no `save` and `load` methods")
         # What it refuses to save says nothing about what it compiles.
         return replace(self.afresh(), config=replace(self.config, manner=manner), _refusals=Refusals())
 
@@ -148,9 +148,9 @@ class Target:
         config, description = replace(self.config, is_baseline=True), replace(self.description, numerics=loose)
         return replace(self.afresh(), config=config, description=description, _refusals=Refusals())
 
-    def answering(self, case: GraphCase, answers: Answers | None = None) -> Self:
-        """Give these answers to the case each time that it is asked, or else those of the first time that it runs."""
-        return replace(self, _answered=(case, cache(lambda: answers or self.answers(case))))
+    def answering(self, case: GraphCase, answer: Callable[[], Answers] | None = None) -> Self:
+        """Answer the case only once, however often it is asked: by this function, or else by running it."""
+        return replace(self, _answered=(case, cache(answer or partial(self.answers, case))))
 
     def afresh(self) -> Self:
         """Ask the source every time, whatever answers are known."""

@@ -20,6 +20,10 @@ class Undeclared(Unsupported):
     """A case has an operator or element type that the backend says it lacks, so the backend was not asked."""
 
 
+class LacksMeans(Undeclared):
+    """The adapter lacks a method that every case of a requirement needs."""
+
+
 class BeyondLimit(Undeclared):
     """A case is larger than the backend says it takes."""
 

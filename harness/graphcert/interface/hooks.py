@@ -14,6 +14,7 @@ from graphcert.interface.errors import unknown
 hookspec = pluggy.HookspecMarker("graphcert")
 hookimpl = pluggy.HookimplMarker("graphcert")
 
+OWN_PACKAGES = "graphcert", "graphcert_backends", "graphcert_conformance"
 KINDS = ("reference", "simulator", "hardware")
 
 

@@ -10,7 +10,7 @@ import pluggy
 from graphcert.interface import hooks
 from graphcert.interface.custom import CustomOperator
 from graphcert.interface.errors import SetupError, one_line, unknown
-from graphcert.interface.hooks import Claim, PlantedFault, Registration
+from graphcert.interface.hooks import OWN_PACKAGES, Claim, PlantedFault, Registration
 
 _PUBLIC_HOOKS = ("graphcert_backends", "graphcert_requirements", "graphcert_operators", "graphcert_results")
 _HOOKS = (*_PUBLIC_HOOKS, "graphcert_private_faults", "graphcert_private_claims", "graphcert_private_input_format")
@@ -63,6 +63,12 @@ class Registry:
             except Exception as error:
                 raise SetupError(f"plugin {name} cannot give its operators: {one_line(error)}") from error
         return found
+
+    @property
+    def has_other_operators(self) -> bool:
+        """Whether any plugin but our own adds operators."""
+        modules = (each.function.__module__ for each in self._manager.hook.graphcert_operators.get_hookimpls())
+        return any(str(module).partition(".")[0] not in OWN_PACKAGES for module in modules)
 
     def faults(self) -> list[PlantedFault]:
         return [fault for answer in self._manager.hook.graphcert_private_faults() for fault in answer]

@@ -135,8 +135,8 @@ def with_other(trial: Trial, comparison: Comparison, doubted: Collection[str], u
     compared = [key for key in compared if not nesting_of(theirs[key])]
 
     def distance(ours: Arrays) -> int | None:
-        known = replace(comparison, other=other.answering(trial.case, [theirs]))
-        ulp = known.distance(trial.backend.answering(trial.case, [ours]), trial.case)
+        known = replace(comparison, other=other.answering(trial.case, lambda: [theirs]))
+        ulp = known.distance(trial.backend.answering(trial.case, lambda: [ours]), trial.case)
         for key in (key for key in compared if key in unruled and comparison.limit is None):
             gap = Distance.between(ours[key], theirs[key])
             if gap.share >= GROSS and (type_of(theirs[key]).is_float or theirs[key].size > _FEW_CHOICES):

@@ -154,7 +154,9 @@ class Replay:
     def _answered(self) -> Target:
         """The backend, which runs the model as its user does only once, for all the checks of that run."""
         answers = self._decoded.answers if self._decoded else []
-        return self.backend.answering(self._sequence, answers if len(answers) == len(self._trials) else None)
+        return self.backend.answering(
+            self._sequence, (lambda: answers) if answers and len(answers) == len(self._trials) else None
+        )
 
     @property
     def _is_vast(self) -> bool:

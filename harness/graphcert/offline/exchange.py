@@ -12,6 +12,7 @@ from typing import cast
 
 from graphcert.driver.target import Target
 from graphcert.findings.investigation import Inquiry
+from graphcert.interface.cache import source_digest
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import SetupError, require_empty
 from graphcert.interface.hooks import Registration, hookimpl
@@ -25,7 +26,6 @@ from graphcert.offline.manifest import (
     Manifest,
     altered_files,
     digests_of,
-    generator_digest,
     stored_case,
 )
 from graphcert.offline.returned import has_stale_outputs, is_answered
@@ -156,7 +156,7 @@ class Exchange:
             custom_claims=[each for each in self.certification.plan.claims if each.is_custom],
             versions=library_versions(),
             suite=suite_digest(self.certification.catalog),
-            generator=generator_digest(),
+            generator=source_digest(),
         )
 
 

@@ -4,15 +4,12 @@ import hashlib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache
-from importlib.resources import files
 from pathlib import Path
 
 from onnx import ModelProto
 
 from graphcert.interface.arrays import Arrays, fed_inputs
 from graphcert.interface.cases import GraphCase
-from graphcert.interface.codec import digest
 from graphcert.interface.containers import nestings
 from graphcert.interface.errors import SetupError
 from graphcert.models.answers import case_files, read_value
@@ -57,13 +54,6 @@ class Manifest:
 
 def digests_of(case: GraphCase) -> dict[str, str]:
     return {name: hashlib.sha256(content).hexdigest() for name, content in case_files(case).items()}
-
-
-@cache
-def generator_digest() -> str:
-    """Digest our own source. A seed's cases may change with any line of it, whatever the version number says."""
-    packages = (Path(str(files(name))) for name in ("graphcert", "graphcert_backends", "graphcert_conformance"))
-    return digest([path.read_text("utf-8") for package in packages for path in sorted(package.rglob("*.py"))])
 
 
 def stored_case(folder: Path, entry: Entry) -> GraphCase:

@@ -20,6 +20,7 @@ from graphcert.ops.graph import Graph
 from graphcert.ops.registry import has_trait
 from graphcert.ops.traits import Trait
 from graphcert.oracle.bounds import Bounder, Deviation, points
+from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import random_results
 from graphcert.oracle.large import LARGE, LargeRun
 from graphcert.tensors.interval import Interval
@@ -28,9 +29,13 @@ _LONG = 256  # nodes times runs, whose bounds take as long as those of a large t
 
 
 class CaseBounds:
-    """The bounds on the tensors of a model in each of its `runs`, worked out once for each set of numerics."""
+    """The bounds on the tensors of a model in each of its `runs`, worked out once for each set of numerics.
+
+    For a case in the user's cache, `accepted` has what the answers that passed have shown, by their digest.
+    """
 
     def __init__(self, model: ModelProto, runs: Sequence[Arrays]) -> None:
+        self.accepted: dict[str, Evidence] | None = None
         self._model, self.runs = model, runs
         self._known: dict[tuple[int, Numerics, bool, Deviation], dict[str, Interval]] = {}
 

@@ -1,11 +1,12 @@
 """Judging the answers to a graph case. Each judge is a pure function of the case, its answers and the numerics."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import TypeAlias
 
 from graphcert.interface.arrays import Arrays
 from graphcert.interface.cases import Answers, GraphCase
+from graphcert.interface.codec import digest
 from graphcert.interface.containers import are_all_identical
 from graphcert.interface.failure import Failure, FailureLog
 from graphcert.interface.numerics import Numerics
@@ -28,6 +29,22 @@ def judge_case(
     deviation: Deviation = Deviation.LEGAL,
 ) -> Evidence:
     """Raise `Failure` unless the outputs of each run are acceptable. A repeat of earlier inputs is no new case."""
+    if (accepted := bounds_of(case).accepted) is None:
+        return _judge_case(case, answers, numerics, strict_casts, deviation)
+    key = digest([_digest_of(numerics), strict_casts, deviation.name, answers])
+    if key not in accepted:
+        accepted[key] = _judge_case(case, answers, numerics, strict_casts, deviation)
+    return accepted[key]
+
+
+@cache
+def _digest_of(numerics: Numerics) -> str:
+    return digest(numerics)
+
+
+def _judge_case(
+    case: GraphCase, answers: Answers, numerics: Numerics, strict_casts: bool, deviation: Deviation
+) -> Evidence:
     bounds, numerics, evidence = bounds_of(case), allowing_double_rounding(numerics), Evidence()
     with FailureLog() as log:
         for run, (first, outputs) in enumerate(zip(bounds.first_runs, answers, strict=True)):

@@ -166,9 +166,10 @@ class PytestHooks:
         }
         config.hook.pytest_deselected(items=list(left_out))
         # All backends take a requirement in turn, while its cases and their bounds are at hand.
-        order = {each: position for position, each in enumerate(dict.fromkeys(requirements.values()))}
+        names = dict.fromkeys([*certification.plan.order, *(each.id for each in requirements.values())])
+        order = {name: position for position, name in enumerate(names)}
         kept = (item for item in items if item not in left_out)
-        items[:] = sorted(kept, key=lambda item: order[requirements[item]] if item in requirements else len(order))
+        items[:] = sorted(kept, key=lambda item: order[requirements[item].id] if item in requirements else len(order))
 
     def _choose(self, selected: Sequence[Requirement]) -> None:
         """Plan the run. What `-k` and the like left out stays in the plan, so the folder shows that it was not run."""

@@ -47,6 +47,14 @@ def new_results(**fields: Any) -> Results:
     return Results(started=started, versions=library_versions() | {"python": platform.python_version()}, **fields)
 
 
+def earlier_results(path: Path) -> Results | None:
+    """Read the results that a folder holds, if it has any that can be read."""
+    try:
+        return read_results(path)
+    except SetupError:
+        return None
+
+
 class ResultFolder:
     """A result folder that is being written.
 

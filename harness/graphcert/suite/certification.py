@@ -13,26 +13,29 @@ from graphcert.driver.comparison import Comparison, record_of
 from graphcert.driver.self_check import probe, start_checked
 from graphcert.driver.target import Target
 from graphcert.findings.investigation import Inquiry
+from graphcert.interface.cache import Cache
 from graphcert.interface.cases import Case
 from graphcert.interface.errors import SetupError, Unavailable, Unsupported, one_line, unknown
 from graphcert.interface.failure import Cause, Failure
-from graphcert.interface.hooks import Registration
+from graphcert.interface.hooks import OWN_PACKAGES, Registration
 from graphcert.interface.publishing import is_published_as
 from graphcert.interface.registry import Registry
 from graphcert.interface.spec import Spec, parse_spec
 from graphcert.ops.custom import install
 from graphcert.results.files import as_json
-from graphcert.results.folder import ResultFolder, new_results
+from graphcert.results.folder import ResultFolder, earlier_results, new_results
 from graphcert.results.records import BackendRecord, Claimed, ExitStatus, Outcome, Results, Verdict, digest_of
 from graphcert.results.status import exit_status
 from graphcert.results.waiver_drafts import require_new, write_waivers
 from graphcert.results.waiver_file import read_waivers
 from graphcert.results.waivers import Waiver, in_force, lapsed
+from graphcert.suite.bundles import bundles_of
 from graphcert.suite.case_stream import SharedCases
 from graphcert.suite.catalog import load_requirements
 from graphcert.suite.claims import claims_for
 from graphcert.suite.examination import Examination, Terms
 from graphcert.suite.failures import budget_for
+from graphcert.suite.packing import Packs
 from graphcert.suite.plan import Plan, plan_for, suite_digest
 from graphcert.suite.requirement import Requirement
 from graphcert.suite.settings import Settings
@@ -87,11 +90,12 @@ class Certification:
         )
         self.warnings += [f"{each.source}: {unknown('backend', str(each.backend), known)}" for each in strays][:3]
         self.results: Results | None = None  # once finished
+        self.earlier: Results | None = None  # which the folder held before
         self.folder: ResultFolder | None = None  # once started
         self._targets: dict[str | None, Target] = {}  # the one to compare with is under None
         self.comparisons: dict[str, Comparison] = {}
         self._failures: Counter[str] = Counter()
-        self._cases = SharedCases() if len(specs) > 1 else None
+        self._packs: dict[str, tuple[Requirement, Packs]] = {}  # of each backend's latest bundle, with its first member
         self._dead_seconds: dict[str, float] = {}
 
     @cached_property
@@ -103,6 +107,18 @@ class Certification:
         """The claims that the settings name. Whoever has them without their files may set them instead."""
         names = self.settings.claim
         return claims_for(names, self.registry.claims(), self.catalog.values()) if names else []
+
+    @cached_property
+    def _cases(self) -> SharedCases:
+        """The cases of this process. A plugin's source is no part of a key, so what it may change is not cached."""
+        own = [suite for suite in self.registry.suites if suite.partition(".")[0] in OWN_PACKAGES]
+        cached = set() if self.registry.has_other_operators else set(load_requirements(own).values())
+        return SharedCases(Cache.of_user(), cached)
+
+    @cached_property
+    def _bundles(self) -> dict[Requirement, list[Requirement]]:
+        planned = [self.catalog[name] for name in self.plan.planned if name in self.catalog]
+        return {each: bundle for bundle in bundles_of(planned, self.settings.effort) for each in bundle}
 
     def choose(self, offered: Iterable[Requirement]) -> None:
         self.plan = plan_for(self.settings, list(offered), self.claims, self.catalog.values())
@@ -142,7 +158,20 @@ class Certification:
             runs=[self._planned(self.describe(self.target(label))) for label in self.specs if with_backends],
         )
         results.versions |= {"origin of the cases": stored_by} if stored_by else {}
-        self.folder = ResultFolder(Path(settings.out).expanduser(), results, settings.resume)
+        self.earlier = earlier_results(out := Path(settings.out).expanduser()) if self.plan.planned else None
+        self.folder = ResultFolder(out, results, settings.resume)
+        self.plan = replace(
+            self.plan, order=self._order(has_packs=not results.runs or any(x.pack > 1 for x in results.runs))
+        )
+
+    def _order(self, has_packs: bool) -> list[str]:
+        """Put first what failed in the folder's last run, and keep together what shares its packs."""
+        earlier = self.earlier.all_results if self.earlier else []
+        failed = {each.id for each in earlier if each.verdict in (Verdict.FAIL, Verdict.ERROR)}
+        bundles = {each.id: [x.id for x in bundle] for each, bundle in self._bundles.items()} if has_packs else {}
+        first = [name for name in self.plan.planned if name in failed]
+        later = (each for name in (*first, *self.plan.planned) for each in bundles.get(name, [name]))
+        return list(dict.fromkeys([*first, *later]))
 
     def finished(self) -> list[tuple[str, str]]:
         """The backends and requirements that already have a result."""
@@ -181,6 +210,9 @@ class Certification:
             budget=budget_for(settings.effort, bool(waivers), gather, self._failures[backend.name]),
             on_found=partial(on_found or self.hold, record),
         )
+        bundle = self._bundles.get(requirement, [requirement]) if backend.description.pack > 1 else [requirement]
+        if self._packs.get(backend.name, [None])[0] is not bundle[0]:
+            self._packs[backend.name] = bundle[0], Packs()
         terms = Terms(
             effort=settings.effort,
             inquiry=inquiry,
@@ -188,6 +220,9 @@ class Certification:
             gather=gather,
             comparison=self.comparisons.get(backend.name),
             shared=self._cases,
+            keeps_bounds=len(self.specs) > 1,
+            bundle=bundle,
+            packs=self._packs[backend.name][1],
             on_case=partial(on_case, backend.name, requirement.id),
         )
         outcome = Examination(requirement, backend, terms).run(cases)

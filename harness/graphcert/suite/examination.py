@@ -3,7 +3,7 @@
 import time
 import traceback
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from graphcert.driver.comparison import Comparison
@@ -19,6 +19,7 @@ from graphcert.interface.codec import digest
 from graphcert.interface.errors import (
     BeyondLimit,
     CannotJudge,
+    LacksMeans,
     NotExported,
     SetupError,
     Undeclared,
@@ -34,7 +35,8 @@ from graphcert.results.records import Outcome, Result, Verdict
 from graphcert.results.waivers import Waiver, used_for_refusals
 from graphcert.suite.case_stream import CaseStream, QueuedCase, SharedCases
 from graphcert.suite.failures import Failures
-from graphcert.suite.packing import Packer
+from graphcert.suite.packing import Packer, Packs
+from graphcert.suite.packs import pack_kind
 from graphcert.suite.requirement import Requirement
 from graphcert.tensors.draw import Scope
 
@@ -48,6 +50,8 @@ class Terms:
 
     It ends at the first failure that none of the `waivers` covers, unless it is to `gather` them all.
     `on_case` gets the number of each case before it is tried, and how many are expected, or 0.
+    The requirements of its `bundle` have their cases in the same `packs`, which the first of them plans.
+    With `keeps_bounds`, those of the outputs stay for the next backend.
     """
 
     effort: str
@@ -56,7 +60,10 @@ class Terms:
     gather: bool = False
     is_replay: bool = False  # then a case is asked only whether it fails, not whether it shows much
     comparison: Comparison | None = None
-    shared: SharedCases | None = None
+    shared: SharedCases = field(default_factory=SharedCases)
+    keeps_bounds: bool = False
+    bundle: Sequence[Requirement] = ()
+    packs: Packs = field(default_factory=Packs)
     on_case: Callable[[int, int], None] = lambda number, expected: None
 
 
@@ -70,7 +77,7 @@ class Examination:
         self._largest: dict[str, int] = {}
         self._loosest: tuple[int, Case] | None = None  # with its number of undecided elements
         self._check = partial(requirement.check, comparison=terms.comparison)
-        self._packer = Packer(backend, self._check)
+        self._packer = Packer(backend, self._check, terms.packs)
         self._tried: set[str] = set()  # digests
         self._uses_programs = bool(requirement.needs)
         self._undeclared: list[Undeclared] = []  # why cases were passed over, as if they had never been drawn
@@ -128,24 +135,52 @@ class Examination:
                 return
 
     def _try_own(self) -> None:
-        backend = self._backend
-        backends = [backend, self._terms.comparison.other] if self._terms.comparison else [backend]
-        opset = min(self._requirement.newest_opset, *(each.description.opset for each in backends))
-        if self._requirement.is_large:
-            self._try_schedule(opset)
+        requirement, terms = self._requirement, self._terms
+        if requirement.is_large:
+            self._try_schedule(self._scope(requirement).opset)
             return
-        scope = Scope(opset, lambda type_: all(each.has_type(type_) for each in backends), backend.description.reuse)
-        stream = (self._terms.shared or SharedCases()).stream(
-            self._requirement, self._terms.inquiry.seed, scope, backend.description
-        )
+        terms.shared.keep_only(bundle := terms.bundle or [requirement])
+        if self._backend.description.pack > 1 and not (terms.packs or requirement.uses_programs):
+            terms.packs.add((queued for each in bundle for queued in self._foreseen(each)), self._backend)
+        stream = self._stream(requirement)
         self._try_stream(stream)
         is_supported = self._counts.verdict()[0] is not Verdict.UNSUPPORTED
-        if self._terms.effort != "smoke" and is_supported and not self._failures.are_final:
+        if terms.effort != "smoke" and is_supported and not self._failures.are_final:
             self._expected = len(self._tried) + len(stream.options)
-            for position, queued in enumerate(stream.options):
-                self._try_packed(queued, partial(list, stream.options[position:]))
+            for queued in stream.options:
+                self._try(queued)
                 if self._failures.are_final:
-                    return
+                    break
+        stream.store()
+
+    def _scope(self, requirement: Requirement) -> Scope:
+        backends = [self._backend, self._terms.comparison.other] if self._terms.comparison else [self._backend]
+        opset = min(requirement.newest_opset, *(each.description.opset for each in backends))
+        return Scope(opset, lambda type_: all(each.has_type(type_) for each in backends), backends[0].description.reuse)
+
+    def _stream(self, requirement: Requirement) -> CaseStream:
+        seed, device = self._terms.inquiry.seed, self._backend.description
+        return self._terms.shared.stream(requirement, seed, self._scope(requirement), device)
+
+    def _foreseen(self, requirement: Requirement) -> list[QueuedCase]:
+        """List the cases that a requirement will try if none is refused or vacuous."""
+        cases: dict[str, QueuedCase] = {}
+        # A generator that fails is an error of its own requirement, which draws from it again.
+        try:
+            if requirement.unless(self._backend.numerics):
+                return []
+            stream, count = self._stream(requirement), requirement.count(self._terms.effort)
+            wanted = stream.pinned + count + requirement.starts_simplest
+            for position in range(_ATTEMPTS_PER_CASE * wanted):
+                if len(cases) == wanted or not (queued := stream.at(position)):
+                    break
+                cases[queued.digest] = queued
+            cases |= {each.digest: each for each in (stream.options if self._terms.effort != "smoke" else ())}
+        except SetupError:
+            raise
+        except Exception:
+            return []
+        return list(cases.values())
 
     def _try_schedule(self, opset: int) -> None:
         """Try a large requirement's cases, one at a time. A refusal of the first, small one settles the matter."""
@@ -166,18 +201,18 @@ class Examination:
     def _try_stream(self, stream: CaseStream) -> None:
         counts, count = self._counts, self._requirement.count(self._terms.effort)
         generated = count + self._requirement.starts_simplest  # which is the same under any seed
-        self._expected = expected = stream.pinned + generated
+        self._expected = stream.pinned + generated
         for position in range(stream.pinned):
-            self._try_from(stream, position, expected)
+            self._try_from(stream, position, 1)
             if self._failures.are_final:
                 return
             self._require_support()
         wanted, limit = counts.models + generated, _ATTEMPTS_PER_CASE * (count + 2)
         patience = 2 if self._backend.numerics.is_imprecise else _PATIENCE  # there, loose bounds are seldom bad luck
         for attempts in range(1, patience * limit + 1):
-            if not self._try_from(stream, stream.pinned + attempts - 1, expected):
+            if not self._try_from(stream, stream.pinned + attempts - 1, max(wanted - counts.models, 1)):
                 return
-            if self._undeclared and isinstance(self._undeclared[-1], NotExported):
+            if self._undeclared and isinstance(self._undeclared[-1], NotExported | LacksMeans):
                 return
             # A few cases with loose bounds are a reason to try more, not yet to give up.
             is_decided = self._failures or counts.verdict()[0] is not Verdict.UNDECIDED
@@ -188,27 +223,19 @@ class Examination:
             if is_settled or is_spent or counts.refusals.total() > generated:
                 return
 
-    def _try_from(self, stream: CaseStream, position: int, expected: int) -> bool:
-        """Try the stream's case at this position, and tell whether there is one."""
-        if queued := stream.at(position):
-            count = min(max(expected - position, 1), 2 * self._backend.description.pack)
-            self._try_packed(queued, partial(stream.ahead, position, count))
-        return queued is not None
+    def _try_from(self, stream: CaseStream, position: int, lacking: int) -> bool:
+        """Try the stream's case at this position, and tell whether there is one.
 
-    def _try_packed(self, queued: QueuedCase, upcoming: Callable[[], Sequence[QueuedCase]]) -> None:
-        """Try a case, in a pack if need be. `upcoming` gives it with those that may share its pack."""
-        if (
-            self._backend.description.pack > 1
-            and queued.digest not in self._tried
-            and not self._packer.has(queued.case)
-        ):
-            untried: dict[str, Case] = {}
-            for each in upcoming():
-                untried.setdefault(each.digest, each.case)
-            self._packer.plan([case for key, case in untried.items() if key not in self._tried])
+        One that was not foreseen shares a pack with those after it, of which some more than are `lacking` get drawn.
+        """
+        if not (queued := stream.at(position)):
+            return False
+        size, packer = self._backend.description.pack, self._packer
+        if size > 1 and not (queued.digest in self._tried or packer.has(queued)) and pack_kind(queued.case):
+            ahead = stream.ahead(position, min(2 * lacking + 2, size))
+            packer.own.add((x for x in ahead if not (x.digest in self._tried or packer.has(x))), self._backend)
         self._try(queued)
-        if isinstance(queued.case, GraphCase):
-            bounds_of(queued.case).shed(keeps_outputs=bool(self._terms.shared))
+        return True
 
     def _try(self, queued: QueuedCase) -> None:
         if queued.digest in self._tried:
@@ -217,7 +244,7 @@ class Examination:
         self._terms.on_case(len(self._tried), self._expected)
         self._uses_programs |= isinstance(queued.case, TrainingCase)
         try:
-            evidence = self._packer.check(queued.case)
+            evidence = self._packer.check(queued)
         except Undeclared as refusal:
             self._undeclared.append(refusal.with_traceback(None))
         except Unsupported as refusal:
@@ -236,6 +263,8 @@ class Examination:
                 self._note_size(queued.case)
             elif (loose := evidence.elements - evidence.decided) > (self._loosest or [0])[0]:
                 self._loosest = loose, queued.case
+        if isinstance(queued.case, GraphCase) and not self._terms.is_replay:
+            bounds_of(queued.case).shed(keeps_outputs=self._terms.keeps_bounds)
 
     def _add_failure(self, case: Case, failure: Failure) -> None:
         """Note a failure. A wrong answer is still compared, or a waiver would hide its distance from the other."""

@@ -1,131 +1,175 @@
 """Giving a slow backend several cases in one model, and splitting the model when that goes wrong."""
 
-from collections.abc import Callable, Iterator, Sequence
+import contextlib
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import cast
 
 from graphcert.driver.refusals import refused_together
 from graphcert.driver.target import Target
 from graphcert.findings.counterexample import Counterexample
-from graphcert.interface.arrays import Arrays
-from graphcert.interface.cases import Case, GraphCase
-from graphcert.interface.errors import Unsupported
+from graphcert.interface.cases import Answers, Case, GraphCase
+from graphcert.interface.errors import CannotJudge, Undeclared, Unsupported
 from graphcert.interface.failure import WRONG_ANSWERS, Cause, Failure
 from graphcert.oracle.error_size import is_far_worse
 from graphcert.oracle.evidence import Evidence
+from graphcert.suite.case_stream import QueuedCase
 from graphcert.suite.packs import answers_to, pack_kind, packed
 
-_MOST_NODES = 64  # far fewer than a lowered training step has, so a pack needs no longer time limit
+_NODES_FOR_EACH_CASE, _LEAST_NODES = 12, 64  # of a pack, which so has no more than a lowered training step
 
 
-@dataclass
+@dataclass(eq=False)
 class _Pack:
-    """Cases that share one model.
+    """Cases that share one model, by their digests.
 
-    Once it has run, it has `answers`, or else `halves`. `wrong` has the members whose answers were rejected.
+    Once it `has_run`, it has `answers`, or else `halves`. `trouble` is how it failed, if that says anything.
     """
 
-    members: list[GraphCase]
-    answers: Sequence[Arrays] = ()
+    members: dict[str, GraphCase]
+    has_run: bool = False
+    answers: Answers = ()
     halves: list["_Pack"] = field(default_factory=list)
     trouble: Failure | None = None
-    wrong: list[tuple[GraphCase, Failure]] = field(default_factory=list)
 
+    @property
+    def case(self) -> GraphCase:
+        return packed(list(self.members.values()))
 
-class Packer:
-    """A check that runs cases in packs. A case fails only by itself; a pack that fails is among `counterexamples`."""
+    def answers_to(self, key: str) -> Answers:
+        return answers_to(self.members[key], list(self.members).index(key), self.answers)
 
-    def __init__(self, backend: Target, check: Callable[[Target, Case], Evidence]) -> None:
-        self._backend, self._check = backend, check
-        self._packs: list[_Pack] = []
-        self._passed: set[Case] = set()
-        self._alone: dict[Case, Failure] = {}  # the wrong answers that members got by themselves
+    def runs(self, backend: Target) -> bool:
+        """Tell whether the backend answers the pack. It is asked only the first time."""
+        if not self.has_run:
+            self._run(backend)
+            self.has_run = True
+        return bool(self.answers)
 
-    def has(self, case: Case) -> bool:
-        return any(case in pack.members for pack in self._packs)
-
-    def plan(self, cases: Sequence[Case]) -> None:
-        """Put the first case into a pack, with those of the others that fit. Nothing runs yet."""
-        kind, members, nodes = pack_kind(cases[0]), list[GraphCase](), 0
-        for case in cases if kind else ():
-            if pack_kind(case) == kind and not self.has(case):
-                nodes += len(cast(GraphCase, case).model.graph.node)
-                if members and (nodes > _MOST_NODES or len(members) == self._backend.description.pack):
-                    break
-                members.append(cast(GraphCase, case))
-        self._packs += [_Pack(members)] if members else []
-
-    def check(self, case: Case) -> Evidence:
-        if not self.has(case):
-            return self._check(self._backend, case)
+    def _run(self, backend: Target) -> None:
+        case = self.case
         try:
-            evidence = self._checked(case)
-        except Failure as failure:
-            if failure.cause in WRONG_ANSWERS:
-                self._alone[case] = failure.behind or failure.amended().with_traceback(None)
-            raise
-        self._passed.add(case)
-        return evidence
-
-    def counterexamples(self) -> Iterator[Counterexample[Case]]:
-        """The packs that failed in a way that their members do not."""
-        packs = list(self._packs)
-        for pack in packs:
-            packs += pack.halves
-            halves_ran = not any(half.halves for half in pack.halves)
-            if pack.trouble and halves_ran and self._passed.union(self._alone).issuperset(pack.members):
-                yield Counterexample(self._backend, self._check, packed(pack.members), pack.trouble)
-            if wrong := [(case, failure) for case, failure in pack.wrong if case in self._passed]:
-                yield self._wrong_pack(pack, *wrong[0])
-            elif any(self._is_worse_than_alone(*each) for each in pack.wrong):
-                yield from filter(None, [Counterexample[Case].of(self._backend, self._check, packed(pack.members))])
-
-    def _is_worse_than_alone(self, case: Case, failure: Failure) -> bool:
-        alone, worst = self._alone.get(case), failure.behind or failure
-        return alone is not None and (worst.cause is not alone.cause or is_far_worse(worst, alone))
-
-    def _checked(self, case: Case) -> Evidence:
-        pack = self._answered(case, self._packs)
-        if pack and isinstance(case, GraphCase):
-            answers = answers_to(case, pack.members.index(case), pack.answers)
-            try:
-                return self._check(self._backend.answering(case, answers), case)
-            except Failure as failure:
-                pack.wrong.append((case, failure))
-        return self._check(self._backend, case)
-
-    def _answered(self, case: Case, among: Sequence[_Pack]) -> _Pack | None:
-        """The largest pack with this case that runs, if any does."""
-        pack = next((each for each in among if case in each.members), None)
-        if pack is None or len(pack.members) == 1:
-            return None
-        if not (pack.answers or pack.halves):
-            self._run(pack)
-        return pack if pack.answers else self._answered(case, pack.halves)
-
-    def _run(self, pack: _Pack) -> None:
-        backend, case = self._backend, packed(pack.members)
-        try:
-            pack.answers = backend.attempt(lambda: backend.execute(case.model, case.runs))
+            self.answers = backend.attempt(lambda: backend.execute(case.model, case.runs))
             return
         except Unsupported as refusal:
-            pack.trouble = refused_together(refusal)
+            self.trouble = refused_together(refusal)
         except Failure as failure:
             if _is_over_a_limit(failure):
                 backend.source.notes.append(f"a pack of cases was split, since it went over a limit of {backend.name}")
             else:
-                pack.trouble = failure
-        middle = len(pack.members) // 2
-        pack.halves = [_Pack(pack.members[:middle]), _Pack(pack.members[middle:])]
+                self.trouble = failure.with_traceback(None)
+        members = list(self.members.items())
+        if middle := len(members) // 2:
+            self.halves = [_Pack(dict(members[:middle])), _Pack(dict(members[middle:]))]
 
-    def _wrong_pack(self, pack: _Pack, case: GraphCase, failure: Failure) -> Counterexample[Case]:
+
+class Packs(dict[str, _Pack]):
+    """The pack of each case that has one, by the case's digest. A pack runs when one of its cases is first tried."""
+
+    def add(self, cases: Iterable[QueuedCase], backend: Target) -> None:
+        """Fill packs with the cases in their order. One that cannot share a model, or is undeclared, stays out."""
+        size, filling = backend.description.pack, dict[object, tuple[_Pack, int]]()
+        limit = backend.description.size_limits.get("nodes", math.inf)
+        most = min(max(size * _NODES_FOR_EACH_CASE, _LEAST_NODES), limit)
+        for queued in cases:
+            case = cast(GraphCase, queued.case)
+            if queued.digest in self or not (kind := pack_kind(case)):
+                continue
+            with contextlib.suppress(Undeclared):
+                backend.repertoire.require(case.model, case.runs)
+                (pack, nodes), own = filling.get(kind, (_Pack({}), 0)), len(case.model.graph.node)
+                if len(pack.members) == size or nodes + own > most:
+                    pack, nodes = _Pack({}), 0
+                pack.members[queued.digest], self[queued.digest] = case, pack
+                filling[kind] = pack, nodes + own
+
+
+class Packer:
+    """One requirement's check, on cases in packs. Those that it has `shared` with others are never changed by it.
+
+    A case fails only by itself; a pack that fails is among the `counterexamples`.
+    """
+
+    def __init__(self, backend: Target, check: Callable[[Target, Case], Evidence], shared: Packs) -> None:
+        self._backend, self._check = backend, check
+        self.shared, self.own = shared, Packs()
+        self._wrong: dict[
+            _Pack, list[tuple[QueuedCase, Failure]]
+        ] = {}  # each pack that was used, with its wrong answers
+        self._passed: set[str] = set()
+        self._alone: dict[str, Failure] = {}  # the wrong answers that members got by themselves
+
+    def has(self, queued: QueuedCase) -> bool:
+        return queued.digest in self.shared or queued.digest in self.own
+
+    def check(self, queued: QueuedCase) -> Evidence:
+        if not self.has(queued):
+            return self._check(self._backend, queued.case)
+        try:
+            evidence = self._checked(queued)
+        except Failure as failure:
+            if failure.cause in WRONG_ANSWERS:
+                self._alone[queued.digest] = failure.behind or failure.amended().with_traceback(None)
+            raise
+        self._passed.add(queued.digest)
+        return evidence
+
+    def counterexamples(self) -> Iterator[Counterexample[Case]]:
+        """Find the packs that failed in a way that their members do not."""
+        backend, check = self._backend, self._check
+        for pack, wrong in self._wrong.items():
+            halves = sorted(pack.halves, key=lambda half: not half.has_run)  # to spare a compile
+            is_ours = not self._passed.union(self._alone).isdisjoint(pack.members)
+            if pack.trouble and is_ours and all(half.runs(backend) for half in halves):
+                yield Counterexample(backend, check, pack.case, pack.trouble)
+            if only_here := [(queued, failure) for queued, failure in wrong if queued.digest in self._passed]:
+                yield self._wrong_pack(pack, *only_here[0])
+            elif any(self._is_worse_than_alone(*each) for each in wrong):
+                yield from filter(None, [Counterexample[Case].of(backend, check, pack.case)])
+
+    def _is_worse_than_alone(self, queued: QueuedCase, failure: Failure) -> bool:
+        alone, worst = self._alone.get(queued.digest), failure.behind or failure
+        return alone is not None and (worst.cause is not alone.cause or is_far_worse(worst, alone))
+
+    def _checked(self, queued: QueuedCase) -> Evidence:
+        case, used = cast(GraphCase, queued.case), list[_Pack]()
+        try:
+            return self._check(self._backend.answering(case, partial(self._answers, queued, used)), case)
+        except Failure as failure:
+            if not used:
+                raise
+            self._wrong[used[0]].append((queued, failure))
+        return self._check(self._backend, case)
+
+    def _answers(self, queued: QueuedCase, used: list[_Pack]) -> Answers:
+        """Answer a case from its largest pack that runs, which is then `used`, or else by itself."""
+        pack = self.shared.get(queued.digest) or self.own[queued.digest]
+        while len(pack.members) > 1:
+            self._wrong.setdefault(pack, [])
+            if pack.runs(self._backend):
+                used.append(pack)
+                return pack.answers_to(queued.digest)
+            pack = next(half for half in pack.halves if queued.digest in half.members)
+        return self._backend.answers(cast(GraphCase, queued.case))
+
+    def _wrong_pack(self, pack: _Pack, queued: QueuedCase, failure: Failure) -> Counterexample[Case]:
         """Make a pack's counterexample, if possible without the members that fail alone and would hide this one."""
-        innocent = [member for member in pack.members if member in self._passed]
-        for members in (innocent, pack.members) if len(innocent) < len(pack.members) else (innocent,):
+        innocent = [case for key, case in pack.members.items() if key in self._passed or self._is_right(pack, key)]
+        everyone: Sequence[GraphCase] = list(pack.members.values())
+        for members in (innocent, everyone) if len(innocent) < len(everyone) else (innocent,):
             counterexample = Counterexample[Case].of(self._backend, self._check, packed(members))
             if counterexample and not _is_over_a_limit(counterexample.failure):
                 return counterexample
-        return Counterexample(self._backend, self._check, case, failure)  # which turns out to be unstable
+        return Counterexample(self._backend, self._check, queued.case, failure)  # which turns out to be unstable
+
+    def _is_right(self, pack: _Pack, key: str) -> bool:
+        case = pack.members[key]
+        with contextlib.suppress(Failure, Unsupported, CannotJudge):
+            self._check(self._backend.answering(case, partial(pack.answers_to, key)), case)
+            return True
+        return False
 
 
 def _is_over_a_limit(failure: Failure) -> bool:

@@ -19,6 +19,7 @@ class Plan:
     claims: list[Claimed]
     shard: tuple[int, int] | None
     skipped: list[str] = field(default_factory=list)  # which would otherwise be planned
+    order: list[str] = field(default_factory=list)  # in which they run, if not that of the plan
 
     @cached_property
     def ours(self) -> frozenset[str]:

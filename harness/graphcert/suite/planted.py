@@ -59,7 +59,7 @@ class FaultTester:
     def _until_failure(self, backend: Target, requirements: Sequence[Requirement]) -> list[Result]:
         results: list[Result] = []
         inquiry = Inquiry(record=backend.record(), seed=self._seed, explains=False)
-        terms = Terms(effort=self._effort, inquiry=inquiry, shared=self._cases)
+        terms = Terms(effort=self._effort, inquiry=inquiry, shared=self._cases, keeps_bounds=True)
         # Those with the most cases are the likeliest to notice.
         for each in sorted(requirements, key=lambda each: -each.count(self._effort)):
             results.append(Examination(each, backend, terms).run().result)

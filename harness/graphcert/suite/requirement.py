@@ -71,6 +71,10 @@ class Requirement:
         """Return how many generated cases must count towards the verdict."""
         return max(round(_CASES[effort] * self._share), 1)
 
+    def expected(self, effort: str) -> int:
+        """Guess how many models it tries, without drawing any."""
+        return self.count(effort) + 2
+
     def generated(self, seed: int, scope: Scope) -> Iterator[Case]:
         cases, source = self._cases, f"{seed}/{self.id}"
         if isinstance(cases, SearchStrategy):

@@ -33,7 +33,7 @@ def calls(monkeypatch):
         original = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *given: counts.update([name]) or original(*given))
 
-    for owner, name in ((Reference, "compile"), (Bounder, "graph"), (Requirement, "generated")):
+    for owner, name in ((Reference, "compile"), (Bounder, "graph"), (Requirement, "pinned")):
         count(owner, name)
     return counts
 
@@ -104,9 +104,9 @@ def test_backends_share_cases_and_bounds_where_they_are_alike(calls):
         with started(spec) as backend:
             alone = examination(catalog()[name], backend, "smoke", 0).run().result
             calls.clear()
-            result = examination(catalog()[name], backend, "smoke", 0, shared=shared).run().result
+            result = examination(catalog()[name], backend, "smoke", 0, shared=shared, keeps_bounds=True).run().result
         assert (result.verdict, result.digest, result.decided) == (alone.verdict, alone.digest, alone.decided)
-        return calls["generated"], calls["graph"] > 0
+        return calls["pinned"], calls["graph"] > 0
 
     assert cost("reference:isolate=false") == (1, True)
     assert cost("onnxruntime:isolate=false") == (0, False)

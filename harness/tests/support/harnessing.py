@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import os
 import subprocess
 import sys
 import time
@@ -28,6 +29,8 @@ from graphcert_conformance.cases.op import main_type
 from graphcert_conformance.cases.op_corners import CORNERS
 
 HERE = Path(__file__).parent
+# Tests plant faults in our own code, which its digest does not show.
+os.environ["GRAPHCERT_CACHE"] = "off"
 
 
 def local(name, module="faulty_backends", **options):
