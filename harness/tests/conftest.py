@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 import pytest
 
-from graphcert.hunt import hunter, large, leader, triage
+from graphcert.hunt import hunter, large, triage
 from graphcert.ops.registry import OPERATORS
 from lab import SSHD, running_lab
 
@@ -47,5 +47,5 @@ def counted_time(monkeypatch):
         return draw(self)
 
     monkeypatch.setattr(hunter.Hunter, "_next", counted)
-    for module in (hunter, large, leader, triage):
+    for module in (hunter, large, triage):
         monkeypatch.setattr(module, "time", clock)

@@ -39,6 +39,7 @@ _claim = click.option(
 _waivers = click.option("--waivers", multiple=True, metavar="FILE", help="Known failures, in TOML. Repeatable.")
 _known_bugs = click.option("--known-bugs", is_flag=True, help="Also use the waivers that come with each backend.")
 _write_waivers = click.option("--write-waivers", metavar="FILE", help="Write a waiver for each failure of this run.")
+_host = click.option("--host", multiple=True, metavar="HOST[:key=value]", help="Spread them over ssh. Repeatable.")
 _share = click.FloatRange(0)
 _path = click.Path(path_type=Path)
 
@@ -79,7 +80,7 @@ def cli() -> None:
 @click.option("--shard", metavar="I/N", help="Only this part of the requirements, counting from 1.")
 @click.option("--resume", is_flag=True, help="Keep what the run in the result folder has finished.")
 @click.option("-n", "--jobs", type=_Jobs(), metavar="N|auto", help="Processes that run requirements. [default: 1]")
-@click.option("--host", multiple=True, metavar="HOST[:key=value]", help="Spread them over ssh. Repeatable.")
+@_host
 def run(**given: Any) -> int:
     """Run the conformance suite. Defaults can stand in [tool.graphcert] of pyproject.toml."""
     from graphcert.cli.run import run_suite
@@ -92,6 +93,8 @@ def run(**given: Any) -> int:
 @click.option("--seconds", type=float, required=True, metavar="N", help="How long to search, for each backend.")
 @_seed
 @click.option("-n", "--jobs", type=_Jobs(), metavar="N|auto", help="Searches at once. [default: one a core or device]")
+@_host
+@click.option("--shard", metavar="I/N", help="Only this part of the cases, counting from 1.")
 @_out
 @click.option(
     "--only", multiple=True, metavar="WORD", help="Only this operator, type, idiom or kind of case. Repeatable."
@@ -121,7 +124,7 @@ def hunt(
     from graphcert.cli.hunt import hunt_for
     from graphcert.hunt.options import Options
 
-    return hunt_for(seconds, jobs, given, Options(only, models, steer), since, baseline)
+    return hunt_for(jobs, given, Options(only, models, steer, seconds, baseline=baseline), since)
 
 
 @cli.command()

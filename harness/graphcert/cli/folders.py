@@ -105,7 +105,11 @@ def verify_folder(path: Path, allowed: Path | None = None) -> int:
     if State.FAILS in states:
         console.print(Text("The folder is intact, but not every claim holds.", "bold red"))
         return ExitStatus.FAILED
-    if not results.complete or any(run.missing() for run in results.runs) or State.INCOMPLETE in states:
+    is_part = results.effort == "hunt" and results.shard not in (
+        None,
+        (1, 1),
+    )  # a hunt plans no ids that could be missed
+    if not results.complete or is_part or any(run.missing() for run in results.runs) or State.INCOMPLETE in states:
         shard = f": it is shard {results.shard[0]} of {results.shard[1]}, so merge first" if results.shard else ""
         console.print(Text(f"The run is incomplete{shard}.", "bold yellow"))
         return ExitStatus.INCONCLUSIVE
@@ -147,10 +151,18 @@ def merge_folders(paths: Sequence[Path], out: Path) -> int:
     for folder, part in parts.items():
         if found := _flaws(part, folder):
             raise SetupError(f"{folder} does not verify: {found[0]}")
+    if results.effort == "hunt":
+        from graphcert.hunt.options import read_progress, write_progress
+        from graphcert.hunt.shards import regroup
+
+        regroup(results, parts)
+        progress = read_progress(*parts)
     complete, results.complete = results.complete, False
-    merged_folder = ResultFolder(out, results)
+    merged_folder, kept = ResultFolder(out, results), set(findings_of(results))
+    if results.effort == "hunt":
+        write_progress(out, progress)
     for folder, part in parts.items():
-        for finding in findings_of(part):
+        for finding in kept.intersection(findings_of(part)):
             merged_folder.write_findings(dict(files_of(folder, finding)))
     merged_folder.finish(complete)
     print_summary(new_console(), results, out)

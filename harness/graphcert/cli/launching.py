@@ -1,4 +1,4 @@
-"""Starting pytest on the suite, under the suite's own configuration, here and on other hosts."""
+"""Starting pytest on the suite or a hunt, under our own configuration, here and on other hosts."""
 
 import contextlib
 import io
@@ -47,13 +47,30 @@ def worker_options(jobs: int | None, hosts: Sequence[str]) -> list[str]:
 
 def run_pytest(certification: Certification, workers: Sequence[str], listener: Listener) -> str:
     """Run the suite under pytest. Return why the run could not go on, or an empty string if it could."""
-    troubles: list[str] = []
+    lost: list[str] = []
 
-    class Command:
+    class Suite:
         def pytest_configure(self, config: pytest.Config) -> None:
             self.hooks = PytestHooks(certification, config, listener=listener)
             config.pluginmanager.register(self.hooks, plugin.HOOKS_NAME)
 
+        def pytest_unconfigure(self) -> None:
+            lost.extend(self.hooks.lost.values())
+
+    arguments = [
+        "-p",
+        plugin.__name__,
+        "--graphcert-private-alone",
+        *["--exitfirst"] * certification.settings.exitfirst,
+    ]
+    return launch(Suite(), workers, [*arguments, "--pyargs", *certification.registry.suites]) or next(iter(lost), "")
+
+
+def launch(hooks: object, workers: Sequence[str], arguments: Sequence[str]) -> str:
+    """Run pytest with these hooks and nobody's configuration. Return why it could not go on, or an empty string."""
+    troubles: list[str] = []
+
+    class Command:
         def pytest_internalerror(self, excrepr: object) -> bool:
             troubles.append(f"pytest {'or a host ' if workers else ''}failed: {str(excrepr).strip().splitlines()[-1]}")
             return True
@@ -66,17 +83,13 @@ def run_pytest(certification: Certification, workers: Sequence[str], listener: L
             if isinstance(excinfo.value, pytest.exit.Exception):
                 troubles.append(excinfo.value.msg.removeprefix("graphcert: "))
 
-        def pytest_unconfigure(self) -> None:
-            troubles.extend(self.hooks.lost.values())
-
-    arguments = [*_OPTIONS, *(f"-pno:{name}" for name in _UNWANTED), "-p", plugin.__name__, "--graphcert-private-alone"]
+    options = [*_OPTIONS, *(f"-pno:{name}" for name in _UNWANTED)]
     # xdist needs pytest's own output, so there it is thrown away.
     muted = contextlib.redirect_stdout(io.StringIO()) if workers else contextlib.nullcontext()
     with tempfile.TemporaryDirectory(prefix="graphcert-") as scratch, patch.dict(os.environ, _ENVIRONMENT), muted:
         os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = scratch
         configuration.set_hypothesis_home_dir(scratch)
-        arguments += ["--exitfirst"] * certification.settings.exitfirst
-        suites = ["--pyargs", *certification.registry.suites]
-        pytest.main([*arguments, *([*workers, "--tb=no"] if workers else ["-pno:terminal"]), *suites], [Command()])
+        options += [*workers, "--tb=no"] if workers else ["-pno:terminal"]
+        pytest.main([*options, *arguments], [hooks, Command()])
     sys.stdout.flush()
     return next(iter(troubles), "")

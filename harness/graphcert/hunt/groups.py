@@ -11,7 +11,8 @@ from graphcert.results.records import Occurrence, Result, UsedWaiver
 from graphcert.results.waiver_drafts import merged
 from graphcert.results.waivers import joined
 
-_MOST_FINDINGS = 4  # that are kept of one group, unless a later one is more serious
+MOST_FINDINGS = 4  # that are kept of one group, unless a later one is more serious
+CASES_LINE = "\nCases with this cause: "
 
 
 @dataclass(frozen=True)
@@ -47,12 +48,16 @@ class Groups:
     def __len__(self) -> int:
         return len(self._members)
 
-    def known_as(self, found: Known) -> Known | None:
+    def _known_as(self, found: Known) -> Known | None:
         alike = (each for each in self.results_of if each.is_waived == found.is_waived)
         return next((each for each in alike if each.covers(found.fingerprint, found.error)), None)
 
-    def add(self, found: Known, result: Result) -> tuple[Result, bool]:
+    def add(self, found: Known, result: Result, cases: int = 1) -> tuple[Result, bool]:
         """Give the result, without its finding if that is not to be kept, and tell whether it starts a group."""
+        if self._known_as(found):  # another job or shard has found it too
+            self.add_repeat(found, result.occurrences, result.waivers, cases)
+            return replace(result, findings=[]), False
+        self.cases[found] += cases
         alike = (
             key
             for key, members in self._members.items()
@@ -61,7 +66,7 @@ class Groups:
         members = self._members.setdefault(next(alike, (result.group, result.verdict)), [])
         is_worst = not any(each.is_as_large_as(found.error) for each in members)
         is_gravest = all(_priority(result) < _priority(self.results_of[each]) for each in members)
-        if len(members) >= _MOST_FINDINGS and not (is_worst or is_gravest):
+        if len(members) >= MOST_FINDINGS and not (is_worst or is_gravest):
             result = replace(result, findings=[])
         if not members:
             self._ids[result.id] += 1
@@ -71,11 +76,13 @@ class Groups:
         members.append(found)
         return result, len(members) == 1
 
-    def add_repeat(self, known: Known, occurrences: Iterable[Occurrence], waivers: Iterable[UsedWaiver]) -> None:
+    def add_repeat(self, known: Known, found: Iterable[Occurrence], used: Iterable[UsedWaiver], cases: int = 1) -> None:
         """Note what a failure without a finding of its own was like, so that a waiver can be drafted for it too."""
+        known = self._known_as(known) or known
+        self.cases[known] += cases
         result = self.results_of[known]
         self.results_of[known] = replace(
-            result, occurrences=merged([*result.occurrences, *occurrences]), waivers=joined([*result.waivers, *waivers])
+            result, occurrences=merged([*result.occurrences, *found]), waivers=joined([*result.waivers, *used])
         )
 
     def results(self) -> list[Result]:
@@ -98,7 +105,7 @@ class Groups:
             occurrences=occurrences,
             waivers=joined(waiver for each in results for waiver in each.waivers),
             holds_users_model=any(each.holds_users_model for each in results),
-            message=f"{results[0].message}\nCases with this cause: {cases}{forms}",
+            message=f"{results[0].message}{CASES_LINE}{cases}{forms}",
         )
 
 

@@ -1,15 +1,15 @@
 """One job of a hunt: it chooses the cases to try on a backend of its own."""
 
+import contextlib
 import random
 import time
 import traceback
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 from graphcert.driver.target import Target
-from graphcert.findings.investigation import OnFound
 from graphcert.generate.fitting import fitted
 from graphcert.generate.large.recipe import Recipe
 from graphcert.generate.large.schedule import drawn
@@ -19,7 +19,7 @@ from graphcert.generate.wrapping import Wrapped
 from graphcert.hunt.corpus import Corpus, Seed
 from graphcert.hunt.equivalents import equivalents
 from graphcert.hunt.large import Timetable, large_sweep
-from graphcert.hunt.options import CorpusEntry, Options
+from graphcert.hunt.options import CorpusEntry, HuntState, Options
 from graphcert.hunt.pieces import Pieces
 from graphcert.hunt.sweep import CaseGenerator, is_chosen, sweep
 from graphcert.hunt.triage import Attempt, Report, Triage
@@ -28,11 +28,16 @@ from graphcert.interface.cases import GraphCase
 from graphcert.interface.codec import digest
 from graphcert.interface.errors import SetupError
 from graphcert.interface.publishing import without_paths
+from graphcert.interface.spec import parse_spec
 from graphcert.ops.custom import load_plugins
 from graphcert.ops.schema import newest_opset
+from graphcert.results.records import BackendRecord, Outcome
+from graphcert.suite.certification import Certification
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import ElementType
 
+OnReport = Callable[[BackendRecord, Report], None]
+_REPORT_SECONDS = 0.5
 _MOST_SKIPPED = 0.9
 _MOST_SEEN = 1_000_000  # 70 MB, after which a few cases may be tried twice
 _MUTANT_SHARE, _PIECE_SHARE = 0.35, 0.3  # of the draws
@@ -51,12 +56,13 @@ class Hunter:
         jobs: int = 1,
         options: Options | None = None,
         baseline: Target | None = None,
-        on_found: OnFound | None = None,
     ) -> None:
         """Set up the job. Raises `SetupError` if the options leave nothing to try."""
         load_plugins()
         self._backend, self._options = backend, (options := options or Options())
-        self._opset, first = min(backend.description.opset, newest_opset()), options.earlier.turns + job
+        self._opset, self._record = min(backend.description.opset, newest_opset()), backend.record()
+        self._on_report: OnReport | None = None
+        self._turns = first = options.earlier.turns + job
         self._chance = random.Random(f"{seed}/{first}")
         self._sweep = partial(sweep, seed, self._opset, first, jobs, backend.repertoire, combines=options.steers)
         self._large_sweep = partial(large_sweep, seed, self._opset, first, backend.repertoire)
@@ -65,39 +71,43 @@ class Hunter:
         self._tried: Counter[str] = Counter()
         self._wasted: Counter[str] = Counter()
         self._seen: set[int] = set()
-        self._turns = first
         self._models = [Pieces(path, seed) for path in options.models]
         self._corpus = Corpus(self._chance)
         for name, seeds in options.earlier.seeds.items():
             for entry in seeds:
                 if graph := entry.graph():
                     self._corpus.add(Seed(graph, not entry.is_generated), [name])
-        self._job, self.triage = job, Triage(backend, seed, self._chance, options, baseline, job, on_found)
-        self.attempt, self.learn = self.triage.attempt, self.triage.learn
-        self.start(deadline)
+        self._job, self.triage = job, Triage(backend, seed, self._chance, options, baseline, job, self._hold)
+        self.attempt = self.triage.attempt
+        self._start(deadline)
 
-    def start(self, deadline: float) -> None:
-        """Start the job's clock. The deadline is by `time.monotonic`, which all processes share."""
-        self._deadline = self.triage.deadline = deadline
-        self._timetable, self._started = Timetable(deadline), time.monotonic()
-
-    @property
-    def is_done(self) -> bool:
-        return time.monotonic() >= self._deadline
+    def run(self, on_report: OnReport) -> None:
+        """Hunt for the options' seconds, and report twice a second. However it ends, there is a last report."""
+        self._on_report = on_report
+        self._start(time.monotonic() + self._options.seconds)
+        try:
+            while time.monotonic() < self._deadline:
+                self._work(min(time.monotonic() + _REPORT_SECONDS, self._deadline))
+                on_report(self._record, self.take_report())
+        finally:
+            on_report(self._record, self.take_report(is_last=True))
 
     def take_report(self, is_last: bool = False) -> Report:
         report, self.triage.report = self.triage.report, Report()
         kept = self._corpus.smallest(_STORED_SEEDS) if is_last else {}
-        return replace(
-            report,
-            job=self._job,
-            turns=self._turns,
-            seeds={name: list(map(CorpusEntry.of, each)) for name, each in kept.items()},
-        )
+        seeds = {name: list(map(CorpusEntry.of, each)) for name, each in kept.items()}
+        return replace(report, job=self._job, progress=HuntState(self._turns, seeds=seeds))
 
-    def work(self, seconds: float) -> None:
-        """Try cases for about this long, or until something new is found."""
-        until = min(time.monotonic() + seconds, self._deadline)
+    def _start(self, deadline: float) -> None:
+        self._deadline = self.triage.deadline = deadline
+        self._timetable, self._started = Timetable(deadline), time.monotonic()
+
+    def _hold(self, name: str, unreduced: Outcome | None) -> None:
+        if self._on_report:
+            self._on_report(self._record, replace(self.take_report(), unreduced=unreduced))
+
+    def _work(self, until: float) -> None:
+        """Try cases until this time, or until something new is found."""
         while time.monotonic() < until and not self.triage.report.found:
             name, asked, explore = self._next()
             # A generator that mostly ends in refusals or known findings gets less of the time, but never none.
@@ -204,6 +214,28 @@ class Hunter:
         before = len(self._seen)
         self._seen.add(_key(case))
         return len(self._seen) > before
+
+
+@contextlib.contextmanager
+def hunter_for(
+    certification: Certification, label: str, options: Options, job: int = 0, jobs: int = 1
+) -> Iterator[Hunter]:
+    """Set up one of a backend's `jobs`, with its baseline. Raises `SetupError` for an error in the options.
+
+    Shard I of N has every Nth round of the sweep, whatever its number of jobs and the round that it goes on from.
+    """
+    backend, (shard, shards) = certification.target(label), certification.settings.part or (1, 1)
+    waivers = [each for each in certification.waivers if each.applies_to(backend.record())]
+    earlier = replace(options.earlier, turns=options.earlier.turns + -options.earlier.turns % shards)
+    options, baseline = replace(options, waivers=waivers, earlier=earlier), None
+    with contextlib.ExitStack() as stack:
+        if options.baseline:
+            spec = parse_spec(options.baseline)
+            baseline = Target.start(spec, certification.registry.backend(spec.name))
+            stack.callback(baseline.close)
+        yield Hunter(
+            backend, certification.settings.seed, 0, job * shards + shard - 1, jobs * shards, options, baseline
+        )
 
 
 def _key(case: GraphCase) -> int:

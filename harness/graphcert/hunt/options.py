@@ -1,6 +1,7 @@
 """What a hunt is asked to do, and what an earlier one has left for it."""
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,8 +13,6 @@ from graphcert.generate.validation import ValidGraph, validated
 from graphcert.interface.arrays import to_array, to_tensor
 from graphcert.interface.containers import nesting_of
 from graphcert.interface.errors import CannotJudge, SetupError
-from graphcert.interface.hooks import Registration
-from graphcert.interface.spec import Spec
 from graphcert.ops.custom import read_model
 from graphcert.results.files import HUNT_FILE, as_json, folder_of, read_record, read_results, write_whole
 from graphcert.results.records import Occurrence, Verdict
@@ -35,6 +34,12 @@ class HuntState:
     found: list[Occurrence] = field(default_factory=list)
     signatures: list[str] = field(default_factory=list)
     seeds: dict[str, list["CorpusEntry"]] = field(default_factory=dict)
+
+    def joined(self, other: "HuntState") -> "HuntState":
+        """Give the state from which a hunt repeats neither of the two, and knows what both have found."""
+        found = merged([*self.found, *other.found]) if other.found else self.found
+        signatures = sorted({*self.signatures, *other.signatures})
+        return HuntState(max(self.turns, other.turns), found, signatures, self.seeds | other.seeds)
 
 
 @dataclass(frozen=True)
@@ -65,9 +70,10 @@ class Options:
     only: Sequence[str] = ()
     models: Sequence[Path] = ()
     steers: bool = True
+    seconds: float = 0
     waivers: Sequence[Waiver] = ()
     drafts: bool = False  # whether waivers are to be written for all that is found
-    baseline: tuple[Spec, Registration] | None = None
+    baseline: str | None = None  # a SPEC
     earlier: HuntState = field(default_factory=HuntState)
 
 
@@ -86,18 +92,20 @@ def write_progress(folder: Path, backends: dict[str, HuntState]) -> None:
     write_whole(folder / HUNT_FILE, as_json(_Stored(FORMAT, stored)))
 
 
-def read_progress(path: Path) -> dict[str, HuntState]:
-    """Read a hunt's state by backend. Its findings are known even if it was killed or wrote no hunt file."""
-    folder = folder_of(path)
-    results, backends = read_results(folder), dict[str, HuntState]()
-    if results.effort != "hunt":
-        raise SetupError(f"{folder} is not from a hunt; for the failures of a run, use --write-waivers and --waivers")
-    if (folder / HUNT_FILE).exists():
-        backends = read_record(folder / HUNT_FILE, _Stored, FORMAT, "hunt file").backends
-    for run in results.runs:
-        progress = backends.setdefault(run.backend, HuntState())
-        failed = [each for each in run.results if each.verdict == Verdict.FAIL]
-        progress.found = merged([*progress.found, *(x for each in failed for x in each.occurrences if not x.is_waived)])
-        unmeasured = (signature for each in failed if not each.occurrences for signature in each.signatures)
-        progress.signatures = sorted({*progress.signatures, *unmeasured})
-    return backends
+def read_progress(*paths: Path) -> dict[str, HuntState]:
+    """Read the joint state of hunts by backend. Their findings are known even if they were killed."""
+    backends: defaultdict[str, HuntState] = defaultdict(HuntState)
+    for folder in map(folder_of, paths):
+        results, file = read_results(folder), folder / HUNT_FILE
+        if results.effort != "hunt":
+            raise SetupError(
+                f"{folder} is not from a hunt; for the failures of a run, use --write-waivers and --waivers"
+            )
+        for label, state in read_record(file, _Stored, FORMAT, "hunt file").backends.items() if file.exists() else ():
+            backends[label] = backends[label].joined(state)
+        for run in results.runs:
+            failed = [each for each in run.results if each.verdict == Verdict.FAIL]
+            found = [x for each in failed for x in each.occurrences if not x.is_waived]
+            unmeasured = [signature for each in failed if not each.occurrences for signature in each.signatures]
+            backends[run.backend] = backends[run.backend].joined(HuntState(0, found, unmeasured))
+    return dict(backends)

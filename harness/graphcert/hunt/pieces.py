@@ -10,6 +10,7 @@ import numpy as np
 
 from graphcert.generate.validation import ValidGraph, validated
 from graphcert.interface.arrays import Array, Arrays
+from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import CannotJudge, InvalidGraph, SetupError
 from graphcert.models.cutting import piece, with_late_weights
 from graphcert.models.inputs import data_set
@@ -27,14 +28,19 @@ _MOST_HELD = 2**26  # elements, in all results of a piece before it is shrunk
 _LONGEST_SETTING = 8
 
 
+def read_case(path: Path, seed: int) -> GraphCase:
+    """Read a user's model with all its weights, and give it generated inputs."""
+    if not path.exists():
+        raise SetupError(f"there is no {path}")
+    return data_set(path / MODEL_FILE if path.is_dir() else path, (), (), seed).case
+
+
 class Pieces:
     """One model, evaluated once on generated inputs. Each distinct run of operators is cut out once."""
 
     def __init__(self, path: Path, seed: int) -> None:
         self.name = path.name
-        if not path.exists():
-            raise SetupError(f"there is no {path}")
-        case = data_set(path / MODEL_FILE if path.is_dir() else path, (), (), seed).case
+        case = read_case(path, seed)
         self._graph = read_model(case.model)
         late = with_late_weights(self._graph)
         self._values = TensorStore({**late.constants, **case.inputs})

@@ -19,7 +19,7 @@ from graphcert.findings.rules import ALLOWED, LARGE_FINDING, STRICT_RULES, Stric
 from graphcert.generate.large.recipe import sized
 from graphcert.generate.wrapping import Wrapped
 from graphcert.hunt.groups import Known
-from graphcert.hunt.options import CorpusEntry, Options
+from graphcert.hunt.options import HuntState, Options
 from graphcert.hunt.setting_aside import failures_like, limit_among, waivers_for
 from graphcert.hunt.yields import Yields
 from graphcert.interface.arrays import Arrays
@@ -64,7 +64,10 @@ class Repeat(NamedTuple):
 
 @dataclass
 class Report:
-    """What a job has seen since it last reported. `errors` are tracebacks of our own errors."""
+    """What a job has seen since it last reported. `errors` are tracebacks of our own errors.
+
+    `unreduced` is the failure that the job is about to reduce. Only a job's last report has seeds in its `progress`.
+    """
 
     counts: CaseCounts = field(default_factory=CaseCounts)
     found: list[tuple[Known, Outcome]] = field(default_factory=list)
@@ -73,8 +76,8 @@ class Report:
     yields: Yields = field(default_factory=Yields)
     errors: list[str] = field(default_factory=list)
     fired: Counter[str] = field(default_factory=Counter)
-    turns: int = 0
-    seeds: dict[str, list[CorpusEntry]] = field(default_factory=dict)  # only in a job's last one
+    progress: HuntState = field(default_factory=HuntState)
+    unreduced: Outcome | None = None
 
 
 class Triage:
@@ -91,7 +94,7 @@ class Triage:
         options: Options,
         baseline: Target | None,
         job: int,
-        on_found: OnFound | None,
+        on_found: OnFound,
     ) -> None:
         self._backend, self._chance, self._job = backend, chance, job
         self._inquiry = Inquiry(record=backend.record(), seed=seed, on_found=on_found)
@@ -102,12 +105,7 @@ class Triage:
         self._known: list[Known] = []
         # How often nodes with these traits have been reduced to this finding, and their largest error of each severity.
         self._reduced: dict[tuple[Known, frozenset[object]], tuple[int, dict[str, float]]] = {}
-        self.report = Report()
-
-    def learn(self, known: Known) -> None:
-        """Take note of a finding, which may be another job's."""
-        if known not in self._known:
-            self._known.append(known)
+        self.report = Report(fired=Counter(dict.fromkeys(backend.passes if backend.reports_passes else (), 0)))
 
     def attempt(self, case: GraphCase, fired: set[str] | None = None, is_users_model: bool = False) -> Attempt:
         """Try a case, and file its failure if it has one. Then try what is left of it without the nodes to blame.
@@ -259,7 +257,9 @@ class Triage:
         waivers = waivers_for(investigation, name, investigation.diagnosis.group(name), self._options, on_baseline)
         result = (outcome := investigation.outcome(waivers, name)).result
         known = Known(fingerprint, error, result.verdict is Verdict.WAIVED, result.group, tuple(result.passes or ()))
-        self.learn(known)
+        self._known.append(known)
+        if self._backend.reports_passes:  # a pass that throws or crashes cannot say that it has fired
+            self.report.fired.update(known.passes)
         self.report.found.append((known, outcome))
         return known, waivers
 

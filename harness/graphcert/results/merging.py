@@ -72,7 +72,12 @@ def _objection(first: Results, second: Results) -> str | None:
             continue
         if difference := backend_difference(one, other):
             return f"{difference}; tell them apart with label=NAME"
-        if shared := sorted({result.id for result in one.results} & {result.id for result in other.results}):
+        if first.effort == "hunt" and first.shard and second.shard:  # whose results have the same ids
+            if first.shard == second.shard:
+                return f"they overlap on {one.backend}: both are shard {first.shard[0]} of {first.shard[1]}"
+        elif first.effort == "hunt":
+            return f"they overlap on {one.backend}: of hunts on one backend, only shards can be merged"
+        elif shared := sorted({result.id for result in one.results} & {result.id for result in other.results}):
             return f"they overlap on {one.backend}: both have {listed(shared, 1)}"
         for ours, theirs in product(one.claims, other.claims):
             if ours.title == theirs.title and ours != theirs:
