@@ -33,8 +33,6 @@ from graphcert.suite.settings import load_settings
 
 _ONLY_IF_TYPED = ("waivers", "known_bugs", "write_waivers", "shard", "host")  # the project's defaults are for `run`
 _SECONDS_BETWEEN_LINES = 30  # where there is no terminal to redraw
-
-
 _Search = Callable[[OnReport], bool | None]  # runs the jobs on one backend, and returns True if one ended early
 
 
@@ -77,7 +75,8 @@ def hunt_for(jobs: int | None, given: Mapping[str, Any], options: Options, since
             for label, tally in tallies.items():
                 try:
                     with _progress(console, certification.specs[label], tally, options.seconds) as on_report:
-                        unfinished -= not searches[label](on_report)
+                        has_ended_early = searches[label](on_report)
+                    unfinished -= not has_ended_early
                 finally:
                     tally.conclude()
     return conclude(console, certification)
@@ -90,7 +89,7 @@ def _key_among(progress: Mapping[str, HuntState], label: str) -> str:
 def _search(
     certification: Certification, label: str, options: Options, jobs: int | None, stack: contextlib.ExitStack
 ) -> _Search:
-    """Find what faults of the set-up can be found here. A single job runs in this process, and more under xdist."""
+    """Check a backend's set-up, and return its search. A single job runs in this process, and several under xdist."""
     hosts, is_isolated = certification.settings.host, certification.specs[label].isolate
     if hosts and not is_isolated:
         raise SetupError("isolate=false is for a debugger, which needs a hunt in one process")

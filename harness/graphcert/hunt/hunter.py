@@ -66,12 +66,12 @@ class Hunter:
         self._chance = random.Random(f"{seed}/{first}")
         self._sweep = partial(sweep, seed, self._opset, first, jobs, backend.repertoire, combines=options.steers)
         self._large_sweep = partial(large_sweep, seed, self._opset, first, backend.repertoire)
+        self._models = [Pieces(path, seed) for path in options.models]
         self._require_generators(options.only)
         self._cases, self._large_cases = self._sweep(only=options.only), self._large_sweep(options.only)
         self._tried: Counter[str] = Counter()
         self._wasted: Counter[str] = Counter()
         self._seen: set[int] = set()
-        self._models = [Pieces(path, seed) for path in options.models]
         self._corpus = Corpus(self._chance)
         for name, seeds in options.earlier.seeds.items():
             for entry in seeds:

@@ -1,9 +1,8 @@
 """The generators of graphs, and `graphcert hunt`."""
 
 import json
+import os
 import signal
-import subprocess
-import sys
 import time
 from collections import Counter
 from itertools import islice, takewhile
@@ -30,7 +29,7 @@ from graphcert.oracle.evidence import Evidence
 from graphcert.tensors.draw import Draw
 from graphcert.testing import GraphCase, judge
 from graphcert_backends.reference import Reference
-from harnessing import Finished, command, examine, in_process, local, model, not_passed, started
+from harnessing import Finished, examine, in_process, launched, local, model, not_passed, started
 from legal_backends import Awkward, Lavish
 from rewriting_backends import Forgetful, Regrouping
 
@@ -148,25 +147,25 @@ def test_one_cause_is_one_finding_and_does_not_hide_the_next():
     assert sorted(Counter(each.known for each in report.repeats).values()) == [2, 2]
 
 
-def test_a_hunt_on_a_right_backend_passes():
-    done = in_process("hunt", "--backend", "reference:isolate=false", "--seconds", 1)
+def test_a_hunt_on_a_right_backend_passes(counted_time):
+    done = in_process("hunt", "--backend", "reference:isolate=false", "--seconds", 0.3)
     result = done.verdicts()["hunt.other-graphs"]
     assert (done.status, result["verdict"], done.results()["complete"]) == (0, "pass", True)
 
 
-def test_a_hunt_that_decides_nothing_says_so():
-    done = command("hunt", "--backend", local("Nothing"), "--seconds", 0.5, "--jobs", 1)
+def test_a_hunt_that_decides_nothing_says_so(counted_time):
+    done = in_process("hunt", "--backend", local("Nothing", isolate="false"), "--seconds", 0.2)
     assert (done.status, done.verdicts()["hunt.other-graphs"]["verdict"]) == (3, "unsupported")
 
 
 def test_an_interrupted_hunt_of_two_jobs_keeps_findings_that_replay():
     arguments = ["hunt", "--backend", CARELESS, "--seconds", "200", "--jobs", "2"]
-    with subprocess.Popen([sys.executable, "-m", "graphcert", *arguments], stdout=subprocess.PIPE, text=True) as hunt:
+    with launched(*arguments, start_new_session=True) as hunt:
         try:
             assert hunt.stdout.readline().startswith("found ")
-            time.sleep(0.5)
-            hunt.send_signal(signal.SIGINT)
-            assert "The run is incomplete" in hunt.communicate(timeout=60)[0]
+            os.killpg(hunt.pid, signal.SIGINT)  # as a terminal does
+            output = hunt.communicate(timeout=60)[0]
+            assert ("The run is incomplete" in output, "warning" in output) == (True, False)
         finally:
             hunt.kill()
     assert (hunt.returncode, Finished.results()["complete"]) == (1, False)
@@ -179,7 +178,9 @@ def test_an_interrupted_hunt_of_two_jobs_keeps_findings_that_replay():
     assert [each.status for each in replays] == [1, 0]
 
 
-@pytest.mark.parametrize("arguments", [("--seconds", "0"), ("--seconds", "nan"), ("--seconds", "1", "--jobs", "0"), ()])
+@pytest.mark.parametrize(
+    "arguments", ["", "--seconds 0", "--seconds nan", "--seconds 1 -n 0", "--seconds 1 --shard 3/2"]
+)
 def test_wrong_usage_gets_one_line(arguments):
-    done = in_process("hunt", *arguments)
+    done = in_process("hunt", *arguments.split())
     assert (done.status, done.err.count("\n")) == (2, 1)

@@ -30,7 +30,7 @@ WIDE = """(float[64, 96] x, float[96, 96] w) => (float[64, 96] y) {
 def hunt(*options, out="graphcert-results", only="Sqrt[float32]"):
     """By a clock that moves only when it is read, so that it gets as far on any machine."""
     with patch("time.monotonic", count(step=0.004).__next__):
-        return in_process("hunt", "--backend", PIPELINE, "--seconds", 1, "--only", only, "--out", out, *options)
+        return in_process("hunt", "--backend", PIPELINE, "--seconds", 0.4, "--only", only, "--out", out, *options)
 
 
 def causes(folder="graphcert-results"):
