@@ -51,7 +51,7 @@ class ExecuTorch(TorchExportBackend):
         numerics = Numerics(flushes_subnormals=self._is_xnnpack, casts_via_float32=self._is_xnnpack)
         own: dict[str, Any] = {"version": version("executorch"), "device": self._name, "numerics": numerics}
         own["constant_operands"] = [*super().describe().constant_operands, *_XNNPACK_WEIGHTS * self._is_xnnpack]
-        return replace(super().describe(), **own, public_options=("partitioner",), pack=16, reuse=32)
+        return replace(super().describe(), **own, public_options=("partitioner",), pack=32, reuse=32)
 
     def compile_program(self, program: torch.export.ExportedProgram) -> Positional:
         config = EdgeCompileConfig(_check_ir_validity=False)  # which refuses types that delegates take

@@ -1,5 +1,6 @@
 """IREE, with its importer and compiler in the worker's own process."""
 
+import platform
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -86,6 +87,7 @@ def compile_stablehlo(text):
 
 class Iree(Switchable):
     PASSES = _SWITCHES
+    saves_without_device = True
 
     def __init__(
         self,
@@ -126,7 +128,7 @@ class Iree(Switchable):
             opset=self._opset,
             numerics=numerics,
             devices=self._devices,
-            pack=16,
+            pack=32,
             reuse=32,
         )
 
@@ -138,6 +140,12 @@ class Iree(Switchable):
     def _from_stablehlo(self, text: str) -> Positional:
         with refusals(*_REFUSALS):
             return self._main(self._binary(text.encode()))
+
+    def build_id(self) -> str:
+        """Name the compiler by its files, since a build from source keeps its version, and by the host's name."""
+        libraries = sorted(Path(ir.__file__).with_name("_mlir_libs").glob("*IREECompiler*"))
+        stamps = [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, libraries)]
+        return f"{platform.node()} {stamps}" if stamps else ""
 
     def save(self, model: onnx.ModelProto, folder: Path) -> None:
         (folder / "model.vmfb").write_bytes(self._compiled(model))

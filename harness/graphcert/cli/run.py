@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from graphcert.cli.estimate import estimates
 from graphcert.cli.launching import run_pytest, worker_options
 from graphcert.cli.output import conclude, new_console
 from graphcert.cli.progress import progress
 from graphcert.interface.errors import SetupError
 from graphcert.interface.registry import Registry
 from graphcert.results.records import family_of
+from graphcert.results.text import printable
 from graphcert.suite.certification import Certification
 from graphcert.suite.settings import load_settings
 
@@ -25,11 +27,14 @@ def run_suite(given: Mapping[str, Any]) -> int:
     try:
         # The backends of other hosts need not be installed here.
         certification.start(with_backends=bool(settings.jobs or not settings.host))
-        if workers:
-            certification.stop_backends()
         finished = set(certification.finished())
         pending = [(label, name) for label in certification.specs for name in certification.plan.ours]
-        totals = Counter((label, family_of(name)) for label, name in pending if (label, name) not in finished)
+        pending = [each for each in pending if each not in finished]
+        for line in estimates(certification, pending):
+            console.print(printable(line), soft_wrap=True)
+        if workers:
+            certification.stop_backends()
+        totals = Counter((label, family_of(name)) for label, name in pending)
         with progress(console, certification.specs, totals) as display:
             trouble = run_pytest(certification, workers, display)
     finally:

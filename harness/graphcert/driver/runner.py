@@ -8,6 +8,7 @@ from typing import TypeVar
 from onnx import ModelProto
 
 from graphcert.driver.redacting import RedactingLink
+from graphcert.driver.saved_models import SavedModels
 from graphcert.driver.sessions import RemoteSession, closed_by
 from graphcert.driver.source import Config, RunModel, Source
 from graphcert.interface.arrays import Arrays
@@ -20,7 +21,7 @@ from graphcert.interface.profile import declaring
 from graphcert.interface.program import Program
 from graphcert.interface.publishing import PublicView
 from graphcert.interface.spec import Spec
-from graphcert.interface.weights import ModelFolder, fits_one_message, mapped_bytes, with_weights
+from graphcert.interface.weights import ModelFolder, fits_one_message, is_heavy, mapped_bytes, with_weights
 from graphcert.isolation.connection import Connection, Link
 from graphcert.isolation.remote import RemoteConnection
 from graphcert.lowering.session import LoweredSession
@@ -41,6 +42,7 @@ class Runner(Source):
         link = self._connect(spec)
         self.description = declaring(link.description, spec.declared)
         self.capabilities, self.passes = link.capabilities, link.passes
+        self._saved = SavedModels(link.build, self.description.version) if link.build else None
         self.public = PublicView(spec, self.description.public_options)
         self._connection = RedactingLink(link, self.public)
         self.notes += [link.note] if isinstance(link, RemoteConnection) and link.note else []
@@ -51,12 +53,20 @@ class Runner(Source):
         self._generation, self._compiled, self._without = link.generation, dict[object, int](), tuple[str, ...]()
 
     def answers(self, model: ModelProto, runs: Sequence[Arrays], config: Config) -> Answers:
-        with self._holding(1, config):
+        is_apart = self._compiles_apart(model, config)
+        is_off_device = is_apart and "saves anywhere" in self.capabilities
+        with self._holding(0 if is_off_device else 1, config):
             self._release(keep=_KEPT_MODELS)
             number = self._compiled.get(_key(model, config)) if self._compiled else None
-            answers, number = self._compile_and_run(model, runs, config) if number is None else ([], number)
-            while len(answers) < len(runs):
-                answers += self._connection.call("run", "execute", number, self._batch(runs[len(answers) :]))
+            archive = self._archive(model, config) if number is None and (is_apart or config.manner.saves) else None
+            with self._holding(1, config):
+                answers, number = (
+                    self._compile_and_run(model, runs, config, archive) if number is None else ([], number)
+                )
+                while len(answers) < len(runs):
+                    answers += self._connection.call("run", "execute", number, self._batch(runs[len(answers) :]))
+            if is_off_device and not (config.keeps_models or self._sessions):
+                self._give_back()
             return answers
 
     @contextlib.contextmanager
@@ -156,12 +166,26 @@ class Runner(Source):
         self._connection, self._running = RedactingLink(link, self.public), spec
         self._generation, self._compiled, self._without = link.generation, {}, ()
 
+    def _compiles_apart(self, model: ModelProto, config: Config) -> bool:
+        """Tell whether a model is saved and then loaded, so that it can be compiled without the device, or be kept."""
+        gains = self._saved or ("saves anywhere" in self.capabilities and self.description.devices)
+        is_plain = config.manner is Manner.PLAIN and config.fired is None and not config.is_baseline
+        return bool(gains and is_plain and config.may_load and not is_heavy(model))
+
+    def _archive(self, model: ModelProto, config: Config) -> bytes:
+        def save() -> bytes:
+            self._disable(config.without)
+            stage = "save" if config.manner.saves else "compile"
+            archive: bytes = self._connection.call(stage, "save", with_weights(model))
+            return archive
+
+        return self._saved.archive(model, config, save) if self._saved and not config.manner.saves else save()
+
     def _compile_and_run(
-        self, model: ModelProto, runs: Sequence[Arrays], config: Config
+        self, model: ModelProto, runs: Sequence[Arrays], config: Config, archive: bytes | None
     ) -> tuple[list[Arrays], int | None]:
         """Return the answers to the first runs, and the model's number if the worker still has it."""
         self._disable(config.without)
-        archive = self._connection.call("save", "save", model) if config.manner.saves else None
         if config.manner is Manner.LOADED_BY_NEW_WORKER:
             self._connection.renew()
             self._disable(config.without)

@@ -1,6 +1,7 @@
 """A tiny model, run before anything else, whose answers tell the usual mistakes in an adapter apart."""
 
 import contextlib
+import time
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from graphcert.interface.spec import Spec
 from graphcert.ops.builder import Builder
 from graphcert.ops.graph import DEFAULT_OPSET
 
+_QUICK_SECONDS = 0.02
 _COUNTING = np.arange(1, 7, dtype=np.float32).reshape(2, 3)
 # Neither the inputs nor the outputs are declared in alphabetical order.
 _FIRST = {"weight": 16 * _COUNTING, "bias": _COUNTING}
@@ -46,7 +48,18 @@ def probe(backend: Target) -> list[Arrays]:
     builder = Builder(min(backend.description.opset, DEFAULT_OPSET))
     weight, bias = (builder.input(name, values) for name, values in _FIRST.items())
     model = graph_case((weight + bias).named("total"), (weight - bias).named("difference")).model
-    return backend.attempt(lambda: [backend.run(model, inputs) for inputs in (_FIRST, _SECOND)])
+    started = time.monotonic()
+    answers: list[Arrays] = backend.attempt(lambda: [backend.run(model, inputs) for inputs in (_FIRST, _SECOND)])
+    backend.source.probe_seconds = time.monotonic() - started
+    return answers
+
+
+def seconds_for_a_model(backend: Target) -> float:
+    """Tell how long the self-check took. A slow one is repeated, since a first compile may load libraries."""
+    if backend.source.probe_seconds > _QUICK_SECONDS:
+        with contextlib.suppress(Unsupported, Failure):
+            probe(backend)
+    return backend.source.probe_seconds
 
 
 def _mistake_behind(failure: Failure) -> str | None:

@@ -27,6 +27,7 @@ class Config:
     `spec` has the time limit and the options. `fired` collects the passes that change a model.
     With `keeps_models`, what is compiled is there for the later calls of the same case.
     If it `is_baseline`, an adapter that translates models runs them in its plain framework, and not in its compiler.
+    Unless it `may_load`, the adapter's `compile` is called, even where `save` and `load` would spare time.
     """
 
     spec: Spec
@@ -35,6 +36,7 @@ class Config:
     keeps_models: bool = False
     manner: Manner = Manner.PLAIN
     is_baseline: bool = False
+    may_load: bool = True
 
 
 class Source(ABC):
@@ -45,6 +47,7 @@ class Source(ABC):
     capabilities: Sequence[str] = ("compile",)
     passes: Sequence[str] = ()
     is_live = True
+    probe_seconds = 0.0  # that the latest self-check took
 
     def __init__(self, spec: Spec, kind: str) -> None:
         self.spec, self.kind, self.notes = spec, kind, list[str]()

@@ -138,7 +138,11 @@ class Target:
         if manner.saves and "save" not in capabilities:
             raise LacksMeans("the adapter has no `save` and `load` methods")
         # What it refuses to save says nothing about what it compiles.
-        return replace(self.afresh(), config=replace(self.config, manner=manner), _refusals=Refusals())
+        return replace(self.afresh(), config=replace(self.config, manner=manner, may_load=False), _refusals=Refusals())
+
+    def compiling(self) -> Self:
+        """Have each model compiled anew, and never loaded from what was saved."""
+        return replace(self.afresh(), config=replace(self.config, may_load=False))
 
     def baseline(self) -> Self | None:
         """Give the plain framework behind an adapter that translates models, held only to what every CPU does."""

@@ -17,7 +17,7 @@ _NUMERICS = [each.name for each in fields(Numerics)]
 _NAMES = list[str], "a list of names"
 _DESCRIBED: dict[str, tuple[Any, str]] = {
     **dict.fromkeys(("element_types", "op_types", "containers", "domains", "constant_operands"), _NAMES),
-    "opset": (int, "a whole number"),
+    **dict.fromkeys(("opset", "pack"), (int, "a whole number")),
     "size_limits": (dict[str, int], "a table of whole numbers"),
     **dict.fromkeys(("static_shapes", "reuses_results"), (bool, "true or false")),
 }

@@ -29,6 +29,7 @@ class Link(Protocol):
     description: Description
     capabilities: list[str]
     passes: list[str]
+    build: str  # by which saved models may be kept between runs, or empty
     generation: int
 
     def call(self, stage: str, *request: Any) -> Any:
@@ -69,6 +70,7 @@ class Connection:
         self.description: Description = greeting["description"]
         self.capabilities: list[str] = greeting["capabilities"]
         self.passes: list[str] = greeting["passes"]
+        self.build: str = greeting["build"]
         self._lease = Lease(self.description.devices, spec.lease_wait)
 
     def share_devices(self, other: "Connection") -> None:
@@ -83,7 +85,8 @@ class Connection:
         try:
             reply = self._exchange(request, self._spec.timeout)
         except Failure as failure:
-            self._reset(self._lease.names)
+            if self._lease.names or not self.description.devices:
+                self._reset(self._lease.names)
             stage = failure.details.get("stage") or stage
             raise failure.amended(summary=f"in {stage}, {failure.summary}", stage=stage) from None
         return value_of(reply, stage)

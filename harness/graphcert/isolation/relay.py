@@ -26,7 +26,7 @@ class _Relay:
     def answer(self, method: str, *arguments: Any) -> Any:
         if method == "start":
             self.connection = Connection(Spec(**arguments[0]), Registration(**arguments[1]))
-            return {key: getattr(self.connection, key) for key in ("description", "capabilities", "passes")}
+            return {key: getattr(self.connection, key) for key in ("description", "capabilities", "passes", "build")}
         return getattr(self.connection, method)(*arguments)
 
     def generation(self) -> int:

@@ -53,6 +53,7 @@ class RemoteConnection:
         self.description: Description = greeting["description"]
         self.capabilities: list[str] = greeting["capabilities"]
         self.passes: list[str] = greeting["passes"]
+        self.build: str = greeting["build"]
 
     def call(self, stage: str, *request: Any) -> Any:
         self._reconnect()

@@ -87,12 +87,18 @@ class Service:
             raise SetupError("it lists several devices, so it needs a `use` method to be told which are leased to it")
         self._public_options = description.public_options
         capabilities += ["save"] * all(callable(getattr(self._backend, method, None)) for method in ("save", "load"))
+        capabilities += ["saves anywhere"] * (
+            "save" in capabilities and getattr(self._backend, "saves_without_device", False) is True
+        )
+        build = (
+            str(self._backend.build_id() or "") if "save" in capabilities and hasattr(self._backend, "build_id") else ""
+        )
         capabilities += ["compile_file"] * _takes_files(self._backend)
         capabilities += ["threads"] * self._built.takes_threads
         capabilities += ["all runs"] * hasattr(self._backend, "needs_all_runs_at_once")  # only our own adapters
         if "compile" in capabilities and "fired" in inspect.signature(self._backend.compile).parameters:
             capabilities.append("fired")
-        return {"description": description, "capabilities": capabilities, "passes": passes}
+        return {"description": description, "capabilities": capabilities, "passes": passes, "build": build}
 
     def _passes(self) -> list[str]:
         """Disable the passes that the user has named, and return those that can still be disabled."""

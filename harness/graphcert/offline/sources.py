@@ -117,7 +117,7 @@ def _described(spec: Spec, format_: InputFormat | None) -> Description:
     version, device, opset = options.pop("version", "unknown"), options.pop("device", ""), options.pop("opset", "21")
     if not (opset.isdecimal() and 0 < len(opset.lstrip("0")) < 4):
         raise SetupError(f"option opset must be a whole number above 0, not {opset!r}")
-    if spec.declared.get("pack", 1) > 1 or spec.ssh or spec.python or not spec.isolate:
+    if (spec.declared.get("pack", 1) > 1 and not spec.profile) or spec.ssh or spec.python or not spec.isolate:
         raise SetupError("pack=, ssh=, python= and isolate= have no meaning for a device without a link")
     described = Description(
         version=version,
@@ -128,4 +128,4 @@ def _described(spec: Spec, format_: InputFormat | None) -> Description:
         static_shapes=bool(format_),
         constant_operands=format_.constant_operands if format_ else (),
     )
-    return declaring(described, spec.declared)
+    return declaring(described, {**spec.declared, "pack": 1})

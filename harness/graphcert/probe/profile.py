@@ -7,6 +7,7 @@ from typing import Any
 from graphcert.driver.target import Target
 from graphcert.interface.numerics import Numerics
 from graphcert.interface.profile import in_toml
+from graphcert.probe.compile_time import pack_size
 from graphcert.probe.coverage import coverage
 from graphcert.probe.survey import Agreement, Measured
 from graphcert.results.text import clipped, listed
@@ -22,7 +23,10 @@ def profile_text(backend: Target, fields: Sequence[Measured]) -> str:
     # A default is written too where it takes the place of what the adapter declares.
     changed = [x for x in fields if {str(x.value), str(x.declared)} != {str(getattr(Numerics(), x.name))}]
     entries = [(x.name, x.value, _evidence(x)) for x in changed if x.name != "functions" and x.value is not None]
-    parts += [f"{_comment(why)}\n{_entry(key, value)}" for key, value, why in (*entries, *coverage(backend))]
+    parts += [
+        f"{_comment(why)}\n{_entry(key, value)}"
+        for key, value, why in (*entries, *coverage(backend), *pack_size(backend))
+    ]
     for functions in (each for each in changed if each.name == "functions"):
         parts.append("\n".join(["[functions]", *_function_lines(functions)]))
     return "\n\n".join(parts) + "\n"

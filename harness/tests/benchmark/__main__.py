@@ -19,6 +19,7 @@ import onnx
 import customers
 import releases
 import rivals
+import waiting
 from graphcert.hunt.hunter import Hunter
 from graphcert.hunt.sweep import free_graphs
 from graphcert.interface.cases import GraphCase
@@ -30,15 +31,6 @@ from harnessing import catalog, examination, launched, model, started
 from meter import Cost, graphcert, metered, peak_mib, python, resident_mib
 
 RUN = "run --backend onnxruntime --known-bugs"
-
-
-def op():
-    ours = graphcert(f"{RUN} --only op --effort ci")
-    yield f"graphcert {RUN} --only op --effort ci: {ours}"
-    for runner, theirs in (("pytest", rivals.node_tests_under_pytest()), ("unittest", rivals.node_tests())):
-        yield f"onnx.backend.test under {runner}: {theirs}; we do {ours.rate / theirs.rate:.1f} times that (target: 3)"
-    then = releases.released(f"{releases.RUN} --only op --effort ci")
-    yield f"the same family in {releases.RELEASE}: {then}; {then.rate / theirs.rate:.1f} times that under unittest"
 
 
 def hunt():
@@ -178,7 +170,7 @@ PARTS = {
     part.__name__: part
     for part in (
         start,
-        op,
+        *waiting.PARTS,
         hunt,
         *AGAINST_RELEASE,
         slow,

@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 from meter import Cost, graphcert
 
-RELEASE = "43d2ac2"
+RELEASE = "f4d6e23"
 ROOT = Path(__file__).parents[3]
 RUN = "run --backend onnxruntime"
 

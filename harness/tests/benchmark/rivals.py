@@ -2,13 +2,10 @@
 
 import contextlib
 import io
-import sys
-import tempfile
 import unittest
 import warnings
-from pathlib import Path
 
-from meter import metered, python
+from meter import metered
 
 
 def _node_test_class():
@@ -27,16 +24,6 @@ def node_tests():
     with metered() as cost:
         result = unittest.TextTestRunner(io.StringIO()).run(suite)
     cost.cases = result.testsRun - len(result.skipped)
-    return cost
-
-
-def node_tests_under_pytest():
-    """As a whole command, like ours. Tracebacks are off, since writing them would take most of its time."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "test_nodes.py")
-        path.write_text(f"import sys; sys.path += {sys.path!r}\nimport rivals\nTestNodes = rivals._node_test_class()")
-        cost = python("-m", "pytest", "--disable-plugin-autoload", "--tb=no", "-k", "_cpu", str(path))
-    cost.cases = sum(name.endswith("_cpu") for name in dir(_node_test_class()))
     return cost
 
 
