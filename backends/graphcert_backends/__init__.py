@@ -104,7 +104,7 @@ def graphcert_private_input_format(name: str) -> "InputFormat | None":
         module = stablehlo_if(name)
     except ImportError as error:
         raise SetupError(f"input={name} needs JAX: {error}; install it with: pip install jax") from error
-    return module and InputFormat(module.FILE_NAME, module.stablehlo_of, module.CONSTANT_OPERANDS)
+    return module and InputFormat(module.FILE_NAME, module.stablehlo_of, module.DECLARED)
 
 
 @hookimpl

@@ -78,8 +78,7 @@ class Command:
         self._serves, self._translate = serve, None
         if stablehlo := stablehlo_if(input):
             self._translate, self.compile_baseline = stablehlo.stablehlo_of, stablehlo.on_the_cpu
-            constants = stablehlo.CONSTANT_OPERANDS
-            self._description = dataclasses.replace(self._description, static_shapes=True, constant_operands=constants)
+            self._description = dataclasses.replace(self._description, static_shapes=True, **stablehlo.DECLARED)
         self._server: subprocess.Popen[bytes] | None = None
         self._log = TemporaryFile(buffering=0)  # noqa: SIM115  (it lasts as long as the worker)
         try_out(self.compile, run, opset, may_refuse=True)  # a chip may have no floats

@@ -123,7 +123,7 @@ class Iree(Switchable):
         return Description(
             version=version("iree-base-compiler") + "+stablehlo" * bool(self._stablehlo),
             public_options=("device", "cpu", "flags", "opset", "input"),
-            constant_operands=self._stablehlo.CONSTANT_OPERANDS if self._stablehlo else (),
+            **self._stablehlo.DECLARED if self._stablehlo else {},
             device=self._name,
             opset=self._opset,
             numerics=numerics,

@@ -20,7 +20,7 @@ from graphcert_backends.frameworks.graph import OPSETS, Graph, for_each_shape
 from graphcert_backends.frameworks.jax_kernels import JaxKernels
 from graphcert_backends.frameworks.jax_session import JaxSession
 from graphcert_backends.frameworks.kernels import Tensor
-from graphcert_backends.frameworks.operators import CONSTANT_OPERANDS
+from graphcert_backends.frameworks.operators import DECLARED
 from graphcert_backends.frameworks.session import FEATURES, LastCompiled
 from graphcert_backends.stablehlo import on_the_cpu
 
@@ -101,7 +101,7 @@ class Jax(Switchable):
             opset=OPSETS[-1],
             features=FEATURES | extras | ({Feature.REPLICATION} if len(self._devices) > 1 else set()),
             numerics=numerics,
-            constant_operands=CONSTANT_OPERANDS,
+            **DECLARED,
             devices=list(self._named),
         )
 

@@ -6,7 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from graphcert import Description, Numerics
+from graphcert import Description
 from graphcert_backends._adapting import Positional, refusals, thread_count
 from graphcert_backends.stablehlo import StableHloBackend
 
@@ -55,7 +55,7 @@ class LiteRt(StableHloBackend):
             super().describe(),
             version=version("ai-edge-litert"),
             device="cpu (XNNPACK)" if self._settings[0] else "cpu",
-            numerics=Numerics(flushes_subnormals=True, casts_via_float32=True, repeatable=True),
+            profile=str(Path(__file__).with_name("profiles") / "litert.toml"),
             public_options=("xnnpack",),
         )
 

@@ -12,7 +12,7 @@ from graphcert_backends._adapting import Arrays, Compiled, Positional
 from graphcert_backends.frameworks.graph import Graph, for_each_shape
 from graphcert_backends.frameworks.jax_kernels import JaxKernels
 from graphcert_backends.frameworks.kernels import Tensor
-from graphcert_backends.frameworks.operators import CONSTANT_OPERANDS as CONSTANT_OPERANDS
+from graphcert_backends.frameworks.operators import DECLARED as DECLARED
 from graphcert_backends.frameworks.quantized_types import QuantizedKernels
 from graphcert_backends.frameworks.route import Route
 

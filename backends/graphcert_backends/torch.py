@@ -24,7 +24,7 @@ import torch
 from graphcert_backends.frameworks import inductor_passes
 from graphcert_backends.frameworks.graph import OPSETS, Graph, for_each_shape
 from graphcert_backends.frameworks.kernels import Tensor
-from graphcert_backends.frameworks.operators import CONSTANT_OPERANDS
+from graphcert_backends.frameworks.operators import DECLARED
 from graphcert_backends.frameworks.session import FEATURES, LastCompiled
 from graphcert_backends.frameworks.torch_kernels import TorchKernels, missing_kernels, to_numpy
 from graphcert_backends.frameworks.torch_session import TorchSession
@@ -98,7 +98,7 @@ class Torch(Switchable):
             opset=OPSETS[-1],
             features=features,
             numerics=numerics,
-            constant_operands=CONSTANT_OPERANDS,
+            **DECLARED,
             devices=devices,
         )
 

@@ -70,7 +70,8 @@ class Graph:
                 y = products[node.outputs[0]](a.reshape(-1, b.shape[0]), b)
                 results = kernels.cast(y.reshape(*a.shape[:-1], -1), values[node.inputs[0]].dtype)
             else:
-                results = OPERATORS[node.op](kernels, node, *operands)
+                results = kernels.forms[node.op](kernels, node, *operands) if node.op in kernels.forms else None
+                results = OPERATORS[node.op](kernels, node, *operands) if results is None else results
             for name, value in zip(node.outputs, results if isinstance(results, tuple) else (results,), strict=False):
                 values[name] = value + taps[name] if name in taps else value
         return values

@@ -9,16 +9,30 @@ import jax.numpy as jnp
 import numpy as np
 
 from graphcert import Unsupported
-from graphcert_backends.frameworks.kernels import Grid, Pads, Shape, Tensor
+from graphcert_backends.frameworks.kernels import Pads, Shape, Tensor
+from graphcert_backends.frameworks.nodes import Node
+from graphcert_backends.frameworks.windows import Window, around
 
 # JAX's own slope at 0 is 1.
 _absolute = jax.custom_jvp(jnp.abs)
 _absolute.defjvps(lambda dx, y, x: dx * jnp.sign(x))
 
 
-def _pooled(x: Tensor, start: Any, step: Any, *window: Shape) -> Tensor:
+def _pooled(x: Tensor, start: Any, step: Any, *window: Shape, pads: Pads = ()) -> Tensor:
     kernel, strides, dilations = ((1, 1, *each) for each in window)
-    return jax.lax.reduce_window(x, start, step, kernel, strides, "VALID", window_dilation=dilations)
+    return jax.lax.reduce_window(x, start, step, kernel, strides, pads or "VALID", window_dilation=dilations)
+
+
+def _padded_pool(k: Any, node: Node, x: Tensor) -> Tensor:
+    """Leave the padding to the window itself, as models do, where the shared table would pad in a step of its own."""
+    window = Window(node, x, node.get("kernel_shape"))
+    shape, pads = (window.kernel, window.strides, window.dilations), around(window.pads(), window.overhangs())
+    if any(node.outputs[1:]) or not k.is_float(x):
+        return None
+    if node.op == "MaxPool":
+        return _pooled(x, -jnp.inf, jax.lax.max, *shape, pads=pads)
+    is_whole = node.get("count_include_pad") and not any(window.overhangs()) and max(window.dilations) == 1
+    return _pooled(x, 0.0, jax.lax.add, *shape, pads=pads) / math.prod(window.kernel) if is_whole else None
 
 
 def _standardized(x: Tensor, axes: tuple[int, ...], epsilon: float) -> Tensor:
@@ -31,6 +45,7 @@ class JaxKernels:
 
     xp: Any = jnp
     nn: Any = jax.nn
+    forms: Any = dict.fromkeys(("AveragePool", "MaxPool"), _padded_pool)
 
     def __init__(self, key: Tensor) -> None:
         self._key = key
@@ -127,12 +142,6 @@ class JaxKernels:
 
     def conv(self, x: Tensor, w: Tensor, strides: Shape, pads: Pads, dilations: Shape, groups: int) -> Tensor:
         return jax.lax.conv_general_dilated(x, w, strides, pads, rhs_dilation=dilations, feature_group_count=groups)
-
-    def quantize(self, x: Tensor, grid: Grid, scale: Tensor, zero: Tensor) -> Tensor | None:
-        return None
-
-    def dequantize(self, x: Tensor, grid: Grid, scale: Tensor, zero: Tensor, source: Tensor) -> Tensor | None:
-        return None
 
     def batch_norm(self, x: Tensor, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor:
         axes, wide = (0, *range(2, x.ndim)), jnp.promote_types(x.dtype, jnp.float32)

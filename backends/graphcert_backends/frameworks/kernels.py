@@ -1,7 +1,7 @@
 """What the table of operators needs from a framework."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from numpy.typing import NDArray
 
@@ -11,24 +11,16 @@ Shape: TypeAlias = Sequence[int]
 Pads: TypeAlias = Sequence[tuple[int, int]]  # before and after each axis
 
 
-class Grid(NamedTuple):
-    """The constant scales and zero points of a quantised tensor. With no `axis`, there is one of each."""
-
-    scales: tuple[float, ...]
-    zeros: tuple[int, ...]
-    axis: int | None
-    type: str
-
-
 class Kernels(Protocol):
     """What a framework must offer to the operators.
 
     `xp` has the functions that both frameworks spell as NumPy does, and `nn` the activations that they spell alike.
-    The methods are the rest.
+    The methods are the rest. `forms` is a table of its own, which is tried first, and whose functions may give None.
     """
 
     xp: Any
     nn: Any
+    forms: Any
 
     def is_float(self, x: Tensor) -> bool: ...
 
@@ -85,12 +77,6 @@ class Kernels(Protocol):
     def gemm(self, a: Tensor, b: Tensor, c: Tensor, alpha: float, beta: float) -> Tensor: ...
 
     def conv(self, x: Tensor, w: Tensor, strides: Shape, pads: Pads, dilations: Shape, groups: int) -> Tensor: ...
-
-    def quantize(self, x: Tensor, grid: Grid, scale: Tensor, zero: Tensor) -> Tensor | None:
-        """Quantise float32 by the operator that toolchains look for, or give None if there is none."""
-
-    def dequantize(self, x: Tensor, grid: Grid, scale: Tensor, zero: Tensor, source: Tensor) -> Tensor | None:
-        """Dequantise likewise. If `x` was quantised to this same grid, `source` is what it was made from."""
 
     def batch_norm(self, x: Tensor, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor:
         """Normalise `x` by its own statistics."""

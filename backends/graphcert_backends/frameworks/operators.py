@@ -1,10 +1,12 @@
 """ONNX's operators in terms of a framework's own. There are no gradient rules here."""
 
+from typing import Any
+
 import onnx
 
 from graphcert_backends.frameworks import elementwise, layers, movement, quantized, reductions, windows
 from graphcert_backends.frameworks.kernels import Kernels, Tensor
-from graphcert_backends.frameworks.nodes import Node, Table, dtype_coded
+from graphcert_backends.frameworks.nodes import TYPES, Node, Table, dtype_coded
 
 # By position, the inputs that must be known when a graph is traced. They become attributes, as in older opsets.
 SETTINGS: dict[str, dict[int, str]] = {
@@ -26,7 +28,7 @@ SETTINGS: dict[str, dict[int, str]] = {
 }
 # Their results are constants once the shapes are known.
 FOLDED = ("Constant", "Range", "Shape", "Size")
-CONSTANT_OPERANDS = [
+_CONSTANT_OPERANDS = [
     f"{op}.{operand.name}"
     for op, positions in {**SETTINGS, "Range": range(3)}.items()
     for at, operand in enumerate(onnx.defs.get_schema(op).inputs)
@@ -57,4 +59,14 @@ OPERATORS: Table = {
     "Bernoulli": lambda k, node, chance: k.cast(k.bernoulli(chance), dtype_coded(k, node.get("dtype"), chance.dtype)),
     "Dropout": _dropout,
     **dict.fromkeys(("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"), _random),
+}
+_NEWEST: list[Any] = [each for each in onnx.defs.get_all_schemas() if not each.domain]
+_EXPANDED = {each.name for each in _NEWEST if each.has_function or each.has_context_dependent_function} - {
+    "SequenceMap"
+}
+# Fields of every route's description, so that a case beyond the table is passed over, and is no refusal of a vendor's.
+DECLARED: dict[str, Any] = {
+    "op_types": [f"-{each.name}" for each in _NEWEST if each.name not in {*OPERATORS, *FOLDED, *_EXPANDED}],
+    "element_types": list(TYPES.values()),
+    "constant_operands": _CONSTANT_OPERANDS,
 }

@@ -1,13 +1,23 @@
 """Quantisation, and products of integers."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from graphcert import Unsupported
-from graphcert_backends.frameworks.kernels import Array, Grid, Kernels, Tensor
+from graphcert_backends.frameworks.kernels import Array, Kernels, Tensor
 from graphcert_backends.frameworks.nodes import Node, Table, along, dtype_coded, widened
 from graphcert_backends.frameworks.windows import convolved
+
+
+class Grid(NamedTuple):
+    """The constant scales and zero points of a quantised tensor. With no `axis`, there is one of each."""
+
+    scales: tuple[float, ...]
+    zeros: tuple[int, ...]
+    axis: int | None
+    type: str
 
 
 def grid_of(node: Node, type_: str, scale: Array, zero: Array | None = None) -> Grid | None:
@@ -32,8 +42,6 @@ def _spread(k: Kernels, node: Node, x: Tensor, parameter: Tensor) -> Tensor:
 def _quantize(k: Kernels, node: Node, x: Tensor, scale: Tensor, zero: Tensor = None) -> Tensor:
     if node.get("precision"):
         raise Unsupported("the precision of QuantizeLinear is not implemented")
-    if (grid := node.get("grid")) and (native := k.quantize(x, grid, scale, zero)) is not None:
-        return native
     dtype = dtype_coded(k, node.get("output_dtype"), k.xp.uint8) if zero is None else zero.dtype
     steps = k.xp.round(widened(k, x) / _spread(k, node, x, scale))
     steps = steps if zero is None else steps + _spread(k, node, x, zero)
@@ -41,8 +49,6 @@ def _quantize(k: Kernels, node: Node, x: Tensor, scale: Tensor, zero: Tensor = N
 
 
 def _dequantize(k: Kernels, node: Node, x: Tensor, scale: Tensor, zero: Tensor = None, source: Tensor = None) -> Tensor:
-    if (grid := node.get("grid")) and (native := k.dequantize(x, grid, scale, zero, source)) is not None:
-        return native
     steps = widened(k, x) if zero is None else widened(k, x) - _spread(k, node, x, zero)
     return k.cast(steps * _spread(k, node, x, scale), dtype_coded(k, node.get("output_dtype"), scale.dtype))
 

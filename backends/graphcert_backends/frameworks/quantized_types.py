@@ -5,8 +5,8 @@ import re
 import jax
 
 from graphcert_backends.frameworks.jax_kernels import JaxKernels
-from graphcert_backends.frameworks.kernels import Grid, Tensor
-from graphcert_backends.frameworks.nodes import along
+from graphcert_backends.frameworks.kernels import Tensor
+from graphcert_backends.frameworks.nodes import Node, along
 
 _STORAGE = {"int8": "i8", "uint8": "u8"}
 _CALL = re.compile(r"( *)%(\w+) = stablehlo\.custom_call @grid_(\d+)\((%\w+)\).* -> tensor<(.*)f32>")
@@ -17,11 +17,12 @@ class QuantizedKernels(JaxKernels):
 
     def __init__(self) -> None:
         super().__init__(None)
+        self.forms = {**self.forms, "DequantizeLinear": QuantizedKernels._dequantize}
         self._types: list[str] = []
 
-    def dequantize(self, x: Tensor, grid: Grid, scale: Tensor, zero: Tensor, source: Tensor) -> Tensor | None:
+    def _dequantize(self, node: Node, x: Tensor, scale: Tensor, zero: Tensor = None, source: Tensor = None) -> Tensor:
         """Quantise and dequantise, since converters take no cast from integers. A weight is the floats it means."""
-        if grid.type not in _STORAGE:
+        if not (grid := node.get("grid")) or grid.type not in _STORAGE:
             return None
         if source is None:
             scales, zeros = (self.numbers(each, self.xp.float32) for each in (grid.scales, grid.zeros))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from graphcert import Description
 from graphcert_backends.frameworks.graph import OPSETS
-from graphcert_backends.frameworks.operators import CONSTANT_OPERANDS
+from graphcert_backends.frameworks.operators import DECLARED
 
 
 class Route:
@@ -21,4 +21,4 @@ class Route:
         self.dump_folder = dump_folder
 
     def describe(self) -> Description:
-        return Description(opset=OPSETS[-1], constant_operands=CONSTANT_OPERANDS)
+        return Description(opset=OPSETS[-1], **DECLARED)

@@ -9,11 +9,11 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import torch
-import torch.ao.quantization.fx._decomposed  # which registers quantized_decomposed
 from torch.nn import functional
 
 from graphcert import Unsupported
-from graphcert_backends.frameworks.kernels import Array, Grid, Pads, Shape, Tensor
+from graphcert_backends.frameworks.kernels import Array, Pads, Shape, Tensor
+from graphcert_backends.frameworks.torch_forms import FORMS
 
 _MISSING_KERNEL = re.compile(
     r"not implemented for '\w+'|not currently implemented for the \w+ device|with arguments from the '\w+' backend"
@@ -25,17 +25,6 @@ def _spatial(name: str, x: Tensor, *weights: Tensor) -> Any:
     if x.ndim not in (3, 4, 5) or 0 in x.shape[1:] or any(0 in each.shape for each in weights):
         raise Unsupported("torch's windows have one to three axes, and only the batch may be empty")
     return getattr(functional, f"{name}{x.ndim - 2}d")
-
-
-def _on_grid(verb: str, x: Tensor, grid: Grid, scale: Tensor, zero: Tensor) -> Tensor:
-    """Call the operator that PyTorch's own quantisers leave in a program, which is what partitioners match."""
-    dtype, operators = getattr(torch, grid.type), torch.ops.quantized_decomposed
-    limits = torch.iinfo(dtype).min, torch.iinfo(dtype).max, dtype
-    if grid.axis is None:
-        return getattr(operators, f"{verb}_per_tensor").default(x, grid.scales[0], grid.zeros[0], *limits)
-    # In the operand's own type, taking off the zero point would wrap around.
-    wide = zero.to(torch.int64) if any(grid.zeros) else zero
-    return getattr(operators, f"{verb}_per_channel").default(x, scale, wide, grid.axis % x.ndim, *limits)
 
 
 @contextmanager
@@ -64,6 +53,7 @@ class TorchKernels:
 
     xp: Any = torch
     nn: Any = functional
+    forms: Any = FORMS
 
     def __init__(self, device: Any) -> None:
         self.device = device
@@ -176,14 +166,6 @@ class TorchKernels:
         if any(before != after for before, after in pads):
             x = functional.pad(x, [side - min(pair) for pair in reversed(pads) for side in pair])
         return convolve(x, w, None, strides, even, dilations, groups)
-
-    def quantize(self, x: Tensor, grid: Grid, scale: Tensor, zero: Tensor) -> Tensor | None:
-        if grid.axis is not None and zero is None:
-            return None
-        return _on_grid("quantize", x, grid, scale, zero)
-
-    def dequantize(self, x: Tensor, grid: Grid, scale: Tensor, zero: Tensor, source: Tensor) -> Tensor | None:
-        return _on_grid("dequantize", x, grid, scale, zero)
 
     def batch_norm(self, x: Tensor, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor:
         if x.numel() == x.shape[1]:

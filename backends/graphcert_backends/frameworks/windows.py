@@ -14,7 +14,7 @@ _SAME = (b"SAME_UPPER", b"SAME_LOWER")
 _HALF = Fraction(1, 2)
 
 
-class _Window:
+class Window:
     """A node's strides and dilations, and the `reaches` of its kernel along each spatial axis of its operand."""
 
     def __init__(self, node: Node, x: Tensor, kernel: Sequence[int]) -> None:
@@ -63,13 +63,13 @@ class _Window:
 
 
 def convolved(k: Kernels, node: Node, x: Tensor, w: Tensor, bias: Tensor = None) -> Tensor:
-    window = _Window(node, x, w.shape[2:])
+    window = Window(node, x, w.shape[2:])
     y = k.conv(x, w, window.strides, window.pads(), window.dilations, node.get("group", 1))
     return y if bias is None else y + along(1, y, bias)
 
 
 def _transposed(k: Kernels, node: Node, x: Tensor, w: Tensor, bias: Tensor = None) -> Tensor:
-    window = _Window(node, x, w.shape[2:])
+    window = Window(node, x, w.shape[2:])
     y = k.conv_transpose(x, w, window.strides, window.dilations, node.get("group", 1))
     extras, pads, wanted = (
         node.get("output_padding", [0] * len(window.sizes)),
@@ -89,13 +89,13 @@ def _transposed(k: Kernels, node: Node, x: Tensor, w: Tensor, bias: Tensor = Non
     return y if bias is None else y + along(1, y, bias)
 
 
-def _around(pads: Sequence[tuple[int, int]], overhangs: Sequence[int]) -> list[tuple[int, int]]:
+def around(pads: Sequence[tuple[int, int]], overhangs: Sequence[int]) -> list[tuple[int, int]]:
     return [(0, 0), (0, 0), *((before, after + more) for (before, after), more in zip(pads, overhangs, strict=True))]
 
 
 def _max_pool(k: Kernels, node: Node, x: Tensor) -> Tensor:
-    window, least = _Window(node, x, node.get("kernel_shape")), -math.inf if k.is_float(x) else k.xp.iinfo(x.dtype).min
-    padded = k.pad(x, pads := _around(window.pads(), window.overhangs()), least)
+    window, least = Window(node, x, node.get("kernel_shape")), -math.inf if k.is_float(x) else k.xp.iinfo(x.dtype).min
+    padded = k.pad(x, pads := around(window.pads(), window.overhangs()), least)
     y = k.max_pool(padded, window.kernel, window.strides, window.dilations)
     if not any(node.outputs[1:]):
         return y
@@ -107,27 +107,27 @@ def _max_pool(k: Kernels, node: Node, x: Tensor) -> Tensor:
     return y, found
 
 
-def _pooled(k: Kernels, window: _Window, padded: Tensor, divisor: int) -> Tensor:
+def _pooled(k: Kernels, window: Window, padded: Tensor, divisor: int) -> Tensor:
     if max(window.dilations) > 1:  # which torch's pool lacks
         return k.cast(reduce(operator.add, window.taps(widened(k, padded))) / divisor, padded.dtype)
     return k.average_pool(padded, window.kernel, window.strides, divisor)
 
 
 def _average_pool(k: Kernels, node: Node, x: Tensor) -> Tensor:
-    window = _Window(node, x, node.get("kernel_shape"))
+    window = Window(node, x, node.get("kernel_shape"))
     pads, overhangs, counts_pads = window.pads(), window.overhangs(), node.get("count_include_pad", 0)
-    padded = k.pad(x, _around(pads, overhangs), 0)
+    padded = k.pad(x, around(pads, overhangs), 0)
     if not any(overhangs) and (counts_pads or not any(map(any, pads))):
         return _pooled(k, window, padded, math.prod(window.kernel))
     padded = widened(k, padded)  # whose sum may be beyond the type
-    counted = k.pad(k.full((1, 1, *window.sizes), 1, padded.dtype), _around(pads, [0] * len(pads)), counts_pads)
-    counted = k.pad(counted, _around([(0, 0)] * len(pads), overhangs), 0)
+    counted = k.pad(k.full((1, 1, *window.sizes), 1, padded.dtype), around(pads, [0] * len(pads)), counts_pads)
+    counted = k.pad(counted, around([(0, 0)] * len(pads), overhangs), 0)
     return k.cast(_pooled(k, window, padded, 1) / _pooled(k, window, counted, 1), x.dtype)
 
 
 def _norm_pool(k: Kernels, node: Node, x: Tensor) -> Tensor:
-    window, power = _Window(node, x, node.get("kernel_shape", x.shape[2:])), node.get("p", 2)
-    padded = k.pad(k.absolute(widened(k, x)) ** power, _around(window.pads(), window.overhangs()), 0)
+    window, power = Window(node, x, node.get("kernel_shape", x.shape[2:])), node.get("p", 2)
+    padded = k.pad(k.absolute(widened(k, x)) ** power, around(window.pads(), window.overhangs()), 0)
     return k.cast(_pooled(k, window, padded, 1) ** (1 / power), x.dtype)
 
 

@@ -1,7 +1,7 @@
 """The hooks through which plugins add backends, requirements and operators, and receive results."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -87,7 +87,7 @@ class InputFormat:
 
     file_name: str
     translate: Callable[[Any, Any], str]
-    constant_operands: Sequence[str]
+    declared: Mapping[str, Any]  # fields of a description
 
 
 @hookspec(firstresult=True)

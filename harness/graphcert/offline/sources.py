@@ -126,6 +126,6 @@ def _described(spec: Spec, format_: InputFormat | None) -> Description:
         numerics=declared_numerics(options),
         public_options=list(spec.options),
         static_shapes=bool(format_),
-        constant_operands=format_.constant_operands if format_ else (),
+        **format_.declared if format_ else {},
     )
     return declaring(described, {**spec.declared, "pack": 1})

@@ -158,7 +158,8 @@ class Certification:
             runs=[self._planned(self.describe(self.target(label))) for label in self.specs if with_backends],
         )
         results.versions |= {"origin of the cases": stored_by} if stored_by else {}
-        self.earlier = earlier_results(out := Path(settings.out).expanduser()) if self.plan.planned else None
+        out = Path(settings.out).expanduser()
+        self.earlier = earlier_results(out) if self.plan.planned else None
         self.folder = ResultFolder(out, results, settings.resume)
         self.plan = replace(
             self.plan, order=self._order(has_packs=not results.runs or any(x.pack > 1 for x in results.runs))
