@@ -40,7 +40,8 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        backend: [onnxruntime, openvino, tvm, iree, tract, tinygrad, jax, torch, onnxscript, onnxslim, onnxoptimizer, onnxsim]
+        backend: [onnxruntime, openvino, tvm, iree, tract, tinygrad, jax, torch, litert, executorch,
+          onnxscript, onnxslim, onnxoptimizer, onnxsim]
         shard: [1, 2]
     steps:
       - uses: actions/checkout@v4
