@@ -1,5 +1,6 @@
 """The routes through StableHLO and `torch.export`. Only workers import the frameworks."""
 
+import re
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -152,3 +153,21 @@ def test_a_quantised_layer_is_in_the_form_that_the_toolchain_knows(backend, modu
         y = target.run(layer, {"x": np.float32([0.4, 0.8, 0.4, -0.8]).reshape(1, 2, 1, 2)})["y"]
         assert operator in target.source._connection.traces()[1][dump].decode()
     np.testing.assert_allclose(y.ravel(), [0.6, -0.4, -0.1, 1.4], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("text", "call"),
+    [
+        ("y = Conv <pads = [1, 1, 1, 1]> (x, w, b)", r"conv2d.default\(\w+, \w+, \w+, \[1, 1\], \[1, 1\]"),
+        ("y = MaxPool <kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1> (x)", r"max_pool2d.*True\)"),
+        ("y = AveragePool <kernel_shape = [3, 3], pads = [1, 1, 1, 1]> (x)", r"avg_pool2d.*\[1, 1\], False, False"),
+    ],
+)
+def test_a_program_has_the_arguments_that_models_pass(text, call):
+    write_adapter("torch-export")
+    layer = model(
+        f"(float[1,1,3,3] x) => (float[1,1,H,W] y) <float[1,1,1,1] w = {{2}}, float[1] b = {{1}}> {{ {text} }}"
+    )
+    with started("local:factory=adapter.py:Backend") as target, target.case():
+        check(target, GraphCase(layer, {"x": np.arange(9, dtype=np.float32).reshape(1, 1, 3, 3)}))
+        assert re.search(call, target.source._connection.traces()[1]["model.txt"].decode())

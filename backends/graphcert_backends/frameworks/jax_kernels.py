@@ -131,11 +131,16 @@ class JaxKernels:
         scale, bias = (jnp.expand_dims(each, range(1, x.ndim - 1)) for each in (scale, bias))
         return y.reshape(x.shape) * scale + bias
 
-    def attention(self, query: Tensor, key: Tensor, value: Tensor, is_causal: bool, scale: float | None) -> Tensor:
+    def attention(
+        self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, is_causal: bool, scale: float | None
+    ) -> Tensor:
         if query.dtype == jnp.float64:
             raise Unsupported("JAX's attention takes its softmax in float32")
+        if query.dtype == jnp.float16:  # for which it asks for a kind of product that the CPU lacks
+            query, key, value = (each.astype(jnp.float32) for each in (query, key, value))
+            return self.attention(query, key, value, mask, is_causal, scale).astype(jnp.float16)
         by_position = [each.swapaxes(1, 2) for each in (query, key, value)]
-        return jax.nn.dot_product_attention(*by_position, scale=scale, is_causal=is_causal).swapaxes(1, 2)
+        return jax.nn.dot_product_attention(*by_position, mask, scale=scale, is_causal=is_causal).swapaxes(1, 2)
 
     def gemm(self, a: Tensor, b: Tensor, c: Tensor, alpha: float, beta: float) -> Tensor:
         return alpha * (a @ b) + beta * c

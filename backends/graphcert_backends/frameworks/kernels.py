@@ -71,8 +71,10 @@ class Kernels(Protocol):
 
     def group_norm(self, x: Tensor, groups: int, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor: ...
 
-    def attention(self, query: Tensor, key: Tensor, value: Tensor, is_causal: bool, scale: float | None) -> Tensor:
-        """Attend in tensors of the shape [batch, head, position, feature]."""
+    def attention(
+        self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, is_causal: bool, scale: float | None
+    ) -> Tensor:
+        """Attend in tensors of the shape [batch, head, position, feature]. A `mask` is added to the scores."""
 
     def gemm(self, a: Tensor, b: Tensor, c: Tensor, alpha: float, beta: float) -> Tensor: ...
 

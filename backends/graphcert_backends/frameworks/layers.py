@@ -61,16 +61,27 @@ def _group_norm(k: Kernels, node: Node, x: Tensor, scale: Tensor, bias: Tensor) 
     return k.group_norm(x, node.get("num_groups", x.shape[1]), scale, bias, node.real("epsilon", 1e-5))
 
 
-def _attention(k: Kernels, node: Node, query: Tensor, key: Tensor, value: Tensor, *absent: None) -> Tensor:
-    return k.attention(query, key, value, bool(node.get("is_causal")), node.get("scale"))
+def _attention(
+    k: Kernels, node: Node, query: Tensor, key: Tensor, value: Tensor, mask: Tensor = None, *absent: None
+) -> Tensor:
+    if is_flat := query.ndim == 3:
+        query, key, value = (
+            k.permute(x.reshape(*x.shape[:2], node.get(heads), x.shape[2] // node.get(heads)), (0, 2, 1, 3))
+            for x, heads in ((query, "q_num_heads"), (key, "kv_num_heads"), (value, "kv_num_heads"))
+        )
+    if mask is not None:
+        mask = k.xp.broadcast_to(mask, (*query.shape[:3], key.shape[2]))
+    y = k.attention(query, key, value, mask, bool(node.get("is_causal")), node.get("scale"))
+    return k.permute(y, (0, 2, 1, 3)).reshape(y.shape[0], y.shape[2], y.shape[1] * y.shape[3]) if is_flat else y
 
 
 def needs_its_body(node: Node, shapes: Sequence[Sequence[int] | None], types: Sequence[int]) -> bool:
     """Tell whether a node is in a form that the framework's own operator lacks, and ONNX's function body has."""
-    is_plain = node.attributes.keys() <= {"is_causal", "scale"} and not any((*node.inputs[3:], *node.outputs[1:]))
-    return node.op == "Attention" and not (
-        is_plain and len(shapes[0] or ()) == 4 and shapes[1] == shapes[2] and len(set(types)) == 1
-    )
+    if node.op != "Attention":
+        return False
+    is_plain = node.attributes.keys() <= {"is_causal", "scale", "q_num_heads", "kv_num_heads"}
+    is_plain &= not any((*node.inputs[4:], *node.outputs[1:])) and not (node.get("is_causal") and any(node.inputs[3:]))
+    return not (is_plain and shapes[0] and shapes[1] == shapes[2] and len(set(filter(None, types))) == 1)
 
 
 def _einsum(k: Kernels, node: Node, *operands: Tensor) -> Tensor:

@@ -150,10 +150,12 @@ class TorchKernels:
             raise Unsupported("torch does not normalise a single value")
         return functional.group_norm(x, groups, scale, bias, epsilon)
 
-    def attention(self, query: Tensor, key: Tensor, value: Tensor, is_causal: bool, scale: float | None) -> Tensor:
+    def attention(
+        self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, is_causal: bool, scale: float | None
+    ) -> Tensor:
         is_grouped = query.shape[1] != key.shape[1]
         return functional.scaled_dot_product_attention(
-            query, key, value, is_causal=is_causal, scale=scale, enable_gqa=is_grouped
+            query, key, value, mask, is_causal=is_causal, scale=scale, enable_gqa=is_grouped
         )
 
     def gemm(self, a: Tensor, b: Tensor, c: Tensor, alpha: float, beta: float) -> Tensor:

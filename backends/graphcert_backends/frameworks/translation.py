@@ -61,7 +61,7 @@ class Translation:
             node = Node(proto.op_type, list(proto.input), list(proto.output), attributes, opset)
             codes = [self._types.get(name, TypeProto()).tensor_type.elem_type for name in node.inputs]
             if node.op not in (*OPERATORS, *FOLDED) or needs_its_body(node, [*map(self._shape, node.inputs)], codes):
-                self._add_body(proto, schema, opset)
+                self._add_body(proto, schema)
                 continue
             self._makers |= dict.fromkeys(node.outputs, (proto, opset))
             if node.op in FOLDED:
@@ -105,7 +105,7 @@ class Translation:
         """Note a constant grid. A node that undoes a quantisation gets what was quantised as a fourth operand."""
         floats, steps = (node.inputs[0], node.outputs[0])[:: 1 if node.op == "QuantizeLinear" else -1]
         types = [TYPES.get(self._types.get(name, TypeProto()).tensor_type.elem_type, "") for name in (floats, steps)]
-        parameters = [value for name in node.inputs[1:] if name and (value := self._value(name)) is not None]
+        parameters = [value for name in node.inputs[1:] if (value := self._known.get(name)) is not None]
         is_constant = len(parameters) == len(list(filter(None, node.inputs[1:])))
         if not (is_constant and types[0] == "float32" and (grid := grid_of(node, types[1], *parameters))):
             return node
@@ -153,7 +153,7 @@ class Translation:
                 self._known |= dict(zip(proto.output, map(np.asarray, results), strict=False))
         return self._known.get(name)
 
-    def _add_body(self, proto: NodeProto, schema: Any, opset: int) -> None:
+    def _add_body(self, proto: NodeProto, schema: Any) -> None:
         call = NodeProto()
         call.CopyFrom(proto)
         given = {each.name for each in proto.attribute}

@@ -49,6 +49,8 @@ def account(record: Mapping[str, Any], headline: str, case: Case, files: Sequenc
     }
     if any(name.startswith("step/") for name in files):
         sections["The step as a plain model"] = "step/ has the graph that the compiler was given, with its inputs."
+    if dumps := [name for name in files if name.startswith("dumps/")]:
+        sections["What the backend dumped, such as the graph in its own format"] = "\n".join(dumps[:10])
     if f"{ORIGINAL_FOLDER}/{MODEL_FILE}" in files:
         sections["The case as it was found"] = f"{ORIGINAL_FOLDER}/ has it, and is replayed in the same way."
     title = (
