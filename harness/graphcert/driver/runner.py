@@ -42,7 +42,7 @@ class Runner(Source):
         link = self._connect(spec)
         self.description = declaring(link.description, spec.declared)
         self.capabilities, self.passes = link.capabilities, link.passes
-        self._saved = SavedModels(link.build, self.description.version) if link.build else None
+        self._saved = SavedModels(link.build, link.description) if link.build else None
         self.public = PublicView(spec, self.description.public_options)
         self._connection = RedactingLink(link, self.public)
         self.notes += [link.note] if isinstance(link, RemoteConnection) and link.note else []
@@ -72,7 +72,8 @@ class Runner(Source):
     @contextlib.contextmanager
     def session(self, program: Program, config: Config, run: RunModel) -> Iterator[Session]:
         is_native = "open" in self.capabilities
-        with self._holding(program.replicas * max(len(set(program.devices)), 1) if is_native else 1, config):
+        lowered = 0 if "saves anywhere" in self.capabilities else 1  # then its first step leases one, once compiled
+        with self._holding(program.replicas * max(len(set(program.devices)), 1) if is_native else lowered, config):
             self._disable(config.without)
             session = RemoteSession(self._connection, program) if is_native else LoweredSession(program, run)
             self._sessions += 1
@@ -94,7 +95,7 @@ class Runner(Source):
             except ConnectionLost as loss:
                 self.notes.append(f"{loss}; the case was run again")
             except Failure as failure:
-                if was_killed or (signal := failure.details.get("signal")) not in ("SIGKILL", "SIGTERM"):
+                if was_killed or not (signal := failure.outside_signal):
                     raise
                 was_killed = True
                 self.notes.append(f"a worker of {self.spec.label} got {signal}; the case was run again")
@@ -173,10 +174,12 @@ class Runner(Source):
         return bool(gains and is_plain and config.may_load and not is_heavy(model))
 
     def _archive(self, model: ModelProto, config: Config) -> bytes:
+        model = with_weights(model)  # the key of a mapped weight means another weight in the next process
+
         def save() -> bytes:
             self._disable(config.without)
             stage = "save" if config.manner.saves else "compile"
-            archive: bytes = self._connection.call(stage, "save", with_weights(model))
+            archive: bytes = self._connection.call(stage, "save", model)
             return archive
 
         return self._saved.archive(model, config, save) if self._saved and not config.manner.saves else save()

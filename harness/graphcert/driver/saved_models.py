@@ -7,6 +7,7 @@ from onnx import ModelProto
 from graphcert.driver.source import Config
 from graphcert.interface.cache import Cache
 from graphcert.interface.codec import digest
+from graphcert.interface.description import Description
 
 
 class SavedModels:
@@ -16,12 +17,14 @@ class SavedModels:
     takes the place of what was kept.
     """
 
-    def __init__(self, build: str, version: str) -> None:
-        self._cache, self._compiler, self._seen = Cache.of_user(), [build, version], set[str]()
+    def __init__(self, build: str, description: Description) -> None:
+        self._cache, self._compiler, self._seen = Cache.of_user(), [build, description], set[str]()
 
     def archive(self, model: ModelProto, config: Config, save: Callable[[], bytes]) -> bytes:
+        """Return a model as it was saved. It must hold its weights itself."""
         spec = config.spec
-        key = digest([self._compiler, spec.name, spec.options, spec.ssh, spec.python, config.without, model])
+        limits = spec.timeout, spec.memory_limit  # which the compile that is spared might have broken
+        key = digest([self._compiler, spec.name, spec.options, spec.ssh, spec.python, limits, config.without, model])
         is_new = key not in self._seen
         self._seen.add(key)
         if self._cache and is_new and (kept := self._cache.get(key)):

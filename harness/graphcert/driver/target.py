@@ -169,7 +169,7 @@ class Target:
         if not fits_one_message(model) and (self.spec.ssh or "compile_file" not in self.source.capabilities):
             raise Undeclared("weights of over 2 GB need an adapter with a `compile_file` method, on this host")
         try:
-            self._require_opset(model)
+            self.require_opset(model)
         except Unsupported as refusal:
             if not self.tries_any_opset:
                 raise
@@ -197,7 +197,7 @@ class Target:
 
     def open(self, program: Program) -> AbstractContextManager[Session]:
         """Open a session that is not yet prepared: the backend's own if it has them, or else a lowered one."""
-        self._require_opset(program.model)
+        self.require_opset(program.model)
         self.repertoire.require(program.model)
         self.require(program.features())
         return self.source.session(program, self.config, self.run)
@@ -250,7 +250,7 @@ class Target:
         }
         return BackendRecord(kind=self.kind, isolated=self.spec.isolate, **described)
 
-    def _require_opset(self, model: ModelProto) -> None:
+    def require_opset(self, model: ModelProto) -> None:
         for entry in model.opset_import:
             if entry.domain in ("", "ai.onnx") and entry.version > self.description.opset:
                 raise Unsupported(

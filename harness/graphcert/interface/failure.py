@@ -142,6 +142,11 @@ class Failure(AssertionError):
         return self.cause is Cause.WRONG_VALUE and bool(self.errors)
 
     @property
+    def outside_signal(self) -> str | None:
+        """The signal that ended the worker, if it is one that another process may have sent."""
+        return signal if (signal := self.details.get("signal")) in ("SIGKILL", "SIGTERM") else None
+
+    @property
     def with_behind(self) -> list["Failure"]:
         """This failure, and then the one `behind` it if there is one."""
         return [self, self.behind] if self.behind else [self]

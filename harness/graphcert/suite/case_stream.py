@@ -70,7 +70,7 @@ class CaseStream:
 
     def ahead(self, position: int, count: int) -> list[QueuedCase]:
         try:
-            while len(self._queued) < position + count and (case := next(self._rest, None)):
+            while not self._error and len(self._queued) < position + count and (case := next(self._rest, None)):
                 self._queued.append(self._fitted(case))
         except Exception as error:
             self._error = error

@@ -11,7 +11,7 @@ from graphcert.driver.refusals import refused_together
 from graphcert.driver.target import Target
 from graphcert.findings.counterexample import Counterexample
 from graphcert.interface.cases import Answers, Case, GraphCase
-from graphcert.interface.errors import CannotJudge, Undeclared, Unsupported
+from graphcert.interface.errors import CannotJudge, Unsupported
 from graphcert.interface.failure import WRONG_ANSWERS, Cause, Failure
 from graphcert.oracle.error_size import is_far_worse
 from graphcert.oracle.evidence import Evidence
@@ -48,7 +48,7 @@ class _Pack:
             self.has_run = True
         return bool(self.answers)
 
-    def _run(self, backend: Target) -> None:
+    def _run(self, backend: Target, was_killed: bool = False) -> None:
         case = self.case
         try:
             self.answers = backend.attempt(lambda: backend.execute(case.model, case.runs))
@@ -56,6 +56,11 @@ class _Pack:
         except Unsupported as refusal:
             self.trouble = refused_together(refusal)
         except Failure as failure:
+            # A pack runs within the case of a member, where `attempt` gives it no second try.
+            if (signal := failure.outside_signal) and not was_killed:
+                backend.source.notes.append(f"a worker of {backend.name} got {signal}; the pack was run again")
+                self._run(backend, was_killed=True)
+                return
             if _is_over_a_limit(failure):
                 backend.source.notes.append(f"a pack of cases was split, since it went over a limit of {backend.name}")
             else:
@@ -77,7 +82,8 @@ class Packs(dict[str, _Pack]):
             case = cast(GraphCase, queued.case)
             if queued.digest in self or not (kind := pack_kind(case)):
                 continue
-            with contextlib.suppress(Undeclared):
+            with contextlib.suppress(Unsupported):
+                backend.require_opset(case.model)
                 backend.repertoire.require(case.model, case.runs)
                 (pack, nodes), own = filling.get(kind, (_Pack({}), 0)), len(case.model.graph.node)
                 if len(pack.members) == size or nodes + own > most:
@@ -95,9 +101,7 @@ class Packer:
     def __init__(self, backend: Target, check: Callable[[Target, Case], Evidence], shared: Packs) -> None:
         self._backend, self._check = backend, check
         self.shared, self.own = shared, Packs()
-        self._wrong: dict[
-            _Pack, list[tuple[QueuedCase, Failure]]
-        ] = {}  # each pack that was used, with its wrong answers
+        self._wrong: dict[_Pack, list[tuple[QueuedCase, Failure]]] = {}  # the wrong answers of each pack that was used
         self._passed: set[str] = set()
         self._alone: dict[str, Failure] = {}  # the wrong answers that members got by themselves
 

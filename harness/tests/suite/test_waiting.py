@@ -4,21 +4,29 @@ import os
 import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
+from itertools import count
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from graphcert import Description
 from graphcert.cli.estimate import estimates
 from graphcert.interface.cache import Cache
+from graphcert.interface.cases import GraphCase
 from graphcert.interface.registry import Registry
+from graphcert.interface.weights import Weight
 from graphcert.oracle.bounds import Bounder
 from graphcert.probe.compile_time import pack_size
 from graphcert.suite.bundles import bundles_of
+from graphcert.suite.case_stream import CaseStream
 from graphcert.suite.certification import Certification
 from graphcert.suite.requirement import Requirement
 from graphcert.suite.settings import Settings
-from harnessing import catalog, command, local, started
+from graphcert.tensors.draw import Scope
+from harnessing import catalog, command, examination, local, model, started
 
 slow = partial(local, module="slow_backends", isolate="false")
 SOME = "op.Abs[float32]", "op.Add[float32]", "op.Neg[float32]", "op.Relu[float32]"
@@ -70,6 +78,29 @@ def test_a_failure_of_a_shared_pack_is_the_same_in_any_shard():
     whole = run(spec := slow("MixesOperators", pack=32))
     assert verdicts(whole) == {"pass", "fail"}
     assert {name: x for part in "123" for name, x in run(spec, shard=f"{part}/3").items()} == whole
+
+
+def test_a_worker_that_is_killed_once_in_a_pack_fails_nothing():
+    assert verdicts(run(local("KilledOnce", "slow_backends", pack=32))) == {"pass"}
+    assert Path("killed").exists()
+
+
+def test_a_pack_passes_no_case_beyond_the_declared_opset():
+    newer = [GraphCase(model("(float[1] x) => (float[1] y) { y = Abs(x) }"), {"x": np.float32([x])}) for x in range(4)]
+    requirement = replace(catalog()[SOME[0]], _pinned=lambda *given: newer)
+    for size in (1, 32):
+        with started(slow("OldOpset", pack=size)) as backend:
+            assert examination(requirement, backend, "smoke", 0).run().result.verdict == "unsupported"
+
+
+def test_an_error_in_fitting_a_case_is_not_lost_by_looking_ahead(monkeypatch):
+    drawn = count()
+    monkeypatch.setattr("graphcert.suite.case_stream.fitted", lambda case, device: 1 / (next(drawn) - 1) and case)
+    requirement = replace(catalog()[SOME[0]], _pinned=lambda *given: ())
+    stream = CaseStream(requirement, 0, Scope(21, lambda type_: True), Description())
+    assert len(stream.ahead(0, 4)) == 1
+    with pytest.raises(ZeroDivisionError):
+        stream.at(1)
 
 
 def test_a_bundle_lies_within_one_shard_where_there_are_enough():
@@ -144,6 +175,11 @@ def test_the_device_is_leased_only_to_load_and_run():
     assert calls().keys() == {"save with 0", "load with 1"}
 
 
+def test_a_lowered_step_is_compiled_without_the_device():
+    assert verdicts(run(slow("Apart"), ("gradient.operator[Gelu-float32]",))) == {"pass"}
+    assert calls().keys() == {"save with 0", "load with 1"}
+
+
 def test_compiled_models_are_kept_for_one_build_and_only_if_it_is_named(cache):
     def saves():
         return verdicts(run(slow("Apart"))), calls()["save with 0"]
@@ -155,6 +191,26 @@ def test_compiled_models_are_kept_for_one_build_and_only_if_it_is_named(cache):
     Path("coarse").touch()
     Path("build").write_text("2")
     assert "fail" in saves()[0]
+
+
+def test_a_kept_model_is_not_taken_for_one_with_other_weights(cache):
+    Path("build").write_text("1")
+    case = GraphCase(model("(float[1] x) => (float[1] y) <float[1] w = {0}> { y = Add(x, w) }"), {"x": np.float32([0])})
+    weight = Weight((values := np.float32([1])).view(np.uint8), values)
+    weight.refer(case.model.graph.initializer[0])
+    for values[0] in (1, 2):  # each process numbers the weights in its files from 0
+        with started(slow("Apart")) as backend:
+            assert backend.answers(case)[0]["y"] == values
+
+
+@pytest.mark.parametrize(("options", "chip"), [({"timeout": 30}, ""), ({}, "another")])
+def test_a_kept_model_is_not_taken_under_another_limit_or_for_another_device(cache, options, chip):
+    Path("build").write_text("1")
+    run(slow("Apart"))
+    first = calls()
+    Path("chip").write_text(chip)
+    run(slow("Apart", **options))
+    assert calls() == first
 
 
 def test_what_failed_last_time_runs_first():

@@ -1,5 +1,7 @@
 """Compilers that say when they compile, or take their time."""
 
+import os
+import signal
 import time
 from pathlib import Path
 
@@ -27,13 +29,13 @@ class Counted(Plain):
 
 
 class Apart(Counted):
-    """Has one device, and needs none to compile. The files `build` and `coarse` change what it is."""
+    """Has one device, and needs none to compile. The files `build`, `chip` and `coarse` change what it is."""
 
     saves_without_device = True
     devices = ()
 
     def describe(self):
-        return Description(devices=["apart:0"])
+        return Description(device=Path("chip").read_text() if Path("chip").exists() else "", devices=["apart:0"])
 
     def use(self, devices):
         self.devices = devices
@@ -60,3 +62,20 @@ class MixesOperators(Plain):
         if {"Abs", "Neg"} <= {node.op_type for node in model.graph.node}:
             return lambda inputs: (right := run(inputs)) | {last: np.full_like(right[last], 5)}
         return run
+
+
+class KilledOnce(Plain):
+    """Is killed, as if by someone else, while it compiles its first pack."""
+
+    def compile(self, model):
+        if model.graph.name == "pack" and not Path("killed").exists():
+            Path("killed").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().compile(model)
+
+
+class OldOpset(Plain):
+    """Takes newer models than it declares."""
+
+    def describe(self):
+        return Description(opset=17)
