@@ -24,13 +24,13 @@ def without(case: TrainingCase, *kinds: type) -> TrainingCase:
 
 
 def masks_of(program: Program) -> list[str]:
-    """The observed masks of the program's Dropout nodes."""
+    """Return the observed masks of the program's Dropout nodes."""
     nodes = (node for node in program.model.graph.node if node.op_type == "Dropout")
     return [mask for node in nodes for mask in node.output[1:] if mask in program.observe]
 
 
 def reproducible_tensors(backend: Target, program: Program) -> list[str]:
-    """The observed tensors that must come out the same when the program runs again from the same state and seed."""
+    """Return the observed tensors that must be the same when the program runs again from the same state and seed."""
     # Only the first replica's running statistics survive a checkpoint.
     lost = moving_statistics(program) if program.replicas > 1 else {}
     if backend.numerics.repeatable or {node.op_type for node in program.model.graph.node} <= _ORDERLESS:

@@ -239,7 +239,7 @@ def _given_places(b: Body, queries: int, total: str, positions: int) -> str:
 
 
 def _sizes(c: Choices) -> tuple[int, int, int, int]:
-    """The batch size, the numbers of queries and of heads, and the size of a head."""
+    """Return the batch size, the numbers of queries and of heads, and the size of a head."""
     return c.one(1, 2), c.one(1, 3, 4), c.one(1, 2, 4), c.one(4, 8)
 
 

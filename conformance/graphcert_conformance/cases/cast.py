@@ -110,7 +110,7 @@ def round_trip(draw: Draw, source: ElementType, target: ElementType) -> Iterator
 
 
 def _streamed(draw: Draw, function: Function, *streams: Array) -> TrainingCase:
-    """An inference program that takes one run for each stream of shape [B, ...]."""
+    """Return an inference program that takes one run for each stream of shape [B, ...]."""
     builder = Builder(draw.opset)
     y = function(builder.input("x", streams[0][0])).named("y")
     program = Program(named_model([y], builder), observe={"y": Observe()}, steps=len(streams[0]))

@@ -31,7 +31,7 @@ FEW_ELEMENTS = 12
 
 
 def opsets_with(operator: Operator, type_: ElementType) -> list[int]:
-    """The first opset of each version of the operator that has the type."""
+    """Return the first opset of each version of the operator that has the type."""
     if Trait.CONVERTS in operator.traits and type_ in NARROW:
         return [
             opset

@@ -41,7 +41,7 @@ class _Quantizer:
         self.zero = operand(self.builder, "zero", np.asarray(zeros).astype(stored.dtype), not draw.boolean(0.3))
 
     def reals(self, steps: Array) -> Array:
-        """The numbers that fall on these steps of the stored type, before rounding."""
+        """Return the numbers that fall on these steps of the stored type, before rounding."""
         scale, zero = (part.example.astype(np.float64).reshape(self.spread) for part in (self.scale, self.zero))
         return store((steps - zero) * scale, self.real)
 

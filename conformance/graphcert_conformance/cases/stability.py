@@ -50,7 +50,7 @@ def long_transform(draw: Draw, op: str, type_: ElementType) -> GraphCase:
 
 @cache
 def _missed_in_float32(rounding: str, divides: bool) -> list[tuple[int, int]]:
-    """The old and new lengths at which a float32 ratio, as a factor or as a divisor, leads to another pixel."""
+    """Return the old and new lengths at which a float32 ratio, as a factor or as a divisor, leads to another pixel."""
     shift = np.float32(0.5 * rounding.startswith("round"))
     rounded = np.ceil if rounding in ("ceil", "round_prefer_floor") else np.floor
     margin = -shift if rounded is np.ceil else shift

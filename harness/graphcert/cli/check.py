@@ -89,7 +89,7 @@ def check_path(
             needs = "--train, or a decoder without data sets whose past has a symbolic length"
             raise SetupError(f"--steps needs {needs if reading.nodes is None else 'the whole model, without --nodes'}")
         further = 0 if not is_decoder else _STEPS * subject.sets[0].is_made_up if steps is None else steps
-        _note(console, [] if dumps else estimate(subject.sets, further and further + 2))
+        _note(console, [] if dumps else estimate(subject.sets, further))
         record, comparison = certification.describe(backend), certification.comparisons.get(backend.name)
         inquiry = Inquiry(
             record=record,

@@ -44,7 +44,7 @@ def _with_steps(transcript: Transcript, failure: Failure) -> Failure:
 
 @np.errstate(all="ignore")
 def _trajectory(transcript: Transcript, details: Details) -> dict[str, list[float]]:
-    """The loss and the first wrong element in each step up to the failure, as far as they were observed."""
+    """Return the loss and the first wrong element in each step up to the failure, as far as they were observed."""
     program, trajectory = transcript.case.program, {}
     place = details.get("micro_batch", 0), details.get("replica", 0)
     element = next((each["index"] for each in details.get("elements", ())), None)

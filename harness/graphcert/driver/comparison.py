@@ -61,7 +61,10 @@ class Comparison:
         return cls(other, limit)
 
     def distance(self, backend: Target, case: Case) -> int | None:
-        """The greatest distance in ULP, or None if nothing could be compared. Raises `Failure` beyond the limit."""
+        """Return the greatest distance in ULP, or None if nothing could be compared.
+
+        Raises `Failure` beyond the limit.
+        """
         backend.source.share_devices(self.other.source)  # each time, since large cases get a new link
         try:
             with _leaving_under(self._on_the_other_side, self.other.case()):

@@ -100,7 +100,7 @@ class CaseCounts:
         return self.loose_cases >= max(self.models, 1) or (self.cases > 0 and self.decided < LEAST_DECIDED)
 
     def verdict(self) -> tuple[Verdict, str]:
-        """The verdict if nothing failed, and the reason for it."""
+        """Return the verdict if nothing failed, and the reason for it."""
         if self.refusals.total() > self.models + self.idle_cases + self.loose_cases:
             return Verdict.UNSUPPORTED, self.first_refusal
         tried = self.loose_cases + self.models

@@ -54,7 +54,7 @@ def refused_together(refusal: Unsupported) -> Failure:
 
 
 def _with_open_lengths(model: ModelProto) -> dict[str, TensorType]:
-    """The tensors whose lengths depend on symbols or on data. Those may be all that the backend objects to."""
+    """Return the tensors whose lengths depend on symbols or on data. Those may be all that the backend objects to."""
 
     def open_among(values: Iterable[ValueInfoProto]) -> dict[str, TensorType]:
         tensor_types = {value.name: declared_type(value, may_be_untyped=True) for value in values}

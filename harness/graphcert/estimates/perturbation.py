@@ -157,9 +157,7 @@ class Perturber:
             )
 
         drifting = [name for name, each in operands.items() if each.runs]
-        if (
-            drifting and drifting == [node.inputs[0]] and _takes_further_rows(node, operands)
-        ):  # so that the weights are read once
+        if drifting and drifting == [node.inputs[0]] and _takes_further_rows(node, operands):
             first, weights = operands[drifting[0]], {name: each.centre for name, each in operands.items()}
             ((name, stack),) = _evaluated(node, weights | {drifting[0]: np.stack([first.centre, *first.runs])}).items()
             centres, *others = ({name: each} for each in stack)
@@ -282,8 +280,12 @@ def require_room_to_perturb(graph: Graph, values: Arrays) -> None:
 
 
 def _takes_further_rows(node: Node, operands: Mapping[str, Ensemble]) -> bool:
-    is_plain = node.op == "MatMul" and operands[node.inputs[1]].centre.ndim == 2 and node.inputs[0] != node.inputs[1]
-    return (is_plain or node.op == "com.microsoft.MatMulNBits") and not _is_discrete(operands[node.inputs[0]].type)
+    """Tell whether all runs of a node's first operand can be stacked and multiplied at once, to read weights once."""
+    if not has_trait(node.op, Trait.BY_ROWS):
+        return False
+    rows, weights = (operands[name] for name in node.inputs[:2])
+    is_one_matrix = weights.centre.ndim == 2 or _is_discrete(weights.type)
+    return is_one_matrix and node.inputs[0] != node.inputs[1] and not _is_discrete(rows.type)
 
 
 def without_observed_errors(ensemble: Ensemble) -> Ensemble:

@@ -71,7 +71,7 @@ class Diagnosis:
         return f"{kind} in {subject}{self._without}"
 
     def group(self, requirement: str) -> str:
-        """A text that is the same for failures that are taken to have one cause."""
+        """Return a text that is the same for failures that are taken to have one cause."""
         title, operators = self.title(requirement), self.fingerprint.operators or ()
         cause = self.failure.cause
         if self._one_cause or _is_strict(requirement) or cause in (Cause.CRASH, Cause.TIMEOUT):

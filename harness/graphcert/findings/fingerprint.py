@@ -132,7 +132,7 @@ class Fingerprint:
         return is_nested and self.kinds == other.kinds and not differing
 
     def matching_nodes(self, graph: Graph, values: Arrays) -> list[Node]:
-        """The nodes of a larger graph that could fail in this way."""
+        """Return the nodes of a larger graph that could fail in this way."""
         linked = [(maker, user) for maker, user in _links(graph) if (_kind(maker.op), _kind(user.op)) in self.links]
         if len({(_kind(maker.op), _kind(user.op)) for maker, user in linked}) < len(self.links):
             return []

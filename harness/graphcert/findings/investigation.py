@@ -245,7 +245,7 @@ class Investigation(Generic[C]):
         return replace(outcome, result=result)
 
     def _known(self) -> tuple[Fingerprint, dict[tuple[str, ...], bool]]:
-        """The fingerprint of the case as far as it is reduced, and the passes that have been tried on it."""
+        """Return the fingerprint of the case as far as it is reduced, and the passes that have been tried on it."""
         reduced, is_large = self.reduced, self.reduction.sizing.is_large
         if not self._known_of or self._known_of[0] is not reduced or self._known_of[1] != is_large:
             self._known_of = reduced, is_large, Fingerprint.of(reduced.case, reduced.failure, is_large), {}

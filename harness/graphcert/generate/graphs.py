@@ -19,21 +19,21 @@ def operand(builder: Builder, name: str, values: Array, constant: bool) -> Tenso
 
 
 def graph_case(*outputs: Tensor) -> GraphCase:
-    """The graph that computes these tensors, fed with the examples of its inputs."""
+    """Return the graph that computes these tensors, fed with the examples of its inputs."""
     builder = outputs[0].builder
     graph = builder.graph(outputs)
     return GraphCase(graph.to_model(), {name: builder.inputs[name] for name in graph.inputs})
 
 
 def named_model(outputs: Iterable[Tensor], builder: Builder) -> ModelProto:
-    """A model in which each node has a name of its own, as stages and provenance need."""
+    """Return a model in which each node has a name of its own, as stages and provenance need."""
     graph = builder.graph(outputs)
     nodes = tuple(replace(node, name=f"{node.op}_{index}") for index, node in enumerate(graph.nodes))
     return replace(graph, nodes=nodes).to_model("program")
 
 
 def defined_for(function: Callable[[Tensor], Tensor], pool: Array, draw: Draw) -> Array:
-    """The values of a pool for which ONNX defines an elementwise function."""
+    """Return the values of a pool for which ONNX defines an elementwise function."""
     builder = Builder(draw.opset)
     result = function(builder.input("x", pool))
     bounds = Bounder(ANY_NUMERICS).graph(builder.graph([result]), points({"x": pool}))

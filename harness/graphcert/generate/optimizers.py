@@ -21,7 +21,7 @@ LOSS_SCALES = (1.0, 2.5, 10.0, 128.0)
 
 
 def keys(algorithm: str) -> list[str]:
-    """The hyperparameters that make a difference to an algorithm."""
+    """Return the hyperparameters that make a difference to an algorithm."""
     idle = {"nesterov": "dm", "adagrad": "alpha"}.get(algorithm)
     return [key for key in ALGORITHMS[algorithm].defaults if key != idle]
 

@@ -48,7 +48,7 @@ class ValidGraph:
 
     @cached_property
     def is_in_its_text(self) -> bool:
-        """Whether the text of the graph's opset defines it. The schemas of old opsets allow more than their text."""
+        """Tell whether the text of the graph's opset defines it. Old schemas allow more than their text."""
         return self.graph.opset not in OLD_OPSETS or all(
             _is_in_old_text(node, self.values) for node in self.graph.nodes
         )

@@ -76,7 +76,7 @@ def initializers(model: ModelProto) -> dict[str, Array]:
 
 
 def with_initializers(model: ModelProto, arrays: Arrays) -> ModelProto:
-    """A copy of `model` in which `arrays` replace or join the initializers."""
+    """Return a copy of `model` in which `arrays` replace or join the initializers."""
     copy = ModelProto()
     copy.CopyFrom(model)
     present = {tensor.name: tensor for tensor in copy.graph.initializer}
@@ -87,7 +87,7 @@ def with_initializers(model: ModelProto, arrays: Arrays) -> ModelProto:
 
 
 def fed_inputs(model: ModelProto) -> list[str]:
-    """The inputs that have no initializer to fall back on."""
+    """Return the inputs that have no initializer to fall back on."""
     given = {tensor.name for tensor in model.graph.initializer}
     return [value.name for value in model.graph.input if value.name not in given]
 

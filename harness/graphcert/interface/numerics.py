@@ -152,17 +152,17 @@ class Numerics:
 
     @cached_property
     def narrows(self) -> bool:
-        """Whether the device holds fewer values than some type has."""
+        """Tell whether the device holds fewer values than some type has."""
         return self.finite_only or (self.float32_in, self.float64_in, self.integer_bits) != ("float32", "float64", 64)
 
     @cached_property
     def is_imprecise(self) -> bool:
-        """Whether bounds are much wider than for a device that declares nothing."""
+        """Tell whether bounds are much wider than for a device that declares nothing."""
         return bool(self.narrows or self.requantization or self.functions or self.product_bits)
 
     @cached_property
     def changes_values(self) -> bool:
-        """Whether a value may be other than it was given or computed: flushed, saturated or narrowed."""
+        """Tell whether a value may be other than it was given or computed: flushed, saturated or narrowed."""
         return self.narrows or self.flushes_subnormals or self.saturates_float16
 
 

@@ -81,11 +81,11 @@ class Optimizer:
         return ALGORITHMS[self.algorithm].slots
 
     def for_weight(self, weight: str) -> dict[str, Hyperparameter]:
-        """The hyperparameters in force for one weight, overrides applied."""
+        """Return the hyperparameters in force for one weight, overrides applied."""
         return {**self.hyperparameters, **self.overrides.get(weight, {})}
 
     def with_values(self, **values: float) -> Self:
-        """A copy with new values, and the same constancy, for some of the optimizer's own hyperparameters."""
+        """Return a copy with new values, and the same constancy, for some of the optimizer's own hyperparameters."""
         changed = {key: replace(self.hyperparameters[key], value=value) for key, value in values.items()}
         return replace(self, hyperparameters={**self.hyperparameters, **changed})
 

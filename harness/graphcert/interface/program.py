@@ -149,7 +149,7 @@ class Program:
         }
 
     def tracked(self) -> list[str]:
-        """The float16 tensors whose gradients the histogram policy counts."""
+        """Return the float16 tensors whose gradients the histogram policy counts."""
         if not isinstance(self.scaling, HistogramScaling):
             return []
         if self.scaling.tracked:

@@ -66,7 +66,7 @@ class Registry:
 
     @property
     def has_other_operators(self) -> bool:
-        """Whether any plugin but our own adds operators."""
+        """Tell whether any plugin but our own adds operators."""
         modules = (each.function.__module__ for each in self._manager.hook.graphcert_operators.get_hookimpls())
         return any(str(module).partition(".")[0] not in OWN_PACKAGES for module in modules)
 

@@ -37,7 +37,7 @@ from graphcert.results.waivers import joined
 _PIECE_NODES = (1, 4, 16, 48)
 _FOLLOWERS = 3  # of a node that is wrong only when fused
 _REPRODUCERS = 3
-_LISTED_NODES = 100
+LISTED_NODES = 100
 _WORTH_A_TRY = 2**14  # elements
 
 
@@ -71,7 +71,10 @@ def judge_nodes(trial: Trial, graph: Graph, observed: Arrays, may_run: bool = Tr
 def cut(
     trial: Trial, node: Node, values: Arrays, count: int, rule: StrictRule | None = None
 ) -> Counterexample[GraphCase] | None:
-    """The node and those before it, `count` in all, if they fail as a model of their own. A layer counts as one."""
+    """Return the node and those before it, `count` in all, if they fail as a model of their own.
+
+    A layer counts as one.
+    """
     graph = trial.graph
     if count == 1 and (layer := trial.layers.get(node.outputs[0])):
         graph, count = replace(graph, nodes=layer.nodes), len(layer.nodes)
@@ -79,6 +82,11 @@ def cut(
         case = piece(graph, values, filter(None, node.outputs), count)
         return Counterexample.of(trial.backend, check_stability if rule else check_graph, case)
     return None
+
+
+def accusation(label: str, failure: Failure, is_first: bool) -> str:
+    """Write one line of a list of wrong nodes."""
+    return f"{'the first wrong node is' if is_first else 'also wrong is'} {label}: {failure.summary}"
 
 
 def wrong_nodes(
@@ -96,18 +104,17 @@ def wrong_nodes(
     statement, outcomes, lines = rule.statement if rule else ALLOWED, list[Outcome](), []
     first, *others = wrong
     worst = sorted(others, key=lambda at: -wrong[at].error)[: (_REPRODUCERS - 1) * bool(trial.inquiry.budget.calls)]
-    for position in dict.fromkeys([first, *worst, *others[: _LISTED_NODES - 1]]):
+    listed = dict.fromkeys([first, *worst, *others[: LISTED_NODES - 1]])
+    for position in listed:
         node, failure = trial.graph.nodes[position], wrong[position]
-        lines.append(
-            f"{'also wrong is' if outcomes else 'the first wrong node is'} {trial.label(node)}: {failure.summary}"
-        )
+        lines.append(accusation(trial.label(node), failure, is_first=not outcomes))
         if position in (first, *worst) or all(each.result.verdict == Verdict.WAIVED for each in outcomes):
             found = Counterexample(trial.backend, partial(_check_node, trial, node, bool(rule)), case, failure, True)
             pieces = (cut(trial, node, values, count, rule) for count in _PIECE_NODES[: 1 if rule else None])
             outcomes.append(trial.investigated(name, found, statement, filter(None, pieces)))
             lines += outcomes[-1].result.message.splitlines()[1:]
             lines += [f"That is waived by {each.source}." for each in outcomes[-1].result.waivers[:1]]
-    if more := len(wrong) - len({first, *worst, *others[: _LISTED_NODES - 1]}):
+    if more := len(wrong) - len(listed):
         lines.append(f"And {more} more nodes are wrong.")
     merged = {
         key: list(dict.fromkeys(item for each in outcomes for item in getattr(each.result, key)))

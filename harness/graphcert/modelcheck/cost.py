@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from graphcert.interface.weights import all_tensors, mapped_bytes
+from graphcert.modelcheck.decoding import RUNS_AFTER_STEPS
 from graphcert.models.testdata import DataSet
 
 # Seconds on one core, fitted to the models in docs/measurements.md.
@@ -20,7 +21,8 @@ def estimate(sets: Sequence[DataSet], steps: int) -> list[str]:
     weights = sum(math.prod(tensor.dims) for tensor in all_tensors(model))
     made = [values[name] for node in model.graph.node for name in node.output if name in values]
     seconds = _FOR_AN_ELEMENT * sum(x.size for x in made) * len(sets)
-    seconds += (_FOR_A_NODE * len(model.graph.node) + _FOR_A_WEIGHT * weights) * (len(sets) + steps)
+    runs = len(sets) + (steps + RUNS_AFTER_STEPS if steps else 0)
+    seconds += (_FOR_A_NODE * len(model.graph.node) + _FOR_A_WEIGHT * weights) * runs
     if seconds < _WORTH_SAYING:
         return []
     time = f"{seconds / 60:.0f} minutes" if seconds > 120 else f"{float(f'{seconds:.1g}'):.0f} s"

@@ -15,6 +15,7 @@ from graphcert.models.testdata import DataSet
 from graphcert.models.values import Unsuitable, plain_values
 
 _CHUNK = 3  # tokens at once on a past, as in speculative decoding
+RUNS_AFTER_STEPS = 2  # the second prompt, and the run that resumes the first
 
 
 @dataclass

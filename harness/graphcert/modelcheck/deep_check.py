@@ -96,7 +96,7 @@ class DeepCheck:
         )
 
     def wrong_nodes(self, least: int) -> list[Outcome]:
-        """The failures of the run that returns every tensor, if at least so many nodes are wrong in it."""
+        """Return the failures of the run that returns every tensor, if at least so many nodes are wrong in it."""
         with contextlib.suppress(Unsupported, Failure):
             return self._by_bounds("check.nodes", self._trial.every_tensor(self._trial.backend), least)[1]
         return []

@@ -34,7 +34,6 @@ from graphcert.results.text import listed
 
 DUMPED = "check.dumped"
 _RAW, _DESCRIBED = (".raw", ".bin"), (".npy", ".npz", ".pb")
-_LISTED_NODES = 100
 
 
 def _plain(name: str) -> str:
@@ -127,10 +126,7 @@ def dumped_outcomes(trial: Trial, folder: Path) -> Iterator[Outcome]:
             wrong[makers[name].outputs] = failure.amended(summary=summary)
     if wrong:
         nodes = [node for node in graph.nodes if node.outputs in wrong]
-        lines = [
-            f"{'also wrong is' if at else 'the first wrong node is'} {label(node)}: {wrong[node.outputs].summary}"
-            for at, node in enumerate(nodes[:_LISTED_NODES])
-        ]
+        lines = [blame.accusation(label(x), wrong[x.outputs], x is nodes[0]) for x in nodes[: blame.LISTED_NODES]]
         failed = verdict(DUMPED, Verdict.FAIL, "\n".join(lines))
         yield with_layers(
             replace(failed, result=replace(failed.result, cause=wrong[nodes[0].outputs].cause)), part, coverage

@@ -66,7 +66,7 @@ def _random(trial: Trial) -> set[str]:
 
 
 def with_stored(trial: Trial, stored: Arrays, tolerance: Tolerance, unruled: Collection[str]) -> Agreement:
-    """A mismatch fails only where there is no rule. Elsewhere the rule has the last word, and may allow both."""
+    """Compare with stored outputs. A mismatch fails only where there is no rule, since a rule may allow both."""
     name, mismatches, decided, random = STORED, [], [], _random(trial)
     for key, expected in stored.items():
         try:
@@ -96,7 +96,10 @@ def with_stored(trial: Trial, stored: Arrays, tolerance: Tolerance, unruled: Col
 
 
 def _is_decided_by(stored: Array, actual: Array, tolerance: Tolerance) -> bool:
-    """The default `atol` would let any tiny output pass. One that the user has chosen may, short of a gross error."""
+    """Tell whether a match with a stored output shows anything.
+
+    The default `atol` would let any tiny output pass. One that the user has chosen may, short of a gross error.
+    """
     is_chosen = tolerance != Tolerance() and Distance.between(actual, stored).share < GROSS
     return not is_mostly_nan(stored) and (is_chosen or is_close(actual, stored))
 
@@ -121,7 +124,10 @@ def _require_close(name: str, actual: Array, expected: Array, tolerance: Toleran
 
 
 def with_other(trial: Trial, comparison: Comparison, doubted: Collection[str], unruled: Collection[str]) -> Agreement:
-    """A limit holds for all outputs. Without one, only a gross difference fails, and only where there is no rule."""
+    """Compare with another backend.
+
+    A limit holds for all outputs. Without one, only a gross difference fails, and only where there is no rule.
+    """
     name, other = AGAINST, comparison.other
     golden = other.public.label
     try:

@@ -282,7 +282,7 @@ def _is_small(model: ModelProto) -> bool:
 
 
 def _with_culprits(outcome: Outcome) -> Outcome:
-    """A failure, with the nodes that are left of the user's model once it is reduced."""
+    """Return a failure, with the nodes that are left of the user's model once it is reduced."""
     with contextlib.suppress(CannotJudge):
         for folder in outcome.result.findings:
             nodes = Graph.from_model(ModelProto.FromString(outcome.files[f"{folder}/{MODEL_FILE}"])).nodes

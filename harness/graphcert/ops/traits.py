@@ -15,6 +15,7 @@ class Trait(Flag):
     JUMPS = auto()  # a float result can jump where an operand changes a little
     SUMS_PRODUCTS = auto()  # and nothing else, so it need not round on suitable values
     ACCUMULATES = auto()  # along a whole axis, in the backend's accumulator
+    BY_ROWS = auto()  # multiplies each row of its first operand by the second, if that is one matrix or is packed
     CONVERTS = auto()  # can give the types that are only stored, such as float8
     SPLITS = auto()  # all its results have gradients, which its rule takes as a tuple
     DIVIDES = auto()  # by its second operand

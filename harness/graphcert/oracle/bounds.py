@@ -98,7 +98,7 @@ class Bounder:
             raise diagnosed(error, node, operands)  # noqa: B904  (often it is the same error)
 
     def node(self, node: Node, operands: Mapping[str, Interval]) -> dict[str, Interval]:
-        """The bounds of one node's results."""
+        """Return the bounds of one node's results."""
         known = self.graph(Graph({}, {}, (node,), {}, node.opset), operands)
         return {name: known[name] for name in node.outputs if name}
 

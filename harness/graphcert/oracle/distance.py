@@ -22,7 +22,7 @@ _MOST_UNEVEN = 16
 
 
 def ulp_distance(first: Array, second: Array) -> Array:
-    """The number of steps from one value of the type to the other.
+    """Return the number of steps from one value of the type to the other.
 
     Only equal bits are 0 apart, so the two zeros are one step from each other. But all NaNs count as the same, and as
     further from any number than two numbers can be.

@@ -39,7 +39,7 @@ class Observations:
         return None if remainder else np.asarray(self._outputs[name][row - 1, micro_batch, replica])
 
     def draws(self, step: int, micro_batch: int, replica: int) -> dict[str, Array]:
-        """The random numbers that the lowered route fed, by the tensor that they decide."""
+        """Return the random numbers that the lowered route fed, by the tensor that they decide."""
         return {
             name.removeprefix(names.UNIFORM): np.asarray(values[step, micro_batch, replica])
             for name, values in self._outputs.items()

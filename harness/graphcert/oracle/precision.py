@@ -41,7 +41,7 @@ def compensated_target(old: Interval, updated: Interval, rest: Interval) -> Inte
 
 
 def remainder(target: Interval, weight: Interval, numerics: Numerics) -> Interval:
-    """The compensation that goes with a stored weight."""
+    """Return the compensation that goes with a stored weight."""
     is_lost = target.nan | target.reaches_infinity | weight.reaches_infinity | any_undefined(target, weight)
     rest = Interval.between(FLOAT32, target.lo - weight.hi, target.hi - weight.lo, False, is_lost)
     return as_declared(rounded_either_way(rest, weight.type), numerics)

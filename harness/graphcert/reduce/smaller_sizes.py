@@ -33,7 +33,7 @@ class SizeSearch:
                 self._lessen(name)
 
     def edges(self) -> dict[str, int]:
-        """The sizes that were seen to pass when one less, with all others as they are."""
+        """Return the sizes that were seen to pass when one less, with all others as they are."""
         lesser = {name: tuple((self.sizes | {name: size - 1}).values()) for name, size in self.sizes.items()}
         return {name: self.sizes[name] for name, key in lesser.items() if self._known.get(key) is False}
 

@@ -124,7 +124,7 @@ class Certification:
         self.plan = plan_for(self.settings, list(offered), self.claims, self.catalog.values())
 
     def target(self, label: str) -> Target:
-        """The backend, started on first use. Raises `SetupError` if it cannot be."""
+        """Return the backend, started on first use. Raises `SetupError` if it cannot be."""
         if label not in self._targets:
             with contextlib.ExitStack() as unless_fit:
                 target = self._started(self.specs[label])
@@ -175,7 +175,7 @@ class Certification:
         return list(dict.fromkeys([*first, *later]))
 
     def finished(self) -> list[tuple[str, str]]:
-        """The backends and requirements that already have a result."""
+        """Return the backends and requirements that already have a result."""
         runs = self.folder.results.runs if self.folder else []
         return [(self.label_of(run), each.id) for run in runs for each in run.results if not each.is_provisional]
 

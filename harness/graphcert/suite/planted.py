@@ -44,7 +44,7 @@ class FaultTester:
         self._cases = SharedCases()
 
     def test(self, fault: PlantedFault) -> FaultResult:
-        """The first failure in each rule that should notice; if there is none, the first in the rest of the family."""
+        """Return the first failure in each rule that should notice, or else the first in the rest of the family."""
         spec, results = parse_spec(fault.spec), list[Result]()
         with contextlib.closing(Target.start(spec, self._registry.backend(spec.name))) as backend:
             expected = select(self._requirements, fault.breaks, self._effort)

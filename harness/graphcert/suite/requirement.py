@@ -63,7 +63,7 @@ class Requirement:
         return bool(self.needs) or any(each in (TrainingCase, TrainingCase.__name__) for each in annotations)
 
     def scheduled(self, seed: int, opset: int, effort: str, device: Description) -> Iterator[GraphCase]:
-        """All cases of a large requirement."""
+        """Return all cases of a large requirement."""
         assert self._schedule is not None
         return self._schedule(Draw.seeded(f"{seed}/{self.id}", opset), *self.parameters, effort, device)
 
@@ -82,11 +82,11 @@ class Requirement:
         return seeded_examples(lambda draw: cases(draw, *self.parameters), scope, source, self.starts_simplest)
 
     def option_cases(self, opset: int) -> Iterable[Case]:
-        """The further pinned cases of `ci` and `certify`."""
+        """Return the further pinned cases of `ci` and `certify`."""
         return self._options(Draw.seeded(f"{self.id}/options", opset), *self.parameters)
 
     def pinned(self, opset: int) -> Iterable[Case]:
-        """The cases that run at every effort and under every seed."""
+        """Return the cases that run at every effort and under every seed."""
         return self._pinned(Draw.seeded(self.id, opset), *self.parameters)
 
     @cached_property
@@ -107,7 +107,7 @@ class Requirement:
 
 
 def for_given_cases(name: str, rule: str, check: Callable[..., Evidence]) -> Requirement:
-    """A requirement with no cases of its own."""
+    """Return a requirement with no cases of its own."""
     return Requirement(id=name, rule=rule, _check=check, _cases=_NO_CASES)
 
 

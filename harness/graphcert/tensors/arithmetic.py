@@ -84,7 +84,7 @@ def multiply(a: Interval, b: Interval) -> Interval:
 
 
 def running_products(x: Interval) -> Interval:
-    """The product of the first n elements along the last axis, for each n, with its factors in any order."""
+    """Return the product of the first n elements along the last axis, for each n, with its factors in any order."""
     products, length = x, x.shape[-1]
     for shift in (2**level for level in range(max(length - 1, 0).bit_length())):
         head, earlier, later = (

@@ -58,7 +58,7 @@ OWN_ERROR = 4 * FLOAT64.epsilon  # of NumPy's float64 functions
 
 
 def unit(type_: ElementType) -> float:
-    """The ULP in which budgets count.
+    """Return the ULP in which budgets count.
 
     Nothing approximates a function in the 8 bits of bfloat16: it is computed in a wider type, and rounded. So bfloat16
     gets the budget of float16, and one rounding of its own.
@@ -69,7 +69,7 @@ def unit(type_: ElementType) -> float:
 def within(
     type_: ElementType, lo: Array, hi: Array, ulps: Array | float, floor: Array | float = 0
 ) -> tuple[Array, Array]:
-    """The range from `lo` to `hi`, widened by a relative budget, and by an absolute one in ULP of 1.0."""
+    """Return the range from `lo` to `hi`, widened by a relative budget, and by an absolute one in ULP of 1.0."""
     rounding = type_.epsilon * (type_.working is BFLOAT16)
     relative = np.expm1(np.minimum(ulps * unit(type_) + rounding, 700)) + OWN_ERROR
     slack = [np.where(np.isfinite(end), np.abs(end) * relative + floor * unit(type_), 0.0) for end in (lo, hi)]
@@ -87,7 +87,7 @@ def increasing(
 
 
 def exponent_size(x: Interval) -> Array:
-    """The size of an exponent, as far as it matters: beyond this, the result has left every type's range."""
+    """Return the size of an exponent, as far as it matters: beyond this, the result has left every type's range."""
     return np.asarray(np.minimum(finite_reach(x.lo, x.hi), -2 * np.log(x.type.smallest_normal)))
 
 

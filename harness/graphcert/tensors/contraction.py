@@ -85,7 +85,7 @@ def contract(
 
 
 def _terms(function: Bilinear, a: Interval, b: Interval, length: int) -> int:
-    """The most products in one sum that may be other than zero. Adding a zero never rounds."""
+    """Return the most products in one sum that may be other than zero. Adding a zero never rounds."""
     masks = [~x.as_expression().is_zero for x in (a, b)]
     if min(np.count_nonzero(mask) / max(mask.size, 1) for mask in masks) > _SPARSE:
         return length
@@ -144,7 +144,7 @@ def _of_floats(
 
 
 def _quantum(function: Bilinear, x: Expression, y: Expression, magnitude: Array) -> Array:
-    """The finest quantum of any product, but 0 where a factor has none, and infinity where every product is zero."""
+    """Return the finest quantum of any product: 0 where a factor has none, and infinity where all are zero."""
     quantum = np.zeros(magnitude.shape)
     if some(x.quantum) and some(y.quantum) and some(x_known := x.quantum > 0) and some(y_known := y.quantum > 0):
         quantum[...] = min(float(x.quantum[x_known].min()) * float(y.quantum[y_known].min()), FLOAT64.highest)

@@ -72,6 +72,6 @@ class Draw:
         return [remaining.pop(self.integer(0, len(remaining) - 1)) for _ in range(len(remaining))]
 
     def rng(self) -> np.random.Generator:
-        """A generator to fill tensors from, which is far faster than drawing each element."""
+        """Return a generator to fill tensors from, which is far faster than drawing each element."""
         # With a key of its own, so that a backend that also seeds NumPy does not draw our inputs again.
         return np.random.default_rng(np.random.SeedSequence(self.integer(0, 2**32 - 1), spawn_key=(0x6763,)))

@@ -71,7 +71,7 @@ class Exact:
 
 
 def _quantum(sizes: Array) -> float:
-    """The largest power of two that divides them all, or 0 if that is far below the largest of them."""
+    """Return the largest power of two that divides them all, or 0 if that is far below the largest of them."""
     peak = float(sizes.max(initial=0))
     if not peak:
         return 1.0

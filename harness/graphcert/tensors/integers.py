@@ -13,7 +13,7 @@ from graphcert.tensors.types import INT64, ElementType
 
 
 def unbounded(values: Array) -> Array:
-    """The same integers in a dtype in which a product of two cannot overflow."""
+    """Return the same integers in a dtype in which a product of two cannot overflow."""
     small = values.size == 0 or max(-int(values.min()), int(values.max())) <= 2**31
     return values.astype(np.int64 if small else object)
 

@@ -112,14 +112,14 @@ class Interval:
         return list(self.lo)
 
     def example(self) -> Array:
-        """A value of this type and shape."""
+        """Return a value of this type and shape."""
         if self.type.nesting:
             return self.type.nesting.holding(each.example() for each in self.items)
         return (self.lo if self.as_given is None or self.type.is_float else self.as_given).astype(self.type.dtype)
 
     @classmethod
     def between(cls, type_: ElementType, lo: Array, hi: Array, nan: Mask = False, undefined: Mask = False) -> Self:
-        """An interval from parts that broadcast. Undefined elements are opened to the type's whole range."""
+        """Return an interval from parts that broadcast. Undefined elements are opened to the type's whole range."""
         dtype = FLOAT64.dtype if type_.is_float else type_.dtype
         lo, hi, nan, undefined = in_one_shape(lo, hi, nan, undefined)
         if some(undefined):
@@ -169,7 +169,7 @@ class Interval:
         return np.asarray(np.isinf(self.lo) | np.isinf(self.hi))
 
     def value(self) -> Array:
-        """The one array that this interval allows, for operands such as shapes and axes."""
+        """Return the one array that this interval allows, for operands such as shapes and axes."""
         if self.as_given is not None and not self.type.is_float:  # such as the end of a Slice, beyond 32 bits
             return self.as_given
         if (self.lo is not self.hi or some(self.nan)) and not every(self.is_point):
@@ -235,7 +235,7 @@ def _filled(shape: tuple[int, ...], part: Mask) -> Array:
 
 
 def finite_reach(lo: Array, hi: Array) -> Array:
-    """The size of the larger end, leaving out ends that are not finite."""
+    """Return the size of the larger end, leaving out ends that are not finite."""
     low, high = np.abs(lo), np.abs(hi)
     reach = np.asarray(np.maximum(low, high))
     if every(np.isfinite(reach)):
@@ -289,7 +289,7 @@ def undefined_at(x: Interval, where: Array) -> Interval:
 
 
 def rearranged(move: Callable[..., Array], *operands: Interval) -> Interval:
-    """The result of a function that only moves, copies or drops the elements of its operands."""
+    """Return the result of a function that only moves, copies or drops the elements of its operands."""
 
     def moved(parts: Sequence[Interval | Expression], name: str) -> Array:
         return np.asarray(move(*[getattr(part, name) for part in parts]))

@@ -22,7 +22,7 @@ _DIRECTED: dict[str, tuple[np.ufunc, float]] = {"down": (np.greater, -np.inf), "
 
 
 def spacing(x: Array, type_: ElementType) -> Array:
-    """The gap between the values of the type at and just beyond `x`, away from zero."""
+    """Return the gap between the values of the type at and just beyond `x`, away from zero."""
     size = np.fmin(np.maximum(np.abs(x, dtype=np.float64), type_.smallest_normal), type_.highest)
     return np.asarray((size.view(np.int64) & _EXPONENT_BITS).view(np.float64) * type_.epsilon)
 
@@ -124,7 +124,7 @@ def integers_to_float64(x: Array, mode: str) -> Array:
 
 
 def lowest_bit(x: Array, is_finite: bool = False) -> Array:
-    """The largest power of two that divides each finite value; infinity for zero."""
+    """Return the largest power of two that divides each finite value; infinity for zero."""
     size = np.abs(x if is_finite else np.where(np.isfinite(x), x, 0.0), dtype=np.float64)
     bits = size.view(np.int64)
     bit = np.asarray(size - (bits & (bits - 1)).view(np.float64))

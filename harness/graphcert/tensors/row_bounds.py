@@ -21,7 +21,7 @@ from graphcert.tensors.types import FLOAT32, FLOAT64
 
 
 def _summing(x: Interval, count: int, numerics: Numerics) -> float:
-    """The error of a sum of positive terms, in ULP of their type."""
+    """Return the error of a sum of positive terms, in ULP of their type."""
     return count * accumulator(x.type, numerics).epsilon / x.type.epsilon + 1
 
 

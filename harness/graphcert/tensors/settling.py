@@ -86,7 +86,7 @@ def _may_be_rounded(end: Array, expression: Expression) -> Array:
 
 @lru_cache(1024)
 def _growth(roundings: float, type_: ElementType) -> float:
-    """The greatest relative error of a term."""
+    """Return the greatest relative error of a term."""
     return math.expm1(min(roundings * math.log1p(type_.epsilon + FLOAT64.epsilon), 700))
 
 

@@ -47,7 +47,7 @@ class ElementType:
 
     @cached_property
     def is_coarse(self) -> bool:
-        """Whether it has no more digits than a 16-bit float."""
+        """Tell whether the type has no more digits than a 16-bit float."""
         return self.precision <= FLOAT16.precision
 
     @cached_property
@@ -159,7 +159,7 @@ def type_nested(nesting: Nesting) -> ElementType:
 
 
 def contained(kind: str, inner: ElementType) -> ElementType:
-    """The type of a sequence or an optional of this one."""
+    """Return the type of a sequence or an optional of this one."""
     return type_nested(Nesting((kind, *(inner.nesting.kinds if inner.nesting else ())), inner.code))
 
 

@@ -75,7 +75,7 @@ def with_neighbours(values: Sequence[float] | Array, type_: ElementType) -> Arra
 
 
 def edges(type_: ElementType) -> list[float]:
-    """The ends of the type's range, and for floats the borders of its special regions."""
+    """Return the ends of the type's range, and for floats the borders of its special regions."""
     if not type_.is_float:
         return [0, 1, type_.lowest, type_.highest]
     top_gap = float(spacing(np.array(type_.highest), type_))
@@ -106,7 +106,7 @@ def ties(rng: Generator, source: ElementType, target: ElementType, count: int) -
 
 
 def awkward(rng: Generator, source: ElementType, targets: Sequence[ElementType], count: int = 64) -> Array:
-    """A pool of source values at which a conversion to one of the targets is likely to go wrong."""
+    """Return a pool of source values at which a conversion to one of the targets is likely to go wrong."""
     powers = [sign * 2**exponent for exponent in range(source.bits + 1) for sign in (1, -1)]
     numbers = [*edges(source), *powers, 0.5, -0.5, 1.5, -1.5, 2.5]
     parts = [any_bits(rng, source, count), ordinary(rng, source, [count])]

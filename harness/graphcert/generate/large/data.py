@@ -15,7 +15,10 @@ _PRIMES = (3, 7, 13, 31, 61, 127, 251, 509, 1021, 2039, 4093, 65521, 1048573, 41
 
 
 def room(type_: ElementType) -> int:
-    """The greatest magnitude up to which whole numbers are exact. Sums of integers are held to that of float32."""
+    """Return the greatest magnitude up to which whole numbers are exact.
+
+    Sums of integers are held to that of float32.
+    """
     return 2**type_.precision - 1 if type_.is_float else min(int(type_.highest), 2**24 - 1)
 
 

@@ -250,7 +250,7 @@ OPERATORS = [
         subject=Subject(position=None),
         rounds=True,
         constraint=_fits,
-        traits=Trait.ACCUMULATES,
+        traits=Trait.ACCUMULATES | Trait.BY_ROWS,
         own_types=(FLOAT32, FLOAT16),
     )
 ]
