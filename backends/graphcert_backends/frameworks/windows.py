@@ -159,7 +159,7 @@ def resize_plan(node: Node, shape: Sequence[int]) -> list[tuple[int, list[int], 
         or node.get("keep_aspect_ratio_policy", b"stretch") != b"stretch"
     ):
         raise Unsupported(
-            "Resize is not translated if it is cubic, antialiased or cropping, keeps a ratio, or is before opset 11"
+            "cubic, antialiased, cropping and other rare forms of Resize are not translated"
         )
     plan, sizes = [], node.get("sizes")
     for at, axis in enumerate(node.get("axes", range(len(shape)))):
