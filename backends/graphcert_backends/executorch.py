@@ -12,7 +12,7 @@ import torch
 from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 from executorch.runtime import Runtime
 
-from graphcert import Description, Numerics, SetupError, Unsupported
+from graphcert import Description, SetupError, Unsupported
 from graphcert_backends._adapting import Positional, briefly, refusals
 from graphcert_backends.torch_export import TorchExportBackend
 
@@ -48,8 +48,8 @@ class ExecuTorch(TorchExportBackend):
         self._is_xnnpack, self.script = partitioner == _XNNPACK, _SCRIPT.format(partitioner=partitioner)
 
     def describe(self) -> Description:
-        numerics = Numerics(flushes_subnormals=self._is_xnnpack, casts_via_float32=self._is_xnnpack)
-        own: dict[str, Any] = {"version": version("executorch"), "device": self._name, "numerics": numerics}
+        profile = str(Path(__file__).with_name("profiles") / "executorch.toml") * self._is_xnnpack
+        own: dict[str, Any] = {"version": version("executorch"), "device": self._name, "profile": profile}
         own["constant_operands"] = [*super().describe().constant_operands, *_XNNPACK_WEIGHTS * self._is_xnnpack]
         return replace(super().describe(), **own, public_options=("partitioner",), pack=32, reuse=32)
 

@@ -158,9 +158,7 @@ def resize_plan(node: Node, shape: Sequence[int]) -> list[tuple[int, list[int], 
         or node.get("antialias")
         or node.get("keep_aspect_ratio_policy", b"stretch") != b"stretch"
     ):
-        raise Unsupported(
-            "cubic, antialiased, cropping and other rare forms of Resize are not translated"
-        )
+        raise Unsupported("cubic, antialiased, cropping and other rare forms of Resize are not translated")
     plan, sizes = [], node.get("sizes")
     for at, axis in enumerate(node.get("axes", range(len(shape)))):
         size = shape[axis]
