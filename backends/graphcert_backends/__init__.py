@@ -118,7 +118,7 @@ def graphcert_private_faults() -> list["PlantedFault"]:
         PlantedFault(
             name,
             each.summary,
-            spec.format(name, each.options),
+            spec.format(name, each.options).rstrip(","),
             each.breaks,
             each.kind,
             each.survives_because,

@@ -163,7 +163,7 @@ def test_the_simulator_passes_the_multi_device_families(options):
 
 def test_the_table_of_faults():
     """CI runs the whole table as a step of its own."""
-    done = in_process("faults", "--json", "stash-one-slot-short", "early-seed-lost")
+    done = in_process("faults", "--json", "--on", "pack=32", "stash-one-slot-short", "early-seed-lost")
     assert (done.status, len(FAULTS) >= 50) == (0, True)
     assert json.loads(done.out)["caught_by"]["early-seed-lost"] == {"rng.seed-before-prepare[dropout]": "not-refused"}
 
