@@ -38,8 +38,8 @@ def packs():
 
 
 def iree():
-    """On every twelfth requirement, since the whole claim takes hours."""
-    line = "run --backend iree --claim core@1 --effort ci --shard 6/12"
+    """On a part of the claim, and not a shard, which would compile the other shards' cases in its packs too."""
+    line = "run --backend iree --claim core@1 --effort ci --only op.S --only op.T --only graph.idiom[c"
     then, (first, again) = releases.released(line), _first_and_again(line)
     yield f"{line} in {releases.RELEASE}: {then}"
     yield f"on an empty cache: {first}; {then.rate / first.rate:.2f} times the time for a case"
