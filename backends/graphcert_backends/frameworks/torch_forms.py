@@ -4,6 +4,7 @@ The shared table pads, adds a bias and reshapes in steps of their own, so it wou
 misreads `padding`, `ceil_mode` or `keepdim`. Each function gives None for a form that the operator lacks.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch
 import torch.ao.quantization.fx._decomposed  # which registers quantized_decomposed
 from torch.nn import functional
 
+from graphcert_backends.frameworks import windows
 from graphcert_backends.frameworks.kernels import Kernels, Tensor
 from graphcert_backends.frameworks.nodes import Node, Table
 from graphcert_backends.frameworks.windows import Window
@@ -43,15 +45,32 @@ def _conv_transpose(k: Kernels, node: Node, x: Tensor, w: Tensor, bias: Tensor =
     return convolve(x, w, bias, window.strides, pads, extras, node.get("group", 1), window.dilations)
 
 
-def _pool(k: Kernels, node: Node, x: Tensor) -> Tensor:
-    window, is_max = Window(node, x, node.get("kernel_shape")), node.op == "MaxPool"
-    pool, pads, overhangs = _spatial("max_pool" if is_max else "avg_pool", x), _even(window.pads()), window.overhangs()
-    if not (pool and pads) or any(node.outputs[1:]) or (max(window.dilations) > 1 and (not is_max or any(pads))):
+def _own_pads(window: Window) -> list[int] | None:
+    """Return a pool's pads, if the operator takes them: alike on both sides, and at most half of the kernel."""
+    pads, axes = _even(window.pads()), zip(window.kernel, window.sizes, window.dilations, strict=True)
+    is_plain = pads and all(2 * pad <= n <= size and d == 1 for pad, (n, size, d) in zip(pads, axes, strict=True))
+    return pads if is_plain else None
+
+
+def _average_pool(k: Kernels, node: Node, x: Tensor) -> Tensor:
+    window, pool = Window(node, x, node.get("kernel_shape")), _spatial("avg_pool", x)
+    if not (pool and (pads := _own_pads(window))):
         return None
-    if any(2 * pad > n or n > size for pad, n, size in zip(pads, window.kernel, window.sizes, strict=True)):
+    return pool(x, window.kernel, window.strides, pads, any(window.overhangs()), bool(node.get("count_include_pad")))
+
+
+def _max_pool(k: Kernels, node: Node, x: Tensor) -> Tensor:
+    window, pool = Window(node, x, node.get("kernel_shape")), _spatial("max_pool", x)
+    overhangs, pads = window.overhangs(), _own_pads(window)
+    if not pool:
         return None
-    last = {"dilation": window.dilations} if is_max else {"count_include_pad": bool(node.get("count_include_pad"))}
-    return pool(x, window.kernel, window.strides, pads, ceil_mode=any(overhangs), **last)
+    padded = x if pads else k.pad(x, [(0, 0), (0, 0), *window.pads()], -math.inf)
+    rooms = [size - reach for size, reach in zip(padded.shape[2:], window.reaches, strict=True)]
+    shorts = [-room % stride for room, stride in zip(rooms, window.strides, strict=True)]
+    if not pads and (min(rooms) < 0 or (any(overhangs) and overhangs != shorts)):  # it would keep a window of padding
+        return None
+    y = pool(padded, window.kernel, window.strides, pads or 0, window.dilations, ceil_mode=any(overhangs))
+    return (y, windows.OPERATORS["MaxPool"](k, node, x)[1]) if any(node.outputs[1:]) else y
 
 
 def _global_average(k: Kernels, node: Node, x: Tensor) -> Tensor:
@@ -131,14 +150,14 @@ def _on_grid(k: Kernels, node: Node, x: Tensor, scale: Tensor, zero: Tensor = No
 FORMS: Table = {
     "ArgMax": _keeping(torch.argmax),
     "ArgMin": _keeping(torch.argmin),
-    "AveragePool": _pool,
+    "AveragePool": _average_pool,
     "BatchNormalization": _batch_norm,
     "Conv": _conv,
     "ConvTranspose": _conv_transpose,
     "DequantizeLinear": _on_grid,
     "Gemm": _linear,
     "GlobalAveragePool": _global_average,
-    "MaxPool": _pool,
+    "MaxPool": _max_pool,
     "Pad": _pad,
     "PRelu": _prelu,
     "QuantizeLinear": _on_grid,
