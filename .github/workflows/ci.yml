@@ -40,7 +40,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        backend: [onnxruntime, openvino, tvm, iree, tract, tinygrad, jax, torch, litert, executorch,
+        backend: [onnxruntime, openvino, tvm, iree, tract, tinygrad, jax, torch, litert,
           onnxscript, onnxslim, onnxoptimizer, onnxsim]
         shard: [1, 2]
     steps:

@@ -47,9 +47,13 @@ def iree():
 
 
 def device():
-    line = f"run --backend {local('Apart', 'slow_backends', seconds=1)} --only op --only cast --inference-only"
-    one, eight = (graphcert(f"{line} -n {jobs}").wall for jobs in (1, 8))
-    yield f"1 s a compile: {one:.0f} s with one job, {eight:.0f} s with 8; {one / eight:.1f} times as fast"
+    """One job is run without the wait, and a second is then added for each compile, which is all that it would wait."""
+    for selection in ("--only op --only cast --inference-only", "--claim core@1 --effort ci"):
+        with tempfile.NamedTemporaryFile() as log:
+            line = f"run {selection} --backend {local('Apart', 'slow_backends', log=log.name)}"
+            one = graphcert(line).wall + Path(log.name).read_text().count("save")
+            eight = graphcert(f"{line},seconds=1 -n 8").wall
+        yield f"{selection}: {one:.0f} s with one job, and {eight:.0f} s with 8; {one / eight:.1f} times as fast"
 
 
 PARTS = op, packs, iree, device
