@@ -78,7 +78,7 @@ def test_an_operator_outside_the_table_is_unsupported(backend):
     determinant = model("(float[1,1] x) => (float y) { y = Det(x) }")
     with pytest.raises(Unsupported, match="Det"):
         check(backend, GraphCase(determinant, {"x": np.float32([[2]])}))
-    with backend.open(Program(determinant)) as session, pytest.raises(Unsupported, match="Det"):
+    with pytest.raises(Unsupported, match="Det"), backend.open(Program(determinant)) as session:
         session.prepare()
 
 
