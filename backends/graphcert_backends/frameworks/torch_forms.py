@@ -18,8 +18,13 @@ from graphcert_backends.frameworks.nodes import Node, Table
 from graphcert_backends.frameworks.windows import Window
 
 
+def _is_spatial(x: Tensor) -> bool:
+    """Tell whether a tensor has floats, is not empty, and has one to three axes after its batch and channels."""
+    return bool(x.ndim in (3, 4, 5) and x.is_floating_point() and x.numel())
+
+
 def _spatial(name: str, x: Tensor, *others: Tensor) -> Any:
-    is_taken = x.ndim in (3, 4, 5) and x.is_floating_point() and all(each.numel() for each in (x, *others))
+    is_taken = _is_spatial(x) and all(each.numel() for each in others)
     return getattr(functional, f"{name}{x.ndim - 2}d") if is_taken else None
 
 
@@ -101,7 +106,7 @@ def _prelu(k: Kernels, node: Node, x: Tensor, slope: Tensor) -> Tensor:
 
 def _pad(k: Kernels, node: Node, x: Tensor, value: Tensor = None) -> Tensor:
     mode, pads = {b"reflect": "reflect", b"edge": "replicate"}.get(node.get("mode")), node.get("pads")
-    if not (mode and _spatial("conv", x)) or node.get("axes") is not None:
+    if not (mode and _is_spatial(x)) or node.get("axes") is not None:
         return None
     pairs = list(zip(pads[: x.ndim], pads[x.ndim :], strict=True))
     if any(map(any, pairs[:2])) or not all(
@@ -114,7 +119,7 @@ def _pad(k: Kernels, node: Node, x: Tensor, value: Tensor = None) -> Tensor:
 def _resize(k: Kernels, node: Node, x: Tensor) -> Tensor:
     """Enlarge an image by whole factors, to the nearest pixel."""
     plan = {axis: sources for axis, sources, _, _ in node.get("plan")}
-    if node.get("mode", b"nearest") != b"nearest" or not (_spatial("conv", x) and plan and min(plan) >= 2):
+    if node.get("mode", b"nearest") != b"nearest" or not (_is_spatial(x) and plan and min(plan) >= 2):
         return None
     sizes = [len(plan[axis]) if axis in plan else x.shape[axis] for axis in range(2, x.ndim)]
     for axis, sources in plan.items():

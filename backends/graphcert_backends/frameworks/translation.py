@@ -18,7 +18,7 @@ from graphcert_backends.frameworks.kernels import Array
 from graphcert_backends.frameworks.layers import needs_its_body
 from graphcert_backends.frameworks.nodes import TYPES, Node
 from graphcert_backends.frameworks.operators import FOLDED, OPERATORS, SETTINGS
-from graphcert_backends.frameworks.quantized import grid_of
+from graphcert_backends.frameworks.quantized import Grid, grid_of
 from graphcert_backends.frameworks.windows import resize_plan
 
 DOMAINS = ("", "ai.onnx")
@@ -50,6 +50,7 @@ class Translation:
         self.inputs = {x.name: self._ones(x.name) for x in graph.input if x.name not in weights}
         self._known: dict[str, Array | None] = {name: x for name, x in self.constants.items() if name not in fed}
         self._makers: dict[str, tuple[NodeProto, int]] = {}
+        self._sources: dict[tuple[str, Grid], str] = {}  # what each quantised tensor was made from
         self._add(graph.node, opset)
 
     def _add(self, protos: Iterable[NodeProto], opset: int) -> None:
@@ -109,9 +110,11 @@ class Translation:
         is_constant = len(parameters) == len(list(filter(None, node.inputs[1:])))
         if not (is_constant and types[0] == "float32" and (grid := grid_of(node, types[1], *parameters))):
             return node
-        makers = (each for each in self.nodes if each.outputs[0] == node.inputs[0] and each.op == "QuantizeLinear")
-        source = [each.inputs[0] for each in makers if each.get("grid") == grid and node.op != each.op]
-        inputs = [*node.inputs, ""][:3] + source
+        inputs = [*node.inputs, ""][:3]
+        if node.op == "QuantizeLinear":
+            self._sources[steps, grid] = floats
+        elif source := self._sources.get((steps, grid)):
+            inputs.append(source)
         return replace(node, inputs=inputs, attributes={**node.attributes, "grid": grid})
 
     def _infer(self, proto: NodeProto, schema: Any, opset: int) -> None:

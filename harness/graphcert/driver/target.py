@@ -138,7 +138,8 @@ class Target:
         if manner.saves and "save" not in capabilities:
             raise LacksMeans("the adapter has no `save` and `load` methods")
         # What it refuses to save says nothing about what it compiles.
-        return replace(self.afresh(), config=replace(self.config, manner=manner, may_load=False), _refusals=Refusals())
+        compiling = self.compiling()
+        return replace(compiling, config=replace(compiling.config, manner=manner), _refusals=Refusals())
 
     def compiling(self) -> Self:
         """Have each model compiled anew, and never loaded from what was saved."""

@@ -18,6 +18,7 @@ _TRIED = 8
 
 def pack_size(backend: Target) -> Iterator[tuple[str, int, str]]:
     """Yield a profile's entry for `pack`, with its evidence, if compiling is slow and has a large fixed cost."""
+    backend = backend.compiling()
     try:
         alone = min(_seconds(backend, 1) for _ in range(2))
         size = next((size for least, size in _SIZES.items() if alone >= least), 0)
@@ -31,5 +32,5 @@ def _seconds(backend: Target, count: int) -> float:
     builder = Builder(min(backend.description.opset, DEFAULT_OPSET))
     operands = [builder.input(f"x{at}", np.ones(at + 2, np.float32)) for at in range(count)]
     case, started = graph_case(*(x + x for x in operands)), time.monotonic()
-    backend.compiling().attempt(lambda: backend.compiling().answers(case))
+    backend.attempt(lambda: backend.answers(case))
     return time.monotonic() - started
