@@ -85,6 +85,8 @@ def judged(backend, case, graph, shared):
 
 
 def accepts(bounds, values):
+    if values.dtype == object:  # a sequence or an optional, which is left to the whole judge
+        return False
     return (values.dtype, values.shape) == (bounds.type.dtype, bounds.shape) and bounds.contains(values).all()
 
 

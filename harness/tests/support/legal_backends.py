@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from graphcert import Description, Numerics
+from graphcert.interface.containers import items, nesting_of
 from graphcert.ops.builder import Builder
 from graphcert.ops.custom import read_model
 from graphcert.ops.evaluate import Evaluator
@@ -207,6 +208,12 @@ class Lavish:
                 if node.op == "BitCast":  # which needs the real bits
                     operands = [store(operands[0], type_of(typed[node.inputs[0]]))]
                 values.update(zip(node.outputs, lavish.node(node, operands), strict=False))
-            return {name: store(values[name], type_of(typed[name])) for name in graph.outputs}
+            return {name: _stored_like(values[name], typed[name]) for name in graph.outputs}
 
         return run
+
+
+def _stored_like(value, typed):
+    if nesting := nesting_of(typed):
+        return nesting.holding(_stored_like(*pair) for pair in zip(items(value), items(typed), strict=True))
+    return store(value, type_of(typed))
