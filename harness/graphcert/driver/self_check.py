@@ -40,8 +40,9 @@ def _self_check(backend: Target) -> None:
         return
     except Failure as failure:
         mistake = _mistake_behind(failure)
-    if mistake and not backend.baseline():  # on a route, the plumbing is ours, and the rest is the compiler's
-        raise SetupError(f"the adapter of {backend.name} fails its self-check: {mistake} (self_check=false skips this)")
+    if mistake:
+        otherwise = "if the mistake is the compiler's, self_check=false lets the requirements show it"
+        raise SetupError(f"the adapter of {backend.name} fails its self-check: {mistake} ({otherwise})")
 
 
 def probe(backend: Target) -> list[Arrays]:

@@ -121,6 +121,7 @@ def test_a_backend_that_always_hangs_or_crashes_is_given_up(deed, cause, monkeyp
         ("Mistaken", "prefix", "Inputs come in a dict"),
         ("Mistaken", "input-order", "two inputs are swapped"),
         ("Mistaken", "output-order", "two outputs are swapped"),
+        ("MistakenWithBaseline", "output-order", "two outputs are swapped"),
         ("Mistaken", "one-buffer", "one reused buffer"),
         ("Forgetful", None, "returned the first one's answer"),
         ("Widening", None, "came back as int64"),

@@ -233,6 +233,10 @@ class Mistaken(Plain):
         }[self.does]
 
 
+class MistakenWithBaseline(Mistaken):
+    compile_baseline = Plain.compile
+
+
 class Leaking(Plain):
     """Takes memory in each run, while it computes the right thing."""
 
