@@ -179,6 +179,19 @@ def test_only_a_backend_that_declares_containers_gets_them():
     assert {result.verdict for result in results.values()} == {"unsupported"}
 
 
+@pytest.mark.parametrize("sizes", ["", ", empty"])
+def test_a_resize_by_scales_has_the_same_readings_with_empty_sizes_as_with_none(sizes):
+    case = model(
+        f"""(float[3] x) => (float[4] y) <float[1] scales = {{1.5}}, int64[0] empty = {{}}> {{
+            y = Resize<mode = "linear", coordinate_transformation_mode = "align_corners">(x, "", scales{sizes}) }}"""
+    )
+    inputs, steps = {"x": np.float32([0, 1, 2])}, np.float32([0, 2, 4, 6])
+    for length in (4, 4.5):
+        assert judge(case, inputs, {"y": steps / (length - 1)}).decided == 4
+    with pytest.raises(Failure):
+        judge(case, inputs, {"y": steps / 3.25})
+
+
 def test_boxes_are_judged_only_where_no_operand_within_the_bounds_changes_them():
     node, rng, judged = Node("NonMaxSuppression", ("b", "s", "most", "iou"), ("y",)), np.random.default_rng(0), 0
     limits = [np.array(6), np.array(0.3, np.float32)]

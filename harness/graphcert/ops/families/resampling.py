@@ -84,7 +84,7 @@ def _coordinates(node: Node, size: int, count: int, scale: float, width: float, 
 def _scales_and_counts(
     node: Node, old: Sequence[int], scales: Array | None, sizes: Array | None
 ) -> tuple[list[float], list[int]]:
-    if sizes is None or not sizes.size:
+    if sizes is None:
         assert scales is not None
         counts = [math.floor(size * scale) for size, scale in zip(old, scales.tolist(), strict=True)]
         if counts != np.floor(np.array(old, np.float32) * scales.astype(np.float32)).tolist():

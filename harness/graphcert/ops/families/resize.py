@@ -55,10 +55,15 @@ def _is_nearest(node: Node) -> bool:
     return bool(node.get("mode", "nearest") == "nearest")
 
 
+def _unless_empty(setting: Array | None) -> Array | None:
+    """Return None for an empty operand, which ONNX takes to be absent."""
+    return setting if setting is not None and setting.size else None
+
+
 def _values(
     node: Node, x: Array, roi: Array | None = None, scales: Array | None = None, sizes: Array | None = None
 ) -> Array:
-    axes = samplings(node, x.shape, roi, scales, sizes, keeps_ties=_is_nearest(node))
+    axes = samplings(node, x.shape, roi, scales, _unless_empty(sizes), keeps_ties=_is_nearest(node))
     if _is_nearest(node):
         y = reduce(lambda part, each: part.take(each.nearest(node), each.axis), axes, x)
     else:
@@ -126,6 +131,7 @@ def _bound(
     rounds_ties: bool = False,
 ) -> Interval:
     roi, scales, sizes = (each.setting() if each else None for each in (*settings, None, None)[:3])
+    sizes = _unless_empty(sizes)
 
     def reading(whole: bool) -> Interval:
         axes = samplings(node, x.shape, roi, scales, sizes, whole, by_lengths, _is_nearest(node) and not rounds_ties)
@@ -142,10 +148,10 @@ def _bound(
 
 def _alignment(node: Node, rank: int, x: Array, roi: Any = None, scales: Any = None, sizes: Any = None) -> Alignment:
     """Align the axes that a scale of 1 leaves alone."""
-    if crops(node) or (sizes is not None and sizes.size):
+    if crops(node) or _unless_empty(sizes) is not None:
         return []
     scaled = [axis % rank for axis, scale in zip(node.get("axes", range(rank)), scales, strict=True) if scale != 1]
-    return [from_the_back(x, rank, [*scaled, *(each.axis for each in samplings(node, x.shape, roi, scales, sizes))])]
+    return [from_the_back(x, rank, [*scaled, *(each.axis for each in samplings(node, x.shape, roi, scales, None))])]
 
 
 def _draw(site: Site) -> list[Tensor]:
