@@ -8,7 +8,7 @@ from graphcert.interface.memo import remembering
 from graphcert.interface.program import Program
 from graphcert.ops.backward import differentiate
 from graphcert.ops.builder import Builder
-from graphcert.ops.graph import Graph
+from graphcert.ops.graph import Graph, needed_for
 from graphcert.ops.quantized_products import QuantizedProducts
 from graphcert.tensors.types import FLOAT16
 
@@ -35,6 +35,9 @@ def micro_batch(program: Program) -> Graph:
         products.add(node)
     if any(node.bodies for node in model.nodes) or builder.assumed - builder.constants.keys():
         raise CannotJudge("a program cannot have control flow, or nodes whose form depends on what is fed")
+    modes = [name for node in model.nodes if node.op == "Dropout" for name in node.inputs[2:]]
+    if needed_for(model.nodes, modes)[1] & model.inputs.keys():
+        raise CannotJudge("a program cannot have a Dropout whose training mode depends on what is fed")
 
     needed = [*program.observe, *running.values(), *map(names.gradient, (*program.weights, *program.tracked()))]
     if program.optimizer and program.loss:

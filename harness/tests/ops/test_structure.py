@@ -7,13 +7,14 @@ import numpy as np
 import onnx
 import pytest
 
-from graphcert import CustomOperator, Numerics, Unsupported
+from graphcert import CustomOperator, Numerics, Observe, Program, Unsupported
 from graphcert.findings.reading import read_finding
 from graphcert.generate import structured
 from graphcert.interface.errors import CannotJudge
 from graphcert.ops.custom import read_model
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Node
+from graphcert.ops.microbatch import micro_batch
 from graphcert.ops.registry import OPERATORS
 from graphcert.oracle.case_bounds import bounds_of
 from graphcert.reduce.smaller_graphs import variants
@@ -190,6 +191,18 @@ def test_a_resize_by_scales_has_the_same_readings_with_empty_sizes_as_with_none(
         assert judge(case, inputs, {"y": steps / (length - 1)}).decided == 4
     with pytest.raises(Failure):
         judge(case, inputs, {"y": steps / 3.25})
+
+
+def test_a_program_whose_dropout_has_a_fed_mode_is_refused_and_not_taken_for_inference():
+    def operators(mode):
+        text = (
+            f"(float[4] x, bool fed) => (float[4] y) <bool on = {{1}}> {{ t = Identity({mode})  y = Dropout(x, , t) }}"
+        )
+        return {node.op for node in micro_batch(Program(model(text), observe={"y": Observe()})).nodes}
+
+    assert "RandomUniform" in operators("on")
+    with pytest.raises(CannotJudge, match="training mode"):
+        operators("fed")
 
 
 def test_boxes_are_judged_only_where_no_operand_within_the_bounds_changes_them():
