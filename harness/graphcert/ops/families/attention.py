@@ -11,11 +11,7 @@ from graphcert.ops import alignment
 from graphcert.ops.alignment import Alignment
 from graphcert.ops.builder import Tensor
 from graphcert.ops.composite import composite, number
-from graphcert.ops.constraints import (
-    are_indices,
-    broadcast_to,
-    have_shape,
-)
+from graphcert.ops.constraints import are_indices, broadcast_to, have_shape
 from graphcert.ops.graph import Node
 from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject

@@ -14,14 +14,7 @@ from graphcert.ops import alignment, exactness
 from graphcert.ops.builder import Tensor
 from graphcert.ops.constraints import have_shape
 from graphcert.ops.families.movement import gather_or_zero
-from graphcert.ops.families.windows import (
-    Window,
-    draw_windows,
-    images,
-    patches,
-    per_channel,
-    windows,
-)
+from graphcert.ops.families.windows import Window, draw_windows, images, patches, per_channel, windows
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site

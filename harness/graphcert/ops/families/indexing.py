@@ -11,12 +11,7 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.numerics import Numerics
 from graphcert.ops import exactness
 from graphcert.ops.builder import Tensor, int64s
-from graphcert.ops.constraints import (
-    are_axes,
-    are_indices,
-    are_single,
-    have_shape,
-)
+from graphcert.ops.constraints import are_axes, are_indices, are_single, have_shape
 from graphcert.ops.families.movement import gather_gradient, in_range, movement, one_hot
 from graphcert.ops.families.movement_draws import indices
 from graphcert.ops.graph import Node

@@ -10,11 +10,7 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.numerics import Numerics
 from graphcert.ops import alignment, exactness
 from graphcert.ops.builder import Tensor
-from graphcert.ops.constraints import (
-    are_axes,
-    are_lengths,
-    are_single,
-)
+from graphcert.ops.constraints import are_axes, are_lengths, are_single
 from graphcert.ops.families.movement import back_in_shape, filling, movement
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator

@@ -6,10 +6,7 @@ from graphcert.interface.arrays import Array
 from graphcert.ops.alignment import Alignment
 from graphcert.ops.builder import Tensor
 from graphcert.ops.composite import composite
-from graphcert.ops.constraints import (
-    are_indices,
-    have_shape,
-)
+from graphcert.ops.constraints import are_indices, have_shape
 from graphcert.ops.graph import Node
 from graphcert.ops.site import Site
 from graphcert.ops.subject import at_least

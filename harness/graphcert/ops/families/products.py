@@ -9,10 +9,7 @@ from graphcert.interface.errors import CannotJudge
 from graphcert.ops import alignment, exactness
 from graphcert.ops.alignment import Alignment
 from graphcert.ops.builder import Tensor
-from graphcert.ops.constraints import (
-    broadcast,
-    broadcast_to,
-)
+from graphcert.ops.constraints import broadcast, broadcast_to
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site

@@ -11,10 +11,7 @@ from graphcert.ops import alignment
 from graphcert.ops.alignment import Alignment
 from graphcert.ops.builder import Tensor
 from graphcert.ops.composite import composite
-from graphcert.ops.constraints import (
-    are_single,
-    broadcast_to,
-)
+from graphcert.ops.constraints import are_single, broadcast_to
 from graphcert.ops.families.convolution import draw_filters, filters_fit
 from graphcert.ops.families.products import partner_shape, product_shape
 from graphcert.ops.families.quantization import draw_scale, draw_zero

@@ -13,10 +13,7 @@ from graphcert.interface.errors import CannotJudge
 from graphcert.interface.numerics import Numerics
 from graphcert.ops.alignment import Alignment, from_the_back
 from graphcert.ops.builder import Tensor
-from graphcert.ops.constraints import (
-    are_axes,
-    have_shape,
-)
+from graphcert.ops.constraints import are_axes, have_shape
 from graphcert.ops.families.resampling import Sampling, Taps, crops, samplings
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator

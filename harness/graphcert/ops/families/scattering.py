@@ -11,11 +11,7 @@ from graphcert.interface.errors import CannotJudge
 from graphcert.interface.numerics import Numerics
 from graphcert.ops import exactness
 from graphcert.ops.builder import Tensor
-from graphcert.ops.constraints import (
-    are_axes,
-    are_distinct,
-    have_shape,
-)
+from graphcert.ops.constraints import are_axes, are_distinct, have_shape
 from graphcert.ops.exactness import Values
 from graphcert.ops.families.indexing import element_places, elements_fit, slice_places, slices_fit
 from graphcert.ops.families.movement import movement

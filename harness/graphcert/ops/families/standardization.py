@@ -12,11 +12,7 @@ from graphcert.interface.arrays import Array
 from graphcert.ops import alignment
 from graphcert.ops.builder import Tensor
 from graphcert.ops.composite import composite, number, real
-from graphcert.ops.constraints import (
-    are_axes,
-    broadcast_to,
-    have_shape,
-)
+from graphcert.ops.constraints import are_axes, broadcast_to, have_shape
 from graphcert.ops.families.windows import images
 from graphcert.ops.graph import Node
 from graphcert.ops.site import Site

@@ -13,12 +13,7 @@ from graphcert.interface.errors import CannotJudge
 from graphcert.interface.numerics import Numerics
 from graphcert.ops import alignment, exactness
 from graphcert.ops.builder import Tensor
-from graphcert.ops.constraints import (
-    are_distinct,
-    are_indices,
-    are_lengths,
-    have_shape,
-)
+from graphcert.ops.constraints import are_distinct, are_indices, are_lengths, have_shape
 from graphcert.ops.families.convolution import has_kernel_shape
 from graphcert.ops.families.movement import filling, in_range
 from graphcert.ops.families.windows import Window, images, per_channel, unpadded, windows
