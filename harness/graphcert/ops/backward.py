@@ -11,18 +11,21 @@ from graphcert.ops.builder import Builder, Tensor
 from graphcert.ops.registry import operator_named
 from graphcert.ops.traits import Trait
 
+# The operands that a tensor counts as made from, and the rule that gives their gradients from its own.
+StandIn = tuple[Sequence[str], Callable[[Tensor], Sequence[Tensor]]]
+
 
 def differentiate(
     builder: Builder,
     loss: Tensor,
     seed: Tensor,
     wanted: Iterable[str],
-    stand_ins: Mapping[str, tuple[Sequence[str], Callable[[Tensor], Sequence[Tensor]]]] = MappingProxyType({}),
+    stand_ins: Mapping[str, StandIn] = MappingProxyType({}),
 ) -> dict[str, Tensor]:
     """Add the nodes that give `seed * dloss/dx` for each wanted tensor x, under the name `gradient/x`.
 
-    Each new node has the origin of the forward node whose rule made it. A tensor in `stand_ins` counts as made from the
-    operands that are named there, under the rule beside them.
+    Each new node has the origin of the forward node whose rule made it. For a tensor in `stand_ins`, the rule there
+    takes the place of its node's.
     """
     wanted = set(wanted)
     forward = list(builder.nodes)

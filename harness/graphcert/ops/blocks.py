@@ -51,12 +51,13 @@ class Blocks:
         self._alignments = [self._alignment(node) for node in nodes]
         self._shape = shapes_and_types[wanted[0]].shape
 
-    def split(self, least: int = _QUICK, finest: int = 0) -> Iterator[Block]:
+    def split(self, least: int = _QUICK, finest: int = _QUICK) -> Iterator[Block]:
         """Yield the blocks. Work that has at most `least` elements at every node stays in one block.
 
-        No block is halved below `finest` elements. Packed weights need no small ones, as their rule works in parts.
+        A block of at most `finest` elements is not halved. With an operator of another domain that limit is
+        `AFFORDABLE`, since the rule for packed weights works in parts by itself.
         """
-        finest = AFFORDABLE if any(node.domain for node in self._nodes) else finest or _QUICK
+        finest = AFFORDABLE if any(node.domain for node in self._nodes) else finest
         lengths, whole = dict[int, int](), self._needs({})
         needs, count = whole, 1
         shapes = [self._shapes_and_types[name].shape for name in self._wanted]

@@ -23,7 +23,7 @@ from graphcert.ops.traits import Trait
 from graphcert.tensors.types import type_named
 
 Types = Sequence[TypeProto | None]
-_installed: dict[str, CustomOperator] = {}
+_installed: set[str] = set()
 
 
 def by_function(name: str, body: Callable[[Node, NodeProto, Types], FunctionProto], **others: Any) -> Operator:
@@ -74,7 +74,7 @@ def install(operators: Sequence[CustomOperator]) -> None:
                 register([_record(name, custom)])
             except (ValueError, KeyError, TypeError) as error:
                 raise SetupError(f"operator {name} cannot be registered: {one_line(error)}") from error
-            _installed[name] = custom
+            _installed.add(name)
 
 
 @cache

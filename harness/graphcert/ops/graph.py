@@ -97,14 +97,16 @@ class Node:
         """Return this node with all that its subgraphs read from outside among its inputs."""
         if not (bodies := self.bodies):
             return self
-        known = dict(zip(self.captures, self.inputs[len(self.operands) :], strict=True))
+        known = self._outer_names()
         free = tuple(dict.fromkeys(name for body in bodies.values() for name in body.free_names()))
         return replace(self, inputs=(*self.operands, *(known.get(name, name) for name in free)), captures=free)
 
+    def _outer_names(self) -> dict[str, str]:
+        return dict(zip(self.captures, self.inputs[len(self.operands) :], strict=True))
+
     def add_to(self, graph: GraphProto) -> NodeProto:
         domain, _, op = self.op.rpartition(".")
-        operands = self.operands if self.captures else self.inputs
-        proto = graph.node.add(op_type=op, input=operands, output=self.outputs, name=self.name or None)
+        proto = graph.node.add(op_type=op, input=self.operands, output=self.outputs, name=self.name or None)
         if domain and domain != STRAYS.get(op):
             proto.domain = domain
         if self.objection:
@@ -112,10 +114,9 @@ class Node:
         for name, value in sorted(self.attributes.items()):
             empty = isinstance(value, list | tuple) and not value
             if isinstance(value, Graph):
-                outer = dict(zip(self.captures, self.inputs[len(operands) :], strict=True))
-                value = replace(value, nodes=tuple(node.renamed(outer) for node in value.nodes)).fill(
-                    GraphProto(), name
-                )
+                outer = self._outer_names()
+                value = replace(value, nodes=tuple(node.renamed(outer) for node in value.nodes))
+                value = value.fill(GraphProto(), name)
             value = to_tensor(value) if isinstance(value, np.ndarray) else value
             proto.attribute.append(helper.make_attribute(name, value, attr_type=AttributeProto.INTS if empty else None))
         return proto
@@ -252,7 +253,9 @@ def read_node(node: NodeProto, versions: Mapping[str, int]) -> Node:
     opset, version = versions.get("", DEFAULT_OPSET), versions.get(node.domain, 1) if node.domain else 1
     names = tuple(node.input), tuple(node.output)
     objection = node.doc_string if node.doc_string.startswith(OBJECTION) else ""
-    return Node(op_name(node), *names, attributes, opset, node.name, "", True, (), version, objection).capturing()
+    return Node(
+        op_name(node), *names, attributes, opset, node.name, is_read=True, domain_version=version, objection=objection
+    ).capturing()
 
 
 def _attribute(attribute: AttributeProto, versions: Mapping[str, int]) -> Any:

@@ -5,7 +5,7 @@ from functools import cache
 
 from onnx import ModelProto, defs
 
-from graphcert.ops.graph import nested_nodes
+from graphcert.ops.graph import nested_nodes, versions_of
 
 
 @cache
@@ -24,8 +24,8 @@ def all_operand_names() -> set[str]:
 
 
 def named_operands(model: ModelProto, wanted: Collection[str]) -> dict[str, str]:
-    """Find the tensors that are one of the `wanted` operands, each with the name of that."""
-    opset = next((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), 0)
+    """Map each tensor that is one of the `wanted` operands to that operand's name."""
+    opset = versions_of(model.opset_import).get("", 0)
     found = {}
     for node in nested_nodes(model.graph.node) if wanted else ():
         names = operand_names(node.op_type, opset) if node.domain in ("", "ai.onnx") else []

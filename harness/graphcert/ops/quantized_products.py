@@ -1,20 +1,18 @@
 """Products in FP8 and in microscaled blocks, as quantise pairs around a float32 MatMul."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from graphcert.interface import names
 from graphcert.interface.precision import Float8Scaling, Microscaling
 from graphcert.interface.program import Program
+from graphcert.ops.backward import StandIn
 from graphcert.ops.binades import Power, any_power_below
 from graphcert.ops.builder import Builder, Tensor, int64s
 from graphcert.ops.graph import Node
 from graphcert.tensors.types import FLOAT4, FLOAT8_E4M3, FLOAT8_E5M2, FLOAT32, ElementType
-
-# The operands of a product, and the rule that gives their gradients from that of its result.
-StandIn = tuple[Sequence[str], Callable[[Tensor], Sequence[Tensor]]]
 
 
 def element_type(role: str) -> ElementType:

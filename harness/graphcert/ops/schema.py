@@ -38,15 +38,18 @@ def exists(op: str, opset: int) -> bool:
 @cache
 def versions(op: str) -> tuple[int, ...]:
     """List the first opset of each version of the operator, from the oldest that we generate."""
-    schemas = (_schema(op, opset) for opset in range(OLDEST_OPSET, newest_opset() + 1))
-    return tuple(sorted({max(schema.since_version, OLDEST_OPSET) for schema in schemas if schema}))
+    return _versions_within(op, range(OLDEST_OPSET, newest_opset() + 1))
 
 
 @cache
 def old_versions(op: str) -> tuple[int, ...]:
     """Return the first opset of each version of the operator within `OLD_OPSETS`, which precede those of `versions`."""
-    schemas = (_schema(op, opset) for opset in OLD_OPSETS)
-    return tuple(sorted({max(schema.since_version, OLD_OPSETS[0]) for schema in schemas if schema}))
+    return _versions_within(op, OLD_OPSETS)
+
+
+def _versions_within(op: str, opsets: range) -> tuple[int, ...]:
+    schemas = (_schema(op, opset) for opset in opsets)
+    return tuple(sorted({max(schema.since_version, opsets.start) for schema in schemas if schema}))
 
 
 @cache

@@ -1,7 +1,6 @@
 """Operators on the bits of integers."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -71,9 +70,7 @@ OPERATORS = [
     _on_bits("BitShift", _shift, _draw_shift, lambda node, x, by: (by.hi >= x.type.bits) & (node.opset < 28)).having(
         choices={"direction": ("LEFT", "RIGHT")}
     ),
-    replace(
-        _on_bits("BitCast", _reinterpreted, _draw_bit_cast, _has_unknown_bits),
-        subject=Subject(domain=Domain(nonzero=True, nan=False)),
-        traits=Trait.JUMPS,
+    _on_bits("BitCast", _reinterpreted, _draw_bit_cast, _has_unknown_bits).having(
+        Trait.JUMPS, subject=Subject(domain=Domain(nonzero=True, nan=False))
     ),
 ]

@@ -10,6 +10,7 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.errors import CannotJudge
 from graphcert.interface.numerics import Numerics
 from graphcert.ops.builder import Tensor
+from graphcert.ops.families.resampling import cubic_weights
 from graphcert.ops.families.windows import images
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
@@ -22,7 +23,6 @@ from graphcert.tensors.rounding import as_float64, lowest_bit
 from graphcert.tensors.types import FLOAT32, ElementType
 
 Taps = tuple[Array, Array]  # places and weights along one axis, with the taps on the first axis
-_CUBIC = -0.75
 _COORDINATE_ROUNDINGS = 4
 _WEIGHT_ULPS = {"linear": 2, "cubic": 32}  # of 1.0
 
@@ -46,10 +46,8 @@ def _taps(node: Node, at: Array, size: int, clamps_first: bool = False) -> Taps:
         at = np.where(np.abs(at - (size - 1) / 2) > (size - corners) / 2, np.clip(at, 0, size - 1), at)
     steps = {"nearest": [0], "linear": [0, 1], "cubic": [-1, 0, 1, 2]}[mode]
     places = np.add.outer(steps, np.rint(at) if mode == "nearest" else np.floor(at))
-    d, a = np.abs(places - at), _CUBIC
-    weights = np.ones_like(d) if mode == "nearest" else 1 - d
-    if mode == "cubic":
-        weights = np.where(d < 1, ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4))
+    d = np.abs(places - at)
+    weights = np.ones_like(d) if mode == "nearest" else 1 - d if mode == "linear" else cubic_weights(d)
     if padding == "reflection":
         period = max(2 * (size - corners), 1)
         places = np.minimum(places % period, period - 1 + corners - places % period)

@@ -20,6 +20,12 @@ _NEAREST: dict[str, Callable[[Array], Array]] = {
     "ceil": np.ceil,
 }
 _COORDINATE_ROUNDINGS = 4  # the scale, its reciprocal, a product and a sum, all in float32
+CUBIC_COEFFICIENT = -0.75
+
+
+def cubic_weights(d: Array, a: float = CUBIC_COEFFICIENT) -> Array:
+    """Return the weights of cubic interpolation for taps at the distances `d`."""
+    return np.where(d < 1, ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4) * (d < 2))
 
 
 @dataclass(frozen=True)
@@ -40,14 +46,14 @@ class Sampling:
         return np.asarray((self.at < -side * self.slack) | (self.at > self.size - 1 + side * self.slack))
 
     def taps(self, node: Node) -> "Taps":
-        is_cubic, a = node.get("mode") == "cubic", node.get("cubic_coeff_a", -0.75)
+        is_cubic = node.get("mode") == "cubic"
         stretch = max(1 / self.scale, 1) if node.get("antialias") else 1
         reach = math.ceil((1 + is_cubic) * stretch) + 1
         taps = np.floor(self.at)[:, None] + np.arange(-reach, reach + 1)
         d = np.abs(taps - self.at[:, None]) / stretch
         weights = np.maximum(1 - d, 0)
         if is_cubic:
-            weights = np.where(d < 1, ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4) * (d < 2))
+            weights = cubic_weights(d, node.get("cubic_coeff_a", CUBIC_COEFFICIENT))
         if node.get("exclude_outside"):
             weights = weights * ((taps >= 0) & (taps < self.size))
         sums = weights.sum(1, keepdims=True)

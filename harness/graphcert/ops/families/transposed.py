@@ -161,9 +161,10 @@ def _unpool(node: Node, zero: Array, x: Array, places: Array, shape: Array | Non
     result = np.full(implied if shape is None else shape.tolist(), zero)
     if result.shape != implied and not _name_the_same_elements(places, implied, result.shape):
         raise CannotJudge("ONNX's text and its tests disagree on what the indices of MaxUnpool mean in a given shape")
-    if not are_distinct(in_range(places, result.size), result.size):
+    places = in_range(places, result.size)
+    if not are_distinct(places, result.size):
         raise CannotJudge("MaxUnpool writes one place twice")
-    result.reshape(-1)[in_range(places, result.size)] = x
+    result.reshape(-1)[places] = x
     return result
 
 
