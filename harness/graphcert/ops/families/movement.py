@@ -158,11 +158,7 @@ def _pad_widths(rank: int, pads: Array, axes: Array | None) -> list[tuple[int, i
     return widths
 
 
-def _pad(
-    node: Node, x: Array, pads: Array | None = None, value: Array | None = None, axes: Array | None = None
-) -> Array:
-    if pads is None:
-        raise CannotJudge("there is no rule for Pad before opset 11")
+def _pad(node: Node, x: Array, pads: Array, value: Array | None = None, axes: Array | None = None) -> Array:
     widths, mode = _pad_widths(x.ndim, pads, axes), node.get("mode", "constant")
     if not widths:
         return x
@@ -184,11 +180,11 @@ def _pad_bound(
     node: Node,
     numerics: Numerics,
     x: Interval,
-    pads: Interval | None = None,
+    pads: Interval,
     value: Interval | None = None,
     axes: Interval | None = None,
 ) -> Interval:
-    widths, chosen = pads.value() if pads else None, axes.value() if axes else None
+    widths, chosen = pads.value(), axes.value() if axes else None
     return rearranged(
         lambda data, fill: _pad(node, data, widths, fill, chosen), x, value or Interval.constant(0, x.type)
     )
