@@ -46,7 +46,7 @@ class LoweredSession:
         self.steps_run: list[GraphCase] = []
 
     def prepare(self) -> None:
-        """Do nothing: the step is compiled when it first runs, and a refusal then is as good as one now."""
+        """Do nothing: the step is compiled when it first runs, and the backend may refuse it then."""
 
     def run(self, inputs: Arrays) -> dict[str, Array]:
         program = self._program

@@ -135,7 +135,7 @@ class Builder:
         self.opset = opset
         self.origin = ""  # stamped on new nodes
         self.is_literal = False  # whether new nodes mean what they do in its opset, and not their newest form
-        self.keeps_values = True  # or else only the shapes and types of results, which is all that a program needs
+        self.keeps_values = True  # if False, large results keep only their shape and type, which saves memory
         self.tensors: dict[str, Tensor] = {}
         self.nodes: list[Node] = []
         self.inputs: dict[str, Array] = {}
@@ -277,7 +277,10 @@ class Builder:
         self._reserved.update(names.values())
         self.assumed = {recent.get(name, name) for name in self.assumed}
         for old, new in names.items():
-            self._define(new, self.tensors.pop(old).example) if old in recent else self.alias(self[old], new)
+            if old in recent:
+                self._define(new, self.tensors.pop(old).example)
+            else:
+                self.alias(self[old], new)
 
     def _define(self, name: str, example: Array) -> Tensor:
         self.tensors[name] = Tensor(self, name, example)

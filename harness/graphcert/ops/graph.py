@@ -25,7 +25,7 @@ from graphcert.tensors.types import UNTYPED, ElementType, type_coded, type_neste
 DEFAULT_OPSET = 21  # the newest that every compiler we know accepts
 # Operators of another domain that their runtime has put into the default one.
 STRAYS = {"SimplifiedLayerNormalization": "com.microsoft"}
-OBJECTION = "ONNX's checker objects: "  # how the doc_string of a node starts that we therefore do not judge
+OBJECTION = "ONNX's checker objects: "  # a node whose doc_string starts like this is not judged
 
 
 class TensorType(NamedTuple):
@@ -77,6 +77,7 @@ class Node:
 
     def renamed(self, names: Mapping[str, str]) -> Self:
         inputs, outputs = (tuple(names.get(name, name) for name in side) for side in (self.inputs, self.outputs))
+        # By position, since `replace` takes twice as long.
         rest = self.opset, self.name, self.origin, self.is_read, self.captures, self.domain_version, self.objection
         return type(self)(self.op, inputs, outputs, self.attributes, *rest)
 

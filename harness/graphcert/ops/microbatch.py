@@ -13,12 +13,13 @@ from graphcert.ops.quantized_products import QuantizedProducts
 from graphcert.tensors.types import FLOAT16
 
 
-def _shape_of(program: Program) -> object:
+def _key(program: Program) -> object:
+    """Return all of a program that its micro-batch depends on."""
     tensors = program.weights, list(program.observe), program.tracked(), list(program.state())
     return [program.model, program.loss, program.optimizer is None, program.quantization, *tensors]
 
 
-@remembering(4, _shape_of)  # the lowering, each judging and each backend all ask for it
+@remembering(4, _key)  # the lowering, each judging and each backend all ask for it
 def micro_batch(program: Program) -> Graph:
     """Build the graph of one micro-batch.
 

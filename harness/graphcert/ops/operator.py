@@ -36,10 +36,10 @@ class Operator:
     gradient(node, dy, y, *tensors)
         The gradient for each input, or None, from that of the first output `y`. Broadcasting is undone by the caller.
     exact, aligned
-        Rules from `exactness` and `alignment`, which make large tensors quick to judge, and in little memory. An
-        expansion gives the first, and being elementwise the second. Leaving them out is always safe.
+        Rules from `exactness` and `alignment`, which make large tensors quick to judge, and in little memory. A record
+        with an expansion needs no `exact`, and an elementwise one no `aligned`. Leaving them out is always safe.
     shape(node, *arrays)
-        That of its one result, which has the type of the first operand. It is for operators that ONNX does not know.
+        The shape of the only result, which has the first operand's type. It is for operators that ONNX does not know.
     constraint(node, *arrays)
         Whether the node meets what ONNX's text asks of it, as far as ONNX's checker does not see to that.
     draw(site)

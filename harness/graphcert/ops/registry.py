@@ -28,6 +28,7 @@ def has_trait(op: str, traits: Trait) -> bool:
 
 
 def has_draws(op: str) -> bool:
+    """Tell whether the operator draws random numbers when it runs."""
     return op in _registered and _registered[op].random
 
 

@@ -133,6 +133,7 @@ def _draw_clip(site: Site) -> list[Tensor]:
 
 
 def _moving(name: str, expand: Callable[..., Any], **others: Any) -> Operator:
+    """Make the record of an early version that only moves or picks elements, and so rounds nothing."""
     return composite(name, expand, rounds=False, traits=Trait.HAS_BODY | Trait.TAKES_SETTINGS, **others)
 
 

@@ -37,7 +37,7 @@ _ROUNDINGS = 4  # of a term: its zero point, its scale, its product, and the res
 
 @cache
 def _byte_table(bits: int, zero: int, dtype: np.dtype[Any]) -> Array:
-    """Give for each byte its codes less a zero point, from its low bits up."""
+    """Return for each byte its codes minus a zero point, from its low bits up."""
     return np.asarray((np.arange(256)[:, None] >> np.arange(0, 8, bits)) % 2**bits - zero, dtype)
 
 
@@ -81,7 +81,7 @@ def _require(condition: object, rule: str) -> None:
 
 
 def _columns(node: Node, *operands: Any) -> int:
-    """Check the shapes, and return the number of columns. A block of a node has fewer than its `N`."""
+    """Check the shapes, and return the number of columns. A node that `Blocks` has cut has fewer than its `N`."""
     if unknown := [name for name, value in node.attributes.items() if name not in _ATTRIBUTES and value]:
         raise CannotJudge(f"there is no rule for {node.op} with {unknown[0]}")
     _require(node.attributes.keys() >= {"K", "N", "block_size"}, "it lacks K, N or block_size")
@@ -98,7 +98,7 @@ def _columns(node: Node, *operands: Any) -> int:
         "B": (b, list(product((columns, 0), (blocks, 0), (size * bits // 8, 0)))),
         "bias": (bias, [(columns,)]),
     }
-    if b.size:  # an omitted projection uses none of these. Older exporters write them flat.
+    if b.size:  # empty weights use none of these. Older exporters write them flat.
         count = math.ceil(blocks * bits / 8) if zeros is not None and zeros.dtype == np.uint8 else blocks
         wanted["scales"] = scales, [(columns, blocks), (columns * blocks,)]
         wanted["zero_points"] = zeros, [(columns, count), (columns * count,)]
@@ -138,7 +138,8 @@ def _operand_step(node: Node, a: Array) -> Array | None:
     return np.asarray(peaks[..., np.arange(depth) // size] / 127)
 
 
-def _middle_and_radius(x: Interval) -> tuple[Array, Array]:
+def _finite_middle_and_radius(x: Interval) -> tuple[Array, Array]:
+    """Return the midpoints and radii of scales or zero points, without a copy if they are known exactly."""
     if not x.is_ordinary:
         raise CannotJudge("a scale or a zero point of MatMulNBits is not finite")
     return (x.lo, np.zeros(())) if x.lo is x.hi else ((x.lo + x.hi) / 2, (x.hi - x.lo) / 2)
@@ -147,10 +148,10 @@ def _middle_and_radius(x: Interval) -> tuple[Array, Array]:
 def _product_bound(
     node: Node, numerics: Numerics, a: Interval, b: Array, scales: Interval, zeros: Any, groups: Any
 ) -> Interval:
-    """Bound the product as a sum in any order, in which a kernel may take the zero points off apart."""
-    type_, depth, (scale, scale_radius) = a.type, a.shape[-1], _middle_and_radius(scales)
+    """Bound the product as a sum in any order, in which a kernel may subtract the zero points separately."""
+    type_, depth, (scale, scale_radius) = a.type, a.shape[-1], _finite_middle_and_radius(scales)
     is_packed = not (zeros and zeros.type.is_float)
-    zero, zero_radius = (zeros and zeros.value(), 0.0) if is_packed else _middle_and_radius(zeros)
+    zero, zero_radius = (zeros and zeros.value(), 0.0) if is_packed else _finite_middle_and_radius(zeros)
     weights = _Weights(node, b, scale, zero, groups)
     is_wild = ~(np.maximum(np.abs(a.lo), np.abs(a.hi)) < np.inf) | a.nan
     is_wild |= (node.get("accuracy_level") == 2) & (np.maximum(-a.lo, a.hi) > FLOAT16.highest)
@@ -192,7 +193,7 @@ def _product_bound(
 def _bound(node: Node, numerics: Numerics, a: Interval, b: Interval, scales: Interval, *optional: Any) -> Interval:
     zeros, groups, bias, *_ = *optional, None, None, None
     if b.lo.size and a.lo.size:
-        packed = b.lo if b.lo is b.hi else b.value()  # which would copy it
+        packed = b.lo if b.lo is b.hi else b.value()  # `value` would copy the weights
         y = _product_bound(node, numerics, a, packed, scales, zeros, groups and groups.value())
     else:
         y = Interval.point(np.zeros((*a.shape[:-1], len(b.lo) if b.lo.size else node.get("N")), a.type.dtype))

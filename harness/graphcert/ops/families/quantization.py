@@ -1,4 +1,7 @@
-"""QuantizeLinear and DequantizeLinear."""
+"""QuantizeLinear and DequantizeLinear.
+
+ONNX fixes how the quotient becomes an integer, but not how operands reach the type in which it is computed.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -25,8 +28,6 @@ from graphcert.tensors.exact import Exact, Terms
 from graphcert.tensors.interval import Interval, any_undefined, rearranged
 from graphcert.tensors.rounding import as_float64, lowest_bit, round_narrow, round_to, store
 from graphcert.tensors.types import FLOAT32, FLOAT64, INT8, UINT8, ElementType, as_computed, type_coded, type_of
-
-# ONNX fixes how the quotient becomes an integer, but not how operands reach the type in which it is computed.
 
 
 def _spread(node: Node, shape: tuple[int, ...], parameter: Array) -> Array:
@@ -121,7 +122,7 @@ def _exact_product(
     steps = Terms(np.asarray(x.terms.magnitudes + offset), 1.0)
     magnitudes = steps.magnitudes * _spread(node, x.values.shape, scale.terms.magnitudes)
     return (
-        not (node.get("output_dtype") or numerics.requantization)  # whose layers must be seen whole
+        not (node.get("output_dtype") or numerics.requantization)  # a quantised layer is bounded as a whole
         and steps.fit(as_computed(scale.type, numerics))
         and Terms(magnitudes, scale.terms.quantum)
     )
@@ -183,7 +184,8 @@ def _scale_fits(node: Node, x: Array, scale: Array, zero: Array | None = None) -
     if zero is not None and zero.shape != scale.shape:
         return False
     # ONNX gives no meaning to a scale below zero, and says that int32 data has no zero point.
-    if (as_float64(scale) <= 0).any() or (node.op[0] == "D" and x.dtype == "int32" and zero is not None and zero.any()):
+    takes_no_zero = node.op == "DequantizeLinear" and x.dtype == "int32"
+    if (as_float64(scale) <= 0).any() or (takes_no_zero and zero is not None and zero.any()):
         return False
     if scale.ndim == 0:
         return not block

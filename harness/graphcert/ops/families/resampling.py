@@ -118,8 +118,8 @@ def samplings(
 
     ONNX's text goes by the length of the result, and its tests by that length before it is rounded down. With `whole`,
     corners align with the former, and an axis that keeps its length is left alone. With `by_lengths`, the scale is
-    the ratio of the two lengths, as the text defines it, and not the one that was given. With
-    `keeps_ties`, a coordinate that is a tie by the given sizes stays one, as it does in whole numbers.
+    the ratio of the two lengths, as the text defines it, and not the one that was given. With `keeps_ties`, a
+    coordinate that the given sizes put exactly on a tie gets no slack, as in integer arithmetic.
     """
     if 0 in shape:
         raise CannotJudge("there is no rule for Resize of an empty tensor")

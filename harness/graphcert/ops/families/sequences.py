@@ -30,6 +30,8 @@ Value = Any  # an array or an interval
 
 
 class _Arrays:
+    """The operations through which a rule, given this class as its `kind`, computes values."""
+
     type = staticmethod(type_of)
     items = staticmethod(items)
     known = plain = staticmethod(np.asarray)
@@ -45,6 +47,8 @@ class _Arrays:
 
 
 class _Intervals:
+    """The same operations as `_Arrays` has, through which a rule computes bounds."""
+
     known = staticmethod(Interval.value)
     holding = staticmethod(Interval.holding)
     moved = staticmethod(rearranged)
