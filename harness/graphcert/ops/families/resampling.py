@@ -20,6 +20,12 @@ _NEAREST: dict[str, Callable[[Array], Array]] = {
     "ceil": np.ceil,
 }
 _COORDINATE_ROUNDINGS = 4  # the scale, its reciprocal, a product and a sum, all in float32
+CUBIC_COEFFICIENT = -0.75
+
+
+def cubic_weights(d: Array, a: float = CUBIC_COEFFICIENT) -> Array:
+    """Return the weights of cubic interpolation for taps at the distances `d`."""
+    return np.where(d < 1, ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4) * (d < 2))
 
 
 @dataclass(frozen=True)
@@ -40,14 +46,14 @@ class Sampling:
         return np.asarray((self.at < -side * self.slack) | (self.at > self.size - 1 + side * self.slack))
 
     def taps(self, node: Node) -> "Taps":
-        is_cubic, a = node.get("mode") == "cubic", node.get("cubic_coeff_a", -0.75)
+        is_cubic = node.get("mode") == "cubic"
         stretch = max(1 / self.scale, 1) if node.get("antialias") else 1
         reach = math.ceil((1 + is_cubic) * stretch) + 1
         taps = np.floor(self.at)[:, None] + np.arange(-reach, reach + 1)
         d = np.abs(taps - self.at[:, None]) / stretch
         weights = np.maximum(1 - d, 0)
         if is_cubic:
-            weights = np.where(d < 1, ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4) * (d < 2))
+            weights = cubic_weights(d, node.get("cubic_coeff_a", CUBIC_COEFFICIENT))
         if node.get("exclude_outside"):
             weights = weights * ((taps >= 0) & (taps < self.size))
         sums = weights.sum(1, keepdims=True)
@@ -84,7 +90,7 @@ def _coordinates(node: Node, size: int, count: int, scale: float, width: float, 
 def _scales_and_counts(
     node: Node, old: Sequence[int], scales: Array | None, sizes: Array | None
 ) -> tuple[list[float], list[int]]:
-    if sizes is None or not sizes.size:
+    if sizes is None:
         assert scales is not None
         counts = [math.floor(size * scale) for size, scale in zip(old, scales.tolist(), strict=True)]
         if counts != np.floor(np.array(old, np.float32) * scales.astype(np.float32)).tolist():
@@ -112,8 +118,8 @@ def samplings(
 
     ONNX's text goes by the length of the result, and its tests by that length before it is rounded down. With `whole`,
     corners align with the former, and an axis that keeps its length is left alone. With `by_lengths`, the scale is
-    the ratio of the two lengths, as the text defines it, and not the one that was given. With
-    `keeps_ties`, a coordinate that is a tie by the given sizes stays one, as it does in whole numbers.
+    the ratio of the two lengths, as the text defines it, and not the one that was given. With `keeps_ties`, a
+    coordinate that the given sizes put exactly on a tie gets no slack, as in integer arithmetic.
     """
     if 0 in shape:
         raise CannotJudge("there is no rule for Resize of an empty tensor")

@@ -13,12 +13,7 @@ from graphcert.interface.errors import CannotJudge
 from graphcert.interface.numerics import Numerics
 from graphcert.ops import alignment, exactness
 from graphcert.ops.builder import Tensor
-from graphcert.ops.constraints import (
-    are_distinct,
-    are_indices,
-    are_lengths,
-    have_shape,
-)
+from graphcert.ops.constraints import are_distinct, are_indices, are_lengths, have_shape
 from graphcert.ops.families.convolution import has_kernel_shape
 from graphcert.ops.families.movement import filling, in_range
 from graphcert.ops.families.windows import Window, images, per_channel, unpadded, windows
@@ -166,9 +161,10 @@ def _unpool(node: Node, zero: Array, x: Array, places: Array, shape: Array | Non
     result = np.full(implied if shape is None else shape.tolist(), zero)
     if result.shape != implied and not _name_the_same_elements(places, implied, result.shape):
         raise CannotJudge("ONNX's text and its tests disagree on what the indices of MaxUnpool mean in a given shape")
-    if not are_distinct(in_range(places, result.size), result.size):
+    places = in_range(places, result.size)
+    if not are_distinct(places, result.size):
         raise CannotJudge("MaxUnpool writes one place twice")
-    result.reshape(-1)[in_range(places, result.size)] = x
+    result.reshape(-1)[places] = x
     return result
 
 
