@@ -3,7 +3,7 @@
 Only `declared` is a rule and not a list.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from itertools import combinations, product
 
@@ -38,12 +38,12 @@ def _ids(rule: str, *parameters: Iterable[str]) -> Iterator[str]:
     return (f"{rule}[{'-'.join(row)}]" if row else rule for row in product(*parameters))
 
 
+def _rules(family: str, names: Iterable[str], *parameters: Collection[str]) -> Iterator[str]:
+    return (each for name in names for each in _ids(f"{family}.{name}", *parameters))
+
+
 def _operators(names: Iterable[str], *types: str) -> Iterator[str]:
-    return (each for name in names for each in _ids(f"op.{name}", types))
-
-
-def _rules(family: str, *names: str) -> Iterator[str]:
-    return (f"{family}.{name}" for name in names)
+    return _rules("op", names, types)
 
 
 _CORE = (
@@ -54,17 +54,13 @@ _CORE = (
     *_ids("cast.int-to-float", ("int32", "int64"), ["float32"]),
     *("cast.int-to-int[int32-int64]", "cast.int-to-int[int64-int32]"),
     *("cast.to-bool[float32-bool]", "cast.from-bool[bool-float32]"),
-    *_ids("graph.idiom", _IDIOMS),
-    *_ids("graph.near-miss", _IDIOMS),
+    *_rules("graph", ("idiom", "near-miss"), _IDIOMS),
     *_ids("graph.free-form", ("small", "medium")),
 )
 _FLOAT16 = (
     *_operators((*_ARITHMETIC, *_MOVES), "float16"),
-    *(
-        "cast.float-to-float[float16-float32]",
-        "cast.float-to-float[float32-float16]",
-        "cast.narrowing[float32-float16]",
-    ),
+    *_ids("cast.float-to-float", ("float16-float32", "float32-float16")),
+    "cast.narrowing[float32-float16]",
     *("cast.float-to-int[float16-int32]", "cast.int-to-float[int32-float16]"),
     *("cast.to-bool[float16-bool]", "cast.from-bool[bool-float16]"),
 )
@@ -81,17 +77,17 @@ _INT8 = (
 _TRAINING = (
     *_ids("mixed-mode.optimizer", _OPTIMIZERS, ["float32"]),
     *_ids("mixed-mode.hyperparameter", _HYPERPARAMETERS, ("constant", "variable")),
-    *_rules("mixed-mode", "constancy[float32]", "overrides[float32]", "whole-step[float32]"),
+    *_rules("mixed-mode", ("constancy", "overrides", "whole-step"), ["float32"]),
     *_ids("mixed-mode.update", _CLASSES),
     *("loss-scaling.invariance[float32]", "rng.dropout[float32]", "cast.gradient"),
 )
 _MIXED_PRECISION = (
     *_ids("mixed-mode.optimizer", _OPTIMIZERS, _HALF),
-    *(each for rule in ("constancy", "overrides", "whole-step") for each in _ids(f"mixed-mode.{rule}", _HALF)),
-    *(each for rule in ("invariance", "small-gradients") for each in _ids(f"loss-scaling.{rule}", _HALF)),
-    *_rules("loss-scaling", *_POLICIES, "period", "whole-step[fixed]"),
+    *_rules("mixed-mode", ("constancy", "overrides", "whole-step"), _HALF),
+    *_rules("loss-scaling", ("invariance", "small-gradients"), _HALF),
+    *_rules("loss-scaling", (*_POLICIES, "period", "whole-step[fixed]")),
     *_ids("loss-scaling.limits", _POLICIES, ("upper", "lower")),
-    *(each for rule in ("overflow", "split", "whole-step") for each in _ids(f"loss-scaling.{rule}", _POLICIES)),
+    *_rules("loss-scaling", ("overflow", "split", "whole-step"), _POLICIES),
 )
 _SESSIONS = (
     *_ids(
@@ -104,29 +100,21 @@ _SESSIONS = (
 )
 _RNG = (
     *_ids("rng.seed-before-prepare", ("dropout", "rounding")),
-    *_rules("rng", "seed-advances", "seed-repeats", "seed-resets-state", "malformed-state", "dropout-masks"),
+    *_rules("rng", ("seed-advances", "seed-repeats", "seed-resets-state", "malformed-state", "dropout-masks")),
     *_ids("rng.resume", ("dropout", "rounding", "both")),
     *_ids("rng.dropout", ("float32", *_HALF)),
     *(f"rng.rounding-{rule}" for rule in ("law", "exact-values", "repeats", "updates", "training")),
 )
 _REPLICATION = (
-    *(
-        each
-        for rule in ("reduction", "accumulation", "large-batch")
-        for each in _ids(f"replication.{rule}", _REDUCTIONS)
-    ),
-    *_rules("replication", "input-gradient", "running-statistics"),
+    *_rules("replication", ("reduction", "accumulation", "large-batch"), _REDUCTIONS),
+    *_rules("replication", ("input-gradient", "running-statistics")),
     *_ids("replication.loss-scale", _POLICIES),
     *_ids("replication.observation", ("all", "final", "sum", "every")),
 )
 _PIPELINING = (
     *_ids("pipelining.stages", ("float32", *_HALF)),
-    *_rules("pipelining", "whole-step", "inference", "combined"),
-    *(
-        each
-        for rule in ("recomputation", "recomputed-masks", "recomputed-statistics")
-        for each in _ids(f"pipelining.{rule}", ("alone", "pipelined"))
-    ),
+    *_rules("pipelining", ("whole-step", "inference", "combined")),
+    *_rules("pipelining", ("recomputation", "recomputed-masks", "recomputed-statistics"), ("alone", "pipelined")),
     *_ids("pipelining.bytes", _BYTES),
 )
 
@@ -148,7 +136,7 @@ _QUANTIZED_IDIOMS = (
 
 
 def _large(names: Iterable[str], *types: str) -> Iterator[str]:
-    return (each for name in names for each in _ids(f"large.{name}", types))
+    return _rules("large", names, types)
 
 
 def _large_in(type_: str) -> Iterator[str]:
@@ -169,15 +157,14 @@ _FLOAT16_2 = (*_FLOAT16, *_large_in("float16"))
 _INT8_2 = (
     *_INT8,
     *_operators(_QUANTIZED[2:], *_BYTES),
-    *_ids("graph.idiom", _QUANTIZED_IDIOMS),
-    *_ids("graph.near-miss", _QUANTIZED_IDIOMS),
+    *_rules("graph", ("idiom", "near-miss"), _QUANTIZED_IDIOMS),
     *_large((*_QUANTIZED, "Cast"), *_BYTES),
     *_ids("large.qdq", ("MatMul", "weights", "Conv", "Add"), _BYTES),
 )
 # No `graph.containers`, `opset` or `domain`, since a list of operators and a highest opset say nothing about those.
 _DECLARED = (
     *("op.", "cast.", "large.", "microscaling.pair", "rng.random-node", "rng.independent-nodes"),
-    *_rules("graph", "idiom", "near-miss", "pair", "free-form", "wrapped", "control", "recurrent", "corner"),
+    *_rules("graph", ("idiom", "near-miss", "pair", "free-form", "wrapped", "control", "recurrent", "corner")),
     *("graph.situation", "graph.between-pairs", "graph.chain", "graph.every-miss", "network."),
 )
 
@@ -246,14 +233,12 @@ _FIRST_VERSIONS = (
 
 
 def _next(name: str, summary: str, required: Iterable[str], conditional: Iterable[str]) -> Claim:
-    """Make the version after the last one above, with further members that are `required` or `conditional`."""
+    """Make the version after a claim's last one in `_FIRST_VERSIONS`, with more required and conditional members."""
     last = [each for each in _FIRST_VERSIONS if each.name == name][-1]
     needed = dict.fromkeys((*last.requirements, *required))
     further = tuple(each for each in dict.fromkeys(conditional) if each not in needed)
-    members = *needed, *further
-    return Claim(
-        name, last.version + 1, f"{name}@{last.version}, {summary}", members, last.native, True, False, further
-    )
+    members, summary = (*needed, *further), f"{name}@{last.version}, {summary}"
+    return Claim(name, last.version + 1, summary, members, native=last.native, is_strict=True, conditional=further)
 
 
 _CONVOLUTIONAL = ("residual", "dense-skip", "branching")
@@ -282,7 +267,7 @@ _MERGED = (
 )
 _CORE_OPERATORS = (*_ARITHMETIC, *_FLOAT32_ONLY, *_MOVES)
 _RUNTIME = (
-    *_rules("runtime", "alive", "refilled", "results"),
+    *_rules("runtime", ("alive", "refilled", "results")),
     *_ids("runtime.recompiled", ("all", "one", "constant-node")),
     *_ids("runtime.constants", ("Add", "Mul")),
 )
@@ -294,11 +279,7 @@ _FURTHER_RUNTIME = (
     "runtime.restarted",
 )
 _ATTENTION = (
-    *(
-        each
-        for rule in ("idiom", "near-miss", "every-miss")
-        for each in _ids(f"graph.{rule}", ("attention", "masked-softmax", "rotary"))
-    ),
+    *_rules("graph", ("idiom", "near-miss", "every-miss"), ("attention", "masked-softmax", "rotary")),
     *_ids("network.whole", ("encoder", "decoder", "vision-transformer"), ["float32"]),
     "large.block[transformer-float32]",
 )
@@ -349,7 +330,8 @@ def _histories(*subjects: str) -> Iterator[str]:
     yield from (f"history.transitions[{a}-{b}]" for a, b in pairs if {a, b} & {*subjects})
     for features in (each.split("-") for each in _TOGETHER):
         precisions = {each for each in _PRECISIONS if all(each in _ONLY_IN.get(x, [each]) for x in features)}
-        yield from [f"history.together[{'-'.join(features)}]"] * bool({*features, *precisions} & {*subjects})
+        if {*features, *precisions} & {*subjects}:
+            yield f"history.together[{'-'.join(features)}]"
 
 
 def _microsoft(names: Iterable[str], *types: str) -> Iterator[str]:
@@ -385,11 +367,8 @@ _INT8_3 = _next(
         *_ids("graph.between-pairs", (x for x in _CORE_OPERATORS if x not in ("Where", "Shape"))),
         *_ids("network.whole", _NETWORKS, ["quantized"]),
         *_ids("graph.every-miss", (*_QUANTIZED_IDIOMS, "spelled-quantization", "half-quantized")),
-        *(
-            "graph.idiom[spelled-quantization]",
-            "graph.near-miss[spelled-quantization]",
-            "graph.corner[typed-zero-point]",
-        ),
+        *_rules("graph", ("idiom", "near-miss"), ["spelled-quantization"]),
+        "graph.corner[typed-zero-point]",
     ),
 )
 
@@ -402,7 +381,7 @@ CLAIMS = (
         (
             *_ids("network.whole", _NETWORKS, ["float32"]),
             *_ids("graph.situation", ("other-widths", "shape-from-data")),
-            *(each for rule in ("idiom", "near-miss") for each in _ids(f"graph.{rule}", _FURTHER_IDIOMS)),
+            *_rules("graph", ("idiom", "near-miss"), _FURTHER_IDIOMS),
             *_ids("graph.pair", _CORE_OPERATORS),
             *_ids("graph.chain", _MERGED),
             *_ids("graph.every-miss", (*_IDIOMS, *_FURTHER_IDIOMS, *_EXPORTED_IDIOMS)),
@@ -466,13 +445,9 @@ CLAIMS = (
         (*_ids("history.many-weights", ("plain", "overrides")), "history.tied[float32]"),
         (
             *_ids("gradient.operator", _DIFFERENTIATED, ["float32"]),
-            *(
-                "gradient.transformer[float32]",
-                "gradient.inputs",
-                "history.accumulation[float32]",
-                "history.wide[float32]",
-            ),
-            *(f"mixed-mode.{rule}[float32-outlined]" for rule in ("constancy", "overrides")),
+            *("gradient.transformer[float32]", "gradient.inputs"),
+            *_rules("history", ("accumulation", "wide"), ["float32"]),
+            *_rules("mixed-mode", ("constancy", "overrides"), ["float32-outlined"]),
             *_ids("mixed-mode.update", _CLASSES, ["outlined"]),
             *_histories("float32"),
         ),
@@ -484,7 +459,7 @@ CLAIMS = (
         (
             *_ids("gradient.operator", _DIFFERENTIATED, ["float16"]),
             *("gradient.transformer[master]", "history.accumulation[master]", "history.wide[master]"),
-            *(each for rule in ("constancy", "overrides") for each in _ids(f"mixed-mode.{rule}", _HALF, ["outlined"])),
+            *_rules("mixed-mode", ("constancy", "overrides"), _HALF, ["outlined"]),
             *_histories(*_HALF, *_POLICIES),
         ),
     ),
@@ -524,7 +499,7 @@ CLAIMS = (
             *_ids("history.replicas", "45678"),
             *_ids("history.accumulation", ("float32", "master")),
             *_ids("replication.independence", ("dropout", "rounding")),
-            *_rules("replication", "identical-weights", "resume"),
+            *_rules("replication", ("identical-weights", "resume")),
             *_histories("replicas", "accumulation"),
         ),
     ),
@@ -534,10 +509,10 @@ CLAIMS = (
         (),
         (
             *_FRESH,
-            *(
-                each
-                for rule in ("random-node", "independent-nodes", "node-seed")
-                for each in _ids(f"rng.{rule}", (*_RANDOM_LIKE, "Bernoulli", "Dropout", "Multinomial"))
+            *_rules(
+                "rng",
+                ("random-node", "independent-nodes", "node-seed"),
+                (*_RANDOM_LIKE, "Bernoulli", "Dropout", "Multinomial"),
             ),
             *_histories("dropout", "rounding"),
         ),
