@@ -18,18 +18,14 @@ from graphcert.ops.graph import Graph, Node
 from graphcert.ops.registry import has_draws
 from graphcert.oracle.dropout import training_dropouts
 from graphcert.oracle.evidence import Evidence
-from graphcert.oracle.semantics import (
-    MOMENTUM_METHODS,
-    in_force,
-    starting_state,
-)
+from graphcert.oracle.semantics import MOMENTUM_METHODS, in_force, starting_state
 from graphcert.oracle.statistics import RISK, require_distribution, require_independent, require_rate
 from graphcert.oracle.transcript import Transcript
 from graphcert.tensors.rounding import as_float64, round_to, spacing
 from graphcert.tensors.types import FLOAT64, as_computed, type_of
 
 # With fewer draws than this, a check on rates or independence would notice too little to count.
-ENOUGH_DRAWS = 4096
+_ENOUGH_DRAWS = 4096
 
 
 @dataclass(frozen=True)
@@ -49,7 +45,7 @@ def require_rates(streams: list[Events], rule: str) -> Evidence:
         for group in np.unique(stream.groups):
             chosen = stream.groups == group
             evidence += require_rate(stream.name, stream.happened[chosen], stream.chances[chosen], rule)
-    return evidence.non_vacuous_if(sum(stream.happened.size for stream in streams) >= ENOUGH_DRAWS)
+    return evidence.non_vacuous_if(sum(stream.happened.size for stream in streams) >= _ENOUGH_DRAWS)
 
 
 def require_unrelated(streams: list[Events], rule: str) -> Evidence:
@@ -57,7 +53,7 @@ def require_unrelated(streams: list[Events], rule: str) -> Evidence:
         return Evidence(is_non_vacuous=False)
     together = _joined(streams)
     evidence = require_independent(together.name, together.happened - together.chances, rule)
-    return evidence.non_vacuous_if(together.happened.size >= ENOUGH_DRAWS)
+    return evidence.non_vacuous_if(together.happened.size >= _ENOUGH_DRAWS)
 
 
 def require_fresh(streams: list[Events]) -> Evidence:
@@ -108,10 +104,12 @@ def mask_events(transcript: Transcript) -> list[Events]:
 
 def _rounded_up(name: str, exact: Array, results: Array, *operands: Array) -> Events:
     """Return the events that a result was rounded up.
-    They are grouped by sign and by chance, since a bias towards zero or towards the nearest averages out over all."""
+
+    They are grouped by sign and by chance, since a bias towards zero or towards the nearest averages out over all.
+    """
     lower = round_to(exact, type_ := type_of(results), "down")
     chances = (exact - lower) / spacing(exact, type_)
-    # Subnormals are left to the bounds, as a backend may declare that it flushes them. Such places get no surprise.
+    # Subnormals are left to the bounds, as a backend may declare that it flushes them. Their chance is set to 0.
     drawn = np.abs(exact) >= type_.smallest_normal
     for operand in operands:
         drawn &= (operand == 0) | (np.abs(operand) >= type_of(operand).smallest_normal)
@@ -186,7 +184,7 @@ def require_distributions(graph: Graph, inputs: Arrays, outputs: Arrays, numeric
             evidence += require_rates(
                 [_events_of(graph, node, inputs, outputs)], "random nodes have the stated distribution"
             )
-    return evidence.non_vacuous_if(evidence.elements >= ENOUGH_DRAWS)
+    return evidence.non_vacuous_if(evidence.elements >= _ENOUGH_DRAWS)
 
 
 def node_events(graph: Graph, inputs: Arrays, outputs: Arrays) -> list[Events]:
@@ -202,7 +200,7 @@ def _events_of(graph: Graph, node: Node, inputs: Arrays, outputs: Arrays) -> Eve
     if node.op == "Dropout":
         return _kept(name, outputs[name], given[node.inputs[1]])
     values = as_float64(outputs[name])
-    if node.op == "Multinomial":  # each draw is asked whether it is up to a class, and the classes take turns
+    if node.op == "Multinomial":  # the event is that a draw is at most some class, and the classes take turns
         cumulative = class_chances(as_float64(given[node.inputs[0]])).cumsum(1)
         rows, places = np.indices(values.shape)
         classes = places % max(cumulative.shape[1] - 1, 1)

@@ -9,11 +9,9 @@ from graphcert.driver.target import Target
 from graphcert.interface.arrays import Array
 from graphcert.interface.cases import Run
 from graphcert.oracle.judge import require_identical
-from graphcert.oracle.semantics import (
-    moving_statistics,
-)
+from graphcert.oracle.semantics import moving_statistics
 from graphcert.oracle.transcript import Transcript
-from graphcert.testing import Evidence, Reload, TrainingCase
+from graphcert.testing import Evidence, Reload, Reseed, TrainingCase
 
 # A program made only of these has no sum whose order could change.
 _ORDERLESS = {"Add", "Cast", "Identity", "Mul", "Sub"}
@@ -23,7 +21,12 @@ def without(case: TrainingCase, *kinds: type) -> TrainingCase:
     return replace(case, history=[event for event in case.history if not isinstance(event, kinds)])
 
 
-def masks_of(program: Program) -> list[str]:
+def is_seeded(case: TrainingCase) -> bool:
+    """Tell whether the history starts by setting a seed. A reduced case may have lost that event."""
+    return isinstance(case.history[0], Reseed)
+
+
+def _masks_of(program: Program) -> list[str]:
     """Return the observed masks of the program's Dropout nodes."""
     nodes = (node for node in program.model.graph.node if node.op_type == "Dropout")
     return [mask for node in nodes for mask in node.output[1:] if mask in program.observe]
@@ -35,7 +38,7 @@ def reproducible_tensors(backend: Target, program: Program) -> list[str]:
     lost = moving_statistics(program) if program.replicas > 1 else {}
     if backend.numerics.repeatable or {node.op_type for node in program.model.graph.node} <= _ORDERLESS:
         return [name for name in program.observe if name not in lost]
-    return masks_of(program)
+    return _masks_of(program)
 
 
 def require_same_runs(backend: Target, actual: Transcript, expected: Transcript, rule: str) -> Evidence:

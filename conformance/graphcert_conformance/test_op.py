@@ -95,6 +95,6 @@ def _tests(operator: Operator) -> Iterator[tuple[str, Callable[..., None]]]:
 
 
 # What a random operator draws is for the `rng` family. Outside training, Dropout is not random.
-for _, _operator in sorted(OPERATORS.items()):
-    if not _operator.random or _operator.name == "Dropout":
+for _name, _operator in sorted(OPERATORS.items()):
+    if not _operator.random or _name == "Dropout":
         globals().update(_tests(_operator))

@@ -9,11 +9,11 @@ from graphcert.driver.checks import check_training, judge_session, would_notice
 from graphcert.driver.play import play
 from graphcert.driver.target import Target
 from graphcert.suite.requirement import requirement
-from graphcert.testing import Evidence, Reseed, TrainingCase
+from graphcert.testing import Evidence, TrainingCase
 from graphcert_conformance import chance
 from graphcert_conformance.cases import replication as cases
 from graphcert_conformance.cases.rng import DROPOUT, ROUNDING
-from graphcert_conformance.comparing import reproducible_tensors, require_as_uninterrupted
+from graphcert_conformance.comparing import is_seeded, reproducible_tensors, require_as_uninterrupted
 
 REDUCTIONS = ("sum", "mean")
 REPLICAS = {Feature.TRAINING, Feature.REPLICATION}
@@ -110,7 +110,7 @@ def test_resume(backend: Target, case: TrainingCase) -> Evidence:
     """Each replica of a restored session goes on with its own random stream."""
     transcript = play(backend, case)
     evidence = judge_session(backend, transcript).evidence
-    if not isinstance(case.history[0], Reseed) or not reproducible_tensors(backend, case.program):
+    if not is_seeded(case) or not reproducible_tensors(backend, case.program):
         return evidence.non_vacuous_if(False)
     return evidence + require_as_uninterrupted(backend, transcript, "each replica resumes its stream")
 

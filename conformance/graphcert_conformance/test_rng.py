@@ -28,7 +28,7 @@ from graphcert.suite.requirement import requirement
 from graphcert.testing import Evidence, Failure, GraphCase, Reload, Reseed, Run, TrainingCase
 from graphcert_conformance import chance
 from graphcert_conformance.cases import rng as cases
-from graphcert_conformance.comparing import reproducible_tensors, require_as_uninterrupted, require_same_runs
+from graphcert_conformance.comparing import is_seeded, reproducible_tensors, require_as_uninterrupted, require_same_runs
 
 SEEDS = {Feature.SESSIONS, Feature.SEED}
 ROUNDING = {Feature.STOCHASTIC_ROUNDING}
@@ -91,19 +91,15 @@ def _require_different(name: str, first: list[chance.Events], second: list[chanc
     if not chance.must_differ(first):
         return Evidence(is_non_vacuous=False)
     if all(np.array_equal(a.happened, b.happened) for a, b in zip(first, second, strict=True)):
-        raise Failure(
-            Cause.WRONG_VALUE,
-            f"the {name} are the same under another seed",
-            rule="different seeds give different draws",
-        )
+        summary = f"the {name} are the same under another seed"
+        raise Failure(Cause.WRONG_VALUE, summary, rule="different seeds give different draws")
     return Evidence.checked()
 
 
 def _under_other_seeds(backend: Target, case: TrainingCase) -> list[Transcript]:
     """Play the case again with the lowest bit of each seed flipped, and then with the highest."""
     histories = ([Reseed(e.seed ^ bit) if isinstance(e, Reseed) else e for e in case.history] for bit in (1, 2**63))
-    is_seeded = isinstance(case.history[0], Reseed)
-    return [play(backend, replace(case, history=history)) for history in histories if is_seeded]
+    return [play(backend, replace(case, history=history)) for history in histories if is_seeded(case)]
 
 
 @requirement("rng.seed-repeats", needs=SEEDS, cases=few_masks, share=0.5)
@@ -121,7 +117,7 @@ def test_seed_repeats(backend: Target, case: TrainingCase) -> Evidence:
 @requirement("rng.seed-resets-state", needs=STATE, cases=few_roundings, share=0.5)
 def test_seed_resets_state(backend: Target, case: TrainingCase) -> Evidence:
     """Setting the seed resets the generator state, so the same roundings come again in the same session."""
-    if not isinstance(case.history[0], Reseed) or case.program.optimizer:
+    if not is_seeded(case) or case.program.optimizer:
         return Evidence(is_non_vacuous=False)
     with Player(backend, case.program) as player:
         first = player.play(*case.history)
@@ -145,7 +141,7 @@ def test_malformed_state(backend: Target, case: TrainingCase) -> Evidence:
                     continue
                 raise Failure(Cause.NOT_REFUSED, f"a state of {len(state)} bytes was accepted when cut to {length}")
     evidence = judge_session(backend, transcript).evidence
-    if isinstance(case.history[0], Reseed):
+    if is_seeded(case):
         evidence += require_same_runs(backend, transcript, play(backend, case), "a refused state changes nothing")
     return evidence
 
@@ -161,7 +157,7 @@ def test_resume(backend: Target, case: TrainingCase) -> Evidence:
     """A session restored from its checkpoint, seed and generator state goes on as if it had never stopped."""
     transcript = play(backend, case)
     evidence = judge_session(backend, transcript).evidence
-    if not isinstance(case.history[0], Reseed) or not reproducible_tensors(backend, case.program):
+    if not is_seeded(case) or not reproducible_tensors(backend, case.program):
         return evidence.non_vacuous_if(False)
     evidence += require_as_uninterrupted(backend, transcript, "a restored session continues the stream")
     return evidence.non_vacuous_if(any(isinstance(event, Reload) for event in case.history))
@@ -242,7 +238,7 @@ def test_rounding_training(backend: Target, case: TrainingCase) -> Evidence:
 
 
 def _judged_run(backend: Target, case: GraphCase) -> tuple[Graph, dict[str, Array]]:
-    """Run the case, and judge the range of the draws and their users. Only the statistics can make a draw decided."""
+    """Run the case, and check the range of each draw and the nodes that use it. Only statistics count as evidence."""
     graph, outputs = Graph.from_model(case.model), backend.run(case.model, case.inputs)
     judge_graph(graph, case.inputs, outputs, allowing_double_rounding(backend.numerics))
     return graph, outputs

@@ -16,7 +16,7 @@ from graphcert_conformance.cases import runtime as cases
 
 @contextlib.contextmanager
 def _only(circumstance: str) -> Iterator[None]:
-    """Say of a failure what it takes beside its own case."""
+    """Add to a failure the circumstance in which it came about, which its case alone does not show."""
     try:
         yield
     except Failure as failure:

@@ -38,7 +38,7 @@ DIFFERENTIATED = (
 
 def around_node(draw: Draw, name: str, type_: ElementType) -> TrainingCase:
     """Train the float operands of one node. The loss weighs each element of its results with a fed number."""
-    rng, gap = draw.rng(), CannotJudge(f"no {name} that was drawn is small enough and has a gradient")
+    rng = draw.rng()
     for attempt in range(_ATTEMPTS):
         case = op.node(Draw.seeded(int(rng.integers(2**32)), draw.opset), OPERATORS[name], type_)
         graph = Graph.from_model(case.model)
@@ -49,7 +49,7 @@ def around_node(draw: Draw, name: str, type_: ElementType) -> TrainingCase:
                 batch, run = micro_batch(program), batches(rng, program)
                 if type_ is FLOAT32 or _is_tight(batch, program, run):
                     return TrainingCase(program, [run])
-    raise gap
+    raise CannotJudge(f"no {name} that was drawn is small enough and has a gradient")
 
 
 def _is_tight(batch: Graph, program: Program, run: Run) -> bool:

@@ -1,4 +1,4 @@
-"""Cases for the `graph` family. Each has a seed of its own, so that its failed attempts do not shift the next."""
+"""Cases for the `graph` and `network` families."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -147,17 +147,19 @@ def quantized_options(draw: Draw, op: str) -> Iterator[GraphCase]:
     yield from (graph.case for graph in graphs if graph)
 
 
-def _own(draw: Draw) -> Draw:
-    return Draw.seeded(draw.integer(0, 2**32 - 1), draw.opset)
-
-
 def network(draw: Draw, architecture: str, form: str) -> GraphCase:
     return first_found(
         draw, lambda seeded: architectures.network(seeded, architecture, form, seeded.choice((0, 0, 1, 2)))
     )
 
 
+def _own(draw: Draw) -> Draw:
+    """Return a draw with a seed of its own, so that its choices do not shift those that come after."""
+    return Draw.seeded(draw.integer(0, 2**32 - 1), draw.opset)
+
+
 def first_found(draw: Draw, attempt: Callable[[Draw], ValidGraph | None]) -> GraphCase:
+    """Return the case of the first attempt that gives a valid graph."""
     seeded = _own(draw)
     for _ in range(_ATTEMPTS):
         if graph := attempt(seeded):

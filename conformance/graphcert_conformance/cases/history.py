@@ -66,11 +66,8 @@ def wide(draw: Draw, feature: str) -> TrainingCase:
 def with_many_draws(draw: Draw, source: str, feature: str) -> TrainingCase:
     """Observe a thousand masks or roundings in each micro-batch, through every transition or after 270 runs."""
     layers = Layers(draw, "float32")
-    x = layers.input([_FRESH_DRAWS])
-    if source == "dropout":
-        y = layers.dropout(x, 0.5)
-    else:
-        y = x.cast(BFLOAT16 if source == "bfloat16" else FLOAT16).named("rounded")
+    x, narrow = layers.input([_FRESH_DRAWS]), BFLOAT16 if source == "bfloat16" else FLOAT16
+    y = layers.dropout(x, 0.5) if source == "dropout" else x.cast(narrow).named("rounded")
     y = layers.activation(layers.activation(y.cast(FLOAT32).sum()) * layers.weight(np.array(0.5)))
     net = layers.with_loss(layers.activation(y * layers.weight(np.array(0.5))), gain=True)
     ways: dict[str, dict[str, Any]] = {
@@ -87,7 +84,7 @@ def with_many_draws(draw: Draw, source: str, feature: str) -> TrainingCase:
     late = [*["run"] * 270, *draw.shuffled(EVENTS)] if feature == "long" else every_transition(draw)
     history = history_of(draw, program, late)
     # Halfway between neighbours, so that each rounding shows one fair bit.
-    halfway = np.float32(1 + (BFLOAT16 if source == "bfloat16" else FLOAT16).epsilon / 2)
+    halfway = np.float32(1 + narrow.epsilon / 2)
     return TrainingCase(
         program,
         [

@@ -85,7 +85,7 @@ def delayed_scaling(draw: Draw, aspect: str) -> TrainingCase:
         margin=draw.integer(0, 2),
         power_of_two=draw.boolean(0.3),
         most_recent=draw.boolean(0.3),
-        rotates_on_zero=draw.boolean() == (aspect == "extremes"),  # whose simplest case has zeros, and must not rotate
+        rotates_on_zero=draw.boolean() == (aspect == "extremes"),  # its simplest case has zeros, and must not rotate
     )
     features = [aspect] if aspect in ("accumulation", "replicas", "recomputation") else []
     program = program_with(draw, ["float32", *features], (5, 4, 2), quantization=how, steps=2)
@@ -104,7 +104,9 @@ def microscaled_training(draw: Draw, recipe: str) -> TrainingCase:
 
 def microscaled_pair(draw: Draw, recipe: str) -> GraphCase:
     """Quantise and dequantise in blocks.
-    The scales are computed in the graph or, for an MX format, may be given to ONNX's own blocked operators."""
+
+    The scales are computed in the graph or, for an MX format, may be given to ONNX's own blocked operators.
+    """
     how, builder, rng = RECIPES[recipe], Builder(draw.opset), draw.rng()
     _require_opset(draw, max(FORMATS[how.format], 21))
     type_, blocks = FLOAT8_E4M3 if how.format == "mxfp8" else FLOAT4, (draw.integer(2, 5), draw.integer(1, 3), 32)
@@ -131,7 +133,7 @@ def microscaled_pair(draw: Draw, recipe: str) -> GraphCase:
 
 
 def clipping(draw: Draw, aspect: str) -> TrainingCase:
-    features = {"accumulation": ["accumulation"], "replicas": ["replicas"]}.get(aspect, [])
+    features = [aspect] if aspect in ("accumulation", "replicas") else []
     precision = aspect if aspect in ("master", "bfloat16") else "float32"
     scaling: dict[str, Any] = {} if aspect == "skipped-steps" else {"scaling": None}
     program = program_with(draw, [precision, *features], (5, 4, 2), **scaling)

@@ -30,6 +30,10 @@ def _any_network(draw: Draw, outlining: bool = False) -> Network:
     return network(draw, any_precision(draw), depth=2 if outlining else 1)
 
 
+def _algorithm_of(draw: Draw, kind: str) -> str:
+    return draw.choice([name for name, each in ALGORITHMS.items() if each.kind == kind])
+
+
 def by_algorithm(draw: Draw, algorithm: str, precision: str) -> TrainingCase:
     return _case(draw, network(draw, precision), optimizers.optimizer(draw, algorithm), ("nothing", "checkpoint"))
 
@@ -62,7 +66,9 @@ def _same_data(draw: Draw) -> Draw:
 
 def each_variable_in_turn(draw: Draw, precision: str, outlined: str = "") -> Iterator[TrainingCase]:
     """Yield cases with each hyperparameter variable in turn.
-    The second set of values exposes, in float16 too, a misplaced eps, a dropped decay and a 1% error in lr."""
+
+    The second set of values exposes, in float16 too, a misplaced eps, a dropped decay and a 1% error in lr.
+    """
     if precision == "master":
         return
     net = four_layers(_same_data(draw), precision)
@@ -84,7 +90,9 @@ def overridden(draw: Draw, precision: str, outlined: str = "") -> TrainingCase:
 
 def first_layer_overridden(draw: Draw, precision: str, outlined: str = "") -> Iterator[TrainingCase]:
     """Yield ten-step cases with lr halved before step 5, in three mixes of constancy.
-    The first layer's overrides equal the optimizer's own values at first, and then differ."""
+
+    The first layer's overrides equal the optimizer's own values at first, and then differ.
+    """
     if precision == "master":
         return
     net = four_layers(_same_data(draw), precision)
@@ -113,7 +121,7 @@ def _given(values: Mapping[str, float], variables: Sequence[str], rate: float) -
 
 def updated(draw: Draw, kind: str, outlined: str = "") -> TrainingCase:
     net = _any_network(draw, bool(outlined))
-    algorithm = draw.choice([name for name, each in ALGORITHMS.items() if each.kind == kind])
+    algorithm = _algorithm_of(draw, kind)
     optimizer = optimizers.optimizer(draw, algorithm, draw.subset(net.weights, 0.2))
     key = draw.choice(optimizers.keys(algorithm))
     optimizer = _with(optimizer, **{key: replace(optimizer.hyperparameters[key], variable=True)})
@@ -161,7 +169,7 @@ def whole_steps(draw: Draw, precision: str) -> TrainingCase:
 
 
 def resumed(draw: Draw, kind: str) -> TrainingCase:
-    algorithm = draw.choice([name for name, each in ALGORITHMS.items() if each.kind == kind])
+    algorithm = _algorithm_of(draw, kind)
     optimizer = optimizers.optimizer(draw, algorithm)
     optimizer = optimizer if kind == "adam" else optimizer.with_values(mm=0.5)
     return _case(draw, _any_network(draw), optimizer, ("reload",))

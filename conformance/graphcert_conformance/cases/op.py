@@ -83,7 +83,9 @@ class SingleNode(Site):
 
     def graph(self, operator: Operator, shape: Sequence[int] | None = None) -> Graph | None:
         type_ = self._type
-        if Trait.CONVERTS in operator.traits and type_ in NARROW:  # which is then the type of the result, or of either
+        if (
+            Trait.CONVERTS in operator.traits and type_ in NARROW
+        ):  # that is the result's type, and the operand may differ
             type_ = self.draw.choice(
                 [t for t in (FLOAT32, type_, FLOAT16, BFLOAT16) if operator.types(self.opset, (t,))]
             )
@@ -100,7 +102,7 @@ class _Repeatable:
     """Choices that can be made again, as far as they still fit, for a subject of another shape."""
 
     def __init__(self, draw: Draw) -> None:
-        self._draw = draw
+        self.draw = draw
         self._made: list[int] = []
 
     def again(self, may_extend: bool = True) -> Draw:
@@ -111,28 +113,25 @@ class _Repeatable:
             if position >= len(self._made) and not may_extend:
                 return low
             if position == len(self._made):
-                self._made.append(self._draw.integer(low, high))
+                self._made.append(self.draw.integer(low, high))
             return min(max(self._made[position], low), high)
 
-        return Draw(integer, self._draw.opset)
+        return Draw(integer, self.draw.opset)
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Drawn:
     """A node, with all that it takes to draw it again on other values."""
 
-    draw: Draw
+    choices: _Repeatable
     operator: Operator
     type: ElementType
     opset: int
     style: Style
     shape: tuple[int, ...]
 
-    def __post_init__(self) -> None:
-        self._choices = _Repeatable(self.draw)
-
     def run(self, number: int, shape: tuple[int, ...], may_extend: bool = True) -> tuple[Graph | None, Arrays]:
-        site = SingleNode(self._choices.again(may_extend), self.opset, self.style, self.type, number)
+        site = SingleNode(self.choices.again(may_extend), self.opset, self.style, self.type, number)
         graph = site.graph(self.operator, shape)
         return graph, site.inputs(graph) if graph else {}
 
@@ -159,8 +158,9 @@ def _first_node(draw: Draw, operator: Operator, type_: ElementType) -> tuple[_Dr
         if attempts == 1:  # the first example always takes the first option, and a second attempt would too
             draw = Draw.seeded(draw.integer(0, 2**32), draw.opset)
         opset, style = draw.choice(opsets) if draw.boolean() else opsets[0], draw.choice(_STYLES)
-        drawn = _Drawn(draw, operator, type_, opset, style, operator.subject.fresh_shape(Draw(draw.integer, opset)))
-        graph, inputs = drawn.run(0, drawn.shape)
+        shape = operator.subject.fresh_shape(Draw(draw.integer, opset))
+        drawn = _Drawn(_Repeatable(draw), operator, type_, opset, style, shape)
+        graph, inputs = drawn.run(0, shape)
         if graph and (attempts >= ATTEMPTS or not _is_wasted(draw, operator, graph, inputs)):
             return drawn, graph, inputs
         attempts += 1
@@ -168,7 +168,7 @@ def _first_node(draw: Draw, operator: Operator, type_: ElementType) -> tuple[_Dr
 
 def _in_another_shape(drawn: _Drawn, graph: Graph, first: Arrays) -> tuple[Graph, list[Arrays]]:
     """Return the graph to declare and its first runs, now and then with a second shape, but most often as given."""
-    draw, shapes = drawn.draw, [drawn.shape]
+    draw, shapes = drawn.choices.draw, [drawn.shape]
     if not draw.boolean(0.3):
         return graph, [first]
     if drawn.shape and draw.boolean(0.7):

@@ -97,9 +97,10 @@ def option_cases(draw: Draw, operator: Operator, type_: ElementType) -> Iterator
     corners = [each for each in CORNERS if (each.op, each.type) == (operator.name, type_) and each.since <= draw.opset]
     known = [corner.case(draw.opset) for corner in corners]
     yield from known
-    if not operator.traits & LAYER or type_ is main_type(operator):
+    is_main = type_ is main_type(operator)
+    if is_main or not operator.traits & LAYER:
         yield from _drawn(draw, operator, type_, opsets, known)
-    if type_ is main_type(operator):
+    if is_main:
         yield from (_candidate(each).case for each in in_pairs(draw, operator, type_))
 
 
@@ -151,7 +152,7 @@ def _drawn(
                 if not candidate.is_tight:
                     break
                 best[mutation], idle = (shown, candidate.case), 0
-    yield from {id(case): case for _, case in best.values() if case}.values()
+    yield from dict.fromkeys(case for _, case in best.values() if case)
 
 
 def _most_shown(mutation: Mutation) -> Shown:

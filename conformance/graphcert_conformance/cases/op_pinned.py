@@ -19,13 +19,7 @@ from graphcert.tensors import values
 from graphcert.tensors.domains import Style
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import BFLOAT16, FLOAT16, FLOAT32, NARROW, ElementType
-from graphcert_conformance.cases.op import (
-    ATTEMPTS,
-    FEW_ELEMENTS,
-    SingleNode,
-    evidence_of,
-    opsets_for,
-)
+from graphcert_conformance.cases.op import ATTEMPTS, FEW_ELEMENTS, SingleNode, evidence_of, opsets_for
 from graphcert_conformance.cases.op_roundings import with_many_roundings
 
 T = TypeVar("T")
@@ -43,10 +37,7 @@ class _SimpleDraw(Draw):
 
 
 class _Plain(SingleNode):
-    """A node as plain as it can be.
-
-    No optional attributes, inputs or odd shapes: a backend that refuses this does not have the operator.
-    """
+    """A node with no optional attribute or input. A backend that refuses it does not have the operator."""
 
     def option(self, name: str, *values: T) -> T | None:
         return None
@@ -56,9 +47,9 @@ def _plain(
     draw: Draw, operator: Operator, type_: ElementType, style: Style, wanted: Callable[[Evidence], bool]
 ) -> GraphCase:
     """Draw plain nodes, and return the first that shows what is `wanted`, or else the last that was tried."""
-    opset, timid, attempts = opsets_for(draw, operator, type_)[0], _SimpleDraw(draw.integer, draw.opset), count()
+    opset, simple, attempts = opsets_for(draw, operator, type_)[0], _SimpleDraw(draw.integer, draw.opset), count()
     while True:
-        site = _Plain(timid, opset, style, type_)
+        site = _Plain(simple, opset, style, type_)
         if (graph := site.graph(operator)) and site.x.example.size > 3:
             inputs = site.inputs(graph)
             if wanted(evidence_of(graph, inputs)) or next(attempts) >= ATTEMPTS:
@@ -72,7 +63,7 @@ def can_be_exact(operator: Operator, type_: ElementType) -> bool:
 
 def pinned(draw: Draw, operator: Operator, type_: ElementType) -> Iterator[GraphCase]:
     """Yield a plain node or, where there are both kinds, one with exact results and one with rounded ones."""
-    plain = partial(_plain, draw, operator, type_)
+    plain, opset = partial(_plain, draw, operator, type_), opsets_for(draw, operator, type_)[0]
     if can_be_exact(operator, type_):
         yield plain(Style.EXACT, lambda shown: shown.exact == shown.elements > 0)
         yield plain(Style.ORDINARY, lambda shown: shown.decided > shown.exact)
@@ -82,16 +73,14 @@ def pinned(draw: Draw, operator: Operator, type_: ElementType) -> Iterator[Graph
         yield plain(Style.LARGE, lambda shown: shown.decided > FEW_ELEMENTS)
     if Trait.ACCUMULATES in operator.traits and type_ in (FLOAT16, BFLOAT16):
         # Only a long sum of one sign shows the accumulator's type. With few results, a loose bound costs little.
-        site = _Plain(
-            _SimpleDraw(draw.integer, draw.opset), opsets_for(draw, operator, type_)[0], Style.ORDINARY, type_
-        )
+        site = _Plain(_SimpleDraw(draw.integer, draw.opset), opset, Style.ORDINARY, type_)
         if graph := site.graph(operator, (1, _LONG_SUM)):
             constants, inputs = (
                 {k: np.abs(v) for k, v in each.items()} for each in (graph.constants, site.inputs(graph))
             )
             yield GraphCase(replace(graph, constants=constants).to_model(), inputs)
     if operator.name == "Cast" and type_ in NARROW:
-        yield from _every_edge(draw, opsets_for(draw, operator, type_)[0], type_)
+        yield from _every_edge(draw, opset, type_)
     yield from with_many_roundings(draw, operator, type_)
 
 

@@ -26,7 +26,7 @@ from graphcert.tensors.draw import Draw
 from graphcert.testing import TrainingCase
 
 # Backoff is on wherever the histogram is not. Any three of the other eight are in just one of these fourteen sets,
-# which are the planes of a cube.
+# which form the Steiner system S(3, 4, 8).
 _SWITCHED = [each for each in FEATURES if each != "backoff"]
 QUADRUPLES = [tuple(_SWITCHED[at] for at in places) for places in combinations(range(8), 4) if not reduce(xor, places)]
 
@@ -40,12 +40,12 @@ def in_each_precision(draw: Draw, *features: str) -> Iterator[TrainingCase]:
     for precision in precisions_for(features):
         try:
             yield with_features(draw, *features, precision)
-        except Unsupported:  # by an old opset, for which that precision's own requirements say so
+        except Unsupported:  # the opset is too old, which that precision's own requirements report
             continue
 
 
 def many_replicas(draw: Draw, count: int) -> TrainingCase:
-    """Draw a case with more replicas than a pair or two, which reduce in a ring or a tree."""
+    """Draw a case with enough replicas that a backend reduces over them in a ring or a tree."""
     features = draw.subset(("clipping", "accumulation"))
     program = program_with(draw, ["float32", *features], widths=(5, 3), replicas=count)
     return TrainingCase(program, history_of(draw, program, ["run", "overflow", "reload"]))
@@ -53,7 +53,7 @@ def many_replicas(draw: Draw, count: int) -> TrainingCase:
 
 def long_amax_history(draw: Draw, length: int) -> TrainingCase:
     """Start as if reloaded with full histories. Each has its peak anywhere, and a higher one about to drop out."""
-    quantization(draw, "float8")  # for its refusal
+    quantization(draw, "float8")  # raises `Unsupported` under an old opset
     how, rng = Float8Scaling(history=length, margin=draw.integer(0, 1)), draw.rng()
     program, histories = program_with(draw, ["float32"], (5, 4, 2), quantization=how, steps=2), {}
     for name in (name for name in program.state() if name.endswith("history")):

@@ -33,10 +33,17 @@ SAVED_KINDS = ("idiom", "body", "network", "reshaped", "alive")
 _RUNS, _MANY_RUNS = 4, 70
 
 
+def _static_layers(draw: Draw) -> Layers:
+    """Return float32 layers in the draw's own opset, which write their shapes as constants."""
+    g = Layers(draw, FLOAT32)
+    g.builder.opset, g.is_dynamic = draw.opset, False
+    return g
+
+
 def _layers(draw: Draw, activation: str = "Relu", **attributes: float) -> ValidGraph:
     """Draw a few layers that every compiler has, so that only the runtime is on trial. Their lengths are free."""
-    g = Layers(draw, FLOAT32)
-    g.builder.opset, g.is_dynamic, width = draw.opset, False, g.width()
+    g = _static_layers(draw)
+    width = g.width()
 
     def dense(x: Tensor) -> Tensor:
         return x @ g.kernel((x.shape[-1], width), 1) + g.parameter(width)
@@ -98,8 +105,8 @@ def other_shapes(draw: Draw, changing: str) -> GraphCase:
 
 def _with_two_batches(draw: Draw) -> GraphCase:
     """Draw a model whose two inputs each have an open first axis, and runs in which either or both change."""
-    g, rng = Layers(draw, FLOAT32), draw.rng()
-    g.builder.opset, g.is_dynamic, width = draw.opset, False, g.width()
+    g, rng = _static_layers(draw), draw.rng()
+    width = g.width()
     first, second, weights = g.data(6, width), g.data(6, width), g.kernel((width, 4), 1)
     layers = valid_graph([(first @ weights).op("Concat", second.op("Relu") @ weights, axis=0)])
     inputs = {name: TensorType(FLOAT32, (f"rows_{name}", width)) for name in layers.graph.inputs}
@@ -146,13 +153,15 @@ def small_changes(draw: Draw) -> GraphCase:
 
 def worth_saving(draw: Draw, kind: str) -> GraphCase:
     """Draw a graph that a compiler changes much, or that has more than one scope."""
-    if kind in ("reshaped", "alive"):
-        return several_runs(draw) if kind == "alive" else _with_two_batches(draw)
+    if kind == "alive":
+        return several_runs(draw)
+    if kind == "reshaped":
+        return _with_two_batches(draw)
     if kind == "network":
         return graphs.network(draw, draw.choice(list(ARCHITECTURES)), draw.choice(FORMS[:2]))
 
     def attempt(seeded: Draw) -> ValidGraph | None:
-        graph = idiom(seeded, seeded.choice([x for x in IDIOMS if "uantiz" not in x]), 0)
+        graph = idiom(seeded, seeded.choice([x for x in IDIOMS if "quantiz" not in x]), 0)
         try:
             wrapper = Wrapper.drawn(seeded, seeded.choice((*BODIES, *FUNCTIONS)))
             return wrapped(graph, [wrapper]) if graph and kind == "body" else graph
@@ -171,7 +180,10 @@ def _weights(graph: GraphProto) -> Iterator[TensorProto]:
 
 
 def changed(case: GraphCase, change: str) -> GraphCase | None:
-    """Change each float `attribute`, `one` element of the largest weight, the weights in a `body`, or else all."""
+    """Return the same graph with other numbers, or None if it has none in the place that `change` names.
+
+    That is each float `attribute`, `one` element of the largest weight, the weights in a `body`, or else all weights.
+    """
     model = deepcopy(case.model)
     bodies = [each.g for node in model.graph.node for each in node.attribute if each.HasField("g")]
     scopes = {"attribute": [], "body": bodies}.get(change, [model.graph])
