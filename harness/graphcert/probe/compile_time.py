@@ -9,10 +9,9 @@ from graphcert.driver.target import Target
 from graphcert.generate.graphs import graph_case
 from graphcert.interface.errors import Unsupported
 from graphcert.interface.failure import Failure
-from graphcert.ops.builder import Builder
-from graphcert.ops.graph import DEFAULT_OPSET
+from graphcert.probe.bench import builder_for
 
-_SIZES = {1.0: 32, 0.1: 16}  # by the seconds that one node takes at least
+_SIZES = {1.0: 32, 0.1: 16}  # the size of a pack, if one node takes at least so many seconds to compile
 _TRIED = 8
 
 
@@ -29,7 +28,7 @@ def pack_size(backend: Target) -> Iterator[tuple[str, int, str]]:
 
 
 def _seconds(backend: Target, count: int) -> float:
-    builder = Builder(min(backend.description.opset, DEFAULT_OPSET))
+    builder = builder_for(backend)
     operands = [builder.input(f"x{at}", np.ones(at + 2, np.float32)) for at in range(count)]
     case, started = graph_case(*(x + x for x in operands)), time.monotonic()
     backend.attempt(lambda: backend.answers(case))

@@ -22,6 +22,7 @@ from graphcert.ops.operator import Operator
 from graphcert.ops.registry import OPERATORS
 from graphcert.ops.site import Site
 from graphcert.oracle.case_bounds import bounds_of, case_of
+from graphcert.probe.bench import builder_for
 from graphcert.tensors import types as t
 from graphcert.tensors.draw import Draw
 
@@ -33,8 +34,8 @@ _Draw: TypeAlias = Callable[[Operator, t.ElementType, int], GraphCase | None]
 def coverage(backend: Target) -> Iterator[tuple[str, Any, str]]:
     """Yield each key of a profile that the backend needs, with its value and the evidence for that."""
     description, seen = backend.description, set[t.ElementType]()
-    relu = Builder(min(description.opset, DEFAULT_OPSET)).input("x", np.ones(4, np.float32)).op("Relu")
-    draw = partial(_drawn, highest_opset=description.opset, has_relu=bool(_is_taken(backend, graph_case(relu))))
+    has_relu = bool(_is_taken(backend, graph_case(_relu(builder_for(backend), "x"))))
+    draw = partial(_drawn, highest_opset=description.opset, has_relu=has_relu)
     found = {name: _constant_operands(backend, operator, draw, seen) for name, operator in sorted(OPERATORS.items())}
     taken = [OPERATORS[name] for name, operands in found.items() if operands is not None]
     for type_ in t.TYPES:
@@ -42,7 +43,7 @@ def coverage(backend: Target) -> Iterator[tuple[str, Any, str]]:
         if type_ in seen or backend.has_type(type_) or any(_is_taken(backend, case) for case in cases):
             seen.add(type_)
     if quantized := {type_ for type_ in (t.INT8, t.UINT8) if _is_taken(backend, _quantized_layer(backend, type_))}:
-        # Neither need be taken by itself.
+        # A backend may take these two only around another node.
         found |= {name: found[name] or set() for name in ("QuantizeLinear", "DequantizeLinear")}
     lacking = [f"-{each}" for each in t.TYPES if each not in seen | quantized]
     if lacking and description.element_types is None:
@@ -66,8 +67,12 @@ def _is_taken(backend: Target, case: GraphCase) -> bool | None:
     return True
 
 
+def _relu(builder: Builder, name: str) -> Tensor:
+    return builder.input(name, np.ones(4, np.float32)).op("Relu")
+
+
 def _needs_static_shapes(backend: Target) -> bool:
-    builder = Builder(min(backend.description.opset, DEFAULT_OPSET))
+    builder = builder_for(backend)
     graph = builder.graph([(builder.input("x", np.ones((3, 4), np.float32)) + 1).named("y")])
     free = TensorType(t.FLOAT32, ("n", 4))
     symbolic = replace(graph, inputs={"x": free}, outputs={"y": free})
@@ -76,7 +81,7 @@ def _needs_static_shapes(backend: Target) -> bool:
 
 
 def _quantized_layer(backend: Target, type_: t.ElementType) -> GraphCase:
-    builder = Builder(min(backend.description.opset, DEFAULT_OPSET))
+    builder = builder_for(backend)
     pair = builder.constant(np.array(0.25, np.float32)), builder.constant(np.array(0, type_.dtype))
     x = builder.input("x", np.ones((1, 8), type_.dtype)).op("DequantizeLinear", *pair)
     return graph_case((x + x).op("QuantizeLinear", *pair))
@@ -131,6 +136,6 @@ def _drawn(operator: Operator, type_: t.ElementType, seed: int, highest_opset: i
             own = site.builder.nodes[-1]
             is_fed = not site.builder.inputs.keys().isdisjoint(own.inputs)  # or the host would fold it
             # With other work beside it, a node counts as taken even where the compiler removes it.
-            beside = [site.builder.input("beside", np.ones(4, np.float32)).op("Relu")] if has_relu else []
+            beside = [_relu(site.builder, "beside")] if has_relu else []
             return graph_case(*beside, *results) if is_fed and own.op == operator.name else None
     return None

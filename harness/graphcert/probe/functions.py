@@ -9,10 +9,9 @@ from graphcert.generate.graphs import graph_case
 from graphcert.interface.arrays import Array
 from graphcert.interface.numerics import FUNCTION_FLOOR
 from graphcert.ops import schema
-from graphcert.ops.builder import Builder
 from graphcert.ops.evaluate import Evaluator
 from graphcert.oracle.case_bounds import bounds_of
-from graphcert.probe.bench import Bench
+from graphcert.probe.bench import Bench, builder_for
 from graphcert.tensors.rounding import as_float64, round_to, spacing
 from graphcert.tensors.types import FLOAT16, FLOAT32, FLOAT64, ElementType
 
@@ -23,7 +22,7 @@ _RELATIVE_ONLY = ("Reciprocal", "Sqrt", "Pow")  # an absolute error would excuse
 
 
 class FunctionError(NamedTuple):
-    """What a function needs declared, if anything, and the `evidence`. A `gross` error is never declared."""
+    """The error to declare for one function, if any, and the evidence. `gross` describes one too large to declare."""
 
     declared: dict[str, float]
     evidence: str = ""
@@ -47,7 +46,7 @@ def function_error(bench: Bench, op: str) -> FunctionError | None:
     shares = np.nan_to_num(excess / (1 + np.abs(true)), nan=np.inf)
     is_gross, worst = ~is_allowed & (shares > FUNCTION_FLOOR), int(np.argmax(np.where(is_allowed, -1, shares)))
     gross = f"{op} gives {y[worst]:.6g} for {x[worst]:.6g}, and not {true[worst]:.6g}" * bool(is_gross.any())
-    # The slope of a gross error must not pass for the error of a table.
+    # Beside a gross error lie smaller ones, which must not be taken for those of a lookup table.
     if (is_allowed | is_gross).all() or (gross and shares[~is_gross].max() > FUNCTION_FLOOR / 4):
         return FunctionError({}, gross=gross)
     excess, size = excess[~is_gross], np.abs(true[~is_gross])
@@ -65,8 +64,8 @@ def function_error(bench: Bench, op: str) -> FunctionError | None:
 
 @np.errstate(all="ignore")
 def _sampled(bench: Bench, op: str, type_: ElementType) -> _Sample | None:
-    working, builder = bench.working(type_), Builder(bench.opset)
-    if not schema.exists(op, bench.opset):
+    working, builder = bench.working(type_), builder_for(bench.backend)
+    if not schema.exists(op, builder.opset):
         return None
     rng, sizes = np.random.default_rng(0), 2 ** np.linspace(-14, 14, _POINTS // 2)
     values = [np.concatenate([np.linspace(-10, 10, _POINTS), sizes, -sizes])]

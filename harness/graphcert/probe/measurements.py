@@ -1,11 +1,11 @@
-"""One measurement for each field of `Numerics`.
+"""One measurement for each field of `Numerics` but `functions`.
 
 Each yields, for every kind of model that ran, the value that would describe it. An answer that no value describes
 gives a `Beyond`. None of this uses the oracle's bounds, which are what a declaration sets.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -15,7 +15,7 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.numerics import SCALES
 from graphcert.ops.builder import Tensor
 from graphcert.oracle.bias import bias_of
-from graphcert.probe.bench import Bench
+from graphcert.probe.bench import Bench, convolved
 from graphcert.probe.requantization import NOT_TO_EVEN, distances
 from graphcert.tensors.rounding import round_to, spacing, without_last_bit
 from graphcert.tensors.types import (
@@ -41,6 +41,7 @@ class Beyond:
 
 Observations: TypeAlias = Iterator[tuple[str, Any]]
 _FLOATS = (FLOAT32, FLOAT16, BFLOAT16)
+_WORKING_TYPES = (FLOAT64, FLOAT32, TF32, FLOAT16, BFLOAT16)  # the finest first
 
 
 def _cast(bench: Bench, source: ElementType, target: ElementType, values: Array) -> Iterator[tuple[str, Array]]:
@@ -120,11 +121,13 @@ def product_bits(bench: Bench) -> Observations:
                 yield what, bits and int(bits)
 
 
-def _working_type(bench: Bench, type_: ElementType, known: Sequence[ElementType]) -> Observations:
-    """Measure in which of the `known` types, finest first, a sum and a product of this type are computed.
+def _working_type(bench: Bench, type_: ElementType) -> Observations:
+    """Measure in which type a sum and a product of float32 or of float64 are computed, whatever is declared for it.
 
     Each result is an operand unchanged: 1 + 2^-k for each k that the type has, or a number near the end of a range.
     """
+    bench = replace(bench, backend=bench.backend.declaring(**{f"{type_.name}_in": type_.name}))
+    known = _WORKING_TYPES[_WORKING_TYPES.index(type_) :]
     x = np.append(1 + 2.0 ** -np.arange(1, type_.precision), [2.0**15, 2.0**100])
     for name, node in (("Add", Tensor.__add__), ("Mul", Tensor.__mul__)):
         if (y := bench.run(what := f"{name} in {type_}", type_, node, x, np.full(x.shape, name == "Mul"))) is not None:
@@ -152,22 +155,16 @@ def _is_rounding(x: Array, y: Array, type_: ElementType) -> bool:
 
 
 def float32_in(bench: Bench) -> Observations:
-    return _working_type(
-        Bench(bench.backend.declaring(float32_in="float32"), bench.gaps), FLOAT32, (FLOAT32, TF32, FLOAT16, BFLOAT16)
-    )
+    return _working_type(bench, FLOAT32)
 
 
 def float64_in(bench: Bench) -> Observations:
-    for what, found in _working_type(
-        Bench(bench.backend.declaring(float64_in="float64"), bench.gaps),
-        FLOAT64,
-        (FLOAT64, FLOAT32, TF32, FLOAT16, BFLOAT16),
-    ):
+    for what, found in _working_type(bench, FLOAT64):
         yield what, found if found == FLOAT64.name or isinstance(found, Beyond) else FLOAT32.name
 
 
 def finite_only(bench: Bench) -> Observations:
-    """Measure whether NaN and the infinities come through a sum. Float16 that only saturates is declared apart."""
+    """Measure whether NaN and the infinities come through a sum. Saturation in float16 has a field of its own."""
     x = np.repeat([np.nan, np.inf, -np.inf], 11)
     for type_ in (FLOAT32, FLOAT16):
         if (y := bench.run(what := f"Add in {type_}", type_, Tensor.__add__, x, np.ones(x.shape))) is not None:
@@ -224,7 +221,8 @@ def flushes_subnormals(bench: Bench) -> Observations:
         for a, b in ((least, 1 / 4), (least / 4, 8), (8, least / 4)):
             for constant in (False, True):
                 y = bench.run(f"Mul in {type_}", type_, Tensor.__mul__, each(a), each(b), constant=constant)
-                yield from [] if y is None else [(f"Mul in {type_}", not y.all())]
+                if y is not None:
+                    yield f"Mul in {type_}", not y.all()
         if (y := bench.run(what := f"Div in {type_}", type_, Tensor.__truediv__, each(1), each(2 / least))) is not None:
             yield what, not y.all()
         for what, y in bench.products(type_, np.eye(24) * 8, np.eye(24) * least / 4):
@@ -248,12 +246,11 @@ def transform_convolution(bench: Bench) -> Observations:
         x, w = rng.integers(-3, 4, (1, 64, 40, 40)), rng.integers(-3, 4, (64, 64, kernel, kernel))
         patches = np.lib.stride_tricks.sliding_window_view(x[0].astype(float), (kernel, kernel), (1, 2))
         right, what = np.einsum("chwij,mcij->mhw", patches, w, optimize=True), f"Conv with a {kernel}x{kernel} kernel"
-        node = partial(lambda x, w, **given: x.op("Conv", w, **given), kernel_shape=[kernel] * 2)
-        if (y := bench.run(what, FLOAT32, node, x, w, constant=True)) is not None:
+        if (y := bench.run(what, FLOAT32, convolved, x, w, constant=True)) is not None:
             lo, hi = (round_to(right, bench.working(FLOAT32), direction) for direction in ("down", "up"))
             error = np.abs(y[0] - np.clip(y[0], lo, hi)).max()
             if bench.backend.numerics.float32_in == "bfloat16" and error < np.abs(right).max() / 4:
-                continue  # in which the partial sums of a direct one may round too
+                continue  # in bfloat16, the partial sums of a direct convolution may round too
             yield what, bool(error) if error < np.abs(right).max() / 64 else Beyond("is grossly wrong")
 
 

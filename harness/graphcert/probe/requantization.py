@@ -22,7 +22,7 @@ _FACTORS = {0.3712: 3, 0.0873: 8, 0.0011: 100}  # each with the largest operand 
 def distances(bench: Bench) -> Iterator[tuple[str, float, bool, str | None]]:
     """Yield for each kind of layer its greatest distance in steps, whether it works in integers, and any bias.
 
-    It does if it also keeps a small result after large terms have cancelled, which a 16-bit float does not.
+    A layer works in integers if it keeps a small result after large terms cancel, which a 16-bit float does not.
     """
     rng, shape = np.random.default_rng(0), (_ROWS, _LENGTH)
     drawn = [

@@ -5,10 +5,11 @@ from enum import StrEnum
 from typing import Any
 
 from graphcert.driver.target import Target
-from graphcert.interface.numerics import FUNCTIONS, Numerics, is_looser
+from graphcert.interface.numerics import FUNCTIONS, SCALES, Numerics, is_looser
 from graphcert.probe.bench import Bench
 from graphcert.probe.functions import function_error
 from graphcert.probe.measurements import MEASUREMENTS, Beyond
+from graphcert.tensors.types import FLOAT32
 
 _FIRST = ("float32_in", "float64_in")  # on which the operands of all other measurements depend
 _BEFORE_FUNCTIONS = (*_FIRST, "flushes_subnormals", "finite_only", "accumulator")
@@ -23,9 +24,10 @@ class Agreement(StrEnum):
 
 @dataclass(frozen=True)
 class Measured:
-    """One field of `Numerics`. Its `value` is the declared one if nothing ran, and `seen_in` is what broke that.
+    """The measurement of one field of `Numerics`. If nothing ran, its `value` is the declared one.
 
-    `evidence` has what showed the value, or for `functions` one entry for each of them.
+    `seen_in` names the models that broke the declaration, and `evidence` those that showed the value. For `functions`,
+    `evidence` has one entry for each function in the value.
     """
 
     name: str
@@ -65,9 +67,9 @@ def _scaled(bench: Bench, name: str, declared: Any) -> Measured:
         return Measured(name, declared, declared, Agreement.UNKNOWN, [], beyond, bench.gaps)
     values = {each for _, each in observed}
     value = next((each for each in values if not any(is_looser(name, each, other) for other in values)), None)
-    if value is None and None not in values:
-        value = "either" if "rounding" in name or name == "float_to_int" else declared
-    if name == "accumulator" and value == "float32" and all("float32" in what for what, _ in observed):
+    if value is None and None not in values:  # none of the observed values covers all the others
+        value = "either" if "either" in SCALES[name].values else declared
+    if name == "accumulator" and value == "float32" and bench.answered == {FLOAT32}:
         is_moot = declared == "same" and bench.backend.numerics.float32_in == "float32"
         value = "same" if is_moot else value  # without 16-bit floats, the two say the same
     seen_in = list(dict.fromkeys(what for what, each in observed if is_looser(name, declared, each)))
@@ -77,12 +79,13 @@ def _scaled(bench: Bench, name: str, declared: Any) -> Measured:
 
 def _functions(bench: Bench, declared: dict[str, dict[str, float]]) -> Measured:
     found = {op: error for op in sorted(FUNCTIONS) if (error := function_error(bench, op))}
+    if not found:
+        return Measured("functions", declared, declared, Agreement.UNKNOWN, [], [], bench.gaps)
     value = {op: error.declared for op, error in found.items() if error.declared}
     broken = [op for op in value if op not in declared or is_looser("functions", {op: declared[op]}, {op: value[op]})]
     agreement = Agreement.NOT_KEPT if broken else Agreement.AGREES if value == declared else Agreement.LOOSER
     gross, evidence = [each.gross for each in found.values() if each.gross], [found[op].evidence for op in value]
-    agreement = agreement if found else Agreement.UNKNOWN
-    return Measured("functions", declared, value if found else declared, agreement, broken, gross, bench.gaps, evidence)
+    return Measured("functions", declared, value, agreement, broken, gross, bench.gaps, evidence)
 
 
 def _agreement(name: str, declared: Any, value: Any) -> Agreement:
