@@ -6,7 +6,7 @@ from typing import Any
 
 from graphcert.driver.target import Target
 from graphcert.interface.numerics import Numerics
-from graphcert.interface.profile import in_toml
+from graphcert.interface.profile import in_toml, read_profile
 from graphcert.probe.compile_time import pack_size
 from graphcert.probe.coverage import coverage
 from graphcert.probe.survey import Agreement, Measured
@@ -23,10 +23,12 @@ def profile_text(backend: Target, fields: Sequence[Measured]) -> str:
     # A default is written too where it takes the place of what the adapter declares.
     changed = [x for x in fields if {str(x.value), str(x.declared)} != {str(getattr(Numerics(), x.name))}]
     entries = [(x.name, x.value, _evidence(x)) for x in changed if x.name != "functions" and x.value is not None]
-    parts += [
-        f"{_comment(why)}\n{_entry(key, value)}"
-        for key, value, why in (*entries, *coverage(backend), *pack_size(backend))
-    ]
+    entries += [*coverage(backend), *pack_size(backend)]
+    # A SPEC takes one profile, so the new one must keep what the old one says and the probe does not.
+    given = read_profile(backend.spec.profile) if backend.spec.profile else {}
+    probed = {each.name for each in fields} | {key for key, _, _ in entries}
+    entries += [(key, value, "Kept from the earlier profile") for key, value in given.items() if key not in probed]
+    parts += [f"{_comment(why)}\n{_entry(key, value)}" for key, value, why in entries]
     for functions in (each for each in changed if each.name == "functions"):
         parts.append("\n".join(["[functions]", *_function_lines(functions)]))
     return "\n\n".join(parts) + "\n"

@@ -143,3 +143,11 @@ def test_ties_that_do_not_go_to_even_need_a_declaration(requantization, declared
 def test_operands_that_are_truncated_show_in_the_rounding_of_casts():
     with started("simulator:float32_in=float16,fault=operands-are-truncated,isolate=false") as backend:
         assert Survey(backend).of("cast_rounding").value == "either"
+
+
+def test_a_new_profile_keeps_what_the_given_one_says_that_the_backend_takes():
+    Path("old.toml").write_text('opset = 17\nop_types = ["Add"]\nsize_limits = { nodes = 40 }\nfinite_only = true\n')
+    in_process("probe", "--backend", "reference:profile=old.toml,isolate=false", "--write", "new.toml")
+    written = tomllib.loads(Path("new.toml").read_text())
+    names = "opset", "op_types", "size_limits", "finite_only"
+    assert [written.get(name) for name in names] == [17, ["Add"], {"nodes": 40}, False]
