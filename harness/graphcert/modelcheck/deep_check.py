@@ -51,6 +51,7 @@ from graphcert.models.store import TensorStore
 from graphcert.models.values import Unsuitable, plain_steps
 from graphcert.oracle.distance import Distance, is_mostly_nan, random_tensors
 from graphcert.oracle.evidence import Evidence
+from graphcert.oracle.judge import judge_given_outputs
 from graphcert.oracle.observed import Coverage
 from graphcert.results.records import FAILED, Outcome, Verdict
 from graphcert.tensors.types import type_of
@@ -158,6 +159,11 @@ class DeepCheck:
 
     def _end_to_end(self) -> list[Outcome]:
         name, trial, outputs = "check.end-to-end", self._trial, self._graph.outputs
+        judge = partial(judge_given_outputs, self._graph, trial.case.inputs, numerics=trial.numerics)
+        try:
+            judge(trial.outputs)
+        except Failure as failure:
+            return [trial.investigated(name, trial.shown_by(judge, trial.sequence, failure))]
         near = {key: share for key in outputs if (share := self._agrees(key, trial.outputs[key], NEAR)) is not None}
         if len(near) == len(outputs):
             self._tolerance, size = max(near.values(), default=0), sum(max(x.size, 1) for x in trial.outputs.values())

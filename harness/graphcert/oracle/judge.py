@@ -9,7 +9,7 @@ from typing import TypeAlias, Unpack
 import numpy as np
 
 from graphcert.interface.arrays import Array, Arrays
-from graphcert.interface.containers import items
+from graphcert.interface.containers import are_all_identical, items
 from graphcert.interface.errors import CannotJudge
 from graphcert.interface.failure import Failure, FailureLog, Place
 from graphcert.interface.numerics import Numerics
@@ -73,6 +73,13 @@ def judge_graph(
         if not has_readings(graph.nodes, deviation):
             raise
     return judged(deviation)
+
+
+def judge_given_outputs(graph: Graph, inputs: Arrays, outputs: Arrays, numerics: Numerics) -> None:
+    """Raise `Failure` for a wrong output that is an input or a constant. Judging node by node never reaches those."""
+    given = {name: x for name, x in {**graph.constants, **inputs}.items() if name in graph.outputs}
+    changed = {name: x for name, x in given.items() if not are_all_identical({name: x}, {name: outputs[name]})}
+    judge_graph(Graph({}, {}, (), {name: graph.outputs[name] for name in changed}), changed, outputs, numerics)
 
 
 def has_readings(nodes: Iterable[Node], deviation: Deviation) -> bool:

@@ -10,7 +10,7 @@ from graphcert.ops.traits import Trait
 from graphcert.oracle.bounds import Bounder, Deviation
 from graphcert.oracle.declared import inside_layers, quantized_layers
 from graphcert.oracle.evidence import Evidence
-from graphcert.oracle.judge import has_readings
+from graphcert.oracle.judge import has_readings, judge_given_outputs
 from graphcert.oracle.observed import Coverage, Decided, ObservedJudge
 from graphcert.tensors.form import require_names
 
@@ -33,6 +33,7 @@ def judge_with_restarts(
 ) -> Evidence | None:
     """Raise `Failure` for the first output that does not follow from earlier ones. None means a node is unjudged."""
     require_names(outputs, graph.outputs)
+    judge_given_outputs(graph, inputs, outputs, numerics)
     whole = inside_layers(graph, quantized_layers(graph)) if numerics.requantization else ()
 
     def judged(allowed: Deviation) -> Coverage:

@@ -87,6 +87,17 @@ def test_outputs_that_are_wrong_only_when_nothing_else_is_returned():
     assert [in_process("check", Path("out", finding), "--backend", each).status for each in (spec, RIGHT)] == [1, 0]
 
 
+@pytest.mark.parametrize("nodes", [50, 110], ids=["with restarts", "node by node"])
+@pytest.mark.parametrize("output", ["x", "w"], ids=["input", "constant"])
+def test_an_output_that_no_node_makes_is_judged_in_a_deep_model(nodes, output):
+    chain = " ".join(f"t{at + 1} = Neg(t{at})" for at in range(nodes))
+    head = f"(float[2] x) => (float[2] t{nodes}, float[2] {output}) <float[2] w = {{1, 2}}>"
+    path = saved(model(f"{head} {{ t0 = Add(x, w) {chain} }}"))
+    for factor, status in ((1, 0), (1.01, 1)):
+        spec = local("ScaledOutput", "corrupted_backends", output=output, factor=factor, isolate="false")
+        assert check(path, spec)[0].status == status
+
+
 def test_a_long_float16_sum_cannot_hide_a_gross_error_in_its_bounds():
     path = saved(model("(float16[4,4096] a, float16[4096,8] b) => (float16[4,8] y) { y = MatMul(a, b) }"))
     assert check(path, RIGHT)[0].status == 0

@@ -67,6 +67,18 @@ class Zeros(OnnxRuntime):
         return lambda inputs: {name: np.zeros_like(value) for name, value in run(inputs).items()}
 
 
+class ScaledOutput(Undeclared):
+    """The output of this name is too large by a factor."""
+
+    def __init__(self, output: str, factor: float):
+        super().__init__()
+        self.output, self.factor = output, factor
+
+    def compile(self, model):
+        run = super().compile(model)
+        return lambda inputs: {name: x * self.factor if name == self.output else x for name, x in run(inputs).items()}
+
+
 class Dodging(OnnxRuntime):
     """It is wrong on a long axis, or else refuses that."""
 
