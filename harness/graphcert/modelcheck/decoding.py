@@ -58,6 +58,8 @@ def decoded(backend: Target, prompt: DataSet, decoder: Decoder, steps: int, seed
 
         with contextlib.suppress(Failure, Unsupported):
             done.answers.append(backend.run(model, first))
+            if not first[decoder.tokens].size:  # further tokens are drawn from the prompt's
+                return replace(done, ending="no step was run, since the prompt is empty")
             for step in range(1, steps + 1):
                 if not done.answers[-1].keys() >= set(decoder.caches.values()):
                     return done

@@ -111,6 +111,13 @@ def test_a_step_beyond_the_models_positions_is_not_blamed_on_the_backend(decoder
     assert not [each for each in results.values() if each["verdict"] == "fail"]
 
 
+def test_no_step_follows_an_empty_prompt():
+    text = "(float[1,n,4] x, float[1,p,4] past) => (float[1,t,4] present) { present = Concat <axis = 1> (past, x) }"
+    onnx.save(model(text), "net.onnx")
+    status, results = checked("net.onnx", "reference", "--dim", "n=0", "--dim", "p=3")
+    assert (status, "the prompt is empty" in results["check.skipped"]["message"]) == (3, True)
+
+
 def test_each_step_gets_the_last_cache_the_next_positions_and_a_longer_mask():
     text = """(int64[b,s] input_ids, int64[b,s] position_ids, int64[b,t] attention_mask, float[b,1,p,1] past_0)
         => (float[b,1,t,1] present_0) <int64[2] axes = {1, 3}> {
