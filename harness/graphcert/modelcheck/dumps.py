@@ -18,7 +18,7 @@ import numpy as np
 from graphcert.estimates.ensemble import percent
 from graphcert.estimates.perturbation import Perturber, require_room_to_perturb
 from graphcert.interface.arrays import Array, Arrays, overlaid
-from graphcert.interface.errors import SetupError
+from graphcert.interface.errors import CannotJudge, SetupError
 from graphcert.interface.failure import Failure
 from graphcert.modelcheck import blame
 from graphcert.modelcheck.node_reports import passed, with_layers
@@ -83,18 +83,22 @@ def _fitted(path: Path, name: str, array: Array | None, values: Arrays) -> Array
         if len(content := read_bytes(path) if like.size else b"") != like.nbytes:
             raise SetupError(f"{path} has {len(content):,} bytes, but {wanted}, which takes {like.nbytes:,}")
         return np.frombuffer(content, like.dtype).reshape(like.shape)
-    with np.errstate(all="ignore"):
-        converted = array.astype(like.dtype, copy=False)
     is_flat = array.ndim == 1 and array.size == like.size
-    has_shape = is_flat or array.squeeze().shape == like.squeeze().shape
-    if not (has_shape and (converted is array or np.array_equal(converted, array, equal_nan=True))):
-        raise SetupError(f"{path} holds {array.dtype}{list(array.shape)}, but {wanted}; dump it in the model's form")
-    return converted.reshape(like.shape)
+    are_numbers = all(np.can_cast(each.dtype, np.float64, "same_kind") for each in (array, like))
+    if are_numbers and (is_flat or array.squeeze().shape == like.squeeze().shape):
+        with np.errstate(all="ignore"):
+            converted = array.astype(like.dtype, copy=False)
+        if converted is array or np.array_equal(converted, array, equal_nan=True):
+            return converted.reshape(like.shape)
+    raise SetupError(f"{path} holds {array.dtype}{list(array.shape)}, but {wanted}; dump it in the model's form")
 
 
 def dumped_outcomes(trial: Trial, folder: Path) -> Iterator[Outcome]:
     """Judge each dumped tensor from those before it: by its node's bounds, or across other nodes by an estimate."""
-    graph = trial.graph
+    try:
+        graph = trial.graph
+    except CannotJudge as gap:
+        raise SetupError(f"the dumps of this model cannot be judged: {gap}") from gap
     dumped, others = read_dumps(folder, trial.values, [*trial.tensors, *graph.inputs])
     for name in (name for name in graph.inputs if name in dumped):
         if not np.array_equal(dumped[name], trial.case.inputs[name], equal_nan=True):

@@ -57,7 +57,7 @@ def _tightening(trial: Trial, graph: Graph, coverage: Coverage, observed: Arrays
 
     def under(changes: Mapping[str, Any]) -> Coverage:
         declaring = replace(trial, backend=trial.backend.declaring(**changes), known=trial.values)
-        return blame.judge_nodes(declaring, alone, observed)
+        return blame.judge_nodes(declaring, alone, observed, may_run=False)
 
     def helps(changes: Mapping[str, Any]) -> bool:
         tried = under(changes)

@@ -30,7 +30,11 @@ def _position(graph: Graph, text: str) -> int:
 
 def in_range(data: DataSet, text: str) -> DataSet:
     """Keep the nodes FIRST..LAST of a data set's model. What they read of the others comes from our own evaluation."""
-    graph, (first, dots, last) = read_model(data.case.model), text.partition("..")
+    try:
+        graph = read_model(data.case.model)
+    except CannotJudge as gap:
+        raise SetupError(f"--nodes {text} cannot be cut out: {gap}") from gap
+    first, dots, last = text.partition("..")
     start = _position(graph, first) if first else 0
     end = _position(graph, last) if last else len(graph.nodes) - 1 if dots else start
     if start > end or not text:
@@ -55,6 +59,8 @@ def in_range(data: DataSet, text: str) -> DataSet:
         case = stretch_case(graph, [*constant, *chosen], values, returned)
     except CannotJudge as gap:
         raise SetupError(f"--nodes {text} cannot be cut out: {gap}, since a node before it has no rule") from gap
+    if not case.model.graph.output:
+        raise SetupError(f"--nodes {text} cannot be cut out: none of its results is a tensor of numbers")
     note = f"only nodes {start} to {end} of {len(graph.nodes)} are checked, on operands that we computed"
     note += ", and in no decode step" * bool(data.decoder)
     return replace(data, case=case, outputs={}, notes=[*data.notes, note], values=None, decoder=None)

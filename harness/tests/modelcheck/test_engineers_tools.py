@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
+from graphcert.driver.target import Target
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph
 from harnessing import in_process, local, model
@@ -33,6 +34,20 @@ def test_only_the_nodes_of_a_range_are_checked(nodes, status):
 def test_a_bad_range_is_refused(nodes, words):
     done = checked(CHAIN, "reference", "--nodes", nodes)
     assert (done.status, words in done.err) == (2, True)
+
+
+def test_a_range_that_makes_only_strings_is_refused():
+    text = "(float[8] x) => (float[8] y) { s = Cast <to = 8> (x)  y = Cast <to = 1> (s) }"
+    done = checked(text, "onnxruntime", "--nodes", "0")
+    assert (done.status, "cannot be cut out" in done.err) == (2, True)
+
+
+@pytest.mark.parametrize("options", [("--nodes", "0"), ("--dumps", ".")])
+def test_a_model_that_returns_strings_is_refused(options):
+    Path("test_data_set_0").mkdir()
+    onnx.save_tensor(onnx.numpy_helper.from_array(X, "x"), "test_data_set_0/input_0.pb")
+    done = checked("(float[4,8] x) => (string[4,8] y) { n = Neg (x)  y = Cast <to = 8> (n) }", "reference", *options)
+    assert (done.status, "no rule for type string" in done.err) == (2, True)
 
 
 def dumped(files, wrong=None):
@@ -72,6 +87,14 @@ def test_dumps_that_do_not_fit_the_model_are_refused(files, words):
     assert (done.status, words in done.err) == (2, True)
 
 
+@pytest.mark.parametrize("dtype", ["U1", "V2", "f,f"])
+def test_a_dump_that_holds_no_numbers_is_refused(dtype):
+    Path("dumps").mkdir()
+    np.save("dumps/b.npy", np.zeros(X.shape, dtype))
+    done = dumped({})
+    assert (done.status, "dump it in the model's form" in done.err) == (2, True)
+
+
 def test_dumps_need_the_inputs_of_their_run():
     assert checked(CHAIN, "reference", "--dumps", ".").status == 2
 
@@ -105,6 +128,16 @@ PRODUCT = "(float16[4,512] a, float16[512,4] b) => (float16[4,4] y) { y = MatMul
 def test_a_pass_names_the_declaration_that_would_tighten_it(factor, words):
     done = checked(PRODUCT, local("Scaled", "corrupted_backends", nodes="MatMul", factor=factor))
     assert f'Numerics(accumulator="float32"), {words}' in results(done)["check.nodes"]["message"]
+
+
+def test_nothing_is_compiled_for_dumps_that_a_tighter_declaration_would_fail(monkeypatch):
+    monkeypatch.setattr(Target, "answers", lambda *_: pytest.fail("the backend was asked"))
+    a, b = (np.random.default_rng(0).standard_normal(shape).astype(np.float16) for shape in ((4, 512), (512, 4)))
+    np.savez("inputs.npz", a=a, b=b)
+    Path("dumps").mkdir()
+    np.save("dumps/y.npy", a @ b * np.float16(1.1))
+    done = checked(PRODUCT, local("Undeclared", "corrupted_backends"), "--inputs", "inputs.npz", "--dumps", "dumps")
+    assert "it would fail" in results(done)["check.dumped"]["message"]
 
 
 def test_the_report_plots_each_nodes_error_and_allowance():
