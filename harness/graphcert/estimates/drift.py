@@ -1,5 +1,6 @@
 """Results that worst-case bounds allow, but that are far from the float64 result. This is an estimate, and no proof."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -12,10 +13,10 @@ from graphcert.interface.cases import Answers, GraphCase
 from graphcert.interface.failure import Cause, Failure
 from graphcert.interface.numerics import Numerics
 from graphcert.interface.thresholds import FINE, GROSS, MOST_DRIFT, NEAR, SLIGHT
-from graphcert.models.unrolling import as_graph
+from graphcert.models.unrolling import spelled_out
 from graphcert.ops.evaluate import Evaluator
-from graphcert.ops.graph import Graph, Node
-from graphcert.ops.registry import operator_for
+from graphcert.ops.graph import ANY_TENSOR, Graph, Node
+from graphcert.ops.registry import has_trait, operator_for
 from graphcert.ops.traits import Trait
 from graphcert.oracle.bounds import Bounder, Deviation, points
 from graphcert.oracle.case_bounds import bounds_of
@@ -67,9 +68,11 @@ def estimate_node(numerics: Numerics, piece: Piece) -> Decided:
     node, shown = piece.graph.nodes[-1], piece.shown
     if piece.bounds.deviation is not None and len(piece.graph.nodes) == 1:
         return Decided(max(shown.decided, _judge_noise(piece, piece.bounds.deviation)), is_estimate=True)
-    if piece.bounds.type.is_float and not _is_wide(piece.bounds, _most_drift(node, piece.bounds)):
+    if not piece.bounds.type.is_float:
+        return Decided(shown.decided)
+    if not _is_wide(piece.bounds, _most_drift(node, piece.bounds)):
         return Decided(shown.elements)
-    if not (piece.bounds.type.is_float and piece.values.keys() >= set(filter(None, node.inputs))):
+    if not piece.values.keys() >= set(filter(None, node.inputs)):
         return Decided(shown.decided)
     return Decided(max(shown.decided, _judge_drift(piece, numerics)), is_estimate=True)
 
@@ -122,15 +125,24 @@ def _judge_noise(piece: Piece, deviation: Array) -> int:
     return int(np.count_nonzero(allowed < GROSS * np.maximum(rms(right), np.abs(right))))
 
 
+def unrounded_node(node: Node, operands: Arrays) -> Callable[[Arrays], Arrays]:
+    """Return a function that computes a node's results in float64, with other values for some of its operands."""
+    if node.domain and has_trait(node.op, Trait.HAS_BODY):  # a body may not take float64, so it is spelled out
+        builder = spelled_out(node, operands)
+        nodes, constants = tuple(builder.nodes), builder.constants
+    else:
+        nodes, constants = (node,), {}
+    graph = Graph({}, constants, nodes, dict.fromkeys(filter(None, node.outputs), ANY_TENSOR))
+    return lambda changed: Evaluator(FLOAT64, lambda x, _: as_float64(x)).outputs(graph, {**operands, **changed})
+
+
 def _most_drift(node: Node, bounds: Interval) -> float:
     return FINE if node.op in SUMS and not bounds.type.is_coarse else MOST_DRIFT
 
 
 @np.errstate(all="ignore")
 def _is_wide(bounds: Interval, drift: float) -> bool:
-    """Tell whether the bounds are so loose that a relative error of `drift` could hide in them."""
-    if not bounds.type.is_float:
-        return False
+    """Tell whether the bounds on floats are so loose that a relative error of `drift` could hide in them."""
     judged = ~(bounds.undefined | bounds.is_point)
     least = np.nan_to_num(np.maximum(np.maximum(bounds.lo, -bounds.hi), 0), posinf=0)
     return bool(judged.any()) and not rms(np.where(judged, bounds.hi - bounds.lo, 0)) < drift * rms(least)
@@ -143,18 +155,14 @@ def _judge_drift(piece: Piece, numerics: Numerics) -> int:
     operator, operands = operator_for(node), {key: piece.values[key] for key in node.inputs if key}
     floats = {key: as_float64(x) for key, x in operands.items() if type_of(x).is_float and type_of(x).bits > 8}
     is_moderate = all((np.abs(x[np.isfinite(x)]) < _LARGEST_OPERAND).all() for x in floats.values())
-    if (
-        operator.random
-        or operator.traits & (Trait.JUMPS | Trait.UNROLLS | Trait.CONTAINS)
-        or bounds.type.bits <= 8
-        or not is_moderate
-    ):
+    is_smooth = not (operator.random or operator.traits & (Trait.JUMPS | Trait.UNROLLS | Trait.CONTAINS))
+    if not (is_smooth and is_moderate and bounds.type.bits > 8):
         return 0
 
-    graph = as_graph(node, operands)
+    unrounded = unrounded_node(node, operands)
 
     def result(values: Arrays) -> Array:
-        return as_float64(Evaluator(FLOAT64, lambda x, _: as_float64(x)).outputs(graph, {**operands, **values})[name])
+        return as_float64(unrounded(values)[name])
 
     generator, type_ = np.random.default_rng(0), bounds.type
     step = max(type_.epsilon, 2.0 ** (1 - (numerics.product_bits or 53)))

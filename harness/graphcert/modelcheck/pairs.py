@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 
+from graphcert.estimates.drift import unrounded_node
 from graphcert.estimates.perturbation import Perturber
 from graphcert.estimates.scaling import require_right_scale
 from graphcert.findings.counterexample import Counterexample
@@ -20,21 +21,19 @@ from graphcert.interface.progress import counted
 from graphcert.interface.thresholds import SLIGHT
 from graphcert.modelcheck.trial import MOST_RETURNED, Trial, judged, saying
 from graphcert.models.cutting import folded, stretch_case, stretches
-from graphcert.models.unrolling import as_graph
-from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Node
 from graphcert.oracle.distance import Distance
 from graphcert.oracle.evidence import Evidence
 from graphcert.results.records import Outcome
 from graphcert.tensors.rounding import as_float64
-from graphcert.tensors.types import FLOAT64, type_of
+from graphcert.tensors.types import type_of
 
 PAIRS = "check.pairs"
 _LAST_BITS = 16  # ULP, by which a fused pair of nodes may differ without further thought
 
 
 class PairCheck:
-    """The runs of one trial that each hide some results, and hold their readers' against the `observed` ones."""
+    """The runs of one trial that each hide some results. What reads those is compared with the `observed` tensors."""
 
     def __init__(self, trial: Trial, observed: Arrays) -> None:
         self._trial, self._observed, self._values = trial, observed, overlaid(observed, trial.values)
@@ -78,12 +77,8 @@ class PairCheck:
         cut = [replace(node, inputs=tuple(fed.get(name, name) for name in node.inputs)) for node in nodes]
         read = {name for node in cut for name in node.inputs}
         values = overlaid({new: self._values[old] for old, new in fed.items() if new in read}, self._values)
-        return stretch_case(
-            graph,
-            cut,
-            values,
-            [name for node in nodes for name in node.outputs if name in fed or (name and name not in read)],
-        )
+        returned = [name for node in nodes for name in node.outputs if name in fed or (name and name not in read)]
+        return stretch_case(graph, cut, values, returned)
 
     def _judge(self, pair: Sequence[Node], names: Sequence[str], returned: Arrays) -> Evidence:
         size = sum(returned[name].size for name in names)
@@ -95,10 +90,9 @@ class PairCheck:
         ensembles = dict(Perturber(graph, given, self._trial.numerics, self._observed).ensembles(names))
         evidence = sum((each.judge(name, returned[name]) for name, each in ensembles.items()), Evidence())
         operands = {name: self._values[name] for name in node.inputs if name}
-        alone = as_graph(node, operands)
+        unrounded = unrounded_node(node, operands)
         for hidden in (name for name in dict.fromkeys(node.inputs) if name and name in made):
-            wide, evaluator = as_float64(operands[hidden]), Evaluator(FLOAT64, lambda x, _: as_float64(x))
-            usual, scaled = (evaluator.outputs(alone, operands | {hidden: wide * each}) for each in (1, 1 + SLIGHT))
+            usual, scaled = (unrounded({hidden: as_float64(operands[hidden]) * each}) for each in (1, 1 + SLIGHT))
             for name, each in ((name, each) for name, each in ensembles.items() if each.type.is_float):
                 error, effect = as_float64(returned[name]) - each.centre, (scaled[name] - usual[name]) / SLIGHT
                 require_right_scale(name, error, effect, each.deviation, hidden)
@@ -125,6 +119,5 @@ def _are_alike(ours: Array, theirs: Array) -> bool:
     if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
         return False
     type_ = type_of(theirs)
-    return Distance.between(ours, theirs).is_within(
-        type_.is_float and type_.epsilon * (1 if type_.is_coarse else _LAST_BITS)
-    )
+    share = type_.epsilon * (1 if type_.is_coarse else _LAST_BITS) if type_.is_float else 0
+    return Distance.between(ours, theirs).is_within(share)

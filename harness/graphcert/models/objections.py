@@ -6,7 +6,6 @@ from copy import deepcopy
 import onnx
 from onnx import ModelProto, NodeProto, helper
 
-from graphcert.interface.errors import one_line
 from graphcert.models.repairs import lacks_shape
 from graphcert.ops.graph import OBJECTION, STRAYS, nested_nodes, nodes_with_functions
 from graphcert.ops.validity import ONNX_ERRORS
@@ -72,4 +71,4 @@ def _are_alike(first: NodeProto, second: NodeProto) -> bool:
 def _reason(error: Exception) -> str:
     """Take from the checker's message what it says of the first node that it names."""
     line = str(error).strip().splitlines()[0]
-    return one_line(ValueError(re.sub(r"<\d+>", "", line.rpartition("Error] ")[2]))).removeprefix("ValueError: ")
+    return " ".join(re.sub(r"<\d+>", "", line.rpartition("Error] ")[2]).split()).removesuffix(":")

@@ -7,7 +7,7 @@ from graphcert.interface.arrays import Arrays
 from graphcert.interface.errors import CannotJudge
 from graphcert.models.values import plain_values
 from graphcert.ops.builder import Builder
-from graphcert.ops.graph import ANY_TENSOR, Graph, Node
+from graphcert.ops.graph import Graph, Node
 from graphcert.ops.registry import has_trait, operator_named
 from graphcert.ops.traits import Trait
 from graphcert.tensors.types import type_of
@@ -44,15 +44,6 @@ def spelled_out(node: Node, values: Arrays) -> Builder:
     builder.add_plainly(node)
     builder.nodes = [replace(each, name="") for each in builder.nodes]  # each trip would have the same
     return builder
-
-
-def as_graph(node: Node, values: Arrays) -> Graph:
-    """Make a graph of one node that can be evaluated in float64. A body that may not take that is spelled out."""
-    outputs = dict.fromkeys(filter(None, node.outputs), ANY_TENSOR)
-    if not (node.domain and has_trait(node.op, Trait.HAS_BODY)):
-        return Graph({}, {}, (node,), outputs)
-    builder = spelled_out(node, values)
-    return Graph({}, builder.constants, tuple(builder.nodes), outputs)
 
 
 def _spelled_out(node: Node, values: Arrays, rounded: set[str]) -> Builder | None:

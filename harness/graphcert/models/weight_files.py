@@ -2,7 +2,6 @@
 
 import math
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +37,7 @@ def map_weights(model: ModelProto, path: Path) -> list[Weight]:
             return slice(start, start + copies.write(content))
 
         for tensor in all_tensors(model):
+            loaded = tensor
             is_large = math.prod(tensor.dims) >= _LEAST_MAPPED and tensor.data_type in _BITS
             if external_data_helper.uses_external_data(tensor):
                 folder = _folder_of(tensor, path)
@@ -46,13 +46,11 @@ def map_weights(model: ModelProto, path: Path) -> list[Weight]:
                     weights.append(Weight(stored, _viewed(stored, tensor)))
                     weights[-1].refer(tensor)
                     continue
-                tensor = _loaded_copy(original := tensor, folder) if is_large else _load(tensor, folder)
-            else:
-                original = tensor
+                loaded = _loaded_copy(tensor, folder) if is_large else _load(tensor, folder)
             if is_large:
-                array = to_array(tensor)
+                array = to_array(loaded)
                 place = copy(content := to_tensor(array).raw_data)
-                copied.append((original, place, place if len(content) == array.nbytes else copy(array.tobytes())))
+                copied.append((tensor, place, place if len(content) == array.nbytes else copy(array.tobytes())))
         copies.flush()
         whole = mapped(copies) if copied else np.zeros(0, np.uint8)
     whole.flags.writeable = False
@@ -66,12 +64,9 @@ def _viewed(content: Array, tensor: TensorProto) -> Array:
     return content.view(helper.tensor_dtype_to_np_dtype(tensor.data_type)).reshape(tuple(tensor.dims))
 
 
-def _entries(tensor: TensorProto, key: str) -> Iterator[str]:
-    return (entry.value for entry in reversed(tensor.external_data) if entry.key == key)
-
-
 def _in_its_file(tensor: TensorProto, folder: Path, files: dict[Path, Array]) -> Array:
-    location, size = next(_entries(tensor, "location"), ""), math.prod(tensor.dims) * _BITS[tensor.data_type] // 8
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location, size = entries.get("location", ""), math.prod(tensor.dims) * _BITS[tensor.data_type] // 8
     if (path := folder / location) not in files:
         first_byte = TensorProto(name=tensor.name, raw_data=b"0")
         external_data_helper.set_external_data(first_byte, location, length=1)
@@ -79,7 +74,7 @@ def _in_its_file(tensor: TensorProto, folder: Path, files: dict[Path, Array]) ->
         _load(first_byte, folder)  # so that ONNX refuses a location that leads out of the folder
         with path.open("rb") as file:
             files[path] = mapped(file)
-    start, length = int(next(_entries(tensor, "offset"), 0)), int(next(_entries(tensor, "length"), 0)) or size
+    start, length = int(entries.get("offset", 0)), int(entries.get("length", 0)) or size
     if length != size or not 0 <= start <= files[path].size - size:
         raise ValueError(f"{location} does not have the {size:,} bytes of {tensor.name} from byte {start:,} on")
     return files[path][start : start + size]
