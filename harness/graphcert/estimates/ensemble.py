@@ -143,15 +143,10 @@ class Ensemble:
         """Raise `Failure` if an element is beyond its tolerance, or if all together are."""
         judge_tensor(name, actual, self.envelope())
         if (error := self.error_of(actual)) > self.tolerance:
-            summary = (
-                f"{name} is off by {percent(error)} of its RMS, and rounding explains up to {percent(self.tolerance)}"
-            )
-            raise Failure(
-                Cause.WRONG_VALUE,
-                summary,
-                tensor=name,
-                errors={"gross" if error > SLIGHT else "slight": min(error, 1e300)},
-            )
+            off, explained = percent(error), percent(self.tolerance)
+            summary = f"{name} is off by {off} of its RMS, and rounding explains up to {explained}"
+            errors = {"gross" if error > SLIGHT else "slight": min(error, 1e300)}
+            raise Failure(Cause.WRONG_VALUE, summary, tensor=name, errors=errors)
         return Evidence(self.centre.size, int(np.count_nonzero(self._counts)) if self.is_decisive else 0)
 
 

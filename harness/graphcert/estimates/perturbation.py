@@ -67,25 +67,19 @@ class Perturber:
 
     def ensembles(self, wanted: Collection[str], restarts: Arrays | None = None) -> Iterator[tuple[str, Ensemble]]:
         """Yield the ensemble of each wanted tensor that has one. The runs go on from each value in `restarts`."""
-        live, self.gaps = dict[str, Ensemble](), {}
+        live, self.gaps, restarts = dict[str, Ensemble](), {}, restarts or {}
         yield from ((name, Ensemble.of(self._given[name])) for name in wanted if name in self._given)
-        nodes, read = self._needed(wanted, restarts or {})
+        nodes, read = self._needed(wanted, restarts)
         for at, node, spent in counted("estimating rounding errors", walk(self._graph), len(self._graph.nodes)):
-            names = [name for name in node.inputs if name]
             if at in nodes:
+                names = filter(None, node.inputs)
                 try:
-                    live |= self._results(
-                        node, {name: live.get(name) or Ensemble.of(self._given[name]) for name in names}
-                    )
+                    live |= self._results(node, {x: live.get(x) or Ensemble.of(self._given[x]) for x in names})
                 except (CannotJudge, InvalidGraph) as gap:
-                    self._lose(at, f"at {label(node)}, {gap}", restarts or {})
-                    nodes &= self._needed([name for name in wanted if name not in self.gaps], restarts or {})[0]
+                    self._lose(at, f"at {label(node)}, {gap}", restarts)
+                    nodes &= self._needed([name for name in wanted if name not in self.gaps], restarts)[0]
             yield from ((name, live[name]) for name in node.outputs if name in wanted and name in live)
-            live |= {
-                name: self._around(restarts[name])
-                for name in node.outputs
-                if restarts and name in restarts and name in read
-            }
+            live |= {name: self._around(restarts[name]) for name in node.outputs if name in restarts and name in read}
             for name in spent:
                 live.pop(name, None)
 
@@ -137,11 +131,8 @@ class Perturber:
         if has_trait(node.op, Trait.MOVES) and not any(each.runs for each in operands.values()):
             stored = [operands[name].stored(None) if name else None for name in node.inputs]
             if stored[0] is not None and stored[0].size > AFFORDABLE:  # such as a table of weights that is transposed
-                return {
-                    name: Ensemble.of(x)
-                    for name, x in zip(node.outputs, Evaluator().node(node, stored), strict=False)
-                    if name
-                }
+                moved = zip(node.outputs, Evaluator().node(node, stored), strict=False)
+                return {name: Ensemble.of(x) for name, x in moved if name}
         if node.op == "QuantizeLinear" and node.outputs[0] in self._layer_results:
             operands = operands | {node.inputs[0]: self._requantized(*(operands[name] for name in node.inputs[:2]))}
         if rounded := self._in_blocks(node, operands):

@@ -23,8 +23,9 @@ def require_right_scale(name: str, error: Array, effect: Array, deviation: Array
     """
     counts = (deviation > 0) & np.isfinite(error + effect + deviation)
     error, effect = (each[counts] / deviation[counts] for each in (error, effect))
-    if (weight := float(effect @ effect)) and abs(share := float(effect @ error) / weight) > max(
-        SLIGHT, DEVIATIONS / math.sqrt(weight)
-    ):
+    if not (weight := float(effect @ effect)):
+        return
+    share = float(effect @ error) / weight
+    if abs(share) > max(SLIGHT, DEVIATIONS / math.sqrt(weight)):
         summary = f"{name} is as if {scaled} were {percent(abs(share))} too {'large' if share > 0 else 'small'}"
         raise Failure(Cause.WRONG_VALUE, summary, tensor=name, errors={"gross": abs(share)})

@@ -56,9 +56,17 @@ def judge_nodes(trial: Trial, graph: Graph, observed: Arrays, may_run: bool = Tr
 
     def judged(deviation: Deviation) -> Coverage:
         bounder, estimate = Bounder(trial.numerics, deviation=deviation), partial(estimate_node, trial.numerics)
-        inside = trial.inside_layers - observed.keys()
-        extras = fails_alone, inside, is_plainly_right, error_and_allowance
-        return ObservedJudge(graph, given, observed, bounder, estimate, {}, *extras).coverage()
+        return ObservedJudge(
+            graph,
+            given,
+            observed,
+            bounder,
+            estimate,
+            fails_alone=fails_alone,
+            inside_layers=trial.inside_layers - observed.keys(),
+            is_plainly_right=is_plainly_right,
+            measure=error_and_allowance,
+        ).coverage()
 
     coverage = judged(Deviation.ACCURATE)
     if coverage.wrong and has_readings(graph.nodes, Deviation.LEGAL):
@@ -73,7 +81,7 @@ def cut(
 ) -> Counterexample[GraphCase] | None:
     """Return the node and those before it, `count` in all, if they fail as a model of their own.
 
-    A layer counts as one.
+    A quantised layer counts as one node.
     """
     graph = trial.graph
     if count == 1 and (layer := trial.layers.get(node.outputs[0])):
@@ -109,26 +117,24 @@ def wrong_nodes(
         node, failure = trial.graph.nodes[position], wrong[position]
         lines.append(accusation(trial.label(node), failure, is_first=not outcomes))
         if position in (first, *worst) or all(each.result.verdict == Verdict.WAIVED for each in outcomes):
-            found = Counterexample(trial.backend, partial(_check_node, trial, node, bool(rule)), case, failure, True)
+            found = Counterexample(
+                trial.backend, partial(_check_node, trial, node, bool(rule)), case, failure, is_fixed=True
+            )
             pieces = (cut(trial, node, values, count, rule) for count in _PIECE_NODES[: 1 if rule else None])
             outcomes.append(trial.investigated(name, found, statement, filter(None, pieces)))
             lines += outcomes[-1].result.message.splitlines()[1:]
             lines += [f"That is waived by {each.source}." for each in outcomes[-1].result.waivers[:1]]
     if more := len(wrong) - len(listed):
         lines.append(f"And {more} more nodes are wrong.")
-    merged = {
-        key: list(dict.fromkeys(item for each in outcomes for item in getattr(each.result, key)))
-        for key in ("findings", "signatures")
-    }
-    occurrences = [found for each in outcomes for found in each.result.occurrences]
-    leading = min((each.result for each in outcomes), key=lambda each: each.verdict == Verdict.WAIVED)
+    results = [each.result for each in outcomes]
+    leading = min(results, key=lambda each: each.verdict == Verdict.WAIVED)
     result = replace(
         leading,
         verdict=Verdict.FAIL if more else leading.verdict,
-        findings=list(dict.fromkeys([*leading.findings, *merged["findings"]])),
-        signatures=merged["signatures"],
-        occurrences=occurrences,
-        waivers=joined(waiver for each in outcomes for waiver in each.result.waivers),
+        findings=list(dict.fromkeys(finding for each in (leading, *results) for finding in each.findings)),
+        signatures=list(dict.fromkeys(signature for each in results for signature in each.signatures)),
+        occurrences=[found for each in results for found in each.occurrences],
+        waivers=joined(waiver for each in results for waiver in each.waivers),
     )
     return saying(Outcome(result, {path: content for each in outcomes for path, content in each.files.items()}), *lines)
 
@@ -161,12 +167,9 @@ def hidden_node(
 
     def is_cured(*by: Node) -> bool:
         by = by[bisect_left(range(len(by)), True, key=lambda at: _fit_in_one_run(trial, by[at:])) :]
+        observing_case = trial.observing([*returned, *(each for node in by for each in node.outputs if each)])
         with contextlib.suppress(Unsupported, Failure):
-            judge(
-                trial.run(
-                    trial.backend, trial.observing([*returned, *(each for node in by for each in node.outputs if each)])
-                )
-            )
+            judge(trial.run(trial.backend, observing_case))
             return True
         return False
 

@@ -119,12 +119,9 @@ class DeepCheck:
         """Look closely at what fusion changes, if it changes anything in a model whose noise would hide that."""
         trial = self._trial
         is_known = self._observed.keys() >= set(trial.tensors) and not any(map(nesting_of, self._observed.values()))
-        if not (self._is_noisy and is_known) or all(
-            self._agrees(*each, _LOCAL) is not None for each in trial.outputs.items()
-        ):
-            return []
-        pairs = PairCheck(trial, self._observed)
-        return [pairs.outcome(partial(self._run, PAIRS))]
+        if self._is_noisy and is_known and any(self._agrees(*each, _LOCAL) is None for each in trial.outputs.items()):
+            return [PairCheck(trial, self._observed).outcome(partial(self._run, PAIRS))]
+        return []
 
     def _agrees(self, name: str, actual: Array, most: float) -> float | None:
         """Return how near a tensor is to the run that was judged node by node, if perturbed runs could add nothing.
@@ -135,9 +132,8 @@ class DeepCheck:
         observed, own = self._observed.get(name), self._trial.values.get(name)
         if observed is None or own is None or nesting_of(observed) or name in self._random or name in self._doubtful:
             return None
-        if not (actual.dtype == observed.dtype and actual.shape == own.shape == observed.shape) or is_mostly_nan(
-            observed
-        ):
+        is_alike = actual.dtype == observed.dtype and actual.shape == own.shape == observed.shape
+        if not is_alike or is_mostly_nan(observed):
             return None
         legal, type_ = Distance.between(own, observed).share, type_of(observed)
         allowed = min(2 * legal + 2 * (type_.epsilon if type_.is_float else 0), most)
@@ -200,11 +196,8 @@ class DeepCheck:
             self.open[key] = Doubt(source, why)
         if tolerances := {key: each.tolerance for key, each in ensembles.items() if each.is_decisive}:
             widest = max(tolerances, key=tolerances.__getitem__)
-            notes.insert(
-                0,
-                f"by an estimate, an error of {percent(tolerances[widest])} of the RMS of {widest} would have shown"
-                + (", and a smaller one in the other outputs" if len(tolerances) > 1 else ""),
-            )
+            note = f"by an estimate, an error of {percent(tolerances[widest])} of the RMS of {widest} would have shown"
+            notes.insert(0, note + ", and a smaller one in the other outputs" * (len(tolerances) > 1))
         if self.open:
             notes += [f"{key} is not decided: {doubt.why}" for key, doubt in list(self.open.items())[:3]]
             return [verdict(name, Verdict.UNDECIDED, "\n".join(notes))]
@@ -233,7 +226,7 @@ class DeepCheck:
         return None if is_mostly_nan(theirs) or ours.shape != theirs.shape else Distance.between(ours, theirs)
 
     def _segments(self) -> list[Outcome]:
-        """Most fusions survive in a segment, and errors have less way to grow in it than in the whole model.
+        """Judge the model in segments, in which most fusions survive, and errors grow less than in the whole model.
 
         Where the outputs' tolerance is wide, the model is cut again at other places, for the fusions at the borders.
         """
@@ -272,23 +265,21 @@ class DeepCheck:
             for _, _, results in plain_steps(self._graph, self._trial.case.inputs, returned) if left else ():
                 for key, own in results.items():
                     is_alike = key in left and (own.dtype, own.shape) == (left[key].dtype, left[key].shape)
-                    if (
-                        is_alike
-                        and not (nesting_of(own) or is_mostly_nan(own))
-                        and Distance.between(left[key], own).is_within(_LOCAL)
-                    ):
+                    is_comparable = is_alike and not (nesting_of(own) or is_mostly_nan(own))
+                    if is_comparable and Distance.between(left[key], own).is_within(_LOCAL):
                         del left[key]
         return list(left)
 
     def _ensembles(self, wanted: Collection[str], restarts: Arrays | None = None) -> Iterable[tuple[str, Ensemble]]:
         """Perturb the model, unless it is too large for that, which leaves its tensors to the judged run."""
+        if not wanted:
+            return ()
         try:
-            if wanted:
-                require_room_to_perturb(self._graph, self._trial.values)
+            require_room_to_perturb(self._graph, self._trial.values)
         except SetupError as lack:
             self._perturber.gaps |= dict.fromkeys(wanted, str(lack))
             return ()
-        return self._perturber.ensembles(wanted, restarts) if wanted else ()
+        return self._perturber.ensembles(wanted, restarts)
 
     @cached_property
     def _perturber(self) -> Perturber:

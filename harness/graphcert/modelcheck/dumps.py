@@ -114,11 +114,8 @@ def dumped_outcomes(trial: Trial, folder: Path) -> Iterator[Outcome]:
     wrong = {direct[at].outputs: failure for at, failure in (coverage.poor | coverage.wrong).items()}
     bounded = {name for node in direct for name in node.outputs}
     far = [name for name in trial.tensors if name in dumped and name not in bounded]
-    makers, evidence, tolerances = (
-        {x: node for node in graph.nodes for x in node.outputs},
-        Evidence(),
-        dict[str, float](),
-    )
+    makers = {name: node for node in graph.nodes for name in node.outputs}
+    evidence, tolerances = Evidence(), dict[str, float]()
     if far:
         require_room_to_perturb(graph, overlaid(dumped, trial.values))
     for name, ensemble in Perturber(graph, trial.case.inputs, trial.numerics, {}).ensembles(far, restarts=dumped):
@@ -131,19 +128,14 @@ def dumped_outcomes(trial: Trial, folder: Path) -> Iterator[Outcome]:
     if wrong:
         nodes = [node for node in graph.nodes if node.outputs in wrong]
         lines = [blame.accusation(label(x), wrong[x.outputs], x is nodes[0]) for x in nodes[: blame.LISTED_NODES]]
-        failed = verdict(DUMPED, Verdict.FAIL, "\n".join(lines))
-        yield with_layers(
-            replace(failed, result=replace(failed.result, cause=wrong[nodes[0].outputs].cause)), part, coverage
-        )
+        failed = verdict(DUMPED, Verdict.FAIL, "\n".join(lines)).result
+        yield with_layers(Outcome(replace(failed, cause=wrong[nodes[0].outputs].cause)), part, coverage)
         return
     yield from passed(DUMPED, trial, part, coverage, dumped) if direct else ()
     if far:
-        note = (
-            f"{len(tolerances)} of {len(far)} further tensors were decided across nodes whose results were not dumped"
-        )
-        yield judged(
-            "check.segments", evidence, note + f", by estimates of up to {percent(max(tolerances.values(), default=0))}"
-        )
+        note = f"{len(tolerances)} of {len(far)} further tensors were decided across nodes whose results were not"
+        note += f" dumped, by estimates of up to {percent(max(tolerances.values(), default=0))}"
+        yield judged("check.segments", evidence, note)
     if others:
         yield verdict("check.unknown-files", Verdict.UNDECIDED, f"the model has no tensor for {listed(others)}")
     unsure = {name for at in (*coverage.loose, *coverage.unjudged) for name in direct[at].outputs}

@@ -173,7 +173,7 @@ def with_other(trial: Trial, comparison: Comparison, doubted: Collection[str], u
 
 
 def _are_one(first: Target, second: Target) -> bool:
-    """Another label or time limit does not make another backend."""
+    """Tell whether two targets are the same backend. Another label or time limit does not make another one."""
     identities = (
         (each.spec.name, each.spec.options, each.spec.ssh, each.description.version) for each in (first, second)
     )
@@ -188,11 +188,9 @@ def _inner_tensors(trial: Trial, other: Target, random: Collection[str]) -> list
         return [f"The inner tensors cannot be compared: {trouble}"]
     lines, first, first_gross = [], "", ""
     for node in trial.graph.nodes:
-        for key in (
-            key
-            for key in node.outputs
-            if key in ours and key in theirs and key not in random and not nesting_of(ours[key])
-        ):
+        for key in node.outputs:
+            if key not in ours or key not in theirs or key in random or nesting_of(ours[key]):
+                continue
             is_alike = (ours[key].dtype, ours[key].shape) == (theirs[key].dtype, theirs[key].shape)
             distance = Distance.between(ours[key], theirs[key]) if is_alike else None
             gap = distance or "another type or shape"

@@ -84,9 +84,8 @@ class Replay:
         if rejection := self._rejection_of_made_up_inputs():
             yield verdict(SKIPPED, Verdict.UNDECIDED, rejection)
             return
-        if _is_small(first.model) and not (
-            self._is_vast or any(node.doc_string.startswith(OBJECTION) for node in first.model.graph.node)
-        ):
+        has_objection = any(node.doc_string.startswith(OBJECTION) for node in first.model.graph.node)
+        if _is_small(first.model) and not (self._is_vast or has_objection):
             whole = self._examined(for_given_cases("check.given", ALLOWED, check_case))
             if whole.result.verdict in FAILED and not subject.is_finding:
                 yield from self._with_every_wrong_node(whole)
@@ -187,8 +186,8 @@ class Replay:
             yield last.misshapen("check.end-to-end", last.sequence, failure)
             return
         for data, trial, answer in zip(sets, self._trials, answers, strict=True):
-            # A copy, so that one data set's tensors are gone before the next one's are made.
             has_failed = False
+            # The trial is copied, so that one data set's tensors are gone before the next one's are made.
             for outcome in self._of_set(data, replace(trial, answer=answer), is_judged):
                 has_failed |= outcome.result.verdict in FAILED
                 yield named(outcome, data.name if len(sets) > 1 else "")
@@ -206,11 +205,8 @@ class Replay:
                 for outcome in deep.outcomes():
                     is_estimate = outcome.result.id == "check.end-to-end" and outcome.result.verdict == Verdict.PASS
                     caveat = f"That holds only for these inputs, in which {listed(data.constant_inputs)} did not vary."
-                    yield (
-                        saying(outcome, outcome.result.message, caveat)
-                        if is_estimate and data.constant_inputs
-                        else outcome
-                    )
+                    needs_caveat = is_estimate and data.constant_inputs
+                    yield saying(outcome, outcome.result.message, caveat) if needs_caveat else outcome
                 doubts, has_failed = deep.open, deep.has_failed
         without_rule = {name for name, doubt in doubts.items() if doubt.source == "no rule"}
         agreements: list[Agreement] = []

@@ -22,7 +22,7 @@ from graphcert.models.testdata import MODEL_FILE, DataSet, data_set_folders, is_
 from graphcert.models.values import plain_values
 from graphcert.ops.functions import inlined
 from graphcert.ops.graph import Graph
-from graphcert.results.files import FINDING_FILE, RESULTS_FILE
+from graphcert.results.files import FINDING_FILE, FINDINGS_FOLDER, RESULTS_FILE
 from graphcert.results.folder import is_ours
 from graphcert.results.records import rule_id
 from graphcert.suite.requirement import Requirement
@@ -64,26 +64,7 @@ def subjects(path: Path, catalog: Catalog, reading: Reading, seed: int) -> dict[
     if not path.exists():
         raise SetupError(f"there is no {path}")
     read = partial(_subject, catalog=catalog, reading=reading, seed=seed)
-    if path.is_dir() and (inside := sorted(path.glob(f"findings/*/{FINDING_FILE}"))) and not _models_in(path):
-        raise SetupError(
-            f"{path} is not a finding or a test-data folder: it has no {MODEL_FILE}; did you mean {inside[0].parent}?"
-        )
-    if (
-        path.is_dir()
-        and len(models := _models_in(path)) > 1
-        and data_set_folders(path)
-        and MODEL_FILE not in (each.name for each in models)
-    ):
-        raise SetupError(f"{path} has several models, such as {models[0].name} and {models[1].name}; name one")
-    found = (
-        list(_under(path, set()))
-        if path.is_dir()
-        else [path.with_name(MODEL_FILE) if path.name == FINDING_FILE else path]
-    )
-    if not found:
-        raise SetupError(
-            f"{path} is not a finding or a test-data folder: it has no {MODEL_FILE}, nor has a folder in it"
-        )
+    found = _in_folder(path) if path.is_dir() else [path.with_name(MODEL_FILE) if path.name == FINDING_FILE else path]
     if len(found) == 1 and path in (found[0], found[0].parent, found[0].with_name(FINDING_FILE)):
         subject = read(found[0])
         return {"": lambda: subject}
@@ -92,6 +73,18 @@ def subjects(path: Path, catalog: Catalog, reading: Reading, seed: int) -> dict[
         each.parent if siblings[each.parent] == 1 and each.is_file() and each.parent != path else each for each in found
     ]
     return {place.relative_to(path).as_posix(): partial(read, each) for place, each in zip(places, found, strict=True)}
+
+
+def _in_folder(folder: Path) -> list[Path]:
+    """List the models under a folder. Raises `SetupError` if it has none, or if it is not clear which one is meant."""
+    models, lack = _models_in(folder), f"{folder} is not a finding or a test-data folder: it has no {MODEL_FILE}"
+    if not models and (inside := sorted(folder.glob(f"{FINDINGS_FOLDER}/*/{FINDING_FILE}"))):
+        raise SetupError(f"{lack}; did you mean {inside[0].parent}?")
+    if len(models) > 1 and data_set_folders(folder) and MODEL_FILE not in (each.name for each in models):
+        raise SetupError(f"{folder} has several models, such as {models[0].name} and {models[1].name}; name one")
+    if not (found := list(_under(folder, set()))):
+        raise SetupError(f"{lack}, nor has a folder in it")
+    return found
 
 
 def _under(folder: Path, visited: set[Path]) -> Iterator[Path]:

@@ -139,7 +139,7 @@ class Trial:
         return GraphCase(observing(self.model, returned, self.values), first, later)
 
     def stretches(self, observed: Arrays) -> Iterator[GraphCase]:
-        """Models that together return every tensor. Each is fed from what has been `observed` when it is asked for."""
+        """Yield cases that together return every tensor. Each is fed from what has been `observed` until then."""
         if not self.needs_several_runs:
             yield self.observing(self.tensors)
             return

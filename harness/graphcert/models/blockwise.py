@@ -1,6 +1,6 @@
 """Evaluating a large node block by block, with its results in files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -34,7 +34,7 @@ def wants_blocks(node: Node, operands: Sequence[Array | None], forms: Arrays) ->
     return is_large and bool(forms) and not is_view and not has_draws(node.op)
 
 
-def _results(node: Node, operands: Sequence[Array | None], blocks: Sequence[Block]) -> Iterator[tuple[Block, Arrays]]:
+def _results(node: Node, operands: Sequence[Array | None], blocks: Iterable[Block]) -> Iterator[tuple[Block, Arrays]]:
     given = {name: x for name, x in zip(node.inputs, operands, strict=True) if x is not None}
     return ((block, Evaluator().outputs(block.graph, block.take(given, block.graph.inputs))) for block in blocks)
 
@@ -57,29 +57,25 @@ def is_plain_result(node: Node, values: Arrays) -> bool:
     names = [name for name in (*node.inputs, *node.outputs) if name]
     if not (node.op in _ROUNDED_ONCE or has_trait(node.op, Trait.MOVES)) or not all(name in values for name in names):
         return False
-    operands, actual = (
-        [values[name] if name else None for name in node.inputs],
-        {x: values[x] for x in node.outputs if x},
-    )
+    operands = [values[name] if name else None for name in node.inputs]
+    actual = {name: values[name] for name in node.outputs if name}
     try:
         forms = result_forms(node, operands)
-        if not all(type_of(x).is_float and x.shape == forms.get(name, np.zeros(0)).shape for name, x in actual.items()):
+        if not all(
+            type_of(x).is_float and name in forms and x.shape == forms[name].shape for name, x in actual.items()
+        ):
             return False
-        is_whole = node.op in VIEWS or not forms
-        blocks = (
-            []
-            if is_whole
-            else list(Blocks([node], {x: shape_and_type(values[x]) for x in names}, list(forms)).split(AFFORDABLE))
+        if node.op in VIEWS:
+            return _are_same_and_finite(Evaluator().node(node, operands)[0], actual[node.outputs[0]])
+        blocks = Blocks([node], {name: shape_and_type(values[name]) for name in names}, list(forms)).split(AFFORDABLE)
+        return all(
+            _are_same_and_finite(x, actual[name][block.index(name)])
+            for block, results in _results(node, operands, blocks)
+            for name, x in results.items()
         )
-        pairs = (
-            zip(Evaluator().node(node, operands), actual.values(), strict=False)
-            if is_whole
-            else (
-                (x, actual[name][block.index(name)])
-                for block, each in _results(node, operands, blocks)
-                for name, x in each.items()
-            )
-        )
-        return all(are_identical(a, b) and np.isfinite(a).all() for pair in pairs for a, b in in_parts(*pair))
     except (CannotJudge, InvalidGraph):
         return False
+
+
+def _are_same_and_finite(ours: Array, theirs: Array) -> bool:
+    return all(are_identical(a, b) and np.isfinite(a).all() for a, b in in_parts(ours, theirs))

@@ -91,9 +91,9 @@ class Decoder:
         own = min(caches, key=lambda name: "encoder" in name)
         # All exporters put the tokens of a cache on its last axis but one.
         past, new = ("", "", *shapes[own])[-2], shapes[others[0]][1]
-        return (
-            cls(graph, caches, past, others[0], new) if past and isinstance(past, str) and new and past != new else None
-        )
+        if not (past and isinstance(past, str) and new and past != new):
+            return None
+        return cls(graph, caches, past, others[0], new)
 
     @property
     def masks(self) -> list[str]:
@@ -126,13 +126,8 @@ class Decoder:
         count = self.new if isinstance(self.new, int) else count
         for name, x in inputs.items():
             shape = self.graph.inputs[name].shape or ()
-            axis = (
-                1
-                if name == self.tokens
-                else shape.index(self.new)
-                if isinstance(self.new, str) and self.new in shape
-                else -1
-            )
+            named_axis = shape.index(self.new) if isinstance(self.new, str) and self.new in shape else -1
+            axis = 1 if name == self.tokens else named_axis
             if name in self.caches:  # a merged decoder returns its encoder's cache only the first time
                 following[name] = outputs[self.caches[name]] if outputs[self.caches[name]].size else x
             elif name in self.masks:

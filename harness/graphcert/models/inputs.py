@@ -74,9 +74,9 @@ def data_set(path: Path, files: Sequence[str], dims: Sequence[str], seed: int, f
     if decoder := Decoder.of(graph):
         graph, dims = decoder.with_total_length(dims)
     # These follow from the lengths, and no other values would agree with those.
-    settled = length_inputs(graph) | {
-        name for name in graph.inputs if reads_lengths(graph) and is_mask(name) and decoder
-    }
+    settled = length_inputs(graph)
+    if decoder and reads_lengths(graph):
+        settled.update(filter(is_mask, graph.inputs))
     switches = {name for name in graph.inputs if decoder and "use_cache" in name} - given.keys()
 
     def rehearse(lengths: Mapping[str, int], kind: str = _NORMAL) -> Rehearsal:

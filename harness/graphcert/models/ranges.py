@@ -43,18 +43,11 @@ def in_range(data: DataSet, text: str) -> DataSet:
     # What is computed from constants stays a part of the model, so that it can be fused as before.
     constant = needed_for(graph.nodes[:start], [name for node in chosen for name in node.inputs if name in weights])[0]
     later, inside = ({name for node in nodes for name in node.inputs} for nodes in (graph.nodes[end + 1 :], chosen))
-    results = [
-        name
-        for node in chosen
-        for name in node.outputs
-        if name and (name in {*later, *graph.outputs} or name not in inside)
-    ]
+    internal = inside - later - graph.outputs.keys()
+    results = [name for node in chosen for name in node.outputs if name and name not in internal]
     returned = [name for name in results if name not in weights] or results
-    values = (
-        plain_values(replace(graph, nodes=graph.nodes[: end + 1]), data.case.inputs)
-        if data.values is None
-        else data.values
-    )
+    if (values := data.values) is None:
+        values = plain_values(replace(graph, nodes=graph.nodes[: end + 1]), data.case.inputs)
     try:
         case = stretch_case(graph, [*constant, *chosen], values, returned)
     except CannotJudge as gap:

@@ -54,9 +54,8 @@ class Rehearsal:
                     reason = f"{name} would have shape {list(x.shape)}, and the model declares {list(declared)}"
                     self.objection = Unsuitable(node, [declared], reason)
                 if x.size:
-                    self.finite_share = min(
-                        self.finite_share, sum(np.count_nonzero(np.isfinite(*each)) for each in in_parts(x)) / x.size
-                    )
+                    finite = sum(np.count_nonzero(np.isfinite(*each)) for each in in_parts(x))
+                    self.finite_share = min(self.finite_share, finite / x.size)
 
     def _note_reader(self, node: Node, operands: list[Array | None], results: Arrays) -> None:
         self.readers.append(node)

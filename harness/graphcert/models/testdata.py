@@ -16,14 +16,7 @@ from typing import Any
 import onnx
 from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
-from onnx import (
-    ModelProto,
-    OptionalProto,
-    SequenceProto,
-    TensorProto,
-    numpy_helper,
-    serialization,
-)
+from onnx import ModelProto, OptionalProto, SequenceProto, TensorProto, numpy_helper, serialization
 
 from graphcert.interface.arrays import Array, Arrays, fed_inputs, to_array, to_tensor
 from graphcert.interface.cases import GraphCase
@@ -121,7 +114,7 @@ def load_model(path: Path) -> ModelProto:
 def read_repaired_model(path: Path, maps: bool) -> tuple[ModelProto, list[str], list[Weight]]:
     """Read and repair a model, with a note on each fix. It is not yet checked, since its inputs may lack shapes.
 
-    If it `maps`, one with many weights only refers to them, and is of use for as long as the last result lives.
+    If it `maps`, a model with many weights only refers to them. It is then valid only while the returned weights live.
     """
     try:
         with warnings.catch_warnings(action="ignore"):  # that the text format is experimental

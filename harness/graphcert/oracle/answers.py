@@ -40,7 +40,6 @@ def nearest_within(values: Array, bounds: Interval) -> Array:
     with np.errstate(all="ignore"):
         inner = bounds.representable()
         moved = np.clip(values.astype(inner.lo.dtype), inner.lo, inner.hi)
-        moved = (
-            round_to(np.where(np.isnan(moved), inner.lo, moved), bounds.type.stored) if bounds.type.is_float else moved
-        )
+        if bounds.type.is_float:
+            moved = round_to(np.where(np.isnan(moved), inner.lo, moved), bounds.type.stored)
         return np.where(bounds.contains(values), values, moved.astype(values.dtype))

@@ -70,7 +70,8 @@ class Bounder:
         layers = quantized_layers(graph) if self.numerics.requantization and not self.in_layer else {}
         may_be_coarse = bool(layers or self.numerics.functions or self.numerics.narrows)
         kept = {"", *graph.outputs, *(name for each in layers.values() for node in each.nodes for name in node.inputs)}
-        for node, spent in ((x, ()) for x in graph.nodes) if keeps_all else (each[1:] for each in walk(graph)):
+        steps = ((node, ()) for node in graph.nodes) if keeps_all else ((node, spent) for _, node, spent in walk(graph))
+        for node, spent in steps:
             if layer := layers.get(node.outputs[0]):
                 self._layer(layer, known)
             else:

@@ -77,7 +77,7 @@ class CaseBounds:
             self._known[key] = bounder.graph(self.graph, points(self.runs[run]))
         return self._known[key]
 
-    def large_run(self, numerics: Numerics, run: int = 0) -> LargeRun | None:
+    def large_run(self, numerics: Numerics, run: int) -> LargeRun | None:
         """Return one run as a `LargeRun`, or None if the case is not to be judged that way."""
         if not self.is_large or random_results(self.graph) or not _comes_apart(self.graph):
             return None

@@ -36,9 +36,8 @@ def ulp_distance(first: Array, second: Array) -> Array:
     bits = (np.atleast_1d(x).view(f"uint{8 * x.itemsize}").astype(exact) for x in (first, second))
     a, b = (np.where(each >= sign, sign - 1 - each, each) for each in bits)
     a_nan, b_nan = (np.isnan(as_float64(np.atleast_1d(x))) for x in (first, second))
-    return np.where(a_nan & b_nan, 0, np.where(a_nan | b_nan, np.array(2 * sign, exact), abs(a - b))).reshape(
-        first.shape
-    )
+    steps = np.where(a_nan | b_nan, np.array(2 * sign, exact), abs(a - b))
+    return np.where(a_nan & b_nan, 0, steps).reshape(first.shape)
 
 
 @np.errstate(all="ignore")
@@ -108,9 +107,8 @@ def is_close(ours: Array, theirs: Array) -> bool:
     """
     type_, a, b = type_of(theirs), as_float64(ours), as_float64(theirs)
     if not type_.is_float:
-        return bool(
-            np.all(np.abs(a - b) <= 1) if type_.bits == 8 and scale_of(theirs) >= 16 else np.all(ours == theirs)
-        )
+        is_quantized = type_.bits == 8 and scale_of(theirs) >= 16
+        return bool(np.all(np.abs(a - b) <= 1 if is_quantized else ours == theirs))
     sizes = np.abs(b[np.isfinite(b) & (b != 0)])
     typical = float(np.quantile(sizes, 0.25)) * 2 if sizes.size else 0
     share = max(FINE, min(_CLOSE_ROUNDINGS * type_.epsilon, NEAR))

@@ -1,5 +1,8 @@
-"""A Dropout in training either drops an element or scales it. An interval from one to the other holds too much:
-the element as it was, above all, which is what comes back when a compiler removes the node."""
+"""Judging a Dropout in training, which either drops an element or scales it.
+
+An interval from one result to the other also holds the unchanged element, which is what comes back when a compiler
+removes the node.
+"""
 
 from dataclasses import replace
 
@@ -25,7 +28,7 @@ def training_dropouts(graph: Graph, given: Arrays) -> list[Node]:
 
 
 def judge_dropouts(graph: Graph, inputs: Arrays, outputs: Arrays, numerics: Numerics) -> dict[str, int]:
-    """Judge the outputs whose elements each hang on one draw. Returns how many elements of each this decides."""
+    """Judge the outputs whose elements each depend on one draw. Returns how many elements of each this decides."""
     dropouts = training_dropouts(graph, inputs)
     sources = _sources(graph, dropouts) if dropouts else {}
     if sources.keys().isdisjoint(graph.outputs):

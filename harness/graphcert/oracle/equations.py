@@ -8,9 +8,7 @@ import numpy as np
 
 from graphcert.interface.numerics import Numerics
 from graphcert.interface.optimizer import Optimizer
-from graphcert.oracle.semantics import (
-    MOMENTUM_METHODS,
-)
+from graphcert.oracle.semantics import MOMENTUM_METHODS
 from graphcert.tensors import arithmetic, budgets
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.settling import as_declared, settle

@@ -80,9 +80,8 @@ class Evidence:
         if bounds.is_declared_coarse and inner.type.bits == 8 and inner.type.is_integer and not every(exact):
             lo, hi = as_float64(inner.lo), as_float64(inner.hi)
             middle = np.mean(lo + hi) / 2  # which stands for the zero point
-            tight = exact | (
-                defined & ((hi - lo) / 2 < NEAR * rms(np.maximum(np.maximum(lo - middle, middle - hi), 0.0)))
-            )
+            least = np.maximum(np.maximum(lo - middle, middle - hi), 0.0)
+            tight = exact | (defined & ((hi - lo) / 2 < NEAR * rms(least)))
         elif inner.type.is_float and not every(exact):
             # The least that each value can be, so that a loose bound cannot raise its own yardstick.
             least = np.maximum(np.maximum(inner.lo, -inner.hi), 0.0)

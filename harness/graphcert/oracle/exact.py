@@ -19,8 +19,9 @@ from graphcert.tensors.types import INT32, as_computed, type_of
 
 @dataclass
 class Evaluation:
-    """What is kept of a graph's tensors: the shape and type of each, the exact `outputs`, and the exact `operands` from
-    which the bounds of other tensors can start.
+    """What is kept of a graph's tensors after an evaluation.
+
+    That is the shape and type of each, the exact `outputs`, and the exact `operands` from which other bounds can start.
     """
 
     shapes_and_types: dict[str, Array] = field(default_factory=dict)
@@ -55,9 +56,8 @@ def _results(
     node: Node, values: Arrays, exact: Mapping[str, Exact | None], numerics: Numerics
 ) -> dict[str, tuple[Array, Exact | None]]:
     operator, arrays = operator_for(node), [values[name] if name else None for name in node.inputs]
-    may_be_exact = all(exact[name] for name in node.inputs if name) and not (
-        operator.readings or operator.poor_readings
-    )
+    has_one_reading = not (operator.readings or operator.poor_readings)
+    may_be_exact = has_one_reading and all(exact[name] for name in node.inputs if name)
     if not (may_be_exact and operator.bound is None):
         results = dict(zip(node.outputs, Evaluator().node(node, arrays), strict=False))
         known = _known(node, results, exact, numerics)

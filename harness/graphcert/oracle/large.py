@@ -45,9 +45,8 @@ class LargeRun:
         else:
             unknown = (node for node in self._graph.nodes if not all(each in operands for each in node.outputs if each))
             nodes = needed_for(unknown, [name])[0]
-        for block in Blocks(
-            nodes, {f"{name}/given": self.shapes_and_types[name]} | self.shapes_and_types, [name]
-        ).split():
+        tensors = {f"{name}/given": self.shapes_and_types[name]} | self.shapes_and_types
+        for block in Blocks(nodes, tensors, [name]).split():
             require_room_for(block, name)
             yield block, block.take(operands, block.graph.inputs)
 
@@ -114,9 +113,8 @@ def result_forms(node: Node, operands: Sequence[Array | None]) -> dict[str, Arra
         if math.prod(shape) > 2**59:  # which NumPy could not even describe
             raise SetupError(f"a {node.op} would have shape {shape}, which is beyond every limit")
         forms[name] = np.broadcast_to(np.zeros((), helper.tensor_dtype_to_np_dtype(tensor.elem_type)), shape)
-    return (
-        {name: forms[name] for name in node.outputs if name} if forms.keys() >= set(filter(None, node.outputs)) else {}
-    )
+    names = [name for name in node.outputs if name]
+    return {name: forms[name] for name in names} if forms.keys() >= set(names) else {}
 
 
 def is_splittable(node: Node, tensors: Arrays) -> bool:

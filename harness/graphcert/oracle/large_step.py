@@ -80,10 +80,8 @@ class StepJudge:
         made = {each for node in nodes for each in node.outputs}
         read = {each: values[each] for node in nodes for each in node.inputs if each and each not in made}
         fed = {key: x for key, x in read.items() if key not in self._batch.constants}
-        inputs, constants = (
-            {key: TensorType.of(x) for key, x in fed.items()},
-            {key: read[key] for key in read.keys() - fed},
-        )
+        inputs = {key: TensorType.of(x) for key, x in fed.items()}
+        constants = {key: x for key, x in read.items() if key not in fed}
         graph = Graph(inputs, constants, tuple(nodes), {name: TensorType.of(self._seen[name])}, self._batch.opset)
         return GraphCase(graph.to_model(), fed)
 

@@ -19,10 +19,7 @@ from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.judge import Accepted, accepted, allowing_double_rounding, evidence_of
 from graphcert.oracle.observations import Observations
 from graphcert.oracle.recomputing import by_any_formula, recomputed_in_session, recomputing_softmax
-from graphcert.oracle.semantics import (
-    compensated,
-    moving_statistics,
-)
+from graphcert.oracle.semantics import compensated, moving_statistics
 from graphcert.oracle.step import State, successors
 from graphcert.oracle.transcript import Transcript
 from graphcert.oracle.updates import mathematics_of
@@ -111,9 +108,8 @@ class _Lockstep:
             if isinstance(event, Reload) and event.steps:
                 self.program = replace(self.program, steps=event.steps)
             if len(self.possibilities) > _MOST_POSSIBILITIES:
-                return replace(
-                    self.possibilities[0], evidence=self.possibilities[0].evidence.non_vacuous_if(False)
-                ).counted()
+                first = self.possibilities[0]
+                return replace(first, evidence=first.evidence.non_vacuous_if(False)).counted()
         return self.possibilities[0].counted()
 
     def _keep(self, advance: Callable[[Possibility], Iterable[Possibility]]) -> None:
@@ -150,10 +146,7 @@ class _Lockstep:
         return True
 
     def _checkpoint(self, saved: Arrays, reloads: bool, possibility: Possibility) -> list[Possibility]:
-        where: Place = {
-            "step": max(self.step - 1, 0),
-            "rule": "a checkpoint holds the state that the steps so far lead to",
-        }
+        where = Place(step=max(self.step - 1, 0), rule="a checkpoint holds the state that the steps so far lead to")
         state = possibility.state
         require_names(saved, state.seen_by(0), **where)
         state = state.knowing(saved, self.numerics)

@@ -6,9 +6,7 @@ from graphcert.interface import names
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.program import Program
 from graphcert.ops.graph import Graph
-from graphcert.oracle.semantics import (
-    starting_state,
-)
+from graphcert.oracle.semantics import starting_state
 from graphcert.tensors.form import require_form, require_names
 
 

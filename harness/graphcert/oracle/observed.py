@@ -193,10 +193,7 @@ class ObservedJudge:
                 yield block
             return
         made = {name for node in nodes for name in node.outputs}
-        inputs, outputs = (
-            dict.fromkeys((x for x in names if x not in made), ANY_TENSOR),
-            dict.fromkeys(wanted, ANY_TENSOR),
-        )
+        inputs, outputs = {x: ANY_TENSOR for x in names if x not in made}, dict.fromkeys(wanted, ANY_TENSOR)
         yield Block(Graph(inputs, {}, tuple(nodes), outputs), {name: {} for name in names}, 0)
 
     def _operand(self, name: str, block: Block, leeway: Leeway) -> Interval:

@@ -1,5 +1,8 @@
-"""Statistical checks. Each rests on an inequality that holds for any sample size, so that the chance of a false alarm
-is below `RISK` by proof and not by approximation."""
+"""Statistical checks.
+
+Each rests on an inequality that holds for any sample size, so that the chance of a false alarm is below `RISK` by proof
+and not by approximation.
+"""
 
 import math
 from collections.abc import Callable

@@ -38,7 +38,7 @@ class State:
 
     shared: Mapping[str, Interval]
     running: Sequence[Mapping[str, Interval]]  # running statistics, for each replica
-    skipped: bool = False  # whether the last step was
+    skipped: bool = False  # whether the last step was skipped
     targets: Mapping[str, Interval] = field(default_factory=dict)  # of compensated weights that have not been seen yet
 
     @classmethod
@@ -105,9 +105,9 @@ def successors(
             # The state still passes through the device, and so through any narrower working type.
             held = {name: as_declared(x, numerics) if numerics.narrows else x for name, x in state.shared.items()}
             after = replace(state, shared=held, skipped=True)
-        factors, count = next_factors(program.scaling, optimizer.loss_scale.value, factor, counter, finite, tracked)
+        factors, counted = next_factors(program.scaling, optimizer.loss_scale.value, factor, counter, finite, tracked)
         for value in factors:
-            scaling = points({names.FACTOR: np.array(value, np.float32), names.COUNTER: np.array(count, np.int64)})
+            scaling = points({names.FACTOR: np.array(value, np.float32), names.COUNTER: np.array(counted, np.int64)})
             yield replace(after, shared={**after.shared, **scaling})
 
 

@@ -6,9 +6,7 @@ from dataclasses import replace
 from graphcert.interface.cases import Event, Reload, Run, TrainingCase, Update
 from graphcert.interface.failure import Cause, Failure, Place
 from graphcert.interface.optimizer import Hyperparameter, Optimizer
-from graphcert.oracle.semantics import (
-    forbidden_change,
-)
+from graphcert.oracle.semantics import forbidden_change
 from graphcert.oracle.transcript import Transcript
 
 
@@ -22,10 +20,8 @@ def mathematics_of(transcript: Transcript) -> Transcript:
     history: list[Event] = []
     for event, answer in zip(transcript.case.history, transcript.answers, strict=True):
         if isinstance(event, Update) and optimizer:
-            objection, where = (
-                forbidden_change(optimizer, event.optimizer),
-                Place(step=step, rule="updating the optimizer"),
-            )
+            objection = forbidden_change(optimizer, event.optimizer)
+            where = Place(step=step, rule="updating the optimizer")
             if objection and answer.refusal is None:
                 raise Failure(Cause.NOT_REFUSED, f"an update was accepted in which {objection}", **where)
             if not objection and answer.refusal is not None:

@@ -21,7 +21,7 @@ def every_type(type_: ElementType) -> bool:
 
 
 class Scope(NamedTuple):
-    """All that generated cases take from the backend. See `Draw`."""
+    """The facts about a backend that generated cases depend on. `Draw` explains each field."""
 
     opset: int
     has_type: HasType = every_type

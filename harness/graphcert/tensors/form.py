@@ -40,7 +40,6 @@ def require_form_and_values(
         is_convertible = actual.dtype != dtype or actual.size == math.prod(shape)
         if log.first and is_convertible and not {actual.dtype.kind, dtype.kind} & set("OSUc"):
             with np.errstate(all="ignore"):
-                converted = (actual if np.can_cast(actual.dtype, dtype, "unsafe") else actual.astype(float)).astype(
-                    dtype
-                )
+                castable = actual if np.can_cast(actual.dtype, dtype, "unsafe") else actual.astype(float)
+                converted = castable.astype(dtype)
             judge(converted.reshape(shape) if actual.size == math.prod(shape) else converted)

@@ -1,4 +1,4 @@
-"""`any` and `all` at a quarter of their cost, which on small tensors is more than that of the arithmetic."""
+"""Versions of `any` and `all` that are four times as fast. On small tensors, NumPy's cost more than the arithmetic."""
 
 import inspect
 from collections.abc import Callable

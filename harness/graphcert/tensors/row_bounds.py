@@ -7,14 +7,7 @@ import numpy as np
 from graphcert.interface.arrays import Array
 from graphcert.interface.numerics import Numerics
 from graphcert.tensors.arithmetic import DIVISION_ROUNDINGS
-from graphcert.tensors.budgets import (
-    EXP_ULPS,
-    FLOOR_ULPS,
-    LOG_ULPS,
-    OWN_ERROR,
-    unit,
-    within,
-)
+from graphcert.tensors.budgets import EXP_ULPS, FLOOR_ULPS, LOG_ULPS, OWN_ERROR, unit, within
 from graphcert.tensors.contraction import accumulator
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.types import FLOAT32, FLOAT64
@@ -64,12 +57,8 @@ def softmax(x: Interval, axis: int, numerics: Numerics) -> Interval:
     distance = np.minimum(np.nan_to_num(peak - x.lo), -2 * np.log(x.type.smallest_normal))
     distance = distance + np.log(count)
     roundings = distance + _summing(x, count, numerics)
-    lo, hi = within(
-        x.type,
-        lo,
-        np.maximum(hi, FLOAT64.tiny),
-        2 * EXP_ULPS + 2 * distance + DIVISION_ROUNDINGS + roundings * x.type.epsilon / unit(x.type),
-    )
+    ulps = 2 * EXP_ULPS + 2 * distance + DIVISION_ROUNDINGS + roundings * x.type.epsilon / unit(x.type)
+    lo, hi = within(x.type, lo, np.maximum(hi, FLOAT64.tiny), ulps)
 
     # A vectorised exponential writes the exponent field directly, and so cannot reach the subnormals.
     lo = np.where(lo < min(x.type.smallest_normal, FLOAT32.smallest_normal), 0.0, lo)

@@ -102,10 +102,8 @@ def _many(expression: Expression, type_: ElementType) -> tuple[Array, Array, Arr
     infinite = np.isinf(expression.lo) & (expression.lo == expression.hi) & np.isfinite(error)
     # Far beyond the range, our own float64 sum can lose a term of the other sign that overflows by itself.
     clear = (expression.terms == 1) | (expression.magnitude < type_.highest * 2.0**40)
-    positive, negative = (
-        clear & (expression.lo >= expression.magnitude),
-        clear & (expression.hi <= -expression.magnitude),
-    )
+    positive = clear & (expression.lo >= expression.magnitude)
+    negative = clear & (expression.hi <= -expression.magnitude)
     floor = np.where(positive, np.fmin(lo, type_.highest * max(1 - growth, 0)), -np.inf)
     ceiling = np.where(negative, np.fmax(hi, type_.lowest * max(1 - growth, 0)), np.inf)
     opened = overflows & ~infinite

@@ -27,7 +27,7 @@ def vector_shape(draw: Draw) -> tuple[int, ...]:
 
 
 def any_bits(rng: Generator, type_: ElementType, count: int) -> Array:
-    """Values with every bit pattern equally likely, which covers all exponents."""
+    """Draw values with every bit pattern equally likely, which covers all exponents."""
     if type_ is BOOL:
         return rng.random(count) < 0.5
     if type_.bits < 8:
@@ -86,7 +86,7 @@ def edges(type_: ElementType) -> list[float]:
 
 @np.errstate(all="ignore")
 def ties(rng: Generator, source: ElementType, target: ElementType, count: int) -> Array:
-    """Numbers halfway between two values of the target, within the range of the source."""
+    """Draw numbers that lie halfway between two values of the target, within the range of the source."""
     if target.is_float:
         least = 2.0**target.precision if source.is_integer else max(source.tiny, target.tiny)
         top = max(min(float(source.highest), target.highest), least)
