@@ -129,7 +129,8 @@ class RemoteConnection:
             self.note = far["note"] and f"{far['python']} on {spec.ssh}: {far['note']}"
             options = {key: _there(far, text) if key == "factory" else text for key, text in spec.options.items()}
             registration = replace(self._registration, factory=_there(far, self._registration.factory))
-            reply = self._ask("start", asdict(replace(spec, options=options, python=None)), asdict(registration))
+            far_spec = replace(spec, options=options, python=None, profile=None)  # a profile is read on this side
+            reply = self._ask("start", asdict(far_spec), asdict(registration))
             if "error" in reply:
                 raise SetupError(f"on {spec.ssh}, {reply['message']}")
         except OSError as error:

@@ -152,6 +152,12 @@ def test_a_host_that_stays_away_is_not_the_compilers_failure(lab, monkeypatch):
             check(backend, TO_UINT8)
 
 
+def test_a_profile_holds_over_ssh(lab):
+    Path("card.toml").write_text("opset = 17")
+    with started(card(profile="card.toml", **lab.reached())) as backend:
+        assert backend.description.opset == 17
+
+
 def test_an_unknown_host_key_is_refused(lab):
     done = in_process("run", "--backend", card(**lab.reached("stranger")))
     assert (done.status, "Host key verification failed" in done.err) == (2, True)
