@@ -73,10 +73,13 @@ class Exhibit:
 def exhibit(folder: Path, finding: str) -> Exhibit:
     try:
         paths = [folder / finding / name for name in (FINDING_FILE, MODEL_FILE, ACCOUNT_FILE)]
+        record_path, model_path, account_path = paths
         if any(not path.resolve().is_relative_to(folder.resolve()) for path in paths):
             raise ValueError("it links to a file outside the result folder")
-        record: dict[str, Any] = read_json(paths[0], FORMAT, "finding")
+        record: dict[str, Any] = read_json(record_path, FORMAT, "finding")
         details = msgspec.convert(decode(record["details"], lambda name: b""), Details)
+        # A case that is too large is not kept, and an empty model has no diagram.
+        model = ModelProto.FromString(model_path.read_bytes() if model_path.exists() else b"")
         return Exhibit(
             path=finding,
             **{key: str(record[key]) for key in ("summary", "rule", "cause")},
@@ -84,8 +87,8 @@ def exhibit(folder: Path, finding: str) -> Exhibit:
             passes=msgspec.convert(record.get("passes") or [], list[str]),
             details=details,
             grids=[grid(details.map["shape"], each) for each in details.map["pictures"]] if details.map else [],
-            graph=diagram(ModelProto.FromString(paths[1].read_bytes()), details.tensor),
-            account=paths[2].read_text(encoding="utf-8", errors="replace")[:_MOST_TEXT],
+            graph=diagram(model, details.tensor),
+            account=account_path.read_text(encoding="utf-8", errors="replace")[:_MOST_TEXT],
         )
     except (DecodeError, LookupError, OSError, SetupError, TypeError, ValueError, msgspec.ValidationError) as error:
         return Exhibit(finding, f"This finding cannot be read: {one_line(error)}")

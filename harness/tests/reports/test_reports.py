@@ -11,7 +11,7 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
 
 from faulty_backends import Hostile
-from harnessing import command, in_process, local
+from harnessing import checked, command, flawed, in_process, local, saved_model
 
 HOSTILE = Hostile.text
 SHOWN = HOSTILE.replace("\x1b", "\\x1b")
@@ -85,6 +85,15 @@ def test_someone_elses_file_is_not_replaced(folder):
     Path("summary.md").write_text("mine")
     assert (in_process("report", folder, "--out", ".").status, Path("summary.md").read_text()) == (2, "mine")
     assert in_process("report", folder).status == 0
+
+
+def test_a_finding_whose_model_was_too_large_to_keep_is_shown(monkeypatch):
+    monkeypatch.setattr("graphcert.findings.writing.is_heavy", lambda model: True)
+    monkeypatch.setattr("graphcert.findings.writing._MOST_ORIGINAL_BYTES", 0)
+    checked(saved_model("(float[8] x) => (float[8] y) { y = Relu(x) }"), flawed(op="Relu", gain=2))
+    assert in_process("report", "out").status == 0
+    page = Path("out/report.html").read_text()
+    assert ("The case is not kept" in page, "cannot be read" in page) == (True, False)
 
 
 def test_the_page_loads_nothing_and_shows_markup_as_text(page):
