@@ -29,7 +29,7 @@ from graphcert.offline.manifest import (
     stored_case,
 )
 from graphcert.offline.returned import has_stale_outputs, is_answered
-from graphcert.offline.sources import NEEDS_LINK, Offline, Returned
+from graphcert.offline.sources import NEEDS_LINK, Offline, Returned, reject_link_options
 from graphcert.results.files import as_json, slug, write_whole
 from graphcert.results.folder import library_versions
 from graphcert.results.records import Outcome, Result, Verdict
@@ -64,6 +64,7 @@ class Exchange:
         self.stale: list[Path] = []
 
     def export(self, folder: Path, requirements: Iterable[Requirement]) -> Manifest:
+        reject_link_options(self.device.spec)
         require_empty(folder)
         manifest, count, format_ = self._manifest(), 0, cast(Offline, self.device.source).format
         for requirement in requirements:

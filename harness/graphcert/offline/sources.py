@@ -19,7 +19,7 @@ from graphcert.interface.profile import declaring
 from graphcert.interface.program import Program
 from graphcert.interface.publishing import PublicView
 from graphcert.interface.registry import Registry
-from graphcert.interface.spec import Spec, declared_numerics
+from graphcert.interface.spec import Spec, declared_numerics, split_options
 from graphcert.models.answers import answers_in
 from graphcert.offline.returned import log_of, status_of
 from graphcert.ops.evaluate import Evaluator
@@ -107,6 +107,13 @@ class Returned(Offline):
         raise NotExported("the case was not exported")
 
 
+def reject_link_options(spec: Spec) -> None:
+    """Raise `SetupError` for an option that needs a link. A profile may have a `pack`, since it serves runs too."""
+    asks_for_packs = "pack" in split_options(spec.text, "backend")[1] and spec.declared["pack"] > 1
+    if asks_for_packs or spec.ssh or spec.python or spec.memory_limit or not spec.isolate:
+        raise SetupError("pack=, ssh=, python=, memory_limit= and isolate= have no meaning for a device without a link")
+
+
 @cache
 def _input_format(name: str) -> InputFormat | None:
     return Registry().input_format(name)
@@ -117,15 +124,14 @@ def _described(spec: Spec, format_: InputFormat | None) -> Description:
     version, device, opset = options.pop("version", "unknown"), options.pop("device", ""), options.pop("opset", "21")
     if not (opset.isdecimal() and 0 < len(opset.lstrip("0")) < 4):
         raise SetupError(f"option opset must be a whole number above 0, not {opset!r}")
-    if (spec.declared.get("pack", 1) > 1 and not spec.profile) or spec.ssh or spec.python or not spec.isolate:
-        raise SetupError("pack=, ssh=, python= and isolate= have no meaning for a device without a link")
     described = Description(
         version=version,
         device=f"{device} (offline)" if device else "offline",
         opset=int(opset),
         numerics=declared_numerics(options),
         public_options=list(spec.options),
-        static_shapes=bool(format_),
         **format_.declared if format_ else {},
     )
-    return declaring(described, {**spec.declared, "pack": 1})
+    # The SPEC overrides a profile. A translation holds for only one set of shapes, and an export has no packs.
+    declared = {key: value for key, value in spec.declared.items() if key not in spec.options}
+    return declaring(described, declared | {"pack": 1} | ({"static_shapes": True} if format_ else {}))
