@@ -8,7 +8,6 @@ confirms no claim.
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
 
 from graphcert.driver.target import Target
 from graphcert.findings.investigation import Inquiry
@@ -66,17 +65,18 @@ class Exchange:
     def export(self, folder: Path, requirements: Iterable[Requirement]) -> Manifest:
         reject_link_options(self.device.spec)
         require_empty(folder)
-        manifest, count, format_ = self._manifest(), 0, cast(Offline, self.device.source).format
+        manifest, count = self._manifest(), 0
         for requirement in requirements:
-            cases, _ = self._cases_of(requirement)
+            source = Offline(self.device.spec, self.device.kind)
+            cases, _ = self._cases_of(requirement, source)
             words = slug(requirement.id)[:100]
             for case in cases:
                 count += 1
                 entry = Entry(f"{CASES_FOLDER}/{count:06}-{words}", digests_of(case))
                 manifest.cases.setdefault(requirement.id, []).append(entry)
                 write_case(folder / entry.folder, case)
-                if format_:
-                    (folder / entry.folder / format_.file_name).write_text(format_.translate(case.model, case.inputs))
+                for name, text in source.translated(case.model, case.inputs).items():
+                    (folder / entry.folder / name).write_text(text, "utf-8")
         if not count:
             raise SetupError("none of these requirements has a plain-graph case that the device takes")
         write_whole(folder / MANIFEST_FILE, as_json(manifest))
@@ -107,31 +107,30 @@ class Exchange:
 
     def outcomes(self, folder: Path, manifest: Manifest, on_case: OnCase) -> Iterator[Outcome]:
         """Judge each requirement. One with an unanswered or stale case is left out, so the run is incomplete."""
-        spec, is_stored = self.device.spec, bool(self.other_origin(manifest))
+        spec, kind, is_stored = self.device.spec, self.device.kind, bool(self.other_origin(manifest))
         for requirement in self.requirements:
             entries = manifest.cases.get(requirement.id, [])
             if is_stored:
                 cases = [stored_case(folder, entry) for entry in entries]
                 settled = None if cases else _without_cases(requirement, Verdict.UNSUPPORTED, _NOT_EXPORTED)
             else:
-                cases, settled = self._cases_of(requirement)
-            if not is_stored and list(map(digests_of, cases)) != [entry.files for entry in entries]:
-                raise SetupError(
-                    f"the outputs are rejected: the cases of {requirement.id} are not those that its seed gives, "
-                    f"so {MANIFEST_FILE} was altered"
-                )
+                cases, settled = self._cases_of(requirement, Offline(spec, kind, entries))
+                if list(map(digests_of, cases)) != [entry.files for entry in entries]:
+                    raise SetupError(
+                        f"the outputs are rejected: the cases of {requirement.id} are not those that its seed gives, "
+                        f"so {MANIFEST_FILE} was altered"
+                    )
             folders = {folder / entry.folder: case for entry, case in zip(entries, cases, strict=True)}
             unanswered = [path for path, case in folders.items() if not is_answered(path, case)]
             stale = [path for path, case in folders.items() if has_stale_outputs(folder, path, case, spec.timeout)]
             self.unanswered += unanswered
             self.stale += stale
             if not (unanswered or stale):
-                device, given = Target.on(Returned(spec, self.device.kind, folders)), cases if is_stored else None
+                device, given = Target.on(Returned(spec, kind, entries, folders)), cases if is_stored else None
                 yield settled or self.certification.examine(requirement, device, on_case, cases=given)
 
-    def _cases_of(self, requirement: Requirement) -> tuple[list[GraphCase], Outcome | None]:
+    def _cases_of(self, requirement: Requirement, source: Offline) -> tuple[list[GraphCase], Outcome | None]:
         """Return a requirement's cases, or else the outcome that it has whatever the device would answer."""
-        source = Offline(self.device.spec, self.device.kind)
         inquiry = Inquiry(record=self.device.record(), seed=self.settings.seed, explains=False)
         terms = Terms(effort=self.settings.effort, inquiry=inquiry)
         result = Examination(requirement, Target.on(source), terms).run().result

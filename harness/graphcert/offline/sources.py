@@ -21,6 +21,7 @@ from graphcert.interface.publishing import PublicView
 from graphcert.interface.registry import Registry
 from graphcert.interface.spec import Spec, declared_numerics, split_options
 from graphcert.models.answers import answers_in
+from graphcert.offline.manifest import Entry, digests_of
 from graphcert.offline.returned import log_of, status_of
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.registry import has_draws
@@ -33,16 +34,21 @@ NEEDS_LINK = "it trains step by step, which needs a link to the device"
 
 
 class Offline(Source):
-    """A device that is known only by its SPEC. All runs of one model within a case make one exported case."""
+    """A device that is known only by its SPEC. All runs of one model within a case make one exported case.
+
+    A model that its input format cannot express is unsupported. One that is among the `exported` is not tried again.
+    """
 
     is_live = False
 
-    def __init__(self, spec: Spec, kind: str) -> None:
+    def __init__(self, spec: Spec, kind: str, exported: Sequence[Entry] = ()) -> None:
         super().__init__(spec, kind)
-        self.format = _input_format(spec.options["input"]) if "input" in spec.options else None
-        self.description = _described(spec, self.format)
+        self._format = _input_format(spec.options["input"]) if "input" in spec.options else None
+        self.description = _described(spec, self._format)
         self.public = PublicView(spec, self.description.public_options)
         self.was_asked_to_train = False
+        self._exported = exported
+        self._translations: dict[str, str] = {}
         self._asked: list[tuple[ModelProto, list[Arrays]]] = []
         self._runs: dict[str, list[Arrays]] | None = None  # of each model in the current case
 
@@ -51,6 +57,14 @@ class Offline(Source):
         """The distinct cases that it has been asked."""
         cases = (GraphCase(model, runs[0], runs[1:]) for model, runs in self._asked)
         return list({digest(case): case for case in cases}.values())
+
+    def translated(self, model: ModelProto, inputs: Arrays) -> dict[str, str]:
+        """Return the model in the device's input format, by the file's name, or nothing if that format is ONNX."""
+        if not self._format:
+            return {}
+        if (key := digest([model, inputs])) not in self._translations:
+            self._translations[key] = self._format.translate(model, inputs)
+        return {self._format.file_name: self._translations[key]}
 
     def answers(self, model: ModelProto, runs: Sequence[Arrays], config: Config) -> Answers:
         """Note the runs for the export, and give the answers that a right device would."""
@@ -77,11 +91,15 @@ class Offline(Source):
         """Add runs to those that a model has had in this case, and return them all."""
         assert self._runs is not None
         if (key := digest(model)) not in self._runs:
-            if self.format:
-                self.format.translate(model, runs[0])  # so that what it cannot say is unsupported, and not exported
+            if self._format and not self._was_exported(GraphCase(model, runs[0])):
+                self.translated(model, runs[0])  # which may raise `Unsupported`
             self._asked.append((model, self._runs.setdefault(key, [])))
         self._runs[key] += runs
         return self._runs[key]
+
+    def _was_exported(self, first_run: GraphCase) -> bool:
+        files = digests_of(first_run).items()
+        return any(files <= entry.files.items() for entry in self._exported)
 
     def _right_answer(self, case: GraphCase) -> Arrays:
         graph = bounds_of(case).graph
@@ -93,8 +111,8 @@ class Offline(Source):
 class Returned(Offline):
     """A device whose answers are in the folders of its cases."""
 
-    def __init__(self, spec: Spec, kind: str, folders: Mapping[Path, GraphCase]) -> None:
-        super().__init__(spec, kind)
+    def __init__(self, spec: Spec, kind: str, exported: Sequence[Entry], folders: Mapping[Path, GraphCase]) -> None:
+        super().__init__(spec, kind, exported)
         self._folders = [
             (folder, case, list(map(digest, (case.model, *case.runs)))) for folder, case in folders.items()
         ]

@@ -10,6 +10,8 @@ import onnx
 import pytest
 
 from folder_runner import run_folder
+from graphcert.interface.errors import Unsupported
+from graphcert.interface.hooks import InputFormat
 from graphcert.offline.manifest import digests_of
 from graphcert.testing import GraphCase
 from harnessing import examine, in_process
@@ -134,6 +136,45 @@ def test_stored_cases_must_come_back(exported):
 def test_an_export_replaces_nothing(exported):
     done = in_process("export", "--backend", "chip", "--only", NEG, "--out", exported)
     assert (done.status, "not an empty folder" in done.err) == (2, True)
+
+
+@pytest.mark.parametrize("option", ["pack=8", "pack=8,profile=chip.toml", "memory_limit=100", "isolate=false"])
+def test_an_option_that_needs_a_link_is_refused(option):
+    Path("chip.toml").write_text("pack = 4")
+    done = in_process("export", "--backend", f"chip:{option}", "--only", NEG, "--out", "trip")
+    assert (done.status, "no meaning for a device without a link" in done.err) == (2, True)
+
+
+def test_the_spec_of_a_device_overrides_its_profile():
+    Path("chip.toml").write_text("pack = 4\nopset = 20\nflushes_subnormals = true\nfinite_only = true")
+    spec = "chip:profile=chip.toml,opset=17,flushes_subnormals=false"
+    assert in_process("export", "--backend", spec, "--only", NEG, "--out", "trip").status == 0
+    run = in_process("judge", "trip").results()["runs"][0]
+    assert (run["pack"], run["opset"]) == (1, 17)
+    assert (run["numerics"]["flushes_subnormals"], run["numerics"]["finite_only"]) == (False, True)
+
+
+def test_an_exported_case_is_translated_once_and_a_refused_one_stays_refused(monkeypatch):
+    texts = []
+
+    def translate(model, inputs):
+        if model.graph.node[0].op_type == "Abs":
+            raise Unsupported("it has no word for Abs")
+        texts.append(f"translation {len(texts)}")
+        return texts[-1]
+
+    Path("chip.toml").write_text("static_shapes = false")
+    spec = "chip:input=text,profile=chip.toml"
+    monkeypatch.setattr("graphcert.offline.sources._input_format", lambda name: InputFormat("model.txt", translate, {}))
+    assert in_process("export", "--backend", spec, "--only", NEG, "--only", ABS, "--out", "trip").status == 0
+    cases = sorted(Path("trip").glob("cases/*"))
+    for case in cases:
+        run_folder(case)
+    done = in_process("judge", "trip")
+    assert verdicts(done) == {NEG: "pass", ABS: "unsupported"}
+    assert done.results()["runs"][0]["static_shapes"]
+    assert "no word for Abs" in done.verdicts()[ABS]["message"]
+    assert [(case / "model.txt").read_text() for case in cases] == texts
 
 
 @pytest.fixture
