@@ -14,6 +14,7 @@ from typing import Self
 from graphcert.interface.codec import digest
 from graphcert.interface.hooks import OWN_PACKAGES
 
+RECORDED_LIBRARIES = ("hypothesis", "numpy", "onnx")  # on which cases depend, so results name their versions
 _MOST_BYTES = 2**30
 _SUFFIX = ".graphcert-cache"  # so that trimming touches no other file, whatever folder the user has named
 
@@ -27,7 +28,7 @@ def source_digest() -> str:
 
 @cache
 def _installation() -> list[str]:
-    libraries = map(version, ("hypothesis", "ml_dtypes", "numpy", "onnx"))
+    libraries = map(version, (*RECORDED_LIBRARIES, "ml_dtypes"))
     return [source_digest(), platform.python_version(), platform.machine(), *libraries]
 
 

@@ -14,6 +14,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import graphcert
+from graphcert.interface.cache import RECORDED_LIBRARIES
 from graphcert.interface.errors import SetupError
 from graphcert.results.certificate import certificate_of
 from graphcert.results.files import (
@@ -38,8 +39,8 @@ _STAGING_FOLDER = ".graphcert-partial"
 
 
 def library_versions() -> dict[str, str]:
-    """Return the versions of all the libraries that the generated cases depend on."""
-    return {"graphcert": graphcert.__version__, **{name: version(name) for name in ("hypothesis", "numpy", "onnx")}}
+    """Return the versions of graphcert and of the libraries that results and exports record."""
+    return {"graphcert": graphcert.__version__, **{name: version(name) for name in RECORDED_LIBRARIES}}
 
 
 def new_results(**fields: Any) -> Results:
