@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from graphcert.interface.arrays import Arrays, initializers
-from graphcert.interface.cases import Case, Event, GraphCase, Run, TrainingCase, Update
+from graphcert.interface.cases import Case, Event, GraphCase, Run, TrainingCase, Update, model_of
 from graphcert.interface.containers import itemized
 from graphcert.interface.failure import WrongMap
 from graphcert.interface.optimizer import Hyperparameter, Optimizer
@@ -24,8 +24,7 @@ _INLINE_ELEMENTS, _LISTED_RUNS = 16, 8
 
 
 def account(record: Mapping[str, Any], headline: str, case: Case, files: Sequence[str]) -> str:
-    backend, details = record["backend"], record["details"]
-    model = case.model if isinstance(case, GraphCase) else case.program.model
+    backend, details, model = record["backend"], record["details"], model_of(case)
     sections = {
         "Before you pass it on": USERS_MODEL * record["holds_users_model"],
         "Rule": record["rule"],

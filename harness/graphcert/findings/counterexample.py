@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Generic, Self, TypeVar, cast
 
 from graphcert.driver.target import Target
-from graphcert.interface.cases import GraphCase, TrainingCase
+from graphcert.interface.cases import Case
 from graphcert.interface.errors import CannotJudge, InvalidGraph, Unsupported
 from graphcert.interface.failure import WRONG_ANSWERS, Failure
 from graphcert.reduce.reduction import beginnings
 
-C = TypeVar("C", bound=GraphCase | TrainingCase)
+C = TypeVar("C", bound=Case)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from graphcert.interface.arrays import Arrays
-from graphcert.interface.cases import Case, GraphCase
+from graphcert.interface.cases import Case, GraphCase, model_of
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.interface.failure import Cause, Failure
 from graphcert.ops.custom import read_model
@@ -150,7 +150,7 @@ def conditions(nodes: Iterable[Node], values: Arrays) -> frozenset[Condition]:
 
 def element_types(case: Case) -> set[ElementType]:
     """Find the types of the inputs, outputs and constants, apart from the int64 that shapes and axes need."""
-    graph = (case if isinstance(case, GraphCase) else case.program).model.graph
+    graph = model_of(case).graph
     codes = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
     codes |= {tensor.data_type for tensor in graph.initializer} - {INT64.code}
     return {each for each in (*ALL_TYPES, FLOAT8_E8M0) if each.code in codes}

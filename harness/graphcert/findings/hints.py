@@ -10,7 +10,7 @@ from graphcert.driver.source import Source
 from graphcert.driver.target import Target
 from graphcert.findings.counterexample import C, Counterexample
 from graphcert.findings.fingerprint import element_types
-from graphcert.interface.cases import GraphCase, TrainingCase
+from graphcert.interface.cases import Case, GraphCase, TrainingCase, model_of
 from graphcert.interface.errors import CannotJudge, InvalidGraph, Unsupported
 from graphcert.interface.failure import Failure
 from graphcert.interface.numerics import FUNCTION_FLOOR, FUNCTIONS, SCALES, Numerics, is_looser
@@ -60,13 +60,11 @@ def excusing_declaration(reduced: Counterexample[Any], original: Counterexample[
     return {}
 
 
-def _fields_for(case: GraphCase | TrainingCase, failure: Failure) -> set[str]:
+def _fields_for(case: Case, failure: Failure) -> set[str]:
     """Find the fields of `Numerics` that say something about these operators and types."""
-    types = element_types(case)
-    nodes = list(nested_nodes((case if isinstance(case, GraphCase) else case.program).model.graph.node))
-    ops, is_program = {node.op_type for node in nodes}, isinstance(case, TrainingCase)
     if not failure.is_measured_value:
         return set()
+    types, ops = element_types(case), {node.op_type for node in nested_nodes(model_of(case).graph.node)}
     fields = {"integer_bits"} if types & {INT64, UINT64} else set()
     fields |= {"requantization"} if ops & {"QuantizeLinear", "QLinearConv", "QLinearMatMul"} else set()
     if not any(each.is_float for each in types):
@@ -74,7 +72,7 @@ def _fields_for(case: GraphCase | TrainingCase, failure: Failure) -> set[str]:
     fields |= {"functions"} if ops.intersection(FUNCTIONS) else set()
     fields |= {"flushes_subnormals", "finite_only", *["saturates_float16"] * (FLOAT16 in types or "Cast" in ops)}
     fields |= {f"{each}_in" for each in types & {FLOAT32, FLOAT64}}
-    if is_program or ops & {"Cast", "CastLike"}:
+    if isinstance(case, TrainingCase) or ops & {"Cast", "CastLike"}:
         fields |= {"cast_rounding", "float_to_int", "casts_via_float32"}
     # Another order of a sum, or shorter operands, may widen a bound to infinity, but explain no wrong infinity.
     if "not finite" not in failure.errors:

@@ -21,8 +21,6 @@ every effort, so one reducer with a fixed order does all of it.
 """
 
 import contextlib
-import resource
-import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -35,6 +33,7 @@ from graphcert.generate.large.recipe import sized
 from graphcert.interface.cases import Case, GraphCase
 from graphcert.interface.errors import CannotJudge, InvalidGraph, Unsupported
 from graphcert.interface.failure import Cause, Failure
+from graphcert.isolation.worker import peak_kib
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import TensorType
 from graphcert.oracle.case_bounds import bounds_of
@@ -46,9 +45,9 @@ from graphcert.reduce.smaller_graphs import case_without, stretches_to
 
 # The share of the calls that one failing call uses. A crash costs a restart, and a timeout the whole limit.
 _SHARES = {Cause.CRASH: 1 / 8, Cause.TIMEOUT: 1, Cause.UNSTABLE: 1}
-_MOST_GROWTH = 2**30  # bytes, of the harness's peak memory
+_MOST_GROWTH_KIB = 2**20  # of the harness's peak memory
 _ROUNDINGS = 4
-_LONG_SUMS = 4  # times as much may a gross error shrink with the sizes of a large case, as it does in a shorter sum
+_LONG_SUMS = 4  # the further factor by which a gross error may shrink with a large case, as it does in a shorter sum
 CHANCES = 3  # for a race to show
 
 
@@ -96,7 +95,7 @@ class Reduction(Generic[C]):
     def run(self, budget: Budget, is_known: Callable[[], bool]) -> None:
         """Reduce the case until nothing simpler fails alike, the budget is spent, or the failure `is_known`."""
         self._calls, self._left = budget.calls, budget.calls * (1 - _SHARES.get(self.current.failure.cause, 0))
-        self._deadline, self._most_memory = time.monotonic() + budget.seconds, _peak_memory() + _MOST_GROWTH
+        self._deadline, self._most_kib = time.monotonic() + budget.seconds, peak_kib() + _MOST_GROWTH_KIB
         self._is_known, self._has_arrived = is_known, is_known()
         if not self._may_go_on():
             return
@@ -141,7 +140,7 @@ class Reduction(Generic[C]):
     def _may_go_on(self) -> bool:
         if self._has_arrived or self._left <= 0:
             return False
-        if time.monotonic() > self._deadline or _peak_memory() > self._most_memory:
+        if time.monotonic() > self._deadline or peak_kib() > self._most_kib:
             self.limit = "time" if time.monotonic() > self._deadline else "memory"
         return not self.limit
 
@@ -260,7 +259,3 @@ def _is_small(case: Case) -> bool:
     with contextlib.suppress(CannotJudge):
         return isinstance(case, GraphCase) and not (case.later or bounds_of(case).is_large)
     return False
-
-
-def _peak_memory() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

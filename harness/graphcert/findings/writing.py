@@ -33,7 +33,7 @@ from graphcert.findings.account import account, graph_text
 from graphcert.findings.bug_report import bug_report
 from graphcert.findings.script import script
 from graphcert.interface.arrays import Arrays, to_tensor
-from graphcert.interface.cases import Case, GraphCase, Run, TrainingCase
+from graphcert.interface.cases import Case, GraphCase, Run, TrainingCase, model_of
 from graphcert.interface.codec import Blob, digest, encode
 from graphcert.interface.errors import CannotJudge
 from graphcert.interface.failure import Failure
@@ -48,6 +48,7 @@ from graphcert.results.files import (
     ACCOUNT_FILE,
     BUG_REPORT_FILE,
     FINDING_FILE,
+    FINDINGS_FOLDER,
     ORIGINAL_FOLDER,
     SCRIPT_FILE,
     as_json,
@@ -101,11 +102,11 @@ def plain_case(case: Case, failure: Failure) -> GraphCase | None:
 
 def finding_files(finding: Finding, backend: dict[str, Any], numerics: Numerics) -> tuple[str, dict[str, bytes]]:
     """Give the finding's path in a result folder, and its files. `backend` is the record of the one that failed."""
-    is_as_found = finding.is_provisional or is_heavy(_model_of(finding.case))
+    is_as_found = finding.is_provisional or is_heavy(model_of(finding.case))
     files = _as_found(finding, backend) if is_as_found else _reduced(finding, backend, numerics)
     words = slug(f"{backend['backend'][:32]}-{finding.requirement}")
     identity = digest([backend["backend"], finding.requirement, finding.case, finding.signatures])
-    return f"findings/{words[:100]}-{identity[:6]}{'-unreduced' * finding.is_provisional}", files
+    return f"{FINDINGS_FOLDER}/{words[:100]}-{identity[:6]}{'-unreduced' * finding.is_provisional}", files
 
 
 def _reduced(finding: Finding, backend: dict[str, Any], numerics: Numerics) -> dict[str, bytes]:
@@ -133,7 +134,7 @@ def _reduced(finding: Finding, backend: dict[str, Any], numerics: Numerics) -> d
 
 def _as_found(finding: Finding, backend: dict[str, Any]) -> dict[str, bytes]:
     """Write the case without a right answer, which takes time, and leave it out if it is beyond the size limit."""
-    sizes = [mapped_bytes(_model_of(finding.case))]
+    sizes = [mapped_bytes(model_of(finding.case))]
     encode(finding.case, lambda x: sizes.append(x.ByteSize() if isinstance(x, ModelProto) else np.asarray(x).nbytes))
     if sum(sizes) > _MOST_ORIGINAL_BYTES:
         record = _record(finding, backend)
@@ -157,7 +158,7 @@ def _described(finding: Finding, backend: dict[str, Any], files: dict[str, bytes
 def _record(finding: Finding, backend: dict[str, Any]) -> dict[str, Any]:
     failure, first = finding.failure, next(iter(finding.occurrences), Occurrence(signature=""))
     details = {_STORED_AS.get(key, key): value for key, value in failure.details.items()}
-    severities = {"manners": list(failure.errors)} if any(failure.errors) else {}
+    severities = {"manners": list(failure.errors)} if any(failure.errors) else {}  # the format's word for them
     return {
         "format": FORMAT,
         "graphcert": graphcert.__version__,
@@ -178,10 +179,6 @@ def _record(finding: Finding, backend: dict[str, Any]) -> dict[str, Any]:
         "backend": backend,
         "details": encode(details | severities, str),
     }
-
-
-def _model_of(case: Case) -> ModelProto:
-    return case.model if isinstance(case, GraphCase) else case.program.model
 
 
 def _shown(finding: Finding) -> GraphCase:

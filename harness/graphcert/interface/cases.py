@@ -93,3 +93,7 @@ class TrainingCase:
 
 
 Case: TypeAlias = GraphCase | TrainingCase
+
+
+def model_of(case: Case) -> ModelProto:
+    return case.model if isinstance(case, GraphCase) else case.program.model

@@ -29,7 +29,7 @@ from functools import cache
 from pathlib import Path
 
 from graphcert.interface.errors import SetupError
-from graphcert.interface.spec import COMMON_OPTIONS, HIDDEN, Spec, split_options
+from graphcert.interface.spec import COMMON_OPTIONS, HIDDEN, Spec, spelled, split_options
 
 HOST_OPTIONS = ("python", "ssh", "ssh_config")
 _ALWAYS_PUBLIC = frozenset({*COMMON_OPTIONS, "factory", "threads", "without"} - set(HOST_OPTIONS))
@@ -62,9 +62,9 @@ class PublicView:
         private = {key: text for key, text in typed.items() if key not in {*_ALWAYS_PUBLIC, *public_options}}
         shown = {key: HIDDEN if key in private else without_paths(text) for key, text in typed.items()}
         own = {key: shown[key] for key in spec.options}
-        self.spec = spec.text if shown == typed else _spelled(spec.name, shown)
+        self.spec = spec.text if shown == typed else spelled(spec.name, shown)
         digest = "" if own == spec.options else _digest(spec.name, spec.options)
-        self.label = shown.get("label") or _spelled(spec.name, own) + (digest and f"#{digest[:8]}")
+        self.label = shown.get("label") or spelled(spec.name, own) + (digest and f"#{digest[:8]}")
         sources = b"".join(map(_source_of, spec.options.values()))
         self.configuration = hashlib.sha256(digest.encode() + sources).hexdigest()[:16] if digest or sources else ""
         self._keys = {secret: key for key, text in private.items() for secret in _secrets_in(text)}
@@ -89,10 +89,6 @@ def is_published_as(label: str, published: str) -> bool:
         if label != published and "#" in published:
             return published.endswith(f"#{_digest(*split_options(label, 'backend'))[:8]}")
     return without_paths(label) == published
-
-
-def _spelled(name: str, options: Mapping[str, str]) -> str:
-    return f"{name}:{','.join(map('='.join, options.items()))}" if options else name
 
 
 def _digest(name: str, options: Mapping[str, str]) -> str:

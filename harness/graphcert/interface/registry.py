@@ -13,7 +13,6 @@ from graphcert.interface.errors import SetupError, one_line, unknown
 from graphcert.interface.hooks import OWN_PACKAGES, Claim, PlantedFault, Registration
 
 _PUBLIC_HOOKS = ("graphcert_backends", "graphcert_requirements", "graphcert_operators", "graphcert_results")
-_HOOKS = (*_PUBLIC_HOOKS, "graphcert_private_faults", "graphcert_private_claims", "graphcert_private_input_format")
 
 
 class Registry:
@@ -102,7 +101,7 @@ class Registry:
 
     def _reject_misspelt_hooks(self, plugin: Any) -> None:
         for caller in self._manager.get_hookcallers(plugin) or ():
-            if caller.name not in _HOOKS:
+            if not caller.has_spec():
                 raise ValueError(unknown("hook", caller.name, _PUBLIC_HOOKS))
 
     def _ask(self, plugin: Any, hook: str, expected: type) -> Iterator[Any]:

@@ -72,19 +72,23 @@ def split_options(text: str, what: str) -> tuple[str, dict[str, str]]:
     return name.strip(), options
 
 
+def spelled(name: str, options: Mapping[str, str]) -> str:
+    """Write a name and its options as a SPEC."""
+    return f"{name}:{','.join(map('='.join, options.items()))}" if options else name
+
+
 def parse_spec(text: str) -> Spec:
     name, options = split_options(text, "backend")
     if hidden := [key for key, value in options.items() if value == HIDDEN or value.startswith(f"{HIDDEN}/")]:
         raise SetupError(f"backend {text!r}: a result folder does not show the value of {hidden[0]}; put it in")
     common = {key: options.pop(key) for key in COMMON_OPTIONS if key in options}
-    own = ",".join(f"{key}={value}" for key, value in options.items())
     profile = Path(common["profile"]).expanduser() if "profile" in common else None
     declared = read_profile(profile) if profile else {}
     spec = Spec(
         text=text.strip(),
         name=name,
         options=options,
-        label=common.get("label", f"{name}:{own}" if own else name),
+        label=common.get("label", spelled(name, options)),
         timeout=_amount("timeout", common.get("timeout", "60"), "seconds"),
         python=common.get("python"),
         isolate=parse_flag("isolate", common.get("isolate", "true")),
@@ -140,8 +144,8 @@ def declared_numerics(options: Mapping[str, str]) -> Numerics:
     for key, text in options.items():
         if key not in SCALES:
             raise SetupError(unknown("option", key, (*SCALES, *COMMON_OPTIONS)))
-        spelled = {str(value): value for value in SCALES[key].values}
-        given[key] = parse_flag(key, text) if "True" in spelled else spelled.get(text, text)
+        choices = {str(value): value for value in SCALES[key].values}
+        given[key] = parse_flag(key, text) if "True" in choices else choices.get(text, text)
     try:
         return Numerics(**given)
     except ValueError as error:
@@ -151,4 +155,4 @@ def declared_numerics(options: Mapping[str, str]) -> Numerics:
 def with_options(text: str, **defaults: str) -> str:
     """Add to a SPEC each of these options that it lacks."""
     name, options = split_options(text, "backend")
-    return f"{name}:" + ",".join(f"{key}={value}" for key, value in (defaults | options).items())
+    return spelled(name, defaults | options)

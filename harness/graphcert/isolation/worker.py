@@ -92,11 +92,11 @@ def _statm() -> int:
 
 def _resident_kib() -> int:
     if not has_proc():
-        return _peak_kib()
+        return peak_kib()
     return int(os.pread(_statm(), 128, 0).split()[1]) * resource.getpagesize() // 1024
 
 
-def _peak_kib() -> int:
+def peak_kib() -> int:
     """Return this process's peak resident memory in KiB.
 
     Linux starts this at the size of the process that launched us, but the guard's fork starts it anew.
@@ -121,7 +121,7 @@ def main() -> None:
     with socket.socket(fileno=channel) as connection, connection.makefile("rb") as requests:
         while header := requests.read(HEADER.size):
             reply = service.answer(requests.read(HEADER.unpack(header)[0]))
-            connection.sendall(HEADER.pack(len(reply), _resident_kib(), _peak_kib()) + reply)
+            connection.sendall(HEADER.pack(len(reply), _resident_kib(), peak_kib()) + reply)
 
 
 if __name__ == "__main__":

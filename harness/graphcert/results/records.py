@@ -22,6 +22,7 @@ class Verdict(StrEnum):
 
 MET = (Verdict.PASS, Verdict.WAIVED)
 FAILED = (Verdict.FAIL, Verdict.WAIVED)  # whether or not the failure is known
+UNTESTED = (Verdict.UNSUPPORTED, Verdict.UNDECIDED)
 OTHER_REASONS = "other reasons"  # for refusals
 OUTPUTS = "check.outputs"  # the result that says that a model's outputs were not decided
 SKIPPED = "check.skipped"  # the result that says that a model, or a check that was asked for, did not run

@@ -11,6 +11,7 @@ from graphcert.results.records import (
     MET,
     OUTPUTS,
     SKIPPED_RULES,
+    UNTESTED,
     BackendRecord,
     Claimed,
     ExitStatus,
@@ -22,7 +23,6 @@ from graphcert.results.records import (
 from graphcert.results.scope import Scope, scope_of
 from graphcert.results.text import listed
 
-_UNTESTED = (Verdict.UNSUPPORTED, Verdict.UNDECIDED)
 _OPEN = ("not run", "skipped", Verdict.ERROR)
 
 
@@ -101,7 +101,7 @@ def _claim_status(run: BackendRecord, claim: Claimed) -> ClaimStatus:
     outside = {result.id for result in run.results if result.is_undeclared and claim.follows_declaration}
     # A backend must not shed a member by refusing its cases.
     conditional = set(claim.conditional) - {result.id for result in run.results if result.unwaived_refusals}
-    untested = {x.id: str(x.verdict) for x in run.results if x.id in conditional and x.verdict in _UNTESTED}
+    untested = {x.id: str(x.verdict) for x in run.results if x.id in conditional and x.verdict in UNTESTED}
     members = [name for name in claim.requirements if name not in outside and name not in untested]
     wanted, skipped = set(members), set(run.skipped)
     results = [result for result in run.results if result.id in wanted]
@@ -164,7 +164,7 @@ def _counted_as(result: Result, claim: Claimed) -> str:
 
 def unchecked_prefixes(results: Results, run: BackendRecord) -> list[str]:
     """Find what `--only` has asked for by name, and of which nothing was supported and decided."""
-    decided = [each.id for each in run.results if each.verdict not in (Verdict.UNSUPPORTED, Verdict.UNDECIDED)]
+    decided = [each.id for each in run.results if each.verdict not in UNTESTED]
     # What is missing is either in another shard, or makes the run incomplete.
     settled = [*decided, *run.missing()]
     asked = [prefix for prefix in results.only if any(name.startswith(prefix) for name in run.planned)]

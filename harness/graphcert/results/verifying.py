@@ -27,9 +27,17 @@ from typing import Any
 from graphcert.interface.errors import SetupError
 from graphcert.results.certificate import certificate_of
 from graphcert.results.files import CERTIFICATE_FILE, FINDING_FILE, RESULTS_FILE, as_json, read_json
-from graphcert.results.records import FORMAT, LEAST_DECIDED, BackendRecord, Claimed, Result, Results, Verdict, in_shard
-
-_WITHOUT_ANSWER = (Verdict.UNSUPPORTED, Verdict.UNDECIDED)
+from graphcert.results.records import (
+    FORMAT,
+    LEAST_DECIDED,
+    UNTESTED,
+    BackendRecord,
+    Claimed,
+    Result,
+    Results,
+    Verdict,
+    in_shard,
+)
 
 
 def flaws(results: Results, folder: Path, claims: Mapping[str, Claimed]) -> Iterator[str]:
@@ -79,7 +87,7 @@ def _of_result(result: Result, started: str) -> Iterator[str]:
         yield f"is marked {result.verdict}, but has no cause or finding"
     if not has_failed and (result.cause or result.findings or result.waivers):
         yield f"is marked {result.verdict}, but records a failure"
-    if result.is_undeclared and (result.unsupported_cases or result.verdict not in _WITHOUT_ANSWER):
+    if result.is_undeclared and (result.unsupported_cases or result.verdict not in UNTESTED):
         yield "is marked as outside the declaration, but the backend has answered or refused it"
     if result.verdict == Verdict.PASS and not (result.cases and result.decided >= LEAST_DECIDED):
         yield "is marked pass, but decided too little"

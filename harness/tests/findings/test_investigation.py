@@ -127,7 +127,7 @@ def test_a_long_tensor_is_reduced_by_halving_and_its_original_is_kept_within_a_l
 
 @pytest.mark.parametrize(("seconds", "growth", "limit"), [(0, 2**30, "time"), (600, -1, "memory")])
 def test_reduction_ends_at_its_limits(seconds, growth, limit, monkeypatch):
-    monkeypatch.setattr(reduction, "_MOST_GROWTH", growth)
+    monkeypatch.setattr(reduction, "_MOST_GROWTH_KIB", growth)
     case = GraphCase(model(RELU.format(9)), {"x": np.arange(9, dtype=np.float32)})
     with started(flawed(op="Relu", gain=2)) as backend:
         reducing = reduction.Reduction(Counterexample.of(backend, check_graph, case))
