@@ -50,8 +50,8 @@ def check_path(
     steps: int | None,
     dumps: Path | None,
 ) -> int:
-    settings, registry = load_settings(given, Path.cwd()), Registry()
-    # By default beside the run, so that replaying one of its findings does not move it aside.
+    settings = load_settings(given, Path.cwd())
+    # The default folder lies inside that of `run`, so that replaying one of its findings does not move it aside.
     out = Path(given["out"] or Path(settings.out, "check")).expanduser()
     if path.resolve().is_relative_to((out / FINDINGS_FOLDER).resolve()):
         if given["out"]:
@@ -60,7 +60,7 @@ def check_path(
     waiving = {key: getattr(settings, key) for key in ("waivers", "known_bugs") if given[key]}
     settings = replace(settings.without_suite(), out=str(out), **waiving)
     # Without the self-check, since a finding may be of the very mistake that it looks for.
-    certification = Certification(settings, registry, start=Target.start)
+    certification = Certification(settings, Registry(), start=Target.start)
     console, complete = new_console(), False
     readers = subjects(path, lambda: certification.catalog, reading, settings.seed)
     if dumps and ("" not in readers or len(sets := readers[""]().sets) != 1 or sets[0].is_made_up):
@@ -79,7 +79,7 @@ def check_path(
         except SetupError as error:
             if "" in readers or isinstance(error, Unavailable):
                 raise
-            # One bad folder among many.
+            # One bad folder among many does not end the run.
             yield verdict(SKIPPED, Verdict.UNDECIDED, without_paths(str(error).replace(f"{path}/", "")))
 
     def checks(backend: Target, subject: CheckInput) -> Iterator[Outcome]:
@@ -88,7 +88,9 @@ def check_path(
         if steps and not (training or is_decoder) and "" in readers:
             needs = "--train, or a decoder without data sets whose past has a symbolic length"
             raise SetupError(f"--steps needs {needs if reading.nodes is None else 'the whole model, without --nodes'}")
-        further = 0 if not is_decoder else _STEPS * subject.sets[0].is_made_up if steps is None else steps
+        further = 0
+        if is_decoder:
+            further = _STEPS * subject.sets[0].is_made_up if steps is None else steps
         _note(console, [] if dumps else estimate(subject.sets, further))
         record, comparison = certification.describe(backend), certification.comparisons.get(backend.name)
         inquiry = Inquiry(

@@ -72,7 +72,7 @@ def sign_folder(path: Path, key: Path) -> int:
     return ExitStatus.OK
 
 
-def verify_folder(path: Path, allowed: Path | None = None) -> int:
+def verify_folder(path: Path, allowed: Path | None) -> int:
     folder, console = folder_of(path), new_console()
     results = read_results(folder)
     found, is_signed = _flaws(results, folder), (folder / SIGNATURE_FILE).exists()
@@ -105,10 +105,8 @@ def verify_folder(path: Path, allowed: Path | None = None) -> int:
     if State.FAILS in states:
         console.print(Text("The folder is intact, but not every claim holds.", "bold red"))
         return ExitStatus.FAILED
-    is_part = results.effort == "hunt" and results.shard not in (
-        None,
-        (1, 1),
-    )  # a hunt plans no ids that could be missed
+    # A hunt plans no ids, so none is missing from its shard.
+    is_part = results.effort == "hunt" and results.shard not in (None, (1, 1))
     if not results.complete or is_part or any(run.missing() for run in results.runs) or State.INCOMPLETE in states:
         shard = f": it is shard {results.shard[0]} of {results.shard[1]}, so merge first" if results.shard else ""
         console.print(Text(f"The run is incomplete{shard}.", "bold yellow"))

@@ -177,16 +177,17 @@ class Investigation(Generic[C]):
             if not self.excusing(lost, waivers):
                 yield whole, lost.severity
         limits = [waiver.limits for each in stored for waiver in self.excusing(each, waivers)]
-        if self._other and all(each.stated() for each in limits):
+        are_limited = all(each.stated() for each in limits)
+        if self._other and are_limited:
             yield replace(self.original, failure=self._other.amended()), None
         has_ended_early = self.original.failure.cause in (Cause.REFUSED, Cause.CRASH) and self._inquiry.budget.calls
-        if has_ended_early and self.may_run and all(each.stated() for each in limits):
-            yield from ((earlier, None) for earlier in filter(None, [self.original.before_it_ended()]))
+        if has_ended_early and self.may_run and are_limited and (earlier := self.original.before_it_ended()):
+            yield earlier, None
         if limits and all(each.passes for each in limits) and self.reduced.case is not self.original.case:
-            left = [
-                self.original.with_backend(whole.backend.without(x)) for x in {tuple(x.passes or ()) for x in limits}
-            ]
-            yield from [(left[0], None)] if left[0] and all(left) else []
+            cures = dict.fromkeys(tuple(each.passes or ()) for each in limits)
+            left = [self.original.with_backend(whole.backend.without(passes)) for passes in cures]
+            if left[0] and all(left):
+                yield left[0], None
 
     @cached_property
     def diagnosis(self) -> Diagnosis:

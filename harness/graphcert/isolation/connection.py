@@ -29,7 +29,7 @@ class Link(Protocol):
     description: Description
     capabilities: list[str]
     passes: list[str]
-    build: str  # by which saved models may be kept between runs, or empty
+    build: str  # names the compiler's build, if its saved models may be kept between runs
     generation: int
 
     def call(self, stage: str, *request: Any) -> Any:
@@ -113,7 +113,10 @@ class Connection:
 
     def tidy(self) -> None:
         for path in self._dumps.iterdir():
-            shutil.rmtree(path, ignore_errors=True) if path.is_dir() and not path.is_symlink() else path.unlink()
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path, ignore_errors=True)
+            else:
+                path.unlink()
         if self._channel:
             self._channel.take_output()
             if self._channel.is_worn_out():

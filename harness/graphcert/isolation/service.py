@@ -20,7 +20,7 @@ from graphcert.interface.errors import SetupError, Unsupported, unknown
 from graphcert.interface.failure import Cause, Failure
 from graphcert.interface.profile import declaring, read_profile
 from graphcert.interface.program import Program
-from graphcert.isolation.loading import build_backend, loading_source
+from graphcert.isolation.loading import Built, build_backend, loading_source
 from graphcert.isolation.manners import Function, keeping_results, loaded, refilling_inputs, saved
 from graphcert.isolation.replies import reply_of
 
@@ -34,7 +34,7 @@ _WRAPPERS: dict[str, Callable[[Function], Function]] = {
 class _Compiled(NamedTuple):
     function: Function
     containers: Mapping[str, Nesting]
-    folder: object  # that it was loaded from, and that is removed with it
+    folder: object  # the temporary one that it was loaded from, which must last as long as it does
 
 
 class Service:
@@ -80,30 +80,17 @@ class Service:
             raise SetupError(f"`describe` must return a graphcert.Description, not {type(description).__name__}")
         if description.profile:
             description = declaring(description, read_profile(Path(description.profile)) | {"profile": ""})
-        capabilities = [
-            level for level in ("compile", "open", "use", "reset", "compile_baseline") if hasattr(self._backend, level)
-        ]
+        capabilities = _capabilities(self._built)
         if len(description.devices) > 1 and "use" not in capabilities:
             raise SetupError("it lists several devices, so it needs a `use` method to be told which are leased to it")
         self._public_options = description.public_options
-        capabilities += ["save"] * all(callable(getattr(self._backend, method, None)) for method in ("save", "load"))
-        capabilities += ["saves anywhere"] * (
-            "save" in capabilities and getattr(self._backend, "saves_without_device", False) is True
-        )
-        build = (
-            str(self._backend.build_id() or "") if "save" in capabilities and hasattr(self._backend, "build_id") else ""
-        )
-        capabilities += ["compile_file"] * _takes_files(self._backend)
-        capabilities += ["threads"] * self._built.takes_threads
-        capabilities += ["all runs"] * hasattr(self._backend, "needs_all_runs_at_once")  # only our own adapters
-        if "compile" in capabilities and "fired" in inspect.signature(self._backend.compile).parameters:
-            capabilities.append("fired")
+        has_build = "save" in capabilities and hasattr(self._backend, "build_id")
+        build = str(self._backend.build_id() or "") if has_build else ""
         return {"description": description, "capabilities": capabilities, "passes": passes, "build": build}
 
     def _passes(self) -> list[str]:
         """Disable the passes that the user has named, and return those that can still be disabled."""
-        can_disable = all(callable(getattr(self._backend, method, None)) for method in ("passes", "disable"))
-        listed = list(dict.fromkeys(self._backend.passes())) if can_disable else []
+        listed = list(dict.fromkeys(self._backend.passes())) if _has_methods(self._backend, "passes", "disable") else []
         if bad := [name for name in listed if not isinstance(name, str) or not name or set(name) & set("+,= \n")]:
             raise SetupError(f"`passes` must return names without spaces, '+', ',' or '=', not {bad[0]!r}")
         self._without = [name.strip() for name in self._built.without.split("+") if name.strip()]
@@ -199,6 +186,24 @@ _RESULTS: dict[str, Any] = {
     "get_generator_state": bytes,
     "provenance": list,
 }
+
+
+def _capabilities(built: Built) -> list[str]:
+    backend, saves = built.backend, _has_methods(built.backend, "save", "load")
+    found = {
+        **{name: hasattr(backend, name) for name in ("compile", "open", "use", "reset", "compile_baseline")},
+        "save": saves,
+        "saves anywhere": saves and getattr(backend, "saves_without_device", False) is True,
+        "compile_file": _takes_files(backend),
+        "threads": built.takes_threads,
+        "all runs": hasattr(backend, "needs_all_runs_at_once"),  # only our own adapters have that
+        "fired": hasattr(backend, "compile") and "fired" in inspect.signature(backend.compile).parameters,
+    }
+    return [name for name, is_there in found.items() if is_there]
+
+
+def _has_methods(backend: Any, *names: str) -> bool:
+    return all(callable(getattr(backend, name, None)) for name in names)
 
 
 def _takes_files(backend: Any) -> bool:
