@@ -98,11 +98,7 @@ class Diagnosis:
         return f", goes away without {' and '.join(self.passes)}" if self.passes else ""
 
     def priority(self, requirement: str) -> int:
-        """Rank the failure by how serious it is, from 1 (the most) to 5.
-
-        1 is a silent error in common types and values, 2 another silent one, 3 a crash or hang, 4 a refusal, and 5 what
-        is legal under a looser reading or another declaration.
-        """
+        """Rank the failure from 1, the most serious, to 5. `Result.priority` says what each rank means."""
         if self.failure.cause not in _SILENT:
             return 4 if self.failure.cause is Cause.REFUSED else 3
         if _is_strict(requirement) or (self.declaration and not self.passes):

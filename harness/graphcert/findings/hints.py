@@ -22,7 +22,7 @@ from graphcert.tensors.types import FLOAT16, FLOAT32, FLOAT64, INT64, UINT64
 
 Changes = Mapping[str, Any]
 
-# In the order in which they are given up, so the least usual is named only if nothing else will do.
+# These are given up in this order, so the least usual is named only if nothing else will do.
 _LOOSEST = {name: scale.loosest for name, scale in sorted(SCALES.items(), key=lambda each: -each[1].rarity)}
 _LOOSEST = {"functions": {op: {"absolute": FUNCTION_FLOOR, "relative": FUNCTION_FLOOR} for op in FUNCTIONS}} | _LOOSEST
 _SURVEYS: WeakKeyDictionary[Source, Survey] = WeakKeyDictionary()

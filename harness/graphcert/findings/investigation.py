@@ -162,7 +162,7 @@ class Investigation(Generic[C]):
     def held_against(
         self, found: Sequence[Occurrence], waivers: WaiversFor
     ) -> tuple[list[Occurrence], list[UsedWaiver]]:
-        """Mark those of its occurrences that are waived, and give the waivers that have done that."""
+        """Mark the occurrences that are waived, and return them with the waivers that were used."""
         excusing = [(each, self.excusing(each, waivers)) for each in found]
         used = joined(waiver.used_for([each.signature]) for each, excused in excusing for waiver in excused)
         return [replace(each, is_waived=bool(excused)) for each, excused in excusing], used

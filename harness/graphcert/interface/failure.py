@@ -98,7 +98,7 @@ class Details(Place, total=False):
     trajectory: dict[str, list[float]]  # the loss and the first wrong element, step by step
     map: WrongMap
     notes: list[str]  # what reduction and further trials have shown
-    circumstance: str  # that it needs beside its case, such as other models
+    circumstance: str  # what it needs beside its case, such as other models
     stage: str  # the call to the backend
     exception: str  # the type of one that the backend raised
     traceback: str
@@ -108,7 +108,7 @@ class Details(Place, total=False):
 
 
 class Failure(AssertionError):
-    """A backend broke a rule. `summary` is one line. It never changes: who knows more raises an `amended` one."""
+    """A backend broke a rule. `summary` is one line. It never changes: to add to it, raise an `amended` one."""
 
     dumps: Mapping[str, bytes] = MappingProxyType({})  # the backend's own files
     lowered_step: GraphCase | None = None  # the step that went wrong, on the lowered route

@@ -14,7 +14,7 @@ from graphcert.interface.errors import unknown
 from graphcert.interface.optimizer import Optimizer
 from graphcert.interface.precision import FORMATS, ROLES, ClipNorm, Float8Scaling, Microscaling
 
-_LATER = {"is_optional": True}  # left out of findings and digests when unused, so those stay as they were
+_OPTIONAL = {"is_optional": True}  # such a field is left out of findings and digests while it is unused
 _RANDOM_OPERATORS = {
     "Bernoulli",
     "Dropout",
@@ -94,10 +94,10 @@ class Program:
     recomputation: bool = False
     stages: Mapping[str, int] = field(default_factory=dict)  # the pipeline stage of each node, by name
     devices: Sequence[int] = ()  # the device of each stage
-    clipping: Sequence[ClipNorm] = field(default=(), metadata=_LATER)  # one for each group of weights
-    compensation: bool = field(default=False, metadata=_LATER)  # Kahan's sum, for 16-bit weights
+    clipping: Sequence[ClipNorm] = field(default=(), metadata=_OPTIONAL)  # one for each group of weights
+    compensation: bool = field(default=False, metadata=_OPTIONAL)  # Kahan's sum, for 16-bit weights
     # how products with trained matrices are quantised
-    quantization: Float8Scaling | Microscaling | None = field(default=None, metadata=_LATER)
+    quantization: Float8Scaling | Microscaling | None = field(default=None, metadata=_OPTIONAL)
 
     def __post_init__(self) -> None:
         if min(self.steps, self.accumulation, self.replicas) < 1:

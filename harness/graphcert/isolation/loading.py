@@ -39,7 +39,7 @@ def _load_file(path: Path) -> Any:
 
 
 class Elsewhere(NamedTuple):
-    """What a factory returns to have the backend built by another."""
+    """A factory returns this to have another factory build the backend."""
 
     reference: str
     options: Mapping[str, str]

@@ -1,4 +1,4 @@
-"""The ways in which an application may call a compiled model, beside the plain one. The worker calls it so."""
+"""The ways in which an application may call a compiled model, beside the plain one, which the worker imitates."""
 
 import io
 import shutil
