@@ -420,7 +420,8 @@ def _require_only_shapes(model: onnx.ModelProto, on_cpu: list[str]) -> None:
     shapes = {tensor.name for tensor in model.graph.initializer if tensor.data_type == onnx.TensorProto.INT64}
     allowed = Counter[str]()
     for node in model.graph.node:
-        if node.op_type in ("Shape", "Size") or shapes.issuperset(filter(None, node.input)):
+        operands = set(filter(None, node.input))
+        if node.op_type in ("Shape", "Size", "Constant") or (operands and operands <= shapes):
             shapes.update(node.output)
             allowed[node.op_type] += 1
     if others := Counter(on_cpu) - allowed:

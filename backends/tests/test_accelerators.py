@@ -106,6 +106,17 @@ def test_a_case_of_which_the_provider_runs_nothing_is_unsupported(provider, tell
             adapter.compile(FOLDED, fired)
 
 
+def test_random_numbers_on_the_cpu_are_no_arithmetic_on_shapes(provider):
+    adapter = provider("CUDA")
+    ort.InferenceSession.get_provider_graph_assignment_info = lambda self: [
+        SimpleNamespace(ep_name=f"{name}ExecutionProvider", get_nodes=lambda op=op: [SimpleNamespace(op_type=op)])
+        for name, op in (("CPU", "RandomNormal"), ("CPU", "Sinh"), ("CUDA", "Add"))
+    ]
+    noisy = model("(float[2] x) => (float[2] y) { r = RandomNormal <shape = [2]> ()  s = Sinh(r)  y = Add(x, s) }")
+    with pytest.raises(Unsupported, match="left RandomNormal, Sinh to the CPU"):
+        adapter.compile(noisy)
+
+
 def test_a_run_that_fails_on_the_provider_is_not_repeated_on_the_cpu(provider):
     run = provider("CUDA", tells_places=False).compile(NEGATE)
     ort.InferenceSession.is_broken = True
