@@ -1,4 +1,4 @@
-"""ONNX Runtime."""
+"""The adapter for ONNX Runtime, with its built-in providers and its plugins."""
 
 import ctypes
 import inspect
@@ -32,6 +32,7 @@ _LEVELS = {
     "extended": ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
     "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
 }
+_VERBOSE, _INFO, _ERROR = 0, 1, 3  # severities of its log
 _SAVED = "optimized.onnx"
 _WEIGHTS_APART = {  # in a saved model, as a large one needs
     "session.optimized_model_external_initializers_file_name": "weights.bin",
@@ -115,8 +116,8 @@ class OnnxRuntime(Switchable):
     A pass must be the provider's own work:
 
     - A case is `unsupported` if the provider leaves a node to the CPU, or gets none because the CPU folded them all.
-      Arithmetic on shapes is allowed, but not on an NPU, nor by a version that cannot tell where each node runs, such
-      as 1.20.
+      Arithmetic on shapes is allowed, but not beside OpenVINO's NPU, nor by a version that cannot tell where each
+      node runs, such as 1.20.
     - If the provider fails, the case is not tried again on the CPU. Nor may OpenVINO's provider move an NPU's work
       there, or take `AUTO`, `HETERO` or `MULTI` as its `device_type`.
     - TF32 is off on CUDA and TensorRT. If `provider_options=use_tf32=1` or `NVIDIA_TF32_OVERRIDE` switches it on, the
@@ -135,12 +136,10 @@ class OnnxRuntime(Switchable):
         threads: int = 1,
         plugin: str = "",
     ) -> None:
-        self._plugin, self._plugin_devices = plugin, _plugin_devices(plugin, provider) if plugin else []
+        self._plugin, self._plugin_devices = plugin, [_plugin_device(plugin, provider)] if plugin else []
         provider = self._plugin_devices[0].ep_name if plugin else provider
-        available = {
-            name.removesuffix("ExecutionProvider").lower(): name
-            for name in (*ort.get_available_providers(), *[provider] * bool(plugin))
-        }
+        names = [*ort.get_available_providers(), *(each.ep_name for each in self._plugin_devices)]
+        available = {name.removesuffix("ExecutionProvider").lower(): name for name in names}
         short = provider.lower().removesuffix("executionprovider")
         if short not in available:
             raise SetupError(f"this build has no provider {provider!r}; choose from {', '.join(available)}")
@@ -151,10 +150,7 @@ class OnnxRuntime(Switchable):
             os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
         defaults = {"use_tf32": "0"} if short == "cuda" else {}  # left alone, CUDA multiplies float32 in TF32
         self._provider_options = defaults | _pairs("provider_options", provider_options)
-        self._options = ort.SessionOptions()
-        self._options.graph_optimization_level = _LEVELS[optimization]
-        self._options.intra_op_num_threads = thread_count(threads)
-        self._options.log_severity_level = 3
+        self._level, self._threads = _LEVELS[optimization], thread_count(threads)
         self._config = _pairs("config", config)
         self._typed = {"config": config, "provider_options": provider_options}
         self._devices = lease_names(short, self._provider_options.get("device_id", 0))
@@ -162,14 +158,6 @@ class OnnxRuntime(Switchable):
             self._config[_NO_FALLBACK] = "1"
         if short == "openvino":
             self._choose_openvino_device()
-        entries = {"session.intra_op.allow_spinning": "0"} | self._config  # or idle threads burn time
-        entries = _WEIGHTS_APART | entries
-        if self._provider != _CPU and _TELLS_PLACES:
-            entries["session.record_ep_graph_assignment_info"] = "1"
-        for key, value in entries.items():
-            self._options.add_session_config_entry(key, value)
-        if plugin:
-            self._options.add_provider_for_devices(self._plugin_devices, self._provider_options)
         self._left_to_cpu = deque[bytes](maxlen=256)  # the last models of which the provider took too little
         self._opset = self._highest_opset()
 
@@ -222,20 +210,13 @@ class OnnxRuntime(Switchable):
         return self._save if self._provider == _CPU else None
 
     def _save(self, model: onnx.ModelProto, folder: Path) -> None:
-        """Save the optimised model, which onnxruntime calls its offline mode, with its weights apart as if large."""
-        self._options.optimized_model_filepath = str(folder / _SAVED)
-        try:
-            with _typed_refusals():
-                self._session(model, self.disabled)
-        finally:
-            self._options.optimized_model_filepath = ""
+        """Save the optimised model, which onnxruntime calls its offline mode, with its weights in another file."""
+        with _typed_refusals():
+            self._session(model, self.disabled, optimized_model_filepath=str(folder / _SAVED))
 
     def load(self, folder: Path, interface: onnx.ModelProto) -> Compiled:
-        level, self._options.graph_optimization_level = self._options.graph_optimization_level, _LEVELS["off"]
-        try:
-            return self._runner(self._session(onnx.load(folder / _SAVED)), interface)
-        finally:
-            self._options.graph_optimization_level = level
+        session = self._session(onnx.load(folder / _SAVED), graph_optimization_level=_LEVELS["off"])
+        return self._runner(session, interface)
 
     def _runner(self, session: Any, model: onnx.ModelProto) -> Compiled:
         names = [output.name for output in session.get_outputs()]
@@ -263,8 +244,8 @@ class OnnxRuntime(Switchable):
         library = repr(Path(self._plugin).name) if Path(self._plugin).is_file() else f"{package}.get_library_path()"
         source = _SCRIPT.format(
             environment=f'\nimport os\n\nos.environ["NVIDIA_TF32_OVERRIDE"] = {tf32!r}' if tf32 else "",
-            level=self._options.graph_optimization_level.name,
-            threads=self._options.intra_op_num_threads,
+            level=self._level.name,
+            threads=self._threads,
             entries=_ENTRIES.format(self._source_of("config", config)) if config else "",
             plugin=_PLUGIN.format(name=self._provider, library=library, settings=settings) if self._plugin else "",
             provider="" if self._plugin else f", [{provider}]",
@@ -308,18 +289,16 @@ class OnnxRuntime(Switchable):
         return session, logged
 
     @contextmanager
-    def _logging(self, severity: int) -> Iterator[None]:
+    def _logging(self) -> Iterator[None]:
         """Keep what onnxruntime logs, which it writes only to descriptor 2."""
         log, stderr = self._log, os.dup(2)
         log.truncate(log.seek(0))
-        self._options.log_severity_level = severity
         os.dup2(log.fileno(), 2)
         try:
             yield
         finally:
             os.dup2(stderr, 2)
             os.close(stderr)
-            self._options.log_severity_level = 3
 
     def _last_log(self) -> bytes:
         self._log.seek(0)
@@ -329,14 +308,37 @@ class OnnxRuntime(Switchable):
     def _log(self) -> IO[bytes]:
         return tempfile.TemporaryFile(buffering=0)
 
+    def _session_options(self, **fields: Any) -> Any:
+        """Make the options of one session. `fields` take the place of the adapter's own settings."""
+        options = ort.SessionOptions()
+        own = {"graph_optimization_level": self._level, "intra_op_num_threads": self._threads}
+        for name, value in (own | fields).items():
+            setattr(options, name, value)
+        entries = _WEIGHTS_APART | {"session.intra_op.allow_spinning": "0"} | self._config  # or idle threads burn time
+        if self._provider != _CPU and _TELLS_PLACES:
+            entries["session.record_ep_graph_assignment_info"] = "1"
+        for key, value in entries.items():
+            options.add_session_config_entry(key, value)
+        if self._plugin:
+            options.add_provider_for_devices(self._plugin_devices, self._provider_options)
+        return options
+
     def _session(
-        self, model: onnx.ModelProto, disabled: Iterable[str] = (), is_logged: bool = False, path: Path | None = None
+        self,
+        model: onnx.ModelProto,
+        disabled: Iterable[str] = (),
+        is_logged: bool = False,
+        path: Path | None = None,
+        **fields: Any,
     ) -> Any:
+        """Open a session on the model, or on its file at `path`. `fields` are those of `SessionOptions`."""
         logs_places = self._provider != _CPU and not _TELLS_PLACES
-        with self._logging(0 if logs_places else 1) if is_logged or logs_places else nullcontext():
+        severity = _VERBOSE if logs_places else _INFO if is_logged else _ERROR
+        options = self._session_options(log_severity_level=severity, **fields)
+        with self._logging() if is_logged or logs_places else nullcontext():
             session = _Session(
                 str(path) if path else model.SerializeToString(),
-                self._options,
+                options,
                 # A plugin is in the options already. Naming it again would leave every node on the CPU.
                 *(() if self._plugin else ([self._provider], [self._provider_options])),
                 disabled_optimizers=list(disabled),
@@ -375,7 +377,7 @@ class OnnxRuntime(Switchable):
         raise SetupError(f"{self._provider} cannot even add two tensors: {refusal}")
 
 
-def _plugin_devices(plugin: str, provider: str) -> list[Any]:
+def _plugin_device(plugin: str, provider: str) -> Any:
     """Register a plugin provider, given its Python package or its library's file, and return its first device."""
     if not hasattr(ort, "register_execution_provider_library"):
         raise SetupError(f"plugin= needs onnxruntime 1.23 or later, and this is {ort.__version__}")
@@ -395,7 +397,7 @@ def _plugin_devices(plugin: str, provider: str) -> list[Any]:
     chosen = [each for each in offered if provider == "cpu" or each.ep_name.lower().startswith(provider.lower())]
     if not chosen:
         raise SetupError(f"the plugin {plugin} offers no device here" + f" for provider {provider}" * bool(offered))
-    return chosen[:1]
+    return chosen[0]
 
 
 def _has_numpy_types(model: onnx.ModelProto) -> bool:

@@ -131,7 +131,7 @@ def test_a_run_that_fails_on_the_provider_is_not_repeated_on_the_cpu(provider):
 def test_the_openvino_provider_may_not_move_an_npus_work(provider, monkeypatch, build, options, is_npu):
     monkeypatch.setattr(ort, "get_device", lambda: f"CPU-OPENVINO_{build}")
     adapter = provider("OpenVINO", provider_options=options, config=f"{NO_FALLBACK}=0")
-    assert adapter._options.get_session_config_entry(NO_FALLBACK) == str(int(is_npu))
+    assert adapter._session_options().get_session_config_entry(NO_FALLBACK) == str(int(is_npu))
     assert (f"| {{'{NO_FALLBACK}': '1'}}" in adapter.reproducer(NEGATE, {})) == is_npu
 
 
