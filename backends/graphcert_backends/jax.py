@@ -138,8 +138,7 @@ class Jax(Switchable):
     def _jitted(self, graph: Graph) -> Any:
         def outputs(inputs: dict[str, Tensor], seed: Tensor) -> list[Tensor]:
             constants = jax.tree.map(jax.numpy.asarray, graph.constants)
-            values = graph.evaluate(JaxKernels(jax.random.key(seed)), constants | inputs, {})
-            return [values[name] for name in graph.outputs]
+            return graph.results(JaxKernels(jax.random.key(seed)), constants | inputs)
 
         return jax.jit(outputs, out_shardings=jax.sharding.SingleDeviceSharding(self._devices[0]))
 

@@ -83,9 +83,8 @@ def on_the_cpu(model: onnx.ModelProto) -> Compiled:
     def build(graph: Graph) -> Compiled:
         def run(*arrays: Tensor) -> Sequence[Any]:
             with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
-                return [
-                    np.asarray(each) for each in _function(graph, JaxKernels(None))(*map(jax.numpy.asarray, arrays))
-                ]
+                results = _function(graph, JaxKernels(None))(*map(jax.numpy.asarray, arrays))
+                return list(map(np.asarray, results))
 
         return graph.by_name(run)
 
@@ -97,8 +96,7 @@ def _function(graph: Graph, kernels: JaxKernels) -> Positional:
 
     def main(*inputs: Tensor) -> list[Tensor]:
         given = jax.tree.map(jax.numpy.asarray, graph.constants) | dict(zip(graph.inputs, inputs, strict=True))
-        values = graph.evaluate(kernels, given, {})
-        return [values[name] for name in graph.outputs]
+        return graph.results(kernels, given)
 
     return main
 

@@ -23,7 +23,6 @@ import torch
 
 from graphcert_backends.frameworks import inductor_passes
 from graphcert_backends.frameworks.graph import OPSETS, Graph, for_each_shape
-from graphcert_backends.frameworks.kernels import Tensor
 from graphcert_backends.frameworks.operators import DECLARED
 from graphcert_backends.frameworks.session import FEATURES, LastCompiled
 from graphcert_backends.frameworks.torch_kernels import TorchKernels, missing_kernels, to_numpy
@@ -63,7 +62,7 @@ class Torch(Switchable):
             raise SetupError(f"mode={mode} is backend={mode}, so give only one of the two")
         if package:
             import_module(package)
-        self._backend, self._package = backend or mode * (mode != "eager"), package
+        self._backend, self._package = backend if mode == "eager" else mode, package
         self._compiler = _compiler_named(self._backend) if self._backend else None
         self._kernels, self._last = TorchKernels(_present(device)), LastCompiled()
         if self._backend:
@@ -114,7 +113,7 @@ class Torch(Switchable):
 
     def _runner(self, graph: Graph, fired: set[str] | None) -> Compiled:
         kernels = self._kernels
-        seed, function = graph.seed, self._compiled(self._function(graph), fired)
+        seed, function = graph.seed, self._compiled(lambda given: graph.results(kernels, given), fired)
 
         def run(inputs: Arrays) -> Arrays:
             nonlocal seed
@@ -140,15 +139,6 @@ class Torch(Switchable):
     def _settings(self) -> dict[str, Any]:
         options = {"options": inductor_passes.options_without(self.disabled)} if self._backend == "inductor" else {}
         return {"fullgraph": True, "dynamic": False, **options}
-
-    def _function(self, graph: Graph) -> Callable[[dict[str, Tensor]], list[Tensor]]:
-        kernels = self._kernels
-
-        def outputs(given: dict[str, Tensor]) -> list[Tensor]:
-            values = graph.evaluate(kernels, given, {})
-            return [values[name] for name in graph.outputs]
-
-        return outputs
 
     def _compiled(self, function: Callable[..., Any], fired: set[str] | None = None) -> Callable[..., Any]:
         def eager(*arguments: Any) -> Any:

@@ -48,8 +48,7 @@ class _Module(torch.nn.Module):  # type: ignore[misc]
         graph = self._graph
         given = {name: getattr(self, f"constant_{at}") for at, name in enumerate(graph.constants)}
         with missing_kernels():
-            values = graph.evaluate(_KERNELS, given | dict(zip(graph.inputs, inputs, strict=True)), {})
-        return [values[name] for name in graph.outputs]
+            return graph.results(_KERNELS, given | dict(zip(graph.inputs, inputs, strict=True)))
 
 
 def _on_arrays(graph: Graph, function: Positional) -> Compiled:

@@ -17,7 +17,6 @@ from graphcert_backends.frameworks.translation import DOMAINS, Translation
 OPSETS = range(7, 24)
 # By their results, the MatMul nodes that are quantised, each with what multiplies two float32 matrices for it.
 Products = Mapping[str, Callable[[Tensor, Tensor], Tensor]]
-_NONE: Products = {}
 
 
 class Graph:
@@ -58,8 +57,13 @@ class Graph:
         """Wrap a function that takes the inputs and gives the outputs by position."""
         return lambda inputs: dict(zip(self.outputs, function(*map(inputs.get, self.inputs)), strict=True))
 
+    def results(self, kernels: Kernels, given: Mapping[str, Tensor]) -> list[Tensor]:
+        """Compute the outputs, in order, from the inputs and the constants."""
+        values = self.evaluate(kernels, given, {}, {})
+        return [values[name] for name in self.outputs]
+
     def evaluate(
-        self, kernels: Kernels, given: Mapping[str, Tensor], taps: Mapping[str, Tensor], products: Products = _NONE
+        self, kernels: Kernels, given: Mapping[str, Tensor], taps: Mapping[str, Tensor], products: Products
     ) -> dict[str, Tensor]:
         """Compute every tensor. A tap is a zero added to a tensor, so that autodiff gives that tensor's gradient."""
         values = {name: value + taps[name] if name in taps else value for name, value in given.items()}

@@ -24,7 +24,10 @@ CONSTANTS = [{constants}]
 
 
 def traced_source(model: onnx.ModelProto, inputs: Arrays, kernels: TorchKernels) -> str | None:
-    """Write source that defines `forward` and `CONSTANTS`, or give None if NumPy lacks a type or those are many."""
+    """Write source that defines `forward` and `CONSTANTS`.
+
+    Return None if the model has a type that NumPy lacks, or constants that are too large to write out.
+    """
     from torch.fx.experimental.proxy_tensor import make_fx
 
     graph = Graph.for_inputs(model, inputs)
@@ -33,8 +36,7 @@ def traced_source(model: onnx.ModelProto, inputs: Arrays, kernels: TorchKernels)
         return None
 
     def outputs(*tensors: Tensor) -> list[Tensor]:
-        values = graph.evaluate(kernels, dict(zip(given, tensors, strict=True)), {})
-        return [values[name] for name in graph.outputs]
+        return graph.results(kernels, dict(zip(given, tensors, strict=True)))
 
     traced = make_fx(outputs)(*(tensors := [kernels.tensor(x) for x in given.values()]))
     constants, own = tensors[len(graph.inputs) :], {name: x for name, x in vars(traced).items() if "_constant" in name}
