@@ -12,6 +12,7 @@ import torch
 import torch.ao.quantization.fx._decomposed  # which registers quantized_decomposed
 from torch.nn import functional
 
+from graphcert import Unsupported
 from graphcert_backends.frameworks import windows
 from graphcert_backends.frameworks.kernels import Kernels, Tensor
 from graphcert_backends.frameworks.nodes import Node, Table
@@ -23,9 +24,11 @@ def _is_spatial(x: Tensor) -> bool:
     return bool(x.ndim in (3, 4, 5) and x.is_floating_point() and x.numel())
 
 
-def _spatial(name: str, x: Tensor, *others: Tensor) -> Any:
-    is_taken = _is_spatial(x) and all(each.numel() for each in others)
-    return getattr(functional, f"{name}{x.ndim - 2}d") if is_taken else None
+def spatial(name: str, x: Tensor, *weights: Tensor) -> Any:
+    """Find torch's convolution or pool for as many spatial axes as `x` has, or raise `Unsupported`."""
+    if x.ndim not in (3, 4, 5) or 0 in x.shape[1:] or any(0 in each.shape for each in weights):
+        raise Unsupported("torch's windows have one to three axes, and only the batch may be empty")
+    return getattr(functional, f"{name}{x.ndim - 2}d")
 
 
 def _even(pads: Sequence[tuple[int, int]]) -> list[int] | None:
@@ -33,20 +36,21 @@ def _even(pads: Sequence[tuple[int, int]]) -> list[int] | None:
 
 
 def _conv(k: Kernels, node: Node, x: Tensor, w: Tensor, bias: Tensor = None) -> Tensor:
-    window, convolve = Window(node, x, w.shape[2:]), _spatial("conv", x, w)
-    if not convolve or (pads := _even(window.pads())) is None:
+    window = Window(node, x, w.shape[2:])
+    if not _is_spatial(x) or (pads := _even(window.pads())) is None:
         return None
-    return convolve(x, w, bias, window.strides, pads, window.dilations, node.get("group", 1))
+    return spatial("conv", x, w)(x, w, bias, window.strides, pads, window.dilations, node.get("group", 1))
 
 
 def _conv_transpose(k: Kernels, node: Node, x: Tensor, w: Tensor, bias: Tensor = None) -> Tensor:
-    window, convolve = Window(node, x, w.shape[2:]), _spatial("conv_transpose", x, w)
+    window = Window(node, x, w.shape[2:])
     pads, extras = _even(window.given_pads()), node.get("output_padding", [0] * (x.ndim - 2))
     is_plain = node.get("auto_pad", b"NOTSET") in (b"NOTSET", b"VALID") and node.get("output_shape") is None
-    if not (convolve and is_plain and pads and all(a < b for a, b in zip(extras, window.strides, strict=True))):
+    if not (_is_spatial(x) and is_plain and pads and all(a < b for a, b in zip(extras, window.strides, strict=True))):
         return None
     if any(2 * pad >= reach for pad, reach in zip(pads, window.reaches, strict=True)):  # which may leave nothing
         return None
+    convolve = spatial("conv_transpose", x, w)
     return convolve(x, w, bias, window.strides, pads, extras, node.get("group", 1), window.dilations)
 
 
@@ -58,17 +62,18 @@ def _own_pads(window: Window) -> list[int] | None:
 
 
 def _average_pool(k: Kernels, node: Node, x: Tensor) -> Tensor:
-    window, pool = Window(node, x, node.get("kernel_shape")), _spatial("avg_pool", x)
-    if not (pool and (pads := _own_pads(window))):
+    window = Window(node, x, node.get("kernel_shape"))
+    if not (_is_spatial(x) and (pads := _own_pads(window))):
         return None
-    return pool(x, window.kernel, window.strides, pads, any(window.overhangs()), bool(node.get("count_include_pad")))
+    is_ceil, counts_pads = any(window.overhangs()), bool(node.get("count_include_pad"))
+    return spatial("avg_pool", x)(x, window.kernel, window.strides, pads, is_ceil, counts_pads)
 
 
 def _max_pool(k: Kernels, node: Node, x: Tensor) -> Tensor:
-    window, pool = Window(node, x, node.get("kernel_shape")), _spatial("max_pool", x)
-    overhangs, pads = window.overhangs(), _own_pads(window)
-    if not pool:
+    if not _is_spatial(x):
         return None
+    window, pool = Window(node, x, node.get("kernel_shape")), spatial("max_pool", x)
+    overhangs, pads = window.overhangs(), _own_pads(window)
     padded = x if pads else k.pad(x, [(0, 0), (0, 0), *window.pads()], -math.inf)
     rooms = [size - reach for size, reach in zip(padded.shape[2:], window.reaches, strict=True)]
     shorts = [-room % stride for room, stride in zip(rooms, window.strides, strict=True)]
@@ -79,7 +84,7 @@ def _max_pool(k: Kernels, node: Node, x: Tensor) -> Tensor:
 
 
 def _global_average(k: Kernels, node: Node, x: Tensor) -> Tensor:
-    return pool(x, 1) if (pool := _spatial("adaptive_avg_pool", x)) else None
+    return spatial("adaptive_avg_pool", x)(x, 1) if _is_spatial(x) else None
 
 
 def _linear(k: Kernels, node: Node, a: Tensor, b: Tensor, c: Tensor = None) -> Tensor:
@@ -109,9 +114,8 @@ def _pad(k: Kernels, node: Node, x: Tensor, value: Tensor = None) -> Tensor:
     if not (mode and _is_spatial(x)) or node.get("axes") is not None:
         return None
     pairs = list(zip(pads[: x.ndim], pads[x.ndim :], strict=True))
-    if any(map(any, pairs[:2])) or not all(
-        0 <= n < size for pair, size in zip(pairs, x.shape, strict=True) for n in pair
-    ):
+    fits = all(0 <= n < size for pair, size in zip(pairs, x.shape, strict=True) for n in pair)
+    if any(map(any, pairs[:2])) or not fits:
         return None
     return functional.pad(x, [side for pair in reversed(pairs[2:]) for side in pair], mode)
 

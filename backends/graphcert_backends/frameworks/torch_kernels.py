@@ -13,18 +13,11 @@ from torch.nn import functional
 
 from graphcert import Unsupported
 from graphcert_backends.frameworks.kernels import Array, Pads, Shape, Tensor
-from graphcert_backends.frameworks.torch_forms import FORMS
+from graphcert_backends.frameworks.torch_forms import FORMS, spatial
 
 _MISSING_KERNEL = re.compile(
     r"not implemented for '\w+'|not currently implemented for the \w+ device|with arguments from the '\w+' backend"
 )
-
-
-def _spatial(name: str, x: Tensor, *weights: Tensor) -> Any:
-    """Find torch's convolution or pool for as many spatial axes as `x` has."""
-    if x.ndim not in (3, 4, 5) or 0 in x.shape[1:] or any(0 in each.shape for each in weights):
-        raise Unsupported("torch's windows have one to three axes, and only the batch may be empty")
-    return getattr(functional, f"{name}{x.ndim - 2}d")
 
 
 @contextmanager
@@ -109,16 +102,12 @@ class TorchKernels:
         return x.permute(list(order))
 
     def pad(self, x: Tensor, pads: Pads, value: float) -> Tensor:
-        return (
-            functional.pad(x, [side for pair in reversed(pads) for side in pair], value=value)
-            if any(map(any, pads))
-            else x
-        )
+        sides = [side for pair in reversed(pads) for side in pair]
+        return functional.pad(x, sides, value=value) if any(sides) else x
 
     def take(self, x: Tensor, indices: Tensor, axis: int) -> Tensor:
-        return x.index_select(axis, indices.reshape(-1)).reshape(
-            (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
-        )
+        shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+        return x.index_select(axis, indices.reshape(-1)).reshape(shape)
 
     def gather(self, x: Tensor, indices: Tensor, axis: int) -> Tensor:
         return torch.gather(x, axis, indices)
@@ -127,17 +116,16 @@ class TorchKernels:
         return x.index_put(places, updates, accumulate=adds)
 
     def conv_transpose(self, x: Tensor, w: Tensor, strides: Shape, dilations: Shape, groups: int) -> Tensor:
-        return _spatial("conv_transpose", x, w)(x, w, None, strides, 0, 0, groups, dilations)
+        return spatial("conv_transpose", x, w)(x, w, None, strides, 0, 0, groups, dilations)
 
     def max_pool(self, x: Tensor, kernel: Shape, strides: Shape, dilations: Shape) -> Tensor:
-        return _spatial("max_pool", x)(x, kernel, strides, 0, dilations)
+        return spatial("max_pool", x)(x, kernel, strides, 0, dilations)
 
     def average_pool(self, x: Tensor, kernel: Shape, strides: Shape, divisor: int) -> Tensor:
         if x.ndim == 3:  # whose own pool takes no divisor
             return self.average_pool(x[:, :, None], [1, *kernel], [1, *strides], divisor)[:, :, 0]
-        return _spatial("avg_pool", x)(
-            x, kernel, strides, divisor_override=None if divisor == math.prod(kernel) else divisor
-        )
+        override = None if divisor == math.prod(kernel) else divisor
+        return spatial("avg_pool", x)(x, kernel, strides, divisor_override=override)
 
     def layer_norm(self, x: Tensor, axes: int, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor:
         return functional.layer_norm(x, x.shape[-axes:], scale, bias, epsilon)
@@ -162,7 +150,7 @@ class TorchKernels:
         return torch.addmm(c, a, b, alpha=alpha, beta=beta)
 
     def conv(self, x: Tensor, w: Tensor, strides: Shape, pads: Pads, dilations: Shape, groups: int) -> Tensor:
-        convolve = _spatial("conv", x, w)
+        convolve = spatial("conv", x, w)
         # Its own padding is the same on both sides.
         even = [min(pair) for pair in pads]
         if any(before != after for before, after in pads):
