@@ -1,7 +1,7 @@
 """Quantisation, and products of integers."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,8 +35,11 @@ def _spread(k: Kernels, node: Node, x: Tensor, parameter: Tensor) -> Tensor:
     """Return a scale or a zero point in float32, for the whole tensor or along an axis."""
     if node.get("block_size"):
         raise Unsupported("quantisation by blocks is not implemented")
-    parameter = k.cast(parameter, k.xp.float32)
-    return parameter.reshape(()) if math.prod(parameter.shape) == 1 else along(node.get("axis", 1), x, parameter)
+    return _laid(k.cast(parameter, k.xp.float32), x, node.get("axis", 1))
+
+
+def _saturated(k: Kernels, steps: Tensor, dtype: Any) -> Tensor:
+    return k.cast(k.xp.clip(steps, k.xp.iinfo(dtype).min, k.xp.iinfo(dtype).max), dtype)
 
 
 def _quantize(k: Kernels, node: Node, x: Tensor, scale: Tensor, zero: Tensor = None) -> Tensor:
@@ -44,22 +47,23 @@ def _quantize(k: Kernels, node: Node, x: Tensor, scale: Tensor, zero: Tensor = N
         raise Unsupported("the precision of QuantizeLinear is not implemented")
     dtype = dtype_coded(k, node.get("output_dtype"), k.xp.uint8) if zero is None else zero.dtype
     steps = k.xp.round(widened(k, x) / _spread(k, node, x, scale))
-    steps = steps if zero is None else steps + _spread(k, node, x, zero)
-    return k.cast(k.xp.clip(steps, k.xp.iinfo(dtype).min, k.xp.iinfo(dtype).max), dtype)
+    return _saturated(k, steps if zero is None else steps + _spread(k, node, x, zero), dtype)
 
 
-def _dequantize(k: Kernels, node: Node, x: Tensor, scale: Tensor, zero: Tensor = None, source: Tensor = None) -> Tensor:
+def dequantize(k: Kernels, node: Node, x: Tensor, scale: Tensor, zero: Tensor = None, source: Tensor = None) -> Tensor:
+    """Compute DequantizeLinear. `source`, the floats that `x` was made from, is only for `QuantizedKernels`."""
     steps = widened(k, x) if zero is None else widened(k, x) - _spread(k, node, x, zero)
     return k.cast(steps * _spread(k, node, x, scale), dtype_coded(k, node.get("output_dtype"), scale.dtype))
 
 
 def _steps(k: Kernels, x: Tensor, zero: Tensor, axis: int) -> Tensor:
-    """Take the zero point off, in int32. A vector of them lies along the axis."""
+    """Subtract the zero point, in int32."""
     x = k.cast(x, k.xp.int32)
     return x if zero is None else x - _laid(k.cast(zero, k.xp.int32), x, axis)
 
 
 def _laid(parameter: Tensor, x: Tensor, axis: int) -> Tensor:
+    """Return a scale or a zero point in a shape that broadcasts with `x`. A vector of them lies along the axis."""
     if math.prod(parameter.shape) == 1:
         return parameter.reshape(())
     return along(axis, x, parameter) if parameter.ndim == 1 else parameter
@@ -92,9 +96,8 @@ def _requantized(
 ) -> Tensor:
     is_conv = node.op == "QLinearConv"
     sums = (_integer_conv if is_conv else _integer_product)(k, node, a, b, a_zero, b_zero)
-    if (math.prod(scale.shape) > 1 and not is_conv) or (
-        sums.ndim < 2 and math.prod((*a_scale.shape, *b_scale.shape)) > 1
-    ):
+    operands_have_several = math.prod((*a_scale.shape, *b_scale.shape)) > 1
+    if (math.prod(scale.shape) > 1 and not is_conv) or (sums.ndim < 2 and operands_have_several):
         raise Unsupported("these scales along an axis are not implemented")
     sums = sums if bias is None else sums + along(1, sums, bias)
     first, second, last = (
@@ -102,12 +105,12 @@ def _requantized(
         for each, axis in ((a_scale, -2), (b_scale, 1 if is_conv else -1), (scale, 1))
     )
     steps = k.xp.round(widened(k, sums) * (first * second / last)) + _laid(widened(k, zero), sums, 1)
-    return k.cast(k.xp.clip(steps, k.xp.iinfo(zero.dtype).min, k.xp.iinfo(zero.dtype).max), zero.dtype)
+    return _saturated(k, steps, zero.dtype)
 
 
 OPERATORS: Table = {
     "ConvInteger": _integer_conv,
-    "DequantizeLinear": _dequantize,
+    "DequantizeLinear": dequantize,
     "MatMulInteger": _integer_product,
     "QLinearConv": _requantized,
     "QLinearMatMul": _requantized,

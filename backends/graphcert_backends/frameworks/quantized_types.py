@@ -6,7 +6,8 @@ import jax
 
 from graphcert_backends.frameworks.jax_kernels import JaxKernels
 from graphcert_backends.frameworks.kernels import Tensor
-from graphcert_backends.frameworks.nodes import Node, along
+from graphcert_backends.frameworks.nodes import Node
+from graphcert_backends.frameworks.quantized import dequantize
 
 _STORAGE = {"int8": "i8", "uint8": "u8"}
 _CALL = re.compile(r"( *)%(\w+) = stablehlo\.custom_call @grid_(\d+)\((%\w+)\).* -> tensor<(.*)f32>")
@@ -21,13 +22,14 @@ class QuantizedKernels(JaxKernels):
         self._types: list[str] = []
 
     def _dequantize(self, node: Node, x: Tensor, scale: Tensor, zero: Tensor = None, source: Tensor = None) -> Tensor:
-        """Quantise and dequantise, since converters take no cast from integers. A weight is the floats it means."""
+        """Write a pair that quantises and dequantises floats, since converters take no cast from integers.
+
+        The floats are those that `x` was made from, or else those that it stands for, as with a weight.
+        """
         if not (grid := node.get("grid")) or grid.type not in _STORAGE:
             return None
         if source is None:
-            scales, zeros = (self.numbers(each, self.xp.float32) for each in (grid.scales, grid.zeros))
-            scales, zeros = (each[0] if grid.axis is None else along(grid.axis, x, each) for each in (scales, zeros))
-            source = (x.astype(self.xp.float32) - zeros) * scales
+            source = dequantize(self, node, x, scale, zero)
         steps = ", ".join(f"{scale:.17e}:{zero}" for scale, zero in zip(grid.scales, grid.zeros, strict=True))
         steps = f", {steps}" if grid.axis is None else f":{grid.axis % x.ndim}, {{{steps}}}"
         self._types.append(f"!quant.uniform<{_STORAGE[grid.type]}:f32{steps}>")
