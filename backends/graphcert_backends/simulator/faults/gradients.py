@@ -39,11 +39,9 @@ def no_backward_pass_without_weights(module: Module) -> None:
     """With no weights to train, the backward pass starts from a gradient of zero."""
     if not module.program.weights and names.SCALE_IN_USE in module.builder.tensors:
         zero = module[names.SCALE_IN_USE].like(0).name
-        rewrite(
-            module,
-            lambda op: (
-                reading(op, zero, *op.reads[1:])
-                if op.phase is Phase.BACKWARD and op.reads[:1] == [names.SCALE_IN_USE]
-                else op
-            ),
-        )
+
+        def from_zero(op: Op) -> Op:
+            is_start = op.phase is Phase.BACKWARD and op.reads[:1] == [names.SCALE_IN_USE]
+            return reading(op, zero, *op.reads[1:]) if is_start else op
+
+        rewrite(module, from_zero)

@@ -9,7 +9,7 @@ from unittest.mock import patch
 import numpy as np
 
 from graphcert.toolkit import Array, Node, operator_named, types
-from graphcert_backends.simulator.faults.planting import WrongKernel, fault, import_edited
+from graphcert_backends.simulator.faults.planting import WrongKernel, fault, import_edited, with_attributes
 from graphcert_backends.simulator.machine.arithmetic import ArithmeticUnit, Bits
 from graphcert_backends.simulator.machine.machine import Context, Machine
 from graphcert_backends.simulator.module import Module, Op
@@ -122,7 +122,7 @@ class PadsTakenAsSymmetric(ArithmeticUnit):
     def execute(self, node: Node, inputs: Sequence[Array | None], draws: Bits, roundings: Bits | None) -> list[Array]:
         if node.op == "Conv" and node.get("pads"):
             totals = np.reshape(node.get("pads"), (2, -1)).sum(axis=0)
-            node = replace(node, attributes={**node.attributes, "pads": [*totals // 2, *(totals - totals // 2)]})
+            node = with_attributes(node, pads=[*totals // 2, *(totals - totals // 2)])
         return super().execute(node, inputs, draws, roundings)
 
 

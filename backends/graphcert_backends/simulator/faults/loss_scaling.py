@@ -25,14 +25,8 @@ class ScaleNotDividedOut(Decomposition):
 def scale_never_applied(module: Module) -> None:
     """Backpropagation starts from 1, but the optimizer still divides by the scale."""
     one = module.builder.constant(np.ones((), np.float32))
-    rewrite(
-        module,
-        lambda op: (
-            op
-            if names.SCALE_IN_USE not in op.reads
-            else replace(op, node=op.node.renamed({names.SCALE_IN_USE: one.name}))
-        ),
-    )
+    renamed = {names.SCALE_IN_USE: one.name}
+    rewrite(module, lambda op: replace(op, node=op.node.renamed(renamed)) if names.SCALE_IN_USE in op.reads else op)
 
 
 @fault("loss-scaling.small-gradients")

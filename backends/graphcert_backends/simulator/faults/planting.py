@@ -79,6 +79,10 @@ def reading(op: Op, *inputs: str) -> Op:
     return replace(op, node=replace(op.node, inputs=inputs))
 
 
+def with_attributes(node: Node, **attributes: object) -> Node:
+    return replace(node, attributes={**node.attributes, **attributes})
+
+
 def passing_on(op: Op, tensor: str) -> Op:
     return replace(op, node=Node("Identity", (tensor,), op.node.outputs))
 

@@ -11,7 +11,7 @@ from numpy.random import Generator
 
 from graphcert import SessionError
 from graphcert.toolkit import Array, Node, store, types
-from graphcert_backends.simulator.faults.planting import WrongKernel, fault, passing_on, rewrite
+from graphcert_backends.simulator.faults.planting import WrongKernel, fault, passing_on, rewrite, with_attributes
 from graphcert_backends.simulator.machine.arithmetic import ArithmeticUnit
 from graphcert_backends.simulator.machine.machine import Context, Machine
 from graphcert_backends.simulator.machine.randomness import RandomUnit, StreamPosition
@@ -120,9 +120,7 @@ def node_seed_made_at_compile_time(module: Module) -> None:
     def mixed(op: Op) -> Op:
         if op.is_instruction or "seed" not in op.node.attributes:
             return op
-        return replace(
-            op, node=replace(op.node, attributes={**op.node.attributes, "seed": op.node.get("seed") + offset})
-        )
+        return replace(op, node=with_attributes(op.node, seed=op.node.get("seed") + offset))
 
     rewrite(module, mixed)
 

@@ -3,7 +3,14 @@
 from dataclasses import replace
 
 from graphcert.toolkit import operator_named
-from graphcert_backends.simulator.faults.planting import fault, operand_before, passing_on, reading, rewrite
+from graphcert_backends.simulator.faults.planting import (
+    fault,
+    operand_before,
+    passing_on,
+    reading,
+    rewrite,
+    with_attributes,
+)
 from graphcert_backends.simulator.module import Module, Op
 
 
@@ -95,10 +102,8 @@ def activation_overwrites_live_operand(module: Module) -> None:
     for index, op in enumerate(module.ops):
         maker = module.producer(op.reads[0]) if op.node.op in ("Relu", "Abs") else None
         if maker and not maker.is_instruction:
-            names = {op.reads[0]: op.writes[0]}
-            module.ops[index + 1 :] = [
-                reading(x, *(names.get(n, n) for n in x.node.inputs)) for x in module.ops[index + 1 :]
-            ]
+            names, later = {op.reads[0]: op.writes[0]}, module.ops[index + 1 :]
+            module.ops[index + 1 :] = [reading(x, *(names.get(n, n) for n in x.node.inputs)) for x in later]
 
 
 @fault("graph.between-pairs[Conv", after="legality")
@@ -108,7 +113,7 @@ def scales_taken_for_output_channels(module: Module) -> None:
 
     def along_first(op: Op) -> Op:
         is_fused = op.node.op == "DequantizeLinear" and op.writes[0] in weights
-        return replace(op, node=replace(op.node, attributes={**op.node.attributes, "axis": 0})) if is_fused else op
+        return replace(op, node=with_attributes(op.node, axis=0)) if is_fused else op
 
     rewrite(module, along_first)
 
@@ -133,10 +138,6 @@ def dilated_pool_never_counts_padding(module: Module) -> None:
 
     def uncounted(op: Op) -> Op:
         is_dilated = op.node.op == "AveragePool" and max(op.node.get("dilations", [1])) > 1
-        return (
-            replace(op, node=replace(op.node, attributes={**op.node.attributes, "count_include_pad": 0}))
-            if is_dilated
-            else op
-        )
+        return replace(op, node=with_attributes(op.node, count_include_pad=0)) if is_dilated else op
 
     rewrite(module, uncounted)

@@ -9,14 +9,14 @@ from onnx import ModelProto
 
 from graphcert import Program
 from graphcert.toolkit import Array, Arrays, Node, types
-from graphcert_backends.simulator.faults.planting import fault, import_edited
+from graphcert_backends.simulator.faults.planting import fault, import_edited, with_attributes
 from graphcert_backends.simulator.module import Module
 from graphcert_backends.simulator.plain_model import PlainModel
 from graphcert_backends.simulator.session import SimulatorSession
 
 
-def _with(node: Node, **attributes: object) -> Node:
-    return replace(node, attributes={**node.attributes, **attributes})
+def _without_input(node: Node, position: int) -> Node:
+    return replace(node, inputs=(*node.inputs[:position], "", *node.inputs[position + 1 :]))
 
 
 def _with_trips(module: Module, changed: Callable[[Array], Array], node: Node) -> Node:
@@ -30,7 +30,7 @@ def known_condition_taken_as_true(module: Module) -> None:
 
     def folded(node: Node) -> Node:
         is_known = node.op == "If" and node.inputs[0] in module.graph.constants
-        return _with(node, else_branch=node.get("then_branch")) if is_known else node
+        return with_attributes(node, else_branch=node.get("then_branch")) if is_known else node
 
     import_edited(module, folded)
 
@@ -91,7 +91,7 @@ def wide_layer_loses_bias(module: Module) -> None:
 
     def stripped(node: Node) -> Node:
         is_wide = node.op in ("RNN", "GRU", "LSTM") and node.get("hidden_size", 0) >= 16
-        return replace(node, inputs=(*node.inputs[:3], "", *node.inputs[4:])) if is_wide else node
+        return _without_input(node, 3) if is_wide else node
 
     import_edited(module, stripped)
 
@@ -112,7 +112,7 @@ def window_cut_to_image(module: Module) -> None:
         image = module.builder.tensors.get(node.inputs[0]) if node.op in ("MaxPool", "AveragePool") else None
         if image is None:
             return node
-        return _with(node, kernel_shape=np.minimum(node.get("kernel_shape"), image.shape[2:]).tolist())
+        return with_attributes(node, kernel_shape=np.minimum(node.get("kernel_shape"), image.shape[2:]).tolist())
 
     import_edited(module, cut)
 
@@ -146,7 +146,7 @@ def window_one_key_too_long(module: Module) -> None:
 
     def widened(node: Node) -> Node:
         size = node.get("local_window_size", -1)
-        return replace(node, attributes={**node.attributes, "local_window_size": size + 1}) if size > 0 else node
+        return with_attributes(node, local_window_size=size + 1) if size > 0 else node
 
     import_edited(module, widened)
 
@@ -157,6 +157,6 @@ def packed_zero_points_ignored(module: Module) -> None:
 
     def symmetric(node: Node) -> Node:
         is_affected = node.op.endswith("MatMulNBits") and node.inputs[3:]
-        return replace(node, inputs=(*node.inputs[:3], "", *node.inputs[4:])) if is_affected else node
+        return _without_input(node, 3) if is_affected else node
 
     import_edited(module, symmetric)
