@@ -1,8 +1,5 @@
 """onnx's own ReferenceEvaluator. It is tested like any compiler, and plays no part in judging."""
 
-from typing import Any
-
-import ml_dtypes
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
@@ -40,15 +37,9 @@ class OnnxReference:
         def run(inputs: Arrays) -> Arrays:
             with refusals(), np.errstate(all="ignore"):
                 outputs = evaluator.run(None, inputs)
-            return dict(zip(evaluator.output_names, map(_untagged, outputs), strict=True))
+            return dict(zip(evaluator.output_names, outputs, strict=True))
 
         return run
 
     def reproducer(self, model: onnx.ModelProto, inputs: Arrays) -> str:
         return _SCRIPT
-
-
-def _untagged(value: Any) -> Any:
-    """Restore bfloat16, which before onnx 1.19 comes back as integers with a field of that name."""
-    fields = getattr(getattr(value, "dtype", None), "fields", None)
-    return np.asarray(value).view(ml_dtypes.bfloat16) if fields and "bfloat16" in fields else value

@@ -15,9 +15,9 @@ Example = tuple[NodeProto, Sequence[Any]]
 
 
 class Body:
-    """The body for one node. `shapes` has those of the inputs that are present, under the names that it gives them.
+    """The body for one node. `shapes` and `types` describe the inputs that are present, by their names in `inputs`.
 
-    In `inputs`, an optional name ends in `?`, and `:` gives its types, unless it has just the node's float type `T`.
+    In `inputs`, an optional name ends in `?`. Its types follow a `:`, unless it has the node's common float type.
     """
 
     def __init__(self, node: NodeProto, types: Sequence[TypeProto | None], inputs: str, outputs: str) -> None:
@@ -64,7 +64,7 @@ class Body:
         shared = next(type_ for name, type_ in self.types.items() if not self._inputs[name])
         require(shared in floats.split(), f"it does not take {shared}")
         for name, type_ in self.types.items():
-            allowed = (self._inputs[name] or "T").replace("T", shared).split("|")
+            allowed = (self._inputs[name] or shared).split("|")
             require(type_ in allowed, f"{name} must be {' or '.join(allowed)}")
 
     def within(self, name: str, low: int | str, high: int | str, meaning: str = "") -> str:
