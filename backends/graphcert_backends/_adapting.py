@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -33,6 +34,11 @@ def stablehlo_if(input_: str) -> Any:
     if input_ not in ("onnx", "stablehlo"):
         raise SetupError(f"unknown input {input_!r}; choose onnx or stablehlo")
     return import_module("graphcert_backends.stablehlo") if input_ == "stablehlo" else None
+
+
+def profile_path(name: str) -> str:
+    """Return the path of a profile that comes with this package."""
+    return str(Path(__file__).with_name("profiles") / f"{name}.toml")
 
 
 def thread_count(threads: int) -> int:
@@ -67,7 +73,9 @@ def try_out(
     compile_: Callable[[onnx.ModelProto], Compiled], device: str, opset: int = 21, may_refuse: bool = False
 ) -> None:
     """Compile and run a tiny model, or raise `SetupError`.
-    Some compilers notice a missing driver or toolchain only at the first model, which must not count as a bug."""
+
+    Some compilers notice a missing driver or toolchain only at the first model, which must not count as a bug.
+    """
     try:
         compile_(probe_model(min(opset, 21)))({"x": np.ones(2, np.float32)})
     except Exception as error:

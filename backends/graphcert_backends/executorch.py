@@ -1,4 +1,4 @@
-"""ExecuTorch, with XNNPACK or another partitioner. What that leaves to the host is never run."""
+"""ExecuTorch, with XNNPACK or another partitioner. A case is unsupported if that leaves a node to the host."""
 
 import os
 import pkgutil
@@ -13,7 +13,7 @@ from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 from executorch.runtime import Runtime
 
 from graphcert import Description, SetupError, Unsupported
-from graphcert_backends._adapting import Positional, briefly, refusals
+from graphcert_backends._adapting import Positional, briefly, profile_path, refusals
 from graphcert_backends.torch_export import TorchExportBackend
 
 _XNNPACK = "executorch.backends.xnnpack.partition.xnnpack_partitioner:XnnpackPartitioner"
@@ -35,7 +35,10 @@ def compile_program(program):
 
 
 class ExecuTorch(TorchExportBackend):
-    """`partitioner` is `module:name` of a class or a function that makes one without arguments."""
+    """The adapter for ExecuTorch.
+
+    `partitioner` is `module:name` of a class, or of a function that makes a partitioner, and takes no arguments.
+    """
 
     def __init__(self, partitioner: str = _XNNPACK, dump_folder: Path | None = None) -> None:
         super().__init__(dump_folder)
@@ -48,10 +51,12 @@ class ExecuTorch(TorchExportBackend):
         self._is_xnnpack, self.script = partitioner == _XNNPACK, _SCRIPT.format(partitioner=partitioner)
 
     def describe(self) -> Description:
-        profile = str(Path(__file__).with_name("profiles") / "executorch.toml") * self._is_xnnpack
-        own: dict[str, Any] = {"version": version("executorch"), "device": self._name, "profile": profile}
-        own["constant_operands"] = [*super().describe().constant_operands, *_XNNPACK_WEIGHTS * self._is_xnnpack]
-        return replace(super().describe(), **own, public_options=("partitioner",), pack=32, reuse=32)
+        described = super().describe()
+        if self._is_xnnpack:
+            constants = [*described.constant_operands, *_XNNPACK_WEIGHTS]
+            described = replace(described, profile=profile_path("executorch"), constant_operands=constants)
+        own: dict[str, Any] = {"version": version("executorch"), "device": self._name}
+        return replace(described, **own, public_options=("partitioner",), pack=32, reuse=32)
 
     def compile_program(self, program: torch.export.ExportedProgram) -> Positional:
         config = EdgeCompileConfig(_check_ir_validity=False)  # which refuses types that delegates take

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from graphcert import Description
-from graphcert_backends._adapting import Positional, refusals, thread_count
+from graphcert_backends._adapting import Positional, profile_path, refusals, thread_count
 from graphcert_backends.stablehlo import StableHloBackend
 
 _REFUSALS = (
@@ -55,7 +55,7 @@ class LiteRt(StableHloBackend):
             super().describe(),
             version=version("ai-edge-litert"),
             device="cpu (XNNPACK)" if self._settings[0] else "cpu",
-            profile=str(Path(__file__).with_name("profiles") / "litert.toml"),
+            profile=profile_path("litert"),
             public_options=("xnnpack",),
         )
 

@@ -3,12 +3,11 @@
 import platform
 from dataclasses import replace
 from importlib.metadata import version
-from pathlib import Path
 
 import onnx
 
 from graphcert import Description, Numerics, Unsupported
-from graphcert_backends._adapting import Compiled
+from graphcert_backends._adapting import Compiled, profile_path
 from graphcert_backends.onnxruntime import OnnxRuntime
 
 
@@ -20,9 +19,8 @@ class Qnn(OnnxRuntime):
     """
 
     def __init__(self, soc_model: int = 57, optimization: str = "all", provider_options: str = "") -> None:
-        """Set up the provider. Without a `soc_model`, 57 being the SM8650, the x86 build would compute in float32."""
         self._soc_model = soc_model
-        # The outer quantisation nodes would otherwise be left to the CPU.
+        # Left alone, the x86 build computes in float32, and the outer quantisation nodes go to the CPU.
         ours = f"backend_type=htp soc_model={soc_model} offload_graph_io_quantization=0"
         super().__init__("qnn", optimization, f"{ours} {provider_options}", plugin="onnxruntime_qnn")
         self._typed["provider_options"] = provider_options
@@ -38,7 +36,7 @@ class Qnn(OnnxRuntime):
             numerics=Numerics(),
             containers=(),
             domains=(),
-            profile=str(Path(__file__).with_name("profiles") / "qnn.toml"),
+            profile=profile_path("qnn"),
         )
 
     def compile(self, model: onnx.ModelProto, fired: set[str] | None = None) -> Compiled:

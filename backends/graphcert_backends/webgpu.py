@@ -3,9 +3,9 @@
 import os
 from dataclasses import replace
 from importlib.metadata import version
-from pathlib import Path
 
 from graphcert import Description
+from graphcert_backends._adapting import profile_path
 from graphcert_backends.onnxruntime import OnnxRuntime
 
 
@@ -18,7 +18,6 @@ class WebGpu(OnnxRuntime):
     """
 
     def __init__(self, software: bool = False, optimization: str = "all", provider_options: str = "") -> None:
-        """Set up the provider. It takes a `software` driver only when asked to, so that none passes for a GPU."""
         os.environ["ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"] = str(int(software))
         self._is_software = software
         super().__init__("webgpu", optimization, provider_options, plugin="onnxruntime_ep_webgpu")
@@ -31,5 +30,5 @@ class WebGpu(OnnxRuntime):
             devices=() if self._is_software else ("webgpu:0",),
             public_options=("software", "optimization"),
             containers=(),
-            profile=str(Path(__file__).with_name("profiles") / "webgpu.toml"),
+            profile=profile_path("webgpu"),
         )
