@@ -51,7 +51,9 @@ _SERVED = """said = subprocess.run(words, input=folder + "\\n", text=True, check
 
 class Command:
     """The adapter for a command.
-    `run` is split as a shell would, but never given to one. The other options are fields of `Numerics`."""
+
+    `run` is split as a shell would, but never given to one. The other options are fields of `Numerics`.
+    """
 
     needs_all_runs_at_once = True
 

@@ -19,6 +19,7 @@ from graphcert_backends._adapting import (
     Switchable,
     briefly,
     fed_names,
+    output_names,
     output_types,
     refusals,
     stablehlo_if,
@@ -142,7 +143,7 @@ class Iree(Switchable):
             return self._main(self._binary(text.encode()))
 
     def build_id(self) -> str:
-        """Name the compiler by its files, since a build from source keeps its version, and by the host's name."""
+        """Identify the build by the host and the compiler's files, since a build from source keeps its version."""
         libraries = sorted(Path(ir.__file__).with_name("_mlir_libs").glob("*IREECompiler*"))
         stamps = [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, libraries)]
         return f"{platform.node()} {stamps}" if stamps else ""
@@ -161,7 +162,7 @@ class Iree(Switchable):
             return self._binary(text)
 
     def _runner(self, binary: bytes, model: onnx.ModelProto) -> Compiled:
-        main, fed, names = self._main(binary), fed_names(model), list(output_types(model))
+        main, fed, names = self._main(binary), fed_names(model), output_names(model)
         return _signed(lambda inputs: dict(zip(names, main(*map(inputs.get, fed)), strict=True)), model)
 
     def _main(self, binary: bytes) -> Positional:
@@ -222,8 +223,7 @@ def _signed(run: Compiled, model: onnx.ModelProto) -> Compiled:
     unsigned = {name: dtype for name, dtype in output_types(model).items() if dtype.kind == "u"}
 
     def signed(name: str, array: Any) -> Any:
-        return (
-            array.view(unsigned[name]) if name in unsigned and array.dtype == f"i{unsigned[name].itemsize}" else array
-        )
+        has_lost_sign = name in unsigned and array.dtype == f"i{unsigned[name].itemsize}"
+        return array.view(unsigned[name]) if has_lost_sign else array
 
     return lambda inputs: {name: signed(name, array) for name, array in run(inputs).items()}

@@ -25,7 +25,6 @@ class OnnxBackend:
     """
 
     def __init__(self, module: str, device: str = "CPU", opset: int = 21, **numerics: str) -> None:
-        """Load the backend from `module`. Any further option is a field of `Numerics`."""
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # many such modules rest on onnxruntime
         name, _, member = module.partition(":")
         self._backend: Any = importlib.import_module(name)

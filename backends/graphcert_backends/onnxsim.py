@@ -1,4 +1,4 @@
-"""onnxsim."""
+"""onnxsim, an ONNX-to-ONNX optimiser."""
 
 import os
 from importlib.metadata import version

@@ -1,4 +1,4 @@
-"""OnnxSlim."""
+"""OnnxSlim, an ONNX-to-ONNX optimiser."""
 
 import os
 from importlib.metadata import version

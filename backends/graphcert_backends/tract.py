@@ -1,4 +1,4 @@
-"""tract."""
+"""tract, through its Python interface."""
 
 import json
 import os

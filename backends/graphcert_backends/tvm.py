@@ -129,7 +129,6 @@ class Tvm(Switchable):
         device = f"{self._device} ({self._target.kind.name})"
         on_cpu = "cpu" in self._target.keys
         devices = [] if on_cpu else lease_names(self._target.kind.name, self._device.index)
-        # Its time goes on each kernel and not on each model, so packing gains nothing.
         return Description(
             version=tvm.__version__,
             public_options=("target", "index", "fuse", "opset"),
@@ -152,9 +151,8 @@ class Tvm(Switchable):
         return self._runner(tvm.runtime.load_module(str(folder / "model.so")), interface)
 
     def _compiled(self, model: onnx.ModelProto, fired: set[str] | None = None) -> Any:
-        if any(
-            node.op_type == "Pad" and set(fed_names(model)).intersection(node.input[2:3]) for node in model.graph.node
-        ):
+        fed = set(fed_names(model))
+        if any(node.op_type == "Pad" and fed.intersection(node.input[2:3]) for node in model.graph.node):
             raise Unsupported("TVM takes the value of Pad only as a constant")
         instruments = [_Instrument(self.disabled, fired)] if self.disabled or fired is not None else []
         with refusals(*_REFUSALS), warnings.catch_warnings(), tvm.transform.PassContext(instruments=instruments):

@@ -23,7 +23,7 @@ class Graph:
     """A model in the form that the frameworks evaluate.
 
     Raises `Unsupported` for an operator or a type outside the table. `variable` initializers are given later.
-    `shapes` has those of the inputs whose lengths the model leaves open.
+    `shapes` gives the shape of each input whose lengths the model leaves open.
     """
 
     def __init__(
@@ -46,7 +46,7 @@ class Graph:
         return cls(model, shapes={name: x.shape for name, x in inputs.items()})
 
     def require_no_draws(self) -> None:
-        """Raise `Unsupported` for a random node, where a program has no generator that goes on from run to run."""
+        """Raise `Unsupported` for a random node. A route calls this if its programs keep no generator between runs."""
         if any(
             node.op.startswith(("Random", "Bernoulli")) or (node.op == "Dropout" and node.get("training_mode"))
             for node in self.nodes

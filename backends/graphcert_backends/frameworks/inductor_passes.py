@@ -32,7 +32,9 @@ def options_without(passes: Sequence[str]) -> dict[str, Any]:
 @contextmanager
 def watching(fired: set[str]) -> Iterator[None]:
     """Add to `fired` the passes that change a graph while it is compiled.
-    Of the later stages, only fusion, padding and vectorization leave a trace."""
+
+    Of the later stages, only fusion, padding and vectorization leave a trace.
+    """
     from torch._inductor import config, metrics
     from torch._inductor.scheduler import Scheduler
     from torch.fx.passes.graph_transform_observer import GraphTransformObserver

@@ -122,9 +122,8 @@ class JaxKernels:
 
     def rms_norm(self, x: Tensor, axes: int, scale: Tensor, epsilon: float) -> Tensor:
         wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
-        return (wide * jax.lax.rsqrt(jnp.mean(wide * wide, range(-axes, 0), keepdims=True) + epsilon)).astype(
-            x.dtype
-        ) * scale
+        mean_square = jnp.mean(wide * wide, range(-axes, 0), keepdims=True)
+        return (wide * jax.lax.rsqrt(mean_square + epsilon)).astype(x.dtype) * scale
 
     def group_norm(self, x: Tensor, groups: int, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor:
         y = _standardized(x.reshape(x.shape[0], groups, math.prod(x.shape[1:]) // groups), (2,), epsilon)

@@ -20,7 +20,9 @@ _ELEMENTS = {"mxfp8": formats.format_info_ocp_e4m3, "mxfp4": formats.format_info
 
 def products(program: Program, scales: Mapping[str, Tensor]) -> dict[str, Callable[[Tensor, Tensor], Tensor]]:
     """Return a function for each quantised product.
-    As in Flax, what the state needs travels as a gradient: that of a delayed scale is its tensor's amax."""
+
+    As in Flax, what the state needs travels as a gradient: that of a delayed scale is its tensor's amax.
+    """
     how = program.quantization
     if isinstance(how, Microscaling) and (how.round_up or how.format not in _ELEMENTS):
         raise Unsupported("gfloat has only the MX formats, under the floor rule")

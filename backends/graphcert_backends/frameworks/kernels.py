@@ -15,7 +15,8 @@ class Kernels(Protocol):
     """What a framework must offer to the operators.
 
     `xp` has the functions that both frameworks spell as NumPy does, and `nn` the activations that they spell alike.
-    The methods are the rest. `forms` is a table of its own, which is tried first, and whose functions may give None.
+    The methods are the rest. `forms` is the framework's own table of operators. It is tried first, and its functions
+    return None to leave a node to the shared table.
     """
 
     xp: Any
@@ -65,7 +66,7 @@ class Kernels(Protocol):
     def average_pool(self, x: Tensor, kernel: Shape, strides: Shape, divisor: int) -> Tensor: ...
 
     def layer_norm(self, x: Tensor, axes: int, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor:
-        """Normalise so many of the last `axes`. The bias may be None."""
+        """Normalise over the last axes, of which `axes` is the number. The bias may be None."""
 
     def rms_norm(self, x: Tensor, axes: int, scale: Tensor, epsilon: float) -> Tensor: ...
 

@@ -76,7 +76,7 @@ def _attention(
 
 
 def needs_its_body(node: Node, shapes: Sequence[Sequence[int] | None], types: Sequence[int]) -> bool:
-    """Tell whether a node is in a form that the framework's own operator lacks, and ONNX's function body has."""
+    """Tell whether a node must be replaced by ONNX's function body, since the framework's operator lacks its form."""
     if node.op != "Attention":
         return False
     is_plain = node.attributes.keys() <= {"is_causal", "scale", "q_num_heads", "kv_num_heads"}

@@ -74,9 +74,8 @@ def _pad(k: Kernels, node: Node, x: Tensor, value: Tensor = None) -> Tensor:
         return k.xp.where(k.pad(k.full(x.shape, True, k.xp.bool), pairs, False), padded, value.reshape(()))
     for axis, (before, after) in enumerate(pairs):
         if before or after:
-            x = taken(
-                x, k.indices([_source(mode, at, x.shape[axis]) for at in range(-before, x.shape[axis] + after)]), axis
-            )
+            sources = [_source(mode, at, x.shape[axis]) for at in range(-before, x.shape[axis] + after)]
+            x = taken(x, k.indices(sources), axis)
     return x
 
 

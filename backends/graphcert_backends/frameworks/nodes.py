@@ -10,7 +10,7 @@ from onnx import TensorProto
 from graphcert import Unsupported
 from graphcert_backends.frameworks.kernels import Kernels, Tensor
 
-# By operator, what takes the kernels, the node and its operands, and gives its results.
+# For each operator, a function from the kernels, the node and its operands to the node's results.
 Table: TypeAlias = dict[str, Callable[..., Any]]
 
 # By ONNX's code, the name that both frameworks use.

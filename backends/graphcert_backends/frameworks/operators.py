@@ -61,10 +61,9 @@ OPERATORS: Table = {
     **dict.fromkeys(("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"), _random),
 }
 _NEWEST: list[Any] = [each for each in onnx.defs.get_all_schemas() if not each.domain]
-_EXPANDED = {each.name for each in _NEWEST if each.has_function or each.has_context_dependent_function} - {
-    "SequenceMap"
-}
-# Fields of every route's description, so that a case beyond the table is passed over, and is no refusal of a vendor's.
+_EXPANDED = {each.name for each in _NEWEST if each.has_function or each.has_context_dependent_function}
+_EXPANDED -= {"SequenceMap"}  # its body needs sequences and a Loop
+# Every route's description has these fields, so that a case beyond the table does not count as a compiler's refusal.
 DECLARED: dict[str, Any] = {
     "op_types": [f"-{each.name}" for each in _NEWEST if each.name not in {*OPERATORS, *FOLDED, *_EXPANDED}],
     "element_types": list(TYPES.values()),

@@ -18,24 +18,25 @@ def _reduction(
             require_float(k, node, x)
         chosen = node.get("axes") or (() if node.get("noop_with_empty_axes") else range(x.ndim))
         axes = tuple(sorted(each % x.ndim for each in ([chosen] if isinstance(chosen, int) else chosen)))
-        # To torch, no axes mean all. One of length 1 keeps what comes before and after the sum.
+        # To torch, no axes mean all axes. Reducing a new axis of length 1 still applies a square, a root or a log.
         y = k.cast(function(k, x, axes) if axes else function(k, x[None], (0,)), x.dtype)
         return y.reshape([1 if axis in axes else n for axis, n in enumerate(x.shape)]) if node.get("keepdims", 1) else y
 
     return reduced
 
 
+def _limits(k: Kernels, x: Tensor) -> tuple[float, float]:
+    """Return the least and the greatest value of a tensor's type."""
+    if k.is_float(x):
+        return -math.inf, math.inf
+    return (False, True) if x.dtype == k.xp.bool else (k.xp.iinfo(x.dtype).min, k.xp.iinfo(x.dtype).max)
+
+
 def _extreme(is_largest: bool) -> Callable[..., Tensor]:
     def extreme(k: Kernels, x: Tensor, axes: tuple[int, ...]) -> Tensor:
         if not all(x.shape[axis] for axis in axes):
-            ends = (
-                (-math.inf, math.inf)
-                if k.is_float(x)
-                else (False, True)
-                if x.dtype == k.xp.bool
-                else (k.xp.iinfo(x.dtype).min, k.xp.iinfo(x.dtype).max)
-            )
-            return k.full([n for axis, n in enumerate(x.shape) if axis not in axes], ends[not is_largest], x.dtype)
+            (least, greatest), shape = _limits(k, x), [n for axis, n in enumerate(x.shape) if axis not in axes]
+            return k.full(shape, least if is_largest else greatest, x.dtype)
         return (k.xp.amax if is_largest else k.xp.amin)(x, axes)
 
     return _reduction(extreme)

@@ -1,4 +1,4 @@
-"""What the adapters have in common that hand a compiler a translated program."""
+"""The base of the adapters that hand a translated program to a compiler."""
 
 from pathlib import Path
 

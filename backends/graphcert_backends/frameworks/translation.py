@@ -31,7 +31,10 @@ def require_type(code: int) -> None:
 
 
 class Translation:
-    """The `nodes` of a graph, and its `constants` with those that were folded. `variable` initializers are not."""
+    """A graph's `nodes` in the table's form, and its `constants`, which include the results of folded nodes.
+
+    The `variable` initializers are left out of the constants. `inputs` has an example of each input that is fed.
+    """
 
     def __init__(
         self, graph: GraphProto, opset: int, variable: Collection[str], shapes: Mapping[str, Sequence[int]]
@@ -60,7 +63,7 @@ class Translation:
             schema = onnx.defs.get_schema(proto.op_type, opset)
             attributes = {each.name: helper.get_attribute_value(each) for each in proto.attribute}
             node = Node(proto.op_type, list(proto.input), list(proto.output), attributes, opset)
-            codes = [self._types.get(name, TypeProto()).tensor_type.elem_type for name in node.inputs]
+            codes = [self._code(name) for name in node.inputs]
             if node.op not in (*OPERATORS, *FOLDED) or needs_its_body(node, [*map(self._shape, node.inputs)], codes):
                 self._add_body(proto, schema)
                 continue
@@ -104,8 +107,9 @@ class Translation:
 
     def _with_grid(self, node: Node) -> Node:
         """Note a constant grid. A node that undoes a quantisation gets what was quantised as a fourth operand."""
-        floats, steps = (node.inputs[0], node.outputs[0])[:: 1 if node.op == "QuantizeLinear" else -1]
-        types = [TYPES.get(self._types.get(name, TypeProto()).tensor_type.elem_type, "") for name in (floats, steps)]
+        x, y = node.inputs[0], node.outputs[0]
+        floats, steps = (x, y) if node.op == "QuantizeLinear" else (y, x)
+        types = [TYPES.get(self._code(name), "") for name in (floats, steps)]
         parameters = [value for name in node.inputs[1:] if (value := self._known.get(name)) is not None]
         is_constant = len(parameters) == len(list(filter(None, node.inputs[1:])))
         if not (is_constant and types[0] == "float32" and (grid := grid_of(node, types[1], *parameters))):
@@ -126,13 +130,17 @@ class Translation:
             with contextlib.suppress(shape_inference.InferenceError, onnx.checker.ValidationError):  # the shape is open
                 self._types |= shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=imports)
 
+    def _code(self, name: str) -> int:
+        """Return ONNX's code for a tensor's element type, or 0 if that is not known."""
+        return self._types.get(name, TypeProto()).tensor_type.elem_type
+
     def _shape(self, name: str) -> list[int] | None:
         tensor = self._types.get(name, TypeProto()).tensor_type
         is_known = tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in tensor.shape.dim)
         return [dim.dim_value for dim in tensor.shape.dim] if is_known else None
 
     def _ones(self, name: str) -> Array:
-        dtype = helper.tensor_dtype_to_np_dtype(self._types[name].tensor_type.elem_type)
+        dtype = helper.tensor_dtype_to_np_dtype(self._code(name))
         return np.broadcast_to(np.ones((), dtype), self._shape(name) or ())
 
     def _value(self, name: str) -> Array | None:

@@ -15,14 +15,14 @@ _HALF = Fraction(1, 2)
 
 
 class Window:
-    """A node's strides and dilations, and the `reaches` of its kernel along each spatial axis of its operand."""
+    """The window of a convolution or a pool. `reaches` are the lengths of its kernel after dilation."""
 
     def __init__(self, node: Node, x: Tensor, kernel: Sequence[int]) -> None:
         self.node, self.kernel, self.sizes = node, list(kernel), list(x.shape[2:])
         self.strides, self.dilations = (node.get(name, [1] * len(kernel)) for name in ("strides", "dilations"))
         self.reaches = [(n - 1) * dilation + 1 for n, dilation in zip(kernel, self.dilations, strict=True)]
 
-    def split(self, total: int) -> tuple[int, int]:
+    def _split(self, total: int) -> tuple[int, int]:
         before = (total + (self.node.get("auto_pad") == b"SAME_LOWER")) // 2
         return before, total - before
 
@@ -34,10 +34,10 @@ class Window:
         if self.node.get("auto_pad") not in _SAME:
             return self.given_pads()
         axes = zip(self.sizes, self.strides, self.reaches, strict=True)
-        return [self.split(max((size - 1) // stride * stride + reach - size, 0)) for size, stride, reach in axes]
+        return [self._split(max((size - 1) // stride * stride + reach - size, 0)) for size, stride, reach in axes]
 
     def taps(self, padded: Tensor) -> list[Tensor]:
-        """Give for each element of the kernel, in order, what it meets in every window."""
+        """Return one tensor for each element of the kernel, in order, with the value under it in every window."""
         taps = [padded]
         for axis, (stride, dilation, reach) in enumerate(
             zip(self.strides, self.dilations, self.reaches, strict=True), 2
@@ -71,11 +71,8 @@ def convolved(k: Kernels, node: Node, x: Tensor, w: Tensor, bias: Tensor = None)
 def _transposed(k: Kernels, node: Node, x: Tensor, w: Tensor, bias: Tensor = None) -> Tensor:
     window = Window(node, x, w.shape[2:])
     y = k.conv_transpose(x, w, window.strides, window.dilations, node.get("group", 1))
-    extras, pads, wanted = (
-        node.get("output_padding", [0] * len(window.sizes)),
-        window.given_pads(),
-        node.get("output_shape"),
-    )
+    extras = node.get("output_padding", [0] * len(window.sizes))
+    pads, wanted = window.given_pads(), node.get("output_shape")
     if wanted is None and node.get("auto_pad") in _SAME:
         wanted = [size * stride for size, stride in zip(window.sizes, window.strides, strict=True)]
     if wanted is not None:
@@ -90,6 +87,7 @@ def _transposed(k: Kernels, node: Node, x: Tensor, w: Tensor, bias: Tensor = Non
 
 
 def around(pads: Sequence[tuple[int, int]], overhangs: Sequence[int]) -> list[tuple[int, int]]:
+    """Return the pads of all axes: none for the batch and the channels, and with the overhangs after the others."""
     return [(0, 0), (0, 0), *((before, after + more) for (before, after), more in zip(pads, overhangs, strict=True))]
 
 

@@ -57,11 +57,8 @@ def _rotary(b: Body) -> None:
     shape, (positions, angles) = b.shapes["x"], b.shape("cosines", 2)
     require(len(shape) in (3, 4) and angles, "x must have 3 or 4 axes, and cosines cannot be empty")
     require(heads or not turned, "rotary_embedding_dim needs num_heads")
-    batch, length, size = (
-        shape[0],
-        shape[-2],
-        shape[3] if len(shape) == 4 else shape[2] // heads if heads else 2 * angles,
-    )
+    batch, length = shape[0], shape[-2]
+    size = shape[3] if len(shape) == 4 else shape[2] // heads if heads else 2 * angles
     require(2 * angles <= size and shape[-1] % size == 0 and length <= positions, "cosines do not fit x")
     require(turned or 2 * angles == size, "cosines must cover half of a head")
     if scale != 1 or turned not in (0, 2 * angles) or 0 in shape:
@@ -106,12 +103,8 @@ def _quantized_rows(b: Body) -> None:
 
     def taken(name: str) -> str:
         is_by_block = name != "table"
-        x = b.op(
-            "Gather",
-            name,
-            b.op("Div", rows, b.number(size, rows)) if is_by_block and gathered == blocked else rows,
-            axis=gathered,
-        )
+        places = b.op("Div", rows, b.number(size, rows)) if is_by_block and gathered == blocked else rows
+        x = b.op("Gather", name, places, axis=gathered)
         if name != "scales":
             x = b.codes(x, bits, "scales", *ids, *shape[1:-1]) if is_bytes else b.op("CastLike", x, "scales")
         if not is_by_block or gathered == blocked:

@@ -68,7 +68,7 @@ class Body:
             require(type_ in allowed, f"{name} must be {' or '.join(allowed)}")
 
     def within(self, name: str, low: int | str, high: int | str, meaning: str = "") -> str:
-        """Pass on an input's values. If one is outside the limits, an index is too, which makes the node invalid."""
+        """Pass on an input's values. One beyond the limits puts a Gather out of range, so that the node is invalid."""
         least, most = (each if isinstance(each, str) else self.number(each, name) for each in (low, high))
         is_outside = self.op("Or", self.op("Less", name, least), self.op("Greater", name, most))
         count = self.op("ReduceSum", self.op("Cast", is_outside, to=TensorProto.INT64), keepdims=0)
@@ -153,7 +153,7 @@ class Choices:
         return options[self.rng.integers(len(options))]
 
     def long(self, *names: str) -> str:
-        """Choose which of these lengths is as in a real model, if any. Bounds on several would cost much."""
+        """Choose at most one of these lengths to be as large as in a real model. Several would be slow to judge."""
         return str(self.one(*names, *[""] * 4))
 
     def floats(self, *shape: int, scale: float = 1.0) -> Any:

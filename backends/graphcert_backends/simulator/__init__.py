@@ -26,6 +26,7 @@ from graphcert_backends.simulator.machine.arithmetic import TABLES
 from graphcert_backends.simulator.runtime import Compiled
 from graphcert_backends.simulator.session import SimulatorSession
 
+# By the option `requantization`, how many steps of a quantised result it declares that it may be off.
 _STEPS = {"float": None, "single": 0.55, "double": 0.75}
 
 
@@ -36,11 +37,11 @@ class Simulator:
     - `memory`: MiB on each device.
     - `saturate`: Float16 results stop at 65504. `flush`: Subnormal operands and results count as zero.
     - `fault`: The name of a planted fault.
-    - `threads`: It changes no result, but for a planted race.
+    - `threads`: It changes no result, except with a planted race.
     - `float32_in`, `float64_in`, `finite_only`, `integer_bits`: It computes as these fields of `Numerics` say.
     - `table_error`: Exp, Sigmoid, Tanh, Erf and Gelu are read from tables with this error, which is relative for Exp.
     - `requantization`: With `single` or `double`, quantised products work in integers, and round once or twice.
-    - `declares`: With false it keeps quiet about the three lines above, as a device without a profile does.
+    - `declares`: If false, it declares none of the options in the three lines above, like a device without a profile.
     """
 
     def __init__(
@@ -59,7 +60,6 @@ class Simulator:
         requantization: str = "float",
         declares: bool = True,
     ) -> None:
-        """Set up the simulator. `memory` is in MiB for each device. Unless it `declares` its traits, a profile must."""
         if min(devices, memory, threads) < 1:
             raise SetupError("the options devices, memory and threads must be 1 or more")
         if requantization not in _STEPS:

@@ -13,7 +13,7 @@ _MAGIC = b"SIM1"
 
 @dataclass(frozen=True)
 class StreamPosition:
-    """One micro-batch, or one update: the seed as it then is, and how many moments there have been since it was set."""
+    """The seed at one micro-batch or update, and the `count` of micro-batches and updates since the seed was set."""
 
     seed: int
     count: int

@@ -60,7 +60,9 @@ def _wiring(sequence: Sequence[Op]) -> tuple[int, ...]:
 
 def _calls(module: Module, sequences: list[list[Op]]) -> list[Op]:
     """Make one function of the sequences, and return a call for each.
-    Constants are passed like any other operand, so sequences that differ only in them still share code."""
+
+    Constants are passed like any other operand, so sequences that differ only in them still share code.
+    """
     readers, own = Counter(name for op in module.ops for name in op.reads), _names(sequences[0])
     made, escaping = {name for op in sequences[0] for name in op.writes}, set[str]()
     for sequence in sequences:
