@@ -106,6 +106,17 @@ def test_a_case_of_which_the_provider_runs_nothing_is_unsupported(provider, tell
             adapter.compile(FOLDED, fired)
 
 
+def test_random_numbers_on_the_cpu_are_no_arithmetic_on_shapes(provider):
+    adapter = provider("CUDA")
+    ort.InferenceSession.get_provider_graph_assignment_info = lambda self: [
+        SimpleNamespace(ep_name=f"{name}ExecutionProvider", get_nodes=lambda op=op: [SimpleNamespace(op_type=op)])
+        for name, op in (("CPU", "RandomNormal"), ("CPU", "Sinh"), ("CUDA", "Add"))
+    ]
+    noisy = model("(float[2] x) => (float[2] y) { r = RandomNormal <shape = [2]> ()  s = Sinh(r)  y = Add(x, s) }")
+    with pytest.raises(Unsupported, match="left RandomNormal, Sinh to the CPU"):
+        adapter.compile(noisy)
+
+
 def test_a_run_that_fails_on_the_provider_is_not_repeated_on_the_cpu(provider):
     run = provider("CUDA", tells_places=False).compile(NEGATE)
     ort.InferenceSession.is_broken = True
@@ -120,7 +131,7 @@ def test_a_run_that_fails_on_the_provider_is_not_repeated_on_the_cpu(provider):
 def test_the_openvino_provider_may_not_move_an_npus_work(provider, monkeypatch, build, options, is_npu):
     monkeypatch.setattr(ort, "get_device", lambda: f"CPU-OPENVINO_{build}")
     adapter = provider("OpenVINO", provider_options=options, config=f"{NO_FALLBACK}=0")
-    assert adapter._options.get_session_config_entry(NO_FALLBACK) == str(int(is_npu))
+    assert adapter._session_options().get_session_config_entry(NO_FALLBACK) == str(int(is_npu))
     assert (f"| {{'{NO_FALLBACK}': '1'}}" in adapter.reproducer(NEGATE, {})) == is_npu
 
 

@@ -17,14 +17,13 @@ from graphcert_backends.frameworks.translation import DOMAINS, Translation
 OPSETS = range(7, 24)
 # By their results, the MatMul nodes that are quantised, each with what multiplies two float32 matrices for it.
 Products = Mapping[str, Callable[[Tensor, Tensor], Tensor]]
-_NONE: Products = {}
 
 
 class Graph:
     """A model in the form that the frameworks evaluate.
 
     Raises `Unsupported` for an operator or a type outside the table. `variable` initializers are given later.
-    `shapes` has those of the inputs whose lengths the model leaves open.
+    `shapes` gives the shape of each input whose lengths the model leaves open.
     """
 
     def __init__(
@@ -47,7 +46,7 @@ class Graph:
         return cls(model, shapes={name: x.shape for name, x in inputs.items()})
 
     def require_no_draws(self) -> None:
-        """Raise `Unsupported` for a random node, where a program has no generator that goes on from run to run."""
+        """Raise `Unsupported` for a random node. A route calls this if its programs keep no generator between runs."""
         if any(
             node.op.startswith(("Random", "Bernoulli")) or (node.op == "Dropout" and node.get("training_mode"))
             for node in self.nodes
@@ -58,8 +57,13 @@ class Graph:
         """Wrap a function that takes the inputs and gives the outputs by position."""
         return lambda inputs: dict(zip(self.outputs, function(*map(inputs.get, self.inputs)), strict=True))
 
+    def results(self, kernels: Kernels, given: Mapping[str, Tensor]) -> list[Tensor]:
+        """Compute the outputs, in order, from the inputs and the constants."""
+        values = self.evaluate(kernels, given, {}, {})
+        return [values[name] for name in self.outputs]
+
     def evaluate(
-        self, kernels: Kernels, given: Mapping[str, Tensor], taps: Mapping[str, Tensor], products: Products = _NONE
+        self, kernels: Kernels, given: Mapping[str, Tensor], taps: Mapping[str, Tensor], products: Products
     ) -> dict[str, Tensor]:
         """Compute every tensor. A tap is a zero added to a tensor, so that autodiff gives that tensor's gradient."""
         values = {name: value + taps[name] if name in taps else value for name, value in given.items()}

@@ -15,9 +15,9 @@ Example = tuple[NodeProto, Sequence[Any]]
 
 
 class Body:
-    """The body for one node. `shapes` has those of the inputs that are present, under the names that it gives them.
+    """The body for one node. `shapes` and `types` describe the inputs that are present, by their names in `inputs`.
 
-    In `inputs`, an optional name ends in `?`, and `:` gives its types, unless it has just the node's float type `T`.
+    In `inputs`, an optional name ends in `?`. Its types follow a `:`, unless it has the node's common float type.
     """
 
     def __init__(self, node: NodeProto, types: Sequence[TypeProto | None], inputs: str, outputs: str) -> None:
@@ -64,11 +64,11 @@ class Body:
         shared = next(type_ for name, type_ in self.types.items() if not self._inputs[name])
         require(shared in floats.split(), f"it does not take {shared}")
         for name, type_ in self.types.items():
-            allowed = (self._inputs[name] or "T").replace("T", shared).split("|")
+            allowed = (self._inputs[name] or shared).split("|")
             require(type_ in allowed, f"{name} must be {' or '.join(allowed)}")
 
     def within(self, name: str, low: int | str, high: int | str, meaning: str = "") -> str:
-        """Pass on an input's values. If one is outside the limits, an index is too, which makes the node invalid."""
+        """Pass on an input's values. One beyond the limits puts a Gather out of range, so that the node is invalid."""
         least, most = (each if isinstance(each, str) else self.number(each, name) for each in (low, high))
         is_outside = self.op("Or", self.op("Less", name, least), self.op("Greater", name, most))
         count = self.op("ReduceSum", self.op("Cast", is_outside, to=TensorProto.INT64), keepdims=0)
@@ -153,7 +153,7 @@ class Choices:
         return options[self.rng.integers(len(options))]
 
     def long(self, *names: str) -> str:
-        """Choose which of these lengths is as in a real model, if any. Bounds on several would cost much."""
+        """Choose at most one of these lengths to be as large as in a real model. Several would be slow to judge."""
         return str(self.one(*names, *[""] * 4))
 
     def floats(self, *shape: int, scale: float = 1.0) -> Any:
