@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence, Set
 from functools import partial
+from typing import TypeGuard
 
 import numpy as np
 from hypothesis import reject
@@ -19,6 +20,7 @@ from graphcert.generate.programs import training_case
 from graphcert.generate.search import as_strategy
 from graphcert.interface.arrays import Array, dtype_named
 from graphcert.interface.cases import GraphCase, TrainingCase
+from graphcert.interface.containers import SEQUENCE
 from graphcert.interface.errors import unknown
 from graphcert.interface.optimizer import ALGORITHMS
 from graphcert.ops.graph import DEFAULT_OPSET, Graph, TensorType
@@ -27,7 +29,7 @@ from graphcert.ops.registry import OPERATORS
 from graphcert.ops.schema import OLDEST_OPSET
 from graphcert.tensors.domains import Style
 from graphcert.tensors.draw import Draw
-from graphcert.tensors.types import FLOAT16, INT8, ElementType, type_of
+from graphcert.tensors.types import FLOAT16, INT8, ElementType, type_nested, type_of
 from graphcert.tensors.values import awkward, ordinary, vector_shape
 
 __all__ = ["cases_for", "graphs", "tensors", "training_cases"]
@@ -47,16 +49,12 @@ def tensors(dtype: DTypeLike, shape: Sequence[int] | None = None, *, special: bo
 def cases_for(model: ModelProto, *, special: bool = False) -> SearchStrategy[GraphCase]:
     """Draw cases for the model, with inputs like those of `tensors`. Symbolic dimensions are drawn too."""
     inputs = Graph.from_model(model).inputs
+    sizes = dict.fromkeys(size for _, shape in inputs.values() for size in shape or ())
 
     def case(draw: Draw) -> GraphCase:
-        symbols = dict.fromkeys(
-            size for _, shape in inputs.values() for size in shape or () if not isinstance(size, int)
-        )
-        sizes = {symbol: draw.integer(1, 9) for symbol in symbols}
+        lengths = {size: size if _is_fixed(size) else draw.integer(1, 9) for size in sizes}
         arrays = {
-            name: _tensor(
-                draw, type_, [size if isinstance(size, int) else sizes[size] for size in shape or ()], special
-            )
+            name: _value(draw, type_, [lengths[size] for size in shape or ()], special)
             for name, (type_, shape) in inputs.items()
         }
         return GraphCase(model, arrays)
@@ -129,6 +127,19 @@ def _chosen(names: Iterable[str] | None, limits: Limits) -> list[Operator]:
     if not listed:
         raise ValueError("graphs need at least one operator and one type")
     return [OPERATORS[name] for name in listed]
+
+
+def _is_fixed(size: int | str | None) -> TypeGuard[int]:
+    """Tell whether a declared length is a number. Some exporters write -1 for one that is open."""
+    return isinstance(size, int) and size >= 0
+
+
+def _value(draw: Draw, type_: ElementType, shape: Sequence[int], special: bool) -> Array:
+    """Draw a tensor, or a sequence or a filled optional of tensors with this shape."""
+    if not (nesting := type_.nesting):
+        return _tensor(draw, type_, shape, special)
+    count = draw.integer(1, 3) if nesting.kinds[0] == SEQUENCE else 1
+    return nesting.holding(_value(draw, type_nested(nesting.inner), shape, special) for _ in range(count))
 
 
 def _tensor(draw: Draw, type_: ElementType, shape: Sequence[int], special: bool) -> Array:

@@ -1,4 +1,4 @@
-"""`strategies.graphs` keeps to what it is asked for, and shrinks under a plain `@given`."""
+"""The strategies keep to what they are asked for, and graphs shrink under a plain `@given`."""
 
 import numpy as np
 import onnx
@@ -6,11 +6,13 @@ import pytest
 from hypothesis import given, settings
 
 from graphcert import strategies
+from graphcert.interface.containers import tensors_in
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph
 from graphcert.ops.registry import OPERATORS
 from graphcert.tensors.types import FLOAT32
 from graphcert.testing import Failure, judge
+from harnessing import model
 from legal_backends import Awkward
 from rewriting_backends import Careless
 
@@ -81,3 +83,22 @@ def test_a_wrong_rewrite_shrinks_to_its_two_nodes():
 def test_what_cannot_be_drawn_is_refused_at_once(options, message):
     with pytest.raises(ValueError, match=message):
         strategies.graphs(**options)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(seq(float[n, 2]) x) => (float[m, 2] y) { y = ConcatFromSequence<axis=0>(x) }",
+        "(optional(float[3, 2]) x) => (float[3, 2] y) { y = OptionalGetElement(x) }",
+        "(float[-1, 2] x) => (float[-1, 2] y) { y = Neg(x) }",
+    ],
+    ids=["sequence", "optional", "negative length"],
+)
+def test_cases_for_a_model_have_the_types_that_it_declares(text):
+    @settings(SEEDED, max_examples=10)
+    @given(strategies.cases_for(model(text), special=True))
+    def holds(case):
+        assert {(each.dtype.name, each.shape[1:]) for each in tensors_in(case.inputs["x"])} == {("float32", (2,))}
+        assert judged(Awkward(), case).decided
+
+    holds()
