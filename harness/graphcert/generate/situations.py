@@ -232,20 +232,19 @@ def between_convolutions(spot: Spot) -> None:
 
 def twin_by_attribute(spot: Spot) -> None:
     """Add a sibling that differs in one attribute or setting, or in the order of its operands."""
-    node = spot.node
+    node, rank = spot.node, spot.draft.values[spot.node.inputs[0]].ndim
+    has_free_window = node.attributes.keys().isdisjoint({"auto_pad", "output_shape"})
     if has_trait(node.op, Trait.BROADCASTS) and node.inputs[1:]:
         twin = replace(node, inputs=(*node.inputs[:-2], node.inputs[-1], node.inputs[-2]))
-    elif schema.has_attribute(node.op, node.opset, "dilations") and not {"auto_pad", "output_shape"} & {
-        *node.attributes
-    }:
+    elif schema.has_attribute(node.op, node.opset, "dilations") and has_free_window:
         key = spot.draft.pick(("strides", "dilations"))
-        first, *others = node.get(key, [1] * (spot.x.ndim - 2))
+        first, *others = node.get(key, [1] * (rank - 2))
         twin = replace(node, attributes={**node.attributes, key: [first + 1, *others]})
     elif node.op in ("Slice", "Gather", "Tile") and node.inputs[1] in spot.draft.constants:
         nudged = spot.draft.constant(np.asarray(np.minimum(spot.draft.values[node.inputs[1]], 98) + 1))
         twin = replace(node, inputs=(node.inputs[0], nudged, *node.inputs[2:]))
     else:
-        twin = with_other_attribute(spot.draft.draw, node, spot.draft.values[node.inputs[0]].ndim)
+        twin = with_other_attribute(spot.draft.draw, node, rank)
     spot.returned(spot.sibling(twin))
 
 

@@ -9,17 +9,20 @@ import pytest
 from graphcert.driver.checks import check_graph
 from graphcert.generate import chains, compositions, quantizing
 from graphcert.generate.architectures import ARCHITECTURES, FORMS
+from graphcert.generate.draft import Draft
 from graphcert.generate.idioms import lowered
-from graphcert.generate.situations import SITUATIONS
+from graphcert.generate.situations import SITUATIONS, Spot
+from graphcert.generate.validation import validated
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.failure import Failure
 from graphcert.interface.numerics import Numerics
+from graphcert.ops.graph import Graph
 from graphcert.ops.registry import OPERATORS
 from graphcert.oracle.case_judge import judge_case
 from graphcert.tensors.draw import Draw
 from graphcert_conformance.cases import graph as cases
 from graphcert_conformance.cases.practice import QUADRUPLES
-from harnessing import catalog, started
+from harnessing import catalog, model, started
 
 
 @pytest.fixture(scope="module")
@@ -58,6 +61,16 @@ def test_a_situation_comes_about_beside_a_product_a_move_and_an_activation(name)
     graphs = [compositions.node_in_situation(draw(), name, OPERATORS[op]) for op in ("Conv", "Concat", "Add", "Relu")]
     assert sum(graph is not None for graph in graphs) >= 2
     assert all(len(graph.graph.nodes) > 1 or name.startswith(("special", "names")) for graph in graphs if graph)
+
+
+def test_a_convolution_gets_its_twin_whichever_operand_is_picked():
+    text = "(float[1, 1, 4, 4] x, float[2, 1, 1, 1] w, float[2] b) => (float[1, 2, 4, 4] y) { y = Conv(x, w, b) }"
+    graph = Graph.from_model(model(text))
+    original = validated(graph, {name: each.zeros() for name, each in graph.inputs.items()})
+    for position in range(3):
+        draft = Draft(draw(), original)
+        SITUATIONS["twin-by-attribute"](Spot(draft, 0, position))
+        assert list(draft.finished().graph.nodes[1].attributes.values()) == [[2, 1]]
 
 
 @pytest.mark.parametrize("idiom", lowered.IDIOMS)
