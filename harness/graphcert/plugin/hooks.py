@@ -35,7 +35,7 @@ def _parameter(item: pytest.Item, name: str) -> Any:
     return getattr(item, "callspec", None) and item.callspec.params.get(name)  # type: ignore[attr-defined]
 
 
-def _send(item: pytest.Item, news: dict[str, Any]) -> None:
+def send_news(item: pytest.Item, news: object) -> None:
     """Send news as a test report, since a worker of xdist passes on nothing but reports."""
     report = pytest.TestReport(item.nodeid, item.location, {}, "passed", None, "setup", graphcert=news)
     item.ihook.pytest_runtest_logreport(report=report)
@@ -49,7 +49,7 @@ def _reporting_cases(item: pytest.Item) -> OnCase:
         nonlocal due
         if time.monotonic() > due:
             due = time.monotonic() + 1
-            _send(item, {"case": case})
+            send_news(item, {"case": case})
 
     return report
 
@@ -114,7 +114,7 @@ class PytestHooks:
 
     def _send_found(self, item: pytest.Item, record: BackendRecord, name: str, provisional: Outcome | None) -> None:
         news = _news_of(record, provisional) if provisional else {"withdrawn": as_json([record, name])}
-        _send(item, self._with_context(news))
+        send_news(item, self._with_context(news))
 
     def _with_context(self, news: dict[str, Any]) -> dict[str, Any]:
         """Add the notes to some news, and the plan to the first, since xdist's controller collects nothing itself."""
@@ -155,10 +155,8 @@ class PytestHooks:
                 self._choose(list(requirements.values()))
             if not (certification.folder or self._is_worker or config.option.collectonly):
                 certification.start()
-        ours, finished = (
-            certification.plan.ours,
-            set(self._worker_input.finished if self._worker_input else certification.finished()),
-        )
+        ours = certification.plan.ours
+        finished = set(self._worker_input.finished if self._worker_input else certification.finished())
         left_out = {
             item
             for item, each in requirements.items()
@@ -295,9 +293,6 @@ class PytestHooks:
         if results and folder:
             terminalreporter.section("graphcert")
             text = io.StringIO()
-            print_summary(
-                Console(file=text, force_terminal=terminalreporter.hasmarkup),
-                self.certification.shown_results(),
-                folder.path,
-            )
+            console = Console(file=text, force_terminal=terminalreporter.hasmarkup)
+            print_summary(console, self.certification.shown_results(), folder.path)
             terminalreporter.write(text.getvalue())

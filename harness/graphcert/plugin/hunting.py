@@ -22,7 +22,7 @@ from graphcert.interface.errors import SetupError, Unavailable
 from graphcert.interface.publishing import without_paths
 from graphcert.interface.registry import Registry
 from graphcert.models.testdata import MODEL_FILE
-from graphcert.plugin.hooks import exiting_on_setup_error
+from graphcert.plugin.hooks import exiting_on_setup_error, send_news
 from graphcert.plugin.worker_input import WorkerInput
 from graphcert.results.records import BackendRecord
 from graphcert.results.text import printable
@@ -110,7 +110,7 @@ class HuntHooks:
 
 def job(request: pytest.FixtureRequest) -> None:
     """Hunt until the time is up. A job that cannot go on so long is skipped, with the reason."""
-    given, item, main = request.config.workerinput, request.node, threading.get_ident()  # type: ignore[attr-defined]
+    given, main = request.config.workerinput, threading.get_ident()  # type: ignore[attr-defined]
     content, number, lifeline = given["graphcert_hunt"]
     brief = _decoded(content, Brief)
     gc.set_threshold(100_000)  # as in the command
@@ -118,8 +118,7 @@ def job(request: pytest.FixtureRequest) -> None:
     def send(backend: BackendRecord, report: Report) -> None:
         news = _encoded((backend, report, certification.take_notes()))
         with _blocked(signal.SIGTERM):  # half a report would be unreadable
-            carrier = pytest.TestReport(item.nodeid, item.location, {}, "passed", None, "setup", graphcert=news)
-            item.ihook.pytest_runtest_logreport(report=carrier)
+            send_news(request.node, news)
         _forget_reports(request.config)
         if lifeline.isclosed():  # Python drops an interrupt that lands in a finaliser
             interrupt()
