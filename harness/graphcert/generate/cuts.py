@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphcert.generate.validation import ValidGraph
+from graphcert.generate.validation import GENERATOR_NUMERICS, ValidGraph, has_fixed_shapes
 from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import CannotJudge
@@ -22,9 +22,9 @@ _LOOSE_SHARE = 0.1
 _AT_BORDERS = 1 / 8  # of the width at which any other tensor is cut
 
 
-def with_cuts(original: ValidGraph, numerics: Numerics, patience: float) -> ValidGraph:
+def with_cuts(original: ValidGraph, patience: float) -> ValidGraph:
     """Return the graph with its cuts among its outputs. Raises `CannotJudge` if ONNX leaves a tensor undefined."""
-    case = cut_case(original.case, original.graph, original.values, numerics, patience, must_be_defined=True)
+    case = cut_case(original.case, original.graph, original.values, GENERATOR_NUMERICS, patience, must_be_defined=True)
     return replace(original, graph=_returning(original.graph, case), case=case)
 
 
@@ -41,18 +41,13 @@ def cut_case(
     A returned tensor ends a fusion. So the borders between blocks go first, no quantised layer is cut, and another
     `patience`, which is a factor on the widths, leaves other patterns whole.
     """
-    whole, borders, cuts = inside_layers(graph, quantized_layers(graph)), _borders(graph, values), list[str]()
+    uncut = {*graph.inputs, *graph.constants, *inside_layers(graph, quantized_layers(graph))}
+    borders, cuts = _borders(graph, values), list[str]()
 
     def refine(name: str, bounds: Interval) -> Interval:
         if must_be_defined and some(bounds.undefined):
             raise CannotJudge(f"ONNX does not define {name}")
-        if (
-            name not in values
-            or name in whole
-            or name in graph.inputs
-            or name in graph.constants
-            or bounds.type.nesting
-        ):
+        if name not in values or name in uncut or bounds.type.nesting:
             return bounds
         if name not in graph.outputs:
             if not _is_wide(bounds, values[name], patience * (_AT_BORDERS if name in borders else 1)):
@@ -68,7 +63,7 @@ def cut_case(
     if not cuts:
         return case
     model = deepcopy(case.model)
-    is_fixed = all(each == TensorType.of(values[name]) for name, each in graph.inputs.items())
+    is_fixed = has_fixed_shapes(graph.inputs, values)
     for name in cuts:
         type_, shape = fixed = TensorType.of(values[name])
         model.graph.output.append(declared(name, fixed if is_fixed else TensorType(type_, (None,) * len(shape or ()))))

@@ -1,6 +1,6 @@
 """Making sure that a graph which was put together or edited blindly is valid, and that ONNX defines its results."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -81,9 +81,8 @@ def validated(graph: Graph, given: Arrays, before: Arrays | None = None, is_eval
         _require_constraints(node, operands)
 
     fed = {name: _redeclared(graph.inputs[name], array) for name, array in inputs.items()}
-    is_symbolic = any(tensor_type != TensorType.of(inputs[name]) for name, tensor_type in fed.items())
     outputs = {name: TensorType.of(values[name]) for name in graph.outputs}
-    if is_symbolic:
+    if not has_fixed_shapes(fed, inputs):
         outputs = {name: TensorType(type_, shape and (None,) * len(shape)) for name, (type_, shape) in outputs.items()}
     graph = replace(graph, inputs=fed, outputs=outputs)
     model = graph.to_model()
@@ -92,6 +91,11 @@ def validated(graph: Graph, given: Arrays, before: Arrays | None = None, is_eval
     require_valid_model(model)
     del model.graph.value_info[:]
     return ValidGraph(graph, values, knowing(GraphCase(model, inputs), graph, values))
+
+
+def has_fixed_shapes(inputs: Mapping[str, TensorType], values: Arrays) -> bool:
+    """Tell whether each input is declared with the very shape of its value, and so has no symbolic length."""
+    return all(each == TensorType.of(values[name]) for name, each in inputs.items())
 
 
 def _is_in_old_text(node: Node, values: Arrays) -> bool:

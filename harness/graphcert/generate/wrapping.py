@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, helper
 
-from graphcert.generate.validation import ValidGraph, validated
+from graphcert.generate.validation import ValidGraph, has_fixed_shapes, validated
 from graphcert.interface.arrays import Array
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import InvalidGraph
@@ -45,8 +45,7 @@ class Wrapped:
 
 def wrapped(inner: ValidGraph, wrappers: Sequence[Wrapper]) -> ValidGraph:
     """Wrap the graph, innermost wrapper first, or raise `InvalidGraph`. Only the last wrapper may be a function."""
-    is_static = all(each == TensorType.of(inner.values[name]) for name, each in inner.graph.inputs.items())
-    if not is_static or random_results(inner.graph):
+    if not has_fixed_shapes(inner.graph.inputs, inner.values) or random_results(inner.graph):
         raise InvalidGraph("only a graph with fixed shapes and no draws computes the same in a body")
     whole = inner
     for depth, wrapper in enumerate(each for each in wrappers if each.kind in BODIES):
@@ -118,18 +117,19 @@ def _in_function(graph: Graph, wrapper: Wrapper) -> ModelProto:
     model.ir_version = max(model.ir_version, _DEFAULTS_IR)
     model.opset_import.append(helper.make_opsetid(_DOMAIN, 1))
     values = _referring(model.graph.node[len(literals) :])
-    for depth in range(FUNCTIONS.index(wrapper.kind) + 1):
+    outermost = FUNCTIONS.index(wrapper.kind)
+    for depth in range(outermost + 1):
         function = FunctionProto(name=f"F{depth}", domain=_DOMAIN, input=operands, output=outer.outputs)
         function.node.extend(model.graph.node)
         function.opset_import.extend(model.opset_import)
         call = NodeProto(op_type=function.name, domain=_DOMAIN, input=operands, output=outer.outputs)
-        if wrapper.is_fed or depth < FUNCTIONS.index(wrapper.kind):
+        if wrapper.is_fed or depth < outermost:
             function.attribute.extend(each.name for each in values)
             call.attribute.extend(values)
         else:
             function.attribute_proto.extend(values)
         model.functions.append(function)
-        if depth < FUNCTIONS.index(wrapper.kind):
+        if depth < outermost:
             values = _referring([call], "outer_")
         del model.graph.node[:]
         model.graph.node.append(call)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphcert.generate.validation import ValidGraph
+from graphcert.generate.validation import ValidGraph, has_fixed_shapes
 from graphcert.interface.cases import GraphCase
 from graphcert.ops.graph import TensorType
 from graphcert.oracle.case_bounds import bounds_of, knowing
@@ -21,8 +21,8 @@ def equivalents(draw: Draw, original: ValidGraph, count: int) -> Iterator[ValidG
     In each, some floats are constant that were fed or the reverse, and some intermediates may be returned too.
     """
     graph, values = original.graph, original.values
-    if any(tensor_type != TensorType.of(values[name]) for name, tensor_type in graph.inputs.items()):
-        return  # symbolic lengths
+    if not has_fixed_shapes(graph.inputs, values):
+        return
     given = [*graph.inputs, *graph.constants]
     # With infinite weights, it depends on a legal regrouping what comes out.
     movable = [

@@ -9,7 +9,7 @@ from graphcert.generate.compositions import listed, valid_graph
 from graphcert.generate.cuts import with_cuts
 from graphcert.generate.near_misses import EDITS, near_miss, open_batch_and_length
 from graphcert.generate.situations import any_situation
-from graphcert.generate.validation import GENERATOR_NUMERICS, ValidGraph
+from graphcert.generate.validation import ValidGraph
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.ops.builder import Tensor
 from graphcert.oracle.case_bounds import bounds_of
@@ -38,6 +38,6 @@ def network(draw: Draw, architecture: str, form: str, edits: int = 0) -> ValidGr
         graph = near_miss(draw, graph, [open_batch_and_length]) if g.is_dynamic and draw.boolean(0.7) else graph
         for _ in range(edits):
             graph = near_miss(draw, graph, draw.choice((EDITS, [any_situation])))
-        return with_cuts(graph, GENERATOR_NUMERICS, draw.choice((1, 0.5, 0.25, 2)))
+        return with_cuts(graph, draw.choice((1, 0.5, 0.25, 2)))
     except (CannotJudge, InvalidGraph):
         return None
