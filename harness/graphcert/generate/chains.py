@@ -8,8 +8,8 @@ import numpy as np
 from graphcert.generate.attributes import FACTORS, FLAGS, with_other_attribute
 from graphcert.generate.compositions import first_fit, valid_graph
 from graphcert.generate.draft import Draft
-from graphcert.generate.graph_generator import GraphGenerator
-from graphcert.generate.situations import Spot, per_channel, shape_from_data, weight_shared
+from graphcert.generate.graph_generator import GraphGenerator, per_channel
+from graphcert.generate.situations import Spot, shape_from_data, weight_shared
 from graphcert.generate.validation import ValidGraph
 from graphcert.interface.arrays import Array
 from graphcert.interface.errors import InvalidGraph
@@ -97,7 +97,7 @@ def _edited(draw: Draw, original: ValidGraph, edit: Callable[[Draft], None]) -> 
 
 def _edits(original: ValidGraph) -> Iterator[Callable[[Draft], None]]:
     graph = original.graph
-    yield from (partial(_fed, name) for name in graph.constants)
+    yield from (partial(Draft.feed, name=name) for name in graph.constants)
     yield from (partial(_with_open_length, name) for name in graph.inputs if original.values[name].ndim)
     for index, node in enumerate(graph.nodes):
         if node.outputs[0] and node.outputs[0] not in graph.outputs:
@@ -113,15 +113,8 @@ def _edits(original: ValidGraph) -> Iterator[Callable[[Draft], None]]:
             yield partial(_with_shared_weight, index)
 
 
-def _fed(name: str, draft: Draft) -> None:
-    draft.constants.remove(name)
-    draft.inputs[name] = TensorType.of(draft.values[name])
-
-
 def _with_open_length(name: str, draft: Draft) -> None:
-    type_, shape = draft.inputs[name]
-    opened = draft.draw.integer(0, len(shape or ()) - 1)
-    draft.inputs[name] = TensorType(type_, tuple("n" if at == opened else n for at, n in enumerate(shape or ())))
+    draft.open_axes(name, [draft.draw.integer(0, len(draft.inputs[name].shape or ()) - 1)])
 
 
 def _with_unknown_shape(index: int, position: int, draft: Draft) -> None:
@@ -131,9 +124,9 @@ def _with_unknown_shape(index: int, position: int, draft: Draft) -> None:
 def _with_unknown_rank(index: int, position: int, draft: Draft) -> None:
     """Reshape an operand to its own shape, which is fed as a list of open length."""
     spot = Spot(draft, index, position)
-    lengths = spot.fed(int64s(spot.x.shape))
+    lengths = draft.input(int64s(spot.x.shape))
     draft.inputs[lengths] = TensorType(INT64, ("rank",))
-    spot.read(spot.before("Reshape", spot.node.inputs[position], lengths))
+    spot.read(spot.before("Reshape", spot.operand, lengths))
 
 
 def _with_shared_weight(index: int, draft: Draft) -> None:

@@ -1,6 +1,6 @@
 """A graph that is being edited."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import replace
 from itertools import count
 from typing import Any, TypeVar
@@ -10,7 +10,7 @@ import numpy as np
 from graphcert.generate.validation import ValidGraph, validated
 from graphcert.interface.arrays import Array
 from graphcert.interface.errors import InvalidGraph
-from graphcert.ops.graph import Node
+from graphcert.ops.graph import Node, TensorType
 from graphcert.tensors.draw import Draw
 
 T = TypeVar("T")
@@ -57,6 +57,26 @@ class Draft:
         self.values[name] = np.asarray(array)
         self.constants.add(name)
         return name
+
+    def input(self, array: Array) -> str:
+        name = self.fresh_name()
+        self.values[name], self.inputs[name] = array.copy(), TensorType.of(array)
+        return name
+
+    def feed(self, name: str) -> None:
+        """Turn a constant into an input."""
+        self.constants.remove(name)
+        self.inputs[name] = TensorType.of(self.values[name])
+
+    def freeze(self, name: str) -> None:
+        """Turn an input into a constant."""
+        del self.inputs[name]
+        self.constants.add(name)
+
+    def open_axes(self, name: str, axes: Container[int]) -> None:
+        """Make the lengths of these axes of an input symbolic."""
+        type_, shape = self.inputs[name]
+        self.inputs[name] = TensorType(type_, tuple("n" if at in axes else n for at, n in enumerate(shape or ())))
 
     def rewire(self, index: int, position: int, name: str) -> None:
         inputs = self.nodes[index].inputs

@@ -195,6 +195,11 @@ class GraphGenerator(Site):
         return x.op(op, int64s(axes), **attributes)
 
 
+def per_channel(shape: Sequence[int]) -> tuple[int, ...]:
+    """Give the shape of an operand that has one value for each channel of a tensor of this shape."""
+    return tuple(size if axis == 1 else 1 for axis, size in enumerate(shape))[1:]
+
+
 @np.errstate(all="ignore")
 def filled(shape: Sequence[int], number: float, type_: t.ElementType) -> Array:
     """Return an array filled with the value of the type that is nearest to the number."""

@@ -163,18 +163,16 @@ def _other_values(draft: Draft) -> None:
 
 def _fed_or_constant(draft: Draft) -> None:
     name = draft.pick([*draft.inputs, *sorted(draft.constants)])
-    if draft.inputs.pop(name, None):
-        draft.constants.add(name)
+    if name in draft.inputs:
+        draft.freeze(name)
     else:
-        draft.constants.remove(name)
-        draft.inputs[name] = TensorType.of(draft.values[name])
+        draft.feed(name)
 
 
 def _symbolic_lengths(draft: Draft) -> None:
     leading_only = draft.draw.boolean()
-    for name, (type_, shape) in draft.inputs.items():
-        sizes = (size if axis and leading_only else "n" for axis, size in enumerate(shape or ()))
-        draft.inputs[name] = TensorType(type_, tuple(sizes))
+    for name, (_, shape) in draft.inputs.items():
+        draft.open_axes(name, range(1 if leading_only else len(shape or ())))
 
 
 def open_batch_and_length(draft: Draft) -> None:
@@ -182,7 +180,7 @@ def open_batch_and_length(draft: Draft) -> None:
     Rewrites that need every length then do not apply, and others have their turn."""
     for name, (type_, shape) in draft.inputs.items():
         count = 2 if len(shape or ()) == 3 or not type_.is_float else 1  # never the channels of an image
-        draft.inputs[name] = TensorType(type_, tuple("n" if axis < count else n for axis, n in enumerate(shape or ())))
+        draft.open_axes(name, range(count))
 
 
 def _swapped_operands(draft: Draft) -> None:
@@ -202,10 +200,8 @@ def _other_operand(draft: Draft) -> None:
     if alike and draft.draw.boolean():
         draft.rewire(index, position, draft.pick(alike))
         return
-    other = draft.fresh_name()
-    draft.values[other] = ANY.values(draft.draw.rng(), tensor_type.type, draft.values[name].shape, Style.EXACT)
-    draft.inputs[other] = tensor_type
-    draft.rewire(index, position, other)
+    values = ANY.values(draft.draw.rng(), tensor_type.type, draft.values[name].shape, Style.EXACT)
+    draft.rewire(index, position, draft.input(values))
 
 
 def _sibling_operator(draft: Draft) -> None:

@@ -102,8 +102,7 @@ def between_pairs(
         if per_axis and per_axis[0] >= len(node.inputs):
             raise InvalidGraph("the node has no such operand")
         for name in sorted(draft.inputs.keys() & set(node.inputs[1:]) - {node.inputs[0]}) if draw.boolean(0.7) else ():
-            del draft.inputs[name]
-            draft.constants.add(name)
+            draft.freeze(name)
         quantizer = _Quantizer(draw, draft.finished(), node, per_axis)
         for each in earlier:
             quantizer.plainly(each)

@@ -8,6 +8,7 @@ import numpy as np
 
 from graphcert.generate.attributes import with_other_attribute
 from graphcert.generate.draft import Draft
+from graphcert.generate.graph_generator import per_channel
 from graphcert.generate.validation import ValidGraph
 from graphcert.interface.arrays import Array
 from graphcert.interface.errors import InvalidGraph
@@ -61,27 +62,20 @@ class Spot:
     def read(self, name: str) -> None:
         self.draft.rewire(self.index, self.position, name)
 
-    def fed(self, values: Array) -> str:
-        name = self.draft.fresh_name()
-        self.draft.values[name], self.draft.inputs[name] = values.copy(), TensorType.of(values)
-        return name
-
     def arranged(self, rearrange: Callable[[Array], Array], op: str, *inputs: Array, **attributes: Any) -> str:
         """Return a tensor with the operand's values in another arrangement. Of an input, that is fed."""
         if self.operand in self.draft.constants:
             return self.draft.constant(rearrange(self.x).copy())
-        return (
-            self.fed(rearrange(self.x))
-            if self.operand in self.draft.inputs
-            else self.before(op, self.operand, *inputs, **attributes)
-        )
+        if self.operand in self.draft.inputs:
+            return self.draft.input(rearrange(self.x))
+        return self.before(op, self.operand, *inputs, **attributes)
 
     def computed(self) -> str:
         """Make the operand the result of a node, since no compiler overwrites an input or a weight."""
         if self.draft.is_given(self.operand):
             if not t.type_of(self.x).is_float:
                 raise InvalidGraph("only floats are negated without loss")
-            self.read(self.before("Neg", self.fed(np.asarray(-self.x))))
+            self.read(self.before("Neg", self.draft.input(np.asarray(-self.x))))
         return self.operand
 
     def read_last(self, name: str, like: Array) -> None:
@@ -111,11 +105,6 @@ class Spot:
 Situation: TypeAlias = Callable[[Spot], None]
 
 
-def per_channel(shape: Sequence[int]) -> tuple[int, ...]:
-    """Give the shape of an operand that has one value for each channel of a tensor of this shape."""
-    return tuple(size if axis == 1 else 1 for axis, size in enumerate(shape))[1:]
-
-
 def _like(spot: Spot, array: Array, shape: Sequence[int] | None = None) -> Array:
     return ANY.values(spot.draft.draw.rng(), t.type_of(array), array.shape if shape is None else shape, Style.EXACT)
 
@@ -132,9 +121,8 @@ def read_later(spot: Spot) -> None:
 def result_read_twice(spot: Spot) -> None:
     """Give the result a reader that may be fused with the node, and a second reader or a place among the outputs."""
     op = spot.draft.pick(("Relu", "Add", "Mul"))
-    spot.after(
-        op, *[_like(spot, spot.y, spot.draft.pick((per_channel(spot.y.shape), spot.y.shape[-1:], ())))][: op != "Relu"]
-    )
+    other = _like(spot, spot.y, spot.draft.pick((per_channel(spot.y.shape), spot.y.shape[-1:], ())))
+    spot.after(op, *([] if op == "Relu" else [other]))
     spot.returned(spot.at_the_end("Neg", spot.result) if spot.draft.draw.boolean() else spot.result)
 
 
@@ -149,7 +137,7 @@ def weight_shared(spot: Spot) -> None:
         # So it is rounded, at points that round numbers keep clear of.
         is_computed = not spot.draft.is_given(spot.operand) and t.type_of(spot.x).is_float
         values = store(np.floor(as_float64(spot.x) * 4 + 0.37) / 4, t.type_of(spot.x)) if is_computed else spot.x
-        inputs[spot.position] = spot.fed(np.roll(values, 1))
+        inputs[spot.position] = spot.draft.input(np.roll(values, 1))
     sibling, draw = spot.sibling(replace(spot.node, inputs=tuple(inputs))), spot.draft.draw
     factor = store(draw.rng().choice([2.0, -1, 4], draw.choice((per_channel(spot.y.shape), ()))), t.type_of(spot.y))
     spot.returned(spot.at_the_end(draw.choice(("Mul", "Mul", "Add")), sibling, factor))
@@ -160,14 +148,14 @@ def weight_shared(spot: Spot) -> None:
 def weight_read_otherwise(spot: Spot) -> None:
     """Read a weight as plain data too, so that it cannot be packed or rewritten in its place."""
     _, name = spot.weight()
-    spot.returned(spot.at_the_end("Sub", name, spot.fed(_like(spot, spot.draft.values[name]))))
+    spot.returned(spot.at_the_end("Sub", name, spot.draft.input(_like(spot, spot.draft.values[name]))))
 
 
 def view_of_live_base(spot: Spot) -> None:
     """Make the operand a view, whole or at an offset, of a tensor that is read later."""
     operand, flat = spot.computed(), int64s([-1])
     if spot.x.ndim and spot.draft.draw.boolean():
-        base = spot.before("Concat", spot.fed(_like(spot, spot.x)), operand, axis=0)
+        base = spot.before("Concat", spot.draft.input(_like(spot, spot.x)), operand, axis=0)
         spot.read(spot.before("Slice", base, int64s([len(spot.x)]), int64s([2 * len(spot.x)]), int64s([0])))
     else:
         base = spot.before("Abs" if (spot.x >= 0).all() else "Identity", spot.before("Reshape", operand, flat))
@@ -199,7 +187,7 @@ def kept_by_subgraph(spot: Spot) -> None:
         )
 
     branches = {"then_branch": branch("Identity"), "else_branch": branch("Abs")}
-    choice = Node("If", (spot.fed(np.array(True)),), (), branches, opset)
+    choice = Node("If", (draft.input(np.array(True)),), (), branches, opset)
     draft.nodes.append(replace(choice, outputs=(spot.returned(draft.fresh_name()),)).capturing())
 
 
@@ -264,7 +252,8 @@ def twin_by_weight(spot: Spot) -> None:
 def other_widths(spot: Spot) -> None:
     """Let tensors of the operand's shape, but of other widths, die and come to life around the node."""
     first, second = spot.draft.draw.shuffled((t.INT8, t.FLOAT16, t.INT64, t.FLOAT64, t.INT32))[:2]
-    numbers = spot.fed(np.rint(as_float64(_like(spot, np.zeros(spot.x.shape, np.float32))) * 4).astype(np.float32))
+    values = as_float64(_like(spot, np.zeros(spot.x.shape, np.float32)))
+    numbers = spot.draft.input(np.rint(values * 4).astype(np.float32))
     early = spot.before("Cast", spot.before("Abs", spot.before("Cast", numbers, to=first.code)), to=second.code)
     spot.computed()
     spot.read_last(spot.at_the_end("Cast", early, to=t.FLOAT32.code), spot.draft.values[numbers])
@@ -320,7 +309,7 @@ def shape_from_data(spot: Spot) -> None:
     draft = spot.draft
 
     def from_data(numbers: Array) -> str:
-        return spot.before("Cast", spot.before("Neg", spot.fed(np.asarray(-numbers, np.float32))), to=t.INT64.code)
+        return spot.before("Cast", spot.before("Neg", draft.input(np.asarray(-numbers, np.float32))), to=t.INT64.code)
 
     constants = ((at, draft.values[name]) for at, name in enumerate(spot.node.inputs) if name in draft.constants)
     settings = [(at, x) for at, x in constants if x.dtype == np.int64 and x.size and np.abs(x).max() < 2**11]
@@ -352,10 +341,8 @@ def names_out_of_order(spot: Spot) -> None:
     names = dict(zip(old, map(draft.pick(schemes), range(len(old))), strict=True))
     draft.nodes = [node.renamed(names) for node in draft.nodes]
     draft.inputs = {names[name]: draft.inputs[name] for name in reversed(draft.inputs)}
-    draft.constants, draft.outputs = (
-        set(map(names.__getitem__, draft.constants)),
-        [names[x] for x in draft.outputs[::-1]],
-    )
+    draft.constants = {names[name] for name in draft.constants}
+    draft.outputs = [names[name] for name in reversed(draft.outputs)]
     draft.values = {names[name]: x for name, x in draft.values.items() if name in names}
 
 
@@ -389,8 +376,8 @@ def any_situation(draft: Draft) -> None:
     draft.pick(SITUATIONS.values())(spot_in(draft))
 
 
-def situated(draw: Draw, original: ValidGraph, name: str, op: str = "") -> ValidGraph:
-    """Bring about a situation somewhere in a graph, or at a node of this operator, or raise `InvalidGraph`."""
+def situated(draw: Draw, original: ValidGraph, name: str, op: str) -> ValidGraph:
+    """Bring about a situation at a node of this operator, or raise `InvalidGraph`."""
     draft = Draft(draw, original)
     SITUATIONS[name](spot_in(draft, op))
     return draft.finished()

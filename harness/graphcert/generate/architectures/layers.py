@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from graphcert.generate.architectures.tracer import Tracer
+from graphcert.generate.graph_generator import per_channel
 from graphcert.ops.builder import Tensor, int64s
 from graphcert.tensors.domains import Style
 from graphcert.tensors.draw import Draw
@@ -94,7 +95,7 @@ class Layers(Tracer):
         return x
 
     def _per_channel(self, x: Tensor) -> Tensor:
-        shape = x.shape[1], *[1] * (len(x.shape) - 2)
+        shape = per_channel(x.shape)
         return x * self.parameter(*shape, around=1) + self.parameter(*shape)
 
     def batch_norm(self, x: Tensor) -> Tensor:

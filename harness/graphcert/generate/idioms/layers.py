@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from graphcert.generate.graph_generator import GraphGenerator
+from graphcert.generate.graph_generator import GraphGenerator, per_channel
 from graphcert.ops.builder import Tensor, int64s
 from graphcert.tensors.domains import POSITIVE
 from graphcert.tensors.types import FLOAT32
@@ -154,7 +154,7 @@ def plain_activation(g: GraphGenerator) -> Tensor:
 
 def batch_norm_affine(g: GraphGenerator) -> Tensor:
     x = g.fed(g.shape(2))
-    channels = (x.shape[1], *[1] * (len(x.shape) - 2))
+    channels = per_channel(x.shape)
     x = x.op(g.draw.choice(("Mul", "Add")), g.weight(channels)) if g.draw.boolean(0.3) else x
     y = normalized_batch(g, x)
     for op in g.draw.subset(("Mul", "Add"), 0.6):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphcert.generate.graph_generator import GraphGenerator
+from graphcert.generate.graph_generator import GraphGenerator, per_channel
 from graphcert.generate.idioms.layers import normalized_batch
 from graphcert.interface.errors import InvalidGraph
 from graphcert.ops.builder import Tensor, int64s
@@ -116,7 +116,7 @@ def several_products(g: GraphGenerator) -> list[Tensor]:
 def conv_affine(g: GraphGenerator) -> Tensor:
     y = convolved(g, image(g))
     for _ in range(g.draw.integer(1, 2)):
-        channels = (y.shape[1], *[1] * (len(y.shape) - 2))
+        channels = per_channel(y.shape)
         constant = g.weight(g.draw.choice((channels, channels, (1, *channels), ())))
         op = g.draw.choice(("Add", "Mul", "Add", "Mul", "Sub", None, None))
         y = normalized_batch(g, y) if op is None else y.op(op, constant)
@@ -125,7 +125,7 @@ def conv_affine(g: GraphGenerator) -> Tensor:
 
 def affine_conv(g: GraphGenerator) -> Tensor:
     x = image(g)
-    constant = g.weight(g.draw.choice(((x.shape[1], *[1] * (len(x.shape) - 2)), ())))
+    constant = g.weight(g.draw.choice((per_channel(x.shape), ())))
     op = g.draw.choice(("Mul", "Add", "Sub", None))
     return convolved(g, normalized_batch(g, x) if op is None else x.op(op, constant))
 
