@@ -26,16 +26,8 @@ from graphcert.tensors.types import FLOAT32, INT8, UINT8
 PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _KEEP_SCALE = ("MaxPool", "Reshape", "Transpose", "Flatten", "Slice", "Split", "Resize", "Pad")
 _RESCALE = (
-    "Add",
-    "Mul",
-    "Concat",
-    "AveragePool",
-    "GlobalAveragePool",
-    "Sigmoid",
-    "LeakyRelu",
-    "Softmax",
-    "Relu",
-    "Clip",
+    *("Add", "Mul", "Concat", "AveragePool", "GlobalAveragePool"),
+    *("Sigmoid", "LeakyRelu", "Softmax", "Relu", "Clip"),
 )
 _ONE_STEP_OFF = Numerics(requantization=1.0)
 _LARGEST = 2.0**12  # beyond it a tensor holds a mask, which a quantiser is told to leave alone
@@ -69,8 +61,8 @@ def twins_between_pairs(draw: Draw, operator: Operator) -> ValidGraph | None:
 
     def attempt() -> ValidGraph:
         twins = situated(draw, usual_node(draw, operator), "twin-by-attribute", operator.name)
-        quantizer = _Quantizer(draw, twins, next(node for node in twins.graph.nodes if node.op == operator.name))
-        quantizer.keep_scale = (operator.name,)
+        first = next(node for node in twins.graph.nodes if node.op == operator.name)
+        quantizer = _Quantizer(draw, twins, first, keep_scale=[operator.name])
         for node in twins.graph.nodes:
             quantizer.statically(node)
         return _with_pairs([quantizer.read(name) for name in twins.graph.outputs])
@@ -119,25 +111,33 @@ def between_pairs(
 
 def _with_pairs(outputs: Sequence[Tensor]) -> ValidGraph:
     graph = valid_graph(outputs)
-    if not any("uantize" in node.op for node in graph.graph.nodes):
+    if not any("quantize" in node.op.lower() for node in graph.graph.nodes):
         raise InvalidGraph("nothing in the graph can be quantised")
     return graph
 
 
 class _Quantizer:
-    """A copy of a graph that is being made node by node. Its scales are calibrated on the graph's own inputs."""
+    """A copy of a graph that is being made node by node. Its scales are calibrated on the graph's own inputs.
+
+    With `only`, just the nodes of that node's operator are quantised. The results of the operators in `keep_scale` have
+    the steps of their operand.
+    """
 
     def __init__(
-        self, draw: Draw, original: ValidGraph, only: Node | None = None, per_axis: tuple[int, int] | None = None
+        self,
+        draw: Draw,
+        original: ValidGraph,
+        only: Node | None = None,
+        per_axis: tuple[int, int] | None = None,
+        keep_scale: Sequence[str] = _KEEP_SCALE,
     ) -> None:
-        self._draw, self._graph = draw, original.graph
+        self._draw, self._graph, self._keep_scale = draw, original.graph, keep_scale
         self._builder = Builder.around(original.graph, original.values)
         self._type, self._is_per_channel = draw.choice((UINT8, INT8)), draw.boolean() and original.graph.opset >= 13
         self._slack = draw.choice((1, 0.83, 0.71))  # with scales that are powers of two, results are exact
-        self._quantizes = {*PRODUCTS, *draw.subset((*_KEEP_SCALE, *_RESCALE), 0.85)}
-        self._quantizes = {only.op} if only else self._quantizes
+        usual = {*PRODUCTS, *draw.subset((*_KEEP_SCALE, *_RESCALE), 0.85)}
+        self._quantizes = {only.op} if only else usual
         self._axes = {(*only.inputs, only.outputs[0])[per_axis[0]]: per_axis[1]} if only and per_axis else {}
-        self.keep_scale: Sequence[str] = _KEEP_SCALE  # the operators whose results have the steps of their operand
         self._rounded: dict[str, Tensor] = {}  # what stands for a tensor after its pair
         self._steps: dict[str, Tensor] = {}
         self._grids: dict[str, tuple[Array, Array]] = {}
@@ -165,9 +165,8 @@ class _Quantizer:
             readers = [each.op for each in self._graph.nodes if y.name in each.inputs]
             if y.type is not FLOAT32 or not np.abs(y.example).max(initial=0) < _LARGEST:
                 continue
-            if node.op in self.keep_scale or (
-                has_trait(node.op, Trait.PICKS | Trait.MOVES) and self._draw.boolean(0.7)
-            ):
+            only_moves = has_trait(node.op, Trait.PICKS | Trait.MOVES)
+            if node.op in self._keep_scale or (only_moves and self._draw.boolean(0.7)):
                 self._paired(y.name, self._grids[data[0]])
             elif not (readers in (["Relu"], ["Clip"]) and readers[0] in self._quantizes):
                 self._paired(y.name)
@@ -176,14 +175,12 @@ class _Quantizer:
         self._add(node, {node.inputs[1]: self._weights(node)} if self._has_weights(node) else {})
 
     def dynamically(self, node: Node) -> None:
-        if (
-            node.op == "Gather"
-            and (table := self._graph.constants.get(node.inputs[0], np.zeros(0))).dtype == np.float32
-        ):
+        table = self._graph.constants.get(node.inputs[0]) if node.op == "Gather" else None
+        if table is not None and table.dtype == np.float32:
             steps, scale = self._in_steps(table, None)
             rows = self._builder.op("Gather", steps, self.read(node.inputs[1]), **node.attributes)
             self._rounded[node.outputs[0]] = rows.op("DequantizeLinear", scale, np.zeros((), np.int8))
-            self._add(node, {})
+            self.plainly(node)
         elif node.op == "MatMul" and self._has_weights(node):
             if (name := node.inputs[0]) not in self._on_the_fly:
                 self._on_the_fly[name] = self._builder.op_with_outputs(3, "DynamicQuantizeLinear", self.read(name))
@@ -192,7 +189,7 @@ class _Quantizer:
             product = x.op("MatMulInteger", steps, zero, np.zeros(scale.shape, np.int8))
             self._builder.name(product.cast(FLOAT32) * (x_scale * scale), node.outputs[0])
         else:
-            self._add(node, {})
+            self.plainly(node)
 
     def _add(self, node: Node, operands: dict[str, Tensor]) -> list[Tensor]:
         names = (name and (operands.get(name) or self.read(name)).name for name in node.inputs)
