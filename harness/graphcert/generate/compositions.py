@@ -27,8 +27,6 @@ from graphcert.tensors.domains import Style
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import FLOAT32, ElementType
 
-MOST_NODES = 30
-
 
 def single_node(
     draw: Draw, operator: Operator, type_: ElementType, tight_share: float = TIGHT_SHARE
@@ -109,7 +107,7 @@ def usual_node(draw: Draw, operator: Operator) -> ValidGraph:
     return valid_graph((g.apply(operator, x) if g.accepts(operator, x) else None) or [])
 
 
-def free_graph(draw: Draw, least: int = 2, most: int = MOST_NODES) -> ValidGraph | None:
+def free_graph(draw: Draw, least: int, most: int) -> ValidGraph | None:
     """Grow a graph node by node, with shared values, twins, computed shapes, and intermediates that are outputs."""
 
     def attempt() -> ValidGraph:
@@ -158,6 +156,7 @@ def listed(results: Tensor | Sequence[Tensor]) -> Sequence[Tensor]:
 
 
 def valid_graph(outputs: Sequence[Tensor]) -> ValidGraph:
+    """Return the graph that computes these tensors of a builder, or raise `InvalidGraph`."""
     if not outputs:
         raise InvalidGraph("no node was added")
     builder = outputs[0].builder
@@ -169,6 +168,7 @@ def valid_graph(outputs: Sequence[Tensor]) -> ValidGraph:
 
 @np.errstate(all="ignore")
 def first_fit(attempt: Callable[[], ValidGraph], attempts: int, tight_share: float = TIGHT_SHARE) -> ValidGraph | None:
+    """Return the first attempt that is valid and defined, and whose bounds decide this share of its outputs."""
     for _ in range(attempts):
         try:
             graph = attempt()

@@ -95,7 +95,7 @@ def quantization(draw: Draw, precision: str) -> Float8Scaling | Microscaling | N
 
 
 class Events:
-    """A maker of each kind of event for one session. It follows the session's optimizer and length of runs."""
+    """A maker of each kind of event for one session. Its `program` has the latest update's optimizer."""
 
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -110,11 +110,9 @@ class Events:
         if kind == "update":
             assert program.optimizer is not None
             rate = program.optimizer.hyperparameters["lr"].value * rng.choice([0.75, 1.25])
-            self.program = replace(
-                program, optimizer=optimizers.updated(draw, program.optimizer, False).with_values(lr=rate)
-            )
-            assert self.program.optimizer is not None
-            return Update(self.program.optimizer)
+            optimizer = optimizers.updated(draw, program.optimizer, with_scale=False).with_values(lr=rate)
+            self.program = replace(program, optimizer=optimizer)
+            return Update(optimizer)
         if kind == "reseed":
             return Reseed(int(rng.integers(2**64, dtype=np.uint64)))
         return Reload() if kind == "reload" else Checkpoint()

@@ -80,13 +80,8 @@ def variants(case: GraphCase, keeps_values: bool = False) -> Iterator[Callable[[
         except (CannotJudge, InvalidGraph):
             return None
 
-    kinds = (
-        _fewer_nodes,
-        _simpler_bodies,
-        _fewer_options,
-        _fewer_elements,
-        *(() if keeps_values else [_plainer_values]),
-    )
+    kinds = [_fewer_nodes, _simpler_bodies, _fewer_options, _fewer_elements]
+    kinds += [] if keeps_values else [_plainer_values]
     if case.model.functions:
         yield partial(built, (graph, whole.values))
     for edit in chain.from_iterable(edits(graph, whole.values) for edits in kinds):
@@ -207,8 +202,8 @@ def _fewer_options(graph: Graph, values: Arrays) -> Iterator[Edit]:
             yield with_node(node, replace(node, attributes={**node.attributes, "activations": [name] * len(functions)}))
         if len(node.inputs) > 1 and not node.captures:
             yield with_node(node, replace(node, inputs=node.inputs[:-1]))
+    given = _given(graph, values)
     for type_ in _OTHER_FLOATS:
-        given = _given(graph, values)
         retyped = {name: store(array, FLOAT32) for name, array in given.items() if array.dtype == type_.dtype}
         if retyped:
             yield _with_given(graph, values, retyped)

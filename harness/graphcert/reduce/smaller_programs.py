@@ -1,6 +1,5 @@
 """Simpler variants of a training case: fewer steps, fewer options, a smaller model."""
 
-import dataclasses
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -38,7 +37,7 @@ _OPTIONS = (
 def size_of(case: TrainingCase) -> tuple[int, ...]:
     program = case.program
     steps = sum(len(next(iter(event.inputs.values()), ())) for event in case.history if isinstance(event, Run))
-    options = sum(getattr(program, name) != _default(name) for name in _OPTIONS) + len(program.devices)
+    options = len(_options_in_use(program)) + len(program.devices)
     elements = sum(int(np.prod(tensor.dims)) for tensor in program.model.graph.initializer)
     unusual = len(list(_optimizer_edits(program.optimizer))) if program.optimizer else 0
     counts = len(case.history), program.accumulation * program.replicas, options, unusual
@@ -75,8 +74,9 @@ def _edited(program: Program, **changes: Any) -> Program:
         raise InvalidGraph(str(objection)) from objection
 
 
-def _default(option: str) -> Any:
-    return next(field.default for field in dataclasses.fields(Program) if field.name == option)
+def _options_in_use(program: Program) -> dict[str, Any]:
+    """Return the default of each option that the program sets to something else."""
+    return {name: default for name in _OPTIONS if getattr(program, name) != (default := getattr(Program, name))}
 
 
 def _with_inputs(case: TrainingCase, change: Callable[[Array], Array]) -> list[Event]:
@@ -110,9 +110,8 @@ def _shorter_runs(case: TrainingCase, kept: slice, steps: int) -> TrainingCase:
 
 def _fewer_options(case: TrainingCase) -> Iterator[Change]:
     program = case.program
-    for name in _OPTIONS:
-        if getattr(program, name) != _default(name):
-            yield partial(_reprogrammed, case, **{name: _default(name)})
+    for name, default in _options_in_use(program).items():
+        yield partial(_reprogrammed, case, **{name: default})
     if program.stages:
         yield partial(_reprogrammed, case, stages={}, devices=())
     for axis, name in ((1, "accumulation"), (2, "replicas")):

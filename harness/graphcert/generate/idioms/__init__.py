@@ -13,15 +13,11 @@ from graphcert.ops.builder import Tensor
 
 Idiom: TypeAlias = Callable[[GraphGenerator], Tensor | Sequence[Tensor]]
 
-_FAMILIES: Sequence[Sequence[Idiom]] = (
-    *(algebra.IDIOMS, layers.IDIOMS, layout.IDIOMS),
-    *(products.IDIOMS, quantized.IDIOMS),
-)
-
 
 def _by_name(*families: Sequence[Idiom]) -> dict[str, Idiom]:
     return {idiom.__name__.replace("_", "-"): idiom for family in families for idiom in family}
 
 
-IDIOMS = _by_name(*_FAMILIES)  # each has requirements of its own
+# Each of these has requirements of its own.
+IDIOMS = _by_name(algebra.IDIOMS, layers.IDIOMS, layout.IDIOMS, products.IDIOMS, quantized.IDIOMS)
 HUNTED_IDIOMS = IDIOMS | _by_name(exported.IDIOMS, lowered.IDIOMS)

@@ -1,12 +1,11 @@
 """Large elementwise operators, with each kind of broadcast."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from graphcert.generate.large import data
-from graphcert.generate.large.recipe import FLOATS, INEXACT, Recipe, Stage, sizes
+from graphcert.generate.large.recipe import FLOATS, INEXACT, MANY_OPERANDS, Recipe, Stage, sizes
 from graphcert.ops.builder import Tensor
 from graphcert.tensors.types import BOOL, FLOAT32, INT32, INT64, UINT8
 
@@ -65,19 +64,16 @@ def _clamp(op: str, stage: Stage, A: int, L: int) -> Tensor:
 
 
 def _cast(stage: Stage, A: int, L: int) -> Tensor:
-    target = stage.in_turn(FLOAT32, INT32) if stage.type is not FLOAT32 else stage.in_turn(INT32, INT64)
-    x = stage.fed("x", data.codes((A, L), stage.room))
-    return x.cast(target).named("y")
-
-
-def _cast_to(stage: Stage, A: int, L: int) -> Tensor:
-    if stage.type is FLOAT32 or stage.draw.boolean():
-        return _cast(stage, A, L)
-    return stage.fed("x", data.codes((A, L), stage.room), FLOAT32).cast(stage.type).named("y")
+    if stage.type is FLOAT32:
+        source, target = FLOAT32, stage.in_turn(INT32, INT64)
+    elif stage.draw.boolean():
+        source, target = stage.type, stage.in_turn(FLOAT32, INT32)
+    else:
+        source, target = FLOAT32, stage.type
+    return stage.fed("x", data.codes((A, L), stage.room), source).cast(target).named("y")
 
 
 _FLAT = sizes("A L", (256, 3072), (4096, 4096))
-_OPERANDS: dict[str, Any] = {"minor": ["operands"], "most": {"operands": 1025}}
 RECIPES = [
     *(
         Recipe(op, partial(_binary, op), "A*L*I", _REAL, minor="A", sweep=8 if op == "Add" else 2)
@@ -86,7 +82,7 @@ RECIPES = [
     Recipe("Div", partial(_binary, "Div"), "A*L*I", _REAL, minor="A", share=INEXACT),
     Recipe("Where", _where, "A*L*I", _REAL, minor="A"),
     *(
-        Recipe(op, partial(_variadic, op), "L*operands 2*L", sizes("L operands", (200704, 4)), **_OPERANDS)
+        Recipe(op, partial(_variadic, op), "L*operands 2*L", sizes("L operands", (200704, 4)), **MANY_OPERANDS)
         for op in ("Sum", "Max")
     ),
     *(Recipe(op, partial(_clamp, op), "A*L", _FLAT, minor="A", since=14) for op in ("Relu", "Clip")),
@@ -94,5 +90,5 @@ RECIPES = [
         Recipe(op, partial(_function, op), "A*L", _FLAT, minor="A", among=FLOATS, share=INEXACT)
         for op in ("Exp", "Sqrt", "Tanh", "Sigmoid", "Erf", "Gelu")
     ),
-    Recipe("Cast", _cast_to, "A*L", _FLAT, minor="A"),
+    Recipe("Cast", _cast, "A*L", _FLAT, minor="A"),
 ]

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from graphcert.generate.large import data
-from graphcert.generate.large.recipe import INEXACT, Recipe, Stage, sizes
+from graphcert.generate.large.recipe import INEXACT, MANY_OPERANDS, Recipe, Stage, sizes
 from graphcert.ops.builder import Tensor, int64s
 from graphcert.tensors.types import BOOL, INT32, INT64
 
@@ -30,7 +30,7 @@ def _lengths(total: int, count: int) -> list[int]:
 
 
 def _concat(stage: Stage, A: int, L: int, operands: int) -> Tensor:
-    axis, lengths = stage.in_turn(1, 1, 0), _lengths(L, operands + 1 if operands == 1 else operands)
+    axis, lengths = stage.in_turn(1, 1, 0), _lengths(L, max(operands, 2))
     values = stage.codes((A, sum(lengths)))
     pieces = np.split(values.T if axis == 0 else values, np.cumsum(lengths)[:-1], axis)
     first, *others = (stage.fed(f"x{number}", piece) for number, piece in enumerate(pieces))
@@ -38,7 +38,7 @@ def _concat(stage: Stage, A: int, L: int, operands: int) -> Tensor:
 
 
 def _split(stage: Stage, A: int, L: int, operands: int) -> tuple[Tensor, ...]:
-    axis, lengths = stage.in_turn(1, 1, 0), _lengths(L, operands + 1 if operands == 1 else operands)
+    axis, lengths = stage.in_turn(1, 1, 0), _lengths(L, max(operands, 2))
     x = _block(stage, *(A, sum(lengths))[:: 1 if axis else -1])
     return tuple(stage.builder.op_with_outputs(len(lengths), "Split", x, int64s(lengths), axis=axis))
 
@@ -154,25 +154,12 @@ def _one_hot(stage: Stage, A: int, L: int) -> Tensor:
     return places.op("OneHot", np.array(L), stage.constant("values", np.array([1, 3])), axis=stage.in_turn(-1, 0))
 
 
+_PARTS = "A*L A*operands"
 _MAPS = sizes("C H W", (64, 56, 56), (3, 270, 480), (256, 80, 80))
 RECIPES = [
     Recipe("Transpose", _transpose, "A*L*I", _TOKENS, minor="A", sweep=16),
-    Recipe(
-        "Concat",
-        _concat,
-        "A*L A*operands",
-        sizes("A L operands", (197, 2304, 3), (4096, 4096, 32)),
-        minor=["operands"],
-        most={"operands": 1025},
-    ),
-    Recipe(
-        "Split",
-        _split,
-        "A*L A*operands",
-        sizes("A L operands", (512, 2304, 3), (4096, 4096, 32)),
-        minor=["operands"],
-        most={"operands": 1025},
-    ),
+    Recipe("Concat", _concat, _PARTS, sizes("A L operands", (197, 2304, 3), (4096, 4096, 32)), **MANY_OPERANDS),
+    Recipe("Split", _split, _PARTS, sizes("A L operands", (512, 2304, 3), (4096, 4096, 32)), **MANY_OPERANDS),
     Recipe("Slice", _slice, "A*L*I", _TOKENS, minor="A"),
     Recipe("Pad", _pad, "A*L*I 4*A*L 5*A*I 20*A", _TOKENS, minor="A"),
     Recipe("Tile", _tile, "A*L*copies", sizes("A L copies", (512, 128, 8))),

@@ -30,6 +30,7 @@ Sizes: TypeAlias = Mapping[str, int]
 
 FLOATS, BYTES = (FLOAT32, FLOAT16, BFLOAT16), (INT8, UINT8)
 INEXACT = 1 / 2  # the `share` of a recipe whose results are held to intervals
+MANY_OPERANDS: dict[str, Any] = {"minor": ["operands"], "most": {"operands": 1025}}  # for a variadic operator
 
 
 @dataclass(frozen=True)
@@ -39,13 +40,13 @@ class Recipe:
     tensors
         The products of sizes and numbers, as in `M*K K*N`, that count against an effort's budget of elements.
     real
-        Sizes from real models. Those that it leaves out are 1.
+        Sizes from real models. A size that is left out is 1.
     minor
         Sizes that are mostly 1 or small, such as a batch.
     fixed
         Sizes that never vary with the others, such as a number of runs, each with its value at `ci`.
     rule
-        Of the `large` family. By default the `name`, which is then an operator's.
+        The rule of the `large` family that the cases count for. Without one, `name` is an operator and the rule.
     sweep
         How many further cases `ci` has, each with one size beside a power of two.
     is_costly
@@ -188,9 +189,9 @@ class Stage:
         """Add a weight, fed or constant. A compiler may lay a constant out anew, and give it another kernel."""
         return (self.constant if self._variant.has_constant_weights else self.fed)(name, values, type_)
 
-    def codes(self, shape: Sequence[int], most: int = 0, start: int = 0) -> Array:
+    def codes(self, shape: Sequence[int], start: int = 0) -> Array:
         """Number the elements by position. Signed bytes wrap, which leaves them as distinct as unsigned ones."""
-        return data.codes(shape, most or max(self.room, 255), start)
+        return data.codes(shape, max(self.room, 255), start)
 
     def whole(self, shape: Sequence[int], most: int) -> Array:
         return data.whole(self.rng, shape, most, self.type.lowest < 0)
