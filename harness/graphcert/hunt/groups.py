@@ -112,12 +112,8 @@ class Groups:
 def _is_alike(fingerprint: Fingerprint, result: Result, other_fingerprint: Fingerprint, other: Result) -> bool:
     """Tell whether the same passes go wrong in the same way on a pattern, and on that pattern with more operators."""
     ours, theirs = (each.kinds - {STAND_IN} for each in (fingerprint, other_fingerprint))
-    is_same = (result.passes, result.verdict, fingerprint.symptom, fingerprint.needs) == (
-        other.passes,
-        other.verdict,
-        other_fingerprint.symptom,
-        other_fingerprint.needs,
-    )
+    is_same = (result.passes, result.verdict) == (other.passes, other.verdict)
+    is_same &= (fingerprint.symptom, fingerprint.needs) == (other_fingerprint.symptom, other_fingerprint.needs)
     return bool(result.passes and ours and theirs) and is_same and (ours <= theirs or theirs <= ours)
 
 

@@ -45,7 +45,7 @@ _STORED_SEEDS = 4  # for each pass
 
 
 class Hunter:
-    """One job of a hunt."""
+    """One job of a hunt. It draws from the sweep, mutates what reaches a pass, and gives each case to its `triage`."""
 
     def __init__(
         self,
@@ -140,31 +140,27 @@ class Hunter:
         if small:
             generator = small[0]
             asked = [word for word in only if generator.kind and is_chosen(generator.kind, generator.name, [word])]
-            return (
-                generator.name,
-                ["from", generator.name] if generator.kind == "from" else asked,
-                partial(self.explore, *small),
-            )
+            asked = ["from", generator.name] if generator.kind == "from" else asked
+            return generator.name, asked, partial(self.explore, *small)
         recipe, type_ = large or next(self._large_cases)
         name = f"large {recipe.rule} {recipe}[{type_}]"
         asked = [word for word in only if is_chosen("large", f"{recipe.name}[{type_}]", [word])]
-        return name, asked, lambda: self.explore_large(recipe, type_, is_first=self._tried[name] == 1)
+        return name, asked, lambda: self._explore_large(recipe, type_, is_first=self._tried[name] == 1)
 
     def _next_generator(self) -> tuple[CaseGenerator, Draw] | None:
         """Choose the next generator and its draw. Return None if only large cases are wanted."""
         chance, draw = self._chance.random(), Draw.seeded(self._chance.getrandbits(64), self._opset)
         if self._corpus and self._options.steers and chance < _MUTANT_SHARE:
             name, (graph, is_users) = self._corpus.pick()
-            mutants = CaseGenerator(f"mutants for {name}", partial(mutant, original=graph), groups=("mutants",))
-            return replace(mutants, is_users_model=is_users), draw
+            generate = partial(mutant, original=graph)
+            return CaseGenerator(f"mutants for {name}", generate, groups=("mutants",), is_users_model=is_users), draw
         if not (self._models and chance > 1 - _PIECE_SHARE) and (swept := next(self._cases, None)):
             self._turns = swept[0].turn + 1
             return swept
         if self._models:
             model = self._chance.choice(self._models)
-            return CaseGenerator(
-                f"pieces of {model.name}", partial(self._piece, model), 1, kind="from", is_users_model=True
-            ), draw
+            name, generate = f"pieces of {model.name}", partial(self._piece, model)
+            return CaseGenerator(name, generate, equivalents=1, kind="from", is_users_model=True), draw
         return None
 
     def _piece(self, model: Pieces, draw: Draw) -> ValidGraph | None:
@@ -173,7 +169,7 @@ class Hunter:
             self.triage.report.yields.add_piece(graph.case.model)
         return mutant(draw, graph) if graph and _key(graph.case) in self._seen else graph
 
-    def explore_large(self, recipe: Recipe, type_: ElementType, is_first: bool) -> bool:
+    def _explore_large(self, recipe: Recipe, type_: ElementType, is_first: bool) -> bool:
         """Try a large case, and tell whether it was of use. Skip a graph whose many nodes may not compile in time."""
         now = time.monotonic()
         if recipe.fixed.get("nodes", 0) / 4 * (now - self._started) / self._tried.total() > self._deadline - now:

@@ -42,10 +42,8 @@ def large_sweep(
         and declared.has_type(type_)
         and all(map(declared.has_op, recipe.needs or [recipe.name]))
     ]
-    chance, weights = (
-        random.Random(f"{seed}/{job}/large"),
-        [each.sweep * (1 + (t is FLOAT32)) for each, t in generators],
-    )
+    chance = random.Random(f"{seed}/{job}/large")
+    weights = [each.sweep * (1 + (type_ is FLOAT32)) for each, type_ in generators]
     yield from ((each, type_) for each, type_ in generators if each.name in _OPENING and type_ is FLOAT32 and not job)
     while generators:
         for generator in chance.sample(generators, len(generators)):

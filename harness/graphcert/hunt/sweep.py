@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, permutations, product
+from typing import Any
 
 from graphcert.driver.repertoire import Repertoire
 from graphcert.generate import architectures, compositions, corners, mutants, quantizing, structured
@@ -22,7 +23,7 @@ from graphcert.ops.traits import LAYER
 from graphcert.tensors.draw import Draw
 from graphcert.tensors.types import FLOAT32, ElementType
 
-# Of every 38 cases. Most bugs are in rewrites, and a large graph costs as much as ten small ones.
+# The kinds of case in one round. Most bugs are in rewrites, and a large graph costs as much as ten small ones.
 _ROUND = (*["idiom", "node"] * 7, "idiom", "idiom", "common pair", "common pair", "pair", "graph")
 _ROUND += ("masked", "conversion", "masked", "conversion", "masked")
 _ROUND += ("layer", "wrapped", "layer", "corner", "layer", "old opset", "layer", "domain")
@@ -61,6 +62,7 @@ def sweep(
     """Give this job's share. Each kind goes through all its generators, in a seeded order, before it repeats one.
 
     A round is one turn of each slot. `job` is the number of the first round, and `jobs` the step to the next.
+    With `combines`, a round also has idioms with stacked edits, and idioms that feed each other.
     """
     declared = repertoire or Repertoire(Description())
     round_, rng = _STEERED_ROUND if combines else _ROUND, Draw.seeded(seed, opset).rng()
@@ -86,13 +88,8 @@ def is_chosen(kind: str, name: str, only: Sequence[str]) -> bool:
     """Tell whether `only` selects a generator by its kind, its name, or a word of that, such as an operator or type."""
     if not only:
         return True
-    words = {
-        kind.replace(" ", "-"),
-        *kind.split(),
-        name.lower(),
-        *name.lower().split(),
-        *re.findall(r"[\w.]+", name.lower()),
-    }
+    name = name.lower()
+    words = {kind.replace(" ", "-"), *kind.split(), name, *name.split(), *re.findall(r"[\w.]+", name)}
     return any(each.lower() in words - {"from"} for each in only)  # which stands for the user's models alone
 
 
@@ -105,25 +102,19 @@ def _generators(opset: int, declared: Repertoire) -> Iterator[tuple[str, Sequenc
         for type_ in dict.fromkeys(type_ for each in versions[name] for type_ in OPERATORS[name].types(each))
         if declared.has_type(type_)
     )
-    yield "idiom", [_idiom(name) for name in IDIOMS]
+    yield "idiom", [_generator(name, _idiom, name) for name in IDIOMS]
     yield "node", [_generator(f"{op}[{type_}]", _node, OPERATORS[op], type_) for op, type_ in typed]
     for kind, among in (("common pair", [name for name in names if name in COMMON_OPERATORS]), ("pair", names)):
         yield kind, [_pair(OPERATORS[a], OPERATORS[b]) for a, b in product(among, among)]
     common = [OPERATORS[name] for name in names if name in COMMON_OPERATORS]
-    yield (
-        "masked",
-        [
-            _generator(f"masked {each.name}", extremes.masked_node, each)
-            for each in common
-            if FLOAT32 in each.types(opset)
-        ],
-    )
+    floats = [each for each in common if FLOAT32 in each.types(opset)]
+    yield "masked", [_generator(f"masked {each.name}", extremes.masked_node, each) for each in floats]
     conversions = permutations(filter(declared.has_type, extremes.CONVERTED_TYPES) if "Cast" in names else (), 2)
     yield "conversion", [_generator(f"{a} to {b}", extremes.conversion, a, b) for a, b in conversions]
-    situated = product(SITUATIONS, HUNTED_IDIOMS)
+    placed = product(SITUATIONS, HUNTED_IDIOMS)
     yield (
         "situation",
-        [replace(_generator(f"{a} in {b}", compositions.idiom_in_situation, a, b), groups=(a,)) for a, b in situated],
+        [_generator(f"{a} in {b}", compositions.idiom_in_situation, a, b, groups=(a,)) for a, b in placed],
     )
     quantized = filter(quantizing.is_quantizable, common if declared.has_op("QuantizeLinear") else ())
     yield "quantized", [_generator(f"quantized {each.name}", _between_pairs, each) for each in quantized]
@@ -152,38 +143,26 @@ def _structured_generators(
     nestings = [
         each for each in ((SEQUENCE,), (OPTIONAL,), (OPTIONAL, SEQUENCE)) if all(map(declared.has_container, each))
     ]
-    yield (
-        "corner",
-        rare + [_generator("-".join(each), structured.with_containers, each) for each in nestings if opset >= 16],
-    )
+    containers = [_generator("-".join(each), structured.with_containers, each) for each in nestings if opset >= 16]
+    yield "corner", rare + containers
     old = [
         _generator(f"{name}-{version}", structured.old_node, operator, version)
         for name, operator in OPERATORS.items()
         for version in schema.old_versions(name)
         if declared.has_op(name) and not operator.random and operator.types(version)
     ]
-    yield (
-        "old opset",
-        old + [_generator(f"graphs in opset {each}", structured.old_graph, each) for each in schema.OLD_OPSETS] * 8,
-    )
+    old_graphs = [_generator(f"graphs in opset {each}", structured.old_graph, each) for each in schema.OLD_OPSETS]
+    yield "old opset", old + old_graphs * 8
     foreign = (
         each for name, each in FOREIGN.items() if declared.has_domain(name.rpartition(".")[0]) and declared.has_op(name)
     )
-    yield (
-        "domain",
-        [
-            _generator(f"{each.name}[{type_}]", structured.foreign_node, each, type_)
-            for each in foreign
-            for type_ in each.own_types
-        ],
-    )
+    typed = ((each, type_) for each in foreign for type_ in each.own_types)
+    yield "domain", [_generator(f"{each.name}[{type_}]", structured.foreign_node, each, type_) for each, type_ in typed]
 
 
 def free_graphs(least: int, most: int) -> CaseGenerator:
     """Return a generator of free graphs. They get equivalents, as growing one costs several times as much as a try."""
-    return CaseGenerator(
-        f"up to {most} nodes", lambda draw: compositions.free_graph(draw, least, most), equivalents=_EQUIVALENTS
-    )
+    return _generator(f"up to {most} nodes", compositions.free_graph, least, most, equivalents=_EQUIVALENTS)
 
 
 def _node(draw: Draw, operator: Operator, type_: ElementType) -> ValidGraph | None:
@@ -201,20 +180,17 @@ def _network(draw: Draw, name: str, form: str) -> ValidGraph | None:
     return architectures.network(draw, name, form, edits=draw.integer(0, 3))
 
 
-def _idiom(name: str) -> CaseGenerator:
-    def generate(draw: Draw) -> ValidGraph | None:
-        # Loose bounds cannot certify anything, but they still catch gross errors, and mixed precision has no others.
-        return compositions.idiom(draw, name, draw.choice((0, 1, 1, 1, 1, 2)), draw.choice((TIGHT_SHARE, 0)))
-
-    return CaseGenerator(name, generate)
+def _idiom(draw: Draw, name: str) -> ValidGraph | None:
+    # Loose bounds cannot certify anything, but they still catch gross errors, and mixed precision has no others.
+    return compositions.idiom(draw, name, draw.choice((0, 1, 1, 1, 1, 2)), draw.choice((TIGHT_SHARE, 0)))
 
 
 def _pair(first: Operator, second: Operator) -> CaseGenerator:
     groups = tuple(dict.fromkeys(f"pairs with {each.name}" for each in (first, second)))
-    return CaseGenerator(
-        f"{first.name}-{second.name}", lambda draw: compositions.pair(draw, first, second), groups=groups
-    )
+    return _generator(f"{first.name}-{second.name}", compositions.pair, first, second, groups=groups)
 
 
-def _generator(name: str, generate: Callable[..., ValidGraph | None], *parameters: object) -> CaseGenerator:
-    return CaseGenerator(name, lambda draw: generate(draw, *parameters))
+def _generator(
+    name: str, generate: Callable[..., ValidGraph | None], *parameters: object, **fields: Any
+) -> CaseGenerator:
+    return CaseGenerator(name, lambda draw: generate(draw, *parameters), **fields)

@@ -12,6 +12,8 @@ from graphcert.hunt.yields import Yields
 from graphcert.results.records import BackendRecord, Outcome, Result, Verdict
 from graphcert.suite.certification import Certification
 
+_MOST_ERRORS = 100  # tracebacks that are kept
+
 
 class Tally:
     """The hunt on one backend, as the process that writes the folder sees it. It will `announce` each new cause."""
@@ -31,7 +33,7 @@ class Tally:
         self._yields.merge(report.yields)
         self._fired.update(report.fired)
         self.progress = self.progress.joined(report.progress)
-        self._errors += report.errors[: 100 - len(self._errors)]
+        self._errors += report.errors[: _MOST_ERRORS - len(self._errors)]
         for found, outcome in report.found:
             result, is_first = self.groups.add(found, outcome.result)
             folder.write_findings(outcome.files if result.findings else {})
