@@ -71,9 +71,9 @@ def graphs(
     max_elements: int = 4096,
     opset: int = DEFAULT_OPSET,
 ) -> SearchStrategy[GraphCase]:
-    """Valid graphs with inputs, whose results are defined and tightly bounded. They shrink to few, plain nodes.
+    """Draw valid graphs with inputs, whose results are defined and tightly bounded. They shrink to few, plain nodes.
 
-    By default, of the operators that exporters write most. `dtypes` are those of the data: indices, shapes and
+    By default they have the operators that exporters write most. `dtypes` are those of the data: indices, shapes and
     conditions keep their own. No tensor has more than `max_elements`.
     """
     if not (1 <= min_nodes <= max_nodes and max_elements >= 1):
@@ -98,9 +98,10 @@ def graphs(
 
 
 def training_cases(*, precision: str | None = None, optimizer: str | None = None) -> SearchStrategy[TrainingCase]:
-    """Small networks through runs, checkpoints, reloads and updates. By default, any precision and optimizer.
+    """Draw small networks, with histories of runs, checkpoints, reloads and updates.
 
     `precision` is `float32`, `float16`, `master`, `bfloat16` or `bfloat16-master`, and `optimizer` an algorithm.
+    If one is not given, it is drawn too.
     """
     for what, given, known in (("precision", precision, TYPES_BY_PRECISION), ("optimizer", optimizer, ALGORITHMS)):
         if given is not None and given not in known:

@@ -33,6 +33,7 @@ F <alpha: float = {alpha}, axis: int = {axis}> (x0, x1) => (y1) {{
 
 
 def controlled(draw: Draw, kind: str) -> ValidGraph | None:
+    """Draw a graph with control flow or functions of one of the `KINDS`."""
     if kind.startswith("shifting"):
         return first_fit(lambda: _shifting(draw, is_scan=kind.endswith("scan")), 3)
     if make := {"calls": _calls, "long-loop": _long_loop, "long-scan": _long_scan, "twins": _twins}.get(kind):

@@ -15,10 +15,7 @@ NAME = "graphcert"
 
 
 class RepeatableProvider(providers.HypothesisProvider):
-    """Hypothesis's provider, with its edge cases but without the literals that it collects from imported modules.
-
-    Those differ from one install, and one xdist worker, to the next.
-    """
+    """Hypothesis's provider, without the literals that differ from one install or xdist worker to the next."""
 
     def _maybe_draw_constant(self, choice_type: Any, constraints: Any, *, p: float = 0.05) -> Any:
         assert self._random is not None

@@ -49,6 +49,7 @@ def failures_like(ours: Counterexample[GraphCase], on_baseline: OnBaseline) -> l
 
 
 def limit_among(failures: Sequence[Failure], severity: str) -> float:
+    """Return the largest error of this severity that a waiver drafted for these failures would allow."""
     errors = [error for each in failures for key, error in each.errors.items() if _takes_in(key, severity)]
     return limit_for(max(errors)) if errors else 0
 

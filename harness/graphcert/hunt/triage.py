@@ -47,7 +47,7 @@ def unreduced_id(job: int) -> str:
 
 
 class Attempt(Enum):
-    """How the trial of one case ended."""
+    """How the attempt at one case ended."""
 
     PASSED = auto()
     FAILED = auto()

@@ -45,6 +45,7 @@ def beginnings(case: Case) -> Sequence[Callable[[], Case]]:
 
 
 def lost_nodes(case: Case, variant: Case) -> bool:
+    """Tell whether a variant of a graph has fewer bodies, or as many and fewer nodes."""
     return isinstance(case, GraphCase) and size_of(variant)[:2] < size_of(case)[:2]
 
 

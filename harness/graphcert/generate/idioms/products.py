@@ -46,7 +46,7 @@ def _scaled(g: GraphGenerator, x: Tensor) -> Tensor:
 
 
 def _transposed(g: GraphGenerator, shape: tuple[int, ...]) -> Tensor:
-    """A tensor of this shape, as the result of a Transpose."""
+    """Feed a tensor through a Transpose whose result has this shape."""
     rank = len(shape)
     swap = [*range(rank - 2), rank - 1, rank - 2] if rank > 1 else [0]
     order = g.draw.choice((swap, swap, swap, [*range(1, rank), 0], g.draw.shuffled(range(rank))))

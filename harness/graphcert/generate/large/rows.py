@@ -126,7 +126,7 @@ def _attention(stage: Stage, B: int, heads: int, Q: int, L: int) -> Tensor:
     chosen = chosen % np.arange(1, Q + 1) if is_causal else chosen
     if stage.type is FLOAT32:
         lead, values, mask = math.log(L) + 2, stage.whole(keys.shape, 3), None
-    else:  # where the rounding of a high score would loose the bounds, a mask does the choosing
+    else:  # where the rounding of a high score would loosen the bounds, a mask does the choosing
         is_seen = (np.arange(L) == chosen[..., None]) | (np.arange(L) == chosen[..., None] // 2)
         lead, values, mask = 1 / 16, 8.0 ** (data.codes(keys.shape, 7) - 4), stage.fed("mask", is_seen, BOOL)
     queries = stage.fed("q", np.take_along_axis(keys, chosen[..., None], 2) * lead / width)
