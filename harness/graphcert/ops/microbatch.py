@@ -8,8 +8,10 @@ from graphcert.interface.memo import remembering
 from graphcert.interface.program import Program
 from graphcert.ops.backward import differentiate
 from graphcert.ops.builder import Builder
-from graphcert.ops.graph import Graph, needed_for
+from graphcert.ops.graph import Graph
 from graphcert.ops.quantized_products import QuantizedProducts
+from graphcert.ops.registry import has_trait
+from graphcert.ops.traits import Trait
 from graphcert.tensors.types import FLOAT16
 
 
@@ -27,6 +29,7 @@ def micro_batch(program: Program) -> Graph:
     The outputs are what is observed, the next running statistics, the gradients that a step consumes, and each amax.
     """
     model = Graph.from_model(program.model)
+    _require_fixed_settings(model, is_trained=bool(program.optimizer and program.loss))
     running = program.running_statistics()
     state = program.state()
     builder = Builder.around(model, variable=state)
@@ -36,9 +39,6 @@ def micro_batch(program: Program) -> Graph:
         products.add(node)
     if any(node.bodies for node in model.nodes) or builder.assumed - builder.constants.keys():
         raise CannotJudge("a program cannot have control flow, or nodes whose form depends on what is fed")
-    modes = [name for node in model.nodes if node.op == "Dropout" for name in node.inputs[2:]]
-    if needed_for(model.nodes, modes)[1] & model.inputs.keys():
-        raise CannotJudge("a program cannot have a Dropout whose training mode depends on what is fed")
 
     needed = [*program.observe, *running.values(), *map(names.gradient, (*program.weights, *program.tracked()))]
     if program.optimizer and program.loss:
@@ -51,3 +51,15 @@ def micro_batch(program: Program) -> Graph:
         wanted = [name.removeprefix(names.GRADIENT) for name in needed if name.startswith(names.GRADIENT)]
         differentiate(builder, loss, scale, wanted, products.stand_ins)
     return builder.graph([*(builder[name] for name in needed if name not in state), *products.peaks])
+
+
+def _require_fixed_settings(model: Graph, is_trained: bool) -> None:
+    """Refuse settings that depend on fed values. A micro-batch is built on zeros for those, and would keep them."""
+    fed = set(model.inputs)
+    for node in model.nodes:
+        if node.op == "Dropout" and fed.intersection(node.inputs[2:]):
+            raise CannotJudge("a program cannot have a Dropout whose training mode depends on what is fed")
+        if is_trained and has_trait(node.op, Trait.TAKES_SETTINGS) and fed.intersection(node.inputs[1:]):
+            raise CannotJudge(f"the axes or lengths of a {node.op} depend on what is fed, and must be constant")
+        if node.op not in ("Shape", "Size") and fed.intersection(node.inputs):
+            fed.update(node.outputs)

@@ -134,6 +134,17 @@ def test_an_option_of_training_needs_the_flag():
     assert (finished.status, "--train" in finished.err) == (2, True)
 
 
+@pytest.mark.parametrize("node", ["Pad(p, fed)", "Reshape(p, fed)", "ReduceSum(p, fed)"])
+def test_a_setting_that_is_fed_is_refused_and_not_taken_for_zeros(node):
+    weight = "<float[3] w = {1, 2, 3}>"
+    values = {"Pad": [1, -1], "Reshape": [3], "ReduceSum": [-1]}[node.partition("(")[0]]
+    text = f"(float[3] x, int64[{len(values)}] fed) => (float[N] y) {weight} {{ p = Mul(x, w) y = {node} }}"
+    onnx.save(model(text), "model.onnx")
+    np.savez("inputs.npz", x=np.ones(3, np.float32), fed=values)
+    finished = train("reference", "--inputs", "inputs.npz")
+    assert (finished.status, "depend on what is fed" in finished.err) == (2, True)
+
+
 def test_an_operator_without_a_gradient_is_named():
     onnx.save(
         model("(float[3] x) => (float[3] y) <float[3] w = {1, 2, 3}> { p = Mul(x, w) y = Hardmax(p) }"), "model.onnx"
