@@ -17,10 +17,9 @@ from graphcert.interface.cases import Answers
 from graphcert.interface.errors import ConnectionLost, SessionError, SetupError, Unavailable
 from graphcert.interface.failure import Cause, Failure
 from graphcert.interface.hooks import Registration
-from graphcert.interface.profile import declaring
 from graphcert.interface.program import Program
 from graphcert.interface.publishing import PublicView
-from graphcert.interface.spec import Spec
+from graphcert.interface.spec import Spec, as_specified
 from graphcert.interface.weights import ModelFolder, fits_one_message, is_heavy, mapped_bytes, with_weights
 from graphcert.isolation.connection import Connection, Link
 from graphcert.isolation.remote import RemoteConnection
@@ -40,7 +39,7 @@ class Runner(Source):
         super().__init__(spec, registration.kind)
         self._registration, self._running = registration, spec
         link = self._connect(spec)
-        self.description = declaring(link.description, spec.declared)
+        self.description = as_specified(link.description, spec)
         self.capabilities, self.passes = link.capabilities, link.passes
         self._saved = SavedModels(link.build, link.description) if link.build else None
         self.public = PublicView(spec, self.description.public_options)

@@ -1,5 +1,6 @@
 """Backend specifications as users type them: NAME[:key=value,...]."""
 
+import contextlib
 import math
 import re
 from collections.abc import Mapping
@@ -10,7 +11,7 @@ from typing import Any
 from graphcert.interface.description import Description
 from graphcert.interface.errors import SetupError, unknown
 from graphcert.interface.numerics import SCALES, Numerics
-from graphcert.interface.profile import read_profile
+from graphcert.interface.profile import declaring, read_profile
 
 COMMON_OPTIONS = (
     "timeout",
@@ -108,6 +109,20 @@ def parse_spec(text: str) -> Spec:
     if spec.ssh and not re.fullmatch(HOST, spec.ssh):
         raise SetupError(f"backend {text!r}: ssh= takes a host, as in lab or user@lab; put the rest in ~/.ssh/config")
     return spec
+
+
+def as_specified(description: Description, spec: Spec) -> Description:
+    """Apply a SPEC's declarations and its profile. An option that the backend has declared overrides the profile."""
+
+    def is_declared_by_option(key: str) -> bool:
+        if key == "opset":
+            return spec.options[key] == str(description.opset)
+        with contextlib.suppress(SetupError):  # the adapter's option of that name means something else
+            return bool(getattr(declared_numerics({key: spec.options[key]}), key) == getattr(description.numerics, key))
+        return False
+
+    typed = set(filter(is_declared_by_option, spec.options.keys() & spec.declared.keys()))
+    return declaring(description, {key: x for key, x in spec.declared.items() if key not in typed})
 
 
 def parse_flag(key: str, value: str) -> bool:

@@ -19,12 +19,12 @@ from graphcert.interface.profile import declaring
 from graphcert.interface.program import Program
 from graphcert.interface.publishing import PublicView
 from graphcert.interface.registry import Registry
-from graphcert.interface.spec import Spec, declared_numerics, split_options
+from graphcert.interface.spec import Spec, as_specified, declared_numerics, split_options
 from graphcert.models.answers import answers_in
 from graphcert.offline.manifest import Entry, digests_of
 from graphcert.offline.returned import log_of, status_of
 from graphcert.ops.evaluate import Evaluator
-from graphcert.ops.registry import has_draws
+from graphcert.ops.registry import is_random
 from graphcert.oracle.answers import right_answer
 from graphcert.oracle.case_bounds import bounds_of
 
@@ -103,7 +103,7 @@ class Offline(Source):
 
     def _right_answer(self, case: GraphCase) -> Arrays:
         graph = bounds_of(case).graph
-        if any(has_draws(node.op) for node in graph.all_nodes()):
+        if any(is_random(node.op) for node in graph.all_nodes()):
             return Evaluator().outputs(graph, case.inputs)
         return right_answer(case, 0, self.description.numerics)
 
@@ -150,6 +150,5 @@ def _described(spec: Spec, format_: InputFormat | None) -> Description:
         public_options=list(spec.options),
         **format_.declared if format_ else {},
     )
-    # The SPEC overrides a profile. A translation holds for only one set of shapes, and an export has no packs.
-    declared = {key: value for key, value in spec.declared.items() if key not in spec.options}
-    return declaring(described, declared | {"pack": 1} | ({"static_shapes": True} if format_ else {}))
+    # A translation holds for only one set of shapes, and an export has no packs.
+    return declaring(as_specified(described, spec), {"pack": 1} | ({"static_shapes": True} if format_ else {}))

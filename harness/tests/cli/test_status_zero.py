@@ -14,7 +14,7 @@ from folder_runner import run_folder
 from graphcert.findings.reduction import Budget
 from graphcert.interface.cases import GraphCase
 from graphcert.models.testdata import layout_files
-from harnessing import HERE, checked, command, flawed, in_process, local, model, saved_model
+from harnessing import HERE, checked, command, flawed, in_process, local, model, saved_model, started
 
 pytestmark = pytest.mark.usefixtures("counted_time")
 
@@ -90,6 +90,13 @@ def test_one_compiled_model_runs_the_data_sets_in_order(depth):
 
 def runner(mistake):
     return f"command:run={sys.executable} {HERE / 'folder_runner.py'} {mistake},self_check=false"
+
+
+def test_the_spec_of_a_command_overrides_its_profile():
+    Path("chip.toml").write_text("opset = 20\nflushes_subnormals = true\nfinite_only = true")
+    with started(runner("throws") + ",profile=chip.toml,opset=17,flushes_subnormals=no") as backend:
+        numerics = backend.numerics
+        assert (backend.description.opset, numerics.flushes_subnormals, numerics.finite_only) == (17, False, True)
 
 
 def test_a_command_gets_large_data_sets_in_one_folder_too_and_so_does_its_script(monkeypatch):
