@@ -25,7 +25,6 @@ from graphcert.interface.weights import is_heavy
 from graphcert.oracle.error_size import is_far_worse
 from graphcert.results.records import BackendRecord, Occurrence, Outcome, Result, UsedWaiver, Verdict
 from graphcert.results.waivers import Waiver, for_hunt, joined
-from graphcert.tensors.types import TYPES
 
 OnFound: TypeAlias = Callable[[str, Outcome | None], None]
 WaiversFor: TypeAlias = Callable[[Occurrence], Sequence[Waiver]]
@@ -225,7 +224,7 @@ class Investigation(Generic[C]):
         outcome = self._outcome(finding)
 
         def applying(each: Occurrence) -> list[Waiver]:
-            return [*waivers(each), *for_hunt(self._inquiry.waivers, name, each, [type_.name for type_ in TYPES])]
+            return [*waivers(each), *for_hunt(self._inquiry.waivers, name, each)]
 
         found, used = self.held_against(found, applying)
         beyond = (

@@ -12,7 +12,6 @@ from graphcert.interface.failure import Failure
 from graphcert.results.records import Occurrence
 from graphcert.results.waiver_drafts import limit_for, limits_for
 from graphcert.results.waivers import Limits, Waiver, for_hunt
-from graphcert.tensors.types import TYPES
 
 SINCE, BASELINE = "--since", "--baseline"
 OnBaseline = Callable[[Counterexample[GraphCase]], Counterexample[GraphCase] | None]
@@ -32,7 +31,7 @@ def waivers_for(
         return first and first + (failures_like(cases[1], on_baseline) if cases[1] is not cases[0] else [])
 
     def waivers(found: Occurrence) -> list[Waiver]:
-        listed = for_hunt(options.waivers, name, found, [each.name for each in TYPES])
+        listed = for_hunt(options.waivers, name, found)
         listed += [_stand_in(SINCE, "An earlier hunt found it.", found, x) for x in _earlier(found, group, options)]
         if on_baseline and theirs():
             limits = Limits(max_error=limit_among(theirs(), found.severity), types=found.types)

@@ -13,6 +13,7 @@ from packaging.version import Version
 from graphcert.interface.errors import unknown
 from graphcert.interface.publishing import is_published_as
 from graphcert.results.records import MET, BackendRecord, LapsedWaiver, Occurrence, UsedWaiver, Verdict
+from graphcert.tensors.types import ALL_TYPES
 
 COMPARISONS = ("<", ">", "=", "!", "~")
 GoesAway: TypeAlias = Callable[[Sequence[str]], bool]  # whether a failing case is right without these passes
@@ -184,14 +185,14 @@ def in_force(waivers: Iterable[Waiver], backend: BackendRecord, requirement: str
     return [each for each in waivers if each.names(requirement) and each.applies_to(backend)]
 
 
-def for_hunt(waivers: Iterable[Waiver], name: str, found: Occurrence, all_types: Collection[str]) -> list[Waiver]:
+def for_hunt(waivers: Iterable[Waiver], name: str, found: Occurrence) -> list[Waiver]:
     """Select the waivers for a hunt's finding. They go by signature, as a hunt meets a bug under other ids.
 
     That is unless they would match anything, or all its ids name element types and none of those is in the finding.
     """
 
     def fits(requirement: str) -> bool:
-        named = set(re.findall(r"\w+", requirement.partition("[")[2])) & set(all_types)
+        named = set(re.findall(r"\w+", requirement.partition("[")[2])) & {each.name for each in ALL_TYPES}
         return not named or not named.isdisjoint(found.types)
 
     def carries_over(waiver: Waiver) -> bool:

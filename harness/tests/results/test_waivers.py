@@ -9,8 +9,9 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from graphcert import SetupError
+from graphcert.results.records import Occurrence
 from graphcert.results.waiver_file import read_waivers
-from graphcert.results.waivers import Waiver, matches
+from graphcert.results.waivers import Waiver, for_hunt, matches
 from harnessing import catalog, command, examination, in_process, local, started
 
 TO_INT8, TO_UINT8 = "cast.float-to-int[float32-int8]", "cast.float-to-int[float32-uint8]"
@@ -92,6 +93,13 @@ def test_an_existing_file_is_never_replaced():
 )
 def test_versions(wanted, version, applies):
     assert (waiver(versions=[wanted]).lapse(version) is None) == applies
+
+
+@pytest.mark.parametrize(("type_", "count"), [("int4", 1), ("float32", 0)])
+def test_in_a_hunt_a_waiver_for_a_narrow_type_covers_no_other(type_, count):
+    signature = "wrong-value (gross): Transpose [integer]"
+    waiver = Waiver(source="", requirements=["op.Transpose[int4]"], signatures=[signature], reason="")
+    assert len(for_hunt([waiver], "hunt.finding[Transpose]", Occurrence(signature=signature, types=[type_]))) == count
 
 
 def test_only_the_star_is_special():
