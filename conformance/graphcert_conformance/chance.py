@@ -15,7 +15,7 @@ from graphcert.interface.numerics import Numerics
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.families.multinomial import class_chances
 from graphcert.ops.graph import Graph, Node
-from graphcert.ops.registry import has_draws
+from graphcert.ops.registry import is_random
 from graphcert.oracle.dropout import training_dropouts
 from graphcert.oracle.evidence import Evidence
 from graphcert.oracle.semantics import MOMENTUM_METHODS, in_force, starting_state
@@ -166,7 +166,7 @@ def _cumulative(node: Node, x: Array) -> Array:
 
 def _returned_random_nodes(graph: Graph, inputs: Arrays) -> list[Node]:
     """List the random nodes that make an output. Skip a Dropout outside training mode, which reduction can make."""
-    random = [node for node in graph.nodes if has_draws(node.op) and node.op != "Dropout"]
+    random = [node for node in graph.nodes if is_random(node.op) and node.op != "Dropout"]
     return [node for node in (*random, *training_dropouts(graph, inputs)) if node.outputs[-1] in graph.outputs]
 
 

@@ -31,7 +31,7 @@ from graphcert.models.unrolling import spelled_out
 from graphcert.ops.blocks import AFFORDABLE, Blocks
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node, walk
-from graphcert.ops.registry import has_draws, has_trait, operator_for
+from graphcert.ops.registry import has_trait, is_random, operator_for
 from graphcert.ops.traits import Trait
 from graphcert.oracle.bounds import Bounder, Deviation
 from graphcert.oracle.declared import quantized_layers
@@ -164,7 +164,7 @@ class Perturber:
             if jumps or _is_discrete(bounds.type):
                 result = self._jumped(node, name, operands, result, bounds)
             else:
-                uses_bounds = has_draws(node.op) or node.op in self._bounder.numerics.functions
+                uses_bounds = is_random(node.op) or node.op in self._bounder.numerics.functions
                 result = self._rounded(result, bounds, uses_bounds, self._observed_error(node, name, bounds.shape))
             is_still = all(np.array_equal(each, result.centre, equal_nan=bounds.type.is_float) for each in result.runs)
             results[name] = replace(result, runs=[]) if is_still else result

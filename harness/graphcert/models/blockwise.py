@@ -10,7 +10,7 @@ from graphcert.interface.mapped import in_a_file, in_parts
 from graphcert.ops.blocks import AFFORDABLE, Block, Blocks
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Node
-from graphcert.ops.registry import has_draws, has_trait
+from graphcert.ops.registry import has_trait, is_random
 from graphcert.ops.traits import Trait
 from graphcert.oracle.large import result_forms
 from graphcert.tensors.types import type_of
@@ -31,7 +31,7 @@ def wants_blocks(node: Node, operands: Sequence[Array | None], forms: Arrays) ->
     is_view = node.op in VIEWS and operands[0] is not None and operands[0].flags.c_contiguous
     narrow = [x for x in operands if x is not None and x.itemsize == 2 and has_trait(node.op, Trait.SUMS_PRODUCTS)]
     is_large = any(x.size >= LEAST_IN_A_FILE for x in (*forms.values(), *narrow))
-    return is_large and bool(forms) and not is_view and not has_draws(node.op)
+    return is_large and bool(forms) and not is_view and not is_random(node.op)
 
 
 def _results(node: Node, operands: Sequence[Array | None], blocks: Iterable[Block]) -> Iterator[tuple[Block, Arrays]]:

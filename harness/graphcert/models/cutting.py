@@ -14,7 +14,7 @@ from graphcert.interface.containers import nesting_of
 from graphcert.interface.errors import CannotJudge
 from graphcert.interface.weights import weights_by_array
 from graphcert.ops.graph import Graph, Node, TensorType, needed_for
-from graphcert.ops.registry import OPERATORS, has_draws
+from graphcert.ops.registry import OPERATORS, is_random
 from graphcert.tensors.types import type_of
 
 _LARGEST_LITERAL = 2**16
@@ -48,7 +48,7 @@ def folded(graph: Graph) -> dict[str, Node]:
     """Return the tensors that are computed from constants alone, with their nodes."""
     found: dict[str, Node] = {}
     for node in graph.nodes:
-        is_known = node.op in OPERATORS and not has_draws(node.op)
+        is_known = node.op in OPERATORS and not is_random(node.op)
         if is_known and all(name in graph.constants or name in found for name in node.inputs if name):
             found |= dict.fromkeys(filter(None, node.outputs), node)
     return found

@@ -16,7 +16,7 @@ from graphcert.ops.builder import Builder, Tensor
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Node, needed_for
 from graphcert.ops.operator import several
-from graphcert.ops.registry import OPERATORS, has_draws, has_trait, operator_for
+from graphcert.ops.registry import OPERATORS, has_trait, is_random, operator_for
 from graphcert.ops.traits import Trait
 from graphcert.oracle.large import result_forms
 
@@ -87,7 +87,7 @@ class LimitedEvaluator(Evaluator):
             nodes, used = needed_for(body.nodes, [following[name] for name in needed])
         given = dict(zip(node.captures, inputs[len(node.operands) :], strict=True))
         given |= zip(following, (condition if has_condition else np.array(True), *carried), strict=False)
-        if any(given.get(name, 0) is None for name in used | needed) or any(has_draws(each.op) for each in nodes):
+        if any(given.get(name, 0) is None for name in used | needed) or any(is_random(each.op) for each in nodes):
             return 1
         values, inner, trip = {**given, **body.constants}, replace(self), 0
         while trip < most and values[go_on].all() and inner.repeats <= limits.MOST_REPEATS:

@@ -31,7 +31,7 @@ from graphcert.ops.builder import Builder, Tensor
 from graphcert.ops.functions import inlined
 from graphcert.ops.graph import Graph, Node, needed_for
 from graphcert.ops.microbatch import micro_batch
-from graphcert.ops.registry import OPERATORS, has_draws, has_trait
+from graphcert.ops.registry import OPERATORS, has_trait, is_random
 from graphcert.ops.traits import Trait
 from graphcert.tensors.rounding import store
 from graphcert.tensors.types import BFLOAT16, FLOAT16, FLOAT32, ElementType, type_of
@@ -181,7 +181,7 @@ def _rebuilt(graph: Graph, inputs: Arrays, weights: list[str], precision: _Preci
         if node.op not in OPERATORS:
             raise CannotJudge(f"there is no rule for {label(node)}")
         is_fixed = all(name in builder.constants and name not in variable for name in node.inputs if name)
-        if node.op in ("Shape", "Size") or (is_fixed and not has_draws(node.op)):
+        if node.op in ("Shape", "Size") or (is_fixed and not is_random(node.op)):
             for result in builder.add(node):
                 builder.constant(result.example, result.name)
             builder.nodes.pop()

@@ -27,7 +27,7 @@ def has_trait(op: str, traits: Trait) -> bool:
     return operator is not None and bool(operator.traits & traits)
 
 
-def has_draws(op: str) -> bool:
+def is_random(op: str) -> bool:
     """Tell whether the operator draws random numbers when it runs."""
     return op in _registered and _registered[op].random
 

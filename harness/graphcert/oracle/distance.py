@@ -12,7 +12,7 @@ from graphcert.interface.failure import Cause, Failure, FailureLog, Place
 from graphcert.interface.mapped import in_parts
 from graphcert.interface.thresholds import FINE, NEAR
 from graphcert.ops.graph import Graph, Node
-from graphcert.ops.registry import has_draws, operator_named
+from graphcert.ops.registry import is_random, operator_named
 from graphcert.oracle.error_size import counts_steps, largest_error
 from graphcert.tensors.rounding import as_float64
 from graphcert.tensors.types import type_of
@@ -130,7 +130,7 @@ def _draws(node: Node, graph: Graph) -> bool:
     if node.op == "Dropout":
         training = (*node.inputs, "", "")[2]
         return bool(training and graph.constants.get(training, True))
-    return has_draws(node.op) or node.op == "Multinomial"
+    return is_random(node.op)
 
 
 def greatest_distance(

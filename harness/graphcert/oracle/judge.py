@@ -14,7 +14,7 @@ from graphcert.interface.errors import CannotJudge
 from graphcert.interface.failure import Failure, FailureLog, Place
 from graphcert.interface.numerics import Numerics
 from graphcert.ops.graph import Graph, Node
-from graphcert.ops.registry import OPERATORS, has_draws, has_trait
+from graphcert.ops.registry import OPERATORS, has_trait, is_random
 from graphcert.ops.traits import Trait
 from graphcert.oracle.bounds import Bounder, Deviation, around_observed, points
 from graphcert.oracle.dropout import judge_dropouts
@@ -37,7 +37,7 @@ def allowing_double_rounding(numerics: Numerics) -> Numerics:
 
 
 def random_results(graph: Graph) -> set[str]:
-    return {name for node in graph.nodes if has_draws(node.op) for name in node.outputs}
+    return {name for node in graph.nodes if is_random(node.op) for name in node.outputs}
 
 
 def judge_graph(

@@ -15,7 +15,7 @@ from graphcert.interface.numerics import Numerics
 from graphcert.interface.room import require_room
 from graphcert.ops.blocks import AFFORDABLE, Block, Blocks, Index
 from graphcert.ops.graph import Graph, Node, needed_for
-from graphcert.ops.registry import FOREIGN, OPERATORS, has_draws
+from graphcert.ops.registry import FOREIGN, OPERATORS, is_random
 from graphcert.ops.validity import inferred_results
 from graphcert.oracle.bounds import Deviation
 from graphcert.oracle.evidence import Evidence
@@ -121,7 +121,7 @@ def is_splittable(node: Node, tensors: Arrays) -> bool:
     """Tell whether a node is large, and can be judged in blocks. `tensors` has its operands and results."""
     names = [name for name in (*node.inputs, *node.outputs) if name]
     has_rule = (node.op in OPERATORS or node.op in FOREIGN) and not node.objection
-    if sum(tensors[name].size for name in names) <= AFFORDABLE or not has_rule or has_draws(node.op):
+    if sum(tensors[name].size for name in names) <= AFFORDABLE or not has_rule or is_random(node.op):
         return False
     try:
         # The operands give the shapes, since a backend's results may have any.

@@ -11,7 +11,7 @@ from graphcert.interface import names
 from graphcert.interface.numerics import Numerics
 from graphcert.ops.evaluate import Evaluator
 from graphcert.ops.graph import Graph, Node
-from graphcert.ops.registry import has_draws, has_trait
+from graphcert.ops.registry import has_trait, is_random
 from graphcert.ops.traits import Trait
 from graphcert.tensors.interval import Interval
 from graphcert.tensors.types import ElementType, as_computed, type_of
@@ -20,7 +20,7 @@ REACH = 7  # observed tensors of a real model: three elementwise ones and a prod
 
 
 def may_recompute(node: Node, type_: ElementType) -> bool:
-    return type_.is_float and not has_draws(node.op)
+    return type_.is_float and not is_random(node.op)
 
 
 def steps_through(node: Node) -> int:

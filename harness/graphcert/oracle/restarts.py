@@ -5,7 +5,7 @@ from collections.abc import Sized
 from graphcert.interface.arrays import Arrays
 from graphcert.interface.numerics import Numerics
 from graphcert.ops.graph import Graph
-from graphcert.ops.registry import has_draws, has_trait
+from graphcert.ops.registry import has_trait, is_random
 from graphcert.ops.traits import Trait
 from graphcert.oracle.bounds import Bounder, Deviation
 from graphcert.oracle.declared import inside_layers, quantized_layers
@@ -25,7 +25,7 @@ def is_deep(nodes: Sized) -> bool:
 def has_restarts(graph: Graph) -> bool:
     """Tell whether a node reads a tensor that is returned, in a graph of tensors without random draws."""
     is_read = any(name in graph.outputs for node in graph.nodes for name in node.inputs)
-    return is_read and not any(has_draws(node.op) or has_trait(node.op, Trait.CONTAINS) for node in graph.all_nodes())
+    return is_read and not any(is_random(node.op) or has_trait(node.op, Trait.CONTAINS) for node in graph.all_nodes())
 
 
 def judge_with_restarts(

@@ -21,7 +21,7 @@ from graphcert.interface.errors import CannotJudge, SetupError, Unavailable, Uns
 from graphcert.plugin.markers import unmet
 from graphcert.plugin.worker_input import WorkerInput
 from graphcert.results.files import as_json
-from graphcert.results.records import BackendRecord, ExitStatus, Outcome, Result, Verdict
+from graphcert.results.records import UNTESTED, BackendRecord, ExitStatus, Outcome, Result, Verdict
 from graphcert.results.terminal import print_summary
 from graphcert.results.text import clipped, printable, replay_command
 from graphcert.suite.certification import Certification, Listener, OnCase
@@ -102,7 +102,7 @@ class PytestHooks:
             outcome = self.certification.examine(requirement, backend, on_case, on_found)
         result, record = outcome.result, self.certification.describe(backend)
         item.stash[_NEWS] = _news_of(record, outcome)
-        if result.verdict in (Verdict.UNSUPPORTED, Verdict.UNDECIDED):
+        if result.verdict in UNTESTED:
             pytest.skip(f"{result.verdict}: {clipped(result.message)}")
         if result.verdict == Verdict.WAIVED:
             pytest.xfail(f"waived: {clipped(result.waivers[0].reason)}")
