@@ -25,7 +25,8 @@ def estimates(certification: Certification, pending: Sequence[tuple[str, str]]) 
         else:
             models = sum(certification.catalog[name].expected(settings.effort) for name in names)
             one = seconds_for_a_model(certification.target(label))
-            seconds = models * (one / run.pack + _OWN_SECONDS) / jobs
+            alone = len(names) * (run.pack > 1 and settings.effort != "smoke")
+            seconds = (models * (one / run.pack + _OWN_SECONDS) + alone * one) / jobs
             words = f"about {models:,} models: at least {_duration(seconds)}"
             words += f", at {one:.2g} s a compile. pack=32 may cut that" * (one >= _SLOW and run.pack == 1)
         if seconds >= _WORTH_TELLING:

@@ -41,7 +41,7 @@ class Runner(Source):
         link = self._connect(spec)
         self.description = as_specified(link.description, spec)
         self.capabilities, self.passes = link.capabilities, link.passes
-        self._saved = SavedModels(link.build, link.description) if link.build else None
+        self._saved = SavedModels(link.build, link.description, self.notes) if link.build else None
         self.public = PublicView(spec, self.description.public_options)
         self._connection = RedactingLink(link, self.public)
         self.notes += [link.note] if isinstance(link, RemoteConnection) and link.note else []

@@ -17,7 +17,8 @@ class SavedModels:
     takes the place of what was kept.
     """
 
-    def __init__(self, build: str, description: Description) -> None:
+    def __init__(self, build: str, description: Description, notes: list[str]) -> None:
+        self._notes, self._has_told = notes, False
         self._cache, self._compiler, self._seen = Cache.of_user(), [build, description], set[str]()
 
     def archive(self, model: ModelProto, config: Config, save: Callable[[], bytes]) -> bytes:
@@ -28,6 +29,11 @@ class SavedModels:
         is_new = key not in self._seen
         self._seen.add(key)
         if self._cache and is_new and (kept := self._cache.get(key)):
+            if not self._has_told:
+                self._notes.append(
+                    f"models that {spec.label} compiled earlier were used, since its build_id is the same"
+                )
+                self._has_told = True
             return kept
         archive = save()
         if self._cache:

@@ -9,7 +9,7 @@ Every run that ends writes `certificate.json`, in the format of its results.
   declared numerics, types, operators, `size_limits`, `static_shapes`, `constant_operands` and `reuses_results`, and the
   count and `digest` of its `cases`.
 - A run's `claims`: Each with its `state`, `routes`, number of `requirements`, those that were `waived` or are `unmet`,
-  any other `objection`, and its `size_limits` and the `largest` sizes tried.
+  any other `objection`, the `cases_per_pack`, and its `size_limits` and the `largest` sizes tried.
 - A claim's `members`, `author`, `summary`: Its ids. Only a custom claim, whose name starts with `custom:`, has the
   other two.
 - A claim's `untested`: Its conditional members that were `unsupported` or `undecided`, which are not among its
@@ -39,7 +39,7 @@ _FIRST_FORMATS = {
     **dict.fromkeys(("element_types", "op_types", "refused_cases", "refusals", "is_blanket"), 2),
     **dict.fromkeys(("size_limits", "largest", "containers", "domains"), 2),
     **dict.fromkeys(("configuration", "limits", "lowered_features", "skipped"), 3),
-    **dict.fromkeys(("members", "untested", "author", "summary", "scope"), 3),
+    **dict.fromkeys(("members", "untested", "author", "summary", "scope", "cases_per_pack"), 3),
     **dict.fromkeys(("static_shapes", "constant_operands", "reuses_results", "concessions"), 3),
 }
 

@@ -11,6 +11,7 @@ These changes give status 1:
   was waived is left out of a complete run; or a type, operator or size is no longer declared.
 - More refused cases in a requirement that passes or is waived. If the runs tried other cases, an unchanged verdict
   needs a quarter of them more.
+- Packs, where each case had a model of its own. They can hide a bug, which would then seem fixed.
 - A claim that held does not, has shrunk, or is no longer made.
 - A declaration that allows an answer which the old one did not.
 
@@ -123,6 +124,8 @@ def _of_declarations(label: str, old: BackendRecord, new: BackendRecord) -> Iter
         yield Change(Kind.LOST, label, " ".join(added), "free", "fixed")
     if new.reuses_results and not old.reuses_results:
         yield Change(Kind.LOST, label, "results", "kept", "reused")
+    if new.pack > old.pack == 1:
+        yield Change(Kind.LOST, label, "cases", "each in its own model", f"in packs of {new.pack}")
     if new.opset < old.opset:
         yield Change(Kind.LOST, label, "opset", str(old.opset), str(new.opset))
     for measure, limit in new.size_limits.items():

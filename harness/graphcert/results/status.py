@@ -48,6 +48,7 @@ class ClaimStatus:
     waived: list[str]
     unmet: dict[str, str]
     objection: str
+    cases_per_pack: int
     size_limits: dict[str, int]
     largest: dict[str, int]  # the sizes that were tried
     concessions: list[str]  # what the backend declares that it does otherwise than ONNX says
@@ -82,6 +83,7 @@ class ClaimStatus:
             stated = [f"{words} {in_words(extent)}" for words, extent in sizes.items() if extent]
             stated += [f"declares {', '.join(self.concessions)}"] * bool(self.concessions)
             counted = [f"{self.requirements} requirements{waived}", " and ".join(self.routes)]
+            counted += [f"in packs of up to {self.cases_per_pack} cases"] * (self.cases_per_pack > 1)
             left_out = sorted(Counter(self.untested.values()).items())
             counted += [f"without {' and '.join(f'{n} {verdict}' for verdict, n in left_out)}"] * bool(left_out)
             return "; ".join([*(self.scope.clauses() if self.scope else ()), *counted, *stated])
@@ -140,6 +142,7 @@ def _claim_status(run: BackendRecord, claim: Claimed) -> ClaimStatus:
         waived=waived,
         unmet=failed | unmet,
         objection=objection,
+        cases_per_pack=run.pack,
         size_limits=run.size_limits,
         largest=greatest(result.largest for result in results),
         concessions=[*concessions(run.numerics), *[listed(needs, 4)] * bool(needs), *old_opset]

@@ -170,9 +170,8 @@ class Certification:
         earlier = self.earlier.all_results if self.earlier else []
         failed = {each.id for each in earlier if each.verdict in (Verdict.FAIL, Verdict.ERROR)}
         bundles = {each.id: [x.id for x in bundle] for each, bundle in self._bundles.items()} if has_packs else {}
-        first = [name for name in self.plan.planned if name in failed]
-        later = (each for name in (*first, *self.plan.planned) for each in bundles.get(name, [name]))
-        return list(dict.fromkeys([*first, *later]))
+        together = list(dict.fromkeys(each for name in self.plan.planned for each in bundles.get(name, [name])))
+        return sorted(together, key=lambda name: name not in failed)
 
     def finished(self) -> list[tuple[str, str]]:
         """Return the backends and requirements that already have a result."""

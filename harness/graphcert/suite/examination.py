@@ -1,5 +1,6 @@
 """Putting one requirement to one backend, from the first case to the verdict."""
 
+import contextlib
 import time
 import traceback
 from collections.abc import Callable, Iterable, Sequence
@@ -14,7 +15,7 @@ from graphcert.findings.fingerprint import refusal_signature
 from graphcert.findings.hints import deciding_declaration
 from graphcert.findings.investigation import Inquiry
 from graphcert.generate.large.recipe import sized
-from graphcert.interface.cases import Case, GraphCase, TrainingCase
+from graphcert.interface.cases import Case, GraphCase, TrainingCase, model_of
 from graphcert.interface.codec import digest
 from graphcert.interface.errors import (
     BeyondLimit,
@@ -41,6 +42,7 @@ from graphcert.suite.requirement import Requirement
 from graphcert.tensors.draw import Scope
 
 _ATTEMPTS_PER_CASE = 4  # some cases turn out to be repeats, refused or vacuous
+_CASES_FOR_EACH_SPARE = 8  # in a pack, where a spare case costs less than a later pack of its own
 _PATIENCE = 16  # times as many graphs while bounds are loose, since one large case can outweigh dozens
 
 
@@ -78,6 +80,8 @@ class Examination:
         self._loosest: tuple[int, Case] | None = None  # with its number of undecided elements
         self._check = partial(requirement.check, comparison=terms.comparison)
         self._packer = Packer(backend, self._check, terms.packs)
+        # The first case gets a plain compile, so that neither a pack nor a saved model can hide that path.
+        self._has_plain_compile = terms.effort != "smoke" and not requirement.uses_programs
         self._tried: set[str] = set()  # digests
         self._uses_programs = bool(requirement.needs)
         self._undeclared: list[Undeclared] = []  # why cases were passed over, as if they had never been drawn
@@ -163,14 +167,17 @@ class Examination:
         return self._terms.shared.stream(requirement, seed, self._scope(requirement), device)
 
     def _foreseen(self, requirement: Requirement) -> list[QueuedCase]:
-        """List the cases that a requirement will try if none is refused or vacuous."""
+        """List the cases that a requirement will have in packs, with a few to spare for vacuous ones."""
         cases: dict[str, QueuedCase] = {}
         # A generator that fails is an error of its own requirement, which draws from it again.
         try:
             if requirement.unless(self._backend.numerics):
                 return []
             stream, count = self._stream(requirement), requirement.count(self._terms.effort)
-            wanted = stream.pinned + count + requirement.starts_simplest
+            for pinned in stream.ahead(0, stream.pinned):
+                with contextlib.suppress(BeyondLimit):
+                    self._backend.repertoire.require(model_of(pinned.case))  # or it is unsupported, and draws no more
+            wanted = stream.pinned + count + requirement.starts_simplest + count // _CASES_FOR_EACH_SPARE
             for position in range(_ATTEMPTS_PER_CASE * wanted):
                 if len(cases) == wanted or not (queued := stream.at(position)):
                     break
@@ -180,7 +187,7 @@ class Examination:
             raise
         except Exception:
             return []
-        return list(cases.values())
+        return list(cases.values())[self._has_plain_compile :]
 
     def _try_schedule(self, opset: int) -> None:
         """Try a large requirement's cases, one at a time. A refusal of the first, small one settles the matter."""
@@ -230,6 +237,9 @@ class Examination:
         """
         if not (queued := stream.at(position)):
             return False
+        if position == 0 and self._has_plain_compile:
+            self._try(queued, self._backend.compiling())
+            return True
         size, packer = self._backend.description.pack, self._packer
         if size > 1 and not (queued.digest in self._tried or packer.has(queued)) and pack_kind(queued.case):
             ahead = stream.ahead(position, min(2 * lacking + 2, size))
@@ -237,14 +247,14 @@ class Examination:
         self._try(queued)
         return True
 
-    def _try(self, queued: QueuedCase) -> None:
+    def _try(self, queued: QueuedCase, alone_on: Target | None = None) -> None:
         if queued.digest in self._tried:
             return
         self._tried.add(queued.digest)
         self._terms.on_case(len(self._tried), self._expected)
         self._uses_programs |= isinstance(queued.case, TrainingCase)
         try:
-            evidence = self._packer.check(queued)
+            evidence = self._check(alone_on, queued.case) if alone_on else self._packer.check(queued)
         except Undeclared as refusal:
             self._undeclared.append(refusal.with_traceback(None))
         except Unsupported as refusal:
@@ -256,7 +266,7 @@ class Examination:
         except Failure as failure:
             self._counts.add_failure()
             self._note_size(queued.case)
-            self._add_failure(queued.case, failure)
+            self._add_failure(alone_on or self._backend.afresh(), queued.case, failure)
         else:
             self._counts.add(replace(evidence, is_non_vacuous=True) if self._terms.is_replay else evidence)
             if is_tight(evidence):
@@ -266,9 +276,9 @@ class Examination:
         if isinstance(queued.case, GraphCase) and not self._terms.is_replay:
             bounds_of(queued.case).shed(keeps_outputs=self._terms.keeps_bounds)
 
-    def _add_failure(self, case: Case, failure: Failure) -> None:
+    def _add_failure(self, backend: Target, case: Case, failure: Failure) -> None:
         """Note a failure. A wrong answer is still compared, or a waiver would hide its distance from the other."""
-        backend, comparison = self._backend.afresh(), self._terms.comparison
+        comparison = self._terms.comparison
         if comparison and failure.details.get("rule") == comparison.rule:
             self._add_distance(Counterexample(backend, comparison.distance, case, failure))
             return

@@ -13,10 +13,11 @@ from graphcert.findings.counterexample import Counterexample
 from graphcert.interface.cases import Answers, Case, GraphCase
 from graphcert.interface.errors import CannotJudge, Unsupported
 from graphcert.interface.failure import WRONG_ANSWERS, Cause, Failure
+from graphcert.ops.graph import DEFAULT_OPSET
 from graphcert.oracle.error_size import is_far_worse
 from graphcert.oracle.evidence import Evidence
 from graphcert.suite.case_stream import QueuedCase
-from graphcert.suite.packs import answers_to, pack_kind, packed
+from graphcert.suite.packs import answers_to, pack_kind, packed, whole_graph_traits
 
 _NODES_FOR_EACH_CASE, _LEAST_NODES = 12, 64  # of a pack, which so has no more than a lowered training step
 
@@ -74,14 +75,19 @@ class Packs(dict[str, _Pack]):
     """The pack of each case that has one, by the case's digest. A pack runs when one of its cases is first tried."""
 
     def add(self, cases: Iterable[QueuedCase], backend: Target) -> None:
-        """Fill packs with the cases in their order. One that cannot share a model, or is undeclared, stays out."""
+        """Fill packs with the cases in their order. One that cannot share a model, or is undeclared, stays out.
+
+        In the usual opset, which has most cases, only those with the same traits as a whole graph go together.
+        """
         size, filling = backend.description.pack, dict[object, tuple[_Pack, int]]()
         limit = backend.description.size_limits.get("nodes", math.inf)
         most = min(max(size * _NODES_FOR_EACH_CASE, _LEAST_NODES), limit)
+        usual_opset = min(backend.description.opset, DEFAULT_OPSET)
         for queued in cases:
             case = cast(GraphCase, queued.case)
-            if queued.digest in self or not (kind := pack_kind(case)):
+            if queued.digest in self or not (versions := pack_kind(case)):
                 continue
+            kind = versions, versions[1] == usual_opset and whole_graph_traits(case)
             with contextlib.suppress(Unsupported):
                 backend.require_opset(case.model)
                 backend.repertoire.require(case.model, case.runs)

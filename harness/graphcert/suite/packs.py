@@ -8,6 +8,9 @@ from graphcert.interface.arrays import Array, Arrays
 from graphcert.interface.cases import Case, GraphCase
 from graphcert.ops.registry import OPERATORS
 from graphcert.ops.traits import Trait
+from graphcert.tensors.types import FLOATS
+
+_FLOAT_CODES = {each.code for each in FLOATS}
 
 
 def pack_kind(case: Case) -> tuple[int, int] | None:
@@ -23,6 +26,18 @@ def pack_kind(case: Case) -> tuple[int, int] | None:
         for operator in operators
     )
     return (case.model.ir_version, case.model.opset_import[0].version) if is_plain else None
+
+
+def whole_graph_traits(case: GraphCase) -> tuple[bool, ...]:
+    """Tell whether a case has inputs, weights, floats and results with elements.
+
+    A compiler may take another path for a graph that lacks one of these, and a mixed pack would lack none.
+    """
+    graph = case.model.graph
+    types = [value.type.tensor_type for value in (*graph.input, *graph.output)]
+    lengths = ([dim.dim_value for dim in x.type.tensor_type.shape.dim if not dim.dim_param] for x in graph.output)
+    has_floats = any(each.elem_type in _FLOAT_CODES for each in types)
+    return bool(graph.input), bool(graph.initializer), has_floats, any(0 not in shape for shape in lengths)
 
 
 def packed(cases: Sequence[GraphCase]) -> GraphCase:

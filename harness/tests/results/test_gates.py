@@ -122,6 +122,11 @@ def test_diff_holds_an_earlier_run_to_the_default_of_a_later_field():
     assert kinds(run_of(numerics={}), run_of(numerics={"float32_in": "float16"})) == ({"loosened numerics"}, 1)
 
 
+def test_packs_show_in_a_claim_and_in_a_diff():
+    assert (kinds(run_of(), run_of(pack=32)), kinds(run_of(pack=32), run_of())) == (({"lost support"}, 1), (set(), 0))
+    assert ["in packs" in claim_statuses(run_of(pack=n))[0].explanation for n in (1, 32)] == [False, True]
+
+
 def test_diff_fails_on_a_type_that_is_no_longer_declared():
     runs = [run_of(element_types=each) for each in (None, ["-float64"], ["float32", "int8"], ["float32"])]
     for wider, narrower in pairwise(runs):

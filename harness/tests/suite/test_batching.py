@@ -48,7 +48,7 @@ def test_reuse_adds_distinct_inputs_to_the_same_nodes():
     assert [max(len(set(map(digest, case.runs))) for case in cases) for cases in (few, many)] == [4, 12]
 
 
-@pytest.mark.parametrize("name", [ADD, "op.Reshape[int8]", "graph.free-form[small]", "cast.chain[any]"])
+@pytest.mark.parametrize("name", [ADD, "op.Reshape[float32]", "graph.free-form[small]", "cast.chain[any]"])
 def test_packs_give_the_same_result_with_fewer_compiles(name, calls):
     def outcome(pack):
         calls.clear()

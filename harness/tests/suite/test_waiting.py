@@ -80,6 +80,27 @@ def test_a_failure_of_a_shared_pack_is_the_same_in_any_shard():
     assert {name: x for part in "123" for name, x in run(spec, shard=f"{part}/3").items()} == whole
 
 
+@pytest.mark.parametrize("kind", ["one-node", "no-inputs", "no-weights", "integers"])
+def test_packs_hide_no_path_for_a_kind_of_whole_graph(kind):
+    spec = slow("OwnPath", kind=kind, pack=32, self_check="false")
+    results = run(spec, ("op.Add[float32]", "op.Relu[float32]", "op.Sub[int32]"), effort="ci")
+    assert [each["verdict"] for each in results.values()] == ["pass", "pass", "fail"]
+
+
+def test_what_failed_last_time_still_shares_its_packs(monkeypatch):
+    monkeypatch.setattr("graphcert.suite.bundles._CASES", 16)
+    order = list(run(spec := slow("Counted", pack=32)))
+    assert order != sorted(order)
+    assert verdicts(run(local("Zeros", "corrupted_backends", isolate="false", self_check="false"))) == {"fail"}
+    assert list(run(spec)) == order
+
+
+def test_nothing_more_is_drawn_for_packs_once_a_pinned_case_is_undeclared(monkeypatch):
+    drawn = []
+    monkeypatch.setattr(Requirement, "generated", lambda *given: drawn.append(given) or iter(()))
+    assert (verdicts(run(slow("Counted", pack=32, op_types="Sqrt"), effort="ci")), drawn) == ({"unsupported"}, [])
+
+
 def test_a_worker_that_is_killed_once_in_a_pack_fails_nothing():
     assert verdicts(run(local("KilledOnce", "slow_backends", pack=32))) == {"pass"}
     assert Path("killed").exists()
@@ -191,6 +212,13 @@ def test_compiled_models_are_kept_for_one_build_and_only_if_it_is_named(cache):
     Path("coarse").touch()
     Path("build").write_text("2")
     assert "fail" in saves()[0]
+
+
+def test_at_ci_a_regression_shows_though_the_build_has_kept_its_name(cache):
+    Path("build").write_text("1")
+    assert verdicts(run(slow("Apart"), SOME[2:3], effort="ci")) == {"pass"}
+    Path("coarse").touch()
+    assert verdicts(run(slow("Apart"), SOME[2:3], effort="ci")) == {"fail"}
 
 
 def test_a_kept_model_is_not_taken_for_one_with_other_weights(cache):

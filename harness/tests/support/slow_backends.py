@@ -43,6 +43,9 @@ class Apart(Counted):
     def build_id(self):
         return Path("build").read_text() if Path("build").exists() else ""
 
+    def compile(self, model):
+        return Coarse().compile(model) if Path("coarse").exists() else super().compile(model)
+
     def save(self, model, folder):
         self.note(f"save with {len(self.devices)}")
         time.sleep(self.seconds)
@@ -62,6 +65,26 @@ class MixesOperators(Plain):
         if {"Abs", "Neg"} <= {node.op_type for node in model.graph.node}:
             return lambda inputs: (right := run(inputs)) | {last: np.full_like(right[last], 5)}
         return run
+
+
+class OwnPath(Plain):
+    """Its Sub is wrong in a whole graph of some `kind`, for which it has a path of its own."""
+
+    def __init__(self, kind: str):
+        self.kind = kind
+
+    def compile(self, model):
+        graph, changed = model.graph, onnx.ModelProto.FromString(model.SerializeToString())
+        takes_it = {
+            "one-node": len(graph.node) == 1,
+            "no-inputs": not graph.input,
+            "no-weights": not graph.initializer,
+            "integers": all(each.type.tensor_type.elem_type == onnx.TensorProto.INT32 for each in graph.output),
+        }[self.kind]
+        for node in changed.graph.node if takes_it else ():
+            if node.op_type == "Sub":
+                node.input.reverse()
+        return super().compile(changed)
 
 
 class KilledOnce(Plain):
