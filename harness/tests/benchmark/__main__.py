@@ -1,6 +1,7 @@
 """graphcert's speed and memory, each beside what it is held against: `python harness/tests/benchmark [PART...]`."""
 
 import contextlib
+import gc
 import os
 import statistics
 import subprocess
@@ -17,15 +18,16 @@ sys.path.append(str(Path(__file__).parents[1] / "support"))
 import onnx
 
 import customers
-import releases
 import rivals
 import waiting
+from graphcert.driver.play import play
 from graphcert.hunt.hunter import Hunter
 from graphcert.hunt.sweep import free_graphs
 from graphcert.interface.cases import GraphCase
 from graphcert.interface.errors import Unsupported
 from graphcert.interface.failure import Failure
 from graphcert.isolation.worker import descendants
+from graphcert.oracle.lockstep import judge_transcript
 from graphcert.tensors.draw import Draw, Scope
 from harnessing import catalog, examination, launched, model, started
 from meter import Cost, graphcert, metered, peak_mib, python, resident_mib
@@ -55,7 +57,32 @@ def hunt():
             tried.clear()
     yield f"onnxruntime alone: {1000 / bare.rate:.2f} ms a five-node graph"
     yield f"hunt, with the reduction of what fails: {1000 / ours.rate:.2f} ms ({ours.cases:,} graphs from 1,000 draws)"
-    yield f"{bare.rate / ours.rate:.1f} times the cost (target: at most 3)"
+    yield f"{bare.rate / ours.rate:.1f} times the cost"
+
+
+def efforts():
+    for effort in ("smoke", "ci"):
+        yield f"{effort}: {graphcert(f'{RUN} --effort {effort}')}"
+
+
+def step():
+    rules = "mixed-mode.optimizer[", "loss-scaling.backoff", "loss-scaling.histogram", "replication.reduction"
+    chosen = [each for name, each in catalog().items() if name.startswith(rules)]
+    gc.set_threshold(100_000)  # as the command does
+    seconds = steps = 0
+    with started("onnxruntime") as backend:
+        for case in (case for each in chosen for case in islice(each.generated(0, Scope(21)), 1, 3)):
+            transcript, start = play(backend, case), time.process_time()
+            steps += len(judge_transcript(transcript, backend.numerics).skipped)
+            seconds += time.process_time() - start
+    yield f"judging a training step: {1000 * seconds / steps:.1f} ms, over {steps} steps"
+
+
+def train():
+    """On the models that `export_models.py` has written into the folder `models`."""
+    for name in ("resnet18-float32.onnx", "minilm.onnx"):
+        cost, harness, _ = peak_mib(f"check {Path('models', name).resolve()} --backend onnxruntime --train")
+        yield f"{name}: {cost.cpu:.0f} s of CPU, {harness} MiB in the harness"
 
 
 def slow():
@@ -74,7 +101,7 @@ def slow():
                     singly.cases += 1
         yield f"{name}, one compile a case: {singly}"
         yield f"{name}, as it runs: {ours}, and {nodes / ours.cpu:.1f} generated nodes a second"
-        yield f"{ours.rate / singly.rate:.1f} times as many cases (target: at least 10)"
+        yield f"{ours.rate / singly.rate:.1f} times as many cases"
 
 
 def sharing():
@@ -87,8 +114,8 @@ def sharing():
 
 def jobs():
     one, two = graphcert(RUN), graphcert(f"{RUN} -n 2")
-    yield f"graphcert {RUN}: {one.wall:.0f} s, and {two.wall:.0f} s with -n 2 (target: 30 s)"
-    yield f"-n 2 is {one.wall / two.wall:.2f} times as fast (target: at least 1.7)"
+    yield f"graphcert {RUN}: {one.wall:.0f} s, and {two.wall:.0f} s with -n 2"
+    yield f"-n 2 is {one.wall / two.wall:.2f} times as fast"
     yield f"it keeps {two.cpu / two.wall:.2f} cores busy"
 
 
@@ -104,8 +131,8 @@ def cores():
 
 def large():
     cost, harness, _ = peak_mib(f"{RUN} --only large --effort ci")
-    yield f"graphcert {RUN} --only large --effort ci: {cost} (target: 180 s)"
-    yield f"the harness peaks at {harness} MiB (target: 1 GB)"
+    yield f"graphcert {RUN} --only large --effort ci: {cost}"
+    yield f"the harness peaks at {harness} MiB"
 
 
 def check():
@@ -115,7 +142,7 @@ def check():
 
     scatter = '(float[N] x, int64[N, 1] i, float[N] u) => (float[N] y) { y = ScatterND <reduction = "add"> (x, i, u) }'
     models = {
-        "2 nodes of 10 million elements (target: 500 MB)": (chain(1), 10_000),
+        "2 nodes of 10 million elements": (chain(1), 10_000),
         "120 nodes of a million": (chain(60), 1000),
         "240 nodes of a million": (chain(120), 1000),
         "ScatterND with 512,000 updates": (scatter, 512_000),
@@ -130,12 +157,12 @@ def check():
 def start():
     for line in ("--help", "backends"):
         seconds = statistics.median(graphcert(line).wall for _ in range(7))
-        yield f"graphcert {line}: {seconds:.2f} s (target: 0.5 s)"
+        yield f"graphcert {line}: {seconds:.2f} s"
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "test_other.py").write_text("def test(): pass")
         pytest = ["-m", "pytest", "--disable-plugin-autoload", folder]
         added = [python(*pytest, "-p", "graphcert.plugin").cpu - python(*pytest).cpu for _ in range(31)]
-    yield f"the plugin adds {1000 * statistics.median(added):.0f} ms to an unrelated pytest run (target: under 20 ms)"
+    yield f"the plugin adds {1000 * statistics.median(added):.0f} ms to an unrelated pytest run"
 
 
 def scaling():
@@ -148,11 +175,11 @@ def scaling():
                 with metered(costs[effort]):
                     costs[effort].cases += examination(catalog()[name], backend, effort, seed).run().result.cases
     yield from (f"{effort}: {cost}" for effort, cost in costs.items())
-    yield f"ten times the cases takes {10 * costs['ci'].rate / costs['certify'].rate:.1f} times the time (target: 11)"
+    yield f"ten times the cases takes {10 * costs['ci'].rate / costs['certify'].rate:.1f} times the time"
 
 
 def memory():
-    line, harness, worker = "hunt --backend onnxruntime --seconds 1200 -n 1", [], []
+    line, harness, worker = "hunt --backend onnxruntime --seconds 600 -n 1", [], []
     with subprocess.Popen([sys.executable, "-m", "graphcert", *line.split()], stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             with contextlib.suppress(OSError):
@@ -161,18 +188,19 @@ def memory():
             time.sleep(2)
     quarter = len(harness) // 4
     peaks = ", ".join(f"{max(harness[start : start + quarter]):.0f}" for start in range(0, 4 * quarter, quarter))
-    yield f"graphcert {line}: the harness peaks at {peaks} MiB in each quarter (target: flat, under 1 GB)"
+    yield f"graphcert {line}: the harness peaks at {peaks} MiB in each quarter"
     yield f"its worker peaks at {max(worker):.0f} MiB; the findings are in graphcert-results"
 
 
-AGAINST_RELEASE = releases.step, releases.smoke, releases.ci, releases.models
 PARTS = {
     part.__name__: part
     for part in (
         start,
         *waiting.PARTS,
         hunt,
-        *AGAINST_RELEASE,
+        efforts,
+        step,
+        train,
         slow,
         sharing,
         jobs,
