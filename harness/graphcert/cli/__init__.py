@@ -175,7 +175,7 @@ def check(
     """Judge a model, a folder in ONNX's test-data layout or a folder of those, or replay a finding."""
     from graphcert.cli.check import check_path, showing_progress
     from graphcert.modelcheck.references import Tolerance
-    from graphcert.modelcheck.subjects import Reading
+    from graphcert.modelcheck.subjects import ModelOptions
     from graphcert.models.trainable import Training
 
     steps, options = given.pop("steps"), {key: given.pop(key) for key in ("loss", "weights", "optimizer", "precision")}
@@ -188,9 +188,9 @@ def check(
     if train and steps == 0:
         raise SetupError("--train needs at least one step")
     training = Training(**options, **{"steps": steps} if steps else {}) if train else None
-    reading = Reading(inputs, dim, nodes, train)
+    options = ModelOptions(inputs, dim, nodes, train)
     with showing_progress():
-        return check_path(path, given, reading, Tolerance(rtol, atol), accept_undecided, training, steps, dumps)
+        return check_path(path, given, options, Tolerance(rtol, atol), accept_undecided, training, steps, dumps)
 
 
 @cli.command()

@@ -23,7 +23,7 @@ from graphcert.modelcheck.cost import estimate
 from graphcert.modelcheck.dumps import dumped_outcomes
 from graphcert.modelcheck.references import Tolerance
 from graphcert.modelcheck.replay import Replay, named
-from graphcert.modelcheck.subjects import CheckInput, Reading, subjects
+from graphcert.modelcheck.subjects import CheckInput, ModelOptions, subjects
 from graphcert.modelcheck.training import TrainingCheck
 from graphcert.modelcheck.trial import Trial, verdict
 from graphcert.models.trainable import Training, training_case
@@ -43,7 +43,7 @@ _BUDGET = Budget(calls=150, seconds=30)  # for each reproducer
 def check_path(
     path: Path,
     given: Mapping[str, Any],
-    reading: Reading,
+    options: ModelOptions,
     tolerance: Tolerance,
     accepts_undecided: bool,
     training: Training | None,
@@ -62,7 +62,7 @@ def check_path(
     # Without the self-check, since a finding may be of the very mistake that it looks for.
     certification = Certification(settings, Registry(), start=Target.start)
     console, complete = new_console(), False
-    readers = subjects(path, lambda: certification.catalog, reading, settings.seed)
+    readers = subjects(path, lambda: certification.catalog, options, settings.seed)
     if dumps and ("" not in readers or len(sets := readers[""]().sets) != 1 or sets[0].is_made_up):
         raise SetupError("--dumps takes one model, with all the inputs of the dumped run; give them with --inputs")
     if training:
@@ -87,7 +87,7 @@ def check_path(
         is_decoder = bool(subject.sets and subject.sets[0].decoder)
         if steps and not (training or is_decoder) and "" in readers:
             needs = "--train, or a decoder without data sets whose past has a symbolic length"
-            raise SetupError(f"--steps needs {needs if reading.nodes is None else 'the whole model, without --nodes'}")
+            raise SetupError(f"--steps needs {needs if options.nodes is None else 'the whole model, without --nodes'}")
         further = 0
         if is_decoder:
             further = _STEPS * subject.sets[0].is_made_up if steps is None else steps

@@ -18,7 +18,6 @@ from graphcert.interface.backend import Session
 from graphcert.interface.cases import Event
 from graphcert.interface.errors import Unsupported, unknown
 from graphcert.interface.program import Program
-from graphcert.ops.graph import DEFAULT_OPSET
 from graphcert.oracle.evidence import Evidence
 from graphcert.tensors.draw import Draw
 
@@ -132,7 +131,7 @@ class HistoryMachine(RuleBasedStateMachine):
         self.play(Events(self.program).make(draw, kind, draw.rng()))
 
     def _draw(self, seed: int) -> Draw:
-        draw = Draw.seeded(seed, min(self._target.description.opset, DEFAULT_OPSET))
+        draw = Draw.seeded(seed, self._target.usual_opset)
         draw.has_type = self._target.has_type
         return draw
 

@@ -13,7 +13,6 @@ from graphcert.interface.failure import Cause, Failure
 from graphcert.interface.hooks import Registration
 from graphcert.interface.spec import Spec
 from graphcert.ops.builder import Builder
-from graphcert.ops.graph import DEFAULT_OPSET
 
 _QUICK_SECONDS = 0.02
 _COUNTING = np.arange(1, 7, dtype=np.float32).reshape(2, 3)
@@ -46,7 +45,7 @@ def _self_check(backend: Target) -> None:
 
 
 def probe(backend: Target) -> list[Arrays]:
-    builder = Builder(min(backend.description.opset, DEFAULT_OPSET))
+    builder = Builder(backend.usual_opset)
     weight, bias = (builder.input(name, values) for name, values in _FIRST.items())
     model = graph_case((weight + bias).named("total"), (weight - bias).named("difference")).model
     started = time.monotonic()

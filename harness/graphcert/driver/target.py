@@ -84,6 +84,11 @@ class Target:
         return self.description.numerics
 
     @property
+    def usual_opset(self) -> int:
+        """The opset of the models that need no particular one."""
+        return min(self.description.opset, DEFAULT_OPSET)
+
+    @property
     def program_route(self) -> str:
         return "native" if "open" in self.source.capabilities else "lowered"
 
@@ -215,7 +220,7 @@ class Target:
         if self.description.element_types is not None or not self.source.is_live:
             return self.repertoire.has_type(type_)
         if type_ not in self._types:
-            builder = Builder(min(self.description.opset, DEFAULT_OPSET))
+            builder = Builder(self.usual_opset)
             probe = graph_case(builder.input("x", np.ones(4, type_.dtype)).cast(FLOAT32))
             self._types[type_] = True
             try:

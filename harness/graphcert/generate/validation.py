@@ -83,7 +83,7 @@ def validated(graph: Graph, given: Arrays, before: Arrays | None = None, is_eval
     fed = {name: _redeclared(graph.inputs[name], array) for name, array in inputs.items()}
     outputs = {name: TensorType.of(values[name]) for name in graph.outputs}
     if not has_fixed_shapes(fed, inputs):
-        outputs = {name: TensorType(type_, shape and (None,) * len(shape)) for name, (type_, shape) in outputs.items()}
+        outputs = {name: type_.with_open_lengths() for name, type_ in outputs.items()}
     graph = replace(graph, inputs=fed, outputs=outputs)
     model = graph.to_model()
     # With every tensor declared, the checker also holds our shapes and types against ONNX's inference.

@@ -47,7 +47,7 @@ class CheckInput:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ModelOptions:
     """What the user has said of a model: its inputs and lengths, a range of its nodes, and whether it is trained."""
 
     inputs: Sequence[str] = ()
@@ -56,14 +56,14 @@ class Reading:
     is_trained: bool = False
 
 
-def subjects(path: Path, catalog: Catalog, reading: Reading, seed: int) -> dict[str, Callable[[], CheckInput]]:
+def subjects(path: Path, catalog: Catalog, options: ModelOptions, seed: int) -> dict[str, Callable[[], CheckInput]]:
     """Find all that lies under a path, by its place there. A path that is one subject gives one without a name.
 
     That one is read at once, so that a bad one is reported early.
     """
     if not path.exists():
         raise SetupError(f"there is no {path}")
-    read = partial(_subject, catalog=catalog, reading=reading, seed=seed)
+    read = partial(_subject, catalog=catalog, options=options, seed=seed)
     found = _in_folder(path) if path.is_dir() else [path.with_name(MODEL_FILE) if path.name == FINDING_FILE else path]
     if len(found) == 1 and path in (found[0], found[0].parent, found[0].with_name(FINDING_FILE)):
         subject = read(found[0])
@@ -116,10 +116,10 @@ def _is_model(path: Path) -> bool:
     return is_model_file(path)
 
 
-def _subject(model: Path, catalog: Catalog, reading: Reading, seed: int) -> CheckInput:
+def _subject(model: Path, catalog: Catalog, options: ModelOptions, seed: int) -> CheckInput:
     """Read a model with its data sets, or a finding. With `inputs` or `dims`, only the model is read."""
-    folder, is_bare = model.parent, bool(reading.inputs or reading.dims)
-    if model.name == MODEL_FILE and (folder / FINDING_FILE).exists() and not is_bare and reading.nodes is None:
+    folder, is_bare = model.parent, bool(options.inputs or options.dims)
+    if model.name == MODEL_FILE and (folder / FINDING_FILE).exists() and not is_bare and options.nodes is None:
         record, case = read_finding(folder)
         if (name := record["requirement"]) not in catalog() and not is_built_in(name):
             raise SetupError(f"{folder} is a finding of {name}, which no installed plugin defines")
@@ -143,13 +143,13 @@ def _subject(model: Path, catalog: Catalog, reading: Reading, seed: int) -> Chec
         )
     stored = data_set_folders(folder)
     if not stored or is_bare:
-        sets = [data_set(model, reading.inputs, reading.dims, seed, not reading.is_trained)]
+        sets = [data_set(model, options.inputs, options.dims, seed, not options.is_trained)]
     elif model.name != MODEL_FILE and len(_models_in(folder)) > 1:
         raise SetupError(f"{folder} has several models; to use its data for this one, add --inputs {stored[0]}")
     else:
-        sets = _evaluated(read_data_sets(model, not reading.is_trained))
-    if reading.nodes is not None:
-        sets = [in_range(sets[0], reading.nodes)]
+        sets = _evaluated(read_data_sets(model, not options.is_trained))
+    if options.nodes is not None:
+        sets = [in_range(sets[0], options.nodes)]
     return CheckInput([each.case for each in sets], sets)
 
 

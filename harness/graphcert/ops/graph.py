@@ -39,6 +39,10 @@ class TensorType(NamedTuple):
         type_ = type_of(array)
         return cls(type_, None if type_.nesting else array.shape)
 
+    def with_open_lengths(self) -> "TensorType":
+        """Return this type with its rank, if that is known, and with no length known."""
+        return TensorType(self.type, self.shape and (None,) * len(self.shape))
+
     def zeros(self) -> Array:
         shape = [size for size in self.shape or () if isinstance(size, int)]
         if self.shape is None or len(shape) < len(self.shape) or self.type.nesting:

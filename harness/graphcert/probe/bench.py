@@ -11,17 +11,16 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.errors import Unsupported
 from graphcert.interface.failure import Failure
 from graphcert.ops.builder import Builder, Tensor
-from graphcert.ops.graph import DEFAULT_OPSET
 from graphcert.tensors.form import require_form, require_names
 from graphcert.tensors.rounding import as_float64, round_to, without_last_bit
 from graphcert.tensors.types import BFLOAT16, ElementType, as_computed
 
-_FIRST_BFLOAT16_OPSET = 13
+_FIRST_BFLOAT16_OPSET, _FIRST_BFLOAT16_CONV_OPSET = 13, 22
 
 
 def builder_for(backend: Target) -> Builder:
     """Return a builder in the usual opset, or in the backend's highest if that is lower."""
-    return Builder(min(backend.description.opset, DEFAULT_OPSET))
+    return Builder(backend.usual_opset)
 
 
 @dataclass
@@ -48,6 +47,10 @@ class Bench:
     ) -> Array | None:
         """Run one node and return its result as float64, if there is one. The last operand may be a `constant`."""
         builder = builder_for(self.backend)
+        if type_ is BFLOAT16 and node is convolved:
+            if self.backend.description.opset < _FIRST_BFLOAT16_CONV_OPSET:
+                return None
+            builder = Builder(_FIRST_BFLOAT16_CONV_OPSET)
         given = (
             operand(builder, f"x{at}", np.ascontiguousarray(values, type_.dtype), constant and at == len(operands) - 1)
             for at, values in enumerate(operands)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from graphcert.interface.arrays import Arrays
 from graphcert.interface.errors import CannotJudge
 from graphcert.models.unrolling import spelled_out
-from graphcert.ops.graph import Graph, Node, TensorType
+from graphcert.ops.graph import Graph, Node
 
 
 def simpler_bodies(graph: Graph, values: Arrays) -> Iterator[Graph]:
@@ -44,8 +44,7 @@ def _edited(body: Graph) -> Iterator[Graph]:
                 yield replace(body, nodes=tuple(copy if each is node else each for each in body.nodes))
     yield from _with_simpler_bodies(body)
     inputs, outputs = (
-        {name: TensorType(type_, shape and (None,) * len(shape)) for name, (type_, shape) in side.items()}
-        for side in (body.inputs, body.outputs)
+        {name: type_.with_open_lengths() for name, type_ in side.items()} for side in (body.inputs, body.outputs)
     )
     if (inputs, outputs) != (body.inputs, body.outputs):
         yield replace(body, inputs=inputs, outputs=outputs)

@@ -13,7 +13,6 @@ from graphcert.findings.counterexample import Counterexample
 from graphcert.interface.cases import Answers, Case, GraphCase
 from graphcert.interface.errors import CannotJudge, Unsupported
 from graphcert.interface.failure import WRONG_ANSWERS, Cause, Failure
-from graphcert.ops.graph import DEFAULT_OPSET
 from graphcert.oracle.error_size import is_far_worse
 from graphcert.oracle.evidence import Evidence
 from graphcert.suite.case_stream import QueuedCase
@@ -82,12 +81,11 @@ class Packs(dict[str, _Pack]):
         size, filling = backend.description.pack, dict[object, tuple[_Pack, int]]()
         limit = backend.description.size_limits.get("nodes", math.inf)
         most = min(max(size * _NODES_FOR_EACH_CASE, _LEAST_NODES), limit)
-        usual_opset = min(backend.description.opset, DEFAULT_OPSET)
         for queued in cases:
             case = cast(GraphCase, queued.case)
             if queued.digest in self or not (versions := pack_kind(case)):
                 continue
-            kind = versions, versions[1] == usual_opset and whole_graph_traits(case)
+            kind = versions, versions[1] == backend.usual_opset and whole_graph_traits(case)
             with contextlib.suppress(Unsupported):
                 backend.require_opset(case.model)
                 backend.repertoire.require(case.model, case.runs)

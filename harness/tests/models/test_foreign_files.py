@@ -15,7 +15,7 @@ from onnx import TensorProto, helper
 
 from graphcert import SetupError
 from graphcert.interface.spec import parse_spec
-from graphcert.modelcheck.subjects import Reading, subjects
+from graphcert.modelcheck.subjects import ModelOptions, subjects
 from graphcert.models import limits
 from graphcert.results.files import read_results
 from graphcert.suite.settings import load_settings
@@ -194,7 +194,7 @@ def require_read_or_refused(path, damages, read):
 )
 def test_any_damage_to_a_finding_is_read_or_refused(stored, family, file, damages):
     folder = shutil.copytree(next(stored.glob(f"findings/*-{family}.*")), Path("finding"))
-    require_read_or_refused(folder / file, damages, lambda: subjects(folder, catalog, Reading(), 0))
+    require_read_or_refused(folder / file, damages, lambda: subjects(folder, catalog, ModelOptions(), 0))
 
 
 @pytest.mark.parametrize("file", ["x.npy", "x.npz"])
@@ -202,7 +202,7 @@ def test_any_damage_to_given_inputs_is_read_or_refused(file):
     onnx.save(SCALE, "net.onnx")
     np.save("x.npy", np.ones(4, np.float32))
     np.savez_compressed("x.npz", x=np.ones(4, np.float32))
-    require_read_or_refused(Path(file), spliced, lambda: subjects(Path("net.onnx"), dict, Reading([file]), 0))
+    require_read_or_refused(Path(file), spliced, lambda: subjects(Path("net.onnx"), dict, ModelOptions([file]), 0))
 
 
 def test_any_damage_to_results_is_read_or_refused(stored):

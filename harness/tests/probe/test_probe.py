@@ -2,11 +2,17 @@
 
 import json
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 
+from graphcert.driver.target import Target
+from graphcert.probe.bench import Bench
 from graphcert.probe.survey import Survey
+from graphcert.tensors.types import BFLOAT16
 from harnessing import examine, in_process, local, not_passed, started
 
 
@@ -151,3 +157,15 @@ def test_a_new_profile_keeps_what_the_given_one_says_that_the_backend_takes():
     written = tomllib.loads(Path("new.toml").read_text())
     names = "opset", "op_types", "size_limits", "finite_only"
     assert [written.get(name) for name in names] == [17, ["Add"], {"nodes": 40}, False]
+
+
+@pytest.mark.parametrize("opset", [21, 22])
+def test_every_product_that_is_measured_is_a_valid_model(opset, monkeypatch):
+    models, run = [], Target.run
+    monkeypatch.setattr(Target, "run", lambda self, model, inputs: models.append(model) or run(self, model, inputs))
+    with started("reference:isolate=false") as backend:
+        older = replace(backend, description=replace(backend.description, opset=opset))
+        names = {name for name, _ in Bench(older).products(BFLOAT16, np.ones((2, 2)), np.ones((2, 2)))}
+    assert ("Conv in bfloat16" in names) == (opset == 22)
+    for each in models:
+        onnx.checker.check_model(each, full_check=True)

@@ -17,8 +17,8 @@ from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site
 from graphcert.tensors import budgets
 from graphcert.tensors.domains import Domain
-from graphcert.tensors.estimates import around, middle_and_radius
 from graphcert.tensors.interval import Interval, finite_reach, one_of, opened, rearranged
+from graphcert.tensors.radii import around, middle_and_radius
 from graphcert.tensors.rounding import as_float64, lowest_bit
 from graphcert.tensors.types import FLOAT32, ElementType
 

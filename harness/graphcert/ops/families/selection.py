@@ -19,8 +19,8 @@ from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject, at_least
 from graphcert.ops.traits import Trait
 from graphcert.tensors.domains import FINITE, Domain
-from graphcert.tensors.estimates import middle_and_radius
 from graphcert.tensors.interval import Interval
+from graphcert.tensors.radii import middle_and_radius
 from graphcert.tensors.rounding import as_float64, lowest_bit
 from graphcert.tensors.types import FLOAT32, type_of
 

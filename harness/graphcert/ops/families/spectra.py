@@ -18,8 +18,8 @@ from graphcert.ops.subject import Subject
 from graphcert.ops.traits import Trait
 from graphcert.tensors.domains import MODERATE
 from graphcert.tensors.draw import Draw
-from graphcert.tensors.estimates import around, middle_and_radius
 from graphcert.tensors.interval import Interval
+from graphcert.tensors.radii import around, middle_and_radius
 from graphcert.tensors.rounding import as_float64
 from graphcert.tensors.types import FLOAT32, INT32, INT64, type_coded, wider
 
