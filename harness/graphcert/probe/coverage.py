@@ -40,9 +40,10 @@ def coverage(backend: Target) -> Iterator[tuple[str, Any, str]]:
     taken = [OPERATORS[name] for name, operands in found.items() if operands is not None]
     for type_ in t.TYPES:
         cases = islice(filter(None, (draw(operator, type_, 0) for operator in taken)), _DRAWS)
-        if type_ in seen or backend.has_type(type_) or any(_is_taken(backend, case) for case in cases):
+        if type_ in seen or backend.has_type(type_) or any(_is_taken(backend, case) is not False for case in cases):
             seen.add(type_)
-    if quantized := {type_ for type_ in (t.INT8, t.UINT8) if _is_taken(backend, _quantized_layer(backend, type_))}:
+    layers = {type_: _quantized_layer(backend, type_) for type_ in (t.INT8, t.UINT8)}
+    if quantized := {type_ for type_, layer in layers.items() if _is_taken(backend, layer) is not False}:
         # A backend may take these two only around another node.
         found |= {name: found[name] or set() for name in ("QuantizeLinear", "DequantizeLinear")}
     lacking = [f"-{each}" for each in t.TYPES if each not in seen | quantized]

@@ -9,8 +9,12 @@ import numpy as np
 import onnx
 import pytest
 
+from faulty_backends import Plain
+from graphcert import Unsupported
 from graphcert.driver.target import Target
+from graphcert.ops.registry import OPERATORS
 from graphcert.probe.bench import Bench
+from graphcert.probe.coverage import coverage
 from graphcert.probe.survey import Survey
 from graphcert.tensors.types import BFLOAT16
 from harnessing import examine, in_process, local, not_passed, started
@@ -169,3 +173,18 @@ def test_every_product_that_is_measured_is_a_valid_model(opset, monkeypatch):
     assert ("Conv in bfloat16" in names) == (opset == 22)
     for each in models:
         onnx.checker.check_model(each, full_check=True)
+
+
+@pytest.mark.parametrize(("trouble", "is_declared"), [(Unsupported("no int16"), True), (KeyError("int16"), False)])
+def test_a_type_is_written_as_lacking_only_if_the_backend_says_so(trouble, is_declared, monkeypatch):
+    def compile(self, model, plain=Plain.compile):
+        if onnx.TensorProto.INT16 in {each.type.tensor_type.elem_type for each in model.graph.input}:
+            raise trouble
+        return plain(self, model)
+
+    monkeypatch.setattr(Plain, "compile", compile)
+    few = {name: OPERATORS[name] for name in ("Abs", "QuantizeLinear", "DequantizeLinear")}
+    monkeypatch.setattr("graphcert.probe.coverage.OPERATORS", few)
+    with started("local:factory=faulty_backends:Plain,isolate=false") as backend:
+        written = {key: value for key, value, _ in coverage(backend)}
+    assert ("-int16" in written.get("element_types", ())) == is_declared
