@@ -66,7 +66,7 @@ class Hunter:
         self._chance = random.Random(f"{seed}/{first}")
         self._sweep = partial(sweep, seed, self._opset, first, jobs, backend.repertoire, combines=options.steers)
         self._large_sweep = partial(large_sweep, seed, self._opset, first, backend.repertoire)
-        self._models = [Pieces(path, seed) for path in options.models]
+        self._models = {name: Pieces(path, seed) for name, path in options.named_models.items()}
         self._require_generators(options.only)
         self._cases, self._large_cases = self._sweep(only=options.only), self._large_sweep(options.only)
         self._tried: Counter[str] = Counter()
@@ -158,8 +158,8 @@ class Hunter:
             self._turns = swept[0].turn + 1
             return swept
         if self._models:
-            model = self._chance.choice(self._models)
-            name, generate = f"pieces of {model.name}", partial(self._piece, model)
+            model = self._chance.choice(list(self._models))
+            name, generate = f"pieces of {model}", partial(self._piece, self._models[model])
             return CaseGenerator(name, generate, equivalents=1, kind="from", is_users_model=True), draw
         return None
 

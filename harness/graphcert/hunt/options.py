@@ -76,6 +76,15 @@ class Options:
     baseline: str | None = None  # a SPEC
     earlier: HuntState = field(default_factory=HuntState)
 
+    @property
+    def named_models(self) -> dict[str, Path]:
+        """Name each model by its file, and number those whose files have one name. Results hold no paths."""
+        names = [path.name for path in self.models]
+        return {
+            name if names.count(name) == 1 else f"{name} (model {number})": path
+            for number, (name, path) in enumerate(zip(names, self.models, strict=True), 1)
+        }
+
 
 @dataclass
 class _Stored:

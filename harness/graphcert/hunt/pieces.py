@@ -39,7 +39,6 @@ class Pieces:
     """One model, evaluated once on generated inputs. Each distinct run of operators is cut out once."""
 
     def __init__(self, path: Path, seed: int) -> None:
-        self.name = path.name
         case = read_case(path, seed)
         self._graph = read_model(case.model)
         late = with_late_weights(self._graph)

@@ -62,7 +62,7 @@ class Yields:
 
     def skipped(self, options: Options, is_mostly_refused: bool) -> Result | None:
         """Name what was asked for, and never judged."""
-        asked = [*options.only, *(f"pieces of {path.name}" for path in options.models), *sorted(self.wanted)]
+        asked = [*options.only, *(f"pieces of {name}" for name in options.named_models), *sorted(self.wanted)]
         if missed := [each for each in asked if each not in self.checked]:
             message = f"no case of {listed(missed, _LISTED)} was judged: each was refused, or the time was too short"
         elif is_mostly_refused:

@@ -141,7 +141,7 @@ class Service:
         fired: set[str] = set()
         if is_baseline:
             function, folder = self._backend.compile_baseline(model), None
-        elif archive is not None:
+        elif archive is not None:  # still in the stage `compile`, a word that stored waivers' signatures hold
             function, folder = loaded(self._backend, model, archive)
         elif is_by_path:
             function, folder = self._backend.compile_file(Path(str(given))), None

@@ -128,6 +128,13 @@ def test_a_prefix_or_a_hunts_word_of_which_nothing_ran_is_named():
     assert (done.status, "no case of Relu[float32] was" in done.verdicts()["hunt.skipped"]["message"]) == (3, True)
 
 
+def test_a_hunt_tells_apart_two_models_whose_files_have_one_name():
+    models = "--from", saved_model(ABS, "a/model.onnx"), "--from", saved_model(RELU, "b/model.onnx")
+    done = in_process("hunt", "--backend", flawed(refuses="Relu"), *models, "--only", "from", "--seconds", 0.3, "-n", 1)
+    message = done.verdicts()["hunt.skipped"]["message"]
+    assert (done.status, "no case of pieces of model.onnx (model 2)," in message) == (3, True)
+
+
 @pytest.fixture(scope="module")
 def shard(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shard") / "first"
