@@ -188,9 +188,9 @@ def check(
     if train and steps == 0:
         raise SetupError("--train needs at least one step")
     training = Training(**options, **{"steps": steps} if steps else {}) if train else None
-    options = ModelOptions(inputs, dim, nodes, train)
+    model_options, tolerance = ModelOptions(inputs, dim, nodes, train), Tolerance(rtol, atol)
     with showing_progress():
-        return check_path(path, given, options, Tolerance(rtol, atol), accept_undecided, training, steps, dumps)
+        return check_path(path, given, model_options, tolerance, accept_undecided, training, steps, dumps)
 
 
 @cli.command()
