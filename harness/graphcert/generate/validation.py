@@ -116,7 +116,8 @@ def _is_in_old_text(node: Node, values: Arrays) -> bool:
 
 def _require_constraints(node: Node, operands: Sequence[Array | None]) -> None:
     try:
-        is_admitted = operator_for(node).admits(node, operands)
+        operator = operator_for(node)
+        is_admitted = operator.admits(node, operands) and operator.strict_constraint(node, *operands)
     except Exception:  # a constraint may take for granted what ONNX's checker sees to
         inferred_results(node, operands)
         raise

@@ -42,6 +42,9 @@ class Operator:
         The shape of the only result, which has the first operand's type. It is for operators that ONNX does not know.
     constraint(node, *arrays)
         Whether the node meets what ONNX's text asks of it, as far as ONNX's checker does not see to that.
+    strict_constraint(node, *arrays)
+        Whether it also meets what the text asks and most runtimes do not. A user's model is judged without that, but
+        no generated or reduced graph breaks it, since a compiler may rely on it.
     draw(site)
         Adds one valid node on `site.x`, a tensor that the site `accepts`, and returns its outputs; or adds none and
         returns None. Call it through `Site.apply`. An operator with one input and no attributes needs none.
@@ -68,6 +71,7 @@ class Operator:
     random: bool = False
     result_types: Callable[[Node, Sequence[Any]], Sequence[ElementType]] = _like_first_input
     constraint: Callable[..., object] | None = None
+    strict_constraint: Callable[..., object] = lambda node, *arrays: True
     choices: Mapping[str, Sequence[str | int]] = field(default_factory=dict)  # of its enumerated attributes
     traits: Trait = Trait.NONE
     any_value_at: tuple[int, ...] = ()  # operands for which every value is valid, beside those that broadcast

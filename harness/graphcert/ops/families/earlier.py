@@ -172,5 +172,6 @@ OPERATORS = [
         draw=_SCATTER.draw,
         subject=_SCATTER.subject,
         constraint=_SCATTER.constraint,
+        strict_constraint=_SCATTER.strict_constraint,
     ),
 ]

@@ -10,7 +10,7 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.numerics import Numerics
 from graphcert.ops import alignment, exactness
 from graphcert.ops.builder import Tensor
-from graphcert.ops.constraints import are_axes, are_lengths, are_single
+from graphcert.ops.constraints import are_axes, are_lengths, are_single, have_shape
 from graphcert.ops.families.movement import back_in_shape, filling, movement
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
@@ -201,6 +201,7 @@ OPERATORS = [
     filling("Trilu", _triangle, _draw_triangle, at_least(2)).having(
         gradient=lambda node, dy, y, x, k=None: [dy.op("Trilu", k, **node.attributes)],
         constraint=lambda node, x, k=None: are_single(k),
+        strict_constraint=lambda node, x, k=None: have_shape((), k),
     ),
     movement("ReverseSequence", _reversed_sequences, _draw_reversed_sequences, subject=at_least(2, empty=False)).having(
         constraint=_sequences_fit

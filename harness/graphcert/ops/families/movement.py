@@ -387,6 +387,7 @@ OPERATORS = [
         draw=draws.pad,
         subject=at_least(1),
         constraint=_pad_fits,
+        strict_constraint=lambda node, x, pads, value=None, axes=None: have_shape((), value),
         exact=exactness.copied,
         aligned=_pad_alignment,
         traits=Trait.TAKES_SETTINGS | Trait.TAKES_ANY_DATA,

@@ -10,7 +10,7 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.errors import CannotJudge
 from graphcert.interface.numerics import Numerics
 from graphcert.ops.builder import Tensor
-from graphcert.ops.constraints import are_single
+from graphcert.ops.constraints import are_single, have_shape
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator, no_gradient
 from graphcert.ops.site import Site
@@ -160,5 +160,6 @@ OPERATORS = [
         constraint=lambda node, x, ratio=None, training=None: (
             are_single(ratio, training) and (ratio is None or 0 <= ratio.item() < 1)
         ),
+        strict_constraint=lambda node, x, *settings: have_shape((), *settings),
     ),
 ]

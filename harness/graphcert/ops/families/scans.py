@@ -9,7 +9,7 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.numerics import Numerics
 from graphcert.ops import alignment, exactness
 from graphcert.ops.builder import Tensor
-from graphcert.ops.constraints import are_axes, are_single
+from graphcert.ops.constraints import are_axes, are_single, have_shape
 from graphcert.ops.families.reductions import few_factors
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
@@ -60,6 +60,7 @@ def _scan(
         subject=subject,
         rounds=True,
         constraint=fits,
+        strict_constraint=lambda node, x, axis: have_shape((), axis),
         traits=Trait.SUMS_PRODUCTS,
         exact=exactness.summed if operation is np.add else exactness.all_multiplied,
         aligned=lambda node, rank, x, axis: [alignment.from_the_back(x, rank, [axis.item() % rank])],

@@ -130,11 +130,15 @@ def _scatter(name: str, places_of: Places, draw: Callable[[Site], list[Tensor]])
             return exactness.copied(values, node, numerics, x, chosen, updates)
         return reduction in ("max", "min") and not x.expression
 
+    def has_one_result(node: Node, x: Array, chosen: Array, updates: Array) -> bool:
+        return node.get("reduction", "none") != "none" or are_distinct(places_of(node, x.shape, chosen), x.size)
+
     return Operator(
         name,
         values,
         bound=bound,
         exact=exact,
+        strict_constraint=has_one_result,
         draw=draw,
         subject=at_least(1, _UPDATES, empty=False),
         rounds=True,

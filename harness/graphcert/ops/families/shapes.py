@@ -10,7 +10,7 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.errors import CannotJudge
 from graphcert.interface.numerics import Numerics
 from graphcert.ops.builder import Tensor
-from graphcert.ops.constraints import are_lengths, are_single
+from graphcert.ops.constraints import are_lengths, are_single, have_shape
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site, unary
@@ -128,5 +128,6 @@ OPERATORS = [
         subject=Subject(position=None),
         rounds=True,
         constraint=lambda node, *operands: are_single(*operands),
+        strict_constraint=lambda node, *operands: have_shape((), *operands),
     ),
 ]

@@ -10,7 +10,7 @@ from graphcert.interface.errors import CannotJudge
 from graphcert.interface.numerics import Numerics
 from graphcert.ops.builder import Tensor
 from graphcert.ops.composite import composite
-from graphcert.ops.constraints import are_single
+from graphcert.ops.constraints import are_single, have_shape
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
 from graphcert.ops.site import Site
@@ -196,6 +196,7 @@ OPERATORS = [
             shape=lambda draw: (draw.integer(1, 2), draw.integer(8, 24), draw.integer(1, 2)),
         ),
         constraint=_frames_fit,
+        strict_constraint=lambda node, signal, step, window=None, length=None: have_shape((), step, length),
         choices={"onesided": (0, 1)},
         traits=Trait.TAKES_SETTINGS,
     ),
@@ -208,6 +209,7 @@ OPERATORS = [
         constraint=lambda node, *each: (
             are_single(*each) and min(each[:3]) > 0 and 0 <= each[3] < each[4] <= each[2] / 2
         ),
+        strict_constraint=lambda node, *each: have_shape((), *each),
         traits=Trait.TAKES_SETTINGS,
     ),
     Operator(

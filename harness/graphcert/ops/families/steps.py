@@ -10,7 +10,7 @@ from graphcert.interface.arrays import Array
 from graphcert.interface.numerics import Numerics
 from graphcert.ops import alignment, exactness
 from graphcert.ops.builder import Tensor
-from graphcert.ops.constraints import are_single
+from graphcert.ops.constraints import are_single, have_shape
 from graphcert.ops.families.elementwise import can_divide, draw_quotient, elementwise
 from graphcert.ops.graph import Node
 from graphcert.ops.operator import Operator
@@ -148,6 +148,7 @@ OPERATORS = [
         exact=exactness.determined,
         since=11,
         constraint=lambda node, x, *limits: are_single(*limits),
+        strict_constraint=lambda node, x, *limits: have_shape((), *limits),
     ),
     Operator(
         "Mod",
