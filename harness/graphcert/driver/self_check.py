@@ -38,6 +38,7 @@ def _self_check(backend: Target) -> None:
     except Unsupported:
         return
     except Failure as failure:
+        backend.note_crash(failure, "the self-check's Add and Sub")
         mistake = _mistake_behind(failure)
     if mistake:
         otherwise = "if the mistake is the compiler's, self_check=false lets the requirements show it"

@@ -21,7 +21,7 @@ from graphcert.interface.codec import encode
 from graphcert.interface.containers import all_from_user
 from graphcert.interface.description import Description, Feature
 from graphcert.interface.errors import LacksMeans, SessionError, SetupError, Undeclared, Unsupported
-from graphcert.interface.failure import Failure
+from graphcert.interface.failure import Cause, Failure
 from graphcert.interface.hooks import Registration
 from graphcert.interface.numerics import Numerics
 from graphcert.interface.program import Observe, Program
@@ -227,9 +227,16 @@ class Target:
                 self.attempt(partial(self.answers, probe))
             except Unsupported:
                 self._types[type_] = False
-            except (Failure, SessionError):
+            except Failure as failure:
+                self.note_crash(failure, f"a Cast from {type_}")
+            except SessionError:
                 pass  # anything but a refusal is for a requirement to find
         return self._types[type_]
+
+    def note_crash(self, failure: Failure, model: str) -> None:
+        """Tell the user of a crash on a model that belongs to no requirement, since none may meet it again."""
+        if failure.cause is Cause.CRASH:
+            self.source.notes.append(f"{self.name} crashed outside any requirement, on {model}: {failure.summary}")
 
     def require(self, features: frozenset[Feature]) -> None:
         if missing := ", ".join(sorted(features - self.features)):

@@ -68,6 +68,7 @@ class Investigation(Generic[C]):
         self._sizes_as_found = in_symbols(self.reduction.sizing.sizes)
         self.may_run, self._varies, self._is_recorded = True, False, False
         self._loose_waivers: list[Waiver] = []
+        self._notes: list[str] = []
         self._known_of: tuple[object, bool, Fingerprint, dict[tuple[str, ...], bool]] | None = None
 
     @property
@@ -254,8 +255,9 @@ class Investigation(Generic[C]):
     def _confirm(self) -> None:
         """Run a failed case again. A wrong value that does not come back is unstable; a race gets a few chances."""
         original, sizing = self.original, self.reduction.sizing
-        if original.failure.cause is Cause.CRASH and sizing.is_large:
-            sizing.varies = original.on(original.case) is None
+        if original.failure.cause is Cause.CRASH and original.on(original.case) is None:
+            sizing.varies = sizing.is_large
+            self._notes.append("It did not crash again in a new worker, so an earlier case may have corrupted memory.")
         if original.failure.cause is not Cause.WRONG_VALUE:
             return
         for chance in range(CHANCES if sizing.is_large else 1):
@@ -319,7 +321,7 @@ class Investigation(Generic[C]):
             details["map"] = places
         notes = list(sizing.notes(cast(GraphCase, self.reduced.case))) if sizing.is_large else []
         ending = [f"Its reduction ended at the limit on {self.reduction.limit}."] if self.reduction.limit else []
-        if notes := [*notes, *diagnosis.notes(), *ending]:
+        if notes := [*self._notes, *notes, *diagnosis.notes(), *ending]:
             details["notes"] = notes
         return self.reduced.failure.amended(**details)
 

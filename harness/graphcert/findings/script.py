@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Iterator
+from textwrap import indent
 from typing import Any
 
 import onnx
@@ -18,7 +19,7 @@ from graphcert.ops.graph import nodes_with_functions
 from graphcert.tensors.rounding import as_float64
 
 _MOST_ELEMENTS, _MOST_CHARACTERS = 400, 8000  # in the script itself; more is read from the files beside it
-_SHOWN_ELEMENTS = 3
+_SHOWN_ELEMENTS, _REPEATS = 3, 200
 _PRIVATE = """import os
 import sys
 
@@ -34,20 +35,23 @@ def private_option(name):
 """
 
 
-def script(case: GraphCase, right: Arrays, failure: Failure, backend: str, folder: str = "") -> str:
+def script(
+    case: GraphCase, right: Arrays, failure: Failure, backend: str, folder: str = "", varies: bool = False
+) -> str:
     """Write a script that shows the failure without graphcert.
 
-    `backend` is source that defines `build`. `right` has acceptable outputs for the run that went wrong.
+    `backend` is source that defines `build`. `right` has acceptable outputs for the run that went wrong. If the
+    failure `varies` from run to run, that run is repeated.
     """
     text = _as_text(case.model)
     runs = case.runs[: failure.details.get("run", len(case.runs)) + 1]
     inputs = [_inputs(case.model, each, f"{folder}test_data_set_{number}") for number, each in enumerate(runs)]
+    last = "\n".join([f"outputs = run({inputs[-1]})", *_assertions(case.model, right, failure)])
     body = [
         f"model = onnx.parser.parse_model({text})" if text else f"model = onnx.load(HERE / {folder + MODEL_FILE!r})",
         "run = build(model)",
         *(f"run({each})" for each in inputs[:-1]),
-        f"outputs = run({inputs[-1]})",
-        *_assertions(case.model, right, failure),
+        f"for _ in range({_REPEATS}):  # it is not wrong every time\n{indent(last, '    ')}" if varies else last,
     ]
     source = "\n".join([_PRIVATE * ("private_option(" in backend) + backend.strip(), "", "", *body])
     modules = ["import ml_dtypes"] * ("ml_dtypes." in source) + ["import numpy as np", "import onnx"]

@@ -125,6 +125,7 @@ def _reduced(finding: Finding, backend: dict[str, Any], numerics: Numerics) -> d
             failure,
             finding.reproducer,
             "" if plain is case else "step/",
+            varies=any(each.varies for each in finding.occurrences),
         )
         source = f"# {USERS_MODEL}\n" * finding.holds_users_model + source
         files[SCRIPT_FILE] = source.encode(errors="backslashreplace")

@@ -2,6 +2,8 @@
 
 import json
 import signal
+import subprocess
+import sys
 from itertools import product
 from pathlib import Path
 
@@ -18,6 +20,7 @@ from graphcert.results.files import read_results
 from graphcert.tensors.types import FLOAT32, INT8
 from graphcert.testing import Failure, GraphCase, judge
 from harnessing import (
+    HERE,
     checked,
     command,
     examine,
@@ -203,3 +206,31 @@ def test_the_worst_element_is_shown_first_and_a_worse_output_is_kept_behind():
     with pytest.raises(Failure, match=r"a\[1\] is -2.1") as raised:
         judge(both, {"x": np.float32([1, 2])}, {"a": np.float32([-1.0001, -2.1]), "b": np.float32([1, 7])})
     assert raised.value.behind.errors == {"gross": 2.5}
+
+
+def raced(**options):
+    spec = local("Racing", "flawed_backends", **options)
+    return in_process("run", "--backend", spec, "--only", "op.Neg[float32]", "--out", "out").verdicts("out")
+
+
+def test_a_crash_that_does_not_come_back_says_so():
+    (result,) = raced(crashes=True, element_types="float32", self_check="false").values()
+    assert (result["verdict"], "did not crash again" in result["message"]) == ("fail", True)
+
+
+def test_a_crash_in_the_self_check_is_not_lost():
+    done = in_process("run", "--backend", local("Racing", "flawed_backends", crashes=True), "--only", "op.Neg[float32]")
+    assert "crashed outside any requirement" in done.out + done.err
+
+
+def test_a_crash_while_a_type_is_tried_out_is_not_lost():
+    with started(local("Racing", "flawed_backends", crashes=True, self_check="false")) as backend:
+        assert backend.has_type(INT8)
+        assert "crashed outside any requirement, on a Cast from int8" in backend.source.notes[0]
+
+
+def test_the_script_of_a_race_runs_until_it_shows(monkeypatch):
+    folder, _ = finding(raced(), "op.Neg[float32]")
+    monkeypatch.setenv("GRAPHCERT_FACTORY", f"{HERE / 'flawed_backends.py'}:Racing")
+    script = subprocess.run([sys.executable, folder / "reproduce.py"], capture_output=True, text=True)
+    assert "AssertionError" in script.stderr

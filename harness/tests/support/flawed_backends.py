@@ -1,6 +1,7 @@
 """A backend with a harmless deviation, a real bug, or both."""
 
 import itertools
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -281,5 +282,26 @@ class Biased:
                     y = (self.rng.random(x.shape) < x + self.bias * (x > 0)).astype(y.dtype)
                 values[node.outputs[0]] = y
             return {name: values[name] for name in graph.outputs}
+
+        return run
+
+
+class Racing:
+    """Is wrong in the first run in a folder, or crashes there, and after that in each tenth run of a process."""
+
+    def __init__(self, crashes: bool = False):
+        self.crashes, self.runs = crashes, itertools.count(1)
+
+    def compile(self, model):
+        def run(inputs):
+            is_first = not Path("has-run").exists()
+            Path("has-run").touch()
+            if is_first and self.crashes:
+                os.abort()
+            is_wrong = is_first or (next(self.runs) % 10 == 0 and not self.crashes)
+            evaluator = ReferenceEvaluator(model)
+            return {
+                name: y + is_wrong for name, y in zip(evaluator.output_names, evaluator.run(None, inputs), strict=True)
+            }
 
         return run
