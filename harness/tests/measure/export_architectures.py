@@ -1,7 +1,7 @@
 """Write the models whose patterns `patterns.py` counts: export_architectures.py FOLDER.
 
-Needs torch, torchvision, transformers 4, onnxruntime and access to Hugging Face. The libraries' own models are exported
-with two layers and random weights, which leaves their patterns as they are. The others are taken as published.
+Needs torch, torchvision, transformers 4.49, onnxruntime and access to Hugging Face. The libraries' own models are
+exported with two layers and random weights, which leaves their patterns as they are. The others are taken as published.
 """
 
 import shutil

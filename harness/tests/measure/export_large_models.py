@@ -1,6 +1,6 @@
 """Write the models of the benchmark's part `customers`: export_large_models.py FOLDER [NAME...].
 
-Needs torch, transformers, onnxruntime-genai, access to Hugging Face, and 5 GB of disk.
+Needs torch, transformers 5, onnxruntime-genai, access to Hugging Face, and 5 GB of disk.
 """
 
 import shutil
