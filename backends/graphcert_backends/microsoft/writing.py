@@ -108,7 +108,9 @@ class Body:
         return self.op("Constant", value_ints=list(values))
 
     def number(self, value: float, like: str) -> str:
-        return self.op("CastLike", self.op("Constant", value_float=float(value)), like)
+        # A length must not pass through float32, which a device may compute in fewer bits.
+        given: dict[str, Any] = {"value_int": value} if isinstance(value, int) else {"value_float": float(value)}
+        return self.op("CastLike", self.op("Constant", **given), like)
 
     def plus(self, x: str, optional: str) -> str:
         return self.op("Add", x, optional) if optional in self.shapes else x

@@ -27,8 +27,8 @@ from graphcert.oracle.evidence import Evidence, best_decided
 from graphcert.oracle.judge import allowing_double_rounding
 from graphcert.oracle.observed import Decided, Piece
 from graphcert.tensors.interval import Interval
-from graphcert.tensors.rounding import as_float64
-from graphcert.tensors.types import FLOAT64, type_of
+from graphcert.tensors.rounding import as_float64, round_to
+from graphcert.tensors.types import FLOAT64, as_computed, type_of
 
 SUMS = ("ReduceSum", "ReduceMean", "GlobalAveragePool")
 _NOISE = 64  # roundings of its operands, below which a gradient that cancels to nothing is only noise
@@ -125,15 +125,25 @@ def _judge_noise(piece: Piece, deviation: Array) -> int:
     return int(np.count_nonzero(allowed < GROSS * np.maximum(rms(right), np.abs(right))))
 
 
-def unrounded_node(node: Node, operands: Arrays) -> Callable[[Arrays], Arrays]:
-    """Return a function that computes a node's results in float64, with other values for some of its operands."""
-    if node.domain and has_trait(node.op, Trait.HAS_BODY):  # a body may not take float64, so it is spelled out
+def unrounded_node(node: Node, operands: Arrays, numerics: Numerics | None = None) -> Callable[[Arrays], Arrays]:
+    """Return a function that computes a node's results in float64, with other values for some of its operands.
+
+    With `numerics`, the constants of its formula are first rounded to the types that those compute in.
+    """
+    if numerics or (node.domain and has_trait(node.op, Trait.HAS_BODY)):  # a body may not take float64
         builder = spelled_out(node, operands)
         nodes, constants = tuple(builder.nodes), builder.constants
+        if numerics:
+            constants = {name: _as_held(x, numerics) for name, x in constants.items()}
     else:
         nodes, constants = (node,), {}
     graph = Graph({}, constants, nodes, dict.fromkeys(filter(None, node.outputs), ANY_TENSOR))
     return lambda changed: Evaluator(FLOAT64, lambda x, _: as_float64(x)).outputs(graph, {**operands, **changed})
+
+
+def _as_held(values: Array, numerics: Numerics) -> Array:
+    type_ = as_computed(type_of(values), numerics)
+    return values if type_ is type_.stored else round_to(values, type_).astype(values.dtype)
 
 
 def _most_drift(node: Node, bounds: Interval) -> float:
@@ -173,7 +183,10 @@ def _judge_drift(piece: Piece, numerics: Numerics) -> int:
         {key: x * (1 + step * generator.uniform(-1, 1, x.shape)) for key, x in data.items()}
         for _ in range(_NUDGED_RUNS)
     )
-    sensitivity = np.max([np.abs(result(values) - right) for values in nudged], axis=0)
+    others = [result(values) for values in nudged]
+    if node.domain and operator.expand and type_ is not type_.stored:  # where Adam's 0.999, say, may become 1
+        others.append(as_float64(unrounded_node(node, operands, numerics)(floats)[name]))
+    sensitivity = np.max([np.abs(each - right) for each in others], axis=0)
     judged = (np.abs(right) < type_.highest / 2) & np.isfinite(sensitivity) & ~bounds.undefined
     if operator.weakness != "variance":  # a partial sum may overflow in any order
         judged &= np.isfinite(actual)

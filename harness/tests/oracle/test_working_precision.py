@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 
 from graphcert import Numerics
-from graphcert.testing import Failure, judge
-from harnessing import examine, local, model, not_passed
+from graphcert.estimates.drift import judge_stability
+from graphcert.oracle.bounds import Deviation
+from graphcert.testing import Failure, GraphCase, judge
+from harnessing import examine, local, model, not_passed, started
 
+TRAINING = "ai.onnx.preview.training"
 THIRD = np.float32([1 / 3])
 REQUIREMENTS = [f"op.{name}[float32]" for name in ("Add", "Exp", "MatMul", "Softmax", "Resize", "Pad", "Floor")]
 
@@ -89,3 +92,23 @@ def test_steps_from_a_16_bit_working_type_are_decided_and_a_few_steps_off_fail()
     assert evidence.exact < evidence.decided == evidence.elements
     with pytest.raises(Failure):
         judge(model(text), {"x": x}, {"y": right - 2}, numerics)
+
+
+def test_a_constant_of_a_function_body_may_be_rounded_to_the_working_type():
+    operands = "float r = {1}, int64 t = {1}, float[1] g = {1}, float[1] v = {1}, float[1] h = {1}"
+    text = f"(float[1] x) => (float[1] y) <{operands}> {{ y, w, k = {TRAINING}.Adam(r, t, x, g, v, h) }}"
+    case = GraphCase(model(text, domain=TRAINING), {"x": np.float32([1])})
+    unmoved = [{"y": np.float32([1])}]  # as it is where 0.999 has become 1
+    judge_stability(case, unmoved, Numerics(float32_in="bfloat16"), Deviation.LEGAL)
+    with pytest.raises(Failure):
+        judge_stability(case, unmoved, Numerics(float32_in="float16"), Deviation.LEGAL)
+
+
+def test_a_length_in_a_function_body_is_not_rounded_to_the_working_type():
+    shapes = {"q": (1, 1, 48), "k": (1, 1, 300, 16), "v": (1, 1, 300, 16)}
+    fed = ", ".join(f"float{list(shape)} {name}" for name, shape in shapes.items())
+    node = 'com.microsoft.GroupQueryAttention <num_heads = 1, kv_num_heads = 1> (q, "", "", k, v, last, total)'
+    text = f"({fed}) => (float[1, 1, 16] y) <int32[1] last = {{300}}, int32 total = {{301}}> {{ y, a, b = {node} }}"
+    inputs = {name: np.ones(shape, np.float32) for name, shape in shapes.items()}
+    with started("simulator:float32_in=bfloat16,isolate=false") as backend:
+        assert backend.run(model(text, domain="com.microsoft"), inputs)["y"] == pytest.approx(1, abs=0.02)
