@@ -141,7 +141,7 @@ def _read_again(name: str, draft: Draft) -> None:
 
 def _with_other_attribute(index: int, draft: Draft) -> None:
     node = draft.nodes[index]
-    draft.nodes[index] = with_other_attribute(draft.draw, node, draft.values[node.inputs[0]].ndim)
+    draft.nodes[index] = with_other_attribute(draft.draw, node, draft.values[node.first_given].ndim)
 
 
 def _with_other_constant(index: int, position: int, draft: Draft) -> None:

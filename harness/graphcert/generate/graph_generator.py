@@ -169,10 +169,9 @@ class GraphGenerator(Site):
 
     def twin(self, node: Node, rank: int | None = None) -> list[Tensor]:
         """Add the node again, most often with one attribute changed. `rank` defaults to its first operand's."""
-        if not node.inputs:
-            raise InvalidGraph("a twin shares its operands, and this node has none")
+        first = self.builder[node.first_given]
         twin = replace(node, outputs=tuple(self.builder.fresh_name() for _ in node.outputs))
-        rank = len(self.builder[node.inputs[0]].shape) if rank is None else rank
+        rank = len(first.shape) if rank is None else rank
         return self.builder.add(with_other_attribute(self.draw, twin, rank) if self.draw.boolean(0.8) else twin)
 
     def one_form(self, *forms: Callable[[], T]) -> T:

@@ -220,7 +220,7 @@ def between_convolutions(spot: Spot) -> None:
 
 def twin_by_attribute(spot: Spot) -> None:
     """Add a sibling that differs in one attribute or setting, or in the order of its operands."""
-    node, rank = spot.node, spot.draft.values[spot.node.inputs[0]].ndim
+    node, rank = spot.node, spot.draft.values[spot.node.first_given].ndim
     has_free_window = node.attributes.keys().isdisjoint({"auto_pad", "output_shape"})
     if has_trait(node.op, Trait.BROADCASTS) and node.inputs[1:]:
         twin = replace(node, inputs=(*node.inputs[:-2], node.inputs[-1], node.inputs[-2]))

@@ -19,7 +19,7 @@ from onnx import (
 
 from graphcert.interface.arrays import Array, to_array, to_tensor
 from graphcert.interface.containers import Nesting, type_proto
-from graphcert.interface.errors import CannotJudge
+from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.tensors.types import UNTYPED, ElementType, type_coded, type_nested, type_of
 
 DEFAULT_OPSET = 21  # the newest that every compiler we know accepts
@@ -89,6 +89,13 @@ class Node:
     def operands(self) -> tuple[str, ...]:
         """The inputs that ONNX lists."""
         return self.inputs[: len(self.inputs) - len(self.captures)]
+
+    @property
+    def first_given(self) -> str:
+        """The first input that is not left out, as a Loop's count of trips may be. Raises `InvalidGraph` if none is."""
+        if not any(self.inputs):
+            raise InvalidGraph(f"this {self.op} has no operand")
+        return next(filter(None, self.inputs))
 
     @property
     def bodies(self) -> "dict[str, Graph]":

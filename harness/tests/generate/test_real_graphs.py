@@ -10,6 +10,7 @@ from graphcert.driver.checks import check_graph
 from graphcert.generate import chains, compositions, quantizing
 from graphcert.generate.architectures import ARCHITECTURES, FORMS
 from graphcert.generate.draft import Draft
+from graphcert.generate.graph_generator import GraphGenerator
 from graphcert.generate.idioms import lowered
 from graphcert.generate.situations import SITUATIONS, Spot
 from graphcert.generate.validation import validated
@@ -71,6 +72,14 @@ def test_a_convolution_gets_its_twin_whichever_operand_is_picked():
         draft = Draft(draw(), original)
         SITUATIONS["twin-by-attribute"](Spot(draft, 0, position))
         assert list(draft.finished().graph.nodes[1].attributes.values()) == [[2, 1]]
+
+
+def test_a_node_whose_first_operand_is_left_out_gets_a_twin():
+    g = GraphGenerator(Draw.simplest(21))
+    loop = "y = Loop <body = b (int64 i, bool on, float a) => (bool off, float c) { off = Not(on)  c = Neg(a) }>"
+    (node,) = Graph.from_model(model(f'(bool go, float x) => (float y) {{ {loop} ("", go, x) }}')).nodes
+    g.builder.input("go", np.array(True)), g.builder.input("x", np.array(2, np.float32))
+    assert g.twin(node)[0].example == -2
 
 
 @pytest.mark.parametrize("idiom", lowered.IDIOMS)
