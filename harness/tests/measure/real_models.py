@@ -37,7 +37,9 @@ def remember_what_repeats():
     """A hidden fault leaves the run that returns every tensor as it is, and so all that is worked out from it."""
     known, judge_nodes, ensembles = {}, blame.judge_nodes, Perturber.ensembles
 
-    def judged(trial, graph, observed):
+    def judged(trial, graph, observed, may_run=True):
+        if not may_run:  # a trial of other declarations on the same values
+            return judge_nodes(trial, graph, observed, may_run)
         if known.get("witness") != (key := digest(dict(observed))):
             known.clear()
             known.update(witness=key, coverage=judge_nodes(trial, graph, observed))
