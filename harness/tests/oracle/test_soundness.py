@@ -1,5 +1,7 @@
 """Bounds hold every legal evaluation, on graphs and values far wilder than the suite's."""
 
+from itertools import permutations
+
 import numpy as np
 import pytest
 
@@ -81,6 +83,28 @@ def test_a_factor_may_be_applied_to_each_term_of_a_difference(operator, factor, 
     graph = model(f"(float x, float y, float k) => (float z) {{ d = Sub(x, y)  z = {operator}(d, k) }}")
     inputs = {"x": np.float32(3), "y": np.float32(3 if factor else 1), "k": np.float32(factor)}
     assert judge(graph, inputs, {"z": np.float32(regrouped)}).elements == 1
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("equation", ["ij,jk->j", "ij,jk,jl->j", "ij,jk,kl->il"])
+@np.errstate(all="ignore")
+def test_an_einsum_may_take_its_sums_and_products_in_any_order(equation, dtype):
+    rng, limits, names = np.random.default_rng(0), np.finfo(dtype), "abc"[: equation.count(",") + 1]
+    type_, (terms, result) = "float16" if dtype is np.float16 else "float", equation.split("->")
+    given, shape = ", ".join(f"{type_}[2,2] {name}" for name in names), ",".join("2" * len(result))
+    graph = model(f'({given}) => ({type_}[{shape}] y) {{ y = Einsum<equation="{equation}">({", ".join(names)}) }}')
+    extremes = limits.max, limits.max**0.7, limits.tiny**0.7, limits.tiny, np.inf
+    for _ in range(60):
+        sizes = np.array([0, 1, 3, *rng.choice(extremes, 2)])
+        inputs = {name: (rng.choice(sizes, (2, 2)) * rng.choice([1, -1], (2, 2))).astype(dtype) for name in names}
+        for order in permutations(zip(terms.split(","), inputs.values(), strict=True)):
+            letters, operands = zip(*order, strict=True)
+            for in_pairs in (False, ["einsum_path", *[(0, 1)] * (len(names) - 1)]):
+                y = np.einsum(f"{','.join(letters)}->{result}", *operands, optimize=in_pairs)
+                judge(graph, inputs, {"y": y})
+    inputs = dict.fromkeys(names, np.full((2, 2), 1.1, dtype))
+    with pytest.raises(Failure):
+        judge(graph, inputs, {"y": np.einsum(equation, *inputs.values()) * (1 + 32 * limits.eps)})
 
 
 def test_the_same_cases_catch_an_error_of_a_few_ulp():

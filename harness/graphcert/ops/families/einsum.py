@@ -20,7 +20,7 @@ from graphcert.ops.subject import Subject
 from graphcert.ops.traits import Trait
 from graphcert.tensors import contraction
 from graphcert.tensors.domains import Domain
-from graphcert.tensors.interval import Interval, rearranged
+from graphcert.tensors.interval import Interval, opened, rearranged, with_ends
 
 
 def _labels(node: Node, ranks: Sequence[int]) -> tuple[list[str], str]:
@@ -64,7 +64,7 @@ def _gradient(node: Node, dy: Tensor, y: Tensor, *operands: Tensor) -> Sequence[
 
 
 def _bound(node: Node, numerics: Numerics, *operands: Interval) -> Interval:
-    """Bound an Einsum from left to right. The magnitudes that the bounds carry admit any other order."""
+    """Bound an Einsum from left to right. The magnitudes that the bounds carry admit the rounding of any order."""
     terms, result = _labels(node, [len(x.shape) for x in operands])
     sizes: dict[str, int] = {}
     for term, x in zip(terms, operands, strict=True):
@@ -91,7 +91,20 @@ def _bound(node: Node, numerics: Numerics, *operands: Interval) -> Interval:
             partial(_einsum, f"{letters},{term}->{kept}"), y, x, length(letters + term, kept), numerics
         )
         letters = kept
-    return rearranged(partial(_einsum, f"{letters}->{result}"), y)
+    y = rearranged(partial(_einsum, f"{letters}->{result}"), y)
+    is_one_step = len(terms) == 1 or (len(terms) == 2 and not (set(terms[0]) ^ set(terms[1])) - set(result))
+    return y if is_one_step or not y.type.is_float else _with_range_errors(y, node, numerics, operands)
+
+
+def _with_range_errors(y: Interval, node: Node, numerics: Numerics, operands: Sequence[Interval]) -> Interval:
+    """Allow for an overflow or underflow that another order of the sums and products meets, as ONNX gives none."""
+    sizes = [np.fmax(np.abs(x.lo), np.abs(x.hi)) for x in operands]
+    # No partial result is larger, and neither is the sum of the factors that follow one.
+    reach = _values(node, *(np.asarray(np.fmax(size, 1)) for size in sizes))
+    if math.prod(size.min(initial=1, where=size > 0) for size in sizes) < y.type.smallest_normal:
+        lost = len(operands) * reach * (y.type.smallest_normal if numerics.flushes_subnormals else y.type.tiny)
+        y = with_ends(y, y.type, y.lo - lost, y.hi + lost)
+    return opened(y, np.asarray(reach > y.type.highest / 2))
 
 
 def _alignment(node: Node, rank: int, *operands: Array) -> Alignment:
