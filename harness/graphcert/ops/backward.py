@@ -1,18 +1,15 @@
 """Reverse-mode differentiation, which emits ONNX nodes from each operator's gradient rule."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 
 import numpy as np
 
 from graphcert.interface.errors import CannotJudge, InvalidGraph
 from graphcert.interface.names import gradient
-from graphcert.ops.builder import Builder, Tensor
+from graphcert.ops.builder import Builder, StandIn, Tensor
 from graphcert.ops.registry import operator_named
 from graphcert.ops.traits import Trait
-
-# The operands that a tensor counts as made from, and the rule that gives their gradients from its own.
-StandIn = tuple[Sequence[str], Callable[[Tensor], Sequence[Tensor]]]
 
 
 def differentiate(

@@ -1,6 +1,6 @@
 """Building graphs node by node. Each tensor carries an example value, which gives its type and shape."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any, TypeAlias
@@ -110,6 +110,10 @@ class Tensor:
 
     def named(self, name: str) -> "Tensor":
         return self.builder.name(self, name)
+
+
+# The operands that a tensor counts as made from, and the rule that gives their gradients from its own.
+StandIn = tuple[Sequence[str], Callable[[Tensor], Sequence[Tensor]]]
 
 
 def stacked(parts: Sequence[Tensor], axis: int = 0) -> Tensor:

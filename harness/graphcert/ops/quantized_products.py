@@ -8,9 +8,8 @@ import numpy as np
 from graphcert.interface import names
 from graphcert.interface.precision import Float8Scaling, Microscaling
 from graphcert.interface.program import Program
-from graphcert.ops.backward import StandIn
 from graphcert.ops.binades import Power, any_power_below
-from graphcert.ops.builder import Builder, Tensor, int64s
+from graphcert.ops.builder import Builder, StandIn, Tensor, int64s
 from graphcert.ops.graph import Node
 from graphcert.tensors.types import FLOAT4, FLOAT8_E4M3, FLOAT8_E5M2, FLOAT32, ElementType
 
