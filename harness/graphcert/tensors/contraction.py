@@ -30,6 +30,11 @@ def accumulator(type_: ElementType, numerics: Numerics) -> ElementType:
     return type_ if numerics.accumulator == "same" else wider(type_, type_named(numerics.accumulator))
 
 
+def underflow_error(type_: ElementType, numerics: Numerics) -> float:
+    """Return the most that one result can lose by being too small for the type."""
+    return type_.smallest_normal if numerics.flushes_subnormals else type_.tiny
+
+
 def total(x: Interval, axes: tuple[int, ...], keepdims: bool, numerics: Numerics) -> Interval:
     count = math.prod(x.shape[axis] for axis in axes)
     return sums(lambda values: values.sum(axis=axes, keepdims=keepdims), x, count, numerics)
@@ -113,7 +118,7 @@ def _of_floats(
     (x_mid, x_radius), (y_mid, y_radius) = _finite_part(x, a.is_ordinary), _finite_part(y, b.is_ordinary)
     mid, magnitude = function(x_mid, y_mid), function(x.magnitude, y.magnitude)
     wide, quantum = accumulator(a.type, numerics), _quantum(function, x, y, magnitude)
-    underflow = wide.smallest_normal if numerics.flushes_subnormals else wide.tiny
+    underflow = underflow_error(wide, numerics)
     has_quanta = some(quantum)
     radius = (quantum < underflow) * (length * underflow) if has_quanta else length * underflow
 

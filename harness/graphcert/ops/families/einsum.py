@@ -102,7 +102,7 @@ def _with_range_errors(y: Interval, node: Node, numerics: Numerics, operands: Se
     # No partial result is larger, and neither is the sum of the factors that follow one.
     reach = _values(node, *(np.asarray(np.fmax(size, 1)) for size in sizes))
     if math.prod(size.min(initial=1, where=size > 0) for size in sizes) < y.type.smallest_normal:
-        lost = len(operands) * reach * (y.type.smallest_normal if numerics.flushes_subnormals else y.type.tiny)
+        lost = len(operands) * reach * contraction.underflow_error(y.type, numerics)
         y = with_ends(y, y.type, y.lo - lost, y.hi + lost)
     return opened(y, np.asarray(reach > y.type.highest / 2))
 

@@ -24,7 +24,7 @@ from graphcert.ops.site import Site
 from graphcert.ops.subject import Subject
 from graphcert.ops.traits import Trait
 from graphcert.tensors.arithmetic import add
-from graphcert.tensors.contraction import accumulator
+from graphcert.tensors.contraction import accumulator, underflow_error
 from graphcert.tensors.interval import Expression, Interval, opened
 from graphcert.tensors.rounding import as_float64, spacing, store
 from graphcert.tensors.settling import settle, settle_ordinary
@@ -177,7 +177,7 @@ def _product_bound(
         scale_error, zero_error = (np.resize(x, b.shape[:2]) for x in (scale_radius, zero_radius))
         errors = scale_error * (2**weights.bits + weights.zero_sizes) + zero_error * np.abs(weights.scales)
         spread = spread + sums @ errors.T
-    underflow = type_.smallest_normal if numerics.flushes_subnormals else type_.tiny  # of a weight, or of a product
+    underflow = underflow_error(type_, numerics)  # of a weight, or of a product
     spread = spread + underflow * (depth + sums.sum(1, keepdims=True)) + 4 * FLOAT64.epsilon * magnitude
     shortened = 2 * 2.0 ** (type_.precision - bits) if (bits := numerics.product_bits or 64) < type_.precision else 0
     shape = *a.shape[:-1], len(b)
