@@ -340,17 +340,25 @@ def test_limits_are_read_or_their_mistake_is_named(line, expected):
             read_waivers(Path("w.toml"))
 
 
-def test_each_shipped_waiver_has_limits():
+STALE_MEMORY = "what was in memory|stale memory"
+
+
+def shipped_waivers():
     paths = [Path(each.waivers) for each in Registry().backends.values() if each.waivers]
     assert all(path.read_text() for path in paths)
-    failures = (
-        each for path in paths for each in read_waivers(path) if not each.signatures[0].startswith("unsupported")
-    )
+    return [each for path in paths for each in read_waivers(path)]
+
+
+def test_a_shipped_waiver_for_stale_memory_takes_in_any_value():
+    stale = [each for each in shipped_waivers() if re.search(STALE_MEMORY, each.reason)]
+    assert stale
+    assert [each.source for each in stale if each.limits.max_error is not None] == []
+    assert [x for each in stale for x in each.signatures if re.match(r"wrong-value \(\w", x)] == []
+
+
+def test_each_shipped_waiver_has_limits():
+    failures = (each for each in shipped_waivers() if not each.signatures[0].startswith("unsupported"))
     unlimited = [each for each in failures if each.used_for(list(each.signatures)).is_unlimited]
     # A race and stale memory have errors of no fixed size.
-    assert [
-        each.reason
-        for each in unlimited
-        if not re.search("without a lock|what was in memory|carried value", each.reason)
-    ] == []
+    assert [each.reason for each in unlimited if not re.search(f"without a lock|{STALE_MEMORY}", each.reason)] == []
     assert all(each.limits.stated() for each in unlimited)
